@@ -1,0 +1,1 @@
+"""Errors, settings, progress and files: what every other folder builds on."""

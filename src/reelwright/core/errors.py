@@ -1,0 +1,51 @@
+"""The errors that reach a user. Each message gives the file, the cause and the remedy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+class ReelwrightError(Exception):
+    """A fault in the data or the run. The command line exits with status 1."""
+
+
+class UsageError(ReelwrightError, ValueError):
+    """Settings that are wrong whatever the data. The command line exits with status 2."""
+
+
+class FrameIndexError(ReelwrightError, IndexError):
+    """A frame number that the video does not have."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One thing that is wrong with one file."""
+
+    path: str
+    code: str
+    message: str
+    remedy: str
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}. {self.remedy}"
+
+
+class VideoError(ReelwrightError):
+    """One video that is missing, unreadable or damaged."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+
+class BadVideosError(ReelwrightError):
+    """Every video of a data set that cannot be used."""
+
+    def __init__(self, problems: Sequence[Problem], total: int, advice: str) -> None:
+        lines = "".join(f"\n  [{problem.code}] {problem}" for problem in problems)
+        super().__init__(f"{len(problems)} of {total} videos cannot be used:{lines}\n{advice}")
+        self.problems, self._total, self.advice = list(problems), total, advice
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problems, self._total, self.advice)

@@ -1,0 +1,90 @@
+"""Writes that either happen whole or not at all, and the small file formats that we write."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from reelwright.core.errors import ReelwrightError
+
+PathLike = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(target: Path) -> Iterator[Path]:
+    """Yield a path to write, which takes the target's place once it is whole and on disk."""
+    partial = target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as error:
+        raise unwritable(target, error) from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def unwritable(path: Path, error: OSError) -> ReelwrightError:
+    return ReelwrightError(
+        f"{path}: cannot be written ({error.strerror or error}). Free some space or choose another place."
+    )
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(folder, error) from error
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic_path(target) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(target: Path, value: Any) -> None:
+    write_text(target, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Read the file that describes a pack or a run, and refuse a format from the future."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        if record["format"] != f"reelwright-{kind}":
+            raise ValueError(f"its format is {record['format']!r}")
+        version = int(record["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ReelwrightError(
+            f"{path}: does not describe a reelwright {kind} ({error}). Restore the file, or make the {kind} again."
+        ) from error
+    if version > newest:
+        raise ReelwrightError(
+            f"{path}: this {kind} has format version {version}, and this reelwright reads up to {newest}. "
+            "Upgrade reelwright."
+        )
+    return record
+
+
+def write_csv(target: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomic_path(target) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_inert, header))
+        writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
+        return "'" + cell
+    return cell

@@ -1,0 +1,13 @@
+"""Sizes past which input is refused at once. docs/limits.md states each."""
+
+MAX_FRAME_PIXELS = 2**27
+"""A little more than 16K video."""
+
+MAX_READ_BYTES = 8 * 2**30
+"""Decoded frames that one call may return."""
+
+FRAME_CACHE_BYTES = 2**30
+"""Decoded frames that one process holds for `ClipDataset(cache=True)`."""
+
+DECODER_SILENCE_SECONDS = 120.0
+"""A decoder that gives no frame for this long has hung."""

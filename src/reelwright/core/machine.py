@@ -1,0 +1,33 @@
+"""What this machine has."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import platformdirs
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def usable_cores() -> int:
+    """Cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(cores, round(int(quota) / int(period))))
+    except (OSError, ValueError):  # no cgroup, or a quota of "max"
+        return cores
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("REELWRIGHT_CACHE")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("reelwright")
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep large blocks for the next batch. Fresh pages cost a third of a training step on a CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)

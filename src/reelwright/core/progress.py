@@ -1,0 +1,84 @@
+"""Messages and progress, always on stderr."""
+
+import re
+import sys
+import time
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+_LOG_INTERVAL_SECONDS = 15.0
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file name cannot steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str, style: str | None = None) -> None:
+    _console.print(printable(message), style=style)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}", style="yellow")
+
+
+def duration_text(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def bytes_text(count: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Bar:
+    """A progress bar with the time left. Where stderr is a log, a plain line now and then."""
+
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self._title, self._total, self._first, self._done = title, max(total, 1), done, done
+        self._started = time.monotonic()
+        self._next_line = self._started + 2
+        self._live = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=_console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
+        self._task = self._live.add_task(title, total=self._total, completed=done, detail="")
+        self._on_terminal = sys.stderr.isatty() or _console.is_jupyter
+
+    def __enter__(self) -> Self:
+        if self._on_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if self._on_terminal:
+            self._live.stop()
+
+    def advance(self, amount: int = 1, detail: str = "") -> None:
+        self._done += amount
+        now = time.monotonic()
+        left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._first, 1e-9)
+        detail = f"{duration_text(left)} left" + (f", {detail}" if detail else "")
+        if self._on_terminal:
+            self._live.update(self._task, completed=self._done, detail=detail)
+        elif now >= self._next_line:
+            self._next_line = now + _LOG_INTERVAL_SECONDS
+            say(f"{self._title}: {self._done / self._total:.0%}, {detail}")

@@ -1,0 +1,212 @@
+"""Every setting, typed and checked before work starts. The command line's flags are derived from these."""
+
+import difflib
+import math
+import numbers
+import operator
+import os
+import types
+import typing
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from reelwright.core.errors import UsageError
+
+Size = int | str | tuple[int, int]
+"""One side of a square, or height and width: as a pair, or as text with a comma."""
+
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+_PACK_SHORT_SIDE = 256
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def height_and_width(size: Size) -> tuple[int, int]:
+    try:
+        if isinstance(size, str):
+            sides = [int(side) for side in size.split(",")]
+        else:
+            sides = [operator.index(side) for side in (size if isinstance(size, tuple | list) else [size])]
+    except (TypeError, ValueError):
+        sides = []
+    if len(sides) not in (1, 2) or min(sides) < 1:
+        raise UsageError(f"--size is {size!r}. Give one side, as in 224, or height and width, as in 180,320.")
+    return sides[0], sides[-1]
+
+
+def check_sampling(frames: int | None, stride: int | None, fps: float | None, segments: bool) -> None:
+    for name, value in (("frames", frames), ("stride", stride)):
+        if value is not None and (not isinstance(value, numbers.Integral) or value < 1):
+            raise UsageError(f"{flag(name)} is {value}. Give a whole number, 1 or more.")
+    if fps is not None and not 0 < fps < math.inf:
+        raise UsageError(f"--fps is {fps}. Give a rate above 0.")
+    if (stride is not None) + (fps is not None) + segments > 1:
+        raise UsageError("Give only one of --stride, --fps and --segments.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From keywords or a file, where a name may be misspelt."""
+        known = [field.name for field in fields(cls)]
+        for name in values:
+            if name not in known:
+                close = difflib.get_close_matches(name, known, n=1)
+                advice = f"Did you mean {close[0]!r}?" if close else f"The settings are {', '.join(known)}."
+                raise UsageError(f"There is no setting {name!r}. {advice}")
+        return cls(**values)
+
+    def __post_init__(self) -> None:
+        for name, kind in typing.get_type_hints(type(self)).items():
+            object.__setattr__(self, name, _as_kind(name, getattr(self, name), kind))
+
+    def _require(self, holds: typing.Callable[[float], bool], advice: str, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not (math.isfinite(value) and holds(value)):
+                raise UsageError(f"{flag(name)} is {value}. Give {advice}.")
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON and TOML can hold them."""
+        return {name: os.path.abspath(v) if isinstance(v, Path) else v for name, v in asdict(self).items()}
+
+
+def _as_kind(name: str, value: Any, kind: Any) -> Any:
+    kinds = typing.get_args(kind) if typing.get_origin(kind) in (typing.Union, types.UnionType) else (kind,)
+    number = not isinstance(value, bool)
+    for option in kinds:
+        if typing.get_origin(option) is Literal:
+            if value in typing.get_args(option):
+                return value
+        elif option is Path and isinstance(value, str | os.PathLike):
+            return Path(value).expanduser()
+        elif option in (int, float):
+            if number and isinstance(value, numbers.Integral if option is int else numbers.Real):
+                return option(value)
+        elif isinstance(value, option):
+            return value
+    words = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
+    wanted = words.get(kinds[0]) or "one of " + ", ".join(typing.get_args(kinds[0]))
+    raise UsageError(f"{flag(name)} is {value!r}. Give {wanted}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackSettings:
+    short_side: int = _PACK_SHORT_SIDE
+    lossless: bool = False
+    deinterlace: bool = False
+
+    @classmethod
+    def for_size(cls, size: tuple[int, int] | None, *, lossless: bool = False, deinterlace: bool = False) -> Self:
+        """With room to crop, where the model's input is larger than usual."""
+        short_side = max(_PACK_SHORT_SIDE, math.ceil(min(size or (0,)) * 8 / 7 / 2) * 2)
+        return cls(short_side=short_side, lossless=lossless, deinterlace=deinterlace)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings(Settings):
+    root: Path | None = None
+    """The folder that a list's paths start from. By default, the list's own."""
+    limit: int | None = None
+    """Use only this many videos, taken from each class in turn."""
+    skip_bad: bool = False
+    """Leave out missing, unreadable and damaged videos, and record them, instead of stopping."""
+    deinterlace: bool = False
+    """Rebuild interlaced frames from their top field."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(lambda value: value >= 1, "1 or more", "limit")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(DataSettings):
+    task: Literal["classify"] | None = None
+    """What to learn. By default it follows from the data."""
+    model: str | None = None
+    """A name from `reelwright models`. By default, motion-resnet18."""
+    pretrained: bool = True
+    """Start from downloaded image weights."""
+    val: Path | None = None
+    """Validation data. By default the data's own val split, or else a fifth of it that keeps groups together."""
+    folds: int | None = None
+    """Cross-validate by group over this many folds, then fit on all the data."""
+
+    minutes: float | None = None
+    """The most time for everything after packing, all folds included."""
+    epochs: int | None = None
+    """Passes over the training videos, for each fit."""
+    steps: int | None = None
+    """Optimiser steps, for each fit."""
+
+    frames: int | None = None
+    """Frames a clip. By default 16, or fewer if the usual video is shorter."""
+    stride: int | None = None
+    """Take every n-th frame."""
+    fps: float | None = None
+    """Take this many frames a second, whatever each video's rate. By default 15."""
+    segments: bool = False
+    """Take one frame from each of --frames equal parts of the video."""
+    size: str | None = None
+    """The model's input, as 224 or as height,width."""
+    flip: bool = False
+    """Mirror half of the training clips. Only for classes that a mirror does not change."""
+
+    batch_size: int | None = None
+    """Clips a step."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """SGD has Nesterov momentum of 0.9."""
+    lr: float | None = None
+    """The peak learning rate of the cosine schedule."""
+    weight_decay: float | None = None
+    """On weights, not on biases and norms."""
+    warmup: float = 0.1
+    """The share of the steps over which the learning rate rises."""
+    clip_grad: float = 1.0
+    """The largest gradient norm; 0 turns clipping off."""
+    label_smoothing: float = 0.1
+    """The share of each target that is spread over all classes."""
+    balance: bool = True
+    """Weigh the loss so that each class counts the same."""
+    freeze_backbone: bool | None = None
+    """Train only the head, on features that are computed once. By default this follows from the data and the budget."""
+    freeze_norm: bool = False
+    """Keep BatchNorm's statistics as they are."""
+    early_stop: int | None = None
+    """Stop after this many validations with no lower loss, and keep the best weights. The score is then selected."""
+    seed: int = 0
+    """Decides the split, the order of the clips, their augmentation and the first weights."""
+
+    device: Device = "auto"
+    """By default CUDA, then MPS, then the CPU."""
+    precision: Precision = "auto"
+    """By default bf16 where the hardware has it."""
+    workers: int | None = None
+    """Loader processes; 0 loads in a thread. By default most cores with CUDA, and otherwise 0."""
+    checkpoint_steps: int | None = None
+    """Steps between checkpoints. By default, one a minute."""
+    overwrite: bool = False
+    """Replace the run that the folder holds."""
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            object.__setattr__(self, "size", "{},{}".format(*height_and_width(self.size)))
+        super().__post_init__()
+        check_sampling(self.frames, self.stride, self.fps, self.segments)
+        self._require(lambda v: v >= 1, "1 or more", "epochs", "steps", "batch_size", "early_stop", "checkpoint_steps")
+        self._require(lambda v: v >= 2, "2 or more", "folds")
+        self._require(lambda v: v > 0, "a number above 0", "minutes", "lr")
+        self._require(lambda v: v >= 0, "0 or more", "weight_decay", "clip_grad", "workers")
+        self._require(lambda v: 0 <= v < 2**32, "0 or more, and less than 2^32", "seed")
+        self._require(lambda v: 0 <= v < 1, "0 or more, and less than 1", "warmup", "label_smoothing")
+        if sum(budget is not None for budget in (self.minutes, self.epochs, self.steps)) > 1:
+            raise UsageError("Give only one of --minutes, --epochs and --steps.")
+        if self.folds and self.val:
+            raise UsageError("--folds makes its own validation sets. Give either it or --val.")

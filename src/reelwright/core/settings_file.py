@@ -1,0 +1,47 @@
+"""Training settings as one flat TOML file."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reelwright.core.errors import UsageError
+from reelwright.core.settings import TrainSettings
+
+
+def read_settings_file(path: Path) -> dict[str, Any]:
+    """One flat TOML file. Its paths start from its own folder."""
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    except ValueError as error:
+        raise UsageError(f"{path}: is not TOML in UTF-8 ({error}). Write one name = value on each line.") from error
+    values = {name.replace("-", "_"): value for name, value in values.items()}
+    for name in ("root", "val"):
+        if isinstance(values.get(name), str):
+            values[name] = path.parent / Path(values[name]).expanduser()
+    try:
+        TrainSettings.of(values)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    return values
+
+
+def with_settings_file(path: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> TrainSettings:
+    """What is given outranks the file, also where it is another way to say the same thing."""
+    values = {} if path is None else read_settings_file(Path(path))
+    for rivals in ({"minutes", "epochs", "steps"}, {"stride", "fps", "segments"}, {"folds", "val"}):
+        if any(given.get(name) for name in rivals):
+            values = {name: value for name, value in values.items() if name not in rivals}
+    return TrainSettings.of(values | dict(given))
+
+
+def settings_file_text(values: Mapping[str, Any]) -> str:
+    """JSON spells flat values as TOML does, but for the delete character."""
+    lines = (
+        f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items() if value is not None
+    )
+    return "".join(lines).replace("\x7f", r"\u007f")

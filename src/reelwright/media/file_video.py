@@ -1,0 +1,140 @@
+"""Random access to a video file that equals a decode from the start, bit for bit.
+
+Opening decodes the file once and keeps a checksum of each picture. A seek is trusted only if it brings a picture with
+the right checksum. Otherwise reading steps back to an earlier keyframe, and at worst to the start.
+"""
+
+import bisect
+import os
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import av
+import numpy as np
+from av.video.frame import VideoFrame
+
+from reelwright.core.errors import Problem, VideoError
+from reelwright.core.files import PathLike
+from reelwright.core.settings import PackSettings
+from reelwright.media.container import open_stream
+from reelwright.media.picture import Converter, Pixels, rows_of
+from reelwright.media.scan import Scan, decode_packets
+from reelwright.media.video import Video
+
+_KEYFRAMES_BACK = (0, 1, 4)
+
+
+def open_video(path: PathLike, *, deinterlace: bool = False, allow_damage: bool = False) -> Video:
+    """Open a video file for exact frames. This decodes it once, to count its frames and to find damage.
+
+    `deinterlace` rebuilds interlaced frames from their top field. `allow_damage` keeps the frames that decode in a
+    damaged file, and lists the damage in `warnings`; without it such a file raises `VideoError`.
+    """
+    return FileVideo(os.fspath(path), deinterlace=deinterlace, allow_damage=allow_damage)
+
+
+class FileVideo(Video):
+    def __init__(self, path: str, *, deinterlace: bool = False, allow_damage: bool = False) -> None:
+        scan = Scan(path, deinterlace=deinterlace, allow_damage=allow_damage)
+        checksums, keyframes = [], []
+        for number, frame in enumerate(scan):
+            checksums.append(_checksum(frame))
+            if frame.key_frame:
+                keyframes.append(number)
+        facts = scan.facts
+        self.name, self.geometry, self.warnings = path, facts.geometry, facts.problems
+        self.timestamps, self.fps = facts.timing.seconds, facts.timing.fps
+        self.size, self.shown_size = facts.geometry.upright_size, facts.geometry.shown_size
+        self._path, self._deinterlace = os.path.abspath(path), deinterlace
+        self._damaged = any(problem.code == "damaged" for problem in facts.problems)
+        seekable = facts.timing.clock == "sound" and not self._damaged
+        self._keyframes = keyframes if seekable else []
+        self._stamps = np.array(scan.stamps if seekable else [], np.int64)
+        self._checksums = np.array(checksums, np.uint32)
+        self._forget_decoder()
+
+    def _forget_decoder(self) -> None:
+        self._cursor: Iterator[tuple[int, VideoFrame]] | None = None
+        self._position, self._lock, self._owner = -1, threading.Lock(), os.getpid()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_cursor", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_decoder()
+
+    def close(self) -> None:
+        self._forget_decoder()
+
+    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
+        convert = Converter(self.geometry, self.size, "rgb24", self._deinterlace)
+        return (np.asarray(convert(frame).to_ndarray(), np.uint8) for frame in self._decoded(rising))
+
+    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        return map(Converter.for_pack(self.geometry, settings), self._decoded(rising))
+
+    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
+        for number in rising:
+            if self._owner != os.getpid():  # a forked child would share the file offset with its parent
+                self._forget_decoder()
+            with self._lock:
+                frame = self._fetch(number)
+            yield frame
+
+    def _fetch(self, number: int) -> VideoFrame:
+        nearest = bisect.bisect_right(self._keyframes, number) - 1
+        nearer_keyframe = nearest >= 0 and self._keyframes[nearest] > self._position + 1
+        if self._position < number and not nearer_keyframe and (frame := self._advance_to(number)):
+            return frame
+        for keyframe in [self._keyframes[nearest - back] for back in _KEYFRAMES_BACK if nearest - back > 0]:
+            self._cursor = _frames_after_seek(self._path, self._stamps, keyframe)
+            if frame := self._advance_to(number):
+                return frame
+        self._cursor = _frames_from_start(self._path)
+        if frame := self._advance_to(number):
+            return frame
+        message = f"frame {number} is not what it was when the file was opened"
+        raise VideoError(Problem(self.name, "damaged", message, "If the file has changed, open it again."))
+
+    def _advance_to(self, number: int) -> VideoFrame | None:
+        for self._position, frame in self._cursor or ():  # noqa: B020 (the position must follow the cursor)
+            # How a decoder patches over damage is not repeatable, so there the count has to do.
+            if self._position == number and (self._damaged or _checksum(frame) == self._checksums[number]):
+                return frame
+            if self._position >= number:
+                break
+        self._cursor, self._position = None, -1
+        return None
+
+
+def _frames_from_start(path: str) -> Iterator[tuple[int, VideoFrame]]:
+    container, stream = open_stream(path)
+    with container:
+        yield from enumerate(frame for _, frames, _ in decode_packets(container, stream) for frame in frames)
+
+
+def _frames_after_seek(path: str, stamps: Any, keyframe: int) -> Iterator[tuple[int, VideoFrame]]:
+    container, stream = open_stream(path)
+    with container:
+        try:
+            container.seek(int(stamps[keyframe]), stream=stream)
+        except av.FFmpegError:
+            return
+        for _, frames, _ in decode_packets(container, stream):
+            yield from ((int(np.searchsorted(stamps, frame.pts)), frame) for frame in frames if frame.pts is not None)
+
+
+def _checksum(frame: VideoFrame) -> int:
+    """Over the pixels alone: the padding at the end of each row holds leftovers."""
+    layout, checksum = frame.format, 0
+    planes = frame.planes[:1] if layout.has_palette else frame.planes
+    for index, plane in enumerate(planes):
+        if len(planes) == 1:
+            row_bytes = frame.width * layout.padded_bits_per_pixel // 8
+        else:
+            row_bytes = plane.width * sum((part.bits + 7) // 8 for part in layout.components if part.plane == index)
+        checksum = zlib.crc32(rows_of(plane)[:, :row_bytes].tobytes(), checksum)
+    return checksum

@@ -1,0 +1,119 @@
+"""Turns decoded frames into upright pictures of one size and one colour convention, with FFmpeg's own filters."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+from av.filter import Graph
+from av.video.frame import VideoFrame
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from reelwright.core.settings import PackSettings
+
+Pixels = NDArray[np.uint8]
+Filter = tuple[str, str | None]
+
+# Matrices that FFmpeg's scaler converts. Any other tag, like no tag, is read as BT.601.
+_MATRICES = {1: "bt709", 4: "fcc", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
+BT601, LIMITED_RANGE, UNSPECIFIED = 6, 1, 2
+
+
+def rows_of(plane: Any) -> Pixels:
+    """A plane's own memory, top row first. Each row ends in padding."""
+    rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
+    return rows[::-1] if plane.line_size < 0 else rows
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The size of a video's first frame as stored, and how it is to be shown."""
+
+    stored_width: int
+    stored_height: int
+    pixel_aspect: float
+    degrees_clockwise: int
+    mirrored: bool
+
+    @classmethod
+    def of(cls, frame: VideoFrame, stream: VideoStream) -> Self:
+        degrees, mirrored = 0, False
+        if (side_data := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
+            mirrored = a * d - b * c < 0
+            if mirrored:  # the mirror comes first, and then the turn
+                a, b = -a, -b
+            degrees = round(math.degrees(math.atan2(b / (math.hypot(b, d) or 1), a / (math.hypot(a, c) or 1)))) % 360
+        aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 1
+        return cls(frame.width, frame.height, float(aspect), degrees, mirrored)
+
+    def turn(self, height: int, width: int) -> tuple[int, int]:
+        """A stored size as it stands upright, or the other way round."""
+        return (width, height) if self.degrees_clockwise in (90, 270) else (height, width)
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.turn(self.stored_height, self.stored_width)
+
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        """Upright height and width in square pixels."""
+        return self.turn(self.stored_height, max(1, round(self.stored_width * self.pixel_aspect)))
+
+    def orienting_filters(self) -> list[Filter]:
+        turns: dict[int, list[Filter]] = {
+            0: [],
+            90: [("transpose", "clock")],
+            180: [("hflip", None), ("vflip", None)],
+            270: [("transpose", "cclock")],
+        }
+        mirror: list[Filter] = [("hflip", None)] if self.mirrored else []
+        return mirror + turns.get(self.degrees_clockwise, [("rotate", f"{self.degrees_clockwise}*PI/180")])
+
+
+class Converter:
+    """Converts the frames of one video. The result depends on the frame alone, never on those before it."""
+
+    def __init__(self, geometry: Geometry, size: tuple[int, int], pixel_format: str, deinterlace: bool) -> None:
+        self._geometry, self._size, self._format, self._deinterlace = geometry, size, pixel_format, deinterlace
+        self._graph: Graph | None = None
+        self._made_for: tuple[object, ...] = ()
+
+    @classmethod
+    def for_pack(cls, geometry: Geometry, settings: PackSettings) -> Self:
+        """Square pixels, no larger than the pack's short side, and for 4:2:0 with even sides."""
+        height, width = geometry.shown_size
+        scale, unit = min(1, settings.short_side / min(height, width)), 1 if settings.lossless else 2
+        height, width = (max(unit, min(round(side * scale / unit), side // unit) * unit) for side in (height, width))
+        return cls(geometry, (height, width), "rgb24" if settings.lossless else "yuv420p", settings.deinterlace)
+
+    def __call__(self, frame: VideoFrame) -> VideoFrame:
+        one_field = self._deinterlace and frame.interlaced_frame
+        kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field)
+        if self._graph is None or kind != self._made_for:
+            self._graph, self._made_for = self._build(frame, one_field), kind
+        # The scaler refuses some transfer and primaries tags, and neither is converted here.
+        frame.color_trc = frame.color_primaries = UNSPECIFIED
+        if frame.colorspace not in _MATRICES and not frame.format.is_rgb:
+            frame.colorspace = UNSPECIFIED
+        self._graph.vpush(frame)
+        return self._graph.vpull()
+
+    def _build(self, frame: VideoFrame, one_field: bool) -> Graph:
+        height, width = self._geometry.turn(*self._size)
+        matrix = _MATRICES.get(frame.colorspace, "bt601")
+        scale = f"w={width}:h={height}:in_color_matrix={matrix}:threads=1"
+        if self._format == "yuv420p":
+            scale += ":flags=area:out_color_matrix=bt601:out_range=tv"
+        elif width < frame.width and height < frame.height:
+            scale += ":flags=area+full_chroma_int+accurate_rnd"
+        filters: list[Filter] = [("field", "top")] if one_field else []
+        filters += [("scale", scale), ("format", self._format), *self._geometry.orienting_filters()]
+        graph = Graph()
+        graph.threads = 1
+        source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+        graph.link_nodes(source, *(graph.add(name, arguments) for name, arguments in filters), graph.add("buffersink"))
+        graph.configure()
+        return graph

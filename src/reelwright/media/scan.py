@@ -1,0 +1,150 @@
+"""One pass over a video from its start. It defines the frame numbers, and finds what is wrong with the file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import av
+from av.container import InputContainer
+from av.video.frame import VideoFrame
+from av.video.stream import VideoStream
+
+from reelwright.core.errors import Problem, VideoError
+from reelwright.core.processes import heartbeat
+from reelwright.media.container import open_stream, real_video_streams, unreadable
+from reelwright.media.damage import demuxer_complaints, truncation
+from reelwright.media.picture import Geometry
+from reelwright.media.timing import Timing, frame_timing
+
+# Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
+_BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
+_HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
+_FALLBACK_FPS = 25.0
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a whole pass found."""
+
+    codec: str
+    geometry: Geometry
+    timing: Timing
+    problems: tuple[Problem, ...]
+
+
+class Scan:
+    """Iterate over it for the frames as decoded. `geometry` is there from the first, and `facts` after the last."""
+
+    geometry: Geometry
+    facts: Facts
+
+    def __init__(self, path: str, *, allow_damage: bool = False, deinterlace: bool = False) -> None:
+        self.path, self._allow_damage, self._deinterlace = path, allow_damage, deinterlace
+        self.stamps: list[int | None] = []
+        self.nominal_fps = _FALLBACK_FPS
+        self._faults: list[tuple[int, str]] = []
+        self._warnings: dict[str, Problem] = {}
+        self._end_ticks = 0
+
+    def __iter__(self) -> Iterator[VideoFrame]:
+        container, stream = open_stream(self.path)
+        with container:
+            self.nominal_fps = float(stream.guessed_rate or stream.average_rate or _FALLBACK_FPS)
+            with demuxer_complaints(container) as complaints:
+                for frame in self._decode(container, stream):
+                    heartbeat()
+                    if not self.stamps:
+                        self.geometry = Geometry.of(frame, stream)
+                        self._note_format(frame, container, stream)
+                    self._note_frame(frame)
+                    self.stamps.append(frame.pts)
+                    yield frame
+            self._conclude(container, stream, complaints)
+
+    def _decode(self, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
+        broadcast = container.format.name in _BROADCAST_FORMATS
+        for packet, frames, fault in decode_packets(container, stream):
+            if packet is not None and packet.size:
+                stamp = max(packet.pts or 0, packet.dts or 0)
+                self._end_ticks = max(self._end_ticks, stamp + (packet.duration or 0))
+                # Where two transport streams were joined, a sound packet carries this flag.
+                if packet.is_corrupt and container.format.name != "mpegts":
+                    fault = fault or "a packet is cut short"
+            if fault and (self.stamps or not broadcast):
+                self._faults.append((len(self.stamps), fault))
+            yield from frames
+
+    def _warn(self, code: str, message: str, remedy: str) -> None:
+        if code not in self._warnings:
+            self._warnings[code] = Problem(self.path, code, message, remedy, "warning")
+
+    def _note_format(self, frame: VideoFrame, container: InputContainer, stream: VideoStream) -> None:
+        if (count := len(real_video_streams(container))) > 1:
+            message = f"has {count} video streams, and stream {stream.index} ({frame.width}x{frame.height}) is read"
+            self._warn("several-streams", message, "To use another, copy it into a file of its own.")
+        depth = max(component.bits for component in frame.format.components)
+        if frame.color_trc in _HDR_TRANSFERS:
+            message = f"is HDR ({_HDR_TRANSFERS[frame.color_trc]}) and is not tone-mapped, so it looks flat"
+            self._warn("hdr", message, "If other videos are SDR, convert this one to SDR.")
+        elif depth > 8:
+            self._warn("bit-depth", f"its {depth} bits a sample are scaled to 8", "Nothing, unless fine shades matter.")
+        # FFmpeg gives every GIF an alpha channel, used or not.
+        if any(component.is_alpha for component in frame.format.components) and container.format.name != "gif":
+            self._warn("alpha", "its alpha channel is discarded", "If it matters, draw the video over a background.")
+
+    def _note_frame(self, frame: VideoFrame) -> None:
+        if frame.is_corrupt:
+            self._faults.append((len(self.stamps), "part of the picture is lost"))
+        if frame.interlaced_frame and not self._deinterlace:
+            self._warn("interlaced", "is interlaced, and combing can pass for motion", "Give --deinterlace.")
+        first = self.geometry.stored_width, self.geometry.stored_height
+        if (frame.width, frame.height) != first:
+            message = (
+                f"its size changes from {first[0]}x{first[1]} to {frame.width}x{frame.height} at frame "
+                f"{len(self.stamps)}, and every frame is scaled to the first size"
+            )
+            self._warn("size-changes", message, "If these are separate recordings, split the file.")
+
+    def _conclude(self, container: InputContainer, stream: VideoStream, complaints: list[str]) -> None:
+        tick = float(stream.time_base or 0)
+        damage = truncation(self.path, container, stream, self._end_ticks * tick)
+        if not damage and self._faults:
+            number, cause = self._faults[0]
+            more = f" and at {len(self._faults) - 1} more places" if len(self._faults) > 1 else ""
+            damage = f"is damaged near frame {number}{more} ({cause})"
+        if not damage and complaints:
+            damage = f"is damaged, and part of it cannot be read ({complaints[0]})"
+        if not self.stamps:
+            raise unreadable(self.path, f"no frame decodes: {damage or 'the video stream is empty'}")
+        if damage:
+            message = f"{damage}; {len(self.stamps)} frames decode"
+            remedy = "Fetch it again, or keep what is left with: ffmpeg -i DAMAGED repaired.mp4"
+            if not self._allow_damage:
+                raise VideoError(Problem(self.path, "damaged", message, remedy))
+            self._warn("damaged", message, remedy)
+        timing = frame_timing(self.stamps, tick, self.nominal_fps)
+        if timing.clock == "jumping":
+            message = "its timestamps repeat or jump back, so frames are timed in the order that they decode"
+            self._warn("timestamps", message, "If these are separate recordings, split the file.")
+        codec = stream.codec_context.codec.canonical_name
+        self.facts = Facts(codec, self.geometry, timing, tuple(self._warnings.values()))
+
+
+def decode_packets(
+    container: InputContainer, stream: VideoStream
+) -> Iterator[tuple["av.Packet[VideoStream] | None", list[VideoFrame], str | None]]:
+    """Each packet from here on, its frames, and what went wrong with it. Goes on past faults, and drains at the end."""
+    packets, drained = container.demux(stream), False
+    while not drained:
+        fault = None
+        try:
+            packet = next(packets, None)
+        except (av.FFmpegError, IndexError) as error:  # IndexError: a stream appeared that the header lacks
+            packet, fault = None, f"reading stops early: {getattr(error, 'strerror', error)}"
+        if packet is not None and not packet.size:
+            continue  # a dropped frame in AVI; the decoder would take it for the end
+        drained = packet is None
+        try:
+            frames = stream.codec_context.decode(packet)
+        except av.FFmpegError as error:
+            frames, fault = [], fault or error.strerror
+        yield packet, frames, fault
