@@ -1,0 +1,1 @@
+"""Findings about a data set, and splitting it by group."""

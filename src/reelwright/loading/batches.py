@@ -1,0 +1,147 @@
+"""Batches of clips, in an order that depends on the seed and the epoch alone."""
+
+import itertools
+import math
+import shutil
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, default_collate
+
+from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.processes import map_ahead
+from reelwright.core.progress import bytes_text, warn
+from reelwright.loading.clips import ClipDataset, Draw
+
+_BATCHES_AHEAD = 2
+_SHARED_MEMORY = Path("/dev/shm")
+
+
+@dataclass(frozen=True)
+class Batch:
+    frames: Tensor
+    """uint8 RGB (B, T, C, H, W), with the channels last in memory."""
+    indices: Tensor
+    """(B, T) frame numbers."""
+    labels: Tensor
+    ids: list[str]
+
+    def pin_memory(self) -> Self:
+        return replace(self, frames=self.frames.pin_memory())
+
+
+def epoch_order(count: int, seed: int, epoch: int) -> list[int]:
+    return list(np.random.default_rng([seed, epoch]).permutation(count).tolist())
+
+
+def endless_batches(rows: Sequence[int], batch_size: int, seed: int, first_step: int) -> Iterator[list[Draw]]:
+    """Epoch after epoch with no seam, so that every batch is full and depends only on its step."""
+    first_epoch, skipped = divmod(first_step * batch_size, len(rows))
+    draws = itertools.islice(
+        (Draw(rows[at], epoch) for epoch in itertools.count(first_epoch) for at in epoch_order(len(rows), seed, epoch)),
+        skipped,
+        None,
+    )
+    while True:
+        yield list(itertools.islice(draws, batch_size))
+
+
+def clip_loader(clips: ClipDataset, batch_size: int = 8, workers: int = 0) -> "ClipLoader":
+    """Batches that hold every clip once: shuffled by seed and epoch for training, and otherwise in order.
+
+    They are the same for any number of `workers`. With 0, a thread loads ahead in this process.
+    """
+    if batch_size < 1 or workers < 0:
+        raise UsageError(f"batch_size is {batch_size} and workers is {workers}. Give at least 1 and at least 0.")
+    return ClipLoader(clips, batch_size, workers)
+
+
+class ClipLoader:
+    def __init__(self, clips: ClipDataset, batch_size: int, workers: int, pin: bool = False) -> None:
+        self._clips, self.batch_size = clips, batch_size
+        self._batches, self._jobs = _Batches(clips), _Jobs()
+        batch_bytes = batch_size * clips.sampling.frames * math.prod(clips.size) * 3
+        workers = _workers_that_fit(workers, batch_bytes)
+        self._processes: DataLoader[Batch | ReelwrightError] | None = None
+        if workers:
+            self._processes = DataLoader(
+                self._batches,
+                batch_size=None,
+                sampler=self._jobs,
+                num_workers=workers,
+                prefetch_factor=_BATCHES_AHEAD,
+                persistent_workers=True,
+                worker_init_fn=_one_thread,
+                pin_memory=pin,
+                generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
+            )
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._clips) / self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        clips, epoch = self._clips, self._clips.epoch
+        rows = epoch_order(len(clips), clips.seed, epoch) if clips.train else range(len(clips))
+        return self.load(in_batches([clips.draw(row, epoch) for row in rows], self.batch_size))
+
+    def load(self, jobs: Iterable[Sequence[Draw]]) -> Generator[Batch, None, None]:
+        """One batch for each job, in order."""
+        self._jobs.current = jobs
+        # Decoding and scaling release the interpreter's lock, so one thread overlaps them with the model.
+        for result in map_ahead(self._batches.__getitem__, jobs, 1) if self._processes is None else self._processes:
+            if isinstance(result, ReelwrightError):
+                raise result
+            yield result
+
+
+def in_batches(draws: Sequence[Draw], batch_size: int) -> list[Sequence[Draw]]:
+    return [draws[start : start + batch_size] for start in range(0, len(draws), batch_size)]
+
+
+class _Jobs:
+    """Lets workers that stay alive be given new work."""
+
+    current: Iterable[Sequence[Draw]] = ()
+
+    def __iter__(self) -> Iterator[Sequence[Draw]]:
+        return iter(self.current)
+
+
+class _Batches(Dataset[Batch | ReelwrightError]):
+    def __init__(self, clips: ClipDataset) -> None:
+        self._clips = clips
+
+    def __getitem__(self, draws: Sequence[Draw]) -> Batch | ReelwrightError:
+        try:
+            clips = [self._clips.load(draw) for draw in draws]
+        except ReelwrightError as error:
+            return error  # raised in a worker, it would come back wrapped in a traceback
+        # In a worker, default_collate stacks straight into shared memory.
+        frames = default_collate([clip.frames.permute(0, 2, 3, 1) for clip in clips]).permute(0, 1, 4, 2, 3)
+        indices, labels = torch.tensor([c.indices for c in clips]), torch.tensor([c.label for c in clips])
+        return Batch(frames, indices, labels, [clip.id for clip in clips])
+
+
+def _one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def _workers_that_fit(workers: int, batch_bytes: int) -> int:
+    """Workers hand batches over in shared memory. Containers have little, and a worker dies when it runs out."""
+    if not workers or not _SHARED_MEMORY.is_dir():
+        return workers
+    free = shutil.disk_usage(_SHARED_MEMORY).free
+    fit = min(workers, max(0, (free // batch_bytes - 2) // _BATCHES_AHEAD))
+    if fit < workers:
+        warn(
+            f"{workers} loader workers need {bytes_text((workers * _BATCHES_AHEAD + 2) * batch_bytes)} of shared "
+            f"memory, and {_SHARED_MEMORY} has {bytes_text(free)} free, so {fit} are used. "
+            "Enlarge it (docker run --shm-size) or lower the batch size."
+        )
+    return fit

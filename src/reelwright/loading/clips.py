@@ -1,0 +1,155 @@
+"""A torch data set of clips from a pack."""
+
+import operator
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reelwright.core.errors import UsageError
+from reelwright.core.limits import FRAME_CACHE_BYTES, MAX_READ_BYTES
+from reelwright.core.progress import bytes_text
+from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
+from reelwright.loading.cropping import Crop, Planes, planes_of, render
+from reelwright.loading.sampling import Indices, Sampling
+from reelwright.media.video import Video
+from reelwright.packs.cache import Data, cached_pack, open_data
+
+
+class Clip(NamedTuple):
+    """A named tuple, so that torch's own DataLoader can batch it."""
+
+    frames: Tensor
+    """uint8 RGB (T, C, H, W), with the channels last in memory."""
+    indices: list[int]
+    """The frames' numbers in their video."""
+    label: int
+    """A place in the data set's `classes`, or -1 where the video has no label."""
+    id: str
+
+
+class Draw(NamedTuple):
+    """Names one clip of one video: an epoch's random clip, or else one of at most `views` fixed ones."""
+
+    row: int
+    epoch: int | None = None
+    view: int = 0
+    views: int = 1
+
+
+class ClipDataset(torch.utils.data.Dataset[Clip]):
+    """One clip for each video. Data that is not a pack yet is packed into the cache.
+
+    Frames are taken at a `stride` (1 unless told), at `fps` a second, or from equal `segments`. Where the video ends
+    first, its last frame repeats. With `train`, the start, the crop and the flip are drawn once a clip, from the seed,
+    the epoch and the index alone. Without it, a clip is the middle of the video, and the whole frame scaled to `size`.
+    Give `flip=False` for classes that a mirror would change. `cache` holds decoded frames, up to 1 GiB a process.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        frames: int = 16,
+        *,
+        stride: int | None = None,
+        fps: float | None = None,
+        segments: bool = False,
+        size: Size = 224,
+        train: bool = False,
+        flip: bool = True,
+        seed: int = 0,
+        cache: bool = False,
+    ) -> None:
+        self.sampling, self.size = Sampling(frames, stride, fps, segments), height_and_width(size)
+        if (needed := frames * self.size[0] * self.size[1] * 3) > MAX_READ_BYTES:
+            raise UsageError(f"One clip would take {bytes_text(needed)}. Ask for fewer frames or a smaller size.")
+        if seed < 0:
+            raise UsageError(f"The seed is {seed}. Give 0 or more.")
+        self.pack = cached_pack(open_data(data, DataSettings()), PackSettings.for_size(self.size), skip_bad=False)
+        self.train, self.flip, self.seed = train, flip, seed
+        self.classes = list(self.pack.classes)
+        self._class_numbers = {name: number for number, name in enumerate(self.classes)}
+        self._cache = _FrameCache() if cache else None
+        self._epoch = torch.zeros((), dtype=torch.int64)
+        with suppress(RuntimeError):  # with no shared memory there are no workers to tell
+            self._epoch.share_memory_()  # type: ignore[no-untyped-call]
+
+    def __len__(self) -> int:
+        return len(self.pack)
+
+    def __repr__(self) -> str:
+        return f"<ClipDataset of {len(self)} videos: {self.sampling}, {self.size[1]}x{self.size[0]}>"
+
+    @property
+    def epoch(self) -> int:
+        return int(self._epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch's draws. Workers that are already running follow."""
+        if epoch < 0:
+            raise UsageError(f"The epoch is {epoch}. Give 0 or more.")
+        self._epoch.fill_(epoch)
+
+    def __getitem__(self, index: int) -> Clip:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"There is no clip {index}; the data set has {len(self)}.")
+        return self.load(self.draw(operator.index(index) % len(self), self.epoch))
+
+    def draw(self, row: int, epoch: int) -> Draw:
+        return Draw(row, epoch) if self.train else Draw(row)
+
+    def choose(self, draw: Draw, video: Video) -> tuple[Indices, Crop | None]:
+        if draw.epoch is None:
+            return self.sampling.fixed(video.timestamps, draw.views)[draw.view], None
+        rng = np.random.default_rng([self.seed, draw.epoch, draw.row, 1])
+        return self.sampling.random(video.timestamps, rng), Crop.random(video.size, rng, self.flip)
+
+    def load(self, draw: Draw) -> Clip:
+        row, video = draw.row, self.pack.video(draw.row)
+        indices, crop = self.choose(draw, video)
+        held = None if self._cache is None else self._cache.planes(row, video, self.pack.settings)
+        frames = read_clip(video, indices, crop, self.size, self.pack.settings, held)
+        example = self.pack[row]
+        return Clip(
+            frames, indices.tolist(), self._class_numbers[example.labels[0]] if example.labels else -1, example.id
+        )
+
+
+def read_clip(
+    video: Video,
+    indices: Indices,
+    crop: Crop | None,
+    size: tuple[int, int],
+    settings: PackSettings,
+    held: list[Planes] | None = None,
+) -> Tensor:
+    """The one way from a video to a model's input, in training, evaluation and prediction alike."""
+    rising, places = (part.tolist() for part in np.unique(indices, return_inverse=True))
+    planes: Iterable[Planes]
+    planes = map(planes_of, video.planar(rising, settings)) if held is None else (held[number] for number in rising)
+    return torch.from_numpy(render(planes, places, crop, size)).permute(0, 3, 1, 2)
+
+
+class _FrameCache:
+    """The videos that came first, decoded."""
+
+    def __init__(self) -> None:
+        self._videos: dict[int, list[Planes]] = {}
+        self._bytes = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def planes(self, row: int, video: Video, settings: PackSettings) -> list[Planes] | None:
+        if row not in self._videos:
+            cost = len(video) * video.size[0] * video.size[1] * 3 // (1 if settings.lossless else 2)
+            # Epochs visit videos in a random order, so evicting one to admit another gains nothing.
+            if self._bytes + cost > FRAME_CACHE_BYTES:
+                return None
+            decoded = video.planar(range(len(video)), settings)
+            self._videos[row] = [[plane.copy() for plane in planes_of(frame)] for frame in decoded]
+            self._bytes += cost
+        return self._videos[row]

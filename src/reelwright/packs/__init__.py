@@ -1,0 +1,1 @@
+"""The pack format: writing, reading and the cache."""

@@ -1,0 +1,56 @@
+"""The names and tables of the pack format. docs/pack-format.md describes them."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+MARKER = ".reelwright-pack"
+"""Written first, so that an unfinished pack is known for one."""
+LOCK = ".lock"
+ROWS_A_BATCH = 4096
+
+KEYFRAME, REFERENCE = 1, 2
+"""Bits of `packet_flags`."""
+
+_PROBLEM = pa.struct([(name, pa.string()) for name in ("code", "message", "remedy")])
+
+TRACK_SCHEMA = pa.schema(
+    [
+        ("key", pa.string()),
+        ("track", pa.string()),
+        ("shard", pa.string()),
+        ("offset", pa.uint64()),
+        ("length", pa.uint64()),
+        ("height", pa.uint32()),
+        ("width", pa.uint32()),
+        ("frames", pa.uint32()),
+        ("fps", pa.float64()),
+        ("times", pa.large_list(pa.float64())),
+        ("extradata", pa.binary()),
+        ("packet_offset", pa.large_list(pa.uint64())),
+        ("packet_length", pa.large_list(pa.uint32())),
+        ("packet_frame", pa.large_list(pa.uint32())),
+        ("packet_flags", pa.large_list(pa.uint8())),
+        ("packet_crc32", pa.large_list(pa.uint32())),
+        ("source_digest", pa.string()),
+        ("source_codec", pa.string()),
+        ("source_height", pa.uint32()),
+        ("source_width", pa.uint32()),
+        ("source_variable_rate", pa.bool_()),
+        ("warnings", pa.list_(_PROBLEM)),
+    ]
+)
+"""What follows from a source file alone. Each shard has a table of these beside it."""
+
+EXAMPLE_SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("labels", pa.list_(pa.string())),
+        ("group", pa.string()),
+        ("split", pa.string()),
+        ("source", pa.string()),
+    ]
+)
+"""What the list or folder says. It stands only in the index, so relabelling packs nothing again."""
+
+INDEX_SCHEMA = pa.schema([*EXAMPLE_SCHEMA, *TRACK_SCHEMA])

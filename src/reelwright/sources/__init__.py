@@ -1,0 +1,1 @@
+"""One module a data layout, each yielding examples."""

@@ -1,0 +1,38 @@
+"""Draws a small folder of videos whose classes differ only in motion. No single frame tells them apart."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from reelwright.media.picture import Pixels
+from reelwright.media.writing import write_mp4
+
+DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
+_FPS = 15
+_SUBPIXEL_BITS = 3
+
+
+def draw_moving_shapes(folder: Path, videos_a_class: int = 30, size: int = 96, frames: int = 20, seed: int = 0) -> None:
+    """A folder for each direction. Videos that are there already are kept, and so is their pack."""
+    for number, (name, direction) in enumerate(DIRECTIONS.items()):
+        for index in range(videos_a_class):
+            if not (path := folder / name / f"{name}{index:03d}.mp4").exists():
+                write_mp4(path, _video(np.random.default_rng([seed, number, index]), direction, size, frames), _FPS)
+
+
+def _video(rng: np.random.Generator, direction: tuple[int, int], size: int, frames: int) -> Iterator[Pixels]:
+    patches = rng.integers(70, 186, (5, 5, 3), dtype=np.uint8)
+    background = np.asarray(cv2.resize(patches, (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
+    colour = (rng.integers(0, 50, 3) + rng.choice([0, 205])).tolist()
+    angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, rng.choice([3, 4, 5, 24]), endpoint=False)
+    outline = rng.uniform(0.1, 0.16) * size * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    start, step = rng.uniform(0, size, 2), np.array(direction) * rng.uniform(0.015, 0.03) * size
+    for time in range(frames):
+        frame, centre = background.copy(), (start + step * time) % size
+        # The shape wraps round the edges, so that where it is says nothing of where it goes.
+        for shift in np.ndindex(3, 3):
+            corners = (outline + centre + (np.array(shift) - 1) * size) * 2**_SUBPIXEL_BITS
+            cv2.fillConvexPoly(frame, corners.astype(np.int32), colour, cv2.LINE_AA, _SUBPIXEL_BITS)
+        yield frame
