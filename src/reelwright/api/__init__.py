@@ -1,0 +1,1 @@
+"""The verbs, which join the other folders."""

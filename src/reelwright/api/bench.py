@@ -1,0 +1,147 @@
+"""Times the loader beside other readers: on the same clips, in one run, by one core's CPU time."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from reelwright.api.peers import PeerReader, installed_peers, write_plain_copy
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.machine import usable_cores
+from reelwright.core.processes import map_ahead
+from reelwright.core.progress import Bar, say
+from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
+from reelwright.loading.clips import ClipDataset, Draw
+from reelwright.loading.cropping import Crop
+from reelwright.media.picture import Pixels
+from reelwright.packs.cache import Data, cached_pack, open_data
+from reelwright.packs.reader import Pack
+
+_MOST_VIDEOS = 50
+_OURS = "reelwright", "pack"
+
+
+@dataclass(frozen=True)
+class _Copy:
+    path: Path
+    pack_error: float
+    """The pack's mean squared error in luma, against the original scaled by area."""
+
+
+def bench(
+    data: Data, settings: DataSettings, *, frames: int, stride: int, size: Size, rounds: int, min_side: int = 0
+) -> dict[str, Any]:
+    source = open_data(data, settings)
+    if isinstance(source, Pack):
+        raise ReelwrightError(f"{source.name}: is a pack, and the other readers need the originals. Give those.")
+    pack = cached_pack(source, PackSettings.for_size(height_and_width(size)), settings.skip_bad)
+    rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)
+    if not len(rows):
+        raise ReelwrightError(f"{source.name}: no video has a short side of {min_side} or more. Lower --min-side.")
+    if settings.limit is None and len(rows) > _MOST_VIDEOS:
+        say(f"Timing {_MOST_VIDEOS} of the {len(rows):,} videos, evenly spread. --limit sets another number.")
+        rows = rows[np.linspace(0, len(rows) - 1, _MOST_VIDEOS).astype(int)]
+    pack = pack.select(rows.tolist())
+    clips = ClipDataset(pack, frames, stride=stride, size=size, train=True)
+    peers, absent = installed_peers()
+    with tempfile.TemporaryDirectory() as scratch:
+        copies = _plain_copies(pack, Path(scratch))
+        files = {"plain copies": [str(copy.path) for copy in copies], "originals": pack.column("source")}
+        readers: dict[tuple[str, str], Callable[[Draw], object]] = {_OURS: clips.load}
+        for kind, paths in files.items():
+            readers |= {(name, kind): partial(_peer_clip, read, paths, clips) for name, read in peers.items()}
+        milliseconds, failures = _time(readers, len(pack), rounds)
+        plain_bytes = sum(copy.path.stat().st_size for copy in copies)
+    medians = {key: statistics.median(values) for key, values in milliseconds.items()}
+    decibels = 10 * np.log10(255**2 / np.maximum([copy.pack_error for copy in copies], 1e-4))
+    return {
+        "videos": len(pack),
+        "clip": f"{clips.sampling}, random crop to {clips.size[1]}x{clips.size[0]}",
+        "readers": [
+            {"reader": name, "files": kind, "ms_per_clip": medians[name, kind], "ms_range": [min(values), max(values)]}
+            for (name, kind), values in milliseconds.items()
+        ],
+        "speedup": {
+            kind: min(times) / medians[_OURS]
+            for kind in files
+            if (times := [value for key, value in medians.items() if key[1] == kind])
+        },
+        "luma_psnr": {"mean": float(decibels.mean()), "lowest": float(decibels.min())},
+        "bytes": {"pack": sum(pack.column("length")), "plain copies": plain_bytes},
+        "not_timed": absent | failures,
+    }
+
+
+def _plain_copies(pack: Pack, folder: Path) -> list[_Copy]:
+    def copy(row: int) -> _Copy:
+        path = folder / f"{row}.mp4"
+        return _Copy(path, write_plain_copy(pack.video(row), pack.settings, path))
+
+    copies = []
+    with Bar("Making plain copies", len(pack)) as bar:
+        for made in map_ahead(copy, range(len(pack)), usable_cores(), 2 * usable_cores()):
+            copies.append(made)
+            bar.advance()
+    return copies
+
+
+def _peer_clip(read: PeerReader, paths: list[str], clips: ClipDataset, draw: Draw) -> Pixels:
+    """The same frames and the same crop, scaled by OpenCV as ours are."""
+    video = clips.pack.video(draw.row)
+    indices, crop = clips.choose(draw, video)
+    rising, places = np.unique(indices, return_inverse=True)
+    pictures, crop = read(paths[draw.row], rising.tolist()), crop or Crop(0, 0, *video.size)
+    down, across = pictures.shape[1] / video.size[0], pictures.shape[2] / video.size[1]
+    rows = slice(round(crop.top * down), round((crop.top + crop.height) * down))
+    columns = slice(round(crop.left * across), round((crop.left + crop.width) * across))
+    clip = np.empty((len(indices), *clips.size, 3), np.uint8)
+    for target, place in zip(clip, places, strict=True):
+        cv2.resize(pictures[place, rows, columns], clips.size[::-1], dst=target)
+        if crop.flipped:
+            cv2.flip(target, 1, dst=target)
+    return clip
+
+
+def _time(
+    readers: dict[tuple[str, str], Callable[[Draw], object]], videos: int, rounds: int
+) -> tuple[dict[tuple[str, str], list[float]], dict[str, str]]:
+    """Readers take turns, so that a change in the machine's speed falls on all of them."""
+    milliseconds: dict[tuple[str, str], list[float]] = {key: [] for key in readers}
+    failures = {}
+    with _one_thread(), Bar("Timing", rounds * len(readers)) as bar:
+        for epoch in range(rounds):
+            for key in list(milliseconds):
+                try:
+                    readers[key](Draw(0, epoch))
+                    started = time.process_time()
+                    for row in range(videos):
+                        readers[key](Draw(row, epoch))
+                    milliseconds[key].append(max(time.process_time() - started, 1e-6) * 1000 / videos)
+                except Exception as error:  # a peer may raise anything
+                    if key == _OURS:
+                        raise
+                    del milliseconds[key]
+                    failures[" on ".join(key)] = f"failed: {error}".splitlines()[0]
+                bar.advance()
+    return milliseconds, failures
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    earlier = torch.get_num_threads(), cv2.getNumThreads()
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier[0])
+        cv2.setNumThreads(earlier[1])

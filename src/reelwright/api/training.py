@@ -1,0 +1,93 @@
+"""From data to a trained model."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from reelwright.core.errors import BadVideosError, UsageError
+from reelwright.core.files import PathLike
+from reelwright.core.settings import DataSettings, PackSettings, TrainSettings, height_and_width
+from reelwright.core.settings_file import with_settings_file
+from reelwright.models.catalogue import check_model_name
+from reelwright.packs.cache import Data, cached_pack, open_data, tell_warnings
+from reelwright.packs.reader import Pack
+from reelwright.serving.model import Model
+from reelwright.sources.dataset import Dataset
+from reelwright.tasks.classify import Loss, require_known_classes, require_labels
+from reelwright.training.classifier import ClassifierRun
+from reelwright.training.hardware import Hardware
+from reelwright.training.partition import partition, require_two_classes, rows_of
+from reelwright.training.run_folder import RunFolder
+
+
+def train(
+    data: Data,
+    out: PathLike,
+    *,
+    model: str | nn.Module | None = None,
+    loss: Loss | None = None,
+    val: Data | None = None,
+    config: PathLike | None = None,
+    **options: Any,
+) -> Model:
+    """Train a classifier into the run folder `out`, or resume the unfinished run that is there.
+
+    The options are the flags of `reelwright train`, and `config` is a TOML file of them.
+    `model` may be your own module, from float clips (B, T, C, H, W) between 0 and 1 to logits (B, classes); it is
+    trained in place. `loss(logits, labels)` replaces cross-entropy, and with it class balancing and label smoothing.
+    """
+    module = model if isinstance(model, nn.Module) else None
+    named = {"model": model if module is None else None, "val": None if isinstance(val, Dataset) else val}
+    settings = with_settings_file(config, options | {name: value for name, value in named.items() if value is not None})
+    if settings.folds and val is not None:
+        raise UsageError("--folds makes its own validation sets. Give either it or --val.")
+    if module is None and settings.model is not None:
+        check_model_name(settings.model)
+    hardware = Hardware.detect(settings.device, settings.precision, settings.workers)
+    run = RunFolder(Path(out).expanduser())
+    run.refuse_unless_free(settings.plain(), settings.overwrite)
+
+    sources = [open_data(data, settings)]
+    if (val := settings.val if val is None else val) is not None:
+        sources.append(open_data(val, DataSettings(root=settings.root, limit=settings.limit)))
+    _check_labels(sources)
+    pack, *val_pack = _pack_all(sources, settings)
+    started = time.monotonic()
+    parts = partition(pack, val_pack[0] if val_pack else None, settings)
+    with torch.random.fork_rng(devices=[]):
+        training = ClassifierRun(run, parts, settings, hardware, module, loss)
+        with run.locked():
+            run.refuse_unless_free(settings.plain(), settings.overwrite)  # another command may have come first
+            training.carry_out(started)
+    return Model(run, training.network, hardware)
+
+
+def _check_labels(sources: list[Dataset]) -> None:
+    """Before packing, which can take hours."""
+    data, *others = sources
+    used = data.select(rows_of(data, None, "train", "val"))
+    require_labels(used)
+    require_two_classes(used)
+    for val in others:
+        require_labels(val)
+        require_known_classes(val, used.classes)
+
+
+def _pack_all(sources: list[Dataset], settings: TrainSettings) -> list[Pack]:
+    """The bad videos of every source are listed together."""
+    size = height_and_width(settings.size) if settings.size else None
+    wanted = PackSettings.for_size(size, deinterlace=settings.deinterlace)
+    packs, refusals = [], []
+    for source in sources:
+        try:
+            packs.append(cached_pack(source, wanted, settings.skip_bad))
+            tell_warnings(packs[-1])
+        except BadVideosError as error:
+            refusals.append(error)
+    if refusals:
+        problems = [problem for error in refusals for problem in error.problems]
+        raise BadVideosError(problems, sum(map(len, sources)), refusals[0].advice)
+    return packs

@@ -1,0 +1,187 @@
+"""The commands. Each imports what it needs when it runs, so that --help is instant."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from reelwright.cli import printing
+from reelwright.core.errors import UsageError
+from reelwright.core.settings import DataSettings, Device, Precision, TrainSettings
+
+app = App(
+    name="reelwright",
+    help="From your own videos to a trained model in one command. Any command takes --debug, to show tracebacks.",
+    default_parameter=Parameter(negative_iterable=(), json_dict=False, json_list=False),
+)
+
+DataOptions = Annotated[DataSettings, Parameter(name="*")]
+Json = Annotated[bool, Parameter(negative=(), help="Print the result as one JSON object.")]
+Data = Annotated[Path, Parameter(help="A folder with a subfolder for each class, a CSV of path and label, or a pack.")]
+Run = Annotated[Path, Parameter(help="A run folder.")]
+Table = Annotated[
+    Path | None, Parameter(help="Write a row for each video: a .csv file, or a folder for predictions.csv.")
+]
+OnDevice = Annotated[Device, Parameter(help="By default CUDA, then MPS, then the CPU.")]
+InPrecision = Annotated[Precision, Parameter(help="By default bf16 where the hardware has it.")]
+
+_NO_DATA_OPTIONS, _NO_TRAIN_OPTIONS = DataSettings(), TrainSettings()
+
+
+@app.command(sort_key=1)
+def train(
+    data: Data,
+    /,
+    *,
+    out: Path,
+    config: Path | None = None,
+    settings: Annotated[TrainSettings, Parameter(name="*")] = _NO_TRAIN_OPTIONS,
+    json: Json = False,
+    typed: Annotated[frozenset[str], Parameter(parse=False)] = frozenset(),
+) -> None:
+    """Train a classifier, or resume an unfinished run.
+
+    Args:
+        out: The run folder.
+        config: A TOML file of these options, such as another run's settings.toml. Flags outrank it.
+    """
+    from reelwright.api import training
+
+    given = {name: value for name, value in asdict(settings).items() if name in typed}
+    training.train(data, out, config=config, **given)
+    printing.finished_run(out, json)
+
+
+@app.command(name="eval", sort_key=2)
+def evaluate(
+    model: Run,
+    data: Data,
+    /,
+    *,
+    split: str | None = None,
+    out: Table = None,
+    settings: DataOptions = _NO_DATA_OPTIONS,
+    device: OnDevice = "auto",
+    precision: InPrecision = "auto",
+    json: Json = False,
+) -> None:
+    """Score a model on labelled videos.
+
+    Args:
+        split: train, val, test or all. By default the data's test split, else its val split, else all of it.
+    """
+    from reelwright.serving.model import load
+
+    result = load(model, device=device, precision=precision).evaluate(data, split=split, out=out, **asdict(settings))
+    printing.evaluation(result, json)
+
+
+@app.command(sort_key=3)
+def predict(
+    model: Run,
+    /,
+    *inputs: Path,
+    out: Table = None,
+    settings: DataOptions = _NO_DATA_OPTIONS,
+    device: OnDevice = "auto",
+    precision: InPrecision = "auto",
+    json: Json = False,
+) -> None:
+    """Label videos.
+
+    Args:
+        inputs: Video files, folders, label lists or packs.
+    """
+    if not inputs:
+        raise UsageError("There is nothing to predict. Give video files or folders after the run folder.")
+    from reelwright.serving.model import judge_predictions, load
+
+    predictions, problems = load(model, device=device, precision=precision)._predict_all(inputs, out, settings)
+    printing.predictions(predictions, problems, json)
+    judge_predictions(predictions, problems, settings.skip_bad)
+
+
+@app.command(sort_key=4)
+def pack(
+    data: Data,
+    /,
+    *,
+    out: Path,
+    size: str | None = None,
+    lossless: bool = False,
+    settings: DataOptions = _NO_DATA_OPTIONS,
+    json: Json = False,
+) -> None:
+    """Pack videos into a folder of your choice. Optional: train packs into a cache by itself.
+
+    Args:
+        out: The pack's folder. What it holds already is not packed again.
+        size: The model's input, if it is over 224.
+        lossless: Keep the scaled RGB pixels exactly. This is much larger, and slower to read.
+    """
+    from reelwright.api import data as data_api
+
+    printing.pack(data_api.pack(data, out, size=size, lossless=lossless, **asdict(settings)), json)
+
+
+@app.command(sort_key=5)
+def bench(
+    data: Data,
+    /,
+    *,
+    frames: int = 16,
+    stride: int = 4,
+    size: str = "224",
+    rounds: int = 3,
+    min_side: int = 0,
+    settings: DataOptions = _NO_DATA_OPTIONS,
+    json: Json = False,
+) -> None:
+    """Time the loader on your videos, beside TorchCodec and decord where they are installed.
+
+    Args:
+        frames: Frames a clip.
+        stride: Take every n-th frame.
+        size: The clip's size, as 224 or as height,width.
+        rounds: Passes over the videos. The median is reported.
+        min_side: Time only videos whose short side has this many pixels or more.
+    """
+    if rounds < 1:
+        raise UsageError(f"--rounds is {rounds}. Give 1 or more.")
+    from reelwright.api.bench import bench
+
+    printing.bench(
+        bench(data, settings, frames=frames, stride=stride, size=size, rounds=rounds, min_side=min_side), json
+    )
+
+
+@app.command(sort_key=6)
+def models(*, json: Json = False) -> None:
+    """List the models."""
+    from reelwright.models.catalogue import list_models
+
+    printing.models(list_models(), json)
+
+
+@app.command(sort_key=7)
+def demo(
+    data: Path | None = None,
+    /,
+    *,
+    out: Path | None = None,
+    minutes: float | None = None,
+    pretrained: bool = True,
+    json: Json = False,
+) -> None:
+    """Train the default model on drawn videos whose classes differ only in motion.
+
+    Args:
+        data: Your own videos, in place of the drawn ones.
+        out: The run folder. By default a new one in runs/.
+        minutes: The most time for training.
+        pretrained: Start from downloaded image weights.
+    """
+    from reelwright.api.demo import demo
+
+    printing.finished_run(demo(data, out, minutes=minutes, pretrained=pretrained).run, json)

@@ -1,0 +1,156 @@
+"""The default classifier: a timm image backbone looks at a frame and at flow, and its copy at frame differences.
+
+The two streams follow Simonyan and Zisserman (2014), and differences in place of optical flow follow Wang et al.'s
+Temporal Segment Networks (2016). The backbones' weights have their own licences; see docs/licences.md.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.models import movement
+
+_LUMA = (0.299, 0.587, 0.114)
+_LARGEST_MOTION_SIDE = 128
+_MOST_MOTION_IMAGES = 10
+_BLOCK_GAIN, _DROPOUT, _BLOCK_DROPOUT = 16, 0.2, 0.25
+_EARLY_STAGES = ("conv1", "bn1", "layer1")
+
+
+class TwoStream(nn.Module):
+    """Takes float RGB clips (B, T, C, H, W) from 0 to 1, of any length and size, and gives logits."""
+
+    colour_mean: Tensor
+    colour_std: Tensor
+
+    def __init__(self, backbone: str, num_classes: int, pretrained: bool) -> None:
+        super().__init__()
+        self.tuned_backbone = _image_backbone(backbone, pretrained)
+        self.fixed_backbone = copy.deepcopy(self.tuned_backbone)
+        for name in ("mean", "std"):
+            self.register_buffer(f"colour_{name}", torch.tensor(self.tuned_backbone.pretrained_cfg[name]).view(3, 1, 1))
+        width = 2 * self.tuned_backbone.num_features
+        self.head = Head([width, width, width, movement.SUMMARY_WIDTH], num_classes)
+        self._fixed: list[nn.Module] = []
+        if pretrained:
+            # Tuned on a small data set, a backbone that sees frames learns the scenes. The other's first stages
+            # find edges whatever they are shown, and are the dearest to train.
+            self._fixed = [self.fixed_backbone, *(self.tuned_backbone.get_submodule(name) for name in _EARLY_STAGES)]
+        for module in self._fixed:
+            module.requires_grad_(False).eval()
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self._fixed:
+            module.eval()
+        return self
+
+    def forward(self, clips: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.features(clips))
+        return logits
+
+    def features(self, clips: Tensor) -> Tensor:
+        """One vector a clip: appearance, flow, differences, and the summary of movement."""
+        # Small differences between frames would not survive half precision.
+        with torch.autocast(clips.device.type, enabled=False):
+            picture = (clips[:, clips.shape[1] // 2] - self.colour_mean) / self.colour_std
+            grey = clips.movedim(2, -1) @ clips.new_tensor(_LUMA)
+            if (missing := 4 - grey.shape[1]) > 0:
+                grey = torch.cat([grey, *[grey[:, -1:]] * missing], dim=1)
+            window = movement.moving_window(grey)
+            side = min(_LARGEST_MOTION_SIDE, max(64, min(clips.shape[-2:]) * 3 // 2))
+            close = movement.zoom(grey, *window, side)
+            count = min(_MOST_MOTION_IMAGES, grey.shape[1] // 3)
+            starts = [round(image * (grey.shape[1] - 4) / max(1, count - 1)) for image in range(count)]
+            steps = close[:, 1:] - close[:, :-1]
+            differences = self._varied(torch.stack([steps[:, start : start + 3] for start in starts], dim=1))
+            activity = differences.abs().mean(2, keepdim=True)
+            flow = movement.flow_images(close, starts[::2])
+            summary = movement.summary(grey, *window)
+            change = (grey[:, 1:] - grey[:, :-1]).abs().mean(1, keepdim=True)
+        blocks = [
+            _pooled(self.fixed_backbone, picture[:, None], change[:, None]),
+            _pooled(self.fixed_backbone, _in_image_range(2 * flow), activity[:, ::2]),
+            _pooled(self.tuned_backbone, _in_image_range(8 * differences), activity),
+            summary,
+        ]
+        return torch.cat(blocks, dim=1)
+
+    def _varied(self, differences: Tensor) -> Tensor:
+        """Contrast varies, and a dark thing on a light ground moves just as a light one on a dark ground does."""
+        if not self.training:
+            return differences
+        contrast, sign = torch.rand(2, len(differences), 1, 1, 1, 1, device=differences.device) - 0.5
+        return differences * (0.8 * contrast).exp() * torch.where(sign < 0, -1, 1)
+
+
+def _in_image_range(values: Tensor) -> Tensor:
+    return 2.5 * values.tanh()
+
+
+def _pooled(backbone: Any, images: Tensor, change: Tensor) -> Tensor:
+    """For images (B, N, 3, H, W): the mean over each clip's pictures, and the mean over what moves in them."""
+    maps = backbone.forward_features(images.flatten(0, 1).contiguous(memory_format=torch.channels_last)).float()
+    change = change.flatten(0, 1)
+    cell = math.ceil(change.shape[-2] / maps.shape[-2]), math.ceil(change.shape[-1] / maps.shape[-1])
+    weight = (
+        functional.interpolate(functional.avg_pool2d(change, cell, ceil_mode=True), maps.shape[-2:]).square() + 1e-7
+    )
+    pooled = torch.cat([maps.mean((2, 3)), (maps * weight).sum((2, 3)) / weight.sum((2, 3))], dim=1)
+    return pooled.unflatten(0, (-1, images.shape[1])).mean(1)
+
+
+def _image_backbone(name: str, pretrained: bool) -> Any:
+    try:
+        return timm.create_model(name, pretrained=pretrained, num_classes=0)
+    except Exception as error:  # the hub's client, its HTTP library and safetensors each raise their own
+        if not pretrained:
+            raise
+        raise ReelwrightError(
+            f"The pretrained weights timm/{name} could not be downloaded from huggingface.co ({type(error).__name__}). "
+            "Check the connection, or give --no-pretrained to start from random weights."
+        ) from error
+
+
+class Head(nn.Module):
+    """A linear layer over standardised blocks of features, each with the same say whatever its width."""
+
+    lr_scale = 60.0
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, widths: Sequence[int], num_classes: int) -> None:
+        super().__init__()
+        self._widths = list(widths)
+        self.register_buffer("mean", torch.zeros(sum(widths)))
+        self.register_buffer("scale", torch.ones(sum(widths)))
+        self.linear = nn.Linear(sum(widths), num_classes)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+
+    @torch.no_grad()
+    def calibrate(self, features: Tensor) -> None:
+        """Standardise by these training features. The floor keeps one that hardly varies from being blown up."""
+        self.mean.copy_(features.mean(0))
+        blocks = features.std(0, correction=0).split(self._widths)
+        self.scale.copy_(torch.cat([_BLOCK_GAIN / len(std) / (std + 0.1 * std.mean() + 1e-3) for std in blocks]))
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            standard = functional.dropout((features.float() - self.mean) * self.scale, _DROPOUT, self.training)
+            if self.training:
+                # Each block is sometimes missing, so that each must tell the classes apart without the others.
+                kept = torch.rand(len(features), len(self._widths), device=features.device) >= _BLOCK_DROPOUT
+                standard = torch.cat(
+                    [block * kept[:, [k]] for k, block in enumerate(standard.split(self._widths, 1))], 1
+                )
+            logits: Tensor = self.linear(standard)
+        return logits

@@ -1,0 +1,124 @@
+"""Turns a budget into steps. This happens once, and the plan is stored, so that a resumed run is the same run."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from reelwright.core.settings import TrainSettings
+
+CALIBRATION_CLIPS = 48
+"""Read at the start of a fit, to standardise the head's input."""
+WATCHED_VIDEOS = 200
+"""Validated along the way, by one clip each. Early stopping watches them all."""
+
+_SHARE_PLANNED = 0.93
+_REPORT_SECONDS = 3.0
+_FIT_OVERHEAD_SECONDS = 0.7
+_FEWEST_STEPS = 10
+# With less than this, tuning the backbone does worse than a head on its frozen features.
+_EPOCHS_TO_TUNE, _STEPS_TO_TUNE = 5, 100
+_HEAD_STEPS, _HEAD_EPOCHS, _HEAD_BATCH, _HEAD_STEP_SECONDS = 300, 30, 64, 0.004
+_MOST_VIEWS, _MOST_HELD_CLIPS = 16, 60_000
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Measured on this machine, with loading."""
+
+    step_seconds: float
+    clip_seconds: float
+    """For a forward pass alone."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    train_videos: Mapping[str, int]
+    """For each fit."""
+    val_videos: Mapping[str, int]
+    clips_a_video: float
+    distinct_videos: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: dict[str, int]
+    validate_every: dict[str, int]
+    batch_size: int
+    frozen: bool = False
+    """Only the head learns, from features that are computed once for all fits."""
+    views: int = 0
+    """The random clips of each video that those features include, beside its fixed ones."""
+    minutes: float | None = None
+    expected_seconds: float | None = None
+
+
+def default_minutes(videos: int, fits: int) -> float:
+    return math.ceil(min(120, max(1, videos / 50)) * math.sqrt(fits))
+
+
+def default_batch_size(videos: int, device: str) -> int:
+    """Small data sets need many steps more than they need large ones."""
+    return min(videos, 8 if device == "cpu" or videos < 1000 else 32 if videos < 20_000 else 64)
+
+
+def make_plan(
+    settings: TrainSettings,
+    work: Workload,
+    batch_size: int,
+    may_freeze: bool,
+    measure: Callable[[float], Speed],
+    spent: Callable[[], float],
+) -> Plan:
+    """`measure` takes the seconds that it may use, and `spent` gives those used since packing."""
+    if settings.steps or settings.epochs:
+        frozen = bool(settings.freeze_backbone)
+        steps = {
+            fit: settings.steps or math.ceil((settings.epochs or 1) * videos / batch_size)
+            for fit, videos in work.train_videos.items()
+        }
+        every = {
+            fit: math.ceil(min(videos / batch_size, steps[fit] / 5) if settings.early_stop else steps[fit] / 5)
+            for fit, videos in work.train_videos.items()
+        }
+        return Plan(steps, every, batch_size, frozen, min(4, _most_views(work)) if frozen else 0)
+
+    minutes = settings.minutes or default_minutes(work.train_videos["final"], len(work.train_videos))
+    speed = measure(min(20, minutes * 60 * 0.02))
+    seconds = (minutes * 60 - spent() - _REPORT_SECONDS) * _SHARE_PLANNED
+    tuning, tuning_seconds = _tuning_plan(settings, work, batch_size, speed, seconds)
+    freezing, freezing_seconds = _freezing_plan(settings, work, speed, seconds)
+    frozen = bool(settings.freeze_backbone)
+    if settings.freeze_backbone is None:
+        steps_made = tuning.steps["final"]
+        enough = steps_made >= max(_STEPS_TO_TUNE, _EPOCHS_TO_TUNE * work.train_videos["final"] / batch_size)
+        # On a huge data set, part of an epoch is all that there is time for.
+        frozen = may_freeze and not enough and (freezing_seconds <= seconds or steps_made < _STEPS_TO_TUNE)
+    plan, expected = (freezing, freezing_seconds) if frozen else (tuning, tuning_seconds)
+    return replace(plan, minutes=minutes, expected_seconds=round(spent() + expected + _REPORT_SECONDS, 1))
+
+
+def _tuning_plan(
+    settings: TrainSettings, work: Workload, batch_size: int, speed: Speed, seconds: float
+) -> tuple[Plan, float]:
+    fits, validations = list(work.train_videos), 12 if settings.early_stop else 4
+    watched = sum(videos if settings.early_stop else min(videos, WATCHED_VIDEOS) for videos in work.val_videos.values())
+    clips = validations * watched + sum(work.val_videos.values()) * work.clips_a_video + len(fits) * CALIBRATION_CLIPS
+    fixed = clips * speed.clip_seconds + len(fits) * _FIT_OVERHEAD_SECONDS
+    steps = max(_FEWEST_STEPS, int((seconds - fixed) / len(fits) / speed.step_seconds))
+    plan = Plan(dict.fromkeys(fits, steps), dict.fromkeys(fits, math.ceil(steps / validations)), batch_size)
+    return plan, fixed + len(fits) * steps * speed.step_seconds
+
+
+def _freezing_plan(settings: TrainSettings, work: Workload, speed: Speed, seconds: float) -> tuple[Plan, float]:
+    fits, videos = list(work.train_videos), work.train_videos["final"]
+    batch_size = settings.batch_size or _HEAD_BATCH
+    steps = max(_HEAD_STEPS, math.ceil(_HEAD_EPOCHS * videos / batch_size))
+    fixed = work.distinct_videos * work.clips_a_video * speed.clip_seconds + len(fits) * steps * _HEAD_STEP_SECONDS
+    view_seconds = videos * speed.clip_seconds
+    views = max(0, min(_most_views(work), int((seconds - fixed) / view_seconds)))
+    plan = Plan(dict.fromkeys(fits, steps), dict.fromkeys(fits, math.ceil(steps / 12)), batch_size, True, views)
+    return plan, fixed + views * view_seconds
+
+
+def _most_views(work: Workload) -> int:
+    return min(_MOST_VIEWS, _MOST_HELD_CLIPS // work.distinct_videos)

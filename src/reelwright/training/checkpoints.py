@@ -1,0 +1,92 @@
+"""Weights and checkpoints as safetensors, so that loading never runs a pickle."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.files import atomic_path
+
+
+@dataclass
+class Position:
+    """How far one fit has come. The order of the data and every random draw follow from `step`."""
+
+    step: int = 0
+    best_step: int = 0
+    best_loss: float | None = None
+    validations_since_best: int = 0
+    seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    loss_scaler: dict[str, float] | None = None
+
+
+def snapshot(network: nn.Module) -> dict[str, Tensor]:
+    return {name: value.detach().to("cpu", copy=True) for name, value in network.state_dict().items()}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+    plain = {
+        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
+    with atomic_path(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            save_file(plain, partial, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        partial.chmod(usual_mode)  # safetensors leaves it to its owner alone
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except (OSError, SafetensorError) as error:
+        raise ReelwrightError(
+            f"{path}: is missing or damaged ({error}). Restore it, or train again with --overwrite."
+        ) from error
+
+
+def save_checkpoint(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer, best: Mapping[str, Tensor], position: Position
+) -> None:
+    tensors = {f"model.{name}": value for name, value in network.state_dict().items()}
+    tensors |= {f"best.{name}": value for name, value in best.items()}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items()}
+    write_tensors(path, tensors, {"position": json.dumps(asdict(position))})
+
+
+def load_checkpoint(
+    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer
+) -> tuple[dict[str, Tensor], Position]:
+    """Restores the network and the optimiser, and returns the best weights so far and the position."""
+    tensors, metadata = read_tensors(path)
+    parts: dict[str, dict[str, Tensor]] = {"model": {}, "best": {}, "optimizer": {}}
+    for name, value in tensors.items():
+        part, _, rest = name.partition(".")
+        parts[part][rest] = value
+    network.load_state_dict(parts["model"])
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    states: dict[int, dict[str, Tensor]] = {}
+    for name, value in parts["optimizer"].items():
+        number, _, rest = name.partition(".")
+        parameter = parameters[int(number)]
+        # A fused optimiser walks memory in order, so its state must lie as the parameter does, channels last or not.
+        laid_out = torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value
+        states.setdefault(int(number), {})[rest] = laid_out
+    optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
+    return parts["best"], Position(**json.loads(metadata["position"]))
+
+
+def checkpoint_step(path: Path) -> int:
+    return int(json.loads(read_tensors(path)[1]["position"])["step"]) if path.exists() else 0

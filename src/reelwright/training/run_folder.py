@@ -1,0 +1,119 @@
+"""The run folder: what it holds, when it may be resumed, and when it may be replaced."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.files import PARTIAL_SUFFIX, make_folder, read_versioned_json, unwritable, write_json, write_text
+from reelwright.core.settings import TrainSettings, flag
+from reelwright.core.settings_file import settings_file_text
+
+FORMAT_VERSION = 1
+
+# These change how a run is carried out, and not what it is.
+_FREE_TO_CHANGE = {"workers", "device", "precision", "checkpoint_steps", "overwrite", "root", "val"}
+_LIBRARIES = ("reelwright", "torch", "timm", "av", "lightning-fabric")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.description = path / "run.json"
+        self.weights = path / "model.safetensors"
+        self.log_file = path / "metrics.jsonl"
+        self.report = path / "report.html"
+        self.predictions = path / "predictions.csv"
+        self.videos = path / "videos.json"
+        self.settings = path / "settings.toml"
+        self.checkpoints = path / "checkpoints"
+        self._lock = path / ".lock"
+
+    def read(self) -> dict[str, Any]:
+        return read_versioned_json(self.description, "run", FORMAT_VERSION)
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        versions = {}
+        for name in _LIBRARIES:
+            with suppress(metadata.PackageNotFoundError):
+                versions[name] = metadata.version(name)
+        head = {"format": "reelwright-run", "format_version": FORMAT_VERSION}
+        write_json(self.description, head | dict(record) | {"versions": versions})
+
+    def write_settings(self, settings: TrainSettings) -> None:
+        # Reusing the file must not replace another run unasked.
+        write_text(self.settings, settings_file_text(settings.plain() | {"overwrite": None}))
+
+    def refuse_unless_free(self, settings: Mapping[str, Any], overwrite: bool) -> None:
+        """Cheap, so that it can come before any video is read."""
+        if not self.description.exists():
+            if self.path.is_file() or any(p != self._lock and p.suffix != PARTIAL_SUFFIX for p in self.path.glob("*")):
+                raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
+        elif not overwrite:
+            record = self.read()
+            if record["finished"]:
+                raise self._taken("a finished run")
+            earlier = record["settings"]
+            if changed := [n for n in earlier if n not in _FREE_TO_CHANGE and earlier[n] != settings.get(n)]:
+                raise self._taken(f"an unfinished run with other settings ({', '.join(map(flag, changed))})")
+
+    def _taken(self, what: str) -> ReelwrightError:
+        return ReelwrightError(f"{self.path}: holds {what}. Give another --out, or --overwrite to replace it.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        make_folder(self.path)
+        lock = filelock.FileLock(self._lock)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ReelwrightError(f"{self.path}: another command is training here. Give another --out.") from None
+        except OSError as error:
+            raise unwritable(self.path, error) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def resumable(self, inputs: Mapping[str, str]) -> dict[str, Any] | None:
+        """The record of an unfinished run, if the folder has one. `inputs` are digests of what it must share."""
+        if not self.description.exists():
+            return None
+        record = self.read()
+        if changed := [name for name in inputs if record["inputs"].get(name) != inputs[name]]:
+            raise self._taken(f"an unfinished run whose {changed[0]} was different")
+        return record
+
+    def clear(self) -> None:
+        """Removes what a run writes, and nothing that the user put here. The description is left to be replaced."""
+        self.clear_checkpoints()
+        for path in (self.weights, self.log_file, self.report, self.predictions, self.videos, self.settings):
+            path.unlink(missing_ok=True)
+
+    def clear_checkpoints(self) -> None:
+        if self.checkpoints.exists():
+            shutil.rmtree(self.checkpoints)
+        for path in self.path.glob(f"*{PARTIAL_SUFFIX}"):
+            path.unlink()
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        try:
+            with self.log_file.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+        except OSError as error:
+            raise unwritable(self.log_file, error) from error
+
+    def records(self) -> list[dict[str, Any]]:
+        lines = self.log_file.read_text(encoding="utf-8").split("\n") if self.log_file.exists() else []
+        return [json.loads(line) for line in lines[:-1]]  # the last is empty, or was cut by a kill
+
+    def rewind_log(self, fit: str, step: int) -> None:
+        """Drop what a fit logged after its checkpoint, since those steps are made again."""
+        kept = [record for record in self.records() if record["fit"] != fit or record["step"] <= step]
+        write_text(self.log_file, "".join(json.dumps(record) + "\n" for record in kept))

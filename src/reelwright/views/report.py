@@ -1,0 +1,53 @@
+"""A run's report: one HTML page that needs no other file, no network and no script."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.views.plots import curves
+
+_MOST_CLASSES_IN_MATRIX = 20
+
+
+@dataclass(frozen=True)
+class Mistake:
+    id: str
+    truth: str
+    guess: str
+    confidence: float
+    webp: bytes
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    classes: Sequence[str]
+    scores: Mapping[str, Any]
+    confusion: NDArray[np.int64]
+    mistakes: Sequence[Mistake]
+    records: Sequence[Mapping[str, Any]]
+    protocol: str
+    cautions: Sequence[str]
+    facts: Mapping[str, str]
+    skipped: Sequence[Mapping[str, str]]
+
+    def html(self) -> str:
+        pages = jinja2.Environment(
+            loader=jinja2.PackageLoader("reelwright.views", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        )
+        pages.filters["base64"] = lambda data: base64.b64encode(data).decode()
+        pages.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.1%}"
+        errors = self.confusion - np.diag(np.diag(self.confusion))
+        most_confused = np.argsort(-(errors.sum(0) + errors.sum(1)), kind="stable")[:_MOST_CLASSES_IN_MATRIX]
+        return pages.get_template("report.html.jinja").render(
+            **vars(self),
+            curves=curves(self.records),
+            shown=sorted(most_confused.tolist()),
+            totals=self.confusion.sum(1).tolist(),
+            wrong=int(errors.sum()),
+        )
