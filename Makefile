@@ -1,0 +1,34 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+
+# Taken as typed and handed over in the environment, so that neither make nor the shell reads anything into the path.
+unexport DATA
+export DEMO_DATA := $(value DATA)
+
+.PHONY: demo test test-slow lint
+
+demo: .venv/.product
+	$(BIN)/reelwright demo $${DEMO_DATA:+-- "$$DEMO_DATA"}
+
+test: lint
+	$(BIN)/pytest -m "not slow"
+
+test-slow: .venv/.tools
+	$(BIN)/pytest -m slow
+
+lint: .venv/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".[all]"
+	touch $@
+
+.venv/.tools: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".[all,dev]"
+	touch .venv/.product $@

@@ -1,0 +1,72 @@
+import json
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from drawn import write_video
+from hypothesis import settings
+
+import reelwright as rw
+from reelwright.cli.main import main
+from reelwright.sources.moving_shapes import draw_moving_shapes
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REELWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("REELWRIGHT_TEST_DATA")):
+        pytest.skip("needs real data: set REELWRIGHT_TEST_DATA")
+    return Path(folder).absolute()
+
+
+@pytest.fixture(scope="session")
+def ffmpeg():
+    if not (program := shutil.which("ffmpeg")):
+        pytest.skip("compares with the ffmpeg program, which is not on the PATH")
+    return program
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """Four classes of ten videos, which only motion tells apart."""
+    folder = tmp_path_factory.mktemp("data") / "shapes"
+    draw_moving_shapes(folder, videos_a_class=10, size=48, frames=12)
+    return folder
+
+
+@pytest.fixture
+def numbered(tmp_path):
+    """Two classes of videos whose frames show their own numbers."""
+    for label, counts in {"a": (70, 9), "b": (33, 40)}.items():
+        for index, count in enumerate(counts):
+            write_video(tmp_path / "numbered" / label / f"{index}.mp4", frames=count)
+    return tmp_path / "numbered"
+
+
+@pytest.fixture(scope="session")
+def trained(shapes, tmp_path_factory):
+    """The default model from random weights, so that no quick test needs a download."""
+    out = tmp_path_factory.mktemp("runs") / "shapes"
+    return rw.train(shapes, out, pretrained=False, steps=40, frames=7, size=48, precision="fp32")
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err, json=json.loads(out) if out[:1] == "{" else None)
+
+    return run

@@ -1,0 +1,76 @@
+"""Videos whose frames show their own numbers, so that a test can tell which picture it was given."""
+
+import subprocess
+from fractions import Fraction
+
+import av
+import numpy as np
+
+BITS = 8
+
+
+def picture(number, size=(64, 96)):
+    """The number as black and white bars, over a band of colours that moves."""
+    height, width = size
+    frame = np.empty((height, width, 3), np.uint8)
+    frame[:] = np.where((number >> (np.arange(width) * BITS // width)) & 1, 230, 25)[None, :, None]
+    ys, xs = np.mgrid[height // 2 : height, :width]
+    for channel in range(3):
+        frame[height // 2 :, :, channel] = 128 + 90 * np.sin((xs + 2 * number) / (5 + 2 * channel) + ys / 7)
+    return frame
+
+
+def number_of(frame):
+    height, width = frame.shape[:2]
+    return sum(int(frame[height // 4, int((bit + 0.5) * width / BITS)].mean() > 128) << bit for bit in range(BITS))
+
+
+def numbers_of(frames):
+    return [number_of(np.asarray(frame)) for frame in frames]
+
+
+def write_video(
+    path,
+    frames=50,
+    codec="libx264",
+    options=None,
+    size=(64, 96),
+    pix_fmt="yuv420p",
+    rate=25,
+    stamps=None,
+    draw=picture,
+    container_options=None,
+    prepare=None,
+    **tags,
+):
+    """`tags` are set on the codec, and `prepare` is given the stream."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if options is None:
+        options = {"g": "12", "bf": "2"} if codec == "libx264" else {"g": "12"}
+    with av.open(f"file:{path}", "w", container_options=container_options) as container:
+        stream = container.add_stream(codec, rate, options)
+        (stream.height, stream.width), stream.pix_fmt, stream.thread_count = size, pix_fmt, 1
+        for name, value in tags.items():
+            setattr(stream.codec_context, name, value)
+        if prepare:
+            prepare(stream)
+        for number, stamp in enumerate(range(frames) if stamps is None else stamps):
+            frame = draw(number, size)
+            if isinstance(frame, np.ndarray):
+                frame = av.VideoFrame.from_ndarray(frame, "rgb24")
+            frame.pts, frame.time_base = stamp, Fraction(1, rate)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+    return path
+
+
+def ffmpeg_frames(program, path, size, filters=()):
+    """Yields what the ffmpeg program decodes, as RGB."""
+    command = [program, "-v", "quiet", "-nostdin", "-i", f"file:{path}", "-an", "-fps_mode", "passthrough", *filters]
+    with subprocess.Popen([*command, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"], stdout=subprocess.PIPE) as process:
+        while raw := process.stdout.read(size[0] * size[1] * 3):
+            yield np.frombuffer(raw, np.uint8).reshape(*size, 3)
+
+
+def difference(a, b):
+    return np.abs(np.asarray(a, np.float32) - np.asarray(b, np.float32)).mean()

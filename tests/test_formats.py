@@ -1,0 +1,42 @@
+"""Every version of the pack and the run folder opens. The files under formats/ must never be written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from drawn import numbers_of
+from small_models import Tiny
+
+import reelwright as rw
+from reelwright.packs import layout
+from reelwright.training import run_folder
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+@pytest.mark.parametrize("version", range(1, layout.FORMAT_VERSION + 1))
+def test_a_pack_of_each_version_opens_whole(version):
+    pack = rw.open_dataset(FORMATS / f"pack-v{version}")
+    assert [(example.id, example.labels, example.group) for example in pack] == [
+        (f"{index}.mp4", ("ab"[index % 2],), f"g{index // 2}") for index in range(4)
+    ]
+    assert [numbers_of(example.video) for example in pack] == [list(range(count)) for count in (9, 10, 11, 12)]
+
+
+@pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))
+def test_a_run_of_each_version_predicts_what_it_did(version):
+    run = FORMATS / f"run-v{version}"
+    found = rw.load(run, module=Tiny(2), precision="fp32").predict(FORMATS / "pack-v1")
+    expected = json.loads((FORMATS / f"run-v{version}.expected.json").read_text())
+    assert [one.probabilities["a"] for one in found] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "opener"), [("pack-v1", "manifest.json", "open_dataset"), ("run-v1", "run.json", "load")]
+)
+def test_a_newer_version_says_to_upgrade(tmp_path, name, file, opener):
+    folder = shutil.copytree(FORMATS / name, tmp_path / name)
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | {"format_version": 999}))
+    with pytest.raises(rw.ReelwrightError, match="Upgrade"):
+        getattr(rw, opener)(folder)

@@ -1,0 +1,65 @@
+import csv
+import random
+import zlib
+
+import numpy as np
+import pytest
+from drawn import difference, ffmpeg_frames
+
+import reelwright as rw
+
+pytestmark = pytest.mark.slow
+
+
+def check_against_ffmpeg(video, ffmpeg):
+    checksums = []
+    for ours, theirs in zip(video, ffmpeg_frames(ffmpeg, video.name, video.size), strict=True):
+        assert difference(ours[::3, ::3], theirs[::3, ::3]) < 1, video.name
+        checksums.append(zlib.crc32(np.ascontiguousarray(ours)))
+    for number in random.Random(0).sample(range(len(video)), min(len(video), 12)):
+        assert zlib.crc32(video.frames([number])) == checksums[number], (video.name, number)
+
+
+def test_odd_videos(real_data, ffmpeg):
+    with (real_data / "odd_videos" / "files.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert rows
+    for row in rows:
+        path = real_data / "odd_videos" / row["file"]
+        if row["frames"] == "0":
+            with pytest.raises(rw.ReelwrightError, match="no video stream"):
+                rw.open_video(path)
+        elif "damaged" in row["note"]:
+            with pytest.raises(rw.ReelwrightError, match="damaged near frame"):
+                rw.open_video(path)
+            assert len(rw.open_video(path, allow_damage=True)) == int(row["frames"])
+        else:
+            video = rw.open_video(path)
+            assert (len(video), *video.size) == (int(row["frames"]), int(row["height"]), int(row["width"]))
+            check_against_ffmpeg(video, ffmpeg)
+
+
+def test_phone_videos(real_data, ffmpeg, tmp_path):
+    data = rw.open_dataset(real_data / "skateboard")
+    assert len(data) == 12
+    for example, packed in zip(data, rw.pack(data, tmp_path / "pack"), strict=True):
+        check_against_ffmpeg(example.video, ffmpeg)
+        height, width = packed.video.size
+        scale = ["-vf", f"scale={width}:{height}:flags=area"]
+        for ours, theirs in zip(
+            packed.video, ffmpeg_frames(ffmpeg, packed.video.name, (height, width), scale), strict=True
+        ):
+            assert difference(ours, theirs) < 6, example.id
+
+
+def test_the_default_model_learns_weizmann_actions_of_unseen_people(real_data, tmp_path):
+    model = rw.train(real_data / "weizmann.csv", tmp_path / "run", folds=3, steps=40)
+    assert model.metrics["accuracy"] >= 0.94
+
+
+def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_path):
+    model = rw.train(real_data / "fight.csv", tmp_path / "run", folds=5, freeze_backbone=True, epochs=100)
+    assert model.metrics["accuracy"] >= 0.76
+    data = rw.open_dataset(real_data / "fight.csv")[::3]
+    pairs = zip(model.evaluate(data).predictions, model.predict(data), strict=True)
+    assert np.mean([packed.label == original.label for packed, original in pairs]) >= 0.95

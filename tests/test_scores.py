@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from scipy.stats import binomtest
+from sklearn import metrics
+
+from reelwright.tasks.classify import Objective
+from reelwright.tasks.scores import accuracy_interval, classifier_scores, confusion_matrix
+from reelwright.training.optimisers import Optimisation
+
+
+@pytest.mark.parametrize("classes", [2, 4, 7])
+def test_scores_agree_with_scikit_learn(classes):
+    rng = np.random.default_rng(classes)
+    truth = rng.choice(classes, 200, p=rng.dirichlet(np.full(classes, 9)))
+    probabilities = rng.dirichlet(np.ones(classes), 200) + 0.2 * np.eye(classes)[truth]
+    probabilities /= probabilities.sum(1, keepdims=True)
+    guesses, names = probabilities.argmax(1), list("abcdefg"[:classes])
+    scores = classifier_scores(probabilities, truth, np.arange(200), names)
+    wilson = binomtest(int((guesses == truth).sum()), 200).proportion_ci(method="wilson")
+    auc = metrics.roc_auc_score(truth, probabilities[:, 1] if classes == 2 else probabilities, multi_class="ovr")
+    assert scores.pop("accuracy_interval") == pytest.approx(list(wilson))
+    assert list(scores.pop("per_class_recall").values()) == pytest.approx(
+        metrics.recall_score(truth, guesses, average=None)
+    )
+    assert scores == pytest.approx(
+        {
+            "accuracy": metrics.accuracy_score(truth, guesses),
+            "balanced_accuracy": metrics.balanced_accuracy_score(truth, guesses),
+            "auc": auc,
+            "majority_baseline": max(np.mean(truth == k) for k in range(classes)),
+            **{
+                f"top{k}_accuracy": metrics.top_k_accuracy_score(truth, probabilities, k=k)
+                for k in (3, 5)
+                if k < classes
+            },
+        }
+    )
+    assert np.array_equal(confusion_matrix(guesses, truth, classes), metrics.confusion_matrix(truth, guesses))
+
+
+def test_what_one_class_cannot_give_is_none():
+    scores = classifier_scores(np.array([[0.9, 0.1], [0.2, 0.8]]), np.array([0, 0]), np.arange(2), ["a", "b"])
+    assert (scores["auc"], scores["per_class_recall"]) == (None, {"a": 0.5, "b": None})
+
+
+def test_the_interval_covers_the_truth_when_groups_fail_together():
+    rng, groups, covered, naive = np.random.default_rng(0), np.arange(200) // 10, 0, 0
+    for _ in range(400):
+        right = rng.random(200) < rng.beta(1.4, 0.6, 20)[groups]
+        covered += np.searchsorted(accuracy_interval(right, groups), 0.7) == 1
+        naive += np.searchsorted(accuracy_interval(right, np.arange(200)), 0.7) == 1
+    assert naive / 400 < 0.8
+    assert 0.92 < covered / 400 < 0.99
+
+
+def test_loss_worked_out_by_hand():
+    labels, logits = np.array([0, 0, 0, 1]), torch.tensor([[0.8, 0.2]]).log().repeat(4, 1)
+
+    def loss(balance, smoothing):
+        return float(Objective(labels, 2, balance, smoothing, None)(logits, torch.from_numpy(labels))["loss"])
+
+    common, rare = -np.log([0.8, 0.2])
+    assert loss(False, 0) == pytest.approx(0.75 * common + 0.25 * rare)
+    assert loss(True, 0) == pytest.approx(0.5 * common + 0.5 * rare)
+    assert loss(False, 0.2) == pytest.approx(0.7 * common + 0.3 * rare)
+
+
+def test_the_schedule_rises_and_then_follows_a_cosine():
+    rates = [Optimisation("adamw", 3.0, 0, 1 / 3, 1).rate(step, 6) for step in range(6)]
+    assert rates == pytest.approx([1, 2, 3, 2.5607, 1.5, 0.4393], abs=1e-4)
