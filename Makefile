@@ -11,7 +11,7 @@ demo: .venv/.product
 	$(BIN)/reelwright demo $${DEMO_DATA:+-- "$$DEMO_DATA"}
 
 test: lint
-	$(BIN)/pytest -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist loadfile
 
 test-slow: .venv/.tools
 	$(BIN)/pytest -m slow

@@ -174,3 +174,19 @@ def test_models_are_listed(cli):
     listed = cli("models", "--json").json["models"][0]
     assert (listed["name"], listed["task"], listed["pretrained"]) == ("motion-resnet18", "classify", True)
     assert 0 < listed["parameters"] - 2 * resnet18_without_head < 10_000
+
+
+def test_out_never_replaces_a_file_of_the_users_or_the_runs(cli, trained, shapes, tmp_path):
+    (listed := tmp_path / "list.csv").write_text(text := f"path,label\n{shapes}/up/up000.mp4,up\n")
+    for out in (listed, trained.run):
+        assert [cli(verb, trained.run, listed, "--out", out).status for verb in ("eval", "predict")] == [2, 2]
+    assert listed.read_text() == text
+    assert [cli("predict", trained.run, listed, "--out", tmp_path).status for _ in range(2)] == [0, 0]
+    (tmp_path / "run.json").write_text("{}")
+    assert "not a run" in cli("train", shapes, "--out", tmp_path, "--overwrite").err
+
+
+def test_an_error_is_json_too(cli, tmp_path):
+    (tmp_path / "list.csv").write_text("a.mp4,x\nb.mp4,y")
+    result = cli("train", tmp_path / "list.csv", "--out", tmp_path / "run", "--json")
+    assert (result.status, [problem["code"] for problem in result.json["problems"]]) == (1, ["missing"] * 2)

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -186,3 +187,22 @@ def test_a_job_that_crashes_costs_only_itself():
 
 def test_a_job_that_hangs_is_stopped():
     assert list(map_in_processes(time.sleep, [600], 1, silence_seconds=0.5)) == [Lost("gave no frame for 0.5 seconds")]
+
+
+def test_a_pack_drops_no_video_unasked_and_can_be_cut_down(numbered, tmp_path):
+    whole = rw.pack(numbered, tmp_path / "pack")
+    with pytest.raises(rw.ReelwrightError, match=r"2 videos that this data does not give.*--overwrite"):
+        rw.pack(numbered / "a", tmp_path / "pack")
+    assert numbers_of(rw.pack(whole[2:], tmp_path / "part")[0].video) == list(range(33))
+    assert len(rw.pack(numbered / "a", tmp_path / "pack", overwrite=True)) == 2
+
+
+def test_parts_of_a_source_share_its_cache_and_spare_its_readers(numbered, capsys):
+    clips = rw.ClipDataset(numbered, 2, size=16)
+    capsys.readouterr()
+    assert len(rw.ClipDataset(rw.open_dataset(numbered, limit=2))) == 2
+    assert "Reusing" in capsys.readouterr().err
+    for path in numbered.rglob("*.mp4"):
+        write_video(path, 3)
+    assert len(rw.ClipDataset(numbered).pack[0].video) == 3
+    assert len(pickle.loads(pickle.dumps(clips.pack))[0].video.frames([69])) == 1

@@ -59,7 +59,7 @@ def test_the_default_model_learns_weizmann_actions_of_unseen_people(real_data, t
 
 def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_path):
     model = rw.train(real_data / "fight.csv", tmp_path / "run", folds=5, freeze_backbone=True, epochs=100)
-    assert model.metrics["accuracy"] >= 0.76
+    assert model.metrics["accuracy"] >= 0.78
     data = rw.open_dataset(real_data / "fight.csv")[::3]
     pairs = zip(model.evaluate(data).predictions, model.predict(data), strict=True)
     assert np.mean([packed.label == original.label for packed, original in pairs]) >= 0.95

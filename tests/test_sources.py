@@ -1,22 +1,13 @@
-import csv
-import io
+import json
 
+import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from drawn import numbers_of, picture
+from listing import described, touch
+from PIL import Image
+from small_models import QUICK, Tiny
 
 import reelwright as rw
-
-
-def touch(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).touch()
-    return folder
-
-
-def described(data):
-    return [(example.id, example.labels, example.group, example.split) for example in data]
 
 
 def test_class_folders(tmp_path, capsys):
@@ -55,57 +46,44 @@ def test_limit_takes_each_class_in_turn(tmp_path):
     assert [example.id for example in rw.open_dataset(tmp_path, limit=3)] == ["a/0.mp4", "a/1.mp4", "b/0.mp4"]
 
 
-def test_a_list_resolves_against_its_folder_or_the_root(numbered, tmp_path):
-    (numbered / "list.csv").write_text("path,label,group,split\na/1.mp4,x,g,train\nb/0.mp4,y,,val\n")
-    data = rw.open_dataset(numbered / "list.csv")
-    assert described(data) == [("a/1.mp4", ("x",), "g", "train"), ("b/0.mp4", ("y",), None, "val")]
-    assert len(data[0].video) == 9
-    moved = (numbered / "list.csv").rename(tmp_path / "list.csv")
-    assert len(rw.open_dataset(moved, root=numbered)[-1].video) == 33
+def write_frames(folder, names):
+    folder.mkdir(parents=True)
+    for number, name in enumerate(names):
+        Image.fromarray(picture(number)).save(folder / name)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "empty"),
-        ("path,label\n", "only a header"),
-        ("colour,size\nred,3\n", "line 1"),
-        ("path,label\na.mp4,x\nb,c.mp4,y\n", "line 3"),
-        ("path,label\na.mp4,x\n,y\n", "line 3: the path is empty"),
-        ("path,label,split\na.mp4,x,later\n", "line 2: the split is 'later'"),
-        ('path,label\na.mp4,"x\nb.mp4,y\n', "quote"),
-    ],
-)
-def test_a_bad_list_is_refused_with_the_cause(tmp_path, text, message):
-    (tmp_path / "list.csv").write_text(text)
-    with pytest.raises(rw.ReelwrightError, match=message):
-        rw.open_dataset(tmp_path / "list.csv")
+def test_folders_of_frames_are_in_the_order_of_their_numbers(tmp_path):
+    write_frames(tmp_path / "wave" / "one", [f"{n}.jpg" for n in range(1, 13)])
+    write_frames(tmp_path / "jump" / "two", [f"img_{n}.PNG" for n in (0, 1, 2, 9, 10)])
+    touch(tmp_path, "wave/one/._1.jpg", "wave/one/Thumbs.db")
+    two, one = rw.open_dataset(tmp_path)
+    assert [(e.id, e.labels) for e in (one, two)] == [("wave/one", ("wave",)), ("jump/two", ("jump",))]
+    assert (numbers_of(one.video), one.video.timed) == (list(range(12)), False)
+    assert np.array_equal(two.video.frames([4])[0], picture(4))
+    assert [warning.code for warning in two.video.warnings] == ["frame-gaps"]
+    assert rw.open_dataset(tmp_path, source_fps=10)[0].video.timestamps[3] == pytest.approx(0.3)
 
 
-words = st.text("abé ,;\"'#<", min_size=1, max_size=6).map(lambda text: f"x{text}y")
+def test_frames_with_no_rate_are_sampled_by_number_and_the_run_records_it(tmp_path):
+    for index in range(6):
+        write_frames(tmp_path / "data" / "ab"[index % 2] / str(index), [f"{n}.png" for n in range(8 + index)])
+    assert np.diff(rw.ClipDataset(tmp_path / "data", 4, fps=5, size=24)[0].indices).tolist() == [1, 1, 1]
+    timed = rw.open_dataset(tmp_path / "data", source_fps=10)
+    assert np.diff(rw.ClipDataset(timed, 4, fps=5, size=24)[0].indices).tolist() == [2, 2, 2]
+    model = rw.train(tmp_path / "data", tmp_path / "run", model=Tiny(2), steps=1, **QUICK)
+    record = json.loads((model.run / "run.json").read_text())
+    assert (record["sampled_by_frame_number"], record["preprocessing"]["sampling"]["stride"]) == (6, 1)
+    assert model.predict(tmp_path / "data" / "a" / "0").label in "ab"
 
 
-@given(
-    st.lists(st.tuples(words, words), min_size=1, max_size=5),
-    st.sampled_from(",;\t"),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-    st.sampled_from(["\n", "\r\n"]),
-)
-def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separator, encoding, newline):
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator=newline).writerows(
-        [("Label", "Path"), *((label, f"{name}.mp4") for label, name in rows)]
-    )
-    path = tmp_path_factory.getbasetemp() / "written.csv"
-    path.write_bytes(text.getvalue().encode(encoding))
-    assert [(example.labels[0], example.id[:-4]) for example in rw.open_dataset(path)] == rows
-
-
-@given(st.binary(max_size=60), st.integers(0, 30))
-def test_a_damaged_list_raises_only_our_error(tmp_path_factory, noise, at):
-    clean, path = b"path,label\na.mp4,x\nb.mp4,y\n", tmp_path_factory.getbasetemp() / "damaged.csv"
-    path.write_bytes(clean[:at] + noise + clean[at:])
-    try:
-        assert len(rw.open_dataset(path)) > 0
-    except rw.ReelwrightError as error:
-        assert str(path) in str(error)  # noqa: PT017
+def test_a_data_set_is_filtered_joined_and_shown_in_a_notebook(numbered):
+    data = rw.open_dataset(numbered)
+    long = data.filter(lambda example: len(example.video) > 35)
+    assert [example.id for example in rw.open_dataset([long, numbered / "a" / "1.mp4"])] == [
+        "a/0.mp4",
+        "b/1.mp4",
+        "1.mp4",
+    ]
+    (numbered / "a").rename(numbered / "<b>")
+    page = rw.open_dataset(numbered)._repr_html_()
+    assert (page.count("<img"), "<b>" in page, "&lt;b&gt; (2)" in page) == (4, False, True)

@@ -64,3 +64,18 @@ def test_more_folds_than_groups_is_refused():
 
 def test_groups_merge_through_any_shared_value():
     assert merged_groups(["a", "a", None, None, "b"], [1, 2, 2, 3, 4]).tolist() == [0, 0, 0, 1, 2]
+
+
+def test_only_the_groups_that_hold_a_whole_class_are_torn():
+    labels, groups = np.repeat([0, 1], 20), np.array([0] * 20 + [n // 4 + 1 for n in range(20)])
+    groups[20:] = np.roll(groups[20:], 2)
+    for split in (hold_out(labels, groups, 0), cross_validation(labels, groups, 5, 0)):
+        assert "1 of its 6 groups" in split.method
+        for fold in split.folds:
+            assert set(groups[fold.train]) & set(groups[fold.val]) == {0}
+            assert set(labels[fold.val]) == {0, 1}
+
+
+def test_a_copy_of_a_held_out_row_is_not_trained_on():
+    copies = np.array([9, *range(1, 20)])
+    assert 0 not in hold_out(np.repeat([0, 1], 10), np.zeros(20, int), 0, copies).folds[0].train

@@ -1,8 +1,10 @@
 import csv
 import json
+import multiprocessing
 import os
 import shutil
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -100,6 +102,7 @@ def test_a_resumed_run_equals_an_undisturbed_one(shapes, tmp_path, capsys, optio
     assert log_of(tmp_path / "run") == log_of(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_the_default_model_resumes_exactly_after_ctrl_c(shapes, tmp_path):
     options = QUICK | {"steps": 4, "pretrained": False, "batch_size": 2}
     whole = rw.train(shapes, tmp_path / "whole", loss=cross_entropy, **options)
@@ -200,7 +203,7 @@ def test_given_splits_are_kept_and_the_test_split_is_left_alone(shapes, tmp_path
 def test_a_validation_set_that_leaks_is_named(shapes, tmp_path):
     shutil.copytree(shapes / "up", tmp_path / "val" / "up")
     rw.train(shapes, tmp_path / "run", val=tmp_path / "val", model=Tiny(), steps=1, **QUICK)
-    assert any("10 of the validation videos are also training" in c for c in record_of(tmp_path / "run")["cautions"])
+    assert any("is the same file as" in c and "9 more" in c for c in record_of(tmp_path / "run")["cautions"])
 
 
 def test_labels_are_checked_before_anything_is_packed(shapes, tmp_path):
@@ -246,3 +249,44 @@ def test_minutes_become_steps_once(shapes, tmp_path):
     (tmp_path / "run" / "run.json").write_text(json.dumps(record))
     train(cross_entropy)
     assert record_of(tmp_path / "run")["steps"] == 7
+
+
+def test_a_module_that_was_trained_in_place_starts_each_fold_afresh(shapes, tmp_path):
+    options, module = QUICK | {"steps": 6, "folds": 2, "checkpoint_steps": 2}, Tiny()
+    whole = rw.train(shapes, tmp_path / "whole", model=Tiny(), loss=cross_entropy, **options)
+    with pytest.raises(Crash):
+        rw.train(shapes, tmp_path / "run", model=module, loss=loss_that(crash, 5), **options)
+    assert same_weights(
+        rw.train(shapes, tmp_path / "run", model=module, loss=cross_entropy, **options).module, whole.module
+    )
+
+
+def test_a_loss_with_weights_learns_them(shapes, tmp_path):
+    class Tempered(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.heat = torch.nn.Parameter(torch.ones(()))
+
+        def forward(self, logits, labels):
+            return cross_entropy(logits * self.heat, labels)
+
+    rw.train(shapes, tmp_path / "run", model=Tiny(), loss=(loss := Tempered()), steps=3, **QUICK)
+    assert loss.heat.item() != 1
+
+
+def test_sigterm_to_every_process_leaves_a_checkpoint_and_no_worker(shapes, tmp_path):
+    def terminate_all():
+        workers.extend(multiprocessing.active_children())
+        for pid in [*(worker.pid for worker in workers if worker not in others), os.getpid()]:
+            os.kill(pid, signal.SIGTERM)
+        time.sleep(0.3)
+
+    workers, others = [], multiprocessing.active_children()
+    with pytest.raises(KeyboardInterrupt):
+        rw.train(shapes, tmp_path / "run", model=Tiny(), loss=loss_that(terminate_all, 3), steps=99, workers=2, **QUICK)
+    assert load_file(tmp_path / "run" / "checkpoints" / "final.last.safetensors")["optimizer.0.step"] == 3
+    assert {worker.is_alive() for worker in workers if worker not in others} == {False}
+
+
+def test_a_repeated_row_counts_once(trained, shapes):
+    assert trained.evaluate([shapes, shapes]).videos == 40

@@ -226,6 +226,32 @@ def test_damage_part_way_is_found_and_may_be_kept(tmp_path, suffix):
     assert numbers_of(video.frames([5])) == [5]
 
 
+@pytest.mark.parametrize(
+    ("name", "how", "harms"),
+    [
+        ("a.avi", {"codec": "mjpeg", "pix_fmt": "yuvj420p"}, "cut hole tail"),
+        ("a.avi", {"codec": "mpeg4"}, "cut hole tail"),
+        ("a.flv", {}, "cut hole tail"),
+        ("a.wmv", {"codec": "wmv2"}, "cut tail"),
+        ("a.mxf", {"codec": "mpeg2video"}, "cut tail"),
+        ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}, "cut hole tail"),
+        ("a.ts", {}, "hole"),
+        ("a.mp4", {"codec": "libx265", "options": {"x265-params": "log-level=none:pools=none"}}, "hole"),
+    ],
+)
+def test_a_download_that_stopped_or_has_a_hole_is_damaged(tmp_path, name, how, harms):
+    path = write_video(tmp_path / name, **how)
+    data = path.read_bytes()
+    path.write_bytes(data + bytes(3000))
+    assert len(rw.open_video(path)) == 50
+    half, tenth = len(data) // 2, len(data) // 10
+    harmed = {"cut": data[:half], "tail": data[:half].ljust(len(data), b"\0")}
+    harmed["hole"] = data[:half] + bytes(tenth) + data[half + tenth :]
+    for harm in harms.split():
+        path.write_bytes(harmed[harm])
+        assert fault(path).code == "damaged", harm
+
+
 @pytest.mark.parametrize("name", ["2024-05-01T12:30.mp4", "-a b [1] #&%03d.mp4", "concat:x.mp4", "vidéo 日本.MP4"])
 def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     write_video(tmp_path / "a.mp4", 3).rename(tmp_path / name)

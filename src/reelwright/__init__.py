@@ -7,7 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from reelwright.api.data import open_dataset, pack
+    from reelwright.api.data import check, open_dataset, pack
+    from reelwright.api.show import show
     from reelwright.api.training import train
     from reelwright.core.errors import ReelwrightError
     from reelwright.loading.batches import clip_loader
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "ClipDataset": "loading.clips",
     "ReelwrightError": "core.errors",
+    "check": "api.data",
     "clip_loader": "loading.batches",
     "create_model": "models.catalogue",
     "list_models": "models.catalogue",
@@ -26,12 +28,14 @@ _HOMES = {
     "open_dataset": "api.data",
     "open_video": "media.file_video",
     "pack": "api.data",
+    "show": "api.show",
     "train": "api.training",
 }
 
 __all__ = [
     "ClipDataset",
     "ReelwrightError",
+    "check",
     "clip_loader",
     "create_model",
     "list_models",
@@ -39,6 +43,7 @@ __all__ = [
     "open_dataset",
     "open_video",
     "pack",
+    "show",
     "train",
 ]
 

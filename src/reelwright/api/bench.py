@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from reelwright.api.peers import PeerReader, installed_peers, write_plain_copy
+from reelwright.checks.findings import tell
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.machine import usable_cores
 from reelwright.core.processes import map_ahead
@@ -22,6 +23,7 @@ from reelwright.core.progress import Bar, say
 from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.cropping import Crop
+from reelwright.media.footage import VideoFile
 from reelwright.media.picture import Pixels
 from reelwright.packs.cache import Data, cached_pack, open_data
 from reelwright.packs.reader import Pack
@@ -41,9 +43,8 @@ def bench(
     data: Data, settings: DataSettings, *, frames: int, stride: int, size: Size, rounds: int, min_side: int = 0
 ) -> dict[str, Any]:
     source = open_data(data, settings)
-    if isinstance(source, Pack):
-        raise ReelwrightError(f"{source.name}: is a pack, and the other readers need the originals. Give those.")
     pack = cached_pack(source, PackSettings.for_size(height_and_width(size)), settings.skip_bad)
+    tell(pack.skipped)
     rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)
     if not len(rows):
         raise ReelwrightError(f"{source.name}: no video has a short side of {min_side} or more. Lower --min-side.")
@@ -52,18 +53,22 @@ def bench(
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_VIDEOS).astype(int)]
     pack = pack.select(rows.tolist())
     clips = ClipDataset(pack, frames, stride=stride, size=size, train=True)
-    peers, absent = installed_peers()
+    readers: dict[tuple[str, str], Callable[[Draw], object]] = {_OURS: clips.load}
+    result: dict[str, Any] = {"bytes": {"pack": sum(pack.column("length"))}, "luma_psnr": None}
     with tempfile.TemporaryDirectory() as scratch:
-        copies = _plain_copies(pack, Path(scratch))
-        files = {"plain copies": [str(copy.path) for copy in copies], "originals": pack.column("source")}
-        readers: dict[tuple[str, str], Callable[[Draw], object]] = {_OURS: clips.load}
-        for kind, paths in files.items():
-            readers |= {(name, kind): partial(_peer_clip, read, paths, clips) for name, read in peers.items()}
+        if all(isinstance(example.footage, VideoFile) and not example.footage.inside for example in source):
+            (peers, absent), copies = installed_peers(), _plain_copies(pack, Path(scratch))
+            files = {"plain copies": [str(copy.path) for copy in copies], "originals": pack.column("source")}
+            for kind, paths in files.items():
+                readers |= {(name, kind): partial(_peer_clip, read, paths, clips) for name, read in peers.items()}
+            decibels = 10 * np.log10(255**2 / np.maximum([copy.pack_error for copy in copies], 1e-4))
+            result["luma_psnr"] = {"mean": float(decibels.mean()), "lowest": float(decibels.min())}
+            result["bytes"]["plain copies"] = sum(copy.path.stat().st_size for copy in copies)
+        else:
+            files, absent = {}, {"Other readers": "they read only whole video files"}
         milliseconds, failures = _time(readers, len(pack), rounds)
-        plain_bytes = sum(copy.path.stat().st_size for copy in copies)
     medians = {key: statistics.median(values) for key, values in milliseconds.items()}
-    decibels = 10 * np.log10(255**2 / np.maximum([copy.pack_error for copy in copies], 1e-4))
-    return {
+    return result | {
         "videos": len(pack),
         "clip": f"{clips.sampling}, random crop to {clips.size[1]}x{clips.size[0]}",
         "readers": [
@@ -75,8 +80,6 @@ def bench(
             for kind in files
             if (times := [value for key, value in medians.items() if key[1] == kind])
         },
-        "luma_psnr": {"mean": float(decibels.mean()), "lowest": float(decibels.min())},
-        "bytes": {"pack": sum(pack.column("length")), "plain copies": plain_bytes},
         "not_timed": absent | failures,
     }
 

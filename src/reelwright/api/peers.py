@@ -11,6 +11,7 @@ from av.video.frame import PictureType
 
 from reelwright.core.settings import PackSettings
 from reelwright.loading.cropping import planes_of
+from reelwright.media.container import Location
 from reelwright.media.picture import Converter, Pixels
 from reelwright.media.scan import Scan
 from reelwright.media.video import Video
@@ -54,7 +55,7 @@ def write_plain_copy(packed: Video, settings: PackSettings, target: Path) -> flo
 
     Returns the pack's mean squared error in luma, since the same pass has the area-scaled original at hand.
     """
-    scan, errors = Scan(packed.name), []
+    scan, errors = Scan(Location(packed.name)), []
     rate = Fraction(packed.fps).limit_denominator(1001)
     with target.open("wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate, {"crf": "20"})
@@ -62,7 +63,7 @@ def write_plain_copy(packed: Video, settings: PackSettings, target: Path) -> flo
         pairs = zip(scan, packed.planar(range(len(packed)), settings), strict=True)
         for number, (original, from_pack) in enumerate(pairs):
             if number == 0:
-                convert = Converter.for_pack(scan.geometry, settings)
+                convert = Converter.for_pack(packed.name, scan.geometry, settings)
             frame = convert(original)
             errors.append(np.square(planes_of(frame)[0].astype(np.float32) - planes_of(from_pack)[0]).mean())
             frame.pts, frame.time_base, frame.pict_type = number, 1 / rate, PictureType.NONE

@@ -1,5 +1,6 @@
 """From data to a trained model."""
 
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,10 @@ from torch import nn
 
 from reelwright.core.errors import BadVideosError, UsageError
 from reelwright.core.files import PathLike
-from reelwright.core.settings import DataSettings, PackSettings, TrainSettings, height_and_width
+from reelwright.core.settings import PackSettings, TrainSettings, height_and_width
 from reelwright.core.settings_file import with_settings_file
 from reelwright.models.catalogue import check_model_name
-from reelwright.packs.cache import Data, cached_pack, open_data, tell_warnings
+from reelwright.packs.cache import Data, cached_pack, open_data, open_validation, with_labels
 from reelwright.packs.reader import Pack
 from reelwright.serving.model import Model
 from reelwright.sources.dataset import Dataset
@@ -39,8 +40,9 @@ def train(
     `model` may be your own module, from float clips (B, T, C, H, W) between 0 and 1 to logits (B, classes); it is
     trained in place. `loss(logits, labels)` replaces cross-entropy, and with it class balancing and label smoothing.
     """
+    data = with_labels(data, options)
     module = model if isinstance(model, nn.Module) else None
-    named = {"model": model if module is None else None, "val": None if isinstance(val, Dataset) else val}
+    named = {"model": model if module is None else None, "val": val if isinstance(val, str | os.PathLike) else None}
     settings = with_settings_file(config, options | {name: value for name, value in named.items() if value is not None})
     if settings.folds and val is not None:
         raise UsageError("--folds makes its own validation sets. Give either it or --val.")
@@ -52,10 +54,11 @@ def train(
 
     sources = [open_data(data, settings)]
     if (val := settings.val if val is None else val) is not None:
-        sources.append(open_data(val, DataSettings(root=settings.root, limit=settings.limit)))
+        sources.append(open_validation(val, settings, sources[0]))
     _check_labels(sources)
     pack, *val_pack = _pack_all(sources, settings)
     started = time.monotonic()
+    pack.require_pictures()
     parts = partition(pack, val_pack[0] if val_pack else None, settings)
     with torch.random.fork_rng(devices=[]):
         training = ClassifierRun(run, parts, settings, hardware, module, loss)
@@ -79,15 +82,14 @@ def _check_labels(sources: list[Dataset]) -> None:
 def _pack_all(sources: list[Dataset], settings: TrainSettings) -> list[Pack]:
     """The bad videos of every source are listed together."""
     size = height_and_width(settings.size) if settings.size else None
-    wanted = PackSettings.for_size(size, deinterlace=settings.deinterlace)
+    wanted = PackSettings.for_size(size)
     packs, refusals = [], []
     for source in sources:
         try:
             packs.append(cached_pack(source, wanted, settings.skip_bad))
-            tell_warnings(packs[-1])
         except BadVideosError as error:
             refusals.append(error)
     if refusals:
         problems = [problem for error in refusals for problem in error.problems]
-        raise BadVideosError(problems, sum(map(len, sources)), refusals[0].advice)
+        raise BadVideosError(problems, sum(len(source) + len(source.skipped) for source in sources), refusals[0].advice)
     return packs

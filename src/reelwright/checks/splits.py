@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from reelwright.core.errors import ReelwrightError
 
 Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 _PARTS_OF_A_HOLD_OUT = 5
 _GAP_SHARE = 0.02
 
@@ -36,35 +35,45 @@ def merged_groups(*columns: Sequence[Hashable | None]) -> Rows:
     for column in columns:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(value, row)) for row, value in enumerate(column) if value is not None]
-    ends = np.array(links, np.int64).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(links), bool), (ends[0], ends[1])), shape=(count, count))
+    return linked_groups(count, np.array(links, np.int64))
+
+
+def linked_groups(count: int, links: Rows) -> Rows:
+    """A group number for each of `count` rows, given pairs of rows that belong together."""
+    # Imported late, as `check` needs it only for data with splits.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    ends = links.reshape(-1, 2).T
+    graph = coo_array((np.ones(ends.shape[1], bool), (ends[0], ends[1])), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1], np.int64)
 
 
-def hold_out(labels: Rows, groups: Rows, seed: int) -> Split:
-    """About a fifth for validation. Every class stays in training."""
+def leave_enough(labels: Rows, groups: Rows, folds: int | None) -> bool:
+    """Whether groups that were found, and not given, allow a split that is worth having."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2 and _groups_suffice(labels, groups)
+
+
+def hold_out(labels: Rows, groups: Rows, seed: int, copies: Rows | None = None) -> Split:
+    """About a fifth for validation. Every class stays in training. `copies` of a held-out row are left out."""
     groups = np.unique(groups, return_inverse=True)[1]
     if _groups_suffice(labels, groups):
-        part_of = _deal(labels, groups, _PARTS_OF_A_HOLD_OUT, seed)
-        candidates = []
-        for part in range(_PARTS_OF_A_HOLD_OUT):
-            val = part_of == part
-            only_here = np.isin(labels, labels[~val], invert=True)
-            val &= ~np.isin(groups, groups[only_here])
-            candidates.append(val)
-        val = min(candidates, key=lambda v: (-len(np.unique(labels[v])), abs(v.mean() - 1 / _PARTS_OF_A_HOLD_OUT)))
+        val = _whole_groups(labels, groups, np.ones(len(labels), bool), seed)
         if len(np.unique(labels[val])) > 1:
             return Split([Fold(np.flatnonzero(~val), np.flatnonzero(val))], _grouped_method(groups))
-    last = _place_in_class(labels) >= 1 - 1 / _PARTS_OF_A_HOLD_OUT
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        last[rows[-1]] = len(rows) > 1
-    if not last.any():
+    torn = _torn(labels, groups)
+    val = _whole_groups(labels, groups, ~torn, seed)
+    for label in np.unique(labels[torn]):
+        rows = np.flatnonzero(torn & (labels == label))
+        val[rows] = _place_in_class(labels[rows]) >= 1 - 1 / _PARTS_OF_A_HOLD_OUT
+        val[rows[-1]] = len(rows) > 1
+    if not val.any():
         raise ReelwrightError("Each class has one video, so none can be held out. Add videos, or give --val DATA.")
-    return Split([_with_gap(labels, last)], _ordered_method(labels, groups), by_order=True)
+    return Split([_with_gap(labels, val, torn, copies)], _ordered_method(labels, groups, torn), by_order=True)
 
 
-def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int) -> Split:
+def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: Rows | None = None) -> Split:
     """Every row is validated exactly once."""
     groups = np.unique(groups, return_inverse=True)[1]
     if folds > len(labels):
@@ -78,11 +87,34 @@ def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int) -> Split
         part_of = _deal(labels, groups, folds, seed)
         parts = [Fold(np.flatnonzero(part_of != part), np.flatnonzero(part_of == part)) for part in range(folds)]
         return Split(parts, _grouped_method(groups))
-    part_of = (_place_in_class(labels) * folds).astype(np.int64)
+    torn, part_of = _torn(labels, groups), np.empty(len(labels), np.int64)
+    part_of[torn] = _place_in_class(labels[torn]) * folds
+    part_of[~torn] = _deal(labels[~torn], groups[~torn], folds, seed)
     if len(np.unique(part_of)) < folds:
         raise ReelwrightError(f"The classes have too few videos for {folds} folds. Lower --folds.")
-    parts = [_with_gap(labels, part_of == part) for part in range(folds)]
-    return Split(parts, _ordered_method(labels, groups), by_order=True)
+    parts = [_with_gap(labels, part_of == part, torn, copies) for part in range(folds)]
+    return Split(parts, _ordered_method(labels, groups, torn), by_order=True)
+
+
+def _whole_groups(labels: Rows, groups: Rows, among: Mask, seed: int) -> Mask:
+    """About a fifth of these rows, with as many of their classes as can be spared."""
+    part_of = np.full(len(labels), -1)
+    part_of[among] = _deal(labels[among], groups[among], _PARTS_OF_A_HOLD_OUT, seed)
+    candidates = []
+    for part in range(_PARTS_OF_A_HOLD_OUT):
+        val = part_of == part
+        only_here = np.isin(labels, labels[~val], invert=True)
+        candidates.append(val & ~np.isin(groups, groups[only_here]))
+    return min(
+        candidates, key=lambda v: (-len(np.unique(labels[v])), abs(v.sum() - among.sum() / _PARTS_OF_A_HOLD_OUT))
+    )
+
+
+def _torn(labels: Rows, groups: Rows) -> Mask:
+    """The rows of groups that hold all of some class, and so cannot stay whole. If none does, every row."""
+    classes, counts = np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)
+    torn = np.isin(groups, groups[np.isin(labels, classes[counts == 1])])
+    return torn if torn.any() else ~torn
 
 
 def _groups_suffice(labels: Rows, groups: Rows) -> bool:
@@ -97,6 +129,9 @@ def _deal(labels: Rows, groups: Rows, parts: int, seed: int) -> Rows:
     scikit-learn's StratifiedGroupKFold has the same aim, but takes time in groups times classes, and can leave
     a part empty.
     """
+    if not len(labels):
+        return labels
+    groups = np.unique(groups, return_inverse=True)[1]
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     share = 1 / np.maximum(np.bincount(labels), 1)
     held, sizes = np.zeros((parts, len(share))), np.zeros(parts)
@@ -125,17 +160,19 @@ def _gap(labels: Rows) -> int:
     return max(1, round(_GAP_SHARE * len(labels) / len(np.unique(labels))))
 
 
-def _with_gap(labels: Rows, val: NDArray[np.bool_]) -> Fold:
-    """Neighbours in the list, or within a class, share too much. They are left out, but never a class's last."""
-    gap = _gap(labels)
+def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Rows | None) -> Fold:
+    """Torn neighbours in the list, or within a class, share too much. They are left out, but never a class's last."""
+    gap = _gap(labels[torn])
 
-    def near(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def near(mask: Mask) -> Mask:
         return np.convolve(mask, np.ones(2 * gap + 1))[gap:-gap] > 0
 
-    train = ~near(val)
+    train = ~val & ~(torn & near(val & torn))
+    if copies is not None:
+        train &= ~np.isin(copies, copies[val])
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        train[rows] &= ~near(val[rows])
+        train[rows] &= ~(torn[rows] & near((val & torn)[rows]))
         if not train[rows].any():
             train[rows[~val[rows]][:1]] = True
     return Fold(np.flatnonzero(train), np.flatnonzero(val))
@@ -147,8 +184,11 @@ def _grouped_method(groups: Rows) -> str:
     return f"stratified by class, with each of {groups.max() + 1:,} groups kept whole"
 
 
-def _ordered_method(labels: Rows, groups: Rows) -> str:
+def _ordered_method(labels: Rows, groups: Rows, torn: Mask) -> str:
+    order, advice = f"by order with a gap of {_gap(labels[torn])}", "expect less on footage from elsewhere"
+    if torn.all():
+        return f"{order}, as there are too few groups ({groups.max() + 1}) to keep them apart; {advice}"
     return (
-        f"by order with a gap of {_gap(labels)}, as there are too few groups ({groups.max() + 1}) to keep them apart; "
-        "expect less on footage from elsewhere"
+        f"{order} within {len(np.unique(groups[torn])):,} of its {groups.max() + 1:,} groups, as each of those holds "
+        f"all of a class, and otherwise with groups kept whole; {advice}"
     )

@@ -7,8 +7,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from reelwright.cli import printing
-from reelwright.core.errors import UsageError
-from reelwright.core.settings import DataSettings, Device, Precision, TrainSettings
+from reelwright.core.errors import BadVideosError, UsageError
+from reelwright.core.progress import say
+from reelwright.core.settings import ClipSettings, DataSettings, Device, Precision, TrainSettings
 
 app = App(
     name="reelwright",
@@ -18,7 +19,8 @@ app = App(
 
 DataOptions = Annotated[DataSettings, Parameter(name="*")]
 Json = Annotated[bool, Parameter(negative=(), help="Print the result as one JSON object.")]
-Data = Annotated[Path, Parameter(help="A folder with a subfolder for each class, a CSV of path and label, or a pack.")]
+Data = Annotated[Path, Parameter(help="A folder, a label list, record files, arrays or a pack.")]
+More = Annotated[Path, Parameter(help="Further data, to be joined to it.")]
 Run = Annotated[Path, Parameter(help="A run folder.")]
 Table = Annotated[
     Path | None, Parameter(help="Write a row for each video: a .csv file, or a folder for predictions.csv.")
@@ -26,14 +28,62 @@ Table = Annotated[
 OnDevice = Annotated[Device, Parameter(help="By default CUDA, then MPS, then the CPU.")]
 InPrecision = Annotated[Precision, Parameter(help="By default bf16 where the hardware has it.")]
 
-_NO_DATA_OPTIONS, _NO_TRAIN_OPTIONS = DataSettings(), TrainSettings()
+_NO_DATA_OPTIONS, _NO_CLIP_OPTIONS, _NO_TRAIN_OPTIONS = DataSettings(), ClipSettings(), TrainSettings()
 
 
 @app.command(sort_key=1)
+def check(
+    data: Data,
+    /,
+    *more: More,
+    val: Path | None = None,
+    every: Annotated[bool, Parameter(name="--all", negative=())] = False,
+    settings: DataOptions = _NO_DATA_OPTIONS,
+    json: Json = False,
+) -> int:
+    """Say what the data holds, and what is wrong with it. The exit status is 1 for errors, and 0 for warnings.
+
+    Args:
+        val: Validation data, to be searched for leaks.
+        every: List every finding, in place of one line for each kind.
+    """
+    from reelwright.api import data as data_api
+
+    report = data_api.check([data, *more] if more else data, val=val, **asdict(settings))
+    printing.check(report, every, json)
+    return int(not report.ok)
+
+
+@app.command(sort_key=2)
+def show(
+    data: Data,
+    /,
+    *more: More,
+    out: Path,
+    timeline: bool = False,
+    count: int = 12,
+    augment: bool = True,
+    clips: Annotated[ClipSettings, Parameter(name="*")] = _NO_CLIP_OPTIONS,
+    json: Json = False,
+) -> None:
+    """Draw what the model will get, with labels.
+
+    Args:
+        out: A .png or .jpg for a contact sheet, or a .gif for an animation.
+        timeline: Draw each clip's frames in a row, with their times.
+        count: Clips to draw, taken from each class in turn.
+        augment: Draw training clips. Without it, those of evaluation.
+    """
+    from reelwright.api.show import show
+
+    printing.picture(show([data, *more], out, count=count, timeline=timeline, augment=augment, **asdict(clips)), json)
+
+
+@app.command(sort_key=3)
 def train(
     data: Data,
     /,
-    *,
+    *more: More,
     out: Path,
     config: Path | None = None,
     settings: Annotated[TrainSettings, Parameter(name="*")] = _NO_TRAIN_OPTIONS,
@@ -49,16 +99,16 @@ def train(
     from reelwright.api import training
 
     given = {name: value for name, value in asdict(settings).items() if name in typed}
-    training.train(data, out, config=config, **given)
+    training.train([data, *more], out, config=config, **given)
     printing.finished_run(out, json)
 
 
-@app.command(name="eval", sort_key=2)
+@app.command(name="eval", sort_key=4)
 def evaluate(
     model: Run,
     data: Data,
     /,
-    *,
+    *more: More,
     split: str | None = None,
     out: Table = None,
     settings: DataOptions = _NO_DATA_OPTIONS,
@@ -73,11 +123,13 @@ def evaluate(
     """
     from reelwright.serving.model import load
 
-    result = load(model, device=device, precision=precision).evaluate(data, split=split, out=out, **asdict(settings))
+    result = load(model, device=device, precision=precision).evaluate(
+        [data, *more], split=split, out=out, **asdict(settings)
+    )
     printing.evaluation(result, json)
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=5)
 def predict(
     model: Run,
     /,
@@ -87,11 +139,11 @@ def predict(
     device: OnDevice = "auto",
     precision: InPrecision = "auto",
     json: Json = False,
-) -> None:
+) -> int:
     """Label videos.
 
     Args:
-        inputs: Video files, folders, label lists or packs.
+        inputs: Video files, folders, or any other data.
     """
     if not inputs:
         raise UsageError("There is nothing to predict. Give video files or folders after the run folder.")
@@ -99,17 +151,23 @@ def predict(
 
     predictions, problems = load(model, device=device, precision=precision)._predict_all(inputs, out, settings)
     printing.predictions(predictions, problems, json)
-    judge_predictions(predictions, problems, settings.skip_bad)
+    try:
+        judge_predictions(predictions, problems, settings.skip_bad)
+    except BadVideosError as error:  # told here, as the predictions are on stdout already
+        say(f"Error: {error}", style="red")
+        return 1
+    return 0
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=6)
 def pack(
     data: Data,
     /,
-    *,
+    *more: More,
     out: Path,
     size: str | None = None,
     lossless: bool = False,
+    overwrite: bool = False,
     settings: DataOptions = _NO_DATA_OPTIONS,
     json: Json = False,
 ) -> None:
@@ -119,13 +177,16 @@ def pack(
         out: The pack's folder. What it holds already is not packed again.
         size: The model's input, if it is over 224.
         lossless: Keep the scaled RGB pixels exactly. This is much larger, and slower to read.
+        overwrite: Let the pack drop videos that the data does not give.
     """
     from reelwright.api import data as data_api
 
-    printing.pack(data_api.pack(data, out, size=size, lossless=lossless, **asdict(settings)), json)
+    printing.pack(
+        data_api.pack([data, *more], out, size=size, lossless=lossless, overwrite=overwrite, **asdict(settings)), json
+    )
 
 
-@app.command(sort_key=5)
+@app.command(sort_key=7)
 def bench(
     data: Data,
     /,
@@ -156,7 +217,7 @@ def bench(
     )
 
 
-@app.command(sort_key=6)
+@app.command(sort_key=8)
 def models(*, json: Json = False) -> None:
     """List the models."""
     from reelwright.models.catalogue import list_models
@@ -164,7 +225,7 @@ def models(*, json: Json = False) -> None:
     printing.models(list_models(), json)
 
 
-@app.command(sort_key=7)
+@app.command(sort_key=9)
 def demo(
     data: Path | None = None,
     /,

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
+from reelwright.cli import printing
 from reelwright.cli.commands import app
-from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.errors import BadVideosError, ReelwrightError, UsageError, VideoError
 from reelwright.core.progress import say
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
@@ -22,11 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command.__name__ == "train":
             # Only what was typed outranks a settings file, so that command is told which flags those were.
             bound.arguments["typed"] = _typed_flags(tokens)
-        command(*bound.args, **bound.kwargs)
+        status = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
         error.verbose = False
-        return _fail(f"{error} See --help.", _WRONG_USAGE)
+        return _fail(UsageError(f"{error} See --help."), tokens)
     except KeyboardInterrupt:
         resumable = tokens[:1] in (["train"], ["pack"])
         without = ", without --overwrite," if "--overwrite" in tokens else ""
@@ -38,10 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if debug:
             raise
-        if isinstance(error, ReelwrightError):
-            return _fail(str(error), _WRONG_USAGE if isinstance(error, UsageError) else _FAULT)
-        return _fail(f"{type(error).__name__}: {error}\nGive --debug to see where this happened.", _FAULT)
-    return 0
+        if not isinstance(error, ReelwrightError):
+            error = ReelwrightError(f"{type(error).__name__}: {error}\nGive --debug to see where this happened.")
+        return _fail(error, tokens)
+    return int(status or 0)
 
 
 def _typed_flags(tokens: Sequence[str]) -> frozenset[str]:
@@ -49,6 +50,9 @@ def _typed_flags(tokens: Sequence[str]) -> frozenset[str]:
     return frozenset(flag.removeprefix("no-").replace("-", "_") for flag in flags)
 
 
-def _fail(message: str, status: int) -> int:
-    say(f"Error: {message}", style="red")
-    return status
+def _fail(error: ReelwrightError, tokens: Sequence[str]) -> int:
+    say(f"Error: {error}", style="red")
+    if "--json" in tokens:
+        many = error.problems if isinstance(error, BadVideosError) else []
+        printing.failure(str(error), [error.problem] if isinstance(error, VideoError) else many)
+    return _WRONG_USAGE if isinstance(error, UsageError) else _FAULT

@@ -11,6 +11,7 @@ from reelwright.core.errors import Problem
 from reelwright.core.progress import bytes_text, count_text, printable
 
 if TYPE_CHECKING:
+    from reelwright.checks.findings import CheckReport
     from reelwright.packs.reader import Pack
     from reelwright.serving.model import Evaluation
     from reelwright.tasks.classify import Prediction
@@ -31,6 +32,23 @@ def _table(rows: Sequence[Sequence[str]]) -> None:
 
 def _json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
+
+
+def failure(message: str, problems: Sequence[Problem]) -> None:
+    _json({"error": message, "problems": [asdict(problem) for problem in problems]})
+
+
+def check(report: "CheckReport", every: bool, as_json: bool) -> None:
+    if as_json:
+        return _json(report.plain())
+    _line(report.text(every))
+    if not every and len(report.problems) > len({problem.code for problem in report.problems}):
+        _line("--all names every file.")
+    return None
+
+
+def picture(path: Path, as_json: bool) -> None:
+    return _json({"output": str(path)}) if as_json else _line(str(path))
 
 
 def _scores(metrics: Mapping[str, Any]) -> None:
@@ -81,7 +99,7 @@ def predictions(found: Sequence["Prediction"], problems: Sequence[Problem], as_j
 
 
 def pack(packed: "Pack", as_json: bool) -> None:
-    size = sum(packed.column("length"))
+    size = sum(packed.column("length")) + sum(packed.column("arrays_length"))
     if as_json:
         skipped = [asdict(problem) for problem in packed.skipped]
         _json({"pack": str(packed.path), "videos": len(packed), "bytes": size, "skipped": skipped})
@@ -109,6 +127,8 @@ def bench(result: Mapping[str, Any], as_json: bool) -> None:
         _line(f"{times:.1f} times the speed of the faster peer on the {files}.")
     for reader, reason in result["not_timed"].items():
         _line(f"{reader}: {reason}")
+    if not result["luma_psnr"]:
+        return None
     ours, plain, psnr = result["bytes"]["pack"], result["bytes"]["plain copies"], result["luma_psnr"]
     _line(f"The pack takes {bytes_text(ours)}, {ours / plain:.2f} times the plain copies (x264, crf 20).")
     return _line(

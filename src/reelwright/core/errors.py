@@ -27,8 +27,12 @@ class Problem:
     remedy: str
     severity: Literal["error", "warning"] = "error"
 
+    @property
+    def finding(self) -> str:
+        return self.message if self.message.startswith(self.path) else f"{self.path}: {self.message}"
+
     def __str__(self) -> str:
-        return f"{self.path}: {self.message}. {self.remedy}"
+        return f"{self.finding}. {self.remedy}"
 
 
 class VideoError(ReelwrightError):
@@ -37,6 +41,10 @@ class VideoError(ReelwrightError):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
         self.problem = problem
+
+
+def fault(path: str, code: str, cause: str, remedy: str = "Replace the file, or leave it out.") -> VideoError:
+    return VideoError(Problem(path, code, cause, remedy))
 
 
 class BadVideosError(ReelwrightError):

@@ -6,6 +6,9 @@ MAX_FRAME_PIXELS = 2**27
 MAX_READ_BYTES = 8 * 2**30
 """Decoded frames that one call may return."""
 
+MAX_RECORD_BYTES = 2**31
+"""One TFRecord or LMDB value. Protocol buffers allow no more."""
+
 FRAME_CACHE_BYTES = 2**30
 """Decoded frames that one process holds for `ClipDataset(cache=True)`."""
 

@@ -7,8 +7,9 @@ import operator
 import os
 import types
 import typing
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,7 +21,11 @@ Size = int | str | tuple[int, int]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
+Region = tuple[int, int, int, int]
+"""x, y, width and height, in the pixels of the upright picture as it is stored."""
+
 _PACK_SHORT_SIDE = 256
+_KEY_ROLES = ("video", "label", "id", "group", "split")
 
 
 def flag(name: str) -> str:
@@ -67,7 +72,7 @@ class Settings:
         for name, kind in typing.get_type_hints(type(self)).items():
             object.__setattr__(self, name, _as_kind(name, getattr(self, name), kind))
 
-    def _require(self, holds: typing.Callable[[float], bool], advice: str, *names: str) -> None:
+    def _require(self, holds: Callable[[float], bool], advice: str, *names: str) -> None:
         for name in names:
             value = getattr(self, name)
             if value is not None and not (math.isfinite(value) and holds(value)):
@@ -102,12 +107,20 @@ class PackSettings:
     short_side: int = _PACK_SHORT_SIDE
     lossless: bool = False
     deinterlace: bool = False
+    region: Region | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "region", self.region and tuple(self.region))  # JSON gives a list
 
     @classmethod
-    def for_size(cls, size: tuple[int, int] | None, *, lossless: bool = False, deinterlace: bool = False) -> Self:
+    def for_size(cls, size: Size | None, *, lossless: bool = False) -> Self:
         """With room to crop, where the model's input is larger than usual."""
-        short_side = max(_PACK_SHORT_SIDE, math.ceil(min(size or (0,)) * 8 / 7 / 2) * 2)
-        return cls(short_side=short_side, lossless=lossless, deinterlace=deinterlace)
+        needed = 0 if size is None else math.ceil(min(height_and_width(size)) * 8 / 7 / 2) * 2
+        return cls(short_side=max(_PACK_SHORT_SIDE, needed), lossless=lossless)
+
+    def framed_as(self, data: "DataSettings") -> Self:
+        """What the data was opened with outranks these."""
+        return replace(self, region=data.box or self.region, deinterlace=data.deinterlace or self.deinterlace)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,16 +131,113 @@ class DataSettings(Settings):
     """Use only this many videos, taken from each class in turn."""
     skip_bad: bool = False
     """Leave out missing, unreadable and damaged videos, and record them, instead of stopping."""
+    region: str | None = None
+    """Keep one part of the upright picture: x,y,width,height in pixels."""
     deinterlace: bool = False
     """Rebuild interlaced frames from their top field."""
+    source_fps: float | None = None
+    """The frame rate of folders of frames, records and arrays. Without it they are sampled by frame number."""
+    background: str | None = None
+    """In a list with start and end, make a class of this name from the stretches between the clips."""
+    columns: str | None = None
+    """A list's columns, where they cannot be told: in order (path,-,label), or by name (path=file,label=kind)."""
+    label_separator: str | None = None
+    """What stands between several labels in one cell, or none."""
+    encoding: str | None = None
+    """A list's text encoding, such as cp1251."""
+    official_split: int = 1
+    """Which of the numbered splits of UCF101, HMDB51 or M-PACT."""
+    keys: str | None = None
+    """Other names in records and array files: video=KEY,label=KEY, and likewise id, group and split."""
+    shape: str | None = None
+    """For records that store no shape: frames,height,width,channels. Frames may be -1."""
+    axes: str | None = None
+    """An array's axes, such as NTHWC: N videos, T time, H height, W width, C channels, F features."""
+    value_range: str | None = None
+    """The numbers that stand for black and white, such as 0,1. By default they are detected."""
+    labels: Path | None = None
+    """For an array: a .npy or text file with a label for each video."""
 
     def __post_init__(self) -> None:
+        for name in ("region", "shape", "value_range", "columns", "keys"):  # from Python these need not be text
+            if isinstance(value := getattr(self, name), Mapping):
+                object.__setattr__(self, name, ",".join(f"{role}={key}" for role, key in value.items()))
+            elif isinstance(value, tuple | list):
+                object.__setattr__(self, name, ",".join(map(str, value)))
         super().__post_init__()
-        self._require(lambda value: value >= 1, "1 or more", "limit")
+        self._require(lambda value: value >= 1, "1 or more", "limit", "official_split")
+        self._require(lambda value: value > 0, "a rate above 0", "source_fps")
+        _ = self.box, self.record_shape, self.black_and_white, self.key_names
+        if self.encoding:
+            try:
+                "".encode(self.encoding)
+            except LookupError:
+                raise UsageError(f"--encoding is {self.encoding!r}. Give one such as utf-8 or cp1252.") from None
+
+    def _numbers(self, name: str, kind: type, example: str, sound: Callable[..., bool]) -> Any:
+        if (text := getattr(self, name)) is None:
+            return None
+        with suppress(ValueError):
+            values = tuple(kind(part) for part in text.split(","))
+            if len(values) == example.count(",") + 1 and sound(*values):
+                return values
+        raise UsageError(f"{flag(name)} is {text!r}. Give it as {example}.")
+
+    @property
+    def box(self) -> Region | None:
+        return self._numbers("region", int, "x,y,width,height", lambda x, y, w, h: min(x, y) >= 0 and min(w, h) > 0)
+
+    @property
+    def record_shape(self) -> tuple[int, int, int, int] | None:
+        return self._numbers(
+            "shape",
+            int,
+            "frames,height,width,channels with 1 or 3 channels",
+            lambda t, h, w, c: (t > 0 or t == -1) and min(h, w) > 0 and c in (1, 3, 4),
+        )
+
+    @property
+    def black_and_white(self) -> tuple[float, float] | None:
+        return self._numbers("value_range", float, "low,high", lambda low, high: -math.inf < low < high < math.inf)
+
+    @property
+    def key_names(self) -> dict[str, str]:
+        pairs = [pair.partition("=")[::2] for pair in self.keys.split(",")] if self.keys else []
+        if any(role not in _KEY_ROLES or not key for role, key in pairs):
+            raise UsageError(f"--keys is {self.keys!r}. Give pairs such as video=KEY, for {', '.join(_KEY_ROLES)}.")
+        return dict(pairs)
+
+    def for_data(self) -> "DataSettings":
+        return DataSettings(**{field.name: getattr(self, field.name) for field in fields(DataSettings)})
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(DataSettings):
+class ClipSettings(DataSettings):
+    frames: int | None = None
+    """Frames a clip. By default 16, or fewer if the usual video is shorter."""
+    stride: int | None = None
+    """Take every n-th frame."""
+    fps: float | None = None
+    """Take this many frames a second, whatever each video's rate. By default 15."""
+    segments: bool = False
+    """Take one frame from each of --frames equal parts of the video."""
+    size: str | None = None
+    """The model's input, as 224 or as height,width."""
+    flip: bool = False
+    """Mirror half of the training clips. Only for classes that a mirror does not change."""
+    seed: int = 0
+    """Decides the split, the order of the clips, their augmentation and the first weights."""
+
+    def __post_init__(self) -> None:
+        if self.size is not None:
+            object.__setattr__(self, "size", "{},{}".format(*height_and_width(self.size)))
+        super().__post_init__()
+        check_sampling(self.frames, self.stride, self.fps, self.segments)
+        self._require(lambda v: 0 <= v < 2**32, "0 or more, and less than 2^32", "seed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(ClipSettings):
     task: Literal["classify"] | None = None
     """What to learn. By default it follows from the data."""
     model: str | None = None
@@ -145,19 +255,6 @@ class TrainSettings(DataSettings):
     """Passes over the training videos, for each fit."""
     steps: int | None = None
     """Optimiser steps, for each fit."""
-
-    frames: int | None = None
-    """Frames a clip. By default 16, or fewer if the usual video is shorter."""
-    stride: int | None = None
-    """Take every n-th frame."""
-    fps: float | None = None
-    """Take this many frames a second, whatever each video's rate. By default 15."""
-    segments: bool = False
-    """Take one frame from each of --frames equal parts of the video."""
-    size: str | None = None
-    """The model's input, as 224 or as height,width."""
-    flip: bool = False
-    """Mirror half of the training clips. Only for classes that a mirror does not change."""
 
     batch_size: int | None = None
     """Clips a step."""
@@ -181,8 +278,6 @@ class TrainSettings(DataSettings):
     """Keep BatchNorm's statistics as they are."""
     early_stop: int | None = None
     """Stop after this many validations with no lower loss, and keep the best weights. The score is then selected."""
-    seed: int = 0
-    """Decides the split, the order of the clips, their augmentation and the first weights."""
 
     device: Device = "auto"
     """By default CUDA, then MPS, then the CPU."""
@@ -196,15 +291,11 @@ class TrainSettings(DataSettings):
     """Replace the run that the folder holds."""
 
     def __post_init__(self) -> None:
-        if self.size is not None:
-            object.__setattr__(self, "size", "{},{}".format(*height_and_width(self.size)))
         super().__post_init__()
-        check_sampling(self.frames, self.stride, self.fps, self.segments)
         self._require(lambda v: v >= 1, "1 or more", "epochs", "steps", "batch_size", "early_stop", "checkpoint_steps")
         self._require(lambda v: v >= 2, "2 or more", "folds")
         self._require(lambda v: v > 0, "a number above 0", "minutes", "lr")
         self._require(lambda v: v >= 0, "0 or more", "weight_decay", "clip_grad", "workers")
-        self._require(lambda v: 0 <= v < 2**32, "0 or more, and less than 2^32", "seed")
         self._require(lambda v: 0 <= v < 1, "0 or more, and less than 1", "warmup", "label_smoothing")
         if sum(budget is not None for budget in (self.minutes, self.epochs, self.steps)) > 1:
             raise UsageError("Give only one of --minutes, --epochs and --steps.")

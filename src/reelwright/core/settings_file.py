@@ -20,7 +20,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise UsageError(f"{path}: is not TOML in UTF-8 ({error}). Write one name = value on each line.") from error
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    for name in ("root", "val"):
+    for name in ("root", "val", "labels"):
         if isinstance(values.get(name), str):
             values[name] = path.parent / Path(values[name]).expanduser()
     try:

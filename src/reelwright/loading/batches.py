@@ -3,6 +3,7 @@
 import itertools
 import math
 import shutil
+import signal
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -63,7 +64,10 @@ def clip_loader(clips: ClipDataset, batch_size: int = 8, workers: int = 0) -> "C
 
 
 class ClipLoader:
-    def __init__(self, clips: ClipDataset, batch_size: int, workers: int, pin: bool = False) -> None:
+    def __init__(
+        self, clips: ClipDataset, batch_size: int, workers: int, pin: bool = False, shielded: bool = False
+    ) -> None:
+        """`shielded` workers outlast a SIGTERM, which leaves time for a checkpoint. They must be closed."""
         self._clips, self.batch_size = clips, batch_size
         self._batches, self._jobs = _Batches(clips), _Jobs()
         batch_bytes = batch_size * clips.sampling.frames * math.prod(clips.size) * 3
@@ -77,10 +81,14 @@ class ClipLoader:
                 num_workers=workers,
                 prefetch_factor=_BATCHES_AHEAD,
                 persistent_workers=True,
-                worker_init_fn=_one_thread,
+                worker_init_fn=_shielded if shielded else _one_thread,
                 pin_memory=pin,
                 generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
             )
+
+    def close(self) -> None:
+        if (running := getattr(self._processes, "_iterator", None)) is not None:
+            running._shutdown_workers()
 
     def __len__(self) -> int:
         return math.ceil(len(self._clips) / self.batch_size)
@@ -130,6 +138,12 @@ class _Batches(Dataset[Batch | ReelwrightError]):
 
 def _one_thread(worker: int) -> None:
     cv2.setNumThreads(0)
+
+
+def _shielded(worker: int) -> None:
+    _one_thread(worker)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _workers_that_fit(workers: int, batch_bytes: int) -> int:

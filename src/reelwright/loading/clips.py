@@ -27,7 +27,7 @@ class Clip(NamedTuple):
     indices: list[int]
     """The frames' numbers in their video."""
     label: int
-    """A place in the data set's `classes`, or -1 where the video has no label."""
+    """A place in the data set's `classes`, or -1 where the video has no label. Of several labels, the first."""
     id: str
 
 
@@ -69,6 +69,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         if seed < 0:
             raise UsageError(f"The seed is {seed}. Give 0 or more.")
         self.pack = cached_pack(open_data(data, DataSettings()), PackSettings.for_size(self.size), skip_bad=False)
+        self.pack.require_pictures()
         self.train, self.flip, self.seed = train, flip, seed
         self.classes = list(self.pack.classes)
         self._class_numbers = {name: number for number, name in enumerate(self.classes)}
@@ -102,10 +103,11 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         return Draw(row, epoch) if self.train else Draw(row)
 
     def choose(self, draw: Draw, video: Video) -> tuple[Indices, Crop | None]:
+        times = self.sampling.clock(video.timestamps, video.timed)
         if draw.epoch is None:
-            return self.sampling.fixed(video.timestamps, draw.views)[draw.view], None
+            return self.sampling.fixed(times, draw.views)[draw.view], None
         rng = np.random.default_rng([self.seed, draw.epoch, draw.row, 1])
-        return self.sampling.random(video.timestamps, rng), Crop.random(video.size, rng, self.flip)
+        return self.sampling.random(times, rng), Crop.random(video.size, rng, self.flip)
 
     def load(self, draw: Draw) -> Clip:
         row, video = draw.row, self.pack.video(draw.row)

@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
-from reelwright.core.settings import PackSettings, TrainSettings, height_and_width
+from reelwright.core.progress import count_text
+from reelwright.core.settings import ClipSettings, PackSettings, height_and_width
 from reelwright.loading.clips import ClipDataset, Draw, read_clip
 from reelwright.loading.sampling import Sampling
 from reelwright.media.video import Video
@@ -28,19 +29,20 @@ class Preprocessing:
     pack: PackSettings
 
     @classmethod
-    def choose(cls, settings: TrainSettings, pack: Pack) -> Self:
+    def choose(cls, settings: ClipSettings, pack: Pack) -> Self:
         """Fills in what the settings leave open, so that the usual video is neither padded nor enlarged."""
-        counts, rates = np.array(pack.column("frames")), np.array(pack.column("fps"))
-        fps = settings.fps
-        if not (fps or settings.stride or settings.segments):
+        pack.require_pictures()
+        counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
+        fps, stride = settings.fps, settings.stride
+        if not (fps or stride or settings.segments):
             # A short video is sampled more densely before the clip is given fewer frames.
             filling = ((settings.frames or _FRAMES) - 1) / max(_usual((counts - 1) / rates), 1e-9)
-            fps = min(_usual(rates), max(_FPS, filling))
-        steps = rates / fps if fps else settings.stride or 1
+            fps, stride = (min(_usual(rates[timed]), max(_FPS, filling)), None) if timed.any() else (None, 1)
+        steps = np.where(timed, rates / fps, 1) if fps else stride or 1
         frames = settings.frames or min(_FRAMES, int(_usual((counts - 1) / steps) + 1 + 1e-6))
         short_side = _usual(np.minimum(pack.column("height"), pack.column("width")))
         size = height_and_width(settings.size or int(np.clip(short_side // 32 * 32, _SMALLEST_SIDE, _LARGEST_SIDE)))
-        return cls(Sampling(frames, settings.stride, fps, settings.segments), size, _MOST_CLIPS, pack.settings)
+        return cls(Sampling(frames, stride, fps, settings.segments), size, _MOST_CLIPS, pack.settings)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
@@ -61,15 +63,21 @@ class Preprocessing:
         return [
             Draw(row, None, view, self.clips)
             for row in rows
-            for view in range(len(self.sampling.fixed(pack.timestamps(row), self.clips)))
+            for view in range(
+                len(self.sampling.fixed(self.sampling.clock(pack.timestamps(row), pack.is_timed(row)), self.clips))
+            )
         ]
 
     def read(self, video: Video) -> Tensor:
         """The same clips from any video, as uint8 (clips, T, C, H, W)."""
-        indices = np.concatenate(self.sampling.fixed(video.timestamps, self.clips))
+        indices = np.concatenate(self.sampling.fixed(self.sampling.clock(video.timestamps, video.timed), self.clips))
         return read_clip(video, indices, None, self.size, self.pack).unflatten(0, (-1, self.sampling.frames))
 
 
 def _usual(values: Any) -> float:
     """The median, and of two middle values the lower."""
     return float(np.quantile(values, 0.5, method="lower"))
+
+
+def untimed_note(count: int) -> str:
+    return f"With no frame rate, {count_text(count, 'video')} will be sampled by frame number. --source-fps gives one."

@@ -30,6 +30,10 @@ class Sampling:
             return f"{self.frames} frames from equal segments"
         return f"{self.frames} frames " + (f"at {self.fps:.3g} fps" if self.fps else f"at stride {self.stride or 1}")
 
+    def clock(self, times: NDArray[np.float64], timed: bool) -> NDArray[np.float64]:
+        """The times to sample by. A video with no frame rate is taken to have ours, and so gives every frame."""
+        return times if timed or not self.fps else np.arange(len(times)) / self.fps
+
     def random(self, times: NDArray[np.float64], rng: np.random.Generator) -> Indices:
         if self.segments:
             return self._in_segments(len(times), rng.random(self.frames))

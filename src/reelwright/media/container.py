@@ -1,24 +1,51 @@
 """Opens a local video file, and nothing but a local file, and picks its video stream."""
 
+import functools
+import io
+import math
 import os
 import stat
+from contextlib import suppress
+from dataclasses import dataclass
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
-from reelwright.core.errors import Problem, VideoError
+from reelwright.core.errors import VideoError, fault
 from reelwright.core.limits import MAX_FRAME_PIXELS
 
 # FFmpeg takes these for video, but they are text, or playlists that would have it open other files.
 _NOT_VIDEO = {"concat", "hls", "dash", "imf", "sdp", "tty", "bin", "xbin", "adf", "idf", "vobsub", "avisynth"}
+_DECODERS_THAT_HIDE_ERRORS = {"mjpeg"}
 _FFMPEG_DEFAULT_STREAM_BONUS = 5_000_000
-_REPLACE = "Replace the file, or leave it out."
+FALLBACK_FPS = 25.0
 
 
-def unreadable(path: str, cause: str, remedy: str = _REPLACE) -> VideoError:
-    return VideoError(Problem(path, "unreadable", cause, remedy))
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A video file, or a video that lies whole inside another file."""
+
+    name: str
+    inside: tuple[str, int, int] | None = None
+    """That file's path, and the video's offset and length in it."""
+
+    @property
+    def path(self) -> str:
+        return self.inside[0] if self.inside else self.name
+
+    def size(self) -> int:
+        return self.inside[2] if self.inside else os.path.getsize(self.name)
+
+    def read(self, most: int, start: int = 0) -> bytes:
+        with open(self.path, "rb") as file:
+            file.seek(start + (self.inside[1] if self.inside else 0))
+            return file.read(min(most, self.size() - start))
+
+
+def unreadable(path: str, cause: str, *remedy: str) -> VideoError:
+    return fault(path, "unreadable", cause, *remedy)
 
 
 def file_status(path: str) -> os.stat_result:
@@ -27,7 +54,9 @@ def file_status(path: str) -> os.stat_result:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
         remedy = "Correct the path; in a list, paths start from the list's folder or from --root."
-        raise VideoError(Problem(path, "missing", "there is no such file", remedy)) from error
+        if similar := _in_another_case(path):
+            remedy = f"Correct the path: {similar} differs only in case."
+        raise fault(path, "missing", "there is no such file", remedy) from error
     except OSError as error:
         raise unreadable(path, f"cannot be opened ({error.strerror})", "Check its path and permissions.") from error
     if not stat.S_ISREG(status.st_mode):
@@ -37,29 +66,64 @@ def file_status(path: str) -> os.stat_result:
     return status
 
 
-def open_stream(path: str) -> tuple[InputContainer, VideoStream]:
+def fingerprint(path: str) -> str:
+    """Changes whenever the file does, and costs no reading."""
+    status = file_status(path)
+    # The change time gives away a new file that was handed the old one's size and date.
+    return f"{os.path.abspath(path)}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
+
+
+def _in_another_case(path: str, levels: int = 3) -> str | None:
+    if os.path.exists(path or "."):
+        return path
+    above, name = os.path.split(path)
+    with suppress(OSError, ValueError):
+        if levels and (folder := _in_another_case(above, levels - 1)) is not None:
+            found = _names_by_case(folder or ".", os.stat(folder or ".").st_mtime_ns).get(name.casefold())
+            return found and os.path.join(folder, found)
+    return None
+
+
+@functools.lru_cache(maxsize=64)
+def _names_by_case(folder: str, changed: int) -> dict[str, str]:
+    return {name.casefold(): name for name in os.listdir(folder)}
+
+
+def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
     """The caller closes the container."""
-    file_status(path)
+    file_status(location.path)
     try:
         container = av.open(
-            "file:" + os.path.abspath(path),
+            io.BytesIO(location.read(location.size())) if location.inside else "file:" + os.path.abspath(location.path),
+            "r",
             metadata_errors="replace",
             container_options={"protocol_whitelist": "file", "pattern_type": "none"},
         )
     except PermissionError as error:
-        raise unreadable(path, "permission to read it is denied", "Check its permissions.") from error
-    except (av.FFmpegError, OSError, UnicodeError) as error:
-        raise unreadable(path, _why_it_does_not_open(path, error)) from error
+        raise unreadable(location.name, "permission to read it is denied", "Check its permissions.") from error
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise unreadable(location.name, _why_it_does_not_open(location.read(64), error)) from error
     try:
-        return container, _choose_stream(path, container)
+        return container, _choose_stream(location.name, container)
     except VideoError:
         container.close()
         raise
 
 
-def _why_it_does_not_open(path: str, error: Exception) -> str:
-    with open(path, "rb") as file:
-        start = file.read(64)
+def outline(path: str) -> tuple[float, float]:
+    """A video's length in seconds and its nominal rate, from its packets, with no decoding."""
+    container, stream = open_stream(Location(path))
+    with container:
+        fps, count, first, end = float(stream.guessed_rate or FALLBACK_FPS), 0, math.inf, 0.0
+        with suppress(av.FFmpegError, IndexError):  # packing reports the damage
+            for packet in container.demux(stream):
+                count += packet.size > 0
+                if packet.pts is not None and not packet.is_discard:
+                    first, end = min(first, packet.pts), max(end, packet.pts + (packet.duration or 0))
+        return float((end - first) * (stream.time_base or 0)) if end > first else count / fps, fps
+
+
+def _why_it_does_not_open(start: bytes, error: Exception) -> str:
     if start[4:8] == b"ftyp":
         return "the MP4 index (moov atom) is missing or broken, as after an interrupted recording or download"
     if start.startswith(b"version https://git-lfs"):
@@ -94,4 +158,6 @@ def _choose_stream(path: str, container: InputContainer) -> VideoStream:
     # With frame threads the decoder swallows errors, and a truncated file seems whole.
     stream.codec_context.thread_count = 1
     stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+    if stream.codec_context.name in _DECODERS_THAT_HIDE_ERRORS:
+        stream.codec_context.options["err_detect"] = "explode"
     return stream

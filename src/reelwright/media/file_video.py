@@ -17,11 +17,10 @@ from av.video.frame import VideoFrame
 
 from reelwright.core.errors import Problem, VideoError
 from reelwright.core.files import PathLike
-from reelwright.core.settings import PackSettings
-from reelwright.media.container import open_stream
-from reelwright.media.picture import Converter, Pixels, rows_of
+from reelwright.media.container import Location, open_stream
+from reelwright.media.picture import rows_of
 from reelwright.media.scan import Scan, decode_packets
-from reelwright.media.video import Video
+from reelwright.media.video import OriginalVideo, Video
 
 _KEYFRAMES_BACK = (0, 1, 4)
 
@@ -32,22 +31,23 @@ def open_video(path: PathLike, *, deinterlace: bool = False, allow_damage: bool 
     `deinterlace` rebuilds interlaced frames from their top field. `allow_damage` keeps the frames that decode in a
     damaged file, and lists the damage in `warnings`; without it such a file raises `VideoError`.
     """
-    return FileVideo(os.fspath(path), deinterlace=deinterlace, allow_damage=allow_damage)
+    return FileVideo(Location(os.fspath(path)), deinterlace=deinterlace, allow_damage=allow_damage)
 
 
-class FileVideo(Video):
-    def __init__(self, path: str, *, deinterlace: bool = False, allow_damage: bool = False) -> None:
-        scan = Scan(path, deinterlace=deinterlace, allow_damage=allow_damage)
+class FileVideo(OriginalVideo):
+    def __init__(self, location: Location, *, deinterlace: bool = False, allow_damage: bool = False) -> None:
+        scan = Scan(location, deinterlace=deinterlace, allow_damage=allow_damage)
         checksums, keyframes = [], []
         for number, frame in enumerate(scan):
             checksums.append(_checksum(frame))
             if frame.key_frame:
                 keyframes.append(number)
         facts = scan.facts
-        self.name, self.geometry, self.warnings = path, facts.geometry, facts.problems
+        self.name, self.warnings = location.name, facts.problems
         self.timestamps, self.fps = facts.timing.seconds, facts.timing.fps
-        self.size, self.shown_size = facts.geometry.upright_size, facts.geometry.shown_size
-        self._path, self._deinterlace = os.path.abspath(path), deinterlace
+        self._set_geometry(facts.geometry)
+        self._location = location if location.inside else Location(os.path.abspath(location.name))
+        self._deinterlace = deinterlace
         self._damaged = any(problem.code == "damaged" for problem in facts.problems)
         seekable = facts.timing.clock == "sound" and not self._damaged
         self._keyframes = keyframes if seekable else []
@@ -69,13 +69,6 @@ class FileVideo(Video):
     def close(self) -> None:
         self._forget_decoder()
 
-    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
-        convert = Converter(self.geometry, self.size, "rgb24", self._deinterlace)
-        return (np.asarray(convert(frame).to_ndarray(), np.uint8) for frame in self._decoded(rising))
-
-    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
-        return map(Converter.for_pack(self.geometry, settings), self._decoded(rising))
-
     def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
         for number in rising:
             if self._owner != os.getpid():  # a forked child would share the file offset with its parent
@@ -90,10 +83,10 @@ class FileVideo(Video):
         if self._position < number and not nearer_keyframe and (frame := self._advance_to(number)):
             return frame
         for keyframe in [self._keyframes[nearest - back] for back in _KEYFRAMES_BACK if nearest - back > 0]:
-            self._cursor = _frames_after_seek(self._path, self._stamps, keyframe)
+            self._cursor = _frames_after_seek(self._location, self._stamps, keyframe)
             if frame := self._advance_to(number):
                 return frame
-        self._cursor = _frames_from_start(self._path)
+        self._cursor = _frames_from_start(self._location)
         if frame := self._advance_to(number):
             return frame
         message = f"frame {number} is not what it was when the file was opened"
@@ -110,14 +103,14 @@ class FileVideo(Video):
         return None
 
 
-def _frames_from_start(path: str) -> Iterator[tuple[int, VideoFrame]]:
-    container, stream = open_stream(path)
+def _frames_from_start(location: Location) -> Iterator[tuple[int, VideoFrame]]:
+    container, stream = open_stream(location)
     with container:
         yield from enumerate(frame for _, frames, _ in decode_packets(container, stream) for frame in frames)
 
 
-def _frames_after_seek(path: str, stamps: Any, keyframe: int) -> Iterator[tuple[int, VideoFrame]]:
-    container, stream = open_stream(path)
+def _frames_after_seek(location: Location, stamps: Any, keyframe: int) -> Iterator[tuple[int, VideoFrame]]:
+    container, stream = open_stream(location)
     with container:
         try:
             container.seek(int(stamps[keyframe]), stream=stream)

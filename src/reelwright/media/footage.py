@@ -1,38 +1,102 @@
 """Where an example's pictures lie. Cheap to make and to pickle: nothing is opened until it is needed."""
 
+import functools
 import hashlib
-import os
+import threading
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
-from reelwright.media.container import file_status
+from numpy.typing import NDArray
+
+from reelwright.core.processes import heartbeat
+from reelwright.media.container import Location, fingerprint
 from reelwright.media.file_video import FileVideo
-from reelwright.media.video import Video
+from reelwright.media.scan import Pass, Scan
+from reelwright.media.video import OriginalVideo, Video
+
+Arrays = dict[str, NDArray[Any]]
+"""Tracks that are not pictures, time first: `features` or `masks`."""
+
+_opening = threading.Lock()
 
 
-class Footage(Protocol):
-    @property
-    def name(self) -> str:
-        """What to call it in a message."""
+class Footage(ABC):
+    name: str
+    """What to call it in a message."""
 
+    @abstractmethod
     def open(self) -> Video: ...
 
+    def arrays(self) -> Arrays:
+        return {}
 
-@dataclass(frozen=True, slots=True)
-class VideoFile:
+
+class Original(Footage):
+    """Footage that can be packed."""
+
+    has_pictures = True
+
+    @abstractmethod
+    def open(self, deinterlace: bool = False) -> OriginalVideo: ...
+
+    def open_shared(self, deinterlace: bool) -> OriginalVideo:
+        """For one of many clips of a recording."""
+        return self.open(deinterlace)
+
+    @abstractmethod
+    def scan(self, deinterlace: bool) -> Pass: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever the footage does, and costs little."""
+
+    @abstractmethod
+    def content_digest(self) -> str:
+        """The same for every copy."""
+
+
+def digest_of(*parts: Any) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
+    return digest.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class VideoFile(Original):
     name: str
-    deinterlace: bool = False
+    inside: tuple[str, int, int] | None = None
+    """As in `Location`."""
 
-    def open(self) -> Video:
-        return FileVideo(self.name, deinterlace=self.deinterlace)
+    @property
+    def _location(self) -> Location:
+        return Location(self.name, self.inside)
+
+    def open(self, deinterlace: bool = False) -> OriginalVideo:
+        return FileVideo(self._location, deinterlace=deinterlace)
+
+    def open_shared(self, deinterlace: bool) -> OriginalVideo:
+        with _opening:
+            return _recently_opened(self, deinterlace, self.fingerprint())
+
+    def scan(self, deinterlace: bool) -> Pass:
+        return Scan(self._location, deinterlace=deinterlace)
 
     def fingerprint(self) -> str:
-        """Changes whenever the file does, and costs no reading."""
-        status = file_status(self.name)
-        # The change time gives away a new file that was handed the old one's size and date.
-        return f"{os.path.abspath(self.name)}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
+        return fingerprint(self._location.path) + (f"|{self.inside[1:]}" if self.inside else "")
 
     def content_digest(self) -> str:
-        """The same for every copy of the file."""
+        if self.inside:
+            return digest_of(self._location.read(self._location.size()))
+        digest = hashlib.sha256()
         with open(self.name, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            while piece := file.read(2**22):
+                heartbeat()
+                digest.update(piece)
+        return digest.hexdigest()[:32]
+
+
+@functools.lru_cache(maxsize=4)
+def _recently_opened(file: VideoFile, deinterlace: bool, version: str) -> OriginalVideo:
+    return file.open(deinterlace)

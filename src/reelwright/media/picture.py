@@ -1,7 +1,7 @@
 """Turns decoded frames into upright pictures of one size and one colour convention, with FFmpeg's own filters."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Self
 
@@ -11,7 +11,8 @@ from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from reelwright.core.settings import PackSettings
+from reelwright.core.errors import fault
+from reelwright.core.settings import PackSettings, Region
 
 Pixels = NDArray[np.uint8]
 Filter = tuple[str, str | None]
@@ -62,6 +63,17 @@ class Geometry:
         """Upright height and width in square pixels."""
         return self.turn(self.stored_height, max(1, round(self.stored_width * self.pixel_aspect)))
 
+    def within(self, name: str, region: Region | None) -> Self:
+        """The geometry of that part of the picture."""
+        if region is None:
+            return self
+        (x, y, width, height), (whole_height, whole_width) = region, self.upright_size
+        if x + width > whole_width or y + height > whole_height:
+            cause = f"the region {x},{y},{width},{height} does not fit its picture of {whole_width}x{whole_height}"
+            raise fault(name, "bad-region", cause, "Give a --region that fits, or leave this video out.")
+        height, width = self.turn(height, width)
+        return replace(self, stored_height=height, stored_width=width)
+
     def orienting_filters(self) -> list[Filter]:
         turns: dict[int, list[Filter]] = {
             0: [],
@@ -76,18 +88,27 @@ class Geometry:
 class Converter:
     """Converts the frames of one video. The result depends on the frame alone, never on those before it."""
 
-    def __init__(self, geometry: Geometry, size: tuple[int, int], pixel_format: str, deinterlace: bool) -> None:
+    def __init__(
+        self,
+        geometry: Geometry,
+        size: tuple[int, int],
+        pixel_format: str,
+        deinterlace: bool,
+        region: Region | None = None,
+    ) -> None:
         self._geometry, self._size, self._format, self._deinterlace = geometry, size, pixel_format, deinterlace
+        self._region = region
         self._graph: Graph | None = None
         self._made_for: tuple[object, ...] = ()
 
     @classmethod
-    def for_pack(cls, geometry: Geometry, settings: PackSettings) -> Self:
+    def for_pack(cls, name: str, geometry: Geometry, settings: PackSettings) -> Self:
         """Square pixels, no larger than the pack's short side, and for 4:2:0 with even sides."""
-        height, width = geometry.shown_size
+        height, width = geometry.within(name, settings.region).shown_size
         scale, unit = min(1, settings.short_side / min(height, width)), 1 if settings.lossless else 2
         height, width = (max(unit, min(round(side * scale / unit), side // unit) * unit) for side in (height, width))
-        return cls(geometry, (height, width), "rgb24" if settings.lossless else "yuv420p", settings.deinterlace)
+        pixel_format = "rgb24" if settings.lossless else "yuv420p"
+        return cls(geometry, (height, width), pixel_format, settings.deinterlace, settings.region)
 
     def __call__(self, frame: VideoFrame) -> VideoFrame:
         one_field = self._deinterlace and frame.interlaced_frame
@@ -102,18 +123,26 @@ class Converter:
         return self._graph.vpull()
 
     def _build(self, frame: VideoFrame, one_field: bool) -> Graph:
-        height, width = self._geometry.turn(*self._size)
-        matrix = _MATRICES.get(frame.colorspace, "bt601")
-        scale = f"w={width}:h={height}:in_color_matrix={matrix}:threads=1"
-        if self._format == "yuv420p":
-            scale += ":flags=area:out_color_matrix=bt601:out_range=tv"
-        elif width < frame.width and height < frame.height:
-            scale += ":flags=area+full_chroma_int+accurate_rnd"
+        geometry = self._geometry
         filters: list[Filter] = [("field", "top")] if one_field else []
-        filters += [("scale", scale), ("format", self._format), *self._geometry.orienting_filters()]
+        if self._region is None:  # turning is cheaper after scaling down
+            filters += self._scaling(frame, *geometry.turn(*self._size)) + geometry.orienting_filters()
+        else:
+            if one_field or (frame.width, frame.height) != (geometry.stored_width, geometry.stored_height):
+                filters.append(("scale", f"w={geometry.stored_width}:h={geometry.stored_height}"))
+            filters += [*geometry.orienting_filters(), ("crop", "x={}:y={}:w={}:h={}:exact=1".format(*self._region))]
+            filters += self._scaling(frame, *self._size)
         graph = Graph()
         graph.threads = 1
         source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
         graph.link_nodes(source, *(graph.add(name, arguments) for name, arguments in filters), graph.add("buffersink"))
         graph.configure()
         return graph
+
+    def _scaling(self, frame: VideoFrame, height: int, width: int) -> list[Filter]:
+        scale = f"w={width}:h={height}:in_color_matrix={_MATRICES.get(frame.colorspace, 'bt601')}:threads=1"
+        if self._format == "yuv420p":
+            scale += ":flags=area:out_color_matrix=bt601:out_range=tv"
+        elif width < frame.width and height < frame.height:
+            scale += ":flags=area+full_chroma_int+accurate_rnd"
+        return [("scale", scale), ("format", self._format)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import av
 from av.container import InputContainer
@@ -10,15 +11,15 @@ from av.video.stream import VideoStream
 
 from reelwright.core.errors import Problem, VideoError
 from reelwright.core.processes import heartbeat
-from reelwright.media.container import open_stream, real_video_streams, unreadable
-from reelwright.media.damage import demuxer_complaints, truncation
+from reelwright.media.container import FALLBACK_FPS, Location, open_stream, real_video_streams, unreadable
+from reelwright.media.damage import Seen, demuxer_complaints, lost_data
 from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing, frame_timing
 
 # Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
 _BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
+_ZEROS = bytes(64)
 _HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
-_FALLBACK_FPS = 25.0
 
 
 @dataclass(frozen=True)
@@ -31,24 +32,39 @@ class Facts:
     problems: tuple[Problem, ...]
 
 
-class Scan:
+class Pass(Protocol):
     """Iterate over it for the frames as decoded. `geometry` is there from the first, and `facts` after the last."""
 
     geometry: Geometry
     facts: Facts
 
-    def __init__(self, path: str, *, allow_damage: bool = False, deinterlace: bool = False) -> None:
-        self.path, self._allow_damage, self._deinterlace = path, allow_damage, deinterlace
+    def __iter__(self) -> Iterator[VideoFrame]: ...
+
+    def seconds(self) -> float:
+        """The latest frame's time, if the clock proves to be sound."""
+
+
+class Scan:
+    """A pass over a video file."""
+
+    geometry: Geometry
+    facts: Facts
+
+    def __init__(self, location: Location, *, allow_damage: bool = False, deinterlace: bool = False) -> None:
+        self._location, self._tick = location, 0.0
+        self.path, self._allow_damage, self._deinterlace = location.name, allow_damage, deinterlace
         self.stamps: list[int | None] = []
-        self.nominal_fps = _FALLBACK_FPS
+        self.nominal_fps = FALLBACK_FPS
         self._faults: list[tuple[int, str]] = []
         self._warnings: dict[str, Problem] = {}
-        self._end_ticks = 0
+        self._seen = Seen(0)
 
     def __iter__(self) -> Iterator[VideoFrame]:
-        container, stream = open_stream(self.path)
+        container, stream = open_stream(self._location)
         with container:
-            self.nominal_fps = float(stream.guessed_rate or stream.average_rate or _FALLBACK_FPS)
+            self._tick = float(stream.time_base or 0)
+            self._seen.indexed = sum(entry.size > 0 for entry in stream.index_entries)
+            self.nominal_fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
             with demuxer_complaints(container) as complaints:
                 for frame in self._decode(container, stream):
                     heartbeat()
@@ -60,12 +76,24 @@ class Scan:
                     yield frame
             self._conclude(container, stream, complaints)
 
+    def seconds(self) -> float:
+        first, latest = self.stamps[0], self.stamps[-1]
+        if first is None or latest is None:
+            return (len(self.stamps) - 1) / self.nominal_fps
+        return (latest - first) * self._tick
+
     def _decode(self, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
-        broadcast = container.format.name in _BROADCAST_FORMATS
+        broadcast, seen = container.format.name in _BROADCAST_FORMATS, self._seen
+        # Its decoder makes a picture of anything, but its coding never gives a run of zeros.
+        hevc = stream.codec_context.name == "hevc"
         for packet, frames, fault in decode_packets(container, stream):
             if packet is not None and packet.size:
                 stamp = max(packet.pts or 0, packet.dts or 0)
-                self._end_ticks = max(self._end_ticks, stamp + (packet.duration or 0))
+                seen.end_seconds = max(seen.end_seconds, (stamp + (packet.duration or 0)) * self._tick)
+                seen.packets += 1
+                seen.broken_packets += packet.is_corrupt
+                if hevc and (_ZEROS in (data := bytes(packet)).rstrip(b"\0") or data.startswith(_ZEROS[:8])):
+                    fault = fault or "a packet is overwritten with zeros"
                 # Where two transport streams were joined, a sound packet carries this flag.
                 if packet.is_corrupt and container.format.name != "mpegts":
                     fault = fault or "a packet is cut short"
@@ -105,8 +133,7 @@ class Scan:
             self._warn("size-changes", message, "If these are separate recordings, split the file.")
 
     def _conclude(self, container: InputContainer, stream: VideoStream, complaints: list[str]) -> None:
-        tick = float(stream.time_base or 0)
-        damage = truncation(self.path, container, stream, self._end_ticks * tick)
+        damage = lost_data(self._location, container, stream, self._seen)
         if not damage and self._faults:
             number, cause = self._faults[0]
             more = f" and at {len(self._faults) - 1} more places" if len(self._faults) > 1 else ""
@@ -121,7 +148,7 @@ class Scan:
             if not self._allow_damage:
                 raise VideoError(Problem(self.path, "damaged", message, remedy))
             self._warn("damaged", message, remedy)
-        timing = frame_timing(self.stamps, tick, self.nominal_fps)
+        timing = frame_timing(self.stamps, self._tick, self.nominal_fps)
         if timing.clock == "jumping":
             message = "its timestamps repeat or jump back, so frames are timed in the order that they decode"
             self._warn("timestamps", message, "If these are separate recordings, split the file.")

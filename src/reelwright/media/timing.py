@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Clock = Literal["sound", "absent", "shuffled", "jumping"]
+Clock = Literal["sound", "absent", "shuffled", "jumping", "none"]
+"""With "none", the source has no frame rate, and its times only count frames."""
 _LONGEST_REORDERING = 16
 
 
@@ -18,6 +19,17 @@ class Timing:
     fps: float
     variable: bool
     clock: Clock
+
+
+def pace(seconds: NDArray[np.float64], nominal_fps: float) -> tuple[float, bool]:
+    """The mean rate, and whether it varies."""
+    if len(seconds) < 2:
+        return nominal_fps, False
+    steps = np.diff(seconds)
+    usual, fps = float(np.median(steps)), len(steps) / float(seconds[-1] - seconds[0])
+    # Containers that count milliseconds turn a steady 30 fps into steps of 33 and 34.
+    variable = bool(np.abs(steps - usual).max() > max(0.0015, 0.1 * usual))
+    return nominal_fps if not variable and abs(fps / nominal_fps - 1) < 0.01 else fps, variable
 
 
 def frame_timing(stamps: Sequence[int | None], tick_seconds: float, nominal_fps: float) -> Timing:
@@ -37,12 +49,4 @@ def frame_timing(stamps: Sequence[int | None], tick_seconds: float, nominal_fps:
         seconds = np.concatenate([[0.0], np.cumsum(steps)])
     else:
         seconds = (ticks - ticks[0]) * tick_seconds
-    if not len(steps):
-        return Timing(seconds, nominal_fps, False, clock)
-    usual = float(np.median(steps))
-    # Containers that count milliseconds turn a steady 30 fps into steps of 33 and 34.
-    variable = bool(np.abs(steps - usual).max() > max(0.0015, 0.1 * usual))
-    fps = len(steps) / float(seconds[-1])
-    if not variable and abs(fps / nominal_fps - 1) < 0.01:
-        fps = nominal_fps
-    return Timing(seconds, fps, variable, clock)
+    return Timing(seconds, *pace(seconds, nominal_fps), clock)

@@ -14,7 +14,7 @@ from reelwright.core.errors import FrameIndexError, Problem, ReelwrightError
 from reelwright.core.limits import MAX_READ_BYTES
 from reelwright.core.progress import bytes_text
 from reelwright.core.settings import PackSettings
-from reelwright.media.picture import Pixels
+from reelwright.media.picture import Converter, Geometry, Pixels
 
 
 class Video(ABC):
@@ -25,6 +25,8 @@ class Video(ABC):
     """Each frame's time in seconds, rising from 0."""
     fps: float
     """The mean frame rate."""
+    timed: bool = True
+    """False where the source has no frame rate. Then `fps` and `timestamps` are stand-ins."""
     size: tuple[int, int]
     """Height and width of what `frames` gives: upright, on the stored pixel grid."""
     shown_size: tuple[int, int]
@@ -77,3 +79,23 @@ class Video(ABC):
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.close()
+
+
+class OriginalVideo(Video):
+    """A video as its source has it, at any size and in any pixel format."""
+
+    geometry: Geometry
+    _deinterlace = False
+
+    def _set_geometry(self, geometry: Geometry) -> None:
+        self.geometry, self.size, self.shown_size = geometry, geometry.upright_size, geometry.shown_size
+
+    @abstractmethod
+    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]: ...
+
+    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
+        convert = Converter(self.geometry, self.size, "rgb24", self._deinterlace)
+        return (np.asarray(convert(frame).to_ndarray(), np.uint8) for frame in self._decoded(rising))
+
+    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        return map(Converter.for_pack(self.name, self.geometry, settings), self._decoded(rising))

@@ -1,9 +1,8 @@
-"""Decodes one source once, and encodes it as the H.264 that the pack's reader is fast on."""
+"""Encodes frames as the H.264 that the pack's reader is fast on."""
 
 import io
 import math
 import zlib
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -13,12 +12,7 @@ from av.video.frame import PictureType, VideoFrame
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from reelwright.core.errors import Problem, VideoError
-from reelwright.core.settings import PackSettings
-from reelwright.media.container import unreadable
-from reelwright.media.footage import VideoFile
-from reelwright.media.picture import BT601, LIMITED_RANGE, Converter
-from reelwright.media.scan import Scan
+from reelwright.media.picture import BT601, LIMITED_RANGE
 from reelwright.packs.layout import KEYFRAME, REFERENCE
 
 # Seven of every eight frames are B-frames that nothing refers to, so a reader may pass over them.
@@ -30,55 +24,27 @@ _TICKS_A_SECOND = 90_000
 _SLICE_UNITS = (1, 5)
 
 
-@dataclass(frozen=True)
-class Encoded:
-    mp4: bytes
-    row: dict[str, Any]
-    """Its columns of the track table, but for those that say where it lies."""
+class Encoder:
+    def __init__(self, first: VideoFrame, lossless: bool) -> None:
+        self._buffer = io.BytesIO()
+        self._container = av.open(self._buffer, "w", format="mp4")
+        self._stream = _add_stream(self._container, first, lossless)
+        self._packets: list[av.Packet[VideoStream]] = []
+        self._count = 0
 
+    def add(self, frame: VideoFrame) -> None:
+        frame.pts, frame.time_base, frame.pict_type = self._count, Fraction(1, _ENCODER_FPS), PictureType.NONE
+        self._packets += self._stream.encode(frame)
+        self._count += 1
 
-def encode_job(job: tuple[VideoFile, PackSettings]) -> Encoded | Problem:
-    footage, settings = job
-    try:
-        return encode(footage, settings)
-    except VideoError as error:
-        return error.problem
-    except (av.FFmpegError, OSError) as error:
-        return unreadable(footage.name, f"its frames cannot be converted ({error.strerror})").problem
-
-
-def encode(footage: VideoFile, settings: PackSettings) -> Encoded:
-    scan = Scan(footage.name, deinterlace=settings.deinterlace)
-    buffer, packets = io.BytesIO(), []
-    with av.open(buffer, "w", format="mp4") as container:
-        for number, decoded in enumerate(scan):
-            if number == 0:
-                convert = Converter.for_pack(scan.geometry, settings)
-            frame = convert(decoded)
-            if number == 0:
-                stream = _add_stream(container, frame, settings.lossless)
-            frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, _ENCODER_FPS), PictureType.NONE
-            packets += stream.encode(frame)
-        packets += stream.encode(None)
-        facts = scan.facts
-        _restore_times(packets, facts.timing.seconds, facts.timing.fps)
-        container.mux(packets)
-    mp4 = buffer.getvalue()
-    row = _packet_table(mp4) | {
-        "track": "video",
-        "height": stream.height,
-        "width": stream.width,
-        "frames": len(facts.timing.seconds),
-        "fps": facts.timing.fps,
-        "times": facts.timing.seconds,
-        "source_digest": footage.content_digest(),
-        "source_codec": facts.codec,
-        "source_height": facts.geometry.upright_size[0],
-        "source_width": facts.geometry.upright_size[1],
-        "source_variable_rate": facts.timing.variable,
-        "warnings": [{"code": p.code, "message": p.message, "remedy": p.remedy} for p in facts.problems],
-    }
-    return Encoded(mp4, row)
+    def finish(self, seconds: NDArray[np.float64], fps: float) -> tuple[bytes, dict[str, Any]]:
+        """The MP4, and its columns of the track table."""
+        with self._container:
+            self._packets += self._stream.encode(None)
+            _restore_times(self._packets, seconds, fps)
+            self._container.mux(self._packets)
+        mp4 = self._buffer.getvalue()
+        return mp4, _packet_table(mp4) | {"height": self._stream.height, "width": self._stream.width}
 
 
 def _add_stream(container: av.container.OutputContainer, first: VideoFrame, lossless: bool) -> VideoStream:

@@ -21,11 +21,14 @@ TRACK_SCHEMA = pa.schema(
         ("shard", pa.string()),
         ("offset", pa.uint64()),
         ("length", pa.uint64()),
+        ("arrays_offset", pa.uint64()),
+        ("arrays_length", pa.uint64()),
         ("height", pa.uint32()),
         ("width", pa.uint32()),
         ("frames", pa.uint32()),
         ("fps", pa.float64()),
         ("times", pa.large_list(pa.float64())),
+        ("timed", pa.bool_()),
         ("extradata", pa.binary()),
         ("packet_offset", pa.large_list(pa.uint64())),
         ("packet_length", pa.large_list(pa.uint32())),
@@ -37,6 +40,8 @@ TRACK_SCHEMA = pa.schema(
         ("source_height", pa.uint32()),
         ("source_width", pa.uint32()),
         ("source_variable_rate", pa.bool_()),
+        ("hashes", pa.large_binary()),
+        ("scene", pa.binary()),
         ("warnings", pa.list_(_PROBLEM)),
     ]
 )

@@ -31,6 +31,7 @@ class PackedVideo(Video):
             return cell(name).values.to_numpy()
 
         self.name, self.fps, self.timestamps = cell("source").as_py(), cell("fps").as_py(), array("times")
+        self.timed = cell("timed").as_py()
         self.size = self.shown_size = cell("height").as_py(), cell("width").as_py()
         self.warnings = tuple(Problem(self.name, **found, severity="warning") for found in cell("warnings").as_py())
         self._shard = os.path.join(folder, os.path.basename(cell("shard").as_py()))
@@ -85,8 +86,12 @@ class PackedVideo(Video):
         return packets
 
     def _damaged(self, cause: str) -> VideoError:
-        remedy = "Delete that shard if it is there, and pack or train again: only its videos are packed anew."
-        return VideoError(Problem(self.name, "damaged", f"its copy in {self._shard} {cause}", remedy))
+        return damaged_copy(self.name, self._shard, cause)
+
+
+def damaged_copy(name: str, shard: str, cause: str) -> VideoError:
+    remedy = "Delete that shard if it is there, and pack or train again: only its videos are packed anew."
+    return VideoError(Problem(name, "damaged", f"its copy in {shard} {cause}", remedy))
 
 
 def packets_needed(numbers: NDArray[Any], flags: NDArray[Any], wanted: Sequence[int]) -> NDArray[np.intp]:

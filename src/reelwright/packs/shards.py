@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from reelwright.core.files import atomic_path
-from reelwright.packs.encode import Encoded
 from reelwright.packs.layout import TRACK_SCHEMA
+from reelwright.packs.tracks import Track
 
 _SHARD_BYTES = 256 * 2**20
 
@@ -47,12 +47,12 @@ class ShardWriter:
         self._folder, self._videos_a_shard = folder, videos_a_shard
         numbers = [path.stem.removeprefix("shard-") for path in folder.glob("shard-*.*")]
         self._number = 1 + max((int(number) for number in numbers if number.isdecimal()), default=-1)
-        self._waiting: list[tuple[str, Encoded]] = []
+        self._waiting: list[tuple[str, Track]] = []
         self._waiting_bytes = 0
 
-    def add(self, key: str, video: Encoded) -> None:
+    def add(self, key: str, video: Track) -> None:
         self._waiting.append((key, video))
-        self._waiting_bytes += len(video.mp4)
+        self._waiting_bytes += len(video.mp4) + len(video.npz)
         if len(self._waiting) >= self._videos_a_shard or self._waiting_bytes >= _SHARD_BYTES:
             self.flush()
 
@@ -65,14 +65,22 @@ class ShardWriter:
         with atomic_path(path) as partial:
             with tarfile.open(partial, "w", format=tarfile.GNU_FORMAT) as archive:
                 for key, video in videos:
-                    member = tarfile.TarInfo(f"{key}.mp4")
-                    member.size = len(video.mp4)
-                    place = {"shard": path.name, "offset": archive.offset + tarfile.BLOCKSIZE, "length": member.size}
-                    archive.addfile(member, io.BytesIO(video.mp4))
-                    rows.append(video.row | place | {"key": key})
+                    place = {"key": key, "shard": path.name, "length": len(video.mp4), "arrays_length": len(video.npz)}
+                    place["offset"] = _add_member(archive, f"{key}.mp4", video.mp4)
+                    place["arrays_offset"] = _add_member(archive, f"{key}.npz", video.npz)
+                    rows.append(video.row | place)
             with partial.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         record = {"name": path.name, "bytes": path.stat().st_size, "sha256": digest}
         table = pa.Table.from_pylist(rows, TRACK_SCHEMA.with_metadata({"shard": json.dumps(record)}))
         with atomic_path(path.with_suffix(".arrow")) as partial, pa.ipc.new_file(str(partial), table.schema) as file:
             file.write_table(table)
+
+
+def _add_member(archive: tarfile.TarFile, name: str, data: bytes) -> int:
+    """Returns where its bytes start. An empty one is not written."""
+    start, member = archive.offset + tarfile.BLOCKSIZE, tarfile.TarInfo(name)
+    member.size = len(data)
+    if data:
+        archive.addfile(member, io.BytesIO(data))
+    return start

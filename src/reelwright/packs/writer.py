@@ -1,54 +1,71 @@
-"""Brings a pack up to date with its data: encodes what is new or changed, then writes the index and the manifest."""
+"""Brings a pack up to date with its data: encodes what is new or changed, and then publishes it."""
 
 import hashlib
-import json
+import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import filelock
-import pyarrow as pa
 
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
-from reelwright.core.files import PARTIAL_SUFFIX, atomic_path, make_folder, read_versioned_json, unwritable, write_json
+from reelwright.core.files import make_folder, read_versioned_json, unwritable
 from reelwright.core.limits import DECODER_SILENCE_SECONDS
 from reelwright.core.machine import usable_cores
 from reelwright.core.processes import Lost, map_in_processes
-from reelwright.core.progress import Bar, bytes_text, count_text, duration_text, say, warn
+from reelwright.core.progress import Bar, bytes_text, count_text, duration_text, say
 from reelwright.core.settings import PackSettings
 from reelwright.media.container import unreadable
-from reelwright.media.footage import VideoFile
+from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.footage import Footage, Original
 from reelwright.packs import layout
-from reelwright.packs.encode import encode_job
-from reelwright.packs.reader import Pack
-from reelwright.packs.shards import Shard, ShardWriter, finished_shards
-from reelwright.sources.dataset import Dataset, Example, class_counts
+from reelwright.packs.index import publish, remove_unused
+from reelwright.packs.reader import Pack, PackedFootage
+from reelwright.packs.shards import ShardWriter, finished_shards
+from reelwright.packs.tracks import Job, Track, make_tracks
+from reelwright.sources.dataset import Dataset
+from reelwright.sources.names import visible_entries
 
 _VIDEOS_TO_TRUST_AN_ESTIMATE = 50
 
 
-def write_pack(data: Dataset, folder: Path, settings: PackSettings, skip_bad: bool) -> Pack:
-    """Reads every video that the folder does not hold yet. Bad ones stop it at the end, unless they may be skipped."""
+def write_pack(
+    data: Dataset, folder: Path, settings: PackSettings, *, skip_bad: bool, overwrite: bool = True, keep_days: float = 0
+) -> Pack:
+    """Reads every video that the folder does not hold yet. Bad ones stop it at the end, unless they may be skipped.
+
+    What the data no longer uses is removed once it has lain unused for `keep_days`.
+    """
+    settings = settings.framed_as(data.opened_with)
     with _claimed(folder):
-        keys: list[str | Problem] = [_key(example, settings) for example in data]
+        examples = list(data)
+        versions: dict[str, str] = {}
+        keys: list[str | Problem] = [_key(example.footage, settings, versions) for example in examples]
+        wanted = {key: e.footage for key, e in zip(keys, examples, strict=True) if isinstance(key, str)}
+        if not overwrite:
+            _refuse_to_lose_videos(folder, wanted)
         shards = finished_shards(folder)
         held = {key for shard in shards for key in shard.table["key"].to_pylist()}
-        new = {key: _file(e) for key, e in zip(keys, data, strict=True) if isinstance(key, str) and key not in held}
-        if new:
+        if new := {key: footage for key, footage in wanted.items() if key not in held}:
             failed = _encode(new, folder, settings)
             keys = [failed.get(key, key) if isinstance(key, str) else key for key in keys]
             shards = finished_shards(folder)
-        else:
+        elif wanted:
             say(f"Reusing the pack in {folder}.")
-        problems = [key for key in keys if isinstance(key, Problem)]
-        _judge(problems, len(data), skip_bad)
-        kept = [(example, key) for example, key in zip(data, keys, strict=True) if isinstance(key, str)]
-        _publish(folder, kept, shards, settings, problems)
-        return Pack(folder, name=data.name)
+        problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
+        kept = [(example, key) for example, key in zip(examples, keys, strict=True) if isinstance(key, str)]
+        if not kept:
+            raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+        # What an earlier pack left out was allowed then.
+        if not (skip_bad or data.opened_with.skip_bad or isinstance(data, Pack)) and problems:
+            advice = "Mend or remove them, or give --skip-bad to go on without them."
+            raise BadVideosError(problems, len(kept) + len(problems), advice)
+        remove_unused(folder, publish(folder, kept, shards, settings, problems), keep_days)
+        pack = Pack(folder, name=data.name)
+        pack.warnings = data.warnings
+        return pack
 
 
 @contextmanager
@@ -56,7 +73,7 @@ def _claimed(folder: Path) -> Iterator[None]:
     """Lock the folder, if it is ours to write and tidy."""
     if (folder / layout.MANIFEST).exists():
         read_versioned_json(folder / layout.MANIFEST, "pack", layout.FORMAT_VERSION)
-    elif folder.is_file() or (folder.exists() and any(folder.iterdir()) and not (folder / layout.MARKER).exists()):
+    elif folder.is_file() or (folder.exists() and visible_entries(folder) and not (folder / layout.MARKER).exists()):
         raise ReelwrightError(f"{folder}: is there already and is not a pack. Give a new or empty folder.")
     make_folder(folder)
     lock = filelock.FileLock(folder / layout.LOCK)
@@ -75,119 +92,85 @@ def _claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _file(example: Example) -> VideoFile:
-    if not isinstance(example.footage, VideoFile):
-        raise UsageError(f"{example.footage.name}: is packed already. Use the pack as it is, or pack the originals.")
-    return example.footage
+def _source(footage: Footage) -> tuple[Original, Span | None]:
+    if isinstance(footage, Excerpt):
+        return footage.original, footage.span
+    assert isinstance(footage, Original)
+    return footage, None
 
 
-def _key(example: Example, settings: PackSettings) -> str | Problem:
+def _key(footage: Footage, settings: PackSettings, versions: dict[str, str]) -> str | Problem:
+    """`versions` remembers each recording's fingerprint for its other clips."""
+    if isinstance(footage, PackedFootage):
+        if footage.pack.settings != settings:
+            raise UsageError(f"{footage.pack.name}: was packed with other settings. Give the original videos.")
+        return footage.pack.key(footage.row)
+    original, span = _source(footage)
     try:
-        fingerprint = _file(example).fingerprint()
+        version = (span and versions.get(original.name)) or original.fingerprint()
     except VideoError as error:
         return error.problem
-    return hashlib.sha256(ascii((fingerprint, settings)).encode()).hexdigest()[:24]
+    if span:
+        versions[original.name] = version
+    return hashlib.sha256(ascii((version, span, settings)).encode()).hexdigest()[:24]
 
 
-def _encode(files: dict[str, VideoFile], folder: Path, settings: PackSettings) -> dict[str, Problem]:
-    processes = min(usable_cores(), len(files))
-    say(f"Reading and packing {count_text(len(files), 'video')} on {count_text(processes, 'core')}, into {folder}.")
+def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, Footage]) -> None:
+    """A pack may be the only copy that is left."""
+    lost, names = [], {os.path.abspath(footage.name) for footage in wanted.values()}
+    with suppress(ReelwrightError):
+        old = Pack(folder)
+        pairs = zip(old.column("key"), old.column("source"), strict=True)
+        lost = [name for key, name in pairs if key not in wanted and os.path.abspath(name) not in names]
+    if lost:
+        raise ReelwrightError(
+            f"{folder}: holds {count_text(len(lost), 'video')} that this data does not give, such as {lost[0]}. "
+            "Give another --out, or --overwrite to drop them."
+        )
+
+
+def _tracks(new: Mapping[str, Footage], settings: PackSettings) -> Generator[tuple[str, Track | Problem], None, None]:
+    """All the clips of a recording are one job."""
+    jobs: dict[str, tuple[Job, list[str]]] = {}
+    for key, footage in new.items():
+        if isinstance(footage, PackedFootage):
+            yield key, footage.pack.track(footage.row)
+            continue
+        original, span = _source(footage)
+        job, keys = jobs.setdefault(original.name if span else key, (Job(original, [], settings), []))
+        job.spans.append(span)
+        keys.append(key)
+    processes = max(1, min(usable_cores(), len(jobs)))
+    results = map_in_processes(make_tracks, (job for job, _ in jobs.values()), processes, DECODER_SILENCE_SECONDS)
+    with closing(results):
+        for (job, keys), tracks in zip(jobs.values(), results, strict=True):
+            if isinstance(tracks, Lost):
+                tracks = [unreadable(job.original.name, f"the decoder {tracks.cause}").problem] * len(keys)
+            yield from zip(keys, tracks, strict=True)
+
+
+def _encode(new: Mapping[str, Footage], folder: Path, settings: PackSettings) -> dict[str, Problem]:
+    say(f"Reading and packing {count_text(len(new), 'video')} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
-    writer = ShardWriter(folder, videos_a_shard=min(1000, max(8, len(files) // 16)))
+    writer = ShardWriter(folder, videos_a_shard=min(1000, max(8, len(new) // 16)))
     free, written, started, failed = shutil.disk_usage(folder).free, 0, time.monotonic(), {}
-    jobs = ((footage, settings) for footage in files.values())
     try:
-        with (
-            closing(map_in_processes(encode_job, jobs, processes, DECODER_SILENCE_SECONDS)) as results,
-            Bar("Packing", len(files)) as bar,
-        ):
-            for done, (key, result) in enumerate(zip(files, results, strict=True), 1):
-                if isinstance(result, Lost):
-                    result = unreadable(files[key].name, f"the decoder {result.cause}").problem
-                if isinstance(result, Problem):
-                    failed[key] = result
+        with closing(_tracks(new, settings)) as tracks, Bar("Packing", len(new)) as bar:
+            for done, (key, track) in enumerate(tracks, 1):
+                if isinstance(track, Problem):
+                    failed[key] = track
                 else:
-                    writer.add(key, result)
-                    written += len(result.mp4)
-                needed = written * len(files) / done
+                    writer.add(key, track)
+                    written += len(track.mp4) + len(track.npz)
+                needed = written * len(new) / done
                 if done >= _VIDEOS_TO_TRUST_AN_ESTIMATE and needed > 1.5 * free:
                     raise ReelwrightError(
                         f"{folder}: the pack needs about {bytes_text(needed)}, and {bytes_text(free)} are free. "
                         "Free some space, or set REELWRIGHT_CACHE or --out to a larger disk."
                     )
-                bar.advance(detail=f"{done:,} of {len(files):,} videos, will take about {bytes_text(needed)} of disk")
+                bar.advance(detail=f"{done:,} of {len(new):,} videos, will take about {bytes_text(needed)} of disk")
     finally:
         writer.flush()
     took = duration_text(time.monotonic() - started)
-    say(f"Packed {count_text(len(files) - len(failed), 'video')} in {took}: {bytes_text(written)}.")
+    say(f"Packed {count_text(len(new) - len(failed), 'video')} in {took}: {bytes_text(written)}.")
     return failed
-
-
-def _judge(problems: Sequence[Problem], total: int, skip_bad: bool) -> None:
-    if len(problems) == total:
-        raise BadVideosError(problems, total, "That leaves nothing to work with.")
-    if problems and not skip_bad:
-        raise BadVideosError(problems, total, "Mend or remove them, or give --skip-bad to go on without them.")
-    for problem in problems:
-        warn(f"left out {problem.path}: {problem.message}.")
-
-
-def _publish(
-    folder: Path, kept: list[tuple[Example, str]], shards: list[Shard], settings: PackSettings, bad: list[Problem]
-) -> None:
-    places = {key: (shard, row) for shard in shards for row, key in enumerate(shard.table["key"].to_pylist())}
-    used = {places[key][0].path: places[key][0] for _, key in kept}
-    records = [used[path].record for path in sorted(used)]
-    digest = hashlib.sha256(json.dumps(records).encode())
-    for example, key in kept:
-        digest.update(json.dumps([_described(example), key]).encode())
-    index = folder / f"index-{digest.hexdigest()[:16]}.arrow"
-    if not _opens(index):
-        with atomic_path(index) as partial, pa.ipc.new_file(str(partial), layout.INDEX_SCHEMA) as file:
-            for start in range(0, len(kept), layout.ROWS_A_BATCH):
-                file.write_table(_index_batch(kept[start : start + layout.ROWS_A_BATCH], places))
-    manifest = {
-        "format": "reelwright-pack",
-        "format_version": layout.FORMAT_VERSION,
-        "settings": asdict(settings),
-        "videos": len(kept),
-        "classes": class_counts([_described(example)["labels"] for example, _ in kept]),
-        "index": index.name,
-        "shards": records,
-        "skipped": [asdict(problem) for problem in bad],
-    }
-    write_json(folder / layout.MANIFEST, manifest)
-    current = {index, *used, *(path.with_suffix(".arrow") for path in used)}
-    for pattern in ("shard-*.tar", "shard-*.arrow", "index-*.arrow", f"*{PARTIAL_SUFFIX}"):
-        for path in set(folder.glob(pattern)) - current:
-            with suppress(OSError):  # Windows keeps a file that is being read; the next packing removes it
-                path.unlink()
-
-
-def _opens(index: Path) -> bool:
-    try:
-        with pa.memory_map(str(index)) as file:
-            return bool(pa.ipc.open_file(file).schema.equals(layout.INDEX_SCHEMA))
-    except (OSError, pa.ArrowException):
-        return False
-
-
-def _text(name: str) -> str:
-    """Arrow holds only valid UTF-8, and file names need not be."""
-    return name.encode(errors="backslashreplace").decode()
-
-
-def _described(example: Example) -> dict[str, Any]:
-    return {
-        "id": _text(example.id),
-        "labels": [_text(label) for label in example.labels],
-        "group": example.group and _text(example.group),
-        "split": example.split,
-        "source": _text(example.footage.name),
-    }
-
-
-def _index_batch(kept: list[tuple[Example, str]], places: dict[str, tuple[Shard, int]]) -> pa.Table:
-    described = pa.Table.from_pylist([_described(example) for example, _ in kept], layout.EXAMPLE_SCHEMA)
-    tracks = pa.concat_tables([shard.table.slice(row, 1) for shard, row in (places[key] for _, key in kept)])
-    return pa.Table.from_arrays([*described.columns, *tracks.columns], schema=layout.INDEX_SCHEMA).combine_chunks()

@@ -1,39 +1,41 @@
 """A trained classifier, loaded from its run folder and nothing else."""
 
 import json
-import os
-from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import av
 import torch
 from torch import Tensor, nn
 
+from reelwright.checks.findings import reading_findings, tell
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
 from reelwright.core.files import PathLike
 from reelwright.core.machine import usable_cores
 from reelwright.core.processes import map_ahead
-from reelwright.core.progress import Bar, count_text, say, warn
-from reelwright.core.settings import DataSettings, Device, Precision
+from reelwright.core.progress import Bar, say, warn
+from reelwright.core.settings import DataSettings, Device, Precision, flag
 from reelwright.loading.batches import ClipLoader
-from reelwright.loading.preprocessing import Preprocessing
-from reelwright.media.footage import Footage, VideoFile
+from reelwright.loading.preprocessing import Preprocessing, untimed_note
+from reelwright.media.container import unreadable
+from reelwright.media.excerpt import framed
+from reelwright.media.footage import Footage
 from reelwright.models.catalogue import create_model
-from reelwright.packs.cache import Data, cached_pack, open_data, tell_warnings
-from reelwright.packs.reader import Pack, is_pack
+from reelwright.packs.cache import Data, cached_pack, open_data, tell_differences, with_labels
+from reelwright.packs.reader import Pack
+from reelwright.serving.inputs import is_one_video, open_inputs
+from reelwright.serving.table import table_path, write_table
 from reelwright.sources.dataset import SPLIT_NAMES, Dataset
-from reelwright.sources.detect import is_list_name
-from reelwright.sources.folders import videos_below
 from reelwright.tasks.classify import (
     Labelled,
     OnBytes,
     Prediction,
+    distinct_rows,
     require_known_classes,
     require_labels,
     video_probabilities,
-    write_predictions,
 )
 from reelwright.tasks.scores import classifier_scores
 from reelwright.training.checkpoints import read_tensors
@@ -41,6 +43,7 @@ from reelwright.training.feeds import outputs_for
 from reelwright.training.hardware import Hardware
 from reelwright.training.partition import rows_of
 from reelwright.training.run_folder import RunFolder
+from reelwright.views.notebook import page_html, table_html
 
 _CLIPS_A_BATCH = 8
 _MOST_READING_THREADS = 8
@@ -55,6 +58,10 @@ class Evaluation:
     """How many of the videos the model was trained on. With any, the scores flatter."""
     skipped: tuple[Problem, ...]
     predictions: list[Prediction] = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        figures = {name.replace("_", " "): f"{v:.3f}" for name, v in self.metrics.items() if isinstance(v, float)}
+        return table_html({"videos": f"{self.videos:,}", "of them trained on": f"{self.trained_on:,}", **figures})
 
 
 def load(
@@ -90,56 +97,65 @@ class Model:
         self._folder, self._hardware = run, hardware
         self._network = OnBytes(module).to(hardware.device).eval()
         self._preprocessing = Preprocessing.from_plain(record["preprocessing"])
+        self._data_defaults = {name: record["settings"].get(name) for name in ("shape", "source_fps")}
+        self._leaks = [Problem(**found) for found in record["findings"] if found["code"] == "leak"]
 
     def __repr__(self) -> str:
         return f"<Model {str(self.run)!r}: {len(self.classes)} classes; {self._preprocessing}>"
 
-    def predict(
-        self, inputs: Data | Iterable[Data], *, out: PathLike | None = None, **options: Any
-    ) -> Prediction | list[Prediction]:
-        """One prediction for one video file; a list for a folder, a label list, a data set or several of these.
+    def _repr_html_(self) -> str | None:
+        report = self._folder.report
+        return page_html(report.read_text(encoding="utf-8")) if report.exists() else None
+
+    def _as_in_training(self, settings: DataSettings) -> DataSettings:
+        kept = {name: v for name, v in self._data_defaults.items() if v and getattr(settings, name) is None}
+        if kept:
+            say(f"As in training: {' '.join(f'{flag(name)} {value}' for name, value in kept.items())}.")
+        return replace(settings, **kept)
+
+    def predict(self, inputs: Data, *, out: PathLike | None = None, **options: Any) -> Prediction | list[Prediction]:
+        """One prediction for one video; a list for any other data, or for several paths.
 
         `out` is a CSV file, or a folder for predictions.csv. The options are those of `open_dataset`, and `skip_bad`.
         Without it, bad videos raise an error at the end, after the others were written to `out`.
         """
-        single = isinstance(inputs, str | os.PathLike | Dataset)
         settings = DataSettings.of(options)
-        predictions, problems = self._predict_all([inputs] if single else inputs, out, settings)  # type: ignore[list-item,arg-type]
+        predictions, problems = self._predict_all(inputs, out, settings)
         judge_predictions(predictions, problems, settings.skip_bad)
-        return predictions[0] if isinstance(inputs, str | os.PathLike) and _is_one_video(inputs) else predictions
+        return predictions[0] if is_one_video(inputs, predictions) else predictions
 
     def _predict_all(
-        self, inputs: Iterable[Data], out: PathLike | None, settings: DataSettings
+        self, inputs: Data, out: PathLike | None, settings: DataSettings
     ) -> tuple[list[Prediction], list[Problem]]:
-        videos = [footage for source in inputs for footage in _footage_in(source, settings)][: settings.limit]
-        predictions, problems, told = [], [], set()
-        threads = min(usable_cores(), _MOST_READING_THREADS)
-        with closing(map_ahead(self._read, videos, threads, threads)) as read, Bar("Predicting", len(videos)) as bar:
-            for footage, (clips, notes) in zip(videos, read, strict=True):
-                for note in notes:
-                    if note.severity == "error":
-                        problems.append(note)
-                    elif note.code not in told:
-                        told.add(note.code)
-                        warn(str(note))
+        target, sources = table_path(out, inputs, self._folder), open_inputs(inputs, self._as_in_training(settings))
+        jobs, notes, predictions = [], [], []
+        for source in sources:
+            if isinstance(source, Pack):
+                tell_differences(source, self._preprocessing.pack)
+            else:
+                notes += [*source.skipped, *source.warnings]
+            how = replace(self._preprocessing, pack=self._preprocessing.pack.framed_as(source.opened_with))
+            jobs += [(example.footage, how) for example in source]
+        jobs, threads, untimed = jobs[: settings.limit], min(usable_cores(), _MOST_READING_THREADS), 0
+        with closing(map_ahead(_read, jobs, threads, threads)) as read, Bar("Predicting", len(jobs)) as bar:
+            for (footage, _), (clips, timed, found) in zip(jobs, read, strict=True):
+                notes += found
+                untimed += not timed
                 if clips is not None:
                     with torch.no_grad(), self._hardware.autocast():
                         logits = self._network.eval()(clips.to(self._hardware.device))
                     probabilities = logits.cpu().double().softmax(1).mean(0).numpy()
                     predictions.append(Prediction.of(footage.name, probabilities, self.classes))
                 bar.advance()
-        if out is not None and predictions:
-            _write(out, predictions)
-        return predictions, problems
+        self._tell_untimed(untimed)
+        tell(note for note in dict.fromkeys(notes) if note.severity == "warning")
+        if target and predictions:
+            write_table(target, predictions)
+        return predictions, [note for note in dict.fromkeys(notes) if note.severity == "error"]
 
-    def _read(self, footage: Footage) -> tuple[Tensor | None, tuple[Problem, ...]]:
-        if isinstance(footage, VideoFile):
-            footage = VideoFile(footage.name, self._preprocessing.pack.deinterlace)
-        try:
-            with footage.open() as video:
-                return self._preprocessing.read(video), video.warnings
-        except VideoError as error:
-            return None, (error.problem,)
+    def _tell_untimed(self, count: int) -> None:
+        if count and self._preprocessing.sampling.fps:
+            warn(f"the model takes {self._preprocessing.sampling}. {untimed_note(count)}")
 
     def evaluate(
         self, data: Data, *, split: str | None = None, out: PathLike | None = None, **options: Any
@@ -149,7 +165,8 @@ class Model:
         `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
         For data that names no splits, train and val are the videos that this run used for each.
         """
-        settings = DataSettings.of(options)
+        data = with_labels(data, options)
+        settings, target = self._as_in_training(DataSettings.of(options)), table_path(out, data, self._folder)
         if split not in (None, "all", *SPLIT_NAMES):
             raise UsageError(f"--split is {split!r}. Give train, val, test or all.")
         split = SPLIT_NAMES.get(split or "", split)
@@ -169,16 +186,19 @@ class Model:
         used = self._videos_used()
         if split not in (None, "all") and not named:
             pack = pack.select(_some(_rows_among(pack, used.get(split or "", [])), pack, split))
-        tell_warnings(pack)
+        pack = pack.select(distinct_rows(pack, range(len(pack))))
+        scored = set(pack.column("source"))
+        tell([*reading_findings(pack), *(leak for leak in self._leaks if leak.path in scored)])
+        self._tell_untimed(pack.column("timed").count(False))
         if trained_on := _rows_among(pack, used["train"]):
             advice = "--split val scores those that it held out." if _rows_among(pack, used["val"]) else ""
             warn(
                 f"the model was trained on {len(trained_on):,} of these {len(pack):,} videos, "
                 f"so the score flatters. {advice}"
             )
-        return self._score(pack, len(trained_on), out)
+        return self._score(pack, len(trained_on), target)
 
-    def _score(self, pack: Pack, trained_on: int, out: PathLike | None) -> Evaluation:
+    def _score(self, pack: Pack, trained_on: int, target: Path | None) -> Evaluation:
         labelled, draws = Labelled.of(pack, self.classes), self._preprocessing.draws(pack, range(len(pack)))
         loader = ClipLoader(self._preprocessing.dataset(pack), _CLIPS_A_BATCH, self._hardware.workers)
         logits = outputs_for(self._network.eval(), loader, draws, self._hardware, "Scoring")
@@ -186,8 +206,8 @@ class Model:
         found = [
             Prediction.of(path, p, self.classes) for path, p in zip(pack.column("source"), probabilities, strict=True)
         ]
-        if out is not None:
-            _write(out, found, [self.classes[label] for label in labelled.labels])
+        if target:
+            write_table(target, found, [self.classes[label] for label in labelled.labels])
         scores = classifier_scores(probabilities, labelled.labels, labelled.groups, self.classes)
         return Evaluation("classify", len(pack), scores, trained_on, pack.skipped, found)
 
@@ -203,8 +223,7 @@ def judge_predictions(predictions: list[Prediction], problems: list[Problem], sk
     if problems and not (skip_bad and predictions):
         advice = "Mend or remove them, or give --skip-bad." if predictions else "Nothing was predicted."
         raise BadVideosError(problems, len(predictions) + len(problems), advice)
-    for problem in problems:
-        warn(f"left out {problem.path}: {problem.message}.")
+    tell(problems)
 
 
 def _some(rows: list[int], data: Dataset, split: str | None) -> list[int]:
@@ -218,22 +237,13 @@ def _rows_among(pack: Pack, digests: list[str]) -> list[int]:
     return [row for row, digest in enumerate(pack.column("source_digest")) if digest in known]
 
 
-def _is_one_video(path: PathLike) -> bool:
-    return not Path(path).expanduser().is_dir() and not is_list_name(os.fspath(path))
-
-
-def _footage_in(source: Data, settings: DataSettings) -> list[Footage]:
-    if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        if _is_one_video(path):
-            return [VideoFile(os.path.expanduser(source))]
-        if path.is_dir() and not is_pack(path):  # how its subfolders are named does not matter here
-            return [VideoFile(str(video)) for video in videos_below(path)]
-    return [example.footage for example in open_data(source, settings)]
-
-
-def _write(out: PathLike, predictions: list[Prediction], truth: list[str] | None = None) -> None:
-    path = Path(out).expanduser()
-    target = path if path.suffix.lower() == ".csv" else path / "predictions.csv"
-    write_predictions(target, predictions, truth)
-    say(f"Wrote {count_text(len(predictions), 'row')} to {target}.")
+def _read(job: tuple[Footage, Preprocessing]) -> tuple[Tensor | None, bool, tuple[Problem, ...]]:
+    """The clips, whether the video has a frame rate, and what is wrong with it."""
+    footage, preprocessing = job
+    try:
+        with framed(footage, preprocessing.pack.region, preprocessing.pack.deinterlace).open() as video:
+            return preprocessing.read(video), video.timed, video.warnings
+    except VideoError as error:
+        return None, True, (error.problem,)
+    except (av.FFmpegError, OSError) as error:
+        return None, True, (unreadable(footage.name, f"its frames cannot be converted ({error.strerror})").problem,)

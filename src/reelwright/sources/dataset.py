@@ -1,23 +1,30 @@
 """Examples, and the data set that every source gives."""
 
-import hashlib
+import copy
 import itertools
 import operator
 import re
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import Any, Self, overload
 
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.core.errors import Problem, VideoError
+from reelwright.core.settings import DataSettings
+from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
 from reelwright.media.video import Video
 
 SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("train", "training", "trainlist"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "vallist"), "val"),
+    **dict.fromkeys(("test", "testing", "testlist"), "test"),
 }
+_VIDEOS_IN_A_NOTEBOOK = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +42,40 @@ class Example:
         """Opened anew each time, so keep the result."""
         return self.footage.open()
 
+    @property
+    def features(self) -> NDArray[np.float32] | None:
+        """(steps, features), where the source has these in place of pictures."""
+        return self.footage.arrays().get("features")
+
+    @property
+    def masks(self) -> NDArray[np.uint8] | None:
+        """(T, H, W) object ids at the source's size, where it has them."""
+        return self.footage.arrays().get("masks")
+
 
 class Dataset(Sequence[Example]):
     name: str
-    selection: str = ""
-    """Tells a part of a source from the whole, so that each has its own place in the cache."""
+    opened_with = DataSettings()
+    skipped: tuple[Problem, ...] = ()
+    """What could not become an example."""
+    warnings: tuple[Problem, ...] = ()
 
     @abstractmethod
     def _example(self, row: int) -> Example: ...
 
+    @abstractmethod
+    def select(self, rows: Sequence[int]) -> Self:
+        """These examples, in this order."""
+
+    @abstractmethod
+    def column(self, name: str) -> list[Any]:
+        """One field of every example."""
+
     @overload
     def __getitem__(self, index: int) -> Example: ...
     @overload
-    def __getitem__(self, index: slice) -> "Dataset": ...
-    def __getitem__(self, index: int | slice) -> "Example | Dataset":
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Example | Self:
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
         if not -len(self) <= operator.index(index) < len(self):
@@ -59,34 +86,60 @@ class Dataset(Sequence[Example]):
         return map(self._example, range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r}: {len(self)} videos, {len(self.classes)} classes>"
+        return f"<Dataset {self.name!r}: {len(self)} videos, {len(self.classes)} classes>"
 
-    @abstractmethod
-    def select(self, rows: Sequence[int]) -> "Dataset":
-        """These examples, in this order."""
-
-    def column(self, name: str) -> list[Any]:
-        """One field of every example."""
-        return [getattr(example, name) for example in self]
+    def filter(self, keep: Callable[[Example], object]) -> Self:
+        """The examples for which `keep(example)` is true."""
+        return self.select([row for row, example in enumerate(self) if keep(example)])
 
     @property
     def classes(self) -> tuple[str, ...]:
         return tuple(class_counts(self.column("labels")))
 
+    def _repr_html_(self) -> str:
+        from reelwright.views.notebook import dataset_html
 
-class ExampleList(Dataset):
-    def __init__(self, name: str, examples: list[Example]) -> None:
-        self.name, self._examples = name, examples
+        shown = []
+        for example in limited(self, _VIDEOS_IN_A_NOTEBOOK):
+            caption = ", ".join(example.labels) or example.id
+            try:
+                with example.video as video:
+                    shown.append((caption, video.frames([len(video) // 2])[0]))
+            except VideoError as error:
+                shown.append((f"{caption}: {error.problem.message}", None))
+        return dataset_html(self.name, len(self), class_counts(self.column("labels")), shown)
+
+
+class ExampleTable(Dataset):
+    """Held by column, and footage is made when it is asked for, so that a million rows are cheap."""
+
+    def __init__(self, name: str, columns: dict[str, list[Any]], footage: Callable[[int], Footage]) -> None:
+        """`columns` are id, labels, group and split."""
+        self.name, self._columns, self._footage = name, columns, footage
+        self._rows: Sequence[int] = range(len(columns["id"]))
+
+    @classmethod
+    def of(cls, name: str, examples: Iterable[Example]) -> Self:
+        listed = list(examples)
+        columns = {field: [getattr(e, field) for e in listed] for field in ("id", "labels", "group", "split")}
+        return cls(name, columns, [example.footage for example in listed].__getitem__)
 
     def __len__(self) -> int:
-        return len(self._examples)
+        return len(self._rows)
 
     def _example(self, row: int) -> Example:
-        return self._examples[row]
+        at, columns = self._rows[row], self._columns
+        footage = self._footage(at)
+        if self.opened_with.region or self.opened_with.deinterlace:
+            footage = framed(footage, self.opened_with.box, self.opened_with.deinterlace)
+        return Example(columns["id"][at], columns["labels"][at], columns["group"][at], columns["split"][at], footage)
 
-    def select(self, rows: Sequence[int]) -> "ExampleList":
-        part = ExampleList(self.name, [self._examples[row] for row in rows])
-        part.selection = hashlib.sha256(ascii(part.column("id")).encode()).hexdigest()
+    def column(self, name: str) -> list[Any]:
+        return list(map(self._columns[name].__getitem__, self._rows))
+
+    def select(self, rows: Sequence[int]) -> Self:
+        part = copy.copy(self)
+        part._rows = [self._rows[row] for row in rows]
         return part
 
 
@@ -109,3 +162,14 @@ def limited(data: Dataset, limit: int | None) -> Dataset:
         next(seen[split, *labels]) for split, labels in zip(data.column("split"), data.column("labels"), strict=True)
     ]
     return data.select(sorted(sorted(range(len(data)), key=turns.__getitem__)[:limit]))
+
+
+def joined(parts: Sequence[Dataset]) -> Dataset:
+    """One after another. They share the first one's region."""
+    if len(parts) == 1:
+        return parts[0]
+    table = ExampleTable.of(" + ".join(part.name for part in parts), itertools.chain(*parts))
+    table.opened_with = parts[0].opened_with
+    table.skipped = tuple(problem for part in parts for problem in part.skipped)
+    table.warnings = tuple(problem for part in parts for problem in part.warnings)
+    return table

@@ -1,26 +1,124 @@
 """Tells which kind of data a path holds, and reads it."""
 
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import VideoFile
-from reelwright.sources.dataset import Example, ExampleList
-from reelwright.sources.folders import is_video_name, read_class_folders
-from reelwright.sources.label_list import read_label_list
+from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
+from reelwright.sources.arrays.objects import read_object
+from reelwright.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
+from reelwright.sources.dataset import Example, ExampleTable, natural_order
+from reelwright.sources.folders import read_class_folders, read_unlabelled_folder
+from reelwright.sources.lists.examples import read_label_list
+from reelwright.sources.lists.official import is_official_list, read_official_folder, read_official_lists
+from reelwright.sources.lists.sheet import LIST_SUFFIXES
+from reelwright.sources.names import files_below, is_video_name
+from reelwright.sources.records.examples import is_record_name, read_record_files
+from reelwright.sources.records.lmdb_file import starts_like_lmdb
+from reelwright.sources.records.tfrecord import starts_with_a_record
+from reelwright.sources.records.vmz import DATA_FILE, read_vmz_database
+
+FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
+_UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff")
 
 
-def is_list_name(name: str) -> bool:
-    return name.lower().endswith((".csv", ".tsv", ".txt"))
-
-
-def open_source(path: Path, settings: DataSettings) -> ExampleList:
-    if not path.exists():
-        raise ReelwrightError(f"{path}: there is no such file or folder. Check the path.")
-    if path.is_dir():
-        examples = read_class_folders(path, settings)
-    elif is_video_name(path.name):
-        examples = [Example(path.name, (), None, None, VideoFile(str(path), settings.deinterlace))]
+def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> ExampleTable:
+    """Unless `labelled`, how a folder's subfolders are named does not matter."""
+    if isinstance(data, str | os.PathLike):
+        table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
-        examples = read_label_list(path, settings)
-    return ExampleList(str(path), examples)
+        table = read_object(data, settings)
+    table.opened_with = settings
+    return table
+
+
+def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+    """As a shell gives them for train-*. They are read as one, so that they share a range of values."""
+    table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, whole_set=False)
+    table.opened_with = settings
+    return table
+
+
+def file_kind(path: Path) -> FileKind:
+    """By its name where that tells, and otherwise by its first bytes."""
+    name = path.name.lower()
+    named: dict[FileKind, bool] = {
+        "video": is_video_name(name),
+        "list": name.endswith((*LIST_SUFFIXES, ".xls")),
+        "arrays": name.endswith(ARRAY_SUFFIXES),
+        "records": is_record_name(name),
+        "lmdb": name.endswith((".mdb", ".lmdb")),
+    }
+    if any(named.values()):
+        return next(kind for kind in named if named[kind])
+    try:
+        with path.open("rb") as file:
+            head = file.read(4096) if path.is_file() else b""
+    except (OSError, ValueError):
+        return "video"  # whose reader names the cause
+    if starts_with_a_record(head):
+        return "records"
+    if starts_like_lmdb(head):
+        return "lmdb"
+    if head.startswith((NPY_MAGIC, HDF5_MAGIC)):
+        return "arrays"
+    return "list" if head and (b"\0" not in head or head.startswith((*_UTF16_STARTS, b"PK", b"PAR1"))) else "video"
+
+
+def matching_shards(path: Path) -> list[Path]:
+    """The record files that a name stands for, if it is none itself: train-*, train@10, or the stem of shards."""
+    stem = glob.escape(re.sub(r"@\d+$", "", str(path)))
+    found = glob.glob(str(path)) if re.search(r"[*?]", str(path)) else glob.glob(f"{stem}-[0-9]*-of-[0-9]*")
+    return [Path(name) for name in sorted(found, key=natural_order) if file_kind(Path(name)) == "records"]
+
+
+def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
+    name = str(path)
+    if path.is_dir():
+        return _open_folder(path, settings, labelled)
+    if not path.exists():
+        if shards := matching_shards(path):
+            return read_record_files(name, shards, settings, whole_set=not re.search(r"\d[*?]|[*?]\d", path.name))
+        raise ReelwrightError(f"{path}: there is no such file or folder. Check the path.")
+    match file_kind(path):
+        case "records":
+            return read_record_files(name, [path], settings, whole_set=False)
+        case "lmdb":
+            return read_vmz_database(path, settings)
+        case "arrays":
+            return read_array_file(path, settings)
+        case "list":
+            return (
+                read_official_lists(name, [path], settings)
+                if is_official_list(path)
+                else read_label_list(path, settings)
+            )
+    return ExampleTable.of(name, [Example(path.name, (), None, None, VideoFile(name))])
+
+
+def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
+    if (folder / DATA_FILE).is_file():
+        return read_vmz_database(folder, settings)
+    files = files_below(folder)
+    videos = [path for path in files if is_video_name(path.name)]
+    if labelled and (lists := [path for path in files if is_official_list(path)]):
+        return read_official_folder(folder, lists, _rooted_at(videos, settings))
+    if not videos:
+        unnamed = [path for path in files if not path.suffix]
+        records = [path for path in files if is_record_name(path.name)]
+        if records := records or [path for path in unnamed if file_kind(path) == "records"]:
+            return read_record_files(str(folder), records, settings, whole_set=True)
+    return (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
+
+
+def _rooted_at(videos: Sequence[Path], settings: DataSettings) -> DataSettings:
+    """A download that holds both the official lists and the class folders needs no --root."""
+    roots = {path.parent.parent for path in videos}
+    return replace(settings, root=roots.pop()) if len(roots) == 1 and settings.root is None else settings

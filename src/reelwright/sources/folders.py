@@ -1,62 +1,52 @@
 """A folder for each class, with or without train/, val/ and test/ above them."""
 
-import os
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+from unicodedata import normalize
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, warn
 from reelwright.core.settings import DataSettings
-from reelwright.media.footage import VideoFile
-from reelwright.sources.dataset import SPLIT_NAMES, Example, natural_order
-
-VIDEO_SUFFIXES = frozenset(
-    ".3g2 .3gp .264 .265 .asf .avi .dav .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg "
-    ".mjpg .mkv .mod .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .y4m".split()
-)
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+from reelwright.sources.dataset import SPLIT_NAMES, Example, ExampleTable
+from reelwright.sources.frames import frame_series
+from reelwright.sources.names import is_video_name, ucf_group, visible_entries
+from reelwright.sources.paths import footage_at
 
 
-def is_video_name(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in VIDEO_SUFFIXES
-
-
-def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_NAMES]
-    except OSError as error:
-        raise ReelwrightError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from error
-    return sorted(kept, key=lambda entry: natural_order(entry.name))
-
-
-def _files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    real = folder.resolve()
-    if real in above:  # a link back to a folder that holds it
-        return
-    for entry in visible_entries(folder):
-        if entry.is_dir():
-            yield from _files_below(Path(entry.path), above | {real})
+def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """The video files, and the folders of frames, in the files' order. Says what it passed over."""
+    with_videos = {path.parent for path in files if is_video_name(path.name)}
+    frame_folders = set()
+    for parent, paths in itertools.groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):
+        series = [] if parent in with_videos else frame_series(path.name for path in paths)
+        # Among video files, a few pictures are more likely thumbnails.
+        if series and (not with_videos or (len(series[0]) > 3 and parent != folder and parent.parent != folder)):
+            frame_folders.add(parent)
+    frame_folders -= {above for path in frame_folders for above in path.parents}
+    arrays_count = not with_videos and not frame_folders
+    videos: dict[Path, None] = {}
+    others = []
+    for path in files:
+        if path.parent in frame_folders:
+            videos[path.parent] = None
+        elif is_video_name(path.name) or (arrays_count and path.suffix.lower() == ".npy"):
+            videos[path] = None
         else:
-            yield Path(entry.path)
-
-
-def videos_below(folder: Path) -> list[Path]:
-    """Every video in a folder and its subfolders, in natural order. Says what it passed over."""
-    files = list(_files_below(folder))
-    videos = [path for path in files if is_video_name(path.name)]
+            others.append(path)
     if not videos:
         raise ReelwrightError(
-            f"{folder}: holds no video files. Give a folder with a subfolder of videos for each class, "
+            f"{folder}: holds no videos, frames or records. Give a folder with a subfolder of videos for each class, "
             "or a CSV with the columns path and label, which may name files of any extension."
         )
-    if others := [path for path in files if not is_video_name(path.name)]:
+    if others:
         warn(f"{folder}: passed over {count_text(len(others), 'file')} with no video extension, such as {others[0]}.")
-    return videos
+    return list(videos)
 
 
-def read_class_folders(folder: Path, settings: DataSettings) -> list[Example]:
-    places = [path.relative_to(folder) for path in videos_below(folder)]
+def read_class_folders(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+    places = [path.relative_to(folder) for path in videos_among(folder, files)]
     tops = {place.parts[0] for place in places if len(place.parts) > 1}
     # One class may well be called "train", so a split folder is one that holds class folders.
     has_splits = any(len(place.parts) > 2 and place.parts[0].lower() in SPLIT_NAMES for place in places) or (
@@ -67,14 +57,21 @@ def read_class_folders(folder: Path, settings: DataSettings) -> list[Example]:
             f"{folder}: has split folders, and beside them videos in {', '.join(strays)}. "
             "Move those into train/, val/ or test/, or out of this folder."
         )
-    examples = []
-    for place in places:
-        folders = list(place.parts[:-1])
-        split = SPLIT_NAMES[folders.pop(0).lower()] if has_splits and folders else None
-        footage = VideoFile(str(folder / place), settings.deinterlace)
-        examples.append(Example(place.as_posix(), tuple(folders[:1]), None, split, footage))
-    if not has_splits:
+    if tops and not has_splits:
         for entry in visible_entries(folder):
-            if entry.is_dir() and entry.name not in tops:
+            if entry.is_dir() and entry.name not in tops and Path(entry.name) not in places:
                 warn(f"{entry.path}: holds no videos, so it is not a class.")
-    return examples
+    ids = [place.as_posix() if place.parts else folder.name for place in places]
+    above = [place.parts[:-1] for place in places]
+    columns: dict[str, list[Any]] = {
+        "id": ids,
+        "labels": [tuple(normalize("NFC", name) for name in parts[has_splits:][:1]) for parts in above],
+        "group": list(map(ucf_group, ids)),
+        "split": [SPLIT_NAMES[parts[0].lower()] if has_splits and parts else None for parts in above],
+    }
+    return ExampleTable(str(folder), columns, lambda row: footage_at(str(folder / places[row]), settings))
+
+
+def read_unlabelled_folder(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+    paths = list(map(str, videos_among(folder, files)))
+    return ExampleTable.of(str(folder), (Example(path, (), None, None, footage_at(path, settings)) for path in paths))

@@ -14,7 +14,7 @@ from torch.nn import functional
 from reelwright.checks.splits import Rows, merged_groups
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.files import write_csv
-from reelwright.core.progress import count_text
+from reelwright.core.progress import count_text, say
 from reelwright.loading.clips import Draw
 from reelwright.models.two_stream import TwoStream
 from reelwright.packs.reader import Pack
@@ -30,7 +30,14 @@ def require_labels(data: Dataset) -> None:
         raise ReelwrightError(
             f"{data.name}: there is no label for {count_text(len(bare), 'video')}: {', '.join(bare[:5])}"
             f"{' and others' if len(bare) > 5 else ''}. Put each video in a folder named after its class, "
-            "or fill in the list's label column."
+            "or give the list that labels them. For an array give --labels, and for records --keys label=KEY."
+        )
+    if several := [row for row, labels in enumerate(data.column("labels")) if len(labels) > 1]:
+        first = data[several[0]]
+        raise ReelwrightError(
+            f"{data.name}: has {count_text(len(several), 'video')} with several labels, such as {first.id} "
+            f"({', '.join(first.labels)}), and the classifier learns one a video. Keep one label for each, "
+            "or give --label-separator none if that is one name."
         )
 
 
@@ -41,6 +48,17 @@ def require_known_classes(data: Dataset, classes: Sequence[str]) -> None:
             f"Those are {', '.join(map(repr, classes[:20]))}{' and others' if len(classes) > 20 else ''}. "
             "Correct the labels, or remove those videos."
         )
+
+
+def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
+    """A row that is listed again would count twice in a score."""
+    sources, labels = pack.column("source"), pack.column("labels")
+    first: dict[tuple[str, ...], int] = {}
+    for row in rows:
+        first.setdefault((sources[row], *labels[row]), row)
+    if len(first) < len(rows):
+        say(f"{pack.name}: {count_text(len(rows) - len(first), 'repeated row')} will count once.")
+    return list(first.values())
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,18 @@ class OnBytes(nn.Module):
         return logits
 
 
+class WithLoss(nn.Module):
+    """A loss that is a module may have weights of its own, which learn and are saved with the network's."""
+
+    def __init__(self, network: nn.Module, loss: Loss | None) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss if isinstance(loss, nn.Module) else None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.network(inputs)
+        return outputs
+
+
 def as_float(clips: Tensor) -> Tensor:
     return clips.float().div_(255)
 
@@ -88,8 +118,6 @@ class Objective:
     def __call__(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         logits = logits.float()
         if self._loss is not None:
-            if isinstance(self._loss, nn.Module):
-                self._loss.to(logits.device)
             loss = self._loss(logits, targets).mean()
         else:
             each = functional.cross_entropy(logits, targets, reduction="none", label_smoothing=self._smoothing)
@@ -115,6 +143,11 @@ class Prediction:
         if not np.isfinite(probabilities).all():
             raise ReelwrightError(f"{path}: the model's output is not finite. Try --precision fp32.")
         return cls(path, classes[int(probabilities.argmax())], dict(zip(classes, probabilities.tolist(), strict=True)))
+
+
+def is_predictions_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(22) in (b"", b"path,label,confidence,")
 
 
 def write_predictions(target: Path, predictions: Sequence[Prediction], truth: Sequence[str] | None = None) -> None:

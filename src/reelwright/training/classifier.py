@@ -13,15 +13,16 @@ import numpy as np
 import torch
 from torch import nn
 
+from reelwright.checks.findings import by_kind
 from reelwright.checks.splits import Fold, Rows
 from reelwright.core.errors import UsageError
 from reelwright.core.progress import count_text, duration_text, say, warn
 from reelwright.core.settings import TrainSettings
 from reelwright.loading.clips import Draw
-from reelwright.loading.preprocessing import Preprocessing
+from reelwright.loading.preprocessing import Preprocessing, untimed_note
 from reelwright.models.catalogue import DEFAULT_CLASSIFIER, create_model
 from reelwright.models.two_stream import TwoStream
-from reelwright.tasks.classify import Loss, Objective, video_probabilities
+from reelwright.tasks.classify import Loss, Objective, WithLoss, video_probabilities
 from reelwright.training import budget, loop
 from reelwright.training.checkpoints import checkpoint_step, read_tensors, snapshot, write_tensors
 from reelwright.training.feeds import ClipFeed, FeatureFeed, Feed, outputs_for
@@ -30,6 +31,8 @@ from reelwright.training.optimisers import Optimisation
 from reelwright.training.outcome import write_outcome
 from reelwright.training.partition import Partition
 from reelwright.training.run_folder import RunFolder
+
+_FINDINGS_KEPT_A_KIND = 1000
 
 
 class ClassifierRun:
@@ -71,22 +74,30 @@ class ClassifierRun:
 
     def carry_out(self, started: float) -> None:
         """`started` is when packing ended, by `time.monotonic`."""
+        with closing(self.clips):
+            self._carry_out(started)
+
+    def _carry_out(self, started: float) -> None:
         self._describe_data()
         self._try_network()  # before the snapshot, as a lazy module has no weights until it has seen a clip
-        first_weights = snapshot(self.network)
+        learnt = WithLoss(self.network, self.loss)
+        first_weights = snapshot(learnt)
         record = self._open_record(started)
+        if len(self.parts.fits) > 1:
+            # A user's module is trained in place, so on resuming it may have seen what the next fold holds out.
+            if not (first := self._file("all fits", "first")).exists():
+                write_tensors(first, first_weights)
+            first_weights = read_tensors(first)[0]
         plan = budget.Plan(**record["plan"])
         self._describe_plan(plan)
-        self.network.load_state_dict(first_weights)
-        feed: Feed = self.clips
-        if plan.frozen:
-            feed = FeatureFeed(self.clips, plan.views, self.run.checkpoints / "features.safetensors")
+        learnt.load_state_dict(first_weights)
+        feed: Feed = FeatureFeed(self.clips, plan.views, self.run.checkpoints) if plan.frozen else self.clips
         results: dict[str, dict[str, Any]] = {}
         probabilities = []
         for name, fold in self.parts.fits.items():
             done = self._file(name, "done")
             if not done.exists():
-                self.network.load_state_dict(first_weights)
+                learnt.load_state_dict(first_weights)
                 self._fit(name, fold, feed, plan, [result["best_step"] for result in results.values()])
             tensors, metadata = read_tensors(done)
             results[name] = json.loads(metadata["position"])
@@ -129,6 +140,8 @@ class ClassifierRun:
             "preprocessing": self.preprocessing.plain(),
             "data": self.parts.data.pack.name,
             "skipped": [asdict(p) for p in dict.fromkeys(self.parts.data.pack.skipped + self.parts.held.pack.skipped)],
+            "findings": [asdict(p) for kind in by_kind(self.parts.findings) for p in kind[:_FINDINGS_KEPT_A_KIND]],
+            "sampled_by_frame_number": self.parts.data.pack.column("timed").count(False),
             "settings": self.settings.plain(),
             "optimisation": asdict(self.optimisation),
             "plan": asdict(plan),
@@ -153,7 +166,11 @@ class ClassifierRun:
         """Times real steps at a learning rate of 0. The first two pay for starting up, and do not count."""
         rows, clips = self.parts.fits["final"].train, self.clips
         stepper = loop.Stepper(
-            clips.learner, self._objective(rows), self.optimisation, self.hardware, self.settings.freeze_norm
+            WithLoss(clips.learner, self.loss),
+            self._objective(rows),
+            self.optimisation,
+            self.hardware,
+            self.settings.freeze_norm,
         )
         times: list[float] = []
         with closing(clips.batches(rows, self.batch_size, 0)) as batches:
@@ -178,7 +195,12 @@ class ClassifierRun:
 
         def validate() -> dict[str, float]:
             logits, draws = feed.logits(watched, quick=True)
-            figures = objective(logits, torch.from_numpy(self.parts.held.labels[[draw.row for draw in draws]]))
+            labels, device = (
+                torch.from_numpy(self.parts.held.labels[[draw.row for draw in draws]]),
+                feed.hardware.device,
+            )
+            with torch.no_grad():
+                figures = objective(logits.to(device), labels.to(device))
             return {f"val_{figure}": float(value) for figure, value in figures.items()}
 
         self.run.rewind_log(name, checkpoint_step(checkpoint))
@@ -188,7 +210,7 @@ class ClassifierRun:
         title = "Training" if len(plan.steps) == 1 else "All the data" if name == "final" else name.capitalize()
         fit = loop.Fit(
             title=title,
-            network=feed.learner,
+            network=WithLoss(feed.learner, self.loss),
             objective=objective,
             batches=lambda step: feed.batches(fold.train, plan.batch_size, step),
             steps=plan.steps[name],
@@ -231,7 +253,11 @@ class ClassifierRun:
         say(f"{len(parts.classes):,} classes; {sizes}{how}.")
         for caution in parts.cautions:
             warn(caution)
-        short = sum(map(self.preprocessing.sampling.pads, pack.column("frames"), pack.column("fps")))
+        sampling, timed = self.preprocessing.sampling, pack.column("timed")
+        if not all(timed):
+            say(untimed_note(timed.count(False)))
+        rates = np.where(timed, pack.column("fps"), sampling.fps or 1)
+        short = sum(map(sampling.pads, pack.column("frames"), rates))
         padding = f" In {count_text(short, 'video')} too short for that, the last frame repeats." if short else ""
         say(f"A clip is {self.preprocessing}.{padding}")
 

@@ -24,12 +24,14 @@ from reelwright.training.hardware import Hardware
 from reelwright.training.loop import Pairs, training_mode
 from reelwright.training.partition import Partition
 
+_BATCHES_A_PIECE = 16
+
 
 def outputs_for(
     function: Callable[[Tensor], Tensor], loader: ClipLoader, draws: Sequence[Draw], hardware: Hardware, title: str = ""
 ) -> Tensor:
     """A row for each draw. With a title, progress is shown."""
-    outputs = []
+    outputs, done = torch.empty(0), 0
     with (
         torch.no_grad(),
         hardware.autocast(),
@@ -37,10 +39,14 @@ def outputs_for(
         closing(loader.load(in_batches(draws, loader.batch_size))) as batches,
     ):
         for batch in batches:
-            outputs.append(function(batch.frames.to(hardware.device)).float().cpu())
+            output = function(batch.frames.to(hardware.device))
+            if not done:  # one block, as small ones that outlive each batch would splinter the heap
+                outputs = torch.empty(len(draws), *output.shape[1:])
+            outputs[done : done + len(output)] = output
+            done += len(output)
             if bar:
-                bar.advance(len(batch.ids))
-    return torch.cat(outputs)
+                bar.advance(len(output))
+    return outputs
 
 
 class Feed(Protocol):
@@ -71,9 +77,15 @@ class ClipFeed:
         self.learner: nn.Module = OnBytes(network).to(hardware.device)
         self.hardware, pin = hardware, hardware.device == "cuda"
         clips = preprocessing.dataset(parts.data.pack, settings.seed, settings.flip)
-        self.loader = ClipLoader(clips, batch_size, hardware.workers, pin)
+        self.loader = ClipLoader(clips, batch_size, hardware.workers, pin, shielded=True)
         # A loader of its own, since validation comes in the middle of the other's work.
-        self.held_loader = ClipLoader(preprocessing.dataset(parts.held.pack), batch_size, hardware.workers // 2, pin)
+        self.held_loader = ClipLoader(
+            preprocessing.dataset(parts.held.pack), batch_size, hardware.workers // 2, pin, shielded=True
+        )
+
+    def close(self) -> None:
+        self.loader.close()
+        self.held_loader.close()
 
     def begin(self, rows: Rows) -> None:
         if isinstance(network := self.network, TwoStream):
@@ -99,7 +111,7 @@ class ClipFeed:
 
 
 class FeatureFeed:
-    def __init__(self, clips: ClipFeed, views: int, store: Path) -> None:
+    def __init__(self, clips: ClipFeed, views: int, folder: Path) -> None:
         network, parts = clips.network.eval(), clips.parts
         assert isinstance(network, TwoStream)
         self.learner: nn.Module = network.head
@@ -110,14 +122,21 @@ class FeatureFeed:
         draws = self._held_draws if parts.held is parts.data else clips.preprocessing.draws(parts.data.pack, rows)
         draws = draws + [Draw(row, epoch) for epoch in range(views) for row in parts.fits["final"].train.tolist()]
 
-        def features(loader: ClipLoader, wanted: list[Draw]) -> Tensor:
-            return outputs_for(lambda c: network.features(as_float(c)), loader, wanted, clips.hardware, "Features")
+        def features(name: str, loader: ClipLoader, wanted: list[Draw]) -> Tensor:
+            """Stored in pieces, so that an interruption loses little."""
+            pieces, size = [], loader.batch_size * _BATCHES_A_PIECE
+            with Bar("Features", len(wanted)) as bar:
+                for number, piece in enumerate(in_batches(wanted, size)):
+                    if not (file := folder / f"{name}-features-{number}.safetensors").exists():
+                        found = outputs_for(lambda c: network.features(as_float(c)), loader, piece, clips.hardware)
+                        write_tensors(file, {"features": found})
+                    pieces.append(read_tensors(file)[0]["features"])
+                    bar.advance(len(piece))
+            return torch.cat(pieces)
 
-        if not store.exists():
-            held = {} if parts.held is parts.data else {"held": features(clips.held_loader, self._held_draws)}
-            write_tensors(store, {"data": features(clips.loader, draws), **held})
-        stored = read_tensors(store)[0]
-        self._features, self._held_features = stored["data"], stored.get("held", stored["data"])
+        self._features = self._held_features = features("data", clips.loader, draws)
+        if parts.held is not parts.data:
+            self._held_features = features("held", clips.held_loader, self._held_draws)
         self._places: dict[int, list[int]] = {}
         for place, draw in enumerate(draws):
             self._places.setdefault(draw.row, []).append(place)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reelwright.checks.findings import by_kind
 from reelwright.core.files import write_json, write_text
 from reelwright.core.progress import count_text, duration_text
 from reelwright.loading.clips import read_clip
@@ -13,7 +14,7 @@ from reelwright.media.video import Video
 from reelwright.media.writing import animated_webp
 from reelwright.tasks.classify import Prediction, Probabilities, write_predictions
 from reelwright.tasks.scores import classifier_scores, confusion_matrix
-from reelwright.training.partition import Partition
+from reelwright.training.partition import Partition, flattery
 from reelwright.training.run_folder import RunFolder
 from reelwright.views.report import Mistake, Report
 
@@ -29,7 +30,7 @@ def write_outcome(
     probabilities, rows = probabilities[np.argsort(rows)], np.sort(rows)
     scored, truth, classes = parts.held.pack.select(rows.tolist()), parts.held.labels[rows], parts.classes
     scores = classifier_scores(probabilities, truth, parts.held.groups[rows], classes)
-    cautions = list(parts.cautions)
+    cautions = [*flattery(parts.findings), *parts.cautions]
     if record["settings"]["early_stop"]:
         cautions.append("This score was selected: early stopping chose the weights by the same videos, so it flatters.")
     if record["skipped"]:
@@ -71,6 +72,7 @@ def write_outcome(
         cautions=cautions,
         facts=_facts(record, preprocessing, len(trained)),
         skipped=record["skipped"],
+        findings=by_kind(parts.findings),
     )
     write_text(run.report, report.html())
     run.write(record | {"finished": True})

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from reelwright.checks.findings import by_kind, tell, video_findings
+from reelwright.checks.grouping import grouping
+from reelwright.checks.labels import label_findings
 from reelwright.checks.splits import Fold, Split, cross_validation, hold_out
-from reelwright.core.errors import ReelwrightError
+from reelwright.checks.survey import Survey
+from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.progress import count_text, say
 from reelwright.core.settings import TrainSettings
 from reelwright.packs.reader import Pack
 from reelwright.sources.dataset import Dataset
-from reelwright.tasks.classify import Labelled
+from reelwright.tasks.classify import Labelled, distinct_rows
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Partition:
     """Where the validation rows lie: `data` itself, unless a validation set was given."""
     split: Split
     cautions: list[str]
+    findings: list[Problem]
+    """The warnings of the check."""
 
     @property
     def fits(self) -> dict[str, Fold]:
@@ -57,27 +63,46 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings) -> Partitio
         say(f"The test split, {count_text(len(tests), 'video')}, is left for `reelwright eval`.")
     if (unplaced := rows_of(pack, None)) and len(unplaced) < len(pack):
         say(f"{count_text(len(unplaced), 'video')} with no split will count as training data.")
-    if val is not None and (val_rows := rows_of(val, "val")):
-        val = val.select(val_rows)
-    if own_val := rows_of(pack, "val"):
-        if settings.folds:
-            say("The folds are made from the train and val splits together.")
-        elif val is not None:
-            say("--val is used in place of the data's own val split.")
-        else:
-            val = pack.select(own_val)
-    pool = pack.select(rows_of(pack, None, "train", *(["val"] if settings.folds else [])))
+    if val is not None and rows_of(pack, "val"):
+        say("--val is used in place of the data's own val split.")
+        pack = pack.select(rows_of(pack, None, "train", "test"))
+    survey = Survey(pack, val)
+    if settings.folds and rows_of(pack, "val"):
+        say("The folds are made from the train and val splits together.")
+        survey.splits = ["train" if split == "val" else split for split in survey.splits]
+    findings = [*video_findings(survey), *label_findings(pack, val)]
+    tell(findings)
+    if val is None and not settings.folds and (own_val := rows_of(pack, "val")):
+        val = pack.select(own_val)
+    rows = distinct_rows(pack, rows_of(pack, None, "train", *(["val"] if settings.folds else [])))
+    pool = pack.select(rows)
     require_two_classes(pool)
     classes = pool.classes
     data = held = Labelled.of(pool, classes)
     if val is not None:
-        held = Labelled.of(val, classes)
-        split = Split([Fold(np.arange(len(pool)), np.arange(len(val)))], "as it was given")
-    elif settings.folds:
-        split = cross_validation(data.labels, data.groups, settings.folds, settings.seed)
+        held = Labelled.of(val.select(distinct_rows(val, range(len(val)))), classes)
+        split = Split([Fold(np.arange(len(pool)), np.arange(len(held.labels)))], "as it was given")
     else:
-        split = hold_out(data.labels, data.groups, settings.seed)
-    return Partition(classes, data, held, split, _cautions(classes, data, held, split))
+        found = grouping(survey.column("group"), survey.similar, rows, data.labels, settings.folds)
+        if found.note:
+            say(found.note)
+        data = held = replace(data, groups=found.groups)
+        if settings.folds:
+            split = cross_validation(data.labels, found.groups, settings.folds, settings.seed, found.copies)
+        else:
+            split = hold_out(data.labels, found.groups, settings.seed, found.copies)
+    warnings = [problem for problem in findings if problem.severity == "warning"]
+    return Partition(classes, data, held, split, _cautions(classes, data, held, split), warnings)
+
+
+def flattery(findings: list[Problem]) -> list[str]:
+    """The findings that must stand beside a score."""
+    titles = {"leak": "Leak", "shared-scene": "Shared scene", "shortcut": "Shortcut"}
+    cautions = []
+    for first, *others in by_kind(problem for problem in findings if problem.code in titles):
+        more = f", and {count_text(len(others), 'more video')} like it" if others else ""
+        cautions.append(f"{titles[first.code]}: {first.message}{more}. So the score may flatter.")
+    return cautions
 
 
 def _cautions(classes: tuple[str, ...], data: Labelled, held: Labelled, split: Split) -> list[str]:
@@ -89,12 +114,4 @@ def _cautions(classes: tuple[str, ...], data: Labelled, held: Labelled, split: S
     if unseen:
         names = ", ".join(classes[k] for k in sorted(unseen))
         cautions.append(f"These classes lie in a single fold, which cannot learn them and so gets them wrong: {names}.")
-    if held is not data:
-        for column, what in (("source_digest", "are also training videos"), ("group", "share a group with training")):
-            trained = set(data.pack.column(column)) - {None}
-            pairs = zip(held.pack.column("id"), held.pack.column(column), strict=True)
-            if shared := [id_ for id_, value in pairs if value in trained]:
-                cautions.append(
-                    f"{len(shared):,} of the validation videos {what}, such as {shared[0]}, so the score flatters."
-                )
     return cautions

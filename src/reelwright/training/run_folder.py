@@ -18,7 +18,8 @@ from reelwright.core.settings_file import settings_file_text
 FORMAT_VERSION = 1
 
 # These change how a run is carried out, and not what it is.
-_FREE_TO_CHANGE = {"workers", "device", "precision", "checkpoint_steps", "overwrite", "root", "val"}
+_FREE_TO_CHANGE = {"workers", "device", "precision", "checkpoint_steps", "overwrite", "root", "val", "labels"}
+_HARMLESS = {".lock", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
 _LIBRARIES = ("reelwright", "torch", "timm", "av", "lightning-fabric")
 
 
@@ -52,8 +53,9 @@ class RunFolder:
 
     def refuse_unless_free(self, settings: Mapping[str, Any], overwrite: bool) -> None:
         """Cheap, so that it can come before any video is read."""
-        if not self.description.exists():
-            if self.path.is_file() or any(p != self._lock and p.suffix != PARTIAL_SUFFIX for p in self.path.glob("*")):
+        if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
+            others = [p for p in self.path.glob("*") if p.name not in _HARMLESS and p.suffix != PARTIAL_SUFFIX]
+            if self.path.is_file() or others:
                 raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
         elif not overwrite:
             record = self.read()

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.core.errors import Problem
 from reelwright.views.plots import curves
 
 _MOST_CLASSES_IN_MATRIX = 20
@@ -35,6 +36,8 @@ class Report:
     cautions: Sequence[str]
     facts: Mapping[str, str]
     skipped: Sequence[Mapping[str, str]]
+    findings: Sequence[Sequence[Problem]]
+    """By kind."""
 
     def html(self) -> str:
         pages = jinja2.Environment(

@@ -1,0 +1,69 @@
+"""Pictures of what a model will be given."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reelwright.checks.findings import reading_findings, tell
+from reelwright.core.errors import UsageError
+from reelwright.core.files import PathLike, atomic_path
+from reelwright.core.progress import count_text, say
+from reelwright.core.settings import ClipSettings, PackSettings, height_and_width
+from reelwright.loading.clips import ClipDataset, Draw
+from reelwright.loading.preprocessing import Preprocessing
+from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
+from reelwright.sources.dataset import limited
+from reelwright.views import sheets
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
+_MOST_CLIPS = 200
+
+
+def show(
+    data: Data, out: PathLike, *, count: int = 12, timeline: bool = False, augment: bool = True, **options: Any
+) -> Path:
+    """Draw `count` training clips with their labels: a contact sheet (.png, .jpg), an animation (.gif) or a timeline.
+
+    The options are those of `train` that describe the data and the clips. Without `augment`, the clips are those of
+    evaluation. Only the videos that are shown are read.
+    """
+    target, data = Path(out).expanduser(), with_labels(data, options)
+    settings, kind = ClipSettings.of(options), _FORMATS.get(target.suffix.lower())
+    if kind is None or (timeline and kind == "GIF"):
+        raise UsageError(
+            f"--out is {target}. End it in .png or .jpg for a sheet or a timeline, or in .gif for an animation."
+        )
+    if not 1 <= count <= _MOST_CLIPS:
+        raise UsageError(f"--count is {count}. Give 1 to {_MOST_CLIPS}.")
+    source = open_data(data, settings)
+    chosen = limited(source.select(np.random.default_rng(settings.seed).permutation(len(source)).tolist()), count)
+    if target.exists() and target.resolve() in [Path(example.footage.name).resolve() for example in source]:
+        raise UsageError(f"{target}: is one of the videos. Give another --out.")
+    chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
+    size = height_and_width(settings.size) if settings.size else None
+    pack = cached_pack(chosen, PackSettings.for_size(size), settings.skip_bad)
+    tell(reading_findings(pack))
+    preprocessing = Preprocessing.choose(settings, pack)
+    clips = preprocessing.dataset(pack, settings.seed, settings.flip)
+    shown = [_shown(clips, Draw(row, 0 if augment else None)) for row in range(len(pack))]
+    with atomic_path(target) as partial:
+        if kind == "GIF":
+            first, *rest = sheets.animation(shown)
+            pause = max(20, round(1000 / (preprocessing.sampling.fps or 10)))
+            first.save(partial, kind, save_all=True, append_images=rest, duration=pause, loop=0)
+        else:
+            (sheets.timeline if timeline else sheets.contact_sheet)(shown).save(partial, kind, quality=92)
+    say(f"Drew {count_text(len(shown), 'clip')} of {preprocessing}.")
+    return target
+
+
+def _shown(clips: ClipDataset, draw: Draw) -> sheets.Shown:
+    clip, video = clips.load(draw), clips.pack.video(draw.row)
+    return sheets.Shown(
+        frames=clip.frames.permute(0, 2, 3, 1).numpy(),
+        label=", ".join(clips.pack[draw.row].labels),
+        name=clip.id,
+        places=[index / max(1, len(video) - 1) for index in clip.indices],
+        times=[f"{video.timestamps[index]:.2f} s" if video.timed else f"frame {index}" for index in clip.indices],
+    )

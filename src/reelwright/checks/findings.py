@@ -1,0 +1,142 @@
+"""Everything that is wrong with a data set, and a summary of what it holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from reelwright.checks.labels import copy_findings
+from reelwright.checks.leaks import leak_findings
+from reelwright.checks.shortcuts import shortcut_findings
+from reelwright.checks.survey import Survey
+from reelwright.core.errors import Problem
+from reelwright.core.progress import count_text, warn
+from reelwright.packs.reader import Pack
+
+_USUAL_CLIP_FRAMES = 16
+_MOST_VALUES_NAMED = 6
+
+
+@dataclass(frozen=True, repr=False)
+class CheckReport:
+    name: str
+    task: str | None
+    videos: int
+    """All that the data names, sound or not."""
+    classes: dict[str, int]
+    splits: dict[str, int]
+    summary: dict[str, Any]
+    """Of the videos that could be read: `frames`, `seconds`, `sizes`, `rates` and `codecs`."""
+    problems: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        """There are no errors. There may be warnings."""
+        return all(problem.severity != "error" for problem in self.problems)
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def facts(self) -> dict[str, str]:
+        facts = {"Videos": f"{self.videos:,}", "Task": self.task or "none, as there are no labels or masks"}
+        facts |= {"Classes": _counted(self.classes, 20), "Splits": _counted(self.splits)}
+        for key in ("frames", "seconds"):
+            if spread := self.summary.get(key):
+                facts[key.capitalize()] = "{min:,g} to {max:,g}, usually {median:,g}".format(**spread)
+        facts |= {key.capitalize(): _counted(self.summary.get(key, {})) for key in ("sizes", "rates", "codecs")}
+        return {name: text for name, text in facts.items() if text}
+
+    def verdict(self) -> str:
+        errors = sum(problem.severity == "error" for problem in self.problems)
+        return f"{count_text(errors, 'error')} and {count_text(len(self.problems) - errors, 'warning')}."
+
+    def text(self, every: bool = False) -> str:
+        """Findings of one kind are one line, unless `every` one is wanted."""
+        kinds = [[problem] for problem in self.problems] if every else by_kind(self.problems)
+        facts = [f"{name:<8} {text}" for name, text in self.facts().items()]
+        return "\n".join(
+            [*facts, *(f"{kind[0].severity.capitalize()} {folded(kind)}" for kind in kinds), self.verdict()]
+        )
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        from reelwright.views.notebook import findings_html
+
+        return findings_html(self.name, self.facts(), by_kind(self.problems), self.verdict())
+
+
+def _counted(counts: dict[str, int], most: int = _MOST_VALUES_NAMED) -> str:
+    more = f", and {len(counts) - most:,} more" if len(counts) > most else ""
+    return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:most]) + more
+
+
+def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
+    """Errors first."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        # Each finding about a whole data set says something else.
+        kinds[problem.severity, problem.code, problem.code in ("shortcut", "class-absent") and problem.message].append(
+            problem
+        )
+    return sorted(kinds.values(), key=lambda kind: kind[0].severity)
+
+
+def folded(kind: Sequence[Problem]) -> str:
+    """Findings of one kind as one line."""
+    count = f"{len(kind):,} files, such as " if len(kind) > 1 else ""
+    return f"[{kind[0].code}] {count}{kind[0]}"
+
+
+def tell(problems: Iterable[Problem]) -> None:
+    for kind in by_kind(problems):
+        warn(("left out: " if kind[0].severity == "error" else "") + folded(kind))
+
+
+def reading_findings(pack: Pack) -> Iterator[Problem]:
+    """What packing found: the videos that it left out, and its warnings about the others."""
+    yield from pack.skipped
+    yield from pack.warnings
+    for source, warnings in zip(pack.column("source"), pack.column("warnings"), strict=True):
+        yield from (Problem(source, **warning, severity="warning") for warning in warnings)
+
+
+def video_findings(survey: Survey) -> list[Problem]:
+    found = [problem for pack in survey.packs for problem in reading_findings(pack)]
+    found += [*_short_videos(survey), *copy_findings(survey), *leak_findings(survey), *shortcut_findings(survey)]
+    return list(dict.fromkeys(found))
+
+
+def _short_videos(survey: Survey) -> Iterator[Problem]:
+    counts = survey.column("frames")
+    usual = float(np.median(counts))
+    for name, count, track in zip(survey.names, counts, survey.column("track"), strict=True):
+        if track == "video" and count < max(2, min(_USUAL_CLIP_FRAMES, usual / 2)):
+            message = f"has only {count_text(count, 'frame')}, and the usual video has {usual:,g}"
+            yield Problem(
+                name, "too-short", message, "Remove it, or its last frame will repeat to fill a clip.", "warning"
+            )
+
+
+def summary_of(survey: Survey) -> dict[str, Any]:
+    def spread(values: Any) -> dict[str, float]:
+        return {
+            name: round(float(of(values)), 2) for name, of in (("min", np.min), ("median", np.median), ("max", np.max))
+        }
+
+    def commonest(values: Iterable[str]) -> dict[str, int]:
+        return dict(Counter(values).most_common())
+
+    frames, rates, timed = (np.array(survey.column(name)) for name in ("frames", "fps", "timed"))
+    sizes = zip(survey.column("track"), survey.column("source_width"), survey.column("source_height"), strict=True)
+    paces = zip(rates, timed, survey.column("source_variable_rate"), strict=True)
+    return {
+        "frames": spread(frames),
+        "seconds": spread((frames / rates)[timed]) if timed.any() else None,
+        "sizes": commonest(f"{w}x{h}" if track == "video" else f"{w} features" for track, w, h in sizes),
+        "rates": commonest("variable" if varies else f"{fps:.4g}" if known else "none" for fps, known, varies in paces),
+        "codecs": commonest(survey.column("source_codec")),
+    }

@@ -1,0 +1,42 @@
+"""The groups that an automatic split keeps whole: those that the data names, and those that its pictures show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from reelwright.checks.similar import Similarity
+from reelwright.checks.splits import Rows, leave_enough, linked_groups, merged_groups
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: Rows
+    copies: Rows
+    """A number that rows with the same footage share."""
+    note: str | None = None
+
+
+def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[Rows, Rows]:
+    """By footage alone, and by names, footage and scenes. Scenes join only videos that name no group."""
+    footage = [(match.one, match.other) for match in similar.footage]
+    scenes = [(one, other) for one, other in similar.scenes if named[one] is None and named[other] is None]
+    copies, seen = (linked_groups(len(named), np.array(links, np.int64)) for links in (footage, footage + scenes))
+    return copies, merged_groups(named, seen.tolist())
+
+
+def grouping(
+    named: Sequence[str | None], similar: Similarity, rows: Sequence[int], labels: Rows, folds: int | None
+) -> Grouping:
+    """For these rows of the videos that were compared, which have these labels."""
+    copies, groups = (numbers[list(rows)] for numbers in found_groups(named, similar))
+    given = [named[row] for row in rows]
+    count = len(np.unique(groups))
+    if None not in given or count == len(np.unique(merged_groups(given))):
+        return Grouping(groups, copies)
+    if leave_enough(labels, groups, folds):
+        return Grouping(groups, copies, f"Videos that share footage or a scene are kept together: {count:,} groups.")
+    note = f"Most videos share footage or a scene, which leaves too few groups ({count:,}) to keep them together."
+    if any(given):
+        return Grouping(merged_groups(given, copies.tolist()), copies, note)
+    return Grouping(np.zeros(len(rows), np.int64), copies, note)

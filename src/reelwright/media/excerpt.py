@@ -1,0 +1,102 @@
+"""A stretch of a recording, or one part of its picture, or both."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from av.video.frame import VideoFrame
+
+from reelwright.core.errors import Problem, fault
+from reelwright.core.settings import PackSettings, Region
+from reelwright.media.footage import Arrays, Footage, Original
+from reelwright.media.picture import Pixels
+from reelwright.media.timing import Timing
+from reelwright.media.video import OriginalVideo, Video
+
+_ROUNDING_SECONDS = 0.0006
+_OVERHANG_SECONDS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """From `start` up to but not including `end`, in seconds or in frames."""
+
+    start: float = 0
+    end: float = math.inf
+    in_frames: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.start:.10g}-{'' if self.end == math.inf else f'{self.end:.10g}'}{'f' if self.in_frames else 's'}"
+
+    def holds(self, number: int, seconds: float) -> bool:
+        return self.start <= (number if self.in_frames else seconds + _ROUNDING_SECONDS) < self.end
+
+    def frames(self, name: str, timing: Timing) -> tuple[range, tuple[Problem, ...]]:
+        """The frames that it holds, and a warning if it reaches past the recording."""
+        count, seconds = len(timing.seconds), timing.seconds[-1] + 1 / timing.fps
+        if timing.clock == "none" and not self.in_frames:
+            raise fault(name, "bad-times", "is cut by seconds, and has no frame rate", "Give --source-fps.")
+        places = np.arange(count) if self.in_frames else timing.seconds + _ROUNDING_SECONDS
+        frames = range(*np.searchsorted(places, [self.start, self.end]).tolist())
+        length, remedy = f"{count:,} frames in {seconds:.2f} s", "Correct its start and end in the list."
+        if not frames:
+            raise fault(name, "bad-times", f"no frame lies in this stretch; the recording has {length}", remedy)
+        if (count if self.in_frames else seconds + _OVERHANG_SECONDS) < self.end < math.inf:
+            return frames, (Problem(name, "past-end", f"ends after its recording of {length}", remedy, "warning"),)
+        return frames, ()
+
+
+@dataclass(frozen=True)
+class Excerpt(Footage):
+    original: Original
+    span: Span | None = None
+    region: Region | None = None
+    deinterlace: bool = False
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.original.name + (f"#{self.span}" if self.span else "")
+
+    def open(self) -> Video:
+        opener = self.original.open_shared if self.span else self.original.open
+        return _PartOfVideo(self, opener(self.deinterlace))
+
+    def arrays(self) -> Arrays:
+        arrays = self.original.arrays()
+        if self.region and "masks" in arrays:
+            x, y, width, height = self.region
+            arrays["masks"] = arrays["masks"][:, y : y + height, x : x + width]
+        return arrays
+
+
+def framed(footage: Footage, region: Region | None, deinterlace: bool) -> Footage:
+    """Packed footage was framed when it was packed."""
+    if isinstance(footage, Excerpt):
+        return replace(footage, region=region, deinterlace=deinterlace)
+    if isinstance(footage, Original) and (region or deinterlace):
+        return Excerpt(footage, None, region, deinterlace)
+    return footage
+
+
+class _PartOfVideo(Video):
+    def __init__(self, excerpt: Excerpt, whole: OriginalVideo) -> None:
+        self.name, self.fps, self.timed, self._whole = excerpt.name, whole.fps, whole.timed, whole
+        timing = Timing(whole.timestamps, whole.fps, False, "sound" if whole.timed else "none")
+        self._frames, warnings = (excerpt.span or Span(in_frames=True)).frames(self.name, timing)
+        self.warnings = whole.warnings + warnings
+        self.timestamps = whole.timestamps[self._frames] - whole.timestamps[self._frames.start]
+        geometry = whole.geometry.within(self.name, excerpt.region)
+        self.size, self.shown_size = geometry.upright_size, geometry.shown_size
+        self._left, self._top = excerpt.region[:2] if excerpt.region else (0, 0)
+
+    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
+        for picture in self._whole._rgb([self._frames[number] for number in rising]):
+            yield picture[self._top : self._top + self.size[0], self._left : self._left + self.size[1]]
+
+    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        return self._whole.planar([self._frames[number] for number in rising], settings)
+
+    def close(self) -> None:
+        if len(self) == len(self._whole):  # otherwise the next clip goes on with its decoder
+            self._whole.close()

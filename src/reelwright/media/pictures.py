@@ -1,0 +1,147 @@
+"""Videos that are stored picture by picture: as image files, or as numbers."""
+
+import io
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from av.video.frame import VideoFrame
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from reelwright.core.errors import Problem, VideoError, fault
+from reelwright.core.limits import MAX_FRAME_PIXELS
+from reelwright.core.processes import heartbeat
+from reelwright.media.container import FALLBACK_FPS, unreadable
+from reelwright.media.footage import Original
+from reelwright.media.picture import Geometry, Pixels
+from reelwright.media.scan import Facts, Pass
+from reelwright.media.timing import Timing
+from reelwright.media.video import OriginalVideo
+
+ValueRange = tuple[float, float]
+"""The numbers that stand for black and white."""
+
+_IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
+
+
+@dataclass(frozen=True)
+class Pictures:
+    count: int
+    read: Callable[[int], Pixels]
+    """Gives uint8 RGB."""
+    codec: str
+    warnings: Sequence[Problem] = ()
+    """Reading may add to them."""
+
+
+class PictureSource(Original):
+    fps: float | None
+
+    @abstractmethod
+    def pictures(self) -> Pictures: ...
+
+    def open(self, deinterlace: bool = False) -> OriginalVideo:
+        return _PictureVideo(self.name, self.pictures(), self.fps)
+
+    def scan(self, deinterlace: bool) -> Pass:
+        return _PicturePass(_PictureVideo(self.name, self.pictures(), self.fps))
+
+
+class _PictureVideo(OriginalVideo):
+    def __init__(self, name: str, pictures: Pictures, fps: float | None) -> None:
+        if not pictures.count:
+            raise unreadable(name, "has no frames")
+        height, width = pictures.read(0).shape[:2]
+        if not 0 < height * width <= MAX_FRAME_PIXELS:
+            raise unreadable(name, f"its frames are {width}x{height}, and must have 1 to {MAX_FRAME_PIXELS:,} pixels")
+        self.name, self.pictures, self.warnings = name, pictures, tuple(pictures.warnings)
+        self.fps, self.timed = fps or FALLBACK_FPS, fps is not None
+        self.timestamps = np.arange(pictures.count) / self.fps
+        self._set_geometry(Geometry(width, height, 1, 0, False))
+
+    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
+        return (VideoFrame.from_ndarray(np.ascontiguousarray(self.pictures.read(n)), "rgb24") for n in rising)
+
+
+class _PicturePass:
+    facts: Facts
+
+    def __init__(self, video: _PictureVideo) -> None:
+        self.geometry, self._video, self._number = video.geometry, video, 0
+
+    def seconds(self) -> float:
+        return float(self._video.timestamps[self._number])
+
+    def __iter__(self) -> Iterator[VideoFrame]:
+        video, resized = self._video, False
+        for self._number, frame in enumerate(video._decoded(range(len(video)))):
+            heartbeat()
+            resized |= (frame.height, frame.width) != video.size
+            yield frame
+        problems = tuple(video.pictures.warnings)
+        if resized:
+            cause = "its frames differ in size, and all are scaled to the first size"
+            problems += (Problem(video.name, "size-changes", cause, "Check that they belong together.", "warning"),)
+        timing = Timing(video.timestamps, video.fps, False, "sound" if video.timed else "none")
+        self.facts = Facts(video.pictures.codec, video.geometry, timing, problems)
+
+
+def no_pictures(name: str) -> VideoError:
+    return unreadable(name, "holds features, not pictures", "From Python, read them as example.features.")
+
+
+def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
+    """From anything that gives (H, W, C) for a frame's number."""
+    warnings: list[Problem] = []
+
+    def read(number: int) -> Pixels:
+        values = np.asarray(video[number])
+        low, high = value_range
+        if (
+            values.dtype != np.uint8
+            and not warnings
+            and np.abs(values - (low + high) / 2).max(initial=0) > 0.6 * (high - low)
+        ):
+            cause = f"has values well outside {low:g} to {high:g}, which are cut off"
+            warnings.append(Problem(name, "value-range", cause, "Give the right --value-range.", "warning"))
+        return as_rgb(values, value_range, name)
+
+    if video.shape[-1] == 4:
+        cause = "its fourth channel is taken for alpha, and discarded"
+        warnings.append(Problem(name, "alpha", cause, "If it is not, check --axes or --shape.", "warning"))
+    return Pictures(len(video), read, str(video.dtype), warnings)
+
+
+def decode_image(data: bytes | memoryview, name: str, which: str, as_ids: bool = False) -> Pixels:
+    """Upright RGB, or with `as_ids` the stored values of a mask."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
+            if image.width * image.height > MAX_FRAME_PIXELS:
+                raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_FRAME_PIXELS:,} pixels")
+            if as_ids:
+                return np.asarray(image)
+            if image.mode.startswith("I"):
+                return as_rgb(np.asarray(image)[..., None], (0, 65535), name)
+            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+    except UnidentifiedImageError as error:
+        raise fault(name, "damaged", f"{which} is not a picture") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise fault(name, "damaged", f"{which} does not decode ({error})") from error
+
+
+def as_rgb(values: NDArray[Any], value_range: ValueRange, name: str) -> Pixels:
+    """From (H, W, C) with one, three or four channels."""
+    values = values[..., :3]
+    if values.dtype != np.uint8 or value_range != (0, 255):
+        low, high = value_range
+        scaled = (values.astype(np.float32) - low) * (255 / (high - low))
+        if not np.isfinite(scaled).all():
+            raise fault(name, "damaged", "holds values that are not finite", "Write it again, or leave it out.")
+        values = scaled.round().clip(0, 255).astype(np.uint8)
+    return np.broadcast_to(values, (*values.shape[:2], 3))

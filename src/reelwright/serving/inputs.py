@@ -1,0 +1,35 @@
+"""What a model is asked to predict."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from reelwright.core.settings import DataSettings
+from reelwright.media.footage import VideoFile
+from reelwright.packs.cache import Data, is_several_sources, open_data
+from reelwright.sources.dataset import Dataset, Example, ExampleTable
+from reelwright.sources.detect import file_kind, matching_shards
+from reelwright.tasks.classify import Prediction
+
+
+def open_inputs(inputs: Data, settings: DataSettings) -> list[Dataset]:
+    several = inputs if isinstance(inputs, list | tuple) and is_several_sources(inputs) else [inputs]
+    return [_open(source, settings) for source in several]
+
+
+def _open(source: Data, settings: DataSettings) -> Dataset:
+    if isinstance(source, str | os.PathLike):
+        path = Path(name := os.path.expanduser(source))
+        # A video that is missing is one fault among the others, and does not end the command.
+        if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
+            source = ExampleTable.of(name, [Example(name, (), None, None, VideoFile(name))])
+    return open_data(source, settings, labelled=False)
+
+
+def is_one_video(inputs: Data, predictions: Sequence[Prediction]) -> bool:
+    """Whether the input is itself the video, and does not just hold one."""
+    if len(predictions) != 1:
+        return False
+    if isinstance(inputs, str | os.PathLike):
+        return Path(predictions[0].path) == Path(inputs).expanduser()
+    return predictions[0].path == "<array>"

@@ -1,0 +1,1 @@
+"""Videos as arrays: in .npy, .npz and HDF5 files, or from Python."""

@@ -1,0 +1,59 @@
+"""Which axis of an array is which."""
+
+from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.sources.arrays.stores import Store
+
+_ORDERS = {
+    2: ("TF", "NF"),
+    3: ("THW", "NTF"),
+    4: ("THWC", "TCHW", "CTHW", "NTHW", "NHWC", "NCHW", "TNHW"),
+    5: ("NTHWC", "NTCHW", "NCTHW", "TNHWC", "TNCHW"),
+}
+_SETS = {"".join(sorted(n + rest)) for n in ("N", "") for rest in ("THWC", "THW", "HWC", "HW", "TF", "F")}
+_SMALLEST_SIDE = 5
+_STEPS_THAT_COULD_BE_VIDEOS = 1000
+
+
+def axes_of(name: str, store: Store, given: str | None, videos: int | None, single: bool = False) -> str:
+    """`videos` is the number of labels, if there are any. A `single` video has no N."""
+    shape = store.shape
+    if store.dtype.kind not in "buif":
+        store.read((slice(0, 0),) * len(shape))  # names an array of Python objects for what it is
+        raise ReelwrightError(
+            f"{name}: holds {store.dtype}, and a video needs real numbers. Save it as uint8 or float."
+        )
+    if given is not None:
+        axes = given.upper().replace(",", "").replace("B", "N")
+        if "".join(sorted(axes)) not in _SETS:
+            raise UsageError(f"--axes is {given!r}. Give letters such as NTHWC, NTCHW, TNHW or NTF.")
+        axes = axes.replace("N", "") if single else axes
+        if len(axes) != len(shape) or ("C" in axes and shape[axes.index("C")] not in (1, 3, 4)):
+            raise ReelwrightError(
+                f"{name}: its shape {shape} does not fit --axes {given}. "
+                "Give a letter for each axis, with C for one of 1, 3 or 4 channels."
+            )
+        return axes
+    likely = [axes for axes in _ORDERS.get(len(shape), ()) if _is_likely(axes, store, videos, single)]
+    if videos is not None and shape[:1] == (videos,):
+        likely = [axes for axes in likely if not axes.startswith("TN")]
+    if len(likely) == 1:
+        return likely[0]
+    labelled = "" if videos is None or single else f" with {videos:,} labels"
+    raise ReelwrightError(
+        f"{name}: an array of shape {shape}{labelled} "
+        + (f"may be {' or '.join(likely)}" if likely else "fits no usual order of axes")
+        + ". Give --axes, with N for videos, T time, H height, W width, C channels and F features."
+    )
+
+
+def _is_likely(axes: str, store: Store, videos: int | None, single: bool) -> bool:
+    size = dict(zip(axes, store.shape, strict=True))
+    if size.get("C", 3) not in ((1, 3, 4) if axes.endswith("C") else (1, 3)) or (single and "N" in size):
+        return False
+    if min(size.get("H", _SMALLEST_SIDE), size.get("W", _SMALLEST_SIDE)) < _SMALLEST_SIDE:
+        return False
+    if videos is not None:
+        return size.get("N", 1) == videos
+    if axes.startswith("TN"):  # as Moving MNIST is stored
+        return size["N"] >= _STEPS_THAT_COULD_BE_VIDEOS > size["T"]
+    return "T" in size and not (axes == "NTF" and store.dtype.kind in "bu")

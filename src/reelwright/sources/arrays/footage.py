@@ -1,0 +1,155 @@
+"""One video of an array."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.core.errors import ReelwrightError, UsageError, VideoError, fault
+from reelwright.core.settings import DataSettings
+from reelwright.media.container import fingerprint, unreadable
+from reelwright.media.footage import Arrays, digest_of
+from reelwright.media.pictures import Pictures, PictureSource, ValueRange, array_pictures, no_pictures
+from reelwright.sources.arrays.axes import axes_of
+from reelwright.sources.arrays.stores import Index, InMemory, Store, stores_in
+from reelwright.sources.value_range import Extremes
+
+_VIDEOS_SAMPLED, _FRAMES_SAMPLED = 64, 8
+_BYTES_READ_AT_ONCE = 2**27
+
+
+@dataclass(frozen=True)
+class ArrayFootage(PictureSource):
+    name: str
+    store: Store
+    axes: str
+    row: int
+    fps: float | None
+    value_range: ValueRange = (0, 255)
+    known_digest: str | None = field(default=None, repr=False)
+    """For a temporary file, whose name would differ from run to run."""
+
+    @classmethod
+    def at(cls, name: str, store: Store, axes: str, row: int, fps: float | None, value_range: ValueRange) -> Self:
+        """An array in memory is cut to this video, since footage travels to other processes."""
+        if isinstance(store, InMemory) and "N" in axes:
+            store, axes = InMemory(store.read(_index(axes, N=row))), axes.replace("N", "")
+        return cls(name, store, axes, row, fps, value_range)
+
+    @property
+    def has_pictures(self) -> bool:  # type: ignore[override]
+        return "F" not in self.axes
+
+    def _size(self, axis: str) -> int:
+        return self.store.shape[self.axes.index(axis)] if axis in self.axes else 1
+
+    def steps(self, wanted: slice = slice(None)) -> NDArray[Any]:
+        """(T, H, W, C) or (T, F)."""
+        values, axes = self.store.read(_index(self.axes, N=self.row, T=wanted)), self.axes.replace("N", "")
+        order = "THWC" if self.has_pictures else "TF"
+        absent = [axis for axis in order if axis not in axes]
+        return values[(..., *[None] * len(absent))].transpose([[*axes, *absent].index(axis) for axis in order])
+
+    def pictures(self) -> Pictures:
+        if not self.has_pictures:
+            raise no_pictures(self.name)
+        return array_pictures(self.name, _Frames(self), self.value_range)
+
+    def arrays(self) -> Arrays:
+        if self.has_pictures:
+            return {}
+        features = self.steps().astype(np.float32)
+        if not features.size or not np.isfinite(features).all():
+            raise fault(self.name, "damaged", "is empty, or holds values that are not finite")
+        return {"features": features}
+
+    def fingerprint(self) -> str:
+        version = self.known_digest or self.store.version()
+        return ascii((version, self.axes, self.row if "N" in self.axes else 0, self.fps, self.value_range))
+
+    def content_digest(self) -> str:
+        frames = _Frames(self)
+        return digest_of(*(digest_of(np.ascontiguousarray(frames[number])) for number in range(len(frames))))
+
+
+def _index(axes: str, **places: int | slice) -> Index:
+    return tuple(places.get(axis, slice(None)) for axis in axes)
+
+
+class _Frames:
+    """Reads runs of frames, so that a long video is never held whole and a file is not opened for each."""
+
+    def __init__(self, footage: ArrayFootage) -> None:
+        self._footage, self.dtype = footage, footage.store.dtype
+        self.shape = tuple(map(footage._size, "THWC"))
+        frame_bytes = max(1, int(np.prod(self.shape[1:])) * self.dtype.itemsize)
+        self._run = max(1, _BYTES_READ_AT_ONCE // frame_bytes)
+        self._held: tuple[int, Any] = (-1, None)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, number: int) -> NDArray[Any]:
+        start, values = self._held
+        if start != number // self._run * self._run:
+            start = number // self._run * self._run
+            values = self._footage.steps(slice(start, start + self._run))
+            self._held = start, values
+        return np.asarray(values[number - start])
+
+
+def value_range_of(name: str | None, videos: Iterable[ArrayFootage], count: int, settings: DataSettings) -> ValueRange:
+    """From frames spread over these videos. With a name, the choice is told."""
+    if settings.black_and_white:
+        return settings.black_and_white
+    extremes = Extremes()
+    for number, video in enumerate(videos):
+        if video.store.dtype != np.uint8 and video.has_pictures and number % -(-count // _VIDEOS_SAMPLED) == 0:
+            extremes.see(video.steps(slice(None, None, max(1, video._size("T") // _FRAMES_SAMPLED))))
+    if extremes.low > extremes.high:
+        return 0, 255
+    return extremes.announced_range(name) if name else extremes.likely_range()
+
+
+@dataclass(frozen=True)
+class ArrayFile(PictureSource):
+    """A .npy file that is one video among many. Like a video file, it is not opened until it is needed."""
+
+    name: str
+    settings: DataSettings
+
+    @property
+    def fps(self) -> float | None:  # type: ignore[override]
+        return self.settings.source_fps
+
+    def _footage(self) -> ArrayFootage:
+        settings, store = self.settings, next(iter(stores_in(Path(self.name)).values()), InMemory(np.empty(0)))
+        try:
+            axes = axes_of(os.path.basename(self.name), store, settings.axes, None, single=True)
+        except (UsageError, VideoError):
+            raise
+        except ReelwrightError as error:
+            cause, _, remedy = str(error).partition(": ")[2].partition(". ")
+            raise unreadable(self.name, cause, remedy) from error
+        value_range = value_range_of(None, [ArrayFootage(self.name, store, axes, 0, None)], 1, settings)
+        return ArrayFootage(self.name, store, axes, 0, settings.source_fps, value_range)
+
+    @property
+    def has_pictures(self) -> bool:  # type: ignore[override]
+        return self._footage().has_pictures
+
+    def pictures(self) -> Pictures:
+        return self._footage().pictures()
+
+    def arrays(self) -> Arrays:
+        return self._footage().arrays()
+
+    def fingerprint(self) -> str:
+        return ascii((fingerprint(self.name), self.settings.axes, self.settings.value_range, self.settings.source_fps))
+
+    def content_digest(self) -> str:
+        return self._footage().content_digest()

@@ -1,0 +1,75 @@
+"""A folder of image files that make one video."""
+
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from reelwright.core.errors import Problem, fault
+from reelwright.media.container import unreadable
+from reelwright.media.footage import digest_of
+from reelwright.media.picture import Pixels
+from reelwright.media.pictures import Pictures, PictureSource, decode_image
+from reelwright.sources.names import IMAGE_SUFFIXES, visible_entries
+
+
+def frame_series(names: Iterable[str]) -> list[list[str]]:
+    """The image files, by the pattern of their names. The likeliest to be the video comes first."""
+    series = defaultdict(list)
+    for name in names:
+        if name.lower().endswith(IMAGE_SUFFIXES):
+            series[re.sub(r"\d+", "#", name.lower()).replace(".jpeg", ".jpg")].append(name)
+    if all(len(found) == 1 for found in series.values()):  # named by no pattern
+        return [[found[0] for found in series.values()]] if series else []
+    # Optical flow is often stored beside the frames.
+    return sorted(series.values(), key=lambda found: (bool(re.match(r"flow|[xyuv]_", found[0])), -len(found)))
+
+
+@dataclass(frozen=True)
+class FrameFolder(PictureSource):
+    name: str
+    fps: float | None
+
+    def files(self) -> tuple[list[str], tuple[Problem, ...]]:
+        series = frame_series(entry.name for entry in visible_entries(self.name) if entry.is_file())
+        if not series:
+            raise unreadable(self.name, "is a folder with no image files", "Give a video or a folder of frames.")
+        names, notes = series[0], []
+        if len(series) > 1:
+            cause = f"frames named like {names[0]} are used, and other pictures such as {series[1][0]} are not"
+            notes.append(Problem(self.name, "other-pictures", cause, "If that is wrong, move them.", "warning"))
+        numbers = [int(found[-1]) for name in names if (found := re.findall(r"\d{1,18}", name))]
+        steps = [b - a for a, b in itertools.pairwise(numbers)]
+        if len(numbers) == len(names) and len(set(steps)) > 1:
+            at = steps.index(max(steps))
+            cause = f"its frame numbers have gaps, as between {names[at]} and {names[at + 1]}"
+            notes.append(Problem(self.name, "frame-gaps", cause, "Extract its frames again.", "warning"))
+        return names, tuple(notes)
+
+    def _bytes(self, name: str) -> bytes:
+        try:
+            with open(os.path.join(self.name, name), "rb") as file:
+                return file.read()
+        except OSError as error:
+            raise fault(self.name, "damaged", f"{name} cannot be read ({error.strerror})") from error
+
+    def pictures(self) -> Pictures:
+        names, notes = self.files()
+
+        def read(number: int) -> Pixels:
+            return decode_image(self._bytes(names[number]), self.name, names[number])
+
+        return Pictures(len(names), read, os.path.splitext(names[0])[1][1:].lower(), notes)
+
+    def fingerprint(self) -> str:
+        states = [
+            (e.name, e.stat().st_size, e.stat().st_ctime_ns, e.stat().st_mtime_ns)
+            for e in visible_entries(self.name)
+            if e.is_file()
+        ]
+        return digest_of(os.path.abspath(self.name), ascii((states, self.fps)))
+
+    def content_digest(self) -> str:
+        return digest_of(*(digest_of(self._bytes(name)) for name in self.files()[0]))

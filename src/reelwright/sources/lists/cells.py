@@ -1,0 +1,98 @@
+"""Labels and times, as people write them in a cell."""
+
+import ast
+import re
+from collections.abc import Callable
+from contextlib import suppress
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.progress import say
+from reelwright.sources.lists.headings import plain
+from reelwright.sources.lists.sheet import Sheet
+from reelwright.sources.names import as_name
+
+_PLURALS = {"labels", "classes", "categories", "tags"}
+_NUMBER = r"\d{1,12}(?:[.,]\d*)?|[.,]\d+"
+_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:[.,]\d+)?)")
+_TIMECODE = re.compile(r"(\d{1,2}):([0-5]\d):([0-5]\d)([:;])(\d{1,3})")
+_UNITS = re.compile(rf"(?:({_NUMBER})\s*h)?\s*(?:({_NUMBER})\s*m(?:in)?)?\s*(?:({_NUMBER})\s*(?:s|secs?|seconds?))?")
+
+
+def labels_in(sheet: Sheet, number: int, separator: str | None) -> list[tuple[str, ...]]:
+    column = sheet.columns[number]
+    distinct = dict.fromkeys(column)
+    if separator is None:
+        if all(re.fullmatch(r"\d+,0+|", cell) for cell in distinct):  # 1.0 with a decimal comma
+            return [(cell.partition(",")[0],) if cell else () for cell in column]
+        separator = _label_separator(sheet, number, [cell for cell in distinct if not cell.startswith("[")])
+    labels = {cell: tuple(dict.fromkeys(filter(None, map(as_name, _parts(cell, separator))))) for cell in distinct}
+    return list(map(labels.__getitem__, column))
+
+
+def _parts(cell: str, separator: str) -> list[object]:
+    if separator == "none":
+        return [cell]
+    if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return list(ast.literal_eval(cell.replace("' '", "', '")))
+    return list(cell.split(separator)) if separator else [cell]
+
+
+def _label_separator(sheet: Sheet, number: int, cells: list[str]) -> str:
+    plural = bool(sheet.header) and plain((sheet.header or [])[number]) in _PLURALS
+    if all(re.fullmatch(r"[\d ]*", cell) for cell in cells):
+        return " "
+    for mark in ";|,":
+        if not (joined := [cell for cell in cells if mark in cell]):
+            continue
+        if mark != "," or plural:
+            say(f"{sheet.name}: {joined[0]!r} is read as several labels. If it is one, give --label-separator none.")
+            return mark
+        # A comma may well be part of one name, unless its parts are labels elsewhere too.
+        parts = [part.strip() for cell in joined for part in cell.split(mark)]
+        if len(set(parts)) < len(parts) or set(parts) & set(cells):
+            raise ReelwrightError(
+                f"{sheet.at(sheet.columns[number].index(joined[0]))}: {joined[0]!r} may be one label or several. "
+                "Give --label-separator , or --label-separator none."
+            )
+    return ""
+
+
+def seconds_or_none(cell: str) -> float | None:
+    """From 83.5, 83,5, 1:23.5, 0:01:23.5 or 1m 23.5s."""
+    parts: tuple[str | None, ...] = ()
+    if re.fullmatch(rf"\+?(?:{_NUMBER})(?:[eE][-+]?\d\d?)?", cell):
+        parts = (None, None, cell)
+    elif cell and (found := _CLOCK.fullmatch(cell) or _UNITS.fullmatch(cell)):
+        parts = found.groups()
+    values = [float((part or "0").replace(",", ".")) for part in parts]
+    return values[0] * 3600 + values[1] * 60 + values[2] if values else None
+
+
+def times_in(sheet: Sheet, number: int, fps_of: Callable[[int], float], empty: float) -> list[float]:
+    """`fps_of` a row is asked only for a timecode that counts frames."""
+    column = sheet.columns[number]
+    comma_is_decimal = any(
+        re.fullmatch(r"0,\d+|\d+,(\d\d?|\d{4,})", cell) for cells in sheet.columns for cell in cells[:500]
+    )
+    times = []
+    for row, cell in enumerate(column):
+        if not comma_is_decimal and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
+            raise ReelwrightError(
+                f"{sheet.at(row)}: the time {cell!r} may be {cell.replace(',', '.')} or {cell.replace(',', '')}. "
+                "Write it in one of those ways."
+            )
+        value = seconds_or_none(cell) if cell else empty
+        if value is None and (code := _TIMECODE.fullmatch(cell)):
+            value = _timecode_seconds(code, fps_of(row))
+        if value is None:
+            raise ReelwrightError(f"{sheet.at(row)}: {cell!r} is not a time. Write seconds (83.5) or 0:01:23.5.")
+        times.append(value)
+    return times
+
+
+def _timecode_seconds(code: re.Match[str], fps: float) -> float:
+    """A timecode counts whole frames a second. With a semicolon it drops some numbers in nine of ten minutes."""
+    minutes, whole = int(code[1]) * 60 + int(code[2]), max(1, round(fps))
+    dropped = round(whole / 15) * (minutes - minutes // 10) if code[4] == ";" else 0
+    return ((minutes * 60 + int(code[3])) * whole + int(code[5]) - dropped) / fps

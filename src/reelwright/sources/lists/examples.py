@@ -1,0 +1,129 @@
+"""From a label list to examples."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from reelwright.core.errors import Problem, ReelwrightError, VideoError
+from reelwright.core.progress import say
+from reelwright.core.settings import DataSettings
+from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.footage import Footage, Original
+from reelwright.sources.dataset import ExampleTable
+from reelwright.sources.frames import FrameFolder
+from reelwright.sources.lists.cells import labels_in
+from reelwright.sources.lists.kinetics import match_downloads
+from reelwright.sources.lists.roles import Roles, assign_roles
+from reelwright.sources.lists.sheet import Sheet, read_sheet
+from reelwright.sources.lists.spans import background_spans, spans_in, usual_length
+from reelwright.sources.names import as_name, as_split, ucf_group
+from reelwright.sources.paths import footage_at, resolve
+
+Columns = dict[str, list[Any]]
+
+
+def root_of(path: Path, settings: DataSettings) -> str:
+    if settings.root is not None and not settings.root.is_dir():
+        raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
+    return os.fspath(path.parent if settings.root is None else settings.root)
+
+
+def read_label_list(path: Path, settings: DataSettings) -> ExampleTable:
+    root = root_of(path, settings)
+    return examples_in(read_sheet(path, settings, root), settings, root)
+
+
+def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable:
+    sheet, roles = assign_roles(sheet, settings, root)
+    written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
+    if not all(written):
+        raise ReelwrightError(f"{sheet.at(written.index(''))}: the path is empty. Fill it in, or remove the row.")
+
+    def locate(path: str) -> Original:
+        return footage_at(resolve(root, path), settings)
+
+    labels, spans = _labels(sheet, roles, settings), spans_in(sheet, roles, written, locate)
+    paths = written
+    if "path" not in roles:
+        paths, spans = match_downloads(sheet.name, root, written, spans, labels)
+    ids = [path.replace("\\", "/") for path in paths]
+    # A recording is the group of its clips, and UCF's names tell theirs.
+    implied = written if "path" not in roles else ids if spans else list(map(ucf_group, ids))
+    groups = _converted(sheet, roles, "group", lambda cell, _: as_name(cell))
+    columns: Columns = {
+        "path": paths,
+        "id": ids,
+        "labels": labels,
+        "group": [given or found for given, found in zip(groups, implied, strict=True)],
+        "split": _converted(sheet, roles, "split", as_split),
+    }
+    if settings.background is not None:
+        if not spans or not any(spans):
+            raise ReelwrightError(f"{sheet.name}: --background needs a list with a start and an end for each clip.")
+        columns = _with_background(sheet.name, columns | {"span": spans}, locate, as_name(settings.background))
+        paths, spans = columns["path"], columns.pop("span")
+    if spans:
+        columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
+
+    def footage(row: int) -> Footage:
+        return Excerpt(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
+
+    table = ExampleTable(sheet.name, columns, footage)
+    if "frames" in roles and "offset" not in roles:
+        table.warnings = _stale_counts(list(map(locate, written)), sheet.columns[roles["frames"][0]])
+    return table
+
+
+def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
+    columns = [labels_in(sheet, number, settings.label_separator) for number in roles.get("label", [])]
+    if len(columns) < 2:
+        return columns[0] if columns else [()] * len(sheet.lines)
+    join = functools.cache(lambda parts: tuple(dict.fromkeys(label for part in parts for label in part)))
+    return list(map(join, zip(*columns, strict=True)))
+
+
+def _converted(sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]) -> list[str | None]:
+    """Each distinct cell is converted once."""
+    if role not in roles:
+        return [None] * len(sheet.lines)
+    column, values = sheet.columns[roles[role][0]], {}
+    for row, cell in enumerate(column):
+        if cell not in values:
+            values[cell] = convert(cell, sheet.at(row))
+    return list(map(values.__getitem__, column))
+
+
+def _with_background(name: str, columns: Columns, locate: Callable[[str], Original], label: str) -> Columns:
+    """Each recording's clips come in the order of time, which a split by order relies on."""
+    recordings = defaultdict(list)
+    for values in zip(*columns.values(), strict=True):
+        row = dict(zip(columns, values, strict=True))
+        recordings[row["id"]].append(row)
+    piece, rows = usual_length(columns["span"]), []
+    for clips in recordings.values():
+        clips.sort(key=lambda row: (row["span"] or Span()).start)
+        gaps = []
+        for span in background_spans(locate(clips[0]["path"]), [row["span"] for row in clips], piece):
+            before = [row for row in clips if row["span"].start < span.start]
+            gaps.append((before[-1] if before else clips[0]) | {"span": span, "labels": (label,)})
+        rows += sorted(clips + gaps, key=lambda row: (row["span"] or Span()).start)
+    say(
+        f"{name}: the stretches between its clips make {len(rows) - len(columns['id']):,} clips of {label!r}. "
+        "A stretch under half as long as the usual clip is not used."
+    )
+    return {column: [row[column] for row in rows] for column in columns}
+
+
+def _stale_counts(folders: list[Original], stated: list[str]) -> tuple[Problem, ...]:
+    problems = []
+    for folder, count in zip(folders, stated, strict=True):
+        try:
+            if isinstance(folder, FrameFolder) and str(found := len(folder.files()[0])) != as_name(count):
+                cause = f"the list says {count} frames, and all {found} that are there are used"
+                problems.append(Problem(folder.name, "stale-count", cause, "Check the list.", "warning"))
+        except VideoError:
+            continue  # reported when it is read
+    return tuple(problems)

@@ -1,0 +1,87 @@
+"""The stretches that a list cuts from recordings, and the background between them."""
+
+import bisect
+import functools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from reelwright.core.errors import ReelwrightError, VideoError
+from reelwright.media.container import outline
+from reelwright.media.excerpt import Span
+from reelwright.media.footage import Original, VideoFile
+from reelwright.sources.lists.cells import times_in
+from reelwright.sources.lists.roles import Roles
+from reelwright.sources.lists.sheet import Sheet
+
+_WAYS = (("start", "end", 1, False), ("start_ms", "end_ms", 1000, False), ("start_frame", "end_frame", 1, True))
+
+
+def spans_in(
+    sheet: Sheet, roles: Roles, paths: Sequence[str], locate: Callable[[str], Original]
+) -> list[Span | None] | None:
+    """None for a row that takes its whole video, and for a list that cuts nothing."""
+    rate = functools.cache(lambda path: _length_and_rate(locate(path))[1])
+
+    def times(role: str, empty: float, unit: int = 1) -> list[float]:
+        if role not in roles:
+            return [empty] * len(paths)
+        return [time / unit for time in times_in(sheet, roles[role][0], lambda row: rate(paths[row]), empty)]
+
+    if "offset" in roles:
+        pairs = zip(times("offset", 0), times("frames", math.inf), strict=True)
+        return [Span(first, first + count, True) for first, count in pairs]
+    for start_role, end_role, unit, in_frames in _WAYS:
+        if start_role in roles or end_role in roles:
+            starts, ends = times(start_role, 0, unit), times(end_role, math.inf, unit)
+            if end_role not in roles and "duration" in roles and not in_frames:
+                ends = [start + length for start, length in zip(starts, times("duration", math.inf), strict=True)]
+            elif end_role not in roles:
+                ends = next_starts(paths, starts)
+            for row, (start, end) in enumerate(zip(starts, ends, strict=True)):
+                if end <= start:
+                    raise ReelwrightError(
+                        f"{sheet.at(row)}: the end {end:g} is not after the start {start:g}. Correct it."
+                    )
+            return [Span(s, e, in_frames) if s or e < math.inf else None for s, e in zip(starts, ends, strict=True)]
+    return None
+
+
+def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[float]:
+    """Where only starts are given, a clip lasts until the next one of its recording."""
+    by_recording = defaultdict(list)
+    for recording, start in zip(recordings, starts, strict=True):
+        by_recording[recording].append(start)
+    rising = {recording: [*sorted(found), math.inf] for recording, found in by_recording.items()}
+    return [rising[r][bisect.bisect_right(rising[r], start)] for r, start in zip(recordings, starts, strict=True)]
+
+
+def _length_and_rate(original: Original) -> tuple[float, float]:
+    try:
+        if isinstance(original, VideoFile):
+            return outline(original.name)
+        video = original.open()
+        return len(video) / video.fps, video.fps
+    except VideoError:  # the recording is reported with its clips
+        return 0, 1
+
+
+def usual_length(spans: Sequence[Span | None]) -> float:
+    return statistics.median([span.end - span.start for span in spans if span and span.end < math.inf] or [math.inf])
+
+
+def background_spans(original: Original, taken: Sequence[Span | None], piece: float) -> Iterator[Span]:
+    """The gaps, in pieces as long as the usual clip, so that length does not give the class away."""
+    spans = sorted((span for span in taken if span), key=lambda span: span.start)
+    if len(spans) < len(taken):
+        return
+    in_frames, (seconds, fps) = spans[0].in_frames, _length_and_rate(original)
+    length, free_from = round(seconds * fps) if in_frames else seconds, 0.0
+    for span in [*spans, Span(length, math.inf)]:
+        gap = min(span.start, length) - free_from
+        if gap + 1e-6 >= max(piece / 2, 1 if in_frames else 1 / fps):
+            count = max(1, round(gap / piece))
+            edges = [round(free_from + gap * n / count, 0 if in_frames else 6) for n in range(count + 1)]
+            yield from (Span(edges[n], edges[n + 1], in_frames) for n in range(count))
+        free_from = max(free_from, span.end)

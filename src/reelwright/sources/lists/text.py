@@ -1,0 +1,148 @@
+"""The rows of a text list, whatever its encoding and its separator."""
+
+import codecs
+import csv
+import io
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.progress import warn
+from reelwright.sources.lists.headings import header_roles, looks_like_a_file
+from reelwright.sources.names import VIDEO_SUFFIXES, trimmed
+from reelwright.sources.paths import resolve
+
+Rows = Iterator[tuple[int, list[str]]]
+"""Each with its line number."""
+
+SPACE = " "
+_BOMS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "cp1253", "cp932", "gbk", "cp949", "cp950", "mac_roman", "cp850")
+_LINES_TO_JUDGE = 200
+_UP_TO_A_SUFFIX = re.compile(rf"(.+?\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)}))(?:\s+|$)", re.IGNORECASE)
+
+
+def open_text(path: Path, encoding: str | None, root: str) -> io.TextIOWrapper:
+    raw = path.read_bytes()
+    encoding = encoding or _encoding(path, raw, root)
+    try:
+        raw.decode(encoding)
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise ReelwrightError(
+            f"{path}, line {line}: is not {encoding} text. Name its encoding with --encoding."
+        ) from error
+    return io.TextIOWrapper(io.BytesIO(raw), encoding, newline="")
+
+
+def _encoding(path: Path, raw: bytes, root: str) -> str:
+    for mark, encoding in _BOMS:
+        if raw.startswith(mark):
+            return encoding
+    head = raw[:4096]
+    if head.count(0) > len(head) / 4:
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    if b"\0" in head:
+        raise ReelwrightError(f"{path}: is not a label list, nor any other kind of data that reelwright reads.")
+    with suppress(UnicodeDecodeError):
+        raw.decode()
+        return "utf-8-sig"
+    # Only the disk can tell one code page from another.
+    lines = list(itertools.islice((line for line in io.BytesIO(raw) if not line.isascii()), 20))
+    if raw.startswith(codecs.BOM_UTF8) or any(line.decode(errors="ignore").encode() == line for line in lines[:3]):
+        return "utf-8-sig"  # and the broken line is named
+    found = {}
+    for page in _CODE_PAGES:
+        with suppress(UnicodeDecodeError):
+            cells = [cell for line in lines for cell in re.split(r'[,;\t"\r\n]', line.decode(page))]
+            found[page] = sum(os.path.exists(resolve(root, cell)) for cell in cells if not cell.isascii())
+    page = max(found, key=found.__getitem__)
+    if not found[page]:
+        example = trimmed(lines[0].decode(page))[:80]
+        warn(
+            f"{path}: is not UTF-8, and is read as {page}, which gives {example!r}. If that is wrong, give --encoding."
+        )
+    return page
+
+
+def text_rows(path: Path, file: Iterable[str]) -> tuple[Rows, str]:
+    """The rows, and the separator that they were found to have."""
+    lines = iter(file)
+    head = list(itertools.islice(lines, _LINES_TO_JUDGE))
+    if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)):  # Excel's own hint
+        head[0], separator = "\n", declared[1]
+    else:
+        separator = _separator(head)
+    whole = itertools.chain(head, lines)
+    return _spaced(whole) if separator == SPACE else _separated(path, whole, separator), separator
+
+
+def _separator(head: list[str]) -> str:
+    def fitness(separator: str) -> tuple[int, int, int]:
+        try:
+            parsed = _spaced(head) if separator == SPACE else enumerate(csv.reader(head, delimiter=separator))
+            rows = [[trimmed(cell).strip("\"'") for cell in cells] for _, cells in parsed if len(cells) > 1]
+        except csv.Error:
+            return -1, 0, 0
+        # A title may have spaces and a word such as "video" in it, and is no header for that.
+        headers = [row for row in rows[:30] if separator != SPACE or all(header_roles([cell]) for cell in row)]
+        named = max((len(header_roles(row)) for row in headers), default=0)
+        widths = Counter(map(len, rows))
+        steady = max(widths.values(), default=0) if separator != SPACE else 0
+        return (
+            named if named > 1 else 0,
+            sum(any(map(looks_like_a_file, row)) for row in rows),
+            2 * steady // max(1, len(head)),
+        )
+
+    best = max((",", ";", "\t", "|", SPACE), key=fitness)
+    if any(fitness(best)):
+        return best
+    return SPACE if any(re.search(r"\S\s+-?\d+\s*$", line) for line in head) else ","
+
+
+def _separated(path: Path, lines: Iterable[str], separator: str) -> Rows:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            if (
+                reader.line_num > line
+                and sum(
+                    looks_like_a_file(part)
+                    for cell in cells
+                    for part in re.split(rf"[\r\n{re.escape(separator)}]", cell)
+                )
+                > 1
+            ):
+                raise csv.Error("a quote is never closed")
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ReelwrightError(f"{path}, line {line}: {error}. Check the quotes on that line.") from error
+
+
+def _spaced(lines: Iterable[str]) -> Rows:
+    """A path may hold spaces too. It ends with its extension, or else before the numbers at the line's end."""
+    for number, line in enumerate(lines, 1):
+        text = trimmed(line)
+        if '"' in text:
+            cells = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', text)]
+        elif found := _UP_TO_A_SUFFIX.match(text):
+            cells = [found[1], *text[found.end() :].split()]
+        else:
+            cells = text.split()
+            words = len(cells) - sum(1 for _ in itertools.takewhile(str.isdecimal, reversed(cells[1:])))
+            if words < len(cells):
+                cells = [text.rsplit(None, len(cells) - words)[0], *cells[words:]]
+        yield number, cells

@@ -1,0 +1,79 @@
+"""What file names and stored values say."""
+
+import math
+import os
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.sources.dataset import SPLIT_NAMES, natural_order
+
+VIDEO_SUFFIXES = tuple(
+    ".3g2 .3gp .264 .265 .asf .avi .dav .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg "
+    ".mjpg .mkv .mod .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .y4m".split()
+)
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+
+_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_UCF_NAME = re.compile(r"(?:^|[/\\])v_([^/\\]+_(?:g\d+(?=_c\d+)|\d\d(?=_\d\d(?:\.|$))))[^/\\]*$")
+_INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\u200e\u200f\u202a\u202c"
+
+
+def is_video_name(name: str) -> bool:
+    return name.lower().endswith(VIDEO_SUFFIXES)
+
+
+def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_NAMES]
+    except OSError as error:
+        raise ReelwrightError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from error
+    return sorted(kept, key=lambda entry: natural_order(entry.name))
+
+
+def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    """In natural order, without hidden and system files."""
+    real = folder.resolve()
+    if real in above:  # a link back to a folder that holds it
+        return []
+    return [
+        path
+        for entry in visible_entries(folder)
+        for path in (files_below(Path(entry.path), above | {real}) if entry.is_dir() else [Path(entry.path)])
+    ]
+
+
+def ucf_group(path: str) -> str | None:
+    """The recording, from v_Biking_g03_c01.avi (UCF101) or v_biking_03_01.mpg (UCF11)."""
+    found = _UCF_NAME.search(path) if "v_" in path else None
+    return found[1] if found else None
+
+
+def trimmed(text: str) -> str:
+    return text.strip(_INVISIBLE)
+
+
+def as_name(value: Any) -> str:
+    """A label or a group as text, the same however it was stored: 1, 1.0 and "1.0" are all "1". Empty if absent."""
+    if hasattr(value, "item"):
+        value = value.item()
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    text = trimmed(bytes(value).decode(errors="replace") if isinstance(value, bytes | memoryview) else str(value))
+    return unicodedata.normalize("NFC", re.sub(r"^(-?\d+)\.0+$", r"\1", text))
+
+
+def as_split(value: Any, where: str) -> str | None:
+    text = as_name(value)
+    if text and text.lower() not in SPLIT_NAMES:
+        raise ReelwrightError(f"{where}: the split is {text!r}. Write train, val or test.")
+    return SPLIT_NAMES.get(text.lower())
+
+
+def split_in_name(name: str) -> str | None:
+    """As in train-00000-of-00010 or x_val. None where it names no split, or several."""
+    found = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    return found.pop() if len(found) == 1 else None

@@ -1,0 +1,30 @@
+"""The footage that a path names."""
+
+import os
+import unicodedata
+
+from reelwright.core.settings import DataSettings
+from reelwright.media.footage import Original, VideoFile
+from reelwright.sources.arrays.footage import ArrayFile
+from reelwright.sources.frames import FrameFolder
+from reelwright.sources.names import is_video_name
+
+
+def footage_at(path: str, settings: DataSettings) -> Original:
+    if not is_video_name(path):
+        if os.path.isdir(path):
+            return FrameFolder(path, settings.source_fps)
+        if path.lower().endswith(".npy"):
+            return ArrayFile(path, settings.for_data())
+    return VideoFile(path)
+
+
+def resolve(root: str, written: str) -> str:
+    """A list's path on this system. It may have been written on Windows, or with accents composed another way."""
+    path = os.path.join(root, written)
+    if ("\\" in written or not written.isascii()) and not os.path.exists(path):
+        path = os.path.join(root, written.replace("\\", "/"))
+        for form in ("NFC", "NFD"):
+            if not os.path.exists(path) and os.path.exists(other := unicodedata.normalize(form, path)):
+                return other
+    return path

@@ -1,0 +1,1 @@
+"""TFRecord files and LMDB databases, read without the libraries that wrote them."""

@@ -1,0 +1,145 @@
+"""From TFRecord files to examples. Each file is read once, as a stream."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from reelwright.core.errors import BadVideosError, Problem, ReelwrightError
+from reelwright.core.progress import say
+from reelwright.core.settings import DataSettings
+from reelwright.media.footage import Original, VideoFile
+from reelwright.sources.dataset import Example, ExampleTable
+from reelwright.sources.names import as_split, split_in_name, ucf_group
+from reelwright.sources.records.features import Record
+from reelwright.sources.records.footage import Layout, RecordFootage, flat_values, stored_shape
+from reelwright.sources.records.layouts import Keys, recognise
+from reelwright.sources.records.tfrecord import REMEDY, Place, read_records
+from reelwright.sources.records.wire import Malformed
+from reelwright.sources.value_range import Extremes
+
+_SHARD = re.compile(r"(.*-)(\d{3,6})(-of-)(\d{3,6})(\D.*)?")
+_SUFFIX = re.compile(r"\.(tfrecords?|tfrec|tfr|record)(-\d+-of-\d+)?(\.(gz|gzip|zlib|z))?$", re.IGNORECASE)
+
+
+def is_record_name(name: str) -> bool:
+    return bool(_SUFFIX.search(name) or re.search(r"-\d{3,6}-of-\d{3,6}(\.gz)?$", name))
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    place: Place
+    stored_name: str | None
+    labels: tuple[str, ...]
+    group: str | None
+    split: str | None
+    fps: float | None
+    file: VideoFile | None
+
+
+def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, whole_set: bool) -> ExampleTable:
+    """With `whole_set`, a shard that the others' names imply must be there."""
+    files = _official_split(name, files, settings)
+    splits = _splits_by_name(files)
+    problems = list(_missing_shards(files)) if whole_set else []
+    keys, rows, extremes = None, [], Extremes()
+    for path in files:
+        for found in read_records(path):
+            if isinstance(found, Problem):
+                problems.append(found)
+                continue
+            place, payload = found
+            try:
+                record = Record(payload)
+                keys = keys or recognise(place.name, record, settings)
+                _see_values(record, keys.layout, extremes)
+                rows.append(_row(place, record, keys, splits[path], settings))
+            except Malformed as error:
+                problems.append(Problem(place.name, "damaged", f"the record does not parse: {error}", REMEDY))
+    if keys is None or not rows:
+        raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+    layout = keys.layout
+    if settings.black_and_white or extremes.low <= extremes.high:
+        layout = replace(layout, value_range=settings.black_and_white or extremes.announced_range(name))
+    table = ExampleTable.of(name, _examples(rows, layout))
+    table.skipped = tuple(problems)
+    return table
+
+
+def _see_values(record: Record, layout: Layout, extremes: Extremes) -> None:
+    if layout.kind == "numbers":
+        values = flat_values(record, layout.keys[0], layout.shape or stored_shape(record))
+        if values.dtype != np.uint8:
+            extremes.see(values)
+
+
+def _row(place: Place, record: Record, keys: Keys, split: str | None, settings: DataSettings) -> _Row:
+    def first(role: str) -> str | None:
+        return next(iter(record.names(keys.roles.get(role))), None)
+
+    steps, file = record.steps(keys.layout.keys[0]), None
+    if keys.layout.kind == "file":
+        if not steps or not steps[0].parts:
+            raise Malformed("its video is empty")
+        start, end = steps[0].parts[0]
+        file = VideoFile(place.name, (place.path, place.offset + start, end - start))
+    rates = record.numbers(keys.roles["fps"]) if keys.roles.get("fps", "") in record else np.empty(0)
+    fps = settings.source_fps or (float(rates[0]) if len(rates) and 0 < rates[0] < 1e6 else None)
+    labels = record.names(keys.roles.get("label"))
+    return _Row(place, first("id"), labels, first("group"), as_split(first("split"), place.name) or split, fps, file)
+
+
+def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
+    """Records that share a name are clips of one recording."""
+    counts = Counter(row.stored_name for row in rows)
+    for row in rows:
+        position, stored = os.path.basename(row.place.name), row.stored_name
+        shared = stored is not None and counts[stored] > 1
+        id_ = f"{stored} in {position}" if shared else stored or position
+        # M-PACT puts the class in front of the file's name.
+        group = (
+            row.group
+            or (stored and ucf_group(stored[max(0, stored.find("_v_") + 1) :]))
+            or (stored if shared else None)
+        )
+        footage: Original = row.file or RecordFootage(row.place, layout, row.fps)
+        yield Example(id_, row.labels, group or None, row.split, footage)
+
+
+def _official_split(name: str, files: Sequence[Path], settings: DataSettings) -> Sequence[Path]:
+    """M-PACT keeps each numbered split in a folder, and each holds the same videos."""
+    by_number = defaultdict(list)
+    for path in files:
+        found = re.fullmatch(r"Split(\d+)", path.parent.parent.name)
+        by_number[int(found[1]) if found else None].append(path)
+    if None in by_number or len(by_number) == 1:
+        return files
+    if settings.official_split not in by_number:
+        raise ReelwrightError(f"{name}: has no Split{settings.official_split}. Give another --official-split.")
+    say(f"{name}: using official split {settings.official_split}. --official-split chooses another.")
+    return by_number[settings.official_split]
+
+
+def _splits_by_name(files: Sequence[Path]) -> dict[Path, str | None]:
+    """From the files' folders, or else their names, if these tell every file's split and there are several."""
+    for naming in (lambda path: path.parent.name, lambda path: path.name):
+        splits = {path: split_in_name(naming(path)) for path in files}
+        if None not in splits.values() and len(set(splits.values())) > 1:
+            return splits
+    return dict.fromkeys(files)
+
+
+def _missing_shards(files: Sequence[Path]) -> Iterator[Problem]:
+    sets = defaultdict(set)
+    for path in files:
+        if found := _SHARD.fullmatch(path.name):
+            sets[path.parent, found[1], len(found[2]), found[4], found[5] or ""].add(int(found[2]))
+    for (folder, stem, width, total, suffix), there in sets.items():
+        first = int(int(total) in there and 0 not in there)
+        for number in sorted(set(range(first, first + int(total))) - there):
+            path = folder / f"{stem}{number:0{width}d}-of-{total}{suffix}"
+            yield Problem(str(path), "missing", f"this is one of {int(total)} shards, and it is not there", REMEDY)

@@ -1,0 +1,138 @@
+"""The footage in one TFRecord record."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.core.errors import fault
+from reelwright.media.container import fingerprint
+from reelwright.media.footage import Arrays, digest_of
+from reelwright.media.pictures import Pictures, PictureSource, ValueRange, array_pictures, decode_image, no_pictures
+from reelwright.sources.records.features import BYTES, Record
+from reelwright.sources.records.shapes import Shape
+from reelwright.sources.records.tfrecord import REMEDY, Place
+from reelwright.sources.records.wire import Malformed
+
+_SIZE_KEYS = (("frames", "num_frames", "clip/frames"), ("height", "image/height"), ("width", "image/width"))
+_CHANNEL_KEYS = ("channels", "depth", "image/channels")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the records of a data set hold their videos."""
+
+    kind: Literal["images", "numbers", "file", "features"]
+    keys: tuple[str, ...]
+    masks: str | None = None
+    bgr: bool = False
+    shape: Shape | None = None
+    value_range: ValueRange = (0, 255)
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as error:
+        raise fault(name, "damaged", f"the record does not parse: {error}", REMEDY) from error
+
+
+def stored_shape(record: Record) -> Shape | None:
+    """M-PACT's records have one, and many home-made ones do."""
+    keys = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
+
+    def number(names: tuple[str, ...]) -> int | None:
+        found = [record.numbers(keys[name]) for name in names if name in keys]
+        return int(found[0][0]) if found and len(found[0]) and 0 < found[0][0] < 2**31 else None
+
+    frames, height, width = map(number, _SIZE_KEYS)
+    return (frames or -1, height, width, number(_CHANNEL_KEYS) or 3) if height and width else None
+
+
+def flat_values(record: Record, key: str, shape: Shape | None) -> NDArray[Any]:
+    """Bytes are pixels, unless there are four for each that the shape asks for: then they are floats."""
+    if any(step.kind != BYTES for step in record.steps(key)):
+        return record.numbers(key)
+    blobs = record.blobs(key)
+    raw = blobs[0] if len(blobs) == 1 else b"".join(blobs)
+    return np.frombuffer(raw, "<f4" if shape and len(raw) == 4 * math.prod(shape) else np.uint8)
+
+
+def fits(count: int, shape: Shape) -> bool:
+    whole = count == math.prod(shape) if shape[0] > 0 else count % math.prod(shape[1:]) == 0
+    return whole and shape[3] in (1, 3, 4)
+
+
+@dataclass(frozen=True)
+class RecordFootage(PictureSource):
+    place: Place
+    layout: Layout
+    fps: float | None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.place.name
+
+    @property
+    def has_pictures(self) -> bool:  # type: ignore[override]
+        return self.layout.kind != "features"
+
+    def pictures(self) -> Pictures:
+        if not self.has_pictures:
+            raise no_pictures(self.name)
+        layout, key = self.layout, self.layout.keys[0]
+        with _naming(self.name):
+            record = Record(self.place.read())
+            if layout.kind == "images":
+                images = record.blobs(key)
+                return Pictures(len(images), lambda n: decode_image(images[n], self.name, f"frame {n}"), "images")
+            shape = layout.shape or stored_shape(record)
+            values = flat_values(record, key, shape)
+            if shape is None or not fits(len(values), shape):
+                cause = f"its {len(values):,} values do not fit the shape {shape}"
+                raise fault(self.name, "damaged", cause, "If videos differ in length, give --shape with -1 for frames.")
+            video = values.reshape(-1, *shape[1:])
+            return array_pictures(self.name, video[..., 2::-1] if layout.bgr else video, layout.value_range)
+
+    def arrays(self) -> Arrays:
+        if self.has_pictures and not self.layout.masks:
+            return {}
+        with _naming(self.name):
+            record = Record(self.place.read())
+            if self.layout.masks:
+                blobs = enumerate(record.blobs(self.layout.masks))
+                return {"masks": _stacked([decode_image(b, self.name, f"mask {n}", as_ids=True) for n, b in blobs])}
+            tracks = [_features(record, key) for key in self.layout.keys]
+            if len(set(map(len, tracks))) > 1:
+                raise Malformed(f"its lists {' and '.join(self.layout.keys)} differ in length")
+            return {"features": np.concatenate(tracks, axis=1)}
+
+    def fingerprint(self) -> str:
+        return f"{fingerprint(self.place.path)}|{self.place.offset}|{self.layout}|{self.fps}"
+
+    def content_digest(self) -> str:
+        """Of the footage alone, so that a copy under another label or name is known for one."""
+        with _naming(self.name):
+            record = Record(self.place.read())
+            steps = [step for key in self.layout.keys for step in record.steps(key)]
+        return digest_of(*(memoryview(step.data)[start:end] for step in steps for start, end in step.parts))
+
+
+def _stacked(steps: list[NDArray[Any]]) -> NDArray[Any]:
+    if len({step.shape for step in steps}) != 1:
+        raise Malformed("its steps differ in size" if steps else "it has no steps")
+    return np.stack(steps)
+
+
+def _features(record: Record, key: str) -> NDArray[np.float32]:
+    if not record.is_sequence(key):  # YouTube-8M's means over a video
+        return record.numbers(key).astype(np.float32)[None]
+    if any(step.kind != BYTES for step in record.steps(key)):
+        return _stacked([step.numbers() for step in record.steps(key)]).astype(np.float32)
+    quantised = _stacked([np.frombuffer(blob, np.uint8) for blob in record.blobs(key)])
+    return np.asarray(quantised * np.float32(4 / 255) + np.float32(4 / 512 - 2), np.float32)

@@ -1,0 +1,44 @@
+"""The shapes that a flat list of numbers could have, ranked by how much they make it look like a video."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, int, int, int]
+_SMALLEST_SIDE, _WIDEST_ASPECT, _SAMPLES = 4, 4, 20_000
+
+
+def likely_shapes(values: NDArray[Any], most: int = 6) -> list[Shape]:
+    """In the right shape, values one pixel, one row and one frame apart are alike."""
+    count = len(values)
+    small = [n for n in range(1, math.isqrt(count) + 1) if count % n == 0]
+    divisors = sorted({*small, *(count // n for n in small)})
+    sides = [n for n in divisors if _SMALLEST_SIDE <= n <= 8192]
+    shapes = [
+        (count // (height * width * channels), height, width, channels)
+        for channels in (3, 1)
+        for height in sides
+        for width in sides
+        if count % (height * width * channels) == 0 and max(height, width) <= _WIDEST_ASPECT * min(height, width)
+    ]
+    places = np.random.default_rng(0).random(_SAMPLES)
+    unlike: dict[int, float] = {}
+
+    def unlikeness(lag: int) -> float:
+        if lag not in unlike:
+            at = (places * (count - lag)).astype(np.int64)
+            unlike[lag] = float(np.nan_to_num(np.abs(values[at].astype(np.float64) - values[at + lag])).mean())
+        return unlike[lag]
+
+    def cost(shape: Shape) -> float:
+        frames, height, width, channels = shape
+        if frames == 1:
+            return math.inf
+        lags = channels, width * channels, height * width * channels
+        # Where the values do not decide, as with noise, a square in colour with a usual number of frames does.
+        oddness = abs(math.log(width / height)) + (channels == 1) + abs(math.log(frames / 16)) / 2
+        return math.log(sum(map(unlikeness, lags)) + 1e-12) + 0.03 * oddness
+
+    return sorted(shapes, key=cost)[:most]

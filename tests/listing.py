@@ -1,0 +1,9 @@
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def described(data):
+    return [(example.id, example.labels, example.group, example.split) for example in data]
