@@ -236,7 +236,7 @@ def test_damage_part_way_is_found_and_may_be_kept(tmp_path, suffix):
         ("a.mxf", {"codec": "mpeg2video"}, "cut tail"),
         ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}, "cut hole tail"),
         ("a.ts", {}, "hole"),
-        ("a.mp4", {"codec": "libx265", "options": {"x265-params": "log-level=none:pools=none"}}, "hole"),
+        ("a.mp4", {"codec": "libx265", "options": {"x265-params": "log-level=none:pools=none:qp=4"}}, "hole"),
     ],
 )
 def test_a_download_that_stopped_or_has_a_hole_is_damaged(tmp_path, name, how, harms):

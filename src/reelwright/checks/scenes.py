@@ -12,6 +12,7 @@ from reelwright.media.signature import angle_hashes
 
 # Cosines. Edges that agree in part may do so by chance, so then the colours must agree too.
 _SIMILAR_EDGES, _SIMILAR_COLOURS, _SAME_EDGES, _SAME_PICTURE = 0.42, 0.75, 0.8, 0.97
+_MORE_FOR_TEN_TIMES_THE_VIDEOS = 0.1
 _FAINT_LEVELS, _EDGE_LEVELS = 1, 8
 _BAR_LEVELS = 6
 _LEAST_DETAIL = 0.1
@@ -24,10 +25,12 @@ def same_scenes(scenes: Pixels, sides: NDArray[np.int64]) -> Iterator[tuple[int,
     rows = np.flatnonzero(edges.any(1))
     if len(rows) < 2:
         return
+    # The more pairs there are, the more alike the luckiest.
+    least = _SIMILAR_EDGES + _MORE_FOR_TEN_TIMES_THE_VIDEOS * np.clip(np.log10(len(rows) / 200), 0, 3)
     hashes = np.concatenate([angle_hashes(edges[rows[at : at + _AT_ONCE]], 4) for at in range(0, len(rows), _AT_ONCE)])
     for here, there in zip(*near_pairs(hashes, rows, sides, within=0.41, orders=64, window=8, most=4), strict=True):
         one, other = int(rows[here]), int(rows[there])
-        if (shape := _cosine(edges[one], edges[other])) >= _SIMILAR_EDGES:
+        if (shape := _cosine(edges[one], edges[other])) >= least:
             coloured_alike = _cosine(_colours(scenes[one]), _colours(scenes[other])) >= _SIMILAR_COLOURS
             if coloured_alike or shape >= _SAME_EDGES:
                 yield one, other, coloured_alike and shape >= _SAME_PICTURE

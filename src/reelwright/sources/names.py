@@ -18,7 +18,7 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".p
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _UCF_NAME = re.compile(r"(?:^|[/\\])v_([^/\\]+_(?:g\d+(?=_c\d+)|\d\d(?=_\d\d(?:\.|$))))[^/\\]*$")
-_INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\u200e\u200f\u202a\u202c"
+INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\u200e\u200f\u202a\u202c"
 
 
 def is_video_name(name: str) -> bool:
@@ -53,7 +53,7 @@ def ucf_group(path: str) -> str | None:
 
 
 def trimmed(text: str) -> str:
-    return text.strip(_INVISIBLE)
+    return text.strip(INVISIBLE)
 
 
 def as_name(value: Any) -> str:
@@ -63,7 +63,7 @@ def as_name(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     text = trimmed(bytes(value).decode(errors="replace") if isinstance(value, bytes | memoryview) else str(value))
-    return unicodedata.normalize("NFC", re.sub(r"^(-?\d+)\.0+$", r"\1", text))
+    return unicodedata.normalize("NFC", re.sub(r"^(-?\d+)\.0+$", r"\1", text) if ".0" in text else text)
 
 
 def as_split(value: Any, where: str) -> str | None:

@@ -16,10 +16,10 @@ from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
 from reelwright.sources.lists.headings import header_roles, looks_like_a_file, plain
 from reelwright.sources.lists.text import SPACE, Rows, open_text, text_rows
-from reelwright.sources.names import trimmed
+from reelwright.sources.names import INVISIBLE, trimmed
 
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".parquet")
-_ROWS_TO_SEARCH = 50
+_ROWS_TO_SEARCH, _ROWS_AT_ONCE = 50, 200
 _MOST_COLUMNS = 2000
 _JSON_START = re.compile(r"[^\s\ufeff]")
 _MOST_SHARED_CELLS = 100_000
@@ -83,28 +83,34 @@ def _cell(value: Any) -> str:
 
 
 def _sheet(name: str, numbered: Rows, settings: DataSettings, spaced: bool = False) -> Sheet:
-    rows = ((line, cells) for line, raw in numbered if any(cells := list(map(trimmed, raw))))
+    rows = ((line, cells) for line, raw in numbered if any(cells := [cell.strip(INVISIBLE) for cell in raw]))
     head = list(itertools.islice(rows, _ROWS_TO_SEARCH))
     header, first = _find_header([cells for _, cells in head], settings, spaced)
     if above := first - (header is not None):
         say(f"{name}: the list is read from line {head[above][0]}; what stands above is taken for a title.")
     columns: list[list[str]] = [[] for _ in header or ()]
     lines, shared = array("I"), {"": ""}
-    for line, cells in itertools.chain(head[first:], rows):
-        if cells == header or (cells[0].startswith("#") and not any(map(looks_like_a_file, cells))):
-            continue  # the header of a second list that was joined on, or a comment
-        if len(cells) > _MOST_COLUMNS:
+    # The header of a second list that was joined on is passed over, and so is a comment.
+    data = (row for row in itertools.chain(head[first:], rows) if row[1] != header and not _is_comment(row[1]))
+    while batch := list(itertools.islice(data, _ROWS_AT_ONCE)):
+        numbers, table = zip(*batch, strict=True)
+        if (width := max(map(len, table))) > _MOST_COLUMNS:
+            line = numbers[list(map(len, table)).index(width)]
             raise ReelwrightError(f"{name}, line {line}: has over {_MOST_COLUMNS} values. Give a row for each video.")
-        while len(columns) < len(cells):
-            columns.append([""] * len(lines))
+        columns += [[""] * len(lines) for _ in range(width - len(columns))]
+        found = itertools.chain(itertools.zip_longest(*table, fillvalue=""), itertools.repeat([""] * len(batch)))
         share = shared.setdefault if len(shared) < _MOST_SHARED_CELLS else shared.get
-        for column, cell in itertools.zip_longest(columns, cells, fillvalue=""):
-            column.append(share(cell, cell))  # type: ignore[union-attr]
-        lines.append(line)
+        for column, cells in zip(columns, found, strict=False):
+            column += map(share, cells, cells)  # type: ignore[arg-type]
+        lines.extend(numbers)
     if not lines:
         has = "has only a header" if header else "is empty"
         raise ReelwrightError(f"{name}: the list {has}. Give it a row of path,label for each video.")
     return Sheet(name, header, columns, lines, spaced)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0][:1] == "#" and not any(map(looks_like_a_file, cells))
 
 
 def _find_header(rows: list[list[str]], settings: DataSettings, spaced: bool) -> tuple[list[str] | None, int]:
