@@ -45,6 +45,7 @@ FORMS = {
     "excel hint.csv": f"sep=;\n{CLEAN.replace(',', ';')}".encode,
     "padded.csv": CLEAN.replace(",", " , ").replace("\n", ",,\n").encode,
     "twice.csv": CLEAN.replace("3\n", "3\npath,label\n").encode,
+    "total.csv": f"# saved today\n{CLEAN}Total,14\n".encode,
     "vmz.csv": CLEAN.replace("path", "org_video").encode,
     "pandas.csv": saved_by(TABLE.to_csv),
     "pandas bare.csv": saved_by(lambda file: TABLE.to_csv(file, header=False)),
@@ -139,6 +140,11 @@ def test_clips_and_their_background_are_packed_exactly(tmp_path, name):
     wanted = [("rest", 0, 20), ("y", 20, 40), ("y", 30, 50), ("rest", 50, 60), ("x", 60, 80), ("rest", 80, 100)]
     for source in (data, rw.pack(data, tmp_path / "pack")):
         assert [(e.labels[0], numbers_of(e.video)) for e in source] == [(x, list(range(a, b))) for x, a, b in wanted]
+
+
+@pytest.mark.parametrize("time", ["1,200.5", "1.200,5", "1 200,5", "20:00.5", "20m 0.5s"])
+def test_a_long_time(tmp_path, time):
+    assert opened(tmp_path, f'path,start,end\na.mp4,1,"{time}"')[0].id == "a.mp4#1-1200.5s"
 
 
 def test_times_past_the_end_are_named(tmp_path):

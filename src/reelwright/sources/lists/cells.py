@@ -13,6 +13,7 @@ from reelwright.sources.names import as_name
 
 _PLURALS = {"labels", "classes", "categories", "tags"}
 _NUMBER = r"\d{1,12}(?:[.,]\d*)?|[.,]\d+"
+_THOUSANDS = re.compile(r"\d{1,3}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:[.,]\d+)?)")
 _TIMECODE = re.compile(r"(\d{1,2}):([0-5]\d):([0-5]\d)([:;])(\d{1,3})")
 _UNITS = re.compile(rf"(?:({_NUMBER})\s*h)?\s*(?:({_NUMBER})\s*m(?:in)?)?\s*(?:({_NUMBER})\s*(?:s|secs?|seconds?))?")
@@ -61,6 +62,8 @@ def _label_separator(sheet: Sheet, number: int, cells: list[str]) -> str:
 def seconds_or_none(cell: str) -> float | None:
     """From 83.5, 83,5, 1:23.5, 0:01:23.5 or 1m 23.5s."""
     parts: tuple[str | None, ...] = ()
+    if grouped := _THOUSANDS.fullmatch(cell):
+        cell = cell.replace(grouped[1], "")
     if re.fullmatch(rf"\+?(?:{_NUMBER})(?:[eE][-+]?\d\d?)?", cell):
         parts = (None, None, cell)
     elif cell and (found := _CLOCK.fullmatch(cell) or _UNITS.fullmatch(cell)):

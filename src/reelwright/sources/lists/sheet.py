@@ -21,6 +21,8 @@ from reelwright.sources.names import INVISIBLE, trimmed
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".parquet")
 _ROWS_TO_SEARCH, _ROWS_AT_ONCE = 50, 200
 _MOST_COLUMNS = 2000
+_COMMENT_LINES = re.compile(r"^(#|//|```).*", re.MULTILINE)
+_TOTALS = {"total", "totals", "sum", "grandtotal"}
 _JSON_START = re.compile(r"[^\s\ufeff]")
 _MOST_SHARED_CELLS = 100_000
 
@@ -49,10 +51,10 @@ def read_sheet(path: Path, settings: DataSettings, root: str) -> Sheet:
         if start == b"PAR1":
             return sheet_of_columns(str(path), _parquet_columns(path))
         with open_text(path, settings.encoding, root) as text:
-            first = trimmed(text.read(200))[:40]
+            first = trimmed(_COMMENT_LINES.sub("", text.read(2000)))[:40]
             text.seek(0)
             if first.startswith("{") or "".join(first.split()).startswith("[{"):
-                return _json_sheet(path, text.read())
+                return _json_sheet(path, _COMMENT_LINES.sub("", text.read()))
             rows, separator = text_rows(path, text)
             return _sheet(str(path), rows, settings, spaced=separator == SPACE)
     except OSError as error:
@@ -106,11 +108,19 @@ def _sheet(name: str, numbered: Rows, settings: DataSettings, spaced: bool = Fal
     if not lines:
         has = "has only a header" if header else "is empty"
         raise ReelwrightError(f"{name}: the list {has}. Give it a row of path,label for each video.")
+    if len(lines) > 1 and _is_a_total(*([column[row] for column in columns] for row in (-1, -2))):
+        say(f"{name}: line {lines.pop()} is taken for a row of totals, and is not used.")
+        columns = [column[:-1] for column in columns]
     return Sheet(name, header, columns, lines, spaced)
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0][:1] == "#" and not any(map(looks_like_a_file, cells))
+    return cells[0].startswith(("#", "// ", "```")) and not any(map(looks_like_a_file, cells))
+
+
+def _is_a_total(cells: list[str], above: list[str]) -> bool:
+    named = plain(next(filter(None, cells))) in _TOTALS
+    return named and any(map(looks_like_a_file, above)) and not any(map(looks_like_a_file, cells))
 
 
 def _find_header(rows: list[list[str]], settings: DataSettings, spaced: bool) -> tuple[list[str] | None, int]:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from reelwright.core.errors import ReelwrightError, VideoError
+from reelwright.core.progress import count_text, say
 from reelwright.media.container import outline
 from reelwright.media.excerpt import Span
 from reelwright.media.footage import Original, VideoFile
@@ -27,6 +28,9 @@ def spans_in(
     def times(role: str, empty: float, unit: int = 1) -> list[float]:
         if role not in roles:
             return [empty] * len(paths)
+        if blank := sheet.columns[roles[role][0]].count(""):
+            edge = "end" if empty else "beginning"
+            say(f"{sheet.name}: {role} is empty in {count_text(blank, 'row')}, and is taken for the video's {edge}.")
         return [time / unit for time in times_in(sheet, roles[role][0], lambda row: rate(paths[row]), empty)]
 
     if "offset" in roles:
