@@ -36,7 +36,9 @@ def test_npy_is_mapped_and_takes_labels_from_a_file(tmp_path):
     np.save(tmp_path / "x.npy", np.asfortranarray(VIDEOS))
     np.save(tmp_path / "y.npy", np.eye(6)[LABELS])
     (tmp_path / "y.txt").write_text("label\r\n" + "\r\n".join(map(str, LABELS)), encoding="utf-8-sig")
-    for labels in ("y.npy", "y.txt"):
+    np.savetxt(tmp_path / "floats.txt", LABELS)
+    pd.DataFrame({"label": LABELS}).to_csv(tmp_path / "y.csv")
+    for labels in ("y.npy", "y.txt", "floats.txt", "y.csv"):
         data = rw.open_dataset(tmp_path / "x.npy", labels=tmp_path / labels)
         assert_reads_them(rw.pack(data, tmp_path / "pack", lossless=True))
     assert isinstance(data[0].footage.store.read().base, np.memmap)
@@ -52,7 +54,7 @@ def test_an_ambiguous_order_asks_for_axes():
 
 
 def test_splits_and_one_array_a_video(tmp_path):
-    np.savez(tmp_path / "a.npz", x_train=VIDEOS[:3], y_train=LABELS[:3], x_test=VIDEOS[3:], y_test=LABELS[3:])
+    np.savez(tmp_path / "a.npz", trainX=VIDEOS[:3], trainY=LABELS[:3], x_test=VIDEOS[3:], y_test=LABELS[3:])
     assert_reads_them(data := rw.open_dataset(tmp_path / "a.npz"))
     assert [example.split for example in data] == ["train"] * 3 + ["test"] * 2
     save_hdf5(
@@ -61,6 +63,8 @@ def test_splits_and_one_array_a_video(tmp_path):
         **{f"v{n}/label": v for n, v in enumerate(LABELS)},
     )
     assert_reads_them(rw.open_dataset(tmp_path / "a.h5"))
+    save_hdf5(tmp_path / "b.h5", **{f"videos/{n}": v for n, v in enumerate(VIDEOS)}, labels=LABELS)
+    assert_reads_them(rw.open_dataset(tmp_path / "b.h5"))
     (tmp_path / "classes" / "wave").mkdir(parents=True)
     np.save(tmp_path / "classes" / "wave" / "a.npy", VIDEOS[1] / 127.5 - 1)
     (one,) = rw.pack(tmp_path / "classes", tmp_path / "pack", lossless=True)
@@ -71,6 +75,10 @@ FROM_PYTHON = {
     "pair": lambda: (VIDEOS, np.array(LABELS)),
     "tensors": lambda: (torch.tensor(VIDEOS).permute(0, 1, 4, 2, 3) / 255, torch.tensor(LABELS)),
     "dict": lambda: {"videos": VIDEOS, "labels": LABELS},
+    "one-hot lists": lambda: {"video": VIDEOS, "label": np.eye(6)[LABELS].tolist(), "fps": 30, "group": None},
+    "one-hot pairs": lambda: zip(VIDEOS, np.eye(6)[LABELS], strict=True),
+    "lists of frames": lambda: ([list(video) for video in VIDEOS], LABELS),
+    "other names": lambda: pd.DataFrame({"clip": list(VIDEOS), "Action": LABELS}),
     "dict of lists": lambda: {"video": list(VIDEOS), "label": LABELS},
     "frame": lambda: pd.DataFrame({"video": list(VIDEOS), "label": LABELS}, index=range(9, 4, -1)),
     "generator": lambda: ({"video": video, "label": label} for video, label in zip(VIDEOS, LABELS, strict=True)),
@@ -133,3 +141,20 @@ def test_a_damaged_file_raises_only_our_error(tmp_path_factory, save, at, noise,
         assert all(len(list(example.video)) for example in rw.open_dataset(path))
     except rw.ReelwrightError as error:
         assert path.name in str(error)  # noqa: PT017
+
+
+def test_one_range_of_values_serves_a_folder_and_the_run_keeps_it(tmp_path):
+    videos = VIDEOS / 127.5 - 1
+    videos[0] = np.abs(videos[0])
+    for number, video in enumerate(videos):
+        (folder := tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        np.save(folder / f"{number}.npy", video)
+    as_bytes = ((videos[0] + 1) * 127.5).round().astype(np.uint8)
+    assert np.array_equal(list(rw.open_dataset(tmp_path / "data")[0].video), as_bytes)
+    model = rw.train(tmp_path / "data", tmp_path / "run", model=Tiny(2), steps=2, **QUICK)
+    assert model.predict(videos[0]) == model.predict(as_bytes)
+
+
+def test_one_odd_item_costs_only_itself():
+    report = rw.check([(VIDEOS[0], "a"), (None, "b"), (VIDEOS[1], "b")])
+    assert [(p.path, p.code) for p in report.problems if p.severity == "error"] == [("<videos>#1", "unreadable")]

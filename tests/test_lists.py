@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import shutil
 
 import numpy as np
@@ -46,6 +47,16 @@ FORMS = {
     "padded.csv": CLEAN.replace(",", " , ").replace("\n", ",,\n").encode,
     "twice.csv": CLEAN.replace("3\n", "3\npath,label\n").encode,
     "total.csv": f"# saved today\n{CLEAN}Total,14\n".encode,
+    "spaces, label first.txt": "".join(f"{label} {path}\n" for path, label in ROWS).encode,
+    "pandas spaces.txt": saved_by(lambda file: TABLE.set_axis(["label", "path"], axis=1).to_csv(file, sep=" ")),
+    "title with a video.csv": f"Source:,all.mp4\n{CLEAN}".encode,
+    "other language.csv": f"Datei,ja/nein\n{BARE}".encode,
+    "numpy floats.csv": "".join(f"{path},{float(label):.18e}\n" for path, label in ROWS).encode,
+    "no suffixes.csv": CLEAN.replace("path", "video_id").replace(".mp4", "").replace(".avi", "").encode,
+    "two parts.csv": CLEAN.replace("path", "folder,filename").replace("/", ",").encode,
+    "by column.json": saved_by(TABLE.to_json),
+    "by name.json": json.dumps(dict(ROWS)).encode,
+    "under a key.json": json.dumps({"version": 2, "videos": [{"file": p, "class": c} for p, c in ROWS]}).encode,
     "vmz.csv": CLEAN.replace("path", "org_video").encode,
     "pandas.csv": saved_by(TABLE.to_csv),
     "pandas bare.csv": saved_by(lambda file: TABLE.to_csv(file, header=False)),
@@ -101,6 +112,8 @@ def opened(folder, text, **options):
         'path,label\na.mp4,"[1, 5]"\nb.mp4,[5]',
         "path,label1,label2\na.mp4,1,5\nb.mp4,5,",
         "a.mp4 1 5\nb.mp4 5",
+        "path,label\na.mp4,[1 5]\nb.mp4,[5]",
+        "path,class1,class3,class5\na.mp4,1,0,1\nb.mp4,0,0,1",
         '{"path": "a.mp4", "label": [1, 5]}\n{"path": "b.mp4", "label": 5}',
     ],
 )
@@ -113,6 +126,9 @@ def test_several_labels(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message", "option", "labels"),
     [
+        ("a.mp4 turn left\nb.mp4 go left\nc.mp4 go on", "line 1.*--columns", {"columns": "path,label"}, ("turn left",)),
+        ("a.mp4 1 3 0\na.mp4 5 9 1", "line 1.*--columns", {"columns": "path,start,end,label"}, ("0",)),
+        ("path,start,Ende,label\na.mp4,1,3,x", "line 2.*--columns", {"columns": "end=Ende"}, ("x",)),
         ("a.mp4,1,2\nb.mp4,3,4", "line 1.*--columns", {"columns": "path,-,label"}, ("2",)),
         ('path,label\nb.mp4,"x,y"\na.mp4,x', "line 2.*--label-separator", {"label_separator": ","}, ("x", "y")),
     ],
@@ -145,6 +161,32 @@ def test_clips_and_their_background_are_packed_exactly(tmp_path, name):
 @pytest.mark.parametrize("time", ["1,200.5", "1.200,5", "1 200,5", "20:00.5", "20m 0.5s"])
 def test_a_long_time(tmp_path, time):
     assert opened(tmp_path, f'path,start,end\na.mp4,1,"{time}"')[0].id == "a.mp4#1-1200.5s"
+
+
+@pytest.mark.parametrize(
+    ("headings", "times"),
+    [
+        ("onset,offset", "1,3"),
+        ("Start time (s),End time (s)", "1,3"),
+        ("in,out", "0 days 00:00:01,0 days 00:00:03"),
+        ("start,end_ms", "1,3000"),
+        ("start_time_sec,duration_ms", "1,2000"),
+    ],
+)
+def test_names_for_the_edges_of_a_clip(tmp_path, headings, times):
+    data = opened(tmp_path, f"video,{headings},label\na.mp4,{times},x\n./a.mp4,{times},y")
+    assert described(data) == [("a.mp4#1-3s", (label,), "a.mp4", None) for label in "xy"]
+    rows = [{"path": "a.mp4", "action": "x", **dict(zip(headings.split(","), times.split(","), strict=True))}]
+    assert described(rw.open_dataset(rows)) == described(data[:1])
+
+
+def test_no_row_is_taken_for_a_header_and_no_index_for_labels(tmp_path):
+    assert [example.id for example in opened(tmp_path, "a.mp,x\nb.mp4,y")] == ["a.mp", "b.mp4"]
+    assert [example.id for example in opened(tmp_path, "frames,z\nb.mp4,z")] == ["frames", "b.mp4"]
+    assert opened(tmp_path, ",path\n7,a.mp4\n2,b.mp4").classes == ()
+    assert described(opened(tmp_path, "path,label,group\na.mp4,NA,NA")) == [("a.mp4", (), None, None)]
+    (tmp_path / "trainlist01.txt").write_text("videos/x.mp4 0\nvideos/y.mp4 1")
+    assert rw.open_dataset(tmp_path / "trainlist01.txt").classes == ("0", "1")
 
 
 def test_times_past_the_end_are_named(tmp_path):

@@ -38,7 +38,11 @@ def test_flat_floats_plain_or_compressed_under_any_name(tmp_path, compress):
     assert list(tmp_path.iterdir()) == [tmp_path / "data"]
 
 
-@pytest.mark.parametrize("stored", [CLIP / 127.5 - 1, CLIP * 1.0, CLIP.astype(int), CLIP.tobytes()], ids=range(4))
+@pytest.mark.parametrize(
+    "stored",
+    [CLIP / 127.5 - 1, CLIP * 1.0, CLIP.astype(int), CLIP.tobytes(), (CLIP / np.float32(255)).tobytes()],
+    ids=range(5),
+)
 def test_the_value_range_is_detected_and_keys_may_differ(tmp_path, stored):
     path = written(tmp_path / "a.tfrecord", framed(example({"pixels": stored, "kind": "é"}, classes=UNPACKED)))
     with pytest.raises(rw.ReelwrightError, match=r"kind, pixels.*--keys"):
@@ -86,6 +90,23 @@ def test_dmvr_shards_go_by_their_text_and_a_missing_one_is_named(tmp_path):
         (("class 0",), "one.mp4", [0, 1, 2]),
         (("class 2",), "one.mp4", [2, 3, 4]),
     ]
+
+
+def test_file_names_give_splits_and_one_odd_record_costs_only_itself(tmp_path):
+    short = example({"video": CLIP[1:] / 255})
+    for name in ("train", "eval", "test", "extra"):
+        written(tmp_path / f"{name}.tfrecord", framed(*[short] * (name == "eval"), FLAT[1]))
+    data = rw.open_dataset(tmp_path, shape=SHAPE, skip_bad=True)
+    assert ([one.split for one in data], len(data.skipped)) == (["val", None, "test", "train"], 1)
+
+
+@pytest.mark.parametrize("stored", [lambda n: np.eye(11)[n], lambda n: np.int64(n).tobytes()], ids=["one-hot", "bytes"])
+def test_labels_in_other_forms_and_grey_pixels(tmp_path, stored):
+    grey = np.ascontiguousarray(CLIP[..., 0])
+    records = [example({"video": grey.tobytes(), "height": 16, "width": 24, "label": stored(n)}) for n in (9, 10)]
+    data = rw.open_dataset(written(tmp_path / "a.tfrecord", framed(*records)))
+    assert data.classes == ("9", "10")
+    assert np.array_equal(list(data[0].video), CLIP[..., [0, 0, 0]])
 
 
 def test_masks_and_features_survive_packing(tmp_path):

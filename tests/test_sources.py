@@ -87,3 +87,13 @@ def test_a_data_set_is_filtered_joined_and_shown_in_a_notebook(numbered):
     (numbered / "a").rename(numbered / "<b>")
     page = rw.open_dataset(numbered)._repr_html_()
     assert (page.count("<img"), "<b>" in page, "&lt;b&gt; (2)" in page) == (4, False, True)
+
+
+def test_frames_named_by_seconds_or_beside_depth_and_a_folder_with_none(tmp_path):
+    write_frames(tmp_path / "a" / "1", ["0.0.png", "0.04.png", "0.2.png"])
+    write_frames(tmp_path / "a" / "2", ["rgb_0.png", "rgb_1.png", "depth_0.png", "depth_1.png"])
+    (tmp_path / "a" / "3").mkdir()
+    assert [numbers_of(example.video) for example in rw.open_dataset(tmp_path)[:2]] == [[0, 1, 2], [0, 1]]
+    assert [(p.path[-1], p.code) for p in rw.check(tmp_path).problems if p.severity == "error"] == [("3", "unreadable")]
+    with pytest.raises(rw.ReelwrightError, match="among the frames"):
+        rw.show(tmp_path, tmp_path / "a" / "1" / "0.0.png")

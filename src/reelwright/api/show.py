@@ -1,5 +1,6 @@
 """Pictures of what a model will be given."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +39,9 @@ def show(
         raise UsageError(f"--count is {count}. Give 1 to {_MOST_CLIPS}.")
     source = open_data(data, settings)
     chosen = limited(source.select(np.random.default_rng(settings.seed).permutation(len(source)).tolist()), count)
-    if target.exists() and target.resolve() in [Path(example.footage.name).resolve() for example in source]:
-        raise UsageError(f"{target}: is one of the videos. Give another --out.")
+    places = {os.path.abspath(target), os.path.abspath(target.parent)}
+    if any(os.path.abspath(example.footage.name) in places for example in source):
+        raise UsageError(f"{target}: is one of the videos, or among the frames of one. Give another --out.")
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
     size = height_and_width(settings.size) if settings.size else None
     pack = cached_pack(chosen, PackSettings.for_size(size), settings.skip_bad)

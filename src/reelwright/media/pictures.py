@@ -124,6 +124,10 @@ def decode_image(data: bytes | memoryview, name: str, which: str, as_ids: bool =
             image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
             if image.width * image.height > MAX_FRAME_PIXELS:
                 raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_FRAME_PIXELS:,} pixels")
+            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
+                raise unreadable(name, f"{which} is a TIFF of several pages", "Save each stack as .npy or as a video.")
+            if image.mode == "F":
+                raise unreadable(name, f"{which} holds floats", "Save each video as one .npy array.")
             if as_ids:
                 return np.asarray(image)
             if image.mode.startswith("I"):

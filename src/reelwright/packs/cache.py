@@ -59,7 +59,8 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
 def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset:
     """Described and framed as the data is. Of data that names a val split, only that."""
     framing = data.settings if isinstance(data, Pack) else PackSettings().framed_as(data.opened_with)
-    described = {"region": framing.region, "deinterlace": framing.deinterlace, "labels": None}
+    described: dict[str, Any] = {"region": framing.region, "deinterlace": framing.deinterlace, "labels": None}
+    described["value_range"] = settings.value_range or data.value_range
     opened = open_data(val, DataSettings.of(settings.for_data().plain() | described))
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
     return opened.select(rows) if rows else opened

@@ -56,6 +56,8 @@ def write_pack(
             say(f"Reusing the pack in {folder}.")
         problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
         kept = [(example, key) for example, key in zip(examples, keys, strict=True) if isinstance(key, str)]
+        if not kept and not problems:
+            raise ReelwrightError(f"{data.name}: has no videos. Give data that has some.")
         if not kept:
             raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
         # What an earlier pack left out was allowed then.
@@ -64,7 +66,7 @@ def write_pack(
             raise BadVideosError(problems, len(kept) + len(problems), advice)
         remove_unused(folder, publish(folder, kept, shards, settings, problems), keep_days)
         pack = Pack(folder, name=data.name)
-        pack.warnings = data.warnings
+        pack.warnings, pack.value_range = data.warnings, data.value_range
         return pack
 
 

@@ -97,7 +97,8 @@ class Model:
         self._folder, self._hardware = run, hardware
         self._network = OnBytes(module).to(hardware.device).eval()
         self._preprocessing = Preprocessing.from_plain(record["preprocessing"])
-        self._data_defaults = {name: record["settings"].get(name) for name in ("shape", "source_fps")}
+        self._data_defaults = {name: record["settings"].get(name) for name in ("shape", "axes", "source_fps")}
+        self._data_defaults["value_range"] = ",".join(map(str, record["value_range"] or ()))
         self._leaks = [Problem(**found) for found in record["findings"] if found["code"] == "leak"]
 
     def __repr__(self) -> str:

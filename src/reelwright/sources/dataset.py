@@ -21,7 +21,7 @@ from reelwright.media.video import Video
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainlist"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "vallist"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "vallist"), "val"),
     **dict.fromkeys(("test", "testing", "testlist"), "test"),
 }
 _VIDEOS_IN_A_NOTEBOOK = 8
@@ -56,6 +56,8 @@ class Example:
 class Dataset(Sequence[Example]):
     name: str
     opened_with = DataSettings()
+    value_range: tuple[float, float] | None = None
+    """Black and white, where it stores numbers that are not bytes."""
     skipped: tuple[Problem, ...] = ()
     """What could not become an example."""
     warnings: tuple[Problem, ...] = ()
@@ -124,6 +126,10 @@ class ExampleTable(Dataset):
         columns = {field: [getattr(e, field) for e in listed] for field in ("id", "labels", "group", "split")}
         return cls(name, columns, [example.footage for example in listed].__getitem__)
 
+    def change_footage(self, change: Callable[[Footage], Footage]) -> None:
+        plain = self._footage
+        self._footage = lambda row: change(plain(row))
+
     def __len__(self) -> int:
         return len(self._rows)
 
@@ -169,7 +175,7 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     if len(parts) == 1:
         return parts[0]
     table = ExampleTable.of(" + ".join(part.name for part in parts), itertools.chain(*parts))
-    table.opened_with = parts[0].opened_with
+    table.opened_with, table.value_range = parts[0].opened_with, parts[0].value_range
     table.skipped = tuple(problem for part in parts for problem in part.skipped)
     table.warnings = tuple(problem for part in parts for problem in part.warnings)
     return table

@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from reelwright.core.errors import ReelwrightError
+from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.progress import warn
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import VideoFile
+from reelwright.sources.arrays.footage import ArrayFootage, share_a_value_range
 from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.sources.arrays.objects import read_object
 from reelwright.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
@@ -35,6 +37,11 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
         table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
         table = read_object(data, settings)
+    if settings.labels is not None and not isinstance(table[0].footage, ArrayFootage):
+        raise UsageError(
+            f"{table.name}: is not an array, and --labels is for one. Give a list of path,label as the data."
+        )
+    share_a_value_range(table, settings)
     table.opened_with = settings
     return table
 
@@ -110,11 +117,13 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
     videos = [path for path in files if is_video_name(path.name)]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
         return read_official_folder(folder, lists, _rooted_at(videos, settings))
-    if not videos:
-        unnamed = [path for path in files if not path.suffix]
-        records = [path for path in files if is_record_name(path.name)]
-        if records := records or [path for path in unnamed if file_kind(path) == "records"]:
-            return read_record_files(str(folder), records, settings, whole_set=True)
+    records = [path for path in files if is_record_name(path.name)]
+    if not videos and not records:
+        records = [path for path in files if not path.suffix and file_kind(path) == "records"]
+    if records and len(records) >= len(videos):
+        if videos:
+            warn(f"{folder}: its records are read, and not its video files, such as {videos[0]}.")
+        return read_record_files(str(folder), records, settings, whole_set=True)
     return (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
 
 

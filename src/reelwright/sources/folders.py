@@ -11,7 +11,7 @@ from reelwright.core.progress import count_text, warn
 from reelwright.core.settings import DataSettings
 from reelwright.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.sources.frames import frame_series
-from reelwright.sources.names import is_video_name, ucf_group, visible_entries
+from reelwright.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
 from reelwright.sources.paths import footage_at
 
 
@@ -25,6 +25,21 @@ def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
         if series and (not with_videos or (len(series[0]) > 3 and parent != folder and parent.parent != folder)):
             frame_folders.add(parent)
     frame_folders -= {above for path in frame_folders for above in path.parents}
+    arrays = sum(path.suffix.lower() == ".npy" for path in files)
+    if not with_videos and arrays > sum(
+        path.parent in frame_folders and path.suffix.lower() != ".npy" for path in files
+    ):
+        frame_folders = set()
+    # Beside folders of frames, one with no pictures is a video whose extraction failed.
+    filled = {path.parent for path in files if path.name.lower().endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))}
+    holding = {above for path in filled for above in (path, *path.parents)}
+    classes = sorted({path.parent for path in frame_folders} - {folder, folder.parent})
+    empty = [
+        Path(e.path)
+        for parent in classes
+        for e in visible_entries(parent)
+        if e.is_dir() and Path(e.path) not in holding
+    ]
     arrays_count = not with_videos and not frame_folders
     videos: dict[Path, None] = {}
     others = []
@@ -42,7 +57,7 @@ def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
         )
     if others:
         warn(f"{folder}: passed over {count_text(len(others), 'file')} with no video extension, such as {others[0]}.")
-    return list(videos)
+    return [*videos, *empty]
 
 
 def read_class_folders(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:

@@ -23,8 +23,13 @@ def frame_series(names: Iterable[str]) -> list[list[str]]:
             series[re.sub(r"\d+", "#", name.lower()).replace(".jpeg", ".jpg")].append(name)
     if all(len(found) == 1 for found in series.values()):  # named by no pattern
         return [[found[0] for found in series.values()]] if series else []
-    # Optical flow is often stored beside the frames.
-    return sorted(series.values(), key=lambda found: (bool(re.match(r"flow|[xyuv]_", found[0])), -len(found)))
+    for found in series.values():
+        if all(re.fullmatch(r"\D*\d+\.\d+\D*", name) for name in found):  # seconds: 0.04 comes before 0.2
+            found.sort(key=lambda name: float(re.findall(r"\d+\.\d+", name)[0]))
+    # Flow, depth and masks are often stored beside the frames.
+    return sorted(
+        series.values(), key=lambda found: (bool(re.search(r"flow|depth|mask|^[xyuv]_", found[0].lower())), -len(found))
+    )
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class FrameFolder(PictureSource):
             notes.append(Problem(self.name, "other-pictures", cause, "If that is wrong, move them.", "warning"))
         numbers = [int(found[-1]) for name in names if (found := re.findall(r"\d{1,18}", name))]
         steps = [b - a for a, b in itertools.pairwise(numbers)]
-        if len(numbers) == len(names) and len(set(steps)) > 1:
+        if len(numbers) == len(names) and not re.search(r"\d\.\d", names[0]) and len(set(steps)) > 1:
             at = steps.index(max(steps))
             cause = f"its frame numbers have gaps, as between {names[at]} and {names[at + 1]}"
             notes.append(Problem(self.name, "frame-gaps", cause, "Extract its frames again.", "warning"))

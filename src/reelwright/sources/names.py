@@ -4,6 +4,8 @@ import math
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ VIDEO_SUFFIXES = tuple(
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_WRITTEN_AS_A_FLOAT = re.compile(r"-?[0-9]{1,30}\.0+|-?[0-9]\.[0-9]{1,30}e\+[0-9]{2}")
+_MARKS = {"0": False, "1": True, "False": False, "True": True, "FALSE": False, "TRUE": True}
 _UCF_NAME = re.compile(r"(?:^|[/\\])v_([^/\\]+_(?:g\d+(?=_c\d+)|\d\d(?=_\d\d(?:\.|$))))[^/\\]*$")
 INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\u200e\u200f\u202a\u202c"
 
@@ -58,12 +62,31 @@ def trimmed(text: str) -> str:
 
 def as_name(value: Any) -> str:
     """A label or a group as text, the same however it was stored: 1, 1.0 and "1.0" are all "1". Empty if absent."""
-    if hasattr(value, "item"):
-        value = value.item()
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     text = trimmed(bytes(value).decode(errors="replace") if isinstance(value, bytes | memoryview) else str(value))
-    return unicodedata.normalize("NFC", re.sub(r"^(-?\d+)\.0+$", r"\1", text) if ".0" in text else text)
+    if "." in text and _WRITTEN_AS_A_FLOAT.fullmatch(text) and (number := Decimal(text)) == int(number):
+        return str(int(number))
+    return unicodedata.normalize("NFC", text)
+
+
+def label_names(value: Any) -> tuple[str, ...]:
+    """As stored, with repeats, for `decoded_labels`."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(filter(None, map(as_name, value if isinstance(value, list | tuple | set) else [value])))
+
+
+def decoded_labels(rows: Sequence[tuple[str, ...]], names: Sequence[str] = ()) -> list[tuple[str, ...]]:
+    """Where every row is as many zeros and ones, the labels are the places of the ones, or those places' `names`."""
+    distinct = set(rows)
+    marks = len(set(map(len, distinct))) == 1 and all(len(row) > 1 and set(row) <= _MARKS.keys() for row in distinct)
+    if marks:
+        found = {r: tuple(names[n] if names else str(n) for n, mark in enumerate(r) if _MARKS[mark]) for r in distinct}
+    else:
+        found = {row: tuple(dict.fromkeys(row)) for row in distinct}
+    return list(map(found.__getitem__, rows))
 
 
 def as_split(value: Any, where: str) -> str | None:
@@ -75,5 +98,9 @@ def as_split(value: Any, where: str) -> str | None:
 
 def split_in_name(name: str) -> str | None:
     """As in train-00000-of-00010 or x_val. None where it names no split, or several."""
-    found = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    found = {
+        SPLIT_NAMES[word]
+        for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+        if word in SPLIT_NAMES
+    }
     return found.pop() if len(found) == 1 else None

@@ -141,6 +141,7 @@ class ClassifierRun:
             "data": self.parts.data.pack.name,
             "skipped": [asdict(p) for p in dict.fromkeys(self.parts.data.pack.skipped + self.parts.held.pack.skipped)],
             "findings": [asdict(p) for kind in by_kind(self.parts.findings) for p in kind[:_FINDINGS_KEPT_A_KIND]],
+            "value_range": self.parts.data.pack.value_range,
             "sampled_by_frame_number": self.parts.data.pack.column("timed").count(False),
             "settings": self.settings.plain(),
             "optimisation": asdict(self.optimisation),

@@ -1,6 +1,7 @@
 """Which axis of an array is which."""
 
 from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.media.container import unreadable
 from reelwright.sources.arrays.stores import Store
 
 _ORDERS = {
@@ -15,35 +16,34 @@ _STEPS_THAT_COULD_BE_VIDEOS = 1000
 
 
 def axes_of(name: str, store: Store, given: str | None, videos: int | None, single: bool = False) -> str:
-    """`videos` is the number of labels, if there are any. A `single` video has no N."""
+    """`videos` is the number of labels, if there are any. A `single` video has no N, and its faults are its own."""
     shape = store.shape
+
+    def refusal(cause: str, remedy: str) -> ReelwrightError:
+        return unreadable(name, cause, remedy) if single else ReelwrightError(f"{name}: {cause}. {remedy}")
+
     if store.dtype.kind not in "buif":
-        store.read((slice(0, 0),) * len(shape))  # names an array of Python objects for what it is
-        raise ReelwrightError(
-            f"{name}: holds {store.dtype}, and a video needs real numbers. Save it as uint8 or float."
-        )
+        store.read((slice(0, 0),) * len(shape))  # names a file of Python objects for what it is
+        raise refusal(f"holds {store.dtype}, and a video needs real numbers", "Save it as uint8 or float.")
     if given is not None:
         axes = given.upper().replace(",", "").replace("B", "N")
         if "".join(sorted(axes)) not in _SETS:
             raise UsageError(f"--axes is {given!r}. Give letters such as NTHWC, NTCHW, TNHW or NTF.")
-        axes = axes.replace("N", "") if single else axes
+        axes = axes.replace("N", "") if single or len(axes) == len(shape) + 1 else axes
         if len(axes) != len(shape) or ("C" in axes and shape[axes.index("C")] not in (1, 3, 4)):
-            raise ReelwrightError(
-                f"{name}: its shape {shape} does not fit --axes {given}. "
-                "Give a letter for each axis, with C for one of 1, 3 or 4 channels."
-            )
+            remedy = "Give a letter for each axis, with C for one of 1, 3 or 4 channels."
+            raise refusal(f"its shape {shape} does not fit --axes {given}", remedy)
         return axes
     likely = [axes for axes in _ORDERS.get(len(shape), ()) if _is_likely(axes, store, videos, single)]
     if videos is not None and shape[:1] == (videos,):
         likely = [axes for axes in likely if not axes.startswith("TN")]
     if len(likely) == 1:
         return likely[0]
-    labelled = "" if videos is None or single else f" with {videos:,} labels"
-    raise ReelwrightError(
-        f"{name}: an array of shape {shape}{labelled} "
-        + (f"may be {' or '.join(likely)}" if likely else "fits no usual order of axes")
-        + ". Give --axes, with N for videos, T time, H height, W width, C channels and F features."
-    )
+    remedy = "Give --axes, with N for videos, T time, H height, W width, C channels and F features."
+    if videos is not None and videos not in shape:
+        raise refusal(f"an array of shape {shape} has {videos:,} labels", "Give one for each video.")
+    cause = f"may be {' or '.join(likely)}" if likely else "fits no usual order of axes"
+    raise refusal(f"an array of shape {shape} {cause}", remedy)
 
 
 def _is_likely(axes: str, store: Store, videos: int | None, single: bool) -> bool:

@@ -1,21 +1,22 @@
 """One video of an array."""
 
-import os
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import ReelwrightError, UsageError, VideoError, fault
+from reelwright.core.errors import VideoError, fault
 from reelwright.core.settings import DataSettings
-from reelwright.media.container import fingerprint, unreadable
-from reelwright.media.footage import Arrays, digest_of
+from reelwright.media.container import fingerprint
+from reelwright.media.excerpt import Excerpt
+from reelwright.media.footage import Arrays, Footage, digest_of
 from reelwright.media.pictures import Pictures, PictureSource, ValueRange, array_pictures, no_pictures
 from reelwright.sources.arrays.axes import axes_of
 from reelwright.sources.arrays.stores import Index, InMemory, Store, stores_in
+from reelwright.sources.dataset import ExampleTable
 from reelwright.sources.value_range import Extremes
 
 _VIDEOS_SAMPLED, _FRAMES_SAMPLED = 64, 8
@@ -34,11 +35,11 @@ class ArrayFootage(PictureSource):
     """For a temporary file, whose name would differ from run to run."""
 
     @classmethod
-    def at(cls, name: str, store: Store, axes: str, row: int, fps: float | None, value_range: ValueRange) -> Self:
+    def at(cls, name: str, store: Store, axes: str, row: int, fps: float | None) -> Self:
         """An array in memory is cut to this video, since footage travels to other processes."""
         if isinstance(store, InMemory) and "N" in axes:
             store, axes = InMemory(store.read(_index(axes, N=row))), axes.replace("N", "")
-        return cls(name, store, axes, row, fps, value_range)
+        return cls(name, store, axes, row, fps)
 
     @property
     def has_pictures(self) -> bool:  # type: ignore[override]
@@ -57,7 +58,11 @@ class ArrayFootage(PictureSource):
     def pictures(self) -> Pictures:
         if not self.has_pictures:
             raise no_pictures(self.name)
-        return array_pictures(self.name, _Frames(self), self.value_range)
+        low, high = self.value_range
+        applies = self.store.dtype != np.uint8 or (
+            0 <= low < high <= 255 and self.steps(slice(1)).max(initial=0) <= high
+        )
+        return array_pictures(self.name, _Frames(self), self.value_range if applies else (0, 255))
 
     def arrays(self) -> Arrays:
         if self.has_pictures:
@@ -102,17 +107,32 @@ class _Frames:
         return np.asarray(values[number - start])
 
 
-def value_range_of(name: str | None, videos: Iterable[ArrayFootage], count: int, settings: DataSettings) -> ValueRange:
-    """From frames spread over these videos. With a name, the choice is told."""
-    if settings.black_and_white:
-        return settings.black_and_white
-    extremes = Extremes()
-    for number, video in enumerate(videos):
-        if video.store.dtype != np.uint8 and video.has_pictures and number % -(-count // _VIDEOS_SAMPLED) == 0:
-            extremes.see(video.steps(slice(None, None, max(1, video._size("T") // _FRAMES_SAMPLED))))
-    if extremes.low > extremes.high:
-        return 0, 255
-    return extremes.announced_range(name) if name else extremes.likely_range()
+def share_a_value_range(table: ExampleTable, settings: DataSettings) -> None:
+    """Gives every array of the data one black and white, judged by frames spread over them."""
+    extremes, of_bytes = Extremes(), Extremes()
+    for example in table[:: -(-len(table) // _VIDEOS_SAMPLED) or 1]:
+        video = example.footage.original if isinstance(example.footage, Excerpt) else example.footage
+        with suppress(VideoError):  # reported when it is read
+            video = video.array() if isinstance(video, ArrayFile) else video
+            if isinstance(video, ArrayFootage) and video.has_pictures:
+                is_bytes = video.store.dtype == np.uint8
+                if settings.value_range or not is_bytes:
+                    steps = video.steps(slice(None, None, max(1, video._size("T") // _FRAMES_SAMPLED)))
+                    (of_bytes if is_bytes else extremes).see(steps)
+    if extremes.low <= extremes.high:
+        table.value_range = settings.black_and_white or extremes.announced_range(table.name)
+    # A range that was meant for floats, as a run's may be, leaves ordinary bytes alone.
+    elif (given := settings.black_and_white) and 0 <= given[0] <= of_bytes.high <= given[1] <= 255:
+        table.value_range = given
+    if not (value_range := table.value_range):
+        return
+
+    def ranged(footage: Footage) -> Footage:
+        if isinstance(footage, Excerpt):
+            return replace(footage, original=ranged(footage.original))  # type: ignore[arg-type]
+        return replace(footage, value_range=value_range) if isinstance(footage, ArrayFootage | ArrayFile) else footage
+
+    table.change_footage(ranged)
 
 
 @dataclass(frozen=True)
@@ -121,35 +141,29 @@ class ArrayFile(PictureSource):
 
     name: str
     settings: DataSettings
+    value_range: ValueRange = (0, 255)
 
     @property
     def fps(self) -> float | None:  # type: ignore[override]
         return self.settings.source_fps
 
-    def _footage(self) -> ArrayFootage:
+    def array(self) -> ArrayFootage:
         settings, store = self.settings, next(iter(stores_in(Path(self.name)).values()), InMemory(np.empty(0)))
-        try:
-            axes = axes_of(os.path.basename(self.name), store, settings.axes, None, single=True)
-        except (UsageError, VideoError):
-            raise
-        except ReelwrightError as error:
-            cause, _, remedy = str(error).partition(": ")[2].partition(". ")
-            raise unreadable(self.name, cause, remedy) from error
-        value_range = value_range_of(None, [ArrayFootage(self.name, store, axes, 0, None)], 1, settings)
-        return ArrayFootage(self.name, store, axes, 0, settings.source_fps, value_range)
+        axes = axes_of(self.name, store, settings.axes, None, single=True)
+        return ArrayFootage(self.name, store, axes, 0, settings.source_fps, self.value_range)
 
     @property
     def has_pictures(self) -> bool:  # type: ignore[override]
-        return self._footage().has_pictures
+        return self.array().has_pictures
 
     def pictures(self) -> Pictures:
-        return self._footage().pictures()
+        return self.array().pictures()
 
     def arrays(self) -> Arrays:
-        return self._footage().arrays()
+        return self.array().arrays()
 
     def fingerprint(self) -> str:
-        return ascii((fingerprint(self.name), self.settings.axes, self.settings.value_range, self.settings.source_fps))
+        return ascii((fingerprint(self.name), self.settings.axes, self.value_range, self.settings.source_fps))
 
     def content_digest(self) -> str:
-        return self._footage().content_digest()
+        return self.array().content_digest()

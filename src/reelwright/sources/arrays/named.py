@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.core.errors import ReelwrightError
-from reelwright.core.progress import say
+from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, VideoError
+from reelwright.core.progress import count_text, say
 from reelwright.core.settings import DataSettings
+from reelwright.media.footage import Footage
 from reelwright.sources.arrays.axes import axes_of
-from reelwright.sources.arrays.footage import ArrayFootage, value_range_of
-from reelwright.sources.arrays.stores import NPY_MAGIC, InMemory, Store, stores_in
+from reelwright.sources.arrays.footage import ArrayFootage
+from reelwright.sources.arrays.labels_file import read_labels_file
+from reelwright.sources.arrays.stores import Store, stores_in
 from reelwright.sources.dataset import SPLIT_NAMES, Example, ExampleTable, natural_order
-from reelwright.sources.lists.headings import role_of
-from reelwright.sources.lists.text import open_text
-from reelwright.sources.names import as_name, as_split, split_in_name, trimmed
+from reelwright.sources.lists.headings import plain, role_of
+from reelwright.sources.names import as_name, as_split, decoded_labels, label_names, split_in_name
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5")
 _USUAL_NAMES = {
@@ -28,32 +29,33 @@ _USUAL_NAMES = {
     "group": "group groups subject subjects",
     "split": "split splits",
 }
+_SPLIT_IN_A_KEY = re.compile("^(?:{0})|(?:{0})$".format("training|train|validation|valid|val|testing|test"))
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
 
 
+def _without_split(key: str) -> tuple[str, str | None]:
+    """The last part of a key as a plain word, and the split that it names: x_train, xtrain, trainX or train/x."""
+    word = plain(key.rpartition("/")[2])
+    if found := _SPLIT_IN_A_KEY.search(word):
+        return word.replace(found[0], "", 1), SPLIT_NAMES[found[0]]
+    return word, split_in_name(key)
+
+
+def _role(key: str) -> str | None:
+    word = plain(key.rpartition("/")[2])
+    as_heading = role_of(word) or role_of(word := _without_split(key)[0])
+    return _ROLES.get(word) or (as_heading[0] if as_heading and as_heading[0] in ("label", "group") else None)
+
+
 def roles_among(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
-    """The key for each role. A split's name in a key, as in x_train, is passed over."""
+    """The key for each role."""
     roles: dict[str, str] = {}
-    for key in keys:
-        words = [word for word in re.findall(r"[a-z0-9]+", key.rpartition("/")[2].lower()) if word not in SPLIT_NAMES]
-        if (role := _ROLES.get("".join(words))) and role not in chosen and key not in chosen.values():
-            if role in roles and role in ("video", "label"):
+    for key in sorted(keys, key=lambda key: _without_split(key)[0] not in _ROLES):
+        if (role := _role(key)) and role not in chosen and key not in chosen.values():
+            if role in roles and role in ("video", "label") and _without_split(key)[0] in _ROLES:
                 raise ReelwrightError(f"{name}: has both {roles[role]} and {key}. Choose one with --keys {role}=KEY.")
             roles.setdefault(role, key)
     return roles | {role: key for role, key in chosen.items() if key in keys}
-
-
-def label_rows(values: Any) -> list[tuple[str, ...]]:
-    """From a label for each video, several for each, or rows of zeros and ones."""
-    if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] > 1 and np.isin(values, (0, 1)).all():
-        return [tuple(map(str, np.flatnonzero(row))) for row in values]
-    return list(map(labels_of, values))
-
-
-def labels_of(value: Any) -> tuple[str, ...]:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    several = value if isinstance(value, list | tuple | set) else [value]
-    return tuple(dict.fromkeys(filter(None, map(as_name, several))))
 
 
 def read_array_file(path: Path, settings: DataSettings) -> ExampleTable:
@@ -67,12 +69,16 @@ def examples_of_arrays(name: str, stores: Mapping[str, Store], settings: DataSet
         raise ReelwrightError(f"{name}: has no array {absent[0]!r}. {listing}")
     large = [key for key, store in stores.items() if len(store.shape) >= 3]
     parts: defaultdict[str | None, dict[str, Store]] = defaultdict(dict)
-    if len(large) > 1 and "video" not in chosen and len({split_in_name(key) for key in large} - {None}) == len(large):
+    if (
+        len(large) > 1
+        and "video" not in chosen
+        and len({_without_split(key)[1] for key in large} - {None}) == len(large)
+    ):
         for key, store in stores.items():
-            parts[split_in_name(key)][key] = store
+            parts[_without_split(key)[1]][key] = store
         parts.pop(None, None)
     elif len(large) > 1 and "video" not in chosen and not any(key.lower() in _ROLES for key in large):
-        return array_table(name, list(_one_array_each(name, large, stores, settings)), settings)
+        return _one_array_each(name, large, stores, settings)
     else:
         parts[None] = dict(stores)
     examples: list[Example] = []
@@ -82,74 +88,88 @@ def examples_of_arrays(name: str, stores: Mapping[str, Store], settings: DataSet
             roles["video"] = candidates[0]
         if "video" not in roles:
             raise ReelwrightError(f"{name}: it is not clear which array holds the videos. {listing}")
+        if (
+            "id" in roles
+            and "id" not in chosen
+            and part[roles["id"]].shape[:1] not in [(n,) for n in part[roles["video"]].shape[:2]]
+        ):
+            del roles["id"]  # the names of the classes, perhaps
         if unused := [key for key in part if key not in roles.values()]:
             say(f"{name}: these arrays are not used: {', '.join(unused[:20])}. --keys can name one, as in label=KEY.")
         examples += _stack(name, {role: part[key] for role, key in roles.items()}, split, settings)
-    return array_table(name, examples, settings)
+    return array_table(name, examples)
 
 
 def _stack(name: str, stores: dict[str, Store], split: str | None, settings: DataSettings) -> Iterator[Example]:
-    if settings.labels is not None:
-        stores["label"] = _labels_file(settings.labels, settings)
     video = stores.pop("video")
-    columns = {role: np.atleast_1d(store.read()) for role, store in stores.items()}
-    labels = label_rows(columns.pop("label")) if "label" in columns else None
-    if labels is not None and settings.labels and len(labels) - 1 in video.shape[:2] and role_of("".join(labels[0])):
-        labels = labels[1:]  # a header
-    axes = axes_of(name, video, settings.axes, None if labels is None else len(labels))
+    columns: dict[str, Any] = {role: np.atleast_1d(store.read()) for role, store in stores.items()}
+    if settings.labels is not None:
+        columns["label"] = read_labels_file(settings.labels, settings.encoding)
+    axes = axes_of(name, video, settings.axes, len(columns["label"]) if "label" in columns else None)
     count = video.shape[axes.index("N")] if "N" in axes else 1
-    for role, length in {"label": len(labels or range(count)), **{r: len(c) for r, c in columns.items()}}.items():
-        if length != count:
-            raise ReelwrightError(f"{name}: has {count:,} videos and {length:,} {role}s. Give one for each video.")
+    for role, column in columns.items():
+        if len(column) != count:
+            raise ReelwrightError(f"{name}: has {count:,} videos and {len(column):,} {role}s. Give one for each video.")
     for row in range(count):
         place = f"{split}/{row}" if split else str(row)
-        id_, group, own_split = (as_name(columns[r][row]) if r in columns else "" for r in ("id", "group", "split"))
         shown = f"{name}#{place}" if "N" in axes else name
-        footage = ArrayFootage.at(shown, video, axes, row, settings.source_fps, (0, 255))
-        yield Example(
-            id_ or place, labels[row] if labels else (), group or None, as_split(own_split, shown) or split, footage
-        )
+        fields = {"split": split} | {role: column[row] for role, column in columns.items()}
+        shown += f" ({as_name(fields['id'])})" if "id" in fields else ""
+        yield array_example(place, fields, ArrayFootage.at(shown, video, axes, row, settings.source_fps))
 
 
-def _one_array_each(
-    name: str, keys: list[str], stores: Mapping[str, Store], settings: DataSettings
-) -> Iterator[Example]:
-    """A label is an attribute of the array, or lies beside it, or else is the name of the group that holds it."""
-    for key in sorted(keys, key=natural_order):
-        *above, last = key.split("/")
+def _one_array_each(name: str, keys: list[str], stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
+    """Its label is its attribute, or lies beside it, or in one array for all, or is the name of its HDF5 group."""
+    keys = sorted([key for key in keys if _role(key) == "video"] or keys, key=natural_order)
+    beside: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for key in stores:
+        if (role := _role(key)) in ("label", "group", "split") and len(stores[key].shape) < 3:
+            beside[key.rpartition("/")[0]][role or ""] = key
+    for_all: dict[str, Any] = {
+        r: stores[k].read() for r, k in beside[""].items() if stores[k].shape[:1] == (len(keys),)
+    }
+    if settings.labels is not None:
+        for_all["label"] = read_labels_file(settings.labels, settings.encoding)
+        if len(for_all["label"]) != len(keys):
+            raise ReelwrightError(f"{settings.labels}: has {len(for_all['label']):,} labels. Give {len(keys):,}.")
+    if for_all:
+        say(f"{name}: its {' and '.join(for_all)}s are matched with the videos in the order {', '.join(keys[:3])}, ...")
+    used, examples, problems = {*keys, *(beside[""].get(role) for role in for_all)}, [], []
+    for row, key in enumerate(keys):
+        above, has_own_group = key.split("/")[:-1], _role(key) == "video"
         split = SPLIT_NAMES.get(above[0].lower()) if above else None
-        own_group = bool(above) and last.lower() in _ROLES
-        near = [f"{owner}/{word}" for owner in (key, "/".join(above)) for word in ("label", "Label", "class")]
-        stored = next((stores[other] for other in near if other in stores), None)
-        labels = labels_of(stored.read()) if stored else tuple(above[bool(split) : len(above) - own_group][:1])
-        axes = axes_of(f"{name}#{key}", stores[key], settings.axes, None, single=True)
-        yield Example(
-            key, labels, None, split, ArrayFootage(f"{name}#{key}", stores[key], axes, 0, settings.source_fps)
-        )
+        own = (beside["/".join(above)] if above else {}) | beside[key]
+        used.update(own.values())
+        fields: dict[str, Any] = {"split": split, "label": above[bool(split) : len(above) - has_own_group][:1]}
+        fields |= {role: column[row] for role, column in for_all.items()} | {
+            r: stores[k].read() for r, k in own.items()
+        }
+        try:
+            axes = axes_of(shown := f"{name}#{key}", stores[key], settings.axes, None, single=True)
+            examples.append(array_example(key, fields, ArrayFootage(shown, stores[key], axes, 0, settings.source_fps)))
+        except VideoError as error:
+            problems.append(error.problem)
+    if unused := [key for key in stores if key not in used]:
+        say(f"{name}: {count_text(len(unused), 'array')} will not be used, such as {unused[0]}.")
+    return array_table(name, examples, problems)
 
 
-def array_table(name: str, examples: list[Example], settings: DataSettings) -> ExampleTable:
-    """All the videos share one range of values."""
+def array_example(place: str, fields: Mapping[str, Any], footage: Footage) -> Example:
+    """`array_table` decodes its labels."""
+    id_, group, split = (
+        as_name(fields.get("id")),
+        as_name(fields.get("group")),
+        as_split(fields.get("split"), footage.name),
+    )
+    return Example(id_ or place, label_names(fields.get("label")), group or None, split, footage)
+
+
+def array_table(name: str, examples: list[Example], problems: Sequence[Problem] = ()) -> ExampleTable:
+    if problems and not examples:
+        raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
     if not examples:
         raise ReelwrightError(f"{name}: holds no videos. Give at least one.")
-    videos = [example.footage for example in examples if isinstance(example.footage, ArrayFootage)]
-    value_range = value_range_of(name, videos, len(videos), settings)
-
-    def ranged(example: Example) -> Example:
-        video = example.footage
-        if isinstance(video, ArrayFootage) and (settings.value_range or video.store.dtype != np.uint8):
-            return replace(example, footage=replace(video, value_range=value_range))
-        return example
-
-    return ExampleTable.of(name, map(ranged, examples))
-
-
-def _labels_file(path: Path, settings: DataSettings) -> Store:
-    try:
-        with path.open("rb") as file:
-            if file.read(len(NPY_MAGIC)) == NPY_MAGIC:
-                return stores_in(path)["video"]
-        with open_text(path, settings.encoding, str(path.parent)) as text:
-            return InMemory(np.array([trimmed(line) for line in text.read().rstrip().splitlines()], str))
-    except OSError as error:
-        raise ReelwrightError(f"{path}: cannot be read ({error.strerror}). Correct --labels.") from error
+    labels = decoded_labels([example.labels for example in examples])
+    table = ExampleTable.of(name, (replace(e, labels=own) for e, own in zip(examples, labels, strict=True)))
+    table.skipped = tuple(problems)
+    return table

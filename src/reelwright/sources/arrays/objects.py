@@ -1,9 +1,10 @@
 """Data that a Python program holds: arrays, dicts of them, DataFrames, and anything that yields videos."""
 
+import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,30 +12,36 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.errors import ReelwrightError, UsageError, VideoError
 from reelwright.core.files import make_folder, unwritable
 from reelwright.core.machine import cache_folder
+from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
+from reelwright.media.container import unreadable
 from reelwright.media.footage import Footage
 from reelwright.sources.arrays.axes import axes_of
 from reelwright.sources.arrays.footage import ArrayFootage
-from reelwright.sources.arrays.named import array_table, examples_of_arrays, labels_of, roles_among
+from reelwright.sources.arrays.named import array_example, array_table, examples_of_arrays, roles_among
 from reelwright.sources.arrays.stores import InMemory, Mapped, Store
-from reelwright.sources.dataset import Example, ExampleTable
+from reelwright.sources.dataset import ExampleTable
 from reelwright.sources.lists.examples import examples_in
-from reelwright.sources.lists.sheet import sheet_of_columns
-from reelwright.sources.names import as_name, as_split, ucf_group
+from reelwright.sources.lists.headings import looks_like_a_file
+from reelwright.sources.lists.sheet import sheet_of_columns, sheet_of_rows
+from reelwright.sources.names import ucf_group
 from reelwright.sources.paths import footage_at, resolve
 
 
 def read_object(data: Any, settings: DataSettings) -> ExampleTable:
     if hasattr(data, "columns") and hasattr(data, "__getitem__"):  # a DataFrame of pandas or Polars
-        return _columns("<DataFrame>", {str(name): list(data[name]) for name in data.columns}, settings)
+        columns = {str(name): list(data[name]) for name in data.columns}
+        if isinstance(next(iter(getattr(data, "index", ())), None), str):
+            columns.setdefault(str(data.index.name or "index"), list(data.index))
+        return _columns("<DataFrame>", columns, settings)
     if isinstance(data, Mapping):
         return _columns("<dict>", {str(name): column for name, column in data.items()}, settings)
-    if _is_array(data):
+    if _is_array(data) and not isinstance(data, list):
         return _columns("<array>", {"video": data}, settings)
-    if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]) and not _is_path(data[0]):
+    if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]) and not _is_a_row(data[0]):
         return _columns("<arrays>", {"video": data[0], "label": data[1]}, settings)
     if callable(data) and not hasattr(data, "__getitem__"):
         data = data()
@@ -42,11 +49,26 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
         data = map(data.__getitem__, range(len(data)))
     if not isinstance(data, Iterable) or isinstance(data, bytes):
         raise UsageError(f"The data is a {type(data).__name__}. Give a path, arrays, a DataFrame or a generator.")
-    return _items("<videos>", data, settings, spool=_Spool() if not isinstance(data, list | tuple) else None)
+    items = iter(data)
+    first = list(itertools.islice(items, 1))
+    rows = itertools.chain(first, items)
+    if first and isinstance(first[0], Mapping) and not any(map(_is_array, first[0].values())):
+        return examples_in(sheet_of_rows("<rows>", enumerate(rows, 1)), settings, os.fspath(settings.root or ""))
+    return _items("<videos>", rows, settings, spool=None if isinstance(data, list | tuple) else _Spool())
 
 
 def _is_array(value: Any) -> bool:
+    """Of two axes or more; a list of frames is one."""
+    if isinstance(value, list) and value:
+        return hasattr(value[0], "shape") and _is_array(value[0])
     return hasattr(value, "shape") and hasattr(value, "__array__") and len(value.shape) > 1
+
+
+def _is_a_row(value: Any) -> bool:
+    """A path, or a tuple of one video and its label."""
+    return _is_path(value) or (
+        isinstance(value, tuple) and len(value) > 1 and _is_path(value[0]) and not looks_like_a_file(str(value[1]))
+    )
 
 
 def _is_path(value: Any) -> bool:
@@ -55,7 +77,7 @@ def _is_path(value: Any) -> bool:
 
 def _are_labels(value: Any) -> bool:
     if _is_array(value):
-        return len(value.shape) == 2
+        return not isinstance(value, list) and len(value.shape) == 2
     return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and not any(map(_is_array, value))
 
 
@@ -64,15 +86,15 @@ def _as_array(value: Any) -> NDArray[Any]:
 
 
 def _columns(name: str, columns: dict[str, Any], settings: DataSettings) -> ExampleTable:
-    if any(_is_array(column) and len(column.shape) > 2 for column in columns.values()) or all(
-        map(_is_array, columns.values())
-    ):
+    if single := [key for key, column in columns.items() if not isinstance(column, Iterable) or _is_path(column)]:
+        say(f"{name}: these are not a value for each video, and are not used: {', '.join(single)}.")
+        columns = {key: column for key, column in columns.items() if key not in single}
+    ranks = [len(getattr(column, "shape", (0,))) for column in columns.values()]
+    if ranks and (max(ranks) > 2 or min(ranks) > 1):
         stores: dict[str, Store] = {}
         for key, column in columns.items():
             stores[key] = InMemory(_as_array(column) if hasattr(column, "shape") else np.fromiter(column, object))
         return examples_of_arrays(name, stores, settings)
-    if not all(isinstance(column, Iterable) and not isinstance(column, str) for column in columns.values()):
-        raise UsageError(f"{name}: give a list or an array under each key, as in {{'path': [...], 'label': [...]}}.")
     lists = {key: list(column) for key, column in columns.items()}
     if len(set(map(len, lists.values()))) > 1 or not any(column and _is_array(column[0]) for column in lists.values()):
         return examples_in(sheet_of_columns(name, lists), settings, os.fspath(settings.root or ""))
@@ -80,45 +102,38 @@ def _columns(name: str, columns: dict[str, Any], settings: DataSettings) -> Exam
 
 
 def _items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spool | None" = None) -> ExampleTable:
-    return array_table(name, list(_examples(name, items, settings, spool)), settings)
-
-
-def _examples(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spool | None") -> Iterator[Example]:
+    examples, problems = [], []
     for number, item in enumerate(items):
-        where = f"{name}#{number}"
-        fields = _fields(where, item, settings)
-        video, id_, group = fields["video"], as_name(fields.get("id")), as_name(fields.get("group"))
-        footage: Footage
-        if _is_path(video):
-            footage = footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
-            id_, group = id_ or os.fspath(video), group or ucf_group(os.fspath(video)) or ""
-        else:
-            try:
-                store = InMemory(_as_array(video))
-            except ValueError as error:
-                raise ReelwrightError(f"{where}: its frames differ in size. Give them one size.") from error
-            axes = axes_of(where, store, settings.axes, None, single=True)
-            footage = ArrayFootage(where, store, axes, 0, settings.source_fps)
-            if spool:
-                footage = replace(footage, store=spool.add(store.values), known_digest=store.version())
-        yield Example(
-            id_ or str(number),
-            labels_of(fields.get("label")),
-            group or None,
-            as_split(fields.get("split"), where),
-            footage,
-        )
+        fields = _fields(where := f"{name}#{number}", item, settings, tell_unused=number == 0)
+        if _is_path(fields["video"]):
+            path = os.fspath(fields["video"])
+            fields = {"id": path, "group": ucf_group(path)} | fields
+        try:
+            examples.append(array_example(str(number), fields, _footage(where, fields["video"], settings, spool)))
+        except VideoError as error:
+            problems.append(error.problem)
+    return array_table(name, examples, problems)
 
 
-def _fields(where: str, item: Any, settings: DataSettings) -> dict[str, Any]:
+def _footage(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> Footage:
+    if _is_path(video):
+        return footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
+    try:
+        store = InMemory(_as_array(video))
+    except ValueError as error:
+        raise unreadable(name, "its frames differ in size", "Give them one size.") from error
+    footage = ArrayFootage(name, store, axes_of(name, store, settings.axes, None, single=True), 0, settings.source_fps)
+    return replace(footage, store=spool.add(store.values), known_digest=store.version()) if spool else footage
+
+
+def _fields(where: str, item: Any, settings: DataSettings, tell_unused: bool) -> dict[str, Any]:
     if isinstance(item, Mapping):
         named = {str(key): value for key, value in item.items()}
-        roles = roles_among(where, list(named), settings.key_names)
-        if (video := roles.get("video", "path")) not in named:
-            raise ReelwrightError(
-                f"{where}: its keys are {', '.join(named)}. Name the right ones: keys='video=KEY,label=KEY'."
-            )
-        return {role: named[key] for role, key in roles.items()} | {"video": named[video]}
+        if "video" not in (roles := roles_among(where, list(named), settings.key_names)):
+            raise ReelwrightError(f"{where}: its keys are {', '.join(named)}. Give keys='video=KEY,label=KEY'.")
+        if tell_unused and (unused := [key for key in named if key not in roles.values()]):
+            say(f"{where}: these keys are not used: {', '.join(unused)}. keys= can name one, as in label=KEY.")
+        return {role: named[key] for role, key in roles.items()}
     if isinstance(item, tuple | list) and len(item) in (2, 3) and not _is_array(item[1]):
         return dict(zip(("video", "label", "group"), item, strict=False))
     return {"video": item}

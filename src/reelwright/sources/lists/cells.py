@@ -9,8 +9,10 @@ from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import say
 from reelwright.sources.lists.headings import plain
 from reelwright.sources.lists.sheet import Sheet
-from reelwright.sources.names import as_name
+from reelwright.sources.names import label_names
 
+NOT_THERE = {"NA", "NaN", "nan", "#N/A", "NULL"}
+"""How R, pandas, spreadsheets and databases write an empty cell."""
 _PLURALS = {"labels", "classes", "categories", "tags"}
 _NUMBER = r"\d{1,12}(?:[.,]\d*)?|[.,]\d+"
 _THOUSANDS = re.compile(r"\d{1,3}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
@@ -26,22 +28,25 @@ def labels_in(sheet: Sheet, number: int, separator: str | None) -> list[tuple[st
         if all(re.fullmatch(r"\d+,0+|", cell) for cell in distinct):  # 1.0 with a decimal comma
             return [(cell.partition(",")[0],) if cell else () for cell in column]
         separator = _label_separator(sheet, number, [cell for cell in distinct if not cell.startswith("[")])
-    labels = {cell: tuple(dict.fromkeys(filter(None, map(as_name, _parts(cell, separator))))) for cell in distinct}
+    labels = {cell: label_names(_parts(cell, separator)) for cell in distinct}
     return list(map(labels.__getitem__, column))
 
 
 def _parts(cell: str, separator: str) -> list[object]:
     if separator == "none":
         return [cell]
+    if cell in NOT_THERE:
+        return []
     if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return list(ast.literal_eval(cell.replace("' '", "', '")))
+        return list(cell[1:-1].split("," if "," in cell else None))
     return list(cell.split(separator)) if separator else [cell]
 
 
 def _label_separator(sheet: Sheet, number: int, cells: list[str]) -> str:
     plural = bool(sheet.header) and plain((sheet.header or [])[number]) in _PLURALS
-    if all(re.fullmatch(r"[\d ]*", cell) for cell in cells):
+    if cells and all(re.fullmatch(r"[\d ]*", cell) for cell in cells):
         return " "
     for mark in ";|,":
         if not (joined := [cell for cell in cells if mark in cell]):
@@ -62,6 +67,7 @@ def _label_separator(sheet: Sheet, number: int, cells: list[str]) -> str:
 def seconds_or_none(cell: str) -> float | None:
     """From 83.5, 83,5, 1:23.5, 0:01:23.5 or 1m 23.5s."""
     parts: tuple[str | None, ...] = ()
+    cell = cell.removeprefix("0 days ")  # pandas
     if grouped := _THOUSANDS.fullmatch(cell):
         cell = cell.replace(grouped[1], "")
     if re.fullmatch(rf"\+?(?:{_NUMBER})(?:[eE][-+]?\d\d?)?", cell):

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -14,12 +15,13 @@ from reelwright.media.excerpt import Excerpt, Span
 from reelwright.media.footage import Footage, Original
 from reelwright.sources.dataset import ExampleTable
 from reelwright.sources.frames import FrameFolder
-from reelwright.sources.lists.cells import labels_in
+from reelwright.sources.lists.cells import NOT_THERE, labels_in
+from reelwright.sources.lists.headings import looks_like_a_file
 from reelwright.sources.lists.kinetics import match_downloads
 from reelwright.sources.lists.roles import Roles, assign_roles
 from reelwright.sources.lists.sheet import Sheet, read_sheet
 from reelwright.sources.lists.spans import background_spans, spans_in, usual_length
-from reelwright.sources.names import as_name, as_split, ucf_group
+from reelwright.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group, visible_entries
 from reelwright.sources.paths import footage_at, resolve
 
 Columns = dict[str, list[Any]]
@@ -42,6 +44,8 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     if not all(written):
         raise ReelwrightError(f"{sheet.at(written.index(''))}: the path is empty. Fill it in, or remove the row.")
 
+    written = _with_suffixes(written, root) if "path" in roles else written
+
     def locate(path: str) -> Original:
         return footage_at(resolve(root, path), settings)
 
@@ -50,9 +54,13 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     if "path" not in roles:
         paths, spans = match_downloads(sheet.name, root, written, spans, labels)
     ids = [path.replace("\\", "/") for path in paths]
+    if spans:  # one spelling for each recording
+        spellings: dict[str, str] = {}
+        spelt = {id_: spellings.setdefault(os.path.abspath(os.path.join(root, id_)), id_) for id_ in dict.fromkeys(ids)}
+        ids = list(map(spelt.__getitem__, ids))
     # A recording is the group of its clips, and UCF's names tell theirs.
     implied = written if "path" not in roles else ids if spans else list(map(ucf_group, ids))
-    groups = _converted(sheet, roles, "group", lambda cell, _: as_name(cell))
+    groups = _converted(sheet, roles, "group", lambda cell, _: "" if cell in NOT_THERE else as_name(cell))
     columns: Columns = {
         "path": paths,
         "id": ids,
@@ -80,9 +88,30 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
 def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
     columns = [labels_in(sheet, number, settings.label_separator) for number in roles.get("label", [])]
     if len(columns) < 2:
-        return columns[0] if columns else [()] * len(sheet.lines)
-    join = functools.cache(lambda parts: tuple(dict.fromkeys(label for part in parts for label in part)))
-    return list(map(join, zip(*columns, strict=True)))
+        return decoded_labels(columns[0]) if columns else [()] * len(sheet.lines)
+    join = functools.cache(lambda parts: tuple(label for part in parts for label in part))
+    headings = [re.sub(r"^\D+", "", sheet.header[number]) for number in roles["label"]] if sheet.header else []
+    rows = list(map(join, zip(*columns, strict=True)))
+    return decoded_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
+
+
+def _with_suffixes(written: list[str], root: str) -> list[str]:
+    """A list may give ids, which are the files' names without their extension."""
+    if any(looks_like_a_file(path) or os.path.exists(resolve(root, path)) for path in written[:20]):
+        return written
+    folders = {os.path.dirname(path) for path in written}
+    there = [
+        (above, e.name)
+        for above in folders
+        if os.path.isdir(folder := os.path.join(root, above) or ".")
+        for e in visible_entries(folder)
+    ]
+    files = {
+        os.path.join(above, os.path.splitext(name)[0]): os.path.join(above, name)
+        for above, name in there
+        if is_video_name(name)
+    }
+    return [files.get(path, path) for path in written]
 
 
 def _converted(sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]) -> list[str | None]:

@@ -66,10 +66,16 @@ def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, st
     names = {line.split()[0]: line.split(None, 1)[-1] for _, line in _lines(index, settings)} if index.exists() else {}
     spellings = {name.casefold(): name for name in names.values()}
     split = "train" if path.name.lower().startswith("train") else "test"
-    for where, line in _lines(path, settings):
+    lines = list(_lines(path, settings))
+    # Others copy the lists' names, and may keep several classes in one folder.
+    pairs = {
+        (os.path.dirname(line.replace("\\", "/")), line.split()[-1]) for _, line in lines if re.search(r"\s\d+$", line)
+    }
+    folders_are_classes = len(pairs) == len({folder for folder, _ in pairs})
+    for where, line in lines:
         video, *number = line.rsplit(None, 1) if re.search(r"\s\d+$", line) else [line]
         video = video.replace("\\", "/")
-        folder = video.split("/")[-2] if "/" in video else ""
+        folder = video.split("/")[-2] if "/" in video and folders_are_classes else ""
         label = spellings.get(folder.casefold(), folder)
         if number and names and (listed := names.get(number[0])) != label:
             if listed is None or folder.casefold() in spellings:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import replace
 
 from reelwright.core.errors import ReelwrightError, UsageError, VideoError
@@ -43,6 +44,18 @@ def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet
     unused = [
         n for n in range(len(header)) if n not in used and any(sheet.columns[n]) and not _counts_rows(sheet.columns[n])
     ]
+    if not pairs:
+        _require_both_edges(sheet, roles, unused)
+    unused = [
+        n for n in unused if not re.fullmatch(r"(Unnamed: 0|index)?", header[n]) or not sheet.columns[n][0].isdigit()
+    ]
+    if folder := _folder_column(sheet, roles, unused, root):
+        joined = [
+            os.path.join(*parts)
+            for parts in zip(sheet.columns[folder[0]], sheet.columns[roles["path"][0]], strict=True)
+        ]
+        sheet, roles["path"] = replace(sheet, columns=[*sheet.columns, joined]), [len(sheet.columns)]
+        unused.remove(folder[0])
     if "label" not in roles and len(unused) == 1 and "youtube_id" not in roles:
         roles["label"] = [unused.pop()]
         say(f"{sheet.name}: the column {header[roles['label'][0]]!r} is taken for the labels.")
@@ -50,6 +63,32 @@ def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet
         names = ", ".join(header[n] or f"number {n + 1}" for n in unused)
         say(f"{sheet.name}: these columns are not used: {names}. --columns can name one, as in label=NAME.")
     return sheet, roles
+
+
+def _require_both_edges(sheet: Sheet, roles: Roles, unused: list[int]) -> None:
+    """A start with no end, beside numbers under an unknown heading, would give clips of the wrong length."""
+    header, edges = sheet.header or [], {role.partition("_")[0] for role in roles}
+    if "start" in edges and not edges & {"end", "duration"}:
+        for number in unused:
+            if seconds_or_none(sheet.columns[number][0]) is not None and not plain(header[number]).endswith("id"):
+                raise ReelwrightError(
+                    f"{sheet.at(0)}: has a start and no end, and {header[number]!r} may be one. "
+                    "Give --columns end=NAME or duration=NAME, or end= for none."
+                )
+
+
+def _folder_column(sheet: Sheet, roles: Roles, unused: list[int], root: str) -> list[int]:
+    """The column that must go in front of the file names for the files to be found, if there is one."""
+    names = sheet.columns[roles["path"][0]][:20] if "path" in roles else []
+    if any(os.path.exists(resolve(root, name)) for name in names):
+        return []
+    return [
+        n
+        for n in unused
+        if any(
+            os.path.exists(resolve(root, f"{a}/{b}")) for a, b in zip(sheet.columns[n], names, strict=False) if a and b
+        )
+    ][:1]
 
 
 def _by_place(names: list[str]) -> Roles:
@@ -88,11 +127,15 @@ def _by_heading(sheet: Sheet, header: list[str], chosen: dict[str, str]) -> Role
             is_path, has_files = known[0] == "path", any(map(looks_like_a_file, sample))
             if known[0] == "split" and known[1] and not _names_splits(sample):
                 continue  # "set" and "phase" have other meanings
+            if known[0] in ("start", "end", "duration") and known[1] > 1 and seconds_or_none(sample[0]) is None:
+                continue  # and so have "from", "out" and "length"
             candidates.setdefault(known[0], []).append((is_path and not has_files, known[1], number))
     for role, ranked in candidates.items():
         roles[role] = [number for *rank, number in ranked if rank == [*min(ranked)[:2]]]
         if len({plain(header[number]) for number in roles[role]}) < len(roles[role]):
             raise ReelwrightError(f"{sheet.name}: two columns are called {header[roles[role][0]]}. Rename one.")
+    if "end" in roles and min(candidates.get("end", [(0, 0)]))[1] > 2 and not roles.keys() & {"start", "start_ms"}:
+        del roles["end"]
     if "path" in roles and "path" not in chosen and min(candidates["path"])[0]:
         # "folder" or "video" may hold an id, beside a column of another name that holds the files.
         with_files = [n for n, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
@@ -135,16 +178,27 @@ def _by_content(sheet: Sheet, root: str) -> Roles:
     rest = list(samples)
     whole_numbers = all(cell.removesuffix(".0").lstrip("-").isdecimal() for n in rest for cell in samples[n] if cell)
     if sheet.spaced and whole_numbers and rest:
+        paths = sheet.columns[path][:_ROWS_TO_JUDGE]
+        if (
+            len(rest) == 3
+            and looks_like_a_file(paths[0])
+            and all(samples[rest[2]])
+            and any(_are_times(samples[a], samples[b]) for a, b in itertools.pairwise(rest))
+        ):
+            raise _ambiguous(sheet, "path,start,end,label or path,label,label,label")
         return roles | _mmaction_roles(sheet, path, rest, root)
     if len(rest) > 2:
         pairs = [(a, b) for a, b in itertools.pairwise(rest) if _are_times(samples[a], samples[b])]
         if len(pairs) == 1:
             roles |= {"start": [pairs[0][0]], "end": [pairs[0][1]]}
             rest = [n for n in rest if n not in pairs[0]]
-    if len(rest) == 2 and path < rest[0] and _label_then_group(samples[rest[0]], samples[rest[1]], sheet.spaced):
+    if len(rest) == 2 and path < rest[0] and not sheet.spaced and _label_then_group(samples[rest[0]], samples[rest[1]]):
         roles["group"] = [rest.pop()]
     if len(rest) > 1:
-        raise _ambiguous(sheet, "path,label,group or path,start,end,label or path,label,label")
+        raise _ambiguous(
+            sheet,
+            "path,label (a label of several words) or " * sheet.spaced + "path,label,group or path,start,end,label",
+        )
     roles |= {"label": rest} if rest else {}
     if len(sheet.columns) > 2:
         order = [next((role for role in roles if n in roles[role]), "-") for n in range(len(sheet.columns))]
@@ -166,12 +220,11 @@ def _are_times(starts: list[str], ends: list[str]) -> bool:
     return all(start is not None and end is not None and start < end for start, end in pairs)
 
 
-def _label_then_group(first: list[str], second: list[str], spaced: bool) -> bool:
-    """The documented order, unless the second could be a time, another label, or the rest of the first."""
+def _label_then_group(first: list[str], second: list[str]) -> bool:
+    """The documented order, unless the second could be a time or another label."""
     if not all(first) or not all(second) or set(first) & set(second) or seconds_or_none(second[0]) is not None:
         return False
-    pairs = len(set(zip(first, second, strict=True)))
-    return len(set(first)) <= len(set(second)) and (not spaced or pairs > len(set(first)))
+    return len(set(first)) <= len(set(second))
 
 
 def _mmaction_roles(sheet: Sheet, path: int, numbers: list[int], root: str) -> Roles:

@@ -16,8 +16,6 @@ from reelwright.sources.lists.cells import times_in
 from reelwright.sources.lists.roles import Roles
 from reelwright.sources.lists.sheet import Sheet
 
-_WAYS = (("start", "end", 1, False), ("start_ms", "end_ms", 1000, False), ("start_frame", "end_frame", 1, True))
-
 
 def spans_in(
     sheet: Sheet, roles: Roles, paths: Sequence[str], locate: Callable[[str], Original]
@@ -25,31 +23,46 @@ def spans_in(
     """None for a row that takes its whole video, and for a list that cuts nothing."""
     rate = functools.cache(lambda path: _length_and_rate(locate(path))[1])
 
-    def times(role: str, empty: float, unit: int = 1) -> list[float]:
-        if role not in roles:
+    def times(role: str | None, empty: float) -> list[float]:
+        if role is None or role not in roles:
             return [empty] * len(paths)
         if blank := sheet.columns[roles[role][0]].count(""):
             edge = "end" if empty else "beginning"
             say(f"{sheet.name}: {role} is empty in {count_text(blank, 'row')}, and is taken for the video's {edge}.")
+        unit = 1000 if role.endswith("_ms") else 1
         return [time / unit for time in times_in(sheet, roles[role][0], lambda row: rate(paths[row]), empty)]
 
     if "offset" in roles:
         pairs = zip(times("offset", 0), times("frames", math.inf), strict=True)
         return [Span(first, first + count, True) for first, count in pairs]
-    for start_role, end_role, unit, in_frames in _WAYS:
-        if start_role in roles or end_role in roles:
-            starts, ends = times(start_role, 0, unit), times(end_role, math.inf, unit)
-            if end_role not in roles and "duration" in roles and not in_frames:
-                ends = [start + length for start, length in zip(starts, times("duration", math.inf), strict=True)]
-            elif end_role not in roles:
-                ends = next_starts(paths, starts)
-            for row, (start, end) in enumerate(zip(starts, ends, strict=True)):
-                if end <= start:
-                    raise ReelwrightError(
-                        f"{sheet.at(row)}: the end {end:g} is not after the start {start:g}. Correct it."
-                    )
-            return [Span(s, e, in_frames) if s or e < math.inf else None for s, e in zip(starts, ends, strict=True)]
-    return None
+    start, end, length, in_frames = _edge_roles(sheet, roles)
+    if not (start or end):
+        return None
+    starts, ends = times(start, 0), times(end or length, math.inf)
+    if not end and length:
+        ends = [first + lasting for first, lasting in zip(starts, ends, strict=True)]
+    elif not end:
+        say(f"{sheet.name}: has no column for the end, so each clip lasts until the next of its recording.")
+        ends = next_starts(paths, starts)
+    for row, (first, last) in enumerate(zip(starts, ends, strict=True)):
+        if last <= first:
+            raise ReelwrightError(f"{sheet.at(row)}: the end {last:g} is not after the start {first:g}. Correct it.")
+    return [Span(s, e, in_frames) if s or e < math.inf else None for s, e in zip(starts, ends, strict=True)]
+
+
+def _edge_roles(sheet: Sheet, roles: Roles) -> tuple[str | None, str | None, str | None, bool]:
+    """Those of the start, the end and the duration, and whether they count frames."""
+    start, end, length = (
+        next((role for role in (edge, f"{edge}_ms") if role in roles), None) for edge in ("start", "end", "duration")
+    )
+    if start and (end or length):
+        return start, end, length, False
+    in_frames = [role if role in roles else None for role in ("start_frame", "end_frame")]
+    if all(in_frames) or (any(in_frames) and not (start or end)):
+        return in_frames[0], in_frames[1], None, True
+    if (start and in_frames[1]) or (end and in_frames[0]):
+        raise ReelwrightError(f"{sheet.name}: has one edge in seconds and one in frames. Give both in one unit.")
+    return start, end, length, False
 
 
 def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[float]:

@@ -75,19 +75,45 @@ def _encoding(path: Path, raw: bytes, root: str) -> str:
     return page
 
 
-def text_rows(path: Path, file: Iterable[str]) -> tuple[Rows, str]:
+def text_rows(path: Path, file: Iterable[str], root: str, columns: str | None) -> tuple[Rows, str]:
     """The rows, and the separator that they were found to have."""
     lines = iter(file)
     head = list(itertools.islice(lines, _LINES_TO_JUDGE))
+    separator: str | None
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)):  # Excel's own hint
         head[0], separator = "\n", declared[1]
     else:
         separator = _separator(head)
+    leading = _cells_before_the_path(head, root, columns) if separator in (SPACE, None) else None
+    separator = separator or ("," if leading is None else SPACE)
     whole = itertools.chain(head, lines)
-    return _spaced(whole) if separator == SPACE else _separated(path, whole, separator), separator
+    return _spaced(whole, leading or 0) if separator == SPACE else _separated(path, whole, separator), separator
 
 
-def _separator(head: list[str]) -> str:
+def _cells_before_the_path(head: list[str], root: str, columns: str | None) -> int | None:
+    """In a list separated by spaces, by the option, the header or the disk. None if nothing tells."""
+    rows = [words for line in head[:20] if (words := line.split())]
+    if columns and "path" in (names := columns.split(",")):
+        return names.index("path")
+    for words, line in zip(rows, filter(str.strip, head), strict=False):
+        roles = [role for word in words for role in header_roles([word])]
+        if "path" in roles and len(roles) == len(words) > 1:
+            return roles.index("path") + line.startswith(SPACE)  # pandas leaves the heading of its index empty
+    if any(os.path.exists(resolve(root, line.strip())) for line in head[:20] if line.strip()):
+        return None  # each line is one path
+    for first in (1, 2, 0) if all(looks_like_a_file(words[-1]) for words in rows) else (0, 1, 2):
+        candidates = (
+            " ".join(words[first:last])
+            for words in rows
+            for last in range(first + 1, min(len(words), 12) + 1)
+            if len(words) > 1
+        )
+        if any(os.path.exists(resolve(root, path)) for path in candidates):
+            return first
+    return None
+
+
+def _separator(head: list[str]) -> str | None:
     def fitness(separator: str) -> tuple[int, int, int]:
         try:
             parsed = _spaced(head) if separator == SPACE else enumerate(csv.reader(head, delimiter=separator))
@@ -108,7 +134,7 @@ def _separator(head: list[str]) -> str:
     best = max((",", ";", "\t", "|", SPACE), key=fitness)
     if any(fitness(best)):
         return best
-    return SPACE if any(re.search(r"\S\s+-?\d+\s*$", line) for line in head) else ","
+    return SPACE if any(re.search(r"\S\s+-?\d+\s*$", line) for line in head) else None
 
 
 def _separated(path: Path, lines: Iterable[str], separator: str) -> Rows:
@@ -132,10 +158,13 @@ def _separated(path: Path, lines: Iterable[str], separator: str) -> Rows:
         raise ReelwrightError(f"{path}, line {line}: {error}. Check the quotes on that line.") from error
 
 
-def _spaced(lines: Iterable[str]) -> Rows:
+def _spaced(lines: Iterable[str], leading: int = 0) -> Rows:
     """A path may hold spaces too. It ends with its extension, or else before the numbers at the line's end."""
     for number, line in enumerate(lines, 1):
-        text = trimmed(line)
+        *before, text = trimmed(line).split(None, 0 if '"' in line else leading) or [""]
+        if leading and line.startswith(SPACE) and header_roles(line.split()):
+            yield number, ["", *line.split()]
+            continue
         if '"' in text:
             cells = [quoted or bare for quoted, bare in re.findall(r'"([^"]*)"|(\S+)', text)]
         elif found := _UP_TO_A_SUFFIX.match(text):
@@ -145,4 +174,4 @@ def _spaced(lines: Iterable[str]) -> Rows:
             words = len(cells) - sum(1 for _ in itertools.takewhile(str.isdecimal, reversed(cells[1:])))
             if words < len(cells):
                 cells = [text.rsplit(None, len(cells) - words)[0], *cells[words:]]
-        yield number, cells
+        yield number, before + cells

@@ -14,14 +14,15 @@ from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import Original, VideoFile
 from reelwright.sources.dataset import Example, ExampleTable
-from reelwright.sources.names import as_split, split_in_name, ucf_group
+from reelwright.sources.names import as_split, decoded_labels, split_in_name, ucf_group
 from reelwright.sources.records.features import Record
-from reelwright.sources.records.footage import Layout, RecordFootage, flat_values, stored_shape
-from reelwright.sources.records.layouts import Keys, recognise
+from reelwright.sources.records.footage import Layout, RecordFootage, flat_values
+from reelwright.sources.records.layouts import Misfit, recognise, roles_in
 from reelwright.sources.records.tfrecord import REMEDY, Place, read_records
 from reelwright.sources.records.wire import Malformed
 from reelwright.sources.value_range import Extremes
 
+_MISFITS_TO_BLAME_THE_SHAPE = 4
 _SHARD = re.compile(r"(.*-)(\d{3,6})(-of-)(\d{3,6})(\D.*)?")
 _SUFFIX = re.compile(r"\.(tfrecords?|tfrec|tfr|record)(-\d+-of-\d+)?(\.(gz|gzip|zlib|z))?$", re.IGNORECASE)
 
@@ -46,7 +47,7 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
     files = _official_split(name, files, settings)
     splits = _splits_by_name(files)
     problems = list(_missing_shards(files)) if whole_set else []
-    keys, rows, extremes = None, [], Extremes()
+    layout, rows, extremes, misfits = None, [], Extremes(), []
     for path in files:
         for found in read_records(path):
             if isinstance(found, Problem):
@@ -55,49 +56,51 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
             place, payload = found
             try:
                 record = Record(payload)
-                keys = keys or recognise(place.name, record, settings)
-                _see_values(record, keys.layout, extremes)
-                rows.append(_row(place, record, keys, splits[path], settings))
+                layout = layout or recognise(place.name, record, settings)
+                if layout.kind == "numbers":
+                    values = flat_values(record, layout.keys[0], layout.float_bytes)
+                    extremes.see(values[:0] if values.dtype == np.uint8 else values)
+                rows.append(_row(place, record, layout, splits[path], settings))
             except Malformed as error:
                 problems.append(Problem(place.name, "damaged", f"the record does not parse: {error}", REMEDY))
-    if keys is None or not rows:
-        raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
-    layout = keys.layout
-    if settings.black_and_white or extremes.low <= extremes.high:
-        layout = replace(layout, value_range=settings.black_and_white or extremes.announced_range(name))
-    table = ExampleTable.of(name, _examples(rows, layout))
-    table.skipped = tuple(problems)
+            except Misfit as error:
+                misfits.append(error)
+                problems.append(Problem(place.name, "damaged", f"does not fit --shape {settings.shape}", REMEDY))
+                if len(misfits) == _MISFITS_TO_BLAME_THE_SHAPE:
+                    raise misfits[0] from None
+    if layout is None or not rows:
+        raise misfits[0] if misfits else BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+    value_range = settings.black_and_white or extremes.announced_range(name) if extremes.low <= extremes.high else None
+    table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
+    table.skipped, table.value_range = tuple(problems), value_range
     return table
 
 
-def _see_values(record: Record, layout: Layout, extremes: Extremes) -> None:
-    if layout.kind == "numbers":
-        values = flat_values(record, layout.keys[0], layout.shape or stored_shape(record))
-        if values.dtype != np.uint8:
-            extremes.see(values)
+def _row(place: Place, record: Record, layout: Layout, split: str | None, settings: DataSettings) -> _Row:
+    roles = roles_in(record, settings)
 
-
-def _row(place: Place, record: Record, keys: Keys, split: str | None, settings: DataSettings) -> _Row:
     def first(role: str) -> str | None:
-        return next(iter(record.names(keys.roles.get(role))), None)
+        return next(iter(record.names(roles.get(role))), None)
 
-    steps, file = record.steps(keys.layout.keys[0]), None
-    if keys.layout.kind == "file":
+    place = replace(place, name=f"{place.name} ({first('id')})") if first("id") else place
+    steps, file = record.steps(layout.keys[0]), None
+    if layout.kind == "file":
         if not steps or not steps[0].parts:
             raise Malformed("its video is empty")
         start, end = steps[0].parts[0]
         file = VideoFile(place.name, (place.path, place.offset + start, end - start))
-    rates = record.numbers(keys.roles["fps"]) if keys.roles.get("fps", "") in record else np.empty(0)
+    rates = record.numbers(roles["fps"]) if "fps" in roles else np.empty(0)
     fps = settings.source_fps or (float(rates[0]) if len(rates) and 0 < rates[0] < 1e6 else None)
-    labels = record.names(keys.roles.get("label"))
+    labels = record.names(roles.get("label"))
     return _Row(place, first("id"), labels, first("group"), as_split(first("split"), place.name) or split, fps, file)
 
 
 def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
     """Records that share a name are clips of one recording."""
     counts = Counter(row.stored_name for row in rows)
-    for row in rows:
-        position, stored = os.path.basename(row.place.name), row.stored_name
+    for row, labels in zip(rows, decoded_labels([row.labels for row in rows]), strict=True):
+        stored = row.stored_name
+        position = os.path.basename(row.place.name.removesuffix(f" ({stored})"))
         shared = stored is not None and counts[stored] > 1
         id_ = f"{stored} in {position}" if shared else stored or position
         # M-PACT puts the class in front of the file's name.
@@ -107,7 +110,7 @@ def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
             or (stored if shared else None)
         )
         footage: Original = row.file or RecordFootage(row.place, layout, row.fps)
-        yield Example(id_, row.labels, group or None, row.split, footage)
+        yield Example(id_, labels, group or None, row.split, footage)
 
 
 def _official_split(name: str, files: Sequence[Path], settings: DataSettings) -> Sequence[Path]:
@@ -125,10 +128,10 @@ def _official_split(name: str, files: Sequence[Path], settings: DataSettings) ->
 
 
 def _splits_by_name(files: Sequence[Path]) -> dict[Path, str | None]:
-    """From the files' folders, or else their names, if these tell every file's split and there are several."""
+    """From the files' folders, or else their names, where these tell some files from others."""
     for naming in (lambda path: path.parent.name, lambda path: path.name):
         splits = {path: split_in_name(naming(path)) for path in files}
-        if None not in splits.values() and len(set(splits.values())) > 1:
+        if len(set(splits.values())) > 1:
             return splits
     return dict.fromkeys(files)
 

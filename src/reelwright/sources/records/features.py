@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.sources.names import as_name
+from reelwright.sources.names import label_names
 from reelwright.sources.records.wire import SIZED, Extent, Malformed, fields, integers, values
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
@@ -33,12 +33,17 @@ class Feature:
         return np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), "<f4")
 
     def names(self) -> tuple[str, ...]:
-        found = self.blobs() if self.kind == BYTES else list(map(str, self.numbers()))
-        return tuple(dict.fromkeys(filter(None, map(as_name, found))))
+        found = map(_text_or_integer, self.blobs()) if self.kind == BYTES else map(str, self.numbers())
+        return label_names(list(found))
 
     def _require(self, kind: int) -> None:
         if self.kind != kind and self.parts:
             raise Malformed(f"it has {_KIND_NAMES[self.kind]} where {_KIND_NAMES[kind]} belong")
+
+
+def _text_or_integer(blob: memoryview) -> object:
+    """Some writers store a label as an integer's own bytes."""
+    return int.from_bytes(blob, "little", signed=True) if len(blob) in (1, 2, 4, 8) and min(blob) < 32 else bytes(blob)
 
 
 class Record:
@@ -87,4 +92,4 @@ class Record:
 
     def names(self, key: str | None) -> tuple[str, ...]:
         steps = self.steps(key) if key is not None and key in self else []
-        return tuple(dict.fromkeys(name for step in steps for name in step.names()))
+        return tuple(name for step in steps for name in step.names())

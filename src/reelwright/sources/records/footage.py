@@ -31,6 +31,9 @@ class Layout:
     masks: str | None = None
     bgr: bool = False
     shape: Shape | None = None
+    channels: int = 3
+    """For records that store a size and leave this out."""
+    float_bytes: bool = False
     value_range: ValueRange = (0, 255)
 
 
@@ -42,7 +45,7 @@ def _naming(name: str) -> Iterator[None]:
         raise fault(name, "damaged", f"the record does not parse: {error}", REMEDY) from error
 
 
-def stored_shape(record: Record) -> Shape | None:
+def stored_shape(record: Record, channels: int) -> Shape | None:
     """M-PACT's records have one, and many home-made ones do."""
     keys = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
 
@@ -51,16 +54,15 @@ def stored_shape(record: Record) -> Shape | None:
         return int(found[0][0]) if found and len(found[0]) and 0 < found[0][0] < 2**31 else None
 
     frames, height, width = map(number, _SIZE_KEYS)
-    return (frames or -1, height, width, number(_CHANNEL_KEYS) or 3) if height and width else None
+    return (frames or -1, height, width, number(_CHANNEL_KEYS) or channels) if height and width else None
 
 
-def flat_values(record: Record, key: str, shape: Shape | None) -> NDArray[Any]:
-    """Bytes are pixels, unless there are four for each that the shape asks for: then they are floats."""
+def flat_values(record: Record, key: str, float_bytes: bool) -> NDArray[Any]:
     if any(step.kind != BYTES for step in record.steps(key)):
         return record.numbers(key)
     blobs = record.blobs(key)
     raw = blobs[0] if len(blobs) == 1 else b"".join(blobs)
-    return np.frombuffer(raw, "<f4" if shape and len(raw) == 4 * math.prod(shape) else np.uint8)
+    return np.frombuffer(raw, "<f4", len(raw) // 4) if float_bytes else np.frombuffer(raw, np.uint8)
 
 
 def fits(count: int, shape: Shape) -> bool:
@@ -91,8 +93,8 @@ class RecordFootage(PictureSource):
             if layout.kind == "images":
                 images = record.blobs(key)
                 return Pictures(len(images), lambda n: decode_image(images[n], self.name, f"frame {n}"), "images")
-            shape = layout.shape or stored_shape(record)
-            values = flat_values(record, key, shape)
+            shape = layout.shape or stored_shape(record, layout.channels)
+            values = flat_values(record, key, layout.float_bytes)
             if shape is None or not fits(len(values), shape):
                 cause = f"its {len(values):,} values do not fit the shape {shape}"
                 raise fault(self.name, "damaged", cause, "If videos differ in length, give --shape with -1 for frames.")

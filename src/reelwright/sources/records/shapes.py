@@ -11,7 +11,6 @@ _SMALLEST_SIDE, _WIDEST_ASPECT, _SAMPLES = 4, 4, 20_000
 
 
 def likely_shapes(values: NDArray[Any], most: int = 6) -> list[Shape]:
-    """In the right shape, values one pixel, one row and one frame apart are alike."""
     count = len(values)
     small = [n for n in range(1, math.isqrt(count) + 1) if count % n == 0]
     divisors = sorted({*small, *(count // n for n in small)})
@@ -23,6 +22,12 @@ def likely_shapes(values: NDArray[Any], most: int = 6) -> list[Shape]:
         for width in sides
         if count % (height * width * channels) == 0 and max(height, width) <= _WIDEST_ASPECT * min(height, width)
     ]
+    return ranked(values, shapes)[:most]
+
+
+def ranked(values: NDArray[Any], shapes: list[Shape]) -> list[Shape]:
+    """In the right shape, values one pixel, one row and one frame apart are alike."""
+    count = len(values)
     places = np.random.default_rng(0).random(_SAMPLES)
     unlike: dict[int, float] = {}
 
@@ -34,11 +39,11 @@ def likely_shapes(values: NDArray[Any], most: int = 6) -> list[Shape]:
 
     def cost(shape: Shape) -> float:
         frames, height, width, channels = shape
-        if frames == 1:
+        if frames <= 1:
             return math.inf
         lags = channels, width * channels, height * width * channels
         # Where the values do not decide, as with noise, a square in colour with a usual number of frames does.
         oddness = abs(math.log(width / height)) + (channels == 1) + abs(math.log(frames / 16)) / 2
         return math.log(sum(map(unlikeness, lags)) + 1e-12) + 0.03 * oddness
 
-    return sorted(shapes, key=cost)[:most]
+    return sorted(shapes, key=cost)

@@ -1,0 +1,32 @@
+"""The file that --labels names: an array, or a line for each video."""
+
+import csv
+import re
+from pathlib import Path
+from typing import Any
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.sources.arrays.stores import NPY_MAGIC, stores_in
+from reelwright.sources.lists.headings import role_of
+from reelwright.sources.lists.text import open_text
+from reelwright.sources.names import as_name, trimmed
+
+
+def read_labels_file(path: Path, encoding: str | None) -> list[Any]:
+    try:
+        with path.open("rb") as file:
+            if file.read(len(NPY_MAGIC)) == NPY_MAGIC:
+                return list(stores_in(path)["video"].read().reshape(-1, *stores_in(path)["video"].shape[1:]))
+        with open_text(path, encoding, str(path.parent)) as text:
+            lines = text.read().rstrip().splitlines()
+        numbers = all(re.fullmatch(r"[-+\d.e ]*", line) for line in lines)
+        separator = next((mark for mark in "\t;," if lines and mark in lines[0]), " " if numbers else "\t")
+        rows = [list(map(as_name, row)) for row in csv.reader(map(trimmed, lines), delimiter=separator)]
+    except (OSError, csv.Error) as error:
+        raise ReelwrightError(f"{path}: cannot be read ({error}). Correct --labels.") from error
+    named = [n for n, cell in enumerate(rows[0] if rows else ()) if (role_of(cell) or ("",))[0] == "label"]
+    if named and rows[0] not in rows[1:]:
+        return [[row[n] for n in named if n < len(row)] for row in rows[1:]]
+    if len(rows) > 2 and len(rows[0]) > 1 and len({tuple(row[:1]) for row in rows}) == len(rows):
+        raise ReelwrightError(f"{path}, line 1: has several columns. Add a header that calls the right one label.")
+    return rows
