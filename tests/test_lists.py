@@ -57,6 +57,7 @@ FORMS = {
     "by column.json": saved_by(TABLE.to_json),
     "by name.json": json.dumps(dict(ROWS)).encode,
     "under a key.json": json.dumps({"version": 2, "videos": [{"file": p, "class": c} for p, c in ROWS]}).encode,
+    "one quoted cell.csv": "".join(f'"{line}"\r\n' for line in CLEAN.splitlines()).encode,
     "vmz.csv": CLEAN.replace("path", "org_video").encode,
     "pandas.csv": saved_by(TABLE.to_csv),
     "pandas bare.csv": saved_by(lambda file: TABLE.to_csv(file, header=False)),

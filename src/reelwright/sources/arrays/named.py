@@ -120,7 +120,7 @@ def _stack(name: str, stores: dict[str, Store], split: str | None, settings: Dat
 
 def _one_array_each(name: str, keys: list[str], stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
     """Its label is its attribute, or lies beside it, or in one array for all, or is the name of its HDF5 group."""
-    keys = sorted([key for key in keys if _role(key) == "video"] or keys, key=natural_order)
+    keys = sorted([key for key in keys if "/" in key and _role(key) == "video"] or keys, key=natural_order)
     beside: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for key in stores:
         if (role := _role(key)) in ("label", "group", "split") and len(stores[key].shape) < 3:

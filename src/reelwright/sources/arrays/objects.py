@@ -37,6 +37,8 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
         if isinstance(next(iter(getattr(data, "index", ())), None), str):
             columns.setdefault(str(data.index.name or "index"), list(data.index))
         return _columns("<DataFrame>", columns, settings)
+    if isinstance(data, Mapping) and data and all(looks_like_a_file(str(key)) for key in data):
+        return _columns("<dict>", {"path": list(data), "label": list(data.values())}, settings)
     if isinstance(data, Mapping):
         return _columns("<dict>", {str(name): column for name, column in data.items()}, settings)
     if _is_array(data) and not isinstance(data, list):

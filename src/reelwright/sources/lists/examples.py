@@ -87,6 +87,10 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
 
 def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
     columns = [labels_in(sheet, number, settings.label_separator) for number in roles.get("label", [])]
+    if columns and columns[0][0] and is_video_name(columns[0][0][0]):
+        raise ReelwrightError(
+            f"{sheet.at(0)}: the label {columns[0][0][0]!r} is a video. Give a path and a label a row."
+        )
     if len(columns) < 2:
         return decoded_labels(columns[0]) if columns else [()] * len(sheet.lines)
     join = functools.cache(lambda parts: tuple(label for part in parts for label in part))

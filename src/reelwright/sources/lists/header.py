@@ -40,6 +40,9 @@ def find_header(rows: list[list[str]], settings: DataSettings, spaced: bool) -> 
         return rows[best], best + 1
     column = next(n for n, cell in enumerate(rows[first_file]) if looks_like_a_file(cell))
     below = {pair for row in rows[first_file:] for pair in enumerate(row) if pair[1] and not pair[1].isdigit()}
+    alike = [n for n in range(first_file) if len(rows[n]) == len(rows[first_file]) > 1 and all(rows[n])]
+    if len(alike) > 1:  # one could be a header, and no title looks like two
+        return None, alike[0]
     for number, row in enumerate(rows[:first_file]):
         # Such a row names a folder, or a file of an unknown kind.
         if len(row) > max(1, column) and (

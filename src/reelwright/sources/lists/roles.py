@@ -39,7 +39,8 @@ def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet
     if not roles.keys() & {"path", "youtube_id"}:
         if not roles:
             return sheet, _by_content(sheet, root)
-        roles["path"] = [_path_column(sheet, root)]
+        path = _path_column(sheet, root)
+        roles = {role: numbers for role, numbers in roles.items() if path not in numbers} | {"path": [path]}
     used = set(itertools.chain(*roles.values()))
     unused = [
         n for n in range(len(header)) if n not in used and any(sheet.columns[n]) and not _counts_rows(sheet.columns[n])

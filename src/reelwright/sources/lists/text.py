@@ -28,6 +28,8 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "cp1253", "cp932", "gbk", "cp949", "cp950", "mac_roman", "cp850")
+_ONE_QUOTED_CELL = re.compile(r'(?:"((?:[^"]|"")*)")?\s*')
+_SEPARATOR_AT_A_FILE = re.compile(rf"\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)})[,;\t]", re.IGNORECASE)
 _LINES_TO_JUDGE = 200
 _UP_TO_A_SUFFIX = re.compile(rf"(.+?\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)}))(?:\s+|$)", re.IGNORECASE)
 
@@ -79,6 +81,11 @@ def text_rows(path: Path, file: Iterable[str], root: str, columns: str | None) -
     """The rows, and the separator that they were found to have."""
     lines = iter(file)
     head = list(itertools.islice(lines, _LINES_TO_JUDGE))
+    # A spreadsheet that took each line for one cell saves it in quotes.
+    if all(_ONE_QUOTED_CELL.fullmatch(line) for line in head) and any(
+        _SEPARATOR_AT_A_FILE.search(line) for line in head
+    ):
+        head, lines = list(map(_unquoted, head)), map(_unquoted, lines)
     separator: str | None
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)):  # Excel's own hint
         head[0], separator = "\n", declared[1]
@@ -88,6 +95,10 @@ def text_rows(path: Path, file: Iterable[str], root: str, columns: str | None) -
     separator = separator or ("," if leading is None else SPACE)
     whole = itertools.chain(head, lines)
     return _spaced(whole, leading or 0) if separator == SPACE else _separated(path, whole, separator), separator
+
+
+def _unquoted(line: str) -> str:
+    return found[1].replace('""', '"') + "\n" if (found := _ONE_QUOTED_CELL.fullmatch(line)) and found[1] else line
 
 
 def _cells_before_the_path(head: list[str], root: str, columns: str | None) -> int | None:
