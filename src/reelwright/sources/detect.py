@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.errors import ReelwrightError, UsageError, VideoError
 from reelwright.core.progress import warn
 from reelwright.core.settings import DataSettings
+from reelwright.media.container import file_status
 from reelwright.media.footage import VideoFile
 from reelwright.sources.arrays.footage import ArrayFootage, share_a_value_range
 from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
@@ -66,9 +67,10 @@ def file_kind(path: Path) -> FileKind:
     if any(named.values()):
         return next(kind for kind in named if named[kind])
     try:
+        file_status(str(path))
         with path.open("rb") as file:
-            head = file.read(4096) if path.is_file() else b""
-    except (OSError, ValueError):
+            head = file.read(4096)
+    except (OSError, VideoError):
         return "video"  # whose reader names the cause
     if starts_with_a_record(head):
         return "records"

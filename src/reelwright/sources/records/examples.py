@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError
-from reelwright.core.progress import say
+from reelwright.core.progress import Bar, say
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import Original, VideoFile
 from reelwright.sources.dataset import Example, ExampleTable
@@ -48,32 +48,41 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
     splits = _splits_by_name(files)
     problems = list(_missing_shards(files)) if whole_set else []
     layout, rows, extremes, misfits = None, [], Extremes(), []
-    for path in files:
-        for found in read_records(path):
-            if isinstance(found, Problem):
-                problems.append(found)
-                continue
-            place, payload = found
-            try:
-                record = Record(payload)
-                layout = layout or recognise(place.name, record, settings)
-                if layout.kind == "numbers":
-                    values = flat_values(record, layout.keys[0], layout.float_bytes)
-                    extremes.see(values[:0] if values.dtype == np.uint8 else values)
-                rows.append(_row(place, record, layout, splits[path], settings))
-            except Malformed as error:
-                problems.append(Problem(place.name, "damaged", f"the record does not parse: {error}", REMEDY))
-            except Misfit as error:
-                misfits.append(error)
-                problems.append(Problem(place.name, "damaged", f"does not fit --shape {settings.shape}", REMEDY))
-                if len(misfits) == _MISFITS_TO_BLAME_THE_SHAPE:
-                    raise misfits[0] from None
+    for path, found in _records(files):
+        if isinstance(found, Problem):
+            problems.append(found)
+            continue
+        place, payload = found
+        try:
+            record = Record(payload)
+            layout = layout or recognise(place.name, record, settings)
+            if layout.kind == "numbers":
+                values = flat_values(record, layout.keys[0], layout.float_bytes)
+                extremes.see(values[:0] if values.dtype == np.uint8 else values)
+            rows.append(_row(place, record, layout, splits[path], settings))
+        except Malformed as error:
+            problems.append(Problem(place.name, "damaged", f"the record does not parse: {error}", REMEDY))
+        except Misfit as error:
+            misfits.append(error)
+            problems.append(Problem(place.name, "damaged", f"does not fit --shape {settings.shape}", REMEDY))
+            if len(misfits) == _MISFITS_TO_BLAME_THE_SHAPE:
+                raise misfits[0] from None
     if layout is None or not rows:
         raise misfits[0] if misfits else BadVideosError(problems, len(problems), "That leaves nothing to work with.")
     value_range = settings.black_and_white or extremes.announced_range(name) if extremes.low <= extremes.high else None
     table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
     table.skipped, table.value_range = tuple(problems), value_range
     return table
+
+
+def _records(files: Sequence[Path]) -> Iterator[tuple[Path, tuple[Place, bytes] | Problem]]:
+    sizes = [path.stat().st_size if path.is_file() else 0 for path in files]
+    with Bar("Reading records", sum(sizes)) as bar:
+        for path, left in zip(files, sizes, strict=True):
+            for found in read_records(path):
+                yield path, found
+                bar.advance(step := 0 if isinstance(found, Problem) else min(left, found[0].length))
+                left -= step
 
 
 def _row(place: Place, record: Record, layout: Layout, split: str | None, settings: DataSettings) -> _Row:
