@@ -26,7 +26,7 @@ def measure(title, scratch, *arguments):
             except psutil.NoSuchProcess:
                 continue
             together, largest = max(together, sum(sizes)), max(largest, *sizes)
-            time.sleep(0.02)
+            time.sleep(0.1)
     seconds = time.monotonic() - started
     print(f"{title}: {seconds:.1f} s, {together / 1e6:.0f} MB ({largest / 1e6:.0f} in one), exit {process.returncode}")
 

@@ -79,3 +79,8 @@ def test_only_the_groups_that_hold_a_whole_class_are_torn():
 def test_a_copy_of_a_held_out_row_is_not_trained_on():
     copies = np.array([9, *range(1, 20)])
     assert 0 not in hold_out(np.repeat([0, 1], 10), np.zeros(20, int), 0, copies).folds[0].train
+
+
+def test_each_small_class_is_scored():
+    labels = np.repeat([0, 1, 2, 3], 3)
+    assert labels[hold_out(labels, np.arange(12), 0).folds[0].val].tolist() == [0, 1, 2, 3]

@@ -60,6 +60,11 @@ def hold_out(labels: Rows, groups: Rows, seed: int, copies: Rows | None = None) 
     groups = np.unique(groups, return_inverse=True)[1]
     if _groups_suffice(labels, groups):
         val = _whole_groups(labels, groups, np.ones(len(labels), bool), seed)
+        for label in np.setdiff1d(labels, labels[val]):  # so that a small class is scored too
+            own, sizes = np.unique(groups[np.isin(groups, groups[labels == label])], return_counts=True)
+            more = val | (groups == own[sizes.argmin()])
+            if label not in labels[val] and more.mean() <= 0.4 and np.isin(labels, labels[~more]).all():
+                val = more
         if len(np.unique(labels[val])) > 1:
             return Split([Fold(np.flatnonzero(~val), np.flatnonzero(val))], _grouped_method(groups))
     torn = _torn(labels, groups)
