@@ -20,7 +20,7 @@ from reelwright.core.errors import ReelwrightError
 from reelwright.core.machine import usable_cores
 from reelwright.core.processes import map_ahead
 from reelwright.core.progress import Bar, say
-from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
+from reelwright.core.settings import DataSettings, PackSettings, Size
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.cropping import Crop
 from reelwright.media.footage import VideoFile
@@ -43,7 +43,7 @@ def bench(
     data: Data, settings: DataSettings, *, frames: int, stride: int, size: Size, rounds: int, min_side: int = 0
 ) -> dict[str, Any]:
     source = open_data(data, settings)
-    pack = cached_pack(source, PackSettings.for_size(height_and_width(size)), settings.skip_bad)
+    pack = cached_pack(source, PackSettings.for_size(size), settings.skip_bad)
     tell(pack.skipped)
     rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)
     if not len(rows):

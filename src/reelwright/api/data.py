@@ -7,9 +7,9 @@ from typing import Any
 from reelwright.checks.findings import CheckReport, reading_findings, summary_of, tell, video_findings
 from reelwright.checks.labels import label_findings
 from reelwright.checks.survey import Survey
-from reelwright.core.errors import BadVideosError, Problem, VideoError
+from reelwright.core.errors import BadVideosError, VideoError, problems_in
 from reelwright.core.files import PathLike
-from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
+from reelwright.core.settings import DataSettings, PackSettings, Size
 from reelwright.packs.cache import Data, cached_pack, open_data, open_validation, with_labels
 from reelwright.packs.reader import Pack
 from reelwright.packs.writer import write_pack
@@ -48,7 +48,7 @@ def pack(
     """
     data = with_labels(data, options)
     source = open_data(data, settings := DataSettings.of(options))
-    wanted = PackSettings.for_size(None if size is None else height_and_width(size), lossless=lossless)
+    wanted = PackSettings.for_size(size, lossless=lossless)
     if isinstance(source, Pack) and size is None and not lossless:
         wanted = source.settings
     packed = write_pack(source, Path(out).expanduser(), wanted, skip_bad=settings.skip_bad, overwrite=overwrite)
@@ -68,7 +68,7 @@ def check(data: Data, *, val: Data | None = None, **options: Any) -> CheckReport
         source = open_data(data, settings)
     except (BadVideosError, VideoError) as error:
         name = str(data) if isinstance(data, str | Path) else "<data>"
-        return CheckReport(name, None, 0, {}, {}, {}, _problems_in(error))
+        return CheckReport(name, None, 0, {}, {}, {}, problems_in(error))
     held = None if val is None else open_validation(val, settings, source)
     problems, packs = list(label_findings(source, held)), []
     for part in (source, held):
@@ -92,7 +92,3 @@ def check(data: Data, *, val: Data | None = None, **options: Any) -> CheckReport
     task = "segment" if has_masks else "classify" if classes else None
     problems.sort(key=lambda problem: problem.severity)
     return CheckReport(source.name, task, sum(map(len, parts)), classes, dict(splits), summary, problems)
-
-
-def _problems_in(error: BadVideosError | VideoError) -> list[Problem]:
-    return error.problems if isinstance(error, BadVideosError) else [error.problem]

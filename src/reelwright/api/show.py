@@ -10,7 +10,7 @@ from reelwright.checks.findings import reading_findings, tell
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike, atomic_path
 from reelwright.core.progress import count_text, say
-from reelwright.core.settings import ClipSettings, PackSettings, height_and_width
+from reelwright.core.settings import ClipSettings, PackSettings
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.preprocessing import Preprocessing
 from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
@@ -43,8 +43,7 @@ def show(
     if any(os.path.abspath(example.footage.name) in places for example in source):
         raise UsageError(f"{target}: is one of the videos, or among the frames of one. Give another --out.")
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
-    size = height_and_width(settings.size) if settings.size else None
-    pack = cached_pack(chosen, PackSettings.for_size(size), settings.skip_bad)
+    pack = cached_pack(chosen, PackSettings.for_size(settings.size), settings.skip_bad)
     tell(reading_findings(pack))
     preprocessing = Preprocessing.choose(settings, pack)
     clips = preprocessing.dataset(pack, settings.seed, settings.flip)

@@ -10,7 +10,7 @@ from torch import nn
 
 from reelwright.core.errors import BadVideosError, UsageError
 from reelwright.core.files import PathLike
-from reelwright.core.settings import PackSettings, TrainSettings, height_and_width
+from reelwright.core.settings import PackSettings, TrainSettings
 from reelwright.core.settings_file import with_settings_file
 from reelwright.models.catalogue import check_model_name
 from reelwright.packs.cache import Data, cached_pack, open_data, open_validation, with_labels
@@ -81,8 +81,7 @@ def _check_labels(sources: list[Dataset]) -> None:
 
 def _pack_all(sources: list[Dataset], settings: TrainSettings) -> list[Pack]:
     """The bad videos of every source are listed together."""
-    size = height_and_width(settings.size) if settings.size else None
-    wanted = PackSettings.for_size(size)
+    wanted = PackSettings.for_size(settings.size)
     packs, refusals = [], []
     for source in sources:
         try:

@@ -12,7 +12,7 @@ from reelwright.checks.leaks import leak_findings
 from reelwright.checks.shortcuts import shortcut_findings
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
-from reelwright.core.progress import count_text, warn
+from reelwright.core.progress import count_text, counts_text, warn
 from reelwright.packs.reader import Pack
 
 _USUAL_CLIP_FRAMES = 16
@@ -41,11 +41,14 @@ class CheckReport:
 
     def facts(self) -> dict[str, str]:
         facts = {"Videos": f"{self.videos:,}", "Task": self.task or "none, as there are no labels or masks"}
-        facts |= {"Classes": _counted(self.classes, 20), "Splits": _counted(self.splits)}
+        facts |= {"Classes": counts_text(self.classes, 20), "Splits": counts_text(self.splits, _MOST_VALUES_NAMED)}
         for key in ("frames", "seconds"):
             if spread := self.summary.get(key):
                 facts[key.capitalize()] = "{min:,g} to {max:,g}, usually {median:,g}".format(**spread)
-        facts |= {key.capitalize(): _counted(self.summary.get(key, {})) for key in ("sizes", "rates", "codecs")}
+        facts |= {
+            key.capitalize(): counts_text(self.summary.get(key, {}), _MOST_VALUES_NAMED)
+            for key in ("sizes", "rates", "codecs")
+        }
         return {name: text for name, text in facts.items() if text}
 
     def verdict(self) -> str:
@@ -67,11 +70,6 @@ class CheckReport:
         from reelwright.views.notebook import findings_html
 
         return findings_html(self.name, self.facts(), by_kind(self.problems), self.verdict())
-
-
-def _counted(counts: dict[str, int], most: int = _MOST_VALUES_NAMED) -> str:
-    more = f", and {len(counts) - most:,} more" if len(counts) > most else ""
-    return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:most]) + more
 
 
 def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:

@@ -8,7 +8,7 @@ from cyclopts import CycloptsError
 
 from reelwright.cli import printing
 from reelwright.cli.commands import app
-from reelwright.core.errors import BadVideosError, ReelwrightError, UsageError, VideoError
+from reelwright.core.errors import ReelwrightError, UsageError, problems_in
 from reelwright.core.progress import say
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
@@ -53,6 +53,5 @@ def _typed_flags(tokens: Sequence[str]) -> frozenset[str]:
 def _fail(error: ReelwrightError, tokens: Sequence[str]) -> int:
     say(f"Error: {error}", style="red")
     if "--json" in tokens:
-        many = error.problems if isinstance(error, BadVideosError) else []
-        printing.failure(str(error), [error.problem] if isinstance(error, VideoError) else many)
+        printing.failure(str(error), problems_in(error))
     return _WRONG_USAGE if isinstance(error, UsageError) else _FAULT

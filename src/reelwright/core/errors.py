@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 
 class ReelwrightError(Exception):
@@ -55,5 +55,16 @@ class BadVideosError(ReelwrightError):
         super().__init__(f"{len(problems)} of {total} videos cannot be used:{lines}\n{advice}")
         self.problems, self._total, self.advice = list(problems), total, advice
 
+    @classmethod
+    def for_all(cls, problems: Sequence[Problem]) -> Self:
+        return cls(problems, len(problems), "That leaves nothing to work with.")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.problems, self._total, self.advice)
+
+
+def problems_in(error: ReelwrightError) -> list[Problem]:
+    """Empty for an error that is not about particular videos."""
+    if isinstance(error, VideoError):
+        return [error.problem]
+    return error.problems if isinstance(error, BadVideosError) else []

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
 
@@ -41,6 +42,11 @@ def bytes_text(count: float) -> str:
 
 def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def counts_text(counts: Mapping[str, int], most: int) -> str:
+    more = f", and {len(counts) - most:,} more" if len(counts) > most else ""
+    return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:most]) + more
 
 
 class Bar:

@@ -47,6 +47,9 @@ class Span:
         return frames, ()
 
 
+WHOLE = Span(in_frames=True)
+
+
 @dataclass(frozen=True)
 class Excerpt(Footage):
     original: Original
@@ -83,7 +86,7 @@ class _PartOfVideo(Video):
     def __init__(self, excerpt: Excerpt, whole: OriginalVideo) -> None:
         self.name, self.fps, self.timed, self._whole = excerpt.name, whole.fps, whole.timed, whole
         timing = Timing(whole.timestamps, whole.fps, False, "sound" if whole.timed else "none")
-        self._frames, warnings = (excerpt.span or Span(in_frames=True)).frames(self.name, timing)
+        self._frames, warnings = (excerpt.span or WHOLE).frames(self.name, timing)
         self.warnings = whole.warnings + warnings
         self.timestamps = whole.timestamps[self._frames] - whole.timestamps[self._frames.start]
         geometry = whole.geometry.within(self.name, excerpt.region)

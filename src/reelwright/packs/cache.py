@@ -3,10 +3,10 @@
 import copy
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.files import PathLike
@@ -33,7 +33,7 @@ def with_labels(data: Data, options: dict[str, Any]) -> Data:
     return {"video": data, "label": options.pop("labels")}
 
 
-def is_several_sources(data: Data) -> bool:
+def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
     return (
         isinstance(data, list | tuple) and bool(data) and all(isinstance(d, str | os.PathLike | Dataset) for d in data)
     )
@@ -41,7 +41,7 @@ def is_several_sources(data: Data) -> bool:
 
 def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Dataset:
     settings = settings.for_data()
-    if isinstance(data, list | tuple) and is_several_sources(data):
+    if is_several_sources(data):
         paths = [Path(part) for part in data if isinstance(part, str | os.PathLike)]
         if len(data) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
             opened: Dataset = open_shards(paths, settings)

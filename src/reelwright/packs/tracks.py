@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 from reelwright.core.errors import Problem, ReelwrightError, VideoError
 from reelwright.core.settings import PackSettings
 from reelwright.media.container import unreadable
-from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.excerpt import WHOLE, Excerpt, Span
 from reelwright.media.footage import Arrays, Original, digest_of
 from reelwright.media.picture import Converter
 from reelwright.media.scan import Facts
 from reelwright.media.signature import Watcher
 from reelwright.media.timing import Timing, pace
 from reelwright.packs.encode import Encoder
-
-_WHOLE = Span(in_frames=True)
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ def _video_tracks(job: Job) -> list[Track | Problem]:
     tracks: list[Track | Problem] = []
     for place, span in enumerate(job.spans):
         try:
-            frames, notes = (span or _WHOLE).frames(Excerpt(job.original, span).name, facts.timing)
+            frames, notes = (span or WHOLE).frames(Excerpt(job.original, span).name, facts.timing)
         except VideoError as error:
             tracks.append(error.problem)
             continue
@@ -124,7 +122,7 @@ def _video_tracks(job: Job) -> list[Track | Problem]:
 
 def _cut(job: Job, known: Timing | None) -> tuple[dict[int, _Clip], Facts]:
     """A clip for each span that holds frames, by the span's place. Times are as they come, unless they are known."""
-    name, spans = job.original.name, [span or _WHOLE for span in job.spans]
+    name, spans = job.original.name, [span or WHOLE for span in job.spans]
     scan, seconds = job.original.scan(job.settings.deinterlace), []
     waiting = sorted(range(len(spans)), key=lambda place: -spans[place].start)
     running: dict[int, _Running] = {}

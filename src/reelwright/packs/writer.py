@@ -59,7 +59,7 @@ def write_pack(
         if not kept and not problems:
             raise ReelwrightError(f"{data.name}: has no videos. Give data that has some.")
         if not kept:
-            raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+            raise BadVideosError.for_all(problems)
         # What an earlier pack left out was allowed then.
         if not (skip_bad or data.opened_with.skip_bad or isinstance(data, Pack)) and problems:
             advice = "Mend or remove them, or give --skip-bad to go on without them."

@@ -13,7 +13,7 @@ from reelwright.tasks.classify import Prediction
 
 
 def open_inputs(inputs: Data, settings: DataSettings) -> list[Dataset]:
-    several = inputs if isinstance(inputs, list | tuple) and is_several_sources(inputs) else [inputs]
+    several = inputs if is_several_sources(inputs) else [inputs]
     return [_open(source, settings) for source in several]
 
 

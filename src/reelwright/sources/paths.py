@@ -15,7 +15,7 @@ def footage_at(path: str, settings: DataSettings) -> Original:
         if os.path.isdir(path):
             return FrameFolder(path, settings.source_fps)
         if path.lower().endswith(".npy"):
-            return ArrayFile(path, settings.for_data())
+            return ArrayFile(path, settings)
     return VideoFile(path)
 
 

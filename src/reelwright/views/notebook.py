@@ -8,6 +8,7 @@ from html import escape
 from PIL import Image
 
 from reelwright.core.errors import Problem
+from reelwright.core.progress import counts_text
 from reelwright.media.picture import Pixels
 
 _MOST_CLASSES, _MOST_FILES, _PICTURE_SIDE = 30, 50, 160
@@ -22,14 +23,15 @@ def table_html(facts: Mapping[str, str]) -> str:
 
 
 def dataset_html(name: str, videos: int, classes: Mapping[str, int], shown: Sequence[tuple[str, Pixels | None]]) -> str:
-    counts = ", ".join(f"{label} ({count:,})" for label, count in list(classes.items())[:_MOST_CLASSES])
-    more = f", and {len(classes) - _MOST_CLASSES:,} more" if len(classes) > _MOST_CLASSES else ""
     figures = "".join(
         f'<figure style="display: inline-block; vertical-align: top; margin: 4px; width: {_PICTURE_SIDE}px">'
         f"{'' if picture is None else _image(picture)}<figcaption>{escape(caption)}</figcaption></figure>"
         for caption, picture in shown
     )
-    return table_html({"Data": name, "Videos": f"{videos:,}", "Classes": counts + more or "none"}) + figures
+    return (
+        table_html({"Data": name, "Videos": f"{videos:,}", "Classes": counts_text(classes, _MOST_CLASSES) or "none"})
+        + figures
+    )
 
 
 def _image(picture: Pixels) -> str:

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from reelwright.core.errors import ReelwrightError
 from reelwright.sources.arrays.stores import NPY_MAGIC, stores_in
 from reelwright.sources.lists.headings import role_of
@@ -16,7 +18,7 @@ def read_labels_file(path: Path, encoding: str | None) -> list[Any]:
     try:
         with path.open("rb") as file:
             if file.read(len(NPY_MAGIC)) == NPY_MAGIC:
-                return list(stores_in(path)["video"].read().reshape(-1, *stores_in(path)["video"].shape[1:]))
+                return list(np.atleast_1d(stores_in(path)["video"].read()))
         with open_text(path, encoding, str(path.parent)) as text:
             lines = text.read().rstrip().splitlines()
         numbers = all(re.fullmatch(r"[-+\d.e ]*", line) for line in lines)

@@ -166,7 +166,7 @@ def array_example(place: str, fields: Mapping[str, Any], footage: Footage) -> Ex
 
 def array_table(name: str, examples: list[Example], problems: Sequence[Problem] = ()) -> ExampleTable:
     if problems and not examples:
-        raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+        raise BadVideosError.for_all(problems)
     if not examples:
         raise ReelwrightError(f"{name}: holds no videos. Give at least one.")
     labels = decoded_labels([example.labels for example in examples])

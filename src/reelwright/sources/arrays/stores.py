@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.core.errors import ReelwrightError, fault
-from reelwright.media.container import fingerprint, unreadable
+from reelwright.media.container import file_status, fingerprint, unreadable
 from reelwright.media.footage import digest_of
 from reelwright.sources.unzipped import PIECE_BYTES, unzipped
 
@@ -102,7 +102,7 @@ class InHdf5:
 def stores_in(path: Path) -> dict[str, Store]:
     """By name. A .npy file's one array is called video."""
     name = os.path.abspath(path)
-    fingerprint(str(path))  # names a missing or empty file
+    file_status(str(path))  # names a missing or empty file
     try:
         with path.open("rb") as file:
             head = file.read(8)

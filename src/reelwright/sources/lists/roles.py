@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import replace
 
-from reelwright.core.errors import ReelwrightError, UsageError, VideoError
+from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
 from reelwright.sources.dataset import SPLIT_NAMES
@@ -239,7 +239,7 @@ def _mmaction_roles(sheet: Sheet, path: int, numbers: list[int], root: str) -> R
     stated = [[int(float(cell or 0)) for cell in sheet.columns[n][:50]] for n in numbers[:2]]
     try:
         rows = [(len(FrameFolder(resolve(root, p), None).files()[0]), *n) for p, *n in zip(paths, *stated, strict=True)]
-    except (VideoError, ReelwrightError):
+    except ReelwrightError:
         rows = []
     if rows and 2 * sum(on_disk == first for on_disk, first, _ in rows) > len(rows):
         return counted

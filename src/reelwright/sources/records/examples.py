@@ -68,7 +68,7 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
             if len(misfits) == _MISFITS_TO_BLAME_THE_SHAPE:
                 raise misfits[0] from None
     if layout is None or not rows:
-        raise misfits[0] if misfits else BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+        raise misfits[0] if misfits else BadVideosError.for_all(problems)
     value_range = settings.black_and_white or extremes.announced_range(name) if extremes.low <= extremes.high else None
     table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
     table.skipped, table.value_range = tuple(problems), value_range

@@ -50,7 +50,7 @@ def read_vmz_database(path: Path, settings: DataSettings) -> ExampleTable:
         raise ReelwrightError(f"{file}: cannot be read ({error}). Check the file and its permissions.") from error
     if not rows:
         problems = problems or [Problem(str(file), "unreadable", "the database is empty", "Write it again.")]
-        raise BadVideosError(problems, len(problems), "That leaves nothing to work with.")
+        raise BadVideosError.for_all(problems)
     rows.sort(key=lambda row: natural_order(row.key))
     table = ExampleTable.of(str(path), _examples(path, file, rows, settings))
     table.skipped = tuple(problems)
