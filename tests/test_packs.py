@@ -206,3 +206,9 @@ def test_parts_of_a_source_share_its_cache_and_spare_its_readers(numbered, capsy
         write_video(path, 3)
     assert len(rw.ClipDataset(numbered).pack[0].video) == 3
     assert len(pickle.loads(pickle.dumps(clips.pack))[0].video.frames([69])) == 1
+
+
+def test_clips_name_the_videos_that_skip_bad_left_out(numbered, capsys):
+    (numbered / "a" / "1.mp4").write_bytes(b"junk" * 99)
+    assert len(rw.ClipDataset(rw.open_dataset(numbered, skip_bad=True))) == 3
+    assert "1.mp4" in capsys.readouterr().err

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reelwright.checks.findings import tell
 from reelwright.core.errors import UsageError
 from reelwright.core.limits import FRAME_CACHE_BYTES, MAX_READ_BYTES
 from reelwright.core.progress import bytes_text
@@ -68,7 +69,10 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
             raise UsageError(f"One clip would take {bytes_text(needed)}. Ask for fewer frames or a smaller size.")
         if seed < 0:
             raise UsageError(f"The seed is {seed}. Give 0 or more.")
-        self.pack = cached_pack(open_data(data, DataSettings()), PackSettings.for_size(self.size), skip_bad=False)
+        source = open_data(data, DataSettings())
+        self.pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
+        if self.pack is not source:  # data that was opened with skip_bad may have lost videos just now
+            tell(self.pack.skipped)
         self.pack.require_pictures()
         self.train, self.flip, self.seed = train, flip, seed
         self.classes = list(self.pack.classes)
