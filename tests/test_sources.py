@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -97,3 +98,11 @@ def test_frames_named_by_seconds_or_beside_depth_and_a_folder_with_none(tmp_path
     assert [(p.path[-1], p.code) for p in rw.check(tmp_path).problems if p.severity == "error"] == [("3", "unreadable")]
     with pytest.raises(rw.ReelwrightError, match="among the frames"):
         rw.show(tmp_path, tmp_path / "a" / "1" / "0.0.png")
+
+
+def test_a_data_set_can_be_pickled_for_spawned_workers(numbered):
+    (numbered / "list.csv").write_text("path,start,end,label\na/0.mp4,0,1,x\nb/0.mp4,0.4,0.6,y")
+    for source, frames in ((numbered, range(40)), (numbered / "list.csv", range(10, 15))):
+        data = rw.open_dataset(source)[1:]
+        copy = pickle.loads(pickle.dumps(data))
+        assert (described(copy), numbers_of(copy[-1].video)) == (described(data), list(frames))

@@ -126,6 +126,16 @@ class ExampleTable(Dataset):
         columns = {field: [getattr(e, field) for e in listed] for field in ("id", "labels", "group", "split")}
         return cls(name, columns, [example.footage for example in listed].__getitem__)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What makes the footage may be a closure, which cannot reach a spawned worker."""
+        return vars(self) | {"_footage": {at: self._footage(at) for at in self._rows}.__getitem__}
+
+    def __copy__(self) -> Self:
+        """Without this, a copy would make all the footage, as pickling does."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
     def change_footage(self, change: Callable[[Footage], Footage]) -> None:
         plain = self._footage
         self._footage = lambda row: change(plain(row))
