@@ -1,14 +1,19 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
+# pip compiles no editable package, and where Python may not write bytecode, each process would do it again.
+COMPILE := $(BIN)/python -m compileall -q src
 
 # Taken as typed and handed over in the environment, so that neither make nor the shell reads anything into the path.
 unexport DATA
-export DEMO_DATA := $(value DATA)
+export GIVEN_DATA := $(value DATA)
 
-.PHONY: demo test test-slow lint
+.PHONY: demo bench test test-slow lint
 
 demo: .venv/.product
-	$(BIN)/reelwright demo $${DEMO_DATA:+-- "$$DEMO_DATA"}
+	$(BIN)/reelwright demo $${GIVEN_DATA:+-- "$$GIVEN_DATA"}
+
+bench: .venv/.peers
+	$(BIN)/python benchmarks/loader -- "$${GIVEN_DATA:?give DATA=, a list or a folder of short HD clips}"
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist loadfile
@@ -28,8 +33,14 @@ $(BIN)/pip:
 
 .venv/.product: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable ".[all]"
+	$(COMPILE)
 	touch $@
 
 .venv/.tools: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --editable ".[all,dev]"
+	$(COMPILE)
 	touch .venv/.product $@
+
+.venv/.peers: .venv/.product
+	$(BIN)/pip install --editable ".[all,peers]"
+	touch $@

@@ -7,6 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import filelock
 import pytest
 from drawn import write_video
 from hypothesis import settings
@@ -40,12 +41,21 @@ def ffmpeg():
     return program
 
 
+def made_once(tmp_path_factory, name, make):
+    """The processes of one parallel test run share the folder."""
+    base = tmp_path_factory.getbasetemp()
+    (home := (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / f"shared-{name}").mkdir(exist_ok=True)
+    with filelock.FileLock(home / "lock"):
+        if not (home / "done").exists():
+            make(home / "shapes")
+            (home / "done").touch()
+    return home / "shapes"
+
+
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
     """Four classes of ten videos, which only motion tells apart."""
-    folder = tmp_path_factory.mktemp("data") / "shapes"
-    draw_moving_shapes(folder, videos_a_class=10, size=48, frames=12)
-    return folder
+    return made_once(tmp_path_factory, "data", partial(draw_moving_shapes, videos_a_class=10, size=48, frames=12))
 
 
 @pytest.fixture
@@ -60,8 +70,8 @@ def numbered(tmp_path):
 @pytest.fixture(scope="session")
 def trained(shapes, tmp_path_factory):
     """The default model from random weights, so that no quick test needs a download."""
-    out = tmp_path_factory.mktemp("runs") / "shapes"
-    return rw.train(shapes, out, pretrained=False, steps=40, frames=7, size=48, precision="fp32")
+    train = partial(rw.train, shapes, pretrained=False, steps=40, frames=7, size=48, precision="fp32")
+    return rw.load(made_once(tmp_path_factory, "run", train), precision="fp32")
 
 
 @pytest.fixture

@@ -47,6 +47,8 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     if options is None:
         options = {"g": "12", "bf": "2"} if codec == "libx264" else {"g": "12"}
+    if codec == "libx264":  # or with AVX-512 a test gets other pixels in each run
+        options = options | {"x264-params": f"{options.get('x264-params', '')}:cpu-independent=1".lstrip(":")}
     with av.open(f"file:{path}", "w", container_options=container_options) as container:
         stream = container.add_stream(codec, rate, options)
         (stream.height, stream.width), stream.pix_fmt, stream.thread_count = size, pix_fmt, 1

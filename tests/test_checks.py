@@ -195,7 +195,7 @@ def test_a_changed_shard_is_found(numbered, tmp_path):
     with (pack.path / "shard-000000.tar").open("r+b") as file:
         file.seek(2000)
         file.write(b"other")
-    assert len(found(rw.check(pack.path), "damaged")) == 4
+    assert found(rw.check(pack.path), "damaged") == [("damaged", "0.mp4")]
 
 
 def test_check_needs_no_torch(numbered):

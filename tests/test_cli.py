@@ -38,6 +38,7 @@ def test_help_imports_nothing_heavy():
         ("train x --out y --size big", "180,320"),
         ("train x --out y --model resnet", "motion-resnet18"),
         ("predict run", "nothing to predict"),
+        ("train data", "train needs --out"),
     ],
 )
 def test_wrong_usage_exits_with_2(cli, arguments, message):
@@ -54,6 +55,7 @@ def test_a_traceback_needs_debug(cli, tmp_path):
         cli("eval", tmp_path, tmp_path, "--debug")
 
 
+@pytest.mark.slow
 def test_train_lists_every_bad_file_or_records_skipping_them(cli, shapes, tmp_path):
     data = shutil.copytree(shapes, tmp_path / "data")
     (data / "up" / "empty.mp4").touch()
@@ -84,6 +86,7 @@ def test_flags_outrank_a_settings_file(cli, trained, shapes, tmp_path):
         assert message in result.err
 
 
+@pytest.mark.slow
 def test_predict_on_originals_agrees_with_eval_on_their_pack(cli, trained, shapes, tmp_path):
     run = shutil.copytree(trained.run, tmp_path / "moved")
     scored = cli("eval", run, shapes, "--json", "--out", tmp_path / "eval.csv", "--precision", "fp32")
@@ -190,3 +193,15 @@ def test_an_error_is_json_too(cli, tmp_path):
     (tmp_path / "list.csv").write_text("a.mp4,x\nb.mp4,y")
     result = cli("train", tmp_path / "list.csv", "--out", tmp_path / "run", "--json")
     assert (result.status, [problem["code"] for problem in result.json["problems"]]) == (1, ["missing"] * 2)
+
+
+def test_a_table_for_object_storage_is_refused_before_any_work(cli, tmp_path):
+    result = cli("eval", tmp_path / "no run", tmp_path / "no data", "--out", "s3://bucket/scores.csv")
+    assert (result.status, "Give a local --out" in " ".join(result.err.split())) == (2, True)
+
+
+def test_help_puts_the_main_flags_first_and_each_tasks_own_apart(cli):
+    text = cli("train", "--help").out
+    marks = ["Main options", "--minutes FLOAT", "Reading the data", "--root", "Forecasting", "--grey", "Segmenting"]
+    places = [text.index(mark) for mark in [*marks, "--paste"]]
+    assert places == sorted(places)

@@ -30,6 +30,9 @@ def test_the_default_model_exports_as_the_contract_says(trained, shapes, tmp_pat
     assert found == pytest.approx(
         np.array([list(one.probabilities.values()) for one in trained.predict(videos, clips=1)]), abs=1e-3
     )
+    still = np.repeat(rw.open_video(videos[0]).frames([0]), 7, 0)
+    wanted = list(trained.predict(still).probabilities.values())
+    assert session.run(None, {"frames": still[None]})[0][0] == pytest.approx(wanted, abs=1e-3)
     assert rw.__file__.encode()[:-12] not in (tmp_path / "m.onnx").read_bytes()
 
 
@@ -43,6 +46,18 @@ def test_a_sliding_window_exports_with_its_state(shapes, tmp_path):
     for frame in frames:
         found, state = session.run(None, {"frames": frame[None, None], "state": state})
     assert found[0] == pytest.approx(list(model.predict(frames[-4:]).probabilities.values()), abs=1e-5)
+
+
+class Guarded(Tiny):
+    def forward(self, clips):
+        change = (clips - clips[:, :1]).abs().mean((1, 2, 3, 4))[:, None]
+        return super().forward(clips) * (change / (change + 1e-9))
+
+
+def test_a_tiny_constant_that_guards_a_division_is_kept(shapes, tmp_path):
+    model = rw.train(shapes, tmp_path / "run", model=Guarded(), steps=1, **QUICK)
+    session = onnxruntime.InferenceSession(model.export(tmp_path / "m.onnx"))
+    assert session.run(None, {"frames": np.zeros((1, 4, 24, 24, 3), np.uint8)})[0][0] == pytest.approx([0.25] * 4)
 
 
 class Changeable(Tiny):

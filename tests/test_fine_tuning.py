@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 import reelwright as rw
 from reelwright.core.settings_file import RECIPES
+from reelwright.sources.moving_shapes import draw_annotated_shapes
 from reelwright.training import loop
 from reelwright.training.hardware import Hardware
 from reelwright.training.optimisers import Optimisation
@@ -95,6 +96,7 @@ def test_the_average_is_of_the_kept_checkpoints(shapes, tmp_path):
         rw.load(model.run, module=Tiny(), checkpoint=7)
 
 
+@pytest.mark.slow
 def test_a_plateau_lowers_the_rate_and_resumes_with_the_average(shapes, tmp_path):
     options = QUICK | {"steps": 24, "checkpoint_steps": 4, "schedule": "plateau", "warmup": 0, "lr": 1e-7}
     options |= {"optimizer": "rmsprop", "average": 0.9, "accumulate": 2, "batch_size": 16, "freeze_norm": True}
@@ -154,6 +156,9 @@ def test_each_published_recipe_trains(recipe, shapes, tmp_path, cli):
     small = ["--no-pretrained", "--steps", 2, "--size", 32, "--batch-size", 2, "--accumulate", 1]
     forecasts = 'task = "forecast"' in stated
     small += ["--context", 2, "--horizon", 2] if forecasts else ["--no-freeze-backbone", "--frames", 4, "--clips", 1]
+    if 'task = "segment"' in stated:
+        draw_annotated_shapes(shapes := tmp_path / "annotated", videos=3, size=32, frames=4)
+        small[-2:] = "--crop", 32
     result = cli("train", shapes, "--config", recipe, "--out", tmp_path / "run", *small)
     assert result.status == 0, result.err
     record = record_of(tmp_path / "run")

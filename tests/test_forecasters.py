@@ -5,6 +5,8 @@ import hashlib
 import json
 import subprocess
 import sys
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,7 @@ from reelwright.models.forecasting.base import Shape
 from reelwright.models.forecasting.catalogue import FORECASTERS
 from reelwright.models.forecasting.convlstm import Cell
 from reelwright.models.forecasting.drift import Drift
+from reelwright.models.forecasting.simvp import SimVP
 from reelwright.models.forecasting.splatting import as_patches, doubled, splat
 from reelwright.models.forecasting.tracking import follow
 from reelwright.sources.mnist import CHECKSUMS
@@ -120,12 +123,16 @@ def test_muon_steps_as_pytorchs_does():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNING)
-def test_each_learns_motion_and_exports(name, tmp_path):
+def test_each_learns_motion_and_exports(name, tmp_path, monkeypatch):
+    # At its published size, SimVP spends minutes on updating weights that these small frames do not need.
+    narrow = partial(SimVP, width=32, inner=128, blocks=4)
+    monkeypatch.setitem(FORECASTERS, "simvp", replace(FORECASTERS["simvp"], build=narrow))
     videos = gliding(400, frames=6, size=(18, 22))
     model = rw.train(videos, tmp_path / "run", model=name, context=3, horizon=3, **LEARNING[name])
     assert model.metrics["skill"] > 0.5
-    session = onnxruntime.InferenceSession(model.export(tmp_path / "m.onnx", horizon=4))
-    expected = rw.load(model.run, precision="fp32").predict(videos[:5, :3], horizon=4).frames
+    horizon = 3 if name == "drift" else 4  # 4 takes a second pass, which doubles a large graph's export
+    session = onnxruntime.InferenceSession(model.export(tmp_path / "m.onnx", horizon=horizon))
+    expected = rw.load(model.run, precision="fp32").predict(videos[:5, :3], horizon=horizon).frames
     assert np.abs(session.run(None, {"frames": videos[:5, :3]})[0].astype(int) - expected).mean() < 0.05
     assert json.loads(session.get_modelmeta().custom_metadata_map["size"]) == [18, 22]
 

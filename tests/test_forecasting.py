@@ -142,6 +142,7 @@ def test_val_includes_rows_that_name_no_split(tmp_path):
     assert (held.videos, held.trained_on) == (2, 0)
 
 
+@pytest.mark.slow
 def test_a_batch_is_read_as_the_recording_of_training_was(tmp_path):
     series = np.random.default_rng(0).normal(size=(144, 20))
     for name, axes in (("guessed", None), ("given", "TF")):
@@ -186,6 +187,14 @@ def test_a_series_keeps_its_units_and_precision(tides, cli, tmp_path):
     assert [stream.step(step) for step in series[:36]][-1].frames == pytest.approx(found)
 
 
+def test_one_pixel_of_bytes_is_a_step_of_a_series_in_a_stream_too(tides):
+    steps, stream = np.arange(24, dtype=np.uint8).reshape(8, 1, 1, 3), tides.stream()
+    found = [stream.step(step) for step in steps][-1].frames
+    assert np.array_equal(found, tides.predict(steps, axes="THWC").frames)
+    with pytest.raises(ValueError, match="measurements"):
+        tides.stream().step(np.zeros((2, 2, 3), np.uint8))
+
+
 def test_one_recording_is_scored_on_its_last_part_alone(tides):
     held = tides.evaluate(tides.run.parent / "tides.npy", split="val")
     assert (held.trained_on, held.metrics["windows"], held.metrics["ssim"]) == (0, 28, None)
@@ -195,6 +204,7 @@ def test_one_recording_is_scored_on_its_last_part_alone(tides):
         tides.predict(gliding(1)[0])
 
 
+@pytest.mark.slow
 def test_your_own_module_learns_through_its_own_output(tmp_path):
     ramps = np.random.default_rng(0).normal(size=(40, 1, 2)) * np.arange(8)[:, None]
     module = Extrapolator([0, 1])

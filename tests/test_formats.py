@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawn import numbers_of
+from masked import OWN_COLOURS, squares
 from small_models import Extrapolator, Tiny
 
 import reelwright as rw
@@ -25,6 +26,16 @@ def test_a_pack_of_each_version_opens_whole(version):
     assert [numbers_of(example.video) for example in pack] == [list(range(count)) for count in (9, 10, 11, 12)]
 
 
+@pytest.mark.parametrize("version", range(1, layout.FORMAT_VERSION + 1))
+def test_a_pack_with_masks_of_each_version_opens_whole(version):
+    (one,) = rw.open_dataset(FORMATS / f"masks-pack-v{version}")
+    masks = one.footage.masks()
+    assert (one.footage.frame_names(), numbers_of(one.video)) == (("00000", "00005", "00010"), [0, 5, 10])
+    assert (masks.first_seen, masks.palette, masks.read(0).min()) == ({3: 0, 7: 2}, OWN_COLOURS, -1)
+    assert one.mask_frames == (0, 2)
+    assert np.array_equal(one.masks, [squares(0, (3, 255)), squares(10, (3, 7))])
+
+
 @pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))
 def test_a_run_of_each_version_predicts_what_it_did(version):
     run = FORMATS / f"run-v{version}"
@@ -38,6 +49,14 @@ def test_a_forecast_run_of_each_version_predicts_what_it_did(version):
     model = rw.load(FORMATS / f"forecast-run-v{version}", module=Extrapolator([0, 0, 0]))
     expected = json.loads((FORMATS / f"forecast-run-v{version}.expected.json").read_text())
     assert model.predict(np.array([0, 0.3, 0.6])).frames == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))
+def test_a_segment_run_of_each_version_predicts_what_it_did(version):
+    then = np.load(FORMATS / f"segment-run-v{version}.expected.npz")
+    model = rw.load(FORMATS / f"segment-run-v{version}", precision="fp32")
+    found = model.predict(then["frames"], mask=then["masks"][0]).masks
+    assert np.count_nonzero(found != then["masks"]) < 0.02 * np.count_nonzero(then["masks"][1:])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import pickle
 from types import SimpleNamespace
 
+import av
 import cv2
 import numpy as np
 import psutil
@@ -13,11 +14,14 @@ from hypothesis import strategies as st
 import reelwright as rw
 from reelwright.core.train_settings import TrainSettings
 from reelwright.loading import batches
+from reelwright.loading.augmentation import Augmentation
 from reelwright.loading.clips import Draw
-from reelwright.loading.cropping import Crop
+from reelwright.loading.cropping import Crop, planes_of, render
 from reelwright.loading.preprocessing import Preprocessing
 from reelwright.loading.sampling import Sampling
 from reelwright.loading.views import Views
+from reelwright.tasks.classify import OnBytes
+from reelwright.training.copying import copied_ahead
 
 
 def pictures(clip):
@@ -126,11 +130,50 @@ def test_draws_depend_on_seed_epoch_and_index_alone(numbered):
     assert not torch.equal(clips[0].frames, first)
 
 
-def test_the_frame_cache_is_bounded(numbered, monkeypatch):
-    monkeypatch.setattr("reelwright.loading.clips.FRAME_CACHE_BYTES", 50 * 64 * 96 * 3 // 2)
+def test_the_frame_cache_is_bounded_and_says_so(numbered, monkeypatch, capsys):
+    monkeypatch.setattr("reelwright.loading.frame_cache.usable_memory", lambda: 4 * 100 * 64 * 96 * 3 // 2)
     clips = rw.ClipDataset(numbered, 4, size=(64, 96), cache=True)
+    assert "holds 2 of 4 videos" in capsys.readouterr().err
     assert all(numbers_of(pictures(clip)) == clip.indices for clip in clips)
-    assert list(clips._cache._videos) == [1, 2]
+    assert len(clips._cache._memory) == (70 + 9) * 64 * 96 * 3 // 2
+
+
+@pytest.mark.parametrize(("start", "lossless"), [("fork", True), pytest.param("spawn", False, marks=pytest.mark.slow)])
+def test_frames_that_a_worker_decoded_serve_every_process(numbered, tmp_path, start, lossless):
+    pack = rw.pack(numbered, tmp_path / "pack", lossless=lossless)
+    plain, cached = (rw.ClipDataset(pack, 4, size=32, train=True, cache=cache) for cache in (False, True))
+    list(torch.utils.data.DataLoader(cached, num_workers=1, multiprocessing_context=start))
+    wanted = [clip.frames for clip in plain]
+    (pack.path / "shard-000000.tar").unlink()
+    assert all(torch.equal(clip.frames, frames) for clip, frames in zip(cached, wanted, strict=True))
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("size", [(24, 40), (50, 72), (33, 47)])
+def test_rendering_agrees_with_scaling_in_rgb(size, flipped):
+    source = cv2.GaussianBlur(picture(5), (0, 0), 2)
+    planes = planes_of(av.VideoFrame.from_ndarray(source, "rgb24").reformat(format="yuv420p"))
+    (ours,) = render([planes], [0], Crop(12, 8, 44, 76, flipped), size)
+    wanted = cv2.resize(source[12:56, 8:84], size[::-1])[:, :: -1 if flipped else 1]
+    assert difference(ours, wanted) < 5 < difference(ours, np.roll(wanted, 1, 1))
+
+
+def test_colours_changed_on_the_device_are_those_of_the_loader(numbered, tmp_path):
+    pack, found = rw.pack(numbered, tmp_path / "pack"), []
+    reading = Preprocessing.choose(TrainSettings(frames=3, size=32), pack)
+    for varied in (Augmentation(jitter=0.5), Augmentation(jitter=0.5, on_device=True), Augmentation()):
+        (batch,) = reading.loader(pack, 3, augmentation=varied).load([[Draw(0, 0), Draw(1, 2), Draw(2)]])
+        found.append(OnBytes(torch.nn.Identity())(*batch.inputs) * 255)
+    in_loader, on_device, unchanged = found
+    assert (in_loader - on_device).abs().max() <= 1
+    assert (in_loader - unchanged).abs().mean() > 5
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_batches_that_are_copied_ahead_arrive_whole_and_in_order():
+    made = [((torch.full((2**22,), number).pin_memory(),), torch.tensor(number)) for number in range(9)]
+    found = [(int(one.max()), int(one.min()), int(target)) for (one,), target in copied_ahead(iter(made), "cuda")]
+    assert found == [(number,) * 3 for number in range(9)]
 
 
 def epochs_of(clips, workers):
@@ -153,6 +196,7 @@ def start_method(request):
     torch.multiprocessing.set_start_method(earlier, force=True)
 
 
+@pytest.mark.slow
 def test_batches_are_the_same_for_any_workers(shapes, start_method):
     clips = rw.ClipDataset(shapes, 4, size=32, train=True)
     alone, shared = epochs_of(clips, 0), epochs_of(clips, 2)
@@ -200,6 +244,7 @@ def test_little_shared_memory_means_fewer_workers(monkeypatch, tmp_path, capsys)
     assert "--shm-size" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_memory_and_open_files_stay_flat(shapes):
     clips, process, marks = rw.ClipDataset(shapes, 8, size=64, train=True), psutil.Process(), []
     for epoch in range(40):

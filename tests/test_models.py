@@ -35,6 +35,7 @@ def test_the_window_closes_in_on_what_moves():
     assert close.sum().item() == pytest.approx(100, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_head_on_frozen_features_learns_and_scores_as_the_whole_model_does(stand_in_weights, shapes, tmp_path):
     options = QUICK | {"frames": 12, "size": 48, "steps": 200}
     model = rw.train(shapes, tmp_path / "run", freeze_backbone=True, **options)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from contextlib import suppress
 
 import av
 import cv2
@@ -40,14 +41,16 @@ def test_a_pack_keeps_the_order_and_needs_no_originals(numbered, tmp_path):
     ]
 
 
-@pytest.fixture(scope="module")
-def long_video(tmp_path_factory):
+@pytest.fixture(scope="module", params=[(64, 96), (130, 170)], ids=["h264", "mpeg4"])
+def long_video(tmp_path_factory, request):
     """A packed video, and its MP4 as a plain tar reader and decoder see it."""
     folder = tmp_path_factory.mktemp("long")
-    pack = rw.pack(write_video(folder / "a.mp4", stamps=[*range(90), *range(90, 150, 3)]), folder / "pack")
+    source = write_video(folder / "a.mp4", size=request.param, stamps=[*range(90), *range(90, 150, 3)])
+    pack = rw.pack(source, folder / "pack")
     with tarfile.open(folder / "pack" / "shard-000000.tar") as archive:
         (member,) = archive.getmembers()
         with av.open(archive.extractfile(member)) as container:
+            container.streams.video[0].codec_context.options = {"flags": "+bitexact"}
             frames = list(container.decode(video=0))
     return pack[0].video, frames
 
@@ -65,6 +68,28 @@ def test_the_mp4_plays_at_the_sources_times_with_tagged_colour(long_video):
     assert np.mean(video._flags & REFERENCE == 0) > 0.8
 
 
+def test_videos_of_any_length_share_a_decoder_and_may_be_read_at_once(tmp_path):
+    counts = [1, 2, 3, 8, 9, 10, 57, 58, 59, 66]
+    paths = [write_video(tmp_path / f"{count}.mp4", count, size=(128, 136)) for count in counts]
+    pack = rw.pack(paths, tmp_path / "pack")
+    for example, count in zip(pack, counts, strict=True):
+        assert numbers_of(example.video.frames([count - 1, count // 2])) == [count - 1, count // 2]
+        assert numbers_of(example.video) == list(range(count))
+    together = zip(pack[-1].video, pack[-2].video, strict=False)
+    assert [numbers_of(pair) for pair in together] == [[number] * 2 for number in range(59)]
+
+
+@pytest.mark.parametrize("size", [(128, 128), (256, 272), (128, 8200)])
+def test_noise_flashes_and_very_wide_pictures_stay_faithful(tmp_path, size):
+    def draw(number, size):
+        noise = cv2.blur(np.random.default_rng(number).integers(0, 256, size, np.uint8), (3, 3))
+        return np.dstack([noise if number % 3 else np.full(size, 255 * (number % 2), np.uint8)] * 3)
+
+    path = write_video(tmp_path / "a.mkv", 4 if size[1] > 1000 else 12, "ffv1", size=size, draw=draw)
+    packed, original = rw.pack(path, tmp_path / "pack")[0].video, rw.open_video(path)
+    assert min(cv2.PSNR(ours, wanted) for ours, wanted in zip(packed, original, strict=True)) > 31
+
+
 def test_only_the_needed_packets_are_read():
     numbers = np.array([0, 3, 1, 2, 6, 4, 5, 7, 9, 8])
     flags = np.array([KEYFRAME | REFERENCE, REFERENCE, 0, 0, REFERENCE, 0, 0, KEYFRAME | REFERENCE, REFERENCE, 0])
@@ -79,6 +104,16 @@ def test_a_large_video_is_scaled_and_stays_faithful(tmp_path):
     ours, wanted = (cv2.cvtColor(v.frames([5])[0], cv2.COLOR_RGB2GRAY) for v in (video, rw.open_video(path)))
     assert cv2.PSNR(ours, cv2.resize(wanted, (384, 256), interpolation=cv2.INTER_AREA)) > 36
     assert rw.pack(path, tmp_path / "larger", size=336)[0].video.size == (384, 576)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [(256, 454), (126, 454)], ids=["mpeg4", "h264"])
+def test_the_bytes_do_not_depend_on_what_memory_held_before(tmp_path, monkeypatch, size):
+    path, shards = write_video(tmp_path / "a.mp4", 60, size=size), set()
+    for filler in ("0", "85"):
+        monkeypatch.setenv("MALLOC_PERTURB_", filler)  # glibc fills new blocks with it
+        shards.add((rw.pack(path, tmp_path / filler).path / "shard-000000.tar").read_bytes())
+    assert len(shards) == 1
 
 
 def test_a_lossless_pack_is_exact(tmp_path):
@@ -127,6 +162,7 @@ def test_every_bad_video_is_listed_or_skipped_on_record(numbered, tmp_path):
     assert [problem.code for problem in pack.skipped] == ["unreadable", "missing"]
 
 
+@pytest.mark.slow
 def test_packing_resumes_after_a_kill_and_leaves_no_process(tmp_path):
     first = write_video(tmp_path / "data" / "a" / "0.mp4", 60, size=(240, 320))
     for index in range(1, 64):
@@ -138,9 +174,10 @@ def test_packing_resumes_after_a_kill_and_leaves_no_process(tmp_path):
             time.sleep(0.005)
         helpers = psutil.Process(process.pid).children()
         process.kill()
-    _, alive = psutil.wait_procs(helpers, timeout=20)
     assert helpers
-    assert all(helper.status() == psutil.STATUS_ZOMBIE for helper in alive)
+    for helper in psutil.wait_procs(helpers, timeout=20)[1]:
+        with suppress(psutil.NoSuchProcess):
+            assert helper.status() == psutil.STATUS_ZOMBIE
     with pytest.raises(rw.ReelwrightError, match="did not finish"):
         rw.open_dataset(out)
     kept = shard_times(out)["shard-000000.tar"]
@@ -167,6 +204,7 @@ def test_a_folder_of_the_users_is_not_written_into(numbered):
     assert sorted(path.name for path in numbered.iterdir()) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_packing_no_torch(numbered, tmp_path):
     script = tmp_path / "script.py"
     script.write_text("import sys, reelwright as rw\nprint(len(rw.pack(*sys.argv[1:])), 'torch' in sys.modules)")

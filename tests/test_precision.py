@@ -44,6 +44,17 @@ def test_convolutions_of_small_inputs_have_the_gradients_of_float32(layer, shape
         assert (half - full).norm() < 0.02 * full.norm()
 
 
+@pytest.mark.parametrize("channels", [12, 24, 40])
+def test_so_has_a_dilated_convolution(channels):
+    inputs = torch.randn(2, channels, 32, 32).contiguous(memory_format=torch.channels_last)
+    layer, gradients = nn.Conv2d(channels, channels, 3, padding=2, dilation=2), []
+    for hardware in (BF16, Hardware("cpu", "fp32", 0)):
+        with hardware.autocast():
+            output = layer(inputs)
+        gradients += torch.autograd.grad(output.float().square().sum(), layer.weight)
+    assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[1].norm()
+
+
 class TwoFrames(nn.Module):
     def __init__(self):
         super().__init__()

@@ -53,13 +53,18 @@ def test_phone_videos(real_data, ffmpeg, tmp_path):
 
 
 def test_the_default_model_learns_weizmann_actions_of_unseen_people(real_data, tmp_path):
-    model = rw.train(real_data / "weizmann.csv", tmp_path / "run", folds=3, steps=40)
+    model = rw.train(real_data / "weizmann.csv", tmp_path / "run", folds=3, steps=40, frames=8, fps=8)
     assert model.metrics["accuracy"] >= 0.94
 
 
 def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_path):
-    model = rw.train(real_data / "fight.csv", tmp_path / "run", folds=5, freeze_backbone=True, epochs=100)
+    model = rw.train(real_data / "fight.csv", tmp_path / "run", folds=5, minutes=1)
     assert model.metrics["accuracy"] >= 0.78
     data = rw.open_dataset(real_data / "fight.csv")[::3]
     pairs = zip(model.evaluate(data).predictions, model.predict(data), strict=True)
     assert np.mean([packed.label == original.label for packed, original in pairs]) >= 0.95
+
+
+def test_a_briefly_trained_segmenter_follows_unseen_objects_better_than_label_propagation(real_data, tmp_path):
+    model = rw.train(real_data / "davis", tmp_path / "run", steps=80)
+    assert model.metrics["jf"] >= 0.64

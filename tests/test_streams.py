@@ -189,7 +189,7 @@ def test_memory_on_an_hour_is_that_on_a_minute(trained, ffmpeg, tmp_path):
     def peak(video):
         command = [sys.executable, "-m", "reelwright", "predict", trained.run, video]
         most = 0
-        with psutil.Popen([*command, "--timeline", "--every", "5", "--out", tmp_path / video.stem]) as process:
+        with psutil.Popen([*command, "--timeline", "--every", "10", "--out", tmp_path / video.stem]) as process:
             while process.poll() is None:
                 most = max(most, process.memory_info().rss)
                 time.sleep(0.05)

@@ -163,6 +163,7 @@ def test_folds_score_each_video_once_and_end_on_all_the_data(shapes, tmp_path):
     assert model.evaluate(shapes).trained_on == 40
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_the_best_weights_and_says_so(shapes, tmp_path):
     def only_training_improves(logits, labels):
         return logits.mean() * (1 if logits.requires_grad else -1)
@@ -251,6 +252,7 @@ def test_minutes_become_steps_once(shapes, tmp_path):
     assert record_of(tmp_path / "run")["steps"] == 7
 
 
+@pytest.mark.slow
 def test_a_module_that_was_trained_in_place_starts_each_fold_afresh(shapes, tmp_path):
     options, module = QUICK | {"steps": 6, "folds": 2, "checkpoint_steps": 2}, Tiny()
     whole = rw.train(shapes, tmp_path / "whole", model=Tiny(), loss=cross_entropy, **options)
@@ -288,5 +290,6 @@ def test_sigterm_to_every_process_leaves_a_checkpoint_and_no_worker(shapes, tmp_
     assert {worker.is_alive() for worker in workers if worker not in others} == {False}
 
 
+@pytest.mark.slow
 def test_a_repeated_row_counts_once(trained, shapes):
     assert trained.evaluate([shapes, shapes]).videos == 40

@@ -149,7 +149,8 @@ def test_colours_follow_the_tags(tmp_path, matrix, colour_range, red, blue):
     )
     assert rw.open_video(path).frames([0])[0, 9, 9] == pytest.approx(rgb * 255, abs=3)
     clip = rw.ClipDataset(path, 1, size=32)[0]
-    assert clip.frames[0, :, 9, 9].numpy() == pytest.approx(rgb * 255, abs=4)
+    # Two of FFmpeg's conversions lie on the way, and each rounds down. A wrong matrix would be off by 10 or more.
+    assert clip.frames[0, :, 9, 9].numpy() == pytest.approx(rgb * 255, abs=6)
 
 
 def test_deinterlacing_removes_combing_and_keeps_the_count(tmp_path):

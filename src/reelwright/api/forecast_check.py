@@ -11,21 +11,20 @@ from reelwright.core.clip_settings import ClipSettings, WindowSettings
 from reelwright.core.errors import BadVideosError, Problem
 from reelwright.loading.forecasting import Forecasting, pack_settings
 from reelwright.loading.windows import usable
-from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import open_recordings
 from reelwright.sources.dataset import Dataset
 
 
-def check_for_forecast(source: Dataset, held: Dataset | None, settings: WindowSettings) -> CheckReport:
+def check_for_forecast(source: Dataset, held: Dataset | None, settings: WindowSettings, ray: str | None) -> CheckReport:
     videos, pack = len(source) + len(held or ()), pack_settings(None)
     splits = dict(Counter([*filter(None, source.column("split")), *["val"] * len(held or ())]))
     try:
-        data, val = open_recordings(source, pack, True), None if held is None else open_recordings(held, pack, True)
+        data = open_recordings(source, pack, True, ray)
+        val = None if held is None else open_recordings(held, pack, True, ray)
     except BadVideosError as error:
         return CheckReport(source.name, "forecast", videos, {}, splits, {}, error.problems)
     items = [*data.items, *(val.items if val else ())]
     problems: list[Problem] = [*recording_findings(data, val, survey_of(data, val)), *rate_findings(items)]
-    problems += [problem for part in (source, held) if isinstance(part, Pack) for problem in part.damaged_copies()]
     kept, unfit = usable(items, Forecasting.choose(ClipSettings.of(asdict(settings)), items, pack))
     problems += unfit
     if not kept:
@@ -36,4 +35,4 @@ def check_for_forecast(source: Dataset, held: Dataset | None, settings: WindowSe
         "sizes": dict(Counter(f"{item.size[1]}x{item.size[0]}" for item in items).most_common()),
         "rates": dict(Counter(f"{item.fps:.4g}" if item.fps else "none" for item in items).most_common()),
     }
-    return CheckReport(source.name, "forecast", videos, {}, splits, summary, sorted(problems, key=lambda p: p.severity))
+    return CheckReport(source.name, "forecast", videos, {}, splits, summary, problems)

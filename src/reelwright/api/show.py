@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.api.data import with_task
+from reelwright.api.data import with_stated_task, with_task_of
 from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.stretches import Stretch
 from reelwright.core.clip_settings import ClipSettings
-from reelwright.core.errors import UsageError
+from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.files import PathLike, atomic_path
 from reelwright.core.progress import count_text, say
 from reelwright.core.settings import PackSettings
@@ -19,6 +19,8 @@ from reelwright.loading.augmentation import Augmentation
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.forecasting import Forecasting, pack_settings
 from reelwright.loading.preprocessing import Preprocessing
+from reelwright.loading.segmenting.annotated import PackedStretch
+from reelwright.loading.segmenting.samples import LIGHT_SAMPLING, Samples
 from reelwright.loading.units import Units
 from reelwright.loading.windows import Variation, Windows, require_usable
 from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
@@ -26,6 +28,7 @@ from reelwright.packs.recordings import open_recordings
 from reelwright.sources.dataset import Dataset, limited
 from reelwright.views import sheets
 from reelwright.views.forecasts import as_pixels
+from reelwright.views.overlays import overlay
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
 _MOST_CLIPS = 200
@@ -51,14 +54,15 @@ def show(
         )
     if not 1 <= count <= _MOST_CLIPS:
         raise UsageError(f"--count is {count}. Give 1 to {_MOST_CLIPS}.")
-    settings = with_task(settings, data)
-    source = open_data(data, settings)
+    source = open_data(data, settings := with_stated_task(settings, data))
+    settings = with_task_of(settings, source)
     chosen = limited(source.select(np.random.default_rng(settings.seed).permutation(len(source)).tolist()), count)
     places = {os.path.abspath(target), os.path.abspath(target.parent)}
     if any(os.path.abspath(example.footage.name) in places for example in source):
         raise UsageError(f"{target}: is one of the videos, or among the frames of one. Give another --out.")
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
-    shown, fps, described = (_windows if settings.task == "forecast" else _clips)(chosen, settings, augment)
+    make = {"forecast": _windows, "segment": _samples}.get(settings.task or "", _clips)
+    shown, fps, described = make(chosen, settings, augment)
     with atomic_path(target) as partial:
         if kind == "GIF":
             first, *rest = sheets.animation(shown)
@@ -103,6 +107,31 @@ def _windows(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
         times = [f"{'past' if step < reading.context else 'future'} {index}" for step, index in enumerate(indices)]
         shown.append(sheets.Shown(as_pixels(frames, reading.pictures), "", item.name, places, times))
     return shown, reading.fps, str(reading)
+
+
+def _samples(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list[sheets.Shown], float | None, str]:
+    pack = cached_pack(data, PackSettings.for_masks(settings.size), settings.skip_bad)
+    tell(reading_findings(pack))
+    videos = [video for row in range(len(pack)) if (video := PackedStretch(pack, row)).numbers()]
+    if not videos:
+        raise ReelwrightError(
+            f"{data.name}: none of the videos that were drawn has an object in a mask. Raise --count."
+        )
+    sampling = LIGHT_SAMPLING.changed_by(settings, pack.video(videos[0].row).size)
+    samples, shown = Samples(videos, sampling, settings.references[:1] * len(videos)), []
+    for row, video in enumerate(videos):
+        if augment:
+            frames, ids, previous, numbers = samples.make(row, 0)
+            pairs = list(zip(frames, [ids[0], previous, *ids[2:]], strict=True))
+        else:
+            numbers = [video.numbers()[at] for at in sheets.spread(len(video.numbers()), sampling.frames)]
+            pairs = list(video.read(numbers))
+        drawn = np.stack([overlay(frame, own.clip(0).astype(np.uint8)) for frame, own in pairs])
+        roles = ["reference", "previous", *["frame"] * len(numbers)] if augment else ["frame"] * len(numbers)
+        times = [f"{role} {number}" for role, number in zip(roles, numbers, strict=False)]
+        places = [number / max(1, len(pack.timestamps(video.row)) - 1) for number in numbers]
+        shown.append(sheets.Shown(drawn, "", pack[video.row].id, places, times))
+    return shown, 2, f"{sampling.frames} frames with their masks"
 
 
 def _shown(clips: ClipDataset, draw: Draw) -> sheets.Shown:

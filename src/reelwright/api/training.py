@@ -1,27 +1,33 @@
 """From data to a trained model."""
 
+import functools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from reelwright.api.data import with_task
+from reelwright.api.data import with_stated_task, with_task_of
 from reelwright.core.errors import BadVideosError, UsageError
 from reelwright.core.files import PathLike
 from reelwright.core.progress import count_text, say
-from reelwright.core.settings import PackSettings
+from reelwright.core.settings import PackSettings, Task
 from reelwright.core.settings_file import with_settings_file
 from reelwright.core.train_settings import TrainSettings
+from reelwright.loading.mixing import Mix
 from reelwright.models.catalogue import check_model_name
 from reelwright.models.forecasting.catalogue import FORECASTERS, find_forecaster
+from reelwright.models.segmenting.catalogue import find_segmenter, is_segmenter
 from reelwright.packs.cache import (
     Data,
     cached_pack,
     holds_features,
+    is_several_sources,
     open_data,
     open_validation,
     with_labels,
@@ -30,17 +36,25 @@ from reelwright.packs.reader import Pack
 from reelwright.serving.forecasting.model import ForecastModel
 from reelwright.serving.forecasting.trained import TrainedForecaster
 from reelwright.serving.model import Model
+from reelwright.serving.segmenting.model import SegmentModel
+from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.trained import Trained
-from reelwright.sources.dataset import Dataset
+from reelwright.sources.dataset import Dataset, joined
 from reelwright.tasks.classify import Loss
 from reelwright.tasks.labelled import require_known_classes, require_labels, with_several_labels
+from reelwright.training import team
 from reelwright.training.classifier import ClassifierRun
 from reelwright.training.forecasting.run import ForecastRun
 from reelwright.training.hardware import Hardware
+from reelwright.training.launching import together
 from reelwright.training.partition import partition, require_two_classes, rows_of
+from reelwright.training.room import run_within_memory
 from reelwright.training.run import Run
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.segmenting.data import SegmentData
+from reelwright.training.segmenting.run import SegmentRun
 from reelwright.training.start import Start
+from reelwright.training.tensorboard import require_tensorboard
 
 
 def train(
@@ -52,7 +66,7 @@ def train(
     val: Data | None = None,
     config: PathLike | None = None,
     **options: Any,
-) -> Model | ForecastModel:
+) -> Model | ForecastModel | SegmentModel:
     """Train a model into the run folder `out`, or resume the unfinished run that is there.
 
     The options are the flags of `reelwright train`, and `config` is a TOML file of them.
@@ -60,7 +74,28 @@ def train(
     trained in place. On features it takes (B, T, F) and the lengths.
     `loss(logits, labels)` replaces cross-entropy, and with it class balancing and label smoothing.
     With `task="forecast"` the module goes from past frames to future ones, and the loss takes (predicted, truth).
+    To segment, the loss takes logits (N, objects + 1, H, W) and ids (N, H, W), where -1 is void.
     """
+    run, training = train_only(data, out, model=model, loss=loss, val=val, config=config, **options)
+    network, settings = training.network, training.settings
+    if isinstance(training, ForecastRun):
+        return ForecastModel(TrainedForecaster.from_run(run, network, settings.device, settings.precision))
+    if isinstance(training, SegmentRun):
+        return SegmentModel(TrainedSegmenter.from_run(run, network, settings.device, settings.precision))
+    return Model(Trained.from_run(run, network, training.hardware))
+
+
+def train_only(
+    data: Data,
+    out: PathLike,
+    *,
+    model: str | nn.Module | None = None,
+    loss: Loss | str | Mapping[str, float] | None = None,
+    val: Data | None = None,
+    config: PathLike | None = None,
+    **options: Any,
+) -> tuple[RunFolder, Run]:
+    """Without loading the result, for which every machine would need the run folder."""
     data = with_labels(data, options)
     module = model if isinstance(model, nn.Module) else None
     named = {"model": model if module is None else None, "val": val if isinstance(val, str | os.PathLike) else None}
@@ -69,38 +104,88 @@ def train(
     settings = with_settings_file(config, options | {name: value for name, value in named.items() if value is not None})
     if settings.folds and val is not None:
         raise UsageError("--folds makes its own validation sets. Give either it or --val.")
-    settings = with_task(settings, data, settings.model in FORECASTERS)
-    if module is None and settings.model is not None:
-        (find_forecaster if settings.task == "forecast" else check_model_name)(settings.model)
-    hardware = Hardware.detect(settings.device, settings.precision, settings.workers)
+    model_task: Task | None = (
+        "forecast" if settings.model in FORECASTERS else "segment" if is_segmenter(settings.model) else None
+    )
+    settings = with_stated_task(settings, data, model_task)
+    _check_model(settings)
+    device = Hardware.detect(settings.device, settings.precision).device
     run = RunFolder(Path(out).expanduser())
-    run.refuse_unless_free(settings.plain(), settings.overwrite)
     if settings.weights and settings.weights.resolve().is_relative_to(run.path.resolve()):
         raise UsageError(f"{run.path}: holds the --weights, which would be lost. Give another --out.")
+    if settings.tensorboard:
+        require_tensorboard()
+    prepare = functools.partial(_prepared, run, data, settings.val if val is None else val, settings, module, loss)
+    return run, together(functools.partial(_carry_out, run, prepare), settings.devices, device)
 
-    sources = [open_data(data, settings)]
-    if (val := settings.val if val is None else val) is not None:
+
+def _carry_out(run: RunFolder, prepare: Callable[[bool], Run]) -> Run:
+    writes = team.rank() == 0
+    with torch.random.fork_rng(devices=[]), run_within_memory():
+        training = team.after_first(lambda: prepare(writes))
+        with run.locked() if writes else nullcontext():
+            if writes:  # another command may have come first
+                run.refuse_unless_free(training.settings.plain(), training.settings.overwrite)
+            training.carry_out()
+    return training
+
+
+def _prepared(
+    run: RunFolder,
+    data: Data,
+    val: Data | None,
+    settings: TrainSettings,
+    module: nn.Module | None,
+    loss: Loss | None,
+    writes: bool,
+) -> Run:
+    """Opens, packs and checks the data, and builds the network."""
+    hardware = Hardware.detect(settings.device, settings.precision, settings.workers)
+    source, mix = _open_mixed(data, settings)
+    sources, settings = [source], with_task_of(settings, source)
+    _check_model(settings)
+    if writes:
+        run.refuse_unless_free(settings.plain(), settings.overwrite)
+    if val is not None:
         sources.append(open_validation(val, settings, sources[0]))
     if settings.task == "forecast":
-        with torch.random.fork_rng(devices=[]):
-            _carry_out(run, settings, forecast := ForecastRun(run, sources, settings, module, loss))
-        return ForecastModel(TrainedForecaster.from_run(run, forecast.network, settings.device, settings.precision))
+        return ForecastRun(run, sources, settings, module, loss, mix)
+    if settings.task == "segment":
+        if module is not None:
+            raise UsageError("A module of your own can classify or forecast. To segment, give a model's name.")
+        pack, *val_pack = _pack_all(sources, PackSettings.for_masks(settings.size), settings.skip_bad)
+        annotated = SegmentData.of(pack, val_pack[0] if val_pack else None, settings)
+        return SegmentRun(run, annotated, settings, hardware, loss, mix)
     multi_label = _check_labels(sources, settings)
-    with torch.random.fork_rng(devices=[]):
-        start = Start.resolve(settings, module, holds_features(sources[0]))
-        pack, *val_pack = _pack_all(sources, PackSettings.for_size(start.size), settings.skip_bad)
-        started = time.monotonic()
-        parts = partition(pack, val_pack[0] if val_pack else None, settings, multi_label)
-        training = ClassifierRun(run, parts.after_training_on(start.seen), start, hardware, loss)
-        training.started = started
-        _carry_out(run, settings, training)
-    return Model(Trained.from_run(run, training.network, hardware))
+    start = Start.resolve(settings, module, holds_features(sources[0]))
+    pack, *val_pack = _pack_all(sources, PackSettings.for_size(start.size), settings.skip_bad)
+    started = time.monotonic()
+    parts = replace(partition(pack, val_pack[0] if val_pack else None, settings, multi_label), mix=mix)
+    training = ClassifierRun(run, parts.after_training_on(start.seen), start, hardware, loss)
+    training.started = started
+    return training
 
 
-def _carry_out(run: RunFolder, settings: TrainSettings, training: Run) -> None:
-    with run.locked():
-        run.refuse_unless_free(settings.plain(), settings.overwrite)  # another command may have come first
-        training.carry_out()
+def _check_model(settings: TrainSettings) -> None:
+    """A name that implied no task is a classifier's, or a mistake."""
+    if settings.model is not None:
+        {"classify": check_model_name, "forecast": find_forecaster, "segment": find_segmenter}[
+            settings.task or "classify"
+        ](settings.model)
+
+
+def _open_mixed(data: Data, settings: TrainSettings) -> tuple[Dataset, Mix]:
+    several = data if is_several_sources(data) else [data]
+    counts = {"--mix": len(settings.odds or ()), "--reference": len(settings.references)}
+    if max(counts.values()) < 2:
+        return open_data(data, settings), Mix()
+    for name, count in counts.items():
+        if count > 1 and count != len(several):
+            raise UsageError(
+                f"{name} has {count} values for {count_text(len(several), 'data set')}. Give one for each."
+            )
+    parts = [open_data(part, settings) for part in several]
+    return joined(parts), Mix.of(parts, settings.odds)
 
 
 def _check_labels(sources: list[Dataset], settings: TrainSettings) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from reelwright.checks.labels import copy_findings
 from reelwright.checks.leaks import leak_findings
+from reelwright.checks.masks import mask_findings, mask_summary
 from reelwright.checks.shortcuts import shortcut_findings
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
@@ -28,7 +29,7 @@ class CheckReport:
     classes: dict[str, int]
     splits: dict[str, int]
     summary: dict[str, Any]
-    """Of the videos that could be read: `frames`, `seconds`, `sizes`, `rates` and `codecs`."""
+    """Of the videos that could be read: `frames`, `seconds`, `sizes`, `rates`, `codecs` and perhaps `masks`."""
     problems: list[Problem]
 
     @property
@@ -45,9 +46,15 @@ class CheckReport:
             "Task": self.task or "none, as there are no labels or masks; --task forecast needs none",
         }
         facts |= {"Classes": counts_text(self.classes, 20), "Splits": counts_text(self.splits, _MOST_VALUES_NAMED)}
+        if masks := self.summary.get("masks"):
+            facts["Objects"] = "{objects:,}, at most {most_objects:,} in a video".format(**masks)
+            facts["Objects"] += f"; {masks['late_objects']:,} appearing later" if masks["late_objects"] else ""
+            facts["Masks"] = "for {annotated_frames:,} of {frames:,} frames".format(**masks)
+            facts["Masks"] += f"; 255 is read as {masks['mask_255']}" if masks["mask_255"] else ""
         for key in ("frames", "seconds"):
             if spread := self.summary.get(key):
-                facts[key.capitalize()] = "{min:,g} to {max:,g}, usually {median:,g}".format(**spread)
+                text = "{min:,g}" if spread["min"] == spread["max"] else "{min:,g} to {max:,g}, usually {median:,g}"
+                facts[key.capitalize()] = text.format(**spread)
         facts |= {
             key.capitalize(): counts_text(self.summary.get(key, {}), _MOST_VALUES_NAMED)
             for key in ("sizes", "rates", "codecs")
@@ -107,7 +114,8 @@ def reading_findings(pack: Pack) -> Iterator[Problem]:
 
 def video_findings(survey: Survey) -> list[Problem]:
     found = [problem for pack in survey.packs for problem in reading_findings(pack)]
-    found += [*_short_videos(survey), *copy_findings(survey), *leak_findings(survey), *shortcut_findings(survey)]
+    found += mask_findings(survey) if survey.has_masks else _short_videos(survey)
+    found += [*copy_findings(survey), *leak_findings(survey), *shortcut_findings(survey)]
     return list(dict.fromkeys(found))
 
 
@@ -144,4 +152,4 @@ def summary_of(survey: Survey) -> dict[str, Any]:
         "sizes": commonest(f"{w}x{h}" if track == "video" else f"{w} features" for track, w, h in sizes),
         "rates": commonest("variable" if varies else f"{fps:.4g}" if known else "none" for fps, known, varies in paces),
         "codecs": commonest(survey.column("source_codec")),
-    }
+    } | ({"masks": mask_summary(survey)} if survey.has_masks else {})

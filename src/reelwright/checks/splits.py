@@ -156,13 +156,21 @@ def deal(labels: Rows, groups: Rows, parts: int, seed: int) -> Rows:
     held, sizes = np.zeros((parts, len(share))), np.zeros(parts)
     part_of = np.empty(len(labels), np.int64)
     shuffled = np.random.default_rng(seed).permutation(len(members)).tolist()
-    for group in sorted(shuffled, key=lambda group: -len(members[group])):
-        rows = members[group]
+    largest_first = [members[group] for group in sorted(shuffled, key=lambda group: -len(members[group]))]
+    for rows in (rows for rows in largest_first if len(rows) > 1):
         classes = labels[rows]
         part = np.lexsort((sizes, (held[:, classes] @ share[classes]).round(12)))[0]
         np.add.at(held[part], classes, share[classes])
         sizes[part] += len(rows)
         part_of[rows] = part
+    # The same rule in plain Python, which for a million single videos takes half the time.
+    by_class, counts, shares = held.T.tolist(), sizes.tolist(), share.tolist()
+    singles = np.array([rows[0] for rows in largest_first if len(rows) == 1], np.int64)
+    for row, label in zip(singles.tolist(), labels[singles].tolist(), strict=True):
+        own, weight = by_class[label], shares[label]
+        part_of[row] = chosen = min([(round(own[p] * weight * 1e12), counts[p], p) for p in range(parts)])[2]
+        own[chosen] += weight
+        counts[chosen] += 1
     return part_of
 
 

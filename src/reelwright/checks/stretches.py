@@ -1,9 +1,9 @@
-"""Splits for forecasting: by video and group, or one recording by time with a gap."""
+"""Splits of data with no labels: by video and group, or one recording by time with a gap."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,22 @@ class Division:
     folds: list[Sides]
     method: str
     caution: str | None = None
+
+
+def fits_of(division: Division) -> dict[str, Sides]:
+    """By name. The last one gives the model that is kept."""
+    if len(folds := division.folds) == 1:
+        return {"final": folds[0]}
+    everything = dict.fromkeys(stretch.recording for fold in folds for stretch in fold.val)
+    final = Sides(list(map(Stretch.whole, everything)), [])
+    return {f"fold {number}": fold for number, fold in enumerate(folds, 1)} | {"final": final}
+
+
+def used_in(fit: Sides) -> dict[str, Any]:
+    """Each side's digests, and its frames where one recording was split by time."""
+    sides = fit._asdict()
+    frames = {side: [s.first, s.stop] for side, own in sides.items() for s in own if s != Stretch.whole(s.recording)}
+    return {side: sorted({s.recording.digest for s in own}) for side, own in sides.items()} | {"frames": frames}
 
 
 def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int) -> Division:

@@ -6,10 +6,13 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from reelwright.cli import printing
+from reelwright.cli import cache_printing, printing
+from reelwright.cli.help_panels import Panels
 from reelwright.core.clip_settings import ClipSettings, TimelineSettings, ViewSettings, WindowSettings
 from reelwright.core.errors import BadVideosError, UsageError
 from reelwright.core.progress import say
+from reelwright.core.ranks import is_first
+from reelwright.core.segment_settings import FollowSettings
 from reelwright.core.settings import DataSettings, Device, Precision, Task
 from reelwright.core.train_settings import TrainSettings
 
@@ -17,25 +20,35 @@ app = App(
     name="reelwright",
     help="From your own videos to a trained model in one command. Any command takes --debug, to show tracebacks.",
     default_parameter=Parameter(negative_iterable=(), json_dict=False, json_list=False),
+    help_formatter=Panels(),
+    help_format="plaintext",  # importing Markdown would take a quarter of the time of --help
 )
 
 DataOptions = Annotated[DataSettings, Parameter(name="*")]
 Json = Annotated[bool, Parameter(negative=(), help="Print the result as one JSON object.")]
-Data = Annotated[Path, Parameter(help="A folder, a label list, record files, arrays, a pack, or moving-mnist.")]
+Data = Annotated[Path, Parameter(help="A folder, a video, a label list, records, arrays, a pack, or moving-mnist.")]
 More = Annotated[Path, Parameter(help="Further data, to be joined to it.")]
 Run = Annotated[str, Parameter(help="A run folder, or the name of a pretrained model.")]
 ViewOptions = Annotated[ViewSettings, Parameter(name="*")]
+FollowOptions = Annotated[FollowSettings, Parameter(name="*", show_default=False, negative_iterable=())]
 Checkpoint = Annotated[int | None, Parameter(help="Use the weights of this step, which --keep-checkpoints kept.")]
 Layer = Annotated[str | None, Parameter(help="The layer that features come from. By default, what goes into the head.")]
 Switch = Annotated[bool, Parameter(negative=())]
 Table = Annotated[
-    Path | None, Parameter(help="Write a row for each video: a .csv file, or a folder for predictions.csv.")
+    Path | None, Parameter(help="Write a row for each video or object: a .csv, or a folder for predictions.csv.")
 ]
+Ray = Annotated[str | None, Parameter(help="Decode on the Ray cluster at this address: HOST:PORT, or auto.")]
 OnDevice = Annotated[Device, Parameter(help="By default CUDA, then MPS, then the CPU.")]
 InPrecision = Annotated[Precision, Parameter(help="By default bf16 where the hardware has it.")]
 
 _NO_DATA_OPTIONS, _NO_CLIP_OPTIONS, _NO_TRAIN_OPTIONS = DataSettings(), ClipSettings(), TrainSettings()
 _NO_VIEW_OPTIONS, _NO_TIMELINE_OPTIONS, _NO_WINDOW_OPTIONS = ViewSettings(), TimelineSettings(), WindowSettings()
+_NO_FOLLOW_OPTIONS = FollowSettings()
+
+
+def _kind(loaded: object) -> str:
+    kinds = {"Model": "a classifier", "ForecastModel": "a forecaster", "SegmentModel": "a segmenter"}
+    return kinds.get(type(loaded).__name__, "a folder of masks")
 
 
 @app.command(sort_key=1)
@@ -46,6 +59,7 @@ def check(
     val: Path | None = None,
     every: Annotated[bool, Parameter(name="--all", negative=())] = False,
     settings: Annotated[WindowSettings, Parameter(name="*")] = _NO_WINDOW_OPTIONS,
+    ray: Ray = None,
     json: Json = False,
 ) -> int:
     """Say what the data holds, and what is wrong with it. The exit status is 1 for errors, and 0 for warnings.
@@ -56,7 +70,7 @@ def check(
     """
     from reelwright.api import data as data_api
 
-    report = data_api.check([data, *more] if more else data, val=val, **asdict(settings))
+    report = data_api.check([data, *more] if more else data, val=val, ray=ray, **asdict(settings))
     printing.check(report, every, json)
     return int(not report.ok)
 
@@ -97,7 +111,7 @@ def train(
     json: Json = False,
     typed: Annotated[frozenset[str], Parameter(parse=False)] = frozenset(),
 ) -> None:
-    """Train a classifier or a forecaster, or resume an unfinished run.
+    """Train a classifier, a forecaster or a segmenter, or resume an unfinished run.
 
     Args:
         out: The run folder.
@@ -106,13 +120,14 @@ def train(
     from reelwright.api import training
 
     given = {name: value for name, value in asdict(settings).items() if name in typed}
-    training.train([data, *more], out, config=config, **given)
-    printing.finished_run(out, json)
+    training.train_only([data, *more], out, config=config, **given)
+    if is_first():
+        printing.finished_run(out, json)
 
 
 @app.command(name="eval", sort_key=4)
 def evaluate(
-    model: Run,
+    model: Annotated[str, Parameter(help="A run folder, the name of a pretrained model, or a folder of masks.")],
     data: Data,
     /,
     *more: More,
@@ -120,26 +135,35 @@ def evaluate(
     out: Table = None,
     method: Literal["head", "svm"] = "head",
     layer: Layer = None,
+    finetune_steps: int = 0,
     checkpoint: Checkpoint = None,
     settings: ViewOptions = _NO_VIEW_OPTIONS,
     device: OnDevice = "auto",
+    devices: int | None = None,
     precision: InPrecision = "auto",
     json: Json = False,
 ) -> None:
-    """Score a classifier on labelled videos, or a forecaster on any.
+    """Score a classifier on labelled videos, a forecaster on any, or a segmenter or its masks on annotated ones.
 
     Args:
         split: train, val, test or all. By default the data's test split, else its val split, else all of it.
         method: svm fits a linear SVM on the training videos' features, in place of the model's own head.
+        finetune_steps: To segment: first adapt a copy of the model to each video's first mask, for this many steps.
+        devices: Processes on this machine, each with a GPU or a share of the cores.
     """
+    from reelwright.serving.forecasting.model import ForecastModel
     from reelwright.serving.model import Model, load
 
     loaded = load(model, checkpoint=checkpoint, device=device, precision=precision)
     if not isinstance(loaded, Model) and (layer or method != "head"):
-        raise UsageError(f"{model} is a forecaster. Leave out --method and --layer.")
-    by_head: dict[str, Any] = {"method": method, "layer": layer} if isinstance(loaded, Model) else {}
-    result = loaded.evaluate([data, *more], split=split, out=out, **asdict(settings) | by_head)
-    printing.evaluation(result, json)
+        raise UsageError(f"{model} is {_kind(loaded)}. Leave out --method and --layer.")
+    if finetune_steps and isinstance(loaded, Model | ForecastModel):
+        raise UsageError(f"{model} is {_kind(loaded)}. Leave out --finetune-steps.")
+    own: dict[str, Any] = {"method": method, "layer": layer} if isinstance(loaded, Model) else {}
+    own |= {"finetune_steps": finetune_steps} if finetune_steps else {}
+    result = loaded.evaluate([data, *more], split=split, out=out, devices=devices, **asdict(settings) | own)
+    if is_first():
+        printing.evaluation(result, json)
 
 
 @app.command(sort_key=5)
@@ -148,6 +172,8 @@ def predict(
     /,
     *inputs: str,
     out: Path | None = None,
+    follow: FollowOptions = _NO_FOLLOW_OPTIONS,
+    split: str | None = None,
     formats: Annotated[str | None, Parameter(name="--format")] = None,
     timeline: Switch = False,
     over_time: Annotated[TimelineSettings, Parameter(name="*")] = _NO_TIMELINE_OPTIONS,
@@ -157,35 +183,51 @@ def predict(
     precision: InPrecision = "auto",
     json: Json = False,
 ) -> int:
-    """Label videos, whole or over time; or forecast the frames that follow them.
+    """Label videos, whole or over time; forecast the frames that follow them; or follow objects through them.
 
     Args:
         inputs: Video files, folders, or any other data. With --timeline also camera:0, or a stream's URL.
         out: A folder. Labels may also go to a .csv file, and one forecast to a .mp4, .gif or .npy.
+        split: To segment: only the train, val or test videos of the data. By default, all.
         formats: Of forecasts: mp4, gif, png, npy, or several with commas. By default mp4, and for arrays npy too.
         timeline: Give events with a start and an end: on stdout as JSON Lines, or in --out (.jsonl, .csv or a folder).
     """
     if not inputs:
-        raise UsageError("There is nothing to predict. Give video files or folders after the run folder.")
+        raise UsageError(
+            f"There is nothing to predict, as {model} is taken for the model. Give MODEL, and then videos."
+        )
     if over_time != _NO_TIMELINE_OPTIONS and not timeline:
         raise UsageError("--threshold, --every, --scores, --draw and --duration need --timeline.")
+    from reelwright.serving.evaluating import split_name
     from reelwright.serving.forecasting.predicting import forecast_all
     from reelwright.serving.forecasting.trained import TrainedForecaster
     from reelwright.serving.model import load
     from reelwright.serving.predicting import judge_predictions, predict_all
+    from reelwright.serving.segmenting.folder import MaskFolder
+    from reelwright.serving.segmenting.predicting import Request, segment_all
+    from reelwright.serving.segmenting.prompts import Prompts
+    from reelwright.serving.segmenting.trained import TrainedSegmenter
     from reelwright.serving.timeline import Timeline
 
-    trained = load(model, checkpoint=checkpoint, device=device, precision=precision)._trained
-    if isinstance(trained, TrainedForecaster):
-        if timeline or out is None:
-            raise UsageError(
-                f"{model} is a forecaster. " + ("Leave out --timeline." if timeline else "Give --out DIR.")
-            )
+    prompts = Prompts.of(follow.mask, follow.box, follow.click)  # before a download
+    if isinstance(loaded := load(model, checkpoint=checkpoint, device=device, precision=precision), MaskFolder):
+        loaded.refuse()
+    trained, kind = loaded._trained, _kind(loaded)
+    if not isinstance(trained, TrainedSegmenter) and (given := follow.given() + ["--split"] * bool(split)):
+        raise UsageError(f"{model} is {kind}. Leave out what is for a segmenter: {', '.join(given)}.")
+    if formats and not isinstance(trained, TrainedForecaster):
+        raise UsageError(f"--format is for forecasts, and {model} is {kind}. Leave it out.")
+    if isinstance(trained, TrainedForecaster | TrainedSegmenter) and (timeline or out is None):
+        raise UsageError(f"{model} is {kind}. " + ("Leave out --timeline." if timeline else "Give --out DIR."))
+    if isinstance(trained, TrainedSegmenter):
+        request = Request(prompts, settings, out, split_name(split), follow.finetune_steps, follow.overlay)
+        result = segment_all(trained, inputs, request)
+        count, problems = len(result.found), result.problems
+        printing.segmentations(result.found, problems, json)
+    elif isinstance(trained, TrainedForecaster):
         forecasts, problems = forecast_all(trained, inputs, out, formats, settings, keep=False)
         printing.forecasts(forecasts, problems, json)
         count = len(forecasts)
-    elif formats:
-        raise UsageError(f"--format is for forecasts, and {model} is a classifier. Leave it out.")
     elif timeline:
         printing.timeline(work := Timeline(trained, inputs, out, settings, over_time), json)
     else:
@@ -226,7 +268,7 @@ def features(
     from reelwright.serving.model import Model, load
 
     if not isinstance(loaded := load(model, checkpoint=checkpoint, device=device, precision=precision), Model):
-        raise UsageError(f"{model} is a forecaster, and features come from a classifier. Give one, or a model's name.")
+        raise UsageError(f"{model} is {_kind(loaded)}, and features come from a classifier. Give one, or its name.")
     found = loaded.features([data, *more], out=out, layer=layer, per=per, split=split, **asdict(settings))
     printing.written(
         out, json, videos=int(found.videos[-1]) + 1, vectors=len(found.features), width=found.features.shape[1]
@@ -255,13 +297,14 @@ def export(
         size: The frames that a forecaster takes, as 64 or as height,width. By default those that it learnt from.
         horizon: The frames that a forecaster gives. By default as in training.
     """
+    from reelwright.serving.forecasting.model import ForecastModel
     from reelwright.serving.model import Model, load
 
     if isinstance(loaded := load(model, checkpoint=checkpoint, device="cpu"), Model):
         if size is not None or horizon is not None:
             raise UsageError(f"{model} is a classifier. Leave out --size and --horizon.")
         return printing.written(loaded.export(out, stateful=stateful, forget=forget), json)
-    if forget:
+    if forget and isinstance(loaded, ForecastModel):
         raise UsageError(f"{model} is a forecaster, which keeps only its context. Leave out --forget.")
     return printing.written(loaded.export(out, stateful=stateful, size=size, horizon=horizon), json)
 
@@ -276,6 +319,7 @@ def pack(
     lossless: bool = False,
     overwrite: bool = False,
     settings: DataOptions = _NO_DATA_OPTIONS,
+    ray: Ray = None,
     json: Json = False,
 ) -> None:
     """Pack videos into a folder of your choice. Optional: train packs into a cache by itself.
@@ -288,9 +332,8 @@ def pack(
     """
     from reelwright.api import data as data_api
 
-    printing.pack(
-        data_api.pack([data, *more], out, size=size, lossless=lossless, overwrite=overwrite, **asdict(settings)), json
-    )
+    how: dict[str, Any] = {"size": size, "lossless": lossless, "overwrite": overwrite, "ray": ray}
+    printing.pack(data_api.pack([data, *more], out, **how, **asdict(settings)), json)
 
 
 @app.command(sort_key=7)
@@ -332,6 +375,19 @@ def models(*, json: Json = False) -> None:
     printing.models(list_models(), json)
 
 
+@app.command(sort_key=8.1)
+def cache(*sources: str, clear: Switch = False, json: Json = False) -> None:
+    """Show what the cache holds, or clear it. REELWRIGHT_CACHE sets its folder, and REELWRIGHT_CACHE_LIMIT its size.
+
+    Args:
+        sources: Only the entries that were made from this data. By default, all.
+        clear: Remove them, but for those that a running command uses.
+    """
+    from reelwright.api.cache import cache
+
+    cache_printing.cache(cache(sources, clear), json)
+
+
 @app.command(sort_key=9)
 def demo(
     data: Path | None = None,
@@ -343,12 +399,12 @@ def demo(
     pretrained: bool = True,
     json: Json = False,
 ) -> None:
-    """Train the default model on drawn videos whose classes differ only in motion.
+    """Train the default model on drawn videos of moving shapes, and show what it learnt.
 
     Args:
         data: Your own videos, in place of the drawn ones.
         out: The run folder. By default a new one in runs/.
-        task: forecast learns their next frames, and downloads nothing.
+        task: forecast learns their next frames, and downloads nothing. segment follows drawn objects from one mask.
         minutes: The most time for training.
         pretrained: Start from downloaded image weights.
     """

@@ -4,12 +4,15 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, MissingArgumentError
 
 from reelwright.cli import printing
 from reelwright.cli.commands import app
 from reelwright.core.errors import ReelwrightError, UsageError, problems_in
-from reelwright.core.progress import say
+from reelwright.core.files import require_local
+from reelwright.core.interrupts import immediate_interrupts
+from reelwright.core.progress import command_text, say
+from reelwright.core.ranks import is_first
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
@@ -23,15 +26,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if command.__name__ == "train":
             # Only what was typed outranks a settings file, so that command is told which flags those were.
             bound.arguments["typed"] = _typed_flags(tokens)
-        status = command(*bound.args, **bound.kwargs)
+        if tokens[:1] not in (["train"], ["pack"], ["demo"]) and (out := bound.arguments.get("out")):
+            require_local(out)
+        with immediate_interrupts():
+            status = command(*bound.args, **bound.kwargs)
         sys.stdout.flush()
     except CycloptsError as error:
         error.verbose = False
-        return _fail(UsageError(f"{error} See --help."), tokens)
+        return _fail(UsageError(f"{_absent_flag(error, tokens) or error} See --help."), tokens)
     except KeyboardInterrupt:
-        resumable = tokens[:1] in (["train"], ["pack"])
-        without = ", without --overwrite," if "--overwrite" in tokens else ""
-        say("Stopped." + (f" Run the same command again{without} to resume." if resumable else ""))
+        say("Stopped." + (f" To resume:\n{_resuming(tokens)}" if tokens[:1] in (["train"], ["pack"]) else ""))
         return _INTERRUPTED
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -45,13 +49,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return int(status or 0)
 
 
+def _absent_flag(error: CycloptsError, tokens: Sequence[str]) -> str | None:
+    """Cyclopts words this as if the flag had been typed without its value."""
+    if not isinstance(error, MissingArgumentError) or error.argument is None or error.unused_tokens:
+        return None
+    flag = error.argument.name
+    return f"{tokens[0]} needs {flag}." if flag.startswith("--") and flag not in tokens else None
+
+
+def _resuming(tokens: Sequence[str]) -> str:
+    # In train, --overwrite would start again. In pack it only allows dropping videos.
+    return command_text(one for one in tokens if tokens[0] == "pack" or one.partition("=")[0] != "--overwrite")
+
+
 def _typed_flags(tokens: Sequence[str]) -> frozenset[str]:
     flags = (token.partition("=")[0].removeprefix("--") for token in tokens if token.startswith("--"))
     return frozenset(flag.removeprefix("no-").replace("-", "_") for flag in flags)
 
 
 def _fail(error: ReelwrightError, tokens: Sequence[str]) -> int:
-    say(f"Error: {error}", style="red")
-    if "--json" in tokens:
+    say(f"Error: {error}", style="red", from_any_process=True)
+    if "--json" in tokens and is_first():
         printing.failure(str(error), problems_in(error))
     return _WRONG_USAGE if isinstance(error, UsageError) else _FAULT

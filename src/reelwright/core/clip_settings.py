@@ -18,25 +18,20 @@ PICTURE_SETTINGS = (
 )
 """They mean nothing for features."""
 _ONLY_FOR = {
-    "classify": (
-        *(
-            "frames",
-            "segments",
-            "loop",
-            "clips",
-            "overlap",
-            "offset",
-            "crops",
-            "crop_share",
-            "pool",
-            "speed",
-            "min_crop",
-        ),
-        *("multi_label", "head_lr", "label_smoothing", "balance", "dropout", "drop_path"),
-        *("freeze_backbone", "freeze_stages"),
+    ("classify",): (
+        *("segments", "loop", "clips", "overlap", "offset", "crops", "crop_share", "pool", "speed", "min_crop"),
+        *("multi_label", "label_smoothing", "balance", "dropout", "drop_path", "freeze_stages"),
     ),
-    "forecast": ("context", "horizon", "windows", "crop", "grey", "motion", "loss", "scheduled_sampling"),
+    ("forecast",): ("context", "horizon", "windows", "grey", "motion", "scheduled_sampling"),
+    ("segment",): (
+        *("scale", "reference", "damage", "synthetic", "paste", "hard_pixels", "hard_pixels_after", "upsample_logits"),
+        *("backbone", "output_stride", "atrous_rates", "neighbours", "window", "without", "reset_head"),
+    ),
+    ("classify", "forecast"): ("fps", "unroll"),
+    ("classify", "segment"): ("frames", "head_lr", "freeze_backbone"),
+    ("forecast", "segment"): ("crop", "loss"),
 }
+_REFERENCES = ("any", "ordered", "first", "only-first")
 _MOST_CLIPS = _MOST_STEPS = 10_000
 
 
@@ -69,8 +64,9 @@ class WindowSettings(DataSettings):
         """Refuses the settings of other tasks."""
         if self.task not in (None, task):
             raise UsageError(f"--task is {self.task}, and this model's task is {task}. Leave out --task.")
-        for other, names in _ONLY_FOR.items():
-            if other != task and (given := self.changed(*names)):
+        for others, names in _ONLY_FOR.items():
+            if task not in others and (given := self.changed(*names)):
+                other = " or ".join(others)
                 raise UsageError(f"The task is {task}, so leave out what is for --task {other}: {', '.join(given)}.")
 
 
@@ -79,7 +75,9 @@ class ViewSettings(WindowSettings):
     """What is left open follows the model: its family when it is trained, and its run afterwards."""
 
     frames: int | None = None
-    """Frames a clip. By default the model's, or fewer if the usual training video is shorter."""
+    """Frames a clip. By default the model's, or fewer if the usual training video is shorter.
+
+    To segment: a reference frame, and the rest follow each other."""
     stride: int | None = None
     """Take every n-th frame."""
     fps: float | None = None
@@ -89,7 +87,7 @@ class ViewSettings(WindowSettings):
     loop: bool = False
     """Fill a clip by playing a short video again, in place of repeating its last frame."""
     size: str | None = None
-    """The model's input, as 224 or as height,width. To forecast, whole frames are scaled to it."""
+    """The model's input, as 224 or as height,width. To forecast or segment, frames are scaled to it."""
     windows: Literal["random", "all"] | None = None
     """To forecast: all takes every window once. By default they are random, and in scoring one horizon apart."""
 
@@ -122,9 +120,9 @@ class ViewSettings(WindowSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ClipSettings(ViewSettings):
-    flip: bool = False
-    """Mirror half of the training clips. Only for classes that a mirror does not change."""
-    jitter: float = 0.0
+    flip: bool | None = None
+    """Mirror half of the training clips. Only for classes that a mirror does not change. By default only to segment."""
+    jitter: float | None = None
     """Vary a training clip's brightness, contrast, saturation and hue by up to this share, such as 0.3."""
     speed: str | None = None
     """Play training clips at a random speed: slowest,fastest, or 1.5 for up to 1.5 times either way."""
@@ -133,25 +131,63 @@ class ClipSettings(ViewSettings):
     min_crop: float | None = None
     """The least share of each side that a training crop keeps. By default 0.75."""
     crop: str | None = None
-    """To forecast: learn from random crops, as 64 or as height,width. By default 64 for frames over 96x96."""
+    """Learn from random crops, as 64 or height,width; 0 for none. To forecast, by default 64 for frames over 96x96."""
     grey: bool | None = None
     """To forecast: one channel in place of three. By default, if the videos are grey."""
     motion: float | None = None
     """To forecast: draw a crop again until it changes this much a frame. By default 25 for pictures; 0 takes any."""
+    scale: str | None = None
+    """To segment: scale samples at random, as least,most or least,most,step."""
+    reference: str | None = None
+    """To segment, for each data set: any, first, only-first (in every place), or ordered (a video is a sample)."""
+    damage: Literal["none", "moved", "mixed"] | None = None
+    """To segment: give the previous mask a little moved, or at random also with parts lost and added."""
+    synthetic: float | None = None
+    """To segment: the share of samples that are made from one frame, by moving its objects. A still image always is."""
+    paste: float | None = None
+    """To segment: the share of samples into which objects are pasted, cut from other frames or drawn."""
     seed: int = 0
     """Decides the split, the order of the clips, their augmentation and the first weights."""
 
     def __post_init__(self) -> None:
-        if isinstance(speed := self.speed, tuple | list | int | float):
-            object.__setattr__(self, "speed", ",".join(map(str, speed if isinstance(speed, tuple | list) else [speed])))
         if self.crop is not None:
-            object.__setattr__(self, "crop", "{},{}".format(*height_and_width(self.crop, "crop")))
+            crop = "0" if str(self.crop) == "0" else "{},{}".format(*height_and_width(self.crop, "crop"))
+            object.__setattr__(self, "crop", crop)
+        self._as_text("speed", "scale", "reference")
         super().__post_init__()
+        self._require(lambda v: 0 <= v <= 1, "a share, 0 to 1", "synthetic", "paste")
+        self._words("reference", _REFERENCES)
         self._require(lambda v: v >= 0, "0 or more", "motion")
         self._require(lambda v: 0 <= v < 2**32, "0 or more, and less than 2^32", "seed")
         self._require(lambda v: 0 <= v < 1, "0 or more, and less than 1", "jitter")
         self._require(lambda v: 0 < v <= 1, "more than 0, and at most 1", "min_crop")
-        _ = self.speeds
+        _ = self.speeds, self.scales
+
+    def _as_text(self, *names: str) -> None:
+        """From Python and TOML, a list may stand for text with commas."""
+        for name in names:
+            if isinstance(value := getattr(self, name), tuple | list | int | float):
+                object.__setattr__(
+                    self, name, ",".join(map(str, value if isinstance(value, tuple | list) else [value]))
+                )
+
+    def _words(self, name: str, known: tuple[str, ...]) -> list[str]:
+        words = [] if (text := getattr(self, name)) is None else [word.strip() for word in text.split(",")]
+        if not set(words) <= set(known):
+            raise UsageError(f"{flag(name)} is {text!r}. Give {', '.join(known)}, or several with commas.")
+        return words
+
+    @property
+    def references(self) -> list[str]:
+        return self._words("reference", _REFERENCES) or ["any"]
+
+    @property
+    def scales(self) -> tuple[float, float, float] | None:
+        example = "least,most,step" if self.scale and self.scale.count(",") > 1 else "least,most"
+        found = self._numbers(
+            "scale", float, example, lambda low, high, step=0: 0 < low <= high <= 16 and 0 <= step <= 16
+        )
+        return None if found is None else (found[0], found[1], sum(found[2:]))
 
     @property
     def speeds(self) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from reelwright.core import cache_entries
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.files import atomic_path
 from reelwright.core.machine import cache_folder
@@ -19,9 +20,11 @@ Failure = Callable[[str, BaseException], ReelwrightError]
 def fetched(url: str, read: Callable[[Path], Content], folder: str, failure: Failure) -> Content:
     """What `read` refuses, such as a proxy's error page, does not stay in the cache."""
     target = cache_folder() / folder / url.rpartition("/")[2]
+    cache_entries.use(target, url)
     if not target.exists():
         with atomic_path(target) as partial:
             _download(url, partial, failure)
+        cache_entries.trim()
     try:
         return read(target)
     except ReelwrightError as error:

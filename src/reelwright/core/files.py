@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from reelwright.core.errors import ReelwrightError
+from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.machine import cache_folder
+from reelwright.core.urls import url_of
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -18,6 +20,7 @@ PARTIAL_SUFFIX = ".partial"
 @contextmanager
 def atomic_path(target: Path) -> Iterator[Path]:
     """Yield a path to write, which takes the target's place once it is whole and on disk."""
+    require_local(target)
     partial = target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -33,12 +36,21 @@ def atomic_path(target: Path) -> Iterator[Path]:
 
 
 def unwritable(path: Path, error: OSError) -> ReelwrightError:
-    return ReelwrightError(
-        f"{path}: cannot be written ({error.strerror or error}). Free some space or choose another place."
-    )
+    cause = os.strerror(error.errno) if "[errno" in str(error) and error.errno else error.strerror  # Arrow's is long
+    remedy = "Free some space or choose another place."
+    if Path(path).is_relative_to(cache_folder()):
+        remedy = "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE to another place."
+    return ReelwrightError(f"{path}: cannot be written ({cause or error}). {remedy}")
+
+
+def require_local(path: Path) -> None:
+    """Or a local folder named s3: would appear."""
+    if url := url_of(path):
+        raise UsageError(f"{url}: only packs and run folders can be written to object storage. Give a local --out.")
 
 
 def make_folder(folder: Path) -> None:
+    require_local(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -2,25 +2,39 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Lets Ctrl-C and SIGTERM set the event, and so wait for the end of a step. A second one acts at once."""
+    """Lets Ctrl-C and SIGTERM set the event, and so wait for the end of a step. A further Ctrl-C acts at once."""
     interrupted = threading.Event()
 
     def note(number: int, frame: Any) -> None:
-        if interrupted.is_set():
+        # One SIGTERM to a whole job comes twice, since torchrun passes on its own.
+        if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         interrupted.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with _handled_by(note):
         yield interrupted
+
+
+@contextmanager
+def immediate_interrupts() -> Iterator[None]:
+    """Lets SIGTERM act as Ctrl-C does, so that what is open gets closed."""
+    with _handled_by(signal.default_int_handler):
+        yield
+
+
+@contextmanager
+def _handled_by(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
     finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        for number, before in earlier.items():
+            signal.signal(number, before or signal.SIG_DFL)

@@ -9,8 +9,14 @@ MAX_READ_BYTES = 8 * 2**30
 MAX_RECORD_BYTES = 2**31
 """One TFRecord or LMDB value. Protocol buffers allow no more."""
 
+MAX_OBJECTS = 254
+"""In the masks of one video, not counting 255, which may be void. A palette PNG holds no more."""
+
 FRAME_CACHE_BYTES = 2**30
-"""Decoded frames that one process holds for `ClipDataset(cache=True)`."""
+"""Decoded frames or features that one process holds by itself."""
+
+SHARED_FRAMES_SHARE = 0.25
+"""Of the machine's memory, for the frames of `ClipDataset(cache=True)`."""
 
 DECODER_SILENCE_SECONDS = 120.0
 """A decoder that gives no frame for this long has hung."""

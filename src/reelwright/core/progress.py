@@ -1,17 +1,24 @@
 """Messages and progress, always on stderr."""
 
+import os
 import re
+import shlex
+import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from reelwright.core.ranks import is_first
+
 _LOG_INTERVAL_SECONDS = 15.0
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_renamed: list[tuple[str, str]] = []
 
 
 def printable(text: str) -> str:
@@ -19,8 +26,21 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
-def say(message: str, style: str | None = None) -> None:
-    _console.print(printable(message), style=style)
+def say(message: str, style: str | None = None, from_any_process: bool = False) -> None:
+    if from_any_process or is_first():
+        for name, shown in _renamed:
+            message = message.replace(name, shown)
+        _console.print(printable(message), style=style)
+
+
+@contextmanager
+def renamed(name: str, shown: str) -> Iterator[None]:
+    """In whatever is said meanwhile."""
+    _renamed.append((name, shown))
+    try:
+        yield
+    finally:
+        _renamed.remove((name, shown))
 
 
 def warn(message: str) -> None:
@@ -67,7 +87,7 @@ class Bar:
             refresh_per_second=4,
         )
         self._task = self._live.add_task(title, total=self._total, completed=done, detail="")
-        self._on_terminal = sys.stderr.isatty() or _console.is_jupyter
+        self._on_terminal = (sys.stderr.isatty() or _console.is_jupyter) and is_first()
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -88,3 +108,8 @@ class Bar:
         elif now >= self._next_line:
             self._next_line = now + _LOG_INTERVAL_SECONDS
             say(f"{self._title}: {self._done / self._total:.0%}, {detail}")
+
+
+def command_text(words: Iterable[str]) -> str:
+    """One of ours, quoted for this system's shell."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["reelwright", *words])

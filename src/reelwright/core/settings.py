@@ -17,18 +17,22 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from reelwright.core.errors import UsageError
+from reelwright.core.urls import as_path, url_of
 
 Size = int | str | tuple[int, int]
 """One side of a square, or height and width: as a pair, or as text with a comma."""
 
-Task = Literal["classify", "forecast"]
+Task = Literal["classify", "forecast", "segment"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 Region = tuple[int, int, int, int]
 """x, y, width and height, in the pixels of the upright picture as it is stored."""
 
+Mask255 = Literal["object", "void"]
+
 _PACK_SHORT_SIDE = 256
+_MASKS_SHORT_SIDE = 480
 _KEY_ROLES = ("video", "label", "id", "group", "split")
 
 
@@ -78,7 +82,7 @@ class Settings:
 
     def plain(self) -> dict[str, Any]:
         """As JSON and TOML can hold them."""
-        return {name: os.path.abspath(v) if isinstance(v, Path) else v for name, v in asdict(self).items()}
+        return {n: (url_of(v) or os.path.abspath(v)) if isinstance(v, Path) else v for n, v in asdict(self).items()}
 
 
 def _as_kind(name: str, value: Any, kind: Any) -> Any:
@@ -89,7 +93,7 @@ def _as_kind(name: str, value: Any, kind: Any) -> Any:
             if value in typing.get_args(option):
                 return value
         elif option is Path and isinstance(value, str | os.PathLike):
-            return Path(value).expanduser()
+            return as_path(value)
         elif option in (int, float):
             if number and isinstance(value, numbers.Integral if option is int else numbers.Real):
                 return option(value)
@@ -115,6 +119,12 @@ class PackSettings:
         """With room to crop, where the model's input is larger than usual."""
         needed = 0 if size is None else math.ceil(min(height_and_width(size)) * 8 / 7 / 2) * 2
         return cls(short_side=max(_PACK_SHORT_SIDE, needed), lossless=lossless)
+
+    @classmethod
+    def for_masks(cls, size: Size | None = None) -> Self:
+        """Outlines need more pixels than classes do."""
+        needed = 0 if size is None else math.ceil(min(height_and_width(size)) / 2) * 2
+        return cls(short_side=max(_MASKS_SHORT_SIDE, needed))
 
     def framed_as(self, data: "DataSettings") -> Self:
         """What the data was opened with outranks these."""
@@ -157,6 +167,14 @@ class DataSettings(Settings):
     """The numbers that stand for black and white, such as 0,1. By default they are detected."""
     labels: Path | None = None
     """For an array: a .npy or text file with a label for each video."""
+    masks: Path | None = None
+    """The folder of one video's masks, or a folder that has one for each video, named like it."""
+    mask_255: Mask255 | None = None
+    """Whether 255 in a mask is an object, or void: left out of loss and score. By default the masks decide."""
+    davis_year: int | None = None
+    """Which year's lists, where ImageSets has several. By default the latest. 2016 merges a video's objects."""
+    davis_resolution: str | None = None
+    """Which folder of JPEGImages, such as Full-Resolution. By default 480p."""
 
     def __post_init__(self) -> None:
         for name in ("region", "shape", "value_range", "columns", "keys"):  # from Python these need not be text
@@ -182,6 +200,10 @@ class DataSettings(Settings):
             if len(values) == example.count(",") + 1 and sound(*values):
                 return values
         raise UsageError(f"{flag(name)} is {text!r}. Give it as {example}.")
+
+    @property
+    def reads_masks(self) -> bool:
+        return self.task in (None, "segment")
 
     @property
     def box(self) -> Region | None:

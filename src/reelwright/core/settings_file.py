@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.core.errors import UsageError
+from reelwright.core.remote import read_bytes
 from reelwright.core.train_settings import TrainSettings
+from reelwright.core.urls import as_path, url_of
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 _RIVALS = (
@@ -24,7 +26,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     recipes = {file.stem: file for file in sorted(RECIPES.glob("*.toml"))}
     path = path if path.is_file() else recipes.get(str(path), path)
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(
             f"{path}: cannot be read ({error.strerror}). Give a file, or one of {', '.join(recipes)}."
@@ -32,9 +34,9 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     except ValueError as error:
         raise UsageError(f"{path}: is not TOML in UTF-8 ({error}). Write one name = value on each line.") from error
     values = {name.replace("-", "_"): value for name, value in values.items()}
-    for name in ("root", "val", "labels", "weights"):
+    for name in ("root", "val", "labels", "weights", "masks"):
         if isinstance(values.get(name), str):
-            values[name] = path.parent / Path(values[name]).expanduser()
+            values[name] = url_of(values[name]) or path.parent / Path(values[name]).expanduser()
     try:
         TrainSettings.of(values)
     except UsageError as error:
@@ -44,7 +46,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
 
 def with_settings_file(path: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> TrainSettings:
     """What is given outranks the file, also where it is another way to say the same thing."""
-    values = {} if path is None else read_settings_file(Path(path))
+    values = {} if path is None else read_settings_file(as_path(path))
     for rivals in _RIVALS:
         if any(given.get(name) is not None and given[name] is not False for name in rivals):
             values = {name: value for name, value in values.items() if name not in rivals}

@@ -11,23 +11,44 @@ from reelwright.core.clip_settings import ClipSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.settings import Device, Precision
 
-_LOSSES = ("mse", "mae", "bce", "ssim", "ms-ssim", "gdl")
+_LOSSES = {
+    "forecast": ("mse", "mae", "bce", "ssim", "ms-ssim", "gdl"),
+    "segment": ("softmax", "dice", "triplet", "classes"),
+}
+_CUES = ("global", "previous", "window", "feedback")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(ClipSettings):
     model: str | None = None
-    """A name from `reelwright models`, or a transformers folder. By default motion-resnet18 or drift."""
+    """A name from `reelwright models`, or a transformers folder. By default motion-resnet18, drift or feelvos."""
     pretrained: bool = True
     """Start from the model's published weights, which are downloaded."""
     weights: Path | None = None
     """Start from these instead: another run, a state dict, a MoViNet checkpoint, VMZ's .pkl or M-PACT's C3D .npy."""
+    reset_head: bool = False
+    """To segment: take only the backbone from --weights."""
+    mix: str | None = None
+    """Draw each batch from one of the data sets, with these odds, such as 0.7,0.3. Otherwise they are joined."""
     multi_label: bool = False
     """Judge each class by itself, and admit videos with no label. It is implied by a video with several."""
     val: Path | None = None
     """Validation data. By default the data's own val split, or else a fifth of it that keeps groups together."""
     folds: int | None = None
     """Cross-validate by group over this many folds, then fit on all the data."""
+
+    backbone: str | None = None
+    """For feelvos: a timm network. By default resnet18.a1_in1k, and xception65.tf_in1k for feelvos-paper."""
+    output_stride: int | None = None
+    """For feelvos-paper: the stride of the backbone's last map, 8 or 16 (the default)."""
+    atrous_rates: str | None = None
+    """For feelvos-paper: the rates of its pyramid, by default 6,12,18; or 0 for none."""
+    neighbours: int | None = None
+    """For feelvos: global matching averages this many nearest cells. By default 1."""
+    window: int | None = None
+    """For feelvos: local matching looks this many cells to each side. By default 4, and 15 for feelvos-paper."""
+    without: str | None = None
+    """For feelvos, switch off: global (matching), previous (frame matching), (its) window, or feedback."""
 
     minutes: float | None = None
     """The most time for everything after packing, all folds included."""
@@ -37,11 +58,13 @@ class TrainSettings(ClipSettings):
     """Optimiser steps, for each fit."""
 
     batch_size: int | None = None
-    """Clips a step."""
+    """Clips a step, over all processes."""
     accumulate: int = 1
     """Add up the gradients of this many batches for each step."""
+    unroll: int | None = None
+    """Learn from long clips this many frames at a time, carrying the state over: LSTMs, convlstm, movinet-*-stream."""
     optimizer: Literal["adamw", "sgd", "rmsprop", "muon"] | None = None
-    """By default AdamW, and Muon for drift. RMSprop is Keras's, with its epsilon under the root."""
+    """By default AdamW, and Muon for drift and feelvos. RMSprop is Keras's, with its epsilon under the root."""
     momentum: float = 0.9
     """Of SGD and RMSprop, and AdamW's first beta."""
     nesterov: bool = True
@@ -62,6 +85,10 @@ class TrainSettings(ClipSettings):
     """The share of the steps for one --decay (a third), or over which plateau averages the loss (0.05)."""
     warmup: float = 0.1
     """The share of the steps over which the learning rate rises."""
+    slow_start: float | None = None
+    """During the warm-up hold this rate, in place of a rising one. The schedule then counts from the first step."""
+    bias_gradient: float = 1.0
+    """Multiply the gradients of biases by this."""
     clip_grad: float = 1.0
     """The largest gradient norm; 0 turns clipping off."""
     clip_each: bool = False
@@ -69,7 +96,15 @@ class TrainSettings(ClipSettings):
     average: float | None = None
     """Keep a moving average of the weights with this decay, such as 0.999. It is what is scored and saved."""
     loss: str | None = None
-    """To forecast: mse (the default), mae, bce, ssim, ms-ssim or gdl; or a weighted sum, as in mse=1,ssim=0.1."""
+    """To forecast: mse (the default), mae, bce, ssim, ms-ssim or gdl; or a weighted sum, as in mse=1,ssim=0.1.
+
+    To segment: softmax, dice, triplet (on the embedding), or classes (ids are told from each frame alone)."""
+    hard_pixels: float = 0.15
+    """To segment: in the end the loss keeps this share of each sample's pixels, the hardest."""
+    hard_pixels_after: float = 0.5
+    """To segment: the share of the steps over which it tightens from all pixels to --hard-pixels."""
+    upsample_logits: bool = True
+    """To segment: take the loss at the size of the masks, and not at that of the logits."""
     scheduled_sampling: float | None = None
     """For convlstm: the share of the steps over which true frames give way to its own. By default 0.5."""
     label_smoothing: float = 0.1
@@ -84,31 +119,40 @@ class TrainSettings(ClipSettings):
     """Train only the head, on features that are computed once. By default this follows from the data and the budget."""
     freeze_stages: int | None = None
     """Freeze this many first stages of the backbone. By default the family's number, if they were loaded."""
-    freeze_norm: bool = False
-    """Keep BatchNorm's statistics as they are, also where the weights learn."""
+    freeze_norm: bool | None = None
+    """Keep BatchNorm's statistics as they are, also where the weights learn. By default only to segment."""
     early_stop: int | None = None
     """Stop after this many validations with no lower loss, and keep the best weights. The score is then selected."""
 
     device: Device = "auto"
     """By default CUDA, then MPS, then the CPU."""
+    devices: int | None = None
+    """Processes on this machine, each with a GPU or a share of the cores. torchrun and srun start their own."""
     precision: Precision = "auto"
     """By default bf16 where the hardware has it."""
     workers: int | None = None
-    """Loader processes; 0 loads in a thread. By default most cores with CUDA, and otherwise 0."""
+    """Loader processes for each device; 0 loads in a thread. By default most cores with CUDA, and otherwise 0."""
     checkpoint_steps: int | None = None
     """Steps between checkpoints. By default, one a minute."""
     keep_checkpoints: int = 0
     """Keep the weights of this many last checkpoints, for --checkpoint."""
+    tensorboard: bool = False
+    """Also write the metrics for TensorBoard, into the run folder."""
     overwrite: bool = False
     """Replace the run that the folder holds."""
 
     def __post_init__(self) -> None:
         if isinstance(weights := self.loss, Mapping):
             object.__setattr__(self, "loss", ",".join(f"{name}={weight}" for name, weight in weights.items()))
+        self._as_text("mix", "atrous_rates", "without")
         super().__post_init__()
-        _ = self.loss_weights
-        self._require(lambda v: 0 <= v <= 1, "a share of the steps, 0 to 1", "scheduled_sampling")
-        counts = ("epochs", "steps", "batch_size", "accumulate", "early_stop", "checkpoint_steps")
+        _ = self.loss_weights, self.odds, self.rates, self.switched_off
+        self._require(lambda v: 0 < v <= 1, "a share: more than 0, and at most 1", "hard_pixels")
+        self._require(lambda v: v in (8, 16), "8 or 16", "output_stride")
+        self._require(lambda v: 1 <= v <= 64, "1 to 64", "neighbours", "window")
+        self._require(lambda v: v > 0, "a number above 0", "slow_start", "bias_gradient")
+        self._require(lambda v: 0 <= v <= 1, "a share of the steps, 0 to 1", "scheduled_sampling", "hard_pixels_after")
+        counts = ("epochs", "steps", "batch_size", "accumulate", "unroll", "early_stop", "checkpoint_steps", "devices")
         self._require(lambda v: v >= 1, "1 or more", *counts)
         self._require(lambda v: v >= 2, "2 or more", "folds")
         self._require(lambda v: v > 0, "a number above 0", "minutes", "lr", "head_lr", "epsilon", "decay")
@@ -122,12 +166,35 @@ class TrainSettings(ClipSettings):
             self._require(lambda v: v <= 1, "a factor of at most 1", "decay")
         if self.schedule in ("cosine", "constant") and (self.decay or self.decay_every):
             raise UsageError(f"The {self.schedule} schedule has no --decay or --decay-every. Give another --schedule.")
+        if self.slow_start and not self.warmup:
+            raise UsageError("--slow-start holds during the warm-up, and --warmup is 0. Give it a share, such as 0.01.")
         if self.freeze_backbone and self.freeze_stages is not None:
             raise UsageError("Give only one of --freeze-backbone and --freeze-stages.")
+        if self.freeze_backbone and self.unroll:
+            raise UsageError("--freeze-backbone learns from features, which need little memory. Leave out --unroll.")
         if sum(budget is not None for budget in (self.minutes, self.epochs, self.steps)) > 1:
             raise UsageError("Give only one of --minutes, --epochs and --steps.")
+        if self.reset_head and not self.weights:
+            raise UsageError("--reset-head says what to take from --weights. Give those, or leave it out.")
         if self.folds and self.val:
             raise UsageError("--folds makes its own validation sets. Give either it or --val.")
+
+    @property
+    def odds(self) -> tuple[float, ...] | None:
+        """They add up to 1."""
+        example = ",".join(["odds"] * max(2, str(self.mix).count(",") + 1))
+        found = self._numbers("mix", float, example, lambda *odds: min(odds) >= 0 and 0 < sum(odds) < math.inf)
+        return found and tuple(one / sum(found) for one in found)
+
+    @property
+    def rates(self) -> tuple[int, ...] | None:
+        example = ",".join(["rate"] * (str(self.atrous_rates).count(",") + 1))
+        found = self._numbers("atrous_rates", int, example, lambda *rates: 0 <= min(rates) <= max(rates) <= 128)
+        return found and tuple(filter(None, found))
+
+    @property
+    def switched_off(self) -> list[str]:
+        return self._words("without", _CUES)
 
     @property
     def loss_weights(self) -> dict[str, float]:
@@ -135,9 +202,11 @@ class TrainSettings(ClipSettings):
         if self.loss is None:
             return {}
         terms = [term.strip().lower().partition("=") for term in self.loss.split(",")]
+        known = _LOSSES.get(self.task or "") or sum(_LOSSES.values(), ())
         with suppress(ValueError):
             weights = {name.strip().replace("_", "-"): float(weight if sign else 1) for name, sign, weight in terms}
-            sound = all(name in _LOSSES and 0 <= weight < math.inf for name, weight in weights.items())
+            sound = all(name in known and 0 <= weight < math.inf for name, weight in weights.items())
             if sound and len(weights) == len(terms) and any(weights.values()):
                 return {name: weight for name, weight in weights.items() if weight}
-        raise UsageError(f"--loss is {self.loss!r}. Give one of {', '.join(_LOSSES)}, or a sum such as mse=1,ssim=0.1.")
+        example = "softmax=1,dice=1" if self.task == "segment" else "mse=1,ssim=0.1"
+        raise UsageError(f"--loss is {self.loss!r}. Give one of {', '.join(known)}, or a sum such as {example}.")

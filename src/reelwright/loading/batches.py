@@ -1,6 +1,7 @@
 """Batches of clips, in an order that depends on the seed and the epoch alone."""
 
 import functools
+import gc
 import itertools
 import math
 import shutil
@@ -13,13 +14,17 @@ from typing import Any, Generic, Self, TypeVar
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.processes import map_ahead
 from reelwright.core.progress import bytes_text, warn
+from reelwright.core.ranks import neighbours
 from reelwright.loading.clips import ClipDataset, Draw
+from reelwright.loading.order import epoch_order
+from reelwright.loading.workers import lack_of_memory, share, watched
 
 Item = TypeVar("Item")
 Job = TypeVar("Job")
@@ -37,26 +42,29 @@ class Batch:
     """(B, T) frame numbers."""
     labels: Tensor
     ids: list[str]
+    _colours: Tensor | None = None
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
-        return (self.frames,)
+        return (self.frames,) if self._colours is None else (self.frames, self._colours)
 
     def pin_memory(self) -> Self:
         return replace(self, frames=self.frames.pin_memory())
 
 
-def epoch_order(count: int, seed: int, epoch: int) -> list[int]:
-    return list(np.random.default_rng([seed, epoch]).permutation(count).tolist())
+def endless_batches(
+    rows: Sequence[int], batch_size: int, seed: int, first_step: int, pieces: NDArray[np.int64] | None = None
+) -> Iterator[list[Draw]]:
+    """Epoch after epoch with no seam, so that every batch is full and depends only on its step.
 
-
-def endless_batches(rows: Sequence[int], batch_size: int, seed: int, first_step: int) -> Iterator[list[Draw]]:
-    """Epoch after epoch with no seam, so that every batch is full and depends only on its step."""
+    `pieces` are those of the pack that the rows belong to.
+    """
     first_epoch, skipped = divmod(first_step * batch_size, len(rows))
-    draws = itertools.islice(
-        (Draw(rows[at], epoch) for epoch in itertools.count(first_epoch) for at in epoch_order(len(rows), seed, epoch)),
-        skipped,
-        None,
+    own = None if pieces is None else pieces[np.asarray(rows)]
+    draws = (
+        Draw(rows[at], epoch)
+        for epoch in itertools.count(first_epoch)
+        for at in epoch_order(len(rows), seed, epoch, own)[skipped if epoch == first_epoch else 0 :]
     )
     while True:
         yield list(itertools.islice(draws, batch_size))
@@ -88,7 +96,7 @@ class Loader(Generic[Job, Made]):
                 num_workers=workers,
                 prefetch_factor=_BATCHES_AHEAD,
                 persistent_workers=True,
-                worker_init_fn=_shielded if shielded else _one_thread,
+                worker_init_fn=_shielded if shielded else _set_up,
                 pin_memory=pin,
                 generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
             )
@@ -101,7 +109,8 @@ class Loader(Generic[Job, Made]):
         """One batch for each job, in order."""
         self._jobs.current = jobs
         # Decoding and scaling release the interpreter's lock, so one thread overlaps them with the model.
-        for result in map_ahead(self._batches.__getitem__, jobs, 1) if self._processes is None else self._processes:
+        processes = self._processes
+        for result in map_ahead(self._batches.__getitem__, jobs, 1) if processes is None else watched(processes):
             if isinstance(result, ReelwrightError):
                 raise result
             yield result
@@ -120,11 +129,14 @@ class ClipLoader(Loader[Sequence[Draw], Batch]):
 
     def __iter__(self) -> Iterator[Batch]:
         clips, epoch = self._clips, self._clips.epoch
-        rows = epoch_order(len(clips), clips.seed, epoch) if clips.train else range(len(clips))
-        return self.load(in_batches([clips.draw(row, epoch) for row in rows], self.batch_size))
+        count, size = len(clips), self.batch_size
+        rows = epoch_order(count, clips.seed, epoch, clips.pack.pieces()) if clips.train else np.arange(count)
+        return self.load(
+            [clips.draw(row, epoch) for row in rows[at : at + size].tolist()] for at in range(0, count, size)
+        )
 
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[list[Draw]]:
-        return endless_batches(rows, self.batch_size, seed, first)
+        return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.pieces())
 
     def best_order(self, draws: Sequence[Draw]) -> list[int]:
         return list(range(len(draws)))
@@ -149,25 +161,34 @@ class _Batches(Dataset[Made | ReelwrightError], Generic[Job, Made]):
 
     def __getitem__(self, job: Job) -> Made | ReelwrightError:
         try:
-            return self._make(job)
+            made = self._make(job)
+            if get_worker_info() is not None:
+                share(made)
+            return made
         except ReelwrightError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
+        except (RuntimeError, MemoryError) as error:
+            if lack := lack_of_memory(error):
+                return lack
+            raise
 
 
 def _batch_of(dataset: ClipDataset, draws: Sequence[Draw]) -> Batch:
     clips = [dataset.load(draw) for draw in draws]
     # In a worker, default_collate stacks straight into shared memory.
-    frames = default_collate([clip.frames.permute(0, 2, 3, 1) for clip in clips]).permute(0, 1, 4, 2, 3)
+    frames = default_collate([clip.frames.permute(0, 2, 3, 1) for clip in clips])
+    colours = dataset.colours_left(draws, frames.numpy())
     indices, labels = torch.tensor([c.indices for c in clips]), torch.tensor([c.label for c in clips])
-    return Batch(frames, indices, labels, [clip.id for clip in clips])
+    return Batch(frames.permute(0, 1, 4, 2, 3), indices, labels, [clip.id for clip in clips], colours)
 
 
-def _one_thread(worker: int) -> None:
+def _set_up(worker: int) -> None:
     cv2.setNumThreads(0)
+    gc.freeze()  # a collection would write to every object of the parent, and so copy them all
 
 
 def _shielded(worker: int) -> None:
-    _one_thread(worker)
+    _set_up(worker)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
@@ -176,7 +197,7 @@ def _workers_that_fit(workers: int, batch_bytes: int) -> int:
     """Workers hand batches over in shared memory. Containers have little, and a worker dies when it runs out."""
     if not workers or not _SHARED_MEMORY.is_dir():
         return workers
-    free = shutil.disk_usage(_SHARED_MEMORY).free
+    free = shutil.disk_usage(_SHARED_MEMORY).free // neighbours()
     fit = min(workers, max(0, (free // batch_bytes - 2) // _BATCHES_AHEAD))
     if fit < workers:
         warn(

@@ -1,7 +1,8 @@
 """A torch data set of clips from a pack."""
 
 import operator
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,16 +12,21 @@ from torch import Tensor
 
 from reelwright.checks.findings import tell
 from reelwright.core.errors import UsageError
-from reelwright.core.limits import FRAME_CACHE_BYTES, MAX_READ_BYTES
+from reelwright.core.limits import MAX_READ_BYTES
 from reelwright.core.progress import bytes_text
 from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
-from reelwright.loading.augmentation import Augmentation
-from reelwright.loading.cropping import Crop, Planes, planes_of, render
+from reelwright.loading.augmentation import Augmentation, ColourChange, recolour
+from reelwright.loading.cropping import Crop, planes_of, render
+from reelwright.loading.frame_cache import FrameCache
 from reelwright.loading.sampling import Indices, Sampling
 from reelwright.loading.views import Views
+from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 from reelwright.packs.cache import Data, cached_pack, open_data
 from reelwright.packs.reader import Pack
+
+_MOST_ROWS_KEPT = 4096
+"""Reading a row of the index is a twentieth of a clip's time, and keeping it takes a few kB."""
 
 
 class Clip(NamedTuple):
@@ -49,7 +55,8 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
     Frames are taken at a `stride` (1 unless told), at `fps` a second, or from equal `segments`. Where the video ends
     first, its last frame repeats. With `train`, the start, the crop and the flip are drawn once a clip, from the seed,
     the epoch and the index alone. Without it, a clip is the middle of the video, and the whole frame scaled to `size`.
-    Give `flip=False` for classes that a mirror would change. `cache` holds decoded frames, up to 1 GiB a process.
+    Give `flip=False` for classes that a mirror would change. `cache` holds decoded frames in up to a quarter of the
+    memory, which workers share.
     """
 
     def __init__(
@@ -81,7 +88,8 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         self._starts: tuple[int, list[float]] = (-1, [])
         self.classes = list(self.pack.classes)
         self._class_numbers = {name: number for number, name in enumerate(self.classes)}
-        self._cache = _FrameCache() if cache else None
+        self._rows: dict[int, tuple[Video, int, str]] = {}
+        self._cache = FrameCache(self.pack) if cache else None
         self._epoch = torch.zeros((), dtype=torch.int64)
         with suppress(RuntimeError):  # with no shared memory there are no workers to tell
             self._epoch.share_memory_()  # type: ignore[no-untyped-call]
@@ -134,17 +142,37 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
     def _rng(self, draw: Draw, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, draw.epoch or 0, draw.row, purpose])
 
+    def colour_change(self, draw: Draw, pictures: Pixels) -> ColourChange | None:
+        varied = draw.epoch is not None and self._augmentation.jitter
+        return self._augmentation.colour_change(pictures, self._rng(draw, 3)) if varied else None
+
+    def colours_left(self, draws: Sequence[Draw], pictures: Pixels) -> Tensor | None:
+        """The changes (B, 3, 4) that `load` left for the model's device to make in these clips."""
+        if not (self._augmentation.on_device and self._augmentation.jitter):
+            return None
+        changes = map(self.colour_change, draws, pictures)
+        return torch.from_numpy(np.stack([np.eye(3, 4) if one is None else one for one in changes])).float()
+
     def load(self, draw: Draw) -> Clip:
-        row, video = draw.row, self.pack.video(draw.row)
-        indices, crop = self.choose(draw, video)
-        held = None if self._cache is None else self._cache.planes(row, video, self.pack.settings)
-        frames = read_clip(video, indices, crop, self.size, self.pack.settings, held)
-        if draw.epoch is not None and self._augmentation.jitter:
-            self._augmentation.recolour(frames.permute(0, 2, 3, 1).numpy(), self._rng(draw, 3))
+        video, label, id_ = self._rows.get(draw.row) or self._look_up(draw.row)
+        chosen, crop = self.choose(draw, video)
+        rising = sorted(set(indices := chosen.tolist()))
+        places = [bisect_left(rising, number) for number in indices]
+        held = None if self._cache is None else self._cache.planes(draw.row, video, rising)
+        pictures = render(held or map(planes_of, video.planar(rising, self.pack.settings)), places, crop, self.size)
+        if not self._augmentation.on_device and (change := self.colour_change(draw, pictures)) is not None:
+            recolour(pictures, change)
+        return Clip(torch.from_numpy(pictures.transpose(0, 3, 1, 2)), indices, label, id_)
+
+    def _look_up(self, row: int) -> tuple[Video, int, str]:
         example = self.pack[row]
-        return Clip(
-            frames, indices.tolist(), self._class_numbers[example.labels[0]] if example.labels else -1, example.id
-        )
+        found = self.pack.video(row), self._class_numbers[example.labels[0]] if example.labels else -1, example.id
+        if len(self) <= _MOST_ROWS_KEPT:
+            self._rows[row] = found
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_rows": {}}
 
 
 class ModelClips(ClipDataset):
@@ -163,40 +191,3 @@ class ModelClips(ClipDataset):
         super().__init__(pack, sampling.frames, size=size, seed=seed)
         self.sampling, self._views, self._augmentation = sampling, views, augmentation
         self._backwards_from = backwards_from
-
-
-def read_clip(
-    video: Video,
-    indices: Indices,
-    crop: Crop | None,
-    size: tuple[int, int],
-    settings: PackSettings,
-    held: list[Planes] | None = None,
-) -> Tensor:
-    """The one way from a video to a model's input, in training, evaluation and prediction alike."""
-    rising, places = (part.tolist() for part in np.unique(indices, return_inverse=True))
-    planes: Iterable[Planes]
-    planes = map(planes_of, video.planar(rising, settings)) if held is None else (held[number] for number in rising)
-    return torch.from_numpy(render(planes, places, crop, size)).permute(0, 3, 1, 2)
-
-
-class _FrameCache:
-    """The videos that came first, decoded."""
-
-    def __init__(self) -> None:
-        self._videos: dict[int, list[Planes]] = {}
-        self._bytes = 0
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
-
-    def planes(self, row: int, video: Video, settings: PackSettings) -> list[Planes] | None:
-        if row not in self._videos:
-            cost = len(video) * video.size[0] * video.size[1] * 3 // (1 if settings.lossless else 2)
-            # Epochs visit videos in a random order, so evicting one to admit another gains nothing.
-            if self._bytes + cost > FRAME_CACHE_BYTES:
-                return None
-            decoded = video.planar(range(len(video)), settings)
-            self._videos[row] = [[plane.copy() for plane in planes_of(frame)] for frame in decoded]
-            self._bytes += cost
-        return self._videos[row]

@@ -1,17 +1,22 @@
 """Crops, scales and flips frames in YUV, so that only the final pixels are converted to RGB."""
 
-from collections.abc import Iterable, Sequence
+import functools
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
 from av.video.frame import VideoFrame
+from av.video.reformatter import VideoReformatter
 
-from reelwright.media.picture import Pixels, rows_of
+from reelwright.media.picture import Pixels, samples_of
 
 Planes = Sequence[Pixels]
 """Y, U and V at 4:2:0; or, from a lossless pack, R, G and B."""
+
+_BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
 @dataclass(frozen=True)
@@ -65,52 +70,86 @@ def _even(length: float, most: int) -> int:
 
 def planes_of(frame: VideoFrame) -> Planes:
     """Views of the frame's own memory."""
-    if frame.format.name == "rgb24":
+    if (name := frame.format.name) == "rgb24":
         return cv2.split(frame.to_ndarray())  # type: ignore[return-value]
-    planes = [rows_of(plane)[:, : plane.width] for plane in frame.planes]
-    return [planes[2], planes[0], planes[1]] if frame.format.name == "gbrp" else planes
+    planes = [samples_of(plane) for plane in frame.planes]
+    return [planes[2], planes[0], planes[1]] if name == "gbrp" else planes
 
 
 def render(frames: Iterable[Planes], places: Sequence[int], crop: Crop | None, size: tuple[int, int]) -> Pixels:
     """uint8 RGB (T, H, W, 3), whose t-th frame is made from `frames[places[t]]`. No crop is the whole frame."""
-    clip = np.empty((len(places), *size, 3), np.uint8)
-    height, width = (side + side % 2 for side in size)
-    yuv = np.empty((height * 3 // 2, width), np.uint8)
-    targets = [yuv[:height], *yuv[height:].reshape(2, height // 2, width // 2)]
-    slots: dict[int, list[int]] = {}
+    clip, slots = np.empty((len(places), *size, 3), np.uint8), dict[int, list[int]]()
     for slot, place in enumerate(places):
         slots.setdefault(place, []).append(slot)
     for place, planes in enumerate(frames):
+        if place == 0:
+            kind = _FromRgb if planes[1].shape == planes[0].shape else _FromYuv
+            draw = kind(crop or Crop(0, 0, *planes[0].shape[:2]), size)
         first, *repeats = slots[place]
-        crop = crop or Crop(0, 0, *planes[0].shape[:2])
-        if planes[1].shape == planes[0].shape:
-            _scale(cv2.merge([_cut(plane, crop, 1) for plane in planes]), clip[first], crop.flipped)
-        else:
-            for plane, target, unit in zip(planes, targets, (1, 2, 2), strict=True):
-                _scale(_cut(plane, crop, unit), target, crop.flipped)
-            if (height, width) == size:
-                cv2.cvtColor(yuv, cv2.COLOR_YUV2RGB_I420, dst=clip[first])
-            else:
-                _scale(cv2.cvtColor(yuv, cv2.COLOR_YUV2RGB_I420), clip[first], False)
+        draw(planes, clip[first])
         for slot in repeats:
             clip[slot] = clip[first]
     return clip
 
 
-def _cut(plane: Pixels, crop: Crop, unit: int) -> Pixels:
-    return plane[
-        crop.top // unit : (crop.top + crop.height) // unit, crop.left // unit : (crop.left + crop.width) // unit
-    ]
+class _Scaler:
+    """Cuts a crop from planes with a sample for every `unit` pixels, and scales and flips it."""
+
+    def __init__(self, crop: Crop, unit: int, size: Sequence[int]) -> None:
+        top, left, rows, columns = (value // unit for value in (crop.top, crop.left, crop.height, crop.width))
+        self._cut, (height, width) = np.s_[top : top + rows, left : left + columns], size
+        # Bilinear scaling by more than a half skips pixels. Halving averages them, far faster than INTER_AREA.
+        self._halvings = []
+        while rows > 2 * height or columns > 2 * width:
+            halved = rows // 2 if rows > 2 * height else rows, columns // 2 if columns > 2 * width else columns
+            self._halvings.append(_bilinear((rows, columns), halved, False))
+            rows, columns = halved
+        self._last = _bilinear((rows, columns), (height, width), crop.flipped)
+
+    def __call__(self, plane: "cv2.typing.MatLike", target: Pixels) -> None:
+        plane = plane[self._cut]
+        for halve in self._halvings:
+            plane = halve(plane, None)
+        self._last(plane, target)
 
 
-def _scale(source: "cv2.typing.MatLike", target: Pixels, flipped: bool) -> None:
-    height, width = target.shape[:2]
-    # Bilinear scaling by more than a half skips pixels. Halving averages them, far faster than INTER_AREA.
-    while source.shape[0] > 2 * height or source.shape[1] > 2 * width:
-        rows, columns = source.shape[:2]
-        source = cv2.resize(
-            source, (columns // 2 if columns > 2 * width else columns, rows // 2 if rows > 2 * height else rows)
-        )
-    cv2.resize(source, (width, height), dst=target)
-    if flipped:
-        cv2.flip(target, 1, dst=target)
+def _bilinear(size: tuple[int, int], wanted: tuple[int, int], flipped: bool) -> Callable[[Any, Pixels | None], Any]:
+    """warpAffine takes half the time of resize, unless both sides are exactly halved."""
+    down, across, shape = size[0] / wanted[0], size[1] / wanted[1] * (-1 if flipped else 1), wanted[::-1]
+    if down == across == 2:
+        return lambda plane, target: cv2.resize(plane, shape, target)
+    matrix = np.array([[across, 0, across / 2 - 0.5 + size[1] * flipped], [0, down, down / 2 - 0.5]])
+    return lambda plane, target: cv2.warpAffine(plane, matrix, shape, target, _BILINEAR, cv2.BORDER_REPLICATE)
+
+
+class _FromRgb:
+    def __init__(self, crop: Crop, size: tuple[int, int]) -> None:
+        self._scale = _Scaler(crop, 1, size)
+
+    def __call__(self, planes: Planes, target: Pixels) -> None:
+        self._scale(cv2.merge(list(planes)), target)
+
+
+@functools.lru_cache(16)
+def _canvas(height: int, width: int, thread: int) -> tuple[VideoFrame, Planes, VideoReformatter]:
+    """Setting up a conversion costs as much as several, so each thread keeps its own."""
+    frame = VideoFrame(width, height, "yuv420p")
+    return frame, planes_of(frame), VideoReformatter()
+
+
+class _FromYuv:
+    def __init__(self, crop: Crop, size: tuple[int, int]) -> None:
+        height, width = (side + side % 2 for side in size)
+        self._frame, self._planes, self._reformatter = _canvas(height, width, threading.get_ident())
+        colour = _Scaler(crop, 2, self._planes[1].shape)
+        self._scalers = _Scaler(crop, 1, (height, width)), colour, colour
+
+    def __call__(self, planes: Planes, target: Pixels) -> None:
+        for scale, plane, scaled in zip(self._scalers, planes, self._planes, strict=True):
+            scale(plane, scaled)
+        # FFmpeg's conversion takes a quarter of the time of OpenCV's.
+        picture = self._reformatter.reformat(self._frame, format="rgb24", threads=1).to_ndarray()
+        if picture.shape == target.shape:
+            target[:] = picture
+        else:
+            cv2.resize(picture, target.shape[1::-1], dst=target)

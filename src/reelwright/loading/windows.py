@@ -16,8 +16,9 @@ from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, Usa
 from reelwright.core.progress import Bar, count_text
 from reelwright.core.settings import height_and_width
 from reelwright.loading.forecasting import Forecasting
+from reelwright.loading.order import epoch_order, fits_one_window
 from reelwright.loading.units import Units
-from reelwright.packs.recordings import Frames, Generated, Packed, Recording
+from reelwright.packs.recordings import Frames, Generated, Indices, Packed, Recording, pieces_of, remote_pack_of
 
 _IF_SHORT = "Lower --context or --horizon."
 _USUAL_CROP, _MOST_UNCROPPED_PIXELS = 64, 96 * 96
@@ -53,7 +54,7 @@ class Variation:
         least = min(height for height, _ in sizes), min(width for _, width in sizes)
         crop = (min(least[0], _USUAL_CROP), min(least[1], _USUAL_CROP))
         crop = least if math.prod(least) <= _MOST_UNCROPPED_PIXELS else crop
-        crop = height_and_width(settings.crop) if settings.crop else crop
+        crop = least if settings.crop == "0" else height_and_width(settings.crop) if settings.crop else crop
         for (height, width), item in sizes.items():
             if height < crop[0] or width < crop[1]:
                 raise ReelwrightError(
@@ -64,7 +65,7 @@ class Variation:
             raise UsageError("--motion chooses among crops, and these frames are taken whole. Give a smaller --crop.")
         motion = _USUAL_MOTION * reading.pictures if settings.motion is None else settings.motion
         cropped = None if set(sizes) == {crop} else crop
-        return cls(cropped, motion, settings.flip, bool(settings.reverse), settings.jitter, settings.seed)
+        return cls(cropped, motion, bool(settings.flip), bool(settings.reverse), settings.jitter or 0.0, settings.seed)
 
 
 def usable(
@@ -152,14 +153,52 @@ class Windows:
         total, seed, order = int(self._ends[-1]), self.variation.seed, (-1, np.empty(0, np.int64))
         # Decoding costs more than learning does, so where it cannot be avoided a window gives several crops.
         share = _CROPS_OF_A_DECODED_WINDOW if self.variation.crop and self._held_bytes > _MOST_HELD_BYTES else 1
+        share, drawn = (1, batch_size) if exhaustive else (share, math.ceil(batch_size / share))
+        nearby = self._in_remote_order(exhaustive, first_batch * drawn)
         for batch in itertools.count(first_batch):
             serials = range(batch * batch_size, (batch + 1) * batch_size)
+            if nearby:
+                yield list(map(self._numbered, np.fromiter(nearby, np.int64, drawn).repeat(share).tolist(), serials))
+                continue
             numbers = np.random.default_rng([seed, batch]).integers(total, size=batch_size).repeat(share)[:batch_size]
             for place, serial in enumerate(serials if exhaustive else ()):
                 if order[0] != serial // total:
                     order = serial // total, np.random.default_rng([seed, serial // total]).permutation(total)
                 numbers[place] = order[1][serial % total]
             yield list(map(self._numbered, numbers.tolist(), serials))
+
+    def _in_remote_order(self, exhaustive: bool, first: int) -> Iterator[int] | None:
+        """Window numbers that stay among few pieces at a time. None where the reads may go anywhere.
+
+        An epoch has one window from each run of starts, and a run is as long as a window, or one start.
+        """
+        items, seed = [stretch.recording for stretch in self.stretches], self.variation.seed
+        if remote_pack_of(items) is None:
+            return None
+        lengths = np.array([1 if exhaustive else self.reading.frames_for(item, self.reading.steps) for item in items])
+        runs = -(-self._starts // lengths)
+        owners = np.repeat(np.arange(len(items)), runs)
+        offsets = (np.arange(len(owners)) - (np.cumsum(runs) - runs)[owners]) * lengths[owners]
+        pieces = pieces_of(items, owners, np.array([stretch.first for stretch in self.stretches])[owners] + offsets)
+        if fits_one_window(pieces):
+            return None
+        lowest = (self._ends - self._starts)[owners] + offsets
+        past = np.minimum(lowest + lengths[owners], self._ends[owners])
+
+        def numbers(epoch: int) -> Indices:
+            drawn = np.random.default_rng([seed, epoch, 4]).integers(lowest, past)
+            return np.asarray(drawn[epoch_order(len(owners), seed, epoch, pieces)])
+
+        epoch, skipped = divmod(first, len(owners))
+        return itertools.islice(itertools.chain.from_iterable(map(numbers, itertools.count(epoch))), skipped, None)
+
+    def for_training_on(
+        self, rows: Sequence[int], batch_size: int, exhaustive: bool, first_batch: int
+    ) -> Iterator[list[Window]]:
+        """From these stretches alone."""
+        part = Windows([self.stretches[row] for row in rows], self.reading, self.variation)
+        for batch in part.for_training(batch_size, exhaustive, first_batch):
+            yield [window._replace(stretch=rows[window.stretch]) for window in batch]
 
     def _numbered(self, number: int, serial: int) -> Window:
         at = int(np.searchsorted(self._ends, number, "right"))

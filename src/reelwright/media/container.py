@@ -4,6 +4,7 @@ import functools
 import io
 import math
 import os
+import re
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,13 +31,15 @@ class Location:
     name: str
     inside: tuple[str, int, int] | None = None
     """That file's path, and the video's offset and length in it."""
+    copy: str | None = None
+    """The local file, where the name is a URL."""
 
     @property
     def path(self) -> str:
-        return self.inside[0] if self.inside else self.name
+        return self.inside[0] if self.inside else self.copy or self.name
 
     def size(self) -> int:
-        return self.inside[2] if self.inside else os.path.getsize(self.name)
+        return self.inside[2] if self.inside else os.path.getsize(self.path)
 
     def read(self, most: int, start: int = 0) -> bytes:
         with open(self.path, "rb") as file:
@@ -48,12 +51,18 @@ def unreadable(path: str, cause: str, *remedy: str) -> VideoError:
     return fault(path, "unreadable", cause, *remedy)
 
 
+def missing_remedy(path: str) -> str:
+    if re.search(r"[/\\](s3|gs):[/\\]", path):  # a URL that was joined to the list's folder
+        return "A URL in a list is requested only below --root. Give the URL of a folder that holds the videos as that."
+    return "Correct the path; in a list, paths start from the list's folder or from --root."
+
+
 def file_status(path: str) -> os.stat_result:
     """The status of a file that is there and has something in it."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
-        remedy = "Correct the path; in a list, paths start from the list's folder or from --root."
+        remedy = missing_remedy(path)
         if similar := _in_another_case(path):
             remedy = f"Correct the path: {similar} differs only in case."
         raise fault(path, "missing", "there is no such file", remedy) from error
@@ -110,9 +119,9 @@ def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
         raise
 
 
-def outline(path: str) -> tuple[float, float]:
+def outline(location: Location) -> tuple[float, float]:
     """A video's length in seconds and its nominal rate, from its packets, with no decoding."""
-    container, stream = open_stream(Location(path))
+    container, stream = open_stream(location)
     with container:
         fps, count, first, end = float(stream.guessed_rate or FALLBACK_FPS), 0, math.inf, 0.0
         with suppress(av.FFmpegError, IndexError):  # packing reports the damage

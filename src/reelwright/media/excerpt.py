@@ -10,6 +10,7 @@ from av.video.frame import VideoFrame
 from reelwright.core.errors import Problem, fault
 from reelwright.core.settings import PackSettings, Region
 from reelwright.media.footage import Arrays, Footage, Original
+from reelwright.media.masks import Masks, part_of
 from reelwright.media.picture import Pixels
 from reelwright.media.timing import Timing
 from reelwright.media.video import OriginalVideo, Video
@@ -62,15 +63,29 @@ class Excerpt(Footage):
         return self.original.name + (f"#{self.span}" if self.span else "")
 
     def open(self) -> Video:
+        return self._part()
+
+    def _part(self) -> "_PartOfVideo":
         opener = self.original.open_shared if self.span else self.original.open
         return _PartOfVideo(self, opener(self.deinterlace))
 
     def arrays(self) -> Arrays:
-        arrays = self.original.arrays()
-        if self.region and "masks" in arrays:
-            x, y, width, height = self.region
-            arrays["masks"] = arrays["masks"][:, y : y + height, x : x + width]
-        return arrays
+        return self.original.arrays()
+
+    @property
+    def has_masks(self) -> bool:
+        return self.original.has_masks
+
+    def masks(self) -> Masks | None:
+        if not self.has_masks:
+            return None
+        part = self._part()
+        return part_of(self.original.masks_for(len(part.whole), part.whole.size), part.numbers, self.region)
+
+    def frame_names(self) -> tuple[str, ...] | None:
+        if (names := self.original.frame_names()) is None or self.span is None:
+            return names
+        return tuple(names[number] for number in self._part().numbers)
 
 
 def framed(footage: Footage, region: Region | None, deinterlace: bool) -> Footage:
@@ -84,22 +99,22 @@ def framed(footage: Footage, region: Region | None, deinterlace: bool) -> Footag
 
 class _PartOfVideo(Video):
     def __init__(self, excerpt: Excerpt, whole: OriginalVideo) -> None:
-        self.name, self.fps, self.timed, self._whole = excerpt.name, whole.fps, whole.timed, whole
+        self.name, self.fps, self.timed, self.whole = excerpt.name, whole.fps, whole.timed, whole
         timing = Timing(whole.timestamps, whole.fps, False, "sound" if whole.timed else "none")
-        self._frames, warnings = (excerpt.span or WHOLE).frames(self.name, timing)
+        self.numbers, warnings = (excerpt.span or WHOLE).frames(self.name, timing)
         self.warnings = whole.warnings + warnings
-        self.timestamps = whole.timestamps[self._frames] - whole.timestamps[self._frames.start]
+        self.timestamps = whole.timestamps[self.numbers] - whole.timestamps[self.numbers.start]
         geometry = whole.geometry.within(self.name, excerpt.region)
         self.size, self.shown_size = geometry.upright_size, geometry.shown_size
         self._left, self._top = excerpt.region[:2] if excerpt.region else (0, 0)
 
     def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
-        for picture in self._whole._rgb([self._frames[number] for number in rising]):
+        for picture in self.whole._rgb([self.numbers[number] for number in rising]):
             yield picture[self._top : self._top + self.size[0], self._left : self._left + self.size[1]]
 
     def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
-        return self._whole.planar([self._frames[number] for number in rising], settings)
+        return self.whole.planar([self.numbers[number] for number in rising], settings)
 
     def close(self) -> None:
-        if len(self) == len(self._whole):  # otherwise the next clip goes on with its decoder
-            self._whole.close()
+        if len(self) == len(self.whole):  # otherwise the next clip goes on with its decoder
+            self.whole.close()

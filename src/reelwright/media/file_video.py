@@ -15,8 +15,10 @@ import av
 import numpy as np
 from av.video.frame import VideoFrame
 
-from reelwright.core.errors import Problem, VideoError
+from reelwright.core import remote
+from reelwright.core.errors import Problem, VideoError, fault
 from reelwright.core.files import PathLike
+from reelwright.core.remote_cache import local_copy
 from reelwright.media.container import Location, open_stream
 from reelwright.media.picture import rows_of
 from reelwright.media.scan import Scan, decode_packets
@@ -31,7 +33,12 @@ def open_video(path: PathLike, *, deinterlace: bool = False, allow_damage: bool 
     `deinterlace` rebuilds interlaced frames from their top field. `allow_damage` keeps the frames that decode in a
     damaged file, and lists the damage in `warnings`; without it such a file raises `VideoError`.
     """
-    return FileVideo(Location(os.fspath(path)), deinterlace=deinterlace, allow_damage=allow_damage)
+    location = Location(os.fspath(path))
+    if url := remote.url_of(path):
+        if (stored := remote.status(url)) is None:
+            raise fault(url, "missing", "there is no such file", "Check the bucket and the path.")
+        location = Location(url, copy=str(local_copy(stored)))
+    return FileVideo(location, deinterlace=deinterlace, allow_damage=allow_damage)
 
 
 class FileVideo(OriginalVideo):
@@ -46,7 +53,7 @@ class FileVideo(OriginalVideo):
         self.name, self.warnings = location.name, facts.problems
         self.timestamps, self.fps = facts.timing.seconds, facts.timing.fps
         self._set_geometry(facts.geometry)
-        self._location = location if location.inside else Location(os.path.abspath(location.name))
+        self._location = location if location.inside or location.copy else Location(os.path.abspath(location.name))
         self._deinterlace = deinterlace
         self._damaged = any(problem.code == "damaged" for problem in facts.problems)
         seekable = facts.timing.clock == "sound" and not self._damaged

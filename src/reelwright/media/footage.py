@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from reelwright.core.processes import heartbeat
 from reelwright.media.container import Location, fingerprint
 from reelwright.media.file_video import FileVideo
+from reelwright.media.masks import Masks, require_size
 from reelwright.media.scan import Pass, Scan
 from reelwright.media.video import OriginalVideo, Video
 
 Arrays = dict[str, NDArray[Any]]
-"""Tracks that are not pictures, time first: `features` or `masks`."""
+"""Tracks that are not pictures, time first: `features`."""
 
 _opening = threading.Lock()
 
@@ -31,6 +32,19 @@ class Footage(ABC):
     def arrays(self) -> Arrays:
         return {}
 
+    @property
+    def has_masks(self) -> bool:
+        """Reads nothing."""
+        return False
+
+    def masks(self) -> Masks | None:
+        """Opened anew each time. Outside a pack that reads every mask once, so keep the result."""
+        return None
+
+    def frame_names(self) -> tuple[str, ...] | None:
+        """Without their extension, where the frames are files."""
+        return None
+
 
 class Original(Footage):
     """Footage that can be packed."""
@@ -43,6 +57,12 @@ class Original(Footage):
     def open_shared(self, deinterlace: bool) -> OriginalVideo:
         """For one of many clips of a recording."""
         return self.open(deinterlace)
+
+    def masks_for(self, length: int, size: tuple[int, int]) -> Masks | None:
+        """For a caller that has decoded the video, and knows what the masks must fit."""
+        if (masks := self.masks()) is not None:
+            require_size(masks, self.name, size)
+        return masks
 
     @abstractmethod
     def scan(self, deinterlace: bool) -> Pass: ...
@@ -70,27 +90,27 @@ class VideoFile(Original):
     """As in `Location`."""
 
     @property
-    def _location(self) -> Location:
+    def location(self) -> Location:
         return Location(self.name, self.inside)
 
     def open(self, deinterlace: bool = False) -> OriginalVideo:
-        return FileVideo(self._location, deinterlace=deinterlace)
+        return FileVideo(self.location, deinterlace=deinterlace)
 
     def open_shared(self, deinterlace: bool) -> OriginalVideo:
         with _opening:
             return _recently_opened(self, deinterlace, self.fingerprint())
 
     def scan(self, deinterlace: bool) -> Pass:
-        return Scan(self._location, deinterlace=deinterlace)
+        return Scan(self.location, deinterlace=deinterlace)
 
     def fingerprint(self) -> str:
-        return fingerprint(self._location.path) + (f"|{self.inside[1:]}" if self.inside else "")
+        return fingerprint(self.location.path) + (f"|{self.inside[1:]}" if self.inside else "")
 
     def content_digest(self) -> str:
         if self.inside:
-            return digest_of(self._location.read(self._location.size()))
+            return digest_of(self.location.read(self.location.size()))
         digest = hashlib.sha256()
-        with open(self.name, "rb") as file:
+        with open(self.location.path, "rb") as file:
             while piece := file.read(2**22):
                 heartbeat()
                 digest.update(piece)

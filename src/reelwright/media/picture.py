@@ -22,6 +22,13 @@ _MATRICES = {1: "bt709", 4: "fcc", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
 BT601, LIMITED_RANGE, UNSPECIFIED = 6, 1, 2
 
 
+def samples_of(plane: Any) -> Pixels:
+    """The memory of a plane with one byte a pixel, top row first and without its padding."""
+    if (step := plane.line_size) < 0:
+        return rows_of(plane)[:, : plane.width]
+    return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (step, 1))
+
+
 def rows_of(plane: Any) -> Pixels:
     """A plane's own memory, top row first. Each row ends in padding."""
     rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)

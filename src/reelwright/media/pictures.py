@@ -4,6 +4,7 @@ import io
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from reelwright.core.errors import Problem, VideoError, fault
+from reelwright.core.files import PathLike
 from reelwright.core.limits import MAX_FRAME_PIXELS
 from reelwright.core.processes import heartbeat
 from reelwright.media.container import FALLBACK_FPS, unreadable
@@ -25,6 +27,7 @@ from reelwright.media.video import OriginalVideo
 ValueRange = tuple[float, float]
 """The numbers that stand for black and white."""
 
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 _IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 
 
@@ -116,8 +119,9 @@ def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
     return Pictures(len(video), read, str(video.dtype), warnings)
 
 
-def decode_image(data: bytes | memoryview, name: str, which: str, as_ids: bool = False) -> Pixels:
-    """Upright RGB, or with `as_ids` the stored values of a mask."""
+@contextmanager
+def opened_image(data: bytes | memoryview, name: str, which: str) -> Iterator[Image.Image]:
+    """Pillow decodes when it is first asked for pixels, so the faults of the whole block are named."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -126,17 +130,29 @@ def decode_image(data: bytes | memoryview, name: str, which: str, as_ids: bool =
                 raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_FRAME_PIXELS:,} pixels")
             if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
                 raise unreadable(name, f"{which} is a TIFF of several pages", "Save each stack as .npy or as a video.")
-            if image.mode == "F":
-                raise unreadable(name, f"{which} holds floats", "Save each video as one .npy array.")
-            if as_ids:
-                return np.asarray(image)
-            if image.mode.startswith("I"):
-                return as_rgb(np.asarray(image)[..., None], (0, 65535), name)
-            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+            yield image
     except UnidentifiedImageError as error:
         raise fault(name, "damaged", f"{which} is not a picture") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise fault(name, "damaged", f"{which} does not decode ({error})") from error
+
+
+def decode_image(data: bytes | memoryview, name: str, which: str) -> Pixels:
+    """Upright RGB."""
+    with opened_image(data, name, which) as image:
+        if image.mode == "F":
+            raise unreadable(name, f"{which} holds floats", "Save each video as one .npy array.")
+        if image.mode.startswith("I"):
+            return as_rgb(np.asarray(image)[..., None], (0, 65535), name)
+        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+
+
+def file_bytes(path: PathLike, name: str, which: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise fault(name, "damaged", f"{which} cannot be read ({error.strerror})") from error
 
 
 def as_rgb(values: NDArray[Any], value_range: ValueRange, name: str) -> Pixels:

@@ -18,6 +18,7 @@ from av.video.frame import VideoFrame
 
 from reelwright.core.errors import Problem, UsageError, VideoError
 from reelwright.core.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
+from reelwright.core.urls import url_of
 from reelwright.media.container import FALLBACK_FPS, Location, open_stream, real_video_streams, unreadable
 from reelwright.media.footage import Footage, VideoFile
 from reelwright.media.picture import Geometry, Pixels
@@ -91,6 +92,8 @@ def _with_following(moments: Moments, most: int) -> Iterator[tuple[Moment, deque
 
 
 def is_live(source: object) -> bool:
+    if url_of(source):
+        return False
     return isinstance(source, str) and bool(re.match(r"camera(:\d+)?$|/dev/video\d+$|[a-z][a-z0-9+]+://", source, re.I))
 
 
@@ -110,9 +113,7 @@ def play_live(address: str) -> Playing:
 
 def play(footage: Footage, deinterlace: bool) -> Playing:
     if isinstance(footage, VideoFile):
-        return Playing(
-            footage.name, lambda playing: _file(playing, Location(footage.name, footage.inside), deinterlace)
-        )
+        return Playing(footage.name, lambda playing: _file(playing, footage.location, deinterlace))
     return Playing(footage.name, lambda playing: _opened(playing, footage))
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.core.errors import Problem
-from reelwright.media.picture import Pixels, rows_of
+from reelwright.media.picture import Pixels, samples_of
 
 SCENE_SIDE = 16
 HASH_WORDS = 3
@@ -37,7 +37,7 @@ def _thumbnail(frame: VideoFrame, planes: int = 1, side: int = _SIDE) -> Pixels:
     """The luma, and then the chroma, of a frame that was converted for a pack."""
     if frame.format.is_rgb:
         frame = frame.reformat(format="yuv444p", threads=1)
-    images = (Image.fromarray(rows_of(plane)[:, : plane.width]) for plane in frame.planes[:planes])
+    images = (Image.fromarray(samples_of(plane)) for plane in frame.planes[:planes])
     return np.stack(
         [np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3)) for image in images]
     )

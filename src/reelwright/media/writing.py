@@ -31,9 +31,11 @@ def mp4_writer(
     rate, last = Fraction(fps).limit_denominator(1001), -1
     with atomic_path(target) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
         container.metadata.update({"comment": comment} if comment else {})
-        stream = container.add_stream("libx264", rate, {"crf": "18", "preset": preset})
+        # With this and one thread, the same pictures give the same bytes in every run, also with AVX-512.
+        options = {"crf": "18", "preset": preset, "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", rate, options)
         stream.pix_fmt, stream.colorspace, stream.color_range = "yuv420p", BT601, LIMITED_RANGE
-        stream.thread_count = 1  # the same bytes on every machine
+        stream.thread_count = 1
 
         def write(frame: VideoFrame, seconds: float | None) -> None:
             nonlocal last

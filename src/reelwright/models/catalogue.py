@@ -12,6 +12,7 @@ from torch import nn
 
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.files import PathLike
+from reelwright.core.machine import is_out_of_memory
 from reelwright.core.progress import say
 from reelwright.loading.preprocessing import ClipShape
 from reelwright.models import (
@@ -31,6 +32,7 @@ from reelwright.models.classifier import Classifier, Entry
 from reelwright.models.forecasting.base import Shape
 from reelwright.models.forecasting.catalogue import FORECASTERS
 from reelwright.models.framewise import LISTED_BACKBONES
+from reelwright.models.segmenting.catalogue import SEGMENTERS, is_segmenter, rebuilt_segmenter
 from reelwright.models.transfer import fits, learnt_tensors, load_stored, match
 from reelwright.weights.files import read_weights
 from reelwright.weights.stored import Stored
@@ -144,6 +146,10 @@ def create_model(
     `weights` is a file or folder as for `train`, and takes the place of the download.
     A forecaster goes from (B, context, channels, H, W) to the frames that follow, and starts from random weights.
     """
+    if is_segmenter(name):
+        raise UsageError(
+            f"{name} follows objects from frame to frame. Take it from `train` or `load`, and its stream()."
+        )
     if name in FORECASTERS:
         if num_classes or weights or min(context, horizon, channels) < 1:
             raise UsageError(f"{name} is a forecaster. Give only context, horizon and channels, each 1 or more.")
@@ -172,25 +178,35 @@ def given_weights(path: Path) -> Stored:
 def counted_models() -> list[dict[str, Any]]:
     """What `listing.csv` must hold. This builds every model, which takes a quarter of a minute."""
     entries = {name: find_model(name) for name in (*MODELS, *transformers_video.NAMED)}
-    return [
-        {
-            "name": name,
-            "task": "classify",
-            "parameters": sum(tensor.numel() for tensor in learnt_tensors(outline(entry)).values()),
-            "classes": entry.classes,
-            "pretrained": entry.published is not None,
-        }
-        for name, entry in entries.items()
-    ] + [
-        {
-            "name": name,
-            "task": "forecast",
-            "parameters": sum(tensor.numel() for tensor in learnt_tensors(entry.build(Shape())).values()),
-            "classes": None,
-            "pretrained": False,
-        }
-        for name, entry in FORECASTERS.items()
-    ]
+    return (
+        [
+            {
+                "name": name,
+                "task": "classify",
+                "parameters": sum(tensor.numel() for tensor in learnt_tensors(outline(entry)).values()),
+                "classes": entry.classes,
+                "pretrained": entry.published is not None,
+            }
+            for name, entry in entries.items()
+        ]
+        + [
+            {
+                "name": name,
+                "task": "forecast",
+                "parameters": sum(tensor.numel() for tensor in learnt_tensors(entry.build(Shape())).values()),
+                "classes": None,
+                "pretrained": False,
+            }
+            for name, entry in FORECASTERS.items()
+        ]
+        + [_counted_segmenter(name) for name in SEGMENTERS]
+    )
+
+
+def _counted_segmenter(name: str) -> dict[str, Any]:
+    with torch.device("meta"):
+        count = sum(tensor.numel() for tensor in learnt_tensors(rebuilt_segmenter(name)).values())
+    return {"name": name, "task": "segment", "parameters": count, "classes": None, "pretrained": True}
 
 
 @contextmanager
@@ -199,7 +215,7 @@ def refusing_wrong_shapes(name: str, shape: ClipShape, given: object) -> Iterato
     try:
         yield
     except (AssertionError, RuntimeError, ValueError) as error:
-        if not (shape.fixed_frames or shape.fixed_side) or isinstance(error, torch.OutOfMemoryError | UsageError):
+        if not (shape.fixed_frames or shape.fixed_side) or isinstance(error, UsageError) or is_out_of_memory(error):
             raise
         made_for = f"{shape.frames} frames of " * shape.fixed_frames + f"{shape.side}x{shape.side}"
         raise UsageError(

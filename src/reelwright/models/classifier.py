@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from reelwright.loading.preprocessing import ClipShape
@@ -13,6 +14,8 @@ State = dict[str, Tensor]
 """What a causal network carries from chunk to chunk. An absent entry counts as zeros."""
 Stage = list[nn.Parameter]
 Norm = nn.modules.batchnorm._BatchNorm
+
+_FRAMES_AT_ONCE = 64
 
 
 class Classifier(nn.Module):
@@ -51,6 +54,15 @@ class Classifier(nn.Module):
         """
         raise NotImplementedError
 
+    @property
+    def unrolls(self) -> bool:
+        """It has `next_segment`."""
+        return self.causal
+
+    def next_segment(self, state: State, *inputs: Tensor) -> Tensor:
+        """From the next stretch of what `forward` takes, what that would give for all the stretches so far."""
+        return self.advance(inputs[0], state)
+
     def to_calibrate(self, *inputs: Tensor) -> Tensor:
         return self.features(*inputs)
 
@@ -66,6 +78,13 @@ class Classifier(nn.Module):
         super().train(mode)
         hold_frozen_norms(self)
         return self
+
+
+def in_stretches(clips: Tensor) -> tuple[Tensor, ...]:
+    """Where no backward pass follows, a long clip goes through a causal network a little at a time."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or clips.shape[1] <= _FRAMES_AT_ONCE:
+        return (clips,)
+    return clips.split(_FRAMES_AT_ONCE, 1)
 
 
 def hold_frozen_norms(network: nn.Module) -> None:

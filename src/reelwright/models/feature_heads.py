@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from reelwright.models.classifier import Classifier, Defaults, Entry, Stage
+from reelwright.models.classifier import Classifier, Defaults, Entry, Stage, State
 from reelwright.models.layers import LinearHead
 from reelwright.models.lstm import LstmHead
 
@@ -42,6 +42,8 @@ class Pooled(OnFeatures):
 
 
 class Recurrent(OnFeatures):
+    unrolls = True
+
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         self.head = LstmHead(width, classes, 256)
@@ -57,6 +59,14 @@ class Recurrent(OnFeatures):
     def forward(self, features: Tensor, lengths: Tensor | None = None) -> Tensor:  # type: ignore[override]
         mask = _mask(features, lengths)
         return (self.head.steps(features)[0] * mask).sum(1) / mask.sum(1)
+
+    def next_segment(self, state: State, *inputs: Tensor) -> Tensor:
+        """A sequence that has ended has a length of 0."""
+        mask = _mask(*inputs)
+        logits, (hidden, cell) = self.head.steps(inputs[0], (state["hidden"], state["cell"]) if state else None)
+        total, count = state.get("total", 0) + (logits * mask).sum(1), state.get("count", 0) + mask.sum(1)
+        state.update(hidden=hidden, cell=cell, total=total, count=count)
+        return total / count
 
     def last_step(self, *inputs: Tensor) -> Tensor:
         features, lengths = inputs

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from reelwright.models.classifier import Entry, State
+from reelwright.models.classifier import Entry, State, in_stretches
 from reelwright.models.framewise import OnFrames, timm_entry
 from reelwright.models.layers import Standardise, output_layer
 
@@ -37,6 +37,9 @@ class ImageLstm(OnFrames):
     def __init__(self, backbone: str, classes: int) -> None:
         super().__init__(backbone)
         self.head = LstmHead(self.width, classes, 512)
+
+    def features(self, clips: Tensor) -> Tensor:
+        return torch.cat(list(map(super().features, in_stretches(clips))), 1)
 
     def last_of(self, features: Tensor) -> Tensor:
         return self.head.steps(features)[0][:, -1]

@@ -9,12 +9,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.extras import extra
 from reelwright.core.progress import warn
 from reelwright.loading.preprocessing import ClipShape
 from reelwright.models.classifier import Classifier, Defaults, Entry, Stage
 from reelwright.models.layers import LinearHead, Normalise
 from reelwright.models.stacks import stages_by_stack
+from reelwright.models.transformers_library import quietly, transformers_library
 from reelwright.weights.stored import Stored, download_failed
 
 _SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
@@ -31,14 +31,10 @@ _PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json"
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
-def _library() -> Any:
-    return extra("transformers", "transformers", "This model")
-
-
 class TransformersVideo(Classifier):
     def __init__(self, architecture: Mapping[str, Any], classes: int) -> None:
         super().__init__()
-        library = _library()
+        library = transformers_library()
         self.normalise = Normalise(*_mean_and_std(architecture["processor"]))
         config = library.AutoConfig.for_model(**architecture["config"])
         self.backbone = library.AutoModelForVideoClassification.from_config(config).float()
@@ -105,17 +101,14 @@ def _described(place: str) -> dict[str, Any]:
 
 
 def _published(place: str) -> Stored:
-    library = _library()
-    level = library.logging.get_verbosity()
-    library.logging.set_verbosity_error()  # we list what was not loaded ourselves
+    library = transformers_library()
     try:
-        network, report = library.AutoModelForVideoClassification.from_pretrained(place, output_loading_info=True)
+        with quietly():  # we list what was not loaded ourselves
+            network, report = library.AutoModelForVideoClassification.from_pretrained(place, output_loading_info=True)
     except Exception as error:  # as many kinds as there are ways to fail
         if Path(place).is_dir():
             raise ReelwrightError(f"{place}: its weights cannot be read ({error}). Save the model again.") from error
         raise download_failed(f"{place} on huggingface.co", error) from error
-    finally:
-        library.logging.set_verbosity(level)
     tensors = {name: value for name, value in network.state_dict().items() if name not in report["missing_keys"]}
     names = tuple(name for _, name in sorted(network.config.id2label.items()))
     return Stored(place, tensors, names if "classifier.weight" in tensors else None)
@@ -123,7 +116,7 @@ def _published(place: str) -> Stored:
 
 def entry(name: str, pretrained: bool, architecture: Mapping[str, Any] | None) -> Entry:
     place, plain = NAMED.get(name, (str(Path(name).expanduser()) if Path(name).expanduser().is_dir() else name, {}))
-    library = _library()
+    library = transformers_library()
     if architecture is None:
         architecture = {"config": plain, "processor": {}} if plain and not pretrained else _described(place)
     config = library.AutoConfig.for_model(**architecture["config"])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.models import movement
+from reelwright.models.chance import chances
 from reelwright.models.classifier import Classifier, Defaults, Entry, Stage
 from reelwright.models.image_backbone import image_backbone, image_stages, image_weights
 from reelwright.models.layers import Normalise
@@ -78,7 +79,7 @@ class TwoStream(Classifier):
         """Contrast varies, and a dark thing on a light ground moves just as a light one on a dark ground does."""
         if not self.training:
             return differences
-        contrast, sign = torch.rand(2, len(differences), 1, 1, 1, 1, device=differences.device) - 0.5
+        contrast, sign = chances(differences) - 0.5, chances(differences) - 0.5
         return differences * (0.8 * contrast).exp() * torch.where(sign < 0, -1, 1)
 
 

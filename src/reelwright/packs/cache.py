@@ -9,13 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from reelwright.core import cache_entries
 from reelwright.core.errors import ReelwrightError, UsageError, VideoError
 from reelwright.core.files import PathLike
 from reelwright.core.machine import cache_folder
 from reelwright.core.progress import warn
 from reelwright.core.settings import DataSettings, PackSettings
+from reelwright.core.urls import url_of
+from reelwright.packs.layout import FORMAT_VERSION
 from reelwright.packs.reader import Pack, PackedFootage, is_pack
 from reelwright.packs.writer import write_pack
+from reelwright.sources.annotated.layouts import subfolders
+from reelwright.sources.annotated.table import LAYOUTS
 from reelwright.sources.dataset import Dataset, joined, limited
 from reelwright.sources.detect import file_kind, open_shards, open_source
 
@@ -44,14 +49,19 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
     settings = settings.for_data()
     if is_several_sources(data):
         paths = [Path(part) for part in data if isinstance(part, str | os.PathLike)]
+        if len(data) > 1 and _are_one_videos_masks(settings.masks):
+            raise UsageError(f"{settings.masks}: holds one video's masks. For several, give a folder of such folders.")
         if len(data) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
             opened: Dataset = open_shards(paths, settings)
         else:
             opened = joined([open_data(part, replace(settings, limit=None), labelled) for part in data])
     elif isinstance(data, Dataset):
+        if settings.masks not in (None, data.opened_with.masks):
+            raise UsageError(f"{data.name}: is open already. Give masks= to open_dataset.")
         opened = _framed(data, settings)
     elif isinstance(data, str | os.PathLike) and is_pack(path := Path(data).expanduser()):
         opened = _framed(Pack(path), settings)
+        _require_masks_as_packed(opened, settings)
     else:
         opened = open_source(data, settings, labelled)
     return limited(opened, settings.limit)
@@ -61,6 +71,7 @@ def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset
     """Described and framed as the data is. Of data that names a val split, only that."""
     framing = data.settings if isinstance(data, Pack) else PackSettings().framed_as(data.opened_with)
     described: dict[str, Any] = {"region": framing.region, "deinterlace": framing.deinterlace, "labels": None}
+    described["masks"] = None if _are_one_videos_masks(settings.masks) or _is_opened(val) else settings.masks
     described["value_range"] = settings.value_range or data.value_range
     opened = open_data(val, DataSettings.of(settings.for_data().plain() | described))
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
@@ -69,13 +80,36 @@ def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset
 
 def holds_features(data: Dataset) -> bool:
     if isinstance(data, Pack):
-        return data.column("track")[:1] == ["features"]
+        return data[:1].column("track") == ["features"]
     for example in data:
         with suppress(VideoError):  # reported when it is packed
             if isinstance(footage := example.footage, PackedFootage):
                 return holds_features(footage.pack)
             return not getattr(footage, "has_pictures", True)
     return False
+
+
+def holds_masks(data: Dataset) -> bool:
+    return data.has_masks()
+
+
+def require_masks(data: Dataset) -> None:
+    if not data.has_masks():
+        raise ReelwrightError(f"{data.name}: has no masks, which the task segment needs. {LAYOUTS}")
+
+
+def _are_one_videos_masks(folder: Path | None) -> bool:
+    return folder is not None and folder.is_dir() and not subfolders(folder)
+
+
+def _is_opened(data: Data) -> bool:
+    return isinstance(data, Dataset) or (isinstance(data, str | os.PathLike) and is_pack(Path(data).expanduser()))
+
+
+def _require_masks_as_packed(pack: Dataset, settings: DataSettings) -> None:
+    cells = pack.column("masks") if settings.mask_255 else []
+    if settings.masks or any(cell and cell["mask_255"] not in (None, settings.mask_255) for cell in cells):
+        raise UsageError(f"{pack.name}: is a pack, and --masks and --mask-255 act in packing. Give the originals.")
 
 
 def _framed(data: Dataset, settings: DataSettings) -> Dataset:
@@ -92,7 +126,7 @@ def _framed(data: Dataset, settings: DataSettings) -> Dataset:
     return data
 
 
-def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool) -> Pack:
+def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None) -> Pack:
     """A pack is used as it is.
 
     Each source has one entry, which all its parts share, so an edited list costs only its new videos. Another command
@@ -101,9 +135,13 @@ def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool) -> Pack:
     if isinstance(data, Pack):
         tell_differences(data, settings)
         return data
-    identity = ascii((os.path.abspath(data.name), settings.framed_as(data.opened_with)))
+    source = url_of(data.name) or os.path.abspath(data.name)
+    identity = ascii((source, settings.framed_as(data.opened_with), FORMAT_VERSION))
     entry = cache_folder() / "packs" / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    return write_pack(data, entry, settings, skip_bad=skip_bad, keep_days=_KEEP_DAYS)
+    cache_entries.use(entry, url_of(data.name) or data.name, cache_entries.PACK_FILES)
+    pack = write_pack(data, entry, settings, skip_bad=skip_bad, keep_days=_KEEP_DAYS, ray=ray)
+    cache_entries.trim()
+    return pack
 
 
 def tell_differences(pack: Pack, wanted: PackSettings) -> None:
@@ -114,4 +152,4 @@ def tell_differences(pack: Pack, wanted: PackSettings) -> None:
     if wanted.deinterlace and not has.deinterlace:
         warn(f"{pack.name}: was not packed with --deinterlace, as the model's videos were. {remedy}")
     if wanted.short_side > has.short_side and max(pack.column("source_height")) > max(pack.column("height")):
-        warn(f"{pack.name}: has a short side of {has.short_side}, so its frames are enlarged for this --size. {remedy}")
+        warn(f"{pack.name}: has a short side of {has.short_side}, so its frames are enlarged for this model. {remedy}")

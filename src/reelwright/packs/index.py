@@ -11,10 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from reelwright.core.errors import Problem
+from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.files import PARTIAL_SUFFIX, atomic_path, write_json
 from reelwright.core.settings import PackSettings
-from reelwright.packs import layout
+from reelwright.packs import checksums, layout
 from reelwright.packs.shards import Shard
 from reelwright.sources.dataset import Example, class_counts
 
@@ -25,15 +25,14 @@ def publish(
     """Returns the files that the pack now uses."""
     places = {key: (shard, row) for shard in shards for row, key in enumerate(shard.table["key"].to_pylist())}
     used = {places[key][0].path: places[key][0] for _, key in kept}
-    records = [used[path].record for path in sorted(used)]
+    records = [
+        used[path].record | {"table_sha256": checksums.file_sum(path.with_suffix(".arrow"))} for path in sorted(used)
+    ]
     digest = hashlib.sha256(json.dumps(records).encode())
     for example, key in kept:
         digest.update(json.dumps([_described(example), key]).encode())
     index = folder / f"index-{digest.hexdigest()[:16]}.arrow"
-    if not _opens(index):
-        with atomic_path(index) as partial, pa.ipc.new_file(str(partial), layout.INDEX_SCHEMA) as file:
-            for start in range(0, len(kept), layout.ROWS_A_BATCH):
-                file.write_table(_index_batch(kept[start : start + layout.ROWS_A_BATCH], places))
+    index_sums = _sums_if_sound(index) or _write_index(index, kept, places)
     manifest = {
         "format": "reelwright-pack",
         "format_version": layout.FORMAT_VERSION,
@@ -41,10 +40,11 @@ def publish(
         "videos": len(kept),
         "classes": class_counts([_described(example)["labels"] for example, _ in kept]),
         "index": index.name,
+        **index_sums,
         "shards": records,
         "skipped": [asdict(problem) for problem in bad],
     }
-    write_json(folder / layout.MANIFEST, manifest)
+    write_json(folder / layout.MANIFEST, checksums.sealed(manifest))
     return {index, *used, *(path.with_suffix(".arrow") for path in used)}
 
 
@@ -53,36 +53,52 @@ def remove_unused(folder: Path, used: set[Path], keep_days: float) -> None:
     for path in used:
         if path.suffix == ".arrow":
             os.utime(path)
-    unused = [path for pattern in ("shard-*.tar", "*.arrow", f"*{PARTIAL_SUFFIX}") for path in folder.glob(pattern)]
-    for path in [
-        path for path in unused if path not in used and path.name.startswith(("shard-", "index-", "manifest"))
-    ]:
+    ours = [path for pattern in ("shard-*.tar", "shard-*.arrow", "index-*.arrow") for path in folder.glob(pattern)]
+    for path in [path for path in ours if path not in used]:
         dated = path.with_suffix(".arrow")
         with suppress(OSError):  # Windows keeps a file that is being read; the next packing removes it
             if not keep_days or not dated.exists() or time.time() - dated.stat().st_mtime > keep_days * 86400:
                 path.unlink()
 
 
-def _opens(index: Path) -> bool:
-    try:
-        with pa.memory_map(str(index)) as file:
-            return bool(pa.ipc.open_file(file).schema.equals(layout.INDEX_SCHEMA))
-    except (OSError, pa.ArrowException):
-        return False
+def remove_half_written(folder: Path) -> None:
+    """What a killed command left. The caller holds the folder's lock."""
+    for path in folder.glob(f"*{PARTIAL_SUFFIX}"):
+        if path.name.startswith(("shard-", "index-", "manifest")) and f".{os.getpid()}." not in path.name:
+            with suppress(OSError):
+                path.unlink()
 
 
-def _text(name: str) -> str:
-    """Arrow holds only valid UTF-8, and file names need not be."""
-    return name.encode(errors="backslashreplace").decode()
+def _sums_if_sound(index: Path) -> dict[str, Any] | None:
+    """The manifest's checksums of this index, if it is there already and still has them."""
+    with suppress(OSError, ValueError, KeyError, ReelwrightError):
+        manifest = json.loads(index.with_name(layout.MANIFEST).read_bytes())
+        checksums.require_sealed(manifest, str(index))
+        if manifest["index"] == index.name and manifest["index_sha256"] == checksums.file_sum(index):
+            return {key: manifest[key] for key in ("index_sha256", "index_crc32")}
+    return None
+
+
+def _write_index(index: Path, kept: list[tuple[Example, str]], places: dict[str, tuple[Shard, int]]) -> dict[str, Any]:
+    rows = (shard.table.slice(row, 1).to_batches()[0] for shard, row in (places[key] for _, key in kept))
+    schema = layout.INDEX_SCHEMA.with_metadata({checksums.ROW_SUMS: "".join(map(checksums.row_sum, rows))})
+    with atomic_path(index) as partial, pa.ipc.new_file(str(partial), schema) as file:
+        for start in range(0, len(kept), layout.ROWS_A_BATCH):
+            file.write_table(_index_batch(kept[start : start + layout.ROWS_A_BATCH], places))
+    with pa.memory_map(str(index)) as file:
+        return {
+            "index_sha256": checksums.file_sum(index),
+            "index_crc32": checksums.column_sums(pa.ipc.open_file(file).read_all()),
+        }
 
 
 def _described(example: Example) -> dict[str, Any]:
     return {
-        "id": _text(example.id),
-        "labels": [_text(label) for label in example.labels],
-        "group": example.group and _text(example.group),
+        "id": layout.valid_text(example.id),
+        "labels": [layout.valid_text(label) for label in example.labels],
+        "group": example.group and layout.valid_text(example.group),
         "split": example.split,
-        "source": _text(example.footage.name),
+        "source": layout.valid_text(example.footage.name),
     }
 
 

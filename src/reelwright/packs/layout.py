@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MARKER = ".reelwright-pack"
 """Written first, so that an unfinished pack is known for one."""
@@ -13,6 +13,19 @@ KEYFRAME, REFERENCE = 1, 2
 """Bits of `packet_flags`."""
 
 _PROBLEM = pa.struct([(name, pa.string()) for name in ("code", "message", "remedy")])
+_MASKS = pa.struct(
+    [
+        ("frames", pa.list_(pa.uint32())),
+        ("ends", pa.list_(pa.uint64())),
+        ("height", pa.uint32()),
+        ("width", pa.uint32()),
+        ("objects", pa.list_(pa.uint8())),
+        ("first_seen", pa.list_(pa.uint32())),
+        ("palette", pa.binary()),
+        ("mask_255", pa.string()),
+        ("digest", pa.string()),
+    ]
+)
 
 TRACK_SCHEMA = pa.schema(
     [
@@ -42,6 +55,8 @@ TRACK_SCHEMA = pa.schema(
         ("source_variable_rate", pa.bool_()),
         ("hashes", pa.large_binary()),
         ("scene", pa.binary()),
+        ("frame_names", pa.large_list(pa.large_string())),
+        ("masks", _MASKS),
         ("warnings", pa.list_(_PROBLEM)),
     ]
 )
@@ -59,3 +74,8 @@ EXAMPLE_SCHEMA = pa.schema(
 """What the list or folder says. It stands only in the index, so relabelling packs nothing again."""
 
 INDEX_SCHEMA = pa.schema([*EXAMPLE_SCHEMA, *TRACK_SCHEMA])
+
+
+def valid_text(name: str) -> str:
+    """Arrow holds only valid UTF-8, and file names need not be."""
+    return name.encode(errors="backslashreplace").decode()

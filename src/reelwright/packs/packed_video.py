@@ -1,11 +1,10 @@
 """Reads frames from a pack. No container is parsed, and only the packets that are needed reach the decoder."""
 
-import os
+import itertools
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import av
@@ -20,13 +19,15 @@ from reelwright.core.settings import PackSettings
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 from reelwright.packs.layout import KEYFRAME, REFERENCE
+from reelwright.packs.store import Store
 
-_FRAMES_A_PASS = 64
+_PACKETS_A_READ = 64
 _OPEN_DECODERS = 32
+_MPEG4_START = b"\0\0\1"
 
 
 class PackedVideo(Video):
-    def __init__(self, folder: Path, cell: Callable[[str], Any]) -> None:
+    def __init__(self, store: Store, cell: Callable[[str], Any]) -> None:
         def array(name: str) -> Any:
             return cell(name).values.to_numpy()
 
@@ -34,7 +35,7 @@ class PackedVideo(Video):
         self.timed = cell("timed").as_py()
         self.size = self.shown_size = cell("height").as_py(), cell("width").as_py()
         self.warnings = tuple(Problem(self.name, **found, severity="warning") for found in cell("warnings").as_py())
-        self._shard = os.path.join(folder, os.path.basename(cell("shard").as_py()))
+        self._store, self._shard = store, cell("shard").as_py()
         self._start, self._extradata = cell("offset").as_py(), cell("extradata").as_py()
         self._offsets, self._lengths = array("packet_offset"), array("packet_length")
         self._numbers, self._flags, self._crcs = array("packet_frame"), array("packet_flags"), array("packet_crc32")
@@ -48,30 +49,28 @@ class PackedVideo(Video):
         return self._decoded(rising)
 
     def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
-        # Each pass is finished before anything is yielded, since other videos use the same decoder.
-        for start in range(0, len(rising), _FRAMES_A_PASS):
-            yield from self._decode(rising[start : start + _FRAMES_A_PASS])
-
-    def _decode(self, rising: Sequence[int]) -> list[VideoFrame]:
-        packets = self._read(packets_needed(self._numbers, self._flags, rising))
-        decoder, frames = _decoders.for_stream(self._extradata), dict.fromkeys(rising)
-        try:
-            for packet in [*packets, None]:
-                frames.update((frame.pts, frame) for frame in decoder.decode(packet) if frame.pts in frames)
-        except av.FFmpegError as error:
-            raise self._damaged(f"does not decode ({error.strerror})") from error
-        finally:
-            decoder.flush_buffers()
-        found = [frame for frame in frames.values() if frame is not None]
-        if len(found) < len(rising):
+        """One at a time: a frame that is used and dropped at once never leaves the processor's cache."""
+        chosen, wanted = packets_needed(self._numbers, self._flags, rising), iter(rising)
+        awaited = next(wanted, None)
+        with _decoders.lent(self._extradata) as decoder:
+            passes = (self._read(chosen[at : at + _PACKETS_A_READ]) for at in range(0, len(chosen), _PACKETS_A_READ))
+            for packet in itertools.chain(itertools.chain.from_iterable(passes), [None]):
+                try:
+                    frames = decoder.decode(packet)
+                except av.FFmpegError as error:
+                    raise self._damaged(f"does not decode ({error.strerror})") from error
+                for frame in frames:
+                    if frame.pts == awaited:
+                        awaited = next(wanted, None)
+                        yield frame
+        if awaited is not None:
             raise self._damaged("lacks frames that the index lists")
-        return found
 
     def _read(self, chosen: NDArray[np.intp]) -> "list[av.Packet[Any]]":
         packets = []
         columns = (self._offsets, self._lengths, self._numbers, self._crcs)
         try:
-            with open(self._shard, "rb", buffering=2**16) as file:
+            with self._store.open(self._shard, self._start) as file:
                 for offset, length, number, crc in zip(*(column[chosen].tolist() for column in columns), strict=True):
                     file.seek(self._start + offset)
                     data = file.read(length)
@@ -86,7 +85,7 @@ class PackedVideo(Video):
         return packets
 
     def _damaged(self, cause: str) -> VideoError:
-        return damaged_copy(self.name, self._shard, cause)
+        return damaged_copy(self.name, self._store.place(self._shard), cause)
 
 
 def damaged_copy(name: str, shard: str, cause: str) -> VideoError:
@@ -114,17 +113,30 @@ class _Decoders(threading.local):
     """
 
     def __init__(self) -> None:
-        self._open: OrderedDict[bytes, VideoCodecContext] = OrderedDict()
+        self._idle: dict[bytes, VideoCodecContext] = {}
 
-    def for_stream(self, extradata: bytes) -> VideoCodecContext:
-        if extradata not in self._open:
-            decoder = av.CodecContext.create("h264", "r")
-            decoder.extradata, decoder.thread_count = extradata, 1
-            self._open[extradata] = decoder
-            if len(self._open) > _OPEN_DECODERS:
-                self._open.popitem(last=False)
-        self._open.move_to_end(extradata)
-        return self._open[extradata]
+    @contextmanager
+    def lent(self, extradata: bytes) -> Iterator[VideoCodecContext]:
+        decoder = self._idle.pop(extradata, None) or _new_decoder(extradata)
+        try:
+            yield decoder
+        finally:
+            decoder.flush_buffers()
+            self._idle[extradata] = decoder
+            if len(self._idle) > _OPEN_DECODERS:
+                del self._idle[next(iter(self._idle))]
+
+
+def _new_decoder(extradata: bytes) -> VideoCodecContext:
+    if extradata.startswith(_MPEG4_START):
+        decoder = av.CodecContext.create("mpeg4", "r")
+        # Guessing at other encoders' bugs would carry state from one video to the next.
+        decoder.options = {"flags": "+bitexact", "bug": "0", "ec": "0"}
+    else:
+        decoder = av.CodecContext.create("h264", "r")
+    assert isinstance(decoder, VideoCodecContext)
+    decoder.extradata, decoder.thread_count = extradata, 1
+    return decoder
 
 
 _decoders = _Decoders()

@@ -1,10 +1,6 @@
 """Opens a pack. This reads the manifest and maps the index, whatever the number of videos."""
 
 import copy
-import hashlib
-import io
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,59 +8,77 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from reelwright.core import remote_cache
 from reelwright.core.errors import Problem, ReelwrightError
-from reelwright.core.files import read_versioned_json
 from reelwright.core.settings import PackSettings
+from reelwright.core.urls import as_path
 from reelwright.media.footage import Arrays, Footage
+from reelwright.media.masks import Masks
 from reelwright.media.pictures import no_pictures
 from reelwright.media.signature import HASH_WORDS, SCENE_SIDE, Signature
-from reelwright.packs import layout
+from reelwright.packs import checksums, layout
+from reelwright.packs.mapping import MappedIndex
+from reelwright.packs.packed_masks import PackedMasks
 from reelwright.packs.packed_video import PackedVideo, damaged_copy
-from reelwright.packs.tracks import Track
+from reelwright.packs.store import RemoteStore, store_at
+from reelwright.packs.tracks import Track, stored_arrays
 from reelwright.sources.dataset import Dataset, Example
 
 
 def is_pack(path: Path) -> bool:
-    return (path / layout.MARKER).exists() or ((path / layout.MANIFEST).is_file() and any(path.glob("index-*.arrow")))
+    return store_at(path).is_pack()
 
 
 class Pack(Dataset):
     """A data set in the form made for random clips. It holds no decoder, so it can be pickled and forked."""
 
     def __init__(self, folder: Path, name: str | None = None) -> None:
-        self.path, self.name = folder.absolute(), name or str(folder)
-        if not (folder / layout.MANIFEST).exists():
+        self.store, folder = store_at(folder), as_path(folder)
+        self.path, self.name = self.store.path, name or str(folder)
+        if (manifest := self.store.manifest()) is None:
             raise ReelwrightError(f"{folder}: its packing did not finish. Run the same pack command again to resume.")
-        manifest = read_versioned_json(folder / layout.MANIFEST, "pack", layout.FORMAT_VERSION)
+        checksums.require_sealed(manifest, self.store.place(layout.MANIFEST))
         try:
             self.settings = PackSettings(**manifest["settings"])
             self.skipped = tuple(Problem(**problem) for problem in manifest["skipped"])
             self._shards = {shard["name"]: shard["sha256"] for shard in manifest["shards"]}
             self._classes, self._count = tuple(manifest["classes"]), int(manifest["videos"])
-            self._index_path = self.path / Path(manifest["index"]).name
+            self._index = Path(manifest["index"]).name
         except (KeyError, TypeError, ValueError) as error:
             raise ReelwrightError(f"{folder}: its manifest is damaged ({error}). Pack the videos again.") from error
+        self.manifest = manifest
         self._rows: NDArray[np.int64] | None = None
         self._map_index()
 
     def _map_index(self) -> None:
+        place = self.store.place(self._index)
         try:
-            with pa.memory_map(str(self._index_path)) as file:
-                self._table = pa.ipc.open_file(file).read_all()
-        except (OSError, pa.ArrowException) as error:
-            raise ReelwrightError(
-                f"{self._index_path}: the pack's index is missing or damaged. Pack the videos again."
-            ) from error
+            self._mapped = MappedIndex(self.store.index(self._index))
+            self._table = self._mapped.table
+            names = self._table.column_names
+        except (OSError, pa.ArrowException, UnicodeError) as error:
+            raise checksums.damaged_index(place, "is missing or damaged") from error
+        if names != layout.INDEX_SCHEMA.names:
+            raise checksums.damaged_index(place, "lacks columns")
+        self._guard = checksums.IndexGuard(self._table, self.manifest, place, self._mapped.release)
         self._columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_table", "_columns")}
+        mapped = ("_mapped", "_table", "_columns", "_guard")
+        return {name: value for name, value in vars(self).items() if name not in mapped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._map_index()
+
+    def __copy__(self) -> "Pack":
+        """Without this, a copy would map the index again, as unpickling does."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __len__(self) -> int:
         return self._count if self._rows is None else len(self._rows)
@@ -80,11 +94,32 @@ class Pack(Dataset):
         return part
 
     def column(self, name: str) -> list[Any]:
-        values = self._columns[name]
-        return list((values if self._rows is None else values.take(self._rows)).to_pylist())
+        return list(self._values(name).to_pylist())
+
+    def _values(self, name: str) -> Any:
+        self._guard.require_columns(name)
+        return self._columns[name] if self._rows is None else self._columns[name].take(self._rows)
+
+    def _holds(self, track: str) -> bool:
+        return bool(pc.any(pc.equal(self._values("track"), track)).as_py())
+
+    def pieces(self, rows: NDArray[np.int64] | None = None, along: Any = 0) -> NDArray[np.int64] | None:
+        """A number for each video, which those share that are fetched together. None on a disk.
+
+        `along` tells for each of the `rows` how far into the video, from 0 to 1.
+        """
+        if not isinstance(self.store, RemoteStore):
+            return None
+        shards = pc.index_in(self._values("shard"), pa.array(sorted(self._shards))).fill_null(-1).to_numpy()
+        chosen = slice(None) if rows is None else rows
+        start, length = (self._values(name).to_numpy()[chosen] for name in ("offset", "length"))
+        within = (start + length * along).astype(np.int64) // remote_cache.PIECE_BYTES
+        return np.asarray(shards[chosen].astype(np.int64) * 2**32 + within)
 
     def _cell(self, row: int, name: str) -> Any:
-        return self._columns[name][row if self._rows is None else int(self._rows[row])]
+        row = row if self._rows is None else int(self._rows[row])
+        self._guard.require_cell(row, name)
+        return self._columns[name][row]
 
     def _example(self, row: int) -> Example:
         id_, labels, group, split, source = (self._cell(row, name).as_py() for name in layout.EXAMPLE_SCHEMA.names)
@@ -99,81 +134,86 @@ class Pack(Dataset):
     def key(self, row: int) -> str:
         return str(self._cell(row, "key").as_py())
 
-    def signature(self, row: int) -> Signature | None:
+    def signatures(self) -> Iterator[Signature | None]:
         """Views of the index. Features have none."""
-        if not (hashes := self._cell(row, "hashes")).is_valid:
-            return None
-        scene = np.frombuffer(self._cell(row, "scene").as_buffer(), np.uint8).reshape(3, SCENE_SIDE, SCENE_SIDE)
-        return Signature(np.frombuffer(hashes.as_buffer(), "<u8").reshape(-1, HASH_WORDS), scene)
+        self._guard.require_columns("hashes", "scene")  # far quicker than verifying each row
+        for row in range(len(self)) if self._rows is None else self._rows.tolist():
+            if not (hashes := self._columns["hashes"][row]).is_valid:
+                yield None
+                continue
+            scene = np.frombuffer(self._columns["scene"][row].as_buffer(), np.uint8).reshape(3, SCENE_SIDE, SCENE_SIDE)
+            yield Signature(np.frombuffer(hashes.as_buffer(), "<u8").reshape(-1, HASH_WORDS), scene)
 
     def video(self, row: int) -> PackedVideo:
+        self._mapped.video_read()
         if self._cell(row, "track").as_py() != "video":
             raise no_pictures(self._cell(row, "source").as_py())
-        return PackedVideo(self.path, lambda name: self._cell(row, name))
+        return PackedVideo(self.store, lambda name: self._cell(row, name))
 
     def has_masks(self) -> bool:
-        return any(
-            kind == "video" and size
-            for kind, size in zip(self.column("track"), self.column("arrays_length"), strict=True)
-        )
+        self._guard.require_columns("masks")
+        masks = self._columns["masks"]
+        return masks.null_count < len(masks) and any(self.is_annotated(row) for row in range(len(self)))
+
+    def is_annotated(self, row: int) -> bool:
+        return bool(self._cell(row, "masks").is_valid)
+
+    def masks(self, row: int) -> Masks | None:
+        if not (cell := self._cell(row, "masks")).is_valid:
+            return None
+        name, start = (self._cell(row, column).as_py() for column in ("source", "arrays_offset"))
+        return PackedMasks(name, self.store, self._shard(row), start, cell)
+
+    def mask_digest(self, row: int) -> str | None:
+        """Of the masks as they are read. `source_digest` is of the pictures alone."""
+        cell = self._cell(row, "masks")
+        return cell["digest"].as_py() if cell.is_valid else None
+
+    def frame_names(self, row: int) -> tuple[str, ...] | None:
+        names = self._cell(row, "frame_names")
+        return tuple(names.values.to_pylist()) if names.is_valid else None
 
     def require_pictures(self) -> None:
-        if "features" in self.column("track"):
+        if self._holds("features"):
             raise ReelwrightError(
                 f"{self.name}: holds features, and this needs pictures. The models features-pool and features-lstm "
                 "take them, and Python reads them as example.features."
             )
 
     def require_features(self) -> None:
-        if "video" in self.column("track"):
+        if self._holds("video"):
             raise ReelwrightError(
                 f"{self.name}: holds pictures, and this model takes features. `reelwright features` makes them."
             )
 
     def _member(self, row: int, prefix: str) -> bytes:
+        start = self._cell(row, f"{prefix}offset").as_py()
         try:
-            with self._shard(row).open("rb") as file:
-                file.seek(self._cell(row, f"{prefix}offset").as_py())
+            with self.store.open(self._shard(row), start) as file:
+                file.seek(start)
                 return file.read(self._cell(row, f"{prefix}length").as_py())
         except OSError as error:
             raise self._damaged(row, f"cannot be read ({error.strerror})") from error
 
-    def _shard(self, row: int) -> Path:
-        return self.path / Path(self._cell(row, "shard").as_py()).name
+    def _shard(self, row: int) -> str:
+        return str(self._cell(row, "shard").as_py())
 
     def _damaged(self, row: int, cause: str) -> ReelwrightError:
-        return damaged_copy(self._cell(row, "source").as_py(), str(self._shard(row)), cause)
+        return damaged_copy(self._cell(row, "source").as_py(), self.store.place(self._shard(row)), cause)
 
     def arrays(self, row: int) -> Arrays:
-        if not self._cell(row, "arrays_length").as_py():
+        self._mapped.video_read()
+        if self._cell(row, "track").as_py() != "features":
             return {}
         try:
-            return dict(np.load(io.BytesIO(self._member(row, "arrays_")), allow_pickle=False))
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            return stored_arrays(self._member(row, "arrays_"))
+        except ValueError as error:
             raise self._damaged(row, "fails its checksum") from error
 
     def track(self, row: int) -> Track:
         """As it was written, for another pack."""
         columns = {name: self._cell(row, name).as_py() for name in layout.TRACK_SCHEMA.names}
         return Track(self._member(row, ""), self._member(row, "arrays_"), columns)
-
-    def damaged_copies(self) -> Iterator[Problem]:
-        """Reads every shard that is in use, and names the videos of those that have changed."""
-        shards = self.column("shard")
-        causes = {name: _shard_fault(self.path / Path(name).name, self._shards.get(name)) for name in set(shards)}
-        for row, (source, name) in enumerate(zip(self.column("source"), shards, strict=True)):
-            if cause := causes[name]:
-                yield damaged_copy(source, str(self._shard(row)), cause).problem
-
-
-def _shard_fault(path: Path, digest: str | None) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return (
-                None if hashlib.file_digest(file, "sha256").hexdigest() == digest else "is in a shard that has changed"
-            )
-    except OSError as error:
-        return f"cannot be read ({error.strerror})"
 
 
 @dataclass(frozen=True)
@@ -187,3 +227,13 @@ class PackedFootage(Footage):
 
     def arrays(self) -> Arrays:
         return self.pack.arrays(self.row)
+
+    @property
+    def has_masks(self) -> bool:
+        return self.pack.is_annotated(self.row)
+
+    def masks(self) -> Masks | None:
+        return self.pack.masks(self.row)
+
+    def frame_names(self) -> tuple[str, ...] | None:
+        return self.pack.frame_names(self.row)

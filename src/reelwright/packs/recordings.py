@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, VideoError, fault
 from reelwright.core.progress import Bar, count_text, say
 from reelwright.core.settings import PackSettings, Region
+from reelwright.core.urls import url_of
 from reelwright.media.excerpt import Excerpt, Span
 from reelwright.media.footage import Footage
 from reelwright.media.picture import Geometry
@@ -114,7 +115,7 @@ class Recordings:
         return [item for item in self.items if item.split in splits]
 
 
-def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool) -> Recordings:
+def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None) -> Recordings:
     """Reads everything once, and names every fault together."""
     found: dict[int, Recording] = {}
     problems, to_pack = list(data.skipped), list[int]()
@@ -134,7 +135,7 @@ def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool) -> Re
     pack = None
     if to_pack:
         try:
-            pack = cached_pack(_lossless(data.select(to_pack)), settings, skip_bad)
+            pack = cached_pack(_lossless(data.select(to_pack)), settings, skip_bad, ray)
             problems += pack.skipped
         except BadVideosError as error:
             problems += error.problems
@@ -147,7 +148,7 @@ def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool) -> Re
     if problems and not skip_bad and not isinstance(data, Pack):
         advice = "Mend or remove them, or give --skip-bad to go on without them."
         raise BadVideosError(problems, len(data) + len(data.skipped), advice)
-    items = _distinct(data.name, [*(_packed(pack) if pack else ()), *found.values()])
+    items = _distinct(data.name, [*(packed_recordings(pack) if pack else ()), *found.values()])
     tell_axes(data.name, items, data.opened_with.axes)
     return Recordings(data.name, items, tuple(problems), pack)
 
@@ -218,7 +219,7 @@ def _lossless(data: Dataset) -> Dataset:
     return data
 
 
-def _packed(pack: Pack) -> Iterator[Packed]:
+def packed_recordings(pack: Pack) -> Iterator[Packed]:
     pack.require_pictures()
     names = ("source", "frames", "height", "width", "fps", "timed", "group", "split", "source_digest")
     for row, cells in enumerate(zip(*map(pack.column, names), strict=True)):
@@ -235,6 +236,21 @@ def _packed(pack: Pack) -> Iterator[Packed]:
             pack=pack,
             row=row,
         )
+
+
+def remote_pack_of(items: Sequence[Recording]) -> Pack | None:
+    """The one that holds them all, if it lies on object storage."""
+    packs = {item.pack if isinstance(item, Packed) else None for item in items}
+    return pack if len(packs) == 1 and (pack := packs.pop()) is not None and url_of(pack.path) else None
+
+
+def pieces_of(items: Sequence[Recording], places: Indices | None = None, frames: Any = 0) -> Indices | None:
+    """As `Pack.pieces`, for these `frames` of the items at these `places`."""
+    if (pack := remote_pack_of(items)) is None:
+        return None
+    rows, lengths = np.array([(item.row, item.length) for item in items if isinstance(item, Packed)]).T
+    chosen = slice(None) if places is None else places
+    return pack.pieces(rows[chosen], frames / lengths[chosen])
 
 
 def _distinct(name: str, items: list[Recording]) -> list[Recording]:

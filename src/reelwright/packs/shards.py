@@ -4,17 +4,21 @@ import hashlib
 import io
 import json
 import tarfile
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from reelwright.core.files import atomic_path
+from reelwright.packs.checksums import column_sums
 from reelwright.packs.layout import TRACK_SCHEMA
 from reelwright.packs.tracks import Track
 
-_SHARD_BYTES = 256 * 2**20
+SHARD_BYTES = 256 * 2**20
+_PIECE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,23 @@ class Shard:
         """Name, size and checksum, as the manifest lists them."""
         return dict(json.loads(self.table.schema.metadata[b"shard"]))
 
+    @property
+    def stretches(self) -> list[list[int]] | None:
+        """For each row, where its members end in the tar, and their CRC-32. The first packs have none."""
+        return json.loads(self.table.schema.metadata.get(b"stretches", "null"))
+
+    @property
+    def is_sound(self) -> bool:
+        """Its table, that is. A damaged one must not pass into a new index."""
+        stored = (self.table.schema.metadata or {}).get(b"crc32")
+        return bool(self.table.schema.equals(TRACK_SCHEMA)) and stored in (None, _table_sum(self.table))
+
+
+def _table_sum(table: pa.Table) -> bytes:
+    table.validate()
+    notes = [table.schema.metadata.get(key, b"").hex() for key in (b"shard", b"stretches")]
+    return b"%08x" % zlib.crc32(json.dumps([column_sums(table), notes]).encode())
+
 
 def finished_shards(folder: Path) -> list[Shard]:
     """A shard's table is written after it, so a shard with a table was finished."""
@@ -35,7 +56,7 @@ def finished_shards(folder: Path) -> list[Shard]:
         try:
             with pa.memory_map(str(path.with_suffix(".arrow"))) as file:
                 shard = Shard(path, pa.ipc.open_file(file).read_all())
-            if shard.record["bytes"] == path.stat().st_size and shard.table.schema.equals(TRACK_SCHEMA):
+            if shard.record["bytes"] == path.stat().st_size and shard.is_sound:
                 shards.append(shard)
         except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):
             continue  # its videos are packed again
@@ -52,29 +73,55 @@ class ShardWriter:
 
     def add(self, key: str, video: Track) -> None:
         self._waiting.append((key, video))
-        self._waiting_bytes += len(video.mp4) + len(video.npz)
-        if len(self._waiting) >= self._videos_a_shard or self._waiting_bytes >= _SHARD_BYTES:
+        self._waiting_bytes += len(video.mp4) + len(video.arrays)
+        if len(self._waiting) >= self._videos_a_shard or self._waiting_bytes >= SHARD_BYTES:
             self.flush()
 
     def flush(self) -> None:
         videos, self._waiting, self._waiting_bytes = self._waiting, [], 0
         if not videos:
             return
-        path, rows = self._folder / f"shard-{self._number:06d}.tar", []
+        path, rows, ends = self._folder / f"shard-{self._number:06d}.tar", [], []
         self._number += 1
         with atomic_path(path) as partial:
             with tarfile.open(partial, "w", format=tarfile.GNU_FORMAT) as archive:
                 for key, video in videos:
-                    place = {"key": key, "shard": path.name, "length": len(video.mp4), "arrays_length": len(video.npz)}
+                    place: dict[str, Any] = {"key": key, "shard": path.name}
+                    place["length"], place["arrays_length"] = len(video.mp4), len(video.arrays)
                     place["offset"] = _add_member(archive, f"{key}.mp4", video.mp4)
-                    place["arrays_offset"] = _add_member(archive, f"{key}.npz", video.npz)
+                    kind = "masks" if video.row.get("masks") else "npz"
+                    place["arrays_offset"] = _add_member(archive, f"{key}.{kind}", video.arrays)
                     rows.append(video.row | place)
+                    ends.append(archive.offset)
             with partial.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                digest, sums = summed(file, ends)
         record = {"name": path.name, "bytes": path.stat().st_size, "sha256": digest}
-        table = pa.Table.from_pylist(rows, TRACK_SCHEMA.with_metadata({"shard": json.dumps(record)}))
+        notes = {"shard": json.dumps(record), "stretches": json.dumps(list(zip(ends, sums, strict=True)))}
+        table = pa.Table.from_pylist(rows, TRACK_SCHEMA.with_metadata(notes))
+        table = table.replace_schema_metadata(notes | {"crc32": _table_sum(_as_stored(table))})
         with atomic_path(path.with_suffix(".arrow")) as partial, pa.ipc.new_file(str(partial), table.schema) as file:
             file.write_table(table)
+
+
+def summed(file: BinaryIO, ends: Sequence[int]) -> tuple[str, list[int]]:
+    """A tar's SHA-256, and the CRC-32 of each stretch of it, in one pass."""
+    digest, sums, at = hashlib.sha256(), [], 0
+    for end in ends:
+        crc = 0
+        while piece := file.read(min(_PIECE_BYTES, end - at)):
+            digest.update(piece)
+            crc, at = zlib.crc32(piece, crc), at + len(piece)
+        sums.append(crc)
+    while piece := file.read(_PIECE_BYTES):
+        digest.update(piece)
+    return digest.hexdigest(), sums
+
+
+def _as_stored(table: pa.Table) -> pa.Table:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, table.schema) as file:
+        file.write_table(table)
+    return pa.ipc.open_file(sink.getvalue()).read_all()
 
 
 def _add_member(archive: tarfile.TarFile, name: str, data: bytes) -> int:

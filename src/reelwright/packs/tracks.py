@@ -1,6 +1,7 @@
 """Decodes one source once, and makes from it every clip that is wanted and all that the checks need."""
 
 import io
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,17 +15,21 @@ from reelwright.core.settings import PackSettings
 from reelwright.media.container import unreadable
 from reelwright.media.excerpt import WHOLE, Excerpt, Span
 from reelwright.media.footage import Arrays, Original, digest_of
+from reelwright.media.masks import part_of
 from reelwright.media.picture import Converter
 from reelwright.media.scan import Facts
 from reelwright.media.signature import Watcher
 from reelwright.media.timing import Timing, pace
 from reelwright.packs.encode import Encoder
+from reelwright.packs.layout import valid_text
+from reelwright.packs.packed_masks import encode_masks
 
 
 @dataclass(frozen=True)
 class Track:
     mp4: bytes
-    npz: bytes
+    arrays: bytes
+    """Features or masks."""
     row: dict[str, Any]
     """Its columns of the track table, but for those that say where it lies."""
 
@@ -51,9 +56,17 @@ def make_tracks(job: Job) -> Sequence[Track | Problem]:
 
 def _npz(arrays: Arrays) -> bytes:
     buffer = io.BytesIO()
-    if arrays:
-        np.savez_compressed(buffer, **arrays)  # type: ignore[arg-type]
+    np.savez_compressed(buffer, **arrays)  # type: ignore[arg-type]
     return buffer.getvalue()
+
+
+def stored_arrays(npz: bytes) -> Arrays:
+    """Raises ValueError for damage. np.load would trust an array's header before the archive's checksum is seen."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(npz)) as archive:
+            return {"features": np.load(io.BytesIO(archive.read("features.npy")), allow_pickle=False)}
+    except Exception as error:  # zipfile has a kind of error for each field that can be wrong
+        raise ValueError(str(error)) from error
 
 
 def _feature_track(original: Original) -> Track:
@@ -102,9 +115,10 @@ class _UnsoundClock(Exception):
 def _video_tracks(job: Job) -> list[Track | Problem]:
     try:
         clips, facts = _cut(job, None)
-    except _UnsoundClock as found:
-        clips, facts = _cut(job, found.timing)
-    digest, arrays = job.original.content_digest(), Excerpt(job.original, None, job.settings.region).arrays()
+    except _UnsoundClock as unsound:
+        clips, facts = _cut(job, unsound.timing)
+    digest, names = job.original.content_digest(), job.original.frame_names()
+    masks = job.original.masks_for(len(facts.timing.seconds), facts.geometry.upright_size)
     tracks: list[Track | Problem] = []
     for place, span in enumerate(job.spans):
         try:
@@ -113,10 +127,13 @@ def _video_tracks(job: Job) -> list[Track | Problem]:
             tracks.append(error.problem)
             continue
         clip, whole = clips[place], len(frames) == len(facts.timing.seconds)
-        row = clip.row | _described(clip.seconds, facts, [*facts.problems, *notes, *clip.warnings])
+        own = part_of(masks, frames, job.settings.region)
+        found = [*facts.problems, *notes, *clip.warnings, *(own.warnings if own else ())]
+        row = clip.row | _described(clip.seconds, facts, found)
         row["source_digest"] = digest if whole else digest_of(digest, str(frames))
-        own = arrays if whole else {name: values[frames.start : frames.stop] for name, values in arrays.items()}
-        tracks.append(Track(clip.mp4, _npz(own), row))
+        row["frame_names"] = names and [valid_text(names[number]) for number in frames]
+        stored, row["masks"] = encode_masks(own) if own else (b"", None)
+        tracks.append(Track(clip.mp4, stored, row))
     return tracks
 
 
@@ -162,5 +179,5 @@ def _described(seconds: NDArray[np.float64], facts: Facts, warnings: list[Proble
         "source_height": facts.geometry.upright_size[0],
         "source_width": facts.geometry.upright_size[1],
         "source_variable_rate": variable,
-        "warnings": [{"code": p.code, "message": p.message, "remedy": p.remedy} for p in warnings],
+        "warnings": [{"code": p.code, "message": valid_text(p.message), "remedy": p.remedy} for p in warnings],
     }

@@ -1,30 +1,30 @@
 """Brings a pack up to date with its data: encodes what is new or changed, and then publishes it."""
 
-import hashlib
 import os
 import shutil
 import time
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import filelock
 
+from reelwright.core import cache_entries
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
 from reelwright.core.files import make_folder, read_versioned_json, unwritable
-from reelwright.core.limits import DECODER_SILENCE_SECONDS
-from reelwright.core.machine import usable_cores
-from reelwright.core.processes import Lost, map_in_processes
 from reelwright.core.progress import Bar, bytes_text, count_text, duration_text, say
+from reelwright.core.ray_cluster import require_ray
 from reelwright.core.settings import PackSettings
-from reelwright.media.container import unreadable
 from reelwright.media.excerpt import Excerpt, Span
 from reelwright.media.footage import Footage, Original
 from reelwright.packs import layout
-from reelwright.packs.index import publish, remove_unused
+from reelwright.packs.index import publish, remove_half_written, remove_unused
+from reelwright.packs.jobs import KeyedJob, encode_here, track_key
+from reelwright.packs.on_ray import encode_on_ray
 from reelwright.packs.reader import Pack, PackedFootage
-from reelwright.packs.shards import ShardWriter, finished_shards
-from reelwright.packs.tracks import Job, Track, make_tracks
+from reelwright.packs.shards import SHARD_BYTES, ShardWriter, finished_shards
+from reelwright.packs.tracks import Job, Track
+from reelwright.packs.verify import verified_track
 from reelwright.sources.dataset import Dataset
 from reelwright.sources.names import visible_entries
 
@@ -32,14 +32,27 @@ _VIDEOS_TO_TRUST_AN_ESTIMATE = 50
 
 
 def write_pack(
-    data: Dataset, folder: Path, settings: PackSettings, *, skip_bad: bool, overwrite: bool = True, keep_days: float = 0
+    data: Dataset,
+    folder: Path,
+    settings: PackSettings,
+    *,
+    skip_bad: bool,
+    overwrite: bool = True,
+    keep_days: float = 0,
+    ray: str | None = None,
+    leaves_disk: bool = False,
 ) -> Pack:
     """Reads every video that the folder does not hold yet. Bad ones stop it at the end, unless they may be skipped.
 
-    What the data no longer uses is removed once it has lain unused for `keep_days`.
+    What the data no longer uses is removed once it has lain unused for `keep_days`. Only an entry of the cache has
+    such days. `ray` is the address of a cluster that does the encoding. With `leaves_disk`, finished shards are moved
+    elsewhere, so the pack need not fit the disk.
     """
     settings = settings.framed_as(data.opened_with)
+    if ray is not None:
+        require_ray(ray)
     with _claimed(folder):
+        remove_half_written(folder)
         examples = list(data)
         versions: dict[str, str] = {}
         keys: list[str | Problem] = [_key(example.footage, settings, versions) for example in examples]
@@ -49,7 +62,7 @@ def write_pack(
         shards = finished_shards(folder)
         held = {key for shard in shards for key in shard.table["key"].to_pylist()}
         if new := {key: footage for key, footage in wanted.items() if key not in held}:
-            failed = _encode(new, folder, settings)
+            failed = _encode(new, folder, settings, ray, keep_days > 0, leaves_disk)
             keys = [failed.get(key, key) if isinstance(key, str) else key for key in keys]
             shards = finished_shards(folder)
         elif wanted:
@@ -60,8 +73,8 @@ def write_pack(
             raise ReelwrightError(f"{data.name}: has no videos. Give data that has some.")
         if not kept:
             raise BadVideosError.for_all(problems)
-        # What an earlier pack left out was allowed then.
-        if not (skip_bad or data.opened_with.skip_bad or isinstance(data, Pack)) and problems:
+        allowed = data.skipped if isinstance(data, Pack) else ()  # what an earlier pack left out was allowed then
+        if not (skip_bad or data.opened_with.skip_bad) and set(problems) - set(allowed):
             advice = "Mend or remove them, or give --skip-bad to go on without them."
             raise BadVideosError(problems, len(kept) + len(problems), advice)
         remove_unused(folder, publish(folder, kept, shards, settings, problems), keep_days)
@@ -74,7 +87,12 @@ def write_pack(
 def _claimed(folder: Path) -> Iterator[None]:
     """Lock the folder, if it is ours to write and tidy."""
     if (folder / layout.MANIFEST).exists():
-        read_versioned_json(folder / layout.MANIFEST, "pack", layout.FORMAT_VERSION)
+        try:
+            read_versioned_json(folder / layout.MANIFEST, "pack", layout.FORMAT_VERSION)
+        except ReelwrightError as error:
+            # A manifest of ours that is damaged is written anew. One of a newer version parses, so it has no cause.
+            if error.__cause__ is None or not (folder / layout.MARKER).exists():
+                raise
     elif folder.is_file() or (folder.exists() and visible_entries(folder) and not (folder / layout.MARKER).exists()):
         raise ReelwrightError(f"{folder}: is there already and is not a pack. Give a new or empty folder.")
     make_folder(folder)
@@ -114,16 +132,22 @@ def _key(footage: Footage, settings: PackSettings, versions: dict[str, str]) -> 
         return error.problem
     if span:
         versions[original.name] = version
-    return hashlib.sha256(ascii((version, span, settings)).encode()).hexdigest()[:24]
+    return track_key(version, span, settings)
 
 
 def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, Footage]) -> None:
     """A pack may be the only copy that is left."""
     lost, names = [], {os.path.abspath(footage.name) for footage in wanted.values()}
-    with suppress(ReelwrightError):
+    try:
         old = Pack(folder)
         pairs = zip(old.column("key"), old.column("source"), strict=True)
         lost = [name for key, name in pairs if key not in wanted and os.path.abspath(name) not in names]
+    except ReelwrightError:
+        if (folder / layout.MANIFEST).exists():  # it or the index is damaged, and only the shards tell what is there
+            held = (
+                (shard.path.name, key) for shard in finished_shards(folder) for key in shard.table["key"].to_pylist()
+            )
+            lost = [f"{key} in {shard}" for shard, key in held if key not in wanted]
     if lost:
         raise ReelwrightError(
             f"{folder}: holds {count_text(len(lost), 'video')} that this data does not give, such as {lost[0]}. "
@@ -131,44 +155,53 @@ def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, Footage]) -> None:
         )
 
 
-def _tracks(new: Mapping[str, Footage], settings: PackSettings) -> Generator[tuple[str, Track | Problem], None, None]:
+def _tracks(
+    new: Mapping[str, Footage], settings: PackSettings, ray: str | None, videos_a_shard: int
+) -> Generator[tuple[str, Track | Problem], None, None]:
     """All the clips of a recording are one job."""
-    jobs: dict[str, tuple[Job, list[str]]] = {}
+    by_source: dict[str, KeyedJob] = {}
     for key, footage in new.items():
         if isinstance(footage, PackedFootage):
-            yield key, footage.pack.track(footage.row)
+            try:
+                yield key, verified_track(footage.pack, footage.row)
+            except VideoError as error:
+                yield key, error.problem
             continue
         original, span = _source(footage)
-        job, keys = jobs.setdefault(original.name if span else key, (Job(original, [], settings), []))
-        job.spans.append(span)
-        keys.append(key)
-    processes = max(1, min(usable_cores(), len(jobs)))
-    results = map_in_processes(make_tracks, (job for job, _ in jobs.values()), processes, DECODER_SILENCE_SECONDS)
-    with closing(results):
-        for (job, keys), tracks in zip(jobs.values(), results, strict=True):
-            if isinstance(tracks, Lost):
-                tracks = [unreadable(job.original.name, f"the decoder {tracks.cause}").problem] * len(keys)
-            yield from zip(keys, tracks, strict=True)
+        keyed = by_source.setdefault(original.name if span else key, KeyedJob(Job(original, [], settings), []))
+        keyed.job.spans.append(span)
+        keyed.keys.append(key)
+    jobs = list(by_source.values())
+    with closing(encode_on_ray(jobs, ray, videos_a_shard) if ray and jobs else encode_here(jobs)) as results:
+        for keyed, result in zip(jobs, results, strict=True):
+            yield from zip(keyed.keys, result.tracks, strict=True)
 
 
-def _encode(new: Mapping[str, Footage], folder: Path, settings: PackSettings) -> dict[str, Problem]:
+def _encode(
+    new: Mapping[str, Footage], folder: Path, settings: PackSettings, ray: str | None, cached: bool, leaves_disk: bool
+) -> dict[str, Problem]:
     say(f"Reading and packing {count_text(len(new), 'video')} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
-    writer = ShardWriter(folder, videos_a_shard=min(1000, max(8, len(new) // 16)))
+    writer = ShardWriter(folder, videos_a_shard := min(1000, max(8, len(new) // 16)))
     free, written, started, failed = shutil.disk_usage(folder).free, 0, time.monotonic(), {}
+    next_trim = SHARD_BYTES
     try:
-        with closing(_tracks(new, settings)) as tracks, Bar("Packing", len(new)) as bar:
+        with closing(_tracks(new, settings, ray, videos_a_shard)) as tracks, Bar("Packing", len(new)) as bar:
             for done, (key, track) in enumerate(tracks, 1):
                 if isinstance(track, Problem):
                     failed[key] = track
                 else:
                     writer.add(key, track)
-                    written += len(track.mp4) + len(track.npz)
+                    written += len(track.mp4) + len(track.arrays)
+                if cached and written >= next_trim:
+                    next_trim = written + SHARD_BYTES
+                    cache_entries.trim()
                 needed = written * len(new) / done
-                if done >= _VIDEOS_TO_TRUST_AN_ESTIMATE and needed > 1.5 * free:
+                if done >= _VIDEOS_TO_TRUST_AN_ESTIMATE and needed > 1.5 * free and not leaves_disk:
                     raise ReelwrightError(
                         f"{folder}: the pack needs about {bytes_text(needed)}, and {bytes_text(free)} are free. "
-                        "Free some space, or set REELWRIGHT_CACHE or --out to a larger disk."
+                        "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE or --out to a "
+                        "larger disk. The finished shards are kept."
                     )
                 bar.advance(detail=f"{done:,} of {len(new):,} videos, will take about {bytes_text(needed)} of disk")
     finally:

@@ -26,6 +26,7 @@ from reelwright.tasks.labelled import (
 )
 from reelwright.tasks.predictions import Prediction
 from reelwright.tasks.scores import scores_of
+from reelwright.training import team
 from reelwright.training.feeds import outputs_for
 from reelwright.training.partition import rows_of
 from reelwright.views.notebook import table_html
@@ -56,13 +57,14 @@ def evaluate(model: Trained, source: Dataset, split: str | None, skip_bad: bool,
     require_known_classes(wanted, classes)
     if not model.multi_label:
         require_single_labels(wanted, "this model gives one a video")
-    pack = packed_split(model, wanted, split, skip_bad)
+    pack = team.after_first(lambda: packed_split(model, wanted, split, skip_bad))
+    model.network.to(model.hardware.device)  # each process has its own
     data = Labelled.of(pack, classes, model.multi_label)
     data, reading = data.with_reversed() if reversible else data, model.reading
     rows, trained_on = np.arange(len(data.pack)), count_trained_on(model, pack)
     draws, function = reading.draws(data.pack, rows.tolist()), model.network.for_pool(reading.views.pool)
     loader = reading.loader(data.pack, reading.batch_size, model.hardware.workers, backwards_from=data.backwards_from)
-    with closing(loader), model.refusing_wrong_shapes():
+    with closing(loader), model.explaining_failures():
         judged = Judged.of(
             outputs_for(function, loader, draws, model.hardware, "Scoring"), draws, data, reading.views.pool
         )
@@ -77,7 +79,7 @@ def concluded(
         Prediction.of(name, p, data.classes, multi_label)
         for name, p in zip(data.names(rows), judged.probabilities, strict=True)
     ]
-    if target:
+    if target and not team.rank():
         write_table(target, found, multi_label, data.label_names(rows))
     return Evaluation(
         "classify", len(rows), scores_of(judged, data, rows), trained_on, data.pack.skipped, protocol, found

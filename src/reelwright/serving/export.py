@@ -59,13 +59,14 @@ def export(model: Trained, target: Path, stateful: bool, forget: bool) -> float:
 
 
 def _examples(model: Trained, batch: int, frames: int | None = None) -> tuple[Tensor, ...]:
-    """Smooth patterns that drift. Noise would look the same to a network in every clip."""
+    """Smooth patterns that drift. Noise would look the same to a network in every clip. A third clip stands still."""
     generator, reading = torch.Generator().manual_seed(batch), model.reading
     if isinstance(reading, Sequences):
         return torch.randn(batch, 4 + 2 * batch, reading.width, generator=generator), 5 + torch.arange(batch)
     frames = frames or reading.sampling.frames
     coarse = torch.rand(batch, 3, 1 + frames // 4, 7, 7, generator=generator)
     smooth = functional.interpolate(coarse, (frames, *reading.size), mode="trilinear", align_corners=True)
+    smooth[2:] = smooth[2:, :, :1].clone()
     return ((smooth * 255).to(torch.uint8).permute(0, 2, 3, 4, 1).contiguous(),)
 
 

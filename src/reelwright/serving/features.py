@@ -67,7 +67,7 @@ def features_of(model: Trained, pack: Pack, layer: str | None, per: Per) -> Feat
     draws, crops = reading.draws(pack, range(len(pack))), reading.views.crops or 1
     with (
         closing(reading.loader(pack, reading.batch_size, model.hardware.workers)) as loader,
-        model.refusing_wrong_shapes(),
+        model.explaining_failures(),
     ):
         vectors = (
             outputs_for(function, loader, draws, model.hardware, "Features").unflatten(0, (-1, crops)).mean(1).numpy()

@@ -5,13 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reelwright.core.errors import UsageError
+from reelwright.core.remote import status
 from reelwright.core.settings import DataSettings
+from reelwright.core.urls import url_of
 from reelwright.media.footage import VideoFile
 from reelwright.media.playing import is_live
+from reelwright.media.remote_video import RemoteVideo
 from reelwright.packs.cache import Data, is_several_sources, open_data
 from reelwright.sources.dataset import Dataset, Example, ExampleTable
 from reelwright.sources.detect import file_kind, matching_shards
 from reelwright.sources.mnist import built_in
+from reelwright.sources.names import is_video_name
 from reelwright.tasks.predictions import Prediction
 
 
@@ -21,13 +25,15 @@ def open_inputs(inputs: Data, settings: DataSettings) -> list[Dataset]:
 
 
 def _open(source: Data, settings: DataSettings) -> Dataset:
-    if isinstance(source, str | os.PathLike) and not built_in(source):
+    if isinstance(source, str | os.PathLike) and not built_in(source) and not url_of(source):
         if is_live(source) and not os.path.exists(source):
             raise UsageError("A camera or a stream has no end, so it has no one label. Give --timeline.")
         path = Path(name := os.path.expanduser(source))
         # A video that is missing is one fault among the others, and does not end the command.
         if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
             source = ExampleTable.of(name, [Example(name, (), None, None, VideoFile(name))])
+    elif (url := url_of(source)) and is_video_name(url):
+        source = ExampleTable.of(url, [Example(url, (), None, None, RemoteVideo(url, stored=status(url)))])
     return open_data(source, settings, labelled=False)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from reelwright.core.files import PathLike
 from reelwright.core.progress import bytes_text, say
 from reelwright.core.settings import Device, Precision
 from reelwright.models.classifier import Classifier
+from reelwright.models.listing import list_models
+from reelwright.models.segmenting.catalogue import is_segmenter
 from reelwright.packs.cache import Data, open_data, with_labels
 from reelwright.serving.evaluating import Evaluation, count_trained_on, evaluate, named_split, packed_split, split_name
 from reelwright.serving.events import Event
@@ -22,15 +25,20 @@ from reelwright.serving.forecasting.model import ForecastModel
 from reelwright.serving.forecasting.trained import TrainedForecaster
 from reelwright.serving.inputs import is_one_video
 from reelwright.serving.predicting import judge_predictions, predict_all
+from reelwright.serving.segmenting.folder import MaskFolder, holds_masks
+from reelwright.serving.segmenting.model import SegmentModel
+from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.stream import Stream
 from reelwright.serving.svm import evaluate_by_svm
 from reelwright.serving.table import table_path
 from reelwright.serving.timeline import Timeline
 from reelwright.serving.trained import Trained
 from reelwright.tasks.predictions import Prediction
+from reelwright.training import team
 from reelwright.training.hardware import Hardware
+from reelwright.training.launching import together
 from reelwright.training.run_folder import RunFolder
-from reelwright.views.notebook import page_html
+from reelwright.views.notebook import report_html
 
 
 def load(
@@ -40,18 +48,25 @@ def load(
     checkpoint: int | None = None,
     device: Device = "auto",
     precision: Precision = "auto",
-) -> "Model | ForecastModel":
-    """Load a run folder, or a pretrained model by its name.
+) -> "Model | ForecastModel | SegmentModel | MaskFolder":
+    """Load a run folder, or a pretrained model by its name. A folder of masks can be loaded too, to `evaluate` them.
 
     A run of your own module needs an instance of it, which receives the weights. `checkpoint` is the step of one that
     the run kept.
     """
     folder, hardware = RunFolder(Path(run).expanduser()), Hardware.detect(device, precision)
-    if folder.description.exists() and folder.finished()["task"] == "forecast":
+    task = folder.finished()["task"] if folder.description.exists() else None
+    if task == "forecast":
         return ForecastModel(TrainedForecaster.from_run(folder, module, device, precision, checkpoint))
-    if folder.description.exists() or module is not None or checkpoint is not None:
+    if task == "segment":
+        return SegmentModel(TrainedSegmenter.from_run(folder, module, device, precision, checkpoint))
+    if task or module is not None or checkpoint is not None:
         return Model(Trained.from_run(folder, module, hardware, checkpoint))
-    return Model(Trained.published(os.fspath(run), hardware))
+    if is_segmenter(name := os.fspath(run)):
+        return SegmentModel(TrainedSegmenter.published(name, hardware))
+    if holds_masks(folder.path) and name not in {model["name"] for model in list_models()}:
+        return MaskFolder(folder.path)
+    return Model(Trained.published(name, hardware))
 
 
 class Model:
@@ -67,8 +82,7 @@ class Model:
         return f"<Model {self._trained.name!r}: {len(self.classes)} classes; {self._trained.reading}>"
 
     def _repr_html_(self) -> str | None:
-        folder = self._trained.folder
-        return page_html(folder.report.read_text(encoding="utf-8")) if folder and folder.report.exists() else None
+        return report_html(self._trained.folder.report) if self._trained.folder else None
 
     def predict(self, inputs: Data, *, out: PathLike | None = None, **options: Any) -> Prediction | list[Prediction]:
         """One prediction for one video; a list for any other data, or for several paths.
@@ -108,6 +122,7 @@ class Model:
         out: PathLike | None = None,
         method: Literal["head", "svm"] = "head",
         layer: str | None = None,
+        devices: int | None = None,
         **options: Any,
     ) -> Evaluation:
         """Score labelled data, each video once. `out` and the options are as for `predict`.
@@ -124,8 +139,12 @@ class Model:
         model, target = self._trained.viewed(settings), table_path(out, data, self._trained.folder)
         if method == "svm":
             model.preprocessing("the SVM")
-            return evaluate_by_svm(model, open_data(data, settings), split, layer, settings.skip_bad, target)
-        return evaluate(model, open_data(data, settings), split, settings.skip_bad, target)
+            if devices not in (None, 1):
+                raise UsageError("The SVM is fitted in one process. Leave out --devices.")
+            work = partial(evaluate_by_svm, model, open_data(data, settings), split, layer, settings.skip_bad, target)
+            return together(partial(team.by_first, work), devices, model.hardware.device)  # once, under a launcher too
+        work = partial(evaluate, model, open_data(data, settings), split, settings.skip_bad, target)
+        return together(work, devices, model.hardware.device)
 
     def features(
         self,

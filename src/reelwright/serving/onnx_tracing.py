@@ -17,6 +17,7 @@ from reelwright.core.extras import extra
 CHECKED_BATCHES = (1, 3)
 """Neither is the one that is traced."""
 _OPSET = 18
+_DROPPED_UP_TO = 1.1e-8
 
 
 def require_onnx(target: Path) -> None:
@@ -33,7 +34,9 @@ def traced(
     outputs: Sequence[str],
     axes: list[dict[int, Any]],
     metadata: Mapping[str, Any],
+    rewrite: bool = True,
 ) -> bytes:
+    """Unless `rewrite`, constants are folded, and fusing operations is left to the runtime."""
     # The exporter swaps in kernels for a free length. Those cached by an earlier export would win, and fix the length.
     for recurrent in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
         getattr(recurrent, "_dispatch_cache", {}).clear()
@@ -48,13 +51,31 @@ def traced(
                 opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
+                optimize=False,
             )
+            _fold_constants(program.model)
+            if rewrite and not _has_epsilon(program.model):
+                program.optimize()
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
         program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
         return bytes(program.model_proto.SerializeToString())
     except Exception as error:  # whatever a module makes the exporter raise
         raise _failed(name, "cannot be exported", error) from error
+
+
+def _fold_constants(model: Any) -> None:
+    optimizer = extra("onnxscript.optimizer", "onnx", "Export")
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    optimizer.optimize_ir(model, num_iterations=0)  # only its last passes, which drop what is unused or repeated
+
+
+def _has_epsilon(model: Any) -> bool:
+    """The rewriter takes adding 1e-8 or less for adding nothing, and drops what kept a divisor from being 0."""
+    added = (one for node in model.graph.all_nodes() if node.op_type in ("Add", "Sub") for one in node.inputs)
+    constants = (one.const_value for one in added if one.const_value is not None)
+    return any(one.size == 1 and 0 < abs(one.numpy().item()) <= _DROPPED_UP_TO for one in constants)
 
 
 @contextmanager

@@ -125,14 +125,14 @@ class Stream:
     def step(self, frame: Any) -> Prediction:
         """Take uint8 RGB (H, W, 3) of any size, or several frames as (T, H, W, 3), and give the answer so far."""
         model = self._model
-        for pixels in _as_frames(frame):
+        for pixels in as_frames(frame):
             if copies := self._picker.copies(seconds := self._count / (self._fps or 1)):
                 self._follower.add(Moment.of(seconds, pixels), copies, _NAME, model.reading.pack)
             self._count += 1
         return Prediction.of(_NAME, self._follower.probabilities(), model.classes, model.multi_label)
 
 
-def _as_frames(given: Any) -> Any:
+def as_frames(given: Any) -> Any:
     values = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
     frames = values[..., None] if values.ndim == 2 else values
     frames = frames[None] if frames.ndim == 3 else frames

@@ -1,7 +1,7 @@
 """A network with all that is needed to use it: from a run folder, or from published weights."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -21,6 +21,7 @@ from reelwright.models.transfer import load_stored
 from reelwright.tasks.classify import OnBytes
 from reelwright.training.checkpoints import read_tensors
 from reelwright.training.hardware import Hardware
+from reelwright.training.room import use_within_memory
 from reelwright.training.run_folder import RunFolder
 
 Described = TypeVar("Described", bound=DataSettings)
@@ -83,7 +84,7 @@ class Trained:
         except UsageError as error:
             raise ReelwrightError(
                 f"{name}: is not a run folder. Give the folder that train's --out named, or a pretrained model's name."
-                + ("" if Path(name).exists() else f" {error}")
+                + ("" if Path(name).exists() or Path(name).parent.name else f" {error}")
             ) from None
         if entry.published is None:
             raise ReelwrightError(f"{name}: has no weights to download. Train it, and give the run folder.")
@@ -125,11 +126,21 @@ class Trained:
         settings.require_task("classify")
         return replace(self, reading=self.reading.changed_by(settings))
 
-    def refusing_wrong_shapes(self) -> AbstractContextManager[None]:
-        return catalogue.refusing_wrong_shapes(self.name, self.shape, self.reading) if self.shape else nullcontext()
+    @contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        shape, less = self.shape, "lower --frames or --size"
+        if not isinstance(self.reading, Preprocessing):
+            less = "give shorter sequences"
+        elif shape and (shape.fixed_frames or shape.fixed_side):
+            less = "take a smaller model"
+        with (
+            use_within_memory(self.name, self.hardware.device, less),
+            catalogue.refusing_wrong_shapes(self.name, shape, self.reading) if shape else nullcontext(),
+        ):
+            yield
 
     def run(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        with torch.no_grad(), self.hardware.autocast(), self.refusing_wrong_shapes():
+        with torch.no_grad(), self.hardware.autocast(), self.explaining_failures():
             return function(*(tensor.to(self.hardware.device) for tensor in inputs))
 
     def as_in_training(self, settings: Described) -> Described:

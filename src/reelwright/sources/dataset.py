@@ -13,7 +13,9 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import Problem, VideoError
+from reelwright.core.errors import Problem, ReelwrightError, VideoError
+from reelwright.core.limits import MAX_READ_BYTES
+from reelwright.core.progress import bytes_text
 from reelwright.core.settings import DataSettings
 from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
@@ -49,8 +51,24 @@ class Example:
 
     @property
     def masks(self) -> NDArray[np.uint8] | None:
-        """(T, H, W) object ids at the source's size, where it has them."""
-        return self.footage.arrays().get("masks")
+        """(N, H, W) object ids at the source's size, one for each of `mask_frames`. Void is 255."""
+        if (masks := self.footage.masks()) is None:
+            return None
+        if (needed := len(masks.frames) * masks.size[0] * masks.size[1]) > MAX_READ_BYTES:
+            raise ReelwrightError(
+                f"{self.footage.name}: its masks would take {bytes_text(needed)}, past the limit of "
+                f"{bytes_text(MAX_READ_BYTES)} for one read. Read one at a time: example.footage.masks().read(frame)."
+            )
+        stacked = np.empty((len(masks.frames), *masks.size), np.uint8)
+        for place, frame in enumerate(masks.frames):
+            stacked[place] = masks.read(frame)
+        return stacked
+
+    @property
+    def mask_frames(self) -> tuple[int, ...]:
+        """The numbers of the annotated frames."""
+        masks = self.footage.masks()
+        return () if masks is None else masks.frames
 
 
 class Dataset(Sequence[Example]):
@@ -61,6 +79,10 @@ class Dataset(Sequence[Example]):
     skipped: tuple[Problem, ...] = ()
     """What could not become an example."""
     warnings: tuple[Problem, ...] = ()
+
+    @abstractmethod
+    def has_masks(self) -> bool:
+        """Whether any example has. Reads nothing."""
 
     @abstractmethod
     def _example(self, row: int) -> Example: ...
@@ -119,12 +141,18 @@ class ExampleTable(Dataset):
         """`columns` are id, labels, group and split."""
         self.name, self._columns, self._footage = name, columns, footage
         self._rows: Sequence[int] = range(len(columns["id"]))
+        self._annotated: set[int] = set()
 
     @classmethod
     def of(cls, name: str, examples: Iterable[Example]) -> Self:
         listed = list(examples)
         columns = {field: [getattr(e, field) for e in listed] for field in ("id", "labels", "group", "split")}
-        return cls(name, columns, [example.footage for example in listed].__getitem__)
+        table = cls(name, columns, [example.footage for example in listed].__getitem__)
+        table._annotated = {row for row, example in enumerate(listed) if example.footage.has_masks}
+        return table
+
+    def has_masks(self) -> bool:
+        return bool(self._annotated) and not self._annotated.isdisjoint(self._rows)
 
     def __getstate__(self) -> dict[str, Any]:
         """What makes the footage may be a closure, which cannot reach a spawned worker."""
@@ -135,6 +163,9 @@ class ExampleTable(Dataset):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+    def change_ids(self, change: Callable[[str], str]) -> None:
+        self._columns = self._columns | {"id": list(map(change, self._columns["id"]))}
 
     def change_footage(self, change: Callable[[Footage], Footage]) -> None:
         plain = self._footage

@@ -9,10 +9,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from reelwright.core.errors import ReelwrightError, UsageError, VideoError
-from reelwright.core.progress import warn
+from reelwright.core.progress import say, warn
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import file_status
 from reelwright.media.footage import VideoFile
+from reelwright.sources.annotated.beside import (
+    folders_beside,
+    with_given_masks,
+    with_masks,
+    with_masks_nearby,
+    without_masks,
+)
+from reelwright.sources.annotated.image_sets import is_image_set
+from reelwright.sources.annotated.layouts import find_in_folder, find_in_list
+from reelwright.sources.annotated.table import annotated_table, with_one_reading
 from reelwright.sources.arrays.footage import ArrayFootage, share_a_value_range
 from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.sources.arrays.objects import read_object
@@ -28,6 +38,7 @@ from reelwright.sources.records.examples import is_record_name, read_record_file
 from reelwright.sources.records.lmdb_file import starts_like_lmdb
 from reelwright.sources.records.tfrecord import starts_with_a_record
 from reelwright.sources.records.vmz import DATA_FILE, read_vmz_database
+from reelwright.sources.remote import names_a_url, open_remote
 
 FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
 _UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff")
@@ -35,12 +46,17 @@ _UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff")
 
 def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> ExampleTable:
     """Unless `labelled`, how a folder's subfolders are named does not matter."""
+    if names_a_url(data, settings):
+        return open_remote(data, settings, lambda place, local: open_source(place, local, labelled))
     if built_in(data):
         table = read_built_in(data, settings)
     elif isinstance(data, str | os.PathLike):
         table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
         table = read_object(data, settings)
+    if settings.masks is not None and settings.reads_masks:
+        table = with_given_masks(table, settings.masks)
+    table = with_one_reading(table, settings)
     if settings.labels is not None and not isinstance(table[0].footage, ArrayFootage):
         raise UsageError(
             f"{table.name}: is not an array, and --labels is for one. Give a list of path,label as the data."
@@ -107,18 +123,23 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
             return read_vmz_database(path, settings)
         case "arrays":
             return read_array_file(path, settings)
+        case "list" if is_image_set(path):
+            return annotated_table(name, find_in_list(path, settings))
         case "list":
             return (
                 read_official_lists(name, [path], settings)
                 if is_official_list(path)
                 else read_label_list(path, settings)
             )
-    return ExampleTable.of(name, [Example(path.name, (), None, None, VideoFile(name))])
+    table = ExampleTable.of(name, [Example(path.name, (), None, None, VideoFile(name))])
+    return with_masks_nearby(table, path, settings) if labelled else table
 
 
 def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
     if (folder / DATA_FILE).is_file():
         return read_vmz_database(folder, settings)
+    if found := find_in_folder(folder, settings):
+        return annotated_table(str(folder), found)
     files = files_below(folder)
     videos = [path for path in files if is_video_name(path.name)]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
@@ -130,7 +151,14 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
         if videos:
             warn(f"{folder}: its records are read, and not its video files, such as {videos[0]}.")
         return read_record_files(str(folder), records, settings, whole_set=True)
-    return (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
+    beside = folders_beside(videos, files, settings)
+    files = without_masks(folder, files, beside.values(), settings.masks)
+    table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
+    if beside:
+        if settings.task is None and table.classes[1:]:
+            say(f"{folder}: folders such as {min(beside.values())} are read as masks. --task classify ignores them.")
+        return with_masks(table, beside)
+    return with_masks_nearby(table, folder, settings) if labelled else table
 
 
 def _rooted_at(videos: Sequence[Path], settings: DataSettings) -> DataSettings:

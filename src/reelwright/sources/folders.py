@@ -9,9 +9,10 @@ from unicodedata import normalize
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, warn
 from reelwright.core.settings import DataSettings
+from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.sources.frames import frame_series
-from reelwright.sources.names import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
+from reelwright.sources.names import VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
 from reelwright.sources.paths import footage_at
 
 

@@ -1,4 +1,4 @@
-"""A folder of image files that make one video."""
+"""A folder of image files that make one video, or one picture alone."""
 
 import itertools
 import os
@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from reelwright.core.errors import Problem, fault
-from reelwright.media.container import unreadable
+from reelwright.core.errors import Problem
+from reelwright.media.container import fingerprint, unreadable
 from reelwright.media.footage import digest_of
 from reelwright.media.picture import Pixels
-from reelwright.media.pictures import Pictures, PictureSource, decode_image
-from reelwright.sources.names import IMAGE_SUFFIXES, visible_entries
+from reelwright.media.pictures import IMAGE_SUFFIXES, Pictures, PictureSource, decode_image, file_bytes
+from reelwright.sources.names import visible_entries
 
 
 def frame_series(names: Iterable[str]) -> list[list[str]]:
@@ -30,6 +30,11 @@ def frame_series(names: Iterable[str]) -> list[list[str]]:
     return sorted(
         series.values(), key=lambda found: (bool(re.search(r"flow|depth|mask|^[xyuv]_", found[0].lower())), -len(found))
     )
+
+
+def file_states(folder: str) -> list[tuple[str, int, int, int]]:
+    files = (entry for entry in visible_entries(folder) if entry.is_file())
+    return [(e.name, e.stat().st_size, e.stat().st_ctime_ns, e.stat().st_mtime_ns) for e in files]
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,10 @@ class FrameFolder(PictureSource):
         return names, tuple(notes)
 
     def _bytes(self, name: str) -> bytes:
-        try:
-            with open(os.path.join(self.name, name), "rb") as file:
-                return file.read()
-        except OSError as error:
-            raise fault(self.name, "damaged", f"{name} cannot be read ({error.strerror})") from error
+        return file_bytes(os.path.join(self.name, name), self.name, name)
+
+    def frame_names(self) -> tuple[str, ...]:
+        return tuple(os.path.splitext(name)[0] for name in self.files()[0])
 
     def pictures(self) -> Pictures:
         names, notes = self.files()
@@ -69,12 +73,31 @@ class FrameFolder(PictureSource):
         return Pictures(len(names), read, os.path.splitext(names[0])[1][1:].lower(), notes)
 
     def fingerprint(self) -> str:
-        states = [
-            (e.name, e.stat().st_size, e.stat().st_ctime_ns, e.stat().st_mtime_ns)
-            for e in visible_entries(self.name)
-            if e.is_file()
-        ]
-        return digest_of(os.path.abspath(self.name), ascii((states, self.fps)))
+        return digest_of(os.path.abspath(self.name), ascii((file_states(self.name), self.fps)))
 
     def content_digest(self) -> str:
         return digest_of(*(digest_of(self._bytes(name)) for name in self.files()[0]))
+
+
+@dataclass(frozen=True)
+class Still(PictureSource):
+    """A video of one frame."""
+
+    name: str
+    fps: float | None = None
+
+    def _bytes(self) -> bytes:
+        return file_bytes(self.name, self.name, "it")
+
+    def frame_names(self) -> tuple[str, ...]:
+        return (os.path.splitext(os.path.basename(self.name))[0],)
+
+    def pictures(self) -> Pictures:
+        codec = os.path.splitext(self.name)[1][1:].lower()
+        return Pictures(1, lambda _: decode_image(self._bytes(), self.name, "it"), codec)
+
+    def fingerprint(self) -> str:
+        return fingerprint(self.name)
+
+    def content_digest(self) -> str:
+        return digest_of(self._bytes())

@@ -1,11 +1,13 @@
-"""Draws a small folder of videos whose classes differ only in motion. No single frame tells them apart."""
+"""Draws small folders of videos: with classes that differ only in motion, or with masks."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
+from reelwright.media.mask_files import write_mask
 from reelwright.media.picture import Pixels
 from reelwright.media.writing import write_mp4
 
@@ -23,11 +25,7 @@ def draw_moving_shapes(folder: Path, videos_a_class: int = 30, size: int = 96, f
 
 
 def _video(rng: np.random.Generator, direction: tuple[int, int], size: int, frames: int) -> Iterator[Pixels]:
-    patches = rng.integers(70, 186, (5, 5, 3), dtype=np.uint8)
-    background = np.asarray(cv2.resize(patches, (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
-    colour = (rng.integers(0, 50, 3) + rng.choice([0, 205])).tolist()
-    angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, rng.choice([3, 4, 5, 24]), endpoint=False)
-    outline = rng.uniform(0.1, 0.16) * size * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    background, (colour, outline) = _background(rng, size), _shape(rng, size)
     start, step = rng.uniform(0, size, 2), np.array(direction) * rng.uniform(0.015, 0.03) * size
     for time in range(frames):
         frame, centre = background.copy(), (start + step * time) % size
@@ -36,3 +34,38 @@ def _video(rng: np.random.Generator, direction: tuple[int, int], size: int, fram
             corners = (outline + centre + (np.array(shift) - 1) * size) * 2**_SUBPIXEL_BITS
             cv2.fillConvexPoly(frame, corners.astype(np.int32), colour, cv2.LINE_AA, _SUBPIXEL_BITS)
         yield frame
+
+
+def draw_annotated_shapes(folder: Path, videos: int = 20, size: int = 96, frames: int = 16, seed: int = 0) -> None:
+    """Videos of shapes that cross each other, each beside a folder of masks. Those that are there already are kept."""
+    for index in range(videos):
+        if not (path := folder / f"shapes{index:03d}.mp4").exists():
+            pictures = []
+            for number, (frame, ids) in enumerate(_crossing(np.random.default_rng([seed, index]), size, frames)):
+                write_mask(path.with_suffix("") / f"{number:05d}.png", ids, None)
+                pictures.append(frame)
+            write_mp4(path, pictures, _FPS)
+
+
+def _crossing(rng: np.random.Generator, size: int, frames: int) -> Iterator[tuple[Pixels, Pixels]]:
+    background, shapes = _background(rng, size), [_shape(rng, size) for _ in range(rng.integers(1, 4))]
+    ends = rng.uniform(0.15, 0.85, (len(shapes), 2, 2)) * size
+    for time in np.linspace(0, 1, frames):
+        frame, ids = background.copy(), np.zeros((size, size), np.uint8)
+        for id_, ((colour, outline), (start, end)) in enumerate(zip(shapes, ends, strict=True), 1):
+            corners = ((outline + start + time * (end - start)) * 2**_SUBPIXEL_BITS).astype(np.int32)
+            cv2.fillConvexPoly(frame, corners, colour, cv2.LINE_8, _SUBPIXEL_BITS)
+            cv2.fillConvexPoly(ids, corners, (id_,), cv2.LINE_8, _SUBPIXEL_BITS)
+        yield frame, ids
+
+
+def _background(rng: np.random.Generator, size: int) -> Pixels:
+    patches = rng.integers(70, 186, (5, 5, 3), dtype=np.uint8)
+    return np.asarray(cv2.resize(patches, (size, size), interpolation=cv2.INTER_CUBIC), np.uint8)
+
+
+def _shape(rng: np.random.Generator, size: int) -> tuple[list[int], NDArray[np.float64]]:
+    """Its colour and its corners."""
+    colour = (rng.integers(0, 50, 3) + rng.choice([0, 205])).tolist()
+    angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, rng.choice([3, 4, 5, 24]), endpoint=False)
+    return colour, rng.uniform(0.1, 0.16) * size * np.stack([np.cos(angles), np.sin(angles)], axis=1)

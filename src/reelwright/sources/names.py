@@ -16,7 +16,6 @@ VIDEO_SUFFIXES = tuple(
     ".3g2 .3gp .264 .265 .asf .avi .dav .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mjpeg "
     ".mjpg .mkv .mod .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .y4m".split()
 )
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _WRITTEN_AS_A_FLOAT = re.compile(r"-?[0-9]{1,30}\.0+|-?[0-9]\.[0-9]{1,30}e\+[0-9]{2}")
@@ -29,10 +28,11 @@ def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def visible_entries(folder: Path | str) -> list[os.DirEntry[str]]:
+def visible_entries(folder: Path | str, only_folders: bool = False) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_NAMES]
+            kept = [entry for entry in kept if entry.is_dir()] if only_folders else kept
     except OSError as error:
         raise ReelwrightError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from error
     return sorted(kept, key=lambda entry: natural_order(entry.name))

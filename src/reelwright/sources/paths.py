@@ -8,19 +8,22 @@ from reelwright.media.footage import Original, VideoFile
 from reelwright.sources.arrays.footage import ArrayFile
 from reelwright.sources.frames import FrameFolder
 from reelwright.sources.names import is_video_name
+from reelwright.sources.skeleton import fetched, stand_in_below
 
 
 def footage_at(path: str, settings: DataSettings) -> Original:
     if not is_video_name(path):
         if os.path.isdir(path):
-            return FrameFolder(path, settings.source_fps)
+            return FrameFolder(fetched(path), settings.source_fps)
         if path.lower().endswith(".npy"):
-            return ArrayFile(path, settings)
+            return ArrayFile(fetched(path), settings)
     return VideoFile(path)
 
 
 def resolve(root: str, written: str) -> str:
     """A list's path on this system. It may have been written on Windows, or with accents composed another way."""
+    if "://" in written and (stand_in := stand_in_below(root, written)):
+        return stand_in
     path = os.path.join(root, written)
     if ("\\" in written or not written.isascii()) and not os.path.exists(path):
         path = os.path.join(root, written.replace("\\", "/"))

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 
+from reelwright.core import cache_entries
 from reelwright.core.files import atomic_path
 from reelwright.core.machine import cache_folder
 from reelwright.core.progress import say
@@ -18,6 +19,7 @@ def unzipped(name: str, version: str, pieces: Callable[[], Iterator[bytes]]) -> 
     """The copy's path, and whether the stream broke off. `version` changes whenever the source does."""
     whole = cache_folder() / "unzipped" / digest_of(version)
     broken = whole.with_suffix(".broken")
+    cache_entries.use(whole, name)
     if not whole.exists():
         with atomic_path(whole) as partial, partial.open("wb") as file:
             try:
@@ -27,4 +29,5 @@ def unzipped(name: str, version: str, pieces: Callable[[], Iterator[bytes]]) -> 
                     file.write(piece)
             except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile):
                 broken.touch()
+        cache_entries.trim()
     return str(whole), broken.exists()

@@ -28,9 +28,11 @@ class OnBytes(nn.Module):
         self.network = network
 
     def floats(self, first: Tensor, *more: Tensor) -> tuple[Tensor, ...]:
+        """After clips may come their colour changes, and after features come their lengths."""
+        if first.dtype == torch.uint8:
+            first, more = _recoloured(as_float(first), *more) if more else as_float(first), ()
         # A user's module may call .view, which needs the plain layout.
-        first = first if isinstance(self.network, Classifier) else first.contiguous()
-        return as_float(first) if first.dtype == torch.uint8 else first, *more
+        return first if isinstance(self.network, Classifier) else first.contiguous(), *more
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.network(*self.floats(*inputs))
@@ -56,6 +58,13 @@ class WithLoss(nn.Module):
 
 def as_float(clips: Tensor) -> Tensor:
     return clips.float().div_(255)
+
+
+def _recoloured(clips: Tensor, changes: Tensor) -> Tensor:
+    pixels = clips.movedim(2, -1)
+    with torch.autocast(clips.device.type, enabled=False):
+        changed = torch.baddbmm(changes[:, None, :, 3] / 255, pixels.flatten(1, 3), changes[:, :, :3].mT)
+    return changed.clamp_(0, 1).view(pixels.shape).movedim(-1, 2)
 
 
 class Objective:

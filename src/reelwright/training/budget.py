@@ -72,7 +72,7 @@ def default_minutes(videos: int, fits: int) -> float:
 
 def default_batch_size(videos: int, device: str, clip_bytes: int) -> int:
     """Small data sets need many steps more than they need large ones. `clip_bytes` is what a backward pass holds."""
-    room = torch.cuda.get_device_properties(0).total_memory // 2 if device == "cuda" else _CPU_ACTIVATION_BYTES
+    room = torch.cuda.get_device_properties(None).total_memory // 2 if device == "cuda" else _CPU_ACTIVATION_BYTES
     usual = 8 if device == "cpu" or videos < 1000 else 32 if videos < 20_000 else 64
     return max(2, min(videos, usual, room // max(1, clip_bytes)))
 

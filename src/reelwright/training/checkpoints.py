@@ -2,9 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -29,6 +31,8 @@ class Position:
     plateaus: int = 0
     window_losses: list[float] = field(default_factory=list)
     last_window_loss: float | None = None
+    awaiting_validation: dict[str, float] = field(default_factory=dict)
+    """This step's record for the log, if its validation is still to come."""
 
 
 def snapshot(network: nn.Module) -> dict[str, Tensor]:
@@ -51,9 +55,17 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    with _opened(path) as file:
+        # Cloned, to be aligned as fresh tensors are: a kernel's last bits may depend on that.
+        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
-        with safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+        # The default backend opens the path twice, and so mixes two files if a save comes between.
+        with safe_open(path, "pt", backend="pread") as file:
+            yield file
     except (OSError, SafetensorError) as error:
         raise ReelwrightError(
             f"{path}: is missing or damaged ({error}). Restore it, or train again with --overwrite."
@@ -76,10 +88,9 @@ def save_checkpoint(
 
 
 def load_checkpoint(
-    path: Path, network: nn.Module, optimizer: torch.optim.Optimizer
+    tensors: Mapping[str, Tensor], metadata: Mapping[str, str], network: nn.Module, optimizer: torch.optim.Optimizer
 ) -> tuple[defaultdict[str, dict[str, Tensor]], Position]:
     """Restores the network and the optimiser, and returns the further sets of weights and the position."""
-    tensors, metadata = read_tensors(path)
     parts: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, value in tensors.items():
         part, _, rest = name.partition(".")
@@ -97,5 +108,10 @@ def load_checkpoint(
     return parts, Position(**json.loads(metadata["position"]))
 
 
-def checkpoint_step(path: Path) -> int:
-    return int(json.loads(read_tensors(path)[1]["position"])["step"]) if path.exists() else 0
+def logged_until(checkpoint: Path) -> int:
+    """The last step that a fit which resumes from there does not log again."""
+    if not checkpoint.exists():
+        return 0
+    with _opened(checkpoint) as file:
+        position = Position(**json.loads(file.metadata()["position"]))
+    return position.step - bool(position.awaiting_validation)

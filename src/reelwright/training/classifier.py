@@ -13,7 +13,7 @@ from reelwright.checks.splits import Fold, Rows
 from reelwright.core.progress import count_text, say, warn
 from reelwright.loading.preprocessing import Preprocessing, Sequences, untimed_note
 from reelwright.tasks.classify import Judged, Loss, Objective
-from reelwright.training import budget, loop, trials
+from reelwright.training import budget, loop, team, trials
 from reelwright.training.checkpoints import Position
 from reelwright.training.feeds import Feed, FrozenFeed, InputFeed
 from reelwright.training.hardware import Hardware
@@ -33,7 +33,7 @@ class ClassifierRun(Run):
         torch.manual_seed(self.settings.seed)
         self.learner = Learner(start, parts.classes, self.reading)
         self.network, self.optimisation = self.learner.network, self.learner.optimisation
-        clip_bytes = trials.try_network(self.learner, parts, self.reading, hardware)
+        clip_bytes = trials.try_network(self.learner, parts, self.reading, hardware, self.settings.unroll)
         fewest = min(len(fold.train) for fold in parts.fits.values())
         usual = budget.default_batch_size(fewest, hardware.device, clip_bytes)
         if isinstance(self.reading, Sequences):
@@ -54,8 +54,7 @@ class ClassifierRun(Run):
         feed: Feed = FrozenFeed(self.inputs, plan.views, self.run.checkpoints) if plan.frozen else self.inputs
         scored = self._make_fits(record, lambda name: self._fit(name, self.parts.fits[name], feed, plan))
         judged = [Judged(**{name: tensor.numpy() for name, tensor in tensors.items()}) for tensors in scored]
-        write_outcome(self.run, record, self.parts, self.reading, judged)
-        self.run.clear_checkpoints()
+        self._conclude(lambda: write_outcome(self.run, record, self.parts, self.reading, judged))
 
     def _new_record(self) -> dict[str, Any]:
         plan = budget.make_plan(
@@ -115,8 +114,9 @@ class ClassifierRun(Run):
         def batches(first: int) -> loop.Pairs:
             return feed.batches(fold.train, plan.batch_size, first)
 
-        if not self._file(name, "last").exists():
-            feed.begin(fold.train)
+        if not team.by_first(self._file(name, "last").exists):
+            with team.alone():
+                feed.begin(fold.train)
         validated = len(fold.val) > 0
         position, summary = self._train(
             name, plan, feed.learner, objective, batches, validate if validated else None, feed.hardware

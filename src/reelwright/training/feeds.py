@@ -1,8 +1,10 @@
 """The two things that a classifier can learn from: its inputs, or their features from a frozen backbone."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,6 +21,7 @@ from reelwright.loading.clips import Draw
 from reelwright.loading.preprocessing import Loader, Reading, Sequences
 from reelwright.models.classifier import Classifier
 from reelwright.tasks.classify import OnBytes
+from reelwright.training import team
 from reelwright.training.budget import CALIBRATION_CLIPS
 from reelwright.training.checkpoints import read_tensors, write_tensors
 from reelwright.training.hardware import Hardware
@@ -26,6 +29,7 @@ from reelwright.training.loop import Pairs
 from reelwright.training.partition import Partition
 from reelwright.training.start import Learner
 from reelwright.training.stepper import training_mode
+from reelwright.training.unrolling import UnrolledClassifier, in_pieces
 
 _BATCHES_A_PIECE = 16
 _CALIBRATION_SEQUENCES = 512
@@ -35,11 +39,12 @@ def outputs_for(
     function: Callable[..., Tensor], loader: Loader, draws: Sequence[Draw], hardware: Hardware, title: str = ""
 ) -> Tensor:
     """A row for each draw. With a title, progress is shown."""
-    outputs, places = torch.empty(0), in_batches(loader.best_order(draws), loader.batch_size)
+    batches_of_all = in_batches(loader.best_order(draws), loader.batch_size)
+    outputs, places = torch.empty(0), team.dealt(batches_of_all)
     with (
         torch.no_grad(),
         hardware.autocast(),
-        Bar(title, len(draws)) if title else nullcontext() as bar,
+        Bar(title, sum(map(len, places))) if title else nullcontext() as bar,
         closing(loader.load([[draws[place] for place in job] for job in places])) as batches,
     ):
         for job, batch in zip(places, batches, strict=True):
@@ -49,13 +54,18 @@ def outputs_for(
             outputs[job] = output.to(outputs)
             if bar:
                 bar.advance(len(output))
+    if team.size() > 1:
+        rows = torch.cat(team.collected([outputs[job] for job in places]))
+        return rows[torch.tensor([place for job in batches_of_all for place in job]).argsort()]
     return outputs
 
 
 class Feed(Protocol):
-    learner: nn.Module
-    """The part of the network that the loop trains."""
     hardware: Hardware
+
+    @property
+    def learner(self) -> nn.Module:
+        """The part of the network that the loop trains."""
 
     def begin(self, rows: Rows) -> None:
         """Ready the network for a fit on these training rows."""
@@ -78,9 +88,10 @@ class InputFeed:
     ) -> None:
         self.parts, self.reading, self.settings, self.hardware = parts, reading, settings, hardware
         self.on_bytes, self.to_calibrate = OnBytes(learner.network).to(hardware.device), learner.to_calibrate
-        self.learner: nn.Module = self.on_bytes
+        self.learner = UnrolledClassifier(learner.network, settings.unroll) if settings.unroll else self.on_bytes
         data, held, pin = parts.data, parts.held, hardware.device == "cuda"
-        how = {"augmentation": Augmentation.of(settings), "seed": settings.seed, "backwards_from": data.backwards_from}
+        augmentation = replace(Augmentation.of(settings), on_device=pin and not settings.unroll)
+        how = {"augmentation": augmentation, "seed": settings.seed, "backwards_from": data.backwards_from}
         self.loader = reading.loader(data.pack, batch_size, hardware.workers, pin, **how)
         # A loader of its own, since validation comes in the middle of the other's work.
         self.held_loader = reading.loader(
@@ -97,16 +108,22 @@ class InputFeed:
     def begin(self, rows: Rows) -> None:
         if (network := self.to_calibrate) is not None:
             torch.manual_seed(self.settings.seed)
-            training_mode(network, self.settings.freeze_norm)
+            training_mode(network, bool(self.settings.freeze_norm))
             count = _CALIBRATION_SEQUENCES if isinstance(self.reading, Sequences) else CALIBRATION_CLIPS
-            draws = next(endless_batches(rows.tolist(), count, self.settings.seed, 0))
+            draws = next(endless_batches(rows.tolist(), count, self.settings.seed, 0, self.parts.data.pack.pieces()))
             draws = draws[
                 : max(1, count // self.loader.batch_size) * self.loader.batch_size
             ]  # BatchNorm wants no batch of one
             network.calibrate(self.through(network.to_calibrate, self.loader, draws))
 
     def batches(self, rows: Rows, batch_size: int, first: int) -> Pairs:
-        jobs, same_jobs = (self.loader.training_jobs(rows.tolist(), self.settings.seed, first) for _ in range(2))
+        whole = self._whole_batches(rows, first)
+        return in_pieces(whole, self.learner.pieces) if isinstance(self.learner, UnrolledClassifier) else whole
+
+    def _whole_batches(self, rows: Rows, first: int) -> Pairs:
+        seed = self.settings.seed
+        whole = self.parts.jobs(rows, lambda own, start: self.loader.training_jobs(own, seed, start), seed, first)
+        jobs, same_jobs = itertools.tee(map(team.part_of, whole))
         with closing(self.loader.load(jobs)) as batches:
             for batch, draws in zip(batches, same_jobs, strict=False):
                 yield batch.inputs, self.parts.data.targets(np.array([draw.row for draw in draws]))
@@ -133,14 +150,16 @@ class FrozenFeed:
         draws = draws + [Draw(row, epoch) for epoch in range(views) for row in parts.fits["final"].train.tolist()]
 
         def features(name: str, loader: Loader, wanted: list[Draw]) -> Tensor:
-            """Stored in pieces, so that an interruption loses little."""
-            pieces, size = [], loader.batch_size * _BATCHES_A_PIECE
+            """Stored in pieces, so that an interruption loses little. On other hardware they have another size."""
+            pieces, done, size = [], 0, loader.batch_size * _BATCHES_A_PIECE * team.size()
             with Bar("Features", len(wanted)) as bar:
-                for number, piece in enumerate(in_batches(wanted, size)):
-                    if not (file := folder / f"{name}-features-{number}.safetensors").exists():
-                        write_tensors(file, {"features": clips.through(network.features, loader, piece)})
-                    pieces.append(read_tensors(file)[0]["features"])
-                    bar.advance(len(piece))
+                while done < len(wanted):
+                    if not team.by_first((file := folder / f"{name}-features-from-{done}.safetensors").exists):
+                        made = {"features": clips.through(network.features, loader, wanted[done : done + size])}
+                        team.by_first(partial(write_tensors, file, made))
+                    pieces.append(team.by_first(partial(read_tensors, file))[0]["features"])
+                    done += len(pieces[-1])
+                    bar.advance(len(pieces[-1]))
             return torch.cat(pieces)
 
         self._features = self._held_features = features("data", clips.loader, draws)
@@ -155,9 +174,11 @@ class FrozenFeed:
             self._network.calibrate(self._features[[place for row in rows.tolist() for place in self._places[row]]])
 
     def batches(self, rows: Rows, batch_size: int, first: int) -> Pairs:
-        for draws in endless_batches(rows.tolist(), batch_size, self._clips.settings.seed, first):
+        parts, seed = self._clips.parts, self._clips.settings.seed
+        whole = parts.jobs(rows, lambda own, start: endless_batches(own, batch_size, seed, start), seed, first)
+        for draws in map(team.part_of, whole):
             places = [self._places[row][(row + (epoch or 0)) % len(self._places[row])] for row, epoch, _ in draws]
-            yield (self._features[places],), self._clips.parts.data.targets(np.array([draw.row for draw in draws]))
+            yield (self._features[places],), parts.data.targets(np.array([draw.row for draw in draws]))
 
     def logits(self, rows: Rows, quick: bool) -> tuple[Tensor, list[Draw]]:
         places = np.flatnonzero(np.isin([draw.row for draw in self._held_draws], rows)).tolist()

@@ -1,6 +1,7 @@
 """Chooses the device and the precision from what the machine really has."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -8,11 +9,16 @@ from typing import Any, Self
 
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.strategies.ddp import DDPStrategy
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.machine import reuse_freed_memory, usable_cores
+from reelwright.core.progress import count_text
+from reelwright.core.ranks import launched_place, neighbours
 from reelwright.core.settings import Device, Precision
-from reelwright.training.narrow_convolutions import NarrowInFloat32
+from reelwright.training import team
+from reelwright.training.faulty_convolutions import FaultyInFloat32
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _FABRIC_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
@@ -35,18 +41,32 @@ class Hardware:
             raise ReelwrightError("--precision fp16 needs a GPU, and this runs on the CPU. Give bf16, fp32 or auto.")
         if chosen == "cpu":
             reuse_freed_memory()
+        if chosen == "cuda" and launched_place().size > 1:
+            take_own_gpu()
         if workers is None:
             # On a CPU the model wants every core, and one thread keeps up with it.
-            workers = min(_MOST_WORKERS, usable_cores() - 1) if chosen == "cuda" else 0
+            workers = min(_MOST_WORKERS, max(1, usable_cores() // neighbours()) - 1) if chosen == "cuda" else 0
         return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision, workers)
 
     def __str__(self) -> str:
-        where = f"the CPU ({torch.get_num_threads()} threads)" if self.device == "cpu" else self.device.upper()
-        return f"{where} in {self.precision}"
+        threads = count_text(torch.get_num_threads(), "thread")
+        where = f"the CPU ({threads})" if self.device == "cpu" else self.device.upper()
+        return f"{where} in {self.precision}" + (f", in {team.size()} processes" if team.size() > 1 else "")
 
     def fabric(self) -> Fabric:
         logging.getLogger("lightning_fabric.utilities.rank_zero").setLevel(logging.WARNING)
-        return Fabric(accelerator=self.device, devices=1, precision=_FABRIC_PRECISIONS[self.precision])
+        fabric = Fabric(
+            accelerator=self.device,
+            devices=[torch.cuda.current_device()] if self.device == "cuda" else 1,
+            # Which weights take part can differ from batch to batch, and `loop` shares the buffers when they matter.
+            strategy=DDPStrategy(find_unused_parameters=True, broadcast_buffers=False) if team.size() > 1 else "auto",
+            precision=_FABRIC_PRECISIONS[self.precision],
+            plugins=_Formed(),
+        )
+        if team.size() > 1:
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated|Grad strides do not match")
+            fabric.launch()
+        return fabric
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
@@ -56,7 +76,29 @@ class Hardware:
 
     def guard(self) -> AbstractContextManager[object]:
         """For a forward pass whose precision something else sets."""
-        return NarrowInFloat32() if (self.device, self.precision) == ("cpu", "bf16") else nullcontext()
+        return FaultyInFloat32() if (self.device, self.precision) == ("cpu", "bf16") else nullcontext()
+
+
+def take_own_gpu() -> None:
+    """A launcher may show each process all of its machine's GPUs, or only one."""
+    torch.cuda.set_device(launched_place().local_rank % torch.cuda.device_count())
+
+
+class _Formed(LightningEnvironment):
+    """Tells Fabric that the team is there already, whatever started it, and that each process has one device."""
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def world_size(self) -> int:
+        return team.size()
+
+    def global_rank(self) -> int:
+        return team.rank()
+
+    def local_rank(self) -> int:
+        return 0
 
 
 def _fastest_precision(device: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,17 +13,20 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.interrupts import deferred_interrupts
+from reelwright.core.interrupts import deferred_interrupts, immediate_interrupts
 from reelwright.core.progress import Bar, say
+from reelwright.training import team
 from reelwright.training.averaging import Average
-from reelwright.training.checkpoints import Position, load_checkpoint, save_checkpoint, snapshot
+from reelwright.training.checkpoints import Position, load_checkpoint, read_tensors, save_checkpoint, snapshot
+from reelwright.training.copying import copied_ahead
 from reelwright.training.hardware import Hardware
 from reelwright.training.optimisers import Optimisation
-from reelwright.training.stepper import Objective, Pair, Stepper
+from reelwright.training.stepper import Batch, Objective, Stepper
 
-Pairs = Generator[Pair, None, None]
+Pairs = Generator[Batch, None, None]
+Log = Callable[[dict[str, float]], None]
 
-_CHECKPOINT_SECONDS = 60.0
+_CHECKPOINT_SECONDS, _SECONDS_AT_RISK = 60.0, 3.0
 _RECORDS_A_FIT = 50
 _LEAST_GAIN, _LEAST_WINDOW = 0.01, 5
 
@@ -42,7 +45,9 @@ class Fit:
     hardware: Hardware
     seed: int
     checkpoint: Path
-    log: Callable[[dict[str, float]], None]
+    batch_size: int | None = None
+    """Over all processes."""
+    saved: Callable[[], None] = lambda: None
     freeze_norm: bool = False
     checkpoint_steps: int | None = None
     keep: Callable[[int], None] | None = None
@@ -55,80 +60,129 @@ class Fit:
     """Leave the schedule unfinished here."""
 
 
-def train(fit: Fit) -> Position:
+def train(fit: Fit, log: Log) -> Position:
     """Goes on from the fit's checkpoint if there is one, and leaves the result in its network."""
-    stepper = Stepper(fit.network, fit.objective, fit.optimisation, fit.hardware, fit.freeze_norm)
-    average = Average(fit.network, fit.optimisation.average)
-    best, position = _resume(fit, stepper, average)
-    last_step, batches_a_step = fit.stop_at or fit.steps, fit.optimisation.accumulate
+    state = _State(fit)
+    position, batches_a_step = state.position, fit.optimisation.accumulate
+    if position.awaiting_validation:
+        log(state.validated())
     recent: defaultdict[str, list[float]] = defaultdict(list)
-    saved_at = now = time.monotonic()
+    last_step, now = fit.stop_at or fit.steps, time.monotonic()
     with (
-        closing(fit.batches(position.step * batches_a_step)) as batches,
+        closing(fit.batches(position.step * batches_a_step)) as loaded,
+        closing(copied_ahead(loaded, fit.hardware.device) if batches_a_step == 1 else loaded) as batches,
         Bar(fit.title, last_step, position.step) as bar,
         deferred_interrupts() as interrupted,
     ):
         while position.step < last_step and position.validations_since_best != fit.patience:
             pairs = [next(batches) for _ in range(batches_a_step)]
             position.waiting_seconds += time.monotonic() - now
-            torch.manual_seed(int(np.random.SeedSequence([fit.seed, position.step]).generate_state(1)[0]))
-            rate = fit.optimisation.rate(position.step, fit.steps, position.plateaus)
-            figures = stepper.step(pairs, rate, position.step)
-            position.step += 1
-            if not math.isfinite(figures["loss"]):
-                raise _diverged(fit, position)
+            figures, rate = state.step(pairs)
             for name, value in figures.items():
                 recent[name].append(value)
-            average.update(position.step)
-            _watch_for_plateau(fit, position, figures["loss"])
-
-            validation = {}
-            if _due(position.step, fit.validate_every, last_step):
-                with average.in_place():
-                    validation = _validate(fit, position, best)
-            if validation or _due(position.step, math.ceil(fit.steps / _RECORDS_A_FIT), last_step):
+            validating = fit.validate is not None and _due(position.step, fit.validate_every, last_step)
+            if validating or _due(position.step, math.ceil(fit.steps / _RECORDS_A_FIT), last_step):
                 means = {name: float(np.mean(values)) for name, values in recent.items()}
-                fit.log({"step": position.step, "lr": rate, **means, **validation})
+                record = {"step": position.step, "lr": rate, **means}
                 recent.clear()
+                if validating:
+                    position.awaiting_validation = record
+                else:
+                    log(record)
 
-            position.seconds += time.monotonic() - now
-            on_schedule = (
-                position.step % fit.checkpoint_steps == 0
-                if fit.checkpoint_steps
-                else position.step == 1 or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
-            )
-            if on_schedule or interrupted.is_set():
-                _require_finite_weights(fit, position)
-                position.loss_scaler = stepper.scaler.state_dict() if stepper.scaler else None
-                if fit.keep:
-                    fit.keep(position.step)
-                save_checkpoint(
-                    fit.checkpoint, fit.network, stepper.optimizer, {"best": best, "average": average.tensors}, position
-                )
-                saved_at = time.monotonic()
-            if interrupted.is_set():
+            position.seconds, now = position.seconds + time.monotonic() - now, time.monotonic()
+            # Validation can take long and is broken off at once, so what came before it is saved first.
+            at_risk = (validating or position.step == last_step) and now - state.saved_at > _SECONDS_AT_RISK
+            stop, due, at_risk = map(bool, team.summed([interrupted.is_set(), state.checkpoint_due(), at_risk]))
+            if stop or due or at_risk:
+                state.save(kept=stop or due)
+            if stop:
                 raise KeyboardInterrupt
+            if validating:
+                with immediate_interrupts():
+                    if interrupted.is_set():  # while saving
+                        raise KeyboardInterrupt
+                    log(state.validated())
             waiting = position.waiting_seconds / max(position.seconds, 1e-9)
             bar.advance(detail=f"loss {figures['loss']:.3g}, {waiting:.0%} waiting for data")
             now = time.monotonic()
-    if fit.keep:
-        fit.keep(position.step)
-    average.swap()
-    if best:
-        fit.network.load_state_dict(best)
-    _require_finite_weights(fit, position)
-    return position
+    if interrupted.is_set():
+        raise KeyboardInterrupt
+    return state.finish()
 
 
-def _resume(fit: Fit, stepper: Stepper, average: Average) -> tuple[dict[str, Tensor], Position]:
-    if not fit.checkpoint.exists():
-        return {}, Position()
-    copies, position = load_checkpoint(fit.checkpoint, fit.network, stepper.optimizer)
-    average.restore(copies["average"])
-    if stepper.scaler and position.loss_scaler:
-        stepper.scaler.load_state_dict(position.loss_scaler)
-    say(f"{fit.title}: resuming after step {position.step:,} of {fit.steps:,}.")
-    return copies["best"], position
+class _State:
+    """All that a checkpoint holds."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._best, self.position = fit, dict[str, Tensor](), Position()
+        self._stepper = Stepper(
+            fit.network, fit.objective, fit.optimisation, fit.hardware, fit.freeze_norm, fit.batch_size
+        )
+        self._average = Average(fit.network, fit.optimisation.average)
+        if stored := team.by_first(lambda: fit.checkpoint.exists() and read_tensors(fit.checkpoint)):
+            copies, self.position = load_checkpoint(*stored, fit.network, self._stepper.optimizer)
+            self._best = copies["best"]
+            self._average.restore(copies["average"])
+            if self._stepper.scaler and self.position.loss_scaler:
+                self._stepper.scaler.load_state_dict(self.position.loss_scaler)
+            say(f"{fit.title}: resuming after step {self.position.step:,} of {fit.steps:,}.")
+        self.saved_at = self._scheduled_at = time.monotonic()
+
+    def step(self, batches: Sequence[Batch]) -> tuple[dict[str, float], float]:
+        """Gives the figures and the learning rate."""
+        fit, position = self._fit, self.position
+        torch.manual_seed(int(np.random.SeedSequence([fit.seed, position.step]).generate_state(1)[0]))
+        rate = fit.optimisation.rate(position.step, fit.steps, position.plateaus)
+        figures = self._stepper.step(batches, rate, position.step)
+        position.step += 1
+        if not math.isfinite(figures["loss"]):
+            raise _diverged(fit, position)
+        self._average.update(position.step)
+        _watch_for_plateau(fit, position, figures["loss"])
+        return figures, rate
+
+    def validated(self) -> dict[str, float]:
+        """Gives the record for the log."""
+        fit, position, before = self._fit, self.position, time.monotonic()
+        with self._average.in_place():
+            team.copy_buffers_from_first(fit.network)
+            record = position.awaiting_validation | _validate(fit, position, self._best)
+        position.awaiting_validation = {}
+        position.seconds += time.monotonic() - before
+        return record
+
+    def checkpoint_due(self) -> bool:
+        if every := self._fit.checkpoint_steps:
+            return self.position.step % every == 0
+        return self.position.step == 1 or time.monotonic() - self._scheduled_at > _CHECKPOINT_SECONDS
+
+    def save(self, kept: bool) -> None:
+        fit, position, scaler = self._fit, self.position, self._stepper.scaler
+        _require_finite_weights(fit, position)
+        position.loss_scaler = scaler.state_dict() if scaler else None
+        copies = {"best": self._best, "average": self._average.tensors}
+
+        def write() -> None:
+            if fit.keep and kept:
+                fit.keep(position.step)
+            save_checkpoint(fit.checkpoint, fit.network, self._stepper.optimizer, copies, position)
+            fit.saved()
+
+        team.by_first(write)
+        self.saved_at = time.monotonic()
+        self._scheduled_at = self.saved_at if kept else self._scheduled_at
+
+    def finish(self) -> Position:
+        fit = self._fit
+        if fit.keep and not team.rank():
+            fit.keep(self.position.step)
+        self._average.swap()
+        if self._best:
+            fit.network.load_state_dict(self._best)
+        team.copy_buffers_from_first(fit.network)
+        _require_finite_weights(fit, self.position)
+        return self.position
 
 
 def _watch_for_plateau(fit: Fit, position: Position, loss: float) -> None:
@@ -149,9 +203,8 @@ def _due(step: int, every: int, last_step: int) -> bool:
 
 
 def _validate(fit: Fit, position: Position, best: dict[str, Tensor]) -> dict[str, float]:
-    if fit.validate is None:
-        return {}
-    figures = fit.validate()
+    assert fit.validate is not None
+    figures = team.gathered(fit.validate())[0]  # machines may round differently, and all must stop at one step
     if not math.isfinite(figures["val_loss"]):
         raise _diverged(fit, position)
     if fit.patience is not None:

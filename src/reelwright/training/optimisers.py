@@ -34,6 +34,8 @@ class Optimisation:
     decay_every: float = 1 / 3
     accumulate: int = 1
     average: float | None = None
+    slow_start: float | None = None
+    bias_gradient: float = 1.0
 
     @classmethod
     def of(cls, settings: TrainSettings, adamw_rate: float, usual: str = "adamw") -> Self:
@@ -78,7 +80,8 @@ class Optimisation:
     def rate(self, step: int, steps: int, plateaus: int = 0) -> float:
         """For step 0 to `steps` - 1: a straight rise, then the schedule. No step has a rate of 0."""
         if step < (rising := self.rising(steps)):
-            return self.lr * (step + 1) / (rising + 1)
+            return self.slow_start or self.lr * (step + 1) / (rising + 1)
+        rising = 0 if self.slow_start else rising
         done, period = (step - rising) / (steps - rising), steps * self.decay_every
         match self.schedule:
             case "cosine":

@@ -8,7 +8,7 @@ import numpy as np
 from reelwright.checks.findings import by_kind
 from reelwright.core.files import write_json, write_text
 from reelwright.core.progress import count_text, duration_text
-from reelwright.loading.clips import read_clip
+from reelwright.loading.cropping import planes_of, render
 from reelwright.loading.preprocessing import Preprocessing, Reading
 from reelwright.media.video import Video
 from reelwright.media.writing import animated_webp
@@ -94,8 +94,9 @@ def _thumbnail(video: Video, preprocessing: Preprocessing, backwards: bool) -> b
     count = int(np.clip(len(video) / video.fps * _THUMBNAIL_FPS, 2, _THUMBNAIL_FRAMES))
     height, width = (max(2, round(side * min(1, _THUMBNAIL_SIDE / max(video.size)) / 2) * 2) for side in video.size)
     indices = np.linspace(0, len(video) - 1, count).round().astype(np.int64)[:: -1 if backwards else 1]
-    frames = read_clip(video, indices, None, (height, width), preprocessing.pack)
-    return animated_webp(list(frames.permute(0, 2, 3, 1).numpy()), _THUMBNAIL_FPS)
+    rising, places = (part.tolist() for part in np.unique(indices, return_inverse=True))
+    frames = render(map(planes_of, video.planar(rising, preprocessing.pack)), places, None, (height, width))
+    return animated_webp(list(frames), _THUMBNAIL_FPS)
 
 
 def _facts(record: Mapping[str, Any], reading: Reading, trained: int) -> dict[str, str]:

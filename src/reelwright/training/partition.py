@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.progress import count_text, say
 from reelwright.core.train_settings import TrainSettings
+from reelwright.loading.mixing import Job, JobsOf, Mix
 from reelwright.packs.reader import Pack
 from reelwright.sources.dataset import Dataset
 from reelwright.tasks.labelled import Labelled, distinct_rows
@@ -32,6 +34,11 @@ class Partition:
     """The warnings of the check."""
     seen: frozenset[str] = frozenset()
     """The digests of the videos that the first weights were trained on."""
+    mix: Mix = field(default_factory=Mix)
+
+    def jobs(self, rows: Rows, jobs_of: JobsOf[Job], seed: int, first: int) -> Iterator[Job]:
+        """Training batches of these rows."""
+        return self.mix.jobs(rows.tolist(), lambda row: self.data.pack[row].footage.name, jobs_of, seed, first)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -96,7 +103,7 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label
     if val is not None and rows_of(pack, "val"):
         say("--val is used in place of the data's own val split.")
         pack = pack.select(rows_of(pack, None, "train", "test"))
-    survey = Survey(pack, val)
+    survey = Survey(pack, val, quick=True)
     if settings.folds and rows_of(pack, "val"):
         say("The folds are made from the train and val splits together.")
         survey.splits = ["train" if split == "val" else split for split in survey.splits]

@@ -5,31 +5,42 @@ import json
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from reelwright.checks.findings import by_kind
-from reelwright.core.errors import Problem
+from reelwright.core.errors import Problem, ReelwrightError
+from reelwright.core.files import unwritable
 from reelwright.core.progress import count_text, duration_text, say, warn
 from reelwright.core.train_settings import TrainSettings
 from reelwright.tasks.classify import Loss, WithLoss
-from reelwright.training import loop
+from reelwright.training import loop, team
 from reelwright.training.budget import Plan
-from reelwright.training.checkpoints import Position, checkpoint_step, read_tensors, snapshot, write_tensors
+from reelwright.training.checkpoints import Position, logged_until, read_tensors, snapshot, write_tensors
 from reelwright.training.hardware import Hardware
 from reelwright.training.optimisers import Optimisation
 from reelwright.training.run_folder import RunFolder
 from reelwright.training.stepper import Objective
+from reelwright.training.tensorboard import charted
 
 _FINDINGS_KEPT_A_KIND = 1000
 
 
 def recorded(findings: Iterable[Problem]) -> list[dict[str, str]]:
     return [asdict(problem) for kind in by_kind(findings) for problem in kind[:_FINDINGS_KEPT_A_KIND]]
+
+
+def recorded_findings(findings: Sequence[Problem]) -> dict[str, list[dict[str, str]]]:
+    return {
+        "skipped": [asdict(problem) for problem in findings if problem.severity == "error"],
+        "findings": recorded(problem for problem in findings if problem.severity == "warning"),
+    }
 
 
 class Run(ABC):
@@ -49,6 +60,10 @@ class Run(ABC):
     def _new_record(self) -> dict[str, Any]:
         """With the `plan`. Making it may change the weights."""
 
+    @property
+    def freeze_norm(self) -> bool:
+        return bool(self.settings.freeze_norm)
+
     def _spent(self) -> float:
         return time.monotonic() - self.started
 
@@ -58,20 +73,21 @@ class Run(ABC):
         self._first_weights, self._results = snapshot(learnt), dict[str, dict[str, Any]]()
         shapes = [(name, list(value.shape)) for name, value in self.network.state_dict().items()]
         inputs = {"data": data_digest, "model": hashlib.sha256(json.dumps(shapes).encode()).hexdigest()}
-        if not self.settings.overwrite and (record := self.run.resumable(inputs)):
+        if any(other != inputs for other in team.gathered(inputs)):
+            raise ReelwrightError("The processes found different data or models. Give every machine the same files.")
+        if record := team.by_first(lambda: not self.settings.overwrite and self.run.resumable(inputs)):
             say(f"Resuming the unfinished run in {self.run.path}.")
         else:
-            record = {"finished": False} | self._new_record()
-            record |= {"settings": self.settings.plain(), "optimisation": asdict(self.optimisation), "inputs": inputs}
-            self.run.clear()
-            self.run.write(record)
-            self.run.write_settings(self.settings)
+            new = {"finished": False} | self._new_record()
+            new |= {"settings": self.settings.plain(), "optimisation": asdict(self.optimisation), "inputs": inputs}
+            record = team.by_first(lambda: self._written(new))
+        team.by_first(lambda: self.run.write_settings(self.settings))
         plan = Plan(**record["plan"])
-        if len(plan.steps) > 1:
-            # A user's module is trained in place, so on resuming it may have seen what the next fold holds out.
-            if not (first := self._file("all fits", "first")).exists():
-                write_tensors(first, self._first_weights)
-            self._first_weights = read_tensors(first)[0]
+        self._first_weights = team.by_first(
+            lambda: self._kept_for_folds() if len(plan.steps) > 1 else self._first_weights
+        )
+        if plan.batch_size < team.size():
+            warn(f"a batch of {plan.batch_size} leaves some of the {team.size()} processes idle. Raise --batch-size.")
         learnt.load_state_dict(self._first_weights)
         if plan.minutes and not self.settings.minutes:
             say(f"No budget was given, so this run takes up to {plan.minutes:g} min. --minutes sets another.")
@@ -79,25 +95,58 @@ class Run(ABC):
             warn(f"the least useful run takes about {duration_text(plan.expected_seconds or 0)} here, over the budget.")
         return record, plan
 
+    def _written(self, record: dict[str, Any]) -> dict[str, Any]:
+        self.run.clear()
+        self.run.write(record)
+        return record
+
+    def _kept_for_folds(self) -> dict[str, Tensor]:
+        """A user's module is trained in place, so on resuming it may have seen what the next fold holds out."""
+        if not (first := self._file("all fits", "first")).exists():
+            write_tensors(first, self._first_weights)
+        return read_tensors(first)[0]
+
     def _make_fits(
         self, record: dict[str, Any], fit: Callable[[str], tuple[Position, Mapping[str, Tensor]]]
     ) -> Iterator[dict[str, Tensor]]:
         """Gives what each validated fit scored. In the end the network is the last one, and `record` is filled."""
         for name in record["plan"]["steps"]:
-            if not (done := self._file(name, "done")).exists():
+            if not team.by_first((done := self._file(name, "done")).exists):
                 WithLoss(self.network, self.loss).load_state_dict(self._first_weights)
-                self.run.rewind_log(name, checkpoint_step(self._file(name, "last")))
-                position, scored = fit(name)
-                if name == "final":
-                    write_tensors(self.run.weights, self.network.state_dict())
-                write_tensors(done, scored, {"position": json.dumps(asdict(position))})
-                self._file(name, "last").unlink(missing_ok=True)
-            tensors, metadata = read_tensors(done)
+                team.by_first(partial(self._store, name, *fit(name)))
+            tensors, metadata = team.by_first(partial(read_tensors, done))
             self._results[name] = json.loads(metadata["position"])
             if tensors:
                 yield tensors
-        self.network.load_state_dict(read_tensors(self.run.weights)[0])
+        self.network.load_state_dict(team.by_first(lambda: read_tensors(self.run.weights)[0]))
         record |= {"steps": self._results["final"]["step"], "fits": self._results, "hardware": str(self.hardware)}
+
+    def _store(self, name: str, position: Position, scored: Mapping[str, Tensor]) -> None:
+        if name == "final":
+            self._write_weights(self.run.weights)
+        write_tensors(self._file(name, "done"), scored, {"position": json.dumps(asdict(position))})
+        self._file(name, "last").unlink(missing_ok=True)
+        self.run.saved()
+
+    def _conclude(self, write_outcome: Callable[[], None]) -> None:
+        if not team.rank():
+            write_outcome()
+            self.run.clear_checkpoints()
+
+    @contextmanager
+    def _logging(self, name: str) -> Iterator[Callable[[Mapping[str, float]], None]]:
+        if team.rank():
+            yield lambda figures: None
+            return
+        self.run.rewind_log(name, logged_until(self._file(name, "last")))
+        with charted(self.run, name) if self.settings.tensorboard else nullcontext() as chart:
+
+            def log(figures: Mapping[str, float]) -> None:
+                self.run.log({"fit": name, **figures})
+                if chart:
+                    chart(figures)
+
+            yield log
 
     def _train(
         self,
@@ -122,8 +171,9 @@ class Run(ABC):
             hardware=hardware,
             seed=settings.seed,
             checkpoint=self._file(name, "last"),
-            log=lambda figures: self.run.log({"fit": name, **figures}),
-            freeze_norm=settings.freeze_norm,
+            batch_size=plan.batch_size,
+            saved=self.run.saved,
+            freeze_norm=self.freeze_norm,
             checkpoint_steps=settings.checkpoint_steps,
             keep=self._keep if name == "final" and settings.keep_checkpoints else None,
             validate=validate,
@@ -132,16 +182,25 @@ class Run(ABC):
             # The fit on all the data has nothing to watch, so it stops where the folds did best.
             stop_at=statistics.median_low(best_steps) if settings.early_stop and not validate else None,
         )
-        position = loop.train(fit)
+        with self._logging(name) as log:
+            position = loop.train(fit, log)
         summary = f"{title}: {count_text(position.step, 'step')} in {duration_text(position.seconds)}"
         if not plan.frozen:
             summary += f", {position.waiting_seconds / position.seconds:.0%} of it waiting for data"
         return position, summary
 
     def _keep(self, step: int) -> None:
-        write_tensors(self.run.kept_file(step), self.network.state_dict())
+        self._write_weights(self.run.kept_file(step))
         for old in self.run.kept_steps()[: -self.settings.keep_checkpoints]:
             self.run.kept_file(old).unlink()
+
+    def _write_weights(self, target: Path) -> None:
+        """By way of the checkpoints, which are cleared in the end: a kill leaves a hidden file of safetensors' own."""
+        write_tensors(staged := self.run.checkpoints / target.name, self.network.state_dict())
+        try:
+            staged.replace(target)
+        except OSError as error:
+            raise unwritable(target, error) from error
 
     def _file(self, fit: str, kind: str) -> Path:
         return self.run.checkpoints / f"{fit.replace(' ', '-')}.{kind}.safetensors"

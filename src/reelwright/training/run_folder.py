@@ -13,9 +13,12 @@ import filelock
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.files import PARTIAL_SUFFIX, make_folder, read_versioned_json, unwritable, write_json, write_text
 from reelwright.core.progress import warn
+from reelwright.core.remote import named_as
 from reelwright.core.settings import flag
 from reelwright.core.settings_file import settings_file_text
 from reelwright.core.train_settings import TrainSettings
+from reelwright.core.urls import as_path, url_of
+from reelwright.training.run_mirror import RunMirror
 
 FORMAT_VERSION = 1
 
@@ -23,6 +26,8 @@ FORMAT_VERSION = 1
 _FREE_TO_CHANGE = {
     "workers",
     "device",
+    "devices",
+    "tensorboard",
     "precision",
     "checkpoint_steps",
     "keep_checkpoints",
@@ -31,13 +36,19 @@ _FREE_TO_CHANGE = {
     "val",
     "labels",
 }
-_HARMLESS = {".lock", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
+_HARMLESS = {".lock", ".lease", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
 _LIBRARIES = ("reelwright", "torch", "timm", "av", "lightning-fabric", "torchvision", "transformers")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
+        """For a URL, `path` is only its name, and the files are those of a copy in the cache."""
         self.path = path
+        self._mirror = RunMirror(url) if (url := url_of(path)) else None
+        if self._mirror:
+            self._mirror.refresh()
+            self.path, path = as_path(path), self._mirror.folder
+        self.local = path
         self.description = path / "run.json"
         self.weights = path / "model.safetensors"
         self.log_file = path / "metrics.jsonl"
@@ -46,10 +57,12 @@ class RunFolder:
         self.videos = path / "videos.json"
         self.settings = path / "settings.toml"
         self.checkpoints = path / "checkpoints"
+        self.events = path / "tensorboard"
         self._lock = path / ".lock"
 
     def read(self) -> dict[str, Any]:
-        return read_versioned_json(self.description, "run", FORMAT_VERSION)
+        with named_as(str(self.path), self.local):
+            return read_versioned_json(self.description, "run", FORMAT_VERSION)
 
     def finished(self) -> dict[str, Any]:
         if not self.description.exists():
@@ -67,10 +80,10 @@ class RunFolder:
             return {"train": [], "val": []}
 
     def kept_file(self, step: int) -> Path:
-        return self.path / f"step-{step}.safetensors"
+        return self.local / f"step-{step}.safetensors"
 
     def kept_steps(self) -> list[int]:
-        numbers = (path.stem.removeprefix("step-") for path in self.path.glob("step-*.safetensors"))
+        numbers = (path.stem.removeprefix("step-") for path in self.local.glob("step-*.safetensors"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
     def write(self, record: Mapping[str, Any]) -> None:
@@ -80,6 +93,7 @@ class RunFolder:
                 versions[name] = metadata.version(name)
         head = {"format": "reelwright-run", "format_version": FORMAT_VERSION}
         write_json(self.description, head | dict(record) | {"versions": versions})
+        self.saved()
 
     def write_settings(self, settings: TrainSettings) -> None:
         # Reusing the file must not replace another run unasked.
@@ -88,8 +102,8 @@ class RunFolder:
     def refuse_unless_free(self, settings: Mapping[str, Any], overwrite: bool) -> None:
         """Cheap, so that it can come before any video is read."""
         if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
-            others = [p for p in self.path.glob("*") if p.name not in _HARMLESS and p.suffix != PARTIAL_SUFFIX]
-            if self.path.is_file() or others:
+            names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
+            if self.local.is_file() or any(n not in _HARMLESS and not n.endswith(PARTIAL_SUFFIX) for n in names):
                 raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
         elif not overwrite:
             record = self.read()
@@ -104,6 +118,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        if self._mirror:
+            with self._mirror.claimed():
+                yield
+            return
         make_folder(self.path)
         lock = filelock.FileLock(self._lock)
         try:
@@ -129,6 +147,8 @@ class RunFolder:
     def clear(self) -> None:
         """Removes what a run writes, and nothing that the user put here. The description is left to be replaced."""
         self.clear_checkpoints()
+        for path in self.events.glob("*/events.out.tfevents.*"):
+            path.unlink()
         for path in (self.weights, self.log_file, self.report, self.predictions, self.videos, self.settings):
             path.unlink(missing_ok=True)
         for step in self.kept_steps():
@@ -137,8 +157,13 @@ class RunFolder:
     def clear_checkpoints(self) -> None:
         if self.checkpoints.exists():
             shutil.rmtree(self.checkpoints)
-        for path in self.path.glob(f"*{PARTIAL_SUFFIX}"):
+        for path in self.local.glob(f"*{PARTIAL_SUFFIX}"):
             path.unlink()
+
+    def saved(self) -> None:
+        """Is told whenever the folder holds a new state to resume from."""
+        if self._mirror:
+            self._mirror.push()
 
     def log(self, record: Mapping[str, Any]) -> None:
         try:

@@ -18,8 +18,8 @@ from reelwright.models.classifier import Classifier, Defaults, Entry
 from reelwright.models.movinet import MoViNet
 from reelwright.models.transfer import Transfer, load_stored
 from reelwright.packs.reader import Pack
+from reelwright.training.first_weights import FirstWeights
 from reelwright.training.optimisers import Optimisation
-from reelwright.training.run_folder import RunFolder
 from reelwright.weights.stored import Stored
 
 _FOR_OWN_MODULES = Defaults(least_tuned_side=0, head_lr_scale=None, least_steps=0)
@@ -46,12 +46,11 @@ class Start:
         if features:
             settings.refuse_for_features()
         if settings.weights:
-            if (run := RunFolder(settings.weights)).description.is_file():
-                record, seen = run.finished(), frozenset(run.videos_used()["train"])
-            elif settings.weights.is_file() and (run := RunFolder(settings.weights.parent)).videos.is_file():
-                seen = frozenset(run.videos_used()["train"])
-            stored = replace(catalogue.given_weights(settings.weights), classes=tuple(record.get("classes", ())))
+            first = FirstWeights.at(settings.weights)
+            record, seen = first.record, first.seen()
+            stored = replace(catalogue.given_weights(first.path), classes=tuple(record.get("classes", ())))
         if module is not None:
+            _require_state(module, settings.unroll)
             return cls(settings, module, None, None, stored, None, seen)
         name = settings.model or record.get("model") or _default_name(stored, features)
         same = name == record.get("model")
@@ -62,6 +61,8 @@ class Start:
             )
         if entry.family == "features" and not features:
             raise UsageError(f"The data holds pictures, and {name} takes features. `reelwright features` makes those.")
+        if settings.unroll:
+            _require_state(catalogue.outline(entry), settings.unroll)
         if stored is None and settings.pretrained:
             stored = catalogue.published_weights(name, entry)
         if stored and not features:
@@ -94,6 +95,14 @@ class Start:
         shape: ClipShape = self.defaults.clip
         return Preprocessing.choose(
             self.settings, pack, replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
+        )
+
+
+def _require_state(network: nn.Module, unroll: int | None) -> None:
+    if unroll and not (isinstance(network, Classifier) and network.unrolls):
+        raise UsageError(
+            "--unroll needs a model that carries a state. Give --model lstm-resnet18, movinet-a0-stream or one of "
+            "their siblings, or features-lstm."
         )
 
 
@@ -137,7 +146,8 @@ class Learner:
     def may_freeze(self) -> bool:
         """Unasked. Inflated image weights see no motion until they have learnt."""
         whole = self._tuning and all(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
-        return bool(whole and self.transfer and not self.transfer.inflated and self._settings.freeze_stages is None)
+        asked_to_tune = self._settings.freeze_stages is not None or self._settings.unroll
+        return bool(whole and self.transfer and not self.transfer.inflated and not asked_to_tune)
 
     @property
     def to_calibrate(self) -> Classifier | None:

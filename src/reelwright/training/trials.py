@@ -13,6 +13,7 @@ from reelwright.loading.preprocessing import Reading, Sequences
 from reelwright.models.catalogue import refusing_wrong_shapes
 from reelwright.models.classifier import Classifier
 from reelwright.tasks.classify import Loss, Objective, OnBytes, WithLoss
+from reelwright.training import team
 from reelwright.training.budget import HEAD_BATCH, Speed
 from reelwright.training.feeds import InputFeed, outputs_for
 from reelwright.training.hardware import Hardware
@@ -24,8 +25,8 @@ from reelwright.training.stepper import Stepper
 _LEAST_SECONDS = 1.0
 
 
-def try_network(learner: Learner, parts: Partition, reading: Reading, hardware: Hardware) -> int:
-    """Gives the bytes that one clip leaves for the backward pass; for a user's module, 0."""
+def try_network(learner: Learner, parts: Partition, reading: Reading, hardware: Hardware, unroll: int | None) -> int:
+    """Gives the bytes that one clip or segment leaves for the backward pass; for a user's module, 0."""
     count, held = 1 if learner.name else 2, dict[int, Tensor]()
     with closing(reading.loader(parts.data.pack, count)) as loader:
         (batch,) = loader.load([[Draw(0)] * count])
@@ -38,7 +39,8 @@ def try_network(learner: Learner, parts: Partition, reading: Reading, hardware: 
     counting = torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0))
     refusing = refusing_wrong_shapes(learner.name or "", learner.defaults.clip, reading)
     with counting if learner.name else torch.no_grad(), hardware.autocast(), refusing:
-        output = network(*(tensor.to(hardware.device) for tensor in batch.inputs))
+        first, *more = (tensor.to(hardware.device) for tensor in batch.inputs)
+        output = network(first[:, :unroll], *more)
     if not isinstance(output, Tensor) or output.shape != (count, len(parts.classes)):
         gave = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         axes = (
@@ -57,7 +59,9 @@ def time_steps(stepper: Stepper, batches: Pairs, accumulate: int, seconds: float
     """The seconds of a real step at a learning rate of 0, and how many were made. The first two pay for starting up."""
     times: list[float] = []
     with closing(batches):
-        while len(times) < 3 or times[-1] - times[1] < max(seconds, _LEAST_SECONDS * (len(times) < 5)):
+        while (
+            len(times) < 3 or team.summed([times[-1] - times[1] < max(seconds, _LEAST_SECONDS * (len(times) < 5))])[0]
+        ):
             stepper.step([next(batches) for _ in range(accumulate)], rate=0.0)
             times.append(time.monotonic())
     return (times[-1] - times[1]) / (len(times) - 2), len(times)
@@ -65,11 +69,13 @@ def time_steps(stepper: Stepper, batches: Pairs, accumulate: int, seconds: float
 
 def measure(learner: Learner, feed: InputFeed, objective: Objective, loss: Loss | None, seconds: float) -> Speed:
     rows, batch_size, how = feed.parts.fits["final"].train, feed.loader.batch_size, learner.optimisation
-    stepper = Stepper(WithLoss(feed.learner, loss), objective, how, feed.hardware, feed.settings.freeze_norm)
+    stepper = Stepper(
+        WithLoss(feed.learner, loss), objective, how, feed.hardware, bool(feed.settings.freeze_norm), batch_size
+    )
     step_seconds, steps = time_steps(stepper, feed.batches(rows, batch_size, 0), how.accumulate, seconds)
-    draws = [Draw(int(row)) for row in np.resize(rows, batch_size * max(1, steps // 3))]
+    draws = [Draw(int(row)) for row in np.resize(rows, batch_size * team.size() * max(1, steps // 3))]
     before = time.monotonic()
-    outputs_for(feed.learner.eval(), feed.loader, draws, feed.hardware)
+    outputs_for(feed.on_bytes.eval(), feed.loader, draws, feed.hardware)
     speed = step_seconds, (time.monotonic() - before) / len(draws)
     if not isinstance(network := learner.network, Classifier) or not (
         learner.may_freeze or feed.settings.freeze_backbone

@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from html import escape
+from pathlib import Path
 
 from PIL import Image
 
@@ -52,6 +53,9 @@ def findings_html(name: str, facts: Mapping[str, str], kinds: Sequence[Sequence[
     return f"{table_html({'Data': name, **facts})}<p>{escape(verdict)}</p>{sections}"
 
 
-def page_html(page: str) -> str:
+def report_html(report: Path) -> str | None:
     """In a frame, so that its style does not reach the notebook."""
+    if not report.exists():
+        return None
+    page = report.read_text(encoding="utf-8")
     return f'<iframe sandbox srcdoc="{escape(page)}" style="width: 100%; height: 720px; border: 0"></iframe>'

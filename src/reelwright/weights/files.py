@@ -52,7 +52,10 @@ def read_weights(path: Path) -> Stored:
 
 def _state_dict(path: Path, safe: bool) -> dict[str, torch.Tensor]:
     try:
-        content: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
+        if safe:  # through one handle, since a training may be replacing the file
+            content: Any = load_file(path, backend="pread")
+        else:
+            content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the readers raise many kinds
         if "GLOBAL" in str(error) or "TorchScript" in str(error):
             cause = "holds Python objects beside tensors, and loading those could run any code"

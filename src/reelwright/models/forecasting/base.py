@@ -38,9 +38,11 @@ class Forecaster(nn.Module):
         self.shape = shape
 
     def forward(self, past: Tensor, future: Tensor | None = None, chance: Tensor | None = None) -> Tensor:
-        height, width = past.shape[-2:]
         teaching = () if future is None else (self._padded(future), chance)
-        frames = self.foresee(self._padded(past), *teaching)[..., :height, :width].float()
+        return self._finished(self.foresee(self._padded(past), *teaching), past)
+
+    def _finished(self, frames: Tensor, past: Tensor) -> Tensor:
+        frames = frames[..., : past.shape[-2], : past.shape[-1]].float()
         if self.gives_logits:
             return frames.sigmoid() if self.shape.pictures or self.shape.probabilities else frames
         return (_STEEPNESS * (frames - 0.5)).sigmoid() if self.shape.probabilities else frames

@@ -1,11 +1,27 @@
 """A ConvLSTM encoder and decoder (Shi et al., 2015), with scheduled sampling (Bengio et al., 2015)."""
 
+from dataclasses import dataclass, field
+
 import torch
 from torch import Tensor, nn
 
+from reelwright.models.chance import chances
 from reelwright.models.forecasting.base import Forecaster, Shape
 
 State = tuple[Tensor, Tensor]
+
+
+@dataclass
+class Carried:
+    """The states of the cells that read and of those that write, and the code that those take next."""
+
+    read: list[State] = field(default_factory=list)
+    written: list[State] = field(default_factory=list)
+    code: Tensor = field(default_factory=lambda: torch.empty(0))
+
+    def detached(self) -> "Carried":
+        read, written = ([(one.detach(), other.detach()) for one, other in own] for own in (self.read, self.written))
+        return Carried(read, written, self.code.detach())
 
 
 class Cell(nn.Module):
@@ -45,18 +61,34 @@ class ConvLSTM(Forecaster):
         )
 
     def foresee(self, past: Tensor, *teaching: Tensor | None) -> Tensor:
-        future, chance = teaching or (None, None)
+        self._read(past, carried := Carried())
+        return self._write(self.shape.horizon, carried, *teaching)
+
+    def next_segment(self, carried: Carried, past: Tensor, future: Tensor, chance: Tensor | None) -> Tensor:
+        """Reads on and forecasts as many frames as `future` has. With no frames in `past`, the last forecast goes on.
+
+        Without a `chance`, only the length of `future` matters.
+        """
+        if past.shape[1]:
+            self._read(self._padded(past), carried)
+        teaching = () if chance is None else (self._padded(future), chance)
+        return self._finished(self._write(future.shape[1], carried, *teaching), future)
+
+    def _read(self, past: Tensor, carried: Carried) -> None:
         codes = self._codes(past)
-        states = [(torch.zeros_like(codes[0]),) * 2] * len(self.reader)
+        carried.read = carried.read or [(torch.zeros_like(codes[0]),) * 2] * len(self.reader)
         for code in codes:
-            _advance(self.reader, code, states)
-        truth = () if future is None else self._codes(future)
-        code, outputs = codes[-1], []
-        for step in range(self.shape.horizon):
-            outputs.append(code := _advance(self.writer, code, states))
-            if chance is not None:
-                code = torch.where(torch.rand(len(code), 1, 1, 1, device=code.device) < chance, truth[step], code)
-        return self.decode(torch.stack(outputs, 1).flatten(0, 1)).unflatten(0, (-1, len(outputs)))
+            _advance(self.reader, code, carried.read)
+        carried.written, carried.code = list(carried.read), codes[-1]
+
+    def _write(
+        self, steps: int, carried: Carried, future: Tensor | None = None, chance: Tensor | None = None
+    ) -> Tensor:
+        truth, outputs = () if future is None else self._codes(future), []
+        for step in range(steps):
+            outputs.append(code := _advance(self.writer, carried.code, carried.written))
+            carried.code = code if chance is None else torch.where(chances(code) < chance, truth[step], code)
+        return self.decode(torch.stack(outputs, 1).flatten(0, 1)).unflatten(0, (-1, steps))
 
     def _codes(self, frames: Tensor) -> tuple[Tensor, ...]:
         return self.encode(frames.flatten(0, 1)).unflatten(0, (-1, frames.shape[1])).unbind(1)

@@ -5,6 +5,7 @@ blurred as far as they are uncertain; a mix of the past frames at each cell; and
 """
 
 import itertools
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -133,8 +134,10 @@ class Drift(Forecaster):
 
     def _onwards(self, past: Tensor) -> Tensor:
         past = past.expand(-1, max(2, past.shape[1]), -1, -1, -1).contiguous()
-        exact = torch.autocast(past.device.type, enabled=False)
-        with torch.no_grad(), exact:
+        # An export has neither gradients nor autocast, and is much slower through these contexts.
+        exporting = torch.compiler.is_exporting()
+        exact = nullcontext() if exporting else torch.autocast(past.device.type, enabled=False)
+        with nullcontext() if exporting else torch.no_grad(), exact:
             background = _median(past[:, -_FRAMES_TRACKED:])
             layers = torch.cat([past - background, background], 1)
             moving = layers[:, -2].abs().mean(1, keepdim=True)

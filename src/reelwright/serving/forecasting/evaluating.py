@@ -10,13 +10,14 @@ from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.stretches import Stretch
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.progress import warn
+from reelwright.core.progress import count_text, warn
 from reelwright.loading.preprocessing import untimed_note
 from reelwright.loading.windows import Windows, require_usable
 from reelwright.packs.recordings import Recording, open_recordings
 from reelwright.serving.evaluating import Evaluation, named_split
 from reelwright.serving.forecasting.trained import TrainedForecaster
 from reelwright.sources.dataset import Dataset
+from reelwright.training import team
 from reelwright.training.forecasting.feed import errors_of
 from reelwright.training.forecasting.outcome import write_errors
 
@@ -27,7 +28,7 @@ def evaluate(
     model: TrainedForecaster, source: Dataset, split: str | None, settings: ViewSettings, target: Path | None
 ) -> Evaluation:
     reading, (wanted, split) = model.reading, named_split(source, split)
-    recordings = open_recordings(wanted, reading.pack, settings.skip_bad)
+    recordings = team.after_first(lambda: open_recordings(wanted, reading.pack, settings.skip_bad))
     items, unfit = require_usable(recordings.items, reading, settings.skip_bad, "Lower --horizon.")
     tell([*recordings.skipped, *(reading_findings(recordings.pack) if recordings.pack else ()), *unfit])
     if reading.fps and (untimed := sum(not item.fps for item in items)):
@@ -45,12 +46,13 @@ def evaluate(
     windows = Windows(stretches, reading, of_numbers=model.units_of(source.name, samples, settings.black_and_white))
     if not (chosen := windows.for_scoring(settings.windows == "all")):
         raise ReelwrightError(f"{source.name}: its {split} split is too short for {reading}. Lower --horizon.")
-    errors = errors_of(model.rollout, windows, chosen, model.hardware)
-    if target:
+    with model.explaining_failures():
+        errors = errors_of(model.rollout, windows, chosen, model.hardware)
+    if target and not team.rank():
         write_errors(target, stretches, errors)
-    which = "every window" if settings.windows == "all" else "windows one horizon apart"
+    which = "at every frame" if settings.windows == "all" else "one horizon apart"
     scored = replace(reading, usual_size=reading.commonest_size(items))
-    protocol = f"by {which}, {len(chosen):,} in all, from {scored}"
+    protocol = f"in {count_text(len(chosen), 'window')} {which} ({scored})"
     skipped = (*recordings.skipped, *unfit)
     return Evaluation("forecast", len(stretches), errors.metrics(reading), trained_on, skipped, protocol, [])
 

@@ -78,7 +78,9 @@ def export(model: TrainedForecaster, target: Path, stateful: bool, size: tuple[i
         inputs |= {"state": torch.zeros(2, state_size)} if stateful else {}
         form = Step(Whole(on_cpu), reading.context) if stateful else Whole(on_cpu)
         axes: list[dict[int, Any]] = [{0: torch.export.Dim("batch")}] * len(inputs)
-        content = traced(model.name, form.eval(), inputs, ["future", "next_state"][: len(inputs)], axes, metadata)
+        outputs = ["future", "next_state"][: len(inputs)]
+        # Matching patterns among drift's thousands of small operations would take a third of the time.
+        content = traced(model.name, form.eval(), inputs, outputs, axes, metadata, rewrite=False)
         with running(model.name, content) as session:
             span = np.subtract(reading.units.high, reading.units.low)
             pairs = (pair for batch in CHECKED_BATCHES for pair in _both_answers(on_cpu, session, batch, stateful))

@@ -1,6 +1,5 @@
 """Writes forecasts as video, GIF, PNGs or .npy."""
 
-import json
 import math
 import os
 import re
@@ -14,10 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.core.errors import UsageError, fault
-from reelwright.core.files import PathLike, atomic_path, unwritable
+from reelwright.core.files import PathLike, atomic_path
 from reelwright.core.progress import say
 from reelwright.media.picture import Pixels
 from reelwright.media.writing import write_mp4
+from reelwright.serving.ledger import Ledger
 from reelwright.views.forecasts import as_pixels, in_rows
 
 _FORMATS = ("mp4", "gif", "png", "npy")
@@ -59,29 +59,6 @@ class Future:
         return in_rows(cells, math.ceil(math.sqrt(count)), 0)
 
 
-class _Ledger:
-    """The files that forecasts left in a folder. Only these are ever replaced."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._path = folder, folder / ".forecasts"
-        self._lines = set(self._path.read_bytes().splitlines()) if self._path.is_file() else set()
-
-    def _line(self, file: Path) -> bytes:
-        status = file.lstat()
-        return json.dumps([file.relative_to(self._folder).as_posix(), status.st_size, status.st_mtime_ns]).encode()
-
-    def require_free(self, target: Path) -> None:
-        if foreign := next((file for file in _files_at(target) if self._line(file) not in self._lines), None):
-            raise UsageError(f"{foreign}: is not an earlier forecast, and would be lost. Give another --out.")
-
-    def note(self, target: Path) -> None:
-        try:
-            with self._path.open("ab") as ledger:
-                ledger.writelines(self._line(file) + b"\n" for file in _files_at(target))
-        except OSError as error:
-            raise unwritable(self._path, error) from error
-
-
 def _files_at(target: Path) -> list[Path]:
     return [file for file in (target.rglob("[!.]*") if target.is_dir() else [target]) if file.is_file()]
 
@@ -92,7 +69,7 @@ class Destination:
     """Where each input's files go, without their suffix."""
     formats: Sequence[str] | None
     inputs: frozenset[str]
-    ledger: _Ledger | None = None
+    ledger: Ledger | None = None
     """For a folder, in which the user did not choose the files' names."""
 
     @classmethod
@@ -122,7 +99,7 @@ class Destination:
                 stem = f"{plain}-{(number := number + 1)}"
             taken.add(stem.casefold())
             stems.setdefault(name, target / stem)
-        return cls(stems, wanted, inputs, _Ledger(target))
+        return cls(stems, wanted, inputs, Ledger(target, "forecast"))
 
     def write(self, name: str, future: Future) -> tuple[Path, ...]:
         stem, usual = (
@@ -139,7 +116,7 @@ class Destination:
             if os.path.realpath(target) in self.inputs:
                 raise UsageError(f"{target}: is one of the inputs, and would be lost. Give another --out.")
             if self.ledger:
-                self.ledger.require_free(target)
+                self.ledger.require_ours(_files_at(target))
         if len(future.frames) > _MOST_SIDE_BY_SIDE and {"mp4", "gif"} & set(targets):
             say(f"{name}: its video shows the first {_MOST_SIDE_BY_SIDE} of {len(future.frames):,} forecasts.")
         for kind, target in targets.items():
@@ -147,7 +124,7 @@ class Destination:
                 {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif, "png": _write_pngs}[kind](target, future)
             finally:
                 if self.ledger:
-                    self.ledger.note(target)
+                    self.ledger.note(_files_at(target))
         return tuple(targets.values())
 
 

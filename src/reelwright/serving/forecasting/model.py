@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from reelwright.serving.forecasting.stream import ForecastStream
 from reelwright.serving.forecasting.trained import TrainedForecaster
 from reelwright.serving.predicting import judge_predictions
 from reelwright.serving.table import table_path
-from reelwright.views.notebook import page_html
+from reelwright.training.launching import together
+from reelwright.views.notebook import report_html
 
 
 class ForecastModel:
@@ -33,8 +35,7 @@ class ForecastModel:
         return f"<ForecastModel {self._trained.name!r}: {self._trained.reading}>"
 
     def _repr_html_(self) -> str | None:
-        report = self._trained.folder.report
-        return page_html(report.read_text(encoding="utf-8")) if report.exists() else None
+        return report_html(self._trained.folder.report)
 
     def predict(
         self, inputs: Data, *, out: PathLike | None = None, format: str | None = None, **options: Any
@@ -53,7 +54,13 @@ class ForecastModel:
         return found[0] if itself or is_array_input(inputs) else found
 
     def evaluate(
-        self, data: Data, *, split: str | None = None, out: PathLike | None = None, **options: Any
+        self,
+        data: Data,
+        *,
+        split: str | None = None,
+        out: PathLike | None = None,
+        devices: int | None = None,
+        **options: Any,
     ) -> Evaluation:
         """Score any data, beside repeating the last frame. `out` is a CSV file with a row for each video.
 
@@ -63,7 +70,8 @@ class ForecastModel:
         """
         model, settings = self._trained.viewed(ViewSettings.of(options))
         split, target = split_name(split), table_path(out, data, model.folder)
-        return evaluate(model, open_data(data, settings), split, settings, target)
+        work = partial(evaluate, model, open_data(data, settings), split, settings, target)
+        return together(work, devices, model.hardware.device)
 
     def stream(self, fps: float | None = None, *, horizon: int | None = None) -> ForecastStream:
         """For frames that you feed at `fps`. With None, every one is used as it comes."""

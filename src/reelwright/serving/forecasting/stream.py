@@ -69,6 +69,7 @@ class ForecastStream:
         if reading.pictures:
             fits, wanted = is_picture, "uint8 RGB or grey"
         else:
+            is_picture = is_picture and frames.shape[1:3] != (1, 1)  # one pixel is a step of a series
             fits = given.dtype.kind in "buif" and frames.shape[-1] == reading.channels and not is_picture
             wanted = f"measurements in {count_text(reading.channels, 'channel')}"
         if not (fits and frames.ndim == 4 and frames.size):

@@ -1,6 +1,7 @@
 """A forecasting network with all that is needed to use it."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from reelwright.sources.value_range import Extremes
 from reelwright.tasks.forecast import Rollout
 from reelwright.training.forecasting.feed import hardware_for
 from reelwright.training.hardware import Hardware
+from reelwright.training.room import use_within_memory
 from reelwright.training.run_folder import RunFolder
 
 
@@ -76,8 +78,11 @@ class TrainedForecaster:
             return self.reading.units
         return Units.of_pictures(self.reading.channels, given or extremes.announced_range(name))
 
+    def explaining_failures(self) -> AbstractContextManager[None]:
+        return use_within_memory(self.name, self.hardware.device, "lower --horizon or --size")
+
     def future_of(self, name: str, past: Tensor) -> Tensor:
-        with torch.no_grad(), self.hardware.autocast():
+        with torch.no_grad(), self.hardware.autocast(), self.explaining_failures():
             future: Tensor = self.rollout(past.to(self.hardware.device))
         if not future.isfinite().all():
             raise fault(name, "not-finite", "its forecast is not finite", "Check its units, or lower --horizon.")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.core.errors import VideoError, fault
+from reelwright.core.limits import MAX_FRAME_PIXELS
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import fingerprint
 from reelwright.media.excerpt import Excerpt
@@ -50,6 +51,9 @@ class ArrayFootage(PictureSource):
 
     def steps(self, wanted: slice = slice(None)) -> NDArray[Any]:
         """(T, H, W, C) or (T, F)."""
+        if (height := self._size("H")) * (width := self._size("W")) > MAX_FRAME_PIXELS:
+            cause = f"its frames of {width}x{height} are past the limit of {MAX_FRAME_PIXELS:,} pixels"
+            raise fault(self.name, "unreadable", cause, "Scale it down first, or check --axes.")
         values, axes = self.store.read(_index(self.axes, N=self.row, T=wanted)), self.axes.replace("N", "")
         order = "THWC" if self.has_pictures else "TF"
         absent = [axis for axis in order if axis not in axes]

@@ -21,17 +21,11 @@ from reelwright.sources.arrays.stores import Store, stores_in
 from reelwright.sources.dataset import SPLIT_NAMES, Example, ExampleTable, natural_order
 from reelwright.sources.lists.headings import plain, role_of
 from reelwright.sources.names import as_name, as_split, decoded_labels, label_names, split_in_name
+from reelwright.sources.usual_names import IN_ARRAYS
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5")
-_USUAL_NAMES = {
-    "video": "video videos x clip clips frames data images inputs input sequences features arr0",
-    "label": "label labels y class target targets category arr1",
-    "id": "id ids name names filename filenames",
-    "group": "group groups subject subjects",
-    "split": "split splits",
-}
 _SPLIT_IN_A_KEY = re.compile("^(?:{0})|(?:{0})$".format("training|train|validation|valid|val|testing|test"))
-_ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
+_ROLES = {name: role for role, names in IN_ARRAYS.items() for name in names.split()}
 
 
 def _without_split(key: str) -> tuple[str, str | None]:

@@ -2,16 +2,18 @@
 
 import itertools
 import os
-import tempfile
+import uuid
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.core import cache_entries
 from reelwright.core.errors import ReelwrightError, UsageError, VideoError
 from reelwright.core.files import make_folder, unwritable
 from reelwright.core.machine import cache_folder
@@ -19,6 +21,7 @@ from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import unreadable
 from reelwright.media.footage import Footage
+from reelwright.media.video import Video
 from reelwright.sources.arrays.axes import axes_of
 from reelwright.sources.arrays.footage import ArrayFootage
 from reelwright.sources.arrays.named import array_example, array_table, examples_of_arrays, roles_among
@@ -32,6 +35,11 @@ from reelwright.sources.paths import footage_at, resolve
 
 
 def read_object(data: Any, settings: DataSettings) -> ExampleTable:
+    if isinstance(data, Video):  # it can be iterated, so each frame would be taken for a video
+        raise UsageError(
+            f"{data.name}: is an opened video. Give its path, or its frames as one array: "
+            "video.frames(range(len(video)))."
+        )
     if hasattr(data, "columns") and hasattr(data, "__getitem__"):  # a DataFrame of pandas or Polars
         columns = {str(name): list(data[name]) for name in data.columns}
         if isinstance(next(iter(getattr(data, "index", ())), None), str):
@@ -64,6 +72,17 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
 def is_one_array(value: Any) -> bool:
     """Of numbers, and of any library."""
     return hasattr(value, "dtype") and hasattr(value, "shape") and as_array(value).dtype.kind in "buif"
+
+
+def stacked_if_frames(data: Any) -> Any:
+    """A list of RGB frames as one array. Anything else stays as it is."""
+    if not (isinstance(data, list | tuple) and data and all(map(is_one_array, data))):
+        return data
+    if any(len(frame.shape) != 3 or frame.shape[2] != 3 for frame in data):
+        return data
+    if len({tuple(frame.shape) for frame in data}) > 1:
+        raise UsageError("The frames differ in size. Give them one size.")
+    return np.stack([as_array(frame) for frame in data])
 
 
 def _is_array(value: Any) -> bool:
@@ -158,9 +177,9 @@ class _Spool:
 
     def __init__(self) -> None:
         self._folder = cache_folder() / "generated"
+        self._path = str(self._folder / uuid.uuid4().hex)
+        cache_entries.use(Path(self._path), "a generator's videos")  # so that what a kill leaves is cleared
         make_folder(self._folder)
-        handle, self._path = tempfile.mkstemp(dir=self._folder)
-        os.close(handle)
         weakref.finalize(self, _remove, self._path, os.getpid())
 
     def add(self, values: NDArray[Any]) -> Mapped:

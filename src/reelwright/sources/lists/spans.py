@@ -15,6 +15,7 @@ from reelwright.media.footage import Original, VideoFile
 from reelwright.sources.lists.cells import times_in
 from reelwright.sources.lists.roles import Roles
 from reelwright.sources.lists.sheet import Sheet
+from reelwright.sources.skeleton import video_at
 
 
 def spans_in(
@@ -77,7 +78,7 @@ def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[f
 def _length_and_rate(original: Original) -> tuple[float, float]:
     try:
         if isinstance(original, VideoFile):
-            return outline(original.name)
+            return outline(video_at(original.name).location)
         video = original.open()
         return len(video) / video.fps, video.fps
     except VideoError:  # the recording is reported with its clips

@@ -13,6 +13,7 @@ from reelwright.core.errors import BadVideosError, Problem, ReelwrightError
 from reelwright.core.progress import Bar, say
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import Original, VideoFile
+from reelwright.sources.annotated.reading import decide_reading
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_split, decoded_labels, split_in_name, ucf_group
 from reelwright.sources.records.features import Record
@@ -70,6 +71,9 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
     if layout is None or not rows:
         raise misfits[0] if misfits else BadVideosError.for_all(problems)
     value_range = settings.black_and_white or extremes.announced_range(name) if extremes.low <= extremes.high else None
+    if layout.masks:
+        videos = [RecordFootage(row.place, layout, None).mask_images for row in rows]
+        layout = replace(layout, reading=decide_reading(name, videos, settings.mask_255))
     table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
     table.skipped, table.value_range = tuple(problems), value_range
     return table

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from reelwright.core.errors import fault
 from reelwright.media.container import fingerprint
 from reelwright.media.footage import Arrays, digest_of
+from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
+from reelwright.media.mask_values import MaskImage
+from reelwright.media.masks import Masks
 from reelwright.media.pictures import Pictures, PictureSource, ValueRange, array_pictures, decode_image, no_pictures
 from reelwright.sources.records.features import BYTES, Record
 from reelwright.sources.records.shapes import Shape
@@ -35,6 +38,7 @@ class Layout:
     """For records that store a size and leave this out."""
     float_bytes: bool = False
     value_range: ValueRange = (0, 255)
+    reading: Reading = UNDECIDED
 
 
 @contextmanager
@@ -102,17 +106,39 @@ class RecordFootage(PictureSource):
             return array_pictures(self.name, video[..., 2::-1] if layout.bgr else video, layout.value_range)
 
     def arrays(self) -> Arrays:
-        if self.has_pictures and not self.layout.masks:
+        if self.has_pictures:
             return {}
         with _naming(self.name):
             record = Record(self.place.read())
-            if self.layout.masks:
-                blobs = enumerate(record.blobs(self.layout.masks))
-                return {"masks": _stacked([decode_image(b, self.name, f"mask {n}", as_ids=True) for n, b in blobs])}
             tracks = [_features(record, key) for key in self.layout.keys]
             if len(set(map(len, tracks))) > 1:
                 raise Malformed(f"its lists {' and '.join(self.layout.keys)} differ in length")
             return {"features": np.concatenate(tracks, axis=1)}
+
+    @property
+    def has_masks(self) -> bool:
+        return self.layout.masks is not None
+
+    def mask_images(self) -> dict[int, MaskImage]:
+        """An empty step is a frame that is not annotated."""
+        if self.layout.masks is None:
+            return {}
+        with _naming(self.name):
+            record = Record(self.place.read())
+            if self.layout.masks not in record:
+                return {}
+            steps = [step.blobs() for step in record.steps(self.layout.masks)]
+            blobs = [b"".join(step) for step in steps] if record.is_sequence(self.layout.masks) else steps[0]
+            length = len(record.blobs(self.layout.keys[0]))
+        if len(blobs) not in (0, 1, length):
+            cause = f"has {len(blobs):,} masks for {length:,} frames, so they cannot be paired"
+            remedy = "Write it again with a mask for each frame, and an empty value where there is none."
+            raise fault(self.name, "mask-count", cause, remedy)
+        return {frame: MaskImage(f"mask {frame}", bytes(blob)) for frame, blob in enumerate(blobs) if len(blob)}
+
+    def masks(self) -> Masks | None:
+        images = self.mask_images()
+        return ImageMasks(self.name, images, self.layout.reading) if images else None
 
     def fingerprint(self) -> str:
         return f"{fingerprint(self.place.path)}|{self.place.offset}|{self.layout}|{self.fps}"

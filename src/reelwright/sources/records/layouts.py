@@ -12,18 +12,8 @@ from reelwright.core.settings import DataSettings
 from reelwright.sources.records.features import BYTES, Record
 from reelwright.sources.records.footage import Layout, fits, flat_values, stored_shape
 from reelwright.sources.records.shapes import Shape, likely_shapes, ranked
+from reelwright.sources.usual_names import IN_RECORDS
 
-_USUAL_KEYS = {
-    "video": "image/encoded video data frames video/encoded video_raw clip images image rgb mean_rgb features",
-    # DMVR numbers its classes anew for each file that it writes, so only the text can be trusted.
-    "label": "clip/label/text clip/label/string clip/label/index label labels class_name class "
-    "category target image/class/text image/class/label action y",
-    "id": "video/filename name video_id id filename path example/id",
-    "group": "group",
-    "split": "split",
-    "masks": "segmentation/object/encoded segmentation/class/encoded",
-    "fps": "image/frame_rate fps frame_rate",
-}
 _FEATURES_WITH_SOUND = {"rgb": "audio", "mean_rgb": "mean_audio"}
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG")
 
@@ -35,7 +25,7 @@ class Misfit(ReelwrightError):
 def roles_in(record: Record, settings: DataSettings) -> dict[str, str]:
     """The key for each role that this record fills."""
     present = record.keys()
-    usual = {role: _first_present(names.split(), present) for role, names in _USUAL_KEYS.items()}
+    usual = {role: _first_present(names.split(), present) for role, names in IN_RECORDS.items()}
     return {role: key for role, key in usual.items() if key} | settings.key_names
 
 
@@ -59,7 +49,7 @@ def _layout(name: str, record: Record, roles: dict[str, str], settings: DataSett
     start = bytes(steps[0].blobs()[0][:12]) if steps and steps[0].kind == BYTES and steps[0].parts else b""
     shape = settings.record_shape or stored_shape(record, 3)
     if key == "image/encoded" or (start.startswith(_IMAGE_STARTS) and key != "Data"):
-        return Layout("images", (key,), masks=roles.get("masks"))
+        return Layout("images", (key,), masks=roles.get("masks") if settings.reads_masks else None)
     if start[4:8] == b"ftyp" or start[8:12] == b"AVI " or start.startswith(b"\x1a\x45\xdf\xa3"):
         return Layout("file", (key,))
     if shape is None and (key in (*_FEATURES_WITH_SOUND, "features")):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from reelwright.checks.findings import tell
 from reelwright.checks.recorded import rate_findings, recording_findings, survey_of
-from reelwright.checks.stretches import Division, Sides, Stretch, by_time, by_video
+from reelwright.checks.stretches import Division, Sides, Stretch, by_time, by_video, fits_of
 from reelwright.core.errors import Problem, ReelwrightError, UsageError
 from reelwright.core.progress import count_text, say
 from reelwright.core.train_settings import TrainSettings
@@ -72,13 +72,7 @@ class ForecastData:
 
     @property
     def fits(self) -> dict[str, Sides]:
-        """By name. The last one gives the model that is kept."""
-        folds = self.division.folds
-        if len(folds) == 1:
-            return {"final": folds[0]}
-        everything = dict.fromkeys(stretch.recording for fold in folds for stretch in fold.val)
-        final = Sides(list(map(Stretch.whole, everything)), [])
-        return {f"fold {number}": fold for number, fold in enumerate(folds, 1)} | {"final": final}
+        return fits_of(self.division)
 
     def reading_for(self, train: Sequence[Stretch], settings: TrainSettings) -> Forecasting:
         """With units from these frames alone."""

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +15,7 @@ from reelwright.core.settings import Device, Precision
 from reelwright.loading.batches import Loader, in_batches
 from reelwright.loading.windows import Window, Windows
 from reelwright.tasks.frame_scores import Errors
+from reelwright.training import team
 from reelwright.training.hardware import Hardware
 from reelwright.training.loop import Pairs
 
@@ -33,6 +35,7 @@ def training_batches(
     windows: Windows, jobs: Iterator[list[Window]], hardware: Hardware, chances: Callable[[], float] | None
 ) -> Pairs:
     """`chances` gives each batch's chance of a true frame, for a network that is taught."""
+    jobs = map(team.part_of, jobs)
     reading, first = windows.reading, next(jobs)
     size = windows.variation.crop or windows.size_of(first[0])
     batch_bytes = 4 * len(first) * reading.steps * reading.channels * math.prod(size)
@@ -46,10 +49,11 @@ def training_batches(
 def forecasts(
     network: nn.Module, windows: Windows, chosen: Sequence[Window], hardware: Hardware
 ) -> Iterator[tuple[Sequence[Window], Tensor, Tensor]]:
-    """Batches of whole windows, each with what the network makes of its past alone."""
+    """This process's batches of whole windows, each with what the network makes of its past alone."""
     reading, jobs = windows.reading, list[Sequence[Window]]()
     for size, alike in itertools.groupby(chosen, windows.size_of):
         jobs += in_batches(list(alike), scoring_batch_size(reading.steps, reading.channels, size))
+    jobs = list(team.dealt(jobs))
     network.to(hardware.device).eval()
     with closing(Loader(windows.batch, 4 * _VALUES_A_BATCH, 0, False, False)) as loader:
         for job, frames in zip(jobs, loader.load(jobs), strict=True):
@@ -69,5 +73,5 @@ def errors_of(network: nn.Module, windows: Windows, chosen: Sequence[Window], ha
                 ].recording.name
                 raise ReelwrightError(f"{name}: its forecast is not finite. Check its units, or lower --horizon.")
             errors.add([window.stretch for window in job], frames, predicted, windows.reading)
-            bar.advance(len(job))
-    return errors
+            bar.advance(len(job) * team.size())
+    return Errors(*(np.sum(parts, 0) for parts in zip(*team.gathered(list(vars(errors).values())), strict=True)))

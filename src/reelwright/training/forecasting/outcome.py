@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.checks.findings import by_kind
-from reelwright.checks.stretches import Stretch
+from reelwright.checks.stretches import Stretch, used_in
 from reelwright.core.files import write_csv, write_json, write_text
 from reelwright.core.progress import count_text
 from reelwright.loading.forecasting import Forecasting
@@ -78,12 +78,7 @@ def write_outcome(
     record = record | {"metrics": metrics, "videos": videos, "split": data.division.method, "cautions": cautions}
 
     write_errors(run.predictions, stretches, errors)
-    sides = dict(zip(("train", "val"), data.fits["final"], strict=True))
-    used: dict[str, Any] = {side: sorted({s.recording.digest for s in own}) for side, own in sides.items()}
-    used["frames"] = {
-        side: [s.first, s.stop] for side, own in sides.items() for s in own if s != Stretch.whole(s.recording)
-    }
-    write_json(run.videos, used)
+    write_json(run.videos, used_in(data.fits["final"]))
 
     examples = [
         Example(

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.progress import count_text, say, warn
 from reelwright.core.train_settings import TrainSettings
+from reelwright.loading.mixing import Mix
 from reelwright.loading.windows import Window, Windows
 from reelwright.models.forecasting.base import Forecaster, Shape
 from reelwright.models.forecasting.catalogue import Entry, default_forecaster, find_forecaster
@@ -21,8 +22,9 @@ from reelwright.sources.dataset import Dataset
 from reelwright.tasks.classify import Loss, WithLoss
 from reelwright.tasks.forecast import Objective, Rollout, chance_of_truth
 from reelwright.tasks.similarity import LEAST_SIDE
-from reelwright.training import budget, loop, trials
+from reelwright.training import budget, loop, team, trials
 from reelwright.training.checkpoints import Position, read_tensors
+from reelwright.training.first_weights import FirstWeights
 from reelwright.training.forecasting.data import ForecastData
 from reelwright.training.forecasting.feed import (
     errors_of,
@@ -33,9 +35,10 @@ from reelwright.training.forecasting.feed import (
 )
 from reelwright.training.forecasting.outcome import examples_of, write_outcome
 from reelwright.training.optimisers import Optimisation
-from reelwright.training.run import Run, recorded
+from reelwright.training.run import Run, recorded_findings
 from reelwright.training.run_folder import RunFolder
 from reelwright.training.stepper import Stepper
+from reelwright.training.unrolling import UnrolledForecaster, in_pieces
 
 _USUAL_MINUTES, _LEAST_STEPS, _MOST_EPOCHS = 10, 1000, 100
 _PIXELS_SCORED, _FEWEST_SCORED, _MOST_SCORED = 1000 * 20 * 64 * 64, 32, 20_000
@@ -51,6 +54,7 @@ class ForecastRun(Run):
         settings: TrainSettings,
         module: nn.Module | None,
         loss: Loss | None,
+        mix: Mix,
     ) -> None:
         if loss is not None and settings.loss:
             raise UsageError("There are two losses: a function, and one in the settings. Give only one.")
@@ -59,7 +63,8 @@ class ForecastRun(Run):
         self.readings = {name: self.data.reading_for(sides.train, settings) for name, sides in self.fits.items()}
         self.hardware = hardware_for(reading.pictures, settings.device, settings.precision, settings.workers)
         size = self.data.variation.crop or reading.usual_size
-        earlier = RunFolder(settings.weights).finished() if settings.weights and settings.weights.is_dir() else {}
+        first = settings.weights and FirstWeights.at(settings.weights)
+        earlier = first.record if first else {}
         self.name = None if module is not None else settings.model or earlier.get("model") or default_forecaster(size)
         entry = find_forecaster(self.name) if self.name else Entry(Forecaster)
         self.weights = settings.loss_weights or {entry.loss if reading.pictures and loss is None else "mse": 1.0}
@@ -79,10 +84,13 @@ class ForecastRun(Run):
         )
         if settings.scheduled_sampling is not None and not self._taught:
             raise UsageError("--scheduled-sampling is for a model that feeds itself: give --model convlstm.")
-        self._load_first_weights()
+        if first:
+            self._load(first)
         self.rollout = Rollout(self.network, reading.horizon, reading.pictures)
+        self.learner = UnrolledForecaster(self.network, settings.unroll) if settings.unroll else self.rollout
         self.optimisation = Optimisation.of(settings, entry.rate, entry.optimizer)
         self.batch_size, self._exhaustive = settings.batch_size or entry.batch_size, settings.windows == "all"
+        self.mix = mix
         self._latest: tuple[str, Windows] | None = None
 
     def _require_built_for_this(self) -> None:
@@ -96,15 +104,14 @@ class ForecastRun(Run):
                     f"and this run goes from {self.data.reading}. Give the model's name in its place."
                 )
 
-    def _load_first_weights(self) -> None:
-        if (path := self.settings.weights) is None:
-            return
+    def _load(self, first: FirstWeights) -> None:
         try:
-            self.network.load_state_dict(read_tensors(RunFolder(path).weights if path.is_dir() else path)[0])
+            self.network.load_state_dict(read_tensors(first.own_file())[0])
         except RuntimeError as error:
             raise ReelwrightError(
-                f"{path}: these weights do not fit {self.name or 'the module'} for {self.data.reading}. Give the "
-                "--model, --context, --horizon and channels that they were trained with."
+                f"{self.settings.weights}: these weights do not fit {self.name or 'the module'} for "
+                f"{self.data.reading}. Give the --model, --context, --horizon and channels that they were "
+                "trained with."
             ) from error
 
     def carry_out(self) -> None:
@@ -116,8 +123,7 @@ class ForecastRun(Run):
             f"{windows} windows{' for each fit' if len(plan.steps) > 1 else ''}."
         )
         scored = list(self._make_fits(record, lambda name: self._fit(name, plan)))
-        write_outcome(self.run, record, self.data, self.readings["final"], scored)
-        self.run.clear_checkpoints()
+        self._conclude(lambda: write_outcome(self.run, record, self.data, self.readings["final"], scored))
 
     def _training_windows(self, name: str) -> Windows:
         """One fit's frames are held at a time."""
@@ -137,23 +143,29 @@ class ForecastRun(Run):
         done = (number // self.settings.accumulate / steps for number in itertools.count(first))
         share = _USUAL_SAMPLING if share is None else share
         chances = (lambda: chance_of_truth(next(done), share)) if self._taught else None
-        return training_batches(
-            windows, windows.for_training(batch_size, self._exhaustive, first), self.hardware, chances
+        jobs = self.mix.jobs(
+            range(len(windows.stretches)),
+            lambda row: windows.stretches[row].recording.name,
+            lambda rows, start: windows.for_training_on(rows, batch_size, self._exhaustive, start),
+            self.settings.seed,
+            first,
         )
+        whole = training_batches(windows, jobs, self.hardware, chances)
+        return in_pieces(whole, self.learner.pieces) if isinstance(self.learner, UnrolledForecaster) else whole
 
     def _objective(self, name: str) -> Objective:
         return Objective(self.weights, self.readings[name].units, self.loss)
 
     def _measure(self, seconds: float) -> budget.Speed:
         name, how = next(iter(self.fits)), self.optimisation
-        learnt = WithLoss(self.rollout, self.loss)
-        stepper = Stepper(learnt, self._objective(name), how, self.hardware, self.settings.freeze_norm)
+        learnt = WithLoss(self.learner, self.loss)
+        stepper = Stepper(learnt, self._objective(name), how, self.hardware, self.freeze_norm, self.batch_size)
         step_seconds, _ = trials.time_steps(
             stepper, self._batches(name, self.batch_size, 10**9, 0), how.accumulate, seconds
         )
         windows, chosen = self._validation(name)
         reading = windows.reading
-        chosen = chosen[: scoring_batch_size(reading.steps, reading.channels, reading.usual_size)]
+        chosen = chosen[: team.size() * scoring_batch_size(reading.steps, reading.channels, reading.usual_size)]
         before = time.monotonic()
         errors_of(self.rollout, windows, chosen, self.hardware)
         return budget.Speed(step_seconds, (time.monotonic() - before) / len(chosen))
@@ -183,8 +195,7 @@ class ForecastRun(Run):
             "variation": asdict(self.data.variation),
             "loss": None if self.loss else self.weights,
             "data": self.data.name,
-            "skipped": [asdict(problem) for problem in self.data.findings if problem.severity == "error"],
-            "findings": recorded(problem for problem in self.data.findings if problem.severity == "warning"),
+            **recorded_findings(self.data.findings),
             "plan": asdict(plan),
         }
 
@@ -197,13 +208,13 @@ class ForecastRun(Run):
             for job, frames, predicted in forecasts(self.rollout, windows, watched, self.hardware):
                 with torch.no_grad():
                     total += len(job) * float(objective(predicted, frames[:, windows.reading.context :])["loss"])
-            return {"val_loss": total / len(watched)}
+            return {"val_loss": sum(team.gathered(total)) / len(watched)}
 
         def batches(first: int) -> loop.Pairs:
             return self._batches(name, plan.batch_size, plan.steps[name], first)
 
         position, summary = self._train(
-            name, plan, self.rollout, objective, batches, validate if chosen else None, self.hardware
+            name, plan, self.learner, objective, batches, validate if chosen else None, self.hardware
         )
         if not chosen:
             say(f"{summary}.")
@@ -215,7 +226,9 @@ class ForecastRun(Run):
             f"against {metrics['repeat_last']['frame_sse']:.4g} for repeating."
         )
         scored = {part: torch.from_numpy(values) for part, values in vars(errors).items()}
-        return position, scored | examples_of(self.rollout, windows, chosen, errors, self.hardware)
+        return position, scored | team.by_first(
+            lambda: examples_of(self.rollout, windows, chosen, errors, self.hardware)
+        )
 
     def _describe_data(self) -> None:
         division, variation, reading = self.data.division, self.data.variation, self.data.reading

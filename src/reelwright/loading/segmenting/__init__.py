@@ -1,0 +1,1 @@
+"""Annotated videos, as a segmenter learns from them and sees them."""

@@ -1,0 +1,30 @@
+"""A video on object storage. It is fetched whole when it is read, so FFmpeg still sees only a local file."""
+
+from dataclasses import dataclass
+
+from reelwright.core import remote
+from reelwright.core.errors import fault
+from reelwright.core.remote_cache import local_copy
+from reelwright.media.container import Location, missing_remedy, unreadable
+from reelwright.media.footage import VideoFile
+
+
+@dataclass(frozen=True)
+class RemoteVideo(VideoFile):
+    stored: remote.Stored | None = None
+    """None if the storage has no such object."""
+
+    def _there(self) -> remote.Stored:
+        if self.stored is None:
+            raise fault(self.name, "missing", "there is no such file", missing_remedy(self.name))
+        if not self.stored.size:
+            raise unreadable(self.name, "the file is empty")
+        return self.stored
+
+    @property
+    def location(self) -> Location:
+        return Location(self.name, copy=str(local_copy(self._there())))
+
+    def fingerprint(self) -> str:
+        stored = self._there()
+        return f"{stored.url}|{stored.size}|{stored.version}"

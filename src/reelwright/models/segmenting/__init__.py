@@ -1,0 +1,1 @@
+"""Networks that follow objects through a video."""

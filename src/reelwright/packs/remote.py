@@ -1,0 +1,106 @@
+"""Writes a pack to object storage. It is made in the cache, and each shard leaves the disk once it is uploaded."""
+
+import hashlib
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from reelwright.core import cache_entries, remote
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.files import atomic_path
+from reelwright.core.remote_cache import folder_for, waited_for
+from reelwright.core.remote_lease import Lease
+from reelwright.core.settings import PackSettings
+from reelwright.packs import layout
+from reelwright.packs.reader import Pack
+from reelwright.packs.shards import Shard, finished_shards
+from reelwright.packs.store import RemoteStore, Store
+from reelwright.packs.writer import write_pack
+from reelwright.sources.dataset import Dataset
+
+_LOOK_SECONDS = 0.5
+
+
+def write_remote_pack(
+    source: Dataset, out: str, wanted: PackSettings, *, skip_bad: bool, overwrite: bool, **more: Any
+) -> Pack:
+    """As `write_pack`, to which `more` goes. The manifest is uploaded last."""
+    url = remote.url_of(out) or out
+    home, store = folder_for("remote", "packing", url), RemoteStore(url)
+    if remote.status(url) or (any(not name.startswith(".") for name in remote.entries(url)) and not store.is_pack()):
+        raise ReelwrightError(f"{url}: is there already and is not a pack. Give a new or empty folder.")
+    store.manifest()  # refuses a newer format
+    # The shards here are holes, whose sizes must not count against the cache's limit.
+    cache_entries.use(home, f"the packing of {url}", ("*.arrow", "*.json", "*.partial", ".*"))
+    refusal = f"{url}: another machine is packing here. Wait for it, or give another --out."
+    with waited_for(home / layout.LOCK), Lease(url, home, refusal) as lease, remote.named_as(url, home / "pack"):
+        stage = _Stage(url, home / "pack", lease)
+        with ThreadPoolExecutor(1) as pool:
+            uploads = pool.submit(stage.upload_until_ended)
+            try:
+                write_pack(source, stage.folder, wanted, skip_bad=skip_bad, overwrite=overwrite, **more)
+            finally:
+                stage.ended.set()
+            uploads.result()
+        stage.publish()
+        shutil.rmtree(stage.folder, ignore_errors=True)
+    pack = Pack(remote.as_path(url), name=source.name)
+    pack.warnings, pack.value_range = source.warnings, source.value_range
+    return pack
+
+
+class _Stage:
+    """Looks like the remote pack to the writer. A shard that is stored is its table, and a hole of its size."""
+
+    def __init__(self, url: str, folder: Path, lease: Lease) -> None:
+        self.url, self.folder, self.ended, self._lease = url, folder, threading.Event(), lease
+        remote.write(f"{url}/{layout.MARKER}", b"")
+        there = {name: stored for name, stored in remote.entries(url).items() if stored}
+        self._stored = {name for name in there if name.endswith(".tar") and f"{name[:-4]}.arrow" in there}
+        # Shards that an earlier command finished and could not upload.
+        waiting = {s.path.stem for s in finished_shards(folder) if s.path.name not in self._stored and _is_whole(s)}
+        for path in folder.glob("*"):
+            if path.is_file() and path.stem not in waiting:
+                path.unlink()
+        _hollow(folder / layout.MARKER, 0)
+        for name, stored in there.items():
+            if name in self._stored:
+                _hollow(folder / name, stored.size)
+            elif name == layout.MANIFEST or name.startswith("index-") or f"{name[:-6]}.tar" in self._stored:
+                stored.download(folder / name)
+
+    def upload_until_ended(self) -> None:
+        while not self.ended.wait(_LOOK_SECONDS):
+            self._upload_shards()
+        self._upload_shards()
+
+    def _upload_shards(self) -> None:
+        for table in sorted(self.folder.glob("shard-*.arrow")):
+            if (shard := table.with_suffix(".tar")).name not in self._stored and shard.exists():
+                self._lease.require()
+                for path in (shard, table):  # as on a disk, the table marks a finished shard
+                    remote.upload(path, f"{self.url}/{path.name}")
+                self._stored.add(shard.name)
+                _hollow(shard, shard.stat().st_size)
+
+    def publish(self) -> None:
+        manifest = Store(self.folder).manifest()
+        assert manifest is not None
+        self._lease.require()
+        for name in (manifest["index"], layout.MANIFEST):
+            remote.upload(self.folder / name, f"{self.url}/{name}")
+        for name, stored in remote.entries(self.url).items():
+            if stored and name.startswith(("shard-", "index-")) and not (self.folder / name).exists():
+                remote.remove(stored.url)
+
+
+def _hollow(path: Path, size: int) -> None:
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        file.truncate(size)
+
+
+def _is_whole(shard: Shard) -> bool:
+    with shard.path.open("rb") as file:
+        return bool(hashlib.file_digest(file, "sha256").hexdigest() == shard.record["sha256"])

@@ -1,0 +1,1 @@
+"""Using a segmenter, and scoring masks."""

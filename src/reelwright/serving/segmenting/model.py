@@ -1,0 +1,103 @@
+"""A segmenter, as its users hold it."""
+
+import os
+from functools import partial
+from typing import Any, NoReturn
+
+from reelwright.core.clip_settings import ViewSettings
+from reelwright.core.errors import UsageError
+from reelwright.core.files import PathLike
+from reelwright.packs.cache import Data, open_data
+from reelwright.serving.evaluating import Evaluation, split_name
+from reelwright.serving.predicting import judge_predictions
+from reelwright.serving.segmenting.evaluating import evaluate
+from reelwright.serving.segmenting.predicting import Request, Segmentation, segment_all
+from reelwright.serving.segmenting.prompts import Prompts
+from reelwright.serving.segmenting.stream import SegmentStream
+from reelwright.serving.segmenting.trained import TrainedSegmenter, require_steps
+from reelwright.serving.table import table_path
+from reelwright.training.launching import together
+from reelwright.views.notebook import report_html
+
+
+class SegmentModel:
+    """`metrics` are from validation, and `module` is the network itself."""
+
+    def __init__(self, trained: TrainedSegmenter) -> None:
+        self._trained, self.module = trained, trained.network
+        self.run = trained.folder.path if trained.folder else None
+        self.metrics = dict(trained.record.get("metrics", {}))
+
+    def __repr__(self) -> str:
+        return f"<SegmentModel {self._trained.name!r}>"
+
+    def _repr_html_(self) -> str | None:
+        return report_html(self._trained.folder.report) if self._trained.folder else None
+
+    def predict(
+        self,
+        inputs: Data,
+        *,
+        mask: Any = None,
+        box: Any = None,
+        click: Any = None,
+        out: PathLike | None = None,
+        split: str | None = None,
+        finetune_steps: int = 0,
+        overlay: bool = True,
+        **options: Any,
+    ) -> Segmentation | list[Segmentation]:
+        """A mask for every frame: one result for one video, and a list for any other data.
+
+        `mask`, `box` and `click` are as on the command line, or as in a stream's `step`, or dicts of either by frame.
+        With none of them, each object starts from its first mask in the data. With `out`, the masks go to that folder
+        as they come, and are not held. The options are the flags of `reelwright predict`.
+        """
+        if "timeline" in options:
+            self.timeline()
+        if not isinstance(options.get("masks"), str | os.PathLike | None):
+            raise UsageError("masks= is a folder of true masks. Give the ones to start from as mask=.")
+        prompts, settings = Prompts.of(mask, box, click), ViewSettings.of(options)
+        request = Request(prompts, settings, out, split_name(split), finetune_steps, overlay)
+        result = segment_all(self._trained, inputs, request)
+        judge_predictions(len(result.found), result.problems, settings.skip_bad)
+        return result.found[0] if result.one_video else result.found
+
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        split: str | None = None,
+        out: PathLike | None = None,
+        finetune_steps: int = 0,
+        devices: int | None = None,
+        **options: Any,
+    ) -> Evaluation:
+        """Score annotated videos by J and F, beside repeating the first mask. `out` is a CSV file with a row an object.
+
+        `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
+        For data that names no splits, train and val are the videos or the times that this run used for each.
+        """
+        require_steps(finetune_steps)
+        model, settings = self._trained.viewed(ViewSettings.of(options))
+        split, target = split_name(split), table_path(out, data, model.folder)
+        work = partial(evaluate, model, open_data(data, settings), split, finetune_steps, settings.skip_bad, target)
+        return together(work, devices, model.hardware.device)
+
+    def stream(self, fps: float | None = None) -> SegmentStream:
+        """For frames that you feed. Every one gets a mask, so `fps` changes nothing."""
+        return SegmentStream(self._trained)
+
+    def timeline(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise UsageError(f"{self._trained.name} is a segmenter, and a timeline has labels. Leave out --timeline.")
+
+    def features(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise UsageError(
+            f"{self._trained.name} is a segmenter, and features come from a classifier. Give one, or a model's name."
+        )
+
+    def export(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise UsageError(
+            f"{self._trained.name} is a segmenter, and only classifiers and forecasters are exported. "
+            "From Python, model.stream() takes one frame at a time."
+        )

@@ -1,0 +1,200 @@
+"""Gives a mask for every frame of each input."""
+
+import functools
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reelwright.checks.findings import tell
+from reelwright.core.clip_settings import ViewSettings
+from reelwright.core.errors import Problem, ReelwrightError, UsageError, fault
+from reelwright.core.files import PathLike
+from reelwright.core.limits import MAX_READ_BYTES
+from reelwright.core.progress import Bar, bytes_text, count_text, say
+from reelwright.core.settings import DataSettings
+from reelwright.media.playing import is_live
+from reelwright.media.video import Video
+from reelwright.packs.cache import Data, is_several_sources, open_data, tell_differences
+from reelwright.packs.reader import Pack
+from reelwright.serving.evaluating import named_split
+from reelwright.serving.inputs import open_inputs
+from reelwright.serving.ledger import Ledger
+from reelwright.serving.predicting import noting_faults
+from reelwright.serving.segmenting.files import Destination, folder_names, mask_names, output_folder
+from reelwright.serving.segmenting.opening import Whole
+from reelwright.serving.segmenting.prompts import Prompts
+from reelwright.serving.segmenting.schedule import Schedule
+from reelwright.serving.segmenting.tracking import Area, Tracking
+from reelwright.serving.segmenting.trained import TrainedSegmenter, require_steps
+from reelwright.sources.arrays.objects import is_one_array, stacked_if_frames
+from reelwright.sources.dataset import Example
+from reelwright.tasks.following import frames_at_size, masks_of
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    path: str
+    objects: tuple[int, ...]
+    """The ids that were followed."""
+    frames: int
+    output: Path | None = None
+    """The folder of PNGs."""
+    overlay: Path | None = None
+    _held: NDArray[np.uint8] | Sequence[str] = field(default=(), repr=False, compare=False)
+    """The ids, or the names of their files."""
+
+    @functools.cached_property
+    def masks(self) -> NDArray[np.uint8]:
+        """Ids (T, H, W). If they were written to a folder, they are read from there when first asked for."""
+        if isinstance(self._held, np.ndarray) or self.output is None:
+            return np.asarray(self._held)
+        return np.stack([np.asarray(Image.open(self.output / f"{name}.png")) for name in self._held])
+
+
+@dataclass(frozen=True)
+class Request:
+    prompts: Prompts
+    settings: ViewSettings
+    out: PathLike | None = None
+    split: str | None = None
+    finetune_steps: int = 0
+    overlay: bool = True
+
+
+@dataclass
+class Segmented:
+    found: list[Segmentation] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    one_video: bool = False
+    """The input is itself the video, and does not just hold one."""
+
+
+def segment_all(model: TrainedSegmenter, inputs: Data, request: Request) -> Segmented:
+    """Of several videos, a bad one does not cost the others."""
+    require_steps(request.finetune_steps)
+    request.prompts.require_taken_by(model)
+    out = None if request.out is None else output_folder(request.out)
+    model, settings = model.viewed(request.settings)
+    if request.prompts and settings.masks:
+        raise UsageError("--masks gives true masks, of which each object's first is used. Give either it or --mask.")
+    result = Segmented()
+    jobs = _jobs(model, inputs, settings, request, result)
+    if len(jobs) > 1 and not request.prompts.only_folders:
+        raise UsageError(
+            f"There are {len(jobs):,} videos, and one mask, box or click is for one of them. "
+            "Give them one at a time, or give --mask a folder that has a subfolder of masks for each."
+        )
+    if not request.prompts and any(example.footage.has_masks for _, example in jobs):
+        say("With no --mask, each object is followed from its first mask in the data.")
+    ledger = Ledger(out, "mask") if out else None
+    for place, (name, example) in enumerate(jobs):
+        with ExitStack() as stack:
+            if not result.one_video:
+                stack.enter_context(noting_faults(example.footage.name, result.problems))
+            whole = Whole.of(example.footage, model.framing)
+            video = stack.enter_context(whole.footage.open())
+            tell(video.warnings)
+            area, frame_names = Area(video.name, whole.size(video), whole.region), whole.footage.frame_names()
+            if prompts := _prompts_for(request.prompts, name, example, len(jobs) > 1):
+                schedule = Schedule.given(prompts, area, frame_names, len(video), settings.mask_255)
+            elif whole.footage.has_masks:
+                schedule = Schedule.from_truth(masks_of(whole.footage, video), area)
+            else:
+                remedy = "Give --mask first.png" + (", --box or --click." if model.network.takes_points else ".")
+                if result.one_video:
+                    raise UsageError(f"{video.name}: nothing says which objects to follow. {remedy}")
+                raise fault(example.footage.name, "no-masks", "has no mask to start from", remedy)
+            destination = None
+            if out and ledger:
+                folder, drawn = (out, "overlay") if result.one_video else (out / name, name)
+                names = mask_names(frame_names, len(video))
+                destination = Destination(folder, names, out / f"{drawn}.mp4", request.overlay, ledger)
+                destination.require_free([*whole.places, *schedule.files])
+            title = "Following" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
+            own = _adapted(model, video, area, schedule, request.finetune_steps)
+            result.found.append(_follow(Tracking(own, area), video, schedule, destination, title))
+    return result
+
+
+def _jobs(
+    model: TrainedSegmenter, inputs: Data, settings: DataSettings, request: Request, result: Segmented
+) -> list[tuple[str, Example]]:
+    """Each video with its name among the others. The names do not depend on the split."""
+    sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stacked_if_frames(inputs)]
+    examples, wanted = dict[str, Example](), set[str]()
+    for source in sources:
+        if is_live(source) and not os.path.exists(source):
+            raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
+        # Only the second looks for masks beside a video.
+        data = open_inputs(source, settings)[0] if request.prompts else open_data(source, settings)
+        if isinstance(data, Pack):
+            tell_differences(data, model.framing)
+        chosen, split = named_split(data, request.split or "all")
+        if split:
+            raise ReelwrightError(f"{data.name}: names no {split} split. Leave out --split.")
+        result.problems += data.skipped
+        examples |= {example.footage.name: example for example in data}
+        wanted.update(example.footage.name for example in chosen)
+    result.one_video = len(sources) == len(examples) == 1 and _is_the_video(sources[0], *examples)
+    names = folder_names([example.id for example in examples.values()])
+    return [(name, one) for name, one in zip(names, examples.values(), strict=True) if one.footage.name in wanted]
+
+
+def _is_the_video(source: Any, name: str) -> bool:
+    return Path(source).expanduser() == Path(name) if isinstance(source, str | os.PathLike) else is_one_array(source)
+
+
+def _prompts_for(prompts: Prompts, name: str, example: Example, several: bool) -> Prompts:
+    """A folder of masks stands for its subfolder of this name."""
+    masks = []
+    for frame, source in prompts.masks:
+        if isinstance(source, Path) and source.is_dir():
+            if (source / name).is_dir():
+                source = source / name
+            elif several:
+                raise fault(example.footage.name, "no-masks", f"there is no {source / name}", "Put its masks there.")
+        masks.append((frame, source))
+    return replace(prompts, masks=masks)
+
+
+def _adapted(model: TrainedSegmenter, video: Video, area: Area, schedule: Schedule, steps: int) -> TrainedSegmenter:
+    if not steps:
+        return model
+    if not schedule.masks:
+        raise UsageError("--finetune-steps learns from a mask, and not from a box or a click. Give --mask.")
+    first = min(schedule.masks)
+    (frame,) = frames_at_size(video, range(first, first + 1), area.size)
+    return model.adapted_to(area.of(frame).copy(), area.of(schedule.masks[first].read()).copy(), steps)
+
+
+def _follow(
+    tracking: Tracking, video: Video, schedule: Schedule, destination: Destination | None, title: str
+) -> Segmentation:
+    size, found = tracking.area.size, Segmentation(video.name, schedule.objects, len(video))
+    if destination is None and (needed := len(video) * size[0] * size[1]) > MAX_READ_BYTES:
+        raise ReelwrightError(
+            f"{video.name}: the masks of its {count_text(len(video), 'frame')} would take {bytes_text(needed)}, past "
+            f"the limit of {bytes_text(MAX_READ_BYTES)}. Give out=, or use stream()."
+        )
+    held = np.empty((0 if destination else len(video), *size), np.uint8)
+    with ExitStack() as stack:
+        write = stack.enter_context(destination.writer(video, schedule.palette)) if destination else None
+        bar = stack.enter_context(Bar(title, len(video)))
+        for number, frame in enumerate(frames_at_size(video, range(len(video)), size)):
+            ids = tracking.step(frame, schedule.at(number))
+            if write:
+                write(frame, ids)
+            else:
+                held[number] = ids
+            bar.advance()
+    if destination is None:
+        return replace(found, _held=held)
+    drawn = destination.video_file if destination.draws else None
+    return replace(found, output=destination.folder, overlay=drawn, _held=destination.names)

@@ -1,0 +1,87 @@
+"""A segmenting network with all that is needed to use it: from a run folder, or from published weights."""
+
+import numbers
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from reelwright.core.clip_settings import ViewSettings
+from reelwright.core.errors import UsageError
+from reelwright.core.settings import DataSettings, Device, PackSettings, Precision
+from reelwright.media.masks import Ids
+from reelwright.media.picture import Pixels
+from reelwright.models.segmenting.base import Segmenter
+from reelwright.models.segmenting.catalogue import published_segmenter, rebuilt_segmenter
+from reelwright.serving.trained import filled_in, with_weights
+from reelwright.training.hardware import Hardware
+from reelwright.training.room import use_within_memory
+from reelwright.training.run_folder import RunFolder
+from reelwright.training.segmenting.adapting import adapted
+
+
+def for_segmenting(settings: ViewSettings) -> DataSettings:
+    settings.require_task("segment")
+    of_clips = {one.name for one in fields(ViewSettings)} - {one.name for one in fields(DataSettings)}
+    if given := settings.changed(*of_clips):
+        raise UsageError(f"Masks are for every frame, at the video's own size. Leave out {', '.join(given)}.")
+    return settings.for_data()
+
+
+def require_steps(finetune_steps: int) -> None:
+    if isinstance(finetune_steps, bool) or not isinstance(finetune_steps, numbers.Integral) or finetune_steps < 0:
+        raise UsageError(f"--finetune-steps is {finetune_steps!r}. Give a whole number, 0 or more.")
+
+
+@dataclass(frozen=True)
+class TrainedSegmenter:
+    name: str
+    network: Segmenter
+    hardware: Hardware
+    framing: PackSettings = field(default_factory=PackSettings.for_masks)
+    """Its region and deinterlacing are those of training."""
+    folder: RunFolder | None = None
+    record: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_run(
+        cls,
+        run: RunFolder,
+        module: nn.Module | None,
+        device: Device,
+        precision: Precision,
+        checkpoint: int | None = None,
+    ) -> Self:
+        record, hardware = run.finished(), Hardware.detect(device, precision)
+        if module is None and record["model"] is not None:
+            with torch.random.fork_rng(devices=[]):
+                module = rebuilt_segmenter(record["model"], record["architecture"])
+        if not isinstance(network := with_weights(run, module, checkpoint), Segmenter):
+            raise UsageError(f"{run.path}: is a segmenter, and the module that was given is none. Leave out module=.")
+        framing = PackSettings(**record["preprocessing"]["pack"])
+        return cls(str(run.path), network.to(hardware.device).eval(), hardware, framing, run, record)
+
+    @classmethod
+    def published(cls, name: str, hardware: Hardware) -> Self:
+        with torch.random.fork_rng(devices=[]):
+            return cls(name, published_segmenter(name).to(hardware.device).eval(), hardware)
+
+    def viewed(self, settings: ViewSettings) -> tuple[Self, DataSettings]:
+        """The model as these settings frame it, and the settings with what training knew of such data."""
+        trained_with = self.record.get("settings", {})
+        data = filled_in(for_segmenting(settings), {name: trained_with.get(name) for name in ("shape", "axes")})
+        return replace(self, framing=self.framing.framed_as(data)), data
+
+    def explaining_failures(self) -> AbstractContextManager[None]:
+        return use_within_memory(self.name, self.hardware.device, "follow fewer objects at once")
+
+    def adapted_to(self, frame: Pixels, ids: Ids, steps: int) -> Self:
+        """A copy, which has learnt from this one mask."""
+        with use_within_memory(self.name, self.hardware.device, "leave out --finetune-steps"):
+            return replace(self, network=adapted(self.network, frame, ids, steps, self.hardware).eval())
+
+    def videos_used(self) -> dict[str, Any]:
+        return self.folder.videos_used() if self.folder else {"train": [], "val": []}

@@ -1,0 +1,52 @@
+"""What --weights names, for any task: a run folder, a file, or another library's folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.remote import status
+from reelwright.core.remote_cache import local_copy
+from reelwright.core.urls import as_path, url_of
+from reelwright.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class FirstWeights:
+    path: Path
+    """On this machine."""
+    record: dict[str, Any]
+    """Empty unless `path` is a run folder."""
+
+    @classmethod
+    def at(cls, place: Path) -> Self:
+        run = RunFolder(path := _local(place))
+        return cls(path, run.finished() if run.description.is_file() else {})
+
+    def seen(self) -> frozenset[str]:
+        """The digests of the videos that they were trained on, if they are a run or lie in one."""
+        run = RunFolder(self.path if self.record else self.path.parent)
+        known = self.record or (self.path.is_file() and run.videos.is_file())
+        return frozenset(run.videos_used()["train"] if known else ())
+
+    def own_file(self) -> Path:
+        """For a task that reads no other library's weights, so that a folder must be a run."""
+        if not self.path.is_dir():
+            return self.path
+        (run := RunFolder(self.path)).finished()
+        return run.weights
+
+
+def _local(place: Path) -> Path:
+    """For a URL, a copy: of a run, of a file within its run, or of a file alone."""
+    if (url := url_of(place)) is None:
+        return place
+    if (stored := status(url)) is None:
+        if not (run := RunFolder(place)).description.exists():
+            raise ReelwrightError(f"{url}: is no file and no run folder. Correct --weights.")
+        run.finished()
+        return run.local
+    above, _, name = url.rpartition("/")
+    if status(f"{above}/run.json") and (copy := RunFolder(as_path(above)).local / name).exists():
+        return copy
+    return local_copy(stored)
