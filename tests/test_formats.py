@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from drawn import numbers_of
 from masked import OWN_COLOURS, squares
@@ -34,6 +35,29 @@ def test_a_pack_with_masks_of_each_version_opens_whole(version):
     assert (masks.first_seen, masks.palette, masks.read(0).min()) == ({3: 0, 7: 2}, OWN_COLOURS, -1)
     assert one.mask_frames == (0, 2)
     assert np.array_equal(one.masks, [squares(0, (3, 255)), squares(10, (3, 7))])
+
+
+def test_a_pack_without_mask_columns_is_updated_and_keeps_its_shard(tmp_path):
+    folder = shutil.copytree(FORMATS / "pack-v1", tmp_path / "pack")
+    rw.pack(folder, folder)
+    assert json.loads((folder / "manifest.json").read_text())["format_version"] == layout.FORMAT_VERSION
+    assert [path.name for path in folder.glob("*.tar")] == ["shard-000000.tar"]
+    found = [(numbers_of(example.video), example.masks) for example in rw.open_dataset(folder)]
+    assert found == [(list(range(count)), None) for count in (9, 10, 11, 12)]
+
+
+def test_masks_without_their_columns_are_neither_ignored_nor_packed_over(tmp_path):
+    folder = shutil.copytree(FORMATS / "masks-pack-v1", tmp_path / "pack")
+    for path in folder.glob("*.arrow"):
+        table = pa.ipc.open_file(path.read_bytes()).read_all().drop_columns(["masks", "frame_names"])
+        with pa.ipc.new_file(str(path), table.schema) as file:
+            file.write_table(table)
+    before = {path: path.read_bytes() for path in folder.glob("[!.]*")}
+    with pytest.raises(rw.ReelwrightError, match="into a new folder"):
+        rw.open_dataset(folder)
+    with pytest.raises(rw.ReelwrightError, match="into a new folder"):
+        rw.pack(FORMATS / "pack-v2", folder)
+    assert {path: path.read_bytes() for path in folder.glob("[!.]*")} == before
 
 
 @pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))

@@ -21,6 +21,7 @@ from reelwright.media.pictures import no_pictures
 from reelwright.media.signature import HASH_WORDS, SCENE_SIDE, Signature
 from reelwright.packs import checksums, layout
 from reelwright.packs.mapping import MappedIndex
+from reelwright.packs.migration import with_mask_columns
 from reelwright.packs.packed_masks import PackedMasks
 from reelwright.packs.packed_video import PackedVideo, damaged_copy
 from reelwright.packs.store import RemoteStore, store_at
@@ -57,7 +58,7 @@ class Pack(Dataset):
         place = self.store.place(self._index)
         try:
             self._mapped = MappedIndex(self.store.index(self._index))
-            self._table = self._mapped.table
+            self._table = with_mask_columns(self._mapped.table, layout.INDEX_SCHEMA, self.name)
             names = self._table.column_names
         except (OSError, pa.ArrowException, UnicodeError) as error:
             raise checksums.damaged_index(place, "is missing or damaged") from error

@@ -15,6 +15,7 @@ import pyarrow as pa
 from reelwright.core.files import atomic_path
 from reelwright.packs.checksums import column_sums
 from reelwright.packs.layout import TRACK_SCHEMA
+from reelwright.packs.migration import with_mask_columns
 from reelwright.packs.tracks import Track
 
 SHARD_BYTES = 256 * 2**20
@@ -55,7 +56,7 @@ def finished_shards(folder: Path) -> list[Shard]:
     for path in sorted(folder.glob("shard-*.tar")):
         try:
             with pa.memory_map(str(path.with_suffix(".arrow"))) as file:
-                shard = Shard(path, pa.ipc.open_file(file).read_all())
+                shard = Shard(path, with_mask_columns(pa.ipc.open_file(file).read_all(), TRACK_SCHEMA, str(folder)))
             if shard.record["bytes"] == path.stat().st_size and shard.is_sound:
                 shards.append(shard)
         except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):

@@ -1,0 +1,23 @@
+"""Brings the tables of an older pack into today's form, in memory."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reelwright.core.errors import ReelwrightError
+
+_MASK_COLUMNS = ("frame_names", "masks")
+
+
+def with_mask_columns(table: pa.Table, schema: pa.Schema, pack: str) -> pa.Table:
+    """Version 1 may lack them. Any other table is returned as it is."""
+    if table.column_names != [name for name in schema.names if name not in _MASK_COLUMNS]:
+        return table
+    # Arrays beside pictures were masks, and null columns would pass those videos off as unannotated.
+    if pc.max(table["arrays_length"].filter(pc.equal(table["track"], "video"))).as_py():
+        raise ReelwrightError(
+            f"{pack}: holds masks in an early form, with no list of their objects. "
+            "Pack the original records into a new folder."
+        )
+    for field in map(schema.field, _MASK_COLUMNS):
+        table = table.add_column(schema.get_field_index(field.name), field, pa.nulls(len(table), field.type))
+    return table
