@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from reelwright.core.errors import UsageError
 from reelwright.core.remote import read_bytes
+from reelwright.core.text_files import decode_text
 from reelwright.core.train_settings import TrainSettings
 from reelwright.core.urls import as_path, url_of
 
@@ -19,6 +21,20 @@ _RIVALS = (
     {"folds", "val"},
     {"freeze_backbone", "freeze_stages"},
 )
+_ESCAPED = re.compile(r"[\b\t\n\f\r\x1b]")
+_BACKSLASH = r"In double quotes a backslash starts an escape. Put the path in single quotes, as in 'C:\Users\me'."
+_MISTAKES = (
+    (r'[^=]+=\s*"[^"]*\\', _BACKSLASH),
+    (r"[^=]+=\s*(True|False|TRUE|FALSE)\b", "Write true and false in lower case."),
+    (r"[^=]+=\s*(?i:yes|no|on|off)\s*(#|$)", "Write true or false."),
+    (r"[^=]+=\s*(None|null|)\s*(#|$)", "TOML has no empty value. Leave the line out to get the default."),
+    (r"[^=]+=\s*[\u2018-\u201e]", "Its quotes are curly. Type straight ones."),
+    (r"[^=]+=\s*-?\d+,\s*\d", 'Write a number with a decimal point, as in 0.5, and a pair in quotes, as in "180,320".'),
+    (r"[^=]+=\s*-?\.\d", "Write a zero before the decimal point."),
+    (r"[^=]+=\s*(?!true\b|false\b)([^\W\d]|[./~\\])", "Put text in quotes, as in model = 'tsm'."),
+    (r"[\w-]+\s*:", "Write = between the name and the value."),
+)
+"""How people mistype a line, each with its remedy. The first that fits is given."""
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
@@ -26,22 +42,35 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     recipes = {file.stem: file for file in sorted(RECIPES.glob("*.toml"))}
     path = path if path.is_file() else recipes.get(str(path), path)
     try:
-        values = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
+        text = decode_text(read_bytes(path), path, remedy="Save it as UTF-8.")
     except OSError as error:
         raise UsageError(
             f"{path}: cannot be read ({error.strerror}). Give a file, or one of {', '.join(recipes)}."
         ) from error
-    except ValueError as error:
-        raise UsageError(f"{path}: is not TOML in UTF-8 ({error}). Write one name = value on each line.") from error
-    values = {name.replace("-", "_"): value for name, value in values.items()}
+    values = {name.replace("-", "_"): value for name, value in _parsed(path, text).items()}
     for name in ("root", "val", "labels", "weights", "masks"):
         if isinstance(values.get(name), str):
+            if _ESCAPED.search(values[name]):  # "C:\new\train" is valid TOML, with a line feed and a tab
+                raise UsageError(f"{path}: {name} is read as {values[name]!r}. {_BACKSLASH}")
             values[name] = url_of(values[name]) or path.parent / Path(values[name]).expanduser()
     try:
         TrainSettings.of(values)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     return values
+
+
+def _parsed(path: Path, text: str) -> dict[str, Any]:
+    lines = re.split(r"\r\n?|\n", text)
+    try:
+        return tomllib.loads("\n".join(lines))
+    except (ValueError, RecursionError) as error:
+        found = re.search(r"at line (\d+)", str(error))
+        number = int(found[1]) if found else max(n for n, line in enumerate(lines, 1) if line.strip())
+        line = lines[number - 1].strip()
+        usual = f"{str(error).partition(' (at ')[0]}. Write one name = value on each line, and each name once."
+        advice = next((advice for pattern, advice in _MISTAKES if re.match(pattern, line)), usual)
+        raise UsageError(f"{path}, line {number}: {line[:100]} is not TOML. {advice}") from error
 
 
 def with_settings_file(path: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> TrainSettings:

@@ -7,7 +7,7 @@ from unicodedata import normalize
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
-from reelwright.sources.lists.text import open_text
+from reelwright.core.text_files import read_text
 from reelwright.sources.names import split_in_name, trimmed, visible_entries
 
 _FRAME = re.compile(r"(?:^|/)JPEGImages/(?:[^/]+/)??([^/]+)/([^/]+?)\.(?:jpe?g|png)(?:[\s,]|$)", re.IGNORECASE)
@@ -22,9 +22,7 @@ def is_image_set(path: Path) -> bool:
 def read_image_set(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
     """The videos in their order, each with the frames that are named for it."""
     videos: dict[str, list[str]] = {}
-    with open_text(path, encoding, str(path.parent)) as file:
-        lines = [line.rstrip("\r\n") for line in file]
-    for number, written in enumerate(lines, 1):
+    for number, written in enumerate(read_text(path, encoding).split("\n"), 1):
         line = normalize("NFC", trimmed(written)).replace("\\", "/")
         if not line or line.startswith("#"):
             continue

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.text_files import decode_text
 from reelwright.sources.annotated.footage import Listed
-from reelwright.sources.lists.text import open_text
 
 
 def read_meta(path: Path) -> dict[str, Listed] | None:
     """None for a file of that name that is about something else."""
-    with open_text(path, None, str(path.parent)) as file:
-        text = file.read()
+    text = decode_text(path.read_bytes(), path, remedy="Save it as UTF-8.")
     try:
         meta = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.text_files import read_text
 from reelwright.sources.arrays.stores import NPY_MAGIC, stores_in
 from reelwright.sources.lists.headings import role_of
-from reelwright.sources.lists.text import open_text
 from reelwright.sources.names import as_name, trimmed
 
 
@@ -19,8 +19,7 @@ def read_labels_file(path: Path, encoding: str | None) -> list[Any]:
         with path.open("rb") as file:
             if file.read(len(NPY_MAGIC)) == NPY_MAGIC:
                 return list(np.atleast_1d(stores_in(path)["video"].read()))
-        with open_text(path, encoding, str(path.parent)) as text:
-            lines = text.read().rstrip().splitlines()
+        lines = read_text(path, encoding).rstrip().splitlines()
         numbers = all(re.fullmatch(r"[-+\d.e ]*", line) for line in lines)
         separator = next((mark for mark in "\t;," if lines and mark in lines[0]), " " if numbers else "\t")
         rows = [list(map(as_name, row)) for row in csv.reader(map(trimmed, lines), delimiter=separator)]

@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,19 @@ from reelwright.sources.paths import footage_at, resolve
 Columns = dict[str, list[Any]]
 
 
+@dataclass(frozen=True)
+class Listing:
+    """What a plain list or an annotation tool's export says, with one entry in each list for each row."""
+
+    name: str
+    paths: list[str]
+    labels: list[tuple[str, ...]]
+    spans: list[Span | None] | None
+    """None where the list has no times. A row's None is its whole video."""
+    groups: list[str | None]
+    splits: list[str | None]
+
+
 def root_of(path: Path, settings: DataSettings) -> str:
     if settings.root is not None and not settings.root.is_dir():
         raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
@@ -43,35 +57,45 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
         raise ReelwrightError(f"{sheet.at(written.index(''))}: the path is empty. Fill it in, or remove the row.")
-
-    written = _with_suffixes(written, root) if "path" in roles else written
-
-    def locate(path: str) -> Original:
-        return footage_at(resolve(root, path), settings)
-
-    labels, spans = _labels(sheet, roles, settings), spans_in(sheet, roles, written, locate)
-    paths = written
+    paths = _with_suffixes(written, root) if "path" in roles else written
+    locate = _locator(root, settings)
+    labels = _labels(sheet, roles, settings)
+    spans = spans_in(sheet, roles, paths, locate)
+    groups = _converted(sheet, roles, "group", lambda cell, _: cell)
     if "path" not in roles:
         paths, spans = match_downloads(sheet.name, root, written, spans, labels)
+        groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
+    splits = _converted(sheet, roles, "split", as_split)
+    table = examples_of(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
+    if "frames" in roles and "offset" not in roles:
+        table.warnings = _stale_counts(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
+    return table
+
+
+def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleTable:
+    """Give each row its id, its group and its footage, and add the background if the settings ask for it."""
+    locate = _locator(root, settings)
+    paths = listing.paths
+    spans = listing.spans
     ids = [path.replace("\\", "/") for path in paths]
     if spans:  # one spelling for each recording
         spellings: dict[str, str] = {}
         spelt = {id_: spellings.setdefault(os.path.abspath(os.path.join(root, id_)), id_) for id_ in dict.fromkeys(ids)}
         ids = list(map(spelt.__getitem__, ids))
     # A recording is the group of its clips, and UCF's names tell theirs.
-    implied = written if "path" not in roles else ids if spans else list(map(ucf_group, ids))
-    groups = _converted(sheet, roles, "group", lambda cell, _: "" if cell in NOT_THERE else as_name(cell))
+    implied = ids if spans else list(map(ucf_group, ids))
+    named = {cell: "" if cell in NOT_THERE else as_name(cell) for cell in set(listing.groups)}
     columns: Columns = {
         "path": paths,
         "id": ids,
-        "labels": labels,
-        "group": [given or found for given, found in zip(groups, implied, strict=True)],
-        "split": _converted(sheet, roles, "split", as_split),
+        "labels": listing.labels,
+        "group": [named[given] or found for given, found in zip(listing.groups, implied, strict=True)],
+        "split": listing.splits,
     }
     if settings.background is not None:
         if not spans or not any(spans):
-            raise ReelwrightError(f"{sheet.name}: --background needs a list with a start and an end for each clip.")
-        columns = _with_background(sheet.name, columns | {"span": spans}, locate, as_name(settings.background))
+            raise ReelwrightError(f"{listing.name}: --background needs a list with a start and an end for each clip.")
+        columns = _with_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
         paths, spans = columns["path"], columns.pop("span")
     if spans:
         columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
@@ -79,10 +103,11 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     def footage(row: int) -> Footage:
         return Excerpt(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
-    table = ExampleTable(sheet.name, columns, footage)
-    if "frames" in roles and "offset" not in roles:
-        table.warnings = _stale_counts(list(map(locate, written)), sheet.columns[roles["frames"][0]])
-    return table
+    return ExampleTable(listing.name, columns, footage)
+
+
+def _locator(root: str, settings: DataSettings) -> Callable[[str], Original]:
+    return lambda path: footage_at(resolve(root, path), settings)
 
 
 def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, say
 from reelwright.core.settings import DataSettings
+from reelwright.core.text_files import read_text
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.lists.examples import root_of
-from reelwright.sources.lists.text import open_text
 from reelwright.sources.names import trimmed, ucf_group
 from reelwright.sources.paths import footage_at, resolve
 
@@ -54,11 +54,8 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings
 
 
 def _lines(path: Path, settings: DataSettings) -> Iterator[tuple[str, str]]:
-    try:
-        with open_text(path, settings.encoding, root_of(path, settings)) as text:
-            yield from ((f"{path}, line {n}", trimmed(line)) for n, line in enumerate(text, 1) if trimmed(line))
-    except OSError as error:
-        raise ReelwrightError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
+    lines = map(trimmed, read_text(path, settings.encoding).split("\n"))
+    return ((f"{path}, line {number}", line) for number, line in enumerate(lines, 1) if line)
 
 
 def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:

@@ -1,5 +1,6 @@
 """A list as columns of text under its header, from any of the formats that people save."""
 
+import io
 import itertools
 import re
 from array import array
@@ -11,16 +12,21 @@ from typing import Any
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
+from reelwright.core.text_files import read_text
 from reelwright.sources.lists.formats import cell_text, json_records, parquet_columns, workbook_rows
 from reelwright.sources.lists.header import find_header
 from reelwright.sources.lists.headings import header_roles, looks_like_a_file, plain
-from reelwright.sources.lists.text import SPACE, Rows, open_text, text_rows
-from reelwright.sources.names import INVISIBLE, trimmed
+from reelwright.sources.lists.text import SPACE, Rows, text_rows
+from reelwright.sources.names import INVISIBLE
 
-LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".list", ".lst", ".jsonl", ".ndjson", ".json", ".xlsx", ".xlsm", ".parquet")
+LIST_SUFFIXES = tuple(".csv .tsv .txt .list .lst .jsonl .ndjson .json .xlsx .xlsm .parquet .eaf".split())
 _ROWS_TO_SEARCH, _ROWS_AT_ONCE = 50, 200
 _MOST_COLUMNS = 2000
 _COMMENT_LINES = re.compile(r"^(#|//|```).*", re.MULTILINE)
+_JSON_START = re.compile(r"(\[\s*)?\{")
+_WORKBOOK = b"PK\x03\x04"
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_PARQUET = b"PAR1"
 _TOTALS = {"total", "totals", "sum", "grandtotal"}
 _MOST_SHARED_CELLS = 100_000
 
@@ -39,24 +45,34 @@ class Sheet:
 
 
 def read_sheet(path: Path, settings: DataSettings, root: str) -> Sheet:
+    start = _first_bytes(path)
+    if start == _WORKBOOK:
+        return _sheet(str(path), workbook_rows(path), settings)
+    if start == _PARQUET:
+        return sheet_of_columns(str(path), parquet_columns(path))
+    text = _list_text(path, settings)
+    if _JSON_START.match(_COMMENT_LINES.sub("", text[:2000]).strip(INVISIBLE)):
+        return sheet_of_rows(str(path), json_records(path, _COMMENT_LINES.sub("", text)))
+    rows, separator = text_rows(path, io.StringIO(text), root, settings.columns)
+    return _sheet(str(path), rows, settings, spaced=separator == SPACE)
+
+
+def _first_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             start = file.read(4)
-        if start == b"PK\x03\x04":
-            return _sheet(str(path), workbook_rows(path), settings)
-        if start == b"\xd0\xcf\x11\xe0":
-            raise ReelwrightError(f"{path}: is an old Excel file, or has a password. Save it as plain .xlsx or CSV.")
-        if start == b"PAR1":
-            return sheet_of_columns(str(path), parquet_columns(path))
-        with open_text(path, settings.encoding, root) as text:
-            first = trimmed(_COMMENT_LINES.sub("", text.read(2000)))[:40]
-            text.seek(0)
-            if first.startswith("{") or "".join(first.split()).startswith("[{"):
-                return sheet_of_rows(str(path), json_records(path, _COMMENT_LINES.sub("", text.read())))
-            rows, separator = text_rows(path, text, root, settings.columns)
-            return _sheet(str(path), rows, settings, spaced=separator == SPACE)
     except OSError as error:
         raise ReelwrightError(f"{path}: cannot be read ({error.strerror}). Check its permissions.") from error
+    if start == _OLD_WORKBOOK:
+        raise ReelwrightError(f"{path}: is an old Excel file, or has a password. Save it as plain .xlsx or CSV.")
+    return start
+
+
+def _list_text(path: Path, settings: DataSettings) -> str:
+    text = read_text(path, settings.encoding)
+    if "\0" in text:
+        raise ReelwrightError(f"{path}: holds zero bytes, so it is no label list. Save the list as CSV in UTF-8.")
+    return text
 
 
 def sheet_of_columns(name: str, columns: Mapping[Any, Iterable[Any]], lines: Sequence[int] | None = None) -> Sheet:

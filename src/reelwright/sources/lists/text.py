@@ -1,18 +1,14 @@
-"""The rows of a text list, whatever its encoding and its separator."""
+"""The rows of a text list, whatever its separator."""
 
-import codecs
 import csv
-import io
 import itertools
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.progress import warn
 from reelwright.sources.lists.headings import header_roles, looks_like_a_file
 from reelwright.sources.names import VIDEO_SUFFIXES, trimmed
 from reelwright.sources.paths import resolve
@@ -21,60 +17,10 @@ Rows = Iterator[tuple[int, list[str]]]
 """Each with its line number."""
 
 SPACE = " "
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CODE_PAGES = ("cp1252", "cp1250", "cp1251", "cp1254", "cp1253", "cp932", "gbk", "cp949", "cp950", "mac_roman", "cp850")
 _ONE_QUOTED_CELL = re.compile(r'(?:"((?:[^"]|"")*)")?\s*')
 _SEPARATOR_AT_A_FILE = re.compile(rf"\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)})[,;\t]", re.IGNORECASE)
 _LINES_TO_JUDGE = 200
 _UP_TO_A_SUFFIX = re.compile(rf"(.+?\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)}))(?:\s+|$)", re.IGNORECASE)
-
-
-def open_text(path: Path, encoding: str | None, root: str) -> io.TextIOWrapper:
-    raw = path.read_bytes()
-    encoding = encoding or _encoding(path, raw, root)
-    try:
-        raw.decode(encoding)
-    except UnicodeError as error:
-        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise ReelwrightError(
-            f"{path}, line {line}: is not {encoding} text. Name its encoding with --encoding."
-        ) from error
-    return io.TextIOWrapper(io.BytesIO(raw), encoding, newline="")
-
-
-def _encoding(path: Path, raw: bytes, root: str) -> str:
-    for mark, encoding in _BOMS:
-        if raw.startswith(mark):
-            return encoding
-    head = raw[:4096]
-    if head.count(0) > len(head) / 4:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if b"\0" in head:
-        raise ReelwrightError(f"{path}: is not a label list, nor any other kind of data that reelwright reads.")
-    with suppress(UnicodeDecodeError):
-        raw.decode()
-        return "utf-8-sig"
-    # Only the disk can tell one code page from another.
-    lines = list(itertools.islice((line for line in io.BytesIO(raw) if not line.isascii()), 20))
-    if raw.startswith(codecs.BOM_UTF8) or any(line.decode(errors="ignore").encode() == line for line in lines[:3]):
-        return "utf-8-sig"  # and the broken line is named
-    found = {}
-    for page in _CODE_PAGES:
-        with suppress(UnicodeDecodeError):
-            cells = [cell for line in lines for cell in re.split(r'[,;\t"\r\n]', line.decode(page))]
-            found[page] = sum(os.path.exists(resolve(root, cell)) for cell in cells if not cell.isascii())
-    page = max(found, key=found.__getitem__)
-    if not found[page]:
-        example = trimmed(lines[0].decode(page))[:80]
-        warn(
-            f"{path}: is not UTF-8, and is read as {page}, which gives {example!r}. If that is wrong, give --encoding."
-        )
-    return page
 
 
 def text_rows(path: Path, file: Iterable[str], root: str, columns: str | None) -> tuple[Rows, str]:
