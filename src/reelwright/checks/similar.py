@@ -93,3 +93,17 @@ def _shared(one: Signature, other: Signature, here: int, there: int, pace: float
     if distance(ours[same, :1], theirs[same, :1]).mean() > _SAME_LOOK:
         return 0
     return len(overlap) / max(len(one.hashes), len(other.hashes) / pace)
+
+
+def copies_among(
+    new: Sequence[Signature | None],
+    new_rates: Sequence[float],
+    known: Sequence[Signature | None],
+    known_rates: Sequence[float],
+) -> dict[int, int]:
+    """For each new video that shares footage with a known one, return the place of that one."""
+    count = len(new) + len(known)
+    sides = [row < len(new) for row in range(count)]
+    found = find_similar([*new, *known], [*new_rates, *known_rates], list(map(str, range(count))), sides)
+    pairs = (sorted((match.one, match.other)) for match in found.footage)
+    return {one: other - len(new) for one, other in pairs if one < len(new) <= other}
