@@ -27,6 +27,7 @@ from reelwright.packs.packed_video import PackedVideo, damaged_copy
 from reelwright.packs.store import RemoteStore, store_at
 from reelwright.packs.tracks import Track, stored_arrays
 from reelwright.sources.dataset import Dataset, Example
+from reelwright.sources.provenance import Provenance
 
 
 def is_pack(path: Path) -> bool:
@@ -51,6 +52,7 @@ class Pack(Dataset):
         except (KeyError, TypeError, ValueError) as error:
             raise ReelwrightError(f"{folder}: its manifest is damaged ({error}). Pack the videos again.") from error
         self.manifest = manifest
+        self.provenance = Provenance(manifest.get("benchmark"))
         self._rows: NDArray[np.int64] | None = None
         self._map_index()
 

@@ -24,6 +24,7 @@ from reelwright.sources.lists.sheet import Sheet, read_sheet
 from reelwright.sources.lists.spans import background_spans, spans_in, usual_length
 from reelwright.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group, visible_entries
 from reelwright.sources.paths import footage_at, resolve
+from reelwright.sources.provenance import Provenance
 
 Columns = dict[str, list[Any]]
 
@@ -67,6 +68,8 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
     splits = _converted(sheet, roles, "split", as_split)
     table = examples_of(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
+    if "path" not in roles and "split" in roles:
+        table.provenance = Provenance("Kinetics")
     if "frames" in roles and "offset" not in roles:
         table.warnings = _stale_counts(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
     return table

@@ -13,6 +13,7 @@ from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.lists.examples import root_of
 from reelwright.sources.names import trimmed, ucf_group
 from reelwright.sources.paths import footage_at, resolve
+from reelwright.sources.provenance import Provenance
 
 _UCF = re.compile(r"(train|test)list0(\d)\.txt", re.IGNORECASE)
 _HMDB = re.compile(r"(.+)_test_split(\d)\.txt")
@@ -50,7 +51,9 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings
             )
     if not examples:
         raise ReelwrightError(f"{name}: names no videos. Fetch the lists again.")
-    return ExampleTable.of(name, examples)
+    table = ExampleTable.of(name, examples)
+    table.provenance = Provenance("UCF101" if _UCF.fullmatch(lists[0].name) else "HMDB51")
+    return table
 
 
 def _lines(path: Path, settings: DataSettings) -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ from reelwright.media.footage import Original, VideoFile
 from reelwright.sources.annotated.reading import decide_reading
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_split, decoded_labels, split_in_name, ucf_group
+from reelwright.sources.provenance import Provenance
 from reelwright.sources.records.features import Record
 from reelwright.sources.records.footage import Layout, RecordFootage, flat_values
 from reelwright.sources.records.layouts import Misfit, recognise, roles_in
@@ -76,6 +77,8 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
         layout = replace(layout, reading=decide_reading(name, videos, settings.mask_255))
     table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
     table.skipped, table.value_range = tuple(problems), value_range
+    if all(map(_split_number, files)):
+        table.provenance = Provenance("M-PACT")
     return table
 
 
@@ -126,12 +129,16 @@ def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
         yield Example(id_, labels, group or None, row.split, footage)
 
 
+def _split_number(path: Path) -> int | None:
+    found = re.fullmatch(r"Split(\d+)", path.parent.parent.name)
+    return int(found[1]) if found else None
+
+
 def _official_split(name: str, files: Sequence[Path], settings: DataSettings) -> Sequence[Path]:
     """M-PACT keeps each numbered split in a folder, and each holds the same videos."""
     by_number = defaultdict(list)
     for path in files:
-        found = re.fullmatch(r"Split(\d+)", path.parent.parent.name)
-        by_number[int(found[1]) if found else None].append(path)
+        by_number[_split_number(path)].append(path)
     if None in by_number or len(by_number) == 1:
         return files
     if settings.official_split not in by_number:
