@@ -107,7 +107,7 @@ def pack(
     if url := url_of(out):
         packed = write_remote_pack(source, url, wanted, leaves_disk=True, **how)
     else:
-        packed = write_pack(source, Path(out).expanduser(), wanted, **how)
+        packed = write_pack(source, as_path(out), wanted, **how)
     tell(reading_findings(packed))
     return packed
 

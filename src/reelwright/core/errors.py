@@ -4,9 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from reelwright.core.redaction import redacted
+
 
 class ReelwrightError(Exception):
     """A fault in the data or the run. The command line exits with status 1."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(redacted(one) if isinstance(one, str) else one for one in arguments))
 
 
 class UsageError(ReelwrightError, ValueError):
@@ -26,6 +31,11 @@ class Problem:
     message: str
     remedy: str
     severity: Literal["error", "warning"] = "error"
+
+    def __post_init__(self) -> None:
+        # It may quote another library, or come from a pack that recorded a URL whole.
+        for name in ("path", "message"):
+            object.__setattr__(self, name, redacted(getattr(self, name)))
 
     @property
     def finding(self) -> str:

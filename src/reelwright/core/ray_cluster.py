@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.extras import extra
 from reelwright.core.progress import count_text, say
+from reelwright.core.redaction import public_name
 
 RETRIES = 3
 """Of a task whose worker or node dies."""
@@ -24,6 +25,9 @@ Result = TypeVar("Result")
 def require_ray(address: str) -> Any:
     if address in ("", "local"):
         raise UsageError(f"--ray is {address!r}. Give a running cluster's HOST:PORT or auto, or leave it out.")
+    url = address if "://" in address else f"ray://{address}"
+    if (name := public_name(url)) != url:
+        raise UsageError(f"--ray is {name}, with credentials or parameters. Give HOST:PORT, and set RAY_AUTH_TOKEN.")
     return extra("ray", "ray", "--ray")
 
 

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.errors import ReelwrightError
 from reelwright.core.extras import extra
 from reelwright.core.files import atomic_path
 from reelwright.core.processes import heartbeat
 from reelwright.core.progress import renamed, warn
+from reelwright.core.redaction import redacted
+from reelwright.core.urls import CREDENTIALS_REMEDIES
 from reelwright.core.urls import as_path as as_path
 from reelwright.core.urls import url_of as url_of
 
@@ -25,10 +27,6 @@ PATIENCE_SECONDS = 120.0
 """Longer than a server takes to restart."""
 
 _REQUEST_BYTES = 16 * 2**20
-_REMEDIES = {
-    "s3": "Check the credentials (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) and AWS_ENDPOINT_URL.",
-    "gs": "Check the credentials (GOOGLE_APPLICATION_CREDENTIALS).",
-}
 _NOT_WORTH_REPEATING = re.compile(r"Credential|Profile|ParamValidation|NoRegion|SSLError")
 # A forked child cannot use its parent's client, and must not close it either.
 _clients: dict[tuple[int, str], Any] = {}
@@ -227,8 +225,6 @@ def _client(url: str) -> Any:
 
 
 def _request(url: str, ask: Callable[[Any], Result]) -> Result:
-    if "@" in url.split("/")[2]:
-        raise UsageError(f"A storage URL holds a bucket and a path, and no credentials. {_REMEDIES[url[:2]]}")
     failing_since, pause = None, 0.25
     while True:
         heartbeat()
@@ -237,9 +233,9 @@ def _request(url: str, ask: Callable[[Any], Result]) -> Result:
         except (FileNotFoundError, ReelwrightError):
             raise
         except Exception as error:  # three libraries lie between us and the socket, each with errors of its own
-            cause = str(error).strip().rstrip(".") or type(error).__name__
+            cause = redacted(str(error)).strip().rstrip(".") or type(error).__name__
             if isinstance(error, PermissionError | ValueError) or _NOT_WORTH_REPEATING.search(type(error).__name__):
-                raise StorageError(f"{url}: cannot be used ({cause}). {_REMEDIES[url[:2]]}") from error
+                raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from error
             failing_since = failing_since or time.monotonic()
             if time.monotonic() - failing_since >= PATIENCE_SECONDS:
                 raise StorageError(

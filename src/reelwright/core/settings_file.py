@@ -52,7 +52,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
         if isinstance(values.get(name), str):
             if _ESCAPED.search(values[name]):  # "C:\new\train" is valid TOML, with a line feed and a tab
                 raise UsageError(f"{path}: {name} is read as {values[name]!r}. {_BACKSLASH}")
-            values[name] = url_of(values[name]) or path.parent / Path(values[name]).expanduser()
+            values[name] = url_of(values[name]) or path.parent / as_path(values[name])
     try:
         TrainSettings.of(values)
     except UsageError as error:

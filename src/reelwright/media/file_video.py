@@ -19,6 +19,7 @@ from reelwright.core import remote
 from reelwright.core.errors import Problem, VideoError, fault
 from reelwright.core.files import PathLike
 from reelwright.core.remote_cache import local_copy
+from reelwright.core.urls import refuse_other_url
 from reelwright.media.container import Location, open_stream
 from reelwright.media.picture import rows_of
 from reelwright.media.scan import Scan, decode_packets
@@ -33,6 +34,7 @@ def open_video(path: PathLike, *, deinterlace: bool = False, allow_damage: bool 
     `deinterlace` rebuilds interlaced frames from their top field. `allow_damage` keeps the frames that decode in a
     damaged file, and lists the damage in `warnings`; without it such a file raises `VideoError`.
     """
+    refuse_other_url(path)
     location = Location(os.fspath(path))
     if url := remote.url_of(path):
         if (stored := remote.status(url)) is None:

@@ -9,20 +9,25 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import av
+import av.logging
 import cv2
 import numpy as np
+from av.container import InputContainer
 from av.video.frame import VideoFrame
 
 from reelwright.core.errors import Problem, UsageError, VideoError
 from reelwright.core.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
+from reelwright.core.redaction import public_name, with_quoted_password
 from reelwright.core.urls import url_of
 from reelwright.media.container import FALLBACK_FPS, Location, open_stream, real_video_streams, unreadable
 from reelwright.media.footage import Footage, VideoFile
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.media.scan import Scan, decode_packets
+
+Item = TypeVar("Item")
 
 _SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
 _PATIENT_SCHEMES = ("http", "https", "tcp")
@@ -97,18 +102,33 @@ def is_live(source: object) -> bool:
     return isinstance(source, str) and bool(re.match(r"camera(:\d+)?$|/dev/video\d+$|[a-z][a-z0-9+]+://", source, re.I))
 
 
-def play_live(address: str) -> Playing:
+def play_live(address: str, name: str | None = None) -> Playing:
+    """Only the opener sees the address. All else knows the stream by `name`, which by default is its public name."""
     if "://" not in address:
         number = int(re.sub(r"\D", "", address) or 0)
         return Playing(address, lambda playing: _without_backlog(playing, _camera(playing, number)), live=True)
-    name = re.sub(r"(?<=://)[^/]*@", "", address).partition("?")[0]  # a password or token stays out of the output
+    name = name or public_name(address)
     if (scheme := address.partition(":")[0].lower()) not in _SCHEMES:
+        known = ", ".join(filter(_has_protocol, _SCHEMES))
+        raise UsageError(f"{name}: is not a stream that is read here. Give a file, camera:0, or a URL of {known}.")
+    if not _has_protocol(scheme):
         raise UsageError(
-            f"{name}: is not a stream that is read here. Give a file, camera:0, or a URL of {', '.join(_SCHEMES)}."
+            f"{name}: the FFmpeg in this PyAV was built without {scheme}. Relay the stream with one that has it, as in "
+            "`ffmpeg -i URL -c copy -f mpegts udp://127.0.0.1:5000`, and give that address."
         )
     if scheme in _PATIENT_SCHEMES:
         return Playing(name, lambda playing: _url(playing, address), live=True)
     return Playing(name, lambda playing: _without_backlog(playing, _url(playing, address)), live=True)
+
+
+def _has_protocol(scheme: str) -> bool:
+    """PyAV lists no protocols. FFmpeg looks one up before it applies the whitelist, so this contacts nothing."""
+    try:
+        with av.logging.Capture():
+            av.open(f"{scheme}://127.0.0.1:9", container_options={"protocol_whitelist": "none"}).close()
+    except av.FFmpegError as error:
+        return not isinstance(error, av.ProtocolNotFoundError)
+    return True
 
 
 def play(footage: Footage, deinterlace: bool) -> Playing:
@@ -135,25 +155,44 @@ def _opened(playing: Playing, footage: Footage) -> Moments:
         yield from map(Moment.of, video.timestamps.tolist(), video)
 
 
-def _url(playing: Playing, address: str) -> Moments:
+def _open_url(name: str, address: str) -> InputContainer:
     # With no file protocol, a playlist cannot point at this machine's files.
     options = {"protocol_whitelist": ",".join((*_SCHEMES, "tls", "crypto", "srtp", "httpproxy"))}
+    # FFmpeg would try UDP first, and where that is blocked our timeout ends the wait before it turns to TCP.
+    options["rtsp_flags"] = "prefer_tcp"
+    scheme, _, rest = with_quoted_password(address).partition(":")
     try:
-        container = av.open(
-            address, container_options=options, metadata_errors="replace", timeout=STREAM_SILENCE_SECONDS
-        )
+        with av.logging.Capture():  # FFmpeg's own lines quote the address
+            return av.open(
+                f"{scheme.lower()}:{rest}",
+                container_options=options,
+                metadata_errors="replace",
+                timeout=STREAM_SILENCE_SECONDS,
+            )
     except (av.FFmpegError, OSError) as error:
         cause = "it does not answer" if isinstance(error, av.ExitError) else error.strerror
-        raise unreadable(
-            playing.name, f"cannot be opened ({cause})", "Check the address, and that it is sending."
-        ) from None
-    with container:
+    # Raised in the handler, this would carry FFmpeg's error, and the address in it.
+    raise unreadable(name, f"cannot be opened ({cause})", "Check the address, and that it is sending.")
+
+
+def _unlogged(items: Iterator[Item]) -> Iterator[Item]:
+    """Keeps FFmpeg's lines, which quote the address of each part of a playlist, from a program that logs them."""
+    while True:
+        with av.logging.Capture():
+            item = next(items, None)
+        if item is None:
+            return
+        yield item
+
+
+def _url(playing: Playing, address: str) -> Moments:
+    with _open_url(playing.name, address) as container:
         if not (streams := [stream for stream in real_video_streams(container) if stream.codec_context]):
             raise unreadable(playing.name, "has no video stream", "Check the address.")
         stream, geometry, count, faults, end = streams[0], None, 0, 0, None
         stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         playing.fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
-        for packet, frames, fault in decode_packets(container, stream):
+        for packet, frames, fault in _unlogged(decode_packets(container, stream)):
             faults, end = faults + bool(fault and count and packet), fault if packet is None else None
             for frame in frames:
                 geometry = geometry or Geometry.of(frame, stream)

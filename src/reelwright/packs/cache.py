@@ -15,7 +15,7 @@ from reelwright.core.files import PathLike
 from reelwright.core.machine import cache_folder
 from reelwright.core.progress import warn
 from reelwright.core.settings import DataSettings, PackSettings
-from reelwright.core.urls import url_of
+from reelwright.core.urls import as_path, url_of
 from reelwright.packs.layout import FORMAT_VERSION
 from reelwright.packs.reader import Pack, PackedFootage, is_pack
 from reelwright.packs.writer import write_pack
@@ -48,7 +48,7 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
 def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Dataset:
     settings = settings.for_data()
     if is_several_sources(data):
-        paths = [Path(part) for part in data if isinstance(part, str | os.PathLike)]
+        paths = [as_path(part) for part in data if isinstance(part, str | os.PathLike)]
         if len(data) > 1 and _are_one_videos_masks(settings.masks):
             raise UsageError(f"{settings.masks}: holds one video's masks. For several, give a folder of such folders.")
         if len(data) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
@@ -59,7 +59,7 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
         if settings.masks not in (None, data.opened_with.masks):
             raise UsageError(f"{data.name}: is open already. Give masks= to open_dataset.")
         opened = _framed(data, settings)
-    elif isinstance(data, str | os.PathLike) and is_pack(path := Path(data).expanduser()):
+    elif isinstance(data, str | os.PathLike) and is_pack(path := as_path(data)):
         opened = _framed(Pack(path), settings)
         _require_masks_as_packed(opened, settings)
     else:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from reelwright.core.errors import Problem, ReelwrightError, VideoError
 from reelwright.core.limits import MAX_READ_BYTES
 from reelwright.core.progress import bytes_text
+from reelwright.core.redaction import may_hold_url, public_names
 from reelwright.core.settings import DataSettings
 from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
@@ -139,7 +140,9 @@ class ExampleTable(Dataset):
 
     def __init__(self, name: str, columns: dict[str, list[Any]], footage: Callable[[int], Footage]) -> None:
         """`columns` are id, labels, group and split."""
-        self.name, self._columns, self._footage = name, columns, footage
+        self.name = name
+        self._columns = _without_secrets(columns)
+        self._footage = footage
         self._rows: Sequence[int] = range(len(columns["id"]))
         self._annotated: set[int] = set()
 
@@ -188,6 +191,17 @@ class ExampleTable(Dataset):
         part = copy.copy(self)
         part._rows = [self._rows[row] for row in rows]
         return part
+
+
+def _without_secrets(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Ids, groups and labels are recorded and shown, so a URL among them gets its public name."""
+    names = itertools.chain(columns["id"], filter(None, columns["group"]), *dict.fromkeys(columns["labels"]))
+    if not (urls := list(filter(may_hold_url, names))):
+        return columns
+    public = dict(zip(urls, public_names(urls), strict=True))
+    changed: dict[str, list[Any]] = {key: [public.get(one, one) for one in columns[key]] for key in ("id", "group")}
+    changed["labels"] = [tuple(public.get(label, label) for label in labels) for labels in columns["labels"]]
+    return columns | changed
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 
+from reelwright.core.redaction import public_name
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import Original, VideoFile
 from reelwright.sources.arrays.footage import ArrayFile
@@ -24,6 +25,7 @@ def resolve(root: str, written: str) -> str:
     """A list's path on this system. It may have been written on Windows, or with accents composed another way."""
     if "://" in written and (stand_in := stand_in_below(root, written)):
         return stand_in
+    written = public_name(written)  # any other URL is never requested, and only its name is needed
     path = os.path.join(root, written)
     if ("\\" in written or not written.isascii()) and not os.path.exists(path):
         path = os.path.join(root, written.replace("\\", "/"))
