@@ -15,6 +15,9 @@ from torch import Tensor, nn
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.files import atomic_path
+from reelwright.weights.integrity import checksum_metadata, damage_in
+
+_IF_DAMAGED = "Restore it, or train again with --overwrite."
 
 
 @dataclass
@@ -48,7 +51,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
         partial.touch()
         usual_mode = partial.stat().st_mode
         try:
-            save_file(plain, partial, metadata)
+            save_file(plain, partial, (metadata or {}) | checksum_metadata(plain))
         except SafetensorError as error:
             raise OSError(str(error)) from error
         partial.chmod(usual_mode)  # safetensors leaves it to its owner alone
@@ -57,7 +60,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     with _opened(path) as file:
         # Cloned, to be aligned as fresh tensors are: a kernel's last bits may depend on that.
-        return {name: file.get_tensor(name).clone() for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        metadata = file.metadata() or {}
+        damage = damage_in(path, tensors, metadata)
+    if damage:
+        raise ReelwrightError(f"{path}: is damaged ({damage}). {_IF_DAMAGED}")
+    return tensors, metadata
 
 
 @contextmanager
@@ -67,9 +75,7 @@ def _opened(path: Path) -> Iterator[Any]:
         with safe_open(path, "pt", backend="pread") as file:
             yield file
     except (OSError, SafetensorError) as error:
-        raise ReelwrightError(
-            f"{path}: is missing or damaged ({error}). Restore it, or train again with --overwrite."
-        ) from error
+        raise ReelwrightError(f"{path}: is missing or damaged ({error}). {_IF_DAMAGED}") from error
 
 
 def save_checkpoint(

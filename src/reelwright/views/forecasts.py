@@ -1,6 +1,7 @@
 """Forecasts beside the truth: as an animation, as a timeline, or for a series as lines."""
 
 import io
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from reelwright.core.progress import printable
 from reelwright.media.picture import Pixels
 from reelwright.views.plots import as_svg, tidy
 from reelwright.views.sheets import Canvas, fitted, spread
@@ -130,10 +132,13 @@ def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
         axes.plot(ahead, [past[-1], *truth], color="#1c1917", label="truth")
         axes.plot(ahead, [past[-1], *predicted], color=MODEL_COLOUR, label="prediction")
         axes.set(ylabel="" if column else f"feature {feature}", xlabel="step" if feature == count - 1 else "")
-        axes.set_title("" if feature else example.name[-36:], fontsize=9, parse_math=False)
+        axes.set_title("" if feature else printable(example.name[-36:]), fontsize=9, parse_math=False)
         tidy(axes)
     figure.axes[0].legend(frameon=False)
-    return as_svg(figure)
+    # The titles stay text, which the browser draws in any script, whatever Matplotlib's own font lacks.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return as_svg(figure)
 
 
 def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:

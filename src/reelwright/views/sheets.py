@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from reelwright.media.picture import Pixels
+from reelwright.views.fonts import legible, runs
 
 _GAP, _LINE = 8, 17
 _CELL_SIDE, _TIMELINE_SIDE, _FRAMES_A_CELL, _MOST_TIMELINE_FRAMES = 144, 96, 3, 16
@@ -30,23 +29,21 @@ class Canvas:
     def __init__(self, width: int, height: int, font_size: int = 12, paper: str = "white") -> None:
         self.image = Image.new("RGB", (width, height), paper)
         self.draw = ImageDraw.Draw(self.image)
-        self._font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), font_size)
+        self._size = font_size
 
     def text(self, x: int, y: int, text: str, room: int, colour: str = _INK) -> int:
         """What does not fit is cut from the front, as paths differ at their ends. Returns the width."""
-        text = self._drawable(text[-200:])
-        while self._font.getlength(text) > room and len(text) > 2:
+        text = legible(text[-200:])
+        while self._width(text) > room and len(text) > 2:
             text = "…" + text[2:]
-        self.draw.text((x, y), text, colour, self._font)
-        return math.ceil(self._font.getlength(text))
+        left = float(x)
+        for piece, font in runs(text, self._size):
+            self.draw.text((left, y + self._size), piece, colour, font, anchor="ls")  # fonts share only a baseline
+            left += font.getlength(piece)
+        return math.ceil(left - x)
 
-    def _drawable(self, text: str) -> str:
-        """The font lacks some scripts, and a code tells two labels apart where an empty box would not."""
-        box = bytes(self._font.getmask("\uffff"))
-        return "".join(
-            c if c.isprintable() and (c.isascii() or bytes(self._font.getmask(c)) != box) else ascii(c)[1:-1]
-            for c in text
-        )
+    def _width(self, text: str) -> float:
+        return sum(font.getlength(piece) for piece, font in runs(text, self._size))
 
     def caption(self, x: int, y: int, clip: Shown, room: int) -> None:
         used = self.text(x, y, clip.label, room) + _GAP * bool(clip.label)

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors import safe_open
 
 from reelwright.weights.c3d_names import from_c3d, is_c3d
+from reelwright.weights.integrity import damage_in
 from reelwright.weights.movinet_names import from_movinet
 from reelwright.weights.pickles import read_pickled_arrays
 from reelwright.weights.stored import Stored, unusable
@@ -51,9 +52,12 @@ def read_weights(path: Path) -> Stored:
 
 
 def _state_dict(path: Path, safe: bool) -> dict[str, torch.Tensor]:
+    damage = None
     try:
         if safe:  # through one handle, since a training may be replacing the file
-            content: Any = load_file(path, backend="pread")
+            with safe_open(path, "pt", backend="pread") as file:
+                content: Any = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                damage = damage_in(path, content, file.metadata() or {})
         else:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the readers raise many kinds
@@ -61,6 +65,8 @@ def _state_dict(path: Path, safe: bool) -> dict[str, torch.Tensor]:
             cause = "holds Python objects beside tensors, and loading those could run any code"
             raise unusable(path, cause, "Save the weights alone: torch.save(model.state_dict(), FILE).") from error
         raise unusable(path, f"is damaged, or is not PyTorch's ({type(error).__name__})") from error
+    if damage:
+        raise unusable(path, f"is damaged ({damage})", "Restore it, or fetch it again.")
     while isinstance(content, Mapping) and (inner := [k for k in _WRAPPERS if isinstance(content.get(k), Mapping)]):
         content = content[inner[0]]
     tensors = {str(k): v for k, v in content.items() if torch.is_tensor(v)} if isinstance(content, Mapping) else {}
