@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.files import atomic_path
-from reelwright.weights.integrity import checksum_metadata, damage_in
+from reelwright.weights.integrity import CHECKSUM_KEY, checksum_metadata, damage_in
 
 _IF_DAMAGED = "Restore it, or train again with --overwrite."
 
@@ -65,7 +65,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         damage = damage_in(path, tensors, metadata)
     if damage:
         raise ReelwrightError(f"{path}: is damaged ({damage}). {_IF_DAMAGED}")
-    return tensors, metadata
+    return tensors, {key: value for key, value in metadata.items() if key != CHECKSUM_KEY}
 
 
 @contextmanager

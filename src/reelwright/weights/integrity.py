@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-_KEY = "reelwright_crc32"
+CHECKSUM_KEY = "reelwright_crc32"
 _FEWEST_ZEROS = 256
 _BYTES_A_READ = 2**16
 
@@ -17,13 +17,13 @@ def checksum_metadata(tensors: Mapping[str, Tensor]) -> dict[str, str]:
     checksum = 0
     for name in sorted(tensors):
         checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
-    return {_KEY: f"{checksum:08x}"}
+    return {CHECKSUM_KEY: f"{checksum:08x}"}
 
 
 def damage_in(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str | None:
     """Says how the file that these were read from is damaged, or gives None."""
-    if _KEY in metadata:
-        return None if checksum_metadata(tensors)[_KEY] == metadata[_KEY] else "its checksum is wrong"
+    if CHECKSUM_KEY in metadata:
+        return None if checksum_metadata(tensors)[CHECKSUM_KEY] == metadata[CHECKSUM_KEY] else "its checksum is wrong"
     if _ends_in_zeros(path):
         return "it ends in zeros, as a copy that was cut short does"
     broken = next((name for name, values in tensors.items() if values.isnan().any()), None)
