@@ -80,6 +80,7 @@ def write_pack(
         remove_unused(folder, publish(folder, kept, shards, settings, problems), keep_days)
         pack = Pack(folder, name=data.name)
         pack.warnings, pack.value_range = data.warnings, data.value_range
+        pack.provenance = data.provenance
         return pack
 
 

@@ -7,7 +7,7 @@ import re
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, overload
 
 import numpy as np
@@ -21,6 +21,7 @@ from reelwright.core.settings import DataSettings
 from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
 from reelwright.media.video import Video
+from reelwright.sources.provenance import Provenance
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainlist"), "train"),
@@ -80,6 +81,7 @@ class Dataset(Sequence[Example]):
     skipped: tuple[Problem, ...] = ()
     """What could not become an example."""
     warnings: tuple[Problem, ...] = ()
+    provenance = Provenance()
 
     @abstractmethod
     def has_masks(self) -> bool:
@@ -222,7 +224,9 @@ def limited(data: Dataset, limit: int | None) -> Dataset:
     turns = [
         next(seen[split, *labels]) for split, labels in zip(data.column("split"), data.column("labels"), strict=True)
     ]
-    return data.select(sorted(sorted(range(len(data)), key=turns.__getitem__)[:limit]))
+    part = data.select(sorted(sorted(range(len(data)), key=turns.__getitem__)[:limit]))
+    part.provenance = replace(data.provenance, benchmark=None)  # a sample is not the official split
+    return part
 
 
 def joined(parts: Sequence[Dataset]) -> Dataset:
@@ -233,4 +237,5 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     table.opened_with, table.value_range = parts[0].opened_with, parts[0].value_range
     table.skipped = tuple(problem for part in parts for problem in part.skipped)
     table.warnings = tuple(problem for part in parts for problem in part.warnings)
+    table.provenance = Provenance.joined([part.provenance for part in parts])
     return table

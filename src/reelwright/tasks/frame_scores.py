@@ -38,6 +38,9 @@ class Errors:
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
 
+    def select(self, videos: Sequence[int]) -> Self:
+        return type(self)(*(values[list(videos)] for values in vars(self).values()))
+
     def add(self, videos: Sequence[int], frames: Tensor, predicted: Tensor, reading: Forecasting) -> None:
         """`frames` are whole windows."""
         truth, last = frames[:, reading.context :], frames[:, reading.context - 1 : reading.context]

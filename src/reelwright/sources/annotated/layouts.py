@@ -71,6 +71,7 @@ def find_in_folder(folder: Path, settings: DataSettings) -> Found | None:
         part = _find_in_root(child, *pair, settings, one_video=split is None and len(children) > 1)
         found.examples += [replace(example, split=split or example.split) for example in part.examples]
         found.problems += part.problems
+        found.benchmark = found.benchmark or part.benchmark
         long_ids += [f"{name}/{example.id}" for example in part.examples]
     if max(Counter(example.id for example in found.examples).values(), default=0) > 1:
         found.examples = [replace(example, id=id_) for example, id_ in zip(found.examples, long_ids, strict=True)]
@@ -89,7 +90,8 @@ def find_in_list(path: Path, settings: DataSettings) -> Found:
         settings = replace(settings, davis_resolution=above[0].name)
     pair = frames_and_masks(root) or (frames[0], root / "Annotations")
     frames_folder, masks = _at_one_resolution(*pair, settings)
-    return _as_listed(_videos(frames_folder, masks, settings), frames_folder, {path: None}, settings, all_wanted=False)
+    found = _as_listed(_videos(frames_folder, masks, settings), frames_folder, {path: None}, settings, all_wanted=False)
+    return replace(found, benchmark=None) if "train" in path.stem.lower() else found
 
 
 def _find_in_root(root: Path, frames: Path, masks: Path, settings: DataSettings, one_video: bool = False) -> Found:
@@ -109,6 +111,7 @@ def _find_in_root(root: Path, frames: Path, masks: Path, settings: DataSettings,
         found.problems = [problem for problem in found.problems if Path(problem.path).name not in meta]
         found.problems += [_missing(frames / name, root / "meta.json") for name in meta if name not in names]
         found.examples = [_with_listed(example, meta.get(example.id, Listed())) for example in found.examples]
+        found.benchmark = None if SPLIT_NAMES.get(root.name.lower()) == "train" else "YouTube-VOS"
     return found
 
 
@@ -177,7 +180,7 @@ def _as_listed(
     there: Found, frames: Path, lists: Mapping[Path, str | None], settings: DataSettings, all_wanted: bool
 ) -> Found:
     """A video that no list names belongs to another year or split, and using it would change the benchmark."""
-    by_name, found = {normalize("NFC", example.id): example for example in there.examples}, Found()
+    by_name, found = {normalize("NFC", example.id): example for example in there.examples}, Found(benchmark="DAVIS")
     splits: dict[str, set[str | None]] = {}
     if merged := merges_objects(first := next(iter(lists)), settings):
         say(f"{first.parent}: as in DAVIS 2016, all the objects of a video count as one.")

@@ -9,6 +9,7 @@ from reelwright.media.footage import Footage
 from reelwright.sources.annotated.footage import Annotated
 from reelwright.sources.annotated.reading import decide_reading
 from reelwright.sources.dataset import Example, ExampleTable
+from reelwright.sources.provenance import Provenance
 
 LAYOUTS = (
     "Masks are found in DAVIS and YouTube-VOS folders, in FEELVOS's records, in a folder NAME beside NAME.mp4, in "
@@ -20,6 +21,7 @@ LAYOUTS = (
 class Found:
     examples: list[Example] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    benchmark: str | None = None
 
 
 def annotated_table(name: str, found: Found) -> ExampleTable:
@@ -28,6 +30,7 @@ def annotated_table(name: str, found: Found) -> ExampleTable:
         raise BadVideosError.for_all(errors) if errors else ReelwrightError(f"{name}: has no videos. {LAYOUTS}")
     table = ExampleTable.of(name, found.examples)
     table.skipped, table.warnings = errors, tuple(problem for problem in found.problems if problem not in errors)
+    table.provenance = Provenance(found.benchmark)
     return table
 
 
@@ -53,4 +56,4 @@ def with_one_reading(table: ExampleTable, settings: DataSettings) -> ExampleTabl
         reading = decide_reading(table.name, [one.mask_images for one in annotated.values()], settings.mask_255)
     for row, footage in annotated.items():
         examples[row] = with_whole(examples[row], replace(footage, reading=reading) if reading else footage.video)
-    return annotated_table(table.name, Found(examples, [*table.skipped, *table.warnings]))
+    return annotated_table(table.name, Found(examples, [*table.skipped, *table.warnings], table.provenance.benchmark))
