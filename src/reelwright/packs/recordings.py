@@ -196,7 +196,11 @@ def require_finite(name: str, frames: Frames, first: int) -> None:
     if frames.dtype.kind == "f" and not (finite := np.isfinite(frames)).all():
         step, _, _, channel = np.unravel_index(finite.argmin(), frames.shape)
         cause = f"holds NaN or infinity, first at step {first + step:,} in channel {channel}"
-        raise fault(name, "not-finite", cause, "Fill the gaps, as np.nan_to_num does, or cut the recording there.")
+        remedy = (
+            "Cut the recording there, crop the gaps away with --region, or interpolate them from their neighbours. "
+            "Zeros in their place would pass for measurements."
+        )
+        raise fault(name, "not-finite", cause, remedy)
 
 
 def _scanned(recording: Recording) -> Recording:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.file_objects import refuse_file_object
 from reelwright.serving.segmenting.points import Point, frame_number, points_by_frame
 from reelwright.serving.segmenting.trained import TrainedSegmenter
 
@@ -56,6 +57,7 @@ def _masks(given: Any) -> Iterator[tuple[int | None, Any]]:
 
 def _located(frame: int | None, source: Any) -> tuple[int | None, Any]:
     if not isinstance(source, str | os.PathLike):
+        refuse_file_object(source)
         return frame or 0, source
     if not os.fspath(source) or not (path := Path(source).expanduser()).exists():
         raise ReelwrightError(f"{source}: there is no such mask or folder of masks. Check the path.")

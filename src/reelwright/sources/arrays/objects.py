@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from reelwright.core import cache_entries
 from reelwright.core.errors import ReelwrightError, UsageError, VideoError
+from reelwright.core.file_objects import refuse_file_object, refuse_open_file
 from reelwright.core.files import make_folder, unwritable
 from reelwright.core.machine import cache_folder
 from reelwright.core.progress import say
@@ -35,6 +36,7 @@ from reelwright.sources.paths import footage_at, resolve
 
 
 def read_object(data: Any, settings: DataSettings) -> ExampleTable:
+    refuse_file_object(data)
     if isinstance(data, Video):  # it can be iterated, so each frame would be taken for a video
         raise UsageError(
             f"{data.name}: is an opened video. Give its path, or its frames as one array: "
@@ -59,7 +61,7 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
         data = data()
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, Iterable):  # torch's Dataset
         data = map(data.__getitem__, range(len(data)))
-    if not isinstance(data, Iterable) or isinstance(data, bytes):
+    if not isinstance(data, Iterable):
         raise UsageError(f"The data is a {type(data).__name__}. Give a path, arrays, a DataFrame or a generator.")
     items = iter(data)
     first = list(itertools.islice(items, 1))
@@ -113,7 +115,7 @@ def as_array(value: Any) -> NDArray[Any]:
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ReelwrightError(
             f"<array>: {np.ma.count_masked(value):,} of its values are masked, and what lies under a mask is not data. "
-            "Fill them, as its .filled(0) does."
+            "Fill them from their neighbours in time or space, or leave out those frames. A 0 would pass for data."
         )
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
@@ -129,6 +131,8 @@ def _columns(name: str, columns: dict[str, Any], settings: DataSettings) -> Exam
             stores[key] = InMemory(as_array(column) if hasattr(column, "shape") else np.fromiter(column, object))
         return examples_of_arrays(name, stores, settings)
     lists = {key: list(column) for key, column in columns.items()}
+    for column in lists.values():
+        refuse_open_file(column[0] if column else None)
     if len(set(map(len, lists.values()))) > 1 or not any(column and _is_array(column[0]) for column in lists.values()):
         return examples_in(sheet_of_columns(name, lists), settings, os.fspath(settings.root or ""))
     return _items(name, (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)), settings)
@@ -151,6 +155,7 @@ def _items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spo
 def _footage(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> Footage:
     if _is_path(video):
         return footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
+    refuse_file_object(video)
     try:
         store = InMemory(as_array(video))
     except ValueError as error:
