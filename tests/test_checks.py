@@ -56,7 +56,7 @@ def test_no_sound_file_is_an_error(tmp_path):
         make(tmp_path / name)
     report = rw.check(tmp_path)
     assert (report.ok, report.videos) == (True, len(awkward.SOUND))
-    assert {"hdr", "interlaced", "too-short"} <= {problem.code for problem in report.problems}
+    assert {"alpha", "bit-depth", "too-short"} <= {problem.code for problem in report.problems}
 
 
 def test_every_bad_video_is_named_and_kinds_are_folded(cli, tmp_path):

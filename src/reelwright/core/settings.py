@@ -31,6 +31,10 @@ Region = tuple[int, int, int, int]
 
 Mask255 = Literal["object", "void"]
 
+Deinterlace = Literal["auto", "always", "never"]
+"""With "auto", video that is flagged as interlaced is deinterlaced."""
+DEINTERLACE_FLAGS: dict[Deinterlace, bool | None] = {"auto": None, "always": True, "never": False}
+
 _PACK_SHORT_SIDE = 256
 _MASKS_SHORT_SIDE = 480
 _KEY_ROLES = ("video", "label", "id", "group", "split")
@@ -108,11 +112,14 @@ def _as_kind(name: str, value: Any, kind: Any) -> Any:
 class PackSettings:
     short_side: int = _PACK_SHORT_SIDE
     lossless: bool = False
-    deinterlace: bool = False
+    deinterlace: Deinterlace = "auto"
     region: Region | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "region", self.region and tuple(self.region))  # JSON gives a list
+        # Older packs and runs store false for no flag, and true for deinterlacing flagged video.
+        if self.deinterlace not in DEINTERLACE_FLAGS:
+            object.__setattr__(self, "deinterlace", "auto")
 
     @classmethod
     def for_size(cls, size: Size | None, *, lossless: bool = False) -> Self:
@@ -128,7 +135,8 @@ class PackSettings:
 
     def framed_as(self, data: "DataSettings") -> Self:
         """What the data was opened with outranks these."""
-        return replace(self, region=data.box or self.region, deinterlace=data.deinterlace or self.deinterlace)
+        deinterlace = self.deinterlace if data.deinterlace is None else data.deinterlacing
+        return replace(self, region=data.box or self.region, deinterlace=deinterlace)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,10 +151,10 @@ class DataSettings(Settings):
     """Leave out missing, unreadable and damaged videos, and record them, instead of stopping."""
     region: str | None = None
     """Keep one part of the upright picture: x,y,width,height in pixels."""
-    deinterlace: bool = False
-    """Rebuild interlaced frames from their top field."""
+    deinterlace: bool | None = None
+    """Rebuild every frame from its top field, or none. By default, those of video that is flagged as interlaced."""
     source_fps: float | None = None
-    """The frame rate of folders of frames, records and arrays. Without it they are sampled by frame number."""
+    """The frame rate of frames, stacks, raw streams, records and arrays. Without it their frames are only counted."""
     background: str | None = None
     """In a list with start and end, make a class of this name from the stretches between the clips."""
     columns: str | None = None
@@ -204,6 +212,10 @@ class DataSettings(Settings):
     @property
     def reads_masks(self) -> bool:
         return self.task in (None, "segment")
+
+    @property
+    def deinterlacing(self) -> Deinterlace:
+        return next(mode for mode, given in DEINTERLACE_FLAGS.items() if given is self.deinterlace)
 
     @property
     def box(self) -> Region | None:

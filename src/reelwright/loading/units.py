@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelwright.media.pictures import ValueRange
+from reelwright.media.value_range import ValueRange
 from reelwright.packs.recordings import Frames
 
 Channels = tuple[float, ...]

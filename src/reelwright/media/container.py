@@ -20,6 +20,8 @@ from reelwright.core.limits import MAX_FRAME_PIXELS
 # FFmpeg takes these for video, but they are text, or playlists that would have it open other files.
 _NOT_VIDEO = {"concat", "hls", "dash", "imf", "sdp", "tty", "bin", "xbin", "adf", "idf", "vobsub", "avisynth"}
 _DECODERS_THAT_HIDE_ERRORS = {"mjpeg"}
+# Bare streams, with no container. FFmpeg gives them 25 fps unless their codec states a rate.
+_RAW_FORMATS = {"h264", "hevc", "vvc", "mjpeg", "jpeg_pipe", "mpjpeg", "obu", "av1"}
 _FFMPEG_DEFAULT_STREAM_BONUS = 5_000_000
 FALLBACK_FPS = 25.0
 
@@ -33,6 +35,8 @@ class Location:
     """That file's path, and the video's offset and length in it."""
     copy: str | None = None
     """The local file, where the name is a URL."""
+    source_fps: float | None = None
+    """The frame rate to take, if the file states none."""
 
     @property
     def path(self) -> str:
@@ -121,6 +125,10 @@ def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
         raise
 
 
+def states_rate(container: InputContainer, stream: VideoStream) -> bool:
+    return container.format.name not in _RAW_FORMATS or bool(stream.codec_context.framerate)
+
+
 def outline(location: Location) -> tuple[float, float]:
     """A video's length in seconds and its nominal rate, from its packets, with no decoding."""
     container, stream = open_stream(location)
@@ -131,6 +139,9 @@ def outline(location: Location) -> tuple[float, float]:
                 count += packet.size > 0
                 if packet.pts is not None and not packet.is_discard:
                     first, end = min(first, packet.pts), max(end, packet.pts + (packet.duration or 0))
+        if not states_rate(container, stream):
+            fps = location.source_fps or FALLBACK_FPS
+            return count / fps, fps
         return float((end - first) * (stream.time_base or 0)) if end > first else count / fps, fps
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from av.video.frame import VideoFrame
 
 from reelwright.core.errors import Problem, fault
-from reelwright.core.settings import PackSettings, Region
+from reelwright.core.settings import Deinterlace, PackSettings, Region
 from reelwright.media.footage import Arrays, Footage, Original
 from reelwright.media.masks import Masks, part_of
 from reelwright.media.picture import Pixels
@@ -56,7 +56,7 @@ class Excerpt(Footage):
     original: Original
     span: Span | None = None
     region: Region | None = None
-    deinterlace: bool = False
+    deinterlace: Deinterlace = "auto"
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -88,11 +88,11 @@ class Excerpt(Footage):
         return tuple(names[number] for number in self._part().numbers)
 
 
-def framed(footage: Footage, region: Region | None, deinterlace: bool) -> Footage:
+def framed(footage: Footage, region: Region | None, deinterlace: Deinterlace) -> Footage:
     """Packed footage was framed when it was packed."""
     if isinstance(footage, Excerpt):
         return replace(footage, region=region, deinterlace=deinterlace)
-    if isinstance(footage, Original) and (region or deinterlace):
+    if isinstance(footage, Original) and (region or deinterlace != "auto"):
         return Excerpt(footage, None, region, deinterlace)
     return footage
 

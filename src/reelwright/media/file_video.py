@@ -9,6 +9,7 @@ import os
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import av
@@ -19,33 +20,54 @@ from reelwright.core import remote
 from reelwright.core.errors import Problem, VideoError, fault
 from reelwright.core.files import PathLike
 from reelwright.core.remote_cache import local_copy
+from reelwright.core.settings import DataSettings, Deinterlace
 from reelwright.core.urls import refuse_other_url
 from reelwright.media.container import Location, open_stream
 from reelwright.media.picture import rows_of
 from reelwright.media.scan import Scan, decode_packets
+from reelwright.media.stacks import is_stack, open_stack
+from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo, Video
 
 _KEYFRAMES_BACK = (0, 1, 4)
 
 
-def open_video(path: PathLike, *, deinterlace: bool = False, allow_damage: bool = False) -> Video:
+def open_video(
+    path: PathLike,
+    *,
+    deinterlace: bool | None = False,
+    allow_damage: bool = False,
+    source_fps: float | None = None,
+    value_range: ValueRange | str | None = None,
+) -> Video:
     """Open a video file for exact frames. This decodes it once, to count its frames and to find damage.
 
-    `deinterlace` rebuilds interlaced frames from their top field. `allow_damage` keeps the frames that decode in a
-    damaged file, and lists the damage in `warnings`; without it such a file raises `VideoError`.
+    `deinterlace` rebuilds every frame from its top field; None does so where the video is flagged as interlaced, as
+    training does. `allow_damage` keeps the frames that decode in a damaged file, and lists the damage in `warnings`;
+    without it such a file raises `VideoError`. `source_fps` is the rate of a file that states none, and `value_range`
+    has black and white for a TIFF stack of more than 8 bits.
     """
     refuse_other_url(path)
-    location = Location(os.fspath(path))
+    settings = DataSettings.of({"deinterlace": deinterlace, "source_fps": source_fps, "value_range": value_range})
+    location = Location(os.fspath(path), source_fps=settings.source_fps)
     if url := remote.url_of(path):
         if (stored := remote.status(url)) is None:
             raise fault(url, "missing", "there is no such file", "Check the bucket and the path.")
-        location = Location(url, copy=str(local_copy(stored)))
-    return FileVideo(location, deinterlace=deinterlace, allow_damage=allow_damage)
+        location = replace(location, name=url, copy=str(local_copy(stored)))
+    return open_file(location, settings.deinterlacing, settings.black_and_white, allow_damage)
+
+
+def open_file(
+    location: Location, deinterlace: Deinterlace, value_range: ValueRange | None, allow_damage: bool = False
+) -> OriginalVideo:
+    video = open_stack(location, value_range) if is_stack(location) else FileVideo(location, allow_damage=allow_damage)
+    video.deinterlace = deinterlace
+    return video
 
 
 class FileVideo(OriginalVideo):
-    def __init__(self, location: Location, *, deinterlace: bool = False, allow_damage: bool = False) -> None:
-        scan = Scan(location, deinterlace=deinterlace, allow_damage=allow_damage)
+    def __init__(self, location: Location, *, allow_damage: bool = False) -> None:
+        scan = Scan(location, allow_damage=allow_damage)
         checksums, keyframes = [], []
         for number, frame in enumerate(scan):
             checksums.append(_checksum(frame))
@@ -54,11 +76,13 @@ class FileVideo(OriginalVideo):
         facts = scan.facts
         self.name, self.warnings = location.name, facts.problems
         self.timestamps, self.fps = facts.timing.seconds, facts.timing.fps
+        self.timed = scan.timed
         self._set_geometry(facts.geometry)
-        self._location = location if location.inside or location.copy else Location(os.path.abspath(location.name))
-        self._deinterlace = deinterlace
+        self._location = location
+        if not (location.inside or location.copy):
+            self._location = replace(location, name=os.path.abspath(location.name))
         self._damaged = any(problem.code == "damaged" for problem in facts.problems)
-        seekable = facts.timing.clock == "sound" and not self._damaged
+        seekable = facts.timing.clock in ("sound", "none") and None not in scan.stamps and not self._damaged
         self._keyframes = keyframes if seekable else []
         self._stamps = np.array(scan.stamps if seekable else [], np.int64)
         self._checksums = np.array(checksums, np.uint32)
@@ -122,6 +146,9 @@ def _frames_after_seek(location: Location, stamps: Any, keyframe: int) -> Iterat
     container, stream = open_stream(location)
     with container:
         try:
+            if stream.format is not None and stream.format.has_palette:
+                # A header's palette comes with the first packet alone, and the decoder keeps it from there.
+                next(decode_packets(container, stream))
             container.seek(int(stamps[keyframe]), stream=stream)
         except av.FFmpegError:
             return
@@ -130,9 +157,14 @@ def _frames_after_seek(location: Location, stamps: Any, keyframe: int) -> Iterat
 
 
 def _checksum(frame: VideoFrame) -> int:
-    """Over the pixels alone: the padding at the end of each row holds leftovers."""
-    layout, checksum = frame.format, 0
-    planes = frame.planes[:1] if layout.has_palette else frame.planes
+    """Over the pixels and all that decides their colours. The padding at the end of each row holds leftovers."""
+    layout = frame.format
+    tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries, frame.interlaced_frame
+    checksum = zlib.crc32(bytes(tags))
+    planes = frame.planes
+    if layout.has_palette:
+        checksum = zlib.crc32(bytes(planes[1]), checksum)
+        planes = planes[:1]
     for index, plane in enumerate(planes):
         if len(planes) == 1:
             row_bytes = frame.width * layout.padded_bits_per_pixel // 8

@@ -10,10 +10,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from reelwright.core.processes import heartbeat
-from reelwright.media.container import Location, fingerprint
-from reelwright.media.file_video import FileVideo
+from reelwright.core.settings import Deinterlace
+from reelwright.media.container import Location, fingerprint, outline
+from reelwright.media.file_video import open_file
 from reelwright.media.masks import Masks, require_size
+from reelwright.media.pictures import PicturePass, Pictures, PictureVideo
 from reelwright.media.scan import Pass, Scan
+from reelwright.media.stacks import is_stack, open_stack
+from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo, Video
 
 Arrays = dict[str, NDArray[Any]]
@@ -52,9 +56,9 @@ class Original(Footage):
     has_pictures = True
 
     @abstractmethod
-    def open(self, deinterlace: bool = False) -> OriginalVideo: ...
+    def open(self, deinterlace: Deinterlace = "auto") -> OriginalVideo: ...
 
-    def open_shared(self, deinterlace: bool) -> OriginalVideo:
+    def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
         """For one of many clips of a recording."""
         return self.open(deinterlace)
 
@@ -64,8 +68,13 @@ class Original(Footage):
             require_size(masks, self.name, size)
         return masks
 
+    def outline(self) -> tuple[float, float]:
+        """Its length in seconds and its frame rate."""
+        with self.open() as video:
+            return len(video) / video.fps, video.fps
+
     @abstractmethod
-    def scan(self, deinterlace: bool) -> Pass: ...
+    def scan(self, deinterlace: Deinterlace = "auto") -> Pass: ...
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -74,6 +83,21 @@ class Original(Footage):
     @abstractmethod
     def content_digest(self) -> str:
         """The same for every copy."""
+
+
+class PictureSource(Original):
+    fps: float | None
+
+    @abstractmethod
+    def pictures(self) -> Pictures: ...
+
+    def open(self, deinterlace: Deinterlace = "auto") -> PictureVideo:
+        video = PictureVideo(self.name, self.pictures(), self.fps)
+        video.deinterlace = deinterlace
+        return video
+
+    def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
+        return PicturePass(self.open())
 
 
 def digest_of(*parts: Any) -> str:
@@ -88,22 +112,34 @@ class VideoFile(Original):
     name: str
     inside: tuple[str, int, int] | None = None
     """As in `Location`."""
+    fps: float | None = None
+    """For a file that states no rate."""
+    value_range: ValueRange | None = None
+    """For a TIFF stack of more than 8 bits."""
 
     @property
     def location(self) -> Location:
-        return Location(self.name, self.inside)
+        return Location(self.name, self.inside, source_fps=self.fps)
 
-    def open(self, deinterlace: bool = False) -> OriginalVideo:
-        return FileVideo(self.location, deinterlace=deinterlace)
+    def open(self, deinterlace: Deinterlace = "auto") -> OriginalVideo:
+        return open_file(self.location, deinterlace, self.value_range)
 
-    def open_shared(self, deinterlace: bool) -> OriginalVideo:
+    def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
         with _opening:
             return _recently_opened(self, deinterlace, self.fingerprint())
 
-    def scan(self, deinterlace: bool) -> Pass:
-        return Scan(self.location, deinterlace=deinterlace)
+    def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
+        location = self.location
+        return PicturePass(open_stack(location, self.value_range)) if is_stack(location) else Scan(location)
+
+    def outline(self) -> tuple[float, float]:
+        return super().outline() if is_stack(self.location) else outline(self.location)
 
     def fingerprint(self) -> str:
+        given = "".join(f"|{value}" for value in (self.fps, self.value_range) if value)
+        return self._file_version() + given
+
+    def _file_version(self) -> str:
         return fingerprint(self.location.path) + (f"|{self.inside[1:]}" if self.inside else "")
 
     def content_digest(self) -> str:
@@ -118,5 +154,5 @@ class VideoFile(Original):
 
 
 @functools.lru_cache(maxsize=4)
-def _recently_opened(file: VideoFile, deinterlace: bool, version: str) -> OriginalVideo:
+def _recently_opened(file: VideoFile, deinterlace: Deinterlace, version: str) -> OriginalVideo:
     return file.open(deinterlace)

@@ -43,7 +43,10 @@ class ImageMasks(Masks):
         ids, self.palette, self.warnings = table.ids, table.palette, tuple(table.warnings)
         objects = set(ids.values()) - {0}
         binary = objects in ({1}, {255}) or (len(objects) == 1 and max(ids) >= COLOUR)
-        if like is not None and len(like.first_seen) == 1 and binary:
+        self.ignore_region = table.ignore_region
+        if table.ignore_region:
+            reading = Reading("void", True)
+        elif like is not None and len(like.first_seen) == 1 and binary:
             ids = {value: id_ and next(iter(like.first_seen)) for value, id_ in ids.items()}
             reading = Reading("object", True)
         if 255 in ids.values():

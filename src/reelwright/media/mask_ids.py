@@ -13,6 +13,8 @@ from reelwright.media.palettes import colour_codes, colours, davis_ids
 SAVE_EXACTLY = "Save masks as PNG with no anti-aliasing, and resize them only by nearest neighbour."
 _GREY = 0x010101
 _MANY = 8
+_IGNORE_REGION = 10_000
+"""In the masks of MOTS, whose objects are 1000 times their class plus their number."""
 _SMALL_ID = 32
 """Values under this are counted objects, and not grey levels that were chosen to be seen."""
 _NOISE = 24
@@ -24,6 +26,8 @@ class IdTable:
     ids: dict[int, int]
     palette: bytes | None = None
     warnings: list[Problem] = field(default_factory=list)
+    ignore_region: bool = False
+    """Whether the id 255 stands for a value that can only be void."""
 
 
 def id_table(name: str, census: Census, palette: bytes | None, jpeg: bool, like: Masks | None = None) -> IdTable:
@@ -86,8 +90,16 @@ def _is_white_on_black(census: Census) -> bool:
 
 def _by_number(name: str, values: list[int]) -> IdTable:
     ids = {value: value for value in values if value <= 255}
-    large = [value for value in values if value > 255]
-    table = IdTable(ids | dict(zip(large, _free(ids.values()), strict=False)))
+    # Beside higher values it is one of a series of ids.
+    if ignore_region := values[-1] == _IGNORE_REGION and 255 not in ids:
+        ids[_IGNORE_REGION] = 255
+    large = [value for value in values if value not in ids]
+    table = IdTable(ids | dict(zip(large, _free(ids.values()), strict=False)), ignore_region=ignore_region)
+    if ignore_region:
+        cause = f"{_IGNORE_REGION} in its masks is read as a region to ignore, as in MOTS"
+        table.warnings.append(
+            Problem(name, "ignore-region", cause, "If it is an object, give it another id.", "warning")
+        )
     if large:
         cause = f"its masks have ids over 255, which get free ones in rising order: {large[0]} is {table.ids[large[0]]}"
         table.warnings.append(Problem(name, "mask-ids", cause, "To keep your ids, use 1 to 254.", "warning"))

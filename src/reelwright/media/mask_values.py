@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from reelwright.core.errors import fault
+from reelwright.media.images import opened_image
 from reelwright.media.palettes import colour_codes
-from reelwright.media.pictures import file_bytes, opened_image
+from reelwright.media.pictures import file_bytes
 
 COLOUR = 1 << 24
 """Added to 0xRRGGBB, to tell a colour from an index or a grey level."""

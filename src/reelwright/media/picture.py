@@ -12,7 +12,8 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from reelwright.core.errors import fault
-from reelwright.core.settings import PackSettings, Region
+from reelwright.core.settings import Deinterlace, PackSettings, Region
+from reelwright.media.tone_mapping import HDR_FORMAT, HLG, PQ, tone_mapped
 
 Pixels = NDArray[np.uint8]
 Filter = tuple[str, str | None]
@@ -20,6 +21,8 @@ Filter = tuple[str, str | None]
 # Matrices that FFmpeg's scaler converts. Any other tag, like no tag, is read as BT.601.
 _MATRICES = {1: "bt709", 4: "fcc", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
 BT601, LIMITED_RANGE, UNSPECIFIED = 6, 1, 2
+_PROGRESSIVE = 1
+"""Every field order above it is interlaced."""
 
 
 def samples_of(plane: Any) -> Pixels:
@@ -44,6 +47,8 @@ class Geometry:
     pixel_aspect: float
     degrees_clockwise: int
     mirrored: bool
+    interlaced: bool = False
+    """Whether the stream is flagged so. Some codecs flag each frame instead."""
 
     @classmethod
     def of(cls, frame: VideoFrame, stream: VideoStream) -> Self:
@@ -55,7 +60,8 @@ class Geometry:
                 a, b = -a, -b
             degrees = round(math.degrees(math.atan2(b / (math.hypot(b, d) or 1), a / (math.hypot(a, c) or 1)))) % 360
         aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 1
-        return cls(frame.width, frame.height, float(aspect), degrees, mirrored)
+        interlaced = stream.codec_context.field_order > _PROGRESSIVE
+        return cls(frame.width, frame.height, float(aspect), degrees, mirrored, interlaced)
 
     def turn(self, height: int, width: int) -> tuple[int, int]:
         """A stored size as it stands upright, or the other way round."""
@@ -100,12 +106,13 @@ class Converter:
         geometry: Geometry,
         size: tuple[int, int],
         pixel_format: str,
-        deinterlace: bool,
+        deinterlace: Deinterlace,
         region: Region | None = None,
     ) -> None:
         self._geometry, self._size, self._format, self._deinterlace = geometry, size, pixel_format, deinterlace
         self._region = region
         self._graph: Graph | None = None
+        self._after_tone_mapping: Graph | None = None
         self._made_for: tuple[object, ...] = ()
 
     @classmethod
@@ -118,38 +125,60 @@ class Converter:
         return cls(geometry, (height, width), pixel_format, settings.deinterlace, settings.region)
 
     def __call__(self, frame: VideoFrame) -> VideoFrame:
-        one_field = self._deinterlace and frame.interlaced_frame
-        kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field)
+        flagged = frame.interlaced_frame or self._geometry.interlaced
+        one_field = self._deinterlace == "always" or (self._deinterlace == "auto" and flagged)
+        hdr = frame.color_trc in (PQ, HLG)
+        kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field, hdr)
         if self._graph is None or kind != self._made_for:
-            self._graph, self._made_for = self._build(frame, one_field), kind
-        # The scaler refuses some transfer and primaries tags, and neither is converted here.
-        frame.color_trc = frame.color_primaries = UNSPECIFIED
-        if frame.colorspace not in _MATRICES and not frame.format.is_rgb:
-            frame.colorspace = UNSPECIFIED
-        self._graph.vpush(frame)
-        return self._graph.vpull()
+            self._graph = _graph(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self._format))
+            self._made_for = kind
+        scaled = _filtered(self._graph, frame)
+        if not hdr:
+            return scaled
+        # Tone mapping comes after scaling down, where it has fewer pixels to work on.
+        picture = tone_mapped(scaled, frame.color_trc, frame.color_primaries)
+        if self._after_tone_mapping is None:
+            self._after_tone_mapping = _graph(picture, _scaling(picture, self._size, self._format))
+        return _filtered(self._after_tone_mapping, picture)
 
-    def _build(self, frame: VideoFrame, one_field: bool) -> Graph:
+    def _filters(self, frame: VideoFrame, one_field: bool, pixel_format: str) -> list[Filter]:
         geometry = self._geometry
-        filters: list[Filter] = [("field", "top")] if one_field else []
+        filters: list[Filter] = [("field", "top")] if one_field and frame.height > 1 else []
         if self._region is None:  # turning is cheaper after scaling down
-            filters += self._scaling(frame, *geometry.turn(*self._size)) + geometry.orienting_filters()
+            filters += _scaling(frame, geometry.turn(*self._size), pixel_format) + geometry.orienting_filters()
         else:
             if one_field or (frame.width, frame.height) != (geometry.stored_width, geometry.stored_height):
                 filters.append(("scale", f"w={geometry.stored_width}:h={geometry.stored_height}"))
             filters += [*geometry.orienting_filters(), ("crop", "x={}:y={}:w={}:h={}:exact=1".format(*self._region))]
-            filters += self._scaling(frame, *self._size)
-        graph = Graph()
-        graph.threads = 1
-        source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
-        graph.link_nodes(source, *(graph.add(name, arguments) for name, arguments in filters), graph.add("buffersink"))
-        graph.configure()
-        return graph
+            filters += _scaling(frame, self._size, pixel_format)
+        return filters
 
-    def _scaling(self, frame: VideoFrame, height: int, width: int) -> list[Filter]:
-        scale = f"w={width}:h={height}:in_color_matrix={_MATRICES.get(frame.colorspace, 'bt601')}:threads=1"
-        if self._format == "yuv420p":
-            scale += ":flags=area:out_color_matrix=bt601:out_range=tv"
-        elif width < frame.width and height < frame.height:
-            scale += ":flags=area+full_chroma_int+accurate_rnd"
-        return [("scale", scale), ("format", self._format)]
+
+def _scaling(frame: VideoFrame, size: tuple[int, int], pixel_format: str) -> list[Filter]:
+    height, width = size
+    scale = f"w={width}:h={height}:in_color_matrix={_MATRICES.get(frame.colorspace, 'bt601')}:threads=1"
+    if pixel_format == "yuv420p":
+        scale += ":flags=area:out_color_matrix=bt601:out_range=tv"
+    elif width < frame.width and height < frame.height:
+        scale += ":flags=area+full_chroma_int+accurate_rnd"
+    return [("scale", scale), ("format", pixel_format)]
+
+
+def _graph(frame: VideoFrame, filters: list[Filter]) -> Graph:
+    graph = Graph()
+    graph.threads = 1
+    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+    graph.link_nodes(source, *(graph.add(name, arguments) for name, arguments in filters), graph.add("buffersink"))
+    graph.configure()
+    return graph
+
+
+def _filtered(graph: Graph, frame: VideoFrame) -> VideoFrame:
+    """The scaler refuses some colour tags, so it is not shown them. The frame keeps them for its next converter."""
+    tags = frame.color_trc, frame.color_primaries, frame.colorspace
+    frame.color_trc = frame.color_primaries = UNSPECIFIED
+    if frame.colorspace not in _MATRICES and not frame.format.is_rgb:
+        frame.colorspace = UNSPECIFIED
+    graph.vpush(frame)
+    frame.color_trc, frame.color_primaries, frame.colorspace = tags
+    return graph.vpull()

@@ -1,34 +1,25 @@
 """Videos that are stored picture by picture: as image files, or as numbers."""
 
-import io
-import warnings
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
 
 from reelwright.core.errors import Problem, VideoError, fault
 from reelwright.core.files import PathLike
 from reelwright.core.limits import MAX_FRAME_PIXELS
 from reelwright.core.processes import heartbeat
 from reelwright.media.container import FALLBACK_FPS, unreadable
-from reelwright.media.footage import Original
 from reelwright.media.picture import Geometry, Pixels
-from reelwright.media.scan import Facts, Pass
-from reelwright.media.timing import Timing
+from reelwright.media.scan import Facts
+from reelwright.media.timing import Timing, pace
+from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo
 
-ValueRange = tuple[float, float]
-"""The numbers that stand for black and white."""
-
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-_IMAGE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 
 
 @dataclass(frozen=True)
@@ -39,22 +30,13 @@ class Pictures:
     codec: str
     warnings: Sequence[Problem] = ()
     """Reading may add to them."""
+    seconds: NDArray[np.float64] | None = None
+    """When each begins and the last one ends, where the source says."""
+    stored: Callable[[int], NDArray[Any]] | None = None
+    """For image files: gives (H, W, C), with numbers of more than 8 bits as they are stored."""
 
 
-class PictureSource(Original):
-    fps: float | None
-
-    @abstractmethod
-    def pictures(self) -> Pictures: ...
-
-    def open(self, deinterlace: bool = False) -> OriginalVideo:
-        return _PictureVideo(self.name, self.pictures(), self.fps)
-
-    def scan(self, deinterlace: bool) -> Pass:
-        return _PicturePass(_PictureVideo(self.name, self.pictures(), self.fps))
-
-
-class _PictureVideo(OriginalVideo):
+class PictureVideo(OriginalVideo):
     def __init__(self, name: str, pictures: Pictures, fps: float | None) -> None:
         if not pictures.count:
             raise unreadable(name, "has no frames")
@@ -64,16 +46,21 @@ class _PictureVideo(OriginalVideo):
         self.name, self.pictures, self.warnings = name, pictures, tuple(pictures.warnings)
         self.fps, self.timed = fps or FALLBACK_FPS, fps is not None
         self.timestamps = np.arange(pictures.count) / self.fps
+        self.variable_rate = False
+        if pictures.seconds is not None:
+            self.timed = True
+            self.timestamps = pictures.seconds[:-1]
+            self.fps, self.variable_rate = pace(self.timestamps, pictures.count / float(pictures.seconds[-1]))
         self._set_geometry(Geometry(width, height, 1, 0, False))
 
     def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
         return (VideoFrame.from_ndarray(np.ascontiguousarray(self.pictures.read(n)), "rgb24") for n in rising)
 
 
-class _PicturePass:
+class PicturePass:
     facts: Facts
 
-    def __init__(self, video: _PictureVideo) -> None:
+    def __init__(self, video: PictureVideo) -> None:
         self.geometry, self._video, self._number = video.geometry, video, 0
 
     def seconds(self) -> float:
@@ -89,7 +76,7 @@ class _PicturePass:
         if resized:
             cause = "its frames differ in size, and all are scaled to the first size"
             problems += (Problem(video.name, "size-changes", cause, "Check that they belong together.", "warning"),)
-        timing = Timing(video.timestamps, video.fps, False, "sound" if video.timed else "none")
+        timing = Timing(video.timestamps, video.fps, video.variable_rate, "sound" if video.timed else "none")
         self.facts = Facts(video.pictures.codec, video.geometry, timing, problems)
 
 
@@ -103,14 +90,8 @@ def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
 
     def read(number: int) -> Pixels:
         values = np.asarray(video[number])
-        low, high = value_range
-        if (
-            values.dtype != np.uint8
-            and not warnings
-            and np.abs(values - (low + high) / 2).max(initial=0) > 0.6 * (high - low)
-        ):
-            cause = f"has values well outside {low:g} to {high:g}, which are cut off"
-            warnings.append(Problem(name, "value-range", cause, "Give the right --value-range.", "warning"))
+        if values.dtype != np.uint8:
+            note_clipping(name, values, value_range, warnings)
         return as_rgb(values, value_range, name)
 
     if video.shape[-1] == 4:
@@ -119,32 +100,14 @@ def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
     return Pictures(len(video), read, str(video.dtype), warnings)
 
 
-@contextmanager
-def opened_image(data: bytes | memoryview, name: str, which: str) -> Iterator[Image.Image]:
-    """Pillow decodes when it is first asked for pixels, so the faults of the whole block are named."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
-            if image.width * image.height > MAX_FRAME_PIXELS:
-                raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_FRAME_PIXELS:,} pixels")
-            if image.format == "TIFF" and getattr(image, "n_frames", 1) > 1:
-                raise unreadable(name, f"{which} is a TIFF of several pages", "Save each stack as .npy or as a video.")
-            yield image
-    except UnidentifiedImageError as error:
-        raise fault(name, "damaged", f"{which} is not a picture") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise fault(name, "damaged", f"{which} does not decode ({error})") from error
-
-
-def decode_image(data: bytes | memoryview, name: str, which: str) -> Pixels:
-    """Upright RGB."""
-    with opened_image(data, name, which) as image:
-        if image.mode == "F":
-            raise unreadable(name, f"{which} holds floats", "Save each video as one .npy array.")
-        if image.mode.startswith("I"):
-            return as_rgb(np.asarray(image)[..., None], (0, 65535), name)
-        return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+def note_clipping(name: str, values: NDArray[Any], value_range: ValueRange, warnings: list[Problem]) -> None:
+    """Adds one warning for a video, when its first value lies well outside the range."""
+    low, high = value_range
+    if all(warning.code != "value-range" for warning in warnings) and (
+        np.abs(values - (low + high) / 2).max(initial=0) > 0.6 * (high - low)
+    ):
+        cause = f"has values well outside {low:g} to {high:g}, which are cut off"
+        warnings.append(Problem(name, "value-range", cause, "Give the right --value-range.", "warning"))
 
 
 def file_bytes(path: PathLike, name: str, which: str) -> bytes:

@@ -21,11 +21,14 @@ from av.video.frame import VideoFrame
 from reelwright.core.errors import Problem, UsageError, VideoError
 from reelwright.core.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
 from reelwright.core.redaction import public_name, with_quoted_password
+from reelwright.core.settings import Deinterlace
 from reelwright.core.urls import url_of
-from reelwright.media.container import FALLBACK_FPS, Location, open_stream, real_video_streams, unreadable
+from reelwright.media.container import FALLBACK_FPS, open_stream, real_video_streams, states_rate, unreadable
+from reelwright.media.excerpt import Excerpt, framed
 from reelwright.media.footage import Footage, VideoFile
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.media.scan import Scan, decode_packets
+from reelwright.media.stacks import is_stack
 
 Item = TypeVar("Item")
 
@@ -59,6 +62,8 @@ class Playing:
     live: bool = False
     fps: float = FALLBACK_FPS
     timed: bool = True
+    deinterlaced: bool = False
+    """Whether its frames have had whatever deinterlacing was asked for."""
     length_seconds: float | None = None
     warnings: list[Problem] = field(default_factory=list)
 
@@ -102,7 +107,7 @@ def is_live(source: object) -> bool:
     return isinstance(source, str) and bool(re.match(r"camera(:\d+)?$|/dev/video\d+$|[a-z][a-z0-9+]+://", source, re.I))
 
 
-def play_live(address: str, name: str | None = None) -> Playing:
+def play_live(address: str, name: str | None = None, source_fps: float | None = None) -> Playing:
     """Only the opener sees the address. All else knows the stream by `name`, which by default is its public name."""
     if "://" not in address:
         number = int(re.sub(r"\D", "", address) or 0)
@@ -117,8 +122,8 @@ def play_live(address: str, name: str | None = None) -> Playing:
             "`ffmpeg -i URL -c copy -f mpegts udp://127.0.0.1:5000`, and give that address."
         )
     if scheme in _PATIENT_SCHEMES:
-        return Playing(name, lambda playing: _url(playing, address), live=True)
-    return Playing(name, lambda playing: _without_backlog(playing, _url(playing, address)), live=True)
+        return Playing(name, lambda playing: _url(playing, address, source_fps), live=True)
+    return Playing(name, lambda playing: _without_backlog(playing, _url(playing, address, source_fps)), live=True)
 
 
 def _has_protocol(scheme: str) -> bool:
@@ -131,19 +136,25 @@ def _has_protocol(scheme: str) -> bool:
     return True
 
 
-def play(footage: Footage, deinterlace: bool) -> Playing:
-    if isinstance(footage, VideoFile):
-        return Playing(footage.name, lambda playing: _file(playing, footage.location, deinterlace))
-    return Playing(footage.name, lambda playing: _opened(playing, footage))
+def play(footage: Footage, deinterlace: Deinterlace) -> Playing:
+    """Whole frames, whatever region the footage has. A video file gives them as they are decoded."""
+    whole = footage.original if isinstance(footage, Excerpt) and not footage.span else footage
+    if isinstance(whole, VideoFile):
+        return Playing(whole.name, lambda playing: _file(playing, whole))
+    return Playing(whole.name, lambda playing: _opened(playing, framed(whole, None, deinterlace)), deinterlaced=True)
 
 
-def _file(playing: Playing, location: Location, deinterlace: bool) -> Moments:
+def _file(playing: Playing, file: VideoFile) -> Moments:
+    if is_stack(location := file.location):
+        yield from _opened(playing, framed(file, None, "never"))
+        return
     container = open_stream(location)[0]
     with container:
         playing.length_seconds = container.duration and container.duration / av.time_base
-    scan = Scan(location, deinterlace=deinterlace)
+    scan = Scan(location)
     for frame in scan:
         playing.fps = scan.nominal_fps
+        playing.timed = scan.timed
         yield Moment(scan.seconds(), frame, scan.geometry)
     playing.warnings += scan.facts.problems
 
@@ -185,20 +196,23 @@ def _unlogged(items: Iterator[Item]) -> Iterator[Item]:
         yield item
 
 
-def _url(playing: Playing, address: str) -> Moments:
+def _url(playing: Playing, address: str, source_fps: float | None) -> Moments:
     with _open_url(playing.name, address) as container:
         if not (streams := [stream for stream in real_video_streams(container) if stream.codec_context]):
             raise unreadable(playing.name, "has no video stream", "Check the address.")
         stream, geometry, count, faults, end = streams[0], None, 0, 0, None
         stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         playing.fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
+        if not (stamped := states_rate(container, stream)):
+            playing.fps = source_fps or FALLBACK_FPS
+            playing.timed = source_fps is not None
         for packet, frames, fault in _unlogged(decode_packets(container, stream)):
             faults, end = faults + bool(fault and count and packet), fault if packet is None else None
             for frame in frames:
                 geometry = geometry or Geometry.of(frame, stream)
                 yield Moment(
                     float(frame.pts * stream.time_base)
-                    if frame.pts is not None and stream.time_base
+                    if stamped and frame.pts is not None and stream.time_base
                     else count / playing.fps,
                     frame,
                     geometry,

@@ -23,8 +23,8 @@ class RemoteVideo(VideoFile):
 
     @property
     def location(self) -> Location:
-        return Location(self.name, copy=str(local_copy(self._there())))
+        return Location(self.name, copy=str(local_copy(self._there())), source_fps=self.fps)
 
-    def fingerprint(self) -> str:
+    def _file_version(self) -> str:
         stored = self._there()
         return f"{stored.url}|{stored.size}|{stored.version}"

@@ -1,7 +1,7 @@
 """One pass over a video from its start. It defines the frame numbers, and finds what is wrong with the file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import av
@@ -11,15 +11,22 @@ from av.video.stream import VideoStream
 
 from reelwright.core.errors import Problem, VideoError
 from reelwright.core.processes import heartbeat
-from reelwright.media.container import FALLBACK_FPS, Location, open_stream, real_video_streams, unreadable
+from reelwright.media.container import (
+    FALLBACK_FPS,
+    Location,
+    open_stream,
+    real_video_streams,
+    states_rate,
+    unreadable,
+)
 from reelwright.media.damage import Seen, demuxer_complaints, lost_data
 from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing, frame_timing
+from reelwright.media.tone_mapping import HLG, PQ
 
 # Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
 _BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
 _ZEROS = bytes(64)
-_HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 
 
 @dataclass(frozen=True)
@@ -50,11 +57,13 @@ class Scan:
     geometry: Geometry
     facts: Facts
 
-    def __init__(self, location: Location, *, allow_damage: bool = False, deinterlace: bool = False) -> None:
+    def __init__(self, location: Location, *, allow_damage: bool = False) -> None:
         self._location, self._tick = location, 0.0
-        self.path, self._allow_damage, self._deinterlace = location.name, allow_damage, deinterlace
+        self.path = location.name
+        self._allow_damage = allow_damage
         self.stamps: list[int | None] = []
         self.nominal_fps = FALLBACK_FPS
+        self.timed = True
         self._faults: list[tuple[int, str]] = []
         self._warnings: dict[str, Problem] = {}
         self._seen = Seen(0)
@@ -65,6 +74,8 @@ class Scan:
             self._tick = float(stream.time_base or 0)
             self._seen.indexed = sum(entry.size > 0 for entry in stream.index_entries)
             self.nominal_fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
+            if not states_rate(container, stream):
+                self._take_source_rate()
             with demuxer_complaints(container) as complaints:
                 for frame in self._decode(container, stream):
                     heartbeat()
@@ -75,6 +86,15 @@ class Scan:
                     self.stamps.append(frame.pts)
                     yield frame
             self._conclude(container, stream, complaints)
+
+    def _take_source_rate(self) -> None:
+        """FFmpeg stamps such a stream at a rate that it made up."""
+        made_up = self.nominal_fps
+        self.timed = self._location.source_fps is not None
+        self.nominal_fps = self._location.source_fps or FALLBACK_FPS
+        self._tick *= made_up / self.nominal_fps
+        if not self.timed:
+            self._warn("no-rate", "states no frame rate, so its frames are counted and not timed", "Give --source-fps.")
 
     def seconds(self) -> float:
         first, latest = self.stamps[0], self.stamps[-1]
@@ -110,10 +130,7 @@ class Scan:
             message = f"has {count} video streams, and stream {stream.index} ({frame.width}x{frame.height}) is read"
             self._warn("several-streams", message, "To use another, copy it into a file of its own.")
         depth = max(component.bits for component in frame.format.components)
-        if frame.color_trc in _HDR_TRANSFERS:
-            message = f"is HDR ({_HDR_TRANSFERS[frame.color_trc]}) and is not tone-mapped, so it looks flat"
-            self._warn("hdr", message, "If other videos are SDR, convert this one to SDR.")
-        elif depth > 8:
+        if depth > 8 and frame.color_trc not in (PQ, HLG):
             self._warn("bit-depth", f"its {depth} bits a sample are scaled to 8", "Nothing, unless fine shades matter.")
         # FFmpeg gives every GIF an alpha channel, used or not.
         if any(component.is_alpha for component in frame.format.components) and container.format.name != "gif":
@@ -122,8 +139,6 @@ class Scan:
     def _note_frame(self, frame: VideoFrame) -> None:
         if frame.is_corrupt:
             self._faults.append((len(self.stamps), "part of the picture is lost"))
-        if frame.interlaced_frame and not self._deinterlace:
-            self._warn("interlaced", "is interlaced, and combing can pass for motion", "Give --deinterlace.")
         first = self.geometry.stored_width, self.geometry.stored_height
         if (frame.width, frame.height) != first:
             message = (
@@ -149,6 +164,8 @@ class Scan:
                 raise VideoError(Problem(self.path, "damaged", message, remedy))
             self._warn("damaged", message, remedy)
         timing = frame_timing(self.stamps, self._tick, self.nominal_fps)
+        if not self.timed:
+            timing = replace(timing, clock="none")
         if timing.clock == "jumping":
             message = "its timestamps repeat or jump back, so frames are timed in the order that they decode"
             self._warn("timestamps", message, "If these are separate recordings, split the file.")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from reelwright.core.errors import FrameIndexError, Problem, ReelwrightError
 from reelwright.core.limits import MAX_READ_BYTES
 from reelwright.core.progress import bytes_text
-from reelwright.core.settings import PackSettings
+from reelwright.core.settings import Deinterlace, PackSettings
 from reelwright.media.picture import Converter, Geometry, Pixels
 
 
@@ -32,7 +32,7 @@ class Video(ABC):
     shown_size: tuple[int, int]
     """Height and width as a player shows it. It differs from `size` where pixels are not square."""
     warnings: tuple[Problem, ...] = ()
-    """What was lost or decided in reading, such as HDR that was not tone-mapped."""
+    """What was lost or decided in reading, such as an alpha channel that was discarded."""
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -85,7 +85,8 @@ class OriginalVideo(Video):
     """A video as its source has it, at any size and in any pixel format."""
 
     geometry: Geometry
-    _deinterlace = False
+    deinterlace: Deinterlace = "auto"
+    """For its own frames. `planar` follows the settings that it is given."""
 
     def _set_geometry(self, geometry: Geometry) -> None:
         self.geometry, self.size, self.shown_size = geometry, geometry.upright_size, geometry.shown_size
@@ -94,7 +95,7 @@ class OriginalVideo(Video):
     def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]: ...
 
     def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
-        convert = Converter(self.geometry, self.size, "rgb24", self._deinterlace)
+        convert = Converter(self.geometry, self.size, "rgb24", self.deinterlace)
         return (np.asarray(convert(frame).to_ndarray(), np.uint8) for frame in self._decoded(rising))
 
     def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:

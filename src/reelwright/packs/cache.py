@@ -14,15 +14,16 @@ from reelwright.core.errors import ReelwrightError, UsageError, VideoError
 from reelwright.core.files import PathLike
 from reelwright.core.machine import cache_folder
 from reelwright.core.progress import warn
-from reelwright.core.settings import DataSettings, PackSettings
+from reelwright.core.settings import DEINTERLACE_FLAGS, DataSettings, PackSettings
 from reelwright.core.urls import as_path, url_of
 from reelwright.packs.layout import FORMAT_VERSION
 from reelwright.packs.reader import Pack, PackedFootage, is_pack
 from reelwright.packs.writer import write_pack
 from reelwright.sources.annotated.layouts import subfolders
 from reelwright.sources.annotated.table import LAYOUTS
-from reelwright.sources.dataset import Dataset, joined, limited
+from reelwright.sources.dataset import Dataset, ExampleTable, joined, limited
 from reelwright.sources.detect import file_kind, open_shards, open_source
+from reelwright.sources.image_range import share_an_image_range
 
 Data = PathLike | Dataset | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
 """A path, a data set, several of these, or arrays, a DataFrame or a generator."""
@@ -54,7 +55,7 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
         if len(data) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
             opened: Dataset = open_shards(paths, settings)
         else:
-            opened = joined([open_data(part, replace(settings, limit=None), labelled) for part in data])
+            opened = _joined([open_data(part, replace(settings, limit=None), labelled) for part in data], settings)
     elif isinstance(data, Dataset):
         if settings.masks not in (None, data.opened_with.masks):
             raise UsageError(f"{data.name}: is open already. Give masks= to open_dataset.")
@@ -67,10 +68,18 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
     return limited(opened, settings.limit)
 
 
+def _joined(parts: Sequence[Dataset], settings: DataSettings) -> Dataset:
+    whole = joined(parts)
+    if isinstance(whole, ExampleTable) and len({part.value_range for part in parts}) > 1:
+        share_an_image_range(whole, settings)
+    return whole
+
+
 def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset:
     """Described and framed as the data is. Of data that names a val split, only that."""
     framing = data.settings if isinstance(data, Pack) else PackSettings().framed_as(data.opened_with)
-    described: dict[str, Any] = {"region": framing.region, "deinterlace": framing.deinterlace, "labels": None}
+    described: dict[str, Any] = {"region": framing.region, "labels": None}
+    described["deinterlace"] = DEINTERLACE_FLAGS[framing.deinterlace]
     described["masks"] = None if _are_one_videos_masks(settings.masks) or _is_opened(val) else settings.masks
     described["value_range"] = settings.value_range or data.value_range
     opened = open_data(val, DataSettings.of(settings.for_data().plain() | described))
@@ -114,15 +123,16 @@ def _require_masks_as_packed(pack: Dataset, settings: DataSettings) -> None:
 
 def _framed(data: Dataset, settings: DataSettings) -> Dataset:
     if isinstance(data, Pack):
+        if settings.deinterlace is data.manifest["settings"].get("deinterlace"):  # an older pack stores the flag itself
+            settings = replace(settings, deinterlace=None)
         if data.settings.framed_as(settings) != data.settings:
             raise UsageError(
                 f"{data.name}: is a pack, and --region and --deinterlace act in packing. Give the originals."
             )
-    elif settings.region or settings.deinterlace:
+    elif settings.region or settings.deinterlace is not None:
         data, earlier = copy.copy(data), data.opened_with
-        data.opened_with = replace(
-            earlier, region=settings.region or earlier.region, deinterlace=settings.deinterlace or earlier.deinterlace
-        )
+        deinterlace = earlier.deinterlace if settings.deinterlace is None else settings.deinterlace
+        data.opened_with = replace(earlier, region=settings.region or earlier.region, deinterlace=deinterlace)
     return data
 
 
@@ -149,7 +159,7 @@ def tell_differences(pack: Pack, wanted: PackSettings) -> None:
     if wanted.region and wanted.region != has.region:
         region = ",".join(map(str, wanted.region))
         raise ReelwrightError(f"{pack.name}: was not packed with --region {region}, which the model needs. {remedy}")
-    if wanted.deinterlace and not has.deinterlace:
-        warn(f"{pack.name}: was not packed with --deinterlace, as the model's videos were. {remedy}")
+    if wanted.deinterlace == "always" and has.deinterlace != "always":
+        raise ReelwrightError(f"{pack.name}: was not packed with --deinterlace, as the model's videos were. {remedy}")
     if wanted.short_side > has.short_side and max(pack.column("source_height")) > max(pack.column("height")):
         warn(f"{pack.name}: has a short side of {has.short_side}, so its frames are enlarged for this model. {remedy}")

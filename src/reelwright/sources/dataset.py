@@ -182,8 +182,8 @@ class ExampleTable(Dataset):
     def _example(self, row: int) -> Example:
         at, columns = self._rows[row], self._columns
         footage = self._footage(at)
-        if self.opened_with.region or self.opened_with.deinterlace:
-            footage = framed(footage, self.opened_with.box, self.opened_with.deinterlace)
+        if self.opened_with.region or self.opened_with.deinterlace is not None:
+            footage = framed(footage, self.opened_with.box, self.opened_with.deinterlacing)
         return Example(columns["id"][at], columns["labels"][at], columns["group"][at], columns["split"][at], footage)
 
     def column(self, name: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """A folder for each class, with or without train/, val/ and test/ above them."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,37 @@ from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, warn
 from reelwright.core.settings import DataSettings
 from reelwright.media.pictures import IMAGE_SUFFIXES
+from reelwright.media.stacks import ANIMATED_SUFFIXES, is_animated
 from reelwright.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.sources.frames import frame_series
 from reelwright.sources.names import VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
 from reelwright.sources.paths import footage_at
 
+_FEW_PICTURES = 8
+
+
+def video_files(files: Sequence[Path]) -> list[Path]:
+    """Those with a video's extension, and the TIFF stacks and animated pictures."""
+    named = [path for path in files if is_video_name(path.name)]
+    with_videos = {path.parent for path in named}
+    stems = {path.with_suffix("") for path in named}
+    by_folder = defaultdict(list)
+    for path in files:
+        # One that is named like a video beside it is that video's preview.
+        if path.name.lower().endswith(ANIMATED_SUFFIXES) and not (stems and path.with_suffix("") in stems):
+            by_folder[path.parent].append(path)
+    for parent, paths in by_folder.items():
+        # A data set of frames has millions of files, so a few speak for their folder.
+        probed = paths if len(paths) <= _FEW_PICTURES else (paths[0], paths[len(paths) // 2], paths[-1])
+        if parent in with_videos or any(map(is_animated, probed)):
+            named += filter(is_animated, paths)
+    return named
+
 
 def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
     """The video files, and the folders of frames, in the files' order. Says what it passed over."""
-    with_videos = {path.parent for path in files if is_video_name(path.name)}
+    whole_videos = set(video_files(files))
+    with_videos = {path.parent for path in whole_videos}
     frame_folders = set()
     for parent, paths in itertools.groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):
         series = [] if parent in with_videos else frame_series(path.name for path in paths)
@@ -47,7 +70,7 @@ def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
     for path in files:
         if path.parent in frame_folders:
             videos[path.parent] = None
-        elif is_video_name(path.name) or (arrays_count and path.suffix.lower() == ".npy"):
+        elif path in whole_videos or (arrays_count and path.suffix.lower() == ".npy"):
             videos[path] = None
         else:
             others.append(path)

@@ -6,12 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from reelwright.core.errors import Problem
 from reelwright.media.container import fingerprint, unreadable
-from reelwright.media.footage import digest_of
-from reelwright.media.picture import Pixels
-from reelwright.media.pictures import IMAGE_SUFFIXES, Pictures, PictureSource, decode_image, file_bytes
+from reelwright.media.footage import PictureSource, digest_of
+from reelwright.media.images import decode_image, image_pictures
+from reelwright.media.pictures import IMAGE_SUFFIXES, Pictures, file_bytes
+from reelwright.media.value_range import ValueRange
 from reelwright.sources.names import visible_entries
 
 
@@ -41,6 +45,7 @@ def file_states(folder: str) -> list[tuple[str, int, int, int]]:
 class FrameFolder(PictureSource):
     name: str
     fps: float | None
+    value_range: ValueRange | None = None
 
     def files(self) -> tuple[list[str], tuple[Problem, ...]]:
         series = frame_series(entry.name for entry in visible_entries(self.name) if entry.is_file())
@@ -67,13 +72,16 @@ class FrameFolder(PictureSource):
     def pictures(self) -> Pictures:
         names, notes = self.files()
 
-        def read(number: int) -> Pixels:
+        def read(number: int) -> NDArray[Any]:
             return decode_image(self._bytes(names[number]), self.name, names[number])
 
-        return Pictures(len(names), read, os.path.splitext(names[0])[1][1:].lower(), notes)
+        codec = os.path.splitext(names[0])[1][1:].lower()
+        return image_pictures(self.name, len(names), read, codec, self.value_range, notes)
 
     def fingerprint(self) -> str:
-        return digest_of(os.path.abspath(self.name), ascii((file_states(self.name), self.fps)))
+        return digest_of(
+            os.path.abspath(self.name), ascii((file_states(self.name), self.fps)), str(self.value_range or "")
+        )
 
     def content_digest(self) -> str:
         return digest_of(*(digest_of(self._bytes(name)) for name in self.files()[0]))
@@ -85,6 +93,7 @@ class Still(PictureSource):
 
     name: str
     fps: float | None = None
+    value_range: ValueRange | None = None
 
     def _bytes(self) -> bytes:
         return file_bytes(self.name, self.name, "it")
@@ -94,10 +103,12 @@ class Still(PictureSource):
 
     def pictures(self) -> Pictures:
         codec = os.path.splitext(self.name)[1][1:].lower()
-        return Pictures(1, lambda _: decode_image(self._bytes(), self.name, "it"), codec)
+        return image_pictures(
+            self.name, 1, lambda _: decode_image(self._bytes(), self.name, "it"), codec, self.value_range
+        )
 
     def fingerprint(self) -> str:
-        return fingerprint(self.name)
+        return fingerprint(self.name) + str(self.value_range or "")
 
     def content_digest(self) -> str:
         return digest_of(self._bytes())

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from reelwright.core.download import fetched
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.settings import DataSettings
-from reelwright.media.footage import Footage, digest_of
-from reelwright.media.pictures import Pictures, PictureSource, array_pictures
+from reelwright.media.footage import Footage, PictureSource, digest_of
+from reelwright.media.pictures import Pictures, array_pictures
 from reelwright.sources.arrays.footage import ArrayFootage
 from reelwright.sources.arrays.stores import InMemory
 from reelwright.sources.dataset import ExampleTable

@@ -18,7 +18,11 @@ def footage_at(path: str, settings: DataSettings) -> Original:
             return FrameFolder(fetched(path), settings.source_fps)
         if path.lower().endswith(".npy"):
             return ArrayFile(fetched(path), settings)
-    return VideoFile(path)
+    return video_file(path, settings)
+
+
+def video_file(path: str, settings: DataSettings) -> VideoFile:
+    return VideoFile(path, fps=settings.source_fps, value_range=settings.black_and_white)
 
 
 def resolve(root: str, written: str) -> str:

@@ -21,7 +21,7 @@ from reelwright.sources.dataset import ExampleTable
 from reelwright.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.sources.names import is_video_name
 from reelwright.sources.records.examples import is_record_name
-from reelwright.sources.skeleton import Skeleton, video_at
+from reelwright.sources.skeleton import Skeleton, as_stored
 
 _READ_BESIDE_VIDEOS = (*IMAGE_SUFFIXES, *LIST_SUFFIXES, ".json", ".mdb")
 
@@ -69,7 +69,7 @@ def _stored(footage: Footage) -> Any:
         return replace(footage, original=_stored(footage.original))
     if isinstance(footage, Annotated):
         return replace(footage, video=_stored(footage.video))
-    return video_at(footage.name) if type(footage) is VideoFile and not footage.inside else footage
+    return as_stored(footage) if type(footage) is VideoFile else footage
 
 
 def _folder(url: str, remedy: str) -> Skeleton:

@@ -14,7 +14,7 @@ from reelwright.core.files import unwritable
 from reelwright.core.processes import map_ahead
 from reelwright.core.progress import Bar, bytes_text, count_text, say
 from reelwright.core.remote_cache import folder_for, waited_for
-from reelwright.media.footage import VideoFile
+from reelwright.media.footage import Original, VideoFile
 from reelwright.media.remote_video import RemoteVideo
 
 _REQUESTS_AT_ONCE = 8
@@ -102,12 +102,21 @@ def _holding(path: str) -> tuple[Skeleton, str] | None:
     return None
 
 
-def video_at(path: str) -> VideoFile:
-    """The stored video, if the path is its stand-in."""
-    if (found := _holding(path)) is None:
-        return VideoFile(path)
+def as_stored(file: VideoFile) -> VideoFile:
+    """The stored video, if the file is its stand-in."""
+    if file.inside or (found := _holding(file.name)) is None:
+        return file
     skeleton, name = found
-    return RemoteVideo(f"{skeleton.url}/{name}", stored=skeleton.objects.get(name))
+    return RemoteVideo(f"{skeleton.url}/{name}", None, file.fps, file.value_range, skeleton.objects.get(name))
+
+
+def video_at(path: str) -> VideoFile:
+    return as_stored(VideoFile(path))
+
+
+def outline_of(original: Original) -> tuple[float, float]:
+    """Its length in seconds and its frame rate, also where it is a stand-in."""
+    return (as_stored(original) if isinstance(original, VideoFile) else original).outline()
 
 
 def stand_in_below(root: str, url: str) -> str | None:

@@ -14,11 +14,11 @@ from reelwright.core.errors import fault
 from reelwright.core.settings import Device, Precision
 from reelwright.loading.forecasting import Forecasting, resized, with_channels
 from reelwright.loading.units import Units, as_type
+from reelwright.media.value_range import Extremes
 from reelwright.models.forecasting.base import Shape
 from reelwright.models.forecasting.catalogue import find_forecaster
 from reelwright.packs.recordings import Frames
 from reelwright.serving.trained import filled_in, with_weights
-from reelwright.sources.value_range import Extremes
 from reelwright.tasks.forecast import Rollout
 from reelwright.training.forecasting.feed import hardware_for
 from reelwright.training.hardware import Hardware

@@ -17,6 +17,7 @@ from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.sources.annotated.footage import Annotated
 from reelwright.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, frames_and_masks, subfolders
 from reelwright.sources.annotated.table import Found, annotated_table, whole, with_whole
+from reelwright.sources.annotated.voc import masks_within
 from reelwright.sources.dataset import ExampleTable
 from reelwright.sources.frames import FrameFolder, Still
 
@@ -112,6 +113,7 @@ def with_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
     if not given.is_dir():
         other = " To predict from this one, give it as --mask." * given.is_file()
         raise ReelwrightError(f"{given}: is not a folder. Give --masks the folder that holds the masks.{other}")
+    given = masks_within(given)
     videos = [(example.id, _bare(example.footage)) for example in table]
     if not all(isinstance(video, VideoFile | FrameFolder | Still) for _, video in videos):
         raise UsageError(f"{table.name}: --masks is for video files and folders of frames. Leave it out.")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from reelwright.core.errors import Problem
 from reelwright.core.progress import count_text
+from reelwright.core.settings import Deinterlace
 from reelwright.media.container import fingerprint
 from reelwright.media.footage import Original, digest_of
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
@@ -43,14 +44,14 @@ class Annotated(Original):
     def has_masks(self) -> bool:
         return True
 
-    def open(self, deinterlace: bool = False) -> OriginalVideo:
+    def open(self, deinterlace: Deinterlace = "auto") -> OriginalVideo:
         return self.video.open(deinterlace)
 
-    def open_shared(self, deinterlace: bool) -> OriginalVideo:
+    def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
         return self.video.open_shared(deinterlace)
 
-    def scan(self, deinterlace: bool) -> Pass:
-        return self.video.scan(deinterlace)
+    def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
+        return self.video.scan()
 
     def frame_names(self) -> tuple[str, ...] | None:
         return self.video.frame_names()

@@ -11,19 +11,29 @@ from unicodedata import normalize
 from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.progress import count_text, say
 from reelwright.core.settings import DataSettings
-from reelwright.media.footage import Original, VideoFile
+from reelwright.media.footage import Original
 from reelwright.media.mask_files import mask_files_in
 from reelwright.media.pictures import IMAGE_SUFFIXES
+from reelwright.media.stacks import is_animated
 from reelwright.sources.annotated.footage import Annotated, Listed
 from reelwright.sources.annotated.image_sets import chosen_lists, merges_objects, read_image_set
 from reelwright.sources.annotated.meta import read_meta
 from reelwright.sources.annotated.table import Found
+from reelwright.sources.annotated.voc import (
+    VOC_FOLDERS,
+    are_video_frames,
+    is_voc,
+    picture_splits,
+    require_frames,
+    steady_masks,
+)
 from reelwright.sources.dataset import SPLIT_NAMES, Example
 from reelwright.sources.frames import FrameFolder, Still, frame_series
 from reelwright.sources.names import is_video_name, visible_entries
+from reelwright.sources.paths import video_file
 
 FRAMES_FOLDERS = ("JPEGImages", "frames", "images", "videos")
-MASKS_FOLDERS = ("annotations", "masks")
+MASKS_FOLDERS = ("annotations", "masks", "instances", *VOC_FOLDERS)
 _RESOLUTION = re.compile(r"[0-9]{3,4}p|full-resolution", re.IGNORECASE)
 _CHILDREN_TRIED = 3
 
@@ -58,6 +68,7 @@ def find_in_folder(folder: Path, settings: DataSettings) -> Found | None:
     if pair := frames_and_masks(folder):
         return _find_in_root(folder, *pair, settings)
     children = subfolders(folder)
+    require_frames(folder, children)
     likely = [*list(children)[:_CHILDREN_TRIED], *(name for name in children if name.lower() in SPLIT_NAMES)]
     if not any(frames_and_masks(children[name]) for name in likely):
         return None
@@ -97,12 +108,19 @@ def find_in_list(path: Path, settings: DataSettings) -> Found:
 def _find_in_root(root: Path, frames: Path, masks: Path, settings: DataSettings, one_video: bool = False) -> Found:
     frames, masks = _at_one_resolution(frames, masks, settings)
     entries = visible_entries(frames)
-    if entries and not any(entry.is_dir() or is_video_name(entry.name) for entry in entries):
-        if not one_video and frames.name.lower() != "frames":
-            return _stills(frames, masks)
-        footage = Annotated(FrameFolder(str(frames), settings.source_fps), masks)
+    if (
+        entries
+        and not any(entry.is_dir() or is_video_name(entry.name) for entry in entries)
+        and not is_animated(entries[0])
+    ):
+        exported = is_voc(masks) and are_video_frames([entry.name for entry in entries])
+        if not (one_video or exported or frames.name.lower() == "frames"):
+            return _stills(frames, masks, picture_splits(root, settings) if is_voc(masks) else {})
+        footage = Annotated(FrameFolder(str(frames), settings.source_fps), steady_masks(masks))
         return Found([Example(Path(os.path.abspath(root)).name, (), None, None, footage)])
     found = _videos(frames, masks, settings)
+    if is_voc(masks):  # whose lists name frames, and not videos
+        return found
     for image_sets in _named(root, ("ImageSets",)):
         if lists := chosen_lists(image_sets, frames.name, settings):
             return _as_listed(found, frames, lists, settings, all_wanted=True)
@@ -145,8 +163,8 @@ def _videos(frames: Path, masks: Path, settings: DataSettings) -> Found:
 def _footage_below(frames: Path, place: Path, settings: DataSettings) -> Iterator[tuple[Path, Original]]:
     for entry in visible_entries(frames / place):
         if not entry.is_dir():
-            if is_video_name(entry.name):
-                yield place / Path(entry.name).stem, VideoFile(entry.path)
+            if is_video_name(entry.name) or is_animated(entry):
+                yield place / Path(entry.name).stem, video_file(entry.path, settings)
         elif (
             len(place.parts) < 2
             and not _holds_pictures(Path(entry.path), 0)
@@ -157,7 +175,7 @@ def _footage_below(frames: Path, place: Path, settings: DataSettings) -> Iterato
             yield place / entry.name, FrameFolder(entry.path, settings.source_fps)
 
 
-def _stills(images: Path, masks: Path) -> Found:
+def _stills(images: Path, masks: Path, splits: Mapping[str, str]) -> Found:
     names = [entry.name for entry in visible_entries(images) if entry.name.lower().endswith(IMAGE_SUFFIXES)]
     if len(names) > 1 and len(series := frame_series(names)) == 1 and re.search(r"\d", series[0][0]):
         say(f"{images}: each picture is an example of its own. If they are one video, name the folder frames.")
@@ -168,8 +186,10 @@ def _stills(images: Path, masks: Path) -> Found:
     }
     found = Found()
     for name in names:
-        still, mask = Still(str(images / name)), by_stem.get(Path(name).stem)
-        found.examples.append(Example(Path(name).stem, (), None, None, Annotated(still, mask) if mask else still))
+        stem = Path(name).stem
+        still = Still(str(images / name))
+        footage = Annotated(still, by_stem[stem]) if stem in by_stem else still
+        found.examples.append(Example(stem, (), None, splits.get(stem), footage))
     for path in (path for stem, path in by_stem.items() if stem not in stems):
         cause, remedy = f"is a mask, and {images} has no picture of that name", "Restore the picture, or remove it."
         found.problems.append(Problem(str(path), "missing-frames", cause, remedy))

@@ -23,7 +23,7 @@ def decide_reading(
         with suppress(VideoError):  # reported when it is packed
             if frames := sorted(images := images_of()):
                 sample = ImageMasks(name, {n: images[n] for n in (frames[0], frames[len(frames) // 2])}, UNDECIDED)
-                votes.add(sample.mask_255)
+                votes.add(None if sample.ignore_region else sample.mask_255)
                 counted |= bool(sample.first_seen) and sample.mask_255 is None
     # An object that is lost as void leaves no trace in a score, so a video of only 0 and 255 settles it.
     if "object" in votes:

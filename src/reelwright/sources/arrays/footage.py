@@ -13,12 +13,12 @@ from reelwright.core.limits import MAX_FRAME_PIXELS
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import fingerprint
 from reelwright.media.excerpt import Excerpt
-from reelwright.media.footage import Arrays, Footage, digest_of
-from reelwright.media.pictures import Pictures, PictureSource, ValueRange, array_pictures, no_pictures
+from reelwright.media.footage import Arrays, Footage, PictureSource, digest_of
+from reelwright.media.pictures import Pictures, array_pictures, no_pictures
+from reelwright.media.value_range import Extremes, ValueRange
 from reelwright.sources.arrays.axes import axes_of
 from reelwright.sources.arrays.stores import Index, InMemory, Store, stores_in
 from reelwright.sources.dataset import ExampleTable
-from reelwright.sources.value_range import Extremes
 
 _VIDEOS_SAMPLED, _FRAMES_SAMPLED = 64, 8
 _BYTES_READ_AT_ONCE = 2**27

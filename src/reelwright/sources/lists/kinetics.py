@@ -8,10 +8,10 @@ from pathlib import Path
 
 from reelwright.core.errors import VideoError
 from reelwright.core.progress import warn
-from reelwright.media.container import outline
 from reelwright.media.excerpt import Span
+from reelwright.media.footage import VideoFile
 from reelwright.sources.names import files_below, is_video_name
-from reelwright.sources.skeleton import video_at
+from reelwright.sources.skeleton import outline_of
 
 _TRIMMING_SLACK_SECONDS = 1.5
 
@@ -41,7 +41,7 @@ def match_downloads(
 
 def _is_untrimmed(path: str, span: Span) -> bool:
     try:
-        seconds = outline(video_at(path).location)[0]
+        seconds = outline_of(VideoFile(path))[0]
     except VideoError:  # reported when it is read
         return False
     return seconds > span.end - span.start + _TRIMMING_SLACK_SECONDS and seconds > span.start

@@ -13,6 +13,7 @@ from reelwright.core.errors import BadVideosError, Problem, ReelwrightError
 from reelwright.core.progress import Bar, say
 from reelwright.core.settings import DataSettings
 from reelwright.media.footage import Original, VideoFile
+from reelwright.media.value_range import Extremes
 from reelwright.sources.annotated.reading import decide_reading
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_split, decoded_labels, split_in_name, ucf_group
@@ -22,7 +23,6 @@ from reelwright.sources.records.footage import Layout, RecordFootage, flat_value
 from reelwright.sources.records.layouts import Misfit, recognise, roles_in
 from reelwright.sources.records.tfrecord import REMEDY, Place, read_records
 from reelwright.sources.records.wire import Malformed
-from reelwright.sources.value_range import Extremes
 
 _MISFITS_TO_BLAME_THE_SHAPE = 4
 _SHARD = re.compile(r"(.*-)(\d{3,6})(-of-)(\d{3,6})(\D.*)?")

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from reelwright.core.errors import fault
 from reelwright.media.container import fingerprint
-from reelwright.media.footage import Arrays, digest_of
+from reelwright.media.footage import Arrays, PictureSource, digest_of
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
+from reelwright.media.images import decode_image, image_pictures
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.masks import Masks
-from reelwright.media.pictures import Pictures, PictureSource, ValueRange, array_pictures, decode_image, no_pictures
+from reelwright.media.pictures import Pictures, array_pictures, no_pictures
+from reelwright.media.value_range import ValueRange
 from reelwright.sources.records.features import BYTES, Record
 from reelwright.sources.records.shapes import Shape
 from reelwright.sources.records.tfrecord import REMEDY, Place
@@ -79,6 +81,8 @@ class RecordFootage(PictureSource):
     place: Place
     layout: Layout
     fps: float | None
+    value_range: ValueRange | None = None
+    """For images of more than 8 bits."""
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -96,7 +100,13 @@ class RecordFootage(PictureSource):
             record = Record(self.place.read())
             if layout.kind == "images":
                 images = record.blobs(key)
-                return Pictures(len(images), lambda n: decode_image(images[n], self.name, f"frame {n}"), "images")
+                return image_pictures(
+                    self.name,
+                    len(images),
+                    lambda n: decode_image(images[n], self.name, f"frame {n}"),
+                    "images",
+                    self.value_range,
+                )
             shape = layout.shape or stored_shape(record, layout.channels)
             values = flat_values(record, key, layout.float_bytes)
             if shape is None or not fits(len(values), shape):
@@ -141,7 +151,8 @@ class RecordFootage(PictureSource):
         return ImageMasks(self.name, images, self.layout.reading) if images else None
 
     def fingerprint(self) -> str:
-        return f"{fingerprint(self.place.path)}|{self.place.offset}|{self.layout}|{self.fps}"
+        given = f"|{self.value_range}" if self.value_range else ""
+        return f"{fingerprint(self.place.path)}|{self.place.offset}|{self.layout}|{self.fps}" + given
 
     def content_digest(self) -> str:
         """Of the footage alone, so that a copy under another label or name is known for one."""

@@ -1,0 +1,146 @@
+"""Videos in one image file, of which FFmpeg reads one frame or none: TIFF stacks and animated WebP."""
+
+import os
+import re
+import threading
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.TiffImagePlugin import IMAGEDESCRIPTION, PREFIXES, TiffImageFile
+
+from reelwright.core.errors import VideoError
+from reelwright.core.processes import heartbeat
+from reelwright.media.container import Location, file_status, unreadable
+from reelwright.media.images import (
+    has_several_frames,
+    image_pictures,
+    image_values,
+    naming_faults,
+    open_image,
+    tiff_pages,
+    within_limit,
+)
+from reelwright.media.pictures import Pictures, PictureVideo
+from reelwright.media.value_range import ValueRange
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+ANIMATED_SUFFIXES = (".png", ".webp", *TIFF_SUFFIXES)
+"""Only its content tells whether such a file is a picture or a video."""
+_WEBP_FLAGS_OFFSET = 20
+_WEBP_ANIMATION = 2
+# As ImageJ's and OME's descriptions give the lengths of a stack's axes.
+_AXIS_LENGTH = re.compile(r'(?m)(?:^|\s)(channels|slices|frames|images|Size[CZT])="?(\d{1,9})')
+
+
+def is_animated(path: str | os.PathLike[str]) -> bool:
+    """Whether it is an image file that holds a whole video. This reads only its header."""
+    name = os.fspath(path)
+    if not name.lower().endswith(ANIMATED_SUFFIXES):
+        return False
+    try:
+        file_status(name)
+        with naming_faults(name, "it"), open_image(name) as image:
+            return has_several_frames(image)
+    except VideoError:  # reported when it is read
+        return False
+
+
+def is_stack(location: Location) -> bool:
+    """Whether `open_stack` is to read it, and not FFmpeg."""
+    if location.inside:
+        return False
+    file_status(location.path)
+    try:
+        head = location.read(_WEBP_FLAGS_OFFSET + 1)
+    except OSError:  # opening it as a video names the cause
+        return False
+    return head.startswith(tuple(PREFIXES)) or (head[8:16] == b"WEBPVP8X" and bool(head[-1] & _WEBP_ANIMATION))
+
+
+def open_stack(location: Location, value_range: ValueRange | None) -> PictureVideo:
+    return PictureVideo(location.name, stack_pictures(location, value_range), location.source_fps)
+
+
+def stack_pictures(location: Location, value_range: ValueRange | None) -> Pictures:
+    pages = _Pages(location)
+    pictures = image_pictures(location.name, len(pages.numbers), pages, pages.codec, value_range)
+    return replace(pictures, seconds=pages.seconds)
+
+
+class _Pages:
+    """Keeps the file open, since finding a page anew means walking over all those before it."""
+
+    def __init__(self, location: Location) -> None:
+        self._name = location.name
+        self._path = os.path.abspath(location.path)
+        self._forget_file()
+        self.seconds: NDArray[np.float64] | None = None
+        with naming_faults(self._name, "it"):
+            image = self._opened()
+            self.codec = str(image.format).lower()
+            if isinstance(image, TiffImageFile):
+                description = str(image.tag_v2.get(IMAGEDESCRIPTION, ""))
+                self.numbers = list(tiff_pages(image))
+                _require_one_axis(self._name, description, len(self.numbers))
+            else:
+                self.numbers = list(range(getattr(image, "n_frames", 1)))
+                self.seconds = _frame_edges(image, len(self.numbers))
+
+    def _forget_file(self) -> None:
+        self._image: Image.Image | None = None
+        self._lock = threading.Lock()
+        self._owner = os.getpid()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_image", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget_file()
+
+    def __del__(self) -> None:
+        if self._image is not None:
+            self._image.close()
+
+    def _opened(self) -> Image.Image:
+        if self._image is None:
+            self._image = open_image(self._path)
+        return self._image
+
+    def __call__(self, number: int) -> NDArray[Any]:
+        if self._owner != os.getpid():  # a forked child would share the file offset with its parent
+            self._forget_file()
+        with self._lock, naming_faults(self._name, f"frame {number}"):
+            image = self._opened()
+            image.seek(self.numbers[number])
+            return image_values(within_limit(image), lambda: np.memmap(self._path, np.uint8, "r"))
+
+
+def _frame_edges(image: Image.Image, count: int) -> NDArray[np.float64] | None:
+    """When each frame of an animation begins, and when the last ends. None if a frame has no duration."""
+    durations = []
+    for number in range(count):
+        heartbeat()
+        image.seek(number)
+        image.load()
+        durations.append(image.info.get("duration", 0))
+    return np.cumsum([0, *durations]) / 1000 if all(durations) else None
+
+
+def _require_one_axis(name: str, description: str, pages: int) -> None:
+    """Pages that go through channels or depths as well as time would pass for flicker."""
+    if not description.startswith("ImageJ=") and "<OME" not in description:
+        return
+    lengths = {axis: int(length) for axis, length in _AXIS_LENGTH.findall(description)}
+    if (declared := lengths.pop("images", pages)) > pages:
+        cause = f"declares {declared:,} images and lists {pages:,}, as a stack does that is cut short or over 4 GB"
+        raise unreadable(name, cause, "Save it again as BigTIFF, or as a .npy array.")
+    time = lengths.get("frames") or lengths.get("SizeT") or 1
+    channels = lengths.get("channels", 1)
+    if 1 < time < pages or (channels > 1 and pages > 1):
+        axes = ", ".join(f"{axis} {length:,}" for axis, length in lengths.items() if length > 1)
+        cause = f"is a hyperstack ({axes}), so its pages are not one frame after another"
+        raise unreadable(name, cause, "Save one channel and one slice as a stack, or all of it as a .npy array.")

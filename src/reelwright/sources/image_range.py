@@ -1,0 +1,76 @@
+"""One black and white for all the image files of a data set that have more than 8 bits a sample."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from reelwright.core.errors import VideoError
+from reelwright.core.settings import DataSettings
+from reelwright.media.excerpt import Excerpt
+from reelwright.media.footage import Footage, VideoFile
+from reelwright.media.images import FRAMES_SAMPLED, see_deep_frames
+from reelwright.media.pictures import Pictures
+from reelwright.media.stacks import TIFF_SUFFIXES, is_stack, stack_pictures
+from reelwright.media.value_range import Extremes, ValueRange
+from reelwright.sources.annotated.footage import Annotated
+from reelwright.sources.dataset import ExampleTable
+from reelwright.sources.frames import FrameFolder, Still
+from reelwright.sources.records.footage import RecordFootage
+from reelwright.sources.skeleton import as_stored
+
+_VIDEOS_PROBED = 8
+_VIDEOS_SAMPLED = 64
+
+
+def share_an_image_range(table: ExampleTable, settings: DataSettings) -> None:
+    """With a range for each video, a dim one would look as bright as the others."""
+    value_range = settings.black_and_white
+    probe = _extremes(table, _VIDEOS_PROBED, frames=8)
+    if probe.low <= probe.high:
+        value_range = value_range or _extremes(table, _VIDEOS_SAMPLED).announced_range(table.name)
+        table.value_range = value_range
+    if value_range:
+        table.change_footage(lambda footage: _ranged(footage, value_range))
+
+
+def _extremes(table: ExampleTable, videos: int, frames: int | None = None) -> Extremes:
+    extremes = Extremes(of_images=True)
+    sample = list(_sample(table, videos))
+    for pictures in sample:
+        with suppress(VideoError):  # reported when it is read
+            see_deep_frames(extremes, pictures, frames or max(8, FRAMES_SAMPLED // len(sample)))
+    return extremes
+
+
+def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
+    """Each recording comes once, however many clips are cut from it."""
+    sources = (_source(example.footage) for example in table[:: -(-len(table) // videos) or 1])
+    for source in {source.name: source for source in sources if _holds_images(source)}.values():
+        with suppress(VideoError):
+            if not isinstance(source, VideoFile):
+                yield source.pictures()
+            elif is_stack(location := as_stored(source).location):
+                yield stack_pictures(location, None)
+
+
+def _source(footage: Footage) -> Any:
+    if isinstance(footage, Excerpt):
+        return _source(footage.original)
+    return footage.video if isinstance(footage, Annotated) else footage
+
+
+def _holds_images(footage: Footage) -> bool:
+    if isinstance(footage, VideoFile):
+        return footage.name.lower().endswith(TIFF_SUFFIXES)
+    if isinstance(footage, RecordFootage):
+        return footage.layout.kind == "images"
+    return isinstance(footage, FrameFolder | Still)
+
+
+def _ranged(footage: Any, value_range: ValueRange) -> Any:
+    if isinstance(footage, Excerpt):
+        return replace(footage, original=_ranged(footage.original, value_range))
+    if isinstance(footage, Annotated):
+        return replace(footage, video=_ranged(footage.video, value_range))
+    return replace(footage, value_range=value_range) if _holds_images(footage) else footage
