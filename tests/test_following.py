@@ -204,10 +204,10 @@ def test_a_rerun_leaves_nothing_stale_and_the_users_files_are_never_lost(here, c
     write_mp4(Path("short.mp4"), FRAMES[:2], 10)
     assert predict("short.mp4", "out/mine.png", "out", "--no-overlay").status == 0
     assert listing("out") == ["00000.png", "00001.png", "mine.png"]
-    assert "is one of the inputs" in predict(mask="out/00001.png").err
+    assert "is an input" in predict(mask="out/00001.png").err
     save_mask(Path("out/00001.png"), IDS[5])  # as after correcting it by hand
     before = {path: path.read_bytes() for path in here.rglob("*.png")}
-    assert "00001.png: is not an earlier mask" in predict().err
+    assert "00001.png: is there already" in predict().err
     assert "would be lost" in predict("data/JPEGImages/a", "first.png", "data/Annotations/a").err
     assert "holds the input's" in predict("data/JPEGImages/a", "first.png", "data/JPEGImages/a").err
     assert "holds the input's" in predict("data", None, "data/Annotations").err

@@ -1,6 +1,5 @@
 """Pictures of what a model will be given."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,8 @@ from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.stretches import Stretch
 from reelwright.core.clip_settings import ClipSettings
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.files import PathLike, atomic_path
+from reelwright.core.files import PathLike
+from reelwright.core.outputs import Outputs
 from reelwright.core.progress import count_text, say
 from reelwright.core.settings import PackSettings
 from reelwright.loading.augmentation import Augmentation
@@ -24,6 +24,7 @@ from reelwright.loading.segmenting.samples import LIGHT_SAMPLING, Samples
 from reelwright.loading.units import Units
 from reelwright.loading.windows import Variation, Windows, require_usable
 from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
+from reelwright.packs.input_files import InputFiles, given_paths
 from reelwright.packs.recordings import open_recordings
 from reelwright.sources.dataset import Dataset, limited
 from reelwright.views import sheets
@@ -57,13 +58,11 @@ def show(
     source = open_data(data, settings := with_stated_task(settings, data))
     settings = with_task_of(settings, source)
     chosen = limited(source.select(np.random.default_rng(settings.seed).permutation(len(source)).tolist()), count)
-    places = {os.path.abspath(target), os.path.abspath(target.parent)}
-    if any(os.path.abspath(example.footage.name) in places for example in source):
-        raise UsageError(f"{target}: is one of the videos, or among the frames of one. Give another --out.")
+    output = Outputs("picture", InputFiles(given_paths(data, settings), source), settings.overwrite).file(target)
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
     make = {"forecast": _windows, "segment": _samples}.get(settings.task or "", _clips)
     shown, fps, described = make(chosen, settings, augment)
-    with atomic_path(target) as partial:
+    with output.writing() as partial:
         if kind == "GIF":
             first, *rest = sheets.animation(shown)
             pause = max(20, round(1000 / (fps or 10)))

@@ -32,6 +32,7 @@ from reelwright.packs.cache import (
     open_validation,
     with_labels,
 )
+from reelwright.packs.input_files import InputFiles, given_paths
 from reelwright.packs.reader import Pack
 from reelwright.serving.forecasting.model import ForecastModel
 from reelwright.serving.forecasting.trained import TrainedForecaster
@@ -111,21 +112,26 @@ def train_only(
     _check_model(settings)
     device = Hardware.detect(settings.device, settings.precision).device
     run = RunFolder(Path(out).expanduser())
-    if settings.weights and settings.weights.resolve().is_relative_to(run.path.resolve()):
-        raise UsageError(f"{run.path}: holds the --weights, which would be lost. Give another --out.")
+    _refuse_to_replace_inputs(run, settings, [data, val, settings.val, config])
     if settings.tensorboard:
         require_tensorboard()
     prepare = functools.partial(_prepared, run, data, settings.val if val is None else val, settings, module, loss)
     return run, together(functools.partial(_carry_out, run, prepare), settings.devices, device)
 
 
+def _refuse_to_replace_inputs(run: RunFolder, settings: TrainSettings, given: list[Data | None]) -> None:
+    if settings.weights and settings.weights.resolve().is_relative_to(run.path.resolve()):
+        raise UsageError(f"{run.path}: holds the --weights, which would be lost. Give another --out.")
+    read = InputFiles(path for data in given for path in given_paths(data, settings))
+    if settings.overwrite and (lost := next(filter(read.includes, run.own_files()), None)):
+        raise UsageError(f"{lost}: is an input, and would be lost. Give a copy of it, or another --out.")
+
+
 def _carry_out(run: RunFolder, prepare: Callable[[bool], Run]) -> Run:
     writes = team.rank() == 0
     with torch.random.fork_rng(devices=[]), run_within_memory():
         training = team.after_first(lambda: prepare(writes))
-        with run.locked() if writes else nullcontext():
-            if writes:  # another command may have come first
-                run.refuse_unless_free(training.settings.plain(), training.settings.overwrite)
+        with run.training(training.settings.plain(), training.settings.overwrite) if writes else nullcontext():
             training.carry_out()
     return training
 

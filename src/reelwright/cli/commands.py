@@ -285,6 +285,7 @@ def export(
     forget: Switch = False,
     size: str | None = None,
     horizon: int | None = None,
+    overwrite: Switch = False,
     checkpoint: Checkpoint = None,
     json: Json = False,
 ) -> None:
@@ -296,6 +297,7 @@ def export(
         forget: With --stateful, a causal model answers for about the last clip, and not for all that it has seen.
         size: The frames that a forecaster takes, as 64 or as height,width. By default those that it learnt from.
         horizon: The frames that a forecaster gives. By default as in training.
+        overwrite: Replace a file that reelwright did not write, or that was changed since.
     """
     from reelwright.serving.forecasting.model import ForecastModel
     from reelwright.serving.model import Model, load
@@ -303,10 +305,12 @@ def export(
     if isinstance(loaded := load(model, checkpoint=checkpoint, device="cpu"), Model):
         if size is not None or horizon is not None:
             raise UsageError(f"{model} is a classifier. Leave out --size and --horizon.")
-        return printing.written(loaded.export(out, stateful=stateful, forget=forget), json)
+        return printing.written(loaded.export(out, stateful=stateful, forget=forget, overwrite=overwrite), json)
     if forget and isinstance(loaded, ForecastModel):
         raise UsageError(f"{model} is a forecaster, which keeps only its context. Leave out --forget.")
-    return printing.written(loaded.export(out, stateful=stateful, size=size, horizon=horizon), json)
+    return printing.written(
+        loaded.export(out, stateful=stateful, size=size, horizon=horizon, overwrite=overwrite), json
+    )
 
 
 @app.command(sort_key=6)
@@ -397,6 +401,7 @@ def demo(
     task: Task | None = None,
     minutes: float | None = None,
     pretrained: bool = True,
+    overwrite: Switch = False,
     json: Json = False,
 ) -> None:
     """Train the default model on drawn videos of moving shapes, and show what it learnt.
@@ -407,7 +412,9 @@ def demo(
         task: forecast learns their next frames, and downloads nothing. segment follows drawn objects from one mask.
         minutes: The most time for training.
         pretrained: Start from downloaded image weights.
+        overwrite: Replace the run that --out holds.
     """
     from reelwright.api.demo import demo
 
-    printing.finished_run(demo(data, out, task=task, minutes=minutes, pretrained=pretrained), json)
+    run = demo(data, out, task=task, minutes=minutes, pretrained=pretrained, overwrite=overwrite)
+    printing.finished_run(run, json)

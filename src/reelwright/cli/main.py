@@ -1,6 +1,5 @@
 """The entry point: parses the arguments, runs a command, and turns errors into a message and an exit status."""
 
-import os
 import sys
 from collections.abc import Sequence
 
@@ -11,7 +10,7 @@ from reelwright.cli.commands import app
 from reelwright.core.errors import ReelwrightError, UsageError, problems_in
 from reelwright.core.files import require_local
 from reelwright.core.interrupts import immediate_interrupts
-from reelwright.core.progress import command_text, say
+from reelwright.core.progress import command_text, discard, say
 from reelwright.core.ranks import is_first
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
@@ -38,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say("Stopped." + (f" To resume:\n{_resuming(tokens)}" if tokens[:1] in (["train"], ["pack"]) else ""))
         return _INTERRUPTED
     except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return _FAULT
     except Exception as error:
         if debug:

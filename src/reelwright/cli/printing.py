@@ -1,6 +1,7 @@
 """Results on stdout: for people, or as one JSON object."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from reelwright.cli.score_tables import class_scores, frame_scores, mask_scores, thresholds
 from reelwright.cli.stdout import figure, print_json, print_line, print_table
 from reelwright.core.errors import Problem
-from reelwright.core.progress import bytes_text, count_text
+from reelwright.core.progress import bytes_text, count_text, discard
 
 if TYPE_CHECKING:
     from reelwright.checks.findings import CheckReport
@@ -126,7 +127,12 @@ def timeline(work: "Timeline", as_json: bool) -> None:
         if as_json:
             events[place].append(asdict(event))
         elif work.out is None:
-            print(json.dumps(asdict(event)), flush=True)
+            try:
+                print(json.dumps(asdict(event)), flush=True)
+            except BrokenPipeError:  # as after `| head`
+                if not work.writes_files:
+                    raise
+                discard(sys.stdout)
 
     def conclude() -> None:
         found = [

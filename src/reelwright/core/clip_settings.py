@@ -103,6 +103,8 @@ class ViewSettings(WindowSettings):
     """The share of the short side that each of 1, 5 or 10 crops covers. Usually 0.875."""
     pool: Pool | None = None
     """A video's probabilities: the mean or the maximum over its clips, or the mean over their last frames."""
+    overwrite: bool = False
+    """Replace an earlier run, or a file that reelwright did not write or that was changed since. Never an input."""
 
     def __post_init__(self) -> None:
         if self.size is not None:

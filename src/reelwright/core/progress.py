@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import TracebackType
-from typing import Self
+from typing import Self, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -17,7 +17,22 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from reelwright.core.ranks import is_first
 
 _LOG_INTERVAL_SECONDS = 15.0
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Lets the work go on when nobody reads its messages, as after `2>&1 | head`. Rich would end the process."""
+        self.quiet = True
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends the rest of a standard stream nowhere, so that neither printing nor Python's exit fails on it."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+_console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _renamed: list[tuple[str, str]] = []
 
 

@@ -138,8 +138,6 @@ class TrainSettings(ClipSettings):
     """Keep the weights of this many last checkpoints, for --checkpoint."""
     tensorboard: bool = False
     """Also write the metrics for TensorBoard, into the run folder."""
-    overwrite: bool = False
-    """Replace the run that the folder holds."""
 
     def __post_init__(self) -> None:
         if isinstance(weights := self.loss, Mapping):

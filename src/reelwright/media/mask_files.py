@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.core.errors import Problem, ReelwrightError, VideoError, fault
-from reelwright.core.files import unwritable
+from reelwright.core.files import Target, atomic_path
 from reelwright.core.progress import count_text, warn
 from reelwright.core.settings import Mask255
 from reelwright.media.image_masks import ImageMasks, Reading
@@ -119,12 +119,9 @@ def _no_frame(name: str, strays: Sequence[Path], frames: str) -> VideoError:
     return fault(name, "missing-frames", cause, "Restore the frames, or remove or rename those masks.")
 
 
-def write_mask(target: Path, ids: NDArray[np.uint8], palette: bytes | None) -> None:
+def write_mask(target: Target, ids: NDArray[np.uint8], palette: bytes | None) -> None:
     """A palette PNG whose indices are the ids."""
     image = Image.fromarray(np.ascontiguousarray(ids, np.uint8))
     image.putpalette(colours(palette).tobytes())
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        image.save(target, "PNG", compress_level=3)
-    except OSError as error:
-        raise unwritable(target, error) from error
+    with atomic_path(target) as partial:
+        image.save(partial, "PNG", compress_level=3)

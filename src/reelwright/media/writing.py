@@ -4,17 +4,16 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
-from pathlib import Path
 
 import av
 from av.video.frame import VideoFrame
 from PIL import Image
 
-from reelwright.core.files import atomic_path
+from reelwright.core.files import Target, atomic_path
 from reelwright.media.picture import BT601, LIMITED_RANGE, Pixels
 
 
-def write_mp4(target: Path, frames: Iterable[Pixels], fps: float) -> None:
+def write_mp4(target: Target, frames: Iterable[Pixels], fps: float) -> None:
     with mp4_writer(target, fps) as write:
         for pixels in frames:
             write(VideoFrame.from_ndarray(pixels, "rgb24"), None)
@@ -22,7 +21,7 @@ def write_mp4(target: Path, frames: Iterable[Pixels], fps: float) -> None:
 
 @contextmanager
 def mp4_writer(
-    target: Path, fps: float, preset: str = "medium", comment: str = ""
+    target: Target, fps: float, preset: str = "medium"
 ) -> Iterator[Callable[[VideoFrame, float | None], None]]:
     """H.264 that every player opens. An odd side is scaled down by one pixel, as 4:2:0 demands.
 
@@ -30,7 +29,6 @@ def mp4_writer(
     """
     rate, last = Fraction(fps).limit_denominator(1001), -1
     with atomic_path(target) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        container.metadata.update({"comment": comment} if comment else {})
         # With this and one thread, the same pictures give the same bytes in every run, also with AVX-512.
         options = {"crf": "18", "preset": preset, "x264-params": "cpu-independent=1"}
         stream = container.add_stream("libx264", rate, options)

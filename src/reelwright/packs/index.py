@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from reelwright.core.errors import Problem, ReelwrightError
-from reelwright.core.files import PARTIAL_SUFFIX, atomic_path, write_json
+from reelwright.core.files import PARTIAL_SUFFIX, atomic_path, name_before_partial, write_json
 from reelwright.core.settings import PackSettings
 from reelwright.packs import checksums, layout
 from reelwright.packs.shards import Shard
@@ -53,8 +53,7 @@ def remove_unused(folder: Path, used: set[Path], keep_days: float) -> None:
     for path in used:
         if path.suffix == ".arrow":
             os.utime(path)
-    ours = [path for pattern in ("shard-*.tar", "shard-*.arrow", "index-*.arrow") for path in folder.glob(pattern)]
-    for path in [path for path in ours if path not in used]:
+    for path in [path for path in folder.iterdir() if layout.DATA_FILE.fullmatch(path.name) and path not in used]:
         dated = path.with_suffix(".arrow")
         with suppress(OSError):  # Windows keeps a file that is being read; the next packing removes it
             if not keep_days or not dated.exists() or time.time() - dated.stat().st_mtime > keep_days * 86400:
@@ -64,7 +63,8 @@ def remove_unused(folder: Path, used: set[Path], keep_days: float) -> None:
 def remove_half_written(folder: Path) -> None:
     """What a killed command left. The caller holds the folder's lock."""
     for path in folder.glob(f"*{PARTIAL_SUFFIX}"):
-        if path.name.startswith(("shard-", "index-", "manifest")) and f".{os.getpid()}." not in path.name:
+        name = name_before_partial(path.name)
+        if (name == layout.MANIFEST or layout.DATA_FILE.fullmatch(name)) and f".{os.getpid()}." not in path.name:
             with suppress(OSError):
                 path.unlink()
 

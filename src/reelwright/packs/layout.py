@@ -1,5 +1,7 @@
 """The names and tables of the pack format. docs/pack-format.md describes them."""
 
+import re
+
 import pyarrow as pa
 
 FORMAT_VERSION = 2
@@ -7,6 +9,8 @@ MANIFEST = "manifest.json"
 MARKER = ".reelwright-pack"
 """Written first, so that an unfinished pack is known for one."""
 LOCK = ".lock"
+DATA_FILE = re.compile(r"shard-\d{6,}\.(tar|arrow)|index-[0-9a-f]{16}\.arrow")
+"""Only files with exactly these names are ever removed, so that a user's own, such as a backup, stay."""
 ROWS_A_BATCH = 4096
 
 KEYFRAME, REFERENCE = 1, 2

@@ -92,7 +92,7 @@ class _Stage:
         for name in (manifest["index"], layout.MANIFEST):
             remote.upload(self.folder / name, f"{self.url}/{name}")
         for name, stored in remote.entries(self.url).items():
-            if stored and name.startswith(("shard-", "index-")) and not (self.folder / name).exists():
+            if stored and layout.DATA_FILE.fullmatch(name) and not (self.folder / name).exists():
                 remote.remove(stored.url)
 
 

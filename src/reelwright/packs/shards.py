@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from reelwright.core.files import atomic_path
 from reelwright.packs.checksums import column_sums
-from reelwright.packs.layout import TRACK_SCHEMA
+from reelwright.packs.layout import DATA_FILE, TRACK_SCHEMA
 from reelwright.packs.migration import with_mask_columns
 from reelwright.packs.tracks import Track
 
@@ -53,7 +53,7 @@ def _table_sum(table: pa.Table) -> bytes:
 def finished_shards(folder: Path) -> list[Shard]:
     """A shard's table is written after it, so a shard with a table was finished."""
     shards = []
-    for path in sorted(folder.glob("shard-*.tar")):
+    for path in sorted(path for path in folder.glob("shard-*.tar") if DATA_FILE.fullmatch(path.name)):
         try:
             with pa.memory_map(str(path.with_suffix(".arrow"))) as file:
                 shard = Shard(path, with_mask_columns(pa.ipc.open_file(file).read_all(), TRACK_SCHEMA, str(folder)))

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.splits import Rows
 from reelwright.core.errors import Problem, ReelwrightError, UsageError
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import say, warn
 from reelwright.packs.cache import cached_pack
 from reelwright.packs.reader import Pack
@@ -49,7 +49,9 @@ class Evaluation:
         return table_html({"videos": f"{self.videos:,}", "of them trained on": f"{self.trained_on:,}", **figures})
 
 
-def evaluate(model: Trained, source: Dataset, split: str | None, skip_bad: bool, target: Path | None) -> Evaluation:
+def evaluate(
+    model: Trained, source: Dataset, split: str | None, skip_bad: bool, target: OutputFile | None
+) -> Evaluation:
     model.require_classes()
     reversible = model.setting("reverse") == "classes"
     classes, (wanted, split) = model.classes[: len(model.classes) // (1 + reversible)], named_split(source, split)
@@ -72,7 +74,7 @@ def evaluate(model: Trained, source: Dataset, split: str | None, skip_bad: bool,
 
 
 def concluded(
-    judged: Judged, data: Labelled, rows: Rows, trained_on: int, protocol: str, target: Path | None
+    judged: Judged, data: Labelled, rows: Rows, trained_on: int, protocol: str, target: OutputFile | None
 ) -> Evaluation:
     multi_label = data.several is not None
     found = [

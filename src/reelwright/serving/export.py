@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.files import atomic_path
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import say
 from reelwright.core.settings import PackSettings
 from reelwright.loading.preprocessing import Preprocessing, Sequences
 from reelwright.loading.views import Views
 from reelwright.serving.export_forms import Step, Whole
-from reelwright.serving.onnx_tracing import CHECKED_BATCHES, require_onnx, running, traced
+from reelwright.serving.onnx_tracing import CHECKED_BATCHES, running, traced
 from reelwright.serving.stream import Stream
 from reelwright.serving.trained import Trained
 from reelwright.tasks.classify import Probabilities, probabilities_of
@@ -26,9 +25,8 @@ from reelwright.training.hardware import Hardware
 _TOLERANCE, _LOG_TOLERANCE = 1e-3, 0.05
 
 
-def export(model: Trained, target: Path, stateful: bool, forget: bool) -> float:
+def export(model: Trained, target: OutputFile, stateful: bool, forget: bool) -> float:
     """Gives the largest difference in a probability that the check found."""
-    require_onnx(target)
     if forget and not stateful:
         raise UsageError("--forget is for the one-frame step. Give --stateful as well.")
     model.require_classes()
@@ -53,7 +51,7 @@ def export(model: Trained, target: Path, stateful: bool, forget: bool) -> float:
             f"{model.name}: its export disagrees with it in ONNX Runtime, by up to {difference:.2g} in a probability, "
             "so nothing was written. A module must not be random in eval mode, or branch on its input."
         )
-    with atomic_path(target) as partial:
+    with target.writing() as partial:
         partial.write_bytes(content)
     return difference
 

@@ -12,12 +12,13 @@ from reelwright.checks.grouping import found_groups
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import count_text, say
 from reelwright.loading.preprocessing import Preprocessing
 from reelwright.packs.reader import Pack
 from reelwright.serving.layers import vectors_from
 from reelwright.serving.trained import Trained
-from reelwright.sources.arrays.feature_file import SUFFIXES, is_feature_file, write_feature_file
+from reelwright.sources.arrays.feature_file import SUFFIXES, write_feature_file
 from reelwright.sources.dataset import Example
 from reelwright.training.feeds import outputs_for
 
@@ -45,8 +46,6 @@ def features_path(out: PathLike | None) -> Path | None:
         return None
     if (target := Path(out).expanduser()).suffix.lower() not in SUFFIXES:
         raise UsageError(f"--out is {target}. End it in .npz or .h5, which hold the ids and labels too.")
-    if target.exists() and not (target.is_file() and is_feature_file(target)):
-        raise UsageError(f"{target}: is there already, and would be lost. Give another --out.")
     return target
 
 
@@ -95,7 +94,7 @@ def _starts(reading: Preprocessing, pack: Pack, row: int) -> NDArray[Any]:
     return times[numbers] if pack.is_timed(row) else numbers.astype(np.float64)
 
 
-def write_features(target: Path, found: Features, pack: Pack) -> None:
+def write_features(target: OutputFile, found: Features, pack: Pack) -> None:
     write_feature_file(target, found.features, _with_groups(pack), found.videos, found.starts)
     say(f"Wrote {count_text(len(found.features), 'vector')} of {found.features.shape[1]:,} to {target}.")
 

@@ -1,7 +1,7 @@
 """What a model is asked to predict."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from reelwright.core.errors import UsageError
@@ -12,11 +12,13 @@ from reelwright.media.footage import VideoFile
 from reelwright.media.playing import is_live
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.packs.cache import Data, is_several_sources, open_data
+from reelwright.packs.input_files import InputFiles, given_paths
 from reelwright.sources.dataset import Dataset, Example, ExampleTable
 from reelwright.sources.detect import file_kind, matching_shards
 from reelwright.sources.mnist import built_in
 from reelwright.sources.names import is_video_name
 from reelwright.tasks.predictions import Prediction
+from reelwright.training.run_folder import RunFolder
 
 
 def open_inputs(inputs: Data, settings: DataSettings) -> list[Dataset]:
@@ -35,6 +37,11 @@ def _open(source: Data, settings: DataSettings) -> Dataset:
     elif (url := url_of(source)) and is_video_name(url):
         source = ExampleTable.of(url, [Example(url, (), None, None, RemoteVideo(url, stored=status(url)))])
     return open_data(source, settings, labelled=False)
+
+
+def files_read(run: RunFolder | None, data: Data, settings: DataSettings, examples: Iterable[Example]) -> InputFiles:
+    """Gathers what no output may replace: the data, and the model's own files."""
+    return InputFiles([*given_paths(data, settings), *(run.own_files() if run else ())], examples)
 
 
 def is_one_video(inputs: Data, predictions: Sequence[Prediction]) -> bool:

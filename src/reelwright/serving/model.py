@@ -1,6 +1,7 @@
 """A trained classifier, as its users hold it."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from torch import nn
 from reelwright.core.clip_settings import TimelineSettings, ViewSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
+from reelwright.core.outputs import Outputs
 from reelwright.core.progress import bytes_text, say
 from reelwright.core.settings import Device, Precision
 from reelwright.models.classifier import Classifier
@@ -23,14 +25,15 @@ from reelwright.serving.export import export
 from reelwright.serving.features import Features, Per, covering, features_of, features_path, write_features
 from reelwright.serving.forecasting.model import ForecastModel
 from reelwright.serving.forecasting.trained import TrainedForecaster
-from reelwright.serving.inputs import is_one_video
+from reelwright.serving.inputs import files_read, is_one_video
+from reelwright.serving.onnx_tracing import onnx_file
 from reelwright.serving.predicting import judge_predictions, predict_all
 from reelwright.serving.segmenting.folder import MaskFolder, holds_masks
 from reelwright.serving.segmenting.model import SegmentModel
 from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.stream import Stream
 from reelwright.serving.svm import evaluate_by_svm
-from reelwright.serving.table import table_path
+from reelwright.serving.table import holding, table_file
 from reelwright.serving.timeline import Timeline
 from reelwright.serving.trained import Trained
 from reelwright.tasks.predictions import Prediction
@@ -136,15 +139,18 @@ class Model:
             raise UsageError("--method is head or svm, and only svm takes a --layer.")
         data, split = with_labels(data, options), split_name(split)
         settings = self._trained.as_in_training(ViewSettings.of(options))
-        model, target = self._trained.viewed(settings), table_path(out, data, self._trained.folder)
+        model = self._trained.viewed(settings)
+        source = open_data(data, settings)
+        target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)
         if method == "svm":
             model.preprocessing("the SVM")
             if devices not in (None, 1):
                 raise UsageError("The SVM is fitted in one process. Leave out --devices.")
-            work = partial(evaluate_by_svm, model, open_data(data, settings), split, layer, settings.skip_bad, target)
-            return together(partial(team.by_first, work), devices, model.hardware.device)  # once, under a launcher too
-        work = partial(evaluate, model, open_data(data, settings), split, settings.skip_bad, target)
-        return together(work, devices, model.hardware.device)
+            work = partial(evaluate_by_svm, model, source, split, layer, settings.skip_bad, target)
+            work = partial(team.by_first, work)  # once, under a launcher too
+        else:
+            work = partial(evaluate, model, source, split, settings.skip_bad, target)
+        return together(partial(holding, target, work), devices, model.hardware.device)
 
     def features(
         self,
@@ -160,7 +166,7 @@ class Model:
 
         `out` is a .npz or .h5 file, which `train` takes as data. The options are as for `predict`.
         """
-        data, target, split = with_labels(data, options), features_path(out), split_name(split)
+        data, path, split = with_labels(data, options), features_path(out), split_name(split)
         settings = self._trained.as_in_training(ViewSettings.of(options))
         model = self._trained.viewed(settings)
         if settings.pool not in (None, "mean"):
@@ -172,18 +178,20 @@ class Model:
             )
         placed = any(value is not None for value in (settings.clips, settings.overlap, settings.offset))
         model = replace(model, reading=covering(model.preprocessing("`features`"), per, placed))
-        pack = packed_split(model, *named_split(open_data(data, settings), split or "all"), settings.skip_bad)
-        count_trained_on(model, pack, "a score from their features flatters")
-        found = features_of(model, pack, layer, per)
-        if target:
-            write_features(target, found, pack)
+        source = open_data(data, settings)
+        outputs = Outputs("features file", files_read(model.folder, data, settings, source), settings.overwrite)
+        with outputs.file(path).locked() if path else nullcontext() as target:
+            pack = packed_split(model, *named_split(source, split or "all"), settings.skip_bad)
+            count_trained_on(model, pack, "a score from their features flatters")
+            found = features_of(model, pack, layer, per)
+            if target:
+                write_features(target, found, pack)
         return found
 
-    def export(self, out: PathLike, *, stateful: bool = False, forget: bool = False) -> Path:
+    def export(self, out: PathLike, *, stateful: bool = False, forget: bool = False, overwrite: bool = False) -> Path:
         """Write ONNX from uint8 frames to probabilities. `stateful` is one step of `stream`, with its state."""
-        target = Path(out).expanduser()
-        difference = export(self._trained, target, stateful, forget)
-        say(
-            f"In ONNX Runtime its {bytes_text(target.stat().st_size)} give the same probabilities, to {difference:.1g}."
-        )
-        return target
+        with onnx_file(out, self._trained.folder, overwrite).locked() as target:
+            difference = export(self._trained, target, stateful, forget)
+        size = bytes_text(target.path.stat().st_size)
+        say(f"In ONNX Runtime its {size} give the same probabilities, to {difference:.1g}.")
+        return target.path

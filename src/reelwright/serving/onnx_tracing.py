@@ -13,6 +13,10 @@ from torch import Tensor, nn
 
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.extras import extra
+from reelwright.core.files import PathLike
+from reelwright.core.outputs import OutputFile, Outputs
+from reelwright.packs.input_files import InputFiles
+from reelwright.training.run_folder import RunFolder
 
 CHECKED_BATCHES = (1, 3)
 """Neither is the one that is traced."""
@@ -20,11 +24,13 @@ _OPSET = 18
 _DROPPED_UP_TO = 1.1e-8
 
 
-def require_onnx(target: Path) -> None:
-    if target.suffix.lower() != ".onnx":
-        raise UsageError(f"--out is {target}. End it in .onnx.")
+def onnx_file(out: PathLike, run: RunFolder | None, overwrite: bool) -> OutputFile:
+    """Refuses what would stop an export, before the minute that it takes."""
+    if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
+        raise UsageError(f"--out is {path}. End it in .onnx.")
     for library in ("onnxscript", "onnxruntime"):
         extra(library, "onnx", "Export")
+    return Outputs("export", InputFiles(run.own_files() if run else ()), overwrite).file(path)
 
 
 def traced(

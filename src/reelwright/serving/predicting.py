@@ -14,6 +14,7 @@ from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import BadVideosError, Problem, VideoError
 from reelwright.core.files import PathLike
 from reelwright.core.machine import usable_cores
+from reelwright.core.outputs import OutputFile
 from reelwright.core.processes import map_ahead
 from reelwright.core.progress import Bar
 from reelwright.loading.preprocessing import Reading, Sequences
@@ -23,9 +24,10 @@ from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
 from reelwright.packs.cache import Data, tell_differences
 from reelwright.packs.reader import Pack
-from reelwright.serving.inputs import open_inputs
-from reelwright.serving.table import table_path, write_table
+from reelwright.serving.inputs import files_read, open_inputs
+from reelwright.serving.table import holding, table_file, write_table
 from reelwright.serving.trained import Trained
+from reelwright.sources.dataset import Dataset
 from reelwright.tasks.classify import pooled, probabilities_of
 from reelwright.tasks.predictions import Prediction
 
@@ -36,16 +38,25 @@ def predict_all(
     model: Trained, inputs: Data, out: PathLike | None, settings: ViewSettings
 ) -> tuple[list[Prediction], list[Problem]]:
     model.require_classes()
-    model, target = model.viewed(settings), table_path(out, inputs, model.folder)
+    model = model.viewed(settings)
+    sources = open_inputs(inputs, model.as_in_training(settings))
+    read = files_read(model.folder, inputs, settings, itertools.chain(*sources))
+    target = table_file(out, read, settings.overwrite)
+    return holding(target, lambda: _predict(model, sources, target, settings.limit))
+
+
+def _predict(
+    model: Trained, sources: list[Dataset], target: OutputFile | None, limit: int | None
+) -> tuple[list[Prediction], list[Problem]]:
     jobs, notes, predictions, pool = [], [], [], model.reading.views.pool
-    for source in open_inputs(inputs, model.as_in_training(settings)):
+    for source in sources:
         if isinstance(source, Pack):
             tell_differences(source, model.reading.pack)
         else:
             notes += [*source.skipped, *source.warnings]
         how = replace(model.reading, pack=model.reading.pack.framed_as(source.opened_with))
         jobs += [(example.footage, how) for example in source]
-    jobs, threads, untimed = jobs[: settings.limit], min(usable_cores(), _MOST_READING_THREADS), 0
+    jobs, threads, untimed = jobs[:limit], min(usable_cores(), _MOST_READING_THREADS), 0
     with closing(map_ahead(_begin, jobs, threads, threads)) as readings, Bar("Predicting", len(jobs)) as bar:
         for read in readings:
             logits = [model.run(model.network.for_pool(pool), *batch).cpu() for batch in read.batches]

@@ -1,7 +1,5 @@
 """Scores a model's features by a linear SVM, as M-PACT does. The data's classes need not be the model's."""
 
-from pathlib import Path
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
@@ -11,6 +9,7 @@ from reelwright.checks.grouping import grouping
 from reelwright.checks.splits import Fold, Rows, cross_validation
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import UsageError
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import count_text, warn
 from reelwright.packs.cache import cached_pack
 from reelwright.packs.reader import Pack
@@ -26,7 +25,7 @@ _FOLDS = 5
 
 
 def evaluate_by_svm(
-    model: Trained, source: Dataset, split: str | None, layer: str | None, skip_bad: bool, target: Path | None
+    model: Trained, source: Dataset, split: str | None, layer: str | None, skip_bad: bool, target: OutputFile | None
 ) -> Evaluation:
     if split == "train":
         raise UsageError(

@@ -17,6 +17,7 @@ from reelwright.core.clip_settings import TimelineSettings, ViewSettings
 from reelwright.core.errors import BadVideosError, Problem, UsageError
 from reelwright.core.files import PathLike
 from reelwright.core.interrupts import deferred_interrupts
+from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.core.settings import PackSettings, flag
 from reelwright.media.container import FALLBACK_FPS
@@ -25,7 +26,7 @@ from reelwright.media.playing import Moments, Playing, is_live, play, play_live
 from reelwright.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.packs.reader import Pack
 from reelwright.serving.events import Event, EventFinder, Stretch
-from reelwright.serving.inputs import open_inputs
+from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.judge import Judge
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.timeline_files import (
@@ -34,9 +35,9 @@ from reelwright.serving.timeline_files import (
     SCORE_COLUMNS,
     Drawing,
     RowWriter,
-    refuse_to_lose,
 )
 from reelwright.serving.trained import Trained
+from reelwright.sources.dataset import Example
 from reelwright.tasks.predictions import Prediction
 
 _FOR_WHOLE_VIDEOS = ("clips", "overlap", "offset", "segments", "loop")
@@ -73,16 +74,19 @@ class Timeline:
             self.out, self._scores = self.out / "events.jsonl", self._scores or self.out / "scores.csv"
         if self._scores and (self._scores.suffix.lower() not in ROW_SUFFIXES or self._scores == self.out):
             raise UsageError(f"--scores is {self._scores}. Give a .csv or a .jsonl of its own.")
+        self._examples: list[Example] = []
         self.jobs = _with_drawings(list(self._open(inputs, model.as_in_training(views)))[: views.limit], settings.draw)
         self.sound: list[int] = []
         """The places of the jobs that went well."""
-        for target, columns in [
-            (self.out, EVENT_COLUMNS),
-            (self._scores, SCORE_COLUMNS),
-            *((job.drawn, ()) for job in self.jobs),
-        ]:
-            if target:
-                refuse_to_lose(target, columns, inputs if is_several_sources(inputs) else [inputs])
+        read = files_read(model.folder, inputs, views, self._examples)
+        self._event_file = self.out and Outputs("table of events", read, views.overwrite).file(self.out)
+        self._score_file = self._scores and Outputs("table of scores", read, views.overwrite).file(self._scores)
+        drawings = Outputs("labelled video", read, views.overwrite)
+        self._drawings = {job.drawn: drawings.file(job.drawn) for job in self.jobs if job.drawn}
+
+    @property
+    def writes_files(self) -> bool:
+        return bool(self._event_file or self._score_file or self._drawings)
 
     def _open(self, inputs: Data, settings: ViewSettings) -> Iterator[Job]:
         framing = self._model.reading.pack.framed_as(settings)
@@ -99,6 +103,7 @@ class Timeline:
                 tell(source.warnings)
                 self.problems += source.skipped
             for example in source:
+                self._examples.append(example)
                 footage = framed(example.footage, None, False)
                 yield Job(
                     play(
@@ -110,10 +115,10 @@ class Timeline:
 
     def run(self, report: Callable[[int, Event], None]) -> None:
         """`report` is given each event as it ends, with its job's place. Ctrl-C is the usual end of a live source."""
-        self._events = RowWriter(self.out, EVENT_COLUMNS)
-        self._score_rows = RowWriter(self._scores, SCORE_COLUMNS, self._model.classes)
         self._drawn: list[Path] = []
-        with closing(self._events), closing(self._score_rows), deferred_interrupts() as stop:
+        with ExitStack() as files, deferred_interrupts() as stop:
+            self._events = RowWriter(self._event_file, EVENT_COLUMNS, (), files)
+            self._score_rows = RowWriter(self._score_file, SCORE_COLUMNS, self._model.classes, files)
             for place, job in enumerate(self.jobs):
                 faults = self._follow(job, partial(report, place), stop)
                 tell(job.playing.warnings)
@@ -137,6 +142,12 @@ class Timeline:
             raise BadVideosError(self.problems, total, "Whatever came before a fault has been reported.")
         tell(self.problems)
 
+    def _note_unrepeatable(self, job: Job) -> None:
+        """No later command could make the record of a camera again, so none may replace it unasked."""
+        for file in (self._event_file, self._score_file, job.drawn and self._drawings[job.drawn]):
+            if file:
+                file.repeatable = False
+
     def _score_row(self, name: str, stretch: Stretch) -> dict[str, object]:
         found = Prediction.of(name, stretch.probabilities.round(6), self._model.classes, self._model.multi_label)
         values = name, round(stretch.start, 3), round(stretch.end, 3), found.label, found.probabilities[found.label]
@@ -155,6 +166,8 @@ class Timeline:
 
         def take(stretches: list[Stretch]) -> None:
             for stretch in stretches:
+                if job.playing.live and not job.playing.length_seconds:
+                    self._note_unrepeatable(job)
                 self._events.begin()
                 self._score_rows.write(self._score_row(name, stretch))
                 end(finder.add(stretch))
@@ -162,7 +175,8 @@ class Timeline:
                     drawing.label(stretch)
 
         with ExitStack() as files:
-            drawing = job.drawn and Drawing(job.drawn, model.classes, settings.threshold, files)
+            drawn = job.drawn and files.enter_context(self._drawings[job.drawn].locked())
+            drawing = drawn and Drawing(drawn, model.classes, settings.threshold, files)
             with noting_faults(name, faults), closing(_shown(job.playing, settings.duration)) as moments:
                 for moment in itertools.takewhile(lambda _: not stop.is_set(), moments):
                     stretches = judge.add(moment)

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.files import write_csv
+from reelwright.core.files import Target, write_csv
 from reelwright.tasks.classify import Probabilities
 
 
@@ -31,13 +30,8 @@ class Prediction:
         return cls(path, classes[best], dict(zip(classes, probabilities.tolist(), strict=True)), labels)
 
 
-def is_predictions_file(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(22) in (b"", b"path,label,confidence,")
-
-
 def write_predictions(
-    target: Path, predictions: Sequence[Prediction], multi_label: bool, truth: Sequence[tuple[str, ...]] | None = None
+    target: Target, predictions: Sequence[Prediction], multi_label: bool, truth: Sequence[tuple[str, ...]] | None = None
 ) -> None:
     """A row for each video. `label` is what was predicted, and is `correct` if it is among the true ones."""
     header = ["path", "label", "confidence", *["labels"] * multi_label, *(["true_label", "correct"] if truth else [])]

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from reelwright.checks.findings import by_kind
 from reelwright.core.errors import Problem, ReelwrightError
-from reelwright.core.files import unwritable
+from reelwright.core.files import writing_to
 from reelwright.core.progress import count_text, duration_text, say, warn
 from reelwright.core.train_settings import TrainSettings
 from reelwright.tasks.classify import Loss, WithLoss
@@ -196,11 +196,9 @@ class Run(ABC):
 
     def _write_weights(self, target: Path) -> None:
         """By way of the checkpoints, which are cleared in the end: a kill leaves a hidden file of safetensors' own."""
-        write_tensors(staged := self.run.checkpoints / target.name, self.network.state_dict())
-        try:
+        write_tensors(staged := self._file("final", "staged"), self.network.state_dict())
+        with writing_to(target):
             staged.replace(target)
-        except OSError as error:
-            raise unwritable(target, error) from error
 
     def _file(self, fit: str, kind: str) -> Path:
         return self.run.checkpoints / f"{fit.replace(' ', '-')}.{kind}.safetensors"

@@ -1,24 +1,35 @@
 """The run folder: what it holds, when it may be resumed, and when it may be replaced."""
 
+import copy
 import json
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import filelock
 
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.files import PARTIAL_SUFFIX, make_folder, read_versioned_json, unwritable, write_json, write_text
-from reelwright.core.progress import warn
+from reelwright.core.files import (
+    atomic_path,
+    make_folder,
+    name_before_partial,
+    read_versioned_json,
+    unwritable,
+    write_json,
+    write_text,
+    writing_to,
+)
+from reelwright.core.progress import say, warn
 from reelwright.core.remote import named_as
 from reelwright.core.settings import flag
 from reelwright.core.settings_file import settings_file_text
 from reelwright.core.train_settings import TrainSettings
 from reelwright.core.urls import as_path, url_of
-from reelwright.training.run_mirror import RunMirror
+from reelwright.training.run_mirror import REPLACEMENT, RunMirror
 
 FORMAT_VERSION = 1
 
@@ -37,6 +48,10 @@ _FREE_TO_CHANGE = {
     "labels",
 }
 _HARMLESS = {".lock", ".lease", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
+_CHECKPOINT = re.compile(
+    r"((final|fold-\d+|all-fits)\.(first|last|done|staged)|(data|held)-features-from-\d+)\.safetensors"
+)
+_UNFINISHED_TENSORS = re.compile(r"\.tmp\w{6}")  # safetensors leaves this if it is killed
 _LIBRARIES = ("reelwright", "torch", "timm", "av", "lightning-fabric", "torchvision", "transformers")
 
 
@@ -48,6 +63,12 @@ class RunFolder:
         if self._mirror:
             self._mirror.refresh()
             self.path, path = as_path(path), self._mirror.folder
+        self._home = path
+        self._point_at(path)
+        if (replacement := self._replacement()).is_finished():  # its command was killed while moving it in
+            self._point_at(replacement.local)
+
+    def _point_at(self, path: Path) -> None:
         self.local = path
         self.description = path / "run.json"
         self.weights = path / "model.safetensors"
@@ -55,10 +76,20 @@ class RunFolder:
         self.report = path / "report.html"
         self.predictions = path / "predictions.csv"
         self.videos = path / "videos.json"
+        self.trained_on = path / "trained_on.npz"
         self.settings = path / "settings.toml"
         self.checkpoints = path / "checkpoints"
         self.events = path / "tensorboard"
-        self._lock = path / ".lock"
+
+    def _replacement(self) -> Self:
+        replacement = copy.copy(self)
+        replacement._point_at(self._home / REPLACEMENT)
+        return replacement
+
+    def is_finished(self) -> bool:
+        with suppress(ReelwrightError):
+            return self.description.is_file() and bool(self.read()["finished"])
+        return False
 
     def read(self) -> dict[str, Any]:
         with named_as(str(self.path), self.local):
@@ -86,6 +117,15 @@ class RunFolder:
         numbers = (path.stem.removeprefix("step-") for path in self.local.glob("step-*.safetensors"))
         return sorted(int(number) for number in numbers if number.isdecimal())
 
+    def own_files(self) -> list[Path]:
+        """Lists what the run has written beside its checkpoints. The description comes last."""
+        charts = self.events.glob("*/events.out.tfevents.*")
+        files = [*self._named_files(), *map(self.kept_file, self.kept_steps()), *charts, self.description]
+        return [file for file in files if file.is_file()]
+
+    def _named_files(self) -> list[Path]:
+        return [self.weights, self.log_file, self.report, self.predictions, self.videos, self.trained_on, self.settings]
+
     def write(self, record: Mapping[str, Any]) -> None:
         versions = {}
         for name in _LIBRARIES:
@@ -96,25 +136,68 @@ class RunFolder:
         self.saved()
 
     def write_settings(self, settings: TrainSettings) -> None:
-        # Reusing the file must not replace another run unasked.
-        write_text(self.settings, settings_file_text(settings.plain() | {"overwrite": None}))
+        """Leaves alone the file of a run that resumes, which the user may have edited for another run."""
+        if not self.settings.exists():
+            # Reusing the file must not replace another run unasked.
+            write_text(self.settings, settings_file_text(settings.plain() | {"overwrite": None}))
 
     def refuse_unless_free(self, settings: Mapping[str, Any], overwrite: bool) -> None:
         """Cheap, so that it can come before any video is read."""
         if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
             names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
-            if self.local.is_file() or any(n not in _HARMLESS and not n.endswith(PARTIAL_SUFFIX) for n in names):
+            leftovers = {name for name in names if name != name_before_partial(name) == self.description.name}
+            if self.local.is_file() or set(names) - _HARMLESS - leftovers:
                 raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
         elif not overwrite:
-            record = self.read()
-            if record["finished"]:
-                raise self._taken("a finished run")
-            earlier = record["settings"]
-            if changed := [n for n in earlier if n not in _FREE_TO_CHANGE and earlier[n] != settings.get(n)]:
-                raise self._taken(f"an unfinished run with other settings ({', '.join(map(flag, changed))})")
+            replacement = self._replacement()
+            (replacement if replacement.description.exists() else self)._require_resumable(settings)
+
+    def _require_resumable(self, settings: Mapping[str, Any]) -> None:
+        record = self.read()
+        if record["finished"]:
+            raise self._taken("a finished run")
+        earlier = record["settings"]
+        if changed := [n for n in earlier if n not in _FREE_TO_CHANGE and earlier[n] != settings.get(n)]:
+            model = "a model, and " if self.local != self._home else ""
+            raise self._taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
+        for file in (self.report, self.predictions):
+            if file.exists() and not self.weights.exists():  # a run writes its weights first
+                raise ReelwrightError(f"{file}: was not written by this run, and would be lost. Move it elsewhere.")
 
     def _taken(self, what: str) -> ReelwrightError:
         return ReelwrightError(f"{self.path}: holds {what}. Give another --out, or --overwrite to replace it.")
+
+    @contextmanager
+    def training(self, settings: Mapping[str, Any], overwrite: bool) -> Iterator[None]:
+        """Locks the folder for one run. If it holds a model, that stays until the new run is complete."""
+        with self.locked():
+            self._point_at(self._home)
+            self._move_replacement_in()
+            self.refuse_unless_free(settings, overwrite)  # another command may have come first
+            replacement = self._replacement()
+            if replacement.description.exists() or (overwrite and self.weights.exists()):
+                say(f"The model in {self.path} stays as it is until this run is complete.")
+                self._point_at(replacement.local)
+            try:
+                yield
+            finally:
+                self._point_at(self._home)
+            self._move_replacement_in()
+
+    def _move_replacement_in(self) -> None:
+        """Copies and then deletes, so that after a kill at any moment one of the two places holds the whole run."""
+        if not (new := self._replacement()).is_finished():
+            return
+        self.clear()
+        for file in new.own_files():
+            with atomic_path(self._home / file.relative_to(new.local)) as partial:
+                shutil.copyfile(file, partial)
+        self.saved()
+        new.description.unlink()
+        self.saved()
+        new.clear()
+        with suppress(OSError):
+            new.local.rmdir()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -123,7 +206,7 @@ class RunFolder:
                 yield
             return
         make_folder(self.path)
-        lock = filelock.FileLock(self._lock)
+        lock = filelock.FileLock(self._home / ".lock")
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -147,18 +230,24 @@ class RunFolder:
     def clear(self) -> None:
         """Removes what a run writes, and nothing that the user put here. The description is left to be replaced."""
         self.clear_checkpoints()
-        for path in self.events.glob("*/events.out.tfevents.*"):
-            path.unlink()
-        for path in (self.weights, self.log_file, self.report, self.predictions, self.videos, self.settings):
-            path.unlink(missing_ok=True)
-        for step in self.kept_steps():
-            self.kept_file(step).unlink()
+        for file in self.own_files():
+            if file != self.description:
+                file.unlink()
+        for folder in (*self.events.glob("*/"), self.events):
+            with suppress(OSError):  # it stays if the user has something in it
+                folder.rmdir()
 
     def clear_checkpoints(self) -> None:
-        if self.checkpoints.exists():
-            shutil.rmtree(self.checkpoints)
-        for path in self.local.glob(f"*{PARTIAL_SUFFIX}"):
-            path.unlink()
+        """Removes the run's own checkpoints and half-written files. The folder stays if the user has files in it."""
+        for path in self.checkpoints.glob("*"):
+            if _CHECKPOINT.fullmatch(name_before_partial(path.name)) or _UNFINISHED_TENSORS.fullmatch(path.name):
+                path.unlink()
+        with suppress(OSError):
+            self.checkpoints.rmdir()
+        own = {file.name for file in (*self._named_files(), self.description)}
+        for path in self.local.glob("*"):
+            if path.name != (name := name_before_partial(path.name)) and (name in own or name.startswith("step-")):
+                path.unlink()
 
     def saved(self) -> None:
         """Is told whenever the folder holds a new state to resume from."""
@@ -166,11 +255,8 @@ class RunFolder:
             self._mirror.push()
 
     def log(self, record: Mapping[str, Any]) -> None:
-        try:
-            with self.log_file.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(record) + "\n")
-        except OSError as error:
-            raise unwritable(self.log_file, error) from error
+        with writing_to(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
 
     def records(self) -> list[dict[str, Any]]:
         lines = self.log_file.read_text(encoding="utf-8").split("\n") if self.log_file.exists() else []

@@ -14,9 +14,13 @@ from reelwright.core.files import PARTIAL_SUFFIX, make_folder, write_json
 from reelwright.core.remote_cache import folder_for, waited_for
 from reelwright.core.remote_lease import Lease
 
+REPLACEMENT = ".replacement"
+"""The subfolder in which a new run grows, while the model that it will replace stays usable."""
+
 _DESCRIPTION = "run.json"
-_SUFFIXES = (".json", ".jsonl", ".safetensors", ".html", ".csv", ".toml")
-_SUBFOLDERS = ("checkpoints", "tensorboard")
+_DESCRIPTIONS = (f"{REPLACEMENT}/{_DESCRIPTION}", _DESCRIPTION)
+_SUFFIXES = (".json", ".jsonl", ".safetensors", ".html", ".csv", ".toml", ".npz")
+_SUBFOLDERS = ("checkpoints", "tensorboard", REPLACEMENT)
 
 
 class RunMirror:
@@ -65,13 +69,14 @@ class RunMirror:
         copied, own = self._copied(), self._own()
         changed = sorted((name for name in own if copied.get(name, [])[1:] != own[name]), key=lambda n: own[n][1])
         for name in changed:
-            if name != _DESCRIPTION:
+            if name not in _DESCRIPTIONS:
                 copied[name] = self._upload(name, own[name])
         for name in copied.keys() - own.keys():
             remote.remove(f"{self.url}/{name}")
             del copied[name]
-        if _DESCRIPTION in changed:
-            copied[_DESCRIPTION] = self._upload(_DESCRIPTION, own[_DESCRIPTION])
+        for name in _DESCRIPTIONS:
+            if name in changed:
+                copied[name] = self._upload(name, own[name])
         write_json(self._record, copied)
 
     def _upload(self, name: str, state: list[int]) -> list[Any]:
@@ -93,7 +98,7 @@ class RunMirror:
         copied, own = self._copied(), self._own()
         for name in own.keys() - there.keys():
             (self.folder / name).unlink()
-        for name in sorted(there, key=lambda name: name == _DESCRIPTION):
+        for name in sorted(there, key=lambda name: name in _DESCRIPTIONS):
             if copied.get(name) != [there[name].version, *own.get(name, [])]:
                 there[name].download(self.folder / name)
         own = self._own()

@@ -1,7 +1,6 @@
 """Scores a forecaster on any data."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.stretches import Stretch
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import count_text, warn
 from reelwright.loading.preprocessing import untimed_note
 from reelwright.loading.windows import Windows, require_usable
@@ -25,7 +25,7 @@ _VIDEOS_SAMPLED, _FRAMES_SAMPLED = 64, 8
 
 
 def evaluate(
-    model: TrainedForecaster, source: Dataset, split: str | None, settings: ViewSettings, target: Path | None
+    model: TrainedForecaster, source: Dataset, split: str | None, settings: ViewSettings, target: OutputFile | None
 ) -> Evaluation:
     reading, (wanted, split) = model.reading, named_split(source, split)
     recordings = team.after_first(lambda: open_recordings(wanted, reading.pack, settings.skip_bad))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.files import atomic_path
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import say, warn
 from reelwright.loading.units import as_type
 from reelwright.packs.recordings import Frames
 from reelwright.serving.forecasting.stream import ForecastStream
 from reelwright.serving.forecasting.trained import TrainedForecaster
-from reelwright.serving.onnx_tracing import CHECKED_BATCHES, require_onnx, running, traced
+from reelwright.serving.onnx_tracing import CHECKED_BATCHES, running, traced
 from reelwright.training.hardware import Hardware
 
 _TOLERANCE = 0.002
@@ -57,9 +56,8 @@ class Step(nn.Module):
         return self.whole(past), torch.cat([torch.ones_like(begun), past.flatten(1)], 1)
 
 
-def export(model: TrainedForecaster, target: Path, stateful: bool, size: tuple[int, int] | None) -> float:
+def export(model: TrainedForecaster, target: OutputFile, stateful: bool, size: tuple[int, int] | None) -> float:
     """Gives the mean difference that the check found, as a share of the range."""
-    require_onnx(target)
     say(f"Exporting {model.name}, which can take a minute.")
     _tell_lost_precision(model)
     size = size or model.reading.usual_size
@@ -92,7 +90,7 @@ def export(model: TrainedForecaster, target: Path, stateful: bool, size: tuple[i
             f"{model.name}: its export disagrees with it in ONNX Runtime, by {difference:.2g} of the range, so nothing "
             "was written. A module must not be random in eval mode, or branch on its input."
         )
-    with atomic_path(target) as partial:
+    with target.writing() as partial:
         partial.write_bytes(content)
     return difference
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +14,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.core.errors import UsageError, fault
-from reelwright.core.files import PathLike, atomic_path
+from reelwright.core.files import PathLike
+from reelwright.core.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.core.progress import say
 from reelwright.media.picture import Pixels
 from reelwright.media.writing import write_mp4
-from reelwright.serving.ledger import Ledger
 from reelwright.views.forecasts import as_pixels, in_rows
 
 _FORMATS = ("mp4", "gif", "png", "npy")
@@ -59,37 +60,29 @@ class Future:
         return in_rows(cells, math.ceil(math.sqrt(count)), 0)
 
 
-def _files_at(target: Path) -> list[Path]:
-    return [file for file in (target.rglob("[!.]*") if target.is_dir() else [target]) if file.is_file()]
-
-
 @dataclass(frozen=True)
 class Destination:
     stems: dict[str, Path]
     """Where each input's files go, without their suffix."""
     formats: Sequence[str] | None
-    inputs: frozenset[str]
-    ledger: Ledger | None = None
-    """For a folder, in which the user did not choose the files' names."""
+    outputs: Outputs
 
     @classmethod
-    def of(cls, out: PathLike | None, formats: str | None, names: Sequence[str]) -> Self | None:
+    def of(cls, out: PathLike | None, formats: str | None, names: Sequence[str], outputs: Outputs) -> Self | None:
         wanted = [name.strip().lower().lstrip(".") for name in formats.split(",")] if formats else None
         if wanted and (out is None or not set(wanted) <= set(_FORMATS)):
             raise UsageError(f"--format is {formats!r}. Give --out DIR, and one or more of {', '.join(_FORMATS)}.")
         if out is None:
             return None
-        target, inputs = (
-            Path(out).expanduser(),
-            frozenset(os.path.realpath(n) for name in names for n in (name, name.rpartition("#")[0] or name)),
-        )
+        target = Path(out).expanduser()
         suffix = target.suffix.lower().lstrip(".")
         if suffix in (*_FORMATS, "csv") and not target.is_dir():
             if suffix in ("png", "csv") or len(names) > 1 or wanted not in (None, [suffix]):
                 raise UsageError(
                     f"--out is {target}. One forecast goes to a .mp4, .gif or .npy, and others to a folder."
                 )
-            return cls({name: target.with_suffix("") for name in names}, [target.suffix[1:]], inputs)
+            outputs.file(target)  # to be refused before the work
+            return cls({name: target.with_suffix("") for name in names}, [target.suffix[1:]], outputs)
         stems: dict[str, Path] = {}
         taken: set[str] = set()
         for name in names:
@@ -99,7 +92,7 @@ class Destination:
                 stem = f"{plain}-{(number := number + 1)}"
             taken.add(stem.casefold())
             stems.setdefault(name, target / stem)
-        return cls(stems, wanted, inputs, Ledger(target, "forecast"))
+        return cls(stems, wanted, outputs)
 
     def write(self, name: str, future: Future) -> tuple[Path, ...]:
         stem, usual = (
@@ -112,19 +105,19 @@ class Destination:
         }
         if future.is_series and set(targets) != {"npy"}:
             raise fault(name, "wrong-kind", "is a series, which has no pictures", "Give --format npy.")
-        for target in targets.values():
-            if os.path.realpath(target) in self.inputs:
-                raise UsageError(f"{target}: is one of the inputs, and would be lost. Give another --out.")
-            if self.ledger:
-                self.ledger.require_ours(_files_at(target))
         if len(future.frames) > _MOST_SIDE_BY_SIDE and {"mp4", "gif"} & set(targets):
             say(f"{name}: its video shows the first {_MOST_SIDE_BY_SIDE} of {len(future.frames):,} forecasts.")
-        for kind, target in targets.items():
-            try:
-                {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif, "png": _write_pngs}[kind](target, future)
-            finally:
-                if self.ledger:
-                    self.ledger.note(_files_at(target))
+        with ExitStack() as locks:  # all the places are free before any is written
+            files = {
+                kind: locks.enter_context(self.outputs.file(path).locked())
+                for kind, path in targets.items()
+                if kind != "png"
+            }
+            if "png" in targets:
+                folder = self.outputs.folder(stem, stem.parent, _png_names(future), "**/*.png")
+                _write_pngs(locks.enter_context(folder.locked()), future)
+            for kind, file in files.items():
+                {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif}[kind](file, future)
         return tuple(targets.values())
 
 
@@ -135,28 +128,32 @@ def _stem(name: str) -> str:
     return re.sub(r'[<>:"/\\|?*\x00-\x1f]+', "-", stem).strip("-. ")[:200] or "forecast"
 
 
-def _write_npy(target: Path, future: Future) -> None:
-    with atomic_path(target) as partial, partial.open("wb") as file:
+def _write_npy(target: OutputFile, future: Future) -> None:
+    with target.writing() as partial, partial.open("wb") as file:
         np.save(file, future.as_given())
 
 
-def _write_video(target: Path, future: Future) -> None:
+def _write_video(target: OutputFile, future: Future) -> None:
     write_mp4(target, future.side_by_side(), future.fps or _USUAL_FPS)
 
 
-def _write_gif(target: Path, future: Future) -> None:
+def _write_gif(target: OutputFile, future: Future) -> None:
     first, *rest = map(Image.fromarray, future.side_by_side())
     pause = max(20, round(1000 / (future.fps or _USUAL_FPS)))
-    with atomic_path(target) as partial:
+    with target.writing() as partial:
         first.save(partial, "GIF", save_all=True, append_images=rest, duration=pause, loop=0)
 
 
-def _write_pngs(folder: Path, future: Future) -> None:
+def _png_names(future: Future) -> list[str]:
     """A batch gets a folder for each of its videos."""
-    for earlier in _files_at(folder):  # a longer forecast's last frames would pass for this one's
-        earlier.unlink()
-    for number in range(len(future.frames)):
-        own = folder / f"{number:05}" if "N" in (future.axes or "") else folder
-        for step, frame in enumerate(future.pixels(number)):
-            with atomic_path(own / f"{step:05}.png") as partial:
-                Image.fromarray(frame).save(partial, "PNG")
+    videos, steps = future.frames.shape[:2]
+    folders = [f"{number:05}/" for number in range(videos)] if "N" in (future.axes or "") else [""]
+    return [f"{folder}{step:05}.png" for folder in folders for step in range(steps)]
+
+
+def _write_pngs(folder: OutputFolder, future: Future) -> None:
+    folder.remove_earlier()
+    frames = (frame for number in range(len(future.frames)) for frame in future.pixels(number))
+    for file, frame in zip(folder.files, frames, strict=True):
+        with file.writing() as partial:
+            Image.fromarray(frame).save(partial, "PNG")

@@ -17,8 +17,10 @@ from reelwright.serving.forecasting.export import export
 from reelwright.serving.forecasting.predicting import Forecast, forecast_all, is_array_input
 from reelwright.serving.forecasting.stream import ForecastStream
 from reelwright.serving.forecasting.trained import TrainedForecaster
+from reelwright.serving.inputs import files_read
+from reelwright.serving.onnx_tracing import onnx_file
 from reelwright.serving.predicting import judge_predictions
-from reelwright.serving.table import table_path
+from reelwright.serving.table import holding, table_file
 from reelwright.training.launching import together
 from reelwright.views.notebook import report_html
 
@@ -69,25 +71,33 @@ class ForecastModel:
         also so for data that names only train and test.
         """
         model, settings = self._trained.viewed(ViewSettings.of(options))
-        split, target = split_name(split), table_path(out, data, model.folder)
-        work = partial(evaluate, model, open_data(data, settings), split, settings, target)
-        return together(work, devices, model.hardware.device)
+        split, source = split_name(split), open_data(data, settings)
+        target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)
+        work = partial(evaluate, model, source, split, settings, target)
+        return together(partial(holding, target, work), devices, model.hardware.device)
 
     def stream(self, fps: float | None = None, *, horizon: int | None = None) -> ForecastStream:
         """For frames that you feed at `fps`. With None, every one is used as it comes."""
         return ForecastStream(self._looking(horizon), fps)
 
     def export(
-        self, out: PathLike, *, stateful: bool = False, size: Size | None = None, horizon: int | None = None
+        self,
+        out: PathLike,
+        *,
+        stateful: bool = False,
+        size: Size | None = None,
+        horizon: int | None = None,
+        overwrite: bool = False,
     ) -> Path:
         """Write ONNX from past frames of one `size` to future ones. `stateful` is one step of `stream`."""
-        target = Path(out).expanduser()
-        difference = export(self._looking(horizon), target, stateful, None if size is None else height_and_width(size))
+        model, sides = self._looking(horizon), None if size is None else height_and_width(size)
+        with onnx_file(out, model.folder, overwrite).locked() as target:
+            difference = export(model, target, stateful, sides)
         say(
-            f"In ONNX Runtime its {bytes_text(target.stat().st_size)} give the same frames, "
+            f"In ONNX Runtime its {bytes_text(target.path.stat().st_size)} give the same frames, "
             f"to {difference:.1g} of the range."
         )
-        return target
+        return target.path
 
     def _looking(self, horizon: int | None) -> TrainedForecaster:
         return replace(self._trained, reading=self._trained.reading.changed_by(ViewSettings(horizon=horizon)))

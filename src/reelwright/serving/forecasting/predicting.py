@@ -14,6 +14,7 @@ from reelwright.checks.findings import tell
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import Problem, UsageError, fault
 from reelwright.core.files import PathLike
+from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text
 from reelwright.core.settings import PackSettings
 from reelwright.loading.batches import in_batches
@@ -33,7 +34,7 @@ from reelwright.packs.recordings import (
 )
 from reelwright.serving.forecasting.files import Destination, Future
 from reelwright.serving.forecasting.trained import TrainedForecaster, like
-from reelwright.serving.inputs import open_inputs
+from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.predicting import noting_faults
 from reelwright.sources.arrays.axes import axes_of
 from reelwright.sources.arrays.footage import ArrayFootage
@@ -95,7 +96,9 @@ def forecast_all(
     problems: list[Problem] = []
     jobs = list(_jobs(inputs, settings, model.reading.pack, problems))
     names = [name for name, _ in jobs]
-    destination, found = Destination.of(out, formats, names), list[Forecast]()
+    read = files_read(model.folder, inputs, settings, [source for _, source in jobs if isinstance(source, Example)])
+    destination = Destination.of(out, formats, names, Outputs("forecast", read, settings.overwrite))
+    found: list[Forecast] = []
     with Bar("Forecasting", len(jobs)) as bar:
         for name, source in jobs:
             with noting_faults(name, problems):

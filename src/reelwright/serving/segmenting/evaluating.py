@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from reelwright.checks.findings import tell
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.media.footage import Footage
 from reelwright.packs.cache import tell_differences
@@ -36,7 +36,7 @@ class _Job:
 
 
 def evaluate(
-    model: TrainedSegmenter, source: Dataset, split: str | None, steps: int, skip_bad: bool, target: Path | None
+    model: TrainedSegmenter, source: Dataset, split: str | None, steps: int, skip_bad: bool, target: OutputFile | None
 ) -> Evaluation:
     (wanted, split), used, problems = named_split(source, split), model.videos_used(), [*source.skipped]
     if isinstance(wanted, Pack):
@@ -110,7 +110,12 @@ def require_sound(problems: Sequence[Problem], sound: int, skip_bad: bool) -> No
 
 
 def concluded(
-    name: str, scores: Sequence[VideoScores], trained_on: int, skipped: Sequence[Problem], how: str, target: Path | None
+    name: str,
+    scores: Sequence[VideoScores],
+    trained_on: int,
+    skipped: Sequence[Problem],
+    how: str,
+    target: OutputFile | None,
 ) -> Evaluation:
     metrics = metrics_of(scores)
     if not metrics["objects"]:

@@ -3,22 +3,22 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
 from reelwright.core.errors import UsageError
-from reelwright.core.files import make_folder, unwritable
+from reelwright.core.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.media.mask_files import colours, write_mask
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 from reelwright.media.writing import mp4_writer
-from reelwright.serving.ledger import Ledger
 from reelwright.sources.names import is_video_name
 from reelwright.views.overlays import overlay
 
@@ -58,53 +58,32 @@ def output_folder(out: os.PathLike[str] | str) -> Path:
 class Destination:
     """Of one video."""
 
-    folder: Path
-    names: Sequence[str]
+    folder: OutputFolder
     video_file: Path
-    draws: bool
-    ledger: Ledger
+    overlay: OutputFile | None
 
-    @property
-    def masks(self) -> Iterator[Path]:
-        return (self.folder / f"{name}.png" for name in self.names)
-
-    def _earlier(self) -> list[Path]:
-        """A longer video's last masks, or an overlay of other masks, would pass for this one's."""
-        files = [*self.folder.glob("*.png"), self.video_file]
-        return [file for file in files if file.is_file() and self.ledger.is_ours(file)]
-
-    def require_free(self, inputs: Iterable[Path | str]) -> None:
-        spared = set(map(os.path.realpath, inputs))
-        if os.path.realpath(self.folder) in spared:
-            raise UsageError(f"{self.folder}: holds the input's frames or masks. Give another --out.")
-        taken = [file for file in (*self.masks, *[self.video_file] * self.draws) if os.path.lexists(file)]
-        if read := next((file for file in (*taken, *self._earlier()) if os.path.realpath(file) in spared), None):
-            raise UsageError(f"{read}: is one of the inputs, and would be lost. Move it, or give another --out.")
-        self.ledger.require_ours(taken)
+    @classmethod
+    def of(cls, outputs: Outputs, out: Path, name: str | None, frames: Sequence[str], draws: bool) -> Self:
+        """A video that is the only input has no `name`, and its masks go straight into `out`."""
+        folder = outputs.folder(out / (name or ""), out, (f"{frame}.png" for frame in frames), "*.png")
+        video_file = out / f"{name or 'overlay'}.mp4"
+        return cls(folder, video_file, outputs.file(video_file) if draws else None)
 
     @contextmanager
     def writer(self, video: Video, palette: bytes | None) -> Iterator[Callable[[Pixels, NDArray[np.uint8]], None]]:
         """The function takes each frame in turn, with its ids."""
-        make_folder(self.folder)
-        for file in self._earlier():
-            try:
-                file.unlink()
-            except OSError as error:
-                raise unwritable(file, error) from error
-        targets, paints = self.masks, colours(palette)
+        targets, paints = iter(self.folder.files), colours(palette)
         with ExitStack() as stack:
-            add = stack.enter_context(mp4_writer(self.video_file, video.fps, "veryfast")) if self.draws else None
+            stack.enter_context(self.folder.locked())
+            add = stack.enter_context(mp4_writer(self.overlay, video.fps, "veryfast")) if self.overlay else None
 
             def write(frame: Pixels, ids: NDArray[np.uint8]) -> None:
-                target = next(targets)
-                try:
-                    write_mask(target, ids, palette)
-                finally:  # a file that Ctrl-C cut short must not stand in the way of the next run
-                    self.ledger.note([target] * target.exists())
+                if (target := next(targets)) is self.folder.files[0]:
+                    self.folder.remove_earlier(self.video_file)
+                write_mask(target, ids, palette)
                 if add:
                     drawn = VideoFrame.from_ndarray(overlay(frame, ids, paints), "rgb24")
                     square = video.shown_size == video.size
                     add(drawn if square else drawn.reformat(*video.shown_size[::-1]), None)
 
             yield write
-        self.ledger.note([self.video_file] * self.draws)

@@ -9,11 +9,13 @@ from reelwright.checks.findings import tell
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import ReelwrightError, UsageError, fault
 from reelwright.core.files import PathLike
+from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import Bar, count_text, warn
 from reelwright.core.settings import PackSettings
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.packs.cache import Data, open_data
 from reelwright.serving.evaluating import Evaluation, named_split, split_name
+from reelwright.serving.inputs import files_read
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.evaluating import annotated_part, concluded, require_sound
 from reelwright.serving.segmenting.files import folder_names, mask_names
@@ -21,7 +23,7 @@ from reelwright.serving.segmenting.opening import Whole
 from reelwright.serving.segmenting.schedule import require_size
 from reelwright.serving.segmenting.tracking import Area
 from reelwright.serving.segmenting.trained import for_segmenting
-from reelwright.serving.table import table_path
+from reelwright.serving.table import holding, table_file
 from reelwright.sources.dataset import Dataset, Example
 from reelwright.tasks.following import masks_of
 from reelwright.tasks.mask_scores import Scorer, VideoScores, objects_in
@@ -52,12 +54,15 @@ class MaskFolder:
             raise UsageError(f"{self.path}: is a folder of masks, which cannot learn. Leave out --finetune-steps.")
         if (devices := options.pop("devices", None)) not in (None, 1):
             raise UsageError(f"{self.path}: is a folder of masks, which one process scores. Leave out --devices.")
-        settings, split = for_segmenting(ViewSettings.of(options)), split_name(split)
-        target, source = table_path(out, data, None), open_data(data, settings)
+        given = ViewSettings.of(options)
+        settings, split = for_segmenting(given), split_name(split)
+        source = open_data(data, settings)
+        target = table_file(out, files_read(None, data, settings, source), given.overwrite)
         work = partial(self._evaluate, source, split, settings.skip_bad, target)
-        return together(partial(team.by_first, work), devices, "cpu")  # once, under a launcher too
+        once = partial(team.by_first, work)  # under a launcher too
+        return together(partial(holding, target, once), devices, "cpu")
 
-    def _evaluate(self, source: Dataset, split: str | None, skip_bad: bool, target: Path | None) -> Evaluation:
+    def _evaluate(self, source: Dataset, split: str | None, skip_bad: bool, target: OutputFile | None) -> Evaluation:
         wanted, split = named_split(source, split)
         if split:
             raise ReelwrightError(f"{source.name}: names no {split} split. Leave out --split.")

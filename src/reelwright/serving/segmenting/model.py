@@ -9,13 +9,14 @@ from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
 from reelwright.packs.cache import Data, open_data
 from reelwright.serving.evaluating import Evaluation, split_name
+from reelwright.serving.inputs import files_read
 from reelwright.serving.predicting import judge_predictions
 from reelwright.serving.segmenting.evaluating import evaluate
 from reelwright.serving.segmenting.predicting import Request, Segmentation, segment_all
 from reelwright.serving.segmenting.prompts import Prompts
 from reelwright.serving.segmenting.stream import SegmentStream
 from reelwright.serving.segmenting.trained import TrainedSegmenter, require_steps
-from reelwright.serving.table import table_path
+from reelwright.serving.table import holding, table_file
 from reelwright.training.launching import together
 from reelwright.views.notebook import report_html
 
@@ -79,10 +80,12 @@ class SegmentModel:
         For data that names no splits, train and val are the videos or the times that this run used for each.
         """
         require_steps(finetune_steps)
-        model, settings = self._trained.viewed(ViewSettings.of(options))
-        split, target = split_name(split), table_path(out, data, model.folder)
-        work = partial(evaluate, model, open_data(data, settings), split, finetune_steps, settings.skip_bad, target)
-        return together(work, devices, model.hardware.device)
+        given = ViewSettings.of(options)
+        model, settings = self._trained.viewed(given)
+        split, source = split_name(split), open_data(data, settings)
+        target = table_file(out, files_read(model.folder, data, settings, source), given.overwrite)
+        work = partial(evaluate, model, source, split, finetune_steps, settings.skip_bad, target)
+        return together(partial(holding, target, work), devices, model.hardware.device)
 
     def stream(self, fps: float | None = None) -> SegmentStream:
         """For frames that you feed. Every one gets a mask, so `fps` changes nothing."""

@@ -7,7 +7,6 @@ from reelwright.media.excerpt import Excerpt, framed
 from reelwright.media.footage import Footage, Original, digest_of
 from reelwright.media.video import Video
 from reelwright.packs.reader import PackedFootage
-from reelwright.sources.annotated.footage import Annotated
 from reelwright.sources.annotated.table import whole
 
 
@@ -23,12 +22,6 @@ class Whole:
             return cls(footage, None)
         region, deinterlace = (footage.region, footage.deinterlace) if isinstance(footage, Excerpt) else (None, False)
         return cls(framed(footage, None, deinterlace or framing.deinterlace), region or framing.region)
-
-    @property
-    def places(self) -> list[str]:
-        """Where its frames and its true masks lie."""
-        found = whole(self.footage)
-        return [found.name, *([str(found.place)] if isinstance(found, Annotated) else [])]
 
     def digest(self) -> str | None:
         """As a pack has it."""

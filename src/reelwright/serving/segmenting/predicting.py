@@ -17,6 +17,7 @@ from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import Problem, ReelwrightError, UsageError, fault
 from reelwright.core.files import PathLike
 from reelwright.core.limits import MAX_READ_BYTES
+from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, bytes_text, count_text, say
 from reelwright.core.settings import DataSettings
 from reelwright.media.playing import is_live
@@ -24,8 +25,7 @@ from reelwright.media.video import Video
 from reelwright.packs.cache import Data, is_several_sources, open_data, tell_differences
 from reelwright.packs.reader import Pack
 from reelwright.serving.evaluating import named_split
-from reelwright.serving.inputs import open_inputs
-from reelwright.serving.ledger import Ledger
+from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.files import Destination, folder_names, mask_names, output_folder
 from reelwright.serving.segmenting.opening import Whole
@@ -93,7 +93,9 @@ def segment_all(model: TrainedSegmenter, inputs: Data, request: Request) -> Segm
         )
     if not request.prompts and any(example.footage.has_masks for _, example in jobs):
         say("With no --mask, each object is followed from its first mask in the data.")
-    ledger = Ledger(out, "mask") if out else None
+    read = files_read(model.folder, inputs, settings, [example for _, example in jobs])
+    read.add(request.prompts.paths)
+    outputs = Outputs("mask", read, request.settings.overwrite)
     for place, (name, example) in enumerate(jobs):
         with ExitStack() as stack:
             if not result.one_video:
@@ -112,11 +114,10 @@ def segment_all(model: TrainedSegmenter, inputs: Data, request: Request) -> Segm
                     raise UsageError(f"{video.name}: nothing says which objects to follow. {remedy}")
                 raise fault(example.footage.name, "no-masks", "has no mask to start from", remedy)
             destination = None
-            if out and ledger:
-                folder, drawn = (out, "overlay") if result.one_video else (out / name, name)
+            if out:
+                read.add(schedule.files)
                 names = mask_names(frame_names, len(video))
-                destination = Destination(folder, names, out / f"{drawn}.mp4", request.overlay, ledger)
-                destination.require_free([*whole.places, *schedule.files])
+                destination = Destination.of(outputs, out, None if result.one_video else name, names, request.overlay)
             title = "Following" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
             own = _adapted(model, video, area, schedule, request.finetune_steps)
             result.found.append(_follow(Tracking(own, area), video, schedule, destination, title))
@@ -196,5 +197,6 @@ def _follow(
             bar.advance()
     if destination is None:
         return replace(found, _held=held)
-    drawn = destination.video_file if destination.draws else None
-    return replace(found, output=destination.folder, overlay=drawn, _held=destination.names)
+    drawn = destination.overlay.path if destination.overlay else None
+    names = [file.path.stem for file in destination.folder.files]
+    return replace(found, output=destination.folder.path, overlay=drawn, _held=names)

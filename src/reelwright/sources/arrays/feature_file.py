@@ -3,17 +3,16 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import ReelwrightError, VideoError
+from reelwright.core.errors import ReelwrightError
 from reelwright.core.extras import extra
-from reelwright.core.files import atomic_path
+from reelwright.core.outputs import OutputFile
 from reelwright.sources.arrays.footage import ArrayFootage
-from reelwright.sources.arrays.stores import Index, Store, stores_in
+from reelwright.sources.arrays.stores import Index, Store
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_name, as_split
 
@@ -23,7 +22,11 @@ _COLUMNS = ("videos", "ids", "labels", "groups", "splits")
 
 
 def write_feature_file(
-    target: Path, features: NDArray[np.float32], examples: Sequence[Example], videos: NDArray[Any], starts: NDArray[Any]
+    target: OutputFile,
+    features: NDArray[np.float32],
+    examples: Sequence[Example],
+    videos: NDArray[Any],
+    starts: NDArray[Any],
 ) -> None:
     """`videos` has each row's place in `examples`."""
     most = max(1, *(len(example.labels) for example in examples))
@@ -31,20 +34,13 @@ def write_feature_file(
     texts = {f"{name}s": np.array([getattr(e, name) or "" for e in examples]) for name in ("id", "group", "split")}
     texts["labels"] = labels[:, 0] if most == 1 else labels
     arrays: dict[str, Any] = {"features": features, "videos": videos, "starts": starts, VERSION_KEY: np.array(_VERSION)}
-    with atomic_path(target) as partial, partial.open("w+b") as file:
-        if target.suffix.lower() == ".npz":
+    with target.writing() as partial, partial.open("w+b") as file:
+        if target.path.suffix.lower() == ".npz":
             np.savez(file, **arrays, **{name: values[videos] for name, values in texts.items()})
             return
         arrays |= {name: np.char.encode(values[videos], "utf-8", "backslashreplace") for name, values in texts.items()}
         with extra("h5py", "hdf5", "Writing HDF5").File(file, "w") as hdf5:
             hdf5.update(arrays)
-
-
-def is_feature_file(path: Path) -> bool:
-    try:
-        return VERSION_KEY in stores_in(path)
-    except VideoError:
-        return False
 
 
 def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:

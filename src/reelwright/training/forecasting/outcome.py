@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from reelwright.checks.findings import by_kind
 from reelwright.checks.stretches import Stretch, used_in
-from reelwright.core.files import write_csv, write_json, write_text
+from reelwright.core.files import Target, write_csv, write_json, write_text
 from reelwright.core.progress import count_text
 from reelwright.loading.forecasting import Forecasting
 from reelwright.loading.windows import Window, Windows
@@ -41,7 +41,7 @@ def examples_of(
     return examples | {"range": torch.tensor([units.low, units.high], dtype=torch.float64)}
 
 
-def write_errors(target: Path, stretches: Sequence[Stretch], errors: Errors) -> None:
+def write_errors(target: Target, stretches: Sequence[Stretch], errors: Errors) -> None:
     header = ["path", "first_frame", "windows", *METRICS, *(f"repeat_last_{name}" for name in METRICS)]
     rows = [
         [

@@ -1,7 +1,6 @@
 """What a segmenter's run leaves: its scores, a row for each validated object, and the report."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from reelwright.checks.findings import by_kind
 from reelwright.core.errors import Problem
-from reelwright.core.files import write_csv, write_json, write_text
+from reelwright.core.files import Target, write_csv, write_json, write_text
 from reelwright.core.progress import count_text
 from reelwright.tasks.following import from_tensors, with_few_pictures
 from reelwright.tasks.mask_scores import FIGURES, MODEL, PROTOCOL, REPEATING, VideoScores, metrics_of
@@ -18,7 +17,7 @@ from reelwright.training.run_folder import RunFolder
 from reelwright.views.segment_report import Followed, SegmentReport
 
 
-def write_objects(target: Path, metrics: Mapping[str, Any]) -> None:
+def write_objects(target: Target, metrics: Mapping[str, Any]) -> None:
     header = ["path", "object", "first_frame", "frames", *FIGURES, *(f"repeat_first_{name}" for name in FIGURES[:3])]
     rows = (
         [
