@@ -26,7 +26,7 @@ from reelwright.training.segmenting.adapting import adapted
 def for_segmenting(settings: ViewSettings) -> DataSettings:
     settings.require_task("segment")
     of_clips = {one.name for one in fields(ViewSettings)} - {one.name for one in fields(DataSettings)}
-    if given := settings.changed(*of_clips):
+    if given := settings.changed(*of_clips - {"overwrite"}):
         raise UsageError(f"Masks are for every frame, at the video's own size. Leave out {', '.join(given)}.")
     return settings.for_data()
 
