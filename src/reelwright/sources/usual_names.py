@@ -11,19 +11,42 @@ IN_LISTS = {
     "label": "label labels classname labelname class classes classlabel category categories action activity "
     "behaviour behavior event target tag tags annotation gesture labelid classid classindex categoryid y",
     "group": "group groups groupid groupname subject subjectid person personid participant participantid patient "
-    "patientid actor session sessionid scene camera cameraid source recordingid",
+    "patientid actor individual signer animalid mouseid userid speakerid session sessionid scene camera cameraid "
+    "source recordingid recordingname recordingfile sourcevideo sourcefile sourcerecording originalvideo parentvideo "
+    "observationid matchid gameid",
     "split": "split subset set partition phase",
-    "start": "start begin onset from in",
-    "end": "end stop finish offset to out",
+    "start": "start begin onset t0 from in",
+    "end": "end stop finish offset t1 to out",
     "duration": "duration durations length",
-    "start_ms": "startms",
-    "end_ms": "endms",
-    "duration_ms": "durationms",
     "start_frame": "startframe startfrm firstframe",
-    "end_frame": "endframe",
+    "end_frame": "endframe endfrm",
     "youtube_id": "youtubeid",
 }
 """Headings, in lower case and without punctuation."""
+
+RECORDINGS = ("recording", "video", "videoid", "videoname", "orgvideo")
+"""Headings for the path that, beside a surer one, name the recording that a clip was cut from."""
+
+MEASUREMENTS = (
+    "id idx index unnamed row no nr number x y z w h width height size resolution bytes mb kb fps rate bitrate codec "
+    "format channels confidence conf score p prob probability peak correct weight rating quality difficulty priority "
+    "age year month day date count fold trial take repetition rep version rater annotator coder observer lat latitude "
+    "lon lng longitude temperature temp humidity speed angle distance area box bbox xmin xmax ymin ymax left right top "
+    "brightness contrast blur sharpness noise motion loudness volume intensity level grade rank votes views likes "
+    "price cost mass kg cm mm px depth pressure altitude dose hr bpm bmi iou loss error people persons objects "
+    "bottom note notes comment comments description url license licence"
+)
+"""Words in the heading of a column that holds neither times nor labels."""
+
+LENGTHS = "duration length frames seconds minutes"
+"""Words in the heading of a column that may tell how long a whole video is."""
+
+MOMENTS = (
+    "t time times timestamp timecode tc start begin end stop onset offset frame sec second ms minute pts zeit anfang "
+    "beginn startzeit ende début debut fin temps inicio início tiempo inizio tempo "
+    "начало конец время 开始 时间 開始 時間"
+)
+"""Words in the heading of a column that may tell a moment within a video. They make a list ambiguous, and no more."""
 
 IN_ARRAYS = {
     "video": "video videos x clip clips frames data images inputs input sequences features arr0",

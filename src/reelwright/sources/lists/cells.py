@@ -2,8 +2,9 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import Any
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import say
@@ -19,29 +20,51 @@ _THOUSANDS = re.compile(r"\d{1,3}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)[.,]\d
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:[.,]\d+)?)")
 _TIMECODE = re.compile(r"(\d{1,2}):([0-5]\d):([0-5]\d)([:;])(\d{1,3})")
 _UNITS = re.compile(rf"(?:({_NUMBER})\s*h)?\s*(?:({_NUMBER})\s*m(?:in)?)?\s*(?:({_NUMBER})\s*(?:s|secs?|seconds?))?")
+_BARE_NUMBER = re.compile(r"[-+\d.,' \xa0\u202f]+([eE][-+]?\d+)?")
+_NO_TIME = re.compile(r"(-1([.,]0*)?|[-\u2013\u2014]|N/A|n/a|None|null)?")
+_LABEL_WITH_TIMES = re.compile(
+    r"""^(\[")?\{['"]|^\["\[|\s\d+[.:]\d[\d.:]*(\s*[-\u2013]\s*|\s+)\d+[.:]\d[\d.:]*[)\]]?(;|$)"""
+)
+"""A JSON object or a nested list, or a name with two times behind it."""
 
 
 def labels_in(sheet: Sheet, number: int, separator: str | None) -> list[tuple[str, ...]]:
     column = sheet.columns[number]
     distinct = dict.fromkeys(column)
+    listed = {} if separator == "none" else _bracketed_lists(distinct)
     if separator is None:
         if all(re.fullmatch(r"\d+,0+|", cell) for cell in distinct):  # 1.0 with a decimal comma
             return [(cell.partition(",")[0],) if cell else () for cell in column]
-        separator = _label_separator(sheet, number, [cell for cell in distinct if not cell.startswith("[")])
-    labels = {cell: label_names(_parts(cell, separator)) for cell in distinct}
+        if timed := next(filter(_LABEL_WITH_TIMES.search, distinct), None):
+            raise ReelwrightError(
+                f"{sheet.at(column.index(timed))}: the label {timed[:80]!r} seems to hold times. Give each clip a row "
+                "of path,start,end,label. If it is only a name, give --label-separator none."
+            )
+        separator = _label_separator(sheet, number, [cell for cell in distinct if cell not in listed])
+    labels = {cell: label_names(listed[cell] if cell in listed else _parts(cell, separator)) for cell in distinct}
     return list(map(labels.__getitem__, column))
 
 
-def _parts(cell: str, separator: str) -> list[object]:
+def _bracketed_lists(cells: Collection[str]) -> dict[str, list[Any]]:
+    """The cells that are lists, as JSON, pandas and NumPy write them. In `[laughs]` the brackets are part of a name."""
+    inner = {cell: cell[1:-1] for cell in cells if cell.startswith("[") and cell.endswith("]")}
+    bare = {cell: text.split(",") for cell, text in inner.items() if not set(text) & set("[]")}
+    found: dict[str, list[Any]] = bare if any(len(parts) > 1 for parts in bare.values()) else {}
+    for cell, text in inner.items():
+        if re.fullmatch(r"[-\d. ]*", text):
+            found[cell] = text.split()
+        elif text.startswith(("'", '"')):
+            with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+                found[cell] = list(ast.literal_eval(cell.replace("' '", "', '")))
+    return found
+
+
+def _parts(cell: str, separator: str) -> list[str]:
     if separator == "none":
         return [cell]
     if cell in NOT_THERE:
         return []
-    if cell.startswith("[") and cell.endswith("]"):  # as JSON and pandas write a list
-        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return list(ast.literal_eval(cell.replace("' '", "', '")))
-        return list(cell[1:-1].split("," if "," in cell else None))
-    return list(cell.split(separator)) if separator else [cell]
+    return cell.split(separator) if separator else [cell]
 
 
 def _label_separator(sheet: Sheet, number: int, cells: list[str]) -> str:
@@ -78,8 +101,21 @@ def seconds_or_none(cell: str) -> float | None:
     return values[0] * 3600 + values[1] * 60 + values[2] if values else None
 
 
-def times_in(sheet: Sheet, number: int, fps_of: Callable[[int], float], empty: float) -> list[float]:
-    """`fps_of` a row is asked only for a timecode that counts frames."""
+def is_blank_time(cell: str) -> bool:
+    """Whether the cell is one of the ways to write that a row has no time, such as -1."""
+    return cell in NOT_THERE or bool(_NO_TIME.fullmatch(cell))
+
+
+def is_a_time(cell: str) -> bool:
+    return seconds_or_none(cell) is not None or bool(_TIMECODE.fullmatch(cell))
+
+
+def is_bare_number(cell: str) -> bool:
+    return bool(_BARE_NUMBER.fullmatch(cell))
+
+
+def times_in(sheet: Sheet, number: int, fps_of: Callable[[int], float], empty: float, scale: float) -> list[float]:
+    """`scale` multiplies numbers that state no unit. `fps_of` a row is asked only for a timecode that counts frames."""
     column = sheet.columns[number]
     comma_is_decimal = any(
         re.fullmatch(r"0,\d+|\d+,(\d\d?|\d{4,})", cell) for cells in sheet.columns for cell in cells[:500]
@@ -91,12 +127,12 @@ def times_in(sheet: Sheet, number: int, fps_of: Callable[[int], float], empty: f
                 f"{sheet.at(row)}: the time {cell!r} may be {cell.replace(',', '.')} or {cell.replace(',', '')}. "
                 "Write it in one of those ways."
             )
-        value = seconds_or_none(cell) if cell else empty
+        value = empty if is_blank_time(cell) else seconds_or_none(cell)
         if value is None and (code := _TIMECODE.fullmatch(cell)):
             value = _timecode_seconds(code, fps_of(row))
         if value is None:
             raise ReelwrightError(f"{sheet.at(row)}: {cell!r} is not a time. Write seconds (83.5) or 0:01:23.5.")
-        times.append(value)
+        times.append(value if scale == 1 or not is_bare_number(cell) else round(value * scale, 9))
     return times
 
 

@@ -17,12 +17,13 @@ from reelwright.media.footage import Footage, Original
 from reelwright.sources.dataset import ExampleTable
 from reelwright.sources.frames import FrameFolder
 from reelwright.sources.lists.cells import NOT_THERE, labels_in
-from reelwright.sources.lists.headings import looks_like_a_file
 from reelwright.sources.lists.kinetics import match_downloads
-from reelwright.sources.lists.roles import Roles, assign_roles
+from reelwright.sources.lists.locating import with_suffixes
+from reelwright.sources.lists.readings import Roles
+from reelwright.sources.lists.roles import assign_roles
 from reelwright.sources.lists.sheet import Sheet, read_sheet
 from reelwright.sources.lists.spans import background_spans, spans_in, usual_length
-from reelwright.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group, visible_entries
+from reelwright.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group
 from reelwright.sources.paths import footage_at, resolve
 from reelwright.sources.provenance import Provenance
 
@@ -58,7 +59,7 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
         raise ReelwrightError(f"{sheet.at(written.index(''))}: the path is empty. Fill it in, or remove the row.")
-    paths = _with_suffixes(written, root) if "path" in roles else written
+    paths = with_suffixes(written, root) if "path" in roles else written
     locate = _locator(root, settings)
     labels = _labels(sheet, roles, settings)
     spans = spans_in(sheet, roles, paths, locate)
@@ -125,25 +126,6 @@ def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[st
     headings = [re.sub(r"^\D+", "", sheet.header[number]) for number in roles["label"]] if sheet.header else []
     rows = list(map(join, zip(*columns, strict=True)))
     return decoded_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
-
-
-def _with_suffixes(written: list[str], root: str) -> list[str]:
-    """A list may give ids, which are the files' names without their extension."""
-    if any(looks_like_a_file(path) or os.path.exists(resolve(root, path)) for path in written[:20]):
-        return written
-    folders = {os.path.dirname(path) for path in written}
-    there = [
-        (above, e.name)
-        for above in folders
-        if os.path.isdir(folder := os.path.join(root, above) or ".")
-        for e in visible_entries(folder)
-    ]
-    files = {
-        os.path.join(above, os.path.splitext(name)[0]): os.path.join(above, name)
-        for above, name in there
-        if is_video_name(name)
-    }
-    return [files.get(path, path) for path in written]
 
 
 def _converted(sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]) -> list[str | None]:

@@ -24,9 +24,9 @@ def cell_text(value: Any) -> str:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
-        return json.dumps([cell_text(part) for part in value])
+        return json.dumps([cell_text(part) for part in value], ensure_ascii=False)
     if isinstance(value, datetime.timedelta):
-        return str(value.total_seconds())
+        return f"{value.total_seconds():f}s"
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)

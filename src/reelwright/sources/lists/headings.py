@@ -8,12 +8,24 @@ from reelwright.sources.usual_names import IN_LISTS
 
 _RANKED = {name: (role, rank) for role, names in IN_LISTS.items() for rank, name in enumerate(names.split())}
 
-_A_TIME = re.compile(
-    r"(clip|segment|event|action|time|timestamp|frame|t)?(?P<edge>start|begin|onset|end|stop|finish|offset|duration|length)"
-    r"(ing)?(time|timestamp|timecode|tc|frame)?(in)?(?P<unit>s|sec|secs|seconds|ms|msec|milliseconds|h?h?mmss)?"
-)
+_UNITS = {
+    "": "s|secs?|seconds?|ss(?:msec|ms)|(?:h?h)?m?mss(?:msec|ms|f+)?|hms|minsec|tc|timecode",
+    "_ms": "ms|msecs?|millis|milliseconds?",
+    "_min": "mins?|minutes?",
+    "_frame": "f|fr|frm|frames?",
+}
+"""What each unit adds to a role's name, and how headings spell it. Seconds add nothing."""
 
-ROLES = (*IN_LISTS, "offset", "frames")
+_A_TIME = re.compile(
+    r"(clip|segment|event|action|bout|time|timestamp|frame|t)?"
+    r"(?P<edge>start|begin|onset|end|stop|finish|offset|duration|length)(n?ing)?(time|timestamp|timecode|frame)?"
+    rf"(in|idx|index|no|num|number)?(?P<unit>{'|'.join(_UNITS.values())})?"
+)
+_A_GROUP = re.compile(r"(.+?)(?:id|name|no|nr|num|number|code)")
+
+EDGES = ("start", "end", "duration")
+TIME_ROLES = tuple(edge + unit for edge in EDGES for unit in _UNITS)
+ROLES = tuple(dict.fromkeys((*IN_LISTS, *TIME_ROLES, "offset", "frames")))
 """`offset` and `frames` are the first frame and the count of MMAction2's lists, and are never taken from a header."""
 
 
@@ -21,15 +33,40 @@ def plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.lower())
 
 
+def words_of(heading: str) -> list[str]:
+    """Split `startTime2 (ms)` into start, time, 2 and ms."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+
+
 def role_of(heading: str) -> tuple[str, int] | None:
     """The role, and its rank among the names for that role: lower is surer."""
     if re.fullmatch(r"(label|class|tag)\d+", name := plain(heading)):
         return "label", 0
-    if name not in _RANKED and (found := _A_TIME.fullmatch(name)):
-        unit = "_frame" if "frame" in name else "_ms" if found["unit"] in ("ms", "msec", "milliseconds") else ""
+    if name in _RANKED:
+        return _RANKED[name]
+    if found := _A_TIME.fullmatch(name):
         role, rank = _RANKED[found["edge"]]
-        return (role + unit, rank) if role + unit in IN_LISTS else None
-    return _RANKED.get(name)
+        return role + ("_frame" if "frame" in name else _unit_named(found["unit"] or "")), rank
+    if (found := _A_GROUP.fullmatch(name)) and _RANKED.get(found[1], ("",))[0] == "group":
+        return _RANKED[found[1]]
+    return None
+
+
+def unit_of(heading: str) -> str:
+    """What the unit in a heading of any language adds to a role's name, as `_min` for "Anfang (min)"."""
+    if known := role_of(heading):
+        return "".join(known[0].partition("_")[1:]) if known[0] in TIME_ROLES else ""
+    words = words_of(heading)
+    return _unit_named(words[-1]) if len(words) > 1 and words[-2] != "ss" else ""
+
+
+def _unit_named(word: str) -> str:
+    return next((unit for unit, spellings in _UNITS.items() if re.fullmatch(spellings, word)), "")
+
+
+def edge_of(role: str) -> str:
+    """`start` for `start_ms`. Any other role is itself."""
+    return role.partition("_")[0] if role in TIME_ROLES else role
 
 
 def looks_like_a_file(cell: str) -> bool:

@@ -1,105 +1,100 @@
-"""Which column of a list is which: by option, by its heading, or by what it holds."""
+"""Which column of a list is which: by --columns, or by its heading."""
 
 import itertools
 import os
 import re
+from collections import defaultdict
 from dataclasses import replace
 
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings
-from reelwright.sources.dataset import SPLIT_NAMES
-from reelwright.sources.frames import FrameFolder
-from reelwright.sources.lists.cells import seconds_or_none
-from reelwright.sources.lists.headings import ROLES, looks_like_a_file, plain, role_of
+from reelwright.sources.groups import is_placeholder
+from reelwright.sources.lists.ambiguity import require_one_reading
+from reelwright.sources.lists.headings import (
+    EDGES,
+    ROLES,
+    TIME_ROLES,
+    edge_of,
+    looks_like_a_file,
+    plain,
+    role_of,
+    unit_of,
+)
+from reelwright.sources.lists.headless import counts_rows, names_splits, roles_by_content
+from reelwright.sources.lists.locating import folder_column, path_column
+from reelwright.sources.lists.readings import Roles, ambiguous, by_name, column_name, tell_roles
 from reelwright.sources.lists.sheet import Sheet
-from reelwright.sources.paths import resolve
-
-Roles = dict[str, list[int]]
-"""The columns of each role. Only labels have several."""
+from reelwright.sources.lists.unread_times import holds_figures, is_measurement
+from reelwright.sources.usual_names import RECORDINGS
 
 _ROWS_TO_JUDGE = 500
+_ALWAYS_A_TIME = ("start", "begin", "onset")
 
 
 def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet, Roles]:
-    pairs = [part.strip() for part in settings.columns.split(",")] if settings.columns else []
-    if any(pair.partition("=")[0] not in (*ROLES, "-") for pair in pairs):
-        raise UsageError(f"--columns is {settings.columns!r}. Its names are {', '.join(ROLES)}, and - for none.")
-    if pairs and "=" not in pairs[0]:
-        sheet = _fitted(sheet, len(pairs), pairs[-1] == "label")
-        return sheet, _by_place(pairs)
-    if sheet.header is None and not pairs:
-        return sheet, _by_content(sheet, root)
-    header = sheet.header or []
-    if len(sheet.columns) == len(header) + 1 and _counts_rows(sheet.columns[0]):
-        header = ["", *header]  # R leaves its row names without a heading
-        sheet = replace(sheet, header=header)
-    roles = _by_heading(sheet, header, dict(pair.partition("=")[::2] for pair in pairs))
-    sheet = _fitted(sheet, len(header), len(header) - 1 in roles.get("label", []))
-    if not roles.keys() & {"path", "youtube_id"}:
-        if not roles:
-            return sheet, _by_content(sheet, root)
-        path = _path_column(sheet, root)
-        roles = {role: numbers for role, numbers in roles.items() if path not in numbers} | {"path": [path]}
-    used = set(itertools.chain(*roles.values()))
-    unused = [
-        n for n in range(len(header)) if n not in used and any(sheet.columns[n]) and not _counts_rows(sheet.columns[n])
-    ]
-    if not pairs:
-        _require_both_edges(sheet, roles, unused)
-    unused = [
-        n for n in unused if not re.fullmatch(r"(Unnamed: 0|index)?", header[n]) or not sheet.columns[n][0].isdigit()
-    ]
-    if folder := _folder_column(sheet, roles, unused, root):
-        joined = [
-            os.path.join(*parts)
-            for parts in zip(sheet.columns[folder[0]], sheet.columns[roles["path"][0]], strict=True)
-        ]
-        sheet, roles["path"] = replace(sheet, columns=[*sheet.columns, joined]), [len(sheet.columns)]
-        unused.remove(folder[0])
-    if "label" not in roles and len(unused) == 1 and "youtube_id" not in roles:
-        roles["label"] = [unused.pop()]
-        say(f"{sheet.name}: the column {header[roles['label'][0]]!r} is taken for the labels.")
-    if unused:
-        names = ", ".join(header[n] or f"number {n + 1}" for n in unused)
-        say(f"{sheet.name}: these columns are not used: {names}. --columns can name one, as in label=NAME.")
+    """Choose the roles and print them. The sheet comes back with as many columns as they describe."""
+    parts = [part.partition("=") for part in settings.columns.split(",")] if settings.columns else []
+    names = [name.strip() for name, _, _ in parts]
+    if not {*ROLES, "-"}.issuperset(names) or len({mark for _, mark, _ in parts}) > 1:
+        raise UsageError(
+            f"--columns is {settings.columns!r}. Give a role for each column, as in path,-,label, or pairs such as "
+            f"label=HEADING. The roles are {', '.join(ROLES)}, and - for none."
+        )
+    if parts and not parts[0][1]:
+        sheet = _fitted(sheet, len(names), names[-1] == "label")
+        roles = _by_place(sheet, names)
+    elif sheet.header is None and not parts:
+        roles = roles_by_content(sheet, root)
+    else:
+        headings = [heading.strip() for _, _, heading in parts]
+        sheet, roles = _by_heading(sheet, _chosen(sheet, dict(zip(names, headings, strict=True))), root)
+    roles = {role: numbers for role, numbers in roles.items() if numbers}
+    tell_roles(sheet, roles, _unused(sheet, roles))
+    if "folder" in roles:
+        folders, files = (sheet.columns[roles[role][0]] for role in ("folder", "path"))
+        roles["path"] = [len(sheet.columns)]
+        sheet = replace(sheet, columns=[*sheet.columns, list(map(os.path.join, folders, files))])
     return sheet, roles
 
 
-def _require_both_edges(sheet: Sheet, roles: Roles, unused: list[int]) -> None:
-    """A start with no end, beside numbers under an unknown heading, would give clips of the wrong length."""
-    header, edges = sheet.header or [], {role.partition("_")[0] for role in roles}
-    if "start" in edges and not edges & {"end", "duration"}:
-        for number in unused:
-            if seconds_or_none(sheet.columns[number][0]) is not None and not plain(header[number]).endswith("id"):
-                raise ReelwrightError(
-                    f"{sheet.at(0)}: has a start and no end, and {header[number]!r} may be one. "
-                    "Give --columns end=NAME or duration=NAME, or end= for none."
-                )
+def _with_unit(sheet: Sheet, role: str, number: int) -> str:
+    """`start` is in the unit that its column's heading states."""
+    return role + unit_of(sheet.heading(number)) if role in EDGES else role
 
 
-def _folder_column(sheet: Sheet, roles: Roles, unused: list[int], root: str) -> list[int]:
-    """The column that must go in front of the file names for the files to be found, if there is one."""
-    names = sheet.columns[roles["path"][0]][:20] if "path" in roles else []
-    if any(os.path.exists(resolve(root, name)) for name in names):
-        return []
-    return [
-        n
-        for n in unused
-        if any(
-            os.path.exists(resolve(root, f"{a}/{b}")) for a, b in zip(sheet.columns[n], names, strict=False) if a and b
-        )
-    ][:1]
-
-
-def _by_place(names: list[str]) -> Roles:
+def _by_place(sheet: Sheet, names: list[str]) -> Roles:
     roles: Roles = {}
     for number, name in enumerate(names):
         if name != "-":
-            roles.setdefault(name, []).append(number)
+            roles.setdefault(_with_unit(sheet, name, number), []).append(number)
     if not roles.keys() & {"path", "youtube_id"}:
         raise UsageError(f"--columns is {','.join(names)!r}. One of them must be path.")
+    single = [edge_of(name) for name in names if name not in ("-", "label")]
+    if len(set(single)) < len(single):
+        raise UsageError(f"--columns is {','.join(names)!r}. Only label may stand twice. Write - for the others.")
     return roles
+
+
+def _chosen(sheet: Sheet, headings: dict[str, str]) -> Roles:
+    """The roles that --columns names. A role with no heading is given to no column."""
+    if sheet.header is None:
+        raise ReelwrightError(
+            f"{sheet.name}: has no header. Give --columns a role for each column, as in path,-,label."
+        )
+    header = _whole_header(sheet)
+    roles: Roles = {}
+    for role, name in headings.items():
+        found = [n for n, heading in enumerate(header) if plain(name) and plain(heading) == plain(name)]
+        if name and not found:
+            raise ReelwrightError(f"{sheet.name}: has no column {name!r}. Give --columns one of: {', '.join(header)}.")
+        roles[role + unit_of(name) if role in EDGES else role] = found[:1]
+    return roles
+
+
+def _whole_header(sheet: Sheet) -> list[str]:
+    """R leaves its row names without a heading."""
+    header = sheet.header or []
+    return ["", *header] if len(sheet.columns) == len(header) + 1 and counts_rows(sheet.columns[0]) else header
 
 
 def _fitted(sheet: Sheet, width: int, label_is_last: bool) -> Sheet:
@@ -114,136 +109,129 @@ def _fitted(sheet: Sheet, width: int, label_is_last: bool) -> Sheet:
     return replace(sheet, columns=columns + [[""] * len(sheet.lines)] * (width - len(columns)))
 
 
-def _by_heading(sheet: Sheet, header: list[str], chosen: dict[str, str]) -> Roles:
+def _unused(sheet: Sheet, roles: Roles) -> list[int]:
+    """The columns that have values and no role. An index of the rows is not among them."""
+    used = set(itertools.chain(*roles.values()))
+
+    def is_index(number: int) -> bool:
+        column = sheet.columns[number]
+        if number == 0 and sheet.header and re.fullmatch(r"(Unnamed: 0|index)?", sheet.heading(0)):
+            return column[0].isdigit()
+        return number == 0 and counts_rows(column) and not role_of(sheet.heading(0))
+
+    return [n for n, column in enumerate(sheet.columns) if n not in used and any(column) and not is_index(n)]
+
+
+def _by_heading(sheet: Sheet, chosen: Roles, root: str) -> tuple[Sheet, Roles]:
+    header = _whole_header(sheet)
+    sheet = replace(sheet, header=header)
+    candidates = _candidates(sheet, chosen)
+    roles = _best_of_each(sheet, candidates) | chosen
+    sheet = _fitted(sheet, len(header), len(header) - 1 in roles.get("label", []))
+    knows_headings = any(roles.values())
+    if not (roles.get("path") or roles.get("youtube_id")):
+        taken = set(itertools.chain(*roles.values()))
+        with_files = [n for n, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
+        path = path_column(sheet, with_files or sorted(set(range(len(header))) - taken), root)
+        roles = {role: numbers for role, numbers in roles.items() if path not in numbers} | {"path": [path]}
+    roles = _with_one_unit(sheet, roles, chosen)
+    if (
+        roles.get("path")
+        and (folder := folder_column(sheet, roles["path"][0], _unused(sheet, roles), root)) is not None
+    ):
+        roles["folder"] = [folder]
+    roles |= _implied(sheet, roles)
+    require_one_reading(sheet, roles, chosen, _unused(sheet, roles))
+    if "label" not in roles and "youtube_id" not in roles:
+        roles["label"] = _only_label(sheet, roles, chosen, knows_headings)
+    return sheet, roles
+
+
+def _candidates(sheet: Sheet, chosen: Roles) -> dict[str, list[tuple[bool, int, int]]]:
+    """For each role that --columns leaves open: whether a column's values fit it badly, its rank, and its number."""
+    taken = set(itertools.chain(*chosen.values()))
+    settled = set(map(edge_of, chosen))
+    candidates = defaultdict(list)
+    for number, heading in enumerate(sheet.header or []):
+        role, rank = role_of(heading) or ("", 0)
+        if role and edge_of(role) not in settled and number not in taken and _may_have(sheet, number, role, rank):
+            column = sheet.columns[number]
+            unfit = role == "path" and not any(map(looks_like_a_file, column[:_ROWS_TO_JUDGE]))
+            unfit |= role == "group" and not _tells_groups_apart(column)
+            candidates[role].append((unfit, rank, number))
+    return candidates
+
+
+def _may_have(sheet: Sheet, number: int, role: str, rank: int) -> bool:
+    """Many headings have other meanings too, as "set", "stop" and "y" have."""
+    column = sheet.columns[number]
+    if role == "split" and rank:
+        return names_splits(column)
+    if role in TIME_ROLES and plain(sheet.heading(number)) not in (*_ALWAYS_A_TIME, "end"):
+        return holds_figures(column) or (not rank and role != "duration")
+    if plain(sheet.heading(number)) == "y":
+        return not any(plain(sheet.heading(n)) == "x" and holds_figures(cells) for n, cells in enumerate(sheet.columns))
+    return True
+
+
+def _tells_groups_apart(column: list[str]) -> bool:
+    return len({cell.casefold() for cell in set(column) if not is_placeholder(cell)}) > 1
+
+
+def _best_of_each(sheet: Sheet, candidates: dict[str, list[tuple[bool, int, int]]]) -> Roles:
     roles: Roles = {}
-    for role, name in chosen.items():
-        if name and not (found := [n for n, heading in enumerate(header) if plain(heading) == plain(name)]):
-            raise ReelwrightError(f"{sheet.name}: has no column {name!r}. Give --columns one of: {', '.join(header)}.")
-        roles[role] = found[:1] if name else []
-    taken = set(itertools.chain(*roles.values()))
-    candidates: dict[str, list[tuple[bool, int, int]]] = {}
-    for number, heading in enumerate(header):
-        if (known := role_of(heading)) and known[0] not in roles and number not in taken:
-            sample = sheet.columns[number][:_ROWS_TO_JUDGE]
-            is_path, has_files = known[0] == "path", any(map(looks_like_a_file, sample))
-            if known[0] == "split" and known[1] and not _names_splits(sample):
-                continue  # "set" and "phase" have other meanings
-            if known[0] in ("start", "end", "duration") and known[1] > 1 and seconds_or_none(sample[0]) is None:
-                continue  # and so have "from", "out" and "length"
-            candidates.setdefault(known[0], []).append((is_path and not has_files, known[1], number))
     for role, ranked in candidates.items():
-        roles[role] = [number for *rank, number in ranked if rank == [*min(ranked)[:2]]]
-        if len({plain(header[number]) for number in roles[role]}) < len(roles[role]):
-            raise ReelwrightError(f"{sheet.name}: two columns are called {header[roles[role][0]]}. Rename one.")
-    if "end" in roles and min(candidates.get("end", [(0, 0)]))[1] > 2 and not roles.keys() & {"start", "start_ms"}:
-        del roles["end"]
-    if "path" in roles and "path" not in chosen and min(candidates["path"])[0]:
+        best = [number for unfit, rank, number in ranked if (unfit, rank) == min(ranked)[:2]]
+        if len({plain(sheet.heading(number)) for number in best}) < len(best):
+            raise ReelwrightError(f"{sheet.name}: two columns are called {sheet.heading(best[0])}. Rename one.")
+        roles[role] = best if role == "label" else best[:1]
+    if "path" in roles and min(candidates["path"])[0]:
         # "folder" or "video" may hold an id, beside a column of another name that holds the files.
         with_files = [n for n, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
         roles["path"] = with_files[:1] or roles["path"]
-    return {role: numbers for role, numbers in roles.items() if numbers}
-
-
-def _counts_rows(column: list[str]) -> bool:
-    return column[0] in ("0", "1") and all(cell == str(n) for n, cell in enumerate(column, int(column[0])))
-
-
-def _names_splits(sample: list[str]) -> bool:
-    return any(sample) and all(cell.lower() in SPLIT_NAMES for cell in sample if cell)
-
-
-def _path_column(sheet: Sheet, root: str) -> int:
-    def likeness(column: list[str]) -> tuple[int, int, int]:
-        sample = list(filter(None, column[:50]))
-        there = sum(os.path.exists(resolve(root, cell)) for cell in set(sample))
-        return sum(map(looks_like_a_file, sample)), there, sum("/" in cell or "\\" in cell for cell in sample)
-
-    likenesses = list(map(likeness, sheet.columns))
-    if not any(max(likenesses)) and not sheet.spaced:
-        raise ReelwrightError(
-            f"{sheet.at(0)}: no column holds paths of videos. Start the list with the header path,label, "
-            "or name its columns with --columns."
-        )
-    return likenesses.index(max(likenesses))
-
-
-def _by_content(sheet: Sheet, root: str) -> Roles:
-    path = _path_column(sheet, root)
-    roles = {"path": [path]}
-    samples = {n: column[:_ROWS_TO_JUDGE] for n, column in enumerate(sheet.columns) if n != path and any(column)}
-    if len(samples) > 1 and path > 0 and 0 in samples and _counts_rows(sheet.columns[0]):
-        del samples[0]
-    if len(samples) > 1 and (splits := [n for n in samples if _names_splits(samples[n])]):
-        roles["split"] = [splits[-1]]
-        del samples[splits[-1]]
-    rest = list(samples)
-    whole_numbers = all(cell.removesuffix(".0").lstrip("-").isdecimal() for n in rest for cell in samples[n] if cell)
-    if sheet.spaced and whole_numbers and rest:
-        paths = sheet.columns[path][:_ROWS_TO_JUDGE]
-        if (
-            len(rest) == 3
-            and looks_like_a_file(paths[0])
-            and all(samples[rest[2]])
-            and any(_are_times(samples[a], samples[b]) for a, b in itertools.pairwise(rest))
-        ):
-            raise _ambiguous(sheet, "path,start,end,label or path,label,label,label")
-        return roles | _mmaction_roles(sheet, path, rest, root)
-    if len(rest) > 2:
-        pairs = [(a, b) for a, b in itertools.pairwise(rest) if _are_times(samples[a], samples[b])]
-        if len(pairs) == 1:
-            roles |= {"start": [pairs[0][0]], "end": [pairs[0][1]]}
-            rest = [n for n in rest if n not in pairs[0]]
-    if len(rest) == 2 and path < rest[0] and not sheet.spaced and _label_then_group(samples[rest[0]], samples[rest[1]]):
-        roles["group"] = [rest.pop()]
-    if len(rest) > 1:
-        raise _ambiguous(
-            sheet,
-            "path,label (a label of several words) or " * sheet.spaced + "path,label,group or path,start,end,label",
-        )
-    roles |= {"label": rest} if rest else {}
-    if len(sheet.columns) > 2:
-        order = [next((role for role in roles if n in roles[role]), "-") for n in range(len(sheet.columns))]
-        say(f"{sheet.name}: its columns are taken for {','.join(order)}. If that is wrong, give --columns.")
     return roles
 
 
-def _ambiguous(sheet: Sheet, readings: str) -> ReelwrightError:
-    row = max(range(min(len(sheet.lines), _ROWS_TO_JUDGE)), key=lambda r: sum(bool(c[r]) for c in sheet.columns))
-    values = [column[row] for column in sheet.columns]
-    return ReelwrightError(
-        f"{sheet.at(row)}: it is not clear what the values {values} are. "
-        f"Add a header, or give --columns, such as {readings}."
-    )
+def _with_one_unit(sheet: Sheet, roles: Roles, chosen: Roles) -> Roles:
+    """Keep one start, and one end or duration. A list may give each of them in several units."""
+    times = [role for role in TIME_ROLES if roles.get(role)]
+    for edge in EDGES:
+        if {edge, f"{edge}_min"} <= set(times):
+            names = " and ".join(column_name(sheet, roles[role][0]) for role in (f"{edge}_min", edge))
+            raise ReelwrightError(
+                f"{sheet.name}: {names} may be two parts of one time. Write it in one column, as in 1:30, or name the "
+                f"column that has all of it: --columns {edge}=NAME."
+            )
+    starts = [role for role in times if edge_of(role) == "start"]
+    ends = [role for role in times if edge_of(role) == "end" or (starts and role not in starts)]
+    pairs = sorted(itertools.product(starts, ends), key=lambda pair: -len(chosen.keys() & pair))
+    alike = (pair for pair in pairs if pair[0].endswith("_frame") == pair[1].endswith("_frame"))
+    kept = next(alike, (*starts[:1], *ends[:1]))
+    return {role: numbers for role, numbers in roles.items() if role in kept or role not in times}
 
 
-def _are_times(starts: list[str], ends: list[str]) -> bool:
-    pairs = zip(map(seconds_or_none, starts), map(seconds_or_none, ends), strict=True)
-    return all(start is not None and end is not None and start < end for start, end in pairs)
+def _implied(sheet: Sheet, roles: Roles) -> Roles:
+    """A column of train and test gives the splits, and one that names the clips' recordings gives the groups."""
+    implied: Roles = {}
+    named = roles.get("group")
+    needs_group = named is None or (bool(named) and not _tells_groups_apart(sheet.columns[named[0]]))
+    for number in reversed(_unused(sheet, roles)):
+        column = sheet.columns[number]
+        heading = plain(sheet.heading(number))
+        if "split" not in roles and names_splits(column) and len(set(column)) > 1:
+            implied["split"] = [number]
+        # A video's id that no two rows share only repeats the path.
+        elif needs_group and heading in RECORDINGS and (heading == "recording" or len(set(column)) < len(column)):
+            implied["group"] = [number]
+    return implied
 
 
-def _label_then_group(first: list[str], second: list[str]) -> bool:
-    """The documented order, unless the second could be a time or another label."""
-    if not all(first) or not all(second) or set(first) & set(second) or seconds_or_none(second[0]) is not None:
-        return False
-    return len(set(first)) <= len(set(second))
-
-
-def _mmaction_roles(sheet: Sheet, path: int, numbers: list[int], root: str) -> Roles:
-    """After a video come labels. After a folder comes its frame count, perhaps behind an offset, and then labels."""
-    paths = sheet.columns[path][:50]
-    if len(numbers) == 1 or any(looks_like_a_file(p) or os.path.isfile(resolve(root, p)) for p in paths):
-        return {"label": numbers}
-    counted = {"frames": numbers[:1], "label": numbers[1:]}
-    if len(numbers) == 2 or not all(sheet.columns[numbers[2]]):
-        return counted
-    stated = [[int(float(cell or 0)) for cell in sheet.columns[n][:50]] for n in numbers[:2]]
-    try:
-        rows = [(len(FrameFolder(resolve(root, p), None).files()[0]), *n) for p, *n in zip(paths, *stated, strict=True)]
-    except ReelwrightError:
-        rows = []
-    if rows and 2 * sum(on_disk == first for on_disk, first, _ in rows) > len(rows):
-        return counted
-    if rows and all(first + second <= on_disk + 1 for on_disk, first, second in rows):
-        say(f"{sheet.name}: its numbers are taken for offset,frames,label. If that is wrong, give --columns.")
-        return {"offset": numbers[:1], "frames": numbers[1:2], "label": numbers[2:]}
-    raise _ambiguous(sheet, "path,offset,frames,label or path,frames,label")
+def _only_label(sheet: Sheet, roles: Roles, chosen: Roles, knows_headings: bool) -> list[int]:
+    """Where no heading names the labels, they are in the only column that can hold them, if there is one."""
+    unused = [number for number in _unused(sheet, roles) if not role_of(sheet.heading(number))]
+    words = [n for n in unused if not holds_figures(sheet.columns[n]) and not is_measurement(sheet.heading(n))]
+    if len(words) > 1 and not knows_headings:
+        readings = {column_name(sheet, n): by_name(sheet, chosen | {"label": [n]}, roles) for n in words}
+        readings["no labels"] = by_name(sheet, chosen | {"label": []}, roles)
+        raise ambiguous(sheet, 0, "no heading is known, and several columns may hold the labels", readings)
+    return words if len(words) == 1 else unused if len(unused) == 1 else []

@@ -43,6 +43,10 @@ class Sheet:
     def at(self, row: int) -> str:
         return f"{self.name}, line {self.lines[row]}"
 
+    def heading(self, number: int) -> str:
+        """Empty for a column that has none."""
+        return self.header[number] if self.header and number < len(self.header) else ""
+
 
 def read_sheet(path: Path, settings: DataSettings, root: str) -> Sheet:
     start = _first_bytes(path)

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -12,10 +13,13 @@ from reelwright.core.progress import count_text, say
 from reelwright.media.container import outline
 from reelwright.media.excerpt import Span
 from reelwright.media.footage import Original, VideoFile
-from reelwright.sources.lists.cells import times_in
-from reelwright.sources.lists.roles import Roles
+from reelwright.sources.lists.cells import is_bare_number, is_blank_time, seconds_or_none, times_in
+from reelwright.sources.lists.headings import EDGES, edge_of
+from reelwright.sources.lists.readings import Roles
 from reelwright.sources.lists.sheet import Sheet
 from reelwright.sources.skeleton import video_at
+
+_SECONDS_IN = {"ms": 0.001, "min": 60}
 
 
 def spans_in(
@@ -27,43 +31,53 @@ def spans_in(
     def times(role: str | None, empty: float) -> list[float]:
         if role is None or role not in roles:
             return [empty] * len(paths)
-        if blank := sheet.columns[roles[role][0]].count(""):
+        if blank := sum(map(is_blank_time, sheet.columns[roles[role][0]])):
             edge = "end" if empty else "beginning"
             say(f"{sheet.name}: {role} is empty in {count_text(blank, 'row')}, and is taken for the video's {edge}.")
-        unit = 1000 if role.endswith("_ms") else 1
-        return [time / unit for time in times_in(sheet, roles[role][0], lambda row: rate(paths[row]), empty)]
+        _require_unit(sheet, roles[role][0], role)
+        scale = _SECONDS_IN.get(role.partition("_")[2], 1)
+        return times_in(sheet, roles[role][0], lambda row: rate(paths[row]), empty, scale)
 
     if "offset" in roles:
         pairs = zip(times("offset", 0), times("frames", math.inf), strict=True)
         return [Span(first, first + count, True) for first, count in pairs]
-    start, end, length, in_frames = _edge_roles(sheet, roles)
+    start, end, length = (next((role for role in roles if edge_of(role) == edge), None) for edge in EDGES)
     if not (start or end):
         return None
+    in_frames = {role.endswith("_frame") for role in (start, end or length) if role}
+    if len(in_frames) > 1:
+        raise ReelwrightError(
+            f"{sheet.name}: has one edge in seconds and one in frames. Give both in one unit, or name their units "
+            "with --columns, as in start_frame=NAME,duration_frame=NAME."
+        )
     starts, ends = times(start, 0), times(end or length, math.inf)
     if not end and length:
         ends = [first + lasting for first, lasting in zip(starts, ends, strict=True)]
     elif not end:
         say(f"{sheet.name}: has no column for the end, so each clip lasts until the next of its recording.")
         ends = next_starts(paths, starts)
+    return _spans(sheet, starts, ends, in_frames.pop())
+
+
+def _spans(sheet: Sheet, starts: list[float], ends: list[float], in_frames: bool) -> list[Span | None]:
     for row, (first, last) in enumerate(zip(starts, ends, strict=True)):
         if last <= first:
             raise ReelwrightError(f"{sheet.at(row)}: the end {last:g} is not after the start {first:g}. Correct it.")
     return [Span(s, e, in_frames) if s or e < math.inf else None for s, e in zip(starts, ends, strict=True)]
 
 
-def _edge_roles(sheet: Sheet, roles: Roles) -> tuple[str | None, str | None, str | None, bool]:
-    """Those of the start, the end and the duration, and whether they count frames."""
-    start, end, length = (
-        next((role for role in (edge, f"{edge}_ms") if role in roles), None) for edge in ("start", "end", "duration")
-    )
-    if start and (end or length):
-        return start, end, length, False
-    in_frames = [role if role in roles else None for role in ("start_frame", "end_frame")]
-    if all(in_frames) or (any(in_frames) and not (start or end)):
-        return in_frames[0], in_frames[1], None, True
-    if (start and in_frames[1]) or (end and in_frames[0]):
-        raise ReelwrightError(f"{sheet.name}: has one edge in seconds and one in frames. Give both in one unit.")
-    return start, end, length, False
+def _require_unit(sheet: Sheet, number: int, role: str) -> None:
+    """Refuse 1.30 under the heading "mm.ss", which is not 1.3 seconds, and 0:05 where frames are counted."""
+    heading = sheet.heading(number)
+    if role.endswith("_frame"):
+        remedy = "a frame number. Correct it, or name the column with --columns start=NAME or end=NAME"
+    elif re.search(r"(?i)m[:.]?ss|min[:.]sec", heading):
+        remedy = f"written as its heading {heading!r} says. Write it with a colon, as in 1:30"
+    else:
+        return
+    for row, cell in enumerate(sheet.columns[number]):
+        if seconds_or_none(cell) and is_bare_number(cell) != role.endswith("_frame"):
+            raise ReelwrightError(f"{sheet.at(row)}: {cell!r} is not {remedy}.")
 
 
 def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[float]:
