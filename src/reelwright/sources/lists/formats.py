@@ -80,8 +80,8 @@ def parquet_columns(path: Path) -> dict[str, list[Any]]:
         raise ReelwrightError(f"{path}: is a damaged Parquet file ({error}). Save it again.") from error
 
 
-def workbook_rows(path: Path) -> Rows:
-    """Of the one worksheet that names videos."""
+def workbook_sheets(path: Path, most_rows: int | None = None) -> dict[str, list[list[str]]]:
+    """The rows of each worksheet, by its title."""
     import openpyxl
 
     try:
@@ -90,11 +90,18 @@ def workbook_rows(path: Path) -> Rows:
             sheets = {}
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # some writers state them wrongly
-                sheets[sheet.title] = [list(map(cell_text, row)) for row in sheet.iter_rows(values_only=True)]
+                rows = itertools.islice(sheet.iter_rows(values_only=True), most_rows)
+                sheets[sheet.title] = [list(map(cell_text, row)) for row in rows]
     except Exception as error:  # the ZIP and XML readers beneath it raise their own
         raise ReelwrightError(
             f"{path}: is not an Excel workbook that can be read ({error}). Save it as CSV."
         ) from error
+    return sheets
+
+
+def workbook_rows(path: Path) -> Rows:
+    """Of the one worksheet that names videos."""
+    sheets = workbook_sheets(path)
     lists = [
         name for name, rows in sheets.items() if any(map(looks_like_a_file, itertools.chain(*rows[:_ROWS_TO_SEARCH])))
     ]
