@@ -1,4 +1,4 @@
-"""Every version of the pack and the run folder opens. The files under formats/ must never be written again."""
+"""Every version of a pack, a run and a features file opens. Nothing under formats/ is ever written again."""
 
 import json
 import shutil
@@ -13,6 +13,7 @@ from small_models import Extrapolator, Tiny
 
 import reelwright as rw
 from reelwright.packs import layout
+from reelwright.sources.arrays import feature_file
 from reelwright.training import run_folder
 
 FORMATS = Path(__file__).parent / "formats"
@@ -81,6 +82,16 @@ def test_a_segment_run_of_each_version_predicts_what_it_did(version):
     model = rw.load(FORMATS / f"segment-run-v{version}", precision="fp32")
     found = model.predict(then["frames"], mask=then["masks"][0]).masks
     assert np.count_nonzero(found != then["masks"]) < 0.02 * np.count_nonzero(then["masks"][1:])
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5"])
+@pytest.mark.parametrize("version", range(1, feature_file.FORMAT_VERSION + 1))
+def test_a_features_file_of_each_version_opens_whole(version, suffix):
+    data = rw.open_dataset(FORMATS / f"features-v{version}.{suffix}")
+    assert [(one.id, one.labels, one.group, one.split, one.features.tolist()) for one in data] == [
+        ("a.mp4", ("run", "走る"), "g1", "train", [[0, 1], [2, 3]]),
+        ("b.mp4", ("walk",), None, "val", [[4, 5]]),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -272,6 +272,28 @@ def test_check_reads_the_stored_bytes_and_names_the_videos(server, url, numbered
 
 
 @slow
+def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, other_machine, monkeypatch):
+    def dying(self, saved=RunFolder.saved):
+        saved(self)
+        if any(self.checkpoints.glob("*.last.*")):
+            self._mirror._lease = None  # nothing more reaches the storage
+            raise KeyboardInterrupt
+
+    options = TINY | {"pretrained": False, "checkpoint_steps": 1}
+    old = rw.train(packs[0], url, **options | {"steps": 1})
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "saved", dying)
+        with pytest.raises(KeyboardInterrupt):
+            rw.train(packs[0], url, overwrite=True, **options)
+    other_machine()
+    assert same_weights(rw.load(url).module, old.module)
+    new = rw.train(packs[0], url, **options)
+    other_machine()
+    assert same_weights(rw.load(url).module, new.module)
+    assert not same_weights(new.module, old.module)
+    assert not [name for name in remote.objects_below(url) if "/" in name]
+
+
 def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_machine, monkeypatch, cli):
     local, stored = packs
     whole = rw.train(local, tmp_path / "run", checkpoint_steps=2, pretrained=False, **TINY)

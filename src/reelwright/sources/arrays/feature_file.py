@@ -17,7 +17,8 @@ from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_name, as_split
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
-VERSION_KEY, _VERSION = "reelwright_features", 1
+VERSION_KEY = "reelwright_features"
+FORMAT_VERSION = 1
 _COLUMNS = ("videos", "ids", "labels", "groups", "splits")
 
 
@@ -33,7 +34,12 @@ def write_feature_file(
     labels = np.array([[*example.labels, *[""] * (most - len(example.labels))] for example in examples])
     texts = {f"{name}s": np.array([getattr(e, name) or "" for e in examples]) for name in ("id", "group", "split")}
     texts["labels"] = labels[:, 0] if most == 1 else labels
-    arrays: dict[str, Any] = {"features": features, "videos": videos, "starts": starts, VERSION_KEY: np.array(_VERSION)}
+    arrays: dict[str, Any] = {
+        "features": features,
+        "videos": videos,
+        "starts": starts,
+        VERSION_KEY: np.array(FORMAT_VERSION),
+    }
     with target.writing() as partial, partial.open("w+b") as file:
         if target.path.suffix.lower() == ".npz":
             np.savez(file, **arrays, **{name: values[videos] for name, values in texts.items()})
@@ -44,7 +50,7 @@ def write_feature_file(
 
 
 def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:
-    if np.max(stores[VERSION_KEY].read()) > _VERSION:
+    if np.max(stores[VERSION_KEY].read()) > FORMAT_VERSION:
         raise ReelwrightError(f"{name}: was written by a newer reelwright. Upgrade reelwright.")
     shapes = [stores[key].shape if key in stores else () for key in ("features", *_COLUMNS)]
     if len(shapes[0]) != 2 or not shapes[0][0] or any(shape[:1] != shapes[0][:1] for shape in shapes):
