@@ -14,13 +14,19 @@ import pyarrow as pa
 from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.files import PARTIAL_SUFFIX, atomic_path, name_before_partial, write_json
 from reelwright.core.settings import PackSettings
+from reelwright.media.value_range import ValueRange
 from reelwright.packs import checksums, layout
 from reelwright.packs.shards import Shard
 from reelwright.sources.dataset import Example, class_counts
 
 
 def publish(
-    folder: Path, kept: list[tuple[Example, str]], shards: list[Shard], settings: PackSettings, bad: list[Problem]
+    folder: Path,
+    kept: list[tuple[Example, str]],
+    shards: list[Shard],
+    settings: PackSettings,
+    bad: list[Problem],
+    value_range: ValueRange | None,
 ) -> set[Path]:
     """Returns the files that the pack now uses."""
     places = {key: (shard, row) for shard in shards for row, key in enumerate(shard.table["key"].to_pylist())}
@@ -37,6 +43,7 @@ def publish(
         "format": "reelwright-pack",
         "format_version": layout.FORMAT_VERSION,
         "settings": asdict(settings),
+        "value_range": value_range,
         "videos": len(kept),
         "classes": class_counts([_described(example)["labels"] for example, _ in kept]),
         "index": index.name,

@@ -1,9 +1,12 @@
-"""Brings the tables of an older pack into today's form, in memory."""
+"""Brings the tables and settings of an older pack into today's form, in memory."""
+
+import copy
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.settings import PackSettings
 
 _MASK_COLUMNS = ("frame_names", "masks")
 
@@ -21,3 +24,10 @@ def with_mask_columns(table: pa.Table, schema: pa.Schema, pack: str) -> pa.Table
     for field in map(schema.field, _MASK_COLUMNS):
         table = table.add_column(schema.get_field_index(field.name), field, pa.nulls(len(table), field.type))
     return table
+
+
+def with_stored_flag(settings: PackSettings, deinterlace: bool) -> PackSettings:
+    """The settings as they went into the keys of an older pack, where `deinterlace` was true or false."""
+    earlier = copy.copy(settings)
+    object.__setattr__(earlier, "deinterlace", deinterlace)
+    return earlier

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from reelwright.media.footage import Footage, Original
 from reelwright.packs import layout
 from reelwright.packs.index import publish, remove_half_written, remove_unused
 from reelwright.packs.jobs import KeyedJob, encode_here, track_key
+from reelwright.packs.migration import with_stored_flag
 from reelwright.packs.on_ray import encode_on_ray
 from reelwright.packs.reader import Pack, PackedFootage
 from reelwright.packs.shards import SHARD_BYTES, ShardWriter, finished_shards
@@ -58,7 +59,7 @@ def write_pack(
         keys: list[str | Problem] = [_key(example.footage, settings, versions) for example in examples]
         wanted = {key: e.footage for key, e in zip(keys, examples, strict=True) if isinstance(key, str)}
         if not overwrite:
-            _refuse_to_lose_videos(folder, wanted)
+            _refuse_to_lose_videos(folder, wanted, settings)
         shards = finished_shards(folder)
         held = {key for shard in shards for key in shard.table["key"].to_pylist()}
         if new := {key: footage for key, footage in wanted.items() if key not in held}:
@@ -77,7 +78,7 @@ def write_pack(
         if not (skip_bad or data.opened_with.skip_bad) and set(problems) - set(allowed):
             advice = "Mend or remove them, or give --skip-bad to go on without them."
             raise BadVideosError(problems, len(kept) + len(problems), advice)
-        remove_unused(folder, publish(folder, kept, shards, settings, problems), keep_days)
+        remove_unused(folder, publish(folder, kept, shards, settings, problems, data.value_range), keep_days)
         pack = Pack(folder, name=data.name)
         pack.warnings, pack.value_range = data.warnings, data.value_range
         pack.provenance = data.provenance
@@ -136,13 +137,23 @@ def _key(footage: Footage, settings: PackSettings, versions: dict[str, str]) -> 
     return track_key(version, span, settings)
 
 
-def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, Footage]) -> None:
+def _earlier_keys(wanted: Iterable[Footage], settings: PackSettings) -> Iterator[str]:
+    """Those that an older pack has for the same videos, which are encoded again."""
+    versions: dict[str, str] = {}
+    keys = (_key(footage, settings, versions) for footage in wanted if not isinstance(footage, PackedFootage))
+    return (key for key in keys if isinstance(key, str))
+
+
+def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, Footage], settings: PackSettings) -> None:
     """A pack may be the only copy that is left."""
     lost, names = [], {os.path.abspath(footage.name) for footage in wanted.values()}
     try:
         old = Pack(folder)
+        keys = set(wanted)
+        if isinstance(stored := old.manifest["settings"].get("deinterlace"), bool):
+            keys.update(_earlier_keys(wanted.values(), with_stored_flag(settings, stored)))
         pairs = zip(old.column("key"), old.column("source"), strict=True)
-        lost = [name for key, name in pairs if key not in wanted and os.path.abspath(name) not in names]
+        lost = [name for key, name in pairs if key not in keys and os.path.abspath(name) not in names]
     except ReelwrightError:
         if (folder / layout.MANIFEST).exists():  # it or the index is damaged, and only the shards tell what is there
             held = (

@@ -12,7 +12,6 @@ from reelwright.core.errors import ReelwrightError, UsageError, VideoError
 from reelwright.core.progress import say, warn
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import file_status
-from reelwright.media.footage import VideoFile
 from reelwright.sources.annotated.beside import (
     folders_beside,
     with_given_masks,
@@ -28,12 +27,14 @@ from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.sources.arrays.objects import read_object
 from reelwright.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
 from reelwright.sources.dataset import Example, ExampleTable, natural_order
-from reelwright.sources.folders import read_class_folders, read_unlabelled_folder
+from reelwright.sources.folders import read_class_folders, read_unlabelled_folder, video_files
+from reelwright.sources.image_range import share_an_image_range
 from reelwright.sources.lists.examples import read_label_list
 from reelwright.sources.lists.official import is_official_list, read_official_folder, read_official_lists
 from reelwright.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.sources.mnist import built_in, read_built_in
 from reelwright.sources.names import files_below, is_video_name
+from reelwright.sources.paths import video_file
 from reelwright.sources.records.examples import is_record_name, read_record_files
 from reelwright.sources.records.lmdb_file import starts_like_lmdb
 from reelwright.sources.records.tfrecord import starts_with_a_record
@@ -63,6 +64,7 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
         )
     if settings.task != "forecast":  # which keeps an array's own units
         share_a_value_range(table, settings)
+    share_an_image_range(table, settings)
     table.opened_with = settings
     return table
 
@@ -70,6 +72,7 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
 def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
     """As a shell gives them for train-*. They are read as one, so that they share a range of values."""
     table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, whole_set=False)
+    share_an_image_range(table, settings)
     table.opened_with = settings
     return table
 
@@ -131,7 +134,7 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
                 if is_official_list(path)
                 else read_label_list(path, settings)
             )
-    table = ExampleTable.of(name, [Example(path.name, (), None, None, VideoFile(name))])
+    table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
     return with_masks_nearby(table, path, settings) if labelled else table
 
 
@@ -141,7 +144,7 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
     if found := find_in_folder(folder, settings):
         return annotated_table(str(folder), found)
     files = files_below(folder)
-    videos = [path for path in files if is_video_name(path.name)]
+    videos = video_files(files)
     if labelled and (lists := [path for path in files if is_official_list(path)]):
         return read_official_folder(folder, lists, _rooted_at(videos, settings))
     records = [path for path in files if is_record_name(path.name)]
