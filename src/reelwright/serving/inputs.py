@@ -8,7 +8,6 @@ from reelwright.core.errors import UsageError
 from reelwright.core.remote import status
 from reelwright.core.settings import DataSettings
 from reelwright.core.urls import url_of
-from reelwright.media.footage import VideoFile
 from reelwright.media.playing import is_live
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.packs.cache import Data, is_several_sources, open_data
@@ -17,6 +16,7 @@ from reelwright.sources.dataset import Dataset, Example, ExampleTable
 from reelwright.sources.detect import file_kind, matching_shards
 from reelwright.sources.mnist import built_in
 from reelwright.sources.names import is_video_name
+from reelwright.sources.paths import video_file
 from reelwright.tasks.predictions import Prediction
 from reelwright.training.run_folder import RunFolder
 
@@ -33,9 +33,10 @@ def _open(source: Data, settings: DataSettings) -> Dataset:
         path = Path(name := os.path.expanduser(source))
         # A video that is missing is one fault among the others, and does not end the command.
         if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
-            source = ExampleTable.of(name, [Example(name, (), None, None, VideoFile(name))])
+            source = ExampleTable.of(name, [Example(name, (), None, None, video_file(name, settings))])
     elif (url := url_of(source)) and is_video_name(url):
-        source = ExampleTable.of(url, [Example(url, (), None, None, RemoteVideo(url, stored=status(url)))])
+        video = RemoteVideo(url, fps=settings.source_fps, stored=status(url))
+        source = ExampleTable.of(url, [Example(url, (), None, None, video)])
     return open_data(source, settings, labelled=False)
 
 

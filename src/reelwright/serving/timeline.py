@@ -21,7 +21,6 @@ from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.core.settings import PackSettings, flag
 from reelwright.media.container import FALLBACK_FPS
-from reelwright.media.excerpt import Excerpt, framed
 from reelwright.media.playing import Moments, Playing, is_live, play, play_live
 from reelwright.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.packs.reader import Pack
@@ -92,7 +91,7 @@ class Timeline:
         framing = self._model.reading.pack.framed_as(settings)
         for given in inputs if is_several_sources(inputs) else [inputs]:
             if isinstance(given, str) and is_live(given) and not os.path.isfile(given):
-                yield Job(play_live(given), framing)
+                yield Job(play_live(given, source_fps=settings.source_fps), framing)
                 continue
             (source,) = open_inputs(given, settings)
             own = framing.framed_as(source.opened_with)
@@ -104,14 +103,8 @@ class Timeline:
                 self.problems += source.skipped
             for example in source:
                 self._examples.append(example)
-                footage = framed(example.footage, None, False)
-                yield Job(
-                    play(
-                        footage.original if isinstance(footage, Excerpt) and not footage.span else footage,
-                        own.deinterlace,
-                    ),
-                    own,
-                )
+                playing = play(example.footage, own.deinterlace)
+                yield Job(playing, replace(own, deinterlace="never") if playing.deinterlaced else own)
 
     def run(self, report: Callable[[int, Event], None]) -> None:
         """`report` is given each event as it ends, with its job's place. Ctrl-C is the usual end of a live source."""
@@ -176,7 +169,7 @@ class Timeline:
 
         with ExitStack() as files:
             drawn = job.drawn and files.enter_context(self._drawings[job.drawn].locked())
-            drawing = drawn and Drawing(drawn, model.classes, settings.threshold, files)
+            drawing = drawn and Drawing(drawn, model.classes, settings.threshold, files, job.framing.deinterlace)
             with noting_faults(name, faults), closing(_shown(job.playing, settings.duration)) as moments:
                 for moment in itertools.takewhile(lambda _: not stop.is_set(), moments):
                     stretches = judge.add(moment)

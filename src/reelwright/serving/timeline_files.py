@@ -13,6 +13,7 @@ from av.video.frame import VideoFrame
 
 from reelwright.core.files import inert
 from reelwright.core.outputs import OutputFile
+from reelwright.core.settings import Deinterlace
 from reelwright.media.picture import Converter, Pixels
 from reelwright.media.playing import Moment
 from reelwright.media.writing import mp4_writer
@@ -65,7 +66,10 @@ def _csv_line(cells: Sequence[object]) -> bytes:
 class Drawing:
     """A frame waits for the judgement that stands for its time. If too many wait, the oldest gets the latest one."""
 
-    def __init__(self, target: OutputFile, classes: Sequence[str], threshold: float, files: ExitStack) -> None:
+    def __init__(
+        self, target: OutputFile, classes: Sequence[str], threshold: float, files: ExitStack, deinterlace: Deinterlace
+    ) -> None:
+        self._deinterlace = deinterlace
         self._target, self._classes, self._threshold, self._files = target, classes, threshold, files
         self._waiting: deque[tuple[float, VideoFrame]] = deque()
         self._convert: Converter | None = None
@@ -77,7 +81,7 @@ class Drawing:
             height, width = moment.geometry.shown_size
             scale = min(max(1, _LEAST_WIDTH / width), (_MOST_PIXELS / height / width) ** 0.5)
             size = max(2, round(height * scale / 2) * 2), max(16, round(width * scale / 2) * 2)
-            self._convert, self._fps = Converter(moment.geometry, size, "yuv420p", deinterlace=False), fps
+            self._convert, self._fps = Converter(moment.geometry, size, "yuv420p", self._deinterlace), fps
         self._waiting.append((moment.seconds, frame := self._convert(moment.frame)))
         if len(self._waiting) * frame.height * frame.width > _MOST_WAITING_PIXELS:
             self._draw_oldest(latest)

@@ -17,6 +17,7 @@ from reelwright.core.errors import UsageError
 from reelwright.core.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.media.mask_files import colours, write_mask
 from reelwright.media.picture import Pixels
+from reelwright.media.stacks import ANIMATED_SUFFIXES
 from reelwright.media.video import Video
 from reelwright.media.writing import mp4_writer
 from reelwright.sources.names import is_video_name
@@ -25,7 +26,10 @@ from reelwright.views.overlays import overlay
 
 def folder_names(ids: Sequence[str]) -> list[str]:
     """The last part of each id with no suffix. Where two are alike they take the whole id, and then a number."""
-    paths = [os.path.splitext(one)[0] if is_video_name(one) or one.endswith(".npy") else one for one in ids]
+    paths = [
+        os.path.splitext(one)[0] if is_video_name(one) or one.lower().endswith((".npy", *ANIMATED_SUFFIXES)) else one
+        for one in ids
+    ]
     short = [_safe(re.split(r"[/\\]", path.rstrip("/\\"))[-1]) for path in paths]
     counts, taken, names = Counter(name.casefold() for name in short), set[str](), []
     for path, name in zip(paths, short, strict=True):

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass
 
-from reelwright.core.settings import PackSettings, Region
+from reelwright.core.settings import Deinterlace, PackSettings, Region
 from reelwright.media.excerpt import Excerpt, framed
 from reelwright.media.footage import Footage, Original, digest_of
 from reelwright.media.video import Video
 from reelwright.packs.reader import PackedFootage
 from reelwright.sources.annotated.table import whole
+
+
+def _deinterlacing(footage: Footage) -> Deinterlace:
+    return footage.deinterlace if isinstance(footage, Excerpt) else "auto"
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,10 @@ class Whole:
         """What the data was opened with outranks `framing`. A pack holds only its region, which is then the whole."""
         if isinstance(footage, PackedFootage):
             return cls(footage, None)
-        region, deinterlace = (footage.region, footage.deinterlace) if isinstance(footage, Excerpt) else (None, False)
-        return cls(framed(footage, None, deinterlace or framing.deinterlace), region or framing.region)
+        region = footage.region if isinstance(footage, Excerpt) else None
+        deinterlace = _deinterlacing(footage)
+        whole_frames = framed(footage, None, framing.deinterlace if deinterlace == "auto" else deinterlace)
+        return cls(whole_frames, region or framing.region)
 
     def digest(self) -> str | None:
         """As a pack has it."""
@@ -35,7 +41,7 @@ class Whole:
 
     def seen(self) -> Footage:
         """Its region, and the masks in it."""
-        return framed(self.footage, self.region, isinstance(self.footage, Excerpt) and self.footage.deinterlace)
+        return framed(self.footage, self.region, _deinterlacing(self.footage))
 
     def size(self, video: Video) -> tuple[int, int]:
         """As in the source, where a pack's frames are smaller."""
