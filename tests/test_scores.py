@@ -123,3 +123,15 @@ def test_precision_and_recall_at_k_worked_out_by_hand():
     scores = multi_label_scores(probabilities, truth, np.arange(3), "abcd")
     assert (scores["precision_at_1"], scores["recall_at_1"]) == pytest.approx((1 / 2, 1 / 6))
     assert (scores["precision_at_3"], scores["recall_at_3"]) == pytest.approx((1 / 2, 5 / 6))
+
+
+@pytest.mark.parametrize("group_count", [1, 2, 5, 20, 200])
+def test_the_interval_rises_with_each_right_answer_and_counts_groups_at_both_ends(group_count):
+    groups = np.arange(200) * group_count // 200
+    one_group_after_another = np.arange(200)
+    each_group_in_turn = np.argsort(np.arange(200) % (200 // group_count), kind="stable").argsort()
+    for turns in (one_group_after_another, each_group_in_turn):
+        bounds = np.array([accuracy_interval(turns < right, groups) for right in range(201)])
+        assert (np.diff(bounds, axis=0) >= -1e-9).all()
+        assert bounds[0] == pytest.approx(list(binomtest(0, group_count).proportion_ci(method="wilson")))
+        assert bounds[-1] == pytest.approx(list(binomtest(group_count, group_count).proportion_ci(method="wilson")))

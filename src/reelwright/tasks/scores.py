@@ -19,14 +19,18 @@ _TOP_KS = (3, 5)
 _MULTI_LABEL_KS = (1, 3, 5, 20)
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _NORMAL_95 = 1.959964
+_ENOUGH_GROUPS = 10
 
 
 def scores_of(judged: Judged, data: Labelled, rows: Rows) -> dict[str, Any]:
     truth = data.truth(rows)
+    groups = data.groups[rows]
+    if np.ptp(data.groups) == 0 and not any(data.pack.column("group")):
+        groups = rows  # All the data shows one scene, and the score is for that scene.
     if data.several is None:
-        scores = classifier_scores(judged.probabilities, data.labels[rows], data.groups[rows], data.classes)
+        scores = classifier_scores(judged.probabilities, data.labels[rows], groups, data.classes)
     else:
-        scores = multi_label_scores(judged.probabilities, truth, data.groups[rows], data.classes)
+        scores = multi_label_scores(judged.probabilities, truth, groups, data.classes)
     if clips := int(judged.clips[truth.any(1)].sum()):
         scores |= {"clip_accuracy": int(judged.clips_right.sum()) / clips, "clips": clips}
     return scores | {"thresholds": threshold_table(judged.probabilities, truth, data.classes)}
@@ -108,13 +112,30 @@ def _area_under_roc(scores: NDArray[np.float64], positive: NDArray[np.bool_]) ->
 
 
 def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> list[float]:
-    """Wilson's 95% interval. Videos of a group tend to fail together, so they count as fewer (Korn and Graubard)."""
+    """Return Wilson's 95% interval. The videos of a group tend to fail together, so they count as fewer.
+
+    With many groups the results show how far they do (Korn and Graubard). A few groups cannot show that, so then each
+    counts as one video. Either way, a perfect score does not rule out a rare group in which all fail.
+    """
     groups = np.unique(groups, return_inverse=True)[1]
-    share, count, group_count = float(right.mean()), float(len(right)), int(groups.max()) + 1
-    if 1 < group_count < count and 0 < share < 1:
-        spread = (np.bincount(groups, right - share) ** 2).sum() / count**2 * group_count / (group_count - 1)
-        few_groups = (student.ppf(0.975, count - 1) / student.ppf(0.975, group_count - 1)) ** 2
-        count = float(np.clip(share * (1 - share) / max(spread, 1e-12) * few_groups, group_count, count))
+    sizes = np.bincount(groups)
+    share = float(right.mean())
+    count = len(right)
+    if len(sizes) == count:
+        return _wilson(share, count)
+    fewest = count**2 / float(np.square(sizes).sum())  # Kish's number: that of the groups, if they are of one size
+    if len(sizes) < _ENOUGH_GROUPS:
+        return _wilson(share, fewest)
+    spread = (np.bincount(groups, right - share) ** 2).sum() / count**2 * len(sizes) / (len(sizes) - 1)
+    effective = min(count, share * (1 - share) / spread) if spread > 1e-12 else count
+    effective *= (student.ppf(0.975, count - 1) / student.ppf(0.975, len(sizes) - 1)) ** 2
+    low, high = _wilson(share, max(fewest, effective))
+    like_these = _wilson(1, fewest)[0]  # the least share of all groups that are like those that were seen
+    return [min(low, share * like_these), max(high, 1 - (1 - share) * like_these)]
+
+
+def _wilson(share: float, count: float) -> list[float]:
     pull = _NORMAL_95**2 / count
     half = _NORMAL_95 * np.sqrt((share * (1 - share) + pull / 4) / count)
-    return [float(np.clip((share + pull / 2 + side * half) / (1 + pull), 0, 1)) for side in (-1, 1)]
+    low, high = ((share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
+    return [float(np.clip(low, 0, share)), float(np.clip(high, share, 1))]
