@@ -24,9 +24,9 @@ _ROWS_TO_SEARCH, _ROWS_AT_ONCE = 50, 200
 _MOST_COLUMNS = 2000
 _COMMENT_LINES = re.compile(r"^(#|//|```).*", re.MULTILINE)
 _JSON_START = re.compile(r"(\[\s*)?\{")
-_WORKBOOK = b"PK\x03\x04"
+WORKBOOK = b"PK\x03\x04"
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
-_PARQUET = b"PAR1"
+PARQUET = b"PAR1"
 _TOTALS = {"total", "totals", "sum", "grandtotal"}
 _MOST_SHARED_CELLS = 100_000
 
@@ -49,19 +49,25 @@ class Sheet:
 
 
 def read_sheet(path: Path, settings: DataSettings, root: str) -> Sheet:
-    start = _first_bytes(path)
-    if start == _WORKBOOK:
+    start = first_bytes(path)
+    if start == WORKBOOK:
         return _sheet(str(path), workbook_rows(path), settings)
-    if start == _PARQUET:
+    if start == PARQUET:
         return sheet_of_columns(str(path), parquet_columns(path))
-    text = _list_text(path, settings)
-    if _JSON_START.match(_COMMENT_LINES.sub("", text[:2000]).strip(INVISIBLE)):
-        return sheet_of_rows(str(path), json_records(path, _COMMENT_LINES.sub("", text)))
+    text = list_text(path, settings)
+    if document := json_text(text):
+        return sheet_of_rows(str(path), json_records(path, document))
     rows, separator = text_rows(path, io.StringIO(text), root, settings.columns)
     return _sheet(str(path), rows, settings, spaced=separator == SPACE)
 
 
-def _first_bytes(path: Path) -> bytes:
+def json_text(text: str) -> str | None:
+    """Give the text without its comment lines, if it is JSON."""
+    is_json = _JSON_START.match(_COMMENT_LINES.sub("", text[:2000]).strip(INVISIBLE))
+    return _COMMENT_LINES.sub("", text) if is_json else None
+
+
+def first_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             start = file.read(4)
@@ -72,7 +78,7 @@ def _first_bytes(path: Path) -> bytes:
     return start
 
 
-def _list_text(path: Path, settings: DataSettings) -> str:
+def list_text(path: Path, settings: DataSettings) -> str:
     text = read_text(path, settings.encoding)
     if "\0" in text:
         raise ReelwrightError(f"{path}: holds zero bytes, so it is no label list. Save the list as CSV in UTF-8.")
