@@ -17,6 +17,7 @@ from reelwright.core.files import atomic_path
 from reelwright.core.processes import heartbeat
 from reelwright.core.progress import renamed, warn
 from reelwright.core.redaction import redacted
+from reelwright.core.refusals import is_refusal
 from reelwright.core.urls import CREDENTIALS_REMEDIES
 from reelwright.core.urls import as_path as as_path
 from reelwright.core.urls import url_of as url_of
@@ -27,7 +28,6 @@ PATIENCE_SECONDS = 120.0
 """Longer than a server takes to restart."""
 
 _REQUEST_BYTES = 16 * 2**20
-_NOT_WORTH_REPEATING = re.compile(r"Credential|Profile|ParamValidation|NoRegion|SSLError")
 # A forked child cannot use its parent's client, and must not close it either.
 _clients: dict[tuple[int, str], Any] = {}
 
@@ -233,15 +233,17 @@ def _request(url: str, ask: Callable[[Any], Result]) -> Result:
         except (FileNotFoundError, ReelwrightError):
             raise
         except Exception as error:  # three libraries lie between us and the socket, each with errors of its own
-            cause = redacted(str(error)).strip().rstrip(".") or type(error).__name__
-            if isinstance(error, PermissionError | ValueError) or _NOT_WORTH_REPEATING.search(type(error).__name__):
-                raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from error
+            cause = " ".join(redacted(str(error)).split()).rstrip(".") or type(error).__name__
+            # A traceback would show the error, which may quote an endpoint or a proxy with its password.
+            origin = error if redacted(str(error)) == str(error) else None
+            if is_refusal(error):
+                raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from origin
             failing_since = failing_since or time.monotonic()
             if time.monotonic() - failing_since >= PATIENCE_SECONDS:
                 raise StorageError(
                     f"{url}: the storage has failed for {PATIENCE_SECONDS:g} s ({cause}). Check its address and the "
                     "network, and run the same command again: packing and training resume."
-                ) from error
+                ) from origin
             if pause == 1:
                 warn(f"{url}: the storage fails ({cause}). Trying again for up to {PATIENCE_SECONDS:g} s.")
         time.sleep(pause)

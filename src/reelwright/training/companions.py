@@ -5,6 +5,7 @@ untrained. Here the caller is the first process, and the others are handed only 
 """
 
 import _thread
+import io
 import os
 import pickle
 import signal
@@ -20,6 +21,8 @@ import torch
 
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.interrupts import immediate_interrupts
+from reelwright.core.machine import take_over_process
+from reelwright.training.hardware import take_own_gpu
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from reelwright.training.companions import serve; serve()"
 _READY = b"ready\n"
@@ -34,10 +37,29 @@ def companion_environment(rank: int, devices: int) -> dict[str, str]:
     return {name: str(number) for name, number in numbers.items()} | interface
 
 
+def packed_call(work: Callable[[], object]) -> bytes:
+    """Through torch, so that the receiver can choose where the tensors go."""
+    torch.save(work, buffer := io.BytesIO(), cloudpickle, pickle.HIGHEST_PROTOCOL)
+    return buffer.getvalue()
+
+
+def unpacked_call(call: bytes) -> Callable[[], object]:
+    """What was on the first process's GPU goes to this one's own. The bytes come from that process, through a pipe."""
+
+    def placed(storage: torch.UntypedStorage, location: str) -> object:
+        if not location.startswith("cuda"):
+            return None
+        take_own_gpu()
+        return storage.cuda()
+
+    work: Callable[[], object] = torch.load(io.BytesIO(call), placed, weights_only=False)  # type: ignore[arg-type]
+    return work
+
+
 class Companions:
     def __init__(self, work: Callable[[], object], devices: int) -> None:
         try:
-            call = cloudpickle.dumps(work)
+            call = packed_call(work)
         except Exception as error:  # whatever a user's object raises
             raise UsageError(
                 f"The data, module or loss cannot be sent to other processes ({error}). Pack the data first, or start "
@@ -110,9 +132,10 @@ class Companions:
 def serve() -> None:
     call, answers = pickle.load(sys.stdin.buffer), os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
+    take_over_process()
     threading.Thread(target=_end_with_the_first, daemon=True).start()
     try:
-        work = pickle.loads(call)
+        work = unpacked_call(call)
     except Exception as error:
         answers.write(f"{error!r}\n".encode())
         os._exit(1)

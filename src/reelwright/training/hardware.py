@@ -1,7 +1,6 @@
 """Chooses the device and the precision from what the machine really has."""
 
 import logging
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,12 +12,13 @@ from lightning_fabric.plugins.environments.lightning import LightningEnvironment
 from lightning_fabric.strategies.ddp import DDPStrategy
 
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.machine import reuse_freed_memory, usable_cores
+from reelwright.core.machine import owns_process, reuse_freed_memory, usable_cores
 from reelwright.core.progress import count_text
 from reelwright.core.ranks import launched_place, neighbours
 from reelwright.core.settings import Device, Precision
 from reelwright.training import team
 from reelwright.training.faulty_convolutions import FaultyInFloat32
+from reelwright.training.float32 import full_float32
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _FABRIC_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
@@ -39,7 +39,7 @@ class Hardware:
             raise ReelwrightError(f"--device is {chosen}, and PyTorch finds none here. Leave the option out.")
         if precision == "fp16" and chosen == "cpu":
             raise ReelwrightError("--precision fp16 needs a GPU, and this runs on the CPU. Give bf16, fp32 or auto.")
-        if chosen == "cpu":
+        if chosen == "cpu" and owns_process():
             reuse_freed_memory()
         if chosen == "cuda" and launched_place().size > 1:
             take_own_gpu()
@@ -54,7 +54,10 @@ class Hardware:
         return f"{where} in {self.precision}" + (f", in {team.size()} processes" if team.size() > 1 else "")
 
     def fabric(self) -> Fabric:
-        logging.getLogger("lightning_fabric.utilities.rank_zero").setLevel(logging.WARNING)
+        with _without_fabrics_notes():
+            return self._launched_fabric()
+
+    def _launched_fabric(self) -> Fabric:
         fabric = Fabric(
             accelerator=self.device,
             devices=[torch.cuda.current_device()] if self.device == "cuda" else 1,
@@ -64,7 +67,6 @@ class Hardware:
             plugins=_Formed(),
         )
         if team.size() > 1:
-            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated|Grad strides do not match")
             fabric.launch()
         return fabric
 
@@ -76,7 +78,30 @@ class Hardware:
 
     def guard(self) -> AbstractContextManager[object]:
         """For a forward pass whose precision something else sets."""
-        return FaultyInFloat32() if (self.device, self.precision) == ("cpu", "bf16") else nullcontext()
+        return FaultyInFloat32() if (self.device, self.precision) == ("cpu", "bf16") else self.exactness()
+
+    def exactness(self) -> AbstractContextManager[object]:
+        """Makes fp32 mean all 32 bits, in a forward or a backward pass."""
+        return full_float32() if self.precision == "fp32" else nullcontext()
+
+
+@contextmanager
+def _without_fabrics_notes() -> Iterator[None]:
+    logger = logging.getLogger("lightning_fabric.utilities.rank_zero")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def kept_random_state(device: str) -> AbstractContextManager[None]:
+    """Gives the caller its random numbers back after `torch.manual_seed`, which seeds every GPU too."""
+    if device == "mps":
+        return torch.random.fork_rng([0], device_type="mps")
+    on_gpus = device == "cuda" or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.random.fork_rng(range(torch.cuda.device_count()) if on_gpus else [])
 
 
 def take_own_gpu() -> None:

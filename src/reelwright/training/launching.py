@@ -8,8 +8,9 @@ import sys
 import tempfile
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.training import team
 from reelwright.training.companions import Companions, companion_environment
 from reelwright.training.hardware import take_own_gpu
+from reelwright.training.watchdog import watchdog
 
 Result = TypeVar("Result")
 
@@ -43,7 +45,7 @@ def together(work: Callable[[], Result], devices: int | None, device: str) -> Re
         return work()
     if device != "cpu" and devices > (present := torch.cuda.device_count() if device == "cuda" else 1):
         raise ReelwrightError(f"--devices is {devices}, and there are only {present}. Give fewer, or --device cpu.")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _as_first_of(devices):
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _as_first_of(devices, device):
         meeting = str(Path(folder, "store"))
         with closing(Companions(functools.partial(_accompany, work, meeting, device), devices)) as companions:
             return _in_team(work, dist.FileStore(meeting, -1), device, companions)
@@ -54,15 +56,26 @@ def _accompany(work: Callable[[], object], meeting: str, device: str) -> None:
 
 
 @contextmanager
-def _as_first_of(devices: int) -> Iterator[None]:
-    threads, changes = torch.get_num_threads(), companion_environment(0, devices)
+def _as_first_of(devices: int, device: str) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // devices))
+    try:
+        with (
+            _environment(companion_environment(0, devices)),
+            torch.cuda.device(0) if device == "cuda" else nullcontext(),
+        ):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def _environment(changes: dict[str, str]) -> Iterator[None]:
     earlier = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
-    torch.set_num_threads(max(1, threads // devices))
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
         for name, value in earlier.items():
             del os.environ[name]
             if value is not None:
@@ -71,13 +84,16 @@ def _as_first_of(devices: int) -> Iterator[None]:
 
 @functools.cache
 def _launchers_store() -> Any:
-    if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
+    missing = {"MASTER_ADDR", "MASTER_PORT"} - os.environ.keys()
+    usual = {}
+    if missing:
         if "SLURM_PROCID" not in os.environ:
             raise UsageError("RANK and WORLD_SIZE are set. Set MASTER_ADDR and MASTER_PORT too, or give --devices 1.")
         address, port = ranks.slurm_meeting_point()
-        os.environ.update({"MASTER_ADDR": address, "MASTER_PORT": str(port)} | dict(os.environ))
+        usual = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
     place = ranks.launched_place()
-    store = next(dist.rendezvous("env://", place.rank, place.size, timeout=_STEP_PATIENCE))[0]
+    with _environment({name: usual[name] for name in missing}):
+        store = next(dist.rendezvous("env://", place.rank, place.size, timeout=_STEP_PATIENCE))[0]
     return dist.PrefixStore(_name_of_attempt(dist.PrefixStore("reelwright", store), place), store)
 
 
@@ -104,17 +120,22 @@ def _in_team(work: Callable[[], Result], store: Any, device: str, companions: Co
         ranks.follow()
     if device == "cuda":
         take_own_gpu()
+    on_nccl = device == "cuda" and dist.is_nccl_available()
     try:
         with _without_stdout():
             if ours:
-                backend = "cpu:gloo,cuda:nccl" if device == "cuda" and dist.is_nccl_available() else "gloo"
+                backend = "cpu:gloo,cuda:nccl" if on_nccl else "gloo"
                 dist.init_process_group(backend, None, _STEP_PATIENCE, place.size, place.rank, store)
             patient = dist.new_group(timeout=_PATIENCE, backend="gloo")
-        with team.joined(patient):
+            watched = watchdog(dist.new_group(timeout=_PATIENCE, backend="gloo"), _abort) if on_nccl else nullcontext()
+        with team.joined(patient), watched, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated|Grad strides do not match")
             result = work()
             team.gathered(None)
         return result
     except (Exception, KeyboardInterrupt) as error:
+        if on_nccl and ours:
+            _abort()  # or closing the group would wait for exchanges that never end
         if (cause := _cause_elsewhere(error, store, companions)) is not None:
             raise cause from error
         message = str(error) if isinstance(error, ReelwrightError) else f"{type(error).__name__}: {error}"
@@ -126,6 +147,13 @@ def _in_team(work: Callable[[], Result], store: Any, device: str, companions: Co
             companions.close()
         if ours and dist.is_initialized():
             dist.destroy_process_group()
+
+
+def _abort() -> None:
+    """Ends every wait inside NCCL. The next exchange then raises, before any weight changes."""
+    if (everyone := dist.group.WORLD) is not None:
+        with suppress(RuntimeError):
+            everyone.abort()
 
 
 def _cause_elsewhere(error: BaseException, store: Any, companions: Companions | None) -> BaseException | None:

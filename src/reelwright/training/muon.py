@@ -33,7 +33,7 @@ class Muon(torch.optim.AdamW):
         lr: float,
         momentum: float,
         epsilon: float,
-        fused: bool,
+        fused: bool | None,
     ) -> None:
         super().__init__(groups, lr, (momentum, _SQUARES_KEPT), epsilon, fused=fused)
         self._matrices = matrices

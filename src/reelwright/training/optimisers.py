@@ -66,13 +66,14 @@ class Optimisation:
             {"params": parameters, "lr_scale": scale, "weight_decay": self.weight_decay if decays else 0.0}
             for (scale, decays), parameters in kinds.items()
         ]
+        fusing = fused or None  # False would also turn off foreach, and update the tensors one at a time
         if self.optimizer == "sgd":
             return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=self.nesterov and self.momentum > 0)
         if self.optimizer == "muon":
-            return Muon(groups, hidden_matrices(network), self.lr, self.momentum, self.epsilon, fused)
+            return Muon(groups, hidden_matrices(network), self.lr, self.momentum, self.epsilon, fusing)
         if self.optimizer == "rmsprop":
             return KerasRMSprop(groups, self.lr, self.momentum, self.epsilon)
-        return torch.optim.AdamW(groups, self.lr, (self.momentum, 0.999), self.epsilon, fused=fused)
+        return torch.optim.AdamW(groups, self.lr, (self.momentum, 0.999), self.epsilon, fused=fusing)
 
     def rising(self, steps: int) -> int:
         return int(self.warmup * steps)

@@ -41,11 +41,11 @@ Batch = Pair | Iterator[Piece]
 class _Judged(nn.Module):
     """With the loss inside, DistributedDataParallel sees that a loss's own weights are used."""
 
-    def __init__(self, network: nn.Module, objective: Objective) -> None:
+    def __init__(self, network: nn.Module, objective: Objective, device: torch.device) -> None:
         super().__init__()
         self.network, self._objective = network, objective
         # DistributedDataParallel is told to expect unused weights, and complains, past any filter, if there are none.
-        self.unused = nn.Parameter(torch.zeros(1)) if team.size() > 1 else None
+        self.unused = nn.Parameter(torch.zeros(1, device=device)) if team.size() > 1 else None
 
     def forward(self, targets: Tensor, *inputs: Tensor) -> dict[str, Tensor]:
         outputs = self.network(*inputs)
@@ -66,7 +66,8 @@ class Stepper:
         """`batch_size` is over all processes, each of which is given its `team.part_of` a batch."""
         self._optimisation, self._freeze_norm, self._batch_size = optimisation, freeze_norm, batch_size
         self._untried = hardware.device == "cpu"
-        self._fabric, self._guard = hardware.fabric(), hardware.guard
+        self._hardware = hardware
+        self._fabric = hardware.fabric()
         # Fabric would round float inputs to half precision, which autocast does not do when the model is used.
         self._fabric.strategy.precision.convert_input = lambda data: data  # type: ignore[method-assign]
         self.scaler: torch.amp.GradScaler | None = getattr(self._fabric.strategy.precision, "scaler", None)
@@ -74,7 +75,8 @@ class Stepper:
         self.optimizer = optimisation.build(network.to(self._fabric.device), fused=self.scaler is None)
         ours = (module for module in network.modules() if isinstance(module, Classifier | Forecaster))
         self._momenta = {norm: norm.momentum or 0.1 for one in ours for norm in one.modules() if isinstance(norm, Norm)}
-        self._network, self._optimizer = self._fabric.setup(_Judged(network, objective), self.optimizer)
+        judged = _Judged(network, objective, self._fabric.device)
+        self._network, self._optimizer = self._fabric.setup(judged, self.optimizer)
 
     def step(self, batches: Sequence[Batch], rate: float, number: int = 0) -> dict[str, float]:
         """Where the loss or the gradient is not finite, no weight changes, and the returned loss is not finite."""
@@ -117,9 +119,10 @@ class Stepper:
             self._fabric.no_backward_sync(self._network, not last) if team.size() > 1 else nullcontext(),
         ):
             tensors = [t.to(device, non_blocking=t.is_pinned()) for t in (piece.targets, *piece.inputs)]
-            with self._guard(), drawn_for(generator, rows or range(1), batch_size):
+            with self._hardware.guard(), drawn_for(generator, rows or range(1), batch_size):
                 figures = self._network(*tensors)
-            self._fabric.backward(figures["loss"] * (share * team.size()))
+            with self._hardware.exactness():
+                self._fabric.backward(figures["loss"] * (share * team.size()))
         return {name: share * value.detach() for name, value in figures.items()}
 
     def _set_least_momentum(self, least: float) -> None:

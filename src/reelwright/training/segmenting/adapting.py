@@ -18,7 +18,7 @@ from reelwright.models.segmenting.catalogue import find_segmenter, name_of
 from reelwright.models.segmenting.feelvos import Feelvos
 from reelwright.tasks.segment import Lesson, figures_of
 from reelwright.training import team
-from reelwright.training.hardware import Hardware
+from reelwright.training.hardware import Hardware, kept_random_state
 from reelwright.training.optimisers import Optimisation
 from reelwright.training.segmenting.feed import training_batches
 from reelwright.training.stepper import Stepper
@@ -42,7 +42,7 @@ def adapted(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: H
     how = Optimisation("adamw", entry.adapting_rate, weight_decay=0, warmup=0.2, clip_grad=1)
     jobs, hardware = endless_batches([0], 1, 0, 0), replace(hardware, workers=0)
     with (
-        torch.random.fork_rng(devices=[]),
+        kept_random_state(hardware.device),
         torch.enable_grad(),
         team.alone(),
         closing(training_batches(samples, jobs, network.takes_flow, hardware, lambda: _HARD_SHARE)) as batches,
