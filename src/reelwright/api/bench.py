@@ -27,6 +27,7 @@ from reelwright.media.footage import VideoFile
 from reelwright.media.picture import Pixels
 from reelwright.packs.cache import Data, cached_pack, open_data
 from reelwright.packs.reader import Pack
+from reelwright.sources.applicable import refuse_unused
 
 _MOST_VIDEOS = 50
 _OURS = "reelwright", "pack"
@@ -43,6 +44,7 @@ def bench(
     data: Data, settings: DataSettings, *, frames: int, stride: int, size: Size, rounds: int, min_side: int = 0
 ) -> dict[str, Any]:
     source = open_data(data, settings)
+    refuse_unused(settings, [source])
     pack = cached_pack(source, PackSettings.for_size(size), settings.skip_bad)
     tell(pack.skipped)
     rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)

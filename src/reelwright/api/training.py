@@ -30,6 +30,7 @@ from reelwright.packs.cache import (
     is_several_sources,
     open_data,
     open_validation,
+    with_agreed_names,
     with_labels,
 )
 from reelwright.packs.input_files import InputFiles, given_paths
@@ -40,6 +41,7 @@ from reelwright.serving.model import Model
 from reelwright.serving.segmenting.model import SegmentModel
 from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.trained import Trained
+from reelwright.sources.applicable import refuse_unused
 from reelwright.sources.dataset import Dataset, joined
 from reelwright.tasks.classify import Loss
 from reelwright.tasks.labelled import require_known_classes, require_labels, with_several_labels
@@ -154,6 +156,7 @@ def _prepared(
         run.refuse_unless_free(settings.plain(), settings.overwrite)
     if val is not None:
         sources.append(open_validation(val, settings, sources[0]))
+    refuse_unused(settings, sources)
     if settings.task == "forecast":
         return ForecastRun(run, sources, settings, module, loss, mix)
     if settings.task == "segment":
@@ -191,7 +194,7 @@ def _open_mixed(data: Data, settings: TrainSettings) -> tuple[Dataset, Mix]:
                 f"{name} has {count} values for {count_text(len(several), 'data set')}. Give one for each."
             )
     parts = [open_data(part, settings) for part in several]
-    return joined(parts), Mix.of(parts, settings.odds)
+    return with_agreed_names(joined(parts), settings), Mix.of(parts, settings.odds)
 
 
 def _check_labels(sources: list[Dataset], settings: TrainSettings) -> bool:

@@ -23,7 +23,10 @@ from reelwright.sources.annotated.layouts import subfolders
 from reelwright.sources.annotated.table import LAYOUTS
 from reelwright.sources.dataset import Dataset, ExampleTable, joined, limited
 from reelwright.sources.detect import file_kind, open_shards, open_source
+from reelwright.sources.groups import with_useful_groups
 from reelwright.sources.image_range import share_an_image_range
+from reelwright.sources.names import as_name
+from reelwright.sources.spelling import with_one_spelling
 
 Data = PathLike | Dataset | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
 """A path, a data set, several of these, or arrays, a DataFrame or a generator."""
@@ -47,7 +50,18 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
 
 
 def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Dataset:
+    """Open any data. Flags that do not apply to it are passed over, so a command also calls `refuse_unused`."""
     settings = settings.for_data()
+    return limited(with_agreed_names(_open(data, settings, labelled), settings), settings.limit)
+
+
+def with_agreed_names(data: Dataset, settings: DataSettings) -> Dataset:
+    """Give each label and group one spelling, and drop the groups that say nothing. Parts must be joined first."""
+    background = () if settings.background is None else (as_name(settings.background),)
+    return with_useful_groups(with_one_spelling(data, background))
+
+
+def _open(data: Data, settings: DataSettings, labelled: bool) -> Dataset:
     if is_several_sources(data):
         paths = [as_path(part) for part in data if isinstance(part, str | os.PathLike)]
         if len(data) > 1 and _are_one_videos_masks(settings.masks):
@@ -55,7 +69,7 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
         if len(data) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
             opened: Dataset = open_shards(paths, settings)
         else:
-            opened = _joined([open_data(part, replace(settings, limit=None), labelled) for part in data], settings)
+            opened = _joined([_open(part, settings, labelled) for part in data], settings)
     elif isinstance(data, Dataset):
         if settings.masks not in (None, data.opened_with.masks):
             raise UsageError(f"{data.name}: is open already. Give masks= to open_dataset.")
@@ -65,7 +79,7 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Data
         _require_masks_as_packed(opened, settings)
     else:
         opened = open_source(data, settings, labelled)
-    return limited(opened, settings.limit)
+    return opened
 
 
 def _joined(parts: Sequence[Dataset], settings: DataSettings) -> Dataset:
@@ -83,6 +97,7 @@ def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset
     described["masks"] = None if _are_one_videos_masks(settings.masks) or _is_opened(val) else settings.masks
     described["value_range"] = settings.value_range or data.value_range
     opened = open_data(val, DataSettings.of(settings.for_data().plain() | described))
+    opened = with_one_spelling(opened, data.classes, set(data.column("group")))
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
     return opened.select(rows) if rows else opened
 

@@ -54,6 +54,8 @@ class Pack(Dataset):
         self.manifest = manifest
         self.provenance = Provenance(manifest.get("benchmark"))
         self._rows: NDArray[np.int64] | None = None
+        self._changed: dict[str, list[Any]] = {}
+        """Columns that stand in for the index's, with a value for each chosen row."""
         self._map_index()
 
     def _map_index(self) -> None:
@@ -88,16 +90,22 @@ class Pack(Dataset):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._classes if self._rows is None else super().classes
+        return self._classes if self._rows is None and not self._changed else super().classes
 
     def select(self, rows: Sequence[int]) -> "Pack":
         chosen = np.asarray(rows, np.int64)
         part = copy.copy(self)
         part._rows = chosen if self._rows is None else self._rows[chosen]
+        part._changed = {name: [values[row] for row in chosen] for name, values in self._changed.items()}
         return part
 
+    def with_column(self, name: str, values: list[Any]) -> "Pack":
+        changed = copy.copy(self)
+        changed._changed = self._changed | {name: values}
+        return changed
+
     def column(self, name: str) -> list[Any]:
-        return list(self._values(name).to_pylist())
+        return list(self._changed[name] if name in self._changed else self._values(name).to_pylist())
 
     def _values(self, name: str) -> Any:
         self._guard.require_columns(name)
@@ -125,7 +133,10 @@ class Pack(Dataset):
         return self._columns[name][row]
 
     def _example(self, row: int) -> Example:
-        id_, labels, group, split, source = (self._cell(row, name).as_py() for name in layout.EXAMPLE_SCHEMA.names)
+        id_, labels, group, split, source = (
+            self._changed[name][row] if name in self._changed else self._cell(row, name).as_py()
+            for name in layout.EXAMPLE_SCHEMA.names
+        )
         return Example(id_, tuple(labels), group, split, PackedFootage(source, self, row))
 
     def timestamps(self, row: int) -> NDArray[np.float64]:

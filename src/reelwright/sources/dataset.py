@@ -82,6 +82,10 @@ class Dataset(Sequence[Example]):
     """What could not become an example."""
     warnings: tuple[Problem, ...] = ()
     provenance = Provenance()
+    takes: frozenset[str] = frozenset()
+    """The settings that its reader has a use for, such as `root`."""
+    parts: tuple["Dataset", ...] = ()
+    """The data sets that it was joined or sampled from."""
 
     @abstractmethod
     def has_masks(self) -> bool:
@@ -97,6 +101,10 @@ class Dataset(Sequence[Example]):
     @abstractmethod
     def column(self, name: str) -> list[Any]:
         """One field of every example."""
+
+    @abstractmethod
+    def with_column(self, name: str, values: list[Any]) -> Self:
+        """A copy with other `labels` or another `group`, one for each example."""
 
     @overload
     def __getitem__(self, index: int) -> Example: ...
@@ -161,7 +169,7 @@ class ExampleTable(Dataset):
 
     def __getstate__(self) -> dict[str, Any]:
         """What makes the footage may be a closure, which cannot reach a spawned worker."""
-        return vars(self) | {"_footage": {at: self._footage(at) for at in self._rows}.__getitem__}
+        return vars(self) | {"_footage": {at: self._footage(at) for at in self._rows}.__getitem__, "parts": ()}
 
     def __copy__(self) -> Self:
         """Without this, a copy would make all the footage, as pickling does."""
@@ -188,6 +196,14 @@ class ExampleTable(Dataset):
 
     def column(self, name: str) -> list[Any]:
         return list(map(self._columns[name].__getitem__, self._rows))
+
+    def with_column(self, name: str, values: list[Any]) -> Self:
+        column = list(self._columns[name])
+        for at, value in zip(self._rows, values, strict=True):
+            column[at] = value
+        changed = copy.copy(self)
+        changed._columns = self._columns | {name: column}
+        return changed
 
     def select(self, rows: Sequence[int]) -> Self:
         part = copy.copy(self)
@@ -226,6 +242,7 @@ def limited(data: Dataset, limit: int | None) -> Dataset:
     ]
     part = data.select(sorted(sorted(range(len(data)), key=turns.__getitem__)[:limit]))
     part.provenance = replace(data.provenance, benchmark=None)  # a sample is not the official split
+    part.parts = data.parts or (data,)
     return part
 
 
@@ -238,4 +255,5 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
     table.skipped = tuple(problem for part in parts for problem in part.skipped)
     table.warnings = tuple(problem for part in parts for problem in part.warnings)
     table.provenance = Provenance.joined([part.provenance for part in parts])
+    table.parts = tuple(parts)
     return table

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from reelwright.core.errors import ReelwrightError, UsageError, VideoError
+from reelwright.core.errors import ReelwrightError, VideoError
 from reelwright.core.progress import say, warn
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import file_status
@@ -22,7 +22,7 @@ from reelwright.sources.annotated.beside import (
 from reelwright.sources.annotated.image_sets import is_image_set
 from reelwright.sources.annotated.layouts import find_in_folder, find_in_list
 from reelwright.sources.annotated.table import annotated_table, with_one_reading
-from reelwright.sources.arrays.footage import ArrayFootage, share_a_value_range
+from reelwright.sources.arrays.footage import share_a_value_range
 from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.sources.arrays.objects import read_object
 from reelwright.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
@@ -43,6 +43,7 @@ from reelwright.sources.remote import names_a_url, open_remote
 
 FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
 _UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff")
+_OF_DAVIS = ("davis_year", "davis_resolution", "encoding")
 
 
 def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> ExampleTable:
@@ -55,13 +56,12 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
         table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
         table = read_object(data, settings)
+    takes = table.takes
     if settings.masks is not None and settings.reads_masks:
         table = with_given_masks(table, settings.masks)
+        takes |= {"masks"}
     table = with_one_reading(table, settings)
-    if settings.labels is not None and not isinstance(table[0].footage, ArrayFootage):
-        raise UsageError(
-            f"{table.name}: is not an array, and --labels is for one. Give a list of path,label as the data."
-        )
+    table.takes = takes
     if settings.task != "forecast":  # which keeps an array's own units
         share_a_value_range(table, settings)
     share_an_image_range(table, settings)
@@ -123,30 +123,29 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
         case "records":
             return read_record_files(name, [path], settings, whole_set=False)
         case "lmdb":
-            return read_vmz_database(path, settings)
+            return _taking(read_vmz_database(path, settings), "root")
         case "arrays":
             return read_array_file(path, settings)
         case "list" if is_image_set(path):
-            return annotated_table(name, find_in_list(path, settings))
+            return _taking(annotated_table(name, find_in_list(path, settings)), "root", *_OF_DAVIS)
+        case "list" if is_official_list(path):
+            return _taking(read_official_lists(name, [path], settings), "root", "encoding")
         case "list":
-            return (
-                read_official_lists(name, [path], settings)
-                if is_official_list(path)
-                else read_label_list(path, settings)
-            )
+            return _taking(read_label_list(path, settings), "encoding")
     table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
     return with_masks_nearby(table, path, settings) if labelled else table
 
 
 def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
     if (folder / DATA_FILE).is_file():
-        return read_vmz_database(folder, settings)
+        return _taking(read_vmz_database(folder, settings), "root")
     if found := find_in_folder(folder, settings):
-        return annotated_table(str(folder), found)
+        return _taking(annotated_table(str(folder), found), *_OF_DAVIS)
     files = files_below(folder)
     videos = video_files(files)
     if labelled and (lists := [path for path in files if is_official_list(path)]):
-        return read_official_folder(folder, lists, _rooted_at(videos, settings))
+        table = read_official_folder(folder, lists, _rooted_at(videos, settings))
+        return _taking(table, "root", "encoding", "official_split")
     records = [path for path in files if is_record_name(path.name)]
     if not videos and not records:
         records = [path for path in files if not path.suffix and file_kind(path) == "records"]
@@ -162,6 +161,12 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
             say(f"{folder}: folders such as {min(beside.values())} are read as masks. --task classify ignores them.")
         return with_masks(table, beside)
     return with_masks_nearby(table, folder, settings) if labelled else table
+
+
+def _taking(table: ExampleTable, *names: str) -> ExampleTable:
+    """Note that these settings apply to the data."""
+    table.takes |= set(names)
+    return table
 
 
 def _rooted_at(videos: Sequence[Path], settings: DataSettings) -> DataSettings:

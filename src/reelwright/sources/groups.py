@@ -26,16 +26,17 @@ def with_useful_groups(data: Dataset) -> Dataset:
     if not placeholders and len(named) != 1:
         return data
     recordings = _recordings(data.column("id"))
-    if placeholders:
-        rows = count_text(sum(group in placeholders for group in groups), "row")
-        say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, names nobody and is not used.")
-    real = named - placeholders - set(recordings)
-    if len(named - placeholders) == len(real) == 1 and len(set(recordings) - {None}) > 1:
+    pairs = list(zip(recordings, groups, strict=True))
+    real = named - placeholders
+    if len(real) == 1 and not real & set(recordings) and len({r for r, group in pairs if r and group}) > 1:
         say(f"{data.name}: has only the group {min(real)!r}, so each recording is a group instead.")
-        return data.with_column("group", [found or next(iter(real)) for found in recordings])
+        return data.with_column("group", [group and (recording or min(real)) for recording, group in pairs])
+    if not placeholders:
+        return data
+    rows = count_text(sum(group in placeholders for group in groups), "row")
+    say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, names nobody and is not used.")
     # A clip with no group stays with the other clips of its recording.
-    known = {r: group for r, group in zip(recordings, groups, strict=True) if r and group not in placeholders}
-    pairs = zip(recordings, groups, strict=True)
+    known = {recording: group for recording, group in pairs if recording and group in real}
     return data.with_column("group", [known.get(r, r) if group in placeholders else group for r, group in pairs])
 
 

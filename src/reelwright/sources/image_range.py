@@ -45,8 +45,8 @@ def _extremes(table: ExampleTable, videos: int, frames: int | None = None) -> Ex
 
 def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
     """Each recording comes once, however many clips are cut from it."""
-    sources = (_source(example.footage) for example in table[:: -(-len(table) // videos) or 1])
-    for source in {source.name: source for source in sources if _holds_images(source)}.values():
+    sources = (source_of(example.footage) for example in table[:: -(-len(table) // videos) or 1])
+    for source in {source.name: source for source in sources if holds_images(source)}.values():
         with suppress(VideoError):
             if not isinstance(source, VideoFile):
                 yield source.pictures()
@@ -54,13 +54,14 @@ def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
                 yield stack_pictures(location, None)
 
 
-def _source(footage: Footage) -> Any:
+def source_of(footage: Footage) -> Any:
+    """What holds the pictures, beneath any cut and any masks."""
     if isinstance(footage, Excerpt):
-        return _source(footage.original)
+        return source_of(footage.original)
     return footage.video if isinstance(footage, Annotated) else footage
 
 
-def _holds_images(footage: Footage) -> bool:
+def holds_images(footage: Footage) -> bool:
     if isinstance(footage, VideoFile):
         return footage.name.lower().endswith(TIFF_SUFFIXES)
     if isinstance(footage, RecordFootage):
@@ -73,4 +74,4 @@ def _ranged(footage: Any, value_range: ValueRange) -> Any:
         return replace(footage, original=_ranged(footage.original, value_range))
     if isinstance(footage, Annotated):
         return replace(footage, video=_ranged(footage.video, value_range))
-    return replace(footage, value_range=value_range) if _holds_images(footage) else footage
+    return replace(footage, value_range=value_range) if holds_images(footage) else footage

@@ -50,6 +50,8 @@ def roles_among(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> di
             if role in roles and role in ("video", "label") and _without_split(key)[0] in _ROLES:
                 raise ReelwrightError(f"{name}: has both {roles[role]} and {key}. Choose one with --keys {role}=KEY.")
             roles.setdefault(role, key)
+    if "recording" in keys and "recording" not in chosen.values() and "video" in roles:  # alone, it is the video
+        roles.setdefault("group", "recording")
     return roles | {role: key for role, key in chosen.items() if key in keys}
 
 
@@ -63,6 +65,12 @@ def read_array_file(path: Path, settings: DataSettings) -> ExampleTable:
 
 
 def examples_of_arrays(name: str, stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
+    table = _table_of(name, stores, settings)
+    table.takes = frozenset({"keys", "labels", "encoding"} if settings.labels else {"keys"})
+    return table
+
+
+def _table_of(name: str, stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
     chosen = settings.key_names
     listing = f"Its arrays are {', '.join(list(stores)[:20]) or 'none'}. Give --keys video=KEY,label=KEY."
     if absent := [key for key in chosen.values() if key not in stores]:

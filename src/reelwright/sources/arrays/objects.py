@@ -149,7 +149,9 @@ def _items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spo
             examples.append(array_example(str(number), fields, _footage(where, fields["video"], settings, spool)))
         except VideoError as error:
             problems.append(error.problem)
-    return array_table(name, examples, problems)
+    table = array_table(name, examples, problems)
+    table.takes = frozenset({"keys", "root"})
+    return table
 
 
 def _footage(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> Footage:

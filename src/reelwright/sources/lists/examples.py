@@ -69,6 +69,7 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
     splits = _converted(sheet, roles, "split", as_split)
     table = examples_of(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
+    table.takes |= {"columns", "label_separator"}
     if "path" not in roles and "split" in roles:
         table.provenance = Provenance("Kinetics")
     if "frames" in roles and "offset" not in roles:
@@ -96,9 +97,8 @@ def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleT
         "group": [named[given] or found for given, found in zip(listing.groups, implied, strict=True)],
         "split": listing.splits,
     }
-    if settings.background is not None:
-        if not spans or not any(spans):
-            raise ReelwrightError(f"{listing.name}: --background needs a list with a start and an end for each clip.")
+    cuts_clips = any(spans or ())
+    if cuts_clips and settings.background is not None:
         columns = _with_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
         paths, spans = columns["path"], columns.pop("span")
     if spans:
@@ -107,7 +107,9 @@ def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleT
     def footage(row: int) -> Footage:
         return Excerpt(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
-    return ExampleTable(listing.name, columns, footage)
+    table = ExampleTable(listing.name, columns, footage)
+    table.takes = frozenset({"root", "background"} if cuts_clips else {"root"})
+    return table
 
 
 def _locator(root: str, settings: DataSettings) -> Callable[[str], Original]:

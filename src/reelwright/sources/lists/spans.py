@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from reelwright.core.errors import ReelwrightError, VideoError
 from reelwright.core.progress import count_text, say
-from reelwright.media.container import outline
 from reelwright.media.excerpt import Span
-from reelwright.media.footage import Original, VideoFile
+from reelwright.media.footage import Original
 from reelwright.sources.lists.cells import is_bare_number, is_blank_time, seconds_or_none, times_in
 from reelwright.sources.lists.headings import EDGES, edge_of
 from reelwright.sources.lists.readings import Roles
 from reelwright.sources.lists.sheet import Sheet
-from reelwright.sources.skeleton import video_at
+from reelwright.sources.skeleton import outline_of
 
 _SECONDS_IN = {"ms": 0.001, "min": 60}
 
@@ -91,10 +90,7 @@ def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[f
 
 def _length_and_rate(original: Original) -> tuple[float, float]:
     try:
-        if isinstance(original, VideoFile):
-            return outline(video_at(original.name).location)
-        video = original.open()
-        return len(video) / video.fps, video.fps
+        return outline_of(original)
     except VideoError:  # the recording is reported with its clips
         return 0, 1
 

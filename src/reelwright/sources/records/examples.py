@@ -18,13 +18,14 @@ from reelwright.sources.annotated.reading import decide_reading
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_split, decoded_labels, split_in_name, ucf_group
 from reelwright.sources.provenance import Provenance
-from reelwright.sources.records.features import Record
+from reelwright.sources.records.features import Record, Stored, as_names
 from reelwright.sources.records.footage import Layout, RecordFootage, flat_values
 from reelwright.sources.records.layouts import Misfit, recognise, roles_in
 from reelwright.sources.records.tfrecord import REMEDY, Place, read_records
 from reelwright.sources.records.wire import Malformed
 
 _MISFITS_TO_BLAME_THE_SHAPE = 4
+_SPLIT_FOLDER = re.compile(r"Split(\d+)")
 _SHARD = re.compile(r"(.*-)(\d{3,6})(-of-)(\d{3,6})(\D.*)?")
 _SUFFIX = re.compile(r"\.(tfrecords?|tfrec|tfr|record)(-\d+-of-\d+)?(\.(gz|gzip|zlib|z))?$", re.IGNORECASE)
 
@@ -37,8 +38,8 @@ def is_record_name(name: str) -> bool:
 class _Row:
     place: Place
     stored_name: str | None
-    labels: tuple[str, ...]
-    group: str | None
+    labels: tuple[Stored, ...]
+    group: tuple[Stored, ...]
     split: str | None
     fps: float | None
     file: VideoFile | None
@@ -46,6 +47,7 @@ class _Row:
 
 def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, whole_set: bool) -> ExampleTable:
     """With `whole_set`, a shard that the others' names imply must be there."""
+    numbered = all(_SPLIT_FOLDER.fullmatch(path.parent.parent.name) for path in files)
     files = _official_split(name, files, settings)
     splits = _splits_by_name(files)
     problems = list(_missing_shards(files)) if whole_set else []
@@ -77,6 +79,7 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataSettings, 
         layout = replace(layout, reading=decide_reading(name, videos, settings.mask_255))
     table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
     table.skipped, table.value_range = tuple(problems), value_range
+    table.takes = frozenset({"keys", "official_split"} if numbered else {"keys"})
     if all(map(_split_number, files)):
         table.provenance = Provenance("M-PACT")
     return table
@@ -96,7 +99,7 @@ def _row(place: Place, record: Record, layout: Layout, split: str | None, settin
     roles = roles_in(record, settings)
 
     def first(role: str) -> str | None:
-        return next(iter(record.names(roles.get(role))), None)
+        return next(iter(as_names([record.stored(roles.get(role))])[0]), None)
 
     place = replace(place, name=f"{place.name} ({first('id')})") if first("id") else place
     steps, file = record.steps(layout.keys[0]), None
@@ -107,21 +110,23 @@ def _row(place: Place, record: Record, layout: Layout, split: str | None, settin
         file = VideoFile(place.name, (place.path, place.offset + start, end - start))
     rates = record.numbers(roles["fps"]) if "fps" in roles else np.empty(0)
     fps = settings.source_fps or (float(rates[0]) if len(rates) and 0 < rates[0] < 1e6 else None)
-    labels = record.names(roles.get("label"))
-    return _Row(place, first("id"), labels, first("group"), as_split(first("split"), place.name) or split, fps, file)
+    labels = record.stored(roles.get("label"))
+    group = record.stored(roles.get("group"))[:1]
+    return _Row(place, first("id"), labels, group, as_split(first("split"), place.name) or split, fps, file)
 
 
 def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
     """Records that share a name are clips of one recording."""
     counts = Counter(row.stored_name for row in rows)
-    for row, labels in zip(rows, decoded_labels([row.labels for row in rows]), strict=True):
+    every_label = decoded_labels(as_names([row.labels for row in rows]))
+    for row, labels, given in zip(rows, every_label, as_names([row.group for row in rows]), strict=True):
         stored = row.stored_name
         position = os.path.basename(row.place.name.removesuffix(f" ({stored})"))
         shared = stored is not None and counts[stored] > 1
         id_ = f"{stored} in {position}" if shared else stored or position
         # M-PACT puts the class in front of the file's name.
         group = (
-            row.group
+            (given[0] if given else None)
             or (stored and ucf_group(stored[max(0, stored.find("_v_") + 1) :]))
             or (stored if shared else None)
         )
@@ -130,7 +135,7 @@ def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
 
 
 def _split_number(path: Path) -> int | None:
-    found = re.fullmatch(r"Split(\d+)", path.parent.parent.name)
+    found = _SPLIT_FOLDER.fullmatch(path.parent.parent.name)
     return int(found[1]) if found else None
 
 

@@ -1,5 +1,6 @@
 """TensorFlow's Example and SequenceExample messages."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,9 @@ from numpy.typing import NDArray
 
 from reelwright.sources.names import label_names
 from reelwright.sources.records.wire import SIZED, Extent, Malformed, fields, integers, values
+
+Stored = bytes | str
+"""A label or a name as it lies in a record. A number is its digits."""
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3
 _KIND_NAMES = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}
@@ -32,18 +36,33 @@ class Feature:
             raise Malformed("a list of floats is cut short")
         return np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), "<f4")
 
-    def names(self) -> tuple[str, ...]:
-        found = map(_text_or_integer, self.blobs()) if self.kind == BYTES else map(str, self.numbers())
-        return label_names(list(found))
+    def stored(self) -> list[Stored]:
+        return list(map(bytes, self.blobs()) if self.kind == BYTES else map(str, self.numbers()))
 
     def _require(self, kind: int) -> None:
         if self.kind != kind and self.parts:
             raise Malformed(f"it has {_KIND_NAMES[self.kind]} where {_KIND_NAMES[kind]} belong")
 
 
-def _text_or_integer(blob: memoryview) -> object:
-    """Some writers store a label as an integer's own bytes."""
-    return int.from_bytes(blob, "little", signed=True) if len(blob) in (1, 2, 4, 8) and min(blob) < 32 else bytes(blob)
+def as_names(rows: Sequence[tuple[Stored, ...]]) -> list[tuple[str, ...]]:
+    """One key's values in each record, as text.
+
+    Some writers store an integer's own bytes. The byte 65 alone might be "A", so all the records decide together.
+    """
+    distinct = set(rows)
+    blobs = {value for row in distinct for value in row if isinstance(value, bytes) and value}
+    numbers: dict[Stored, int] = {}
+    if _are_integers(blobs):
+        numbers = {blob: int.from_bytes(blob, "little", signed=len(blob) > 1) for blob in blobs}
+    names = {row: label_names([numbers.get(value, value) for value in row]) for row in distinct}
+    return list(map(names.__getitem__, rows))
+
+
+def _are_integers(blobs: set[bytes]) -> bool:
+    lengths = set(map(len, blobs))
+    if lengths == {1}:  # as text, these would be letters and digits, or a pair such as + and -
+        return not all(map(bytes.isalnum, blobs)) and (len(blobs) > 2 or not all(32 < blob[0] < 127 for blob in blobs))
+    return lengths <= {1, 2, 4, 8} and any(min(blob.rstrip(b"\r\n") or blob) < 32 for blob in blobs)
 
 
 class Record:
@@ -90,6 +109,7 @@ class Record:
         parts = [step.numbers() for step in self.steps(key)]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])
 
-    def names(self, key: str | None) -> tuple[str, ...]:
+    def stored(self, key: str | None) -> tuple[Stored, ...]:
+        """For `as_names`. Empty if the record lacks the key."""
         steps = self.steps(key) if key is not None and key in self else []
-        return tuple(name for step in steps for name in step.names())
+        return tuple(value for step in steps for value in step.stored())

@@ -1,0 +1,76 @@
+"""Refuses a flag that describes data which the command was not given."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from reelwright.core.errors import UsageError
+from reelwright.core.settings import DataSettings, flag
+from reelwright.media.footage import VideoFile
+from reelwright.sources.arrays.footage import ArrayFile, ArrayFootage
+from reelwright.sources.dataset import Dataset
+from reelwright.sources.image_range import holds_images, source_of
+from reelwright.sources.records.footage import RecordFootage
+
+_IS_FOR = {
+    "root": "the paths in a label list or an LMDB database",
+    "background": "a label list whose rows cut clips from longer recordings",
+    "columns": "a plain label list",
+    "label_separator": "a plain label list",
+    "encoding": "a label list or a file of labels",
+    "official_split": "a folder with the numbered splits of UCF101, HMDB51 or M-PACT",
+    "keys": "records and named arrays",
+    "shape": "records of raw numbers",
+    "axes": "arrays",
+    "labels": "an array. Videos take their labels from a list of path,label, given as the data",
+    "source_fps": "frames, arrays, records and raw streams, which may state no frame rate",
+    "value_range": "arrays, records and frames, whose values may not be bytes",
+    "masks": "videos that are to be segmented",
+    "mask_255": "data with masks",
+    "davis_year": "data laid out as DAVIS is",
+    "davis_resolution": "data laid out as DAVIS is",
+}
+_STATE_THEIR_RATE = tuple(".3gp .asf .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mts .mxf .ogv .ts .webm .wmv".split())
+_BY_FOOTAGE: dict[str, Callable[[Any], bool]] = {
+    "source_fps": lambda one: not (isinstance(one, VideoFile) and one.name.lower().endswith(_STATE_THEIR_RATE)),
+    "value_range": lambda one: holds_images(one) or isinstance(one, ArrayFile | ArrayFootage | RecordFootage),
+    "axes": lambda one: isinstance(one, ArrayFile | ArrayFootage),
+    "shape": lambda one: isinstance(one, RecordFootage) and one.layout.kind == "numbers",
+}
+"""The flags that apply wherever one video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
+
+
+def refuse_unused(given: DataSettings, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
+    """Raise if no source uses one of the flags. `given` must hold only what the user gave, and nothing from a run.
+
+    `also_used` are the settings that the command itself has a use for.
+    """
+    parts = list(_parts(sources))
+    for name, purpose in _IS_FOR.items():
+        if name in also_used or not given.changed(name) or any(_uses(part, name, given) for part in parts):
+            continue
+        names = " or ".join(part.name for part in parts[:3]) or "this input"
+        if parts and all(_value(part.opened_with, name) != _value(given, name) for part in parts):
+            remedy = "which is packed or open already. Give it where the original files are read"
+            raise UsageError(f"{flag(name)} does not apply to {names}, {remedy}.")
+        raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {purpose}.")
+
+
+def _parts(sources: Iterable[Dataset]) -> Iterator[Dataset]:
+    for source in sources:
+        yield from _parts(source.parts) if source.parts else [source]
+
+
+def _value(settings: DataSettings, name: str) -> object:
+    return settings.for_data().plain()[name]
+
+
+def _uses(data: Dataset, name: str, given: DataSettings) -> bool:
+    if name == "mask_255":
+        return data.has_masks()
+    if name == "value_range" and given.task == "forecast":  # it scales the frames of any data
+        return True
+    if _value(data.opened_with, name) != _value(given, name):
+        return False
+    if name in _BY_FOOTAGE:
+        return any(_BY_FOOTAGE[name](source_of(example.footage)) for example in data)
+    return name in data.takes
