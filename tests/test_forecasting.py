@@ -54,8 +54,8 @@ def test_eval_knows_the_split_of_the_run(model, cli, tmp_path):
     assert held["metrics"]["frame_sse"] == pytest.approx(model.metrics["frame_sse"], rel=0.02)
     rows = list(csv.DictReader((tmp_path / "each.csv").read_text(encoding="utf-8-sig").splitlines()))
     assert np.mean([float(row["psnr"]) for row in rows]) == pytest.approx(held["metrics"]["psnr"], rel=1e-4)
-    everything = cli("eval", model.run, data)
-    assert "trained on 48" in " ".join(everything.err.split())
+    everything = cli("eval", model.run, data, "--split", "all")
+    assert "(48 trained on)" in everything.out
     assert "Repeat last" in everything.out
 
 
@@ -199,7 +199,7 @@ def test_one_recording_is_scored_on_its_last_part_alone(tides):
     held = tides.evaluate(tides.run.parent / "tides.npy", split="val")
     assert (held.trained_on, held.metrics["windows"], held.metrics["ssim"]) == (0, 28, None)
     assert held.metrics["mse"] == pytest.approx(tides.metrics["mse"], rel=1e-4)
-    assert tides.evaluate(tides.run.parent / "tides.npy").trained_on == 1
+    assert tides.evaluate(tides.run.parent / "tides.npy", split="all").trained_on == 1
     with pytest.raises(rw.ReelwrightError, match="measurements in 3 channels"):
         tides.predict(gliding(1)[0])
 

@@ -2,7 +2,6 @@ import csv
 import json
 import multiprocessing
 import os
-import shutil
 import signal
 import time
 
@@ -160,7 +159,7 @@ def test_folds_score_each_video_once_and_end_on_all_the_data(shapes, tmp_path):
     assert sorted(row["path"] for row in rows) == sorted(map(str, shapes.rglob("*.mp4")))
     assert model.metrics["accuracy"] == np.mean([row["label"] == row["true_label"] for row in rows])
     assert [fit["step"] for fit in record_of(tmp_path / "run")["fits"].values()] == [3, 3, 3, 3, 4]
-    assert model.evaluate(shapes).trained_on == 40
+    assert model.evaluate(shapes, split="all").trained_on == 40
 
 
 @pytest.mark.slow
@@ -199,12 +198,6 @@ def test_given_splits_are_kept_and_the_test_split_is_left_alone(shapes, tmp_path
     assert {row["path"][-5] for row in rows_of(tmp_path / "run" / "predictions.csv")} == set("012")
     results = [model.evaluate(data, split=split) for split in (None, "val", "train", "all")]
     assert [(result.videos, result.trained_on) for result in results] == [(4, 0), (12, 0), (24, 24), (40, 24)]
-
-
-def test_a_validation_set_that_leaks_is_named(shapes, tmp_path):
-    shutil.copytree(shapes / "up", tmp_path / "val" / "up")
-    rw.train(shapes, tmp_path / "run", val=tmp_path / "val", model=Tiny(), steps=1, **QUICK)
-    assert any("is the same file as" in c and "9 more" in c for c in record_of(tmp_path / "run")["cautions"])
 
 
 def test_labels_are_checked_before_anything_is_packed(shapes, tmp_path):
@@ -292,4 +285,4 @@ def test_sigterm_to_every_process_leaves_a_checkpoint_and_no_worker(shapes, tmp_
 
 @pytest.mark.slow
 def test_a_repeated_row_counts_once(trained, shapes):
-    assert trained.evaluate([shapes, shapes]).videos == 40
+    assert trained.evaluate([shapes, shapes], split="all").videos == 40

@@ -289,5 +289,7 @@ def test_another_run_gives_its_model_and_clip_and_keeps_its_head_for_the_same_cl
 def test_videos_that_the_weights_were_trained_on_are_remembered(shapes, tmp_path):
     first = rw.train(shapes, tmp_path / "first", model=Tiny(), steps=1, **QUICK)
     second = rw.train(shapes, tmp_path / "second", model=Tiny(), weights=first.run, seed=1, steps=1, **QUICK)
-    assert (count := second.evaluate(shapes, split="val").trained_on)
-    assert f"trained on {count} of the validation" in (second.run / "report.html").read_text(encoding="utf-8")
+    unseen = {found.path for found in first.evaluate(shapes).predictions}
+    scored = {found.path for found in second.evaluate(shapes).predictions}
+    assert scored < unseen
+    assert f"{8 - len(scored)} of 8 videos" in (second.run / "report.html").read_text(encoding="utf-8")

@@ -9,7 +9,8 @@ from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
 
 _RANKS = {"train": 0, "val": 1, "test": 2}
-_LEAK_REMEDY = "Move them into one split, or remove one; until then the score flatters."
+LEAK_REMEDY = "Move them into one split, or remove one. A score leaves out copies of training videos."
+_GROUP_REMEDY = "If the model must work on new groups, keep each group in one split."
 _SCENE_REMEDY = "If the model must work in new places, keep each scene in one split."
 
 
@@ -38,11 +39,11 @@ def leak_findings(survey: Survey) -> Iterator[Problem]:
 
     groups = survey.column("group")
     for row, other in across(sharing(survey.column("source_digest"))):
-        yield finding(row, "leak", f"is the same file as {other}", _LEAK_REMEDY)
+        yield finding(row, "leak", f"is the same file as {other}", LEAK_REMEDY)
     for row, other in across((match.one, match.other) for match in survey.similar.footage):
-        yield finding(row, "leak", f"shows the same footage as {other}", _LEAK_REMEDY)
+        yield finding(row, "leak", f"shows the same footage as {other}", LEAK_REMEDY)
     for row, other in across(sharing(groups)):
-        yield finding(row, "leak", f"shares the group {groups[row]!r} with {other}", _LEAK_REMEDY)
+        yield finding(row, "leak", f"shares the group {groups[row]!r} with {other}", _GROUP_REMEDY)
     scenes = linked_groups(len(survey), np.array(survey.similar.scenes, np.int64))
     for pairs in (survey.similar.scenes, sharing(scenes.tolist())):
         for row, other in across(pairs):

@@ -83,10 +83,12 @@ def finished_run(folder: Path, as_json: bool) -> None:
     run = RunFolder(folder.expanduser())
     record, report = run.read(), run.path / run.report.name
     if as_json:
-        kept = ("task", "steps", "videos", "metrics", "split", "cautions", "skipped")
+        kept = ["task", "steps", "videos", "metrics", "split", "cautions", "skipped"]
+        kept += ("left_out", "trained_on", "official")
         return print_json({"run": str(run.path), "report": str(report)} | {name: record[name] for name in kept})
     videos = record["videos"]
-    print_line(f"Scores on {count_text(videos, 'held-out video')}:" if videos else "No held-out video could be scored.")
+    kind = "video" if record["trained_on"] else "held-out video"
+    print_line(f"Scores on {count_text(videos, kind)}:" if videos else "No held-out video could be scored.")
     {"classify": class_scores, "forecast": frame_scores, "segment": mask_scores}[record["task"]](record["metrics"])
     for caution in record["cautions"]:
         print_line(caution)
@@ -95,16 +97,20 @@ def finished_run(folder: Path, as_json: bool) -> None:
 
 def evaluation(result: "Evaluation", as_json: bool) -> None:
     if as_json:
-        kept = {name: getattr(result, name) for name in ("task", "videos", "metrics", "trained_on", "protocol")}
-        return print_json(kept | {"skipped": _plain(result.skipped)})
-    judged = "each judged " * (result.task == "classify") + result.protocol
-    print_line(f"Scores on {count_text(result.videos, 'video')}, {judged}:")
-    if result.task == "segment":
-        return mask_scores(result.metrics)
-    if result.task == "forecast":
-        return frame_scores(result.metrics)
-    class_scores(result.metrics)
-    return thresholds(result.metrics["thresholds"])
+        names = ("task", "videos", "metrics", "trained_on", "left_out", "official", "cautions", "protocol")
+        lists = {"left_out_videos": _plain(result.left_out_videos), "skipped": _plain(result.skipped)}
+        return print_json({name: getattr(result, name) for name in names} | lists)
+    videos = count_text(result.videos, "video")
+    if result.trained_on:
+        videos += f" ({result.trained_on:,} trained on)"
+    judged = f"each judged {result.protocol}" if result.task == "classify" else result.protocol
+    print_line(f"Scores on {videos}, {judged}:")
+    {"classify": class_scores, "forecast": frame_scores, "segment": mask_scores}[result.task](result.metrics)
+    if result.task == "classify":
+        thresholds(result.metrics["thresholds"])
+    for caution in result.cautions:
+        print_line(caution)
+    return None
 
 
 def predictions(found: Sequence["Prediction"], problems: Sequence[Problem], as_json: bool) -> None:

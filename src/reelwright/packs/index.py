@@ -27,6 +27,7 @@ def publish(
     settings: PackSettings,
     bad: list[Problem],
     value_range: ValueRange | None,
+    benchmark: str | None,
 ) -> set[Path]:
     """Returns the files that the pack now uses."""
     places = {key: (shard, row) for shard in shards for row, key in enumerate(shard.table["key"].to_pylist())}
@@ -45,6 +46,7 @@ def publish(
         "settings": asdict(settings),
         "value_range": value_range,
         "videos": len(kept),
+        **({"benchmark": benchmark} if benchmark else {}),
         "classes": class_counts([_described(example)["labels"] for example, _ in kept]),
         "index": index.name,
         **index_sums,

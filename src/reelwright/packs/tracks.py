@@ -14,7 +14,8 @@ from reelwright.core.errors import Problem, ReelwrightError, VideoError
 from reelwright.core.settings import PackSettings
 from reelwright.media.container import unreadable
 from reelwright.media.excerpt import WHOLE, Excerpt, Span
-from reelwright.media.footage import Arrays, Original, digest_of
+from reelwright.media.footage import Arrays, Original
+from reelwright.media.footprint import clip_digest
 from reelwright.media.masks import part_of
 from reelwright.media.picture import Converter
 from reelwright.media.scan import Facts
@@ -130,7 +131,7 @@ def _video_tracks(job: Job) -> list[Track | Problem]:
         own = part_of(masks, frames, job.settings.region)
         found = [*facts.problems, *notes, *clip.warnings, *(own.warnings if own else ())]
         row = clip.row | _described(clip.seconds, facts, found)
-        row["source_digest"] = digest if whole else digest_of(digest, str(frames))
+        row["source_digest"] = digest if whole else clip_digest(digest, frames)
         row["frame_names"] = names and [valid_text(names[number]) for number in frames]
         stored, row["masks"] = encode_masks(own) if own else (b"", None)
         tracks.append(Track(clip.mp4, stored, row))

@@ -78,7 +78,8 @@ def write_pack(
         if not (skip_bad or data.opened_with.skip_bad) and set(problems) - set(allowed):
             advice = "Mend or remove them, or give --skip-bad to go on without them."
             raise BadVideosError(problems, len(kept) + len(problems), advice)
-        remove_unused(folder, publish(folder, kept, shards, settings, problems, data.value_range), keep_days)
+        used = publish(folder, kept, shards, settings, problems, data.value_range, data.provenance.benchmark)
+        remove_unused(folder, used, keep_days)
         pack = Pack(folder, name=data.name)
         pack.warnings, pack.value_range = data.warnings, data.value_range
         pack.provenance = data.provenance

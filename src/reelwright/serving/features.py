@@ -9,18 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.checks.grouping import found_groups
+from reelwright.checks.overlap import find_overlaps, pack_footprints
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
 from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import count_text, say
 from reelwright.loading.preprocessing import Preprocessing
+from reelwright.media.footage import digest_of
+from reelwright.media.footprint import Footprint
 from reelwright.packs.reader import Pack
 from reelwright.serving.layers import vectors_from
 from reelwright.serving.trained import Trained
 from reelwright.sources.arrays.feature_file import SUFFIXES, write_feature_file
 from reelwright.sources.dataset import Example
 from reelwright.training.feeds import outputs_for
+from reelwright.training.history import History
 
 Per = Literal["video", "clip", "frame"]
 
@@ -94,8 +98,19 @@ def _starts(reading: Preprocessing, pack: Pack, row: int) -> NDArray[Any]:
     return times[numbers] if pack.is_timed(row) else numbers.astype(np.float64)
 
 
-def write_features(target: OutputFile, found: Features, pack: Pack) -> None:
-    write_feature_file(target, found.features, _with_groups(pack), found.videos, found.starts)
+def marked_footprints(pack: Pack, history: History) -> list[Footprint]:
+    """Of the videos that get features. Those that the model was trained on are marked, so that no score counts them."""
+    footprints = pack_footprints(pack)
+    if seen := find_overlaps(footprints, history.trained):
+        say(
+            f"The model was trained on {len(seen):,} of these {len(pack):,} videos. A features file marks them, so "
+            "that a head can learn from them and is not scored on them."
+        )
+    return [replace(footprint, encoder_trained_on=row in seen) for row, footprint in enumerate(footprints)]
+
+
+def write_features(target: OutputFile, found: Features, pack: Pack, footprints: list[Footprint]) -> None:
+    write_feature_file(target, found.features, _with_groups(pack), found.videos, found.starts, footprints)
     say(f"Wrote {count_text(len(found.features), 'vector')} of {found.features.shape[1]:,} to {target}.")
 
 
@@ -105,5 +120,8 @@ def _with_groups(pack: Pack) -> list[Example]:
         return list(pack)
     groups = found_groups(named, Survey(pack).similar)[1].tolist()
     names = {group: name for group, name in zip(groups, named, strict=True) if name}
-    names = {int(group): f"alike-{group}" for group in np.flatnonzero(np.bincount(groups) > 1)} | names
+    sizes = np.bincount(groups)
+    for group, digest in zip(groups, pack.column("source_digest"), strict=True):
+        if sizes[group] > 1:  # named by a member, as a number would name another group in another file
+            names.setdefault(group, f"alike-{digest_of(digest)[:8]}")
     return [replace(example, group=names.get(group)) for example, group in zip(pack, groups, strict=True)]

@@ -19,10 +19,18 @@ from reelwright.models.classifier import Classifier
 from reelwright.models.listing import list_models
 from reelwright.models.segmenting.catalogue import is_segmenter
 from reelwright.packs.cache import Data, open_data, with_labels
-from reelwright.serving.evaluating import Evaluation, count_trained_on, evaluate, named_split, packed_split, split_name
+from reelwright.serving.evaluating import Evaluation, evaluate, packed_split
 from reelwright.serving.events import Event
 from reelwright.serving.export import export
-from reelwright.serving.features import Features, Per, covering, features_of, features_path, write_features
+from reelwright.serving.features import (
+    Features,
+    Per,
+    covering,
+    features_of,
+    features_path,
+    marked_footprints,
+    write_features,
+)
 from reelwright.serving.forecasting.model import ForecastModel
 from reelwright.serving.forecasting.trained import TrainedForecaster
 from reelwright.serving.inputs import files_read, is_one_video
@@ -31,6 +39,7 @@ from reelwright.serving.predicting import judge_predictions, predict_all
 from reelwright.serving.segmenting.folder import MaskFolder, holds_masks
 from reelwright.serving.segmenting.model import SegmentModel
 from reelwright.serving.segmenting.trained import TrainedSegmenter
+from reelwright.serving.selection import Selection, split_name
 from reelwright.serving.stream import Stream
 from reelwright.serving.svm import evaluate_by_svm
 from reelwright.serving.table import holding, table_file
@@ -39,6 +48,7 @@ from reelwright.serving.trained import Trained
 from reelwright.tasks.predictions import Prediction
 from reelwright.training import team
 from reelwright.training.hardware import Hardware
+from reelwright.training.history import History
 from reelwright.training.launching import together
 from reelwright.training.run_folder import RunFolder
 from reelwright.views.notebook import report_html
@@ -181,11 +191,12 @@ class Model:
         source = open_data(data, settings)
         outputs = Outputs("features file", files_read(model.folder, data, settings, source), settings.overwrite)
         with outputs.file(path).locked() if path else nullcontext() as target:
-            pack = packed_split(model, *named_split(source, split or "all"), settings.skip_bad)
-            count_trained_on(model, pack, "a score from their features flatters")
+            history = History.read(model.folder, "give a model that has it")
+            pack = packed_split(model, Selection.of(source, split or "all", history), settings.skip_bad)
+            footprints = marked_footprints(pack, history)
             found = features_of(model, pack, layer, per)
             if target:
-                write_features(target, found, pack)
+                write_features(target, found, pack, footprints)
         return found
 
     def export(self, out: PathLike, *, stateful: bool = False, forget: bool = False, overwrite: bool = False) -> Path:

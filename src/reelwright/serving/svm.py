@@ -1,25 +1,32 @@
 """Scores a model's features by a linear SVM, as M-PACT does. The data's classes need not be the model's."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
 from reelwright.checks.findings import tell, video_findings
 from reelwright.checks.grouping import grouping
+from reelwright.checks.overlap import find_overlaps, pack_footprints
 from reelwright.checks.splits import Fold, Rows, cross_validation
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import UsageError
 from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import count_text, warn
+from reelwright.media.footprint import Footprint
 from reelwright.packs.cache import cached_pack
 from reelwright.packs.reader import Pack
-from reelwright.serving.evaluating import Evaluation, concluded, count_trained_on, named_split, rows_among
+from reelwright.serving.evaluating import Evaluation, concluded
 from reelwright.serving.features import features_of
+from reelwright.serving.selection import history_for_scoring, named_split, require_unseen
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Dataset
 from reelwright.tasks.classify import Judged, Probabilities
 from reelwright.tasks.labelled import Labelled, distinct_rows, require_labels, require_single_labels
+from reelwright.training.history import History
 from reelwright.training.partition import require_two_classes, rows_of
+from reelwright.training.screening import Screening, official_benchmark
 
 _FOLDS = 5
 
@@ -41,28 +48,47 @@ def evaluate_by_svm(
     pack = cached_pack(source, model.reading.pack, skip_bad)
     pack = pack.select(distinct_rows(pack, range(len(pack))))
     data = Labelled.of(pack, pack.classes)
-    folds, how = _folds(model, data, split)
+    history = history_for_scoring(model.folder, split)
+    footprints = pack_footprints(pack)
+    folds, how = _folds(data, footprints, history, split)
+    screening = _screened(folds, footprints, history)
+    screening = replace(screening, keeps_seen=split == "all")
+    if len(folds) == 1:
+        screening = replace(screening, benchmark=official_benchmark(pack.select(screening.items)))
+    require_unseen(pack.name, screening)
+    folds = [Fold(fold.train, np.array(val)) for fold in folds if (val := list(filter(screening.is_run, fold.val)))]
     rows = np.concatenate([fold.val for fold in folds])
-    trained_on = count_trained_on(model, pack.select(rows.tolist()))
     vectors = features_of(model, pack, layer, "video").features
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
     probabilities = np.concatenate([_fitted_and_applied(vectors, data, fold) for fold in folds])[np.argsort(rows)]
     no_clips = np.zeros(len(rows), np.int64)
-    return concluded(
-        Judged(probabilities, no_clips, no_clips), data, np.sort(rows), trained_on, f"by a linear SVM {how}", target
-    )
+    return concluded(Judged(probabilities, no_clips, no_clips), data, screening, f"by a linear SVM {how}", target)
 
 
-def _folds(model: Trained, data: Labelled, split: str | None) -> tuple[list[Fold], str]:
+def _screened(folds: list[Fold], footprints: list[Footprint], history: History) -> Screening[int]:
+    """What the SVM is fitted on has been trained on too."""
+    each = [
+        Screening.of(
+            {row: footprints[row] for row in fold.val.tolist()},
+            [*history.trained, *(footprints[row] for row in fold.train)],
+        )
+        for fold in folds
+    ]
+    return Screening.joined(each)
+
+
+def _folds(data: Labelled, footprints: list[Footprint], history: History, split: str | None) -> tuple[list[Fold], str]:
     """The data's own splits, or else the run's, or else cross-validation by group."""
-    pack, used = data.pack, model.videos_used()
-    seen = rows_among(pack, used["train"])
-    unseen = sorted(set(range(len(pack))) - set(seen)) if split is None else rows_among(pack, used.get(split, []))
+    pack = data.pack
+    seen = find_overlaps(footprints, history.trained)
+    unseen = [
+        row for row, one in enumerate(footprints) if row not in seen and (split is None or history.used_as(split, one))
+    ]
     survey = Survey(pack)
     tell(video_findings(survey))
     for train, val in (
         (rows_of(pack, "train", None), rows_of(pack, "val", "test")),
-        (seen, unseen),
+        (list(seen), unseen),
     ):
         if train and val and split != "all":
             require_two_classes(pack.select(train))

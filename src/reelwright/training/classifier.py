@@ -18,7 +18,7 @@ from reelwright.training.checkpoints import Position
 from reelwright.training.feeds import Feed, FrozenFeed, InputFeed
 from reelwright.training.hardware import Hardware
 from reelwright.training.outcome import write_outcome
-from reelwright.training.partition import Partition
+from reelwright.training.partition import Partition, split_cautions
 from reelwright.training.run import Run, recorded
 from reelwright.training.run_folder import RunFolder
 from reelwright.training.start import Learner, Start
@@ -47,7 +47,7 @@ class ClassifierRun(Run):
 
     def _carry_out(self) -> None:
         self._describe_data()
-        record, plan = self._begin(self.parts.digest())
+        record, plan = self._begin(self.parts.digest(), self.parts.history, self.parts.screening)
         self._describe_plan(plan)
         if not plan.frozen and plan.batch_size != self.batch_size:  # it began on other hardware
             self.inputs.loader.batch_size = plan.batch_size
@@ -102,7 +102,8 @@ class ClassifierRun(Run):
 
     def _fit(self, name: str, fold: Fold, feed: Feed, plan: budget.Plan) -> tuple[Position, dict[str, Tensor]]:
         settings, objective = self.settings, self._objective(fold.train)
-        watched = fold.val if settings.early_stop else fold.val[:: -(-len(fold.val) // budget.WATCHED_VIDEOS) or 1]
+        counted = self.parts.counted(fold.val)
+        watched = counted if settings.early_stop else counted[:: -(-len(counted) // budget.WATCHED_VIDEOS) or 1]
 
         def validate() -> dict[str, float]:
             logits, draws = feed.logits(watched, quick=True)
@@ -125,8 +126,8 @@ class ClassifierRun(Run):
         if validated:
             judged = Judged.of(*feed.logits(fold.val, quick=False), self.parts.held, self.reading.views.pool)
             scored = {name: torch.from_numpy(values) for name, values in vars(judged).items()}
-            if (truth := self.parts.held.truth(fold.val)).any():
-                right = truth[np.arange(len(truth)), judged.probabilities.argmax(1)]
+            if (truth := self.parts.held.truth(counted)).any():
+                right = truth[np.arange(len(truth)), judged.probabilities[np.isin(fold.val, counted)].argmax(1)]
                 summary += f"; validation accuracy {right[truth.any(1)].mean():.3f}"
         say(summary + ".")
         return position, scored
@@ -135,10 +136,10 @@ class ClassifierRun(Run):
         parts, pack, folds = self.parts, self.parts.data.pack, self.parts.split.folds
         sizes = f"{len(folds)} folds of {len(pack):,} videos"
         if len(folds) == 1:
-            sizes = f"{len(folds[0].train):,} videos to train on and {len(folds[0].val):,} to validate"
+            sizes = f"{len(folds[0].train):,} videos to train on and {len(parts.screening.counted):,} to validate"
         how = "" if parts.split.by_order else f", split {parts.split.method}"
         say(f"{len(parts.classes):,} classes{', each judged by itself' * parts.multi_label}; {sizes}{how}.")
-        for caution in parts.cautions:
+        for caution in split_cautions(parts):
             warn(caution)
         if isinstance(self.reading, Preprocessing):
             self._describe_clips(self.reading)

@@ -1,5 +1,6 @@
 """What --weights names, for any task: a run folder, a file, or another library's folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +9,8 @@ from reelwright.core.errors import ReelwrightError
 from reelwright.core.remote import status
 from reelwright.core.remote_cache import local_copy
 from reelwright.core.urls import as_path, url_of
+from reelwright.media.footprint import Footprint
+from reelwright.training.history import History
 from reelwright.training.run_folder import RunFolder
 
 
@@ -23,18 +26,23 @@ class FirstWeights:
         run = RunFolder(path := _local(place))
         return cls(path, run.finished() if run.description.is_file() else {})
 
-    def seen(self) -> frozenset[str]:
-        """The digests of the videos that they were trained on, if they are a run or lie in one."""
-        run = RunFolder(self.path if self.record else self.path.parent)
-        known = self.record or (self.path.is_file() and run.videos.is_file())
-        return frozenset(run.videos_used()["train"] if known else ())
-
     def own_file(self) -> Path:
         """For a task that reads no other library's weights, so that a folder must be a run."""
         if not self.path.is_dir():
             return self.path
         (run := RunFolder(self.path)).finished()
         return run.weights
+
+
+def inherited_footage(weights: Path | None) -> Sequence[Footprint]:
+    """What the first weights were trained on, if they are a run or lie in one."""
+    if weights is None:
+        return ()
+    first = FirstWeights.at(weights)
+    run = RunFolder(first.path if first.record else first.path.resolve().parent)
+    if not first.record and not (first.path.is_file() and (run.videos.is_file() or run.is_finished())):
+        return ()
+    return History.read(run, "give a copy of its model.safetensors from outside the run").trained
 
 
 def _local(place: Path) -> Path:

@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 
 from reelwright.checks.findings import by_kind
-from reelwright.core.files import write_json, write_text
+from reelwright.checks.splits import Rows
+from reelwright.core.files import write_text
 from reelwright.core.progress import count_text, duration_text
 from reelwright.loading.cropping import planes_of, render
 from reelwright.loading.preprocessing import Preprocessing, Reading
 from reelwright.media.video import Video
 from reelwright.media.writing import animated_webp
 from reelwright.tasks.classify import Judged
+from reelwright.tasks.labelled import Labelled
 from reelwright.tasks.predictions import Prediction, write_predictions
 from reelwright.tasks.scores import confusion_matrix, scores_of
-from reelwright.training.partition import Partition, flattery
+from reelwright.training.partition import Partition, leakage_warnings, split_cautions
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.screening import Metrics, Scores, Screening
 from reelwright.views.report import Mistake, Report
 
 SELECTED_SCORE = "This score was selected: early stopping chose the weights by the same videos, so it flatters."
@@ -25,20 +28,36 @@ _MISTAKES_SHOWN = 12
 _THUMBNAIL_SIDE, _THUMBNAIL_FPS, _THUMBNAIL_FRAMES = 256, 10, 30
 
 
+def screened_scores(judged: Judged, data: Labelled, screening: Screening[int]) -> tuple[Judged, Rows, Scores]:
+    """`judged` has the rows that the model was run on, in rising order. Gives those that count, with the scores."""
+    run_on = np.sort(list(filter(screening.is_run, screening.items)))
+
+    def part(rows: Rows) -> Judged:
+        return Judged.joined([judged], np.searchsorted(run_on, rows))
+
+    def metrics_of(some: list[int]) -> Metrics:
+        rows = np.sort(some)
+        return scores_of(part(rows), data, rows) if data.truth(rows).any() else {}
+
+    counted = np.sort(screening.counted)
+    return part(counted), counted, screening.scores(metrics_of)
+
+
 def write_outcome(
     run: RunFolder, record: dict[str, Any], parts: Partition, reading: Reading, each_fold: Sequence[Judged]
 ) -> None:
     """The run counts as finished only at the very end."""
-    rows = np.concatenate([fold.val for fold in parts.split.folds])
-    judged, rows, held = Judged.joined(each_fold, np.argsort(rows)), np.sort(rows), parts.held
+    run_on = np.concatenate([fold.val for fold in parts.split.folds])
+    held = parts.held
+    judged, rows, result = screened_scores(Judged.joined(each_fold, np.argsort(run_on)), held, parts.screening)
     scored, truth, classes = held.pack.select(rows.tolist()), held.label_names(rows), parts.classes
-    scores, probabilities = scores_of(judged, held, rows), judged.probabilities
-    cautions = [*flattery(parts.findings), *parts.cautions]
+    probabilities = judged.probabilities
+    cautions = [*result.notes, *leakage_warnings(parts.findings), *split_cautions(parts)]
     if record["settings"]["early_stop"]:
         cautions.append(SELECTED_SCORE)
     if record["skipped"]:
         cautions.append(f"Left out as missing, unreadable or damaged: {count_text(len(record['skipped']), 'video')}.")
-    record = record | {"metrics": scores, "videos": len(rows), "split": parts.split.method, "cautions": cautions}
+    record = record | result.to_record() | {"videos": len(rows), "split": parts.split.method, "cautions": cautions}
 
     found = [
         Prediction.of(name, p, classes, parts.multi_label)
@@ -46,8 +65,6 @@ def write_outcome(
     ]
     write_predictions(run.predictions, found, parts.multi_label, truth)
     trained = parts.data.pack.select(parts.fits["final"].train.tolist())
-    validated = scored.column("source_digest") if len(parts.split.folds) == 1 else []
-    write_json(run.videos, {"train": sorted({*trained.column("source_digest"), *parts.seen}), "val": validated})
 
     guesses, confidence = probabilities.argmax(1), probabilities.max(1)
     wrong = [at for at, one in enumerate(found) if set(one.labels) != set(truth[at])]
@@ -68,7 +85,7 @@ def write_outcome(
     report = Report(
         title=run.path.absolute().name,
         classes=classes,
-        scores=scores,
+        scores=result.metrics,
         confusion=None if parts.multi_label else confusion_matrix(guesses, held.labels[rows], len(classes)),
         totals=held.truth(rows).sum(0).tolist(),
         wrong=len(wrong),

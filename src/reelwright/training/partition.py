@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,15 +10,20 @@ import numpy as np
 from reelwright.checks.findings import by_kind, tell, video_findings
 from reelwright.checks.grouping import grouping
 from reelwright.checks.labels import label_findings
+from reelwright.checks.overlap import pack_footprints
 from reelwright.checks.splits import Fold, Rows, Split, cross_validation, hold_out
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.progress import count_text, say
 from reelwright.core.train_settings import TrainSettings
 from reelwright.loading.mixing import Job, JobsOf, Mix
+from reelwright.media.footprint import Footprint
 from reelwright.packs.reader import Pack
 from reelwright.sources.dataset import Dataset
 from reelwright.tasks.labelled import Labelled, distinct_rows
+from reelwright.training.first_weights import inherited_footage
+from reelwright.training.history import History
+from reelwright.training.screening import Screening, screen_validation
 
 _CLASSES_NAMED = 20
 
@@ -29,11 +34,11 @@ class Partition:
     held: Labelled
     """Where the validation rows lie: `data` itself, unless a validation set was given."""
     split: Split
-    cautions: list[str]
+    """Its validation rows are those that the model is run on. `screening` tells which of them count."""
     findings: list[Problem]
     """The warnings of the check."""
-    seen: frozenset[str] = frozenset()
-    """The digests of the videos that the first weights were trained on."""
+    screening: Screening[int] = field(default_factory=lambda: Screening([]))
+    history: History = field(default_factory=History)
     mix: Mix = field(default_factory=Mix)
 
     def jobs(self, rows: Rows, jobs_of: JobsOf[Job], seed: int, first: int) -> Iterator[Job]:
@@ -48,11 +53,28 @@ class Partition:
     def multi_label(self) -> bool:
         return self.data.several is not None
 
-    def after_training_on(self, seen: frozenset[str]) -> "Partition":
-        digests = self.held.pack.column("source_digest") if seen else []
-        count = sum(digests[row] in seen for fold in self.split.folds for row in fold.val) if seen else 0
-        caution = f"The --weights were trained on {count:,} of the validation videos, so the score flatters."
-        return replace(self, seen=seen, cautions=self.cautions + [caution] * bool(count))
+    def screened(self, inherited: Sequence[Footprint]) -> "Partition":
+        """Without the validation videos that are copies of training videos, or of what the first weights saw."""
+        learnt = pack_footprints(self.data.pack)
+        held = learnt if self.held is self.data else pack_footprints(self.held.pack)
+        forwards = self.data.backwards_from or len(learnt)
+
+        def trained_in(fold: Fold) -> list[Footprint]:
+            return [learnt[row] for row in fold.train.tolist() if row < forwards]
+
+        sides = [(trained_in(fold), {row: held[row] for row in fold.val.tolist()}) for fold in self.split.folds]
+        given = None if self.held is self.data else self.held.pack
+        screening = screen_validation(self.held.pack.name, sides, inherited, given)
+        folds = [Fold(fold.train, _among(fold.val, screening.is_run)) for fold in self.split.folds]
+        final = self.fits["final"]
+        history = History.of(trained_in(final), [held[row] for row in final.val.tolist()], inherited)
+        return replace(self, split=replace(self.split, folds=folds), screening=screening, history=history)
+
+    def after_training_on(self, _: object) -> "Partition":  # SHIM
+        return self
+
+    def counted(self, rows: Rows) -> Rows:
+        return _among(rows, self.screening.counts)
 
     def with_reversed(self) -> "Partition":
         """A video played backwards lies where it does."""
@@ -79,6 +101,10 @@ class Partition:
         ]
         folds = [(fold.train.tolist(), fold.val.tolist()) for fold in self.split.folds]
         return hashlib.sha256(json.dumps([self.classes, parts, folds]).encode()).hexdigest()
+
+
+def _among(rows: Rows, keep: Callable[[int], bool]) -> Rows:
+    return np.array(list(filter(keep, rows.tolist())), np.int64)
 
 
 def rows_of(data: Dataset, *splits: str | None) -> list[int]:
@@ -129,13 +155,17 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label
         else:
             split = hold_out(data.labels, found.groups, settings.seed, found.copies)
     warnings = [problem for problem in findings if problem.severity == "warning"]
-    parts = Partition(data, held, split, _cautions(data, held, split), warnings)
-    return parts.with_reversed() if settings.reverse == "classes" else parts
+    parts = Partition(data, held, split, warnings)
+    parts = parts.with_reversed() if settings.reverse == "classes" else parts
+    parts = parts.screened(inherited_footage(settings.weights))
+    if not any(any(parts.held.label_names(parts.counted(fold.val))) for fold in parts.split.folds):
+        raise ReelwrightError(f"{held.pack.name}: no validation video has a label. Add videos, or give --val DATA.")
+    return parts
 
 
-def flattery(findings: list[Problem]) -> list[str]:
-    """The findings that must stand beside a score."""
-    titles = {"leak": "Leak", "shared-scene": "Shared scene", "shortcut": "Shortcut"}
+def leakage_warnings(findings: list[Problem]) -> list[str]:
+    """The findings that must stand beside a score, as leaving videos out cannot mend them."""
+    titles = {"shared-scene": "Shared scene", "shortcut": "Shortcut"}
     cautions = []
     for first, *others in by_kind(problem for problem in findings if problem.code in titles):
         more = f", and {count_text(len(others), 'more video')} like it" if others else ""
@@ -143,7 +173,10 @@ def flattery(findings: list[Problem]) -> list[str]:
     return cautions
 
 
-def _cautions(data: Labelled, held: Labelled, split: Split) -> list[str]:
+def split_cautions(parts: Partition) -> list[str]:
+    data = parts.data
+    split = parts.split
+
     def classes_in(part: Labelled, rows: Rows) -> set[str]:
         return {name for names in part.label_names(rows) for name in names}
 
@@ -155,9 +188,7 @@ def _cautions(data: Labelled, held: Labelled, split: Split) -> list[str]:
 
     remedy = " --val DATA makes the split yours." if split.left_out else ""
     cautions = [f"The data was split {split.method}.{split.cost}{remedy}"] if split.by_order else []
-    scored = [classes_in(held, fold.val) for fold in split.folds]
-    if not any(scored):
-        raise ReelwrightError(f"{held.pack.name}: no validation video has a label. Add videos, or give --val DATA.")
+    scored = [classes_in(parts.held, parts.counted(fold.val)) for fold in split.folds]
     if unscored := set(data.classes).difference(*scored):
         cautions.append(f"No validation video is of these classes, so they are not scored: {listed(unscored)}.")
     if unseen := {n for own, fold in zip(scored, split.folds, strict=True) for n in own - classes_in(data, fold.train)}:

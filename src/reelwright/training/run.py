@@ -24,8 +24,10 @@ from reelwright.training import loop, team
 from reelwright.training.budget import Plan
 from reelwright.training.checkpoints import Position, logged_until, read_tensors, snapshot, write_tensors
 from reelwright.training.hardware import Hardware
+from reelwright.training.history import History
 from reelwright.training.optimisers import Optimisation
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.screening import Screening
 from reelwright.training.stepper import Objective
 from reelwright.training.tensorboard import charted
 
@@ -67,8 +69,10 @@ class Run(ABC):
     def _spent(self) -> float:
         return time.monotonic() - self.started
 
-    def _begin(self, data_digest: str) -> tuple[dict[str, Any], Plan]:
+    def _begin(self, data_digest: str, history: History, screening: Screening[Any]) -> tuple[dict[str, Any], Plan]:
         """Takes up the unfinished run in the folder or starts one, and leaves the first weights in the network."""
+        if note := screening.leak_note():
+            warn(note)
         learnt = WithLoss(self.network, self.loss)
         self._first_weights, self._results = snapshot(learnt), dict[str, dict[str, Any]]()
         shapes = [(name, list(value.shape)) for name, value in self.network.state_dict().items()]
@@ -82,6 +86,7 @@ class Run(ABC):
             new |= {"settings": self.settings.plain(), "optimisation": asdict(self.optimisation), "inputs": inputs}
             record = team.by_first(lambda: self._written(new))
         team.by_first(lambda: self.run.write_settings(self.settings))
+        team.by_first(lambda: history.write(self.run))  # at once, as a kept checkpoint may start another run
         plan = Plan(**record["plan"])
         self._first_weights = team.by_first(
             lambda: self._kept_for_folds() if len(plan.steps) > 1 else self._first_weights
@@ -180,7 +185,7 @@ class Run(ABC):
             validate_every=plan.validate_every[name],
             patience=settings.early_stop,
             # The fit on all the data has nothing to watch, so it stops where the folds did best.
-            stop_at=statistics.median_low(best_steps) if settings.early_stop and not validate else None,
+            stop_at=statistics.median_low(best_steps) if settings.early_stop and best_steps and not validate else None,
         )
         with self._logging(name) as log:
             position = loop.train(fit, log)

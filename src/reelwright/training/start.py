@@ -16,7 +16,7 @@ from reelwright.loading.sequences import require_width
 from reelwright.models import catalogue
 from reelwright.models.classifier import Classifier, Defaults, Entry
 from reelwright.models.movinet import MoViNet
-from reelwright.models.transfer import Transfer, load_stored
+from reelwright.models.transfer import Transfer, learnt_tensors, load_stored
 from reelwright.packs.reader import Pack
 from reelwright.training.first_weights import FirstWeights
 from reelwright.training.optimisers import Optimisation
@@ -37,21 +37,22 @@ class Start:
     stored: Stored | None
     earlier: Reading | None
     """Of the run that the weights come from, if it was of the same model."""
-    seen: frozenset[str]
-    """The digests of the videos that those weights were trained on."""
+
+    seen = None  # SHIM
 
     @classmethod
     def resolve(cls, settings: TrainSettings, module: nn.Module | None, features: bool) -> Self:
-        stored, record, seen = None, dict[str, Any](), frozenset[str]()
+        stored = None
+        record: dict[str, Any] = {}
         if features:
             settings.refuse_for_features()
         if settings.weights:
             first = FirstWeights.at(settings.weights)
-            record, seen = first.record, first.seen()
+            record = first.record
             stored = replace(catalogue.given_weights(first.path), classes=tuple(record.get("classes", ())))
         if module is not None:
             _require_state(module, settings.unroll)
-            return cls(settings, module, None, None, stored, None, seen)
+            return cls(settings, module, None, None, stored, None)
         name = settings.model or record.get("model") or _default_name(stored, features)
         same = name == record.get("model")
         entry = catalogue.find_model(name, settings.pretrained and not stored, record["architecture"] if same else None)
@@ -67,9 +68,7 @@ class Start:
             stored = catalogue.published_weights(name, entry)
         if stored and not features:
             catalogue.require_fit(name, catalogue.outline(entry), stored)
-        return cls(
-            settings, None, name, entry, stored, reading_from_plain(record["preprocessing"]) if same else None, seen
-        )
+        return cls(settings, None, name, entry, stored, reading_from_plain(record["preprocessing"]) if same else None)
 
     @property
     def defaults(self) -> Defaults:
@@ -130,7 +129,7 @@ class Learner:
             self.transfer = load_stored(self.network, start.stored, classes)
             self.transfer.tell(" in run.json")
         names = set(self.transfer.loaded if self.transfer else ())
-        self._loaded = {id(parameter) for name, parameter in self.network.named_parameters() if name in names}
+        self._loaded = {id(parameter) for name, parameter in learnt_tensors(self.network).items() if name in names}
         self._stages = self.network.stages() if entry and isinstance(self.network, Classifier) else []
         self._tuning = any(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
         self.frozen_stages = self._freeze()

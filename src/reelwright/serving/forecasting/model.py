@@ -11,7 +11,7 @@ from reelwright.core.files import PathLike
 from reelwright.core.progress import bytes_text, say
 from reelwright.core.settings import Size, height_and_width
 from reelwright.packs.cache import Data, open_data
-from reelwright.serving.evaluating import Evaluation, split_name
+from reelwright.serving.evaluating import Evaluation
 from reelwright.serving.forecasting.evaluating import evaluate
 from reelwright.serving.forecasting.export import export
 from reelwright.serving.forecasting.predicting import Forecast, forecast_all, is_array_input
@@ -20,6 +20,7 @@ from reelwright.serving.forecasting.trained import TrainedForecaster
 from reelwright.serving.inputs import files_read
 from reelwright.serving.onnx_tracing import onnx_file
 from reelwright.serving.predicting import judge_predictions
+from reelwright.serving.selection import split_name
 from reelwright.serving.table import holding, table_file
 from reelwright.training.launching import together
 from reelwright.views.notebook import report_html

@@ -1,62 +1,57 @@
 """Scores a segmenter on annotated videos, which are read where they lie."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from reelwright.checks.findings import tell
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError
 from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.media.footage import Footage
+from reelwright.media.footprint import Footprint
 from reelwright.packs.cache import tell_differences
 from reelwright.packs.reader import Pack
-from reelwright.serving.evaluating import Evaluation, named_split
+from reelwright.serving.evaluating import Evaluation
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.opening import Whole
 from reelwright.serving.segmenting.trained import TrainedSegmenter
+from reelwright.serving.selection import Selection, history_for_scoring
 from reelwright.sources.dataset import Dataset
 from reelwright.tasks.following import frames_at_size, masks_of, score_frames
 from reelwright.tasks.mask_scores import PROTOCOL, VideoScores, metrics_of, objects_in
 from reelwright.training import team
+from reelwright.training.screening import Item, Screening
 from reelwright.training.segmenting.outcome import write_objects
 from reelwright.views.segment_report import unscored_text
 
 _MOST_NAMED = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Job:
     name: str
     footage: Footage
     frames: range
     """The annotated ones among these are scored."""
     annotated: int
-    digest: str | None
 
 
 def evaluate(
     model: TrainedSegmenter, source: Dataset, split: str | None, steps: int, skip_bad: bool, target: OutputFile | None
 ) -> Evaluation:
-    (wanted, split), used, problems = named_split(source, split), model.videos_used(), [*source.skipped]
-    if isinstance(wanted, Pack):
-        tell_differences(wanted, model.framing)
-    jobs = list(_checked(model, annotated_part(wanted), used, split, problems))
-    require_sound(problems, len(jobs), skip_bad)
-    if not jobs:
-        raise ReelwrightError(
-            f"{source.name}: has no {split} split, and the run used none of it as one. Leave out --split."
-        )
-    trained, (_, trained_until) = set(used["train"]), used.get("frames", {}).get("train", (0, float("inf")))
-    if trained_on := sum(job.digest in trained and job.frames.start < trained_until for job in jobs):
-        which = f"{trained_on:,} of these {len(jobs):,} videos" if len(jobs) > 1 else "this video"
-        advice = "--split val scores what it did not see." if {job.digest for job in jobs} & {*used["val"]} else ""
-        warn(f"the model was trained on {which}, so the score flatters. {advice}")
+    selection = Selection.of(source, split, history_for_scoring(model.folder, split))
+    problems = [*source.skipped]
+    if isinstance(selection.data, Pack):
+        tell_differences(selection.data, model.framing)
+    wanted = dict(_checked(model, selection, problems))
+    require_sound(problems, len(wanted), skip_bad)
+    screening = selection.screen(wanted)
+    jobs = list(filter(screening.is_run, wanted))
     model.network.to(model.hardware.device)  # each process has its own
     with Bar("Scoring", sum(job.annotated for job in team.dealt(jobs))) as bar:
         scores = team.collected([_scored(model, job, steps, bar) for job in team.dealt(jobs)])
     adapting = f", after {count_text(steps, 'step')} on its first mask" if steps else ""
-    return concluded(source.name, scores, trained_on, problems, adapting, target)
+    return concluded(source.name, dict(zip(jobs, scores, strict=True)), screening, problems, adapting, target)
 
 
 def annotated_part(data: Dataset) -> Dataset:
@@ -69,20 +64,24 @@ def annotated_part(data: Dataset) -> Dataset:
 
 
 def _checked(
-    model: TrainedSegmenter, data: Dataset, used: dict[str, Any], split: str | None, problems: list[Problem]
-) -> Iterator[_Job]:
-    """Opens every video, so that a bad one is named before the model spends time on any. `split` is the run's own."""
-    notes, digests = [*data.warnings], set(used.get(split or "", ()))
+    model: TrainedSegmenter, selection: Selection, problems: list[Problem]
+) -> Iterator[tuple[_Job, Footprint]]:
+    """Opens every video, so that a bad one is named before the model spends time on any."""
+    data = annotated_part(selection.data)
+    notes = [*data.warnings]
     with Bar("Checking", len(data)) as bar:
-        for example in {example.footage.name: example for example in data}.values():
+        for name, example in {example.footage.name: example for example in data}.items():
             whole = Whole.of(example.footage, model.framing)
-            with noting_faults(example.footage.name, problems), (footage := whole.seen()).open() as video:
-                digest = whole.digest() if used["train"] or used["val"] else None
-                if not split or digest in digests:
+            with noting_faults(name, problems), (footage := whole.seen()).open() as video:
+                if selection.history.trained:
+                    footprint = whole.footprint(video, example.group, model.framing)
+                else:  # there is nothing to recognise it by, so it need not be read
+                    footprint = Footprint.of(name, "", len(video))
+                if part := selection.part_of(footprint):
                     masks = masks_of(footage, video)
                     notes += [*video.warnings, *masks.warnings]
-                    frames = range(*used.get("frames", {}).get(split, [len(video)]))
-                    yield _Job(example.id, footage, frames, sum(frame in frames for frame in masks.frames), digest)
+                    frames = range(part.first, part.stop)
+                    yield _Job(example.id, footage, frames, sum(frame in frames for frame in masks.frames)), part
             bar.advance()
     tell(notes)
 
@@ -111,13 +110,14 @@ def require_sound(problems: Sequence[Problem], sound: int, skip_bad: bool) -> No
 
 def concluded(
     name: str,
-    scores: Sequence[VideoScores],
-    trained_on: int,
+    scores: Mapping[Item, VideoScores],
+    screening: Screening[Item],
     skipped: Sequence[Problem],
     how: str,
     target: OutputFile | None,
 ) -> Evaluation:
-    metrics = metrics_of(scores)
+    result = screening.scores(lambda items: metrics_of([scores[item] for item in items]))
+    metrics = result.metrics
     if not metrics["objects"]:
         reasons = "".join(f"\n  {unscored_text(entry)}" for entry in metrics["unscored"][:_MOST_NAMED])
         raise ReelwrightError(
@@ -127,5 +127,5 @@ def concluded(
     if target and not team.rank():
         write_objects(target, metrics)
         say(f"Wrote {count_text(metrics['objects'], 'row')} to {target}.")
-    videos = sum(bool(video.scored) for video in scores)
-    return Evaluation("segment", videos, metrics, trained_on, tuple(skipped), PROTOCOL + how, [])
+    videos = sum(bool(scores[item].scored) for item in screening.counted)
+    return Evaluation.of("segment", videos, result, skipped, PROTOCOL + how)

@@ -14,7 +14,7 @@ from reelwright.core.progress import Bar, count_text, warn
 from reelwright.core.settings import PackSettings
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.packs.cache import Data, open_data
-from reelwright.serving.evaluating import Evaluation, named_split, split_name
+from reelwright.serving.evaluating import Evaluation
 from reelwright.serving.inputs import files_read
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.evaluating import annotated_part, concluded, require_sound
@@ -23,12 +23,14 @@ from reelwright.serving.segmenting.opening import Whole
 from reelwright.serving.segmenting.schedule import require_size
 from reelwright.serving.segmenting.tracking import Area
 from reelwright.serving.segmenting.trained import for_segmenting
+from reelwright.serving.selection import named_split, split_name
 from reelwright.serving.table import holding, table_file
 from reelwright.sources.dataset import Dataset, Example
 from reelwright.tasks.following import masks_of
 from reelwright.tasks.mask_scores import Scorer, VideoScores, objects_in
 from reelwright.training import team
 from reelwright.training.launching import together
+from reelwright.training.screening import Screening, official_benchmark
 
 _MOST_NAMED = 8
 
@@ -75,7 +77,8 @@ class MaskFolder:
                     scores.append(_scored(self._folder_of(example, names[name], len(examples) == 1), example))
                 bar.advance()
         require_sound(problems, len(scores), skip_bad)
-        return concluded(source.name, scores, 0, problems, "", target)
+        screening = Screening(range(len(scores)), benchmark=official_benchmark(wanted))
+        return concluded(source.name, dict(enumerate(scores)), screening, problems, "", target)
 
     def _folder_of(self, example: Example, name: str, alone: bool) -> Path:
         if (self.path / name).is_dir():

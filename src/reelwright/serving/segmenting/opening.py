@@ -1,10 +1,13 @@
 """An example's whole frames and masks, with the part of them that a model is to see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from reelwright.checks.overlap import pack_footprints
 from reelwright.core.settings import Deinterlace, PackSettings, Region
 from reelwright.media.excerpt import Excerpt, framed
-from reelwright.media.footage import Footage, Original, digest_of
+from reelwright.media.footage import Footage, Original
+from reelwright.media.footprint import Footprint, clip_digest
+from reelwright.media.signature import Watcher
 from reelwright.media.video import Video
 from reelwright.packs.reader import PackedFootage
 from reelwright.sources.annotated.table import whole
@@ -29,15 +32,22 @@ class Whole:
         whole_frames = framed(footage, None, framing.deinterlace if deinterlace == "auto" else deinterlace)
         return cls(whole_frames, region or framing.region)
 
-    def digest(self) -> str | None:
-        """As a pack has it."""
+    def footprint(self, video: Video, group: str | None, framing: PackSettings) -> Footprint:
+        """As a pack would give it. `video` is the one that the model sees, and is decoded for this."""
         if isinstance(footage := self.footage, PackedFootage):
-            return str(footage.pack.select([footage.row]).column("source_digest")[0])
-        if not isinstance(original := whole(footage), Original):
-            return None
+            return pack_footprints(footage.pack.select([footage.row]))[0]
+        original = whole(footage)
+        assert isinstance(original, Original)
+        digest = original.content_digest()
         if isinstance(footage, Excerpt) and footage.span and len(part := footage._part()) < len(part.whole):
-            return digest_of(original.content_digest(), str(part.numbers))
-        return original.content_digest()
+            digest = clip_digest(digest, part.numbers)
+        watcher = Watcher()
+        for frame in video.planar(range(len(video)), replace(framing, region=self.region)):
+            watcher.see(frame)
+        signature, _ = watcher.conclude(footage.name, video.timestamps)
+        return Footprint.of(
+            footage.name, digest, len(video), fps=video.fps, group=group, region=self.region, signature=signature
+        )
 
     def seen(self) -> Footage:
         """Its region, and the masks in it."""

@@ -1,5 +1,6 @@
 """The file that `reelwright features` writes: a row for each vector, and a video's rows follow one another."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.extras import extra
 from reelwright.core.outputs import OutputFile
+from reelwright.media.footprint import ARRAY_NAMES, Footprint, from_arrays, to_arrays
 from reelwright.sources.arrays.footage import ArrayFootage
 from reelwright.sources.arrays.stores import Index, Store
 from reelwright.sources.dataset import Example, ExampleTable
 from reelwright.sources.names import as_name, as_split
+from reelwright.sources.provenance import Provenance
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 VERSION_KEY = "reelwright_features"
@@ -28,8 +31,9 @@ def write_feature_file(
     examples: Sequence[Example],
     videos: NDArray[Any],
     starts: NDArray[Any],
+    footprints: Sequence[Footprint],
 ) -> None:
-    """`videos` has each row's place in `examples`."""
+    """`videos` has each row's place in `examples` and in `footprints`."""
     most = max(1, *(len(example.labels) for example in examples))
     labels = np.array([[*example.labels, *[""] * (most - len(example.labels))] for example in examples])
     texts = {f"{name}s": np.array([getattr(e, name) or "" for e in examples]) for name in ("id", "group", "split")}
@@ -39,6 +43,7 @@ def write_feature_file(
         "videos": videos,
         "starts": starts,
         VERSION_KEY: np.array(FORMAT_VERSION),
+        **to_arrays(footprints),
     }
     with target.writing() as partial, partial.open("w+b") as file:
         if target.path.suffix.lower() == ".npz":
@@ -67,7 +72,20 @@ def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:
         )
         for place, (start, end) in enumerate(itertools.pairwise(edges))
     ]
-    return ExampleTable.of(name, examples)
+    table = ExampleTable.of(name, examples)
+    if stores.keys() >= set(ARRAY_NAMES):
+        numbers = {example.footage.name: int(videos[start]) for example, start in zip(examples, edges, strict=False)}
+        table.provenance = Provenance(feature_sources=(functools.partial(_footprints, name, stores, numbers),))
+    return table
+
+
+def _footprints(name: str, stores: Mapping[str, Store], numbers: Mapping[str, int]) -> dict[str, Footprint]:
+    """Features do not show which videos are copies, nor which the model that made them was trained on."""
+    try:
+        footprints = from_arrays({key: stores[key].read() for key in ARRAY_NAMES})
+        return {video: footprints[number] for video, number in numbers.items()}
+    except (ValueError, LookupError, TypeError) as error:
+        raise ReelwrightError(f"{name}: its record of its videos is damaged. Write the features again.") from error
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ from reelwright.loading.windows import Variation, require_usable
 from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import Generated, open_recordings
 from reelwright.sources.dataset import Dataset
+from reelwright.training.history import History
+from reelwright.training.partition import rows_of
+from reelwright.training.screening import Screening, screen_fits
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class ForecastData:
     reading: Forecasting
     variation: Variation
     division: Division
+    fits: dict[str, Sides]
+    """By name. The last one gives the model that is kept."""
+    screening: Screening[Stretch]
+    history: History
     findings: list[Problem]
     packed_at: float
     """By `time.monotonic`."""
@@ -68,11 +75,9 @@ class ForecastData:
             division = by_time(pool[0], window, horizon, settings.folds)
         else:
             division = by_video(pool, survey, settings.folds, settings.seed)
-        return cls(data.name, reading, Variation.of(settings, reading, pool), division, findings, packed_at)
-
-    @property
-    def fits(self) -> dict[str, Sides]:
-        return fits_of(self.division)
+        chosen = sources[1] if val else source.select(rows_of(source, "val")) if held else None
+        screened = screen_fits((val or data).name, fits_of(division), settings.weights, chosen)
+        return cls(data.name, reading, Variation.of(settings, reading, pool), division, *screened, findings, packed_at)
 
     def reading_for(self, train: Sequence[Stretch], settings: TrainSettings) -> Forecasting:
         """With units from these frames alone."""

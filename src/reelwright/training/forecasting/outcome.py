@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.checks.findings import by_kind
-from reelwright.checks.stretches import Stretch, used_in
-from reelwright.core.files import Target, write_csv, write_json, write_text
+from reelwright.checks.stretches import Stretch
+from reelwright.core.files import Target, write_csv, write_text
 from reelwright.core.progress import count_text
 from reelwright.loading.forecasting import Forecasting
 from reelwright.loading.windows import Window, Windows
@@ -19,8 +19,9 @@ from reelwright.training.forecasting.data import ForecastData
 from reelwright.training.forecasting.feed import forecasts
 from reelwright.training.hardware import Hardware
 from reelwright.training.outcome import SELECTED_SCORE, facts_of_fits
-from reelwright.training.partition import flattery
+from reelwright.training.partition import leakage_warnings
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.screening import Metrics, Scores, Screening
 from reelwright.views.forecast_report import ForecastReport
 from reelwright.views.forecasts import Example
 
@@ -56,6 +57,19 @@ def write_errors(target: Target, stretches: Sequence[Stretch], errors: Errors) -
     write_csv(target, header, rows)
 
 
+def screened_scores(errors: Errors, reading: Forecasting, screening: Screening[Stretch]) -> tuple[Errors, Scores]:
+    """`errors` are of the videos that the model was run on. Gives those of the ones that count, with the scores."""
+    places = {stretch: place for place, stretch in enumerate(filter(screening.is_run, screening.items))}
+
+    def part(stretches: Sequence[Stretch]) -> Errors:
+        return errors.select([places[stretch] for stretch in stretches])
+
+    def metrics_of(stretches: list[Stretch]) -> Metrics:
+        return own.metrics(reading) if (own := part(stretches)).windows.any() else {}
+
+    return part(screening.counted), screening.scores(metrics_of)
+
+
 def write_outcome(
     run: RunFolder,
     record: dict[str, Any],
@@ -64,21 +78,21 @@ def write_outcome(
     each_fold: Sequence[Mapping[str, Tensor]],
 ) -> None:
     """The run counts as finished only at the very end."""
-    folds = data.division.folds
+    folds = [sides for sides in data.fits.values() if sides.val]
     errors = Errors.joined(
         [Errors(*(fold[name].numpy() for name in Errors.__dataclass_fields__)) for fold in each_fold]
     )
-    stretches, metrics = [stretch for fold in folds for stretch in fold.val], errors.metrics(reading)
-    videos = len({stretch.recording for stretch, count in zip(stretches, errors.windows, strict=True) if count})
-    cautions = [*flattery(data.findings), *filter(None, [data.division.caution])]
+    errors, result = screened_scores(errors, reading, data.screening)
+    metrics = result.metrics
+    videos = int(np.count_nonzero(errors.windows))
+    cautions = [*result.notes, *leakage_warnings(data.findings), *filter(None, [data.division.caution])]
     if record["settings"]["early_stop"]:
         cautions.append(SELECTED_SCORE)
     if left_out := len(record["skipped"]) + sum(problem.code == "too-short" for problem in data.findings):
         cautions.append(f"Left out as too short, missing, unreadable or damaged: {count_text(left_out, 'video')}.")
-    record = record | {"metrics": metrics, "videos": videos, "split": data.division.method, "cautions": cautions}
+    record = record | result.to_record() | {"videos": videos, "split": data.division.method, "cautions": cautions}
 
-    write_errors(run.predictions, stretches, errors)
-    write_json(run.videos, used_in(data.fits["final"]))
+    write_errors(run.predictions, data.screening.counted, errors)
 
     examples = [
         Example(

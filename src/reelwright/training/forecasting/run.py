@@ -116,7 +116,7 @@ class ForecastRun(Run):
 
     def carry_out(self) -> None:
         self._describe_data()
-        record, plan = self._begin(self.data.digest())
+        record, plan = self._begin(self.data.digest(), self.data.history, self.data.screening)
         windows = plan.batch_size * self.settings.accumulate
         say(
             f"Training {self.name or type(self.network).__name__} on {self.hardware}: {plan.steps['final']:,} steps of "
@@ -136,7 +136,15 @@ class ForecastRun(Run):
         """So many that scoring takes seconds, evenly spread, and the same on any machine."""
         windows = Windows(self.fits[name].val, reading := self.readings[name])
         most = np.clip(_PIXELS_SCORED // (reading.steps * math.prod(reading.usual_size)), _FEWEST_SCORED, _MOST_SCORED)
-        return windows, _spread(windows.for_scoring(self._exhaustive), int(most))
+        every = windows.for_scoring(self._exhaustive)
+        counted = self._counted(windows, every)
+        if len(counted) == len(every):
+            return windows, _spread(every, int(most))
+        left_out = sorted(set(every) - set(counted))  # an official score takes as large a share of these
+        return windows, _spread(counted, int(most)) + _spread(left_out, math.ceil(most * len(left_out) / len(counted)))
+
+    def _counted(self, windows: Windows, chosen: list[Window]) -> list[Window]:
+        return [window for window in chosen if self.data.screening.counts(windows.stretches[window.stretch])]
 
     def _batches(self, name: str, batch_size: int, steps: int, first: int) -> loop.Pairs:
         windows, share = self._training_windows(name), self.settings.scheduled_sampling
@@ -201,7 +209,8 @@ class ForecastRun(Run):
 
     def _fit(self, name: str, plan: budget.Plan) -> tuple[Position, dict[str, Tensor]]:
         objective, (windows, chosen) = self._objective(name), self._validation(name)
-        watched = chosen if self.settings.early_stop else _spread(chosen, _watched(len(chosen)))
+        counted = self._counted(windows, chosen)
+        watched = counted if self.settings.early_stop else _spread(counted, _watched(len(counted)))
 
         def validate() -> dict[str, float]:
             total = 0.0
@@ -220,20 +229,20 @@ class ForecastRun(Run):
             say(f"{summary}.")
             return position, {}
         errors = errors_of(self.rollout, windows, chosen, self.hardware)
-        metrics = errors.metrics(windows.reading)
+        metrics = errors.select(sorted({window.stretch for window in counted})).metrics(windows.reading)
         say(
             f"{summary}; validation frame_sse {metrics['frame_sse']:.4g}, "
             f"against {metrics['repeat_last']['frame_sse']:.4g} for repeating."
         )
         scored = {part: torch.from_numpy(values) for part, values in vars(errors).items()}
         return position, scored | team.by_first(
-            lambda: examples_of(self.rollout, windows, chosen, errors, self.hardware)
+            lambda: examples_of(self.rollout, windows, counted, errors, self.hardware)
         )
 
     def _describe_data(self) -> None:
         division, variation, reading = self.data.division, self.data.variation, self.data.reading
         train, val = division.folds[0]
-        sizes = f"{count_text(len(train), 'video')} to train on and {len(val):,} to validate"
+        sizes = f"{count_text(len(train), 'video')} to train on and {len(self.data.screening.counted):,} to validate"
         sizes = "One recording" if train[0].recording is val[0].recording else sizes
         say(f"{f'{len(division.folds)} folds' if len(division.folds) > 1 else sizes}, split {division.method}.")
         if division.caution:

@@ -16,6 +16,9 @@ from reelwright.core.train_settings import TrainSettings
 from reelwright.loading.segmenting.annotated import PackedStretch
 from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import Packed, Recording, packed_recordings
+from reelwright.training.history import History
+from reelwright.training.partition import rows_of
+from reelwright.training.screening import Screening, screen_fits
 
 _FEWEST_SCORED = 3
 """Annotated frames: the first is given, and the last is not scored."""
@@ -35,6 +38,8 @@ class SegmentData:
     division: Division
     fits: dict[str, Sides]
     """By name. The last one gives the model that is kept."""
+    screening: Screening[Stretch]
+    history: History
     ids: list[int]
     findings: list[Problem]
     packed_at: float
@@ -91,7 +96,9 @@ class SegmentData:
                 "Give --val DATA, or leave it out."
             )
         fits = {name: Sides(sides.train + short, sides.val) for name, sides in fits_of(division).items()}
-        return cls(pack.name, pack.settings, division, fits, sorted(ids), findings, packed_at)
+        given = (pack.select(rows_of(pack, "val")) if val is None else val) if held else None
+        screened = screen_fits((val or pack).name, fits, settings.weights, given)
+        return cls(pack.name, pack.settings, division, *screened, sorted(ids), findings, packed_at)
 
     def digest(self) -> str:
         def identity(stretch: Stretch) -> tuple[object, ...]:

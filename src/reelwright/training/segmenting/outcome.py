@@ -1,19 +1,22 @@
 """What a segmenter's run leaves: its scores, a row for each validated object, and the report."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from reelwright.checks.findings import by_kind
+from reelwright.checks.stretches import Stretch
 from reelwright.core.errors import Problem
-from reelwright.core.files import Target, write_csv, write_json, write_text
+from reelwright.core.files import Target, write_csv, write_text
 from reelwright.core.progress import count_text
 from reelwright.tasks.following import from_tensors, with_few_pictures
 from reelwright.tasks.mask_scores import FIGURES, MODEL, PROTOCOL, REPEATING, VideoScores, metrics_of
 from reelwright.training.outcome import SELECTED_SCORE, facts_of_fits
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.screening import Screening
 from reelwright.views.segment_report import Followed, SegmentReport
 
 
@@ -35,25 +38,36 @@ def write_outcome(
     each_fold: Sequence[Mapping[str, Tensor]],
     *,
     split: str,
-    used: dict[str, Any],
+    followed: Sequence[Stretch],
+    screening: Screening[Stretch],
     cautions: list[str],
     findings: list[Problem],
     facts: dict[str, str],
 ) -> None:
     """The run counts as finished only at the very end.
 
-    The cautions about early stopping and videos left out are added here, and so are the facts that all tasks share.
+    `followed` are the videos that were scored, in their order. The cautions about early stopping and videos
+    left out are added here, and so are the facts that all tasks share.
     """
-    scores = with_few_pictures(video for fold in each_fold for video in from_tensors(fold))
-    metrics, scored, cautions = metrics_of(scores), [video for video in scores if video.scored], [*cautions]
+    videos = with_few_pictures(video for fold in each_fold for video in from_tensors(fold))
+    scores = {stretch.recording: video for stretch, video in zip(followed, videos, strict=True)}
+    if set(followed) != set(screening.items):  # the budget allowed only a part, which is not the official split
+        screening = replace(screening, benchmark=None)
+
+    def part(stretches: Sequence[Stretch]) -> list[VideoScores]:
+        return [scores[stretch.recording] for stretch in stretches if stretch.recording in scores]
+
+    result = screening.scores(lambda stretches: metrics_of(part(stretches)))
+    metrics = result.metrics
+    scored = [video for video in part(screening.counted) if video.scored]
+    cautions = [*result.notes, *cautions]
     if record["settings"]["early_stop"] and scored:
         cautions.append(SELECTED_SCORE)
     if record["skipped"]:
         cautions.append(f"Left out as missing, unreadable or damaged: {count_text(len(record['skipped']), 'video')}.")
     cautions = list(dict.fromkeys(cautions))
-    record = record | {"metrics": metrics, "videos": len(scored), "split": split, "cautions": cautions}
+    record = record | result.to_record() | {"videos": len(scored), "split": split, "cautions": cautions}
     write_objects(run.predictions, metrics)
-    write_json(run.videos, used)
 
     folds = len(each_fold)
     protocol = (

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reelwright.checks.stretches import Stretch, used_in
+from reelwright.checks.stretches import Stretch
 from reelwright.core.errors import UsageError
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.core.train_settings import TrainSettings
@@ -31,7 +31,7 @@ from reelwright.training import budget, loop, team, trials
 from reelwright.training.checkpoints import Position
 from reelwright.training.hardware import Hardware
 from reelwright.training.optimisers import Optimisation
-from reelwright.training.partition import flattery
+from reelwright.training.partition import leakage_warnings
 from reelwright.training.run import Run, recorded_findings
 from reelwright.training.run_folder import RunFolder
 from reelwright.training.segmenting.data import SegmentData, annotated
@@ -83,12 +83,13 @@ class SegmentRun(Run):
         return self.settings.freeze_norm is not False
 
     def carry_out(self) -> None:
-        division, (train, val) = self.data.division, next(iter(self.data.fits.values()))
-        sizes = f"{count_text(len(train), 'video')} to train on and {len(val):,} to validate"
+        division = self.data.division
+        train = next(iter(self.data.fits.values())).train
+        sizes = f"{count_text(len(train), 'video')} to train on and {len(self.data.screening.counted):,} to validate"
         say(f"{f'{len(division.folds)} folds' if len(division.folds) > 1 else sizes}, split {division.method}.")
         if division.caution:
             warn(division.caution)
-        record, plan = self._begin(self.data.digest())
+        record, plan = self._begin(self.data.digest(), self.data.history, self.data.screening)
         samples = count_text(plan.batch_size * self.settings.accumulate, "sample")
         say(
             f"Training {self.start.name} on {self.hardware}: {count_text(plan.steps['final'], 'step')} of "
@@ -106,26 +107,25 @@ class SegmentRun(Run):
             if self.loss
             else " + ".join(f"{w:g} {n}".removeprefix("1 ") for n, w in self.weights.items()),
         }
-        used, cautions = used_in(self.data.fits["final"]), self._cautions(most)
+        followed = [stretch for name in self.data.fits for stretch in self._scored(name, most)]
         write = functools.partial(
             write_outcome,
             self.run,
             record,
             scored,
             split=division.method,
-            used=used,
-            cautions=cautions,
+            followed=followed,
+            screening=self.data.screening,
+            cautions=self._cautions(followed),
             findings=self.data.findings,
             facts=facts,
         )
         self._conclude(write)
 
-    def _cautions(self, most: int | None) -> list[str]:
-        cautions = [*flattery(self.data.findings), *filter(None, [self.data.division.caution])]
-        held = [stretch for sides in self.data.fits.values() for stretch in sides.val]
-        if seen := sum(stretch.recording.digest in self.start.seen for stretch in held):
-            cautions.append(f"The --weights were trained on {seen:,} of the validation videos, so the score flatters.")
-        scored = [stretch for name in self.data.fits for stretch in self._scored(name, most)]
+    def _cautions(self, followed: Sequence[Stretch]) -> list[str]:
+        cautions = [*leakage_warnings(self.data.findings), *filter(None, [self.data.division.caution])]
+        held = self.data.screening.counted
+        scored = list(filter(self.data.screening.counts, followed))
         if _frames(scored) < _frames(held):
             cautions.append(
                 f"To keep to the budget, {_frames(scored):,} of the {_frames(held):,} validation frames were scored. "
@@ -159,6 +159,7 @@ class SegmentRun(Run):
         held = self.data.fits[name].val
         if most is None or _frames(held) <= most:
             return held
+        held = list(filter(self.data.screening.counts, held))  # there is no time for an official score
         order = np.random.default_rng(self.settings.seed).permutation(len(held))
         fit = np.cumsum([_frames([held[at]]) for at in order]) <= most
         return [held[at] for at in np.sort(order[fit])] or [_start_of(held[order[0]], most)]
@@ -228,7 +229,8 @@ class SegmentRun(Run):
 
     def _fit(self, name: str, plan: budget.Plan, most: int | None) -> tuple[Position, dict[str, Tensor]]:
         chosen = self._scored(name, most)
-        watched = chosen if self.settings.early_stop else _watched(chosen)
+        counted = list(filter(self.data.screening.counts, chosen))
+        watched = counted if self.settings.early_stop else _watched(counted)
 
         def validate() -> dict[str, float]:
             return {"val_loss": 1 - (metrics_of(self._scores(watched))["jf"] or 0)}
@@ -245,7 +247,8 @@ class SegmentRun(Run):
             return position, {}
         with Bar("Scoring", _frames(team.dealt(chosen))) as bar:
             scores = self._scores(chosen, bar)
-        if (metrics := metrics_of(scores))["jf"] is not None:
+        clean = [video for stretch, video in zip(chosen, scores, strict=True) if self.data.screening.counts(stretch)]
+        if (metrics := metrics_of(clean))["jf"] is not None:
             summary += (
                 f"; validation J&F {metrics['jf']:.3f}, against {metrics['repeat_first']['jf']:.3f} for repeating"
             )

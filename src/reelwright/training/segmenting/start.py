@@ -34,8 +34,6 @@ class Start:
     loaded: bool
     """Whether the backbone has learnt before."""
     new_head: bool
-    seen: frozenset[str]
-    """The digests of the videos that the first weights were trained on."""
 
     @classmethod
     def of(cls, settings: TrainSettings, ids: Sequence[int]) -> Self:
@@ -46,13 +44,10 @@ class Start:
             raise UsageError(f"{path}: its task is {earlier['task']}. Give a segmenter's run as --weights.")
         name = settings.model or earlier.get("model") or DEFAULT_SEGMENTER
         entry, shape = find_segmenter(name), earlier["architecture"] if earlier.get("model") == name else {}
-        seen = first.seen() if first else frozenset()
         _refuse_foreign(name, entry, settings)
         torch.manual_seed(settings.seed)
         if entry.build is None and (settings.pretrained if path is None else (path / "config.json").is_file()):
-            return cls(
-                name, entry, Sam2.published(path or name), str(path or "its published weights"), True, False, seen
-            )
+            return cls(name, entry, Sam2.published(path or name), str(path or "its published weights"), True, False)
         network = rebuilt_segmenter(name, shape | _design(settings, ids) if entry.build else shape)
         origin, whole = "random weights", False
         if path is not None:
@@ -60,7 +55,7 @@ class Start:
         elif settings.pretrained and isinstance(network, Feelvos):
             stored = image_weights(network.design.backbone)
             origin, whole = stored.source, _load(network, name, stored.source, stored.tensors, False)
-        return cls(name, entry, network, origin, path is not None or settings.pretrained, not whole, seen)
+        return cls(name, entry, network, origin, path is not None or settings.pretrained, not whole)
 
     def set_rates(self, settings: TrainSettings, rate: float) -> None:
         if not isinstance(network := self.network, Feelvos):

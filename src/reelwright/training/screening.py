@@ -1,0 +1,187 @@
+"""Which videos count in a score, for any task, in training and in `eval`: those that were not trained on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+from reelwright.checks.overlap import find_overlaps, stretch_footprints
+from reelwright.checks.stretches import Sides, Stretch
+from reelwright.core.errors import Problem, ReelwrightError
+from reelwright.core.progress import count_text
+from reelwright.media.footprint import Footprint
+from reelwright.sources.dataset import Dataset
+from reelwright.training.first_weights import inherited_footage
+from reelwright.training.history import History
+
+Item = TypeVar("Item")
+"""How a task names a video: a row, or a range of frames."""
+Metrics = dict[str, Any]
+
+_REMEDY = "Score footage that the model was not trained on."
+_HEADLINES = {"map": "mAP", "accuracy": "accuracy", "mse": "MSE", "jf": "J&F", "j": "J", "f": "F"}
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: Metrics
+    official: dict[str, Any] | None
+    """For a benchmark's own split: its `benchmark`, and the `metrics` of all its `videos`."""
+    notes: list[str]
+    """Sentences that must stand beside the score."""
+    left_out: tuple[Problem, ...] = ()
+    trained_on: int = 0
+
+    def to_record(self) -> dict[str, Any]:
+        counts = {"left_out": len(self.left_out), "trained_on": self.trained_on}
+        return {"metrics": self.metrics, "official": self.official, **counts}
+
+
+@dataclass(frozen=True)
+class Screening(Generic[Item]):
+    items: Sequence[Item]
+    seen: Mapping[Item, Problem] = field(default_factory=dict)
+    """Those that show footage that was trained on."""
+    known_groups: Mapping[Item, str] = field(default_factory=dict)
+    """The others that share a group with training videos."""
+    benchmark: str | None = None
+    """If the items are an official split, its published score is given too."""
+    keeps_seen: bool = False
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, held: Mapping[Item, Footprint], trained: Sequence[Footprint], whose: str = "") -> Self:
+        """`whose` follows the name of a trained video in a message."""
+        items, footprints = list(held), list(held.values())
+        causes = {
+            place: f"{overlap.relation} {overlap.known.name}{whose}"
+            for place, overlap in find_overlaps(footprints, trained).items()
+        }
+        for place, footprint in enumerate(footprints):
+            if footprint.encoder_trained_on:
+                causes.setdefault(place, "has features from a model that was trained on it")
+        seen = {
+            items[place]: Problem(footprints[place].name, "trained-on", cause, _REMEDY, "warning")
+            for place, cause in sorted(causes.items())
+        }
+        groups = {footprint.group for footprint in trained}
+        return cls(items, seen, {item: one.group for item, one in held.items() if one.group and one.group in groups})
+
+    @classmethod
+    def joined(cls, folds: Sequence[Self]) -> Self:
+        return cls(
+            [item for fold in folds for item in fold.items],
+            {item: problem for fold in folds for item, problem in fold.seen.items()},
+            {item: group for fold in folds for item, group in fold.known_groups.items()},
+        )
+
+    @property
+    def counted(self) -> list[Item]:
+        return [item for item in self.items if self.counts(item)]
+
+    def counts(self, item: Item) -> bool:
+        return self.keeps_seen or item not in self.seen
+
+    def is_run(self, item: Item) -> bool:
+        """Whether the model must be run on it, for either score."""
+        return self.benchmark is not None or self.counts(item)
+
+    @property
+    def left_out(self) -> tuple[Problem, ...]:
+        return () if self.keeps_seen else tuple(self.seen.values())
+
+    @property
+    def trained_on(self) -> int:
+        """How many of those that count were trained on."""
+        return len(self.seen) if self.keeps_seen else 0
+
+    def example(self) -> str:
+        first, *others = self.seen.values()
+        return f"{first.path} {first.message}" + (f", and {len(others):,} more like it" if others else "")
+
+    def leak_note(self) -> str | None:
+        if not self.seen:
+            return None
+        share = f"{len(self.seen):,} of {count_text(len(self.items), 'video')}"
+        if self.keeps_seen:
+            return f"This is not a held-out score: the model was trained on the footage of {share} ({self.example()})."
+        return f"Left out of the score, as the model is trained on their footage: {share}. Leak: {self.example()}."
+
+    def scores(self, metrics_of: Callable[[list[Item]], Metrics]) -> Scores:
+        """`metrics_of` scores some of the items that the model was run on."""
+        counted = self.counted
+        metrics, official = metrics_of(counted), None
+        notes = [*filter(None, [self.leak_note()]), *self.notes]
+        if self.benchmark:
+            published = metrics_of(list(self.items)) if self.left_out else metrics
+            official = {"benchmark": self.benchmark, "videos": len(self.items), "metrics": published}
+            if self.left_out:
+                notes.append(
+                    f"The official {self.benchmark} score, as it is published, counts all {len(self.items):,} videos: "
+                    f"{_headline(published)}."
+                )
+        if not self.trained_on and (familiar := [item for item in counted if item in self.known_groups]):
+            others = [item for item in counted if item not in self.known_groups]
+            figures = _headline(metrics_of(others)) if others else ""
+            notes.append(
+                f"Groups that have training videos too, such as {self.known_groups[familiar[0]]!r}, give "
+                f"{len(familiar):,} of the {len(counted):,} scored. "
+                + (f"The other {len(others):,} alone get {figures}." if figures else "So new groups are not scored.")
+            )
+        return Scores(metrics, official, notes, self.left_out, self.trained_on)
+
+
+def _headline(metrics: Metrics) -> str:
+    found = {title: metrics[name] for name, title in _HEADLINES.items() if metrics.get(name) is not None}
+    return ", ".join(f"{title} {value:{'.4g' if title == 'MSE' else '.3f'}}" for title, value in found.items())
+
+
+def official_benchmark(held: Dataset) -> str | None:
+    """The benchmark of which these videos are the official validation or test split."""
+    if held.provenance.benchmark and set(held.column("split")) in ({"val"}, {"test"}, {None}):
+        return held.provenance.benchmark
+    return None
+
+
+def screen_fits(
+    name: str, fits: Mapping[str, Sides], weights: Path | None, given: Dataset | None
+) -> tuple[dict[str, Sides], Screening[Stretch], History]:
+    """For a task that splits recordings. The fits come back with only the validation videos that must be run."""
+    footprints = stretch_footprints(stretch for sides in fits.values() for side in sides for stretch in side)
+    inherited = inherited_footage(weights)
+    folds = [
+        ([footprints[one] for one in train], {one: footprints[one] for one in val}) for train, val in fits.values()
+    ]
+    screening = screen_validation(name, folds, inherited, given)
+    train, val = ([footprints[one] for one in side] for side in fits["final"])
+    screened = {fit: Sides(sides.train, list(filter(screening.is_run, sides.val))) for fit, sides in fits.items()}
+    return screened, screening, History.of(train, val, inherited)
+
+
+def screen_validation(
+    name: str,
+    folds: Sequence[tuple[Sequence[Footprint], Mapping[Item, Footprint]]],
+    inherited: Sequence[Footprint],
+    given: Dataset | None,
+) -> Screening[Item]:
+    """Each fold is its training and its validation videos. `given` is the validation data, if the user chose it.
+
+    `inherited` is what the first weights were trained on.
+    """
+    held = {item: footprint for _, val in folds for item, footprint in val.items()}
+    copies = Screening.joined([Screening.of(val, train) for train, val in folds])
+    earlier = Screening.of(held, inherited, ", which the --weights were trained on")
+    screening = Screening(copies.items, {**earlier.seen, **copies.seen})
+    if given is not None:  # a split of our own says by itself where it had to part a group
+        screening = replace(screening, known_groups=copies.known_groups, benchmark=official_benchmark(given))
+    if screening.counted or not held:
+        return screening
+    if given is None and not earlier.seen:  # the data repeats one piece of footage, so no split could do better
+        return replace(screening, keeps_seen=True)
+    remedy = "Give --val DATA with videos that the model has not seen"
+    if given is not None and not earlier.seen:
+        remedy = "Give other validation videos, or none, so that a part of the training data is held out"
+    raise ReelwrightError(
+        f"{name}: no validation video is left to score, as each shows footage that the model is trained on: "
+        f"{screening.example()}. {remedy}."
+    )
