@@ -160,7 +160,7 @@ def test_of_several_videos_each_has_its_own_masks_and_a_bad_one_costs_no_other(h
         ("--mask first.png first.png.mp4", 2, "There are 2 videos"),
         ("--mask first.png --stride 2", 2, "--stride"),
         ("--mask first.png --timeline", 2, "Leave out --timeline"),
-        ("--mask first.png --finetune-steps -1", 2, "0 or more"),
+        ("--mask first.png --finetune-steps -1", 2, "0 to 100,000"),
         ("--mask first.png --box 1=2,2,9,9", 2, "a mask and a box"),
         ("--box 2,2,9,9 --finetune-steps 2", 2, "learns from a mask"),
         ("--box 2,2,0,9", 2, "x,y,width,height"),

@@ -8,7 +8,7 @@ from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
 from reelwright.packs.recordings import Packed, Recording, Recordings
 
-_RATES_ALIKE = 1.25
+RATES_ALIKE = 1.25
 
 
 def survey_of(data: Recordings, val: Recordings | None) -> Survey | None:
@@ -32,10 +32,18 @@ def recording_findings(data: Recordings, val: Recordings | None, survey: Survey 
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:
     """For frames that are taken by number."""
     timed = sorted((item for item in items if item.fps), key=lambda item: item.fps or 0)
-    if not timed or (timed[-1].fps or 0) <= _RATES_ALIKE * (timed[0].fps or 0):
+    if not timed or (timed[-1].fps or 0) <= RATES_ALIKE * (timed[0].fps or 0):
         return []
     slow, fast = timed[0], timed[-1]
     message = (
-        f"has {fast.fps:.4g} frames a second and {slow.name} has {slow.fps:.4g}, so a step is not one length of time"
+        f"has {fast.fps:.4g} frames a second and {slow.name} has {slow.fps:.4g}, so a frame is not one length of time"
     )
-    return [Problem(fast.name, "mixed-rates", message, f"Give --fps {slow.fps:.4g}, or less.", "warning")]
+    return [
+        Problem(
+            fast.name,
+            "mixed-rates",
+            message,
+            "Nothing: train takes them all at one rate, unless you give --stride.",
+            "warning",
+        )
+    ]

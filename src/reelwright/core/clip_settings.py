@@ -1,48 +1,33 @@
 """The settings that say which clips are taken from a video."""
 
-import math
-import numbers
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from reelwright.core.applicable import ON_FEATURES, refuse_for_other_tasks, refuse_unused
+from reelwright.core.bounds import SCALE, SPEED
 from reelwright.core.errors import UsageError
-from reelwright.core.settings import DataSettings, Settings, flag, height_and_width
+from reelwright.core.input_size import require_frames_fit
+from reelwright.core.settings import DataSettings, Settings, flag, height_and_width, require_within_bounds
 
 Pool = Literal["mean", "max", "last"]
 Offset = Literal["video", "clip"]
 
-PICTURE_SETTINGS = (
-    *("frames", "stride", "fps", "segments", "loop", "size", "clips", "overlap", "offset", "crops", "crop_share"),
-    *("flip", "jitter", "speed", "reverse", "min_crop"),
-)
-"""They mean nothing for features."""
-_ONLY_FOR = {
-    ("classify",): (
-        *("segments", "loop", "clips", "overlap", "offset", "crops", "crop_share", "pool", "speed", "min_crop"),
-        *("multi_label", "label_smoothing", "balance", "dropout", "drop_path", "freeze_stages"),
-    ),
-    ("forecast",): ("context", "horizon", "windows", "grey", "motion", "scheduled_sampling"),
-    ("segment",): (
-        *("scale", "reference", "damage", "synthetic", "paste", "hard_pixels", "hard_pixels_after", "upsample_logits"),
-        *("backbone", "output_stride", "atrous_rates", "neighbours", "window", "without", "reset_head"),
-    ),
-    ("classify", "forecast"): ("fps", "unroll"),
-    ("classify", "segment"): ("frames", "head_lr", "freeze_backbone"),
-    ("forecast", "segment"): ("crop", "loss"),
-}
 _REFERENCES = ("any", "ordered", "first", "only-first")
-_MOST_CLIPS = _MOST_STEPS = 10_000
 
 
-def check_sampling(frames: int | None, stride: int | None, fps: float | None, segments: bool) -> None:
-    for name, value in (("frames", frames), ("stride", stride)):
-        if value is not None and (not isinstance(value, numbers.Integral) or value < 1):
-            raise UsageError(f"{flag(name)} is {value}. Give a whole number, 1 or more.")
-    if fps is not None and not 0 < fps < math.inf:
-        raise UsageError(f"--fps is {fps}. Give a rate above 0.")
-    if (stride is not None) + (fps is not None) + segments > 1:
+def check_sampling(frames: int | None, stride: int | None, fps: float | None, segments: bool | None) -> None:
+    require_within_bounds(frames=frames, stride=stride, fps=fps)
+    if (stride is not None) + (fps is not None) + bool(segments) > 1:
         raise UsageError("Give only one of --stride, --fps and --segments.")
+
+
+def _are_scales(least: float, most: float, step: float = 0) -> bool:
+    return least in SCALE and most in SCALE and least <= most and (step == 0 or step in SCALE)
+
+
+def _are_speeds(slowest: float, fastest: float) -> bool:
+    return slowest in SPEED and fastest in SPEED and slowest <= fastest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,10 +37,6 @@ class WindowSettings(DataSettings):
     horizon: int | None = None
     """To forecast: the frames that it predicts. By default as for --context, and afterwards as in training."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require(lambda v: 1 <= v <= _MOST_STEPS, f"1 to {_MOST_STEPS:,}", "context", "horizon")
-
     @property
     def implies_forecast(self) -> bool:
         return bool(self.context or self.horizon)
@@ -64,10 +45,7 @@ class WindowSettings(DataSettings):
         """Refuses the settings of other tasks."""
         if self.task not in (None, task):
             raise UsageError(f"--task is {self.task}, and this model's task is {task}. Leave out --task.")
-        for others, names in _ONLY_FOR.items():
-            if task not in others and (given := self.changed(*names)):
-                other = " or ".join(others)
-                raise UsageError(f"The task is {task}, so leave out what is for --task {other}: {', '.join(given)}.")
+        refuse_for_other_tasks(self, task)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,9 +60,9 @@ class ViewSettings(WindowSettings):
     """Take every n-th frame."""
     fps: float | None = None
     """Take this many frames a second, whatever each video's rate."""
-    segments: bool = False
+    segments: bool | None = None
     """Take one frame from each of --frames equal parts of the video."""
-    loop: bool = False
+    loop: bool | None = None
     """Fill a clip by playing a short video again, in place of repeating its last frame."""
     size: str | None = None
     """The model's input, as 224 or as height,width. To forecast or segment, frames are scaled to it."""
@@ -111,13 +89,13 @@ class ViewSettings(WindowSettings):
             object.__setattr__(self, "size", "{},{}".format(*height_and_width(self.size)))
         super().__post_init__()
         check_sampling(self.frames, self.stride, self.fps, self.segments)
-        self._require(lambda v: 1 <= v <= _MOST_CLIPS, f"1 to {_MOST_CLIPS:,}", "clips")
-        self._require(lambda v: v in (0, 1, 3, 5, 10), "0, 1, 3, 5 or 10", "crops")
-        self._require(lambda v: 0 < v <= 1, "more than 0, and at most 1", "crop_share")
+        if self.crops not in (None, 0, 1, 3, 5, 10):
+            raise UsageError(f"--crops is {self.crops}. Give 0, 1, 3, 5 or 10.")
+        if self.frames and self.size:
+            require_frames_fit(self.frames, height_and_width(self.size), "--frames or --size")
 
     def refuse_for_features(self) -> None:
-        if given := [flag(name) for name in PICTURE_SETTINGS if getattr(self, name, None)]:
-            raise UsageError(f"Features are taken whole and as they are, so leave out {', '.join(given)}.")
+        refuse_unused(self, ON_FEATURES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,12 +135,7 @@ class ClipSettings(ViewSettings):
             object.__setattr__(self, "crop", crop)
         self._as_text("speed", "scale", "reference")
         super().__post_init__()
-        self._require(lambda v: 0 <= v <= 1, "a share, 0 to 1", "synthetic", "paste")
         self._words("reference", _REFERENCES)
-        self._require(lambda v: v >= 0, "0 or more", "motion")
-        self._require(lambda v: 0 <= v < 2**32, "0 or more, and less than 2^32", "seed")
-        self._require(lambda v: 0 <= v < 1, "0 or more, and less than 1", "jitter")
-        self._require(lambda v: 0 < v <= 1, "more than 0, and at most 1", "min_crop")
         _ = self.speeds, self.scales
 
     def _as_text(self, *names: str) -> None:
@@ -186,17 +159,16 @@ class ClipSettings(ViewSettings):
     @property
     def scales(self) -> tuple[float, float, float] | None:
         example = "least,most,step" if self.scale and self.scale.count(",") > 1 else "least,most"
-        found = self._numbers(
-            "scale", float, example, lambda low, high, step=0: 0 < low <= high <= 16 and 0 <= step <= 16
-        )
+        found = self._numbers("scale", float, f"{example} with scales of {SCALE}", _are_scales)
         return None if found is None else (found[0], found[1], sum(found[2:]))
 
     @property
     def speeds(self) -> tuple[float, float]:
         if self.speed is not None and "," not in self.speed:
-            (most,) = self._numbers("speed", float, "a factor such as 1.5", lambda most: 0 < most < math.inf)
+            (most,) = self._numbers("speed", float, f"a factor of {SPEED}", SPEED.__contains__)
             return min(most, 1 / most), max(most, 1 / most)
-        return self._numbers("speed", float, "slowest,fastest", lambda low, high: 0 < low <= high < math.inf) or (1, 1)
+        example = f"slowest,fastest with speeds of {SPEED}"
+        return self._numbers("speed", float, example, _are_speeds) or (1, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,8 +183,3 @@ class TimelineSettings(Settings):
     """With --timeline: write the video with its labels to this .mp4, or for several videos into this folder."""
     duration: float | None = None
     """With --timeline: stop after this many seconds of video. Otherwise Ctrl-C ends a camera or a stream."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require(lambda v: 0 <= v <= 1, "0 to 1", "threshold")
-        self._require(lambda v: v > 0, "a number above 0", "every", "duration")

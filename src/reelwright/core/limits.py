@@ -6,6 +6,9 @@ MAX_FRAME_PIXELS = 2**27
 MAX_READ_BYTES = 8 * 2**30
 """Decoded frames that one call may return."""
 
+MAX_CLIP_VALUES = 3 * 2**28
+"""Frames x height x width x channels of a network's one input: 16 frames of 4096x4096, or 5,349 of 224x224."""
+
 MAX_RECORD_BYTES = 2**31
 """One TFRecord or LMDB value. Protocol buffers allow no more."""
 

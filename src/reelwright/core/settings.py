@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from reelwright.core.bounds import BOUNDS, SIDE
 from reelwright.core.errors import UsageError
 from reelwright.core.urls import as_path, url_of
 
@@ -44,6 +45,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def require_within_bounds(**values: Any) -> None:
+    """Refuses the first of these keywords that is outside its bounds. None stands for one that is not given."""
+    for name, value in values.items():
+        if value is not None and value not in BOUNDS[name]:
+            raise UsageError(BOUNDS[name].refusal(flag(name), value))
+
+
 def height_and_width(size: Size, name: str = "size") -> tuple[int, int]:
     try:
         if isinstance(size, str):
@@ -54,6 +62,8 @@ def height_and_width(size: Size, name: str = "size") -> tuple[int, int]:
         sides = []
     if len(sides) not in (1, 2) or min(sides) < 1:
         raise UsageError(f"{flag(name)} is {size!r}. Give one side, as in 224, or height and width, as in 180,320.")
+    if max(sides) not in SIDE:
+        raise UsageError(f"{flag(name)} is {size}. Give sides of {SIDE} pixels.")
     return sides[0], sides[-1]
 
 
@@ -71,18 +81,14 @@ class Settings:
         return cls(**values)
 
     def __post_init__(self) -> None:
+        require_within_bounds(**{name: value for name, value in vars(self).items() if name in BOUNDS})
         for name, kind in typing.get_type_hints(type(self)).items():
             object.__setattr__(self, name, _as_kind(name, getattr(self, name), kind))
 
-    def _require(self, holds: Callable[[float], bool], advice: str, *names: str) -> None:
-        for name in names:
-            value = getattr(self, name)
-            if value is not None and not (math.isfinite(value) and holds(value)):
-                raise UsageError(f"{flag(name)} is {value}. Give {advice}.")
-
     def changed(self, *names: str) -> list[str]:
         """The flags of those that are not at their defaults."""
-        return [flag(f.name) for f in fields(self) if f.name in names and getattr(self, f.name) != f.default]
+        given = [one.name for one in fields(self) if one.name in names and getattr(self, one.name) != one.default]
+        return [flag(f"no_{name}" if getattr(self, name) is False else name) for name in given]
 
     def plain(self) -> dict[str, Any]:
         """As JSON and TOML can hold them."""
@@ -191,8 +197,6 @@ class DataSettings(Settings):
             elif isinstance(value, tuple | list):
                 object.__setattr__(self, name, ",".join(map(str, value)))
         super().__post_init__()
-        self._require(lambda value: value >= 1, "1 or more", "limit", "official_split")
-        self._require(lambda value: value > 0, "a rate above 0", "source_fps")
         _ = self.box, self.record_shape, self.black_and_white, self.key_names
         if self.encoding:
             try:

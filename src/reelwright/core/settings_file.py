@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from reelwright.core.applicable import TRAINING, refuse_unused, unused
 from reelwright.core.errors import UsageError
 from reelwright.core.remote import read_bytes
 from reelwright.core.text_files import decode_text
@@ -21,6 +22,7 @@ _RIVALS = (
     {"folds", "val"},
     {"freeze_backbone", "freeze_stages"},
 )
+_SWITCHES = ("segments", "loop", "deinterlace")
 _ESCAPED = re.compile(r"[\b\t\n\f\r\x1b]")
 _BACKSLASH = r"In double quotes a backslash starts an escape. Put the path in single quotes, as in 'C:\Users\me'."
 _MISTAKES = (
@@ -57,7 +59,20 @@ def read_settings_file(path: Path) -> dict[str, Any]:
         TrainSettings.of(values)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
-    return values
+    return as_meant(values)
+
+
+def as_meant(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A run of format 1 stored every switch, with false for one that was not given, and settings that it ignored."""
+    if not all(isinstance(values.get(name), bool) for name in (*_SWITCHES, "nesterov", "skip_bad")):
+        return dict(values)
+    unset = {name for name in _SWITCHES if not values[name]} | _unused(values)
+    return {name: value for name, value in values.items() if name not in unset}
+
+
+def _unused(values: Mapping[str, Any], own_loss: bool = False) -> set[str]:
+    every = vars(TrainSettings()) | dict(values) | {"own_loss": own_loss}
+    return {name for _, names in unused(every, TRAINING) for name in names}
 
 
 def _parsed(path: Path, text: str) -> dict[str, Any]:
@@ -73,8 +88,10 @@ def _parsed(path: Path, text: str) -> dict[str, Any]:
         raise UsageError(f"{path}, line {number}: {line[:100]} is not TOML. {advice}") from error
 
 
-def with_settings_file(path: str | os.PathLike[str] | None, given: Mapping[str, Any]) -> TrainSettings:
-    """What is given outranks the file, also where it is another way to say the same thing."""
+def with_settings_file(
+    path: str | os.PathLike[str] | None, given: Mapping[str, Any], own_loss: bool = False
+) -> TrainSettings:
+    """What is given outranks the file, also where it is another way to say the same thing, or leaves it no use."""
     values = {} if path is None else read_settings_file(as_path(path))
     for rivals in _RIVALS:
         if any(given.get(name) is not None and given[name] is not False for name in rivals):
@@ -83,7 +100,10 @@ def with_settings_file(path: str | os.PathLike[str] | None, given: Mapping[str, 
         values = {name: value for name, value in values.items() if not name.startswith("decay")}
     if given.get("crops") in (0, 3):
         values.pop("crop_share", None)
-    return TrainSettings.of(values | dict(given))
+    outranked = _unused(values | dict(given), own_loss) - _unused(values)
+    settings = TrainSettings.of({name: value for name, value in values.items() if name not in outranked} | dict(given))
+    refuse_unused(settings, TRAINING, own_loss=own_loss)
+    return settings
 
 
 def settings_file_text(values: Mapping[str, Any]) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from reelwright.core.bounds import LOSS_WEIGHT
 from reelwright.core.clip_settings import ClipSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.settings import Device, Precision
@@ -145,35 +146,16 @@ class TrainSettings(ClipSettings):
         self._as_text("mix", "atrous_rates", "without")
         super().__post_init__()
         _ = self.loss_weights, self.odds, self.rates, self.switched_off
-        self._require(lambda v: 0 < v <= 1, "a share: more than 0, and at most 1", "hard_pixels")
-        self._require(lambda v: v in (8, 16), "8 or 16", "output_stride")
-        self._require(lambda v: 1 <= v <= 64, "1 to 64", "neighbours", "window")
-        self._require(lambda v: v > 0, "a number above 0", "slow_start", "bias_gradient")
-        self._require(lambda v: 0 <= v <= 1, "a share of the steps, 0 to 1", "scheduled_sampling", "hard_pixels_after")
-        counts = ("epochs", "steps", "batch_size", "accumulate", "unroll", "early_stop", "checkpoint_steps", "devices")
-        self._require(lambda v: v >= 1, "1 or more", *counts)
-        self._require(lambda v: v >= 2, "2 or more", "folds")
-        self._require(lambda v: v > 0, "a number above 0", "minutes", "lr", "head_lr", "epsilon", "decay")
-        self._require(
-            lambda v: v >= 0, "0 or more", "weight_decay", "clip_grad", "workers", "freeze_stages", "keep_checkpoints"
-        )
-        shares = ("warmup", "label_smoothing", "momentum", "average", "dropout", "drop_path")
-        self._require(lambda v: 0 <= v < 1, "0 or more, and less than 1", *shares)
-        self._require(lambda v: 0 < v <= 1, "a share of the steps: more than 0, and at most 1", "decay_every")
-        if self.schedule != "polynomial":
-            self._require(lambda v: v <= 1, "a factor of at most 1", "decay")
-        if self.schedule in ("cosine", "constant") and (self.decay or self.decay_every):
-            raise UsageError(f"The {self.schedule} schedule has no --decay or --decay-every. Give another --schedule.")
-        if self.slow_start and not self.warmup:
-            raise UsageError("--slow-start holds during the warm-up, and --warmup is 0. Give it a share, such as 0.01.")
+        if self.output_stride not in (None, 8, 16):
+            raise UsageError(f"--output-stride is {self.output_stride}. Give 8 or 16.")
+        if self.schedule != "polynomial" and (self.decay or 0) > 1:
+            raise UsageError(f"--decay is {self.decay}. Give a factor of at most 1.")
         if self.freeze_backbone and self.freeze_stages is not None:
             raise UsageError("Give only one of --freeze-backbone and --freeze-stages.")
         if self.freeze_backbone and self.unroll:
             raise UsageError("--freeze-backbone learns from features, which need little memory. Leave out --unroll.")
         if sum(budget is not None for budget in (self.minutes, self.epochs, self.steps)) > 1:
             raise UsageError("Give only one of --minutes, --epochs and --steps.")
-        if self.reset_head and not self.weights:
-            raise UsageError("--reset-head says what to take from --weights. Give those, or leave it out.")
         if self.folds and self.val:
             raise UsageError("--folds makes its own validation sets. Give either it or --val.")
 
@@ -187,6 +169,7 @@ class TrainSettings(ClipSettings):
     @property
     def rates(self) -> tuple[int, ...] | None:
         example = ",".join(["rate"] * (str(self.atrous_rates).count(",") + 1))
+        example += " with rates of 0 to 128"
         found = self._numbers("atrous_rates", int, example, lambda *rates: 0 <= min(rates) <= max(rates) <= 128)
         return found and tuple(filter(None, found))
 
@@ -203,8 +186,11 @@ class TrainSettings(ClipSettings):
         known = _LOSSES.get(self.task or "") or sum(_LOSSES.values(), ())
         with suppress(ValueError):
             weights = {name.strip().replace("_", "-"): float(weight if sign else 1) for name, sign, weight in terms}
-            sound = all(name in known and 0 <= weight < math.inf for name, weight in weights.items())
+            sound = all(name in known and weight in LOSS_WEIGHT for name, weight in weights.items())
             if sound and len(weights) == len(terms) and any(weights.values()):
                 return {name: weight for name, weight in weights.items() if weight}
         example = "softmax=1,dice=1" if self.task == "segment" else "mse=1,ssim=0.1"
-        raise UsageError(f"--loss is {self.loss!r}. Give one of {', '.join(known)}, or a sum such as {example}.")
+        raise UsageError(
+            f"--loss is {self.loss!r}. Give one of {', '.join(known)}, or a sum such as {example}, "
+            f"with weights of {LOSS_WEIGHT}."
+        )

@@ -11,8 +11,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.checks.recorded import RATES_ALIKE
 from reelwright.core.clip_settings import ClipSettings, ViewSettings
 from reelwright.core.errors import ReelwrightError, UsageError, fault
+from reelwright.core.input_size import require_input_fits
 from reelwright.core.progress import count_text, say
 from reelwright.core.settings import PackSettings, height_and_width
 from reelwright.loading.sampling import Sampling
@@ -20,6 +22,7 @@ from reelwright.loading.units import Units
 from reelwright.packs.recordings import Frames, Generated, Indices, Recording
 
 _USUAL_STEPS = 10
+_MOST_THINNING = 6
 _SAMPLED, _GREY_TOLERANCE = 64, 2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -43,8 +46,10 @@ class Forecasting:
     pack: PackSettings
 
     @classmethod
-    def choose(cls, settings: ClipSettings, items: Sequence[Recording], pack: PackSettings) -> Self:
-        """A field's units are yet to be measured."""
+    def choose(
+        cls, settings: ClipSettings, items: Sequence[Recording], pack: PackSettings, held: Sequence[Recording] = ()
+    ) -> Self:
+        """A field's units are yet to be measured. Of the `held` out recordings, only the frame rates count."""
         first = items[0]
         for item in items:
             if item.is_picture != first.is_picture or not (first.is_picture or item.channels == first.channels):
@@ -59,7 +64,7 @@ class Forecasting:
             context=1,
             horizon=1,
             stride=settings.stride,
-            fps=settings.fps,
+            fps=settings.fps or (None if settings.stride else _common_rate([*items, *held])),
             size=height_and_width(settings.size) if settings.size else None,
             usual_size=first.size,
             pictures=first.is_picture,
@@ -76,6 +81,14 @@ class Forecasting:
             horizon=settings.horizon or min(usual, settings.context or usual),
             usual_size=chosen.commonest_size(items),
         )
+
+    def __post_init__(self) -> None:
+        self.require_room(self.size or (1, 1))
+
+    def require_room(self, size: tuple[int, int], batch_size: int = 1) -> None:
+        """Refuses windows of frames of this size that are too large for a network."""
+        flags = "--batch-size, --horizon or --size" if batch_size > 1 else "--horizon or --size"
+        require_input_fits(self.steps, size, flags, self.channels, batch_size)
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
@@ -179,6 +192,22 @@ def with_channels(frames: Frames, channels: int) -> Frames:
         return frames.repeat(3, -1)
     grey = (frames @ _LUMA)[..., None]
     return grey.round().astype(np.uint8) if frames.dtype == np.uint8 else grey
+
+
+def _common_rate(items: Sequence[Recording]) -> float | None:
+    """Gives the rate at which a step is one length of time in all of these, or None if their rates are alike.
+
+    A recording that is far slower than the usual one does not set it, and is then named as too slow.
+    """
+    rates = sorted(item.fps for item in items if item.fps)
+    if not rates or rates[-1] <= RATES_ALIKE * rates[0]:
+        return None
+    rate = next(rate for rate in rates if rate * _MOST_THINNING >= statistics.median_low(rates))
+    say(
+        f"The videos have {rates[0]:.4g} to {rates[-1]:.4g} frames a second, so a forecaster takes them all at "
+        f"{rate:.4g}. --fps sets another rate, and --stride 1 takes every frame."
+    )
+    return rate
 
 
 def _kind(item: Recording) -> str:

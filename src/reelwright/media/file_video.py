@@ -18,6 +18,7 @@ from av.video.frame import VideoFrame
 
 from reelwright.core import remote
 from reelwright.core.errors import Problem, VideoError, fault
+from reelwright.core.file_objects import refuse_file_object
 from reelwright.core.files import PathLike
 from reelwright.core.remote_cache import local_copy
 from reelwright.core.settings import DataSettings, Deinterlace
@@ -47,6 +48,7 @@ def open_video(
     without it such a file raises `VideoError`. `source_fps` is the rate of a file that states none, and `value_range`
     has black and white for a TIFF stack of more than 8 bits.
     """
+    refuse_file_object(path)
     refuse_other_url(path)
     settings = DataSettings.of({"deinterlace": deinterlace, "source_fps": source_fps, "value_range": value_range})
     location = Location(os.fspath(path), source_fps=settings.source_fps)

@@ -14,6 +14,7 @@ from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.files import PathLike
 from reelwright.core.machine import is_out_of_memory
 from reelwright.core.progress import say
+from reelwright.core.settings import require_within_bounds
 from reelwright.loading.preprocessing import ClipShape
 from reelwright.models import (
     c3d,
@@ -146,16 +147,17 @@ def create_model(
     `weights` is a file or folder as for `train`, and takes the place of the download.
     A forecaster goes from (B, context, channels, H, W) to the frames that follow, and starts from random weights.
     """
+    require_within_bounds(num_classes=num_classes, context=context, horizon=horizon, channels=channels)
     if is_segmenter(name):
         raise UsageError(
             f"{name} follows objects from frame to frame. Take it from `train` or `load`, and its stream()."
         )
     if name in FORECASTERS:
-        if num_classes or weights or min(context, horizon, channels) < 1:
-            raise UsageError(f"{name} is a forecaster. Give only context, horizon and channels, each 1 or more.")
+        if num_classes or weights:
+            raise UsageError(f"{name} is a forecaster. Give only context, horizon and channels.")
         return FORECASTERS[name].build(Shape(context, horizon, channels))
-    if num_classes is None or num_classes < 1:
-        raise UsageError(f"num_classes is {num_classes}. Give 1 or more.")
+    if num_classes is None or Shape(context, horizon, channels) != Shape():
+        raise UsageError(f"{name} is a classifier. Give num_classes, and no context, horizon or channels.")
     entry = find_model(name, pretrained and weights is None)
     stored = None
     if weights is not None:

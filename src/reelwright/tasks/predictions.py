@@ -23,7 +23,10 @@ class Prediction:
     @classmethod
     def of(cls, path: str, probabilities: Probabilities, classes: Sequence[str], multi_label: bool) -> Self:
         if not np.isfinite(probabilities).all():
-            raise ReelwrightError(f"{path}: the model's output is not finite. Try --precision fp32.")
+            raise ReelwrightError(
+                f"{path}: the model's output is not finite. If it ran in fp16, give --precision fp32. Otherwise its "
+                "weights or this input are damaged, so restore them."
+            )
         best = int(probabilities.argmax())
         present = np.flatnonzero(probabilities >= 0.5).tolist() if multi_label else [best]
         labels = tuple(classes[label] for label in sorted(present, key=lambda label: -probabilities[label]))

@@ -26,10 +26,11 @@ from reelwright.core.files import (
 from reelwright.core.progress import say, warn
 from reelwright.core.remote import named_as
 from reelwright.core.settings import flag
-from reelwright.core.settings_file import settings_file_text
+from reelwright.core.settings_file import as_meant, settings_file_text
 from reelwright.core.train_settings import TrainSettings
 from reelwright.core.urls import as_path, url_of
 from reelwright.training.run_mirror import REPLACEMENT, RunMirror
+from reelwright.training.run_record import require_sound_record
 
 FORMAT_VERSION = 1
 
@@ -93,7 +94,9 @@ class RunFolder:
 
     def read(self) -> dict[str, Any]:
         with named_as(str(self.path), self.local):
-            return read_versioned_json(self.description, "run", FORMAT_VERSION)
+            record = read_versioned_json(self.description, "run", FORMAT_VERSION)
+            require_sound_record(self.description, record)
+        return record
 
     def finished(self) -> dict[str, Any]:
         if not self.description.exists():
@@ -156,7 +159,7 @@ class RunFolder:
         record = self.read()
         if record["finished"]:
             raise self._taken("a finished run")
-        earlier = record["settings"]
+        earlier = as_meant(record["settings"])
         if changed := [n for n in earlier if n not in _FREE_TO_CHANGE and earlier[n] != settings.get(n)]:
             model = "a model, and " if self.local != self._home else ""
             raise self._taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")

@@ -11,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 
 from reelwright.checks.findings import tell
+from reelwright.core.applicable import FORECASTS, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
-from reelwright.core.errors import Problem, UsageError, fault
+from reelwright.core.errors import Problem, fault
 from reelwright.core.files import PathLike
+from reelwright.core.input_size import require_frames_fit
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text
 from reelwright.core.settings import PackSettings
@@ -90,8 +92,7 @@ def forecast_all(
     keep: bool,
 ) -> tuple[list[Forecast], list[Problem]]:
     """Unless `keep`, the frames are only written. One bad input does not cost the others."""
-    if settings.windows:
-        raise UsageError("A forecast follows the last frames of each input. Leave out --windows.")
+    refuse_unused(settings, FORECASTS, out=out)
     model, settings = model.viewed(settings)
     problems: list[Problem] = []
     jobs = list(_jobs(inputs, settings, model.reading.pack, problems))
@@ -170,6 +171,9 @@ def _past(item: Recording, reading: Forecasting) -> Frames:
 def _future(model: TrainedForecaster, name: str, items: list[Recording], settings: ViewSettings) -> Future:
     """The items are alike in all but their values."""
     reading, first = model.reading, items[0]
+    reading.require_room(reading.scaled_size(first.size))
+    pixel_bytes = first.channels * first.dtype.itemsize
+    require_frames_fit(len(items) * reading.horizon, first.size, "--horizon or --limit", pixel_bytes)
     samples = (_past(item, reading) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
     units, results = model.units_of(name, samples, settings.black_and_white), []
     for batch in in_batches(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from reelwright.core.applicable import MEASUREMENTS, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import fault
 from reelwright.core.settings import Device, Precision
@@ -18,12 +19,14 @@ from reelwright.media.value_range import Extremes
 from reelwright.models.forecasting.base import Shape
 from reelwright.models.forecasting.catalogue import find_forecaster
 from reelwright.packs.recordings import Frames
-from reelwright.serving.trained import filled_in, with_weights
+from reelwright.serving.as_trained import as_in_training
+from reelwright.serving.trained import with_weights
 from reelwright.tasks.forecast import Rollout
 from reelwright.training.forecasting.feed import hardware_for
 from reelwright.training.hardware import Hardware
 from reelwright.training.room import use_within_memory
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.run_record import building_from
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,10 @@ class TrainedForecaster:
         checkpoint: int | None = None,
     ) -> Self:
         record = run.finished()
-        if module is None and record["model"] is not None:
-            with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), building_from(run.description):
+            if module is None and record["model"] is not None:
                 module = find_forecaster(record["model"]).build(Shape(**record["architecture"]))
-        reading = Forecasting.from_plain(record["preprocessing"])
+            reading = Forecasting.from_plain(record["preprocessing"])
         hardware = hardware_for(reading.pictures, device, precision)
         return cls(with_weights(run, module, checkpoint).to(hardware.device).eval(), reading, hardware, run, record)
 
@@ -62,8 +65,9 @@ class TrainedForecaster:
     def viewed(self, settings: ViewSettings) -> tuple[Self, ViewSettings]:
         """The model as these settings change it, and the settings with what training knew of such data."""
         settings.require_task("forecast")
-        usual = {name: self.record["settings"][name] for name in ("shape", "axes", "source_fps")}
-        filled = replace(filled_in(settings, usual), task="forecast")
+        if not self.reading.pictures:
+            refuse_unused(settings, MEASUREMENTS)
+        filled = replace(as_in_training(settings, self.record), task="forecast")
         return replace(self, reading=self.reading.changed_by(settings)), filled
 
     def units_of(self, name: str, samples: Iterable[Frames], given: tuple[float, float] | None) -> Units:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
+from reelwright.core.settings import require_within_bounds
 from reelwright.packs.cache import Data, open_data
 from reelwright.serving.evaluating import Evaluation, split_name
 from reelwright.serving.inputs import files_read
@@ -15,7 +16,7 @@ from reelwright.serving.segmenting.evaluating import evaluate
 from reelwright.serving.segmenting.predicting import Request, Segmentation, segment_all
 from reelwright.serving.segmenting.prompts import Prompts
 from reelwright.serving.segmenting.stream import SegmentStream
-from reelwright.serving.segmenting.trained import TrainedSegmenter, require_steps
+from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.table import holding, table_file
 from reelwright.training.launching import together
 from reelwright.views.notebook import report_html
@@ -79,7 +80,7 @@ class SegmentModel:
         `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
         For data that names no splits, train and val are the videos or the times that this run used for each.
         """
-        require_steps(finetune_steps)
+        require_within_bounds(finetune_steps=finetune_steps)
         given = ViewSettings.of(options)
         model, settings = self._trained.viewed(given)
         split, source = split_name(split), open_data(data, settings)
@@ -89,6 +90,7 @@ class SegmentModel:
 
     def stream(self, fps: float | None = None) -> SegmentStream:
         """For frames that you feed. Every one gets a mask, so `fps` changes nothing."""
+        require_within_bounds(fps=fps)
         return SegmentStream(self._trained)
 
     def timeline(self, *arguments: Any, **options: Any) -> NoReturn:

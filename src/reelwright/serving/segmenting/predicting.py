@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.checks.findings import tell
+from reelwright.core.applicable import WRITING, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import Problem, ReelwrightError, UsageError, fault
 from reelwright.core.files import PathLike
 from reelwright.core.limits import MAX_READ_BYTES
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, bytes_text, count_text, say
-from reelwright.core.settings import DataSettings
+from reelwright.core.settings import DataSettings, require_within_bounds
 from reelwright.media.playing import is_live
 from reelwright.media.video import Video
 from reelwright.packs.cache import Data, is_several_sources, open_data, tell_differences
@@ -32,7 +33,7 @@ from reelwright.serving.segmenting.opening import Whole
 from reelwright.serving.segmenting.prompts import Prompts
 from reelwright.serving.segmenting.schedule import Schedule
 from reelwright.serving.segmenting.tracking import Area, Tracking
-from reelwright.serving.segmenting.trained import TrainedSegmenter, require_steps
+from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.sources.arrays.objects import is_one_array, stacked_if_frames
 from reelwright.sources.dataset import Example
 from reelwright.tasks.following import frames_at_size, masks_of
@@ -78,7 +79,8 @@ class Segmented:
 
 def segment_all(model: TrainedSegmenter, inputs: Data, request: Request) -> Segmented:
     """Of several videos, a bad one does not cost the others."""
-    require_steps(request.finetune_steps)
+    require_within_bounds(finetune_steps=request.finetune_steps)
+    refuse_unused(request.settings, WRITING, out=request.out)
     request.prompts.require_taken_by(model)
     out = None if request.out is None else output_folder(request.out)
     model, settings = model.viewed(request.settings)

@@ -1,14 +1,14 @@
 """A segmenting network with all that is needed to use it: from a run folder, or from published weights."""
 
-import numbers
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 from torch import nn
 
+from reelwright.core.applicable import MASKS, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.settings import DataSettings, Device, PackSettings, Precision
@@ -16,24 +16,19 @@ from reelwright.media.masks import Ids
 from reelwright.media.picture import Pixels
 from reelwright.models.segmenting.base import Segmenter
 from reelwright.models.segmenting.catalogue import published_segmenter, rebuilt_segmenter
-from reelwright.serving.trained import filled_in, with_weights
+from reelwright.serving.as_trained import as_in_training
+from reelwright.serving.trained import with_weights
 from reelwright.training.hardware import Hardware
 from reelwright.training.room import use_within_memory
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.run_record import building_from
 from reelwright.training.segmenting.adapting import adapted
 
 
 def for_segmenting(settings: ViewSettings) -> DataSettings:
     settings.require_task("segment")
-    of_clips = {one.name for one in fields(ViewSettings)} - {one.name for one in fields(DataSettings)}
-    if given := settings.changed(*of_clips - {"overwrite"}):
-        raise UsageError(f"Masks are for every frame, at the video's own size. Leave out {', '.join(given)}.")
+    refuse_unused(settings, MASKS)
     return settings.for_data()
-
-
-def require_steps(finetune_steps: int) -> None:
-    if isinstance(finetune_steps, bool) or not isinstance(finetune_steps, numbers.Integral) or finetune_steps < 0:
-        raise UsageError(f"--finetune-steps is {finetune_steps!r}. Give a whole number, 0 or more.")
 
 
 @dataclass(frozen=True)
@@ -57,11 +52,12 @@ class TrainedSegmenter:
     ) -> Self:
         record, hardware = run.finished(), Hardware.detect(device, precision)
         if module is None and record["model"] is not None:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=[]), building_from(run.description):
                 module = rebuilt_segmenter(record["model"], record["architecture"])
         if not isinstance(network := with_weights(run, module, checkpoint), Segmenter):
             raise UsageError(f"{run.path}: is a segmenter, and the module that was given is none. Leave out module=.")
-        framing = PackSettings(**record["preprocessing"]["pack"])
+        with building_from(run.description):
+            framing = PackSettings(**record["preprocessing"]["pack"])
         return cls(str(run.path), network.to(hardware.device).eval(), hardware, framing, run, record)
 
     @classmethod
@@ -71,8 +67,7 @@ class TrainedSegmenter:
 
     def viewed(self, settings: ViewSettings) -> tuple[Self, DataSettings]:
         """The model as these settings frame it, and the settings with what training knew of such data."""
-        trained_with = self.record.get("settings", {})
-        data = filled_in(for_segmenting(settings), {name: trained_with.get(name) for name in ("shape", "axes")})
+        data = as_in_training(for_segmenting(settings), self.record)
         return replace(self, framing=self.framing.framed_as(data)), data
 
     def explaining_failures(self) -> AbstractContextManager[None]:

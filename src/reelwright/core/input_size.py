@@ -1,0 +1,43 @@
+"""Settings that are each within their bounds may together ask for too much. That is refused before it is allocated."""
+
+import math
+
+from reelwright.core.errors import UsageError
+from reelwright.core.limits import MAX_CLIP_VALUES, MAX_READ_BYTES
+from reelwright.core.machine import usable_memory
+from reelwright.core.progress import bytes_text, count_text
+
+_LEAST_BYTES_A_VALUE = 12
+"""A network holds its input as float32, a normalised copy, and a first layer's output that is no smaller."""
+
+
+def require_input_fits(frames: int, size: tuple[int, int], flags: str, channels: int = 3, batch_size: int = 1) -> None:
+    """Checks what a network is given at once. `flags` names those that would make it less."""
+    values = frames * math.prod(size) * channels
+    clip = _clip_text(frames, size)
+    if values > MAX_CLIP_VALUES:
+        raise UsageError(
+            f"{clip} hold {values:,} values, past the limit of {MAX_CLIP_VALUES:,} for one input. Lower {flags}."
+        )
+    needed = batch_size * values * _LEAST_BYTES_A_VALUE
+    if needed > usable_memory():
+        what = clip if batch_size == 1 else f"{batch_size:,} clips of {clip}"
+        raise UsageError(
+            f"{what} need at least {bytes_text(needed)} of memory, and the limit on this machine is "
+            f"{bytes_text(usable_memory())}. Lower {flags}."
+        )
+
+
+def require_frames_fit(frames: int, size: tuple[int, int], flags: str, bytes_a_pixel: int = 3) -> None:
+    """Checks frames that are held together, as a clip, a batch, a sheet or a forecast is."""
+    needed = frames * math.prod(size) * bytes_a_pixel
+    limit = min(MAX_READ_BYTES, usable_memory())
+    if needed > limit:
+        raise UsageError(
+            f"{_clip_text(frames, size)} would take {bytes_text(needed)}, past the limit of {bytes_text(limit)}. "
+            f"Lower {flags}."
+        )
+
+
+def _clip_text(frames: int, size: tuple[int, int]) -> str:
+    return f"{count_text(frames, 'frame')} of {size[1]}x{size[0]}"
