@@ -89,9 +89,9 @@ def test_flags_outrank_a_settings_file(cli, trained, shapes, tmp_path):
 @pytest.mark.slow
 def test_predict_on_originals_agrees_with_eval_on_their_pack(cli, trained, shapes, tmp_path):
     run = shutil.copytree(trained.run, tmp_path / "moved")
-    scored = cli("eval", run, shapes, "--json", "--out", tmp_path / "eval.csv", "--precision", "fp32")
+    scored = cli("eval", run, shapes, "--split=all", "--json", "--out", tmp_path / "eval.csv", "--precision", "fp32")
     assert (scored.json["task"], scored.json["videos"], scored.json["trained_on"]) == ("classify", 40, 32)
-    assert "trained on 32 of these 40" in scored.err
+    assert "32 of 40 videos" in scored.err
     predicted = cli("predict", run, shapes, "--json", "--out", tmp_path / "out", "--precision", "fp32").json[
         "predictions"
     ]

@@ -15,8 +15,10 @@ from PIL import Image
 from small_sam2 import small_sam2
 
 import reelwright as rw
+from reelwright.checks.stretches import Stretch
 from reelwright.cli.printing import finished_run
 from reelwright.core.errors import UsageError
+from reelwright.core.files import write_json
 from reelwright.core.settings import PackSettings
 from reelwright.core.train_settings import TrainSettings
 from reelwright.media.writing import write_mp4
@@ -25,6 +27,7 @@ from reelwright.serving.segmenting.files import folder_names
 from reelwright.tasks.following import score_video, to_tensors
 from reelwright.training.checkpoints import write_tensors
 from reelwright.training.run_folder import RunFolder
+from reelwright.training.screening import Screening
 from reelwright.training.segmenting.outcome import write_outcome
 from reelwright.views.overlays import BRIGHT, compared, overlay
 
@@ -81,8 +84,11 @@ def make_run(folder, scores=(), used=None, region=None):
         "optimisation": {"optimizer": "adamw", "lr": 0.1, "schedule": "poly"},
         "fits": {"final": {"seconds": 1, "waiting_seconds": 0}},
     }
-    folds, used = [to_tensors(scores)] if scores else [], used or {"train": [], "val": []}
-    write_outcome(run, record, folds, split="by list", used=used, cautions=[], findings=[], facts={"Data": "<i>"})
+    held = [Stretch(video.name, 0, 1) for video in scores]
+    split = {"split": "by list", "followed": held, "screening": Screening(held)}
+    folds = [to_tensors(scores)] if scores else []
+    write_outcome(run, record, folds, **split, cautions=[], findings=[], facts={"Data": "<i>"})
+    write_json(run.videos, used or {"train": [], "val": []})
     return run
 
 
@@ -292,7 +298,7 @@ def test_sam2_follows_a_box_after_adapting(monkeypatch):
     assert all(value.equal(before[name]) for name, value in model.module.state_dict().items())
 
 
-def test_eval_scores_the_val_list_and_warns_of_what_was_trained_on(here, cli):
+def test_eval_scores_the_val_list_and_labels_what_was_trained_on(here, cli):
     pack = rw.pack("data", "pack")
     make_run("run", used={"train": pack.column("source_digest")[:1], "val": []})
     for _ in range(2):
@@ -305,7 +311,7 @@ def test_eval_scores_the_val_list_and_warns_of_what_was_trained_on(here, cli):
     assert [(row["path"], row["object"], row["frames"]) for row in rows[:2]] == [("b", "1", "6"), ("b", "7", "3")]
     for data in ("data", "pack"):
         result = cli("eval", "run", data, "--split", "all")
-        assert "trained on 1 of these 3 videos" in result.err
+        assert "3 videos (1 trained on)" in result.out
         assert "higher than that of repeating the first mask" in result.out
 
 
@@ -316,7 +322,8 @@ def test_eval_takes_the_time_that_the_run_held_out(here, cli):
     make_run("run", used={"train": digests, "val": digests, "frames": {"train": [0, 4], "val": [4, 8]}})
     held = rw.load("run").evaluate("clip.mp4", split="val")
     assert [(row["first_frame"], row["frames"]) for row in held.metrics["per_object"]] == [(4, 2)] * 2
-    assert (held.trained_on, rw.load("run").evaluate("clip.mp4").trained_on) == (0, 1)
+    assert (held.trained_on, rw.load("run").evaluate("clip.mp4", split="all").trained_on) == (0, 1)
+    assert rw.load("run").evaluate("clip.mp4").metrics == held.metrics
     assert "has no val split" in cli("eval", SAM, "clip.mp4", "--split", "val").err
 
 

@@ -202,6 +202,28 @@ def test_an_official_split_keeps_its_published_score(home, tmp_path):
     assert model.evaluate(tmp_path / "testlist01.txt", root=home, limit=5).official is None
 
 
+def test_eval_takes_the_official_split_and_the_columns_of_training(home, tmp_path):
+    videos = [path.relative_to(home).as_posix() for name in ("train", "fresh") for path in home.glob(f"{name}/*/*")]
+    for name, rows in {
+        "train01": videos[2:],
+        "test01": videos[:2],
+        "train02": videos[:4],
+        "test02": videos[4:],
+    }.items():
+        (tmp_path / f"{name[:-2]}list{name[-2:]}.txt").write_text("\n".join(rows))
+    model = fit(tmp_path, tmp_path / "run", root=home, official_split=2)
+    assert names(model.evaluate(tmp_path, root=home).predictions) == ["6.mp4", "7.mp4"]
+    assert model.evaluate(tmp_path, root=home, official_split=1, split="all").trained_on == 2
+
+    for name, rows in {"learn": videos[:4], "score": videos[4:]}.items():
+        lines = [f"{video},other,{Path(video).parent.name}" for video in rows]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["path,label,fine", *lines]))
+    model = fit(tmp_path / "learn.csv", tmp_path / "fine", root=home, columns="label=fine")
+    assert model.evaluate(tmp_path / "score.csv", root=home).videos == 2
+    (tmp_path / "plain.csv").write_text("path,label\nfresh/a/6.mp4,a")
+    assert model.evaluate(tmp_path / "plain.csv", root=home).videos == 1
+
+
 def test_groups_on_both_sides_get_a_second_score_without_them(home, tmp_path):
     rows = ["train/a/0.mp4,a,ann,train", "train/b/1.mp4,b,ann,train", "fresh/a/6.mp4,a,ann,val"]
     rows += ["fresh/b/7.mp4,b,bo,val"]

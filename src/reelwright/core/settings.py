@@ -169,8 +169,8 @@ class DataSettings(Settings):
     """What stands between several labels in one cell, or none."""
     encoding: str | None = None
     """A list's text encoding, such as cp1251."""
-    official_split: int = 1
-    """Which of the numbered splits of UCF101, HMDB51 or M-PACT."""
+    official_split: int | None = None
+    """Which of the numbered splits of UCF101, HMDB51 or M-PACT. By default 1, or the one that the run trained on."""
     keys: str | None = None
     """Other names in records and array files: video=KEY,label=KEY, and likewise id, group and split."""
     shape: str | None = None

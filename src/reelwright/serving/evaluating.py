@@ -11,7 +11,7 @@ from reelwright.core.errors import Problem
 from reelwright.core.outputs import OutputFile
 from reelwright.packs.cache import cached_pack
 from reelwright.packs.reader import Pack
-from reelwright.serving.selection import Selection, history_for_scoring, named_split, split_name  # noqa: F401 SHIM
+from reelwright.serving.selection import Selection, history_for_scoring
 from reelwright.serving.table import write_table
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Dataset

@@ -18,9 +18,10 @@ from reelwright.core.settings import Device, Precision
 from reelwright.models.classifier import Classifier
 from reelwright.models.listing import list_models
 from reelwright.models.segmenting.catalogue import is_segmenter
-from reelwright.packs.cache import Data, open_data, with_labels
+from reelwright.packs.cache import Data, with_labels
 from reelwright.serving.evaluating import Evaluation, evaluate, packed_split
 from reelwright.serving.events import Event
+from reelwright.serving.examples import open_as_in_training
 from reelwright.serving.export import export
 from reelwright.serving.features import (
     Features,
@@ -141,6 +142,7 @@ class Model:
         """Score labelled data, each video once. `out` and the options are as for `predict`.
 
         `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
+        Footage that the model was trained on is left out, unless `split` is all or train.
         For data that names no splits, train and val are the videos that this run used for each; val is also so
         for data that names only train and test. The `method` svm fits a linear SVM on the features of `layer`, in place
         of the model's own head.
@@ -150,7 +152,7 @@ class Model:
         data, split = with_labels(data, options), split_name(split)
         settings = self._trained.as_in_training(ViewSettings.of(options))
         model = self._trained.viewed(settings)
-        source = open_data(data, settings)
+        source = open_as_in_training(data, settings, model.record)
         target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)
         if method == "svm":
             model.preprocessing("the SVM")
@@ -188,7 +190,7 @@ class Model:
             )
         placed = any(value is not None for value in (settings.clips, settings.overlap, settings.offset))
         model = replace(model, reading=covering(model.preprocessing("`features`"), per, placed))
-        source = open_data(data, settings)
+        source = open_as_in_training(data, settings, model.record)
         outputs = Outputs("features file", files_read(model.folder, data, settings, source), settings.overwrite)
         with outputs.file(path).locked() if path else nullcontext() as target:
             history = History.read(model.folder, "give a model that has it")

@@ -10,8 +10,9 @@ from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.files import PathLike
 from reelwright.core.progress import bytes_text, say
 from reelwright.core.settings import Size, height_and_width
-from reelwright.packs.cache import Data, open_data
+from reelwright.packs.cache import Data
 from reelwright.serving.evaluating import Evaluation
+from reelwright.serving.examples import open_as_in_training
 from reelwright.serving.forecasting.evaluating import evaluate
 from reelwright.serving.forecasting.export import export
 from reelwright.serving.forecasting.predicting import Forecast, forecast_all, is_array_input
@@ -68,11 +69,13 @@ class ForecastModel:
         """Score any data, beside repeating the last frame. `out` is a CSV file with a row for each video.
 
         `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
+        Footage that the model was trained on is left out, unless `split` is all or train.
         For data that names no splits, train and val are the videos or the times that this run used for each; val is
         also so for data that names only train and test.
         """
         model, settings = self._trained.viewed(ViewSettings.of(options))
-        split, source = split_name(split), open_data(data, settings)
+        split = split_name(split)
+        source = open_as_in_training(data, settings, model.record)
         target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)
         work = partial(evaluate, model, source, split, settings, target)
         return together(partial(holding, target, work), devices, model.hardware.device)

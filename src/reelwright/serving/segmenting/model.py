@@ -8,8 +8,9 @@ from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
 from reelwright.core.settings import require_within_bounds
-from reelwright.packs.cache import Data, open_data
-from reelwright.serving.evaluating import Evaluation, split_name
+from reelwright.packs.cache import Data
+from reelwright.serving.evaluating import Evaluation
+from reelwright.serving.examples import open_as_in_training
 from reelwright.serving.inputs import files_read
 from reelwright.serving.predicting import judge_predictions
 from reelwright.serving.segmenting.evaluating import evaluate
@@ -17,6 +18,7 @@ from reelwright.serving.segmenting.predicting import Request, Segmentation, segm
 from reelwright.serving.segmenting.prompts import Prompts
 from reelwright.serving.segmenting.stream import SegmentStream
 from reelwright.serving.segmenting.trained import TrainedSegmenter
+from reelwright.serving.selection import split_name
 from reelwright.serving.table import holding, table_file
 from reelwright.training.launching import together
 from reelwright.views.notebook import report_html
@@ -78,12 +80,14 @@ class SegmentModel:
         """Score annotated videos by J and F, beside repeating the first mask. `out` is a CSV file with a row an object.
 
         `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
+        Footage that the model was trained on is left out, unless `split` is all or train.
         For data that names no splits, train and val are the videos or the times that this run used for each.
         """
         require_within_bounds(finetune_steps=finetune_steps)
         given = ViewSettings.of(options)
         model, settings = self._trained.viewed(given)
-        split, source = split_name(split), open_data(data, settings)
+        split = split_name(split)
+        source = open_as_in_training(data, settings, model.record)
         target = table_file(out, files_read(model.folder, data, settings, source), given.overwrite)
         work = partial(evaluate, model, source, split, finetune_steps, settings.skip_bad, target)
         return together(partial(holding, target, work), devices, model.hardware.device)

@@ -25,7 +25,6 @@ from reelwright.media.playing import is_live
 from reelwright.media.video import Video
 from reelwright.packs.cache import Data, is_several_sources, open_data, tell_differences
 from reelwright.packs.reader import Pack
-from reelwright.serving.evaluating import named_split
 from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.files import Destination, folder_names, mask_names, output_folder
@@ -34,6 +33,7 @@ from reelwright.serving.segmenting.prompts import Prompts
 from reelwright.serving.segmenting.schedule import Schedule
 from reelwright.serving.segmenting.tracking import Area, Tracking
 from reelwright.serving.segmenting.trained import TrainedSegmenter
+from reelwright.serving.selection import named_split
 from reelwright.sources.arrays.objects import is_one_array, stacked_if_frames
 from reelwright.sources.dataset import Example
 from reelwright.tasks.following import frames_at_size, masks_of

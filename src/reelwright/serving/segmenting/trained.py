@@ -77,6 +77,3 @@ class TrainedSegmenter:
         """A copy, which has learnt from this one mask."""
         with use_within_memory(self.name, self.hardware.device, "leave out --finetune-steps"):
             return replace(self, network=adapted(self.network, frame, ids, steps, self.hardware).eval())
-
-    def videos_used(self) -> dict[str, Any]:
-        return self.folder.videos_used() if self.folder else {"train": [], "val": []}

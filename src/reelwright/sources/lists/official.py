@@ -27,12 +27,11 @@ def is_official_list(path: Path) -> bool:
 def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataSettings) -> ExampleTable:
     if len({bool(_UCF.fullmatch(path.name)) for path in lists}) > 1:
         raise ReelwrightError(f"{folder}: has lists of both UCF101 and HMDB51. Give one list, or a folder of one kind.")
-    chosen = [path for path in lists if path.stem[-1] == str(settings.official_split)]
+    number = settings.official_split or 1
+    chosen = [path for path in lists if path.stem[-1] == str(number)]
     if not chosen:
-        raise ReelwrightError(
-            f"{folder}: has no lists for split {settings.official_split}. Give another --official-split."
-        )
-    say(f"{folder}: using official split {settings.official_split}. --official-split chooses another.")
+        raise ReelwrightError(f"{folder}: has no lists for split {number}. Give another --official-split.")
+    say(f"{folder}: using official split {number}. --official-split chooses another.")
     return read_official_lists(str(folder), sorted(chosen, key=lambda p: not p.name.startswith("trainlist")), settings)
 
 

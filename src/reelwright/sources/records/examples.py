@@ -146,10 +146,11 @@ def _official_split(name: str, files: Sequence[Path], settings: DataSettings) ->
         by_number[_split_number(path)].append(path)
     if None in by_number or len(by_number) == 1:
         return files
-    if settings.official_split not in by_number:
-        raise ReelwrightError(f"{name}: has no Split{settings.official_split}. Give another --official-split.")
-    say(f"{name}: using official split {settings.official_split}. --official-split chooses another.")
-    return by_number[settings.official_split]
+    number = settings.official_split or 1
+    if number not in by_number:
+        raise ReelwrightError(f"{name}: has no Split{number}. Give another --official-split.")
+    say(f"{name}: using official split {number}. --official-split chooses another.")
+    return by_number[number]
 
 
 def _splits_by_name(files: Sequence[Path]) -> dict[Path, str | None]:

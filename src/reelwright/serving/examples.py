@@ -1,0 +1,47 @@
+"""Opens data for scoring or for features, so that its examples are built as those of training were."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.progress import say
+from reelwright.core.settings import DataSettings, flag
+from reelwright.packs.cache import Data, is_several_sources, open_data
+from reelwright.sources.dataset import Dataset
+
+_OF_THE_EXAMPLES = ("background", "label_separator", "official_split")
+_OF_THE_LAYOUT = ("columns", "keys", "mask_255", "davis_year", "davis_resolution")
+"""Other files may be laid out in another way, so these give way where they do not fit."""
+
+
+def open_as_in_training(data: Data, settings: DataSettings, record: Mapping[str, Any]) -> Dataset:
+    """What the settings leave open is taken from the run's record. It is said only where the data has a use for it."""
+    trained_with = record.get("settings", {})
+
+    def open_with(*names: str) -> Dataset:
+        inherited = {name: trained_with[name] for name in (*left_open(_OF_THE_EXAMPLES), *names)}
+        source = open_data(data, replace(settings, **inherited))
+        used = {name for part in source.parts or [source] for name in part.takes}
+        if said := [f"{flag(name)} {value}" for name, value in inherited.items() if name in used]:
+            say(f"As in training: {' '.join(said)}.")
+        return source
+
+    def left_open(names: tuple[str, ...]) -> list[str]:
+        return [name for name in names if trained_with.get(name) is not None and getattr(settings, name) is None]
+
+    if not (isinstance(data, str | os.PathLike) or is_several_sources(data)):  # a generator can be read only once
+        return open_with()
+    if layout := left_open(_OF_THE_LAYOUT):
+        with suppress(ReelwrightError):
+            return open_with(*layout)
+    try:
+        return open_with()
+    except ReelwrightError:
+        # Text that is not UTF-8 may have the encoding of the training list.
+        if encoding := left_open(("encoding",)):
+            with suppress(ReelwrightError):
+                return open_with(*layout, *encoding)
+        raise
