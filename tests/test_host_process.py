@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -67,12 +66,12 @@ def test_the_older_switches_can_be_read_meanwhile_and_nesting_keeps_them_off(rou
 
 
 @pytest.mark.parametrize("own", [False, True])
-def test_malloc_is_tuned_only_in_a_process_of_our_own(monkeypatch, own):
+def test_malloc_is_tuned_only_in_a_process_of_our_own(trained, monkeypatch, own):
     calls = []
     monkeypatch.setattr(hardware, "reuse_freed_memory", lambda: calls.append("tuned"))
     if own:
         monkeypatch.setattr(machine, "_owns_process", True)
-    rw.load(Path(__file__).with_name("formats") / "run-v1", device="cpu")
+    rw.load(trained.run, device="cpu")
     assert bool(calls) == own
 
 

@@ -6,10 +6,8 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import torch
 from torch import nn
 
 from reelwright.api.data import with_stated_task, with_task_of
@@ -19,6 +17,7 @@ from reelwright.core.progress import count_text, say
 from reelwright.core.settings import PackSettings, Task
 from reelwright.core.settings_file import with_settings_file
 from reelwright.core.train_settings import TrainSettings
+from reelwright.core.urls import as_path
 from reelwright.loading.mixing import Mix
 from reelwright.models.catalogue import check_model_name
 from reelwright.models.forecasting.catalogue import FORECASTERS, find_forecaster
@@ -48,7 +47,7 @@ from reelwright.tasks.labelled import require_known_classes, require_labels, wit
 from reelwright.training import team
 from reelwright.training.classifier import ClassifierRun
 from reelwright.training.forecasting.run import ForecastRun
-from reelwright.training.hardware import Hardware
+from reelwright.training.hardware import Hardware, kept_random_state
 from reelwright.training.launching import together
 from reelwright.training.partition import partition, require_two_classes, rows_of
 from reelwright.training.room import run_within_memory
@@ -113,12 +112,12 @@ def train_only(
     settings = with_stated_task(settings, data, model_task)
     _check_model(settings)
     device = Hardware.detect(settings.device, settings.precision).device
-    run = RunFolder(Path(out).expanduser())
+    run = RunFolder(as_path(out))
     _refuse_to_replace_inputs(run, settings, [data, val, settings.val, config])
     if settings.tensorboard:
         require_tensorboard()
     prepare = functools.partial(_prepared, run, data, settings.val if val is None else val, settings, module, loss)
-    return run, together(functools.partial(_carry_out, run, prepare), settings.devices, device)
+    return run, together(functools.partial(_carry_out, run, prepare, device), settings.devices, device)
 
 
 def _refuse_to_replace_inputs(run: RunFolder, settings: TrainSettings, given: list[Data | None]) -> None:
@@ -129,9 +128,9 @@ def _refuse_to_replace_inputs(run: RunFolder, settings: TrainSettings, given: li
         raise UsageError(f"{lost}: is an input, and would be lost. Give a copy of it, or another --out.")
 
 
-def _carry_out(run: RunFolder, prepare: Callable[[bool], Run]) -> Run:
+def _carry_out(run: RunFolder, prepare: Callable[[bool], Run], device: str) -> Run:
     writes = team.rank() == 0
-    with torch.random.fork_rng(devices=[]), run_within_memory():
+    with kept_random_state(device), run_within_memory():
         training = team.after_first(lambda: prepare(writes))
         with run.training(training.settings.plain(), training.settings.overwrite) if writes else nullcontext():
             training.carry_out()

@@ -1,7 +1,9 @@
 """The entry point: parses the arguments, runs a command, and turns errors into a message and an exit status."""
 
 import sys
+import traceback
 from collections.abc import Sequence
+from types import TracebackType
 
 from cyclopts import CycloptsError, MissingArgumentError
 
@@ -10,13 +12,19 @@ from reelwright.cli.commands import app
 from reelwright.core.errors import ReelwrightError, UsageError, problems_in
 from reelwright.core.files import require_local
 from reelwright.core.interrupts import immediate_interrupts
+from reelwright.core.machine import take_over_process
 from reelwright.core.progress import command_text, discard, say
 from reelwright.core.ranks import is_first
+from reelwright.core.redaction import public_name, redacted
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """With no `arguments` this is the program itself. With them it is a call, which leaves the process as it was."""
+    if arguments is None:
+        take_over_process()
+        sys.excepthook = _print_traceback
     tokens = list(sys.argv[1:] if arguments is None else arguments)
     debug = "--debug" in tokens
     tokens = [token for token in tokens if token != "--debug"]
@@ -32,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except CycloptsError as error:
         error.verbose = False
-        return _fail(UsageError(f"{_absent_flag(error, tokens) or error} See --help."), tokens)
+        return _fail(
+            UsageError(f"{_absent_flag(error, tokens) or _without_secrets(error, tokens)} See --help."), tokens
+        )
     except KeyboardInterrupt:
         say("Stopped." + (f" To resume:\n{_resuming(tokens)}" if tokens[:1] in (["train"], ["pack"]) else ""))
         return _INTERRUPTED
@@ -46,6 +56,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
             error = ReelwrightError(f"{type(error).__name__}: {error}\nGive --debug to see where this happened.")
         return _fail(error, tokens)
     return int(status or 0)
+
+
+def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """Another library's error may quote a URL whole."""
+    sys.stderr.write(redacted("".join(traceback.format_exception(kind, error, trace))))
+
+
+def _without_secrets(error: CycloptsError, tokens: Sequence[str]) -> str:
+    """Cyclopts quotes arguments. Here it is known where each ends, even if it holds spaces."""
+    message = str(error)
+    for token in tokens:
+        value = token.partition("=")[2] if token.startswith("--") else token
+        message = message.replace(value, public_name(value))
+    return message
 
 
 def _absent_flag(error: CycloptsError, tokens: Sequence[str]) -> str | None:

@@ -15,7 +15,7 @@ import filelock
 
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.machine import cache_folder
-from reelwright.core.urls import url_of
+from reelwright.core.urls import refuse_other_url, url_of
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -95,6 +95,7 @@ def unwritable(path: Path, error: OSError) -> ReelwrightError:
 
 def require_local(path: Path) -> None:
     """Refuses a URL, which would otherwise become a local folder named s3:."""
+    refuse_other_url(path)
     if url := url_of(path):
         raise UsageError(f"{url}: only packs and run folders can be written to object storage. Give a local --out.")
 

@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from reelwright.core.ranks import is_first
+from reelwright.core.redaction import redacted
 
 _LOG_INTERVAL_SECONDS = 15.0
 
@@ -45,7 +46,7 @@ def say(message: str, style: str | None = None, from_any_process: bool = False) 
     if from_any_process or is_first():
         for name, shown in _renamed:
             message = message.replace(name, shown)
-        _console.print(printable(message), style=style)
+        _console.print(printable(redacted(message)), style=style)
 
 
 @contextmanager

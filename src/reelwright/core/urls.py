@@ -15,6 +15,8 @@ else:
 
 _URL = re.compile(r"(s3|gs):[/\\]+([^/\\].*)", re.DOTALL)
 _OTHER_URL = re.compile(r"[a-z][a-z0-9+]+://|(https?|ftps?|rtsps?|rtmps?|rtp|srt|udp|tcp):[/\\]", re.IGNORECASE)
+_MODEL_HUB = re.compile(r"tfhub\.dev|kaggle\.com[/\\]+models")
+"""Such an address is refused where the model is looked up, with the name to give in its place."""
 
 CREDENTIALS_REMEDIES = {
     "s3": "Check the credentials (AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE) and AWS_ENDPOINT_URL.",
@@ -40,7 +42,9 @@ def refuse_other_url(place: str | os.PathLike[str]) -> None:
     """Taken for a path, a URL would put its secrets into records and into the names of folders."""
     text = os.fspath(place)
     name = public_name(text)
-    if not url_of(text) and (name != text or _OTHER_URL.match(text)):
+    if url_of(text) or (name == text and _MODEL_HUB.search(text)):
+        return
+    if name != text or _OTHER_URL.match(text):
         raise UsageError(
             f"{name}: is a URL, and only those of s3:// and gs:// stand for files. Download it and give the path. "
             "A stream is read by `predict --timeline`."

@@ -9,13 +9,13 @@ from typing import Any
 
 from reelwright.core import cache_entries, remote
 from reelwright.core.errors import ReelwrightError
-from reelwright.core.files import atomic_path
+from reelwright.core.files import write_text
 from reelwright.core.remote_cache import folder_for, waited_for
 from reelwright.core.remote_lease import Lease
 from reelwright.core.settings import PackSettings
 from reelwright.packs import layout
 from reelwright.packs.reader import Pack
-from reelwright.packs.shards import Shard, finished_shards
+from reelwright.packs.shards import Shard, finished_shards, write_placeholder
 from reelwright.packs.store import RemoteStore, Store
 from reelwright.packs.writer import write_pack
 from reelwright.sources.dataset import Dataset
@@ -32,8 +32,7 @@ def write_remote_pack(
     if remote.status(url) or (any(not name.startswith(".") for name in remote.entries(url)) and not store.is_pack()):
         raise ReelwrightError(f"{url}: is there already and is not a pack. Give a new or empty folder.")
     store.manifest()  # refuses a newer format
-    # The shards here are holes, whose sizes must not count against the cache's limit.
-    cache_entries.use(home, f"the packing of {url}", ("*.arrow", "*.json", "*.partial", ".*"))
+    cache_entries.use(home, f"the packing of {url}")
     refusal = f"{url}: another machine is packing here. Wait for it, or give another --out."
     with waited_for(home / layout.LOCK), Lease(url, home, refusal) as lease, remote.named_as(url, home / "pack"):
         stage = _Stage(url, home / "pack", lease)
@@ -52,7 +51,7 @@ def write_remote_pack(
 
 
 class _Stage:
-    """Looks like the remote pack to the writer. A shard that is stored is its table, and a hole of its size."""
+    """Looks like the remote pack to the writer. A shard that is stored is its table and a placeholder."""
 
     def __init__(self, url: str, folder: Path, lease: Lease) -> None:
         self.url, self.folder, self.ended, self._lease = url, folder, threading.Event(), lease
@@ -64,10 +63,10 @@ class _Stage:
         for path in folder.glob("*"):
             if path.is_file() and path.stem not in waiting:
                 path.unlink()
-        _hollow(folder / layout.MARKER, 0)
+        write_text(folder / layout.MARKER, "")
         for name, stored in there.items():
             if name in self._stored:
-                _hollow(folder / name, stored.size)
+                write_placeholder(folder / name, stored.size)
             elif name == layout.MANIFEST or name.startswith("index-") or f"{name[:-6]}.tar" in self._stored:
                 stored.download(folder / name)
 
@@ -83,7 +82,7 @@ class _Stage:
                 for path in (shard, table):  # as on a disk, the table marks a finished shard
                     remote.upload(path, f"{self.url}/{path.name}")
                 self._stored.add(shard.name)
-                _hollow(shard, shard.stat().st_size)
+                write_placeholder(shard, shard.stat().st_size)
 
     def publish(self) -> None:
         manifest = Store(self.folder).manifest()
@@ -94,11 +93,6 @@ class _Stage:
         for name, stored in remote.entries(self.url).items():
             if stored and layout.DATA_FILE.fullmatch(name) and not (self.folder / name).exists():
                 remote.remove(stored.url)
-
-
-def _hollow(path: Path, size: int) -> None:
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        file.truncate(size)
 
 
 def _is_whole(shard: Shard) -> bool:

@@ -20,6 +20,7 @@ from reelwright.packs.tracks import Track
 
 SHARD_BYTES = 256 * 2**20
 _PIECE_BYTES = 2**20
+_PLACEHOLDER = b"uploaded, with a size of "
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,18 @@ def _table_sum(table: pa.Table) -> bytes:
     return b"%08x" % zlib.crc32(json.dumps([column_sums(table), notes]).encode())
 
 
+def write_placeholder(path: Path, size: int) -> None:
+    """Puts a few bytes in place of a shard that is stored elsewhere. A sparse file would keep its room on NTFS."""
+    with atomic_path(path) as partial:
+        partial.write_bytes(b"%s%d" % (_PLACEHOLDER, size))
+
+
+def _shard_size(path: Path) -> int:
+    if (size := path.stat().st_size) >= tarfile.BLOCKSIZE:
+        return size
+    return int(path.read_bytes().removeprefix(_PLACEHOLDER))
+
+
 def finished_shards(folder: Path) -> list[Shard]:
     """A shard's table is written after it, so a shard with a table was finished."""
     shards = []
@@ -57,7 +70,7 @@ def finished_shards(folder: Path) -> list[Shard]:
         try:
             with pa.memory_map(str(path.with_suffix(".arrow"))) as file:
                 shard = Shard(path, with_mask_columns(pa.ipc.open_file(file).read_all(), TRACK_SCHEMA, str(folder)))
-            if shard.record["bytes"] == path.stat().st_size and shard.is_sound:
+            if shard.record["bytes"] == _shard_size(path) and shard.is_sound:
                 shards.append(shard)
         except (OSError, pa.ArrowException, ValueError, KeyError, TypeError):
             continue  # its videos are packed again

@@ -19,6 +19,7 @@ from reelwright.core.files import PathLike
 from reelwright.core.interrupts import deferred_interrupts
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text, say, warn
+from reelwright.core.redaction import public_names
 from reelwright.core.settings import PackSettings, flag
 from reelwright.media.container import FALLBACK_FPS
 from reelwright.media.playing import Moments, Playing, is_live, play, play_live
@@ -89,9 +90,12 @@ class Timeline:
 
     def _open(self, inputs: Data, settings: ViewSettings) -> Iterator[Job]:
         framing = self._model.reading.pack.framed_as(settings)
-        for given in inputs if is_several_sources(inputs) else [inputs]:
-            if isinstance(given, str) and is_live(given) and not os.path.isfile(given):
-                yield Job(play_live(given, source_fps=settings.source_fps), framing)
+        several = inputs if is_several_sources(inputs) else [inputs]
+        streams = [one for one in several if isinstance(one, str) and is_live(one) and not os.path.isfile(one)]
+        names = dict(zip(streams, public_names(streams), strict=True))
+        for given in several:
+            if isinstance(given, str) and given in names:
+                yield Job(play_live(given, names[given], source_fps=settings.source_fps), framing)
                 continue
             (source,) = open_inputs(given, settings)
             own = framing.framed_as(source.opened_with)
