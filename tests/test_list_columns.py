@@ -100,6 +100,11 @@ def test_unknown_time_columns_stop_with_a_columns_for_each_reading(tmp_path, suf
         ("a.mp4 0 30\na.mp4 30 60", [("a.mp4#0-30f",), ("a.mp4#30-60f",)]),
         ("a.mp4,0:01,x\nb.mp4,0:04,y", [("a.mp4#1-s", "x"), ("b.mp4#4-s", "y")]),
         ("a.mp4  x  15  40  -1  -1\nb.mp4  y  -1  -1  -1  -1", [("a.mp4#15-40f", "x"), ("b.mp4", "y")]),
+        ("path,label,offset,length\na.mp4,x,10,30", [("a.mp4#10-40f", "x")]),
+        ("path,label,Bild Nr von,Bild Nr bis\na.mp4,x,10,30", [("a.mp4#10-30f", "x")]),
+        ("path,label,Zeitpunkt\na.mp4,x,3.5", [("a.mp4#3.5-s", "x")]),
+        ("path,label,a,b\na.mp4,x,500ms,\uff11\uff0e\uff15", [("a.mp4#0.5-1.5s", "x")]),
+        ('{"path": "a.mp4", "label": "x", "time": {"von": 1, "bis": 3}}', [("a.mp4", "x")]),
         ("Datei,Art,Ort\na.mp4,x,here", [("a.mp4", "x")]),
     ],
 )
@@ -133,6 +138,7 @@ def test_no_heading_lets_times_label_whole_recordings(tmp_path_factory, headings
         ("width,height,fps,num_frames,duration", "480,640,25,250,10", "240,320,30,600,0:20"),
         ("age,weight_kg", "30,70", "41,82"),
         ("confidence,true_label,correct,p(start),p(stop)", "0.9,x,1,0.1,0.9", "0.8,x,0,0.2,0.8"),
+        ("n_cats,num_dogs,created,modified", "1,4,2024-01-05,2024-01-06", "2,3,2024-01-05,2024-01-07"),
         ("brightness", "0.3", "0.5"),
         ("bruit,flou,nuit", "0.3,0.1,0", "0.1,0.2,1"),
         ("date,timestamp,month", "2024-01-05,1704412800,2024-01", "2024-02-06,1707177600,2024-02"),
@@ -148,6 +154,7 @@ def test_harmless_columns_are_passed_over(tmp_path, headings, first, second):
 def test_a_coordinate_is_no_label(tmp_path):
     assert opened(tmp_path, "path,x,y,species\na.mp4,3,40,fox\nb.mp4,5,60,deer").classes == ("deer", "fox")
     assert opened(tmp_path, "x,y\na.mp4,3\nb.mp4,5").classes == ("3", "5")
+    assert opened(tmp_path, "path,score\na.mp4,0.5\nb.mp4,3").classes == ()
 
 
 @pytest.mark.parametrize(
@@ -157,6 +164,9 @@ def test_a_coordinate_is_no_label(tmp_path):
         ("path,start_min,start_sec,end_min,end_sec\na.mp4,1,30,1,45", "two parts of one time"),
         ("path,start_frame,duration\na.mp4,10,2", "one edge in seconds and one in frames"),
         ("path,start_frame,end_frame\na.mp4,0:01,0:02", "line 2: '0:01' is not a frame number"),
+        ("path,label,a,b\na.mp4,x,1 Sek.,3 Sek.", "line 2: .*--columns"),
+        ("path,label,a,b\na.mp4,x,2024-01-05 10:00:01,2024-01-05 10:00:05", "line 2: .*--columns"),
+        ('{"a.mp4": [1.5, 3.5, "walk"]}', "line 1: .*seems to hold times"),
         ("path,label\na.mp4,walk 0:01-0:03", "line 2: .*seems to hold times"),
         ('{"path": "a.mp4", "labels": [{"name": "x", "start": 1}]}', "line 1: .*seems to hold times"),
     ],
@@ -197,6 +207,15 @@ def test_ids_find_their_files_whatever_their_heading(tmp_path):
     touch(tmp_path, "2077.mp4")
     with pytest.raises(rw.ReelwrightError, match=r"both 2077\.avi and 2077\.mp4"):
         opened(tmp_path, "id,label\n2077,lift")
+
+
+def test_a_clip_beside_its_recording_is_the_path(tmp_path):
+    data = opened(tmp_path, "video,clip,label\nlong.mp4,a.mp4,x\nlong.mp4,b.mp4,y\nother.mp4,c.mp4,x")
+    assert [row[::2] for row in described(data)] == [
+        ("a.mp4", "long.mp4"),
+        ("b.mp4", "long.mp4"),
+        ("c.mp4", "other.mp4"),
+    ]
 
 
 @pytest.mark.parametrize("heading", ["recording", "Recording name", "source_video", "video_id", "Subject No"])

@@ -7,7 +7,7 @@ from listing import described, touch
 
 import reelwright as rw
 from reelwright.core.settings import DataSettings, PackSettings
-from reelwright.packs.cache import open_validation
+from reelwright.packs.cache import open_data, open_validation
 from reelwright.packs.writer import write_pack
 from reelwright.sources.detect import open_source
 
@@ -56,8 +56,8 @@ def test_a_pack_that_holds_two_spellings(tmp_path):
         len(write_pack(open_source(path, DataSettings()), tmp_path / "pack", PackSettings(), skip_bad=False).classes)
         == 3
     )
-    data = rw.open_dataset(tmp_path / "pack")
-    assert data.classes == ("left", "right")
+    assert rw.open_dataset(tmp_path / "pack").classes == ("left", "right")
+    data = open_data(tmp_path / "pack", DataSettings())
     assert [row[1:3] for row in described(data[::-2])] == [(("right",), "p"), (("left",), "q")]
 
 

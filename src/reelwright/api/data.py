@@ -63,7 +63,7 @@ def open_dataset(data: Data, **options: Any) -> Dataset:
     error, unless `skip_bad` is given; then `.skipped` lists it.
     """
     data = with_labels(data, options)
-    opened = open_data(data, settings := DataSettings.of(options))
+    opened = open_data(data, settings := DataSettings.of(options), lazy=True)
     refuse_unused(settings, [opened])
     if opened.skipped and opened is not data and not isinstance(opened, Pack):
         if not settings.skip_bad:

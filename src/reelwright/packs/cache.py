@@ -26,7 +26,7 @@ from reelwright.sources.detect import file_kind, open_shards, open_source
 from reelwright.sources.groups import with_useful_groups
 from reelwright.sources.image_range import share_an_image_range
 from reelwright.sources.names import as_name
-from reelwright.sources.spelling import with_one_spelling
+from reelwright.sources.spelling import with_groups_respelt, with_labels_respelt
 
 Data = PathLike | Dataset | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
 """A path, a data set, several of these, or arrays, a DataFrame or a generator."""
@@ -49,16 +49,21 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
     )
 
 
-def open_data(data: Data, settings: DataSettings, labelled: bool = True) -> Dataset:
-    """Open any data. Flags that do not apply to it are passed over, so a command also calls `refuse_unused`."""
+def open_data(data: Data, settings: DataSettings, labelled: bool = True, lazy: bool = False) -> Dataset:
+    """Open any data. Flags that do not apply to it are passed over, so a command also calls `refuse_unused`.
+
+    With `lazy`, a pack's groups are not read, and stay as they were stored.
+    """
     settings = settings.for_data()
-    return limited(with_agreed_names(_open(data, settings, labelled), settings), settings.limit)
+    opened = _open(data, settings, labelled)
+    opened = with_labels_respelt(opened) if lazy and isinstance(opened, Pack) else with_agreed_names(opened, settings)
+    return limited(opened, settings.limit)
 
 
 def with_agreed_names(data: Dataset, settings: DataSettings) -> Dataset:
     """Give each label and group one spelling, and drop the groups that say nothing. Parts must be joined first."""
     background = () if settings.background is None else (as_name(settings.background),)
-    return with_useful_groups(with_one_spelling(data, background))
+    return with_useful_groups(with_groups_respelt(with_labels_respelt(data, background)))
 
 
 def _open(data: Data, settings: DataSettings, labelled: bool) -> Dataset:
@@ -97,7 +102,7 @@ def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset
     described["masks"] = None if _are_one_videos_masks(settings.masks) or _is_opened(val) else settings.masks
     described["value_range"] = settings.value_range or data.value_range
     opened = open_data(val, DataSettings.of(settings.for_data().plain() | described))
-    opened = with_one_spelling(opened, data.classes, set(data.column("group")))
+    opened = with_groups_respelt(with_labels_respelt(opened, data.classes), set(data.column("group")))
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
     return opened.select(rows) if rows else opened
 

@@ -25,17 +25,20 @@ def spelt_as(name: str, known: Sequence[str]) -> str:
     return name if name in known else next((other for other in known if folded(other) == folded(name)), name)
 
 
-def with_one_spelling(data: Data, classes: Sequence[str] = (), groups: Iterable[str | None] = ()) -> Data:
-    """Spell each label and group in one way, and say so: as `classes` and `groups` do, or else as most rows do."""
-    labels = _changes(data, "label", data.classes, classes)
-    if labels:
-        rows = data.column("labels")
-        changed = {row: tuple(dict.fromkeys(labels.get(name, name) for name in row)) for row in set(map(tuple, rows))}
-        data = data.with_column("labels", [changed[tuple(row)] for row in rows])
+def with_labels_respelt(data: Data, classes: Sequence[str] = ()) -> Data:
+    """Spell each label in one way, and say so: as `classes` does, or else as most rows do."""
+    if not (changes := _changes(data, "label", data.classes, classes)):
+        return data
+    rows = list(map(tuple, data.column("labels")))
+    changed = {row: tuple(dict.fromkeys(changes.get(name, name) for name in row)) for row in set(rows)}
+    return data.with_column("labels", [changed[row] for row in rows])
+
+
+def with_groups_respelt(data: Data, groups: Iterable[str | None] = ()) -> Data:
+    """Spell each group in one way, and say so: as `groups` does, or else as most rows do."""
     column = data.column("group")
-    if names := _changes(data, "group", list(filter(None, dict.fromkeys(column))), list(filter(None, groups))):
-        data = data.with_column("group", [names.get(name, name) for name in column])
-    return data
+    changes = _changes(data, "group", list(filter(None, dict.fromkeys(column))), list(filter(None, groups)))
+    return data.with_column("group", [changes.get(name, name) for name in column]) if changes else data
 
 
 def _changes(data: Dataset, kind: str, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:

@@ -31,19 +31,23 @@ MEASUREMENTS = (
     "id idx index unnamed row no nr number x y z w h width height size resolution bytes mb kb fps rate bitrate codec "
     "format channels confidence conf score p prob probability peak correct weight rating quality difficulty priority "
     "age year month day date count fold trial take repetition rep version rater annotator coder observer lat latitude "
-    "lon lng longitude temperature temp humidity speed angle distance area box bbox xmin xmax ymin ymax left right top "
-    "brightness contrast blur sharpness noise motion loudness volume intensity level grade rank votes views likes "
-    "price cost mass kg cm mm px depth pressure altitude dose hr bpm bmi iou loss error people persons objects "
-    "bottom note notes comment comments description url license licence"
+    "lon lng longitude temperature temp humidity speed angle distance area box bbox xmin xmax ymin ymax left right "
+    "top bottom brightness contrast blur sharpness noise motion loudness volume intensity level grade rank votes "
+    "views likes price cost mass kg cm mm px depth pressure altitude dose hr bpm bmi iou loss error people persons "
+    "objects shape created modified updated uploaded recorded note notes comment comments description url license "
+    "licence"
 )
 """Words in the heading of a column that holds neither times nor labels."""
 
 LENGTHS = "duration length frames seconds minutes"
 """Words in the heading of a column that may tell how long a whole video is."""
 
+EDGE_WORDS = "start begin end stop from to first last von bis"
+"""Words that, at the end of a heading, make its column one edge of a clip."""
+
 MOMENTS = (
-    "t time times timestamp timecode tc start begin end stop onset offset frame sec second ms minute pts zeit anfang "
-    "beginn startzeit ende début debut fin temps inicio início tiempo inizio tempo "
+    "t time tc start begin end stop onset offset frame sec second ms minute pts position zeit "
+    "anfang ende début debut fin temps inicio início tiempo inizio tempo "
     "начало конец время 开始 时间 開始 時間"
 )
 """Words in the heading of a column that may tell a moment within a video. They make a list ambiguous, and no more."""

@@ -6,8 +6,8 @@ from reelwright.sources.lists.readings import Roles, ambiguous, by_name, column_
 from reelwright.sources.lists.sheet import Sheet
 from reelwright.sources.lists.unread_times import (
     are_start_and_end,
+    figure_columns,
     filled_rows,
-    holds_figures,
     holds_ranges,
     is_measurement,
     may_be_times,
@@ -37,7 +37,8 @@ def require_one_reading(sheet: Sheet, roles: Roles, chosen: Roles, unused: list[
 def _require_no_unread_times(sheet: Sheet, roles: Roles, chosen: Roles, unused: list[int]) -> None:
     whole = by_name(sheet, chosen | {"start": []}, roles)
     for number in unused:
-        if holds_ranges(column := sheet.columns[number]) and not is_measurement(sheet.heading(number)):
+        heading = sheet.heading(number)
+        if holds_ranges(column := sheet.columns[number], heading) and not is_measurement(heading):
             row = filled_rows(column)[0]
             cause = (
                 f"{column_name(sheet, number)} seems to hold times, such as {column[row][:80]!r}. To cut clips, give "
@@ -58,7 +59,7 @@ def _require_no_unread_times(sheet: Sheet, roles: Roles, chosen: Roles, unused: 
 def _require_no_unread_end(sheet: Sheet, roles: Roles, chosen: Roles, unused: list[int], start: int) -> None:
     """A start with no end, beside numbers under an unknown heading, would give clips of the wrong length."""
     until_next: dict[str, Roles] = {"no end: each clip lasts until the next": {"end": []}}
-    if numbers := _figures(sheet, unused):
+    if numbers := figure_columns(sheet, unused):
         options = [{"start": start, edge: numbers[0]} for edge in ("end", "duration")]
         raise _times_or_not(sheet, roles, chosen, options, until_next)
     if plain(sheet.heading(start)) in _SELDOM_A_START and [start] not in chosen.values():
@@ -66,13 +67,11 @@ def _require_no_unread_end(sheet: Sheet, roles: Roles, chosen: Roles, unused: li
 
 
 def _refuse_lone_end(sheet: Sheet, roles: Roles, chosen: Roles, unused: list[int], end: int) -> None:
-    """With no start, a "stop" may well be a bus stop."""
-    options = [{"start": number, "end": end} for number in _figures(sheet, unused)[:1]] or [{"end": end}]
+    """With no start, a "stop" may well be a bus stop, and an "offset" may be the start."""
+    options = [{"end": end}]
+    if others := figure_columns(sheet, unused):
+        options = [{"start": others[0], "end": end} if others[0] < end else {"start": end, "duration": others[0]}]
     raise _times_or_not(sheet, roles, chosen, options, {_WHOLE: {"start": [], "end": []}})
-
-
-def _figures(sheet: Sheet, unused: list[int]) -> list[int]:
-    return [n for n in unused if holds_figures(sheet.columns[n]) and not is_measurement(sheet.heading(n))]
 
 
 def _times_or_not(

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -20,10 +21,11 @@ _THOUSANDS = re.compile(r"\d{1,3}([,.' \xa0\u202f])\d{3}(?:\1\d{3})*(?!\1)[.,]\d
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:[.,]\d+)?)")
 _TIMECODE = re.compile(r"(\d{1,2}):([0-5]\d):([0-5]\d)([:;])(\d{1,3})")
 _UNITS = re.compile(rf"(?:({_NUMBER})\s*h)?\s*(?:({_NUMBER})\s*m(?:in)?)?\s*(?:({_NUMBER})\s*(?:s|secs?|seconds?))?")
-_BARE_NUMBER = re.compile(r"[-+\d.,' \xa0\u202f]+([eE][-+]?\d+)?")
+_BARE_NUMBER = re.compile(r"[-+\d.,' \xa0\u202f\uff0e]+([eE][-+]?\d+)?")
 _NO_TIME = re.compile(r"(-1([.,]0*)?|[-\u2013\u2014]|N/A|n/a|None|null)?")
 _LABEL_WITH_TIMES = re.compile(
-    r"""^(\[")?\{['"]|^\["\[|\s\d+[.:]\d[\d.:]*(\s*[-\u2013]\s*|\s+)\d+[.:]\d[\d.:]*[)\]]?(;|$)"""
+    r"""^(\[")?\{['"]|^\["\[|"\d+\.\d+", "\d+\.\d+"|"""
+    r"""\s\d+[.:]\d[\d.:]*(\s*[-\u2013]\s*|\s+)\d+[.:]\d[\d.:]*[)\]]?(;|$)"""
 )
 """A JSON object or a nested list, or a name with two times behind it."""
 
@@ -91,6 +93,10 @@ def seconds_or_none(cell: str) -> float | None:
     """From 83.5, 83,5, 1:23.5, 0:01:23.5 or 1m 23.5s."""
     parts: tuple[str | None, ...] = ()
     cell = cell.removeprefix("0 days ")  # pandas
+    if not cell.isascii():  # full-width digits
+        cell = unicodedata.normalize("NFKC", cell)
+    if cell.endswith("ms") and re.fullmatch(r"\d{1,12}(\.\d+)? ?", cell[:-2]):
+        return float(cell[:-2]) / 1000
     if grouped := _THOUSANDS.fullmatch(cell):
         cell = cell.replace(grouped[1], "")
     if re.fullmatch(rf"\+?(?:{_NUMBER})(?:[eE][-+]?\d\d?)?", cell):

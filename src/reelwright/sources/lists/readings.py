@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import command_text, say
+from reelwright.sources.lists.cells import is_bare_number, is_blank_time
 from reelwright.sources.lists.headings import edge_of, plain, unit_of
 from reelwright.sources.lists.sheet import Sheet
 
@@ -53,13 +54,12 @@ def by_name(sheet: Sheet, named: Roles, others: Roles) -> str:
 def in_each_unit(sheet: Sheet, edges: Mapping[str, int]) -> dict[str, Roles]:
     """The roles of the columns of `edges` in the unit that their headings state, or else in each that they may have."""
     stated = {unit_of(sheet.heading(number)) for number in edges.values()} - {""}
-    cells = [cell for number in edges.values() for cell in sheet.columns[number][:500]]
-    if stated or any(":" in cell for cell in cells):
+    cells = [cell for number in edges.values() for cell in sheet.columns[number][:500] if not is_blank_time(cell)]
+    units = list(_UNIT_WORDS)
+    if stated or not all(map(is_bare_number, cells)):
         units = sorted(stated) or [""]
-    else:
-        units = [
-            unit for unit in _UNIT_WORDS if unit != "_frame" or not any(re.search(r"[.,]\d*[1-9]", c) for c in cells)
-        ]
+    elif any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells):
+        units.remove("_frame")
     return {
         f"the {' and the '.join(edges)}, in {_UNIT_WORDS[unit]}": {edge + unit: [n] for edge, n in edges.items()}
         for unit in units

@@ -28,6 +28,7 @@ from reelwright.sources.lists.unread_times import holds_figures, is_measurement
 from reelwright.sources.usual_names import RECORDINGS
 
 _ROWS_TO_JUDGE = 500
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _ALWAYS_A_TIME = ("start", "begin", "onset")
 
 
@@ -189,6 +190,12 @@ def _best_of_each(sheet: Sheet, candidates: dict[str, list[tuple[bool, int, int]
         # "folder" or "video" may hold an id, beside a column of another name that holds the files.
         with_files = [n for n, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
         roles["path"] = with_files[:1] or roles["path"]
+    elif (
+        "path" in roles and "start" not in map(edge_of, roles) and plain(sheet.heading(roles["path"][0])) in RECORDINGS
+    ):
+        # Beside a column that names each row's own file, "video" is the recording that it was cut from.
+        with_files = [number for unfit, _, number in sorted(candidates["path"]) if not unfit]
+        roles["path"] = [max(with_files, key=lambda number: len(set(sheet.columns[number])))]
     return roles
 
 
@@ -234,4 +241,7 @@ def _only_label(sheet: Sheet, roles: Roles, chosen: Roles, knows_headings: bool)
         readings = {column_name(sheet, n): by_name(sheet, chosen | {"label": [n]}, roles) for n in words}
         readings["no labels"] = by_name(sheet, chosen | {"label": []}, roles)
         raise ambiguous(sheet, 0, "no heading is known, and several columns may hold the labels", readings)
-    return words if len(words) == 1 else unused if len(unused) == 1 else []
+    if len(words) == 1:
+        return words
+    is_class = len(unused) == 1 and not any(map(_FRACTION.fullmatch, sheet.columns[unused[0]][:_ROWS_TO_JUDGE]))
+    return unused if is_class else []

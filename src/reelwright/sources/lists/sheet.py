@@ -81,7 +81,8 @@ def first_bytes(path: Path) -> bytes:
 def list_text(path: Path, settings: DataSettings) -> str:
     text = read_text(path, settings.encoding)
     if "\0" in text:
-        raise ReelwrightError(f"{path}: holds zero bytes, so it is no label list. Save the list as CSV in UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ReelwrightError(f"{path}, line {line}: has a zero byte, which text has not. Save it as CSV in UTF-8.")
     return text
 
 

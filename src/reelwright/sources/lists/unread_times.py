@@ -2,20 +2,21 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 
 from reelwright.sources.lists.cells import is_a_time, is_bare_number, is_blank_time, seconds_or_none
-from reelwright.sources.lists.headings import words_of
+from reelwright.sources.lists.headings import plain, words_of
 from reelwright.sources.lists.sheet import Sheet
-from reelwright.sources.usual_names import LENGTHS, MEASUREMENTS, MOMENTS
+from reelwright.sources.usual_names import EDGE_WORDS, LENGTHS, MEASUREMENTS, MOMENTS
 
 _ROWS_TO_JUDGE = 500
 _SINCE_1970 = 1e9  # a number this large is a date
-_FIGURES = re.compile(r"[-+\d.,:;/ TZ]*\d[-+\d.,:;/ TZ]*")
+_FIGURES = re.compile(r"""[-+.,]?\d[-+\d.,:;/'" TZ]*(?:[^\W\d]{1,5}\.?)?""")
 _TIME = r"\d[\d.:]*(?: ?(?:s|ms|min))?"
 _RANGE = re.compile(
     rf"""^{_TIME}(?: ?(?:[-\u2013\u2014~;>]+|\.\.|to) ?| ){_TIME}(?:[;,] ?\d.*)?$"""
     rf"""|[\[(][\\"']*{_TIME}[\\"']*, ?[\\"']*{_TIME}[\\"']*[\])]"""
-    r"""|\["\[.*\d|\{.*(?i:start|begin|segment|time|frame|onset)"""
+    r"""|\["\[.*\d|\{.*(?i:start|begin|segment|onset)"""
 )
 """Such as 0:05-0:09 and [5, 9], or nested JSON."""
 _UNIT = re.compile(r"[(\[](s|min|h)[)\]]|_s$", re.IGNORECASE)
@@ -33,9 +34,12 @@ def holds_figures(column: list[str]) -> bool:
     return 2 * sum(bool(_FIGURES.fullmatch(cell)) or is_a_time(cell) for cell in cells) > len(cells)
 
 
-def holds_ranges(column: list[str]) -> bool:
+def holds_ranges(column: list[str], heading: str = "") -> bool:
+    """Whether most of its cells hold a start and an end together."""
     cells = [column[row][:500] for row in filled_rows(column) if column[row] != "[]"]
-    return 2 * sum(bool(_RANGE.search(cell)) and not _MONTH.fullmatch(cell) for cell in cells) > len(cells)
+    nested = ("{", "[") if _names_a_moment(heading) else ()
+    ranges = [cell for cell in cells if cell.startswith(nested) or (_RANGE.search(cell) and not _MONTH.fullmatch(cell))]
+    return 2 * len(ranges) > len(cells)
 
 
 def holds_clock_times(column: list[str]) -> bool:
@@ -45,9 +49,19 @@ def holds_clock_times(column: list[str]) -> bool:
 
 def is_measurement(heading: str) -> bool:
     """Whether the heading rules out times, as "width" and "frame rate" do. "Frame no" does not."""
-    if heading.startswith("p(") or _mentions(heading, "rate count width height size"):
+    if heading.startswith("p(") or plain(heading).endswith(("rate", "count", "width", "height", "size")):
         return True
-    return _mentions(heading, MEASUREMENTS) and not _mentions(heading, MOMENTS)
+    counts = _mentions(heading, "n num") and not _mentions(heading, LENGTHS)
+    return (counts or _mentions(heading, MEASUREMENTS)) and not _names_a_moment(heading)
+
+
+def _names_a_moment(heading: str) -> bool:
+    """Long words also count at the front of a compound, as in "Zeitpunkt"."""
+    words = words_of(heading)
+    stems = tuple(word for word in MOMENTS.split() if len(word) > 3)
+    if words and words[-1] in EDGE_WORDS.split():
+        return True
+    return _mentions(heading, MOMENTS) or any(word.startswith(stems) for word in words)
 
 
 def _mentions(heading: str, words: str) -> bool:
@@ -69,32 +83,47 @@ def differs_within_a_video(paths: list[str], column: list[str]) -> bool:
 
 def may_be_times(sheet: Sheet, unused: list[int], paths: list[str]) -> list[int]:
     """The one or two columns that look most like times, as a start and its end or length. Empty if none does."""
-    figures = [n for n in unused if not is_measurement(sheet.heading(n)) and holds_figures(sheet.columns[n])]
+    figures = figure_columns(sheet, unused)
     varying = [n for n in figures if differs_within_a_video(paths, sheet.columns[n])]
-    figures = [n for n in figures if n in varying or not _is_a_length_or_a_date(sheet, n)]
+    figures = [n for n in figures if n in varying or not _is_a_length(sheet.heading(n))]
     telling = [n for n in figures if n in varying or _tells_of_times(sheet, n)]
-    neighbours = [(a, b) for a, b in itertools.pairwise(figures) if b == a + 1 and _may_be_a_length(sheet.columns[b])]
-    pairs = [*itertools.permutations(telling[:6], 2), *itertools.pairwise(figures)]
-    ordered = [(a, b) for a, b in pairs if are_start_and_end(sheet.columns[a], sheet.columns[b])]
-    likely = [pair for pair in (*ordered, *neighbours) if not telling or set(pair) & set(telling)]
+    likely = [pair for pair in _pairs(sheet, figures, telling) if not telling or set(pair) & set(telling)]
     return list(likely[0]) if likely else telling[:2]
+
+
+def figure_columns(sheet: Sheet, numbers: list[int]) -> list[int]:
+    """Those of the columns that hold figures, under a heading that does not rule out times."""
+    return [n for n in numbers if not is_measurement(sheet.heading(n)) and holds_figures(sheet.columns[n])]
+
+
+def _pairs(sheet: Sheet, figures: list[int], telling: list[int]) -> Iterator[tuple[int, int]]:
+    """First those that could be a start and an end, and then neighbours that could be a start and a length."""
+    for first, second in (*itertools.permutations(telling[:6], 2), *itertools.pairwise(figures)):
+        if are_start_and_end(sheet.columns[first], sheet.columns[second]):
+            yield first, second
+    for first, second in itertools.pairwise(figures):
+        starts, lengths = (_seconds(sheet.columns[number]) for number in (first, second))
+        # A length is never zero, and marks and shares never pass one.
+        fit = bool(starts and lengths) and min(lengths) > 0 and max(lengths) > 1
+        if second == first + 1 and (fit or not (starts or lengths)):  # or both are written in a way that is not read
+            yield first, second
+
+
+def _seconds(column: list[str]) -> list[float]:
+    """Its first values that can be times within a video."""
+    values = (seconds_or_none(column[row]) for row in filled_rows(column))
+    return [value for value in values if value is not None and value < _SINCE_1970]
 
 
 def _tells_of_times(sheet: Sheet, number: int) -> bool:
     heading = sheet.heading(number)
-    return _mentions(heading, MOMENTS) or bool(_UNIT.search(heading)) or holds_clock_times(sheet.columns[number])
+    named = _names_a_moment(heading) or bool(_UNIT.search(heading))
+    return (named and bool(_seconds(sheet.columns[number]))) or holds_clock_times(sheet.columns[number])
 
 
-def _may_be_a_length(column: list[str]) -> bool:
-    """A length is never zero, and marks and shares never pass one."""
-    lengths = [seconds_or_none(column[row]) or 0 for row in filled_rows(column)]
-    return min(lengths) > 0 and max(lengths) > 1
-
-
-def _is_a_length_or_a_date(sheet: Sheet, number: int) -> bool:
-    heading = sheet.heading(number)
-    if _mentions(heading, LENGTHS) and not _mentions(heading, "start begin end stop from to first last"):
-        return words_of(heading)[0] in f"{LENGTHS} n num number total video clip".split()
-    column = sheet.columns[number]
-    cells = [column[row] for row in filled_rows(column)]
-    return not any(is_a_time(cell) and (seconds_or_none(cell) or 0) < _SINCE_1970 for cell in cells)
+def _is_a_length(heading: str) -> bool:
+    """As "duration" and "total frames" are, and "start frames" is not."""
+    of_the_whole = f"{LENGTHS} n num number total video clip".split()
+    if not _mentions(heading, LENGTHS) or _mentions(heading, EDGE_WORDS):
+        return False
+    return words_of(heading)[0] in of_the_whole
