@@ -50,8 +50,6 @@ def tone_mapped(frame: VideoFrame, transfer: int, primaries: int) -> VideoFrame:
     for top in range(0, frame.height, rows):
         band = slice(top, top + rows)
         light = _light_table(transfer).take([red[band], green[band], blue[band]])
-        if transfer == HLG:
-            light *= _hlg_gain(light, primaries)
         light = np.einsum("ij,jhw->ihw", _to_bt709(primaries), light).clip(min=0)
         # Square roots spend the table's entries on the dark shades, where the gamma curve is steep.
         places = np.sqrt(light * _highlight_gain(light)) * (_LEVELS - 1)
@@ -62,21 +60,17 @@ def tone_mapped(frame: VideoFrame, transfer: int, primaries: int) -> VideoFrame:
 
 @functools.cache
 def _light_table(transfer: int) -> Light:
-    """For each level of the signal: PQ's displayed light in reference whites, or HLG's scene light from 0 to 1."""
+    """For each level of the signal, the displayed light in reference whites."""
     signal = np.linspace(0, 1, _LEVELS)
     if transfer == PQ:
         root = signal ** (1 / 78.84375)
         share = (np.maximum(root - 0.8359375, 0) / (18.8515625 - 18.6875 * root)) ** (1 / 0.1593017578125)
-        light = share * _PQ_PEAK_NITS / _REFERENCE_WHITE_NITS
+        nits = share * _PQ_PEAK_NITS
     else:
-        light = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
-    return np.asarray(light, np.float32)
-
-
-def _hlg_gain(scene: Light, primaries: int) -> Light:
-    """HLG's OOTF, from scene light to displayed light in reference whites."""
-    luminance = np.einsum("j,jhw->hw", _to_xyz(primaries)[1], scene)
-    return np.asarray(luminance ** (_HLG_SYSTEM_GAMMA - 1) * (_HLG_PEAK_NITS / _REFERENCE_WHITE_NITS))
+        scene = np.where(signal <= 0.5, signal**2 / 3, (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12)
+        # On each channel, as in SDR cameras and FFmpeg's zscale. On luminance alone it would leave colours paler.
+        nits = scene**_HLG_SYSTEM_GAMMA * _HLG_PEAK_NITS
+    return np.asarray(nits / _REFERENCE_WHITE_NITS, np.float32)
 
 
 def _highlight_gain(light: Light) -> Light:

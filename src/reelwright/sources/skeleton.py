@@ -110,10 +110,6 @@ def as_stored(file: VideoFile) -> VideoFile:
     return RemoteVideo(f"{skeleton.url}/{name}", None, file.fps, file.value_range, skeleton.objects.get(name))
 
 
-def video_at(path: str) -> VideoFile:
-    return as_stored(VideoFile(path))
-
-
 def outline_of(original: Original) -> tuple[float, float]:
     """Its length in seconds and its frame rate, also where it is a stand-in."""
     return (as_stored(original) if isinstance(original, VideoFile) else original).outline()

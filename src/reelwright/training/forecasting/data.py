@@ -16,6 +16,7 @@ from reelwright.loading.forecasting import Forecasting, pack_settings
 from reelwright.loading.preprocessing import untimed_note
 from reelwright.loading.units import Units
 from reelwright.loading.windows import Variation, require_usable
+from reelwright.media.value_range import ValueRange
 from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import Generated, open_recordings
 from reelwright.sources.dataset import Dataset
@@ -37,6 +38,7 @@ class ForecastData:
     findings: list[Problem]
     packed_at: float
     """By `time.monotonic`."""
+    value_range: ValueRange | None
 
     @classmethod
     def open(cls, sources: Sequence[Dataset], settings: TrainSettings) -> "ForecastData":
@@ -77,7 +79,16 @@ class ForecastData:
             division = by_video(pool, survey, settings.folds, settings.seed)
         chosen = sources[1] if val else source.select(rows_of(source, "val")) if held else None
         screened = screen_fits((val or data).name, fits_of(division), settings.weights, chosen)
-        return cls(data.name, reading, Variation.of(settings, reading, pool), division, *screened, findings, packed_at)
+        return cls(
+            data.name,
+            reading,
+            Variation.of(settings, reading, pool),
+            division,
+            *screened,
+            findings,
+            packed_at,
+            source.value_range,
+        )
 
     def reading_for(self, train: Sequence[Stretch], settings: TrainSettings) -> Forecasting:
         """With units from these frames alone."""

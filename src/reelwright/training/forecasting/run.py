@@ -203,6 +203,7 @@ class ForecastRun(Run):
             "variation": asdict(self.data.variation),
             "loss": None if self.loss else self.weights,
             "data": self.data.name,
+            "value_range": self.data.value_range,
             **recorded_findings(self.data.findings),
             "plan": asdict(plan),
         }

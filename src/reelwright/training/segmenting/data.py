@@ -14,6 +14,7 @@ from reelwright.core.progress import count_text, say
 from reelwright.core.settings import PackSettings
 from reelwright.core.train_settings import TrainSettings
 from reelwright.loading.segmenting.annotated import PackedStretch
+from reelwright.media.value_range import ValueRange
 from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import Packed, Recording, packed_recordings
 from reelwright.training.history import History
@@ -44,6 +45,7 @@ class SegmentData:
     findings: list[Problem]
     packed_at: float
     """By `time.monotonic`."""
+    value_range: ValueRange | None
 
     @classmethod
     def of(cls, pack: Pack, val: Pack | None, settings: TrainSettings) -> "SegmentData":
@@ -98,7 +100,7 @@ class SegmentData:
         fits = {name: Sides(sides.train + short, sides.val) for name, sides in fits_of(division).items()}
         given = (pack.select(rows_of(pack, "val")) if val is None else val) if held else None
         screened = screen_fits((val or pack).name, fits, settings.weights, given)
-        return cls(pack.name, pack.settings, division, *screened, sorted(ids), findings, packed_at)
+        return cls(pack.name, pack.settings, division, *screened, sorted(ids), findings, packed_at, pack.value_range)
 
     def digest(self) -> str:
         def identity(stretch: Stretch) -> tuple[object, ...]:

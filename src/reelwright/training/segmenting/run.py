@@ -215,6 +215,7 @@ class SegmentRun(Run):
             "sampling": asdict(self.sampling),
             "loss": None if self.loss else self.weights,
             "data": self.data.name,
+            "value_range": self.data.value_range,
             **recorded_findings(self.data.findings),
             "plan": asdict(plan),
             "most_scored_frames": most,
