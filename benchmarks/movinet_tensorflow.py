@@ -53,7 +53,7 @@ def speed(command, scratch):
     model = Model(Trained("movinet-a0-stream", OnBytes(network), classes, reading, Hardware("cpu", "fp32", 0)))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.export(scratch / "a0.onnx", stateful=True), options)
+    session = onnxruntime.InferenceSession(model.export(scratch / "a0.onnx", stateful=True, forget=False), options)
     frame, rounds = np.random.default_rng(0).integers(0, 256, (1, 1, 172, 172, 3), np.uint8), []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as other:
         for _ in range(ROUNDS):

@@ -96,8 +96,8 @@ def test_frames_held_in_memory(tmp_path):
 
 
 def test_frames_a_clip(numbered, tmp_path):
-    said = refusal("import reelwright as rw; rw.ClipDataset(sys.argv[1], frames=60_000)", numbered)
-    assert "One clip would take 9.0 GB" in said
+    said = refusal("import reelwright as rw; rw.ClipDataset(sys.argv[1], frames=10_000, size=548)", numbered)
+    assert "10,000 frames of 548x548 would take 9.0 GB" in said
 
 
 def test_objects_a_mask(tmp_path):

@@ -17,10 +17,11 @@ import torch
 from reelwright.api.peers import PeerReader, installed_peers, write_plain_copy
 from reelwright.checks.findings import tell
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.input_size import require_frames_fit
 from reelwright.core.machine import usable_cores
 from reelwright.core.processes import map_ahead
 from reelwright.core.progress import Bar, say
-from reelwright.core.settings import DataSettings, PackSettings, Size
+from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width, require_within_bounds
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.cropping import Crop
 from reelwright.media.footage import VideoFile
@@ -43,6 +44,8 @@ class _Copy:
 def bench(
     data: Data, settings: DataSettings, *, frames: int, stride: int, size: Size, rounds: int, min_side: int = 0
 ) -> dict[str, Any]:
+    require_within_bounds(frames=frames, stride=stride, rounds=rounds, min_side=min_side)
+    require_frames_fit(frames, height_and_width(size), "--frames or --size")
     source = open_data(data, settings)
     refuse_unused(settings, [source])
     pack = cached_pack(source, PackSettings.for_size(size), settings.skip_bad)
@@ -54,7 +57,7 @@ def bench(
         say(f"Timing {_MOST_VIDEOS} of the {len(rows):,} videos, evenly spread. --limit sets another number.")
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_VIDEOS).astype(int)]
     pack = pack.select(rows.tolist())
-    clips = ClipDataset(pack, frames, stride=stride, size=size, train=True)
+    clips = ClipDataset(pack, frames, stride=stride, size=size, train=True, flip=True)
     readers: dict[tuple[str, str], Callable[[Draw], object]] = {_OURS: clips.load}
     result: dict[str, Any] = {"bytes": {"pack": sum(pack.column("length"))}, "luma_psnr": None}
     with tempfile.TemporaryDirectory() as scratch:

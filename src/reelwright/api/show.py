@@ -9,12 +9,14 @@ import numpy as np
 from reelwright.api.data import with_stated_task, with_task_of
 from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.stretches import Stretch
+from reelwright.core import applicable
 from reelwright.core.clip_settings import ClipSettings
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.files import PathLike
+from reelwright.core.input_size import require_frames_fit
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import count_text, say
-from reelwright.core.settings import PackSettings
+from reelwright.core.settings import PackSettings, require_within_bounds
 from reelwright.loading.augmentation import Augmentation
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.forecasting import Forecasting, pack_settings
@@ -33,7 +35,7 @@ from reelwright.views.forecasts import as_pixels
 from reelwright.views.overlays import overlay
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
-_MOST_CLIPS = 200
+_LESS_TO_DRAW = "--count, the number of frames or --size"
 
 
 def show(
@@ -54,8 +56,8 @@ def show(
         raise UsageError(
             "--reverse classes adds videos only in training. To see clips backwards, give --reverse clips."
         )
-    if not 1 <= count <= _MOST_CLIPS:
-        raise UsageError(f"--count is {count}. Give 1 to {_MOST_CLIPS}.")
+    require_within_bounds(count=count)
+    applicable.refuse_unused(settings, applicable.SHOW, augment=augment)
     source = open_data(data, settings := with_stated_task(settings, data))
     settings = with_task_of(settings, source)
     refuse_unused(settings, [source])
@@ -79,6 +81,7 @@ def _clips(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list[s
     pack = cached_pack(data, PackSettings.for_size(settings.size), settings.skip_bad)
     tell(reading_findings(pack))
     preprocessing = Preprocessing.choose(settings, pack)
+    require_frames_fit(len(pack) * preprocessing.sampling.frames, preprocessing.size, _LESS_TO_DRAW)
     clips = preprocessing.dataset(pack, Augmentation.of(settings), settings.seed)
     shown = [_shown(clips, Draw(row, 0 if augment else None)) for row in range(len(pack))]
     return shown, preprocessing.sampling.fps, str(preprocessing)
@@ -93,6 +96,7 @@ def _windows(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
     tell([*recordings.skipped, *short])
     if reading.usual_size == (1, 1):
         raise UsageError(f"{data.name}: is a series, and has no pictures to draw. A run's report plots it.")
+    require_frames_fit(len(items) * reading.steps, reading.usual_size, _LESS_TO_DRAW)
     if not reading.pictures:
         reading = replace(
             reading,
@@ -119,6 +123,7 @@ def _samples(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
             f"{data.name}: none of the videos that were drawn has an object in a mask. Raise --count."
         )
     sampling = LIGHT_SAMPLING.changed_by(settings, pack.video(videos[0].row).size)
+    require_frames_fit(len(videos) * sampling.frames, sampling.crop or pack.video(videos[0].row).size, _LESS_TO_DRAW)
     samples, shown = Samples(videos, sampling, settings.references[:1] * len(videos)), []
     for row, video in enumerate(videos):
         if augment:

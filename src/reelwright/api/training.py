@@ -103,7 +103,8 @@ def train_only(
     named = {"model": model if module is None else None, "val": val if isinstance(val, str | os.PathLike) else None}
     if not callable(loss):
         options, loss = options if loss is None else options | {"loss": loss}, None
-    settings = with_settings_file(config, options | {name: value for name, value in named.items() if value is not None})
+    given = options | {name: value for name, value in named.items() if value is not None}
+    settings = with_settings_file(config, given, own_loss=loss is not None)
     if settings.folds and val is not None:
         raise UsageError("--folds makes its own validation sets. Give either it or --val.")
     model_task: Task | None = (

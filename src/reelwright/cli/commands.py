@@ -13,7 +13,7 @@ from reelwright.core.errors import BadVideosError, UsageError
 from reelwright.core.progress import say
 from reelwright.core.ranks import is_first
 from reelwright.core.segment_settings import FollowSettings
-from reelwright.core.settings import DataSettings, Device, Precision, Task
+from reelwright.core.settings import DataSettings, Device, Precision, Task, require_within_bounds
 from reelwright.core.train_settings import TrainSettings
 
 app = App(
@@ -154,6 +154,7 @@ def evaluate(
     from reelwright.serving.forecasting.model import ForecastModel
     from reelwright.serving.model import Model, load
 
+    require_within_bounds(finetune_steps=finetune_steps, devices=devices)
     loaded = load(model, checkpoint=checkpoint, device=device, precision=precision)
     if not isinstance(loaded, Model) and (layer or method != "head"):
         raise UsageError(f"{model} is {_kind(loaded)}. Leave out --method and --layer.")
@@ -192,6 +193,7 @@ def predict(
         formats: Of forecasts: mp4, gif, png, npy, or several with commas. By default mp4, and for arrays npy too.
         timeline: Give events with a start and an end: on stdout as JSON Lines, or in --out (.jsonl, .csv or a folder).
     """
+    require_within_bounds(finetune_steps=follow.finetune_steps)
     if not inputs:
         raise UsageError(
             f"There is nothing to predict, as {model} is taken for the model. Give MODEL, and then videos."
@@ -282,7 +284,7 @@ def export(
     *,
     out: Path,
     stateful: Switch = False,
-    forget: Switch = False,
+    forget: bool | None = None,
     size: str | None = None,
     horizon: int | None = None,
     overwrite: Switch = False,
@@ -294,7 +296,7 @@ def export(
     Args:
         out: A .onnx file.
         stateful: Write the one-frame step, which takes and gives its state.
-        forget: With --stateful, a causal model answers for about the last clip, and not for all that it has seen.
+        forget: With --stateful, a causal model answers for about the last clip. --no-forget: for all that it has seen.
         size: The frames that a forecaster takes, as 64 or as height,width. By default those that it learnt from.
         horizon: The frames that a forecaster gives. By default as in training.
         overwrite: Replace a file that reelwright did not write, or that was changed since.
@@ -302,12 +304,13 @@ def export(
     from reelwright.serving.forecasting.model import ForecastModel
     from reelwright.serving.model import Model, load
 
+    require_within_bounds(horizon=horizon)
     if isinstance(loaded := load(model, checkpoint=checkpoint, device="cpu"), Model):
         if size is not None or horizon is not None:
             raise UsageError(f"{model} is a classifier. Leave out --size and --horizon.")
         return printing.written(loaded.export(out, stateful=stateful, forget=forget, overwrite=overwrite), json)
-    if forget and isinstance(loaded, ForecastModel):
-        raise UsageError(f"{model} is a forecaster, which keeps only its context. Leave out --forget.")
+    if forget is not None and isinstance(loaded, ForecastModel):
+        raise UsageError(f"{model} is a forecaster, which keeps only its context. Leave out --forget and --no-forget.")
     return printing.written(
         loaded.export(out, stateful=stateful, size=size, horizon=horizon, overwrite=overwrite), json
     )
@@ -362,8 +365,6 @@ def bench(
         rounds: Passes over the videos. The median is reported.
         min_side: Time only videos whose short side has this many pixels or more.
     """
-    if rounds < 1:
-        raise UsageError(f"--rounds is {rounds}. Give 1 or more.")
     from reelwright.api.bench import bench
 
     printing.bench(

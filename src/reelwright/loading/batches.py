@@ -18,10 +18,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
-from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.errors import ReelwrightError
+from reelwright.core.input_size import require_frames_fit
 from reelwright.core.processes import map_ahead
 from reelwright.core.progress import bytes_text, warn
 from reelwright.core.ranks import neighbours
+from reelwright.core.settings import require_within_bounds
 from reelwright.loading.clips import ClipDataset, Draw
 from reelwright.loading.order import epoch_order
 from reelwright.loading.workers import lack_of_memory, share, watched
@@ -75,8 +77,8 @@ def clip_loader(clips: ClipDataset, batch_size: int = 8, workers: int = 0) -> "C
 
     They are the same for any number of `workers`. With 0, a thread loads ahead in this process.
     """
-    if batch_size < 1 or workers < 0:
-        raise UsageError(f"batch_size is {batch_size} and workers is {workers}. Give at least 1 and at least 0.")
+    require_within_bounds(batch_size=batch_size, workers=workers)
+    require_frames_fit(min(batch_size, len(clips)) * clips.sampling.frames, clips.size, "batch_size")
     return ClipLoader(clips, batch_size, workers)
 
 

@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 
 from reelwright.checks.findings import tell
-from reelwright.core.errors import UsageError
-from reelwright.core.limits import MAX_READ_BYTES
-from reelwright.core.progress import bytes_text
-from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width
+from reelwright.core.input_size import require_frames_fit
+from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width, require_within_bounds
 from reelwright.loading.augmentation import Augmentation, ColourChange, recolour
 from reelwright.loading.cropping import Crop, planes_of, render
 from reelwright.loading.frame_cache import FrameCache
@@ -53,10 +51,10 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
     """One clip for each video. Data that is not a pack yet is packed into the cache.
 
     Frames are taken at a `stride` (1 unless told), at `fps` a second, or from equal `segments`. Where the video ends
-    first, its last frame repeats. With `train`, the start, the crop and the flip are drawn once a clip, from the seed,
-    the epoch and the index alone. Without it, a clip is the middle of the video, and the whole frame scaled to `size`.
-    Give `flip=False` for classes that a mirror would change. `cache` holds decoded frames in up to a quarter of the
-    memory, which workers share.
+    first, its last frame repeats. With `train`, the start and the crop are drawn once a clip, from the seed, the epoch
+    and the index alone. Without it, a clip is the middle of the video, and the whole frame scaled to `size`. `flip`
+    mirrors half of the training clips, and is only for classes that a mirror does not change. `cache` holds decoded
+    frames in up to a quarter of the memory, which workers share.
     """
 
     def __init__(
@@ -69,15 +67,13 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         segments: bool = False,
         size: Size = 224,
         train: bool = False,
-        flip: bool = True,
+        flip: bool = False,
         seed: int = 0,
         cache: bool = False,
     ) -> None:
         self.sampling, self.size = Sampling(frames, stride, fps, segments), height_and_width(size)
-        if (needed := frames * self.size[0] * self.size[1] * 3) > MAX_READ_BYTES:
-            raise UsageError(f"One clip would take {bytes_text(needed)}. Ask for fewer frames or a smaller size.")
-        if seed < 0:
-            raise UsageError(f"The seed is {seed}. Give 0 or more.")
+        require_frames_fit(frames, self.size, "frames or size")
+        require_within_bounds(seed=seed)
         source = open_data(data, DataSettings())
         self.pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
         if self.pack is not source:  # data that was opened with skip_bad may have lost videos just now
@@ -106,8 +102,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch's draws. Workers that are already running follow."""
-        if epoch < 0:
-            raise UsageError(f"The epoch is {epoch}. Give 0 or more.")
+        require_within_bounds(epoch=epoch)
         self._epoch.fill_(epoch)
 
     def __getitem__(self, index: int) -> Clip:

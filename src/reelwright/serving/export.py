@@ -25,10 +25,11 @@ from reelwright.training.hardware import Hardware
 _TOLERANCE, _LOG_TOLERANCE = 1e-3, 0.05
 
 
-def export(model: Trained, target: OutputFile, stateful: bool, forget: bool) -> float:
+def export(model: Trained, target: OutputFile, stateful: bool, forget: bool | None) -> float:
     """Gives the largest difference in a probability that the check found."""
     if forget and not stateful:
         raise UsageError("--forget is for the one-frame step. Give --stateful as well.")
+    forget = forget is not False
     model.require_classes()
     if stateful:
         model.preprocessing("--stateful")

@@ -59,8 +59,6 @@ def covering(reading: Preprocessing, per: Per, placed: bool) -> Preprocessing:
         raise UsageError(f"--per is {per!r}. Give video, clip or frame.")
     if per == "video" or (per == "clip" and placed):
         return reading
-    if per == "frame" and placed:
-        raise UsageError("--per frame takes each sampled frame by itself. Leave out --clips, --overlap and --offset.")
     sampling = reading.pace if per == "clip" else replace(reading.pace, frames=1)
     return replace(reading, sampling=sampling, views=replace(reading.views, clips=None, overlap=0, offset=None))
 

@@ -9,12 +9,13 @@ from typing import Any, Literal
 
 from torch import nn
 
+from reelwright.core.applicable import EVALUATION, FEATURES, refuse_unused
 from reelwright.core.clip_settings import TimelineSettings, ViewSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import bytes_text, say
-from reelwright.core.settings import Device, Precision
+from reelwright.core.settings import Device, Precision, require_within_bounds
 from reelwright.models.classifier import Classifier
 from reelwright.models.listing import list_models
 from reelwright.models.segmenting.catalogue import is_segmenter
@@ -68,6 +69,7 @@ def load(
     A run of your own module needs an instance of it, which receives the weights. `checkpoint` is the step of one that
     the run kept.
     """
+    require_within_bounds(checkpoint=checkpoint)
     folder, hardware = RunFolder(Path(run).expanduser()), Hardware.detect(device, precision)
     task = folder.finished()["task"] if folder.description.exists() else None
     if task == "forecast":
@@ -120,11 +122,11 @@ class Model:
         timeline.raise_for_faults()
         return [event for _, event in sorted(events, key=lambda pair: (pair[0], pair[1].start))]
 
-    def stream(self, fps: float | None = None, *, forget: bool = False) -> Stream:
+    def stream(self, fps: float | None = None, *, forget: bool = True) -> Stream:
         """For frames that you feed at `fps`. With None, every one is used as it comes.
 
-        A causal model answers for all that it has seen, or with `forget` for about the last clip. Any other model
-        answers for the last clip.
+        The answer is for about the last clip. With `forget=False`, a causal model answers for all that it has seen,
+        which suits only a video that is about as long as its training clips.
         """
         return Stream(self._trained, fps, forget)
 
@@ -154,6 +156,7 @@ class Model:
         model = self._trained.viewed(settings)
         source = open_as_in_training(data, settings, model.record)
         target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)
+        refuse_unused(settings, EVALUATION, out=out, method=method)
         if method == "svm":
             model.preprocessing("the SVM")
             if devices not in (None, 1):
@@ -181,8 +184,7 @@ class Model:
         data, path, split = with_labels(data, options), features_path(out), split_name(split)
         settings = self._trained.as_in_training(ViewSettings.of(options))
         model = self._trained.viewed(settings)
-        if settings.pool not in (None, "mean"):
-            raise UsageError("Features are pooled by their mean. Leave out --pool.")
+        refuse_unused(settings, FEATURES, out=out, per=per)
         network = model.network.network
         if per == "frame" and isinstance(network, Classifier) and not network.framewise:
             raise UsageError(
@@ -201,8 +203,13 @@ class Model:
                 write_features(target, found, pack, footprints)
         return found
 
-    def export(self, out: PathLike, *, stateful: bool = False, forget: bool = False, overwrite: bool = False) -> Path:
-        """Write ONNX from uint8 frames to probabilities. `stateful` is one step of `stream`, with its state."""
+    def export(
+        self, out: PathLike, *, stateful: bool = False, forget: bool | None = None, overwrite: bool = False
+    ) -> Path:
+        """Write ONNX from uint8 frames to probabilities. `stateful` is one step of `stream`, with its state.
+
+        That step forgets as `stream` does, unless `forget` is False.
+        """
         with onnx_file(out, self._trained.folder, overwrite).locked() as target:
             difference = export(self._trained, target, stateful, forget)
         size = bytes_text(target.path.stat().st_size)

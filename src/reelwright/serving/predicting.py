@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from reelwright.checks.findings import tell
+from reelwright.core.applicable import WRITING, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import BadVideosError, Problem, VideoError
 from reelwright.core.files import PathLike
@@ -38,6 +39,7 @@ def predict_all(
     model: Trained, inputs: Data, out: PathLike | None, settings: ViewSettings
 ) -> tuple[list[Prediction], list[Problem]]:
     model.require_classes()
+    refuse_unused(settings, WRITING, out=out)
     model = model.viewed(settings)
     sources = open_inputs(inputs, model.as_in_training(settings))
     read = files_read(model.folder, inputs, settings, itertools.chain(*sources))

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,23 +11,19 @@ import torch
 from torch import Tensor
 
 from reelwright.core.errors import UsageError
-from reelwright.core.settings import PackSettings
+from reelwright.core.settings import PackSettings, require_within_bounds
 from reelwright.loading.cropping import planes_of, render
 from reelwright.loading.sampling import Sampling
 from reelwright.media.picture import Converter, Geometry
 from reelwright.media.playing import Moment
 from reelwright.models.classifier import Classifier, State
+from reelwright.serving.as_trained import as_bytes
 from reelwright.serving.trained import Trained
 from reelwright.tasks.classify import Probabilities, as_float, probabilities_of
 from reelwright.tasks.predictions import Prediction
 
 _NAME = "<stream>"
 _FRAMES_A_CHUNK = 16
-
-
-def require_feed_rate(fps: float | None) -> None:
-    if fps is not None and not 0 < fps < math.inf:
-        raise UsageError(f"fps is {fps}. Give the rate of the frames that you feed, or None to use every one.")
 
 
 class Picker:
@@ -113,7 +110,7 @@ class Stream:
     """For one video. Streams of one model do not disturb each other."""
 
     def __init__(self, model: Trained, fps: float | None, forget: bool) -> None:
-        require_feed_rate(fps)
+        require_within_bounds(fps=fps)
         self._model, self._fps, self._forget = model, fps, forget
         self.reset()
 
@@ -125,19 +122,21 @@ class Stream:
     def step(self, frame: Any) -> Prediction:
         """Take uint8 RGB (H, W, 3) of any size, or several frames as (T, H, W, 3), and give the answer so far."""
         model = self._model
-        for pixels in as_frames(frame):
+        for pixels in as_frames(frame, model.record):
             if copies := self._picker.copies(seconds := self._count / (self._fps or 1)):
                 self._follower.add(Moment.of(seconds, pixels), copies, _NAME, model.reading.pack)
             self._count += 1
         return Prediction.of(_NAME, self._follower.probabilities(), model.classes, model.multi_label)
 
 
-def as_frames(given: Any) -> Any:
+def as_frames(given: Any, record: Mapping[str, Any]) -> Any:
+    """Gives uint8 RGB (T, H, W, 3). `record` is that of the run, whose range of values holds for a stream too."""
     values = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
     frames = values[..., None] if values.ndim == 2 else values
     frames = frames[None] if frames.ndim == 3 else frames
     if frames.ndim == 4 and frames.shape[1] in (1, 3) and frames.shape[3] > 4:  # as ClipDataset gives them
         frames = np.moveaxis(frames, 1, 3)
+    frames = as_bytes(frames, record)
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] not in (1, 3) or not frames.size:
         raise UsageError(f"The frame is {values.dtype} of shape {values.shape}. Give uint8 RGB as (height, width, 3).")
     return np.broadcast_to(frames, (*frames.shape[:3], 3))

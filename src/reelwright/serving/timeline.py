@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from reelwright.checks.findings import tell
+from reelwright.core.applicable import TIMELINE, refuse_unused
 from reelwright.core.clip_settings import TimelineSettings, ViewSettings
 from reelwright.core.errors import BadVideosError, Problem, UsageError
 from reelwright.core.files import PathLike
@@ -20,7 +21,7 @@ from reelwright.core.interrupts import deferred_interrupts
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.core.redaction import public_names
-from reelwright.core.settings import PackSettings, flag
+from reelwright.core.settings import PackSettings
 from reelwright.media.container import FALLBACK_FPS
 from reelwright.media.playing import Moments, Playing, is_live, play, play_live
 from reelwright.packs.cache import Data, is_several_sources, tell_differences
@@ -38,9 +39,10 @@ from reelwright.serving.timeline_files import (
 )
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Example
+from reelwright.sources.spelling import spelt_as
 from reelwright.tasks.predictions import Prediction
 
-_FOR_WHOLE_VIDEOS = ("clips", "overlap", "offset", "segments", "loop")
+_CLASSES_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,12 @@ class Timeline:
     def __init__(
         self, model: Trained, inputs: Data, out: PathLike | None, views: ViewSettings, settings: TimelineSettings
     ) -> None:
-        if given := [flag(name) for name in _FOR_WHOLE_VIDEOS if getattr(views, name) not in (None, False)]:
-            raise UsageError(
-                f"A timeline slides one clip along the video, so leave out {given[0]}. --every sets its step."
-            )
+        refuse_unused(views, TIMELINE, out=out or settings.scores or settings.draw)
         if (views.crops or 0) > 1 or views.pool == "max":
             raise UsageError("A timeline judges one view at a time. Give --crops 0 or 1, and --pool mean or last.")
         model.require_classes()
-        self._background, self._skip_bad = views.background or model.setting("background"), views.skip_bad
+        self._background = _background_class(model, views.background)
+        self._skip_bad = views.skip_bad
         views = replace(views, background=None)
         model.preprocessing("--timeline")
         self._model, self._settings, self.problems = model.viewed(views), settings, list[Problem]()
@@ -184,6 +184,18 @@ class Timeline:
             end(finder.finish())
         self._drawn += [job.drawn] if job.drawn and judge.latest is not None else []
         return faults
+
+
+def _background_class(model: Trained, given: str | None) -> str | None:
+    """Gives the class that makes no events: the one that is named, or else that of training."""
+    name = given or model.setting("background")
+    if name is None:
+        return None
+    found = spelt_as(name, model.classes)
+    if given and found not in model.classes:
+        some = ", ".join(model.classes[:_CLASSES_NAMED]) + (", ..." if len(model.classes) > _CLASSES_NAMED else "")
+        raise UsageError(f"For --background, the model has no class {given!r}. Give one of {some}.")
+    return found
 
 
 def _shown(playing: Playing, duration: float | None) -> Moments:

@@ -20,6 +20,7 @@ import torch.distributed as dist
 
 from reelwright.core import ranks
 from reelwright.core.errors import ReelwrightError, UsageError
+from reelwright.core.settings import require_within_bounds
 from reelwright.training import team
 from reelwright.training.companions import Companions, companion_environment
 from reelwright.training.hardware import take_own_gpu
@@ -35,8 +36,7 @@ _meetings = itertools.count()
 def together(work: Callable[[], Result], devices: int | None, device: str) -> Result:
     """Calls `work` in each process: those of torchrun or srun, or else this one and `devices` - 1 new ones."""
     place = ranks.launched_place()
-    if devices is not None and (isinstance(devices, bool) or not isinstance(devices, int) or devices < 1):
-        raise UsageError(f"--devices is {devices!r}. Give 1 or more.")
+    require_within_bounds(devices=devices)
     if place.size > 1 and devices != 1:
         if devices and place.size % devices:
             raise UsageError(f"--devices is {devices}, and {place.size} processes were launched. Leave it out.")

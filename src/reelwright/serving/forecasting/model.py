@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from reelwright.core.applicable import WRITING, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.files import PathLike
 from reelwright.core.progress import bytes_text, say
@@ -74,6 +75,7 @@ class ForecastModel:
         also so for data that names only train and test.
         """
         model, settings = self._trained.viewed(ViewSettings.of(options))
+        refuse_unused(settings, WRITING, out=out)
         split = split_name(split)
         source = open_as_in_training(data, settings, model.record)
         target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)

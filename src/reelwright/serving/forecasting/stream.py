@@ -11,11 +11,13 @@ from torch import Tensor
 
 from reelwright.core.errors import UsageError
 from reelwright.core.progress import count_text
+from reelwright.core.settings import require_within_bounds
 from reelwright.loading.sampling import Sampling
 from reelwright.media.picture import Geometry
 from reelwright.packs.recordings import Frames, require_finite
+from reelwright.serving.as_trained import value_range_of
 from reelwright.serving.forecasting.trained import TrainedForecaster, like
-from reelwright.serving.stream import Picker, require_feed_rate
+from reelwright.serving.stream import Picker
 from reelwright.sources.arrays.objects import as_array
 
 _NAME = "<stream>"
@@ -33,8 +35,9 @@ class ForecastStream:
     """For one video. Streams of one model do not disturb each other."""
 
     def __init__(self, model: TrainedForecaster, fps: float | None) -> None:
-        require_feed_rate(fps)
+        require_within_bounds(fps=fps)
         self._model, self._fps = model, fps
+        self._value_range = value_range_of(model.record)
         self.reset()
 
     def reset(self) -> None:
@@ -48,15 +51,17 @@ class ForecastStream:
         """Take (H, W, C), (H, W) or a series' (F,), and give what follows the last frame that the model used."""
         given, reading = as_array(frame), self._model.reading
         frames = self._as_frames(given)
+        units = self._model.units_of(_NAME, [frames], self._value_range)
         if copies := self._picker.copies(self._count / (self._fps or 1)):
-            latest = reading.units.normalised(reading.shaped(frames))[0]
+            reading.require_room(reading.scaled_size(frames.shape[1:3]))
+            latest = units.normalised(reading.shaped(frames))[0]
             if self._past and self._past[-1].shape != latest.shape:
                 raise UsageError(f"The frame's shape is now {given.shape}. Keep one size, or call reset() first.")
             self._past.extend([latest] * min(copies, reading.context))
             past = [self._past[0]] * (reading.context - len(self._past)) + list(self._past)
             self._future = self._model.future_of(_NAME, torch.stack(past)[None])[0]
         self._count += 1
-        future = like(self._future, reading.units, frames.shape[1:3], frames.shape[3], given.dtype)
+        future = like(self._future, units, frames.shape[1:3], frames.shape[3], given.dtype)
         shape = given.shape if given.ndim < 2 else (*frames.shape[1:3], *given.shape[2:])
         return Outlook(future.reshape(-1, *shape), len(self._past) == reading.context)
 
@@ -65,7 +70,8 @@ class ForecastStream:
         frames = (
             given.reshape(1, 1, 1, -1) if given.ndim < 2 else given[None, ..., None] if given.ndim == 2 else given[None]
         )
-        is_picture = given.dtype == np.uint8 and given.ndim > 1 and frames.shape[-1] in (1, 3)
+        has_scale = given.dtype == np.uint8 or (self._value_range is not None and given.dtype.kind in "uif")
+        is_picture = has_scale and given.ndim > 1 and frames.shape[-1] in (1, 3)
         if reading.pictures:
             fits, wanted = is_picture, "uint8 RGB or grey"
         else:

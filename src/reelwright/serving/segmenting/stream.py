@@ -36,7 +36,7 @@ class SegmentStream:
         An array speaks only of the ids in it, so one of zeros changes nothing.
         `box` is (x, y, width, height) and `click` is (x, y); each may be a list, or a dict by id.
         """
-        if len(frames := as_frames(frame)) != 1:
+        if len(frames := as_frames(frame, self._model.record)) != 1:
             raise UsageError(f"These are {len(frames):,} frames. Give one at a time, as (height, width, 3).")
         if isinstance(masks, str | os.PathLike):  # files that are read one by one could give two colours one id
             raise UsageError(f"A stream takes masks as arrays. Give numpy.asarray(PIL.Image.open({str(masks)!r})).")
