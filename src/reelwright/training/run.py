@@ -97,7 +97,8 @@ class Run(ABC):
         if plan.minutes and not self.settings.minutes:
             say(f"No budget was given, so this run takes up to {plan.minutes:g} min. --minutes sets another.")
         if plan.minutes and (plan.expected_seconds or 0) > plan.minutes * 60:
-            warn(f"the least useful run takes about {duration_text(plan.expected_seconds or 0)} here, over the budget.")
+            needed = duration_text(plan.expected_seconds or 0)
+            warn(f"the shortest useful run takes about {needed} here, so this one will go over its budget.")
         return record, plan
 
     def _written(self, record: dict[str, Any]) -> dict[str, Any]:

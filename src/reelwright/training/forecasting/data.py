@@ -63,12 +63,12 @@ class ForecastData:
             say("The folds are made from the train and val splits together.")
             pool, held = pool + held, []
 
-        reading, survey = Forecasting.choose(settings, pool, pack), survey_of(data, val)
-        findings = recording_findings(data, val, survey) + ([] if settings.fps else rate_findings(pool + held))
+        reading, survey = Forecasting.choose(settings, pool, pack, held), survey_of(data, val)
+        findings = recording_findings(data, val, survey) + ([] if reading.fps else rate_findings(pool + held))
         pool, unfit = require_usable(pool, reading, settings.skip_bad)
         held, unfit_held = require_usable(held, reading, settings.skip_bad) if held else ([], [])
         tell(findings := findings + unfit + unfit_held)
-        if settings.fps and (untimed := sum(not item.fps for item in pool + held)):
+        if reading.fps and (untimed := sum(not item.fps for item in pool + held)):
             say(untimed_note(untimed))
         if held:
             division = Division([Sides(*(list(map(Stretch.whole, side)) for side in (pool, held)))], "as it was given")

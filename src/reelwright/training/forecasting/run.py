@@ -70,6 +70,7 @@ class ForecastRun(Run):
         self.weights = settings.loss_weights or {entry.loss if reading.pictures and loss is None else "mse": 1.0}
         if min(size) < LEAST_SIDE and {"ssim", "ms-ssim", "gdl"} & set(self.weights):
             raise UsageError(f"Frames of {size[1]}x{size[0]} have no structure to compare. Give --loss mse or mae.")
+        reading.require_room(size, math.ceil((settings.batch_size or 1) / team.size()))
         cropped = self.data.variation.crop is not None
         self.shape = Shape(
             reading.context, reading.horizon, reading.channels, reading.pictures, "bce" in self.weights, cropped

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from reelwright.checks.stretches import Stretch
 from reelwright.core.errors import UsageError
+from reelwright.core.input_size import require_input_fits
 from reelwright.core.progress import Bar, count_text, say, warn
 from reelwright.core.train_settings import TrainSettings
 from reelwright.loading.batches import endless_batches
@@ -77,6 +78,12 @@ class SegmentRun(Run):
             sampling = replace(sampling, frames=3)
         sizes = sorted((stretch.recording.size for stretch in data.fits["final"].train), key=min)
         self.sampling = sampling.changed_by(settings, sizes[len(sizes) // 2])
+        require_input_fits(
+            self.sampling.frames,
+            self.sampling.crop or sizes[len(sizes) // 2],
+            "--batch-size, --frames or --crop",
+            batch_size=math.ceil(self.batch_size / team.size()),
+        )
 
     @property
     def freeze_norm(self) -> bool:
