@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -q src
 unexport DATA
 export GIVEN_DATA := $(value DATA)
 
-.PHONY: demo bench test test-slow lint
+.PHONY: demo bench test test-slow test-lowest lint
 
 demo: .venv/.product
 	$(BIN)/reelwright demo $${GIVEN_DATA:+-- "$$GIVEN_DATA"}
@@ -21,6 +21,13 @@ test: lint
 test-slow: .venv/.tools
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and not timed" -n 2 --dist loadgroup
 	$(BIN)/pytest -m timed
+
+# In an environment of its own, with the lowest version of each library that pyproject.toml admits.
+test-lowest: | $(BIN)/pip
+	$(BIN)/pip install uv
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --compile-bytecode --editable ".[all,dev]"
+	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -m "not slow" -n 2 --dist loadfile
 
 lint: .venv/.tools
 	$(BIN)/ruff check .
