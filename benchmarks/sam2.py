@@ -16,6 +16,7 @@ from PIL import Image
 from transformers import Sam2VideoModel, Sam2VideoProcessor
 from vos_benchmark.evaluator import Evaluator
 
+import reelwright as rw
 from reelwright.core.machine import reuse_freed_memory
 from reelwright.models.segmenting.base import Hint
 from reelwright.models.segmenting.sam2 import SAM2_NAMES, Sam2
@@ -30,8 +31,15 @@ def theirs(model, processor, frames, masks):
         yield np.array(output.object_ids, np.uint8)[winners] * (highest > 0).numpy()
 
 
-def ours(model, frames, masks):
-    tracker = model.tracker()
+def ours(name, frames, masks):
+    """As a user runs it, with the default device and precision."""
+    stream = rw.load(name).stream()
+    for index, frame in enumerate(frames):
+        yield stream.step(frame, None if index else masks)
+
+
+def with_every_cell(name, frames, masks):
+    tracker = Sam2.published(name, exact=True).tracker()
     for index, frame in enumerate(frames):
         yield tracker.step(frame, {} if index else {number: Hint(mask) for number, mask in masks.items()})
 
@@ -59,9 +67,9 @@ def speed(options):
     masks = {int(number): truth[0] == number for number in np.unique(truth[0]) if number}
     place = SAM2_NAMES[options.model]
     reference = Sam2VideoModel.from_pretrained(place), Sam2VideoProcessor.from_pretrained(place)
-    runs = {"transformers": theirs(*reference, frames, masks), "ours": ours(Sam2.published(place), frames, masks)}
+    runs = {"transformers": theirs(*reference, frames, masks), "ours": ours(options.model, frames, masks)}
     if options.exact:
-        runs["ours, exact"] = ours(Sam2.published(place, exact=True), frames, masks)
+        runs["ours, exact"] = with_every_cell(options.model, frames, masks)
     # They take turns by the frame, so that other work on the machine slows all alike.
     turns = [[timed(run) for run in runs.values()] for _ in frames]
     results = [list(zip(*column, strict=True)) for column in zip(*turns, strict=True)]

@@ -2,6 +2,7 @@
 
 python benchmarks/segmenter.py speed RUN DAVIS    its time a frame on the val list, beside a pass of DINOv2-S
 python benchmarks/segmenter.py memory RUN         the peak of `predict` on 100 and on 3,000 frames of 854x480
+python benchmarks/segmenter.py objects RUN        the same on 3 frames, with 1 and with 254 objects
 """
 
 import argparse
@@ -54,24 +55,38 @@ def drawn(count):
         yield cv2.circle(scene.copy(), centre, 24, (250, 30, 30), -1), mask
 
 
+def peak_of_predict(run, frames, first_mask):
+    """In MiB."""
+    with tempfile.TemporaryDirectory() as name:
+        video, mask = Path(name, "video.mp4"), Path(name, "first.png")
+        write_mp4(video, frames, 25)
+        write_mask(mask, first_mask, None)
+        command = ["predict", run, video, "--mask", mask, "--out", Path(name, "masks")]
+        _, status, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "reelwright", *command]).pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def objects(options):
+    colours = np.random.default_rng(0).integers(0, 256, (255, 3), np.uint8)
+    for count in (1, 254):
+        ids = np.zeros((480, 854), np.uint8)
+        for number in range(count):
+            cv2.circle(ids, (26 + 38 * (number % 22), 26 + 38 * (number // 22)), 14, number + 1, -1)
+        frames = [np.roll(colours[ids], shift, axis=1) for shift in range(3)]
+        print(f"Peak with {count} objects: {peak_of_predict(options.run, frames, ids):.0f} MiB")
+
+
 def memory(options):
-    peaks = []
-    for count in (100, 3000):
-        with tempfile.TemporaryDirectory() as name:
-            video, mask = Path(name, "video.mp4"), Path(name, "first.png")
-            write_mp4(video, (frame for frame, _ in drawn(count)), 25)
-            write_mask(mask, next(drawn(1))[1], None)
-            command = ["predict", options.run, video, "--mask", mask, "--out", Path(name, "masks")]
-            _, status, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "reelwright", *command]).pid, 0)
-            assert status == 0
-            peaks.append(usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    first_mask = next(drawn(1))[1]
+    peaks = [peak_of_predict(options.run, (frame for frame, _ in drawn(count)), first_mask) for count in (100, 3000)]
     print(f"Peak: {peaks[0]:.0f} MiB on 100 frames, {peaks[1]:.0f} MiB on 3,000; ratio {peaks[1] / peaks[0]:.3f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["speed", "memory"])
+    parser.add_argument("what", choices=["speed", "memory", "objects"])
     parser.add_argument("run")
     parser.add_argument("davis", nargs="?")
     options = parser.parse_args()
-    {"speed": speed, "memory": memory}[options.what](options)
+    {"speed": speed, "memory": memory, "objects": objects}[options.what](options)

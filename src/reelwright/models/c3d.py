@@ -6,6 +6,7 @@ from torch.nn import functional
 from reelwright.loading.preprocessing import ClipShape
 from reelwright.models.classifier import Classifier, Defaults, Entry, Stage, stages_of
 from reelwright.models.layers import LinearHead, Normalise, as_volumes
+from reelwright.models.pooling import adaptive_average
 
 _CONVS = {"1": 64, "2": 128, "3a": 256, "3b": 256, "4a": 512, "4b": 512, "5a": 512, "5b": 512}
 _GRID, _DENSE = 4, 4096
@@ -45,7 +46,7 @@ class C3D(Classifier):
                     volumes, [1, *window[1:]] if name == "conv1" else window, ceil_mode=True
                 )
         # At 16 frames of 112 pixels these two change nothing.
-        grid = functional.adaptive_avg_pool2d(volumes.mean(2), _GRID)
+        grid = adaptive_average(volumes.mean(2), (_GRID, _GRID))
         return self.fc7(self.dropout(self.fc6(grid.movedim(1, -1).flatten(1)).relu())).relu()
 
 

@@ -19,6 +19,7 @@ from reelwright.core.settings import Device, Precision
 from reelwright.training import team
 from reelwright.training.faulty_convolutions import FaultyInFloat32
 from reelwright.training.float32 import full_float32
+from reelwright.training.mps import mps_is_usable
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _FABRIC_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
@@ -33,7 +34,7 @@ class Hardware:
 
     @classmethod
     def detect(cls, device: Device = "auto", precision: Precision = "auto", workers: int | None = None) -> Self:
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+        present = {"cuda": torch.cuda.is_available(), "mps": mps_is_usable(device), "cpu": True}
         chosen = next(name for name in present if present[name]) if device == "auto" else device
         if not present[chosen]:
             raise ReelwrightError(f"--device is {chosen}, and PyTorch finds none here. Leave the option out.")

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 COLOUR_LEVELS = 12
+OBJECTS_A_CHUNK = 8
+"""Whatever has several channels for each object is worked out for this many at a time."""
 _RIDGE = 0.3
 _BACKGROUND_WEIGHT = 2.0
 _UNSEEN_COLOUR = 2e-4
@@ -64,7 +66,10 @@ def from_surroundings(features: Tensor, samples: Tensor, shares: Tensor, cell: i
 
     `shares` (objects, h, w) say which samples are whose. Nearby is within about one and a half `cell`s.
     """
+    return torch.cat([_from_surroundings(features, samples, some, cell) for some in shares.split(OBJECTS_A_CHUNK)])
 
+
+def _from_surroundings(features: Tensor, samples: Tensor, shares: Tensor, cell: int) -> Tensor:
     def nearby(maps: Tensor) -> Tensor:
         return F.avg_pool2d(F.avg_pool2d(maps, cell, ceil_mode=True), 3, 1, 1, count_include_pad=False)
 
@@ -75,6 +80,13 @@ def from_surroundings(features: Tensor, samples: Tensor, shares: Tensor, cell: i
     means = (total + _LEAST_SHARE * whole) / (weight + _LEAST_SHARE)
     means = F.interpolate(means.contiguous(memory_format=torch.channels_last), features.shape[1:], mode="bilinear")
     return (means - features).square().sum(1)
+
+
+def leads(values: Tensor, chunk: slice) -> Tensor:
+    """How far each object of the chunk is above the highest value among all the other objects."""
+    own = values[chunk].float()
+    outside = [part.amax(0, keepdim=True) for part in (values[: chunk.start], values[chunk.stop :]) if len(part)]
+    return own - rivals(torch.cat([own, *outside]))[: len(own)]
 
 
 def rivals(values: Tensor) -> Tensor:

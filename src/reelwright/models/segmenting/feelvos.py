@@ -16,6 +16,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from reelwright.models.classifier import hold_frozen_norms
+from reelwright.models.pooling import adaptive_average
 from reelwright.models.segmenting.base import ABSENT, Segmenter, Tracker
 from reelwright.models.segmenting.matching import global_distances, local_distances, squashed
 
@@ -191,9 +192,8 @@ class Feelvos(Segmenter):
 def resized(maps: Tensor, size: Sequence[int], aligned: bool = False) -> Tensor:
     """For (..., h, w). Without aligned corners, shrinking averages."""
     flat = maps.reshape(1, -1, *maps.shape[-2:])
-    uneven = maps.shape[-2] % size[0] or maps.shape[-1] % size[1]
-    if size[0] < maps.shape[-2] and not aligned and not (uneven and maps.is_mps):  # MPS pools only whole cells
-        flat = F.adaptive_avg_pool2d(flat, (size[0], size[1]))
+    if size[0] < maps.shape[-2] and not aligned:
+        flat = adaptive_average(flat, size)
     else:
         flat = F.interpolate(flat, tuple(size), mode="bilinear", align_corners=aligned)
     return flat.view(*maps.shape[:-2], *size)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from reelwright.models.chance import chances
 from reelwright.models.image_backbone import feature_backbone
+from reelwright.models.pooling import adaptive_average
 from reelwright.models.segmenting import cues
 from reelwright.models.segmenting.feelvos import (
     Appearance,
@@ -53,17 +54,29 @@ class _Stage(nn.Module):
         self.logit = _conv(width, 1, 1)
         vars(self.logit)["plain_steps"] = True
 
-    def forward(self, evidence: Sequence[Tensor], shared: Tensor, coarser: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Each piece of evidence is (objects, h, w), and is higher where the object is likelier."""
-        own = torch.stack([cue.float() for cue in evidence], 3)
-        features = self.cues(torch.cat([own, 2 * (own - cues.rivals(own))], 3).permute(0, 3, 1, 2))
-        features = features + self.shared(shared[None])
-        if self.coarser is not None:
-            features = features + _up(self.coarser(coarser), features)
-        for layer in self.layers:
-            features = features + layer(F.relu(features))
-        features = F.relu(features)
-        return features, self.logit(features)[:, 0].float()
+    def forward(
+        self, evidence: Sequence[Tensor], shared: Tensor, coarser: list[Tensor], finer: "_Stage | None"
+    ) -> tuple[list[Tensor], Tensor]:
+        """Each piece of evidence is (objects, h, w), and is higher where the object is likelier.
+
+        The objects go through in chunks. Of each chunk's features only what the `finer` stage takes of them is kept,
+        and that stage uses them up as its `coarser`.
+        """
+        shared = self.shared(shared[None])
+        handed_on, logits = [], []
+        for start in range(0, len(evidence[0]), cues.OBJECTS_A_CHUNK):
+            chunk = slice(start, start + cues.OBJECTS_A_CHUNK)
+            own = [cue[chunk].float() for cue in evidence] + [2 * cues.leads(cue, chunk) for cue in evidence]
+            features = self.cues(torch.stack(own, 3).permute(0, 3, 1, 2)) + shared
+            if coarser:
+                features = features + _up(coarser.pop(0), features)
+            for layer in self.layers:
+                features = features + layer(F.relu(features))
+            features = F.relu(features)
+            logits.append(self.logit(features)[:, 0].float())
+            if finer is not None and finer.coarser is not None:
+                handed_on.append(finer.coarser(features))
+        return handed_on, torch.cat(logits)
 
 
 class _Head(nn.Module):
@@ -118,7 +131,7 @@ class LightFeelvos(Feelvos):
         return {
             "embedding": F.normalize(self.embedding(features).float(), dim=1) * 1.25,
             "features": features,
-            "shallow": torch.cat([shallow, F.interpolate(colours, shallow.shape[2:], mode="area") - 0.5], 1),
+            "shallow": torch.cat([shallow, adaptive_average(colours, shallow.shape[2:]) - 0.5], 1),
             "look": look,
             "texture": head.texture(shallow * shallow.shape[1] ** 0.5),
             "edges": head.edges(pictures),
@@ -181,20 +194,22 @@ class LightFeelvos(Feelvos):
             *(self.scaled(cue, look) for cue in (before, carried_4, colour_4, motion, shallow)),
             deep,
         ]
-        features, coarse = head.coarse(evidence, torch.cat([look, self.scaled(surprise, look)]), None)
+        features, coarse = head.coarse(evidence, torch.cat([look, self.scaled(surprise, look)]), [], head.middle)
 
         logits = resized(4 * coarse, texture.shape[1:])
         so_far, earlier_texture = logits.detach().softmax(0), cues.moved(past.previous["texture"], flow_4 / 2)
         like_now = _likeness(cues.from_surroundings(texture, texture, so_far, 4) / _LOOK_WIDTH)
         like_before = _likeness(cues.from_surroundings(texture, earlier_texture, carried_4, 2) / _LOOK_WIDTH)
         evidence = [so_far, carried_4, colour_4, motion, shallow, like_now, like_before]
-        features, change = head.middle(evidence, torch.cat([texture, self.scaled(surprise, texture)]), features)
+        shared = torch.cat([texture, self.scaled(surprise, texture)])
+        features, change = head.middle(evidence, shared, features, head.fine)
 
         logits = resized(logits + 2 * change, colours.shape[1:])
         with torch.no_grad():
             so_far = logits.softmax(0)
             like_now = _likeness(4 * cues.from_surroundings(colours, colours, so_far, 4).sqrt())
-        _, change = head.fine([so_far, carried, colour, like_now], torch.cat([encoded["edges"], surprise]), features)
+        shared = torch.cat([encoded["edges"], surprise])
+        _, change = head.fine([so_far, carried, colour, like_now], shared, features, None)
         return logits + 2 * change
 
 
