@@ -39,6 +39,8 @@ class ClipShape:
     fixed_side: bool = False
     crop_share: float = Views.crop_share
     least_side: int = _SMALLEST_SIDE
+    loop: bool = False
+    """For published weights whose clip is long: a shorter video begins again, so that no still frame outweighs it."""
 
 
 _USUAL_SHAPE = ClipShape()
@@ -82,7 +84,8 @@ class Preprocessing:
     @classmethod
     def published(cls, shape: ClipShape) -> Self:
         """For weights that were trained elsewhere, on crops."""
-        sampling, views = Sampling(shape.frames, fps=shape.fps), Views(crops=1, crop_share=shape.crop_share)
+        sampling = Sampling(shape.frames, fps=shape.fps, loop=shape.loop)
+        views = Views(crops=1, crop_share=shape.crop_share)
         return cls(sampling, (shape.side, shape.side), views, PackSettings.for_size(shape.side), sampling)
 
     def changed_by(self, settings: ViewSettings) -> Self:

@@ -74,6 +74,10 @@ class Classifier(nn.Module):
         """Where a tensor belongs that has this name in the network's usual checkpoints."""
         return [f"backbone.{name}"]
 
+    def ignores(self, name: str) -> bool:
+        """Whether a stored tensor of this name could change no answer, and so needs no place in the network."""
+        return False
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         hold_frozen_norms(self)
@@ -131,6 +135,8 @@ class Entry:
     defaults: Defaults
     published: Callable[[], Stored] | None = None
     """Downloads its pretrained weights."""
+    published_clip: ClipShape | None = None
+    """The clip that the authors score those weights on, where it is not the default for training."""
     class_names: Callable[[], tuple[str, ...]] | None = None
     """Where the published weights have a head, and do not name its classes themselves."""
     classes: int = 400

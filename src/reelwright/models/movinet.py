@@ -38,48 +38,52 @@ class Plan:
     top: int
     side: int
     fps: int
+    frames: int
+    """Its authors score a whole video of ten seconds as one clip."""
+    resized_side: int
+    """The short side from which they crop `side`."""
     blocks: tuple[str, ...]
     """A block's output channels, then each layer's expanded channels, with its kernel if that is not 3x3x3."""
 
 
 # fmt: off
 PLANS = {
-    "a0": Plan(8, 480, 172, 5, (
+    "a0": Plan(8, 480, 172, 5, 50, 192, (
         "8: 24/155",
         "32: 80 80 80",
         "56: 184/533 112 184",
         "56: 184/533 184 184 184",
         "104: 384/533 280/155 280/155 344/155",
     )),
-    "a1": Plan(16, 600, 172, 5, (
+    "a1": Plan(16, 600, 172, 5, 50, 192, (
         "16: 40/155 40",
         "40: 96 120 96 96",
         "64: 216/533 128 216 168 216",
         "64: 216/533 216 216 128 128/155 216",
         "136: 456/533 360/155 360/155 360/155 456/155 456 544/133",
     )),
-    "a2": Plan(16, 640, 224, 5, (
+    "a2": Plan(16, 640, 224, 5, 50, 256, (
         "16: 40/155 40 64",
         "40: 96 120 96 96 120",
         "72: 240/533 160 240 192 240",
         "72: 240/533 240 240 240 144/155 240",
         "144: 480/533 384/155 384/155 480/155 480/155 480 576/133",
     )),
-    "a3": Plan(16, 744, 256, 12, (
+    "a3": Plan(16, 744, 256, 12, 120, 288, (
         "16: 40/155 40 64 40",
         "48: 112 144 112 112/155 144 144",
         "80: 240/533 152 240 192 240",
         "88: 264/533 264 264 264 160/155 264 264 264",
         "168: 560/533 448/155 448/155 560/155 560/155 560 448/155 448/155 560 672/133",
     )),
-    "a4": Plan(24, 856, 290, 8, (
+    "a4": Plan(24, 856, 290, 8, 80, 320, (
         "24: 64/155 64 96 64 96 64",
         "56: 168 168 136 136 168 168 168 136/155 136",
         "96: 320/533 160 320 192 320 160 320 256 320",
         "96: 320/533 320 320 320 192/155 320 320 192 320 320",
         "192: 640/533 512/155 512/155 640/155 640/155 640 512/155 512/155 640/155 768/155 640/155 640 768",
     )),
-    "a5": Plan(24, 992, 320, 12, (
+    "a5": Plan(24, 992, 320, 12, 120, 368, (
         "24: 64/155 64/155 96 64 96 64",
         "64: 192/533 152 152 152 192 192 192 152 152 192 192",
         "112: 376/533 224 376 376 296 376 224 376 376 296 376 376 376",
@@ -106,6 +110,7 @@ class Head(nn.Module):
         """Its features come from a BatchNorm."""
 
     def forward(self, features: Tensor) -> Tensor:
+        # Also for the stream forms: their checkpoints are older than the hard_swish in the head of Google's configs.
         return self.linear(self.dropout(functional.silu(self.hidden(features))))
 
 
@@ -193,6 +198,7 @@ MODELS = {
             frozen_stages=4,
         ),
         published=partial(_published, size, stream),
+        published_clip=ClipShape(plan.frames, plan.fps, plan.side, crop_share=plan.side / plan.resized_side, loop=True),
         class_names=_class_names,
         classes=600,
     )

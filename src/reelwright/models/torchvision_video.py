@@ -18,13 +18,14 @@ _NETWORKS = {
     "r3d_18": ("fc", 16, 15),
     "mc3_18": ("fc", 16, 15),
     "r2plus1d_18": ("fc", 16, 15),
-    "s3d": ("classifier.1", 16, 15),
+    "s3d": ("classifier.1", 128, 15),
     "mvit_v1_b": ("head.1", 16, 7.5),
     "mvit_v2_s": ("head.1", 16, 7.5),
     "swin3d_t": ("head", 32, 15),
     "swin3d_s": ("head", 32, 15),
     "swin3d_b": ("head", 32, 15),
 }
+_S3D_TRAINING_FRAMES = 16
 
 
 def _weights_of(name: str) -> Any:
@@ -77,13 +78,14 @@ def _entry(name: str) -> Entry:
         family="torchvision",
         build=partial(TorchvisionVideo, name),
         defaults=Defaults(
-            clip=clip,
+            clip=replace(clip, frames=_S3D_TRAINING_FRAMES) if name == "s3d" else clip,
             least_tuned_side=side,
             lr=1e-3 if convolutional else 2e-4,
             tuning_lr=1e-4 if convolutional else 5e-5,
             head_lr_scale=10 if convolutional else 20,
         ),
         published=partial(_published, name),
+        published_clip=replace(clip, loop=name == "s3d"),
     )
 
 

@@ -46,6 +46,16 @@ class Transfer:
                 more = f", and {len(names) - _NAMES_SAID:,} more{where_listed}" if len(names) > _NAMES_SAID else ""
                 warn(f"{what}: {', '.join(names[:_NAMES_SAID])}{more}.")
 
+    def require_whole(self, with_head: bool) -> None:
+        """Refuses weights that are to answer with no training, if any was dropped or any layer is left random."""
+        missing = [name for name in self.missing if with_head or not name.startswith("head.")]
+        for names, fault in ((missing, "has no values for"), (self.unused, "the network has no place for its")):
+            if names:
+                raise ReelwrightError(
+                    f"{self.source}: {fault} {count_text(len(names), 'tensor')}, such as {names[0]}, so the model "
+                    "would answer wrongly. Fetch the weights again, or train the model and give its run folder."
+                )
+
     def plain(self) -> dict[str, object]:
         return {**vars(self), "loaded": len(self.loaded)}
 
@@ -76,7 +86,7 @@ def match(
                 replaced.append(target)
             elif fitted is not None:
                 values[target], inflated = fitted, inflated or (value.ndim == 4 and fitted.numel() > value.numel())
-        if not any(target in values or target in replaced for target in targets) and _matters(name):
+        if not any(target in values or target in replaced for target in targets) and _matters(network, name):
             unused.append(name + (f" (its shape is {tuple(value.shape)})" if targets else ""))
     learnt = learnt_tensors(network)
     body = [name for name in learnt if not name.startswith("head.")] or [n for n in learnt if n not in replaced]
@@ -96,10 +106,18 @@ def learnt_tensors(network: nn.Module) -> dict[str, Tensor]:
         for name, buffer in module.named_buffers(recurse=False)
         if name.startswith("running")
     }
-    return {**dict(network.named_parameters()), **statistics}
+    return {**saved_parameters(network), **statistics}
 
 
-def _matters(name: str) -> bool:
+def saved_parameters(network: nn.Module) -> dict[str, nn.Parameter]:
+    """The parameters by their names in the state dict, which for a model of transformers are not the layers' own."""
+    names = {id(tensor): name for name, tensor in reversed(network.state_dict(keep_vars=True).items())}
+    return {names.get(id(parameter), name): parameter for name, parameter in network.named_parameters()}
+
+
+def _matters(network: nn.Module, name: str) -> bool:
+    if isinstance(network, Classifier) and network.ignores(name):
+        return False
     return not name.endswith("num_batches_tracked") and not name.startswith("normalise.")
 
 

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
+from torchvision.models.video import R3D_18_Weights
 
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.progress import warn
+from reelwright.core.progress import say
 from reelwright.loading.preprocessing import ClipShape
 from reelwright.models.classifier import Classifier, Defaults, Entry, Stage
 from reelwright.models.layers import LinearHead, Normalise
 from reelwright.models.stacks import stages_by_stack
-from reelwright.models.transformers_library import quietly, transformers_library
+from reelwright.models.transformers_library import quietly, refuse_partial_load, transformers_library
+from reelwright.models.transformers_names import PublishedNames, is_key_bias
 from reelwright.weights.stored import Stored, download_failed
 
 _SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
@@ -26,9 +28,18 @@ NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "vjepa2-large": ("facebook/vjepa2-vitl-fpc16-256-ssv2", {"model_type": "vjepa2", "frames_per_clip": 16}),
 }
 """The weights, and the shape that is built when none are wanted."""
-_FPS = {"videomae": 7.5, "timesformer": 4.0, "vivit": 7.5, "vjepa2": 7.5}
+_FPS = {"videomae": 30 / 4, "timesformer": 30 / 32, "vivit": 25 / 2, "vjepa2": 12 / 4}
+"""The rate of the videos that each was trained on, over its authors' stride."""
+_LONGER_TIMESFORMERS = {16: 30 / 16, 96: 30 / 4}
+"""The rates of TimeSformer-HR and TimeSformer-L, by their numbers of frames."""
 _PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json")
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_USUAL_PROCESSORS = {
+    "videomae": _IMAGENET,
+    "timesformer": {"image_mean": 0.45, "image_std": 0.225},
+    "vivit": {"image_mean": 0.5, "image_std": 0.5},
+    "vjepa2": _IMAGENET,
+}
 
 
 class TransformersVideo(Classifier):
@@ -40,12 +51,19 @@ class TransformersVideo(Classifier):
         self.backbone = library.AutoModelForVideoClassification.from_config(config).float()
         self.head = LinearHead(self.backbone.classifier.in_features, classes, dropout=0.0)
         self.backbone.classifier = nn.Identity()
+        self._names = PublishedNames(self.backbone)
+        self._names.use_in_state_dict(self, "backbone")
 
     def stages(self) -> list[Stage]:
         return stages_by_stack(self.backbone)
 
     def own_names(self, name: str) -> list[str]:
-        return [name.replace("classifier.", "head.linear.") if name.startswith("classifier.") else f"backbone.{name}"]
+        if name.startswith("classifier."):
+            return [name.replace("classifier.", "head.linear.")]
+        return [f"backbone.{self._names.published(name.removeprefix('backbone.'))}"]
+
+    def ignores(self, name: str) -> bool:
+        return is_key_bias(name)
 
     def features(self, clips: Tensor) -> Tensor:
         return self.backbone(self.normalise(clips)).logits
@@ -69,12 +87,12 @@ def _json_of(place: str, *names: str) -> dict[str, Any] | None:
         if Path(place).is_dir():
             path = Path(place, name)
         else:
-            import huggingface_hub
+            import huggingface_hub.errors
 
             try:
                 path = Path(huggingface_hub.hf_hub_download(place, name))
             except Exception as error:  # the hub's client and its HTTP library each raise their own
-                if name == "config.json":
+                if name == "config.json" or not isinstance(error, huggingface_hub.errors.EntryNotFoundError):
                     raise download_failed(f"{place} on huggingface.co", error) from error
                 continue
         if path.is_file():
@@ -93,10 +111,11 @@ def _described(place: str) -> dict[str, Any]:
             "Give such a model, or a name from `reelwright models`. A run or a checkpoint goes in --weights."
         )
     if (processor := _json_of(place, *_PROCESSOR_FILES)) is None:
-        warn(f"{place}: has no {_PROCESSOR_FILES[1]}, so ImageNet's mean and deviation are used.")
+        say(f"{place}: has no {_PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
+        processor = _USUAL_PROCESSORS[config["model_type"]]
     return {
         "config": {k: v for k, v in config.items() if k not in ("id2label", "label2id")},
-        "processor": processor or {},
+        "processor": processor,
     }
 
 
@@ -109,9 +128,39 @@ def _published(place: str) -> Stored:
         if Path(place).is_dir():
             raise ReelwrightError(f"{place}: its weights cannot be read ({error}). Save the model again.") from error
         raise download_failed(f"{place} on huggingface.co", error) from error
+    # A checkpoint from pretraining has a decoder or a pooler of its own, and lacks the layers that only classify.
+    encoder = f"{network.base_model_prefix}."
+    missing = [name for name in report["missing_keys"] if name.startswith(encoder)]
+    dropped = [name for name in report["unexpected_keys"] if _has_part_for(network, name) and not is_key_bias(name)]
+    refuse_partial_load(place, missing, dropped)
     tensors = {name: value for name, value in network.state_dict().items() if name not in report["missing_keys"]}
-    names = tuple(name for _, name in sorted(network.config.id2label.items()))
-    return Stored(place, tensors, names if "classifier.weight" in tensors else None)
+    return Stored(place, tensors, _class_names(network.config) if "classifier.weight" in tensors else None)
+
+
+def _has_part_for(network: Any, name: str) -> bool:
+    """Whether the tensor belongs to one of the network's main parts, such as its embeddings or its stack of layers."""
+    part = name.removeprefix(f"{network.base_model_prefix}.").partition(".")[0]
+    return any(part in dict(owner.named_children()) for owner in (network, network.base_model))
+
+
+def _class_names(config: Any) -> tuple[str, ...]:
+    names = tuple(name for _, name in sorted(config.id2label.items()))
+    if config.model_type == "vivit" and names == tuple(f"LABEL_{number}" for number in range(400)):
+        # Google's checkpoint only numbers the classes of Kinetics-400, in the order in which torchvision names them.
+        return tuple(R3D_18_Weights.KINETICS400_V1.meta["categories"])
+    return names
+
+
+def _clip(config: Any, processor: Mapping[str, Any]) -> ClipShape:
+    frames = getattr(config, "num_frames", None) or config.frames_per_clip
+    fps = _FPS[config.model_type]
+    if config.model_type == "timesformer":
+        fps = _LONGER_TIMESFORMERS.get(frames, fps)
+    side = getattr(config, "crop_size", None) or config.image_size
+    resized = processor.get("size")
+    resized = resized.get("shortest_edge") if isinstance(resized, dict) else resized
+    share = min(1.0, side / (resized or side))
+    return ClipShape(frames, fps, side, fixed_frames=True, fixed_side=True, crop_share=share)
 
 
 def entry(name: str, pretrained: bool, architecture: Mapping[str, Any] | None) -> Entry:
@@ -120,12 +169,7 @@ def entry(name: str, pretrained: bool, architecture: Mapping[str, Any] | None) -
     if architecture is None:
         architecture = {"config": plain, "processor": {}} if plain and not pretrained else _described(place)
     config = library.AutoConfig.for_model(**architecture["config"])
-    frames = getattr(config, "num_frames", None) or config.frames_per_clip
-    side = getattr(config, "crop_size", None) or config.image_size
-    resized = architecture["processor"].get("size")
-    resized = resized.get("shortest_edge") if isinstance(resized, dict) else resized
-    share = min(1.0, side / (resized or side))
-    clip = ClipShape(frames, _FPS[config.model_type], side, fixed_frames=True, fixed_side=True, crop_share=share)
+    clip = _clip(config, architecture["processor"])
     return Entry(
         family="transformers",
         build=partial(TransformersVideo, architecture),

@@ -92,12 +92,14 @@ class Trained:
         classes = stored.classes or (entry.class_names() if entry.class_names else ())
         with torch.random.fork_rng(devices=[]):
             module = entry.build(len(classes) or 1)
-        (transfer := load_stored(module, stored)).tell()
+        transfer = load_stored(module, stored)
         if classes and "head.linear.weight" not in transfer.loaded:
             raise ReelwrightError(
                 f"{stored.source}: its head does not fit its {len(classes):,} class names. Fetch both again."
             )
-        reading = Preprocessing.published(entry.defaults.clip)
+        transfer.require_whole(with_head=bool(classes))
+        transfer.tell()
+        reading = Preprocessing.published(entry.published_clip or entry.defaults.clip)
         reading = reading if classes else replace(reading, views=Views())
         return cls(
             name, OnBytes(module).to(hardware.device).eval(), classes, reading, hardware, shape=entry.defaults.clip

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.files import atomic_path
+from reelwright.models.transfer import saved_parameters
 from reelwright.weights.integrity import CHECKSUM_KEY, checksum_metadata, damage_in
 
 _IF_DAMAGED = "Restore it, or train again with --overwrite."
@@ -90,7 +91,14 @@ def save_checkpoint(
     tensors |= {f"{part}.{name}": value for part, copy in copies.items() for name, value in copy.items()}
     for number, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items()}
-    write_tensors(path, tensors, {"position": json.dumps(asdict(position))})
+    names = json.dumps(list(_optimised(network, optimizer)))
+    write_tensors(path, tensors, {"position": json.dumps(asdict(position)), "parameters": names})
+
+
+def _optimised(network: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """The optimiser's parameters by name, in the order in which it numbers them."""
+    names = {id(parameter): name for name, parameter in saved_parameters(network).items()}
+    return {names[id(parameter)]: parameter for group in optimizer.param_groups for parameter in group["params"]}
 
 
 def load_checkpoint(
@@ -102,14 +110,18 @@ def load_checkpoint(
         part, _, rest = name.partition(".")
         parts[part][rest] = value
     network.load_state_dict(parts["model"])
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    parameters = _optimised(network, optimizer)
+    numbers = {name: number for number, name in enumerate(parameters)}
+    # Another version of a library may have built the same layers in another order.
+    saved_order = json.loads(metadata["parameters"]) if "parameters" in metadata else list(parameters)
     states: dict[int, dict[str, Tensor]] = {}
     for name, value in parts["optimizer"].items():
         number, _, rest = name.partition(".")
-        parameter = parameters[int(number)]
+        owner = saved_order[int(number)]
+        parameter = parameters[owner]
         # A fused optimiser walks memory in order, so its state must lie as the parameter does, channels last or not.
         laid_out = torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value
-        states.setdefault(int(number), {})[rest] = laid_out
+        states.setdefault(numbers[owner], {})[rest] = laid_out
     optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
     return parts, Position(**json.loads(metadata["position"]))
 

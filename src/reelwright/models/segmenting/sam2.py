@@ -16,7 +16,8 @@ from reelwright.models.segmenting.sam2_encoder import Features
 from reelwright.models.segmenting.sam2_memory import Memory
 from reelwright.models.segmenting.sam2_steps import Candidates, Steps
 from reelwright.models.segmenting.sam2_tracker import Sam2Tracker
-from reelwright.models.transformers_library import quietly, transformers_library
+from reelwright.models.transformers_library import quietly, refuse_partial_load, transformers_library
+from reelwright.models.transformers_names import PublishedNames
 from reelwright.weights.stored import download_failed
 
 SAM2_NAMES = {f"sam2.1-{size}": f"facebook/sam2.1-hiera-{size}" for size in ("tiny", "small", "base-plus", "large")}
@@ -86,6 +87,7 @@ class Sam2(Segmenter):
         with quietly():
             config = library.Sam2VideoConfig(**self.architecture()["config"])
             self.network = library.Sam2VideoModel(config).float().eval().requires_grad_(False)
+        PublishedNames(self.network).use_in_state_dict(self, "network")
         decoder = self.network.mask_decoder
         self.network.memory_attention.requires_grad_(True)
         decoder.requires_grad_(True)
@@ -113,8 +115,7 @@ class Sam2(Segmenter):
             if Path(place).is_dir():
                 raise ReelwrightError(f"{place}: cannot be read ({error}). Save the model again.") from error
             raise download_failed(f"{place} on huggingface.co", error) from error
-        if missing := sorted(report["missing_keys"]):
-            raise ReelwrightError(f"{place}: lacks {len(missing)} weights, such as {missing[0]}. Save the model again.")
+        refuse_partial_load(place, report["missing_keys"], report["unexpected_keys"])
         model = cls({"config": {key: value for key, value in stated.items() if key[0] != "_"}}, exact)
         model.network.load_state_dict(network.state_dict())
         return model
