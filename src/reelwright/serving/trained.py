@@ -153,6 +153,3 @@ class Trained:
     def tell_untimed(self, count: int) -> None:
         if count and isinstance(self.reading, Preprocessing) and self.reading.sampling.fps:
             warn(f"the model takes {self.reading.sampling}. {untimed_note(count)}")
-
-    def videos_used(self) -> dict[str, list[str]]:
-        return self.folder.videos_used() if self.folder else {"train": [], "val": []}

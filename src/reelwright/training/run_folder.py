@@ -23,7 +23,7 @@ from reelwright.core.files import (
     write_text,
     writing_to,
 )
-from reelwright.core.progress import say, warn
+from reelwright.core.progress import say
 from reelwright.core.remote import named_as
 from reelwright.core.settings import flag
 from reelwright.core.settings_file import as_meant, settings_file_text
@@ -104,14 +104,6 @@ class RunFolder:
         if not (record := self.read())["finished"]:
             raise ReelwrightError(f"{self.path}: its training did not finish. Run the same train command to resume.")
         return record
-
-    def videos_used(self) -> dict[str, list[str]]:
-        """Their digests, by split."""
-        try:
-            return dict(json.loads(self.videos.read_text(encoding="utf-8")))
-        except (OSError, ValueError):
-            warn(f"{self.videos} cannot be read, so videos that the model was trained on will go unnoticed.")
-            return {"train": [], "val": []}
 
     def kept_file(self, step: int) -> Path:
         return self.local / f"step-{step}.safetensors"
