@@ -1,9 +1,14 @@
 """A flag that describes data is refused where no source has a use for it."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from drawn import write_video
 from listing import touch
+from small_models import Tiny
 
 import reelwright as rw
 from reelwright.core.errors import UsageError
@@ -65,3 +70,17 @@ def test_data_that_is_open_takes_only_what_it_was_opened_with(tmp_path):
     assert len(rw.open_dataset(data, root=tmp_path)) == 1
     with pytest.raises(UsageError, match=r"--root .*open already"):
         rw.open_dataset(data, root=tmp_path.parent)
+
+
+def test_a_model_refuses_what_the_user_gave_and_not_what_its_run_fills_in(tmp_path):
+    run = shutil.copytree(Path(__file__).parent / "formats" / "run-v1", tmp_path / "run")
+    record = json.loads((run / "run.json").read_text()) | {"value_range": [0, 1]}
+    record["settings"] |= {"axes": "NTHWC", "source_fps": 5.0, "background": "b", "columns": "path,label"}
+    (run / "run.json").write_text(json.dumps(record))
+    model = rw.load(run, module=Tiny(2))
+    video = write_video(tmp_path / "videos" / "a" / "1.mp4", 30)
+    for use, data in [(model.predict, video), (model.evaluate, tmp_path / "videos"), (model.timeline, video)]:
+        with pytest.raises(UsageError, match="--axes does not apply"):
+            use(data, axes="THWC")
+    assert model.predict(video).label in ("a", "b")
+    assert model.evaluate(tmp_path / "videos", split="all").videos == 1

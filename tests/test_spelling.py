@@ -1,9 +1,14 @@
 """Labels and groups that differ only in case or space are one, and groups that say nothing are dropped."""
 
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from drawn import write_video
 from listing import described, touch
+from small_models import Tiny
 
 import reelwright as rw
 from reelwright.core.settings import DataSettings, PackSettings
@@ -89,3 +94,22 @@ def test_a_column_of_recordings_outranks_one_of_placeholders(tmp_path):
     rows = ("a.mp4,n/a,r1", "b.mp4,n/a,r1", "c.mp4,n/a,r2")
     data = rw.open_dataset(listed(tmp_path / "list.csv", *rows, header="path,subject,recording"))
     assert data.column("group") == ["r1", "r1", "r2"]
+
+
+def test_a_model_scores_data_whatever_its_letter_case(tmp_path):
+    """The kept run has the classes a and b. A copy that calls both of them one name is right about every video."""
+    run = shutil.copytree(Path(__file__).parent / "formats" / "run-v1", tmp_path / "run")
+    for number in range(2):
+        write_video(tmp_path / f"{number}.mp4", 30 + number)
+    model = rw.load(run, module=Tiny(2))
+    scores = [
+        model.evaluate(listed(tmp_path / "list.csv", f"0.mp4,{a},", f"1.mp4,{b},"), split="all").metrics
+        for a, b in ("ab", "AB")
+    ]
+    assert scores[0] == scores[1]
+    record = json.loads((run / "run.json").read_text()) | {"classes": ["Right", "right"]}
+    (run / "run.json").write_text(json.dumps(record))
+    model = rw.load(run, module=Tiny(2))
+    result = model.evaluate(listed(tmp_path / "list.csv", "0.mp4,right,", "1.mp4,Right,"), split="all")
+    assert (model.classes, result.metrics["accuracy"]) == (("Right", "right"), 1)
+    assert result.predictions[0].probabilities == {"Right": pytest.approx(1)}

@@ -28,7 +28,7 @@ from reelwright.media.footage import VideoFile
 from reelwright.media.picture import Pixels
 from reelwright.packs.cache import Data, cached_pack, open_data
 from reelwright.packs.reader import Pack
-from reelwright.sources.applicable import refuse_unused
+from reelwright.sources.data_flags import require_applicable
 
 _MOST_VIDEOS = 50
 _OURS = "reelwright", "pack"
@@ -47,7 +47,7 @@ def bench(
     require_within_bounds(frames=frames, stride=stride, rounds=rounds, min_side=min_side)
     require_frames_fit(frames, height_and_width(size), "--frames or --size")
     source = open_data(data, settings)
-    refuse_unused(settings, [source])
+    require_applicable(settings, [source])
     pack = cached_pack(source, PackSettings.for_size(size), settings.skip_bad)
     tell(pack.skipped)
     rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)

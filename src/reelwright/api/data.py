@@ -30,7 +30,7 @@ from reelwright.packs.recordings import InArray, read_in_place
 from reelwright.packs.remote import write_remote_pack
 from reelwright.packs.verify import index_findings, shard_findings
 from reelwright.packs.writer import write_pack
-from reelwright.sources.applicable import refuse_unused
+from reelwright.sources.data_flags import require_applicable
 from reelwright.sources.dataset import Dataset, class_counts
 from reelwright.sources.mnist import MOVING, built_in
 
@@ -64,7 +64,7 @@ def open_dataset(data: Data, **options: Any) -> Dataset:
     """
     data = with_labels(data, options)
     opened = open_data(data, settings := DataSettings.of(options), lazy=True)
-    refuse_unused(settings, [opened])
+    require_applicable(settings, [opened])
     if opened.skipped and opened is not data and not isinstance(opened, Pack):
         if not settings.skip_bad:
             advice = "Mend them, or give skip_bad=True to go on without them."
@@ -91,7 +91,7 @@ def pack(
     """
     data = with_labels(data, options)
     source = open_data(data, settings := DataSettings.of(options))
-    refuse_unused(settings, [source])
+    require_applicable(settings, [source])
     lossless = lossless or settings.task == "forecast"
     if (
         settings.task == "forecast"
@@ -139,7 +139,7 @@ def check(data: Data, *, val: Data | None = None, ray: str | None = None, **opti
     held = None if val is None else open_validation(val, settings, source)
     # Of a pack that is given alone, only the chosen videos are verified.
     parts = [part for part in (source, held) if part is not None]
-    refuse_unused(settings, parts)
+    require_applicable(settings, parts)
     verified = [
         one
         for part, told in zip(parts, (data, val), strict=False)

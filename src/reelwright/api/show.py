@@ -28,7 +28,7 @@ from reelwright.loading.windows import Variation, Windows, require_usable
 from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
 from reelwright.packs.input_files import InputFiles, given_paths
 from reelwright.packs.recordings import open_recordings
-from reelwright.sources.applicable import refuse_unused
+from reelwright.sources.data_flags import require_applicable
 from reelwright.sources.dataset import Dataset, limited
 from reelwright.views import sheets
 from reelwright.views.forecasts import as_pixels
@@ -60,7 +60,7 @@ def show(
     applicable.refuse_unused(settings, applicable.SHOW, augment=augment)
     source = open_data(data, settings := with_stated_task(settings, data))
     settings = with_task_of(settings, source)
-    refuse_unused(settings, [source])
+    require_applicable(settings, [source])
     chosen = limited(source.select(np.random.default_rng(settings.seed).permutation(len(source)).tolist()), count)
     output = Outputs("picture", InputFiles(given_paths(data, settings), source), settings.overwrite).file(target)
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))

@@ -40,7 +40,7 @@ from reelwright.serving.model import Model
 from reelwright.serving.segmenting.model import SegmentModel
 from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.trained import Trained
-from reelwright.sources.applicable import refuse_unused
+from reelwright.sources.data_flags import require_applicable
 from reelwright.sources.dataset import Dataset, joined
 from reelwright.tasks.classify import Loss
 from reelwright.tasks.labelled import require_known_classes, require_labels, with_several_labels
@@ -156,7 +156,7 @@ def _prepared(
         run.refuse_unless_free(settings.plain(), settings.overwrite)
     if val is not None:
         sources.append(open_validation(val, settings, sources[0]))
-    refuse_unused(settings, sources)
+    require_applicable(settings, sources)
     if settings.task == "forecast":
         return ForecastRun(run, sources, settings, module, loss, mix)
     if settings.task == "segment":

@@ -50,7 +50,7 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
 
 
 def open_data(data: Data, settings: DataSettings, labelled: bool = True, lazy: bool = False) -> Dataset:
-    """Open any data. Flags that do not apply to it are passed over, so a command also calls `refuse_unused`.
+    """Open any data. Flags that do not apply to it are passed over, so a command also calls `require_applicable`.
 
     With `lazy`, a pack's groups are not read, and stay as they were stored.
     """

@@ -13,13 +13,13 @@ from reelwright.media.pictures import ValueRange, as_rgb
 
 Described = TypeVar("Described", bound=DataSettings)
 
-_KEPT_FROM_TRAINING = ("shape", "axes", "source_fps")
+KEPT_FROM_TRAINING = ("shape", "axes", "source_fps")
 
 
 def as_in_training(settings: Described, record: Mapping[str, Any]) -> Described:
     """Fills in what the settings leave open from the run's record, and says so."""
     trained_with = record.get("settings", {})
-    usual = {name: trained_with.get(name) for name in _KEPT_FROM_TRAINING}
+    usual = {name: trained_with.get(name) for name in KEPT_FROM_TRAINING}
     usual["value_range"] = ",".join(map(str, value_range_of(record) or ()))
     kept = {name: value for name, value in usual.items() if value and getattr(settings, name) is None}
     if kept:

@@ -11,10 +11,12 @@ from reelwright.core.errors import Problem
 from reelwright.core.outputs import OutputFile
 from reelwright.packs.cache import cached_pack
 from reelwright.packs.reader import Pack
+from reelwright.serving.merged_classes import MergedClasses
 from reelwright.serving.selection import Selection, history_for_scoring
 from reelwright.serving.table import write_table
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Dataset
+from reelwright.sources.spelling import with_labels_respelt
 from reelwright.tasks.classify import Judged
 from reelwright.tasks.labelled import (
     Labelled,
@@ -81,8 +83,9 @@ def evaluate(
 ) -> Evaluation:
     model.require_classes()
     reversible = model.setting("reverse") == "classes"
-    classes = model.classes[: len(model.classes) // (1 + reversible)]
-    selection = Selection.of(source, split, history_for_scoring(model.folder, split))
+    merged = MergedClasses(model.name, model.classes[: len(model.classes) // (1 + reversible)])
+    classes = merged.names
+    selection = Selection.of(with_labels_respelt(source, classes), split, history_for_scoring(model.folder, split))
     wanted = selection.data
     require_labels(wanted, model.multi_label)
     require_known_classes(wanted, classes)
@@ -97,9 +100,8 @@ def evaluate(
     draws, function = reading.draws(data.pack, rows), model.network.for_pool(reading.views.pool)
     loader = reading.loader(data.pack, reading.batch_size, model.hardware.workers, backwards_from=data.backwards_from)
     with closing(loader), model.explaining_failures():
-        judged = Judged.of(
-            outputs_for(function, loader, draws, model.hardware, "Scoring"), draws, data, reading.views.pool
-        )
+        logits = merged.logits(outputs_for(function, loader, draws, model.hardware, "Scoring"), model.multi_label)
+        judged = Judged.of(logits, draws, data, reading.views.pool)
     protocol = f"{reading.protocol}, forwards and backwards" if reversible else reading.protocol
     return concluded(judged, data, screening, protocol, target)
 

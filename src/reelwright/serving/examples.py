@@ -1,7 +1,7 @@
 """Opens data for scoring or for features, so that its examples are built as those of training were."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,15 +10,35 @@ from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings, flag
 from reelwright.packs.cache import Data, is_several_sources, open_data
+from reelwright.serving.as_trained import KEPT_FROM_TRAINING, value_range_of
+from reelwright.sources.data_flags import require_applicable
 from reelwright.sources.dataset import Dataset
 
 _OF_THE_EXAMPLES = ("background", "label_separator", "official_split")
 _OF_THE_LAYOUT = ("columns", "keys", "mask_255", "davis_year", "davis_resolution")
 """Other files may be laid out in another way, so these give way where they do not fit."""
+_FILLED_IN = (*KEPT_FROM_TRAINING, *_OF_THE_EXAMPLES, *_OF_THE_LAYOUT)
 
 
 def open_as_in_training(data: Data, settings: DataSettings, record: Mapping[str, Any]) -> Dataset:
     """What the settings leave open is taken from the run's record. It is said only where the data has a use for it."""
+    source = _open(data, settings, record)
+    refuse_data_flags(settings, [source], record)
+    return source
+
+
+def refuse_data_flags(
+    settings: DataSettings, sources: Iterable[Dataset], record: Mapping[str, Any], also_used: Collection[str] = ()
+) -> None:
+    """Refuse the flags that apply to none of the sources. A value that the run would fill in by itself may stay."""
+    values = settings.for_data().plain()
+    inherited = [name for name in _FILLED_IN if values[name] == record.get("settings", {}).get(name)]
+    if settings.black_and_white == value_range_of(record):
+        inherited.append("value_range")
+    require_applicable(settings, sources, [*inherited, *also_used])
+
+
+def _open(data: Data, settings: DataSettings, record: Mapping[str, Any]) -> Dataset:
     trained_with = record.get("settings", {})
 
     def open_with(*names: str) -> Dataset:

@@ -8,6 +8,7 @@ from reelwright.core.errors import UsageError
 from reelwright.core.remote import status
 from reelwright.core.settings import DataSettings
 from reelwright.core.urls import url_of
+from reelwright.media.footage import Original
 from reelwright.media.playing import is_live
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.packs.cache import Data, is_several_sources, open_data
@@ -33,11 +34,16 @@ def _open(source: Data, settings: DataSettings) -> Dataset:
         path = Path(name := os.path.expanduser(source))
         # A video that is missing is one fault among the others, and does not end the command.
         if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
-            source = ExampleTable.of(name, [Example(name, (), None, None, video_file(name, settings))])
+            source = _one_video(name, video_file(name, settings), settings)
     elif (url := url_of(source)) and is_video_name(url):
-        video = RemoteVideo(url, fps=settings.source_fps, stored=status(url))
-        source = ExampleTable.of(url, [Example(url, (), None, None, video)])
+        source = _one_video(url, RemoteVideo(url, fps=settings.source_fps, stored=status(url)), settings)
     return open_data(source, settings, labelled=False)
+
+
+def _one_video(name: str, video: Original, settings: DataSettings) -> ExampleTable:
+    table = ExampleTable.of(name, [Example(name, (), None, None, video)])
+    table.opened_with = settings.for_data()
+    return table
 
 
 def files_read(run: RunFolder | None, data: Data, settings: DataSettings, examples: Iterable[Example]) -> InputFiles:

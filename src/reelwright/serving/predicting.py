@@ -25,6 +25,7 @@ from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
 from reelwright.packs.cache import Data, tell_differences
 from reelwright.packs.reader import Pack
+from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.table import holding, table_file, write_table
 from reelwright.serving.trained import Trained
@@ -42,6 +43,7 @@ def predict_all(
     refuse_unused(settings, WRITING, out=out)
     model = model.viewed(settings)
     sources = open_inputs(inputs, model.as_in_training(settings))
+    refuse_data_flags(settings, sources, model.record)
     read = files_read(model.folder, inputs, settings, itertools.chain(*sources))
     target = table_file(out, read, settings.overwrite)
     return holding(target, lambda: _predict(model, sources, target, settings.limit))

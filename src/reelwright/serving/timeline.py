@@ -27,6 +27,7 @@ from reelwright.media.playing import Moments, Playing, is_live, play, play_live
 from reelwright.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.packs.reader import Pack
 from reelwright.serving.events import Event, EventFinder, Stretch
+from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.judge import Judge
 from reelwright.serving.predicting import noting_faults
@@ -93,11 +94,17 @@ class Timeline:
         several = inputs if is_several_sources(inputs) else [inputs]
         streams = [one for one in several if isinstance(one, str) and is_live(one) and not os.path.isfile(one)]
         names = dict(zip(streams, public_names(streams), strict=True))
-        for given in several:
+        opened = {
+            place: open_inputs(one, settings)[0]
+            for place, one in enumerate(several)
+            if not (isinstance(one, str) and one in names)
+        }
+        refuse_data_flags(settings, opened.values(), self._model.record, ["source_fps"] if streams else [])
+        for place, given in enumerate(several):
             if isinstance(given, str) and given in names:
                 yield Job(play_live(given, names[given], source_fps=settings.source_fps), framing)
                 continue
-            (source,) = open_inputs(given, settings)
+            source = opened[place]
             own = framing.framed_as(source.opened_with)
             if isinstance(source, Pack):
                 tell_differences(source, own)

@@ -34,6 +34,7 @@ from reelwright.packs.recordings import (
     require_finite,
     tell_axes,
 )
+from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.forecasting.files import Destination, Future
 from reelwright.serving.forecasting.trained import TrainedForecaster, like
 from reelwright.serving.inputs import files_read, open_inputs
@@ -95,7 +96,7 @@ def forecast_all(
     refuse_unused(settings, FORECASTS, out=out)
     model, settings = model.viewed(settings)
     problems: list[Problem] = []
-    jobs = list(_jobs(inputs, settings, model.reading.pack, problems))
+    jobs = list(_jobs(model, inputs, settings, problems))
     names = [name for name, _ in jobs]
     read = files_read(model.folder, inputs, settings, [source for _, source in jobs if isinstance(source, Example)])
     destination = Destination.of(out, formats, names, Outputs("forecast", read, settings.overwrite))
@@ -113,14 +114,19 @@ def forecast_all(
 
 
 def _jobs(
-    inputs: Data, settings: ViewSettings, pack: PackSettings, problems: list[Problem]
+    model: TrainedForecaster, inputs: Data, settings: ViewSettings, problems: list[Problem]
 ) -> Iterator[tuple[str, Any]]:
     """One for each result: a whole array, or an example of any other data."""
-    for source in inputs if is_several_sources(inputs) else [inputs]:
-        if is_array_input(source):
+    several = inputs if is_several_sources(inputs) else [inputs]
+    opened = {place: open_inputs(one, settings)[0] for place, one in enumerate(several) if not is_array_input(one)}
+    of_arrays = ("axes", "source_fps", "value_range") if len(opened) < len(several) else ()
+    refuse_data_flags(settings, opened.values(), model.record, of_arrays)
+    pack = model.reading.pack
+    for place, source in enumerate(several):
+        if place not in opened:
             yield "<array>" if is_one_array(source) else os.path.expanduser(source), source  # type: ignore[arg-type]
             continue
-        (data,) = open_inputs(source, settings)
+        data = opened[place]
         problems += data.skipped
         if isinstance(data, Pack):
             tell_differences(data, pack)

@@ -15,6 +15,7 @@ from reelwright.core.settings import PackSettings
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.packs.cache import Data, open_data
 from reelwright.serving.evaluating import Evaluation
+from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.inputs import files_read
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.evaluating import annotated_part, concluded, require_sound
@@ -59,6 +60,7 @@ class MaskFolder:
         given = ViewSettings.of(options)
         settings, split = for_segmenting(given), split_name(split)
         source = open_data(data, settings)
+        refuse_data_flags(settings, [source], {})
         target = table_file(out, files_read(None, data, settings, source), given.overwrite)
         work = partial(self._evaluate, source, split, settings.skip_bad, target)
         once = partial(team.by_first, work)  # under a launcher too

@@ -25,6 +25,7 @@ from reelwright.media.playing import is_live
 from reelwright.media.video import Video
 from reelwright.packs.cache import Data, is_several_sources, open_data, tell_differences
 from reelwright.packs.reader import Pack
+from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.predicting import noting_faults
 from reelwright.serving.segmenting.files import Destination, folder_names, mask_names, output_folder
@@ -132,11 +133,12 @@ def _jobs(
     """Each video with its name among the others. The names do not depend on the split."""
     sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stacked_if_frames(inputs)]
     examples, wanted = dict[str, Example](), set[str]()
-    for source in sources:
-        if is_live(source) and not os.path.exists(source):
-            raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
-        # Only the second looks for masks beside a video.
-        data = open_inputs(source, settings)[0] if request.prompts else open_data(source, settings)
+    if any(is_live(source) and not os.path.exists(source) for source in sources):
+        raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
+    # Only the second looks for masks beside a video.
+    opened = [open_inputs(one, settings)[0] if request.prompts else open_data(one, settings) for one in sources]
+    refuse_data_flags(settings, opened, model.record, ["mask_255"])  # which also applies to --mask
+    for data in opened:
         if isinstance(data, Pack):
             tell_differences(data, model.framing)
         chosen, split = named_split(data, request.split or "all")

@@ -39,7 +39,7 @@ _BY_FOOTAGE: dict[str, Callable[[Any], bool]] = {
 """The flags that apply wherever one video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
 
 
-def refuse_unused(given: DataSettings, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
+def require_applicable(given: DataSettings, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
     """Raise if no source uses one of the flags. `given` must hold only what the user gave, and nothing from a run.
 
     `also_used` are the settings that the command itself has a use for.
