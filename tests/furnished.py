@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 from drawn import gliding, picture, write_video
-from masked import save, save_frames, save_masks, sequences, write
+from masked import SIZE, save, save_frames, save_masks, sequences, write
 from recorded import example, framed, write_database
 from small_models import Extrapolator, Tiny
 
@@ -84,6 +84,8 @@ def _annotated(home):
     save(home / "first.png", _square())
     sequences(home / "DAVIS", ["bear"], range(41))
     sequences(home / "DAVIS", ["camel"], ids=(1, 2))
+    for number, frame in enumerate(gliding(1, 4, SIZE, 3)[0]):  # or it would be a cut of the training video
+        save(home / f"DAVIS/JPEGImages/480p/camel/{number:05d}.jpg", frame)
     write(home / "DAVIS/ImageSets/2017/train.txt", "bear\n")
     write(home / "DAVIS/ImageSets/2017/val.txt", "camel\n")
     videos, numbers = {}, (10, 15, 20, 25)

@@ -223,9 +223,9 @@ def test_a_module_of_the_wrong_shape_is_told_the_right_one(tmp_path):
 
 
 def test_folds_score_every_video_once_with_weights_from_another_run(tides, tmp_path):
-    data = np.stack([waves(30, seed) for seed in range(6)])
-    folded = rw.train(data, tmp_path, context=8, horizon=4, folds=3, steps=2, lr=1e-6, weights=tides.run)
-    assert folded.metrics["windows"] == 6 * 5
+    data = np.stack([waves(30, seed) for seed in range(4, 10)])
+    folded = rw.train(data, tmp_path, context=8, horizon=4, folds=6, steps=2, lr=1e-6, weights=tides.run)
+    assert folded.metrics["windows"] == 5 * 5  # the first lies in the time that those weights were trained on
     assert folded.metrics["skill"] > 0.9
 
 

@@ -324,7 +324,8 @@ def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_ma
     model = rw.load(url, precision="fp32")
     assert str(model.run) == url
     assert same_weights(model.module, whole.module)
-    assert cli("eval", url, stored, "--limit", 4, "--json").json["videos"] == 4
+    scored = cli("eval", url, stored, "--json").json
+    assert (scored["videos"], scored["left_out"]) == (8, 32)
     remote.upload(video := next(shapes.rglob("*.mp4")), copy := f"{url}-video.mp4")
     assert model.predict(copy).probabilities == whole.predict(video).probabilities
     assert cli("predict", url, copy, "--json").json["predictions"][0]["path"] == copy
