@@ -168,7 +168,7 @@ class DataSettings(Settings):
     label_separator: str | None = None
     """What stands between several labels in one cell, or none."""
     encoding: str | None = None
-    """A list's text encoding, such as cp1251."""
+    """The encoding of a list that is not UTF-8 and has no byte-order mark, such as cp1252."""
     official_split: int | None = None
     """Which of the numbered splits of UCF101, HMDB51 or M-PACT. By default 1, or the one that the run trained on."""
     keys: str | None = None

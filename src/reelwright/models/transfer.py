@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, say, warn
 from reelwright.models.classifier import Classifier, Norm
+from reelwright.sources.spelling import folded
 from reelwright.weights.stored import Stored
 
 _WRAPPING = re.compile(r"(module|_orig_mod|model|network|net|base_model)\.")
@@ -77,7 +78,7 @@ def match(
     network: nn.Module, stored: Stored, classes: Sequence[str] | None = None
 ) -> tuple[dict[str, Tensor], Transfer]:
     own, values, unused, replaced, inflated = network.state_dict(), {}, [], [], False
-    other_classes = bool(classes and stored.classes and tuple(classes) != stored.classes)
+    other_classes = bool(classes and stored.classes and list(map(folded, classes)) != list(map(folded, stored.classes)))
     for name, value in stored.tensors.items():
         targets = _targets(network, name, own)
         for target in targets:
