@@ -20,6 +20,7 @@ from reelwright.core.redaction import public_name, public_names, redacted
 MARKER = "s3cr3t"
 SIGNED = f"https://bob:{MARKER}@host.invalid/a.mp4?X-Amz-Signature={MARKER}"
 STORED = f"s3://KEY:{MARKER}/{MARKER}@bucket/a"
+WITH_A_SPACE = f"rtsp://bob:my {MARKER}@cam.invalid/live"
 
 
 @pytest.fixture
@@ -95,7 +96,9 @@ def test_urls_that_differ_only_in_a_secret_stay_apart():
     assert public_names(urls) == [*names, "rtsp://cam/?channel=1"]
 
 
-@pytest.mark.parametrize("url", [SIGNED, STORED, f"rtsp://bob:my {MARKER}@cam.invalid/live"])
+@pytest.mark.parametrize(
+    "url", [SIGNED, *(pytest.param(url, marks=pytest.mark.slow) for url in (STORED, WITH_A_SPACE))]
+)
 def test_no_argument_lets_a_secret_out(url, trained, home, numbered, cli, tmp_path):
     (config := tmp_path / "settings.toml").write_text(f"val = {json.dumps(url)}")
     video = numbered / "a" / "1.mp4"
@@ -122,6 +125,7 @@ def test_no_argument_lets_a_secret_out(url, trained, home, numbered, cli, tmp_pa
     for command in commands:
         result = cli(*command, "--json")
         assert result.status in (1, 2), command
+        assert "--debug" not in result.err, command  # the mark of an error that nothing foresaw
         assert_clean(home, result)
 
 

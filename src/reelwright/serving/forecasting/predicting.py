@@ -19,6 +19,7 @@ from reelwright.core.input_size import require_frames_fit
 from reelwright.core.outputs import Outputs
 from reelwright.core.progress import Bar, count_text
 from reelwright.core.settings import PackSettings
+from reelwright.core.urls import as_path
 from reelwright.loading.batches import in_batches
 from reelwright.loading.forecasting import Forecasting
 from reelwright.media.video import Video
@@ -81,7 +82,7 @@ class _Decoded(Recording):
 
 def is_array_input(source: Any) -> bool:
     is_file = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".npy")
-    return (is_file and not Path(source).expanduser().is_dir()) or is_one_array(source)
+    return (is_file and not as_path(source).is_dir()) or is_one_array(source)
 
 
 def forecast_all(
