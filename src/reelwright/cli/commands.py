@@ -200,7 +200,6 @@ def predict(
         )
     if over_time != _NO_TIMELINE_OPTIONS and not timeline:
         raise UsageError("--threshold, --every, --scores, --draw and --duration need --timeline.")
-    from reelwright.serving.evaluating import split_name
     from reelwright.serving.forecasting.predicting import forecast_all
     from reelwright.serving.forecasting.trained import TrainedForecaster
     from reelwright.serving.model import load
@@ -209,6 +208,7 @@ def predict(
     from reelwright.serving.segmenting.predicting import Request, segment_all
     from reelwright.serving.segmenting.prompts import Prompts
     from reelwright.serving.segmenting.trained import TrainedSegmenter
+    from reelwright.serving.selection import split_name
     from reelwright.serving.timeline import Timeline
 
     prompts = Prompts.of(follow.mask, follow.box, follow.click)  # before a download
