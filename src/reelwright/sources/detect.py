@@ -27,6 +27,7 @@ from reelwright.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.sources.arrays.objects import read_object
 from reelwright.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
 from reelwright.sources.dataset import Example, ExampleTable, natural_order
+from reelwright.sources.exports.examples import open_export
 from reelwright.sources.folders import read_class_folders, read_unlabelled_folder, video_files
 from reelwright.sources.image_range import share_an_image_range
 from reelwright.sources.lists.examples import read_label_list
@@ -131,7 +132,7 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
         case "list" if is_official_list(path):
             return _taking(read_official_lists(name, [path], settings), "root", "encoding")
         case "list":
-            return _taking(read_label_list(path, settings), "encoding")
+            return _taking(open_export(path, settings) or read_label_list(path, settings), "encoding")
     table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
     return with_masks_nearby(table, path, settings) if labelled else table
 

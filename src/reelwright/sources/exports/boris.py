@@ -70,9 +70,9 @@ def _events(table: Table, preamble: Sequence[Row]) -> dict[Observation, list[Eve
     label = table.require("label", "Behavior", "behaviour")
     labels = table.chosen("label") or [label]
     behaviour = table.column("behavior", "behaviour")
-    if table.column("starts", "stops") is not None:
-        start = table.require("start", "Start (s)")
-        end = table.require("end", "Stop (s)")
+    if table.column("starts", "stops", "start") is not None:
+        start = table.require("start", "Start (s)", "start")
+        end = table.require("end", "Stop (s)", "stop", "end", "ends")
         status = None
     else:
         start = end = table.require("time", "Time", "times")

@@ -97,7 +97,10 @@ def _read_columns(table: Table, times: TimeColumns) -> Export:
 
 
 def _tier_columns(table: Table, taken: set[int | None]) -> list[int]:
-    if table.column("tier", "tiername") is not None and (value := table.column("annotation", "value")) is not None:
+    row_for_each_tier = table.column("tier", "tiername") is not None
+    if (
+        value := table.column("annotation", "value", "label") if row_for_each_tier else table.column("label")
+    ) is not None:
         return [value]
     sample = [row for row in table.rows if not _is_mark(row)][:_ROWS_TO_JUDGE]
     tiers: list[int] = []

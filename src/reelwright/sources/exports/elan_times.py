@@ -56,7 +56,7 @@ def _seconds_or_none(cell: str, spelling: str) -> float | None:
     if spelling == "msec":
         grouped = re.fullmatch(r"[1-9]\d{0,2}([^\w:]\d{3})+", cell)
         milliseconds = seconds_or_none(re.sub(r"\D", "", cell) if grouped else cell)
-        return None if milliseconds is None else milliseconds / 1000
+        return milliseconds / 1000 if milliseconds is not None and milliseconds.is_integer() else None
     if spelling in ("ssmsec", "hhmmssms"):
         return seconds_or_none(cell)
     if not (code := _TIMECODE.fullmatch(cell)):
@@ -131,5 +131,5 @@ def _fits(row: Row, taken: range, spellings: Sequence[str]) -> bool:
             return False
         edges.append(exact[-1])
     begin, end, *duration = edges
-    slack = _ROUNDING_SECONDS if spellings[0] != "timecode" else 1
+    slack = {"msec": 0.0005, "timecode": 1}.get(spellings[0], _ROUNDING_SECONDS)
     return begin <= end and all(abs(end - begin - one) <= slack for one in duration)

@@ -18,9 +18,9 @@ _AROUND_A_POINT_SECONDS = 0.5
 def open_export(path: Path, settings: DataSettings) -> ExampleTable | None:
     """Give an example for each interval, or None if no annotation tool made the file."""
     root = root_of(path, settings)
-    if (found := read_export(path, settings, root)) is None:
+    if (export := read_export(path, settings, root)) is None:
         return None
-    intervals, problems = found
+    intervals = export.intervals
     if points := sum(map(_is_a_point, intervals)):
         say(f"{path}: has {count_text(points, 'point event')}. The clip of each is the second around it.")
     clips = _merged([_widened(one) if _is_a_point(one) else one for one in intervals])
@@ -34,7 +34,10 @@ def open_export(path: Path, settings: DataSettings) -> ExampleTable | None:
         splits=[clip.split for clip in clips],
     )
     table = examples_of(listing, settings, root)
-    table.skipped += tuple(problems)
+    table.skipped += tuple(export.problems)
+    table.takes |= {"columns", "label_separator"}
+    if export.takes_a_rate:
+        table.takes |= {"source_fps"}
     return table
 
 

@@ -36,6 +36,9 @@ class Export:
     roles: dict[str, str]
     """The heading or the key that each role was read from."""
     intervals: list[Interval]
+    problems: Sequence[Problem] = ()
+    takes_a_rate: bool = False
+    """Whether it counts frames at a rate that it does not state, which --source-fps may give."""
 
 
 @dataclass(frozen=True)

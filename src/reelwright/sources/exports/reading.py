@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
+from reelwright.core.errors import BadVideosError, ReelwrightError, UsageError, VideoError
 from reelwright.core.progress import count_text, say, warn
 from reelwright.core.redaction import public_name
 from reelwright.core.settings import DataSettings
@@ -25,7 +25,7 @@ _KEYS_OF_EXPORTS = re.compile(r'"(annotations|completions|actions|annotation_id|
 _CHOOSABLE = ("label", "group", "split")
 
 
-def read_export(path: Path, settings: DataSettings, root: str) -> tuple[list[Interval], list[Problem]] | None:
+def read_export(path: Path, settings: DataSettings, root: str) -> Export | None:
     """Give an export's intervals and what could not be used, or None for a file that is a plain list."""
     if (chosen := _chosen(path, settings.columns)) is None:
         return None
@@ -38,7 +38,7 @@ def read_export(path: Path, settings: DataSettings, root: str) -> tuple[list[Int
     if (separator := settings.label_separator) not in (None, "none"):
         intervals = [replace(one, labels=_parted(one.labels, separator)) for one in intervals]
     if intervals := _located(list(_usable(intervals, file)), file):
-        return intervals, file.problems
+        return replace(exports[0], intervals=intervals, problems=file.problems)
     if file.problems:
         raise BadVideosError.for_all(file.problems)
     raise ReelwrightError(
