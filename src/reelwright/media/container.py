@@ -16,6 +16,7 @@ from av.video.stream import VideoStream
 
 from reelwright.core.errors import VideoError, fault
 from reelwright.core.limits import MAX_FRAME_PIXELS
+from reelwright.media.value_range import ValueRange
 
 # FFmpeg takes these for video, but they are text, or playlists that would have it open other files.
 _NOT_VIDEO = {"concat", "hls", "dash", "imf", "sdp", "tty", "bin", "xbin", "adf", "idf", "vobsub", "avisynth"}
@@ -24,6 +25,8 @@ _DECODERS_THAT_HIDE_ERRORS = {"mjpeg"}
 _RAW_FORMATS = {"h264", "hevc", "vvc", "mjpeg", "jpeg_pipe", "mpjpeg", "obu", "av1"}
 _FFMPEG_DEFAULT_STREAM_BONUS = 5_000_000
 FALLBACK_FPS = 25.0
+DEEP_GREY = ("gray16le", "gray16be")
+"""Pixel formats in which cameras store 10, 12 or 14 bits without saying so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,8 @@ class Location:
     """The local file, where the name is a URL."""
     source_fps: float | None = None
     """The frame rate to take, if the file states none."""
+    value_range: ValueRange | None = None
+    """Black and white, for a TIFF stack of more than 8 bits or for 16-bit grey video."""
 
     @property
     def path(self) -> str:
@@ -127,6 +132,12 @@ def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
 
 def states_rate(container: InputContainer, stream: VideoStream) -> bool:
     return container.format.name not in _RAW_FORMATS or bool(stream.codec_context.framerate)
+
+
+def is_deep_grey(location: Location) -> bool:
+    container, stream = open_stream(location)
+    with container:
+        return stream.codec_context.pix_fmt in DEEP_GREY
 
 
 def outline(location: Location) -> tuple[float, float]:

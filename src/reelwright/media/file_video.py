@@ -46,23 +46,21 @@ def open_video(
     `deinterlace` rebuilds every frame from its top field; None does so where the video is flagged as interlaced, as
     training does. `allow_damage` keeps the frames that decode in a damaged file, and lists the damage in `warnings`;
     without it such a file raises `VideoError`. `source_fps` is the rate of a file that states none, and `value_range`
-    has black and white for a TIFF stack of more than 8 bits.
+    has black and white for a TIFF stack of more than 8 bits, or for 16-bit grey video.
     """
     refuse_file_object(path)
     refuse_other_url(path)
     settings = DataSettings.of({"deinterlace": deinterlace, "source_fps": source_fps, "value_range": value_range})
-    location = Location(os.fspath(path), source_fps=settings.source_fps)
+    location = Location(os.fspath(path), source_fps=settings.source_fps, value_range=settings.black_and_white)
     if url := remote.url_of(path):
         if (stored := remote.status(url)) is None:
             raise fault(url, "missing", "there is no such file", "Check the bucket and the path.")
         location = replace(location, name=url, copy=str(local_copy(stored)))
-    return open_file(location, settings.deinterlacing, settings.black_and_white, allow_damage)
+    return open_file(location, settings.deinterlacing, allow_damage)
 
 
-def open_file(
-    location: Location, deinterlace: Deinterlace, value_range: ValueRange | None, allow_damage: bool = False
-) -> OriginalVideo:
-    video = open_stack(location, value_range) if is_stack(location) else FileVideo(location, allow_damage=allow_damage)
+def open_file(location: Location, deinterlace: Deinterlace, allow_damage: bool = False) -> OriginalVideo:
+    video = open_stack(location) if is_stack(location) else FileVideo(location, allow_damage=allow_damage)
     video.deinterlace = deinterlace
     return video
 

@@ -115,14 +115,14 @@ class VideoFile(Original):
     fps: float | None = None
     """For a file that states no rate."""
     value_range: ValueRange | None = None
-    """For a TIFF stack of more than 8 bits."""
+    """For a TIFF stack of more than 8 bits, or for 16-bit grey video."""
 
     @property
     def location(self) -> Location:
-        return Location(self.name, self.inside, source_fps=self.fps)
+        return Location(self.name, self.inside, source_fps=self.fps, value_range=self.value_range)
 
     def open(self, deinterlace: Deinterlace = "auto") -> OriginalVideo:
-        return open_file(self.location, deinterlace, self.value_range)
+        return open_file(self.location, deinterlace)
 
     def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
         with _opening:
@@ -130,7 +130,7 @@ class VideoFile(Original):
 
     def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
         location = self.location
-        return PicturePass(open_stack(location, self.value_range)) if is_stack(location) else Scan(location)
+        return PicturePass(open_stack(location)) if is_stack(location) else Scan(location)
 
     def outline(self) -> tuple[float, float]:
         return super().outline() if is_stack(self.location) else outline(self.location)

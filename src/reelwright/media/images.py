@@ -20,7 +20,7 @@ from reelwright.core.processes import heartbeat
 from reelwright.media.container import unreadable
 from reelwright.media.picture import Pixels
 from reelwright.media.pictures import Pictures, as_rgb, note_clipping
-from reelwright.media.value_range import Extremes, ValueRange
+from reelwright.media.value_range import Extremes, ValueRange, is_for_floats
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _PNG_DEPTH_OFFSET = 24
@@ -54,14 +54,16 @@ def within_limit(image: Image.Image) -> Image.Image:
 
 
 def tiff_pages(image: TiffImageFile) -> Iterator[int]:
-    """The numbers of its pages, without the thumbnails."""
+    """The numbers of its pages, without the thumbnails, which not every writer marks as such."""
+    largest = 0
     for page in itertools.count():
         try:
             image.seek(page)
         except EOFError:
             return
         heartbeat()
-        if not image.tag_v2.get(_SUBFILE_TYPE_TAG, 0) & _REDUCED_RESOLUTION:
+        largest = max(largest, pixels := image.width * image.height)
+        if not image.tag_v2.get(_SUBFILE_TYPE_TAG, 0) & _REDUCED_RESOLUTION and 4 * pixels > largest:
             yield page
 
 
@@ -154,8 +156,7 @@ class _Scaling:
         values = self._unscaled.read(number)
         if values.dtype == np.uint8:
             return values
-        # A range that was meant for floats, as a run's may be, says nothing of a camera's levels.
-        if self._range is None or (self._range[1] <= 1 and values.dtype.kind == "u"):
+        if self._range is None or (is_for_floats(self._range) and values.dtype.kind == "u"):
             self._range = self._own_range(values)
         note_clipping(self._name, values, self._range, self._warnings)
         return as_rgb(values, self._range, self._name)

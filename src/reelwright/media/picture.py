@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from reelwright.core.errors import fault
 from reelwright.core.settings import Deinterlace, PackSettings, Region
 from reelwright.media.tone_mapping import HDR_FORMAT, HLG, PQ, tone_mapped
+from reelwright.media.value_range import ValueRange
 
 Pixels = NDArray[np.uint8]
 Filter = tuple[str, str | None]
@@ -49,6 +50,8 @@ class Geometry:
     mirrored: bool
     interlaced: bool = False
     """Whether the stream is flagged so. Some codecs flag each frame instead."""
+    value_range: ValueRange | None = None
+    """The levels of 16-bit grey video that are to be black and white."""
 
     @classmethod
     def of(cls, frame: VideoFrame, stream: VideoStream) -> Self:
@@ -144,6 +147,9 @@ class Converter:
     def _filters(self, frame: VideoFrame, one_field: bool, pixel_format: str) -> list[Filter]:
         geometry = self._geometry
         filters: list[Filter] = [("field", "top")] if one_field and frame.height > 1 else []
+        if geometry.value_range:
+            black, white = geometry.value_range
+            filters += [("format", "gray16le"), ("lut", f"c0='clip((val-({black}))*65535/{white - black},0,65535)'")]
         if self._region is None:  # turning is cheaper after scaling down
             filters += _scaling(frame, geometry.turn(*self._size), pixel_format) + geometry.orienting_filters()
         else:

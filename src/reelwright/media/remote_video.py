@@ -1,6 +1,6 @@
 """A video on object storage. It is fetched whole when it is read, so FFmpeg still sees only a local file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reelwright.core import remote
 from reelwright.core.errors import fault
@@ -23,7 +23,7 @@ class RemoteVideo(VideoFile):
 
     @property
     def location(self) -> Location:
-        return Location(self.name, copy=str(local_copy(self._there())), source_fps=self.fps)
+        return replace(super().location, copy=str(local_copy(self._there())))
 
     def _file_version(self) -> str:
         stored = self._there()

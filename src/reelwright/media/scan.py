@@ -12,6 +12,7 @@ from av.video.stream import VideoStream
 from reelwright.core.errors import Problem, VideoError
 from reelwright.core.processes import heartbeat
 from reelwright.media.container import (
+    DEEP_GREY,
     FALLBACK_FPS,
     Location,
     open_stream,
@@ -23,6 +24,7 @@ from reelwright.media.damage import Seen, demuxer_complaints, lost_data
 from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing, frame_timing
 from reelwright.media.tone_mapping import HLG, PQ
+from reelwright.media.value_range import ValueRange, is_for_floats
 
 # Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
 _BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
@@ -80,12 +82,16 @@ class Scan:
                 for frame in self._decode(container, stream):
                     heartbeat()
                     if not self.stamps:
-                        self.geometry = Geometry.of(frame, stream)
+                        self.geometry = replace(Geometry.of(frame, stream), value_range=self._value_range(frame))
                         self._note_format(frame, container, stream)
                     self._note_frame(frame)
                     self.stamps.append(frame.pts)
                     yield frame
             self._conclude(container, stream, complaints)
+
+    def _value_range(self, frame: VideoFrame) -> ValueRange | None:
+        given = self._location.value_range
+        return given if given and frame.format.name in DEEP_GREY and not is_for_floats(given) else None
 
     def _take_source_rate(self) -> None:
         """FFmpeg stamps such a stream at a rate that it made up."""
@@ -130,7 +136,11 @@ class Scan:
             message = f"has {count} video streams, and stream {stream.index} ({frame.width}x{frame.height}) is read"
             self._warn("several-streams", message, "To use another, copy it into a file of its own.")
         depth = max(component.bits for component in frame.format.components)
-        if depth > 8 and frame.color_trc not in (PQ, HLG):
+        if frame.format.name in DEEP_GREY:
+            if not self.geometry.value_range:
+                remedy = "If it looks dark, give the camera's own levels, as in --value-range 0,4095."
+                self._warn("bit-depth", "its levels from 0 to 65535 are scaled to 8 bits", remedy)
+        elif depth > 8 and frame.color_trc not in (PQ, HLG):
             self._warn("bit-depth", f"its {depth} bits a sample are scaled to 8", "Nothing, unless fine shades matter.")
         # FFmpeg gives every GIF an alpha channel, used or not.
         if any(component.is_alpha for component in frame.format.components) and container.format.name != "gif":

@@ -24,7 +24,6 @@ from reelwright.media.images import (
     within_limit,
 )
 from reelwright.media.pictures import Pictures, PictureVideo
-from reelwright.media.value_range import ValueRange
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 ANIMATED_SUFFIXES = (".png", ".webp", *TIFF_SUFFIXES)
@@ -60,13 +59,13 @@ def is_stack(location: Location) -> bool:
     return head.startswith(tuple(PREFIXES)) or (head[8:16] == b"WEBPVP8X" and bool(head[-1] & _WEBP_ANIMATION))
 
 
-def open_stack(location: Location, value_range: ValueRange | None) -> PictureVideo:
-    return PictureVideo(location.name, stack_pictures(location, value_range), location.source_fps)
+def open_stack(location: Location) -> PictureVideo:
+    return PictureVideo(location.name, stack_pictures(location), location.source_fps)
 
 
-def stack_pictures(location: Location, value_range: ValueRange | None) -> Pictures:
+def stack_pictures(location: Location) -> Pictures:
     pages = _Pages(location)
-    pictures = image_pictures(location.name, len(pages.numbers), pages, pages.codec, value_range)
+    pictures = image_pictures(location.name, len(pages.numbers), pages, pages.codec, location.value_range)
     return replace(pictures, seconds=pages.seconds)
 
 

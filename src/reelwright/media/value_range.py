@@ -58,6 +58,11 @@ class Extremes:
         return black, white
 
 
+def is_for_floats(value_range: ValueRange) -> bool:
+    """Such a range, which a run that was trained on arrays may have, says nothing of a camera's levels."""
+    return value_range[1] <= 1
+
+
 def _white_for(highest: float) -> int:
     """The top of the fewest bits that hold it, since cameras store 10, 12 or 14 bits in 16."""
     return (1 << max(8, int(highest).bit_length())) - 1

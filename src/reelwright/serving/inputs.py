@@ -15,6 +15,7 @@ from reelwright.packs.cache import Data, is_several_sources, open_data
 from reelwright.packs.input_files import InputFiles, given_paths
 from reelwright.sources.dataset import Dataset, Example, ExampleTable
 from reelwright.sources.detect import file_kind, matching_shards
+from reelwright.sources.image_range import share_an_image_range
 from reelwright.sources.mnist import built_in
 from reelwright.sources.names import is_video_name
 from reelwright.sources.paths import video_file
@@ -36,12 +37,15 @@ def _open(source: Data, settings: DataSettings) -> Dataset:
         if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
             source = _one_video(name, video_file(name, settings), settings)
     elif (url := url_of(source)) and is_video_name(url):
-        source = _one_video(url, RemoteVideo(url, fps=settings.source_fps, stored=status(url)), settings)
+        source = _one_video(
+            url, RemoteVideo(url, None, settings.source_fps, settings.black_and_white, status(url)), settings
+        )
     return open_data(source, settings, labelled=False)
 
 
 def _one_video(name: str, video: Original, settings: DataSettings) -> ExampleTable:
     table = ExampleTable.of(name, [Example(name, (), None, None, video)])
+    share_an_image_range(table, settings)
     table.opened_with = settings.for_data()
     return table
 

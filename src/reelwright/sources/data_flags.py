@@ -23,7 +23,7 @@ _IS_FOR = {
     "axes": "arrays",
     "labels": "an array. Videos take their labels from a list of path,label, given as the data",
     "source_fps": "frames, arrays, records and raw streams, which may state no frame rate",
-    "value_range": "arrays, records and frames, whose values may not be bytes",
+    "value_range": "arrays, records, frames and 16-bit grey video, whose values may not be bytes",
     "masks": "videos that are to be segmented",
     "mask_255": "data with masks",
     "davis_year": "data laid out as DAVIS is",
@@ -71,6 +71,8 @@ def _uses(data: Dataset, name: str, given: DataSettings) -> bool:
         return True
     if _value(data.opened_with, name) != _value(given, name):
         return False
+    if name == "value_range" and data.value_range:
+        return True
     if name in _BY_FOOTAGE:
         return any(_BY_FOOTAGE[name](source_of(example.footage)) for example in data)
     return name in data.takes

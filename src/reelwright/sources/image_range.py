@@ -7,6 +7,7 @@ from typing import Any
 
 from reelwright.core.errors import VideoError
 from reelwright.core.settings import DataSettings
+from reelwright.media.container import is_deep_grey
 from reelwright.media.excerpt import Excerpt
 from reelwright.media.footage import Footage, VideoFile
 from reelwright.media.images import FRAMES_SAMPLED, see_deep_frames
@@ -30,6 +31,8 @@ def share_an_image_range(table: ExampleTable, settings: DataSettings) -> None:
     if probe.low <= probe.high:
         value_range = value_range or _extremes(table, _VIDEOS_SAMPLED).announced_range(table.name)
         table.value_range = value_range
+    elif value_range and any(map(_is_deep_grey_video, _spread(table, _VIDEOS_PROBED))):
+        table.value_range = value_range
     if value_range:
         table.change_footage(lambda footage: _ranged(footage, value_range))
 
@@ -43,15 +46,25 @@ def _extremes(table: ExampleTable, videos: int, frames: int | None = None) -> Ex
     return extremes
 
 
-def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
+def _spread(table: ExampleTable, videos: int) -> list[Any]:
     """Each recording comes once, however many clips are cut from it."""
     sources = (source_of(example.footage) for example in table[:: -(-len(table) // videos) or 1])
-    for source in {source.name: source for source in sources if holds_images(source)}.values():
+    return list({source.name: source for source in sources}.values())
+
+
+def _is_deep_grey_video(source: Footage) -> bool:
+    with suppress(VideoError):
+        return isinstance(source, VideoFile) and is_deep_grey(as_stored(source).location)
+    return False
+
+
+def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
+    for source in filter(holds_images, _spread(table, videos)):
         with suppress(VideoError):
             if not isinstance(source, VideoFile):
                 yield source.pictures()
             elif is_stack(location := as_stored(source).location):
-                yield stack_pictures(location, None)
+                yield stack_pictures(location)
 
 
 def source_of(footage: Footage) -> Any:
