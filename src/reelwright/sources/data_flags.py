@@ -73,6 +73,6 @@ def _uses(data: Dataset, name: str, given: DataSettings) -> bool:
         return False
     if name == "value_range" and data.value_range:
         return True
-    if name in _BY_FOOTAGE:
+    if name in _BY_FOOTAGE and name not in data.takes:
         return any(_BY_FOOTAGE[name](source_of(example.footage)) for example in data)
     return name in data.takes

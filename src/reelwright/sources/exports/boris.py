@@ -1,5 +1,6 @@
 """BORIS's aggregated events, with a row for each, and its tabular events, with a row for each START and STOP."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict, deque
@@ -35,6 +36,8 @@ def recognises(head: Sequence[Row], file: ExportFile) -> bool:
 
 
 def _is_header(row: Row) -> bool:
+    if "behavio" not in "".join(row.cells).lower():  # which is quick to tell of a long export's rows
+        return False
     names = set(row.names)
     return not names.isdisjoint({"behavior", "behaviour"}) and len(names & _OWN_HEADINGS) + ("time" in names) > 1
 
@@ -118,21 +121,25 @@ def _observations(table: Table, preamble: Sequence[Row], media: int | None) -> I
         name: table.column(name)
         for name in ("observationid", "observationdate", "source", "mediadurations", "totallength", "timeoffsets")
     }
+    known: dict[tuple[str, ...], Observation] = {}
     for row in table.rows:
-        cells = {name: row.value(column) or next(iter(stated[name]), "") for name, column in columns.items()}
-        named = _playlist(row.value(media))
-        listed = _playlist(cells["source"]) if "#" in cells["source"] else tuple(stated["player1"])
-        files = named if len(named) > 1 else listed
-        yield Observation(
-            name=as_name(cells["observationid"]) or row.cell(media),
-            date=cells["observationdate"],
-            files=files,
-            lengths=_lengths(cells["mediadurations"], row) if len(files) > 1 else (),
-            total=next(iter(_lengths(cells["totallength"], row)), None),
-            offset=seconds_in(cells["timeoffsets"] or "0", row.where),
-        )
+        if (key_cells := tuple(map(row.cell, [media, *columns.values()]))) not in known:
+            cells = {name: row.value(column) or next(iter(stated[name]), "") for name, column in columns.items()}
+            named = _playlist(row.value(media))
+            listed = _playlist(cells["source"]) if "#" in cells["source"] else tuple(stated["player1"])
+            files = named if len(named) > 1 else listed
+            known[key_cells] = Observation(
+                name=as_name(cells["observationid"]) or row.cell(media),
+                date=cells["observationdate"],
+                files=files,
+                lengths=_lengths(cells["mediadurations"], row) if len(files) > 1 else (),
+                total=next(iter(_lengths(cells["totallength"], row)), None),
+                offset=seconds_in(cells["timeoffsets"] or "0", row.where),
+            )
+        yield known[key_cells]
 
 
+@functools.lru_cache(maxsize=64)
 def _playlist(cell: str) -> tuple[str, ...]:
     """Give the first player's files, from a cell such as player #1:a.mp4;b.mp4|player #2:c.mp4."""
     first = next(filter(None, re.split(r"(?i)\|?\s*player #\d+:\s*", cell)), "")

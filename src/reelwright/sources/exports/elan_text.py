@@ -178,5 +178,6 @@ def _is_mark(row: Row) -> bool:
 
 
 def _has_times(row: Row) -> bool:
-    times = [cell for cell in row.cells if seconds_or_none(cell) is not None or cell.count(":") == 3]
+    cells = ["".join(cell.split()) for cell in row.cells]
+    times = [cell for cell in cells if seconds_or_none(cell) is not None or cell.count(":") == 3]
     return len(times) > 1 and not _is_mark(row)

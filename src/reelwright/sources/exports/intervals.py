@@ -1,5 +1,6 @@
 """What every reader is given, and what it gives back."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from reelwright.media.excerpt import Span
 from reelwright.sources.exports.videos import VideoFinder
 from reelwright.sources.lists.cells import seconds_or_none
 from reelwright.sources.names import as_name
+
+_PLAIN_NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,8 @@ class ExportFile:
 
 def seconds_in(value: object, where: str) -> float:
     """Read a time in seconds, which may lie before zero."""
+    if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
+        return float(value)
     text = f"{value:f}" if isinstance(value, float) else as_name(value)
     seconds = seconds_or_none(text.removeprefix("-"))
     if seconds is None:

@@ -178,7 +178,10 @@ def _export(name: str, annotations: Sequence[_Annotation], file: ExportFile) -> 
             f"{file.path}: does not state the project's frameRate, so its ranges are taken for the videos' own frames. "
             "If the project counted at another rate, such as Label Studio's default, give it: --source-fps 24."
         )
-    return Export(name, roles, kept + unlabelled, takes_a_rate="fps" not in roles and any(one.span for one in kept))
+    takes_a_rate = "fps" not in roles and any(interval.span for interval in kept)
+    if takes_a_rate and file.settings.source_fps:
+        roles["fps"] = f"{file.settings.source_fps:g} (--source-fps)"
+    return Export(name, roles, kept + unlabelled, takes_a_rate=takes_a_rate)
 
 
 def _intervals(annotation: _Annotation, file: ExportFile, roles: dict[str, str]) -> Iterator[Interval]:

@@ -92,7 +92,7 @@ class Table:
     def __init__(self, file: ExportFile, header: Row, below: Sequence[Row]) -> None:
         self.file = file
         self.header = header
-        self.rows = [row for row in below if row.names != header.names and not is_remark(row)]
+        self.rows = [row for row in below if row.cells != header.cells and not is_remark(row)]
         self.roles: dict[str, str] = {}
 
     def column(self, *names: str) -> int | None:
