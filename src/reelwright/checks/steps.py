@@ -7,10 +7,10 @@ which enough values change that two sequences would not share it by chance.
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 
 from reelwright.packs.recordings import InArray, Recording
 
@@ -21,10 +21,19 @@ _WORTH_OF_A_FLOAT = 4
 # A step is a key by itself if this many of its values, and this share, differ from a neighbouring step's.
 _DENSE_CHANGES, _DENSE_SHARE = 64, 0.5
 
+_known: WeakKeyDictionary[Recording, Keys] = WeakKeyDictionary()
+"""Checking, splitting and scoring each ask for the keys of whole recordings."""
+
 
 def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> Keys:
     """Return the sorted keys of these steps. Packed and generated recordings have none."""
-    return keys_of(recording.pieces(first, stop) if isinstance(recording, InArray) else ())
+    if not isinstance(recording, InArray):
+        return keys_of(())
+    if first or stop not in (None, recording.length):
+        return keys_of(recording.pieces(first, stop))
+    if recording not in _known:
+        _known[recording] = keys_of(recording.pieces())
+    return _known[recording]
 
 
 def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
@@ -33,8 +42,8 @@ def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
     counts = []
     previous = None
     for piece in pieces:
-        # One precision, so that a copy that was saved in another still matches. Adding 0 turns -0 into 0.
-        steps = piece.reshape(len(piece), -1).astype(np.float32) + 0
+        # One type, so that a copy that was saved in a wider one still matches. Adding 0 turns -0 into 0.
+        steps = piece.reshape(len(piece), -1).astype(np.float64) + 0
         digests += [_digest(step.tobytes()) for step in steps]
         joined = steps if previous is None else np.concatenate([previous, steps])
         changed = joined[1:] != joined[:-1]
@@ -57,8 +66,21 @@ def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:8]
 
 
-def key_table(keys: Sequence[Keys]) -> csr_array:
-    """Return a table with a row for each sequence, and a column for each key that marks those that have it."""
-    distinct, columns = np.unique(np.concatenate(keys), return_inverse=True)
-    rows = np.repeat(np.arange(len(keys)), list(map(len, keys)))
-    return csr_array((np.ones(len(rows), np.float32), (rows, columns)), shape=(len(keys), len(distinct)))
+def step_links(keys: Sequence[Keys], ranks: NDArray[Any] | None = None) -> NDArray[np.int64]:
+    """Return pairs of places: each sequence, after the first that has one of its keys.
+
+    With `ranks`, the first is the one of the lowest rank. So a sequence that shares steps with any of a lower rank is
+    paired with such a one.
+    """
+    owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
+    every = np.concatenate([keys_of(()), *keys])
+    order = np.lexsort((owners, owners if ranks is None else ranks[owners], every))
+    owners = owners[order]
+    firsts = owners[np.searchsorted(every[order], every[order])]
+    return np.unique(np.stack([firsts, owners], axis=1)[firsts != owners], axis=0)
+
+
+def sharing_steps(keys: Sequence[Keys], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return which of the sequences that are not `held` share steps with one that is."""
+    first, second = step_links(keys, ~held).T
+    return np.isin(np.arange(len(keys)), second[held[first]]) & ~held

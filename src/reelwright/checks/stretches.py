@@ -6,15 +6,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from reelwright.checks.grouping import found_groups
-from reelwright.checks.splits import Rows, deal, merged_groups
+from reelwright.checks.splits import Mask, Rows, deal, linked_groups, merged_groups
+from reelwright.checks.steps import sharing_steps, step_keys, step_links
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.progress import count_text
 from reelwright.packs.recordings import Packed, Recording
 
 _PARTS_OF_A_HOLD_OUT = 5
 _GAP_SHARE = 0.02
+_LARGEST_GROUP_SHARE = 0.8
 
 
 class Stretch(NamedTuple):
@@ -56,36 +61,86 @@ def used_in(fit: Sides) -> dict[str, Any]:
 
 
 def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int) -> Division:
-    """`survey` is of the pack that holds them, if one does."""
-    named, caution = [item.group for item in items], None
-    groups = merged_groups(named, [item.digest for item in items])
-    if survey is not None and len(rows := [item.row for item in items if isinstance(item, Packed)]) == len(items):
-        copies, seen = (numbers[rows] for numbers in found_groups(survey.column("group"), survey.similar))
-        without_scenes = merged_groups(named, copies.tolist())
+    """`survey` is of the pack that holds them, if one does. No side shares footage or steps with the other."""
+    overlaps = _Overlaps(items, survey)
+    named = merged_groups([item.group for item in items], [item.digest for item in items])
+    groups = merged_groups(named.tolist(), linked_groups(len(items), overlaps.links).tolist())
+    caution = None
+    if survey is not None and overlaps.rows:
+        seen = found_groups(survey.column("group"), survey.similar)[1][overlaps.rows]
         if _balanced(seen, folds) or _count(seen) == _count(groups):
             groups = seen
-        elif _balanced(without_scenes, folds) or _count(without_scenes) == _count(groups):
-            groups, caution = without_scenes, "Most videos share a scene, so expect less on footage from elsewhere."
         else:
-            caution = "Most videos share footage or a scene, too many to keep apart. So the score may flatter."
-    if _count(groups) == 1:
-        groups = np.arange(len(items))
-        caution = "All the videos are of one group, which therefore lies on both sides. So the score may flatter."
-    if folds and folds > _count(groups):
-        raise ReelwrightError(f"{folds} folds need as many groups, and there are {_count(groups)}. Lower --folds.")
-    part_of = deal(np.zeros(len(items), np.int64), groups, folds or _PARTS_OF_A_HOLD_OUT, seed)
-    held = list(range(folds or 0)) or [min(np.unique(part_of), key=lambda part: abs((part_of == part).mean() - 0.2))]
-    sides = [
-        Sides(
-            *(
-                [Stretch.whole(items[row]) for row in np.flatnonzero(side).tolist()]
-                for side in (part_of != part, part_of == part)
+            caution = "Most videos share a scene, so expect less on footage from elsewhere."
+    parts = folds or _PARTS_OF_A_HOLD_OUT
+    enough = _count(groups) >= (folds or 2) and np.bincount(groups).max() <= _LARGEST_GROUP_SHARE * len(items)
+    if enough or 1 < _count(groups) == _count(named):
+        if folds and folds > _count(groups):
+            raise ReelwrightError(f"{folds} folds need as many groups, and there are {_count(groups)}. Lower --folds.")
+        part_of = deal(np.zeros(len(items), np.int64), groups, parts, seed)
+        fifth = min(np.unique(part_of), key=lambda part: abs((part_of == part).mean() - 0.2))
+        sides = [_sides(items, part_of != part, part_of == part) for part in (range(folds) if folds else [fifth])]
+        whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
+        return Division(sides, f"by video{whole}", caution)
+    return _by_order(items, overlaps, folds)
+
+
+class _Overlaps:
+    """Which recordings share footage or steps."""
+
+    def __init__(self, items: Sequence[Recording], survey: Survey | None) -> None:
+        rows = [item.row for item in items if isinstance(item, Packed)]
+        self.rows = rows if len(rows) == len(items) else []
+        """Their rows in the pack, if it holds them all."""
+        self._survey = survey if self.rows else None
+        self._digests = np.array([item.digest for item in items])
+        self._keys = [step_keys(item) for item in items]
+        self.links = step_links(self._keys)
+        if self._survey is not None:
+            places = {row: place for place, row in enumerate(rows)}
+            pairs = [(places.get(match.one), places.get(match.other)) for match in self._survey.similar.footage]
+            self.links = np.array([pair for pair in pairs if None not in pair], np.int64).reshape(-1, 2)
+
+    def order(self) -> Rows:
+        """Return an order in which those that overlap are neighbours, even if the data was shuffled."""
+        count = len(self._keys)
+        if not len(self.links):
+            return np.arange(count)
+        graph = csr_array((np.ones(len(self.links), bool), tuple(self.links.T)), shape=(count, count))
+        order = reverse_cuthill_mckee(graph).astype(np.int64)
+        # Windows that were given in the order of time keep it, so that the latest are held out.
+        return max(order, order[::-1], key=lambda rows: float(rows @ np.arange(count, dtype=np.float64)))
+
+    def sharing(self, held: Mask) -> Mask:
+        if self._survey is not None:
+            return self._survey.sharing(self.rows, held)
+        return sharing_steps(self._keys, held) | np.isin(self._digests, self._digests[held])
+
+
+def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Division:
+    """For videos that all belong together: the last fifth is held out, or each fold's part in turn."""
+    if folds and folds > len(items):
+        raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(items)}. Lower --folds.")
+    order = overlaps.order()
+    parts = np.array_split(order, folds) if folds else [order[-max(1, len(items) // _PARTS_OF_A_HOLD_OUT) :]]
+    sides = []
+    for part in parts:
+        held = np.isin(np.arange(len(items)), part)
+        sides.append(_sides(items, ~held & ~overlaps.sharing(held), held))
+        if not sides[-1].train:
+            raise ReelwrightError(
+                f"{items[0].name}: all {len(items):,} videos share footage or steps with those that would be held "
+                "out, so none is left to train on. Give the uncut recording, more videos, or --val DATA."
             )
-        )
-        for part in held
-    ]
-    whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
-    return Division(sides, f"by video{whole}", caution)
+    left_out = len(items) - min(len(side.train) + len(side.val) for side in sides)
+    caution = "The videos are of one group or overlap one another, so expect less on footage from elsewhere."
+    if left_out:
+        caution += f" {count_text(left_out, 'video')} with steps of the held-out ones will not be trained on."
+    return Division(sides, "by order, with no steps on both sides", caution)
+
+
+def _sides(items: Sequence[Recording], train: Mask, val: Mask) -> Sides:
+    return Sides(*([Stretch.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
 
 
 def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Division:

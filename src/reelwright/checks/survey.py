@@ -2,15 +2,23 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from reelwright.checks.similar import Similarity, find_similar
+import numpy as np
+
+from reelwright.checks.similar import Match, Similarity, find_similar
+from reelwright.checks.splits import Mask
+from reelwright.checks.steps import Keys, keys_of, sharing_steps, step_links
 from reelwright.core.progress import warn
 from reelwright.media.signature import Signature
 from reelwright.packs.reader import Pack
 
 MOST_COMPARED_QUICKLY = 100_000
 """These take half a minute, and every process of a run would spend that at every start."""
+_MOST_VALUES_COMPARED_QUICKLY = 2**30
+SPLIT_RANKS = {"train": 0, "val": 1, "test": 2}
 
 
 class Survey:
@@ -34,6 +42,41 @@ class Survey:
 
     @functools.cached_property
     def similar(self) -> Similarity:
+        digests = self.column("source_digest")
+        found = find_similar(self._signatures, self.column("fps"), digests, self.splits)
+        if not any(map(len, self._step_keys)):
+            return found
+        ranks = np.array([SPLIT_RANKS[split] for split in self.splits])
+        pairs = step_links(self._step_keys, ranks).tolist()
+        overlaps = [Match(one, other, False, False) for one, other in pairs if digests[one] != digests[other]]
+        return replace(found, footage=found.footage + overlaps)
+
+    def sharing(self, rows: Sequence[int], held: Mask) -> Mask:
+        """Return which of these rows themselves share footage with a `held` one, and not only by way of others."""
+        columns = (self._signatures, self.column("fps"), self.column("source_digest"), self._step_keys)
+        signatures, rates, digests, keys = ([column[row] for row in rows] for column in columns)
+        found = sharing_steps(keys, held)
+        for match in find_similar(signatures, rates, digests, held.tolist()).footage:
+            if held[match.one] != held[match.other]:
+                found[[match.one, match.other]] = True
+        return found & ~held
+
+    @functools.cached_property
+    def _step_keys(self) -> list[Keys]:
+        """Of sequences of features. Pictures are compared by their signatures."""
+        keys = [keys_of(())] * len(self)
+        if "features" not in self.column("track"):
+            return keys
+        if self._quick and np.dot(self.column("frames"), self.column("width")) > _MOST_VALUES_COMPARED_QUICKLY:
+            warn(
+                f"{self.name}: is too large to be searched for sequences that share steps before training, so only "
+                "identical ones and named groups are known to belong together. `reelwright check` compares them all."
+            )
+            return keys
+        return [keys_of(pack.arrays(row).values()) for pack in self.packs for row in range(len(pack))]
+
+    @functools.cached_property
+    def _signatures(self) -> list[Signature | None]:
         signatures: list[Signature | None] = [None] * len(self)
         if self._quick and len(self) > MOST_COMPARED_QUICKLY:
             warn(
@@ -43,4 +86,4 @@ class Survey:
             )
         else:
             signatures = [signature for pack in self.packs for signature in pack.signatures()]
-        return find_similar(signatures, self.column("fps"), self.column("source_digest"), self.splits)
+        return signatures

@@ -1,0 +1,46 @@
+"""Sliding windows of one recording never lie on both sides of a split."""
+
+import numpy as np
+import pytest
+from drawn import gliding, waves
+from numpy.lib.stride_tricks import sliding_window_view
+
+import reelwright as rw
+from reelwright.checks.steps import keys_of, step_links
+from reelwright.checks.stretches import by_video
+from reelwright.core.settings import PackSettings
+from reelwright.packs.recordings import open_recordings
+
+
+def windows_of(series, length=20):
+    return np.moveaxis(sliding_window_view(series, length, axis=0), -1, 1)
+
+
+def recordings(path, values, axes):
+    np.save(path, values)
+    return open_recordings(rw.open_dataset(path, axes=axes), PackSettings(), False).items
+
+
+@pytest.mark.parametrize("folds", [None, 3])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_windows_that_share_steps_are_split_with_a_gap(tmp_path, folds, shuffled):
+    starts = np.random.default_rng(0).permutation(200) if shuffled else np.arange(200)
+    items = recordings(tmp_path / "windows.npy", windows_of(waves(219))[starts], "NTF")
+    start_of = dict(zip(items, starts, strict=True))
+    for sides in by_video(items, None, folds, 0).folds:
+        train, val = (np.array([start_of[one.recording] for one in side]) for side in sides)
+        assert np.abs(train[:, None] - val).min() >= 20
+        assert len(val) >= 40
+        assert len(train) >= 50
+        assert folds or shuffled or val.tolist() == list(range(160, 200))
+
+
+def test_sequences_that_share_only_empty_steps_are_not_linked():
+    sequences = gliding(30)
+    sequences[:, :3] = 0
+    assert len(step_links([keys_of([one]) for one in sequences])) == 0
+
+
+def test_keys_do_not_depend_on_how_a_sequence_is_read():
+    series = waves(50)
+    assert np.array_equal(keys_of([series]), keys_of([series[:1], series[1:17], series[17:]]))
