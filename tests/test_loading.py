@@ -64,7 +64,7 @@ samplings = st.builds(
 def test_a_clip_is_whole_ordered_and_inside_its_video(sampling, steps, seed):
     times = np.cumsum([0, *steps])
     fixed = [sampling.at(start, times) for start in Views().starts(sampling, times)]
-    assert 1 <= len(fixed) <= 5
+    assert 1 <= len(fixed) <= (5 if times[-1] <= 10 else max(5, len(times)))
     for clip in [sampling.random(times, np.random.default_rng(seed)), *fixed]:
         assert len(clip) == sampling.frames
         assert (np.diff(clip) >= 0).all()

@@ -18,6 +18,7 @@ from reelwright.loading.sampling import Sampling
 from reelwright.loading.views import Views
 from reelwright.tasks.classify import Judged
 from reelwright.tasks.labelled import Labelled
+from reelwright.tasks.pooling import Pooling
 
 
 def clips_of(views, sampling, count):
@@ -63,7 +64,7 @@ def test_crops_are_the_published_ones():
 def test_pooling_and_clip_accuracy_worked_out_by_hand(pool, wanted):
     logits = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.1, 0.9], [0.3, 0.7]]).log()
     draws = [Draw(0, None, 0), Draw(0, None, 1), Draw(0, None, 2), Draw(1, None, 0)]
-    judged = Judged.of(logits, draws, Labelled(None, ("a", "b"), np.array([0, 1]), np.arange(2)), pool)
+    judged = Judged.of(logits, draws, Labelled(None, ("a", "b"), np.array([0, 1]), np.arange(2)), Pooling(pool))
     assert judged.probabilities == pytest.approx(np.array([wanted, [0.3, 0.7]]))
     assert (judged.clips.tolist(), judged.clips_right.tolist()) == ([3, 1], [1, 1])
 

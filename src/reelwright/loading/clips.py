@@ -16,7 +16,7 @@ from reelwright.core.settings import DataSettings, PackSettings, Size, height_an
 from reelwright.loading.augmentation import Augmentation, ColourChange, recolour
 from reelwright.loading.cropping import Crop, planes_of, render
 from reelwright.loading.frame_cache import FrameCache
-from reelwright.loading.sampling import Indices, Sampling
+from reelwright.loading.sampling import Indices, Sampling, Start
 from reelwright.loading.views import Views
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
@@ -81,7 +81,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         self.pack.require_pictures()
         self.train, self.seed = train, seed
         self._augmentation, self._views, self._backwards_from = Augmentation(flip), Views(), len(self.pack)
-        self._starts: tuple[int, list[float]] = (-1, [])
+        self._starts: tuple[int, list[Start]] = (-1, [])
         self.classes = list(self.pack.classes)
         self._class_numbers = {name: number for number, name in enumerate(self.classes)}
         self._rows: dict[int, tuple[Video, int, str]] = {}

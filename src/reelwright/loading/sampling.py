@@ -1,7 +1,7 @@
 """Which frames of a video make a clip."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,18 @@ from numpy.typing import NDArray
 from reelwright.core.clip_settings import check_sampling
 
 Indices = NDArray[np.int64]
+
+
+class Window(NamedTuple):
+    """The frames of a long video that one clip of segments spans."""
+
+    first: int
+    stop: int
+    within: float
+    """The place within each segment, from 0 to 1."""
+
+
+Start = float | Window
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,8 @@ class Sampling:
     fps: float | None = None
     segments: bool = False
     loop: bool = False
+    window: float | None = None
+    """For segments: the seconds of the usual training video. A much longer one is judged in windows of this length."""
 
     def __post_init__(self) -> None:
         check_sampling(self.frames, self.stride, self.fps, self.segments)
@@ -39,19 +53,22 @@ class Sampling:
 
     def random(self, times: NDArray[np.float64], rng: np.random.Generator, speed: float = 1) -> Indices:
         if self.segments:
-            return self._in_segments(len(times), rng.random(self.frames), speed)
+            places = np.arange(self.frames) + rng.random(self.frames)
+            # Played slowly, a clip spans only part of the video, and that may lie anywhere.
+            skipped = rng.random() * (1 - speed) * self.frames if speed < 1 else 0
+            return self._in_segments(len(times), skipped + places * speed)
         return self._from(int(rng.integers(self.last_start(times, speed) + 1)), times, speed)
 
     def middle(self, times: NDArray[np.float64]) -> float:
         return 0.5 if self.segments else self.last_start(times) // 2
 
-    def at(self, start: float, times: NDArray[np.float64]) -> Indices:
-        """`start` is a frame's number; or for segments the place within each, from 0 to 1."""
-        return (
-            self._in_segments(len(times), np.full(self.frames, start))
-            if self.segments
-            else self._from(int(start), times)
-        )
+    def at(self, start: Start, times: NDArray[np.float64]) -> Indices:
+        """`start` is a frame's number; or for segments the place within each, from 0 to 1, or a window."""
+        if isinstance(start, Window):
+            return start.first + self._in_segments(start.stop - start.first, np.arange(self.frames) + start.within)
+        if self.segments:
+            return self._in_segments(len(times), np.arange(self.frames) + start)
+        return self._from(int(start), times)
 
     def pads(self, frame_count: int, video_fps: float) -> bool:
         """Whether a video of this length is too short to fill a clip."""
@@ -60,8 +77,10 @@ class Sampling:
         step = video_fps / self.fps if self.fps else self.stride or 1
         return round((self.frames - 1) * step) >= frame_count
 
-    def _in_segments(self, count: int, within: NDArray[np.float64], speed: float = 1) -> Indices:
-        return ((np.arange(self.frames) + within) * speed * count / self.frames).astype(np.int64).clip(max=count - 1)
+    def _in_segments(self, count: int, places: NDArray[Any]) -> Indices:
+        """`places` are counted in segments."""
+        numbers = (places * count / self.frames).astype(np.int64)
+        return numbers % count if self.loop else numbers.clip(max=count - 1)
 
     def last_start(self, times: NDArray[np.float64], speed: float = 1) -> int:
         if self.fps:

@@ -25,6 +25,7 @@ from reelwright.tasks.labelled import (
     require_labels,
     require_single_labels,
 )
+from reelwright.tasks.pooling import Pooling
 from reelwright.tasks.predictions import Prediction
 from reelwright.training import team
 from reelwright.training.feeds import outputs_for
@@ -99,9 +100,10 @@ def evaluate(
     rows = list(filter(screening.is_run, screening.items))
     draws, function = reading.draws(data.pack, rows), model.network.for_pool(reading.views.pool)
     loader = reading.loader(data.pack, reading.batch_size, model.hardware.workers, backwards_from=data.backwards_from)
+    pooling = Pooling.of(reading, model.classes, model.multi_label, model.record.get("settings", {}))
     with closing(loader), model.explaining_failures():
         logits = merged.logits(outputs_for(function, loader, draws, model.hardware, "Scoring"), model.multi_label)
-        judged = Judged.of(logits, draws, data, reading.views.pool)
+        judged = Judged.of(logits, draws, data, pooling)
     protocol = f"{reading.protocol}, forwards and backwards" if reversible else reading.protocol
     return concluded(judged, data, screening, protocol, target)
 

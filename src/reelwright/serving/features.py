@@ -28,6 +28,8 @@ from reelwright.training.history import History
 
 Per = Literal["video", "clip", "frame"]
 
+_VIEWS_AT_ONCE = 2**15
+
 
 @dataclass(frozen=True)
 class Features:
@@ -64,21 +66,31 @@ def covering(reading: Preprocessing, per: Per, placed: bool) -> Preprocessing:
 
 
 def features_of(model: Trained, pack: Pack, layer: str | None, per: Per) -> Features:
-    reading, function = model.preprocessing("`features`"), vectors_from(model.network, layer)
-    draws, crops = reading.draws(pack, range(len(pack))), reading.views.crops or 1
+    reading = model.preprocessing("`features`")
+    function = vectors_from(model.network, layer)
+    crops = reading.views.crops or 1
+    counts = np.array([len(reading.starts(pack, row)) for row in range(len(pack))])
+    # Some videos at a time, so that the vectors of all their clips are never held only to be averaged.
+    lots = (np.cumsum(counts) - counts) * crops // _VIEWS_AT_ONCE
+    parts = []
     with (
         closing(reading.loader(pack, reading.batch_size, model.hardware.workers)) as loader,
         model.explaining_failures(),
     ):
-        vectors = (
-            outputs_for(function, loader, draws, model.hardware, "Features").unflatten(0, (-1, crops)).mean(1).numpy()
-        )
-    videos = np.array([draw.row for draw in draws[::crops]])
+        for rows in np.split(np.arange(len(pack)), np.flatnonzero(np.diff(lots)) + 1):
+            title = f"Features from video {rows[0] + 1:,} on" if lots[-1] else "Features"
+            views = outputs_for(function, loader, reading.draws(pack, rows.tolist()), model.hardware, title)
+            clips = views.unflatten(0, (-1, crops)).mean(1).numpy()
+            own = counts[rows]
+            if per == "video":
+                clips = np.add.reduceat(clips, np.cumsum(own) - own) / own[:, None].astype(np.float32)
+            parts.append(clips)
+    vectors = np.concatenate(parts)
     if per == "video":
-        counts = np.bincount(videos)
-        vectors = np.add.reduceat(vectors, np.cumsum(counts) - counts) / counts[:, None].astype(np.float32)
-        videos, starts = np.arange(len(pack)), np.zeros(len(pack))
+        videos = np.arange(len(pack))
+        starts = np.zeros(len(pack))
     else:
+        videos = np.repeat(np.arange(len(pack)), counts)
         starts = np.concatenate([_starts(reading, pack, row) for row in range(len(pack))])
     ids, labels = pack.column("id"), pack.column("labels")
     return Features(vectors, [ids[row] for row in videos], [tuple(labels[row]) for row in videos], videos, starts)

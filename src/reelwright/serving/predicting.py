@@ -1,9 +1,11 @@
 """Labels for whole videos, which are read from their originals."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import av
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor
 from reelwright.checks.findings import tell
 from reelwright.core.applicable import WRITING, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
-from reelwright.core.errors import BadVideosError, Problem, VideoError
+from reelwright.core.errors import BadVideosError, Problem, UsageError, VideoError
 from reelwright.core.files import PathLike
 from reelwright.core.machine import usable_cores
 from reelwright.core.outputs import OutputFile
@@ -23,14 +25,16 @@ from reelwright.loading.sequences import SequenceBatch, require_width
 from reelwright.media.container import unreadable
 from reelwright.media.excerpt import framed
 from reelwright.media.footage import Footage
-from reelwright.packs.cache import Data, tell_differences
+from reelwright.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.packs.reader import Pack
 from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.table import holding, table_file, write_table
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Dataset
-from reelwright.tasks.classify import pooled, probabilities_of
+from reelwright.sources.detect import file_kind
+from reelwright.tasks.classify import probabilities_of
+from reelwright.tasks.pooling import Pooling, Spans, background_class, disagreement, spans_of
 from reelwright.tasks.predictions import Prediction
 
 _MOST_READING_THREADS = 8
@@ -42,15 +46,33 @@ def predict_all(
     model.require_classes()
     refuse_unused(settings, WRITING, out=out)
     model = model.viewed(settings)
+    pooling = _pooling(model, settings.background)
+    if not _has_a_list(inputs):  # In a list with times it also labels the gaps.
+        settings = replace(settings, background=None)
     sources = open_inputs(inputs, model.as_in_training(settings))
     refuse_data_flags(settings, sources, model.record)
     read = files_read(model.folder, inputs, settings, itertools.chain(*sources))
     target = table_file(out, read, settings.overwrite)
-    return holding(target, lambda: _predict(model, sources, target, settings.limit))
+    return holding(target, lambda: _predict(model, pooling, sources, target, settings.limit))
+
+
+def _pooling(model: Trained, background: str | None) -> Pooling:
+    settings = dict(model.record.get("settings", {}))
+    if background is not None:
+        if background_class(model.classes, background) is None:
+            raise UsageError(f"--background is {background!r}, and the model has no such class. Give one of its own.")
+        settings["background"] = background
+    return Pooling.of(model.reading, model.classes, model.multi_label, settings)
+
+
+def _has_a_list(inputs: Data) -> bool:
+    several = inputs if is_several_sources(inputs) else [inputs]
+    paths = [Path(one).expanduser() for one in several if isinstance(one, str | os.PathLike)]
+    return any(os.path.isfile(path) and file_kind(path) == "list" for path in paths)
 
 
 def _predict(
-    model: Trained, sources: list[Dataset], target: OutputFile | None, limit: int | None
+    model: Trained, pooling: Pooling, sources: list[Dataset], target: OutputFile | None, limit: int | None
 ) -> tuple[list[Prediction], list[Problem]]:
     jobs, notes, predictions, pool = [], [], [], model.reading.views.pool
     for source in sources:
@@ -67,7 +89,9 @@ def _predict(
             notes += read.notes
             untimed += not read.timed
             if all(note.severity == "warning" for note in read.notes):
-                found = pooled(probabilities_of(torch.cat(logits), model.multi_label), pool, model.multi_label)
+                views = probabilities_of(torch.cat(logits), model.multi_label)
+                found = pooling(views, read.spans)
+                notes += disagreement(read.name, views, read.spans, model.classes)
                 predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label))
             bar.advance()
     model.tell_untimed(untimed)
@@ -97,11 +121,12 @@ def noting_faults(name: str, notes: list[Problem]) -> Iterator[None]:
 
 @dataclass
 class _Read:
-    """The last two are complete when the batches end."""
+    """The last three are complete when the batches end."""
 
     name: str
     batches: Iterator[tuple[Tensor, ...]] = field(init=False)
     timed: bool = True
+    spans: Spans | None = None
     notes: list[Problem] = field(default_factory=list)
 
 
@@ -126,6 +151,7 @@ def _batches(footage: Footage, reading: Reading, read: _Read) -> Iterator[tuple[
         try:
             with framed(footage, reading.pack.region, reading.pack.deinterlace).open() as video:
                 read.timed, read.notes[:] = video.timed, video.warnings
+                read.spans = spans_of(reading, video.timestamps, video.timed)
                 yield from ((clips,) for clips in reading.read(video))
         except OSError as error:
             raise unreadable(footage.name, f"cannot be read ({error.strerror})") from error

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,9 +14,10 @@ from reelwright.core.clip_settings import Pool
 from reelwright.loading.clips import Draw
 from reelwright.models.classifier import Classifier
 from reelwright.tasks.labelled import Labelled
+from reelwright.tasks.pooling import Pooling
+from reelwright.tasks.pooling import Probabilities as Probabilities
 
 Loss = Callable[[Tensor, Tensor], Tensor]
-Probabilities = NDArray[np.float64]
 
 
 class OnBytes(nn.Module):
@@ -97,12 +97,6 @@ def probabilities_of(logits: Tensor, multi_label: bool) -> Probabilities:
     return (logits.sigmoid() if multi_label else logits.softmax(-1)).numpy()
 
 
-def pooled(views: Probabilities, pool: Pool, multi_label: bool) -> Probabilities:
-    """One video's probabilities from those of its views."""
-    found = views.max(0) if pool == "max" else views.mean(0)
-    return found if multi_label else found / found.sum()
-
-
 @dataclass(frozen=True)
 class Judged:
     """A row for each video."""
@@ -112,13 +106,17 @@ class Judged:
     clips_right: Rows
 
     @classmethod
-    def of(cls, logits: Tensor, draws: Sequence[Draw], data: Labelled, pool: Pool) -> Self:
+    def of(cls, logits: Tensor, draws: Sequence[Draw], data: Labelled, pooling: Pooling | Pool) -> Self:
         """A video's views follow one another in `draws`."""
         starts, multi_label = [place for place, draw in enumerate(draws) if not draw.view], data.several is not None
         videos = np.split(probabilities_of(logits, multi_label), starts[1:])
-        truth = data.truth(np.array([draws[start].row for start in starts]))
+        pooling = pooling if isinstance(pooling, Pooling) else Pooling(pooling, multi_label)
+        rows = [draws[start].row for start in starts]
+        truth = data.truth(np.array(rows))
         right = [own[views.argmax(1)].sum() for views, own in zip(videos, truth, strict=True)]
-        probabilities = np.stack([pooled(views, pool, multi_label) for views in videos])
+        probabilities = np.stack(
+            [pooling(views, pooling.spans_in(data.pack, row)) for views, row in zip(videos, rows, strict=True)]
+        )
         return cls(probabilities, np.array(list(map(len, videos))), np.array(right))
 
     @classmethod

@@ -1,7 +1,7 @@
 """The two things that a classifier can learn from: its inputs, or their features from a frozen backbone."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,9 @@ from reelwright.loading.augmentation import Augmentation
 from reelwright.loading.batches import endless_batches, in_batches
 from reelwright.loading.clips import Draw
 from reelwright.loading.preprocessing import Loader, Reading, Sequences
+from reelwright.loading.views import SHORT_VIDEO_CLIPS
 from reelwright.models.classifier import Classifier
+from reelwright.packs.reader import Pack
 from reelwright.tasks.classify import OnBytes
 from reelwright.training import team
 from reelwright.training.budget import CALIBRATION_CLIPS
@@ -58,6 +60,17 @@ def outputs_for(
         rows = torch.cat(team.collected([outputs[job] for job in places]))
         return rows[torch.tensor([place for job in batches_of_all for place in job]).argsort()]
     return outputs
+
+
+def few_draws(reading: Reading, pack: Pack, rows: Iterable[int]) -> list[Draw]:
+    """Return the fixed views of these videos, but of a long one only as many clips as a short one has."""
+    crops = reading.views.crops or 1
+    few = []
+    for _, views in itertools.groupby(reading.draws(pack, rows), key=lambda draw: draw.row):
+        clips = in_batches(list(views), crops)
+        count = len(clips) if reading.views.placed else min(len(clips), SHORT_VIDEO_CLIPS)
+        few += [draw for place in np.linspace(0, len(clips) - 1, count).round() for draw in clips[int(place)]]
+    return few
 
 
 class Feed(Protocol):
@@ -141,12 +154,13 @@ class FrozenFeed:
         self.learner: nn.Module = network.head
         self.hardware = replace(clips.hardware, precision="fp32")
         self._clips, self._network = clips, network
-        self._held_draws = reading.draws(parts.held.pack, range(len(parts.held.pack)))
-        draws = (
-            self._held_draws
-            if parts.held is parts.data
-            else reading.draws(parts.data.pack, range(len(parts.data.pack)))
-        )
+        # A long video is judged by all its clips. To learn from it, a few of them do.
+        few = draws = few_draws(reading, parts.data.pack, range(len(parts.data.pack)))
+        if parts.held is parts.data:
+            validated = np.concatenate([fold.val for fold in parts.split.folds]).tolist()
+            draws = self._held_draws = sorted({*few, *reading.draws(parts.data.pack, validated)})
+        else:
+            self._held_draws = reading.draws(parts.held.pack, range(len(parts.held.pack)))
         draws = draws + [Draw(row, epoch) for epoch in range(views) for row in parts.fits["final"].train.tolist()]
 
         def features(name: str, loader: Loader, wanted: list[Draw]) -> Tensor:
@@ -166,8 +180,10 @@ class FrozenFeed:
         if parts.held is not parts.data:
             self._held_features = features("held", clips.held_loader, self._held_draws)
         self._places: dict[int, list[int]] = {}
+        learnt = set(few)
         for place, draw in enumerate(draws):
-            self._places.setdefault(draw.row, []).append(place)
+            if draw.epoch is not None or draw in learnt:
+                self._places.setdefault(draw.row, []).append(place)
 
     def begin(self, rows: Rows) -> None:
         if self._clips.to_calibrate is not None:
