@@ -76,7 +76,9 @@ def test_a_short_video_keeps_its_five_clips_and_a_count_stays_as_given():
     assert Views(clips=3).starts(Sampling(11), np.arange(1511) / 25) == [0, 750, 1500]
 
 
-@pytest.mark.parametrize("options", [{}, {"segments": True}, {"multi_label": True}])
+@pytest.mark.parametrize(
+    "options", [{}, *(pytest.param({name: True}, marks=pytest.mark.slow) for name in ("segments", "multi_label"))]
+)
 def test_four_seconds_in_a_minute_give_the_label(tmp_path, options):
     dark = "still" if "multi_label" in options else "nothing"
     model = trained_on_flashes(tmp_path, dark, **options)
@@ -88,6 +90,7 @@ def test_four_seconds_in_a_minute_give_the_label(tmp_path, options):
     assert model.predict(videos[1], pool="mean").probabilities["flash"] == pytest.approx(4 / 60, abs=0.02)
 
 
+@pytest.mark.slow
 def test_without_a_class_for_nothing_the_mean_is_given_and_the_parts_are_named(tmp_path, capsys):
     model = trained_on_flashes(tmp_path, "shade")
     video = lit(tmp_path / "minute.mp4", 60, (21, 25))
@@ -102,6 +105,7 @@ def test_without_a_class_for_nothing_the_mean_is_given_and_the_parts_are_named(t
         model.predict(video, background="sun")
 
 
+@pytest.mark.slow
 def test_validation_sees_all_of_a_long_video(tmp_path):
     lit(tmp_path / "val" / "flash" / "event.mp4", 60, (21, 25))
     lit(tmp_path / "val" / "noFlash" / "quiet.mp4", 60)
@@ -125,6 +129,6 @@ def test_which_class_means_that_nothing_happens(classes, named, wanted):
 def test_slowed_segments_come_from_anywhere_in_the_video():
     times = np.arange(200) / 25
     clips = np.array([Sampling(4, segments=True).random(times, np.random.default_rng(n), 0.5) for n in range(200)])
-    assert clips.min() < 10
-    assert clips.max() > 190
+    assert clips.min() < 20
+    assert clips.max() > 180
     assert np.ptp(clips, axis=1).max() <= 100

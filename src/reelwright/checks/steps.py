@@ -42,8 +42,7 @@ def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
     counts = []
     previous = None
     for piece in pieces:
-        # One type, so that a copy that was saved in a wider one still matches. Adding 0 turns -0 into 0.
-        steps = piece.reshape(len(piece), -1).astype(np.float64) + 0
+        steps = _as_rows(piece)
         digests += [_digest(step.tobytes()) for step in steps]
         joined = steps if previous is None else np.concatenate([previous, steps])
         changed = joined[1:] != joined[:-1]
@@ -60,6 +59,16 @@ def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
     dense = np.flatnonzero(changes >= max(_DENSE_CHANGES, _DENSE_SHARE * previous.size))
     keys += [digests[step] for step in np.union1d(dense, dense + 1)]
     return np.unique(np.frombuffer(b"".join(keys), "<u8"))
+
+
+def step_digests(recording: Recording) -> set[bytes]:
+    """Return a digest of each single step."""
+    return {_digest(step.tobytes()) for piece in recording.pieces() for step in _as_rows(piece)}
+
+
+def _as_rows(piece: NDArray[Any]) -> NDArray[np.float64]:
+    """One type, so that a copy that was saved in a wider one still matches. Adding 0 turns -0 into 0."""
+    return piece.reshape(len(piece), -1).astype(np.float64) + 0
 
 
 def _digest(data: bytes) -> bytes:

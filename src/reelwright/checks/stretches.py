@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from reelwright.checks.grouping import found_groups
 from reelwright.checks.splits import Mask, Rows, deal, linked_groups, merged_groups
-from reelwright.checks.steps import sharing_steps, step_keys, step_links
+from reelwright.checks.steps import sharing_steps, step_digests, step_keys, step_links
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text
@@ -92,6 +92,7 @@ class _Overlaps:
         rows = [item.row for item in items if isinstance(item, Packed)]
         self.rows = rows if len(rows) == len(items) else []
         """Their rows in the pack, if it holds them all."""
+        self._items = items
         self._survey = survey if self.rows else None
         self._digests = np.array([item.digest for item in items])
         self._keys = [step_keys(item) for item in items]
@@ -114,7 +115,13 @@ class _Overlaps:
     def sharing(self, held: Mask) -> Mask:
         if self._survey is not None:
             return self._survey.sharing(self.rows, held)
-        return sharing_steps(self._keys, held) | np.isin(self._digests, self._digests[held])
+        found = sharing_steps(self._keys, held)
+        # The next windows along may share too few steps for a key. There a single one is no accident.
+        if len(beyond := np.flatnonzero(sharing_steps(self._keys, held | found))):
+            edge = np.flatnonzero(sharing_steps(self._keys, found) & held)
+            steps = set[bytes]().union(*(step_digests(self._items[place]) for place in edge))
+            found[beyond] = [not steps.isdisjoint(step_digests(self._items[place])) for place in beyond]
+        return found | np.isin(self._digests, self._digests[held])
 
 
 def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Division:
