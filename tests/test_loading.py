@@ -97,7 +97,7 @@ def test_a_clip_shows_the_frames_that_it_names(numbered, how, size):
 
 
 def test_crop_and_flip_match_opencv_and_hold_for_the_whole_clip(numbered):
-    clips, flips = rw.ClipDataset(numbered, 6, stride=3, size=(80, 100), train=True), set()
+    clips, flips = rw.ClipDataset(numbered, 6, stride=3, size=(80, 100), train=True, flip=True), set()
     for epoch in range(8):
         clips.set_epoch(epoch)
         clip, (_, crop) = clips[0], clips.choose(Draw(0, epoch), clips.pack.video(0))

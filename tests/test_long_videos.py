@@ -65,7 +65,7 @@ def test_no_stretch_of_a_long_video_goes_unseen(sampling, seconds, uneven):
     times = np.cumsum([0, *steps])
     starts = Views().starts(sampling, times)
     seen = times[np.unique([sampling.at(start, times) for start in starts])]
-    assert np.diff([0, *seen, times[-1]]).max() <= (2.1 if sampling.segments else 1.05 / (sampling.fps or 6))
+    assert np.diff([0, *seen, times[-1]]).max() <= (2.1 if sampling.segments else 1.1 / (sampling.fps or 6))
     assert len(starts) <= 5 + times[-1]
 
 

@@ -106,11 +106,10 @@ class Judged:
     clips_right: Rows
 
     @classmethod
-    def of(cls, logits: Tensor, draws: Sequence[Draw], data: Labelled, pooling: Pooling | Pool) -> Self:
+    def of(cls, logits: Tensor, draws: Sequence[Draw], data: Labelled, pooling: Pooling) -> Self:
         """A video's views follow one another in `draws`."""
         starts, multi_label = [place for place, draw in enumerate(draws) if not draw.view], data.several is not None
         videos = np.split(probabilities_of(logits, multi_label), starts[1:])
-        pooling = pooling if isinstance(pooling, Pooling) else Pooling(pooling, multi_label)
         rows = [draws[start].row for start in starts]
         truth = data.truth(np.array(rows))
         right = [own[views.argmax(1)].sum() for views, own in zip(videos, truth, strict=True)]

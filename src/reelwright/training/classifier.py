@@ -13,9 +13,10 @@ from reelwright.checks.splits import Fold, Rows
 from reelwright.core.progress import count_text, say, warn
 from reelwright.loading.preprocessing import Preprocessing, Sequences, untimed_note
 from reelwright.tasks.classify import Judged, Loss, Objective
+from reelwright.tasks.pooling import Pooling
 from reelwright.training import budget, loop, team, trials
 from reelwright.training.checkpoints import Position
-from reelwright.training.feeds import Feed, FrozenFeed, InputFeed
+from reelwright.training.feeds import Feed, FrozenFeed, InputFeed, few_draws
 from reelwright.training.hardware import Hardware
 from reelwright.training.outcome import write_outcome
 from reelwright.training.partition import Partition, split_cautions
@@ -75,6 +76,7 @@ class ClassifierRun(Run):
             "multi_label": self.parts.multi_label,
             "preprocessing": self.reading.plain(),
             "weights": self.learner.transfer and self.learner.transfer.plain(),
+            "head_lr": self.learner.head_rate,
             "frozen_stages": self.learner.frozen_stages,
             "data": self.parts.data.pack.name,
             "skipped": [asdict(p) for p in dict.fromkeys(self.parts.data.pack.skipped + self.parts.held.pack.skipped)],
@@ -91,7 +93,7 @@ class ClassifierRun(Run):
         return budget.Workload(
             train_videos={name: len(fold.train) for name, fold in parts.fits.items()},
             val_videos={name: len(fold.val) for name, fold in parts.fits.items()},
-            clips_a_video=len(self.reading.draws(pack, sample)) / len(sample),
+            clips_a_video=len(few_draws(self.reading, pack, sample)) / len(sample),  # or long ones would eat the steps
             distinct_videos=len(parts.data.pack) + (0 if parts.held is parts.data else len(pack)),
             least_steps=self.learner.defaults.least_steps,
             most_steps=most_steps if isinstance(self.reading, Sequences) else math.inf,
@@ -124,7 +126,8 @@ class ClassifierRun(Run):
         )
         scored = {}
         if validated:
-            judged = Judged.of(*feed.logits(fold.val, quick=False), self.parts.held, self.reading.views.pool)
+            pooling = Pooling.of(self.reading, self.parts.classes, self.parts.multi_label, settings.plain())
+            judged = Judged.of(*feed.logits(fold.val, quick=False), self.parts.held, pooling)
             scored = {name: torch.from_numpy(values) for name, values in vars(judged).items()}
             if (truth := self.parts.held.truth(counted)).any():
                 right = truth[np.arange(len(truth)), judged.probabilities[np.isin(fold.val, counted)].argmax(1)]

@@ -140,7 +140,7 @@ class _State:
             raise _diverged(fit, position)
         self._average.update(position.step)
         _watch_for_plateau(fit, position, figures["loss"])
-        return figures, rate
+        return figures, rate * self._stepper.shared_scale
 
     def validated(self) -> dict[str, float]:
         """Gives the record for the log."""

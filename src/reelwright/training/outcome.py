@@ -88,6 +88,8 @@ def write_outcome(
         scores=result.metrics,
         confusion=None if parts.multi_label else confusion_matrix(guesses, held.labels[rows], len(classes)),
         totals=held.truth(rows).sum(0).tolist(),
+        examined=len(rows),
+        videos=len(parts.data.pack) + (0 if held is parts.data else len(held.pack)),
         wrong=len(wrong),
         mistakes=mistakes,
         records=run.records(),
@@ -133,8 +135,13 @@ def _facts(record: Mapping[str, Any], reading: Reading, trained: int) -> dict[st
 
 def facts_of_fits(record: Mapping[str, Any]) -> dict[str, str]:
     seconds, waiting = (sum(fit[name] for fit in record["fits"].values()) for name in ("seconds", "waiting_seconds"))
+    optimisation = record["optimisation"]
+    head = record.get("head_lr", optimisation["lr"])
+    rate = f"{head if record['plan']['frozen'] else optimisation['lr']:g}"
+    if rate != f"{head:g}":
+        rate += f" ({head:g} for the head)"
     return {
-        "Optimiser": "{optimizer} at a peak rate of {lr:g}, on a {schedule} schedule".format(**record["optimisation"]),
+        "Optimiser": f"{optimisation['optimizer']} at a peak rate of {rate}, on a {optimisation['schedule']} schedule",
         "Time in steps": f"{duration_text(seconds)}, {waiting / max(seconds, 1e-9):.0%} of it waiting for data",
         "Hardware": record["hardware"],
         "Seed": str(record["settings"]["seed"]),

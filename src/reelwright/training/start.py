@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 from timm.layers import DropPath
 from torch import nn
 
@@ -90,11 +91,18 @@ class Start:
             before, now = self.earlier.pack, pack.settings
             if (before.region and not now.region) or before.deinterlace > now.deinterlace:
                 warn("the run of the --weights had --region or --deinterlace. They describe data, so give them again.")
-            return replace(self.earlier.changed_by(self.settings), pack=pack.settings)
+            return _with_window(replace(self.earlier.changed_by(self.settings), pack=pack.settings), pack)
         shape: ClipShape = self.defaults.clip
-        return Preprocessing.choose(
-            self.settings, pack, replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
-        )
+        shape = replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
+        return _with_window(Preprocessing.choose(self.settings, pack, shape), pack)
+
+
+def _with_window(reading: Preprocessing, pack: Pack) -> Preprocessing:
+    """A clip of segments spans a training video, so their usual length is what the model knows."""
+    if not reading.sampling.segments:
+        return reading
+    seconds = float(np.median(np.divide(pack.column("frames"), pack.column("fps"))))
+    return replace(reading, sampling=replace(reading.sampling, window=seconds))
 
 
 def _require_state(network: nn.Module, unroll: int | None) -> None:
@@ -189,8 +197,17 @@ class Learner:
             for place, path in enumerate(paths, 1):
                 path.drop_prob = rate * place / len(paths)
 
+    @property
+    def head_rate(self) -> float:
+        """The peak rate at which the head learns."""
+        return self.optimisation.lr * float(getattr(self._head, "lr_scale", 1))
+
+    @property
+    def _head(self) -> nn.Module | None:
+        return next((h for name in _HEAD_NAMES if isinstance(h := getattr(self.network, name, None), nn.Module)), None)
+
     def _set_head_rate(self) -> None:
-        head = next((h for name in _HEAD_NAMES if isinstance(h := getattr(self.network, name, None), nn.Module)), None)
+        head = self._head
         if self._settings.head_lr:
             if head is None:
                 raise ReelwrightError(

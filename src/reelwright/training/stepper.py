@@ -78,6 +78,12 @@ class Stepper:
         judged = _Judged(network, objective, self._fabric.device)
         self._network, self._optimizer = self._fabric.setup(judged, self.optimizer)
 
+    @property
+    def shared_scale(self) -> float:
+        """The multiple of the rate at which all the weights learn, as when only a head does; or else 1."""
+        scales = {group["lr_scale"] for group in self.optimizer.param_groups}
+        return float(scales.pop()) if len(scales) == 1 else 1.0
+
     def step(self, batches: Sequence[Batch], rate: float, number: int = 0) -> dict[str, float]:
         """Where the loss or the gradient is not finite, no weight changes, and the returned loss is not finite."""
         training_mode(self._network, self._freeze_norm)

@@ -10,17 +10,17 @@ from matplotlib.ticker import MaxNLocator
 
 _PANELS = (
     ("Loss", {"loss": "training", "val_loss": "validation"}),
-    ("Accuracy", {"accuracy": "training", "val_accuracy": "validation"}),
+    ("Clip accuracy", {"accuracy": "training", "val_accuracy": "validation"}),
     ("Learning rate", {"lr": "training"}),
 )
 _COLOURS = {"training": "#2563eb", "validation": "#ea580c"}
 
 
 def curves(records: Sequence[Mapping[str, Any]]) -> bytes:
-    """Loss, accuracy and learning rate by step, with a line for each fit."""
+    """Loss, clip accuracy and learning rate by step, with a line for each fit."""
     figure = Figure(figsize=(11, 3), layout="constrained")
     fits = list(dict.fromkeys(record["fit"] for record in records))
-    panels = [panel for panel in _PANELS if panel[0] != "Accuracy" or any("accuracy" in record for record in records)]
+    panels = [panel for panel in _PANELS if "accuracy" not in panel[1] or any("accuracy" in one for one in records)]
     for axes, (title, series) in zip(figure.subplots(1, len(panels)), panels, strict=True):
         for key, name in series.items():
             label: str | None = name
@@ -31,7 +31,7 @@ def curves(records: Sequence[Mapping[str, Any]]) -> bytes:
                     style: dict[str, Any] = {"color": _COLOURS[name], "alpha": 1 if len(fits) == 1 else 0.6}
                     axes.plot(*zip(*points, strict=True), marker=marker, linewidth=1.2, label=label, **style)
                     label = None
-        axes.set(title=title, xlabel="step", ylim=(0, 1.02) if title == "Accuracy" else (0, None))
+        axes.set(title=title, xlabel="step", ylim=(0, 1.02) if "accuracy" in series else (0, None))
         tidy(axes)
         if len(series) > 1 and axes.lines:
             axes.legend(frameon=False)

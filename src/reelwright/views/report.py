@@ -56,6 +56,9 @@ class Report(Page):
     """None with several labels a video."""
     totals: Sequence[int]
     """Of each class."""
+    examined: int
+    videos: int
+    """Those that were scored, and those in training and validation together."""
     wrong: int
     mistakes: Sequence[Mistake]
 
