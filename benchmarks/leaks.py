@@ -19,6 +19,7 @@ COPIES = (
     "-ss 0.7 -t 1 -vf scale=320:-2",
     "-ss 0.3 -r 15 -vf scale=224:224 -crf 28",
 )
+MIRRORED = ("-vf hflip,scale=320:-2",)
 
 
 def groups_without_their_column(pack):
@@ -28,20 +29,21 @@ def groups_without_their_column(pack):
     print(f"{len(set(found))} groups; pairwise precision {right / said.sum():.3f}, recall {right / true.sum():.3f}")
 
 
-def altered_copies(pack, folder):
+def altered_copies(pack, folder, ways):
     folder.mkdir(parents=True)
     originals = {}
     for number, source in enumerate(pack.column("source")[::5]):
         originals[copy := str(folder / f"{number}.mp4")] = source
-        how = COPIES[number % len(COPIES)].split()
+        how = ways[number % len(ways)].split()
         subprocess.run(["ffmpeg", "-v", "error", "-nostdin", "-i", f"file:{source}", "-an", *how, copy], check=True)
     leaks = [problem for problem in rw.check(pack, val=folder).problems if problem.code == "leak"]
     right = sum(originals[leak.path] in leak.message for leak in leaks)
-    print(f"{len(leaks)} of {len(originals)} copies are called leaks, and {right} name their own original")
+    print(f"{folder.name}: {len(leaks)} of {len(originals)} are called leaks, and {right} name their own original")
 
 
 if __name__ == "__main__":
     scratch = Path(sys.argv[2]).absolute()
     packed = rw.pack(sys.argv[1], scratch / "pack")
     groups_without_their_column(packed)
-    altered_copies(packed, scratch / "copies")
+    altered_copies(packed, scratch / "copies", COPIES)
+    altered_copies(packed, scratch / "mirrored", MIRRORED)

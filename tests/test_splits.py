@@ -95,7 +95,11 @@ def test_only_the_groups_that_hold_a_whole_class_are_torn():
 
 
 def test_a_copy_of_a_held_out_row_is_not_trained_on():
-    copies = np.array([9, *range(1, 20)])
+    footage = np.array([9, *range(1, 20)])
+
+    def copies(held):
+        return np.isin(footage, footage[held])
+
     assert 0 not in hold_out(np.repeat([0, 1], 10), np.zeros(20, int), 0, copies).folds[0].train
 
 

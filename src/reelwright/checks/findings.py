@@ -14,6 +14,7 @@ from reelwright.checks.shortcuts import shortcut_findings
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
 from reelwright.core.progress import count_text, counts_text, warn
+from reelwright.packs.old_signatures import is_unfounded
 from reelwright.packs.reader import Pack
 
 _USUAL_CLIP_FRAMES = 16
@@ -108,8 +109,10 @@ def reading_findings(pack: Pack) -> Iterator[Problem]:
     """What packing found: the videos that it left out, and its warnings about the others."""
     yield from pack.skipped
     yield from pack.warnings
-    for source, warnings in zip(pack.column("source"), pack.column("warnings"), strict=True):
-        yield from (Problem(source, **warning, severity="warning") for warning in warnings)
+    for row, (source, warnings) in enumerate(zip(pack.column("source"), pack.column("warnings"), strict=True)):
+        for warning in warnings:
+            if not is_unfounded(pack, row, warning["code"]):
+                yield Problem(source, **warning, severity="warning")
 
 
 def video_findings(survey: Survey) -> list[Problem]:

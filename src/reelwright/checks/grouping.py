@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from reelwright.checks.similar import Similarity
-from reelwright.checks.splits import Rows, leave_enough, linked_groups, merged_groups
+from reelwright.checks.splits import Copies, Rows, leave_enough, linked_groups, merged_groups
+from reelwright.checks.survey import Survey
 
 
 @dataclass(frozen=True)
 class Grouping:
     groups: Rows
-    copies: Rows
-    """A number that rows with the same footage share."""
+    copies: Copies
     note: str | None = None
 
 
@@ -25,11 +26,11 @@ def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[Rows
     return copies, merged_groups(named, seen.tolist())
 
 
-def grouping(
-    named: Sequence[str | None], similar: Similarity, rows: Sequence[int], labels: Rows, folds: int | None
-) -> Grouping:
+def grouping(survey: Survey, rows: Sequence[int], labels: Rows, folds: int | None) -> Grouping:
     """For these rows of the videos that were compared, which have these labels."""
-    copies, groups = (numbers[list(rows)] for numbers in found_groups(named, similar))
+    named = survey.column("group")
+    footage, groups = (numbers[list(rows)] for numbers in found_groups(named, survey.similar))
+    copies = partial(survey.sharing, rows)
     given = [named[row] for row in rows]
     count = len(np.unique(groups))
     if None not in given or count == len(np.unique(merged_groups(given))):
@@ -38,5 +39,5 @@ def grouping(
         return Grouping(groups, copies, f"Videos that share footage or a scene are kept together: {count:,} groups.")
     note = f"Most videos share footage or a scene, which leaves too few groups ({count:,}) to keep them together."
     if any(given):
-        return Grouping(merged_groups(given, copies.tolist()), copies, note)
+        return Grouping(merged_groups(given, footage.tolist()), copies, note)
     return Grouping(np.zeros(len(rows), np.int64), copies, note)

@@ -62,7 +62,8 @@ def copy_findings(survey: Survey) -> Iterator[Problem]:
     told = set()
     for match in survey.similar.footage:
         first, second = sorted((match.one, match.other))
-        if not match.whole or second in told:
+        # A mirror may change the class, and people add mirrored copies on purpose.
+        if not match.whole or match.mirrored or second in told:
             continue
         name, other = survey.names[second], survey.names[first]
         same = (

@@ -1,9 +1,10 @@
 """What is wrong with data for a forecaster, to which labels mean nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from reelwright.checks.findings import reading_findings
-from reelwright.checks.leaks import leak_findings
+from reelwright.checks.leaks import LEAK_REMEDY, leak_findings
+from reelwright.checks.steps import step_keys, step_links
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
 from reelwright.packs.recordings import Packed, Recording, Recordings
@@ -21,12 +22,23 @@ def recording_findings(data: Recordings, val: Recordings | None, survey: Survey 
         problem for part in parts for problem in (*part.skipped, *(reading_findings(part.pack) if part.pack else ()))
     ]
     found += leak_findings(survey) if survey else ()
-    trained = {item.digest: item for item in data.of_split(None, "train") if not isinstance(item, Packed)}
-    for item in [*data.of_split("val", "test"), *(val.items if val else ())]:
-        if twin := trained.get(item.digest):
-            message = f"{item.name} is held out, and is the same as {twin.name}"
-            found.append(Problem(item.name, "leak", message, "Remove one; until then the score flatters.", "warning"))
+    found += _array_leaks(data.of_split(None, "train"), [*data.of_split("val", "test"), *(val.items if val else ())])
     return list(dict.fromkeys(found))
+
+
+def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Iterator[Problem]:
+    """Packed recordings are compared by their pictures."""
+    trained = [item for item in trained if not isinstance(item, Packed)]
+    if not trained or not held:
+        return
+    twins = {item.digest: item for item in trained}
+    pairs = step_links([step_keys(item) for item in (*trained, *held)]).tolist()
+    overlapped = {second - len(trained): trained[first] for first, second in pairs if first < len(trained)}
+    for place, item in enumerate(held):
+        twin = twins.get(item.digest)
+        if other := twin or overlapped.get(place):
+            message = f"{item.name} is held out, and {'is the same as' if twin else 'shares steps with'} {other.name}"
+            yield Problem(item.name, "leak", message, LEAK_REMEDY, "warning")
 
 
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:

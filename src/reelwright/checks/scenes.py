@@ -11,7 +11,7 @@ from reelwright.media.picture import Pixels
 from reelwright.media.signature import angle_hashes
 
 # Cosines. Edges that agree in part may do so by chance, so then the colours must agree too.
-_SIMILAR_EDGES, _SIMILAR_COLOURS, _SAME_EDGES, _SAME_PICTURE = 0.42, 0.75, 0.8, 0.97
+_SIMILAR_EDGES, _SIMILAR_COLOURS, _SAME_EDGES = 0.42, 0.75, 0.8
 _MORE_FOR_TEN_TIMES_THE_VIDEOS = 0.1
 _FAINT_LEVELS, _EDGE_LEVELS = 1, 8
 _BAR_LEVELS = 6
@@ -19,8 +19,8 @@ _LEAST_DETAIL = 0.1
 _AT_ONCE = 4096
 
 
-def same_scenes(scenes: Pixels, sides: NDArray[np.int64]) -> Iterator[tuple[int, int, bool]]:
-    """Pairs of places, and whether their pictures are all but identical."""
+def same_scenes(scenes: Pixels, sides: NDArray[np.int64]) -> Iterator[tuple[int, int]]:
+    """Yield pairs of places."""
     edges = np.concatenate([_edges(scenes[at : at + _AT_ONCE, 0]) for at in range(0, len(scenes), _AT_ONCE)])
     rows = np.flatnonzero(edges.any(1))
     if len(rows) < 2:
@@ -33,7 +33,7 @@ def same_scenes(scenes: Pixels, sides: NDArray[np.int64]) -> Iterator[tuple[int,
         if (shape := _cosine(edges[one], edges[other])) >= least:
             coloured_alike = _cosine(_colours(scenes[one]), _colours(scenes[other])) >= _SIMILAR_COLOURS
             if coloured_alike or shape >= _SAME_EDGES:
-                yield one, other, coloured_alike and shape >= _SAME_PICTURE
+                yield one, other
 
 
 def _cosine(one: NDArray[Any], other: NDArray[Any]) -> float:

@@ -3,21 +3,17 @@
 How frames look cannot tell the last two apart, since every frame of a fixed camera looks alike. How they change can.
 """
 
+import hashlib
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from reelwright.checks.neighbours import distance, near_pairs
+from reelwright.checks.copies import Copy, same_footage
 from reelwright.checks.scenes import same_scenes
 from reelwright.media.signature import Signature
 
-_MOST_INDEXED_FRAMES = 2_000_000
-# Shares of differing bits. Unrelated frames differ in half.
-_CANDIDATE, _SAME_CHANGE, _SAME_LOOK = 0.19, 0.21, 0.12
-_FEWEST_FRAMES, _LEAST_SECONDS, _MOST_FRAMES_COMPARED = 3, 0.3, 300
-_WHOLE_SHARE = 0.9
+_SAME_PICTURE_LEVELS = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +23,7 @@ class Match:
     same_file: bool
     whole: bool
     """Neither has much that the other lacks."""
+    mirrored: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,59 +37,28 @@ def find_similar(
     signatures: Sequence[Signature | None], rates: Sequence[float], digests: Sequence[str], sides: Sequence[Hashable]
 ) -> Similarity:
     """`sides` are the splits: a match between two is never crowded out by matches within one."""
-    first: dict[str, int] = {}
+    matches = [Match(one, other, same_file=True, whole=True) for one, other in _equal(digests, sides)]
     first_on_side: dict[tuple[str, Hashable], int] = {}
-    matches = []
-    for row, (digest, side) in enumerate(zip(digests, sides, strict=True)):
-        earlier = {first.setdefault(digest, row), first_on_side.setdefault((digest, side), row)} - {row}
-        matches += [Match(other, row, same_file=True, whole=True) for other in sorted(earlier)]
+    for row, key in enumerate(zip(digests, sides, strict=True)):
+        first_on_side.setdefault(key, row)
     seen = {row: signature for row in first_on_side.values() if (signature := signatures[row]) is not None}
     if len(seen) < 2:
         return Similarity(matches, [])
     rows, videos = list(seen), list(seen.values())
     numbers = np.unique([str(sides[row]) for row in rows], return_inverse=True)[1]
-    found = list(_same_footage(videos, [rates[row] for row in rows], numbers))
+    remuxed = _equal(list(map(_pixel_digest, videos)), numbers.tolist())
+    found = [Copy(one, other, whole=True, mirrored=False) for one, other in remuxed]
+    found += same_footage(videos, [rates[row] for row in rows], numbers)
     scenes = []
-    for one, other, identical in same_scenes(np.stack([video.scene for video in videos]), numbers):
+    for one, other in same_scenes(np.stack([video.scene for video in videos]), numbers):
         scenes.append((rows[one], rows[other]))
-        if identical and not (videos[one].hashes[:, 1:].any() or videos[other].hashes[:, 1:].any()):
-            found.append((one, other, True))  # one still picture, twice
-    matches += [Match(rows[a], rows[b], False, whole) for a, b, whole in found if digests[rows[a]] != digests[rows[b]]]
-    return Similarity(matches, scenes)
-
-
-def _same_footage(
-    videos: Sequence[Signature], rates: Sequence[float], sides: NDArray[np.int64]
-) -> Iterator[tuple[int, int, bool]]:
-    step = max(1, -(-sum(len(video.hashes) for video in videos) // _MOST_INDEXED_FRAMES))
-    indexed = [np.flatnonzero(video.hashes[:, 1:].any(1))[::step] for video in videos]
-    owners, frames = np.repeat(np.arange(len(videos)), list(map(len, indexed))), np.concatenate(indexed)
-    changes = np.concatenate([video.hashes[at, 1:] for video, at in zip(videos, indexed, strict=True)])
-    for here, there in zip(
-        *near_pairs(changes, owners, sides, within=_CANDIDATE, orders=16, window=3, most=4), strict=True
-    ):
-        one, other = int(owners[here]), int(owners[there])
-        # A copy at another rate keeps the times, and one that was only relabelled keeps the frames.
-        for pace in dict.fromkeys([rates[other] / rates[one], 1.0]):
-            if share := _shared(videos[one], videos[other], frames[here], frames[there], pace, rates[one]):
-                yield one, other, share >= _WHOLE_SHARE
-                break
-
-
-def _shared(one: Signature, other: Signature, here: int, there: int, pace: float, fps: float) -> float:
-    """The share of the longer video that the two have in common, if they agree when these frames are lined up."""
-    places = np.round(there + (np.arange(len(one.hashes)) - here) * pace).astype(np.int64)
-    overlap = np.flatnonzero((places >= 0) & (places < len(other.hashes)))
-    nearby = overlap[np.abs(overlap - here) <= _MOST_FRAMES_COMPARED // 2]
-    ours, theirs = one.hashes[nearby], other.hashes[places[nearby]]
-    moving = ours[:, 1:].any(1) & theirs[:, 1:].any(1)
-    same = moving & (distance(ours[:, 1:], theirs[:, 1:]) <= _SAME_CHANGE)
-    could = min(one.hashes[:, 1:].any(1).sum(), other.hashes[:, 1:].any(1).sum() / pace)
-    if same.sum() < max(_FEWEST_FRAMES, moving.sum() / 2, min(_LEAST_SECONDS * fps, 0.8 * could)):
-        return 0
-    if distance(ours[same, :1], theirs[same, :1]).mean() > _SAME_LOOK:
-        return 0
-    return len(overlap) / max(len(one.hashes), len(other.hashes) / pace)
+        if _one_still_picture(videos[one], videos[other]):
+            found.append(Copy(one, other, whole=True, mirrored=False))
+    copies: dict[tuple[int, ...], Match] = {}
+    for one, other, whole, mirrored in found:
+        if digests[rows[one]] != digests[rows[other]]:
+            copies.setdefault(tuple(sorted((one, other))), Match(rows[one], rows[other], False, whole, mirrored))
+    return Similarity([*matches, *copies.values()], scenes)
 
 
 def copies_among(
@@ -107,3 +73,30 @@ def copies_among(
     found = find_similar([*new, *known], [*new_rates, *known_rates], list(map(str, range(count))), sides)
     pairs = (sorted((match.one, match.other)) for match in found.footage)
     return {one: other - len(new) for one, other in pairs if one < len(new) <= other}
+
+
+def _equal(values: Sequence[Hashable], sides: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
+    """Yield each row with the first on each side that has its value. None equals nothing."""
+    firsts: dict[Hashable, dict[Hashable, int]] = {}
+    for row, (value, side) in enumerate(zip(values, sides, strict=True)):
+        if value is not None:
+            firsts.setdefault(value, {}).setdefault(side, row)
+    for row, (value, side) in enumerate(zip(values, sides, strict=True)):
+        for first in firsts.get(value, {}).values():
+            if first < row or firsts[value][side] != row:
+                yield min(first, row), max(first, row)
+
+
+def _pixel_digest(video: Signature) -> bytes | None:
+    """Return what videos with the very same pixels share, however little moves in them."""
+    checksums = video.frames["checksum"]
+    return hashlib.sha256(checksums.tobytes()).digest() if checksums.any() else None
+
+
+def _one_still_picture(one: Signature, other: Signature) -> bool:
+    """Two quiet clips of one scene are not that, as long as either shows a sign of life."""
+    if not (one.frames["still"].all() and other.frames["still"].all()):
+        return False
+    if one.frames["change"].any() or other.frames["change"].any():
+        return False
+    return bool(np.abs(one.scene.astype(np.int16) - other.scene).max() <= _SAME_PICTURE_LEVELS)

@@ -1,6 +1,6 @@
 """Splits that are stratified by class and keep groups together, or else go by order with a gap."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,8 @@ from reelwright.core.progress import count_text
 
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Copies = Callable[[Mask], Mask]
+"""From the held-out rows to the others that share footage with one of them."""
 _PARTS_OF_A_HOLD_OUT = 5
 _GAP_SHARE = 0.02
 
@@ -64,7 +66,7 @@ def leave_enough(labels: Rows, groups: Rows, folds: int | None) -> bool:
     return len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2 and _groups_suffice(labels, groups)
 
 
-def hold_out(labels: Rows, groups: Rows, seed: int, copies: Rows | None = None) -> Split:
+def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None) -> Split:
     """About a fifth for validation. Every class stays in training. `copies` of a held-out row are left out."""
     groups = np.unique(groups, return_inverse=True)[1]
     if _groups_suffice(labels, groups):
@@ -87,7 +89,7 @@ def hold_out(labels: Rows, groups: Rows, seed: int, copies: Rows | None = None) 
     return _by_order([_with_gap(labels, val, torn, copies)], labels, groups, torn)
 
 
-def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: Rows | None = None) -> Split:
+def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: Copies | None = None) -> Split:
     """Every row is validated exactly once."""
     groups = np.unique(groups, return_inverse=True)[1]
     if folds > len(labels):
@@ -187,7 +189,7 @@ def _gap(labels: Rows) -> int:
     return max(1, round(_GAP_SHARE * len(labels) / len(np.unique(labels))))
 
 
-def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Rows | None) -> Fold:
+def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Copies | None) -> Fold:
     """Torn neighbours in the list, or within a class, share too much. They are left out, but never a class's last."""
     gap = _gap(labels[torn])
 
@@ -196,7 +198,7 @@ def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Rows | None) -> Fold:
 
     train = ~val & ~(torn & near(val & torn))
     if copies is not None:
-        train &= ~np.isin(copies, copies[val])
+        train &= ~copies(val)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         train[rows] &= ~(torn[rows] & near((val & torn)[rows]))

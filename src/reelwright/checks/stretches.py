@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -51,13 +51,6 @@ def fits_of(division: Division) -> dict[str, Sides]:
     everything = dict.fromkeys(stretch.recording for fold in folds for stretch in fold.val)
     final = Sides(list(map(Stretch.whole, everything)), [])
     return {f"fold {number}": fold for number, fold in enumerate(folds, 1)} | {"final": final}
-
-
-def used_in(fit: Sides) -> dict[str, Any]:
-    """Each side's digests, and its frames where one recording was split by time."""
-    sides = fit._asdict()
-    frames = {side: [s.first, s.stop] for side, own in sides.items() for s in own if s != Stretch.whole(s.recording)}
-    return {side: sorted({s.recording.digest for s in own}) for side, own in sides.items()} | {"frames": frames}
 
 
 def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int) -> Division:

@@ -1,7 +1,9 @@
 """What the checks need to know of a video's pictures, gathered while it is decoded for packing."""
 
 import functools
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,38 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.core.errors import Problem
-from reelwright.media.picture import Pixels, samples_of
+from reelwright.core.settings import PackSettings
+from reelwright.media.failed_recording import FailureWatch
+from reelwright.media.picture import Converter, Geometry, Pixels, samples_of
+from reelwright.media.spots import LAG_SECONDS, Spot, SpotFinder
+from reelwright.media.video import Video
 
 SCENE_SIDE = 16
-HASH_WORDS = 3
-"""A frame's hash is 64 bits for how it looks, and 128 for how it changes. The last are 0 where nothing does."""
+FRAME = np.dtype(
+    [
+        ("look", "<u8", 1),  # hashes of the thumbnail, and of how it changes; 0 where nothing does
+        ("change", "<u8", 2),
+        ("mirrored_look", "<u8", 1),
+        ("mirrored_change", "<u8", 2),
+        ("colour_change", "<u4"),
+        ("means", "u1", 3),  # of Y, U and V
+        ("plain", "?"),  # the thumbnail has little detail
+        ("spot", "<u2", 4),  # a Spot's ends and reach, as shares of SPOT_UNIT; the reach is 0 where there is none
+        ("reach", "<u2"),
+        ("small", "?"),
+        ("still", "?"),  # true in a single picture, and in a frozen or black video
+        ("checksum", "<u4"),
+    ]
+)
+"""What is kept of each frame."""
+HASH_WORDS = FRAME.itemsize // 8
+SPOT_UNIT = 2**16 - 1
 
 _SIDE = 32
-_LAG_SECONDS = 0.2
-_NOISE_LEVELS = 1.5
+_MOST_REDUCTION = 3
+_NOISE_LEVELS, _COLOUR_NOISE_LEVELS, _PLAIN_LEVELS = 1.5, 12, 4.5
 _FRAMES_A_SCENE_SAMPLE = 6
 _FRAMES_AT_ONCE = 4096
-_BLACK_LEVEL, _STILL_LEVELS = 28, 5
-_BLACK_SHARE, _FROZEN_SHARE = 0.5, 0.8
 
 
 @dataclass(frozen=True)
@@ -32,15 +53,35 @@ class Signature:
     scene: Pixels
     """Y, U and V, each SCENE_SIDE square: the median over time, in which what moves has vanished."""
 
+    @property
+    def frames(self) -> NDArray[Any]:
+        """The same hashes as a record of the type `FRAME` for each frame."""
+        return np.ascontiguousarray(self.hashes).view(FRAME)[:, 0]
 
-def _thumbnail(frame: VideoFrame, planes: int = 1, side: int = _SIDE) -> Pixels:
-    """The luma, and then the chroma, of a frame that was converted for a pack."""
+
+def planes_in(frame: VideoFrame) -> list[Pixels]:
+    """Return the Y, U and V of a frame that was converted for a pack."""
     if frame.format.is_rgb:
         frame = frame.reformat(format="yuv444p", threads=1)
-    images = (Image.fromarray(samples_of(plane)) for plane in frame.planes[:planes])
-    return np.stack(
-        [np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3)) for image in images]
-    )
+    return [samples_of(plane) for plane in frame.planes]
+
+
+def _thumbnail(plane: Pixels, side: int) -> Pixels:
+    return np.asarray(Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3))
+
+
+class Magnifier:
+    """Gives a source's frames with more detail than their pack has, where it is so much smaller as to lose a speck."""
+
+    def __init__(self, name: str, geometry: Geometry, settings: PackSettings) -> None:
+        side = min(geometry.within(name, settings.region).shown_size) // _MOST_REDUCTION
+        closer = replace(settings, short_side=side, lossless=False) if side > settings.short_side else None
+        self._convert = closer and Converter.for_pack(name, geometry, closer)
+
+    def of(self, decoded: VideoFrame) -> Callable[[], Pixels | None]:
+        """Return a function that gives this frame's luma, and converts it at most once."""
+        convert = self._convert
+        return functools.cache(lambda: planes_in(convert(decoded))[0].copy() if convert else None)
 
 
 class Watcher:
@@ -48,30 +89,87 @@ class Watcher:
 
     def __init__(self) -> None:
         self._thumbnails: list[Pixels] = []
+        self._colours: list[Pixels] = []
         self._scenes: list[Pixels] = []
+        self._spots: list[Spot | None] = []
+        self._checksums: list[int] = []
+        self._finder = SpotFinder()
+        self._failure = FailureWatch()
 
-    def see(self, frame: VideoFrame) -> None:
+    def see(self, frame: VideoFrame, seconds: float, look_closer: Callable[[], Pixels | None] = lambda: None) -> None:
+        """`look_closer` gives the frame's luma at a larger size, if the source has much more detail."""
+        luma, *chroma = planes_in(frame)
+        luma = luma.copy()
+        colours = np.stack([_thumbnail(plane, SCENE_SIDE) for plane in chroma])
         if len(self._thumbnails) % _FRAMES_A_SCENE_SAMPLE == 0:
-            self._scenes.append(_thumbnail(frame, 3, SCENE_SIDE))
-        self._thumbnails.append(_thumbnail(frame)[0])
+            self._scenes.append(np.stack([_thumbnail(luma, SCENE_SIDE), *colours]))
+        thumbnail = _thumbnail(luma, _SIDE)
+        spot, closest = self._finder.see(luma, seconds, look_closer)
+        self._failure.see(thumbnail, closest, spot)
+        self._thumbnails.append(thumbnail)
+        self._colours.append(colours)
+        self._spots.append(spot)
+        self._checksums.append(zlib.crc32(colours.data, zlib.crc32(closest.data)))
 
     def conclude(self, name: str, seconds: NDArray[np.float64]) -> tuple[Signature, list[Problem]]:
-        thumbnails, scene = np.stack(self._thumbnails), np.median(self._scenes, axis=0).astype(np.uint8)
-        return Signature(_hashes(thumbnails, seconds), scene), _warnings(name, thumbnails)
+        thumbnails = np.stack(self._thumbnails)
+        problems = self._failure.problems(name, thumbnails)
+        later = _later_frames(seconds)
+        frames = _hashed(thumbnails, np.stack(self._colours), later)
+        spots = np.array([(*spot.ends, spot.reach, spot.small) if spot else (0,) * 6 for spot in self._spots])[later]
+        spots[later == np.arange(len(later))] = 0
+        frames["spot"] = np.round(spots[:, :4] * SPOT_UNIT)
+        frames["reach"] = np.ceil(np.minimum(spots[:, 4], 1) * SPOT_UNIT)
+        frames["small"] = spots[:, 5]
+        frames["still"] = bool(problems) or len(frames) == 1
+        frames["checksum"] = self._checksums
+        scene = np.median(self._scenes, axis=0).astype(np.uint8)
+        return Signature(frames.view("<u8").reshape(-1, HASH_WORDS), scene), problems
 
 
-def _hashes(thumbnails: Pixels, seconds: NDArray[np.float64]) -> NDArray[np.uint64]:
-    later = np.searchsorted((seconds[1:] + seconds[:-1]) / 2, seconds + _LAG_SECONDS + 1e-4)
-    hashes = []
+def signature_of(video: Video, settings: PackSettings) -> tuple[Signature, list[Problem]]:
+    """Decode a video at the size that these settings give it, and return what a `Watcher` concludes."""
+    watcher = Watcher()
+    for seconds, frame in zip(video.timestamps, video.planar(range(len(video)), settings), strict=True):
+        watcher.see(frame, seconds)
+    return watcher.conclude(video.name, video.timestamps)
+
+
+def _later_frames(seconds: NDArray[np.float64]) -> NDArray[np.intp]:
+    """Return for each frame the one with which it is compared. Near the end that is itself."""
+    later = np.searchsorted((seconds[1:] + seconds[:-1]) / 2, seconds + LAG_SECONDS + 1e-4)
+    return np.where(seconds + LAG_SECONDS > seconds[-1] + 0.02, np.arange(len(seconds)), later)
+
+
+def _hashed(thumbnails: Pixels, colours: Pixels, later: NDArray[np.intp]) -> NDArray[Any]:
+    """Return a `FRAME` for each thumbnail, with its hashes filled in."""
+    frames = np.zeros(len(thumbnails), FRAME)
     for start in range(0, len(thumbnails), _FRAMES_AT_ONCE):
         run = slice(start, start + _FRAMES_AT_ONCE)
         now = thumbnails[run].astype(np.float32)
-        change = thumbnails[later[run]] - now
-        change[seconds[run] + _LAG_SECONDS > seconds[-1] + 0.02] = 0
-        change = np.sign(change) * np.sqrt(np.maximum(np.abs(change) - _NOISE_LEVELS, 0))
         look = now - now.mean((1, 2), keepdims=True)
-        hashes.append(np.concatenate([angle_hashes(look, 1), angle_hashes(change, 2)], axis=1))
-    return np.concatenate(hashes)
+        change = _above_noise(thumbnails[later[run]] - now, _NOISE_LEVELS)
+        frames["look"][run] = angle_hashes(look, 1)
+        frames["change"][run] = angle_hashes(change, 2)
+        frames["mirrored_look"][run] = angle_hashes(look[..., ::-1], 1)
+        frames["mirrored_change"][run] = angle_hashes(change[..., ::-1], 2)
+        hues = colours[run].astype(np.float32)
+        recoloured = _above_noise(colours[later[run]] - hues, _COLOUR_NOISE_LEVELS)
+        folded = recoloured + recoloured[..., ::-1]  # so that a mirrored copy has the same hash
+        frames["colour_change"][run] = angle_hashes(folded, 1)[:, 0].astype(np.uint32)
+        frames["means"][run] = np.c_[now.mean((1, 2)), hues.mean((2, 3))].round()
+        detail = [np.abs(np.diff(now, axis=axis)).mean((1, 2)) for axis in (1, 2)]
+        frames["plain"][run] = np.minimum(*detail) <= _PLAIN_LEVELS
+    return frames
+
+
+def _above_noise(values: NDArray[Any], levels: float) -> NDArray[Any]:
+    return np.sign(values) * np.sqrt(np.maximum(np.abs(values) - levels, 0))
+
+
+def even_change() -> NDArray[np.uint64]:
+    """Return the hash of a change that brightens the whole picture alike."""
+    return angle_hashes(np.ones((1, _SIDE, _SIDE), np.float32), 2)
 
 
 def angle_hashes(vectors: NDArray[Any], words: int) -> NDArray[np.uint64]:
@@ -84,22 +182,3 @@ def angle_hashes(vectors: NDArray[Any], words: int) -> NDArray[np.uint64]:
 def _planes(width: int, count: int) -> NDArray[np.float32]:
     """Stored hashes depend on these. NumPy promises that RandomState's numbers never change."""
     return np.random.RandomState(0).standard_normal((width, count)).astype(np.float32)
-
-
-def _warnings(name: str, thumbnails: Pixels) -> list[Problem]:
-    count, remedy = len(thumbnails), "Watch it, and remove it if the recording failed."
-    if (black := int((thumbnails.max((1, 2)) <= _BLACK_LEVEL).sum())) > _BLACK_SHARE * count:
-        return [Problem(name, "black", f"{black:,} of its {count:,} frames are black", remedy, "warning")]
-    # A still stretch of most of the video must hold its middle frame.
-    apart = np.maximum(thumbnails, middle := thumbnails[count // 2]) - np.minimum(thumbnails, middle)
-    moved = np.flatnonzero(apart.max((1, 2)) > _STILL_LEVELS)
-    still = moved[moved > count // 2].min(initial=count) - moved[moved < count // 2].max(initial=-1) - 1
-    # Compression stirs a frozen picture now and then. Something small that moves stirs it all the time.
-    stirred = (thumbnails[1:] != thumbnails[:-1]).any((1, 2)).sum() > count / 2 and np.median(apart.max((1, 2))) > 1
-    if count > 2 and still >= _FROZEN_SHARE * count and not stirred:
-        return [
-            Problem(
-                name, "frozen", f"the picture stands still for {still:,} of its {count:,} frames", remedy, "warning"
-            )
-        ]
-    return []

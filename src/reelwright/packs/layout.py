@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 MARKER = ".reelwright-pack"
 """Written first, so that an unfinished pack is known for one."""

@@ -18,8 +18,8 @@ from reelwright.core.urls import as_path
 from reelwright.media.footage import Arrays, Footage
 from reelwright.media.masks import Masks
 from reelwright.media.pictures import no_pictures
-from reelwright.media.signature import HASH_WORDS, SCENE_SIDE, Signature
-from reelwright.packs import checksums, layout
+from reelwright.media.signature import SCENE_SIDE, Signature
+from reelwright.packs import checksums, layout, old_signatures
 from reelwright.packs.mapping import MappedIndex
 from reelwright.packs.migration import with_mask_columns
 from reelwright.packs.packed_masks import PackedMasks
@@ -149,14 +149,18 @@ class Pack(Dataset):
         return str(self._cell(row, "key").as_py())
 
     def signatures(self) -> Iterator[Signature | None]:
-        """Views of the index. Features have none."""
+        """Views of the index, completed where an earlier version wrote them. Features have none."""
+        return old_signatures.completed(self, list(self.stored_signatures()))
+
+    def stored_signatures(self) -> Iterator[Signature | None]:
         self._guard.require_columns("hashes", "scene")  # far quicker than verifying each row
-        for row in range(len(self)) if self._rows is None else self._rows.tolist():
+        rows = range(len(self)) if self._rows is None else self._rows.tolist()
+        for row, frames in zip(rows, self.column("frames"), strict=True):
             if not (hashes := self._columns["hashes"][row]).is_valid:
                 yield None
                 continue
             scene = np.frombuffer(self._columns["scene"][row].as_buffer(), np.uint8).reshape(3, SCENE_SIDE, SCENE_SIDE)
-            yield Signature(np.frombuffer(hashes.as_buffer(), "<u8").reshape(-1, HASH_WORDS), scene)
+            yield Signature(np.frombuffer(hashes.as_buffer(), "<u8").reshape(frames, -1), scene)
 
     def video(self, row: int) -> PackedVideo:
         self._mapped.video_read()

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,9 +17,9 @@ from reelwright.media.excerpt import WHOLE, Excerpt, Span
 from reelwright.media.footage import Arrays, Original
 from reelwright.media.footprint import clip_digest
 from reelwright.media.masks import part_of
-from reelwright.media.picture import Converter
+from reelwright.media.picture import Converter, Pixels
 from reelwright.media.scan import Facts
-from reelwright.media.signature import Watcher
+from reelwright.media.signature import Magnifier, Watcher
 from reelwright.media.timing import Timing, pace
 from reelwright.packs.encode import Encoder
 from reelwright.packs.layout import valid_text
@@ -84,9 +84,9 @@ class _Running:
     def __init__(self, start: int, first: VideoFrame, lossless: bool) -> None:
         self.start, self._encoder, self._watcher = start, Encoder(first, lossless), Watcher()
 
-    def add(self, frame: VideoFrame) -> None:
+    def add(self, frame: VideoFrame, seconds: float, look_closer: Callable[[], Pixels | None]) -> None:
         self._encoder.add(frame)
-        self._watcher.see(frame)
+        self._watcher.see(frame, seconds, look_closer)
 
     def finish(self, name: str, seconds: NDArray[np.float64], fps: float) -> "_Clip":
         seconds = seconds - seconds[0]
@@ -148,6 +148,7 @@ def _cut(job: Job, known: Timing | None) -> tuple[dict[int, _Clip], Facts]:
     for number, decoded in enumerate(scan):
         if number == 0:
             convert = Converter.for_pack(name, scan.geometry, job.settings)
+            magnifier = Magnifier(name, scan.geometry, job.settings)
         seconds.append(now := scan.seconds() if known is None else known.seconds[number])
         for place in [place for place in running if not spans[place].holds(number, now)]:
             times = np.array(seconds[running[place].start : number])
@@ -157,9 +158,10 @@ def _cut(job: Job, known: Timing | None) -> tuple[dict[int, _Clip], Facts]:
             starting += [place] if spans[place := waiting.pop()].holds(number, now) else []
         if running or starting:
             frame = convert(decoded)
+            look_closer = magnifier.of(decoded)
             running |= {place: _Running(number, frame, job.settings.lossless) for place in starting}
             for clip in running.values():
-                clip.add(frame)
+                clip.add(frame, now, look_closer)
     timing = scan.facts.timing
     if known is None and any(job.spans) and not np.allclose(seconds, timing.seconds, rtol=0, atol=1e-9):
         raise _UnsoundClock(timing)

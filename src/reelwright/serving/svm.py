@@ -99,7 +99,7 @@ def _folds(data: Labelled, footprints: list[Footprint], history: History, split:
 
 
 def _cross_validation(pack: Pack, survey: Survey, labels: Rows) -> tuple[list[Fold], str]:
-    found = grouping(pack.column("group"), survey.similar, range(len(pack)), labels, None)
+    found = grouping(survey, range(len(pack)), labels, None)
     count = min(_FOLDS, groups if (groups := len(np.unique(found.groups))) > 1 else int(np.bincount(labels).max()))
     split = cross_validation(labels, found.groups, max(2, count), 0, found.copies)
     if split.by_order:

@@ -146,7 +146,7 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label
         held = Labelled.of(val.select(distinct_rows(val, range(len(val)))), classes, multi_label)
         split = Split([Fold(np.arange(len(pool)), np.arange(len(held.labels)))], "as it was given")
     else:
-        found = grouping(survey.column("group"), survey.similar, rows, data.labels, settings.folds)
+        found = grouping(survey, rows, data.labels, settings.folds)
         if found.note:
             say(found.note)
         data = held = replace(data, groups=found.groups)

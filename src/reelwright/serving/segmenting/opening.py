@@ -7,7 +7,7 @@ from reelwright.core.settings import Deinterlace, PackSettings, Region
 from reelwright.media.excerpt import Excerpt, framed
 from reelwright.media.footage import Footage, Original
 from reelwright.media.footprint import Footprint, clip_digest
-from reelwright.media.signature import Watcher
+from reelwright.media.signature import signature_of
 from reelwright.media.video import Video
 from reelwright.packs.reader import PackedFootage
 from reelwright.sources.annotated.table import whole
@@ -41,10 +41,7 @@ class Whole:
         digest = original.content_digest()
         if isinstance(footage, Excerpt) and footage.span and len(part := footage._part()) < len(part.whole):
             digest = clip_digest(digest, part.numbers)
-        watcher = Watcher()
-        for frame in video.planar(range(len(video)), replace(framing, region=self.region)):
-            watcher.see(frame)
-        signature, _ = watcher.conclude(footage.name, video.timestamps)
+        signature, _ = signature_of(video, replace(framing, region=self.region))
         return Footprint.of(
             footage.name, digest, len(video), fps=video.fps, group=group, region=self.region, signature=signature
         )
