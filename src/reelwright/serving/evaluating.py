@@ -100,7 +100,7 @@ def evaluate(
     rows = list(filter(screening.is_run, screening.items))
     draws, function = reading.draws(data.pack, rows), model.network.for_pool(reading.views.pool)
     loader = reading.loader(data.pack, reading.batch_size, model.hardware.workers, backwards_from=data.backwards_from)
-    pooling = Pooling.of(reading, model.classes, model.multi_label, model.record.get("settings", {}))
+    pooling = Pooling.of(reading, data.classes, model.multi_label, model.record.get("settings", {}))
     with closing(loader), model.explaining_failures():
         logits = merged.logits(outputs_for(function, loader, draws, model.hardware, "Scoring"), model.multi_label)
         judged = Judged.of(logits, draws, data, pooling)
