@@ -87,7 +87,7 @@ def finished_run(folder: Path, as_json: bool) -> None:
         kept += ("left_out", "trained_on", "official")
         return print_json({"run": str(run.path), "report": str(report)} | {name: record[name] for name in kept})
     videos = record["videos"]
-    kind = "video" if record["trained_on"] else "held-out video"
+    kind = record["noun"] if record["trained_on"] else f"held-out {record['noun']}"
     print_line(f"Scores on {count_text(videos, kind)}:" if videos else "No held-out video could be scored.")
     {"classify": class_scores, "forecast": frame_scores, "segment": mask_scores}[record["task"]](record["metrics"])
     for caution in record["cautions"]:
@@ -100,7 +100,7 @@ def evaluation(result: "Evaluation", as_json: bool) -> None:
         names = ("task", "videos", "metrics", "trained_on", "left_out", "official", "cautions", "protocol")
         lists = {"left_out_videos": _plain(result.left_out_videos), "skipped": _plain(result.skipped)}
         return print_json({name: getattr(result, name) for name in names} | lists)
-    videos = count_text(result.videos, "video")
+    videos = count_text(result.videos, result.noun)
     if result.trained_on:
         videos += f" ({result.trained_on:,} trained on)"
     judged = f"each judged {result.protocol}" if result.task == "classify" else result.protocol
@@ -167,7 +167,7 @@ def pack(packed: "Pack", as_json: bool) -> None:
     if as_json:
         print_json({"pack": str(packed.path), "videos": len(packed), "bytes": size, "skipped": _plain(packed.skipped)})
     else:
-        print_line(f"{packed.path}: {count_text(len(packed), 'video')}, {bytes_text(size)}")
+        print_line(f"{packed.path}: {count_text(len(packed), packed.noun)}, {bytes_text(size)}")
 
 
 def models(listed: Sequence[Mapping[str, Any]], as_json: bool) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+from reelwright.core.nouns import noun_for
 from reelwright.core.redaction import redacted
 
 
@@ -62,7 +63,8 @@ class BadVideosError(ReelwrightError):
 
     def __init__(self, problems: Sequence[Problem], total: int, advice: str) -> None:
         lines = "".join(f"\n  [{problem.code}] {problem}" for problem in problems)
-        super().__init__(f"{len(problems)} of {total} videos cannot be used:{lines}\n{advice}")
+        noun = noun_for(problem.path for problem in problems)
+        super().__init__(f"{len(problems)} of {total} {noun}s cannot be used:{lines}\n{advice}")
         self.problems, self._total, self.advice = list(problems), total, advice
 
     @classmethod

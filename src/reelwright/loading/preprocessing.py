@@ -10,12 +10,14 @@ import torch
 from torch import Tensor
 
 from reelwright.core.clip_settings import ViewSettings
+from reelwright.core.input_size import require_input_fits
 from reelwright.core.progress import count_text
 from reelwright.core.settings import PackSettings, height_and_width
 from reelwright.loading.augmentation import Augmentation
 from reelwright.loading.batches import ClipLoader, in_batches
 from reelwright.loading.clips import Draw, ModelClips
 from reelwright.loading.cropping import planes_of, render
+from reelwright.loading.pace import refuse_pace, require_motion, shows_one_frame
 from reelwright.loading.sampling import Sampling
 from reelwright.loading.sequences import SequenceLoader, require_width
 from reelwright.loading.views import Views
@@ -54,6 +56,11 @@ class Preprocessing:
     pack: PackSettings
     pace: Sampling
     """For a stream, which has no segments: the rate at which they came in the usual training video."""
+    given_pace: bool = field(default=False, compare=False)
+    """A flag has replaced the run's stride or rate, so it is yet to be seen whether the new one suits the videos."""
+
+    def __post_init__(self) -> None:
+        require_input_fits(self.sampling.frames, self.size, "--frames or --size")
 
     @classmethod
     def choose(cls, settings: ViewSettings, pack: Pack, shape: ClipShape = _USUAL_SHAPE) -> Self:
@@ -61,7 +68,7 @@ class Preprocessing:
         pack.require_pictures()
         counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
         fps, stride = settings.fps, settings.stride
-        segments = settings.segments or (shape.segments and not (fps or stride))
+        segments = settings.segments or (shape.segments and settings.segments is None and not (fps or stride))
         if not (fps or stride or segments):
             # A short video is sampled more densely before the clip is given fewer frames.
             filling = ((settings.frames or shape.frames) - 1) / max(_usual((counts - 1) / rates), 1e-9)
@@ -73,7 +80,9 @@ class Preprocessing:
         side = shape.side
         if short_side < side and not shape.fixed_side:
             side = min(side, max(short_side // 32 * 32, shape.least_side, _SMALLEST_SIDE))
-        sampling = pace = Sampling(frames, stride, fps, segments, settings.loop)
+        sampling = pace = Sampling(frames, stride, fps, segments, bool(settings.loop))
+        if settings.fps or settings.stride:
+            require_motion(pack, sampling)
         if segments and timed.any():
             pace = Sampling(frames, fps=frames / _usual((counts / rates)[timed]))
         elif segments:
@@ -89,18 +98,20 @@ class Preprocessing:
         return cls(sampling, (shape.side, shape.side), views, PackSettings.for_size(shape.side), sampling)
 
     def changed_by(self, settings: ViewSettings) -> Self:
-        sampling = replace(
-            self.sampling, frames=settings.frames or self.sampling.frames, loop=settings.loop or self.sampling.loop
-        )
+        # Without its segments, a model takes frames at the pace at which they came in the usual training video.
+        sampling = self.pace if settings.segments is False else self.sampling
+        loop = self.sampling.loop if settings.loop is None else settings.loop
+        sampling = replace(sampling, frames=settings.frames or sampling.frames, loop=loop)
         if settings.stride or settings.fps or settings.segments:
-            sampling = replace(sampling, stride=settings.stride, fps=settings.fps, segments=settings.segments)
+            sampling = replace(sampling, stride=settings.stride, fps=settings.fps, segments=bool(settings.segments))
         size = height_and_width(settings.size or self.size)
         pack = replace(self.pack, short_side=max(self.pack.short_side, PackSettings.for_size(settings.size).short_side))
         pace = replace(self.pace, frames=sampling.frames) if sampling.segments else sampling
-        return type(self)(sampling, size, self.views.changed_by(settings, sampling), pack, pace)
+        views = self.views.changed_by(settings, sampling)
+        return type(self)(sampling, size, views, pack, pace, given_pace=bool(settings.stride or settings.fps))
 
     def plain(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if name != "given_pace"}
 
     def __str__(self) -> str:
         return f"{self.sampling}, {self.size[1]}x{self.size[0]}"
@@ -129,6 +140,8 @@ class Preprocessing:
     def draws(self, pack: Pack, rows: Iterable[int]) -> list[Draw]:
         """The fixed views by which these videos are judged."""
         pack.require_pictures()
+        if self.given_pace:
+            require_motion(pack, self.sampling)
         crops = self.views.crops or 1
         return [Draw(row, None, view) for row in rows for view in range(len(self.starts(pack, row)) * crops)]
 
@@ -138,6 +151,8 @@ class Preprocessing:
 
     def read(self, video: Video) -> Iterator[Tensor]:
         """The same views from any video, a few at a time, as uint8 (views, T, C, H, W)."""
+        if self.given_pace and shows_one_frame(self.sampling, len(video), video.fps if video.timed else None):
+            refuse_pace(video.name, self.sampling)
         times = self.sampling.clock(video.timestamps, video.timed)
         for starts in in_batches(
             self.views.starts(self.sampling, times), max(1, self.batch_size // (self.views.crops or 1))

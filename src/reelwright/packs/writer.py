@@ -12,6 +12,7 @@ import filelock
 from reelwright.core import cache_entries
 from reelwright.core.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
 from reelwright.core.files import make_folder, read_versioned_json, unwritable
+from reelwright.core.nouns import noun_for
 from reelwright.core.progress import Bar, bytes_text, count_text, duration_text, say
 from reelwright.core.ray_cluster import require_ray
 from reelwright.core.settings import PackSettings
@@ -163,7 +164,7 @@ def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, Footage], settings
             lost = [f"{key} in {shard}" for shard, key in held if key not in wanted]
     if lost:
         raise ReelwrightError(
-            f"{folder}: holds {count_text(len(lost), 'video')} that this data does not give, such as {lost[0]}. "
+            f"{folder}: holds {count_text(len(lost), noun_for(lost))} that this data does not give, such as {lost[0]}. "
             "Give another --out, or --overwrite to drop them."
         )
 
@@ -193,7 +194,8 @@ def _tracks(
 def _encode(
     new: Mapping[str, Footage], folder: Path, settings: PackSettings, ray: str | None, cached: bool, leaves_disk: bool
 ) -> dict[str, Problem]:
-    say(f"Reading and packing {count_text(len(new), 'video')} into {folder}.")
+    noun = noun_for(footage.name for footage in new.values())
+    say(f"Reading and packing {count_text(len(new), noun)} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
     writer = ShardWriter(folder, videos_a_shard := min(1000, max(8, len(new) // 16)))
     free, written, started, failed = shutil.disk_usage(folder).free, 0, time.monotonic(), {}
@@ -216,9 +218,9 @@ def _encode(
                         "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE or --out to a "
                         "larger disk. The finished shards are kept."
                     )
-                bar.advance(detail=f"{done:,} of {len(new):,} videos, will take about {bytes_text(needed)} of disk")
+                bar.advance(detail=f"{done:,} of {len(new):,} {noun}s, will take about {bytes_text(needed)} of disk")
     finally:
         writer.flush()
     took = duration_text(time.monotonic() - started)
-    say(f"Packed {count_text(len(new) - len(failed), 'video')} in {took}: {bytes_text(written)}.")
+    say(f"Packed {count_text(len(new) - len(failed), noun)} in {took}: {bytes_text(written)}.")
     return failed

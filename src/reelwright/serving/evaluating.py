@@ -51,6 +51,7 @@ class Evaluation:
     official: dict[str, Any] | None = None
     """For a benchmark's own split: its `benchmark`, and the `metrics` of all its `videos`."""
     cautions: tuple[str, ...] = ()
+    noun: str = field(default="video", repr=False)
 
     @classmethod
     def of(
@@ -74,7 +75,7 @@ class Evaluation:
         )
 
     def _repr_html_(self) -> str:
-        counts = {"videos": self.videos, "of them trained on": self.trained_on, "left out": self.left_out}
+        counts = {f"{self.noun}s": self.videos, "of them trained on": self.trained_on, "left out": self.left_out}
         figures = {name.replace("_", " "): f"{v:.3f}" for name, v in self.metrics.items() if isinstance(v, float)}
         return table_html({name: f"{count:,}" for name, count in counts.items()} | figures)
 

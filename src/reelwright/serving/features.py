@@ -113,7 +113,8 @@ def marked_footprints(pack: Pack, history: History) -> list[Footprint]:
     footprints = pack_footprints(pack)
     if seen := find_overlaps(footprints, history.trained):
         say(
-            f"The model was trained on {len(seen):,} of these {len(pack):,} videos. A features file marks them, so "
+            f"The model was trained on {len(seen):,} of these {len(pack):,} {pack.noun}s. "
+            "A features file marks them, so "
             "that a head can learn from them and is not scored on them."
         )
     return [replace(footprint, encoder_trained_on=row in seen) for row, footprint in enumerate(footprints)]

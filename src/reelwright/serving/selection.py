@@ -50,7 +50,11 @@ def history_for_scoring(run: RunFolder | None, split: str | None) -> History:
 
 def require_unseen(name: str, screening: Screening[Item]) -> None:
     if not screening.counted:
-        which = "its one video" if len(screening.items) == 1 else f"all {count_text(len(screening.items), 'video')}"
+        which = (
+            f"its one {screening.noun}"
+            if len(screening.items) == 1
+            else f"all {count_text(len(screening.items), screening.noun)}"
+        )
         raise ReelwrightError(
             f"{name}: nothing is left to score, as the model was trained on the footage of {which}: "
             f"{screening.example()}. Give videos that it has not seen, or --split all to score these all the same."

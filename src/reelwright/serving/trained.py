@@ -4,35 +4,27 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from reelwright.core.applicable import CLIPS, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.progress import say, warn
-from reelwright.core.settings import DataSettings, flag
+from reelwright.core.progress import warn
 from reelwright.loading.preprocessing import ClipShape, Preprocessing, Reading, reading_from_plain, untimed_note
 from reelwright.loading.views import Views
 from reelwright.models import catalogue
 from reelwright.models.movinet import refuse_hub_address
 from reelwright.models.transfer import load_stored
+from reelwright.serving.as_trained import Described, as_in_training
 from reelwright.tasks.classify import OnBytes
 from reelwright.training.checkpoints import read_tensors
 from reelwright.training.hardware import Hardware
 from reelwright.training.room import use_within_memory
 from reelwright.training.run_folder import RunFolder
-
-Described = TypeVar("Described", bound=DataSettings)
-
-
-def filled_in(settings: Described, usual: Mapping[str, Any]) -> Described:
-    """What is left open is taken from training, and said."""
-    kept = {name: value for name, value in usual.items() if value and getattr(settings, name) is None}
-    if kept:
-        say(f"As in training: {' '.join(f'{flag(name)} {value}' for name, value in kept.items())}.")
-    return replace(settings, **kept)
+from reelwright.training.run_record import building_from
 
 
 def with_weights(run: RunFolder, module: nn.Module | None, checkpoint: int | None) -> nn.Module:
@@ -68,12 +60,13 @@ class Trained:
         cls, run: RunFolder, module: nn.Module | None, hardware: Hardware, checkpoint: int | None = None
     ) -> Self:
         record, shape = run.finished(), None
-        if record["model"] is not None:
-            entry = catalogue.find_model(record["model"], architecture=record["architecture"])
-            with torch.random.fork_rng(devices=[]):
-                module, shape = entry.build(len(record["classes"])) if module is None else module, entry.defaults.clip
-        module = with_weights(run, module, checkpoint)
-        network, reading = OnBytes(module).to(hardware.device).eval(), reading_from_plain(record["preprocessing"])
+        with torch.random.fork_rng(devices=[]), building_from(run.description):
+            reading = reading_from_plain(record["preprocessing"])
+            if record["model"] is not None:
+                entry = catalogue.find_model(record["model"], architecture=record["architecture"])
+                module = entry.build(len(record["classes"])) if module is None else module
+                shape = entry.defaults.clip
+        network = OnBytes(with_weights(run, module, checkpoint)).to(hardware.device).eval()
         return cls(str(run.path), network, tuple(record["classes"]), reading, hardware, run, record, shape)
 
     @classmethod
@@ -126,7 +119,10 @@ class Trained:
 
     def viewed(self, settings: ViewSettings) -> Self:
         settings.require_task("classify")
-        return replace(self, reading=self.reading.changed_by(settings))
+        reading = self.reading.changed_by(settings)
+        if isinstance(reading, Preprocessing):
+            refuse_unused(settings, CLIPS, segments=reading.sampling.segments)
+        return replace(self, reading=reading)
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
@@ -146,9 +142,7 @@ class Trained:
             return function(*(tensor.to(self.hardware.device) for tensor in inputs))
 
     def as_in_training(self, settings: Described) -> Described:
-        usual = {name: self.setting(name) for name in ("shape", "axes", "source_fps")}
-        usual["value_range"] = ",".join(map(str, self.record.get("value_range") or ()))
-        return filled_in(settings, usual)
+        return as_in_training(settings, self.record)
 
     def tell_untimed(self, count: int) -> None:
         if count and isinstance(self.reading, Preprocessing) and self.reading.sampling.fps:

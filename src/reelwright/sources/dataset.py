@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from reelwright.core.errors import Problem, ReelwrightError, VideoError
 from reelwright.core.limits import MAX_READ_BYTES
+from reelwright.core.nouns import noun_for
 from reelwright.core.progress import bytes_text
 from reelwright.core.redaction import may_hold_url, public_names
 from reelwright.core.settings import DataSettings
@@ -29,6 +30,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing", "testlist"), "test"),
 }
 _VIDEOS_IN_A_NOTEBOOK = 8
+_EXAMPLES_FOR_A_NOUN = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +123,13 @@ class Dataset(Sequence[Example]):
         return map(self._example, range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<Dataset {self.name!r}: {len(self)} videos, {len(self.classes)} classes>"
+        return f"<Dataset {self.name!r}: {len(self)} {self.noun}s, {len(self.classes)} classes>"
+
+    @property
+    def noun(self) -> str:
+        """What its examples are called in messages, judged by some that are spread over it."""
+        rows = range(0, len(self), max(1, len(self) // _EXAMPLES_FOR_A_NOUN))
+        return noun_for(self._example(row).footage.name for row in rows)
 
     def filter(self, keep: Callable[[Example], object]) -> Self:
         """The examples for which `keep(example)` is true."""
@@ -142,7 +150,7 @@ class Dataset(Sequence[Example]):
                     shown.append((caption, video.frames([len(video) // 2])[0]))
             except VideoError as error:
                 shown.append((f"{caption}: {error.problem.message}", None))
-        return dataset_html(self.name, len(self), class_counts(self.column("labels")), shown)
+        return dataset_html(self.name, self.noun, len(self), class_counts(self.column("labels")), shown)
 
 
 class ExampleTable(Dataset):

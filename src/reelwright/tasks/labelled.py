@@ -27,12 +27,12 @@ def require_labels(data: Dataset, multi_label: bool) -> None:
         none = " To learn the next frames from them, give --task forecast."
         none = " If they are of no class, give --multi-label." if len(bare) < len(data) else none
         raise ReelwrightError(
-            f"{data.name}: there is no label for {count_text(len(bare), 'video')}: {', '.join(bare[:5])}"
+            f"{data.name}: there is no label for {count_text(len(bare), data.noun)}: {', '.join(bare[:5])}"
             f"{' and others' if len(bare) > 5 else ''}. Put each video in a folder named after its class, "
             f"or give the list that labels them. For an array give --labels, and for records --keys label=KEY.{none}"
         )
     if bare:
-        say(f"{data.name}: {count_text(len(bare), 'video')} with no label will count as being of no class.")
+        say(f"{data.name}: {count_text(len(bare), data.noun)} with no label will count as being of no class.")
 
 
 def with_several_labels(data: Dataset) -> list[int]:
@@ -43,7 +43,7 @@ def require_single_labels(data: Dataset, why: str) -> None:
     if several := with_several_labels(data):
         first = data[several[0]]
         raise ReelwrightError(
-            f"{data.name}: has {count_text(len(several), 'video')} with several labels, such as {first.id} "
+            f"{data.name}: has {count_text(len(several), data.noun)} with several labels, such as {first.id} "
             f"({', '.join(first.labels)}), and {why}. Keep one label for each, "
             "or give --label-separator none if that is one name."
         )

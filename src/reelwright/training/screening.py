@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from reelwright.checks.overlap import find_overlaps, stretch_footprints
 from reelwright.checks.stretches import Sides, Stretch
 from reelwright.core.errors import Problem, ReelwrightError
+from reelwright.core.nouns import noun_for
 from reelwright.core.progress import count_text
 from reelwright.media.footprint import Footprint
 from reelwright.sources.dataset import Dataset
@@ -31,10 +32,11 @@ class Scores:
     """Sentences that must stand beside the score."""
     left_out: tuple[Problem, ...] = ()
     trained_on: int = 0
+    noun: str = "video"
 
     def to_record(self) -> dict[str, Any]:
         counts = {"left_out": len(self.left_out), "trained_on": self.trained_on}
-        return {"metrics": self.metrics, "official": self.official, **counts}
+        return {"metrics": self.metrics, "official": self.official, "noun": self.noun, **counts}
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Screening(Generic[Item]):
     """If the items are an official split, its published score is given too."""
     keeps_seen: bool = False
     notes: Sequence[str] = ()
+    noun: str = "video"
+    """What the items are called in messages."""
 
     @classmethod
     def of(cls, held: Mapping[Item, Footprint], trained: Sequence[Footprint], whose: str = "") -> Self:
@@ -65,7 +69,8 @@ class Screening(Generic[Item]):
             for place, cause in sorted(causes.items())
         }
         groups = {footprint.group for footprint in trained}
-        return cls(items, seen, {item: one.group for item, one in held.items() if one.group and one.group in groups})
+        known_groups = {item: one.group for item, one in held.items() if one.group and one.group in groups}
+        return cls(items, seen, known_groups, noun=noun_for(one.name for one in footprints))
 
     @classmethod
     def joined(cls, folds: Sequence[Self]) -> Self:
@@ -102,7 +107,7 @@ class Screening(Generic[Item]):
     def leak_note(self) -> str | None:
         if not self.seen:
             return None
-        share = f"{len(self.seen):,} of {count_text(len(self.items), 'video')}"
+        share = f"{len(self.seen):,} of {count_text(len(self.items), self.noun)}"
         if self.keeps_seen:
             return f"This is not a held-out score: the model was trained on the footage of {share} ({self.example()})."
         return f"Left out of the score, as the model is trained on their footage: {share}. Leak: {self.example()}."
@@ -117,7 +122,8 @@ class Screening(Generic[Item]):
             official = {"benchmark": self.benchmark, "videos": len(self.items), "metrics": published}
             if self.left_out:
                 notes.append(
-                    f"The official {self.benchmark} score, as it is published, counts all {len(self.items):,} videos: "
+                    f"The official {self.benchmark} score, as it is published, counts all "
+                    f"{count_text(len(self.items), self.noun)}: "
                     f"{_headline(published)}."
                 )
         if not self.trained_on and (familiar := [item for item in counted if item in self.known_groups]):
@@ -128,7 +134,7 @@ class Screening(Generic[Item]):
                 f"{len(familiar):,} of the {len(counted):,} scored. "
                 + (f"The other {len(others):,} alone get {figures}." if figures else "So new groups are not scored.")
             )
-        return Scores(metrics, official, notes, self.left_out, self.trained_on)
+        return Scores(metrics, official, notes, self.left_out, self.trained_on, self.noun)
 
 
 def _headline(metrics: Metrics) -> str:
@@ -171,7 +177,7 @@ def screen_validation(
     held = {item: footprint for _, val in folds for item, footprint in val.items()}
     copies = Screening.joined([Screening.of(val, train) for train, val in folds])
     earlier = Screening.of(held, inherited, ", which the --weights were trained on")
-    screening = Screening(copies.items, {**earlier.seen, **copies.seen})
+    screening = Screening(copies.items, {**earlier.seen, **copies.seen}, noun=earlier.noun)
     if given is not None:  # a split of our own says by itself where it had to part a group
         screening = replace(screening, known_groups=copies.known_groups, benchmark=official_benchmark(given))
     if screening.counted or not held:

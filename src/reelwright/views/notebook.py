@@ -23,14 +23,22 @@ def table_html(facts: Mapping[str, str]) -> str:
     return f"<table>{rows}</table>"
 
 
-def dataset_html(name: str, videos: int, classes: Mapping[str, int], shown: Sequence[tuple[str, Pixels | None]]) -> str:
+def dataset_html(
+    name: str, noun: str, videos: int, classes: Mapping[str, int], shown: Sequence[tuple[str, Pixels | None]]
+) -> str:
     figures = "".join(
         f'<figure style="display: inline-block; vertical-align: top; margin: 4px; width: {_PICTURE_SIDE}px">'
         f"{'' if picture is None else _image(picture)}<figcaption>{escape(caption)}</figcaption></figure>"
         for caption, picture in shown
     )
     return (
-        table_html({"Data": name, "Videos": f"{videos:,}", "Classes": counts_text(classes, _MOST_CLASSES) or "none"})
+        table_html(
+            {
+                "Data": name,
+                f"{noun.capitalize()}s": f"{videos:,}",
+                "Classes": counts_text(classes, _MOST_CLASSES) or "none",
+            }
+        )
         + figures
     )
 

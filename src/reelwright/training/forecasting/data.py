@@ -49,7 +49,7 @@ class ForecastData:
         data, *given = (open_recordings(part, pack, settings.skip_bad) for part in sources)
         packed_at, val = time.monotonic(), given[0] if given else None
         if tests := data.of_split("test"):
-            say(f"The test split, {count_text(len(tests), 'video')}, is left for `reelwright eval`.")
+            say(f"The test split, {count_text(len(tests), source.noun)}, is left for `reelwright eval`.")
         pool, held = data.of_split(None, "train"), list(val.items if val else data.of_split("val"))
         if val and data.of_split("val"):
             say("--val is used in place of the data's own val split.")

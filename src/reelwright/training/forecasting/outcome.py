@@ -89,7 +89,8 @@ def write_outcome(
     if record["settings"]["early_stop"]:
         cautions.append(SELECTED_SCORE)
     if left_out := len(record["skipped"]) + sum(problem.code == "too-short" for problem in data.findings):
-        cautions.append(f"Left out as too short, missing, unreadable or damaged: {count_text(left_out, 'video')}.")
+        count = count_text(left_out, data.screening.noun)
+        cautions.append(f"Left out as too short, missing, unreadable or damaged: {count}.")
     record = record | result.to_record() | {"videos": videos, "split": data.division.method, "cautions": cautions}
 
     write_errors(run.predictions, data.screening.counted, errors)
@@ -109,7 +110,7 @@ def write_outcome(
         ranges=each_fold[0]["range"].numpy(),
         records=run.records(),
         protocol=(
-            f"Scored on {count_text(metrics['windows'], 'window')} of {count_text(videos, 'video')}, "
+            f"Scored on {count_text(metrics['windows'], 'window')} of {count_text(videos, data.screening.noun)}, "
             "on whole frames and with only the model's own output fed back. "
             + (f"Each was scored by the one of {len(folds)} folds that did not train on it. " if len(folds) > 1 else "")
             + f"The data was split {data.division.method}."

@@ -244,7 +244,8 @@ class ForecastRun(Run):
     def _describe_data(self) -> None:
         division, variation, reading = self.data.division, self.data.variation, self.data.reading
         train, val = division.folds[0]
-        sizes = f"{count_text(len(train), 'video')} to train on and {len(self.data.screening.counted):,} to validate"
+        screening = self.data.screening
+        sizes = f"{count_text(len(train), screening.noun)} to train on and {len(screening.counted):,} to validate"
         sizes = "One recording" if train[0].recording is val[0].recording else sizes
         say(f"{f'{len(division.folds)} folds' if len(division.folds) > 1 else sizes}, split {division.method}.")
         if division.caution:
