@@ -74,6 +74,14 @@ def trained(shapes, tmp_path_factory):
     return rw.load(made_once(tmp_path_factory, "run", train), precision="fp32")
 
 
+@pytest.fixture(scope="session")
+def untrained(shapes, tmp_path_factory):
+    """A classifier of those classes after one step, for tests to which its answers do not matter."""
+    from small_models import QUICK, Tiny
+
+    return rw.train(shapes, tmp_path_factory.mktemp("untrained") / "run", model=Tiny(), steps=1, limit=20, **QUICK)
+
+
 @pytest.fixture
 def cli(capsys):
     def run(*arguments):

@@ -55,6 +55,17 @@ def test_no_loop_and_no_segments_undo_the_run():
     assert run.changed_by(ViewSettings(segments=False, loop=False, stride=3)).sampling == Sampling(8, stride=3)
 
 
+def test_frames_with_no_rate_are_taken_to_have_that_of_the_training_videos(untrained):
+    def answer(frames, **options):
+        return list(untrained.predict(frames, **options).probabilities.values())
+
+    frames = np.random.default_rng(0).integers(0, 256, (10, 24, 24, 3), np.uint8)
+    every_third = pytest.approx(answer(frames[::3], stride=1), abs=1e-6)
+    assert answer(frames, fps=5) == every_third  # the training videos have 15 fps
+    assert answer(frames[::3], fps=5) == every_third
+    assert answer(frames, fps=5, source_fps=5) != every_third
+
+
 def test_a_forecaster_takes_videos_of_mixed_rates_at_the_slowest(tmp_path):
     for name, rate in {"a": 10, "b": 30, "c": 30}.items():
         write_video(tmp_path / "data" / f"{name}.mp4", rate + ord(name), rate=rate)

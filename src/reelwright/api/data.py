@@ -154,7 +154,7 @@ def check(data: Data, *, val: Data | None = None, ray: str | None = None, **opti
         report = CheckReport(source.name, None, sum(map(len, parts)), {}, {}, {}, [])
     named = {problem.path for problem in damage}
     others = [problem for problem in report.problems if problem.code != "damaged" or problem.path not in named]
-    return replace(report, problems=sorted([*others, *damage], key=lambda problem: problem.severity))
+    return replace(report, noun=source.noun, problems=sorted([*others, *damage], key=lambda problem: problem.severity))
 
 
 def _packs_among(data: Data | None) -> list[Pack]:

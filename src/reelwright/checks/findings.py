@@ -32,6 +32,8 @@ class CheckReport:
     summary: dict[str, Any]
     """Of the videos that could be read: `frames`, `seconds`, `sizes`, `rates`, `codecs` and perhaps `masks`."""
     problems: list[Problem]
+    noun: str = "video"
+    """What is counted: a video, or a clip of a recording."""
 
     @property
     def ok(self) -> bool:
@@ -43,7 +45,7 @@ class CheckReport:
 
     def facts(self) -> dict[str, str]:
         facts = {
-            "Videos": f"{self.videos:,}",
+            f"{self.noun.capitalize()}s": f"{self.videos:,}",
             "Task": self.task or "none, as there are no labels or masks; --task forecast needs none",
         }
         facts |= {"Classes": counts_text(self.classes, 20), "Splits": counts_text(self.splits, _MOST_VALUES_NAMED)}

@@ -51,7 +51,7 @@ def label_findings(data: Dataset, val: Dataset | None) -> Iterator[Problem]:
         yield _warning(data.name, "one-class", message, "To train a classifier, add videos of another class.")
     elif counts and max(counts.values()) >= _STRONG_IMBALANCE * min(counts.values()):
         large, small = max(counts, key=counts.__getitem__), min(counts, key=counts.__getitem__)
-        message = f"the class {large!r} has {counts[large]:,} videos, and {small!r} only {counts[small]:,}"
+        message = f"the class {large!r} has {counts[large]:,} {data.noun}s, and {small!r} only {counts[small]:,}"
         yield _warning(
             data.name, "imbalance", message, "Add videos of the rare classes, and judge by balanced accuracy."
         )

@@ -41,7 +41,13 @@ def _switched_off(values: Any, *cues: str) -> bool:
     return any(cue in str(values.without) for cue in cues)
 
 
-CLIPS = (Rule("loop", "Segments span a video of any length", lambda values: values.segments),)
+CLIPS = (
+    Rule(
+        "loop",
+        "Without --speed, segments never run past the end of a video",
+        lambda values: values.segments and not getattr(values, "speed", None),
+    ),
+)
 WRITING = (Rule("overwrite", "Without --out nothing is written", lambda values: not values.out),)
 TRAINING = (
     *CLIPS,

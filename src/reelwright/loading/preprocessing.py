@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reelwright.checks.recorded import RATES_ALIKE
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.input_size import require_input_fits
 from reelwright.core.progress import count_text
@@ -80,7 +81,7 @@ class Preprocessing:
         side = shape.side
         if short_side < side and not shape.fixed_side:
             side = min(side, max(short_side // 32 * 32, shape.least_side, _SMALLEST_SIDE))
-        sampling = pace = Sampling(frames, stride, fps, segments, bool(settings.loop))
+        sampling = pace = Sampling(frames, stride, fps, segments, bool(settings.loop), source_fps=_shared_rate(pack))
         if settings.fps or settings.stride:
             require_motion(pack, sampling)
         if segments and timed.any():
@@ -109,6 +110,10 @@ class Preprocessing:
         pace = replace(self.pace, frames=sampling.frames) if sampling.segments else sampling
         views = self.views.changed_by(settings, sampling)
         return type(self)(sampling, size, views, pack, pace, given_pace=bool(settings.stride or settings.fps))
+
+    def trained_on(self, pack: Pack) -> Self:
+        """Gives this clip with what follows from the videos of another run."""
+        return replace(self, pack=pack.settings, sampling=replace(self.sampling, source_fps=_shared_rate(pack)))
 
     def plain(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if name != "given_pace"}
@@ -220,6 +225,11 @@ def reading_from_plain(plain: Mapping[str, Any]) -> Reading:
         return Sequences(plain["width"], views)
     sampling, pace = Sampling(**plain["sampling"]), Sampling(**plain["pace"])
     return Preprocessing(sampling, height_and_width(plain["size"]), views, PackSettings(**plain["pack"]), pace)
+
+
+def _shared_rate(pack: Pack) -> float | None:
+    rates = pack.column("fps")
+    return _usual(rates) if all(pack.column("timed")) and max(rates) <= RATES_ALIKE * min(rates) else None
 
 
 def _usual(values: Any) -> float:

@@ -38,6 +38,8 @@ class Sampling:
     loop: bool = False
     window: float | None = None
     """For segments: the seconds of the usual training video. A much longer one is judged in windows of this length."""
+    source_fps: float | None = None
+    """The rate of the training videos, if they all had one. A video with no frame rate is taken to have it."""
 
     def __post_init__(self) -> None:
         check_sampling(self.frames, self.stride, self.fps, self.segments)
@@ -48,8 +50,15 @@ class Sampling:
         return f"{self.frames} frames " + (f"at {self.fps:.3g} fps" if self.fps else f"at stride {self.stride or 1}")
 
     def clock(self, times: NDArray[np.float64], timed: bool) -> NDArray[np.float64]:
-        """The times to sample by. A video with no frame rate is taken to have ours, and so gives every frame."""
-        return times if timed or not self.fps else np.arange(len(times)) / self.fps
+        """The times to sample by.
+
+        A video with no frame rate is taken to have that of the training videos. If that is not known, or if the
+        video has no more frames than a clip and so is sampled already, it gives every frame.
+        """
+        if timed or not self.fps:
+            return times
+        rate = self.source_fps if self.source_fps and len(times) > self.frames else self.fps
+        return np.arange(len(times)) / rate
 
     def random(self, times: NDArray[np.float64], rng: np.random.Generator, speed: float = 1) -> Indices:
         if self.segments:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from reelwright.core.applicable import CLIPS, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.progress import warn
+from reelwright.core.progress import count_text, say, warn
 from reelwright.loading.preprocessing import ClipShape, Preprocessing, Reading, reading_from_plain, untimed_note
 from reelwright.loading.views import Views
 from reelwright.models import catalogue
@@ -145,5 +145,14 @@ class Trained:
         return as_in_training(settings, self.record)
 
     def tell_untimed(self, count: int) -> None:
-        if count and isinstance(self.reading, Preprocessing) and self.reading.sampling.fps:
-            warn(f"the model takes {self.reading.sampling}. {untimed_note(count)}")
+        if not (count and isinstance(self.reading, Preprocessing) and self.reading.sampling.fps):
+            return
+        sampling = self.reading.sampling
+        if sampling.source_fps:
+            say(
+                f"With no frame rate, {count_text(count, 'video')} will be taken to have the {sampling.source_fps:.4g} "
+                f"fps of training, or to be one clip if no longer than {sampling.frames} frames. "
+                "--source-fps gives one."
+            )
+        else:
+            warn(f"the model takes {sampling}. {untimed_note(count)}")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from reelwright.checks.splits import Fold, Rows
+from reelwright.core.input_size import require_input_fits
 from reelwright.core.progress import count_text, say, warn
 from reelwright.loading.preprocessing import Preprocessing, Sequences, untimed_note
 from reelwright.tasks.classify import Judged, Loss, Objective
@@ -31,6 +32,10 @@ class ClassifierRun(Run):
     def __init__(self, run: RunFolder, parts: Partition, start: Start, hardware: Hardware, loss: Loss | None) -> None:
         self.run, self.parts, self.settings, self.hardware, self.loss = run, parts, start.settings, hardware, loss
         self.reading = start.reading(parts.data.pack.select(parts.fits["final"].train.tolist()))
+        if isinstance(self.reading, Preprocessing) and self.settings.batch_size:
+            frames = min(self.reading.sampling.frames, self.settings.unroll or self.reading.sampling.frames)
+            share = math.ceil(self.settings.batch_size / team.size())
+            require_input_fits(frames, self.reading.size, "--batch-size, --frames or --size", batch_size=share)
         torch.manual_seed(self.settings.seed)
         self.learner = Learner(start, parts.classes, self.reading)
         self.network, self.optimisation = self.learner.network, self.learner.optimisation
@@ -137,9 +142,9 @@ class ClassifierRun(Run):
 
     def _describe_data(self) -> None:
         parts, pack, folds = self.parts, self.parts.data.pack, self.parts.split.folds
-        sizes = f"{len(folds)} folds of {len(pack):,} videos"
+        sizes = f"{len(folds)} folds of {len(pack):,} {pack.noun}s"
         if len(folds) == 1:
-            sizes = f"{len(folds[0].train):,} videos to train on and {len(parts.screening.counted):,} to validate"
+            sizes = f"{len(folds[0].train):,} {pack.noun}s to train on and {len(parts.screening.counted):,} to validate"
         how = "" if parts.split.by_order else f", split {parts.split.method}"
         say(f"{len(parts.classes):,} classes{', each judged by itself' * parts.multi_label}; {sizes}{how}.")
         for caution in split_cautions(parts):
@@ -155,7 +160,7 @@ class ClassifierRun(Run):
         rates = np.where(timed, pack.column("fps"), sampling.fps or 1)
         short = sum(map(sampling.pads, pack.column("frames"), rates))
         filling = "the video plays again" if sampling.loop else "the last frame repeats"
-        padding = f" In {count_text(short, 'video')} too short for that, {filling}." if short else ""
+        padding = f" In {count_text(short, pack.noun)} too short for that, {filling}." if short else ""
         say(f"A clip is {reading}.{padding}")
 
     def _describe_plan(self, plan: budget.Plan) -> None:

@@ -56,7 +56,8 @@ def write_outcome(
     if record["settings"]["early_stop"]:
         cautions.append(SELECTED_SCORE)
     if record["skipped"]:
-        cautions.append(f"Left out as missing, unreadable or damaged: {count_text(len(record['skipped']), 'video')}.")
+        count = count_text(len(record["skipped"]), parts.screening.noun)
+        cautions.append(f"Left out as missing, unreadable or damaged: {count}.")
     record = record | result.to_record() | {"videos": len(rows), "split": parts.split.method, "cautions": cautions}
 
     found = [
@@ -94,7 +95,7 @@ def write_outcome(
         mistakes=mistakes,
         records=run.records(),
         protocol=(
-            f"Scored on {count_text(len(rows), 'video')}, each counted once, {reading.protocol}. "
+            f"Scored on {count_text(len(rows), record['noun'])}, each counted once, {reading.protocol}. "
             + ("Half of them are the others played backwards. " if held.backwards_from else "")
             + (f"Each was scored by the one of {folds} folds that did not train on it. " if folds > 1 else "")
             + ("" if parts.split.by_order else f"The data was split {parts.split.method}.")
@@ -129,7 +130,7 @@ def _facts(record: Mapping[str, Any], reading: Reading, trained: int) -> dict[st
         "Data": record["data"],
         "Model": f"{record['model']} {start}{frozen}" if record["model"] else "your own module",
         "Input": str(reading),
-        "Training": f"{record['steps']:,} steps of {clips} clips, from {count_text(trained, 'video')}",
+        "Training": f"{record['steps']:,} steps of {clips} clips, from {count_text(trained, record['noun'])}",
     } | facts_of_fits(record)
 
 

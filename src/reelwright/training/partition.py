@@ -123,9 +123,9 @@ def require_two_classes(data: Dataset, multi_label: bool = False) -> None:
 
 def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label: bool) -> Partition:
     if tests := rows_of(pack, "test"):
-        say(f"The test split, {count_text(len(tests), 'video')}, is left for `reelwright eval`.")
+        say(f"The test split, {count_text(len(tests), pack.noun)}, is left for `reelwright eval`.")
     if (unplaced := rows_of(pack, None)) and len(unplaced) < len(pack):
-        say(f"{count_text(len(unplaced), 'video')} with no split will count as training data.")
+        say(f"{count_text(len(unplaced), pack.noun)} with no split will count as training data.")
     if val is not None and rows_of(pack, "val"):
         say("--val is used in place of the data's own val split.")
         pack = pack.select(rows_of(pack, None, "train", "test"))
@@ -168,7 +168,7 @@ def leakage_warnings(findings: list[Problem]) -> list[str]:
     titles = {"shared-scene": "Shared scene", "shortcut": "Shortcut"}
     cautions = []
     for first, *others in by_kind(problem for problem in findings if problem.code in titles):
-        more = f", and {count_text(len(others), 'more video')} like it" if others else ""
+        more = f", and {len(others):,} more like it" if others else ""
         cautions.append(f"{titles[first.code]}: {first.message}{more}. So the score may flatter.")
     return cautions
 

@@ -34,13 +34,16 @@ class _ListOf:
 
 # A kind is a type, Bounds, a tuple of the allowed words, a dict of an object's keys, or one of the classes above.
 _NUMBER = Bounds(-math.inf, math.inf)
+_POSITIVE = Bounds(0, math.inf, least_excluded=True)
 _PIXELS = Bounds(1, 2**31, whole=True)
 _SAMPLING = {
     "frames": Bounds(1, 2**31, whole=True),
     "stride": _OrNull(BOUNDS["stride"]),
-    "fps": _OrNull(Bounds(0, math.inf, least_excluded=True)),
+    "fps": _OrNull(_POSITIVE),
     "segments": _OrNull(bool),
     "loop": _OrNull(bool),
+    "window": _IfPresent(_OrNull(_POSITIVE)),
+    "source_fps": _IfPresent(_OrNull(_POSITIVE)),
 }
 _VIEWS = {
     "clips": _OrNull(BOUNDS["clips"]),

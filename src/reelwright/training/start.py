@@ -91,7 +91,7 @@ class Start:
             before, now = self.earlier.pack, pack.settings
             if (before.region and not now.region) or before.deinterlace > now.deinterlace:
                 warn("the run of the --weights had --region or --deinterlace. They describe data, so give them again.")
-            return _with_window(replace(self.earlier.changed_by(self.settings), pack=pack.settings), pack)
+            return _with_window(self.earlier.changed_by(self.settings).trained_on(pack), pack)
         shape: ClipShape = self.defaults.clip
         shape = replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
         return _with_window(Preprocessing.choose(self.settings, pack, shape), pack)
@@ -187,9 +187,11 @@ class Learner:
 
     def _regularise(self) -> None:
         if (rate := self._settings.dropout) is not None:
-            for module in self.network.modules():
-                if isinstance(module, nn.Dropout):
-                    module.p = rate
+            layers = [module for module in self.network.modules() if isinstance(module, nn.Dropout)]
+            if rate and not layers:
+                raise UsageError(f"{self.name or 'Your module'} has no dropout layer, so leave out --dropout.")
+            for layer in layers:
+                layer.p = rate
         if rate := self._settings.drop_path:
             if not isinstance(self.network, MoViNet):
                 raise UsageError("--drop-path is for the MoViNets. Leave it out.")
