@@ -73,7 +73,7 @@ def test_eval_and_predict_take_the_same_views(shapes, tmp_path):
     pack = rw.pack(shapes, tmp_path / "pack", limit=8)
     model = rw.train(pack, tmp_path / "run", model=Tiny(), steps=20, lr=0.01, **QUICK)
     options = {"frames": 6, "segments": True, "clips": 2, "crops": 10, "pool": "max"}
-    result = model.evaluate(pack, **options)
+    result = model.evaluate(pack, split="all", **options)
     assert (result.videos, result.metrics["clips"]) == (8, 160)
     for scored, predicted, usual in zip(
         result.predictions, model.predict(pack, **options), model.predict(pack), strict=True
