@@ -65,7 +65,7 @@ def test_no_stretch_of_a_long_video_goes_unseen(sampling, seconds, uneven):
     times = np.cumsum([0, *steps])
     starts = Views().starts(sampling, times)
     seen = times[np.unique([sampling.at(start, times) for start in starts])]
-    assert np.diff([0, *seen, times[-1]]).max() <= (2.1 if sampling.segments else 1.1 / (sampling.fps or 6))
+    assert np.diff([0, *seen, times[-1]]).max() <= (2.1 if sampling.segments else 0.13 + 1 / (sampling.fps or 12.5))
     assert len(starts) <= 5 + times[-1]
 
 
@@ -101,7 +101,7 @@ def test_without_a_class_for_nothing_the_mean_is_given_and_the_parts_are_named(t
     assert "--timeline" in said
     assert model.predict(video, background="shade").label == "flash"
     assert model.predict(video, clips=2).probabilities["flash"] < 1e-3
-    with pytest.raises(rw.ReelwrightError, match="no such class"):
+    with pytest.raises(rw.ReelwrightError, match="has no class"):
         model.predict(video, background="sun")
 
 

@@ -10,6 +10,7 @@ import pytest
 from drawn import write_video
 
 import reelwright as rw
+from reelwright.checks.neighbours import distance
 from reelwright.checks.similar import copies_among
 from reelwright.media.signature import Watcher
 
@@ -106,9 +107,8 @@ def test_a_speck_in_a_4k_sky_is_seen(tmp_path):
     assert rw.check(tmp_path).problems == []
 
 
-def test_a_pack_of_version_2_is_compared_like_a_new_one():
-    old, new = (rw.open_dataset(Path(__file__).parent / "formats" / f"pack-v{version}")[3:] for version in (2, 3))
-    (theirs,), (ours,) = old.signatures(), new.signatures()
-    assert theirs.hashes.shape == ours.hashes.shape
-    assert theirs.frames["mirrored_look"].any()
-    assert copies_among([ours], [25], [theirs], [25]) == {0: 0}
+def test_a_pack_of_version_2_gets_its_mirrored_hashes_from_its_frames():
+    pack = rw.open_dataset(Path(__file__).parent / "formats" / "pack-v2")[3:]
+    (signature,) = pack.signatures()
+    mirrored, _ = watched(pack[0].video.frames(range(12))[:, :, ::-1])
+    assert distance(signature.frames["mirrored_look"], mirrored.frames["look"])[1:].mean() < 0.05

@@ -44,3 +44,12 @@ def test_sequences_that_share_only_empty_steps_are_not_linked():
 def test_keys_do_not_depend_on_how_a_sequence_is_read():
     series = waves(50)
     assert np.array_equal(keys_of([series]), keys_of([series[:1], series[1:17], series[17:]]))
+
+
+@pytest.mark.parametrize("task", ["forecast", "classify"])
+def test_a_given_split_with_shared_steps_is_a_leak(tmp_path, task):
+    windows = windows_of(waves(120)[:, :2]).astype(np.float32)
+    for name, starts in {"train": [0, 1], "val": [2, 100]}.items():
+        np.savez(tmp_path / f"{name}.npz", features=windows[starts], label=["a", "b"])
+    report = rw.check(tmp_path / "train.npz", val=tmp_path / "val.npz", task=task)
+    assert [problem.path[-9:] for problem in report.problems if problem.code == "leak"] == ["val.npz#0"]

@@ -27,6 +27,7 @@ from reelwright.packs.cache import (
     cached_pack,
     holds_features,
     is_several_sources,
+    limited_together,
     open_data,
     open_validation,
     with_agreed_names,
@@ -193,7 +194,7 @@ def _open_mixed(data: Data, settings: TrainSettings) -> tuple[Dataset, Mix]:
             raise UsageError(
                 f"{name} has {count} values for {count_text(len(several), 'data set')}. Give one for each."
             )
-    parts = [open_data(part, settings) for part in several]
+    parts = limited_together([open_data(part, settings) for part in several], settings.limit)
     return with_agreed_names(joined(parts), settings), Mix.of(parts, settings.odds)
 
 

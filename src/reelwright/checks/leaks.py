@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from reelwright.checks.splits import linked_groups
-from reelwright.checks.survey import Survey
+from reelwright.checks.survey import SPLIT_RANKS, Survey
 from reelwright.core.errors import Problem
 
-_RANKS = {"train": 0, "val": 1, "test": 2}
 LEAK_REMEDY = "Move them into one split, or remove one. A score leaves out copies of training videos."
 _GROUP_REMEDY = "If the model must work on new groups, keep each group in one split."
 _SCENE_REMEDY = "If the model must work in new places, keep each scene in one split."
@@ -18,7 +17,7 @@ def leak_findings(survey: Survey) -> Iterator[Problem]:
     """One for each held-out video, which names a video that it should not be so close to."""
     if len(set(survey.splits)) < 2:
         return
-    ranks, told = [_RANKS[split] for split in survey.splits], set()
+    ranks, told = [SPLIT_RANKS[split] for split in survey.splits], set()
 
     def across(pairs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, str]]:
         ordered = ((a, b) if ranks[a] > ranks[b] else (b, a) for a, b in pairs if ranks[a] != ranks[b])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reelwright.checks.similar import copies_among
-from reelwright.checks.steps import step_keys
+from reelwright.checks.steps import feature_keys, step_keys
 from reelwright.checks.stretches import Stretch
 from reelwright.checks.survey import MOST_COMPARED_QUICKLY
 from reelwright.media.footprint import Footprint
@@ -31,13 +31,14 @@ def pack_footprints(pack: Pack) -> list[Footprint]:
     columns = map(pack.column, ("source", "source_digest", "frames", "fps", "group"))
     sources = {name: source for read in pack.provenance.feature_sources for name, source in read().items()}
     footprints = []
-    for name, digest, frames, fps, group, signature in zip(*columns, signatures, strict=True):
+    steps = feature_keys(pack, quick=True)
+    for name, digest, frames, fps, group, signature, keys in zip(*columns, signatures, steps, strict=True):
         if source := sources.get(name):
             footprints.append(replace(source, name=name, digest=digest, group=group))
         else:
             region = pack.settings.region
             footprints.append(
-                Footprint.of(name, digest, frames, fps=fps, group=group, region=region, signature=signature)
+                Footprint.of(name, digest, frames, fps=fps, group=group, region=region, signature=signature, steps=keys)
             )
     return footprints
 

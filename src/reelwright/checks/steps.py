@@ -12,12 +12,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import InArray, Recording
 
 Keys = NDArray[np.uint64]
 
 _ENOUGH_CHANGES = 16
 _WORTH_OF_A_FLOAT = 4
+_MOST_VALUES_READ_QUICKLY = 2**29
 # A step is a key by itself if this many of its values, and this share, differ from a neighbouring step's.
 _DENSE_CHANGES, _DENSE_SHARE = 64, 0.5
 
@@ -34,6 +36,22 @@ def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> 
     if recording not in _known:
         _known[recording] = keys_of(recording.pieces())
     return _known[recording]
+
+
+def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
+    """Return the keys of each sequence of features. Pictures have none, and if `quick` nor has a very large pack."""
+    skipped = quick and is_too_large(pack)
+    tracks = enumerate(pack.column("track"))
+    none = keys_of(())
+    return [
+        keys_of(pack.arrays(row).values()) if track == "features" and not skipped else none for row, track in tracks
+    ]
+
+
+def is_too_large(pack: Pack) -> bool:
+    """Return whether reading all the features would hold up the start of a run."""
+    values = np.dot(pack.column("frames"), pack.column("width"))
+    return bool(values > _MOST_VALUES_READ_QUICKLY) and "features" in pack.column("track")
 
 
 def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:

@@ -10,14 +10,13 @@ import numpy as np
 
 from reelwright.checks.similar import Match, Similarity, find_similar
 from reelwright.checks.splits import Mask
-from reelwright.checks.steps import Keys, keys_of, sharing_steps, step_links
+from reelwright.checks.steps import Keys, feature_keys, is_too_large, sharing_steps, step_links
 from reelwright.core.progress import warn
 from reelwright.media.signature import Signature
 from reelwright.packs.reader import Pack
 
 MOST_COMPARED_QUICKLY = 100_000
 """These take half a minute, and every process of a run would spend that at every start."""
-_MOST_VALUES_COMPARED_QUICKLY = 2**30
 SPLIT_RANKS = {"train": 0, "val": 1, "test": 2}
 
 
@@ -64,16 +63,12 @@ class Survey:
     @functools.cached_property
     def _step_keys(self) -> list[Keys]:
         """Of sequences of features. Pictures are compared by their signatures."""
-        keys = [keys_of(())] * len(self)
-        if "features" not in self.column("track"):
-            return keys
-        if self._quick and np.dot(self.column("frames"), self.column("width")) > _MOST_VALUES_COMPARED_QUICKLY:
+        if self._quick and any(map(is_too_large, self.packs)):
             warn(
                 f"{self.name}: is too large to be searched for sequences that share steps before training, so only "
                 "identical ones and named groups are known to belong together. `reelwright check` compares them all."
             )
-            return keys
-        return [keys_of(pack.arrays(row).values()) for pack in self.packs for row in range(len(pack))]
+        return [keys for pack in self.packs for keys in feature_keys(pack, self._quick)]
 
     @functools.cached_property
     def _signatures(self) -> list[Signature | None]:

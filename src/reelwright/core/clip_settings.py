@@ -70,7 +70,7 @@ class ViewSettings(WindowSettings):
     """To forecast: all takes every window once. By default they are random, and in scoring one horizon apart."""
 
     clips: int | None = None
-    """Judge a video by this many evenly spaced clips. By default up to 5, as its length allows."""
+    """Judge a video by this many evenly spaced clips. By default up to 5, and past 10 s as many as cover it."""
     overlap: int | None = None
     """Judge it by consecutive clips that share this many frames; below 0 they leave a gap."""
     offset: Offset | None = None
@@ -80,7 +80,9 @@ class ViewSettings(WindowSettings):
     crop_share: float | None = None
     """The share of the short side that each of 1, 5 or 10 crops covers. Usually 0.875."""
     pool: Pool | None = None
-    """A video's probabilities: the mean or the maximum over its clips, or the mean over their last frames."""
+    """A video's probabilities: the mean or the maximum over its clips, or the mean over their last frames.
+
+    By default the mean; but a long video is labelled by its events, if the model can say that nothing happens."""
     overwrite: bool = False
     """Replace an earlier run, or a file that reelwright did not write or that was changed since. Never an input."""
 

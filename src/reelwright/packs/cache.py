@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -74,7 +75,8 @@ def _open(data: Data, settings: DataSettings, labelled: bool) -> Dataset:
         if len(data) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
             opened: Dataset = open_shards(paths, settings)
         else:
-            opened = _joined([_open(part, settings, labelled) for part in data], settings)
+            parts = [_open(part, settings, labelled) for part in data]
+            opened = _joined(limited_together(parts, settings.limit), settings)
     elif isinstance(data, Dataset):
         if settings.masks not in (None, data.opened_with.masks):
             raise UsageError(f"{data.name}: is open already. Give masks= to open_dataset.")
@@ -85,6 +87,15 @@ def _open(data: Data, settings: DataSettings, labelled: bool) -> Dataset:
     else:
         opened = open_source(data, settings, labelled)
     return opened
+
+
+def limited_together(parts: Sequence[Dataset], limit: int | None) -> list[Dataset]:
+    """Return the parts with `limit` examples in all, which are taken from each part in turn."""
+    if limit is None:
+        return list(parts)
+    turns = ((turn, place) for place, part in enumerate(parts) for turn in range(min(len(part), limit)))
+    counts = Counter(place for _, place in sorted(turns)[:limit])
+    return [limited(part, counts[place]) for place, part in enumerate(parts)]
 
 
 def _joined(parts: Sequence[Dataset], settings: DataSettings) -> Dataset:

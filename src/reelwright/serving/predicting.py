@@ -33,11 +33,13 @@ from reelwright.serving.table import holding, table_file, write_table
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Dataset
 from reelwright.sources.detect import file_kind
+from reelwright.sources.spelling import spelt_as
 from reelwright.tasks.classify import probabilities_of
-from reelwright.tasks.pooling import Pooling, Spans, background_class, disagreement, spans_of
+from reelwright.tasks.pooling import Pooling, Spans, disagreement, spans_of
 from reelwright.tasks.predictions import Prediction
 
 _MOST_READING_THREADS = 8
+_CLASSES_NAMED = 20
 
 
 def predict_all(
@@ -46,7 +48,8 @@ def predict_all(
     model.require_classes()
     refuse_unused(settings, WRITING, out=out)
     model = model.viewed(settings)
-    pooling = _pooling(model, settings.background)
+    trained_with = {"pool": model.setting("pool"), "background": named_background(model, settings.background)}
+    pooling = Pooling.of(model.reading, model.classes, model.multi_label, trained_with)
     if not _has_a_list(inputs):  # In a list with times it also labels the gaps.
         settings = replace(settings, background=None)
     sources = open_inputs(inputs, model.as_in_training(settings))
@@ -56,13 +59,16 @@ def predict_all(
     return holding(target, lambda: _predict(model, pooling, sources, target, settings.limit))
 
 
-def _pooling(model: Trained, background: str | None) -> Pooling:
-    settings = dict(model.record.get("settings", {}))
-    if background is not None:
-        if background_class(model.classes, background) is None:
-            raise UsageError(f"--background is {background!r}, and the model has no such class. Give one of its own.")
-        settings["background"] = background
-    return Pooling.of(model.reading, model.classes, model.multi_label, settings)
+def named_background(model: Trained, given: str | None) -> str | None:
+    """Gives the class that makes no events: the one that is named, or else that of training."""
+    name = given or model.setting("background")
+    if name is None:
+        return None
+    found = spelt_as(name, model.classes)
+    if given and found not in model.classes:
+        some = ", ".join(model.classes[:_CLASSES_NAMED]) + (", ..." if len(model.classes) > _CLASSES_NAMED else "")
+        raise UsageError(f"For --background, the model has no class {given!r}. Give one of {some}.")
+    return found
 
 
 def _has_a_list(inputs: Data) -> bool:

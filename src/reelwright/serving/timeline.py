@@ -30,7 +30,7 @@ from reelwright.serving.events import Event, EventFinder, Stretch
 from reelwright.serving.examples import refuse_data_flags
 from reelwright.serving.inputs import files_read, open_inputs
 from reelwright.serving.judge import Judge
-from reelwright.serving.predicting import noting_faults
+from reelwright.serving.predicting import named_background, noting_faults
 from reelwright.serving.timeline_files import (
     EVENT_COLUMNS,
     ROW_SUFFIXES,
@@ -40,10 +40,7 @@ from reelwright.serving.timeline_files import (
 )
 from reelwright.serving.trained import Trained
 from reelwright.sources.dataset import Example
-from reelwright.sources.spelling import spelt_as
 from reelwright.tasks.predictions import Prediction
-
-_CLASSES_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Timeline:
         if (views.crops or 0) > 1 or views.pool == "max":
             raise UsageError("A timeline judges one view at a time. Give --crops 0 or 1, and --pool mean or last.")
         model.require_classes()
-        self._background = _background_class(model, views.background)
+        self._background = named_background(model, views.background)
         self._skip_bad = views.skip_bad
         views = replace(views, background=None)
         model.preprocessing("--timeline")
@@ -191,18 +188,6 @@ class Timeline:
             end(finder.finish())
         self._drawn += [job.drawn] if job.drawn and judge.latest is not None else []
         return faults
-
-
-def _background_class(model: Trained, given: str | None) -> str | None:
-    """Gives the class that makes no events: the one that is named, or else that of training."""
-    name = given or model.setting("background")
-    if name is None:
-        return None
-    found = spelt_as(name, model.classes)
-    if given and found not in model.classes:
-        some = ", ".join(model.classes[:_CLASSES_NAMED]) + (", ..." if len(model.classes) > _CLASSES_NAMED else "")
-        raise UsageError(f"For --background, the model has no class {given!r}. Give one of {some}.")
-    return found
 
 
 def _shown(playing: Playing, duration: float | None) -> Moments:
