@@ -6,7 +6,6 @@ the right checksum. Otherwise reading steps back to an earlier keyframe, and at 
 
 import bisect
 import os
-import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +23,7 @@ from reelwright.core.remote_cache import local_copy
 from reelwright.core.settings import DataSettings, Deinterlace
 from reelwright.core.urls import refuse_other_url
 from reelwright.media.container import Location, open_stream
+from reelwright.media.open_reader import OpenReader
 from reelwright.media.picture import rows_of
 from reelwright.media.scan import Scan, decode_packets
 from reelwright.media.stacks import is_stack, open_stack
@@ -65,7 +65,7 @@ def open_file(location: Location, deinterlace: Deinterlace, allow_damage: bool =
     return video
 
 
-class FileVideo(OriginalVideo):
+class FileVideo(OriginalVideo, OpenReader[Iterator[tuple[int, VideoFrame]]]):
     def __init__(self, location: Location, *, allow_damage: bool = False) -> None:
         scan = Scan(location, allow_damage=allow_damage)
         checksums, keyframes = [], []
@@ -86,27 +86,18 @@ class FileVideo(OriginalVideo):
         self._keyframes = keyframes if seekable else []
         self._stamps = np.array(scan.stamps if seekable else [], np.int64)
         self._checksums = np.array(checksums, np.uint32)
-        self._forget_decoder()
+        self._forget_cursor()
 
-    def _forget_decoder(self) -> None:
-        self._cursor: Iterator[tuple[int, VideoFrame]] | None = None
-        self._position, self._lock, self._owner = -1, threading.Lock(), os.getpid()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_cursor", "_lock")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._forget_decoder()
+    def _forget_cursor(self) -> None:
+        super()._forget_cursor()
+        self._position = -1
 
     def close(self) -> None:
-        self._forget_decoder()
+        self._forget_cursor()
 
     def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
         for number in rising:
-            if self._owner != os.getpid():  # a forked child would share the file offset with its parent
-                self._forget_decoder()
-            with self._lock:
+            with self._reading():
                 frame = self._fetch(number)
             yield frame
 

@@ -74,7 +74,7 @@ class Original(Footage):
             return len(video) / video.fps, video.fps
 
     @abstractmethod
-    def scan(self, deinterlace: Deinterlace = "auto") -> Pass: ...
+    def scan(self) -> Pass: ...
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -96,7 +96,7 @@ class PictureSource(Original):
         video.deinterlace = deinterlace
         return video
 
-    def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
+    def scan(self) -> Pass:
         return PicturePass(self.open())
 
 
@@ -128,7 +128,7 @@ class VideoFile(Original):
         with _opening:
             return _recently_opened(self, deinterlace, self.fingerprint())
 
-    def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
+    def scan(self) -> Pass:
         location = self.location
         return PicturePass(open_stack(location)) if is_stack(location) else Scan(location)
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +22,7 @@ from reelwright.media.images import (
     tiff_pages,
     within_limit,
 )
+from reelwright.media.open_reader import OpenReader
 from reelwright.media.pictures import Pictures, PictureVideo
 
 TIFF_SUFFIXES = (".tif", ".tiff")
@@ -69,13 +69,13 @@ def stack_pictures(location: Location) -> Pictures:
     return replace(pictures, seconds=pages.seconds)
 
 
-class _Pages:
+class _Pages(OpenReader[Image.Image]):
     """Keeps the file open, since finding a page anew means walking over all those before it."""
 
     def __init__(self, location: Location) -> None:
         self._name = location.name
         self._path = os.path.abspath(location.path)
-        self._forget_file()
+        self._forget_cursor()
         self.seconds: NDArray[np.float64] | None = None
         with naming_faults(self._name, "it"):
             image = self._opened()
@@ -88,31 +88,17 @@ class _Pages:
                 self.numbers = list(range(getattr(image, "n_frames", 1)))
                 self.seconds = _frame_edges(image, len(self.numbers))
 
-    def _forget_file(self) -> None:
-        self._image: Image.Image | None = None
-        self._lock = threading.Lock()
-        self._owner = os.getpid()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_image", "_lock")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._forget_file()
-
     def __del__(self) -> None:
-        if self._image is not None:
-            self._image.close()
+        if self._cursor is not None:
+            self._cursor.close()
 
     def _opened(self) -> Image.Image:
-        if self._image is None:
-            self._image = open_image(self._path)
-        return self._image
+        if self._cursor is None:
+            self._cursor = open_image(self._path)
+        return self._cursor
 
     def __call__(self, number: int) -> NDArray[Any]:
-        if self._owner != os.getpid():  # a forked child would share the file offset with its parent
-            self._forget_file()
-        with self._lock, naming_faults(self._name, f"frame {number}"):
+        with self._reading(), naming_faults(self._name, f"frame {number}"):
             image = self._opened()
             image.seek(self.numbers[number])
             return image_values(within_limit(image), lambda: np.memmap(self._path, np.uint8, "r"))

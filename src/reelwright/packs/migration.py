@@ -1,14 +1,17 @@
 """Brings the tables and settings of an older pack into today's form, in memory."""
 
 import copy
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reelwright.core.errors import ReelwrightError
+from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.settings import PackSettings
 
 _MASK_COLUMNS = ("frame_names", "masks")
+_MENDED_BY_PACKING = ("hdr", "interlaced")
+"""Warnings that only an older pack has."""
 
 
 def with_mask_columns(table: pa.Table, schema: pa.Schema, pack: str) -> pa.Table:
@@ -31,3 +34,8 @@ def with_stored_flag(settings: PackSettings, deinterlace: bool) -> PackSettings:
     earlier = copy.copy(settings)
     object.__setattr__(earlier, "deinterlace", deinterlace)
     return earlier
+
+
+def stored_warning(source: str, stored: Mapping[str, str]) -> Problem:
+    remedy = "Pack the original video again." if stored["code"] in _MENDED_BY_PACKING else stored["remedy"]
+    return Problem(source, stored["code"], stored["message"], remedy, "warning")

@@ -19,6 +19,7 @@ from reelwright.core.settings import PackSettings
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 from reelwright.packs.layout import KEYFRAME, REFERENCE
+from reelwright.packs.migration import stored_warning
 from reelwright.packs.store import Store
 
 _PACKETS_A_READ = 64
@@ -34,7 +35,7 @@ class PackedVideo(Video):
         self.name, self.fps, self.timestamps = cell("source").as_py(), cell("fps").as_py(), array("times")
         self.timed = cell("timed").as_py()
         self.size = self.shown_size = cell("height").as_py(), cell("width").as_py()
-        self.warnings = tuple(Problem(self.name, **found, severity="warning") for found in cell("warnings").as_py())
+        self.warnings = tuple(stored_warning(self.name, found) for found in cell("warnings").as_py())
         self._store, self._shard = store, cell("shard").as_py()
         self._start, self._extradata = cell("offset").as_py(), cell("extradata").as_py()
         self._offsets, self._lengths = array("packet_offset"), array("packet_length")

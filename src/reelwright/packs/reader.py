@@ -46,6 +46,9 @@ class Pack(Dataset):
         try:
             self.settings = PackSettings(**manifest["settings"])
             self.skipped = tuple(Problem(**problem) for problem in manifest["skipped"])
+            if stored_range := manifest.get("value_range"):
+                black, white = stored_range
+                self.value_range = black, white
             self._shards = {shard["name"]: shard["sha256"] for shard in manifest["shards"]}
             self._classes, self._count = tuple(manifest["classes"]), int(manifest["videos"])
             self._index = Path(manifest["index"]).name

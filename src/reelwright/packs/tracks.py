@@ -141,7 +141,7 @@ def _video_tracks(job: Job) -> list[Track | Problem]:
 def _cut(job: Job, known: Timing | None) -> tuple[dict[int, _Clip], Facts]:
     """A clip for each span that holds frames, by the span's place. Times are as they come, unless they are known."""
     name, spans = job.original.name, [span or WHOLE for span in job.spans]
-    scan, seconds = job.original.scan(job.settings.deinterlace), []
+    scan, seconds = job.original.scan(), []
     waiting = sorted(range(len(spans)), key=lambda place: -spans[place].start)
     running: dict[int, _Running] = {}
     clips: dict[int, _Clip] = {}

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings, flag
-from reelwright.media.pictures import ValueRange, as_rgb
+from reelwright.media.pictures import as_rgb
+from reelwright.media.value_range import ValueRange
 
 Described = TypeVar("Described", bound=DataSettings)
 

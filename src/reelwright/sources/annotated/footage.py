@@ -50,7 +50,7 @@ class Annotated(Original):
     def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
         return self.video.open_shared(deinterlace)
 
-    def scan(self, deinterlace: Deinterlace = "auto") -> Pass:
+    def scan(self) -> Pass:
         return self.video.scan()
 
     def frame_names(self) -> tuple[str, ...] | None:
