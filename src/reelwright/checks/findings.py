@@ -14,6 +14,7 @@ from reelwright.checks.shortcuts import shortcut_findings
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem
 from reelwright.core.progress import count_text, counts_text, warn
+from reelwright.packs.migration import stored_warning
 from reelwright.packs.old_signatures import is_unfounded
 from reelwright.packs.reader import Pack
 
@@ -114,7 +115,7 @@ def reading_findings(pack: Pack) -> Iterator[Problem]:
     for row, (source, warnings) in enumerate(zip(pack.column("source"), pack.column("warnings"), strict=True)):
         for warning in warnings:
             if not is_unfounded(pack, row, warning["code"]):
-                yield Problem(source, **warning, severity="warning")
+                yield stored_warning(source, warning)
 
 
 def video_findings(survey: Survey) -> list[Problem]:

@@ -89,8 +89,8 @@ class Start:
             return Sequences(pack.column("width")[0]).changed_by(self.settings)
         if isinstance(self.earlier, Preprocessing):
             before, now = self.earlier.pack, pack.settings
-            if (before.region and not now.region) or before.deinterlace > now.deinterlace:
-                warn("the run of the --weights had --region or --deinterlace. They describe data, so give them again.")
+            if (before.region and not now.region) or before.deinterlace not in ("auto", now.deinterlace):
+                warn("the run of the --weights had --region or a flag for deinterlacing. Give them again.")
             return _with_window(self.earlier.changed_by(self.settings).trained_on(pack), pack)
         shape: ClipShape = self.defaults.clip
         shape = replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
