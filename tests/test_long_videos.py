@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import reelwright as rw
+from reelwright.loading.preprocessing import reading_from_plain
 from reelwright.loading.sampling import Sampling
 from reelwright.loading.views import Views
 from reelwright.tasks.pooling import background_class
@@ -132,3 +133,9 @@ def test_slowed_segments_come_from_anywhere_in_the_video():
     assert clips.min() < 20
     assert clips.max() > 180
     assert np.ptp(clips, axis=1).max() <= 100
+
+
+def test_an_earlier_run_with_segments_takes_its_window_from_its_pace():
+    clip = {"frames": 8, "stride": None, "fps": None, "segments": True, "loop": False}
+    stored = {"sampling": clip, "pace": clip | {"segments": False, "fps": 4.0}, "size": [8, 8], "views": {}, "pack": {}}
+    assert reading_from_plain(stored).sampling.window == 2

@@ -22,6 +22,7 @@ from reelwright.loading.pace import refuse_pace, require_motion, shows_one_frame
 from reelwright.loading.sampling import Sampling
 from reelwright.loading.sequences import SequenceLoader, require_width
 from reelwright.loading.views import Views
+from reelwright.media.container import FALLBACK_FPS
 from reelwright.media.video import Video
 from reelwright.packs.reader import Pack
 
@@ -224,6 +225,9 @@ def reading_from_plain(plain: Mapping[str, Any]) -> Reading:
     if "width" in plain:
         return Sequences(plain["width"], views)
     sampling, pace = Sampling(**plain["sampling"]), Sampling(**plain["pace"])
+    if sampling.segments and "window" not in plain["sampling"]:  # an earlier run, whose pace gives the usual length
+        step_seconds = 1 / pace.fps if pace.fps else (pace.stride or 1) / FALLBACK_FPS
+        sampling = replace(sampling, window=pace.frames * step_seconds)
     return Preprocessing(sampling, height_and_width(plain["size"]), views, PackSettings(**plain["pack"]), pace)
 
 
