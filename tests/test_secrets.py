@@ -163,6 +163,12 @@ def test_a_row_that_is_a_url_goes_by_its_public_name(suffix, trained, home, numb
     assert_clean(home, result, examples, [example.footage for example in examples])
 
 
+def test_a_password_is_no_class_folder(tmp_path):
+    (path := tmp_path / "trainlist01.txt").write_text(f"{SIGNED} 1\n")
+    (example,) = rw.open_dataset(path)
+    assert (example.id, example.labels) == ("https://host.invalid/a.mp4", ("host.invalid",))
+
+
 @pytest.mark.slow
 def test_a_run_and_all_that_is_made_from_it_hold_no_secret(home, shapes, cli, tmp_path):
     data = listed(tmp_path, sorted(shapes.rglob("*.mp4"))[::2])

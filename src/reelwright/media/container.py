@@ -63,7 +63,7 @@ def unreadable(path: str, cause: str, *remedy: str) -> VideoError:
 def missing_remedy(path: str) -> str:
     if re.search(r"[/\\](s3|gs):[/\\]", path):  # a URL that was joined to the list's folder
         return "A URL in a list is requested only below --root. Give the URL of a folder that holds the videos as that."
-    if re.search(r"[/\\][a-z][a-z0-9+]+:[/\\]", path):
+    if re.search(r"(^|[/\\])[a-z][a-z0-9+]+:[/\\]", path):
         return "A URL in a list is never requested. Download the video, and give its path."
     return "Correct the path; in a list, paths start from the list's folder or from --root."
 

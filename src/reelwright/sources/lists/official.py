@@ -7,6 +7,7 @@ from pathlib import Path
 
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, say
+from reelwright.core.redaction import public_name
 from reelwright.core.settings import DataSettings
 from reelwright.core.text_files import read_text
 from reelwright.sources.dataset import Example, ExampleTable
@@ -73,7 +74,7 @@ def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, st
     folders_are_classes = len(pairs) == len({folder for folder, _ in pairs})
     for where, line in lines:
         video, *number = line.rsplit(None, 1) if re.search(r"\s\d+$", line) else [line]
-        video = video.replace("\\", "/")
+        video = public_name(video.replace("\\", "/"))  # or a password could be taken for the class folder
         folder = video.split("/")[-2] if "/" in video and folders_are_classes else ""
         label = spellings.get(folder.casefold(), folder)
         if number and names and (listed := names.get(number[0])) != label:
