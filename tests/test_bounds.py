@@ -14,6 +14,7 @@ from reelwright.core import input_size
 from reelwright.core.bounds import BOUNDS
 from reelwright.core.errors import UsageError
 from reelwright.core.train_settings import TrainSettings
+from reelwright.media.writing import write_mp4
 
 ARGUMENTS = {
     "check": ["absent"],
@@ -71,6 +72,7 @@ def test_every_numeric_flag_is_refused_before_any_file_is_looked_for(cli, comman
         ({"size": 100_000}, "1 to 8,192 pixels"),
         ({"crop": "64,100000"}, "1 to 8,192 pixels"),
         ({"frames": 10_000, "size": 1000}, "would take 30.0 GB, past the limit"),
+        ({"value_range": "0,1e308"}, "a difference of 1e-30 to"),
         ({"speed": 1e30}, "0.01 to 100"),
         ({"speed": "1e-30,1"}, "0.01 to 100"),
         ({"scale": "1,2,1e-30"}, "0.01 to 16"),
@@ -111,9 +113,15 @@ def test_a_batch_that_the_machine_cannot_hold(task, shapes, tmp_path, monkeypatc
 def test_a_pace_at_which_a_clip_is_one_frame(untrained, shapes, tmp_path, options):
     for call in (
         lambda: untrained.predict(min(shapes.rglob("*.mp4")), **options),
+        lambda: untrained.timeline(min(shapes.rglob("*.mp4")), **options),
         lambda: untrained.evaluate(shapes, split="all", **options),
         lambda: rw.show(shapes, tmp_path / "sheet.png", frames=4, **options),
     ):
         with pytest.raises(rw.ReelwrightError, match="only one frame"):
             call()
     assert untrained.predict(np.zeros((1, 48, 48, 3), np.uint8)).label in untrained.classes
+
+
+def test_hourly_frames_are_written_at_a_rate_that_a_video_can_have(tmp_path):
+    write_mp4(tmp_path / "radar.mp4", np.zeros((3, 16, 16, 3), np.uint8), 1 / 3600)
+    assert rw.open_video(tmp_path / "radar.mp4").timestamps.tolist() == [0, 100, 200]

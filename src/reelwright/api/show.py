@@ -9,7 +9,7 @@ import numpy as np
 from reelwright.api.data import with_stated_task, with_task_of
 from reelwright.checks.findings import reading_findings, tell
 from reelwright.checks.stretches import Stretch
-from reelwright.core import applicable
+from reelwright.core.applicable import SHOW, refuse_unused
 from reelwright.core.clip_settings import ClipSettings
 from reelwright.core.errors import ReelwrightError, UsageError
 from reelwright.core.files import PathLike
@@ -25,6 +25,7 @@ from reelwright.loading.segmenting.annotated import PackedStretch
 from reelwright.loading.segmenting.samples import LIGHT_SAMPLING, Samples
 from reelwright.loading.units import Units
 from reelwright.loading.windows import Variation, Windows, require_usable
+from reelwright.media.writing import gif_pause
 from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
 from reelwright.packs.input_files import InputFiles, given_paths
 from reelwright.packs.recordings import open_recordings
@@ -57,7 +58,7 @@ def show(
             "--reverse classes adds videos only in training. To see clips backwards, give --reverse clips."
         )
     require_within_bounds(count=count)
-    applicable.refuse_unused(settings, applicable.SHOW, augment=augment)
+    refuse_unused(settings, SHOW, augment=augment)
     source = open_data(data, settings := with_stated_task(settings, data))
     settings = with_task_of(settings, source)
     require_applicable(settings, [source])
@@ -69,7 +70,7 @@ def show(
     with output.writing() as partial:
         if kind == "GIF":
             first, *rest = sheets.animation(shown)
-            pause = max(20, round(1000 / (fps or 10)))
+            pause = gif_pause(fps or 10)
             first.save(partial, kind, save_all=True, append_images=rest, duration=pause, loop=0)
         else:
             (sheets.timeline if timeline else sheets.contact_sheet)(shown).save(partial, kind, quality=92)

@@ -210,7 +210,7 @@ def _check_labels(sources: list[Dataset], settings: TrainSettings) -> bool:
         if several := with_several_labels(part):
             first = part[several[0]]
             say(
-                f"{count_text(len(several), 'video')} with several labels, such as {first.id} "
+                f"{count_text(len(several), part.noun)} with several labels, such as {first.id} "
                 f"({', '.join(first.labels)}), will make this multi-label."
             )
             return True

@@ -56,6 +56,8 @@ SIDE = _whole(1, 8192)
 """Of `size` and `crop`, in pixels."""
 SPEED = Bounds(0.01, 100)
 SCALE = Bounds(0.01, 16)
+VALUE_SPAN = Bounds(1e-30, 1e30)
+"""From black to white in `value_range`. Frames are scaled as float32."""
 LOSS_WEIGHT = Bounds(0, 10**9)
 
 _THOUSAND = 10**3

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from reelwright.core.bounds import BOUNDS, SIDE
+from reelwright.core.bounds import BOUNDS, SIDE, VALUE_SPAN
 from reelwright.core.errors import UsageError
 from reelwright.core.urls import as_path, url_of
 
@@ -236,7 +236,8 @@ class DataSettings(Settings):
 
     @property
     def black_and_white(self) -> tuple[float, float] | None:
-        return self._numbers("value_range", float, "low,high", lambda low, high: -math.inf < low < high < math.inf)
+        example = f"low,high with a difference of {VALUE_SPAN}"
+        return self._numbers("value_range", float, example, lambda low, high: high - low in VALUE_SPAN)
 
     @property
     def key_names(self) -> dict[str, str]:

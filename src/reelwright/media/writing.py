@@ -12,6 +12,9 @@ from PIL import Image
 from reelwright.core.files import Target, atomic_path
 from reelwright.media.picture import BT601, LIMITED_RANGE, Pixels
 
+_SLOWEST_FPS = 0.01
+"""Slower footage, such as hourly radar, is played at this rate."""
+
 
 def write_mp4(target: Target, frames: Iterable[Pixels], fps: float) -> None:
     with mp4_writer(target, fps) as write:
@@ -27,7 +30,8 @@ def mp4_writer(
 
     The function takes a frame and its time in seconds, or None for the next at this rate.
     """
-    rate, last = Fraction(fps).limit_denominator(1001), -1
+    rate = Fraction(max(fps, _SLOWEST_FPS)).limit_denominator(1001)
+    last = -1
     with atomic_path(target) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
         # With this and one thread, the same pictures give the same bytes in every run, also with AVX-512.
         options = {"crf": "18", "preset": preset, "x264-params": "cpu-independent=1"}
@@ -45,6 +49,11 @@ def mp4_writer(
 
         yield write
         container.mux(stream.encode(None))
+
+
+def gif_pause(fps: float) -> int:
+    """Gives the milliseconds between frames, within what a GIF can hold and a browser plays."""
+    return max(20, round(1000 / max(fps, _SLOWEST_FPS)))
 
 
 def animated_webp(frames: Sequence[Pixels], fps: float) -> bytes:

@@ -1,9 +1,11 @@
 """Judges a video's last clip at intervals, as its frames come."""
 
+import sys
 from collections import deque
 from dataclasses import replace
 
 from reelwright.core.settings import PackSettings
+from reelwright.loading.pace import refuse_pace, shows_one_frame
 from reelwright.media.playing import Moment, Playing
 from reelwright.serving.events import Stretch
 from reelwright.serving.stream import Follower, Picker
@@ -21,6 +23,7 @@ class Judge:
             framing,
             every,
         )
+        self._given_pace = model.preprocessing("--timeline").given_pace
         self._follower = Follower(model, forget=True)
         self._times: deque[float] = deque(maxlen=self._follower.length)
         self._picker: Picker | None = None
@@ -30,7 +33,7 @@ class Judge:
 
     def add(self, moment: Moment) -> list[Stretch]:
         playing, length = self._playing, self._follower.length
-        self._picker = self._picker or Picker(self._pace, playing.fps if playing.timed else None)
+        self._picker = self._picker or self._first_picker()
         if copies := self._picker.copies(moment.seconds):
             self._follower.add(moment, copies, playing.name, self._framing)
             self._times.extend([moment.seconds] * min(copies, length))
@@ -42,6 +45,15 @@ class Judge:
         over = [stretch for stretch in self._pending if stretch.end <= self._played_until]
         del self._pending[: len(over)]
         return over
+
+    def _first_picker(self) -> Picker:
+        """The video's rate is known only from its first frame on."""
+        playing = self._playing
+        fps = playing.fps if playing.timed else None
+        frames = round(playing.length_seconds * playing.fps) if playing.length_seconds else sys.maxsize
+        if self._given_pace and shows_one_frame(self._pace, frames, fps):
+            refuse_pace(playing.name, self._pace)
+        return Picker(self._pace, fps)
 
     def finish(self) -> list[Stretch]:
         self._judge(end := self._played_until)

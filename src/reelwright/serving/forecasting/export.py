@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.core.errors import ReelwrightError
+from reelwright.core.input_size import require_input_fits
 from reelwright.core.outputs import OutputFile
 from reelwright.core.progress import say, warn
 from reelwright.loading.units import as_type
@@ -62,6 +63,7 @@ def export(model: TrainedForecaster, target: OutputFile, stateful: bool, size: t
     _tell_lost_precision(model)
     size = size or model.reading.usual_size
     reading = replace(model.reading, size=size, pack=replace(model.reading.pack, region=None))
+    require_input_fits(reading.steps, size, "--horizon or --size", reading.channels, max(CHECKED_BATCHES))
     state_size = 1 + reading.context * math.prod(size) * reading.channels
     metadata = {name: getattr(reading, name) for name in ("context", "horizon", "size", "channels", "fps", "stride")}
     metadata |= {

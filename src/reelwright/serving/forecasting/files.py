@@ -18,7 +18,7 @@ from reelwright.core.files import PathLike
 from reelwright.core.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.core.progress import say
 from reelwright.media.picture import Pixels
-from reelwright.media.writing import write_mp4
+from reelwright.media.writing import gif_pause, write_mp4
 from reelwright.views.forecasts import as_pixels, in_rows
 
 _FORMATS = ("mp4", "gif", "png", "npy")
@@ -139,7 +139,7 @@ def _write_video(target: OutputFile, future: Future) -> None:
 
 def _write_gif(target: OutputFile, future: Future) -> None:
     first, *rest = map(Image.fromarray, future.side_by_side())
-    pause = max(20, round(1000 / (future.fps or _USUAL_FPS)))
+    pause = gif_pause(future.fps or _USUAL_FPS)
     with target.writing() as partial:
         first.save(partial, "GIF", save_all=True, append_images=rest, duration=pause, loop=0)
 
