@@ -171,7 +171,7 @@ def _prepared(
     pack, *val_pack = _pack_all(sources, PackSettings.for_size(start.size), settings.skip_bad)
     started = time.monotonic()
     parts = replace(partition(pack, val_pack[0] if val_pack else None, settings, multi_label), mix=mix)
-    training = ClassifierRun(run, parts.after_training_on(start.seen), start, hardware, loss)
+    training = ClassifierRun(run, parts, start, hardware, loss)
     training.started = started
     return training
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reelwright.checks import survey
 from reelwright.checks.similar import copies_among
 from reelwright.checks.steps import feature_keys, step_keys
 from reelwright.checks.stretches import Stretch
-from reelwright.checks.survey import MOST_COMPARED_QUICKLY
 from reelwright.media.footprint import Footprint
 from reelwright.packs.reader import Pack
 from reelwright.packs.recordings import InArray, Packed
@@ -27,7 +27,7 @@ class Overlap(NamedTuple):
 
 def pack_footprints(pack: Pack) -> list[Footprint]:
     """One for each row. Features that came from a features file are known by the videos behind them."""
-    signatures = pack.signatures() if len(pack) <= MOST_COMPARED_QUICKLY else [None] * len(pack)
+    signatures = pack.signatures() if len(pack) <= survey.MOST_COMPARED_QUICKLY else [None] * len(pack)
     columns = map(pack.column, ("source", "source_digest", "frames", "fps", "group"))
     sources = {name: source for read in pack.provenance.feature_sources for name, source in read().items()}
     footprints = []

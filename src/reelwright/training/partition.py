@@ -70,9 +70,6 @@ class Partition:
         history = History.of(trained_in(final), [held[row] for row in final.val.tolist()], inherited)
         return replace(self, split=replace(self.split, folds=folds), screening=screening, history=history)
 
-    def after_training_on(self, _: object) -> "Partition":  # SHIM
-        return self
-
     def counted(self, rows: Rows) -> Rows:
         return _among(rows, self.screening.counts)
 

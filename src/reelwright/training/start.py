@@ -39,8 +39,6 @@ class Start:
     earlier: Reading | None
     """Of the run that the weights come from, if it was of the same model."""
 
-    seen = None  # SHIM
-
     @classmethod
     def resolve(cls, settings: TrainSettings, module: nn.Module | None, features: bool) -> Self:
         stored = None
