@@ -46,7 +46,8 @@ def read(text: str, file: ExportFile) -> Export:
             if key not in times:
                 file.leave_out(where, "bad-times", "has no time", "Align it in ELAN, or remove it.")
             elif value or name not in parents:  # a parent tier often holds only the times
-                span = Span(*(round(time + video.origin, 6) for time in times[key]))
+                start, end = times[key]
+                span = Span(round(start + video.origin, 6), round(end + video.origin, 6))
                 intervals.append(Interval(video.path, (value,) if value else (), span, where, tier=name))
     kept, tiers = of_chosen_tiers(file, named_by_tier(intervals), "tier")
     return Export("an ELAN file", {"label": tiers}, kept)

@@ -202,7 +202,8 @@ def _intervals(annotation: _Annotation, file: ExportFile, roles: dict[str, str])
         labels = label_names(value.get("timelinelabels") or value.get("labels") or value.get("choices"))
         labels += label_names([branch[-1] for branch in value.get("taxonomy", [])])
         if labels and "sequence" not in value:  # which is a box that follows an object
-            for span in _spans(value, rate, where) or [None]:
+            spans: list[Span | None] = list(_spans(value, rate, where))
+            for span in spans or [None]:
                 yield Interval(path, labels, span, where, group or None, split, control)
 
 
