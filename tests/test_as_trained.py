@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawn import write_video
+from small_models import Tiny
 from torch import nn
 
 import reelwright as rw
@@ -55,6 +56,17 @@ def test_no_loop_and_no_segments_undo_the_run():
     assert run.changed_by(ViewSettings(segments=False, loop=False, stride=3)).sampling == Sampling(8, stride=3)
 
 
+def test_region_none_undoes_the_run(untrained, shapes, tmp_path):
+    file = shutil.copytree(untrained.run, tmp_path / "run") / "run.json"
+    record = json.loads(file.read_text())
+    record["preprocessing"]["pack"]["region"] = [0, 0, 16, 16]
+    file.write_text(json.dumps(record))
+    cropping, video = rw.load(file.parent, module=Tiny(), precision="fp32"), min(shapes.rglob("*.mp4"))
+    whole = untrained.predict(video).probabilities
+    assert cropping.predict(video).probabilities != whole
+    assert cropping.predict(video, region="none").probabilities == whole
+
+
 def test_frames_with_no_rate_are_taken_to_have_that_of_the_training_videos(untrained):
     def answer(frames, **options):
         return list(untrained.predict(frames, **options).probabilities.values())
@@ -66,6 +78,7 @@ def test_frames_with_no_rate_are_taken_to_have_that_of_the_training_videos(untra
     assert answer(frames, fps=5, source_fps=5) != every_third
 
 
+@pytest.mark.slow
 def test_a_forecaster_takes_videos_of_mixed_rates_at_the_slowest(tmp_path):
     for name, rate in {"a": 10, "b": 30, "c": 30}.items():
         write_video(tmp_path / "data" / f"{name}.mp4", rate + ord(name), rate=rate)

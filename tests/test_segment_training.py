@@ -265,7 +265,7 @@ def test_mix_draws_from_each_data_set_by_its_odds(task, tmp_path, monkeypatch):
     [
         ("--mix 0.5,0.5", 2, "2 values for 1 data set"),
         ("--mix 1,-1", 2, "--mix"),
-        ("--config feelvos-davis --slow-start 1e-4", 2, "--warmup is 0"),
+        ("--config feelvos-davis --slow-start 1e-4", 2, "--warmup 0"),
         ("--loss dice --hard-pixels 0.5", 2, "add softmax"),
         ("--loss mse", 2, "softmax"),
         ("--frames 2", 2, "3 or more"),

@@ -65,7 +65,7 @@ def test_a_run_says_how_many_videos_the_gap_costs(shapes, tmp_path, capsys):
 
 def test_folds_by_order_name_the_most_that_one_leaves_out():
     split = cross_validation(np.repeat([0, 1], 10), np.zeros(20, int), 5, 0)
-    assert "keep up to 4 videos out of training" in split.cost  # a neighbour on each side, in each class
+    assert "keep up to 4 videos out of training" in split.cost("video")  # a neighbour on each side, in each class
 
 
 def test_one_rare_class_does_not_undo_the_groups():

@@ -73,7 +73,7 @@ def test_a_split_by_time_keeps_a_gap(length, window, folds):
     assert division or length < 10 * window
     for train, (val,) in division.folds if division else ():
         assert val.stop - val.first >= window
-        assert all(s.stop + window // 2 <= val.first or s.first >= val.stop + window // 2 for s in train)
+        assert all(s.stop + window // 2 <= val.first for s in train)
         assert folds or (train[0].first, val.stop) == (0, length)
 
 

@@ -47,8 +47,8 @@ def shortcut_findings(survey: Survey) -> Iterator[Problem]:
             if rules:
                 best = max(rules, key=lambda rule: rule.members - rule.others)
                 told.append(
-                    f"{label!r} ({best.words}: {best.members:,} of its {len(rows):,} videos, and {best.others:,} of "
-                    f"the {len(survey) - len(rows):,} others)"
+                    f"{label!r} ({best.words}: {best.members:,} of its {len(rows):,} {survey.packs[0].noun}s, "
+                    f"and {best.others:,} of the {len(survey) - len(rows):,} others)"
                 )
         if told:
             more = f" and {len(told) - 3:,} more classes" if len(told) > 3 else ""

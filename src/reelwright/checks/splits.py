@@ -32,11 +32,12 @@ class Split:
     left_out: int = 0
     """The most rows that a fold has on neither side."""
 
-    @property
-    def cost(self) -> str:
+    def cost(self, noun: str) -> str:
         """A sentence to add to a warning, or nothing if every row is used."""
-        videos = "up to " * (len(self.folds) > 1) + count_text(self.left_out, "video")
-        return f" The gap and the copies of validation videos keep {videos} out of training." if self.left_out else ""
+        if not self.left_out:
+            return ""
+        count = ("up to " if len(self.folds) > 1 else "") + count_text(self.left_out, noun)
+        return f" The gap and the copies of validation {noun}s keep {count} out of training."
 
 
 def merged_groups(*columns: Sequence[Hashable | None]) -> Rows:

@@ -144,21 +144,22 @@ def _sides(items: Sequence[Recording], train: Mask, val: Mask) -> Sides:
 
 
 def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Division:
-    """The last fifth is held out, or each fold's part in turn. `window` and `horizon` are in the recording's frames."""
+    """The last fifth is held out, or each part but the first in turn. Only earlier times are trained on.
+
+    `window` and `horizon` are in the recording's frames.
+    """
     length, gap = item.length, max(horizon, round(_GAP_SHARE * item.length))
     cuts = [length - max(window, length // _PARTS_OF_A_HOLD_OUT), length]
-    cuts = np.linspace(0, length, folds + 1).astype(int).tolist() if folds else cuts
+    cuts = np.linspace(0, length, folds + 2).astype(int).tolist()[1:] if folds else cuts
     sides = []
     for first, stop in itertools.pairwise(cuts):
-        around = Stretch(item, 0, first - gap), Stretch(item, stop + gap, length)
-        sides.append(Sides([s for s in around if s.stop - s.first >= window], [Stretch(item, first, stop)]))
-        if stop - first < window or not sides[-1].train:
+        sides.append(Sides([Stretch(item, 0, first - gap)], [Stretch(item, first, stop)]))
+        if min(stop - first, first - gap) < window:
             raise ReelwrightError(
                 f"{item.name}: its {length:,} frames are too few to split by time, as each side needs {window:,} and "
                 f"the gap {gap:,}. Lower --context{', --folds' if folds else ''} or --horizon, or add videos."
             )
-    caution = "Each fold also learns from later times, so the score may flatter a forecast." if folds else None
-    return Division(sides, f"by time, with a gap of {gap:,} frames", caution)
+    return Division(sides, f"by time, with a gap of {gap:,} frames")
 
 
 def _count(groups: Rows) -> int:

@@ -142,7 +142,8 @@ class PackSettings:
     def framed_as(self, data: "DataSettings") -> Self:
         """What the data was opened with outranks these."""
         deinterlace = self.deinterlace if data.deinterlace is None else data.deinterlacing
-        return replace(self, region=data.box or self.region, deinterlace=deinterlace)
+        region = self.region if data.region is None else data.box
+        return replace(self, region=region, deinterlace=deinterlace)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,7 +157,7 @@ class DataSettings(Settings):
     skip_bad: bool = False
     """Leave out missing, unreadable and damaged videos, and record them, instead of stopping."""
     region: str | None = None
-    """Keep one part of the upright picture: x,y,width,height in pixels."""
+    """Keep one part of the upright picture: x,y,width,height in pixels. none undoes a run's region."""
     deinterlace: bool | None = None
     """Rebuild every frame from its top field, or none. By default, those of video that is flagged as interlaced."""
     source_fps: float | None = None
@@ -223,6 +224,8 @@ class DataSettings(Settings):
 
     @property
     def box(self) -> Region | None:
+        if self.region == "none":
+            return None
         return self._numbers("region", int, "x,y,width,height", lambda x, y, w, h: min(x, y) >= 0 and min(w, h) > 0)
 
     @property

@@ -103,7 +103,7 @@ def _cross_validation(pack: Pack, survey: Survey, labels: Rows) -> tuple[list[Fo
     count = min(_FOLDS, groups if (groups := len(np.unique(found.groups))) > 1 else int(np.bincount(labels).max()))
     split = cross_validation(labels, found.groups, max(2, count), 0, found.copies)
     if split.by_order:
-        warn(f"the data was split {split.method}.{split.cost}")
+        warn(f"the data was split {split.method}.{split.cost(pack.noun)}")
     return split.folds, f"over {len(split.folds)} folds" + ("" if split.by_order else f", {split.method}")
 
 

@@ -184,7 +184,7 @@ def split_cautions(parts: Partition) -> list[str]:
         )
 
     remedy = " --val DATA makes the split yours." if split.left_out else ""
-    cautions = [f"The data was split {split.method}.{split.cost}{remedy}"] if split.by_order else []
+    cautions = [f"The data was split {split.method}.{split.cost(data.pack.noun)}{remedy}"] if split.by_order else []
     scored = [classes_in(parts.held, parts.counted(fold.val)) for fold in split.folds]
     if unscored := set(data.classes).difference(*scored):
         cautions.append(f"No validation video is of these classes, so they are not scored: {listed(unscored)}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from reelwright.checks.findings import tell
+from reelwright.core.applicable import WRITING, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import ReelwrightError, UsageError, fault
 from reelwright.core.files import PathLike
@@ -58,6 +59,7 @@ class MaskFolder:
         if (devices := options.pop("devices", None)) not in (None, 1):
             raise UsageError(f"{self.path}: is a folder of masks, which one process scores. Leave out --devices.")
         given = ViewSettings.of(options)
+        refuse_unused(given, WRITING, out=out)
         settings, split = for_segmenting(given), split_name(split)
         source = open_data(data, settings)
         refuse_data_flags(settings, [source], {})

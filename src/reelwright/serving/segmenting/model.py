@@ -4,6 +4,7 @@ import os
 from functools import partial
 from typing import Any, NoReturn
 
+from reelwright.core.applicable import WRITING, refuse_unused
 from reelwright.core.clip_settings import ViewSettings
 from reelwright.core.errors import UsageError
 from reelwright.core.files import PathLike
@@ -85,6 +86,7 @@ class SegmentModel:
         """
         require_within_bounds(finetune_steps=finetune_steps)
         given = ViewSettings.of(options)
+        refuse_unused(given, WRITING, out=out)
         model, settings = self._trained.viewed(given)
         split = split_name(split)
         source = open_as_in_training(data, settings, model.record)
