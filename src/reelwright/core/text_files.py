@@ -1,12 +1,12 @@
 """The one place where the bytes of a user's text file become text."""
 
-import io
 import json
 import re
 from pathlib import Path
 
 from reelwright.core.errors import ReelwrightError
 
+_NEWLINE = re.compile(r"\r\n?")
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or name its encoding: --encoding cp1252 reads what Excel saves in Western Europe and the "
     "Americas."
@@ -21,7 +21,7 @@ def decode_text(raw: bytes, name: object, encoding: str | None = None, remedy: s
         return raw.decode(encoding)
     except UnicodeError as error:
         before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-        line = len(re.findall(r"\r\n?|\n", before.decode(encoding, "replace"))) + 1
+        line = _NEWLINE.sub("\n", before.decode(encoding, "replace")).count("\n") + 1
         kind = encoding.removesuffix("-sig").replace("utf", "UTF")
         raise ReelwrightError(f"{name}, line {line}: is not {kind} text. {remedy}") from error
 
@@ -32,4 +32,4 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raw = path.read_bytes()
     except OSError as error:
         raise ReelwrightError(f"{path}: cannot be read ({error.strerror}). Check its path and permissions.") from error
-    return io.StringIO(decode_text(raw, path, encoding), newline=None).read()
+    return _NEWLINE.sub("\n", decode_text(raw, path, encoding))

@@ -36,7 +36,9 @@ def with_useful_groups(data: Dataset) -> Dataset:
     rows = count_text(sum(group in placeholders for group in groups), "row")
     say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, names nobody and is not used.")
     # A clip with no group stays with the other clips of its recording.
-    known = {recording: group for recording, group in pairs if recording and group in real}
+    known: dict[str | None, str | None] = {
+        recording: group for recording, group in pairs if recording and group in real
+    }
     return data.with_column("group", [known.get(r, r) if group in placeholders else group for r, group in pairs])
 
 

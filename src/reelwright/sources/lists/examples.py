@@ -98,7 +98,7 @@ def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleT
         "split": listing.splits,
     }
     cuts_clips = any(spans or ())
-    if cuts_clips and settings.background is not None:
+    if spans and cuts_clips and settings.background is not None:
         columns = _with_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
         paths, spans = columns["path"], columns.pop("span")
     if spans:

@@ -1,5 +1,6 @@
 """Finds the column that names the videos, and the files that ids stand for."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,9 +15,8 @@ from reelwright.sources.paths import resolve
 def with_suffixes(written: list[str], root: str) -> list[str]:
     """A list may give ids, which are the files' names without their extension."""
     ids = defaultdict(set)
-    for path in set(written):
-        if path and not looks_like_a_file(path):
-            ids[os.path.dirname(path.replace("\\", "/"))].add(path)
+    for path in filter(None, itertools.filterfalse(looks_like_a_file, written)):
+        ids[os.path.dirname(path.replace("\\", "/"))].add(path)
     files = {}
     for above, paths in ids.items():
         if not os.path.isdir(folder := resolve(root, above) or "."):

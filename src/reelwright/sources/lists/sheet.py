@@ -1,6 +1,5 @@
 """A list as columns of text under its header, from any of the formats that people save."""
 
-import io
 import itertools
 import re
 from array import array
@@ -23,6 +22,7 @@ LIST_SUFFIXES = tuple(".csv .tsv .txt .list .lst .jsonl .ndjson .json .xlsx .xls
 _ROWS_TO_SEARCH, _ROWS_AT_ONCE = 50, 200
 _MOST_COLUMNS = 2000
 _COMMENT_LINES = re.compile(r"^(#|//|```).*", re.MULTILINE)
+_LINE = re.compile(r".*\n|.+")
 _JSON_START = re.compile(r"(\[\s*)?\{")
 WORKBOOK = b"PK\x03\x04"
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -57,7 +57,8 @@ def read_sheet(path: Path, settings: DataSettings, root: str) -> Sheet:
     text = list_text(path, settings)
     if document := json_text(text):
         return sheet_of_rows(str(path), json_records(path, document))
-    rows, separator = text_rows(path, io.StringIO(text), root, settings.columns)
+    lines = (found[0] for found in _LINE.finditer(text))  # StringIO would hold four bytes a character
+    rows, separator = text_rows(path, lines, root, settings.columns)
     return _sheet(str(path), rows, settings, spaced=separator == SPACE)
 
 
