@@ -51,7 +51,7 @@ def test_a_flag_applies_if_any_source_uses_it(tmp_path):
     (clips := tmp_path / "clips.csv").write_text("path,start,end,label\ngo/a.mp4,0,1,go")
     (whole := tmp_path / "whole.csv").write_text("path,label\ngo/a.mp4,go")
     options = {"root": tmp_path / "videos", "background": "rest"}
-    assert rw.open_dataset([tmp_path / "videos", whole, clips], limit=3, **options).classes == ("go", "rest")
+    assert rw.open_dataset([tmp_path / "videos", whole, clips], limit=4, **options).classes == ("go", "rest")
     assert rw.check(tmp_path / "videos", val=clips, **options).classes == {"go": 2, "rest": 1}
     with pytest.raises(UsageError, match=r"--background .*rows cut clips"):
         rw.open_dataset(whole, **options)
