@@ -124,3 +124,11 @@ def test_vivit_names_the_classes_of_kinetics_and_keeps_its_own_colours_with_no_p
     model = rw.load(folder)
     assert model.classes[116] == "eating spaghetti"  # what transformers' own example shows, and calls LABEL_116
     assert model.module.normalise(torch.tensor([0.0, 1]).expand(3, 1, 2)).tolist() == [[[-1, 1]]] * 3
+
+
+@pytest.mark.slow
+def test_a_model_whose_tensors_are_renamed_exports(tmp_path):
+    model = rw.load(OLD_RUNS / "vivit-5.0.0", precision="fp32")
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.export(tmp_path / "model.onnx"))
+    found = session.run(None, {"frames": (255 * CLIP).round().byte().movedim(2, -1).numpy()})[0]
+    assert found[0] == pytest.approx(model.module(CLIP).softmax(1)[0].tolist(), abs=1e-4)
