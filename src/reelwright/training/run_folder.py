@@ -32,7 +32,7 @@ from reelwright.core.urls import as_path, url_of
 from reelwright.training.run_mirror import REPLACEMENT, RunMirror
 from reelwright.training.run_record import require_sound_record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # These change how a run is carried out, and not what it is.
 _FREE_TO_CHANGE = {

@@ -21,7 +21,7 @@ from reelwright.sources.provenance import Provenance
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 VERSION_KEY = "reelwright_features"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _COLUMNS = ("videos", "ids", "labels", "groups", "splits")
 
 
