@@ -23,12 +23,13 @@ from reelwright.sources.moving_shapes import draw_annotated_shapes
 RATE = 10
 
 
-@pytest.fixture(autouse=True)
-def _pack_in_this_process(monkeypatch):
-    def map_here(function, jobs, *_, **__):
-        yield from map(function, jobs)
-
-    monkeypatch.setattr("reelwright.packs.jobs.map_in_processes", map_here)
+@pytest.fixture(scope="module", autouse=True)
+def _quickly():
+    """Helper processes and the reports' plots would take most of the time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reelwright.packs.jobs.map_in_processes", lambda work, jobs, *_: (work(job) for job in jobs))
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"<svg/>"))
+        yield
 
 
 def filmed(path, seed, frames=20, start=0, **options):
@@ -135,6 +136,7 @@ def test_the_command_says_what_it_left_out_and_labels_the_rest(model, home, cli,
 
 
 @pytest.mark.parametrize("file", ["", "model.safetensors", "step-1.safetensors"])
+@pytest.mark.slow
 def test_what_was_seen_passes_on_through_weights(model, home, tmp_path, file):
     second = fit(home / "fresh", tmp_path / "second", val=home / "copies", weights=model.run / file)
     assert (record_of(second)["videos"], record_of(second)["left_out"]) == (2, 4)
@@ -188,6 +190,7 @@ def test_eval_makes_the_background_and_splits_labels_as_training_did(tmp_path):
     assert model.evaluate(tmp_path / "folders").videos == 1
 
 
+@pytest.mark.slow
 def test_an_official_split_keeps_its_published_score(home, tmp_path):
     for name, folder in {"trainlist01.txt": "train", "testlist01.txt": "copies"}.items():
         videos = sorted((home / folder).glob("*/*"))
@@ -202,6 +205,7 @@ def test_an_official_split_keeps_its_published_score(home, tmp_path):
     assert model.evaluate(tmp_path / "testlist01.txt", root=home, limit=5).official is None
 
 
+@pytest.mark.slow
 def test_eval_takes_the_official_split_and_the_columns_of_training(home, tmp_path):
     videos = [path.relative_to(home).as_posix() for name in ("train", "fresh") for path in home.glob(f"{name}/*/*")]
     for name, rows in {
@@ -224,6 +228,7 @@ def test_eval_takes_the_official_split_and_the_columns_of_training(home, tmp_pat
     assert model.evaluate(tmp_path / "plain.csv", root=home).videos == 1
 
 
+@pytest.mark.slow
 def test_groups_on_both_sides_get_a_second_score_without_them(home, tmp_path):
     rows = ["train/a/0.mp4,a,ann,train", "train/b/1.mp4,b,ann,train", "fresh/a/6.mp4,a,ann,val"]
     rows += ["fresh/b/7.mp4,b,bo,val"]
@@ -234,6 +239,7 @@ def test_groups_on_both_sides_get_a_second_score_without_them(home, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["f.npz", "f.h5"])
+@pytest.mark.slow
 def test_a_head_is_not_scored_on_what_its_encoder_saw(model, home, tmp_path, name):
     model.features(home / "copies", out=tmp_path / name)
     model.features(home / "fresh", out=tmp_path / "fresh.npz")
@@ -244,6 +250,7 @@ def test_a_head_is_not_scored_on_what_its_encoder_saw(model, home, tmp_path, nam
     assert head.evaluate([tmp_path / name, tmp_path / "again.npz"]).left_out == 5
 
 
+@pytest.mark.slow
 def test_the_svm_is_not_scored_on_what_it_or_the_model_saw(model, home, tmp_path):
     shutil.copytree(home / "fresh", tmp_path / "train")
     shutil.copytree(home / "copies", tmp_path / "val")
@@ -270,6 +277,7 @@ def test_a_forecaster_remembers_arrays_through_its_weights(tmp_path):
         forecaster(other, tmp_path / "third", val=seen, weights=second.run)
 
 
+@pytest.mark.slow
 def test_of_a_recording_that_was_split_by_time_the_end_is_scored(tmp_path):
     np.save(data := tmp_path / "tides.npy", waves(200))
     model = forecaster(data, tmp_path / "run")
