@@ -74,6 +74,8 @@ def test_other_quiet_clips_of_one_scene_are_no_copies():
     assert not is_copy(noisy(ROOM, 0), noisy(ROOM, 1))
     assert not is_copy(crossed(ROOM, 50, 255, side=40), crossed(ROOM, 53, 255, side=40))
     assert not is_copy(crossed(NIGHT, 50, (255, 0, 0), side=40), crossed(NIGHT, 50, (0, 130, 0), side=40))
+    red, green = (crossed(ROOM, 50, colour, side=40, count=200)[::8] for colour in ((255, 0, 0), (0, 130, 0)))
+    assert not is_copy(red, green)
     assert not is_copy(*([ROOM - step * number // 2 for number in range(25)] for step in (2, 3)))
 
 

@@ -41,7 +41,7 @@ SPOT_UNIT = 2**16 - 1
 
 _SIDE = 32
 _MOST_REDUCTION = 3
-_NOISE_LEVELS, _COLOUR_NOISE_LEVELS, _PLAIN_LEVELS = 1.5, 12, 4.5
+_NOISE_LEVELS, _STRONG_COLOUR_LEVELS, _PLAIN_LEVELS = 1.5, 48, 4.5
 _FRAMES_A_SCENE_SAMPLE = 6
 _FRAMES_AT_ONCE = 4096
 
@@ -154,7 +154,10 @@ def _hashed(thumbnails: Pixels, colours: Pixels, later: NDArray[np.intp]) -> NDA
         frames["mirrored_look"][run] = angle_hashes(look[..., ::-1], 1)
         frames["mirrored_change"][run] = angle_hashes(change[..., ::-1], 2)
         hues = colours[run].astype(np.float32)
-        recoloured = _above_noise(colours[later[run]] - hues, _COLOUR_NOISE_LEVELS)
+        recoloured = colours[later[run]] - hues
+        peaks = np.abs(recoloured).max((1, 2, 3), keepdims=True)
+        # Compression keeps colour poorly, so only a strong change of it counts.
+        recoloured = np.where(peaks >= _STRONG_COLOUR_LEVELS, _above_noise(recoloured, peaks / 4), 0)
         folded = recoloured + recoloured[..., ::-1]  # so that a mirrored copy has the same hash
         frames["colour_change"][run] = angle_hashes(folded, 1)[:, 0].astype(np.uint32)
         frames["means"][run] = np.c_[now.mean((1, 2)), hues.mean((2, 3))].round()
@@ -163,7 +166,7 @@ def _hashed(thumbnails: Pixels, colours: Pixels, later: NDArray[np.intp]) -> NDA
     return frames
 
 
-def _above_noise(values: NDArray[Any], levels: float) -> NDArray[Any]:
+def _above_noise(values: NDArray[Any], levels: float | NDArray[Any]) -> NDArray[Any]:
     return np.sign(values) * np.sqrt(np.maximum(np.abs(values) - levels, 0))
 
 

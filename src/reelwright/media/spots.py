@@ -79,23 +79,27 @@ def _spot_in(change: NDArray[np.int16]) -> Spot | None:
         return None
     where = np.flatnonzero(strong)
     height, width = change.shape
-    places = (np.stack([where % width, where // width], axis=1) + 0.5) / (width, height)
+    rows, columns = np.divmod(where, width)
+    xs = (columns + 0.5) / width
+    ys = (rows + 0.5) / height
     values = change.ravel()[where] - shift
     weights = np.abs(values) - levels // 2
-    found = [_centre(places[side], weights[side]) for side in (values > 0, values < 0) if side.any()]
+    found = [_centre(xs[side], ys[side], weights[side]) for side in (values > 0, values < 0) if side.any()]
     spread = max(spread for _, _, spread in found)
     pixel = 1 / min(height, width)
     reach = (spread + pixel) / 2
     small = reach <= _SMALL_REACH
     # Compression hardly moves the centre of a change that has next to no faint fringe.
-    fringed = np.count_nonzero((change > shift + levels // 5) | (change < shift - levels // 5))
-    if not small and levels >= 2 * _CLEAR_LEVELS and fringed <= _CRISP_FRINGE * len(where):
-        reach = 0.05 * spread + 0.25 * pixel
+    if not small and levels >= 2 * _CLEAR_LEVELS:
+        fringed = np.count_nonzero((change > shift + levels // 5) | (change < shift - levels // 5))
+        if fringed <= _CRISP_FRINGE * len(where):
+            reach = 0.05 * spread + 0.25 * pixel
     return Spot((*found[0][:2], *found[-1][:2]), reach, small, levels)
 
 
-def _centre(places: NDArray[Any], weights: NDArray[Any]) -> tuple[float, float, float]:
+def _centre(xs: NDArray[Any], ys: NDArray[Any], weights: NDArray[Any]) -> tuple[float, float, float]:
     """Return the weighted centre's x and y, and the spread around it."""
     weights = weights / weights.sum()
-    x, y = centre = weights @ places
-    return x, y, float(np.sqrt(weights @ np.square(places - centre).sum(1)))
+    x = float(weights @ xs)
+    y = float(weights @ ys)
+    return x, y, float(np.sqrt(weights @ (np.square(xs - x) + np.square(ys - y))))
