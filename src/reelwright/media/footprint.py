@@ -83,7 +83,7 @@ def to_arrays(footprints: Sequence[Footprint]) -> Arrays:
     columns: list[list[NDArray[Any]]] = [[np.empty(0, dtype)] for dtype in (np.uint64, np.uint8, np.uint64)]
     for footprint in footprints:
         signature = footprint.signature
-        own = [signature and signature.hashes, signature and signature.scene, footprint.steps]
+        own: list[Any] = [signature and signature.hashes, signature and signature.scene, footprint.steps]
         shapes = [None if array is None else array.shape for array in own]
         index.append([*(getattr(footprint, name) for name in _DESCRIBED), shapes])
         for column, array in zip(columns, own, strict=True):
