@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 import reelwright as rw
 from reelwright.models import transformers_names
-from reelwright.training.checkpoints import read_tensors
+from reelwright.training.checkpoints import read_tensors, write_tensors
 
 transformers = pytest.importorskip("transformers")
 
@@ -82,6 +82,23 @@ def test_a_run_resumes_when_transformers_orders_its_layers_differently(clips, tm
         self._modules["attention"] = self._modules.pop("attention")
 
     monkeypatch.setattr(layer, "__init__", reordered)
+    assert same_weights(rw.train(clips, tmp_path / "run", loss=cross_entropy, **options).module, whole.module)
+
+
+@pytest.mark.slow
+def test_an_unfinished_run_with_the_layers_own_names_resumes(clips, tmp_path, monkeypatch):
+    """That is how version 1 of the run folder has it, with no list of the optimiser's parameters."""
+    options = {"model": str(tiny_transformer("vivit", tmp_path / "vivit")), "steps": 4, "checkpoint_steps": 2}
+    options |= {"pretrained": False, "lr": 0.01, "average": 0.9, "precision": "fp32"}
+    whole = rw.train(clips, tmp_path / "whole", loss=cross_entropy, **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(transformers_names.PublishedNames, "use_in_state_dict", lambda *arguments: None)
+        with pytest.raises(Crash):
+            rw.train(clips, tmp_path / "run", loss=loss_that(crash, 4), **options)
+    (checkpoint,) = (tmp_path / "run").rglob("*.last.safetensors")
+    tensors, metadata = read_tensors(checkpoint)
+    assert any("q_proj" in name for name in tensors)
+    write_tensors(checkpoint, tensors, {"position": metadata["position"]})
     assert same_weights(rw.train(clips, tmp_path / "run", loss=cross_entropy, **options).module, whole.module)
 
 

@@ -106,9 +106,11 @@ def load_checkpoint(
 ) -> tuple[defaultdict[str, dict[str, Tensor]], Position]:
     """Restores the network and the optimiser, and returns the further sets of weights and the position."""
     parts: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    # Version 1 of the run folder has the layers' own names, also for a model of transformers.
+    saved_names = dict(zip(dict(network.named_parameters()), saved_parameters(network), strict=True))
     for name, value in tensors.items():
         part, _, rest = name.partition(".")
-        parts[part][rest] = value
+        parts[part][saved_names.get(rest, rest)] = value
     network.load_state_dict(parts["model"])
     parameters = _optimised(network, optimizer)
     numbers = {name: number for number, name in enumerate(parameters)}

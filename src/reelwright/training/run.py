@@ -45,6 +45,11 @@ def recorded_findings(findings: Sequence[Problem]) -> dict[str, list[dict[str, s
     }
 
 
+def _layout_digest(tensors: Mapping[str, Tensor]) -> str:
+    shapes = [(name, list(tensor.shape)) for name, tensor in tensors.items()]
+    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()
+
+
 class Run(ABC):
     run: RunFolder
     settings: TrainSettings
@@ -75,11 +80,10 @@ class Run(ABC):
             warn(note)
         learnt = WithLoss(self.network, self.loss)
         self._first_weights, self._results = snapshot(learnt), dict[str, dict[str, Any]]()
-        shapes = [(name, list(value.shape)) for name, value in self.network.state_dict().items()]
-        inputs = {"data": data_digest, "model": hashlib.sha256(json.dumps(shapes).encode()).hexdigest()}
+        inputs = {"data": data_digest, "model": _layout_digest(self.network.state_dict())}
         if any(other != inputs for other in team.gathered(inputs)):
             raise ReelwrightError("The processes found different data or models. Give every machine the same files.")
-        if record := team.by_first(lambda: not self.settings.overwrite and self.run.resumable(inputs)):
+        if record := team.by_first(lambda: not self.settings.overwrite and self._resumable(inputs)):
             say(f"Resuming the unfinished run in {self.run.path}.")
         else:
             new = {"finished": False} | self._new_record()
@@ -100,6 +104,15 @@ class Run(ABC):
             needed = duration_text(plan.expected_seconds or 0)
             warn(f"the shortest useful run takes about {needed} here, so this one will go over its budget.")
         return record, plan
+
+    def _resumable(self, inputs: dict[str, str]) -> dict[str, Any] | None:
+        """Version 1 of the run folder knows a model of transformers by the names and order of its installed layers."""
+        layers: dict[str, Tensor] = {}
+        for name, part in self.network.named_children():
+            layers |= part.state_dict(prefix=f"{name}.")
+        if self.run.description.exists() and self.run.read()["inputs"].get("model") == _layout_digest(layers):
+            inputs = inputs | {"model": _layout_digest(layers)}
+        return self.run.resumable(inputs)
 
     def _written(self, record: dict[str, Any]) -> dict[str, Any]:
         self.run.clear()
