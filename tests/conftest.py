@@ -14,10 +14,12 @@ from hypothesis import settings
 
 import reelwright as rw
 from reelwright.cli.main import main
+from reelwright.core.machine import reuse_freed_memory
 from reelwright.sources.moving_shapes import draw_moving_shapes
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+reuse_freed_memory()  # as the command line does, or training takes half as long again
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,5 @@
 """Finds the column that names the videos, and the files that ids stand for."""
 
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from reelwright.sources.paths import resolve
 def with_suffixes(written: list[str], root: str) -> list[str]:
     """A list may give ids, which are the files' names without their extension."""
     ids = defaultdict(set)
-    for path in filter(None, itertools.filterfalse(looks_like_a_file, written)):
+    for path in (path for path in written if path and not looks_like_a_file(path)):
         ids[os.path.dirname(path.replace("\\", "/"))].add(path)
     files = {}
     for above, paths in ids.items():
