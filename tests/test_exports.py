@@ -354,6 +354,19 @@ def test_label_studio_counts_at_the_projects_rate_where_that_is_known(opened):
     assert numbers_of(data[0].video) == list(range(10, 20))
 
 
+def test_the_length_that_a_box_states_gives_label_studios_rate(opened):
+    box = {"labels": ["car"], "sequence": [], "framesCount": 241, "duration": 10.02}
+    tasks = [task("a.mp4", done(timeline("nod", 25, 48))), task("b.mp4", done(box))]
+    assert clips(opened(tasks, "x.json")) == [("a.mp4#1-2s", "nod")]
+
+
+def test_a_range_past_the_last_frame_shows_that_label_studio_counted_at_another_rate(opened):
+    tasks = [task("a.mp4", done(timeline("nod", 25, 48), timeline("shrug", 73, 120)))]
+    with pytest.raises(rw.ReelwrightError, match=r"ends at frame 120, and its video has 100.*--source-fps 24"):
+        opened(tasks, "x.json")
+    assert clips(opened(tasks, "x.json", source_fps=24)) == [("a.mp4#1-2s", "nod"), ("a.mp4#3-5s", "shrug")]
+
+
 def test_a_signed_url_is_found_by_name_and_its_secret_is_never_shown(opened, capsys):
     tasks = [
         task(f"https://bob:SECRET@example.invalid/x/{name}.mp4?Signature=SECRET", done(*RANGES[:1])) for name in "ac"

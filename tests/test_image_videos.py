@@ -135,6 +135,18 @@ def test_a_range_applies_to_16_bit_grey_video(tmp_path):
     assert pack.value_range == (1000, 3000)
 
 
+def test_16_bit_grey_videos_share_a_detected_range(tmp_path):
+    for name, tops in {"dim": [1000] * 30, "late": [500] * 20 + [4000] * 10}.items():
+        frames = [av.VideoFrame.from_ndarray(ramp(top), "gray16le") for top in tops]
+        options = {"size": RAMP.shape, "pix_fmt": "gray16le", "draw": lambda number, _, frames=frames: frames[number]}
+        write_video(tmp_path / "videos" / f"{name}.mkv", 30, "ffv1", **options)
+    data = rw.open_dataset(tmp_path / "videos")
+    assert data.value_range == (0, 4095)
+    assert [int(example.video.frames([-1]).max()) for example in data] == pytest.approx([62, 249], abs=1)
+    clipped = rw.open_video(tmp_path / "videos" / "late.mkv", value_range=(0, 1023))
+    assert [warning.code for warning in clipped.warnings] == ["value-range"]
+
+
 def test_a_thumbnail_in_each_frame_does_not_make_it_a_stack(tmp_path):
     for number in range(3):
         save_stack(tmp_path / "a" / f"{number}.tif", [picture(number), picture(0, (16, 24))])

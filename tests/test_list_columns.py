@@ -46,6 +46,7 @@ def offered(path, **options):
         ("start_frame,end_frame,start", "10,30,0.4", "10-30f"),
         ("startFrameIdx,endFrameIdx,duration", "10,30,0.8", "10-30f"),
         ("start,end", "2,-1", "2-s"),
+        ("start_idx,end_idx", "10,30", "10-30f"),
     ],
 )
 def test_headings_that_state_their_times(tmp_path, headings, times, span):
@@ -96,6 +97,7 @@ def test_unknown_time_columns_stop_with_a_columns_for_each_reading(tmp_path, suf
         ('{"path": "a.mp4", "label": "x", "segment": [1.5, 3]}', [("a.mp4", "x")]),
         ('{"path": "a.mp4", "label": "x", "parts": [{"start": 1, "end": 3}]}', [("a.mp4", "x")]),
         ("a.mp4 0\na.mp4 1 0 30\na.mp4 2 30 60", [("a.mp4", "0"), ("a.mp4#0-30f", "1"), ("a.mp4#30-60f", "2")]),
+        ("a.mp4,0,,\na.mp4,1,0,30", [("a.mp4", "0"), ("a.mp4#0-30f", "1")]),
         ("a.mp4 7 0 30\nb.mp4 2", [("a.mp4#0-30f", "7"), ("b.mp4", "2")]),
         ("a.mp4 0 30\na.mp4 30 60", [("a.mp4#0-30f",), ("a.mp4#30-60f",)]),
         ("a.mp4,0:01,x\nb.mp4,0:04,y", [("a.mp4#1-s", "x"), ("b.mp4#4-s", "y")]),
@@ -106,6 +108,16 @@ def test_unknown_time_columns_stop_with_a_columns_for_each_reading(tmp_path, suf
         ("path,label,a,b\na.mp4,x,500ms,\uff11\uff0e\uff15", [("a.mp4#0.5-1.5s", "x")]),
         ('{"path": "a.mp4", "label": "x", "time": {"von": 1, "bis": 3}}', [("a.mp4", "x")]),
         ("Datei,Art,Ort\na.mp4,x,here", [("a.mp4", "x")]),
+        ("path,Start (min),Duration,label\na.mp4,1,2,x", [("a.mp4#60-180s", "x")]),
+        ("path,start_ms,end,label\na.mp4,500,1500,x", [("a.mp4#0.5-1.5s", "x")]),
+        ("path,from_id,to_id,label\na.mp4,10,30,x", [("a.mp4#10-30f", "x")]),
+        ("path,xmin,xmax,label\na.mp4,0.5,2,x", [("a.mp4#0.5-2s", "x")]),
+        ("path,left,right,label\na.mp4,1,2,x\na.mp4,4,6,y", [("a.mp4#1-2s", "x"), ("a.mp4#4-6s", "y")]),
+        ("path,at,label\na.mp4,1.5,x", [("a.mp4#1.5-s", "x")]),
+        ("path,span,label\na.mp4,1 bis 4,x", [("a.mp4", "x")]),
+        ("path,Zeit,label\na.mp4,1 Min 30 Sek,x", [("a.mp4", "x")]),
+        ("path,notes,label\na.mp4,from 0:01 to 0:04,x", [("a.mp4", "x")]),
+        ('{"path": "a.mp4", "label": "x", "meta": {"t0": 1, "t1": 3}}', [("a.mp4", "x")]),
     ],
 )
 def test_other_doubtful_lists(tmp_path, text, wanted):
@@ -143,12 +155,36 @@ def test_no_heading_lets_times_label_whole_recordings(tmp_path_factory, headings
         ("bruit,flou,nuit", "0.3,0.1,0", "0.1,0.2,1"),
         ("date,timestamp,month", "2024-01-05,1704412800,2024-01", "2024-02-06,1707177600,2024-02"),
         ("stop,from", "Main Street,archive", "Harbour,web"),
+        ("date,time", "2024-01-05,10:15", "2024-02-06,9:30"),
+        ("x0,x1,y0,y1", "1,5,2,6", "3,8,4,9"),
+        ("frame_dir,camera_position,segment", "frames/01,cam1,1", "frames/02,cam2,2"),
         ("frame_rate,frame_count,frame_width", "25,100,640", "30,200,640"),
     ],
 )
 def test_harmless_columns_are_passed_over(tmp_path, headings, first, second):
     data = opened(tmp_path, f"path,label,{headings}\na.mp4,x,{first}\nb.mp4,y,{second}")
     assert clips(data) == [("a.mp4", "x"), ("b.mp4", "y")]
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "classes"),
+    [
+        ("fall,author", "1,ann", ("1",)),
+        ("motion,notes", "walk,blurred", ("walk",)),
+        ("is_fall,room", "1,kitchen", ()),
+        ("shape,colour", "disc,red", ()),
+        ("num_frames", "120", ()),
+    ],
+)
+def test_an_unnamed_label_is_taken_only_where_no_other_column_could_be_it(tmp_path, headings, cells, classes):
+    assert opened(tmp_path, f"path,{headings}\na.mp4,{cells}").classes == classes
+
+
+def test_a_header_above_ids_is_no_row(tmp_path):
+    touch(tmp_path, "a.mp4", "b.mp4")
+    assert clips(opened(tmp_path, "id,label\na,x\nb,y")) == [("a.mp4", "x"), ("b.mp4", "y")]
+    assert clips(opened(tmp_path, "id,start,end,class\na,1,2,x")) == [("a.mp4#1-2s", "x")]
+    assert clips(opened(tmp_path, "a,action\nb,comedy")) == [("a.mp4", "action"), ("b.mp4", "comedy")]
 
 
 def test_a_coordinate_is_no_label(tmp_path):
@@ -167,6 +203,7 @@ def test_a_coordinate_is_no_label(tmp_path):
         ("path,label,a,b\na.mp4,x,1 Sek.,3 Sek.", "line 2: .*--columns"),
         ("path,label,a,b\na.mp4,x,2024-01-05 10:00:01,2024-01-05 10:00:05", "line 2: .*--columns"),
         ('{"a.mp4": [1.5, 3.5, "walk"]}', "line 1: .*seems to hold times"),
+        ("path,label\na.mp4,(0:01-0:03) walk", "line 2: .*seems to hold times"),
         ("path,label\na.mp4,walk 0:01-0:03", "line 2: .*seems to hold times"),
         ('{"path": "a.mp4", "labels": [{"name": "x", "start": 1}]}', "line 1: .*seems to hold times"),
     ],

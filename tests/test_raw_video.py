@@ -83,3 +83,5 @@ def test_a_timeline_is_timed_by_the_given_rate_in_a_file_and_a_stream(trained, r
     for source, rate in ((raw / "a.hevc", 10), (f"{address}/a.mjpeg", 20)):
         events = trained.timeline(source, source_fps=rate, threshold=0.01)
         assert max(event.end for event in events) == pytest.approx(40 / rate, abs=0.01)
+        with pytest.raises(rw.ReelwrightError, match=r"has no frame rate.*--source-fps"):
+            trained.timeline(source)

@@ -9,6 +9,7 @@ import pytest
 from drawn import difference, numbers_of, picture, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from listing import touch
 from recorded import UNPACKED, encoded, example, framed, masked_crc, write_database
 from small_models import QUICK, Tiny
 
@@ -107,6 +108,16 @@ def test_labels_in_other_forms_and_grey_pixels(tmp_path, stored):
     data = rw.open_dataset(written(tmp_path / "a.tfrecord", framed(*records)))
     assert data.classes == ("9", "10")
     assert np.array_equal(list(data[0].video), CLIP[..., [0, 0, 0]])
+
+
+def test_records_beside_class_folders_of_videos_are_ambiguous(tmp_path):
+    for name in "ab":
+        written(tmp_path / f"{name}.tfrecord", framed(FLAT[1]))
+    touch(tmp_path, "walk/a.mp4")
+    assert len(rw.open_dataset(tmp_path, shape=SHAPE)) == 2
+    touch(tmp_path, "run/b.mp4")
+    with pytest.raises(rw.ReelwrightError, match="holds both records"):
+        rw.open_dataset(tmp_path, shape=SHAPE)
 
 
 def test_masks_and_features_survive_packing(tmp_path):

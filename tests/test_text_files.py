@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import reelwright as rw
+from reelwright.core.settings import DataSettings
 from reelwright.core.settings_file import read_settings_file
+from reelwright.serving.examples import open_as_in_training
 
 
 @pytest.mark.parametrize(("page", "label"), [("cp1251", "ходьбы"), ("cp1252", "café"), ("cp932", "走る")])
@@ -58,3 +60,14 @@ def test_a_mistyped_settings_file_is_told_its_mistake(tmp_path, line, cause, end
     (tmp_path / "run.toml").write_bytes(codecs.BOM_UTF8 + b"seed = 1\r\n" + line + ending)
     with pytest.raises(rw.ReelwrightError, match=cause):
         read_settings_file(tmp_path / "run.toml")
+
+
+def test_the_code_page_of_a_training_list_is_not_tried_on_another(tmp_path):
+    (tmp_path / "list.csv").write_bytes("path,label\na.mp4,шаги".encode("cp1251"))
+    with pytest.raises(rw.ReelwrightError, match="line 2: is not UTF-8"):
+        open_as_in_training(tmp_path / "list.csv", DataSettings(), {"settings": {"encoding": "cp1252"}})
+
+
+def test_stored_labels_that_are_not_utf_8_stay_apart():
+    labels = np.array(["шаги".encode("cp1251"), "удар".encode("cp1251")])
+    assert len(rw.open_dataset(np.zeros((2, 4, 8, 8, 3), np.uint8), labels=labels).classes) == 2

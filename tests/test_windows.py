@@ -126,10 +126,11 @@ def test_time_first_is_told_from_the_frames(tmp_path):
     assert np.array_equal([item.read(np.arange(20)) for item in items], videos)
 
 
-def test_an_ensemble_is_not_taken_for_time(capsys):
+def test_an_ensemble_is_not_taken_for_time():
     members = gliding(1, 20) + np.random.default_rng(0).normal(size=(6, 20, 32, 32, 1))
-    assert {stretch.recording.length for stretch in all_of(opened(members))} == {20}
-    assert "--axes TNHWC" in " ".join(capsys.readouterr().err.split())
+    with pytest.raises(rw.ReelwrightError, match="--axes TNHWC if it is time, and otherwise --axes NTHWC"):
+        opened(members)
+    assert {stretch.recording.length for stretch in all_of(opened(members, axes="NTHWC"))} == {20}
 
 
 def test_a_mask_is_never_dropped():

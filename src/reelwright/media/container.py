@@ -2,17 +2,21 @@
 
 import functools
 import io
+import itertools
 import math
 import os
 import re
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
 from reelwright.core.errors import VideoError, fault
 from reelwright.core.limits import MAX_FRAME_PIXELS
@@ -134,10 +138,18 @@ def states_rate(container: InputContainer, stream: VideoStream) -> bool:
     return container.format.name not in _RAW_FORMATS or bool(stream.codec_context.framerate)
 
 
-def is_deep_grey(location: Location) -> bool:
+def deep_grey_frames(location: Location, most: int) -> Iterator[NDArray[Any]]:
+    """The stored values of frames that are spread over a 16-bit grey video. Any other video gives none."""
     container, stream = open_stream(location)
-    with container:
-        return stream.codec_context.pix_fmt in DEEP_GREY
+    with container, suppress(av.FFmpegError, IndexError):  # packing reports the damage
+        if stream.codec_context.pix_fmt not in DEEP_GREY:
+            return
+        length = container.duration or 0
+        for part in range(most):
+            if part and length:
+                container.seek((container.start_time or 0) + length * part // max(1, most - 1))
+            for frame in itertools.islice(container.decode(stream), 1):
+                yield frame.to_ndarray()
 
 
 def outline(location: Location) -> tuple[float, float]:

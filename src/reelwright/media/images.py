@@ -19,8 +19,8 @@ from reelwright.core.limits import MAX_FRAME_PIXELS
 from reelwright.core.processes import heartbeat
 from reelwright.media.container import unreadable
 from reelwright.media.picture import Pixels
-from reelwright.media.pictures import Pictures, as_rgb, note_clipping
-from reelwright.media.value_range import Extremes, ValueRange, is_for_floats
+from reelwright.media.pictures import Pictures, as_rgb
+from reelwright.media.value_range import Extremes, ValueRange, is_for_floats, note_clipping
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _PNG_DEPTH_OFFSET = 24

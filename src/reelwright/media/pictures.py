@@ -16,7 +16,7 @@ from reelwright.media.container import FALLBACK_FPS, unreadable
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.media.scan import Facts
 from reelwright.media.timing import Timing, pace
-from reelwright.media.value_range import ValueRange
+from reelwright.media.value_range import ValueRange, note_clipping
 from reelwright.media.video import OriginalVideo
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -98,16 +98,6 @@ def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
         cause = "its fourth channel is taken for alpha, and discarded"
         warnings.append(Problem(name, "alpha", cause, "If it is not, check --axes or --shape.", "warning"))
     return Pictures(len(video), read, str(video.dtype), warnings)
-
-
-def note_clipping(name: str, values: NDArray[Any], value_range: ValueRange, warnings: list[Problem]) -> None:
-    """Adds one warning for a video, when its first value lies well outside the range."""
-    low, high = value_range
-    if all(warning.code != "value-range" for warning in warnings) and (
-        np.abs(values - (low + high) / 2).max(initial=0) > 0.6 * (high - low)
-    ):
-        cause = f"has values well outside {low:g} to {high:g}, which are cut off"
-        warnings.append(Problem(name, "value-range", cause, "Give the right --value-range.", "warning"))
 
 
 def file_bytes(path: PathLike, name: str, which: str) -> bytes:

@@ -24,7 +24,7 @@ from reelwright.media.damage import Seen, demuxer_complaints, lost_data
 from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing, frame_timing
 from reelwright.media.tone_mapping import HLG, PQ
-from reelwright.media.value_range import ValueRange, is_for_floats
+from reelwright.media.value_range import ValueRange, is_for_floats, note_clipping
 
 # Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
 _BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
@@ -149,6 +149,10 @@ class Scan:
     def _note_frame(self, frame: VideoFrame) -> None:
         if frame.is_corrupt:
             self._faults.append((len(self.stamps), "part of the picture is lost"))
+        if self.geometry.value_range and frame.key_frame and frame.format.name in DEEP_GREY:
+            clipped: list[Problem] = []
+            note_clipping(self.path, frame.to_ndarray()[::4, ::4], self.geometry.value_range, clipped)
+            self._warnings |= {warning.code: warning for warning in clipped}
         first = self.geometry.stored_width, self.geometry.stored_height
         if (frame.width, frame.height) != first:
             message = (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.core.errors import Problem
 from reelwright.core.progress import say
 
 ValueRange = tuple[float, float]
@@ -56,6 +57,16 @@ class Extremes:
             f"{white:g} for white. --value-range sets others."
         )
         return black, white
+
+
+def note_clipping(name: str, values: NDArray[Any], value_range: ValueRange, warnings: list[Problem]) -> None:
+    """Adds one warning for a video, when its first value lies well outside the range."""
+    low, high = value_range
+    if all(warning.code != "value-range" for warning in warnings) and (
+        np.abs(values - (low + high) / 2).max(initial=0) > 0.6 * (high - low)
+    ):
+        cause = f"has values well outside {low:g} to {high:g}, which are cut off"
+        warnings.append(Problem(name, "value-range", cause, "Give the right --value-range.", "warning"))
 
 
 def is_for_floats(value_range: ValueRange) -> bool:

@@ -57,11 +57,4 @@ def _open(data: Data, settings: DataSettings, record: Mapping[str, Any]) -> Data
     if layout := left_open(_OF_THE_LAYOUT):
         with suppress(ReelwrightError):
             return open_with(*layout)
-    try:
-        return open_with()
-    except ReelwrightError:
-        # Text that is not UTF-8 may have the encoding of the training list.
-        if encoding := left_open(("encoding",)):
-            with suppress(ReelwrightError):
-                return open_with(*layout, *encoding)
-        raise
+    return open_with()

@@ -15,14 +15,13 @@ from pathlib import Path
 from reelwright.checks.findings import tell
 from reelwright.core.applicable import TIMELINE, refuse_unused
 from reelwright.core.clip_settings import TimelineSettings, ViewSettings
-from reelwright.core.errors import BadVideosError, Problem, UsageError
+from reelwright.core.errors import BadVideosError, Problem, UsageError, fault
 from reelwright.core.files import PathLike
 from reelwright.core.interrupts import deferred_interrupts
 from reelwright.core.outputs import Outputs
-from reelwright.core.progress import Bar, count_text, say, warn
+from reelwright.core.progress import Bar, count_text, say
 from reelwright.core.redaction import public_names
 from reelwright.core.settings import PackSettings
-from reelwright.media.container import FALLBACK_FPS
 from reelwright.media.playing import Moments, Playing, is_live, play, play_live
 from reelwright.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.packs.reader import Pack
@@ -127,9 +126,6 @@ class Timeline:
                 self.sound += [] if faults else [place]
                 if stop.is_set():
                     break
-        if untimed := sum(not job.playing.timed for job in self.jobs):
-            videos = count_text(untimed, "video")
-            warn(f"with no frame rate, {videos} got times at {FALLBACK_FPS:g} fps. --source-fps gives one.")
         written = [str(rows.target) for rows in (self._events, self._score_rows) if rows.begun]
         written += [count_text(len(self._drawn), "video")] if len(self._drawn) > 1 else map(str, self._drawn)
         if written:
@@ -195,6 +191,9 @@ def _shown(playing: Playing, duration: float | None) -> Moments:
     with closing(playing.moments()) as moments, ExitStack() as showing:
         bar, done = None, 0
         for number, moment in enumerate(moments):
+            if not playing.timed:
+                cause = "has no frame rate, so its events would have no times"
+                raise fault(playing.name, "bad-times", cause, "Give --source-fps.")
             if duration and moment.seconds >= duration - 1e-6:
                 return
             if number == 0 and playing.live:

@@ -152,7 +152,7 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
         records = [path for path in files if not path.suffix and file_kind(path) == "records"]
     if records and len(records) >= len(videos):
         if videos:
-            warn(f"{folder}: its records are read, and not its video files, such as {videos[0]}.")
+            _require_only_previews(folder, records[0], videos, labelled)
         return read_record_files(str(folder), records, settings, whole_set=True)
     beside = folders_beside(videos, files, settings)
     files = without_masks(folder, files, beside.values(), settings.masks)
@@ -162,6 +162,16 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
             say(f"{folder}: folders such as {min(beside.values())} are read as masks. --task classify ignores them.")
         return with_masks(table, beside)
     return with_masks_nearby(table, folder, settings) if labelled else table
+
+
+def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], labelled: bool) -> None:
+    """Videos beside records may be passed over only where they cannot be the data that is meant."""
+    if not labelled or len({video.parent for video in videos}) > 1:
+        raise ReelwrightError(
+            f"{folder}: holds both records, such as {record}, and videos, such as {videos[0]}. Give the files that "
+            "you mean, or put each kind into a folder of its own."
+        )
+    warn(f"{folder}: its records are read, and not its video files, which are in no class folders: {videos[0]}.")
 
 
 def _taking(table: ExampleTable, *names: str) -> ExampleTable:

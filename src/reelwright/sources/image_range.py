@@ -1,4 +1,4 @@
-"""One black and white for all the image files of a data set that have more than 8 bits a sample."""
+"""One black and white for all the image files and grey videos of a data set that have more than 8 bits a sample."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,11 +7,12 @@ from typing import Any
 
 from reelwright.core.errors import VideoError
 from reelwright.core.settings import DataSettings
-from reelwright.media.container import is_deep_grey
+from reelwright.media.container import deep_grey_frames
 from reelwright.media.excerpt import Excerpt
 from reelwright.media.footage import Footage, VideoFile
 from reelwright.media.images import FRAMES_SAMPLED, see_deep_frames
 from reelwright.media.pictures import Pictures
+from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.stacks import TIFF_SUFFIXES, is_stack, stack_pictures
 from reelwright.media.value_range import Extremes, ValueRange
 from reelwright.sources.annotated.footage import Annotated
@@ -22,6 +23,9 @@ from reelwright.sources.skeleton import as_stored
 
 _VIDEOS_PROBED = 8
 _VIDEOS_SAMPLED = 64
+_MAY_BE_DEEP_GREY = (".avi", ".mkv", ".mov", ".nut", ".y4m")
+"""The containers that cameras write it into. Other files are not opened just to look."""
+_FRAMES_OF_A_FILE = 32
 
 
 def share_an_image_range(table: ExampleTable, settings: DataSettings) -> None:
@@ -43,6 +47,15 @@ def _extremes(table: ExampleTable, videos: int, frames: int | None = None) -> Ex
     for pictures in sample:
         with suppress(VideoError):  # reported when it is read
             see_deep_frames(extremes, pictures, frames or max(8, FRAMES_SAMPLED // len(sample)))
+    files = [as_stored(source) for source in _spread(table, videos) if _may_be_deep_grey(source)]
+    for file in files:
+        with suppress(VideoError):
+            for values in deep_grey_frames(
+                file.location, frames or max(8, min(_FRAMES_OF_A_FILE, FRAMES_SAMPLED // len(files)))
+            ):
+                extremes.see(values)
+        if isinstance(file, RemoteVideo) and extremes.low > extremes.high:
+            break  # each is fetched whole, so one speaks for the rest
     return extremes
 
 
@@ -54,8 +67,12 @@ def _spread(table: ExampleTable, videos: int) -> list[Any]:
 
 def _is_deep_grey_video(source: Footage) -> bool:
     with suppress(VideoError):
-        return isinstance(source, VideoFile) and is_deep_grey(as_stored(source).location)
+        return isinstance(source, VideoFile) and bool(list(deep_grey_frames(as_stored(source).location, 1)))
     return False
+
+
+def _may_be_deep_grey(source: Footage) -> bool:
+    return isinstance(source, VideoFile) and source.name.lower().endswith(_MAY_BE_DEEP_GREY)
 
 
 def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
@@ -87,4 +104,5 @@ def _ranged(footage: Any, value_range: ValueRange) -> Any:
         return replace(footage, original=_ranged(footage.original, value_range))
     if isinstance(footage, Annotated):
         return replace(footage, video=_ranged(footage.video, value_range))
-    return replace(footage, value_range=value_range) if holds_images(footage) else footage
+    takes_a_range = holds_images(footage) or _may_be_deep_grey(footage)
+    return replace(footage, value_range=value_range) if takes_a_range else footage

@@ -61,13 +61,18 @@ def trimmed(text: str) -> str:
     return text.strip(INVISIBLE)
 
 
+def stored_text(value: bytes | memoryview) -> str:
+    """Bytes that are not UTF-8 are spelled out, so that different names never become one."""
+    return bytes(value).decode(errors="backslashreplace")
+
+
 def as_name(value: Any) -> str:
     """A label or a group as text, the same however it was stored: 1, 1.0 and "1.0" are all "1". Empty if absent."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    text = trimmed(bytes(value).decode(errors="replace") if isinstance(value, bytes | memoryview) else str(value))
+    text = trimmed(stored_text(value) if isinstance(value, bytes | memoryview) else str(value))
     if "." in text and _WRITTEN_AS_A_FLOAT.fullmatch(text) and (number := Decimal(text)) == int(number):
         return str(int(number))
     return unicodedata.normalize("NFC", text)

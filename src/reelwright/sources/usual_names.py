@@ -27,23 +27,32 @@ IN_LISTS = {
 RECORDINGS = ("recording", "video", "videoid", "videoname", "orgvideo")
 """Headings for the path that, beside a surer one, name the recording that a clip was cut from."""
 
-MEASUREMENTS = (
-    "id idx index unnamed row no nr number x y z w h width height size resolution bytes mb kb fps rate bitrate codec "
-    "format channels confidence conf score p prob probability peak correct weight rating quality difficulty priority "
-    "age year month day date count fold trial take repetition rep version rater annotator coder observer lat latitude "
-    "lon lng longitude temperature temp humidity speed angle distance area box bbox xmin xmax ymin ymax left right "
-    "top bottom brightness contrast blur sharpness noise motion loudness volume intensity level grade rank votes "
-    "views likes price cost mass kg cm mm px depth pressure altitude dose hr bpm bmi iou loss error people persons "
-    "objects shape created modified updated uploaded recorded note notes comment comments description url license "
-    "licence"
+BOOKKEEPING = (
+    "id idx index unnamed row no nr number x y z w h width height size resolution bytes mb kb fps bitrate codec "
+    "format channels confidence conf prob probability date fold version rater annotator coder observer author box "
+    "bbox xmin xmax ymin ymax created modified updated uploaded recorded note notes comment comments description url "
+    "license licence"
 )
 """Words in the heading of a column that holds neither times nor labels."""
+
+MEASUREMENTS = (
+    f"{BOOKKEEPING} rate score p peak correct weight rating quality difficulty priority age year month day count "
+    "trial take repetition rep lat latitude lon lng longitude temperature temp humidity speed angle distance area "
+    "left right top bottom brightness contrast blur sharpness noise motion loudness volume intensity level grade "
+    "rank votes views likes price cost mass kg cm mm px depth pressure altitude dose hr bpm bmi iou loss error "
+    "people persons objects shape aspect ratio center centre view setup site week season episode block cage valence "
+    "arousal"
+)
+"""Words in the heading of a column that holds no times. A grade or a shape may well be the label."""
 
 LENGTHS = "duration length frames seconds minutes"
 """Words in the heading of a column that may tell how long a whole video is."""
 
-EDGE_WORDS = "start begin end stop from to first last von bis"
+EDGE_WORDS = "start begin end stop from to first last off out von bis"
 """Words that, at the end of a heading, make its column one edge of a clip."""
+
+STRETCHES = "segment segments span range interval period"
+"""Words in the heading of a column that may hold a start and an end together."""
 
 MOMENTS = (
     "t time tc start begin end stop onset offset frame sec second ms minute pts position zeit "

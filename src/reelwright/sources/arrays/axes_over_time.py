@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reelwright.core.progress import warn
+from reelwright.core.errors import ReelwrightError
 from reelwright.sources.arrays.stores import Store
 
 _ORDERS = {
@@ -30,8 +30,10 @@ def axes_over_time(name: str, store: Store, videos: int | None, single: bool) ->
     if found and found.startswith("NTH") and videos is None and _time_comes_first(store):
         if store.dtype == np.uint8:
             return "TN" + found[2:]
-        # The members of an ensemble are as alike as this, so measurements keep the usual order.
-        warn(f"{name}: changes least along its first axis. If that is time, give --axes TN{found[2:]}.")
+        raise ReelwrightError(
+            f"{name}: changes least along its first axis, which may be time or the members of an ensemble. Give "
+            f"--axes TN{found[2:]} if it is time, and otherwise --axes {found}."
+        )
     return found
 
 

@@ -23,6 +23,8 @@ from reelwright.sources.names import as_name, as_split, is_video_name, label_nam
 
 _BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "wascancelled"}
 _RATE_KEYS = ("fps", "framerate")
+_SPARE_FRAMES = 2
+"""By which a browser's length of a video may pass that of its pictures."""
 _USUAL_CONTROLS = ("choice", "choices", "label", "labels", "class", "action")
 
 
@@ -165,15 +167,18 @@ def _export(name: str, annotations: Sequence[_Annotation], file: ExportFile) -> 
     roles: dict[str, str] = {}
     intervals = []
     unlabelled = []
+    with as_the_tool_writes_it(file.path):
+        shared_rate = _counted_rate(annotations)
     for annotation in best.values():
         with as_the_tool_writes_it(annotation.where):
-            found = list(_intervals(annotation, file, roles))
+            found = list(_intervals(annotation, file, roles, shared_rate))
         intervals += found
         if not found:
             unlabelled.append(Interval("", (), None, annotation.where))
     labelled = replace(file, chosen={"label": file.chosen.get("label", [])})
     kept, roles["label"] = of_chosen_tiers(labelled, intervals, "control")
     if any(interval.span and interval.span.in_frames for interval in kept):
+        _require_own_frames(kept, file)
         say(
             f"{file.path}: does not state the project's frameRate, so its ranges are taken for the videos' own frames. "
             "If the project counted at another rate, such as Label Studio's default, give it: --source-fps 24."
@@ -184,7 +189,34 @@ def _export(name: str, annotations: Sequence[_Annotation], file: ExportFile) -> 
     return Export(name, roles, kept + unlabelled, takes_a_rate=takes_a_rate)
 
 
-def _intervals(annotation: _Annotation, file: ExportFile, roles: dict[str, str]) -> Iterator[Interval]:
+def _require_own_frames(intervals: Sequence[Interval], file: ExportFile) -> None:
+    """A range past its video's last frame shows that the project counted at another rate, for every range."""
+    ends = ((one.span.end, one.path, one.where) for one in intervals if one.span and one.span.in_frames)
+    for path, (end, where) in {path: (end, where) for end, path, where in sorted(ends)}.items():
+        if (count := file.videos.frame_count(path)) is not None and end > count + _SPARE_FRAMES:
+            raise ReelwrightError(
+                f"{where}: a range ends at frame {end:g}, and its video has {count:,}. Label Studio counts at the "
+                "project's frameRate, which is 24 unless the project sets it. Give that, as in --source-fps 24."
+            )
+
+
+def _counted_rate(annotations: Sequence[_Annotation]) -> float | None:
+    """Give the project's rate from the length that each box states, both in frames and in seconds."""
+    values = (value for annotation in annotations for _, value in annotation.results)
+    lengths = [
+        (one["duration"], one["framesCount"]) for one in values if one.get("duration") and one.get("framesCount")
+    ]
+    if not lengths:
+        return None
+    seconds, count = map(float, max(lengths))
+    whole = round(count / seconds)
+    # The count is rounded, so a usual rate that gives it is more exact than the quotient.
+    return next((rate for rate in (whole, whole / 1.001) if rate and abs(rate * seconds - count) < 1), count / seconds)
+
+
+def _intervals(
+    annotation: _Annotation, file: ExportFile, roles: dict[str, str], shared_rate: float | None
+) -> Iterator[Interval]:
     data = annotation.data
     where = annotation.where
     if not annotation.results:
@@ -195,7 +227,7 @@ def _intervals(annotation: _Annotation, file: ExportFile, roles: dict[str, str])
     path = unquote(data[key].partition("?d=")[2]) or data[key]  # local storage is served as /data/local-files/?d=
     if path.startswith("/data/upload/"):
         path = unquote(path)
-    rate = _rate(annotation, file, roles)
+    rate = _rate(annotation, file, roles, shared_rate)
     group = _field(data, "group", file.chosen.get("group", ["group"]), roles)
     split = as_split(_field(data, "split", file.chosen.get("split", ["split"]), roles), where)
     for control, value in annotation.results:
@@ -207,11 +239,14 @@ def _intervals(annotation: _Annotation, file: ExportFile, roles: dict[str, str])
                 yield Interval(path, labels, span, where, group or None, split, control)
 
 
-def _rate(annotation: _Annotation, file: ExportFile, roles: dict[str, str]) -> float | None:
+def _rate(annotation: _Annotation, file: ExportFile, roles: dict[str, str], shared: float | None) -> float | None:
     """Give the rate at which frames were counted. The project sets it, whatever the video's own."""
     if stated := _field(annotation.data, "fps", _RATE_KEYS, roles):
         return seconds_in(stated, annotation.where)
-    return file.settings.source_fps
+    if file.settings.source_fps or not shared:
+        return file.settings.source_fps
+    roles["fps"] = f"{shared:.5g} (framesCount over duration)"
+    return shared
 
 
 def _field(data: Mapping[str, Any], role: str, names: Sequence[str], roles: dict[str, str]) -> str:

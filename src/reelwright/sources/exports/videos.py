@@ -7,12 +7,13 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import av
 
-from reelwright.core.errors import fault
+from reelwright.core.errors import VideoError, fault
 from reelwright.core.redaction import public_name
 from reelwright.core.settings import DataSettings
 from reelwright.media.container import open_stream
@@ -124,6 +125,14 @@ class VideoFinder:
         """Give the path under which a video that was not found is reported as missing."""
         path = urlsplit(written).path if _is_remote(written) else as_path(written)
         return posixpath.basename(path) if re.match(r"/|[A-Za-z]:", path) else path
+
+    def frame_count(self, written: str) -> int | None:
+        """Give the length of a video in its own frames, or None if it cannot be found or opened."""
+        with suppress(VideoError):  # which is reported with its clips
+            if path := self.find(written):
+                seconds, fps = outline_of(video_file(resolve(self.root, path), self._settings))
+                return round(seconds * fps)
+        return None
 
     def seconds(self, written: str) -> float:
         """Give a video's length as its container states it, which is what a player goes by."""

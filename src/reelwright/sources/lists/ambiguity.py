@@ -8,6 +8,7 @@ from reelwright.sources.lists.unread_times import (
     are_start_and_end,
     figure_columns,
     filled_rows,
+    holds_other_times,
     holds_ranges,
     is_measurement,
     may_be_times,
@@ -38,7 +39,8 @@ def _require_no_unread_times(sheet: Sheet, roles: Roles, chosen: Roles, unused: 
     whole = by_name(sheet, chosen | {"start": []}, roles)
     for number in unused:
         heading = sheet.heading(number)
-        if holds_ranges(column := sheet.columns[number], heading) and not is_measurement(heading):
+        column = sheet.columns[number]
+        if (holds_ranges(column, heading) and not is_measurement(heading)) or holds_other_times(column, heading):
             row = filled_rows(column)[0]
             cause = (
                 f"{column_name(sheet, number)} seems to hold times, such as {column[row][:80]!r}. To cut clips, give "

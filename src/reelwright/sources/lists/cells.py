@@ -25,9 +25,10 @@ _BARE_NUMBER = re.compile(r"[-+\d.,' \xa0\u202f\uff0e]+([eE][-+]?\d+)?")
 _NO_TIME = re.compile(r"(-1([.,]0*)?|[-\u2013\u2014]|N/A|n/a|None|null)?")
 _LABEL_WITH_TIMES = re.compile(
     r"""^(\[")?\{['"]|^\["\[|"\d+\.\d+", "\d+\.\d+"|"""
+    r"""\d:\d\d[\d.:]*\s*[-\u2013]\s*\d+:\d\d|"""
     r"""\s\d+[.:]\d[\d.:]*(\s*[-\u2013]\s*|\s+)\d+[.:]\d[\d.:]*[)\]]?(;|$)"""
 )
-"""A JSON object or a nested list, or a name with two times behind it."""
+"""A JSON object or a nested list, or a name with two times."""
 
 
 def labels_in(sheet: Sheet, number: int, separator: str | None) -> list[tuple[str, ...]]:

@@ -12,7 +12,7 @@ from typing import Any
 from reelwright.core.errors import ReelwrightError
 from reelwright.sources.lists.headings import looks_like_a_file
 from reelwright.sources.lists.text import Rows
-from reelwright.sources.names import trimmed
+from reelwright.sources.names import stored_text, trimmed
 
 _JSON_START = re.compile(r"[^\s\ufeff]")
 _ROWS_TO_SEARCH = 50
@@ -28,7 +28,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds():f}s"
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return stored_text(value)
     return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
 
 

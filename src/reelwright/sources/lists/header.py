@@ -5,6 +5,8 @@ import re
 from reelwright.core.settings import DataSettings
 from reelwright.sources.lists.headings import header_roles, looks_like_a_file, plain
 
+_SURE_HEADINGS = ("id", "name", "label", "labels", "class")
+
 
 def find_header(rows: list[list[str]], settings: DataSettings, spaced: bool) -> tuple[list[str] | None, int]:
     """The header, and the number of the first row of data."""
@@ -21,7 +23,9 @@ def find_header(rows: list[list[str]], settings: DataSettings, spaced: bool) -> 
         found = [
             n
             for n in range(len(rows))
-            if header_roles(rows[n]) & {"path", "youtube_id"} or wanted & set(map(plain, rows[n]))
+            if header_roles(rows[n]) & {"path", "youtube_id"}
+            or wanted & set(map(plain, rows[n]))
+            or _heads_ids(rows[n], rows[n + 1 :])
         ]
         best = max(found, key=lambda n: (fitness(n)[0], -n), default=None)
         if best is None or (spaced and rows[best][-1].isdigit()):
@@ -50,3 +54,10 @@ def find_header(rows: list[list[str]], settings: DataSettings, spaced: bool) -> 
         ):
             return None, number
     return (rows[best], best + 1) if best is not None else (None, first_file)
+
+
+def _heads_ids(row: list[str], below: list[list[str]]) -> bool:
+    """As `id,label` does. One word such as "action" may be a label itself, but then an id stands beside it."""
+    roles = header_roles(row)
+    is_sure = len(roles) > 1 or (bool(roles) and any(plain(cell) in _SURE_HEADINGS for cell in row))
+    return is_sure and not any(cell and cell in other for other in below for cell in row if other != row)

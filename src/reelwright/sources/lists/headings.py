@@ -19,7 +19,7 @@ _UNITS = {
 _A_TIME = re.compile(
     r"(clip|segment|event|action|bout|time|timestamp|frame|t)?"
     r"(?P<edge>start|begin|onset|end|stop|finish|offset|duration|length)(n?ing)?(time|timestamp|timecode|frame)?"
-    rf"(in|idx|index|no|num|number)?(?P<unit>{'|'.join(_UNITS.values())})?"
+    rf"(?:in|(?P<counted>idx|index|no|num|number))?(?P<unit>{'|'.join(_UNITS.values())})?"
 )
 _A_GROUP = re.compile(r"(.+?)(?:id|name|no|nr|num|number|code)")
 
@@ -46,7 +46,8 @@ def role_of(heading: str) -> tuple[str, int] | None:
         return _RANKED[name]
     if found := _A_TIME.fullmatch(name):
         role, rank = _RANKED[found["edge"]]
-        return role + ("_frame" if "frame" in name else _unit_named(found["unit"] or "")), rank
+        in_frames = "frame" in name or (found["counted"] and not found["unit"])
+        return role + ("_frame" if in_frames else _unit_named(found["unit"] or "")), rank
     if (found := _A_GROUP.fullmatch(name)) and _RANKED.get(found[1], ("",))[0] == "group":
         return _RANKED[found[1]]
     return None
@@ -58,6 +59,12 @@ def unit_of(heading: str) -> str:
         return "".join(known[0].partition("_")[1:]) if known[0] in TIME_ROLES else ""
     words = words_of(heading)
     return _unit_named(words[-1]) if len(words) > 1 and words[-2] != "ss" else ""
+
+
+def names_a_unit(heading: str) -> bool:
+    """Whether it ends in a unit of time, as "End (s)" does and "End" does not."""
+    found = _A_TIME.fullmatch(plain(heading))
+    return bool(found and found["unit"])
 
 
 def _unit_named(word: str) -> str:

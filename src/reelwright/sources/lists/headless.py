@@ -43,6 +43,8 @@ def roles_by_content(sheet: Sheet, root: str) -> Roles:
         rest.remove(splits[-1])
     if sheet.spaced and rest and all(_holds_whole_numbers(columns[number]) for number in rest):
         return roles | _mmaction_roles(sheet, roles, rest, root)
+    if len(rest) > 2 and _are_ragged_numbers([columns[number] for number in rest]):
+        raise _unclear(sheet, roles, rest)
     if len(rest) > 2 and len(pairs := _ordered_pairs(sheet, rest)) == 1:
         roles |= {"start": [pairs[0][0]], "end": [pairs[0][1]]}
     left = [number for number in rest if [number] not in roles.values()]
@@ -55,6 +57,11 @@ def roles_by_content(sheet: Sheet, root: str) -> Roles:
 
 def _holds_whole_numbers(column: list[str]) -> bool:
     return all(cell.removesuffix(".0").lstrip("-").isdecimal() for cell in column[:_ROWS_TO_JUDGE] if cell)
+
+
+def _are_ragged_numbers(columns: list[list[str]]) -> bool:
+    """As a spreadsheet saves MMAction2's labels, or ranges of frames behind a label. Seconds are the least likely."""
+    return all(map(_holds_whole_numbers, columns)) and not all(columns[-1]) and not all(columns[-2])
 
 
 def _ordered_pairs(sheet: Sheet, numbers: list[int]) -> list[tuple[int, int]]:

@@ -16,15 +16,16 @@ from reelwright.sources.lists.headings import (
     TIME_ROLES,
     edge_of,
     looks_like_a_file,
+    names_a_unit,
     plain,
     role_of,
     unit_of,
 )
 from reelwright.sources.lists.headless import counts_rows, names_splits, roles_by_content
 from reelwright.sources.lists.locating import folder_column, path_column
-from reelwright.sources.lists.readings import Roles, ambiguous, by_name, column_name, tell_roles
+from reelwright.sources.lists.readings import Roles, ambiguous, by_name, column_name, in_each_unit, tell_roles
 from reelwright.sources.lists.sheet import Sheet
-from reelwright.sources.lists.unread_times import holds_figures, is_measurement
+from reelwright.sources.lists.unread_times import describes_the_file, holds_clock_times, holds_figures, is_bookkeeping
 from reelwright.sources.usual_names import RECORDINGS
 
 _ROWS_TO_JUDGE = 500
@@ -136,6 +137,7 @@ def _by_heading(sheet: Sheet, chosen: Roles, root: str) -> tuple[Sheet, Roles]:
         path = path_column(sheet, with_files or sorted(set(range(len(header))) - taken), root)
         roles = {role: numbers for role, numbers in roles.items() if path not in numbers} | {"path": [path]}
     roles = _with_one_unit(sheet, roles, chosen)
+    _require_both_units(sheet, roles, chosen)
     if (
         roles.get("path")
         and (folder := folder_column(sheet, roles["path"][0], _unused(sheet, roles), root)) is not None
@@ -217,6 +219,24 @@ def _with_one_unit(sheet: Sheet, roles: Roles, chosen: Roles) -> Roles:
     return {role: numbers for role, numbers in roles.items() if role in kept or role not in times}
 
 
+def _require_both_units(sheet: Sheet, roles: Roles, chosen: Roles) -> None:
+    """Beside "Start (min)", the numbers under "Duration" may be minutes or seconds."""
+    scaled = [role for role in ("start_ms", "start_min") if roles.get(role)]
+    for edge in ("end", "duration") if scaled else ():
+        if edge in chosen or not (found := roles.get(edge)):
+            continue
+        if not names_a_unit(sheet.heading(found[0])) and not holds_clock_times(sheet.columns[found[0]]):
+            others = {role: numbers for role, numbers in roles.items() if role != edge}
+            options = in_each_unit(sheet, {edge: found[0]})
+            readings = {
+                meaning: by_name(sheet, chosen | option, others)
+                for meaning, option in options.items()
+                if f"{edge}_frame" not in option
+            }
+            cause = f"{column_name(sheet, roles[scaled[0]][0])} has a unit, and {column_name(sheet, found[0])} has none"
+            raise ambiguous(sheet, 0, cause, readings)
+
+
 def _implied(sheet: Sheet, roles: Roles) -> Roles:
     """A column of train and test gives the splits, and one that names the clips' recordings gives the groups."""
     implied: Roles = {}
@@ -233,15 +253,21 @@ def _implied(sheet: Sheet, roles: Roles) -> Roles:
     return implied
 
 
+def _holds_fractions(column: list[str]) -> bool:
+    return holds_figures(column) and any(map(_FRACTION.fullmatch, column[:_ROWS_TO_JUDGE]))
+
+
 def _only_label(sheet: Sheet, roles: Roles, chosen: Roles, knows_headings: bool) -> list[int]:
     """Where no heading names the labels, they are in the only column that can hold them, if there is one."""
     unused = [number for number in _unused(sheet, roles) if not role_of(sheet.heading(number))]
-    words = [n for n in unused if not holds_figures(sheet.columns[n]) and not is_measurement(sheet.heading(n))]
-    if len(words) > 1 and not knows_headings:
-        readings = {column_name(sheet, n): by_name(sheet, chosen | {"label": [n]}, roles) for n in words}
+    likely = [number for number in unused if not _holds_fractions(sheet.columns[number])]
+    # Alone beside the paths, a column such as "animal id" is there to be learnt.
+    if len(unused) > 1 or (likely and describes_the_file(sheet.heading(likely[0]))):
+        likely = [number for number in likely if not is_bookkeeping(sheet.heading(number))]
+    if chosen.get("start") == []:  # the figures that might have been times are not wanted
+        likely = [number for number in likely if not holds_figures(sheet.columns[number])] or likely
+    if len(likely) > 1 and not knows_headings:
+        readings = {column_name(sheet, n): by_name(sheet, chosen | {"label": [n]}, roles) for n in likely}
         readings["no labels"] = by_name(sheet, chosen | {"label": []}, roles)
         raise ambiguous(sheet, 0, "no heading is known, and several columns may hold the labels", readings)
-    if len(words) == 1:
-        return words
-    is_class = len(unused) == 1 and not any(map(_FRACTION.fullmatch, sheet.columns[unused[0]][:_ROWS_TO_JUDGE]))
-    return unused if is_class else []
+    return likely if len(likely) == 1 else []
