@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -41,7 +41,7 @@ from reelwright.serving.model import Model
 from reelwright.serving.segmenting.model import SegmentModel
 from reelwright.serving.segmenting.trained import TrainedSegmenter
 from reelwright.serving.trained import Trained
-from reelwright.sources.data_flags import require_applicable
+from reelwright.sources.data_flags import fitted_to, require_applicable
 from reelwright.sources.dataset import Dataset, joined
 from reelwright.tasks.classify import Loss
 from reelwright.tasks.labelled import require_known_classes, require_labels, with_several_labels
@@ -118,7 +118,8 @@ def train_only(
     _refuse_to_replace_inputs(run, settings, [data, val, settings.val, config])
     if settings.tensorboard:
         require_tensorboard()
-    prepare = functools.partial(_prepared, run, data, settings.val if val is None else val, settings, module, loss)
+    val = settings.val if val is None else val
+    prepare = functools.partial(_prepared, run, data, val, settings, set(given), module, loss)
     return run, together(functools.partial(_carry_out, run, prepare, device), settings.devices, device)
 
 
@@ -144,6 +145,7 @@ def _prepared(
     data: Data,
     val: Data | None,
     settings: TrainSettings,
+    typed: Collection[str],
     module: nn.Module | None,
     loss: Loss | None,
     writes: bool,
@@ -153,11 +155,12 @@ def _prepared(
     source, mix = _open_mixed(data, settings)
     sources, settings = [source], with_task_of(settings, source)
     _check_model(settings)
-    if writes:
-        run.refuse_unless_free(settings.plain(), settings.overwrite)
     if val is not None:
         sources.append(open_validation(val, settings, sources[0]))
+    settings = fitted_to(sources, settings, typed)
     require_applicable(settings, sources)
+    if writes:
+        run.refuse_unless_free(settings.plain(), settings.overwrite)
     if settings.task == "forecast":
         return ForecastRun(run, sources, settings, module, loss, mix)
     if settings.task == "segment":

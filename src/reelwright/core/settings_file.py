@@ -63,10 +63,12 @@ def read_settings_file(path: Path) -> dict[str, Any]:
 
 
 def as_meant(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A run of format 1 stored every switch, with false for one that was not given, and settings that it ignored."""
+    """A run of format 1 stored false for a switch that was not given, split 1 for no split, and what it ignored."""
     if not all(isinstance(values.get(name), bool) for name in (*_SWITCHES, "nesterov", "skip_bad")):
         return dict(values)
     unset = {name for name in _SWITCHES if not values[name]} | _unused(values)
+    if values.get("official_split") == 1:
+        unset.add("official_split")
     return {name: value for name, value in values.items() if name not in unset}
 
 

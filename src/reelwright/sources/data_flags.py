@@ -1,15 +1,19 @@
 """Refuses a flag that describes data which the command was not given."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from reelwright.core.errors import UsageError
+from reelwright.core.progress import say
 from reelwright.core.settings import DataSettings, flag
 from reelwright.media.footage import VideoFile
 from reelwright.sources.arrays.footage import ArrayFile, ArrayFootage
 from reelwright.sources.dataset import Dataset
 from reelwright.sources.image_range import holds_images, source_of
 from reelwright.sources.records.footage import RecordFootage
+
+Given = TypeVar("Given", bound=DataSettings)
 
 _IS_FOR = {
     "root": "the paths in a label list or an LMDB database",
@@ -45,14 +49,25 @@ def require_applicable(given: DataSettings, sources: Iterable[Dataset], also_use
     `also_used` are the settings that the command itself has a use for.
     """
     parts = list(_parts(sources))
-    for name, purpose in _IS_FOR.items():
-        if name in also_used or not given.changed(name) or any(_uses(part, name, given) for part in parts):
-            continue
+    for name in _unused(given, parts, also_used):
         names = " or ".join(part.name for part in parts[:3]) or "this input"
         if parts and all(_value(part.opened_with, name) != _value(given, name) for part in parts):
             remedy = "which is packed or open already. Give it where the original files are read"
             raise UsageError(f"{flag(name)} does not apply to {names}, {remedy}.")
-        raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {purpose}.")
+        raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {_IS_FOR[name]}.")
+
+
+def fitted_to(sources: Iterable[Dataset], settings: Given, typed: Collection[str]) -> Given:
+    """Drops what a settings file says of other data, so that a run's file serves for new data. `typed` is kept."""
+    unused: dict[str, Any] = dict.fromkeys(_unused(settings, list(_parts(sources)), typed))
+    if unused:
+        say(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
+    return replace(settings, **unused)
+
+
+def _unused(given: DataSettings, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
+    names = (name for name in _IS_FOR if name not in exempt and given.changed(name))
+    return [name for name in names if not any(_uses(part, name, given) for part in parts)]
 
 
 def _parts(sources: Iterable[Dataset]) -> Iterator[Dataset]:

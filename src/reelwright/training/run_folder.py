@@ -23,6 +23,7 @@ from reelwright.core.files import (
     write_text,
     writing_to,
 )
+from reelwright.core.output_manifest import MANIFEST_NAME
 from reelwright.core.progress import say
 from reelwright.core.remote import named_as
 from reelwright.core.settings import flag
@@ -48,7 +49,7 @@ _FREE_TO_CHANGE = {
     "val",
     "labels",
 }
-_HARMLESS = {".lock", ".lease", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore"}
+_HARMLESS = {".lock", ".lease", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore", MANIFEST_NAME}
 _CHECKPOINT = re.compile(
     r"((final|fold-\d+|all-fits)\.(first|last|done|staged)|(data|held)-features-from-\d+)\.safetensors"
 )
@@ -151,8 +152,10 @@ class RunFolder:
         record = self.read()
         if record["finished"]:
             raise self._taken("a finished run")
-        earlier = as_meant(record["settings"])
-        if changed := [n for n in earlier if n not in _FREE_TO_CHANGE and earlier[n] != settings.get(n)]:
+        stored = record["settings"]
+        meant = TrainSettings().plain() | as_meant(stored)
+        fixed = (name for name in stored if name not in _FREE_TO_CHANGE)
+        if changed := [name for name in fixed if settings.get(name) not in (stored[name], meant.get(name))]:
             model = "a model, and " if self.local != self._home else ""
             raise self._taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
         for file in (self.report, self.predictions):
