@@ -125,3 +125,9 @@ def test_a_pace_at_which_a_clip_is_one_frame(untrained, shapes, tmp_path, option
 def test_hourly_frames_are_written_at_a_rate_that_a_video_can_have(tmp_path):
     write_mp4(tmp_path / "radar.mp4", np.zeros((3, 16, 16, 3), np.uint8), 1 / 3600)
     assert rw.open_video(tmp_path / "radar.mp4").timestamps.tolist() == [0, 100, 200]
+
+
+def test_a_size_whose_first_layers_would_not_fit_is_refused(untrained, monkeypatch):
+    monkeypatch.setattr("reelwright.core.input_size.usable_memory", lambda: 16 * 10**9)
+    with pytest.raises(ValueError, match=r"3 frames of 8192x8192 need at least 29\.0 GB"):
+        untrained.predict("absent.mp4", frames=3, size=8192)

@@ -9,6 +9,10 @@ from reelwright.core.progress import bytes_text, count_text
 
 _LEAST_BYTES_A_VALUE = 12
 """A network holds its input as float32, a normalised copy, and a first layer's output that is no smaller."""
+_WORKING_BYTES_A_VALUE = 48
+"""A ResNet's first layers hold 64 channels twice over, at half the height and width."""
+_WORKING_FRAMES = 16
+"""A longer clip may pass through a causal network a little at a time."""
 
 
 def require_input_fits(frames: int, size: tuple[int, int], flags: str, channels: int = 3, batch_size: int = 1) -> None:
@@ -19,9 +23,19 @@ def require_input_fits(frames: int, size: tuple[int, int], flags: str, channels:
         raise UsageError(
             f"{clip} hold {values:,} values, past the limit of {MAX_CLIP_VALUES:,} for one input. Lower {flags}."
         )
-    needed = batch_size * values * _LEAST_BYTES_A_VALUE
+    what = clip if batch_size == 1 else f"{batch_size:,} clips of {clip}"
+    _require_memory(what, batch_size * values * _LEAST_BYTES_A_VALUE, flags)
+
+
+def require_classifiable(frames: int, size: tuple[int, int], flags: str) -> None:
+    """Checks one clip for a classifier, whose first layers take far more than their input."""
+    require_input_fits(frames, size, flags)
+    values = min(frames, _WORKING_FRAMES) * math.prod(size) * 3
+    _require_memory(_clip_text(frames, size), values * _WORKING_BYTES_A_VALUE, flags)
+
+
+def _require_memory(what: str, needed: int, flags: str) -> None:
     if needed > usable_memory():
-        what = clip if batch_size == 1 else f"{batch_size:,} clips of {clip}"
         raise UsageError(
             f"{what} need at least {bytes_text(needed)} of memory, and the limit on this machine is "
             f"{bytes_text(usable_memory())}. Lower {flags}."

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from reelwright.checks.recorded import RATES_ALIKE
 from reelwright.core.clip_settings import ViewSettings
-from reelwright.core.input_size import require_input_fits
+from reelwright.core.input_size import require_classifiable
 from reelwright.core.progress import count_text
 from reelwright.core.settings import PackSettings, height_and_width
 from reelwright.loading.augmentation import Augmentation
@@ -62,7 +62,7 @@ class Preprocessing:
     """A flag has replaced the run's stride or rate, so it is yet to be seen whether the new one suits the videos."""
 
     def __post_init__(self) -> None:
-        require_input_fits(self.sampling.frames, self.size, "--frames or --size")
+        require_classifiable(self.sampling.frames, self.size, "--frames or --size")
 
     @classmethod
     def choose(cls, settings: ViewSettings, pack: Pack, shape: ClipShape = _USUAL_SHAPE) -> Self:
