@@ -219,6 +219,23 @@ def test_not_even_overwrite_replaces_an_input(here, cli, words):
     assert contents(here) == before
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["show", "data", "--size=32", "--out", "data/made/sheet.gif"],
+        ["predict", CLASSIFIER, "data", "--timeline", "--draw", "data/made"],
+        ["predict", FORECASTER, "data", "--out", "data/made"],
+        ["predict", SEGMENTER, "data", "--out", "data/made"],
+    ],
+)
+def test_outputs_inside_the_data_do_not_become_data(here, cli, words):
+    assert [cli(*words).status for _ in range(2)] == [0, 0]
+    assert [example.id for example in rw.open_dataset("data")] == ["a.mp4"]
+    assert len(rw.open_dataset("data/made")) == 1
+    Path("data/made", MANIFEST_NAME).unlink()
+    assert len(rw.open_dataset("data")) == 2
+
+
 def test_masks_are_written_again_after_a_full_disk(here, cli, monkeypatch):
     def full(descriptor):
         if Path("out/00001.png").exists():

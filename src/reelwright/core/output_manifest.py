@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,15 @@ class OutputManifest:
             size = file.stat().st_size
             return not file.is_symlink() and any(one.size == size for one in known) and Content.of(file) in known
         return False
+
+    def files(self) -> Iterator[Path]:
+        """Yields the outputs that still have the size that they were written with. None of them is read."""
+        self._catch_up()
+        for name, versions in self._versions.items():
+            with suppress(OSError):
+                size = (self._folder / name).stat().st_size
+                if any(content.size == size for _, content in versions):
+                    yield self._folder / name
 
     def add(self, file: Path, kind: str, content: Content) -> None:
         if not self._compacted:

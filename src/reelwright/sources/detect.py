@@ -35,6 +35,7 @@ from reelwright.sources.lists.official import is_official_list, read_official_fo
 from reelwright.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.sources.mnist import built_in, read_built_in
 from reelwright.sources.names import files_below, is_video_name
+from reelwright.sources.own_outputs import outputs_among, without_outputs
 from reelwright.sources.paths import video_file
 from reelwright.sources.records.examples import is_record_name, read_record_files
 from reelwright.sources.records.lmdb_file import starts_like_lmdb
@@ -143,7 +144,8 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
     if found := find_in_folder(folder, settings):
         return _taking(annotated_table(str(folder), found), *_OF_DAVIS)
     files = files_below(folder)
-    videos = video_files(files)
+    outputs = outputs_among(folder, files)
+    videos = [path for path in video_files(files) if path not in outputs]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
         table = read_official_folder(folder, lists, _rooted_at(videos, settings))
         return _taking(table, "root", "encoding", "official_split")
@@ -155,7 +157,7 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
             _require_only_previews(folder, records[0], videos, labelled)
         return read_record_files(str(folder), records, settings, whole_set=True)
     beside = folders_beside(videos, files, settings)
-    files = without_masks(folder, files, beside.values(), settings.masks)
+    files = without_outputs(folder, without_masks(folder, files, beside.values(), settings.masks), outputs)
     table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
     if beside:
         if settings.task is None and table.classes[1:]:
