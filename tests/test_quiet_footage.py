@@ -114,3 +114,20 @@ def test_a_pack_of_version_2_gets_its_mirrored_hashes_from_its_frames():
     (signature,) = pack.signatures()
     mirrored, _ = watched(pack[0].video.frames(range(12))[:, :, ::-1])
     assert distance(signature.frames["mirrored_look"], mirrored.frames["look"])[1:].mean() < 0.05
+
+
+def fidgeting(seed, noise_seed, count=75):
+    """A patch of the room stirs by a few levels, with short rests, under noise that is nearly as strong."""
+    stirs, noise = np.random.default_rng(seed), np.random.default_rng(noise_seed)
+    frames = np.repeat(ROOM[None], count, 0).astype(np.float32)
+    for number, frame in enumerate(frames):
+        levels = 3 * stirs.normal(size=(6, 6)) + 3 * noise.normal(size=(6, 6))
+        if number % 20 < 12:
+            frame[60:120, 100:160] += cv2.resize(levels, (60, 60), interpolation=cv2.INTER_NEAREST)[..., None]
+    return frames.round().astype(np.uint8)
+
+
+def test_a_copy_is_found_whose_noise_is_as_strong_as_what_moves():
+    original = watched(fidgeting(0, 1))[0]
+    others = [watched(frames)[0] for frames in (fidgeting(2, 3), fidgeting(0, 4)[3:])]
+    assert copies_among(others, [25, 25], [original], [25]) == {1: 0}

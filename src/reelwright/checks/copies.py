@@ -22,7 +22,7 @@ _MOST_INDEXED_FRAMES = 2_000_000
 _CANDIDATE, _SAME_CHANGE, _CLEAN_CHANGE, _EVEN_CHANGE = 0.19, 0.21, 0.1, 0.12
 _SAME_LOOK, _SAME_COLOUR = 0.12, 0.3
 _FEWEST_FRAMES, _LEAST_SECONDS, _MOST_FRAMES_COMPARED = 3, 0.3, 300
-_WHOLE_SHARE = 0.9
+WHOLE_SHARE = 0.9
 _BARE_LEVELS, _SAME_MEAN_LEVELS = 8, 2.5
 _FARTHEST_REACH = 0.06 * SPOT_UNIT
 _WAVES_ACROSS = 15
@@ -57,7 +57,7 @@ def same_footage(videos: Sequence[Signature], rates: Sequence[float], sides: Pla
         for pace in dict.fromkeys([rates[other] / rates[one], 1.0]):
             if share := _shared(ours, theirs, here, there, pace, mirrored):
                 found.add(pair)
-                yield Copy(one, other, share >= _WHOLE_SHARE, mirrored)
+                yield Copy(one, other, share >= WHOLE_SHARE, mirrored)
                 break
 
 
@@ -69,7 +69,7 @@ def _mirror(frames: Frames) -> Frames:
     return turned
 
 
-def _moves(frames: Frames) -> Mask:
+def moves(frames: Frames) -> Mask:
     """A change of the light over the whole picture is the same in every video, so it does not count."""
     uneven = np.abs(distance(frames["change"], even_change()) - 0.5) < 0.5 - _EVEN_CHANGE
     return np.asarray(frames["change"].any(1) & uneven)
@@ -93,7 +93,7 @@ def _candidates(videos: Sequence[Frames], sides: Places) -> Iterator[tuple[int, 
     count = len(videos)
     step = max(1, -(-sum(map(len, videos)) // _MOST_INDEXED_FRAMES))
     mirrored = []
-    for usable, hashes_of in ((_moves, lambda frames: frames["change"]), (_has_small_spot, _spot_hashes)):
+    for usable, hashes_of in ((moves, lambda frames: frames["change"]), (_has_small_spot, _spot_hashes)):
         indexed = [np.flatnonzero(usable(video))[::step] for video in videos]
         owners = np.repeat(np.arange(count), list(map(len, indexed)))
         numbers = np.concatenate(indexed)
@@ -144,7 +144,7 @@ def _frames_that_tell(frames: Frames) -> int:
 
 def _agreement(ours: Frames, theirs: Frames, slack: float) -> tuple[Mask, Mask]:
     """Return the frames in which both videos change, and those in which they change alike."""
-    moving = _moves(ours) & _moves(theirs)
+    moving = moves(ours) & moves(theirs)
     alike = moving & (distance(ours["change"], theirs["change"]) <= _SAME_CHANGE)
     reach = np.maximum(ours["reach"], theirs["reach"])
     spotted = (ours["reach"] > 0) & (theirs["reach"] > 0) & (reach <= _FARTHEST_REACH)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelwright.checks.copies import Copy, same_footage
+from reelwright.checks.copies import WHOLE_SHARE, Copy, same_footage
+from reelwright.checks.faint import faintly_shared
 from reelwright.checks.scenes import same_scenes
 from reelwright.media.signature import Signature
 
@@ -54,6 +55,8 @@ def find_similar(
         scenes.append((rows[one], rows[other]))
         if _one_still_picture(videos[one], videos[other]):
             found.append(Copy(one, other, whole=True, mirrored=False))
+        elif share := faintly_shared(videos[one], videos[other]):
+            found.append(Copy(one, other, whole=share >= WHOLE_SHARE, mirrored=False))
     copies: dict[tuple[int, ...], Match] = {}
     for one, other, whole, mirrored in found:
         if digests[rows[one]] != digests[rows[other]]:
