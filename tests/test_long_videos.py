@@ -118,8 +118,11 @@ def test_validation_sees_all_of_a_long_video(tmp_path):
     [
         (["fight", "noFight"], None, 1),
         (["Background", "fall", "walk"], None, 0),
-        (["rest", "run"], None, None),
-        (["rest", "run"], "Rest", 0),
+        (["moving", "Still"], None, 1),
+        (["background", "rest", "run"], None, 0),
+        (["rest", "run", "still"], None, None),
+        (["sit", "run"], None, None),
+        (["sit", "run"], "Sit", 0),
         (["ice", "notice", "sign"], None, None),
     ],
 )

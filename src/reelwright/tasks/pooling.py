@@ -28,6 +28,8 @@ _EVENT_SECONDS = 2.2
 _PRESENT, _CLEAR = 0.5, 0.7
 _MOST_PARTS_NAMED = 3
 _NAMES_OF_NOTHING = {"background", "none", "nothing", "idle", "empty", "noaction", "noactivity", "noevent", "nomotion"}
+_NAMES_OF_THE_USUAL = {"still", "static", "stationary", "rest", "resting", "normal"}
+"""These serve where no class has a name of nothing."""
 
 
 def background_class(classes: Sequence[str], named: str | None) -> int | None:
@@ -38,6 +40,7 @@ def background_class(classes: Sequence[str], named: str | None) -> int | None:
     else:
         negations = {prefix + name for name in plain for prefix in ("no", "non", "not")} if len(plain) == 2 else set()
         same = [place for place, name in enumerate(plain) if name in _NAMES_OF_NOTHING | negations]
+        same = same or [place for place, name in enumerate(plain) if name in _NAMES_OF_THE_USUAL]
     return same[0] if len(same) == 1 else None
 
 
