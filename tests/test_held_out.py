@@ -177,6 +177,27 @@ def test_only_overlapping_intervals_of_a_trained_recording_are_left_out(tmp_path
     assert names(model.evaluate(tmp_path / "list.csv").predictions) == ["day.mkv#8-10s", "day.mp4#10-12s"]
 
 
+def test_blank_pauses_are_copies_only_in_a_copy_of_their_recording(tmp_path):
+    def listed(name, *videos):
+        (tmp_path / name).write_text("path,label,start,end\n" + "".join(f"{video},in,1,2\n" for video in videos))
+        return tmp_path / name
+
+    for take in range(4):
+
+        def draw(number, size, row=10 + 14 * take):
+            blank = np.full((*size, 3), 90, np.uint8)
+            return cv2.circle(blank, (4 * number - 28, row), 8, (255, 255, 255), -1) if 10 <= number < 20 else blank
+
+        write_video(tmp_path / f"{take}.mp4", 20, size=(64, 64), rate=RATE, draw=draw, options={"qp": "0"})
+    remuxed(tmp_path / "0.mp4", tmp_path / "0.mkv")
+    takes = listed("train.csv", "0.mp4", "1.mp4")
+    assert "duplicate" not in {problem.code for problem in rw.check(takes, background="rest").problems}
+    model = fit(takes, tmp_path / "run", val=listed("val.csv", "2.mp4"), background="rest")
+    assert (record_of(model)["videos"], record_of(model)["left_out"]) == (2, 0)
+    result = model.evaluate(listed("test.csv", "3.mp4", "0.mkv"))
+    assert names(result.predictions) == ["3.mp4#0-1s", "3.mp4#1-2s"]
+
+
 def test_eval_makes_the_background_and_splits_labels_as_training_did(tmp_path):
     for seed, name in enumerate(("train", "val", "test")):
         filmed(tmp_path / f"{name}.mp4", seed, frames=40)

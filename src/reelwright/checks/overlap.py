@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reelwright.checks import survey
-from reelwright.checks.similar import copies_among
+from reelwright.checks.similar import copies_among, pauses
 from reelwright.checks.steps import feature_keys, step_keys
 from reelwright.checks.stretches import Stretch
 from reelwright.media.footprint import Footprint
@@ -64,14 +64,18 @@ def stretch_footprints(stretches: Iterable[Stretch]) -> dict[Stretch, Footprint]
 def find_overlaps(new: Sequence[Footprint], known: Sequence[Footprint]) -> dict[int, Overlap]:
     """For the place of each new footprint that repeats known footage, what it repeats."""
     found = {}
-    for place, other in _by_interval(new, known).items():
+    by_interval = _by_interval(new, known)
+    for place, other in by_interval.items():
         same = (new[place].digest, new[place].first, new[place].stop) == (other.digest, other.first, other.stop)
         found[place] = Overlap(other, "is the same file as" if same else "overlaps")
     for matcher, relation in ((_by_pictures, "shows the same footage as"), (_by_steps, "shares steps with")):
         rest = [place for place in range(len(new)) if place not in found]
         matches = _in_other_recordings(matcher, [new[place] for place in rest], known)
         found |= {rest[at]: Overlap(other, relation) for at, other in matches.items()}
-    return dict(sorted(found.items()))
+    # A pause that only looks like a known one counts where the rest of its recording shows that it is a copy.
+    paused = pauses([one.signature for one in new], [one.recording for one in new]) - by_interval.keys()
+    copied = {new[place].recording for place in found.keys() - by_interval.keys() - paused}
+    return {place: found[place] for place in sorted(found) if place not in paused or new[place].recording in copied}
 
 
 def _by_interval(new: Sequence[Footprint], known: Sequence[Footprint]) -> dict[int, Footprint]:

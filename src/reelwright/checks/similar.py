@@ -96,10 +96,22 @@ def _pixel_digest(video: Signature) -> bytes | None:
     return hashlib.sha256(checksums.tobytes()).digest() if checksums.any() else None
 
 
+def pauses(signatures: Sequence[Signature | None], recordings: Sequence[str]) -> set[int]:
+    """Return the places of the motionless clips of recordings in whose other clips something moves.
+
+    The pauses of a drawn or screen recording are the same picture in every take, so they are no sign of a copy.
+    """
+    still = {place for place, one in enumerate(signatures) if one is not None and _is_motionless(one)}
+    lively = {recording for place, recording in enumerate(recordings) if place not in still}
+    return {place for place in still if recordings[place] in lively}
+
+
+def _is_motionless(video: Signature) -> bool:
+    return bool(video.frames["still"].all() and not video.frames["change"].any())
+
+
 def _one_still_picture(one: Signature, other: Signature) -> bool:
     """Two quiet clips of one scene are not that, as long as either shows a sign of life."""
-    if not (one.frames["still"].all() and other.frames["still"].all()):
-        return False
-    if one.frames["change"].any() or other.frames["change"].any():
+    if not (_is_motionless(one) and _is_motionless(other)):
         return False
     return bool(np.abs(one.scene.astype(np.int16) - other.scene).max() <= _SAME_PICTURE_LEVELS)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.checks.similar import Match, Similarity, find_similar
+from reelwright.checks.similar import Match, Similarity, find_similar, pauses
 from reelwright.checks.splits import Mask
 from reelwright.checks.steps import Keys, feature_keys, is_too_large, sharing_steps, step_links
 from reelwright.core.progress import warn
+from reelwright.media.footprint import recording_digest
 from reelwright.media.signature import Signature
 from reelwright.packs.reader import Pack
 
@@ -81,4 +82,6 @@ class Survey:
             )
         else:
             signatures = [signature for pack in self.packs for signature in pack.signatures()]
+            for row in pauses(signatures, list(map(recording_digest, self.column("source_digest")))):
+                signatures[row] = None
         return signatures

@@ -23,6 +23,11 @@ def clip_digest(recording: str, frames: range) -> str:
     return f"{recording}#{frames.start}-{frames.stop}"
 
 
+def recording_digest(source_digest: str) -> str:
+    """Of the whole recording, from a pack's `source_digest` for it or for a clip of it."""
+    return source_digest.partition("#")[0]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Footprint:
     name: str
