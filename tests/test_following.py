@@ -78,6 +78,7 @@ def make_run(folder, scores=(), used=None, region=None):
         "architecture": {},
         "skipped": [],
         "steps": 1,
+        "plan": {"frozen": False},
         "hardware": "CPU",
         "preprocessing": {"pack": asdict(PackSettings(region=region))},
         "settings": TrainSettings().plain(),

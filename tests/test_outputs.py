@@ -41,10 +41,16 @@ def forecaster(shapes, tmp_path_factory):
     return rw.train(shapes, tmp_path_factory.mktemp("forecaster"), **small)
 
 
+@pytest.fixture(scope="module")
+def classifier(shapes, tmp_path_factory):
+    small = {"model": "tsn-test_resnet", "pretrained": False, "frames": 2, "size": 32, "steps": 1, "batch_size": 2}
+    return rw.train(shapes, tmp_path_factory.mktemp("classifier"), **small)
+
+
 @pytest.fixture
-def here(tmp_path, monkeypatch, trained, forecaster):
+def here(tmp_path, monkeypatch, classifier, forecaster):
     """Two runs, a video with a mask for each frame, and a list that names it."""
-    (tmp_path / CLASSIFIER).symlink_to(trained.run)
+    (tmp_path / CLASSIFIER).symlink_to(classifier.run)
     (tmp_path / FORECASTER).symlink_to(forecaster.run)
     monkeypatch.chdir(tmp_path)
     frames, ids = squares(10)
@@ -52,7 +58,7 @@ def here(tmp_path, monkeypatch, trained, forecaster):
     for number, mask in enumerate(ids):
         save_mask(Path(f"data/a/{number:05}.png"), mask)
     shutil.copy("data/a.mp4", "clip.mp4")
-    Path("list.csv").write_text(f"path,label\nclip.mp4,{trained.classes[0]}\n")
+    Path("list.csv").write_text(f"path,label\nclip.mp4,{classifier.classes[0]}\n")
     return tmp_path
 
 

@@ -96,7 +96,7 @@ def test_frames_named_by_seconds_or_beside_depth_and_a_folder_with_none(tmp_path
     (tmp_path / "a" / "3").mkdir()
     assert [numbers_of(example.video) for example in rw.open_dataset(tmp_path)[:2]] == [[0, 1, 2], [0, 1]]
     assert [(p.path[-1], p.code) for p in rw.check(tmp_path).problems if p.severity == "error"] == [("3", "unreadable")]
-    with pytest.raises(rw.ReelwrightError, match="among the frames"):
+    with pytest.raises(rw.ReelwrightError, match="holds the input's frames"):
         rw.show(tmp_path, tmp_path / "a" / "1" / "0.0.png")
 
 

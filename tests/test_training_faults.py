@@ -117,12 +117,14 @@ def test_a_signal_while_saving_does_not_wait_for_validation(shapes, tmp_path, mo
     assert (saved_step(tmp_path), logged(tmp_path)) == (1, 0)
 
 
-@pytest.mark.parametrize("name", ["step-2.safetensors", "model.safetensors"])
-def test_a_kill_while_weights_are_written_leaves_no_stray_file(shapes, tmp_path, monkeypatch, name):
+@pytest.mark.parametrize(
+    ("name", "earlier"), [("step-2.safetensors", None), ("model.safetensors", "step-3.safetensors")]
+)
+def test_a_kill_while_weights_are_written_leaves_no_stray_file(shapes, tmp_path, monkeypatch, name, earlier):
     save, options = checkpoints.save_file, QUICK | {"steps": 3, "checkpoint_steps": 2, "keep_checkpoints": 2}
 
     def killed(tensors, path, metadata):
-        if path.name.startswith(name):
+        if ".staged." in path.name and (earlier is None or (tmp_path / earlier).exists()):
             path.with_name(".tmpA1b2C3").write_bytes(b"half")  # safetensors writes there first
             raise SystemExit
         save(tensors, path, metadata)

@@ -16,6 +16,7 @@ import reelwright as rw
 from reelwright.checks.stretches import Stretch, by_time
 from reelwright.core.train_settings import TrainSettings
 from reelwright.loading.windows import Windows
+from reelwright.media.writing import write_mp4
 from reelwright.packs.cache import open_data
 from reelwright.sources import mnist
 from reelwright.training.forecasting.data import ForecastData
@@ -150,7 +151,8 @@ def test_targets_are_the_exact_pixels_of_games_in_their_layout(tmp_path):
 @pytest.mark.parametrize("layout", ["{c}/v_{c}_g0{g}_c0{n}.mp4", "{c}/v_{c}_0{g}/v_{c}_0{g}_0{n}.mp4"])
 def test_the_groups_of_ucf101_and_ucf11_stay_whole(tmp_path, layout):
     for seed, (c, g, n) in enumerate(itertools.product(("biking", "diving"), (1, 2, 3), (1, 2))):
-        write_video(tmp_path / layout.format(c=c, g=g, n=n), frames=6 + seed)
+        noise = np.random.default_rng(seed).integers(0, 256, (6, 16, 16, 3), np.uint8)
+        write_mp4(tmp_path / layout.format(c=c, g=g, n=n), noise, 10)
     train, val = opened(tmp_path, context=2, horizon=2).division.folds[0]
     assert len({s.recording.group for s in train + val}) == 6
     assert not {s.recording.group for s in train} & {s.recording.group for s in val}

@@ -34,7 +34,7 @@ def is_key_bias(name: str) -> bool:
 class PublishedNames:
     """Translates between the names that the installed transformers gives a network's tensors and the published ones."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: Any) -> None:
         from transformers.core_model_loading import revert_weight_conversion
 
         tensors = network.state_dict()

@@ -67,6 +67,7 @@ def covering(reading: Preprocessing, per: Per, placed: bool) -> Preprocessing:
 
 def features_of(model: Trained, pack: Pack, layer: str | None, per: Per) -> Features:
     reading = model.preprocessing("`features`")
+    pack.require_pictures()
     function = vectors_from(model.network, layer)
     crops = reading.views.crops or 1
     counts = np.array([len(reading.starts(pack, row)) for row in range(len(pack))])
