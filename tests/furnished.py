@@ -11,6 +11,7 @@ from recorded import example, framed, write_database
 from small_models import Extrapolator, Tiny
 
 import reelwright as rw
+from reelwright.media.writing import write_mp4
 from reelwright.sources.moving_shapes import draw_annotated_shapes, draw_moving_shapes
 
 SHAPE = (12, 32, 32, 3)
@@ -23,7 +24,7 @@ LABELS = np.arange(len(CLIPS)) % 2
 
 
 def furnish(home):
-    for make in (_videos, _lists, _records, _arrays, _annotated):
+    for make in (_videos, _lists, _exports, _records, _arrays, _annotated):
         make(home)
 
 
@@ -49,6 +50,17 @@ def _lists(home):
     shutil.copytree(home / "videos", home, dirs_exist_ok=True)  # that list is read both with and without a root
     found = sorted((home / "DATA").glob("*/*.mp4"))
     write_database(home / "clips.lmdb", [(one.read_bytes(), [place // 2]) for place, one in enumerate(found)])
+
+
+def _exports(home):
+    from test_exports import AGGREGATED, GESTURES, eaf
+
+    videos = sorted((home / "videos").glob("*/*.mp4"))
+    rows = [f"{one.stem},C:/lab/{one.name},2,15,,{one.parent.name},STATE,0.5,1.2\n" for one in videos]
+    write(home / "observations.csv", AGGREGATED + "\n" + "".join(rows))
+    for seed, name in enumerate(("talk1", "talk2")):
+        write_mp4(home / f"{name}.mp4", gliding(1, 80, (32, 32), 3, seed)[0], 10)
+        write(home / f"{name}.eaf", eaf(GESTURES).replace("a.mp4", f"{name}.mp4"))
 
 
 def _records(home):

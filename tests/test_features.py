@@ -140,7 +140,8 @@ def test_a_models_features_train_a_head(trained, shapes, tmp_path, cli):
 def test_youtube_8m_records_train_as_they_are(real_data, tmp_path):
     records = real_data / "records" / "yt8m_frames.tfrecord"
     data = rw.open_dataset(records)
-    held = {"video": [data[0].features[::-1]], "label": [data[0].labels]}  # as a copy would not be scored
+    other = np.random.default_rng(0).normal(size=data[0].features.shape).astype(np.float32)
+    held = {"video": [other], "label": [data[0].labels]}  # as a copy would not be scored
     model = rw.train(records, tmp_path / "run", val=held, steps=100)
     assert model.evaluate(records, split="all").metrics["map"] == 1
     assert [set(found.labels) for found in model.predict(records)] == [set(e.labels) for e in rw.open_dataset(records)]

@@ -58,7 +58,9 @@ class Screening(Generic[Item]):
         """`whose` follows the name of a trained video in a message."""
         items, footprints = list(held), list(held.values())
         causes = {
-            place: f"{overlap.relation} {overlap.known.name}{whose}"
+            place: "is a training video" + whose
+            if overlap.known.name == footprints[place].name
+            else f"{overlap.relation} {overlap.known.name}{whose}"
             for place, overlap in find_overlaps(footprints, trained).items()
         }
         for place, footprint in enumerate(footprints):
