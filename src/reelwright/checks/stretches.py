@@ -112,8 +112,8 @@ class _Overlaps:
         # The next windows along may share too few steps for a key. There a single one is no accident.
         if len(beyond := np.flatnonzero(sharing_steps(self._keys, held | found))):
             edge = np.flatnonzero(sharing_steps(self._keys, found) & held)
-            steps = set[bytes]().union(*(step_digests(self._items[place]) for place in edge))
-            found[beyond] = [not steps.isdisjoint(step_digests(self._items[place])) for place in beyond]
+            steps = set[bytes]().union(*(step_digests(self._items[place]) for place in edge.tolist()))
+            found[beyond] = [not steps.isdisjoint(step_digests(self._items[place])) for place in beyond.tolist()]
         return found | np.isin(self._digests, self._digests[held])
 
 

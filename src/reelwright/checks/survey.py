@@ -53,7 +53,12 @@ class Survey:
 
     def sharing(self, rows: Sequence[int], held: Mask) -> Mask:
         """Return which of these rows themselves share footage with a `held` one, and not only by way of others."""
-        columns = (self._signatures, self.column("fps"), self.column("source_digest"), self._step_keys)
+        columns: list[Sequence[Any]] = [
+            self._signatures,
+            self.column("fps"),
+            self.column("source_digest"),
+            self._step_keys,
+        ]
         signatures, rates, digests, keys = ([column[row] for row in rows] for column in columns)
         found = sharing_steps(keys, held)
         for match in find_similar(signatures, rates, digests, held.tolist()).footage:

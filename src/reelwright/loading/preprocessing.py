@@ -19,7 +19,7 @@ from reelwright.loading.batches import ClipLoader, in_batches
 from reelwright.loading.clips import Draw, ModelClips
 from reelwright.loading.cropping import planes_of, render
 from reelwright.loading.pace import refuse_pace, require_motion, shows_one_frame
-from reelwright.loading.sampling import Sampling
+from reelwright.loading.sampling import Sampling, Start
 from reelwright.loading.sequences import SequenceLoader, require_width
 from reelwright.loading.views import Views
 from reelwright.media.container import FALLBACK_FPS
@@ -140,7 +140,7 @@ class Preprocessing:
         """`how` is for `dataset`. The loader must be closed."""
         return ClipLoader(self.dataset(pack, **how), batch_size, workers, pin, shielded=True)
 
-    def starts(self, pack: Pack, row: int) -> list[float]:
+    def starts(self, pack: Pack, row: int) -> list[Start]:
         return self.views.starts(self.sampling, self.sampling.clock(pack.timestamps(row), pack.is_timed(row)))
 
     def draws(self, pack: Pack, rows: Iterable[int]) -> list[Draw]:

@@ -34,7 +34,7 @@ _LONGER_TIMESFORMERS = {16: 30 / 16, 96: 30 / 4}
 """The rates of TimeSformer-HR and TimeSformer-L, by their numbers of frames."""
 _PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json")
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_USUAL_PROCESSORS = {
+_USUAL_PROCESSORS: dict[str, dict[str, Any]] = {
     "videomae": _IMAGENET,
     "timesformer": {"image_mean": 0.45, "image_std": 0.225},
     "vivit": {"image_mean": 0.5, "image_std": 0.5},

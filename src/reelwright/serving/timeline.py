@@ -76,8 +76,9 @@ class Timeline:
         self.sound: list[int] = []
         """The places of the jobs that went well."""
         read = files_read(model.folder, inputs, views, self._examples)
-        self._event_file = self.out and Outputs("table of events", read, views.overwrite).file(self.out)
-        self._score_file = self._scores and Outputs("table of scores", read, views.overwrite).file(self._scores)
+        events, scores = (Outputs(f"table of {rows}", read, views.overwrite) for rows in ("events", "scores"))
+        self._event_file = events.file(self.out) if self.out else None
+        self._score_file = scores.file(self._scores) if self._scores else None
         drawings = Outputs("labelled video", read, views.overwrite)
         self._drawings = {job.drawn: drawings.file(job.drawn) for job in self.jobs if job.drawn}
 
