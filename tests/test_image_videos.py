@@ -65,14 +65,14 @@ def test_a_list_cuts_a_stack_by_the_given_rate(tmp_path):
     assert sorted(numbers_of(example.video) for example in data) == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
 
 
-def test_a_model_answers_for_a_stack_as_for_its_frames(trained, tmp_path):
+def test_a_model_answers_for_a_stack_as_for_its_frames(untrained, tmp_path):
     frames = [picture(3 * number).astype(np.uint16) * 16 for number in range(10)]
     assert cv2.imwritemulti(str(tmp_path / "a.tif"), [frame[..., ::-1] for frame in frames])
     folder = save_frames(tmp_path / "frames", [picture(3 * number) for number in range(10)])
-    (expected,) = trained.predict([folder], source_fps=10)
-    found = trained.predict(tmp_path / "a.tif", source_fps=10, value_range=(0, 4080))
+    (expected,) = untrained.predict([folder], source_fps=10)
+    found = untrained.predict(tmp_path / "a.tif", source_fps=10, value_range=(0, 4080))
     assert found.probabilities == expected.probabilities
-    assert max(event.end for event in trained.timeline(tmp_path / "a.tif", source_fps=10, threshold=0.01)) == 1
+    assert max(event.end for event in untrained.timeline(tmp_path / "a.tif", source_fps=10, threshold=0.01)) == 1
 
 
 @pytest.mark.parametrize(

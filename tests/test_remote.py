@@ -294,6 +294,7 @@ def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, othe
     assert not [name for name in remote.objects_below(url) if "/" in name]
 
 
+@slow
 def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_machine, monkeypatch, cli):
     local, stored = packs
     whole = rw.train(local, tmp_path / "run", checkpoint_steps=2, pretrained=False, **TINY)
