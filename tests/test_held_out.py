@@ -145,6 +145,24 @@ def test_what_was_seen_passes_on_through_weights(model, home, tmp_path, file):
         assert third.evaluate([home / "copies", home / "fresh"]).left_out == 6
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["classify", "forecast"])
+def test_another_seed_still_holds_out_what_the_weights_have_not_seen(tmp_path, task):
+    train, data = forecaster, gliding(10)
+    if task == "classify":
+        rows = [
+            f"{path},{path.parent.name},{path.stem}" for path in sorted(classes(tmp_path, range(10)).rglob("*.mp4"))
+        ]
+        train, data = fit, tmp_path / "list.csv"
+        data.write_text("\n".join(["path,label,group", *rows]))
+    first = train(data, tmp_path / "first")
+    for seed in (1, 2, 3):
+        second = train(data, tmp_path / str(seed), weights=first.run, seed=seed)
+        scored = record_of(second)["videos"]
+        assert 0 < scored == second.evaluate(data).videos
+        assert scored + record_of(second)["left_out"] == 2
+
+
 def test_a_damaged_record_stops_a_score_that_needs_it(model, home, tmp_path):
     shutil.copytree(model.run, tmp_path / "run")
     (tmp_path / "run/trained_on.npz").write_bytes(b"PK")

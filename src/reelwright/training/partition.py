@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from reelwright.tasks.labelled import Labelled, distinct_rows
 from reelwright.training.first_weights import inherited_footage
 from reelwright.training.history import History
 from reelwright.training.screening import Screening, screen_validation
+from reelwright.training.unseen import unseen_split
 
 _CLASSES_NAMED = 20
 
@@ -138,6 +140,7 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label
     pool = pack.select(rows)
     require_two_classes(pool, multi_label)
     classes = pool.classes
+    inherited = inherited_footage(settings.weights)
     data = held = Labelled.of(pool, classes, multi_label)
     if val is not None:
         held = Labelled.of(val.select(distinct_rows(val, range(len(val)))), classes, multi_label)
@@ -150,11 +153,12 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label
         if settings.folds:
             split = cross_validation(data.labels, found.groups, settings.folds, settings.seed, found.copies)
         else:
-            split = hold_out(data.labels, found.groups, settings.seed, found.copies)
+            draw = partial(hold_out, data.labels, found.groups, copies=found.copies)
+            split = unseen_split(pool, draw, settings.seed, inherited)
     warnings = [problem for problem in findings if problem.severity == "warning"]
     parts = Partition(data, held, split, warnings)
     parts = parts.with_reversed() if settings.reverse == "classes" else parts
-    parts = parts.screened(inherited_footage(settings.weights))
+    parts = parts.screened(inherited)
     if not any(any(parts.held.label_names(parts.counted(fold.val))) for fold in parts.split.folds):
         raise ReelwrightError(f"{held.pack.name}: no validation video has a label. Add videos, or give --val DATA.")
     return parts

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from reelwright.checks.findings import tell
 from reelwright.checks.recorded import rate_findings, recording_findings, survey_of
-from reelwright.checks.stretches import Division, Sides, Stretch, by_time, by_video, fits_of
+from reelwright.checks.stretches import Division, Sides, Stretch, by_time, fits_of
 from reelwright.core.errors import Problem, ReelwrightError, UsageError
 from reelwright.core.progress import count_text, say
 from reelwright.core.train_settings import TrainSettings
@@ -23,6 +23,7 @@ from reelwright.sources.dataset import Dataset
 from reelwright.training.history import History
 from reelwright.training.partition import rows_of
 from reelwright.training.screening import Screening, screen_fits
+from reelwright.training.unseen import unseen_division
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class ForecastData:
             window, horizon = (reading.frames_for(pool[0], steps) for steps in (reading.steps, reading.horizon))
             division = by_time(pool[0], window, horizon, settings.folds)
         else:
-            division = by_video(pool, survey, settings.folds, settings.seed)
+            division = unseen_division(pool, survey, settings)
         chosen = sources[1] if val else source.select(rows_of(source, "val")) if held else None
         screened = screen_fits((val or data).name, fits_of(division), settings.weights, chosen)
         return cls(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reelwright.checks.findings import tell, video_findings
-from reelwright.checks.stretches import Division, Sides, Stretch, by_video, fits_of
+from reelwright.checks.stretches import Division, Sides, Stretch, fits_of
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import Problem, ReelwrightError
 from reelwright.core.progress import count_text, say
@@ -20,6 +20,7 @@ from reelwright.packs.recordings import Packed, Recording, packed_recordings
 from reelwright.training.history import History
 from reelwright.training.partition import rows_of
 from reelwright.training.screening import Screening, screen_fits
+from reelwright.training.unseen import unseen_division
 
 _FEWEST_SCORED = 3
 """Annotated frames: the first is given, and the last is not scored."""
@@ -84,7 +85,7 @@ class SegmentData:
         if held:
             division = Division([Sides(*(list(map(Stretch.whole, side)) for side in (long, held)))], "as it was given")
         elif len(long) > 1:
-            division = by_video(long, survey, settings.folds, settings.seed)
+            division = unseen_division(long, survey, settings)
         elif settings.folds:
             raise ReelwrightError(
                 f"{pack.name}: --folds needs a video with {_FEWEST_SCORED} annotated frames or more for each fold, and "
