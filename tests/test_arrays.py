@@ -109,6 +109,7 @@ def test_a_dataframe_of_paths(tmp_path):
     assert [(e.labels, len(e.video)) for e in rw.open_dataset(table, root=tmp_path)] == [(("1",), 25), ((), 5)]
 
 
+@pytest.mark.slow
 def test_arrays_train_and_predict_in_their_own_labels(tmp_path):
     labels = np.arange(20) % 2 * 4 + 1
     videos = np.random.default_rng(0).random((20, 4, 24, 24, 3)) / 2

@@ -103,6 +103,7 @@ def test_findings_about_labels(cli, tmp_path):
     assert "&lt;b&gt;" in report._repr_html_()
 
 
+@pytest.mark.slow
 def test_leaks_name_both_files_and_stand_beside_the_score(tmp_path):
     train, val = tmp_path / "data" / "train", tmp_path / "data" / "val"
     for n in range(8):
@@ -141,6 +142,7 @@ def test_a_group_on_both_sides_is_a_leak(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenes", [6, 1])
 def test_scenes_become_groups_if_enough_remain(tmp_path, scenes):
     for n in range(24):
@@ -155,6 +157,7 @@ def test_scenes_become_groups_if_enough_remain(tmp_path, scenes):
         assert held == [n for n in range(24) if n % scenes in {one % scenes for one in held}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("what", "how"),
     [

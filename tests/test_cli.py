@@ -72,6 +72,7 @@ def test_train_lists_every_bad_file_or_records_skipping_them(cli, shapes, tmp_pa
     assert sorted(data.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_flags_outrank_a_settings_file(cli, trained, shapes, tmp_path):
     saved = trained.run / "settings.toml"
     assert with_settings_file(saved, {}).steps == 40

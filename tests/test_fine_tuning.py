@@ -79,6 +79,7 @@ def test_the_head_learns_at_its_own_rate(shapes, tmp_path):
     assert moves("own", head_lr=0.7) == pytest.approx([body, 7 * head], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_accumulated_batches_equal_one_large_batch(shapes, tmp_path):
     large = rw.train(shapes, tmp_path / "large", model=Tiny(), epochs=1, batch_size=12, **PLAIN)
     small = rw.train(shapes, tmp_path / "small", model=Tiny(), epochs=1, batch_size=4, accumulate=3, **PLAIN)

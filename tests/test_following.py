@@ -289,6 +289,7 @@ def test_adapting_gets_the_first_mask_and_its_copy_does_the_work(here, cli, netw
     assert len(calls) == 3
 
 
+@pytest.mark.slow
 def test_sam2_follows_a_box_after_adapting(monkeypatch):
     monkeypatch.setattr(_TRAINED + "published_segmenter", lambda name: small_sam2())
     model = rw.load(SAM)

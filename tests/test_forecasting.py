@@ -176,6 +176,7 @@ def test_the_report_holds_its_pictures_and_the_baseline(model):
     assert f"repeating: {model.metrics['repeat_last']['frame_sse']:.4g}" in page
 
 
+@pytest.mark.slow
 def test_a_series_keeps_its_units_and_precision(tides, cli, tmp_path):
     series = waves(40, seed=9)
     np.save(tmp_path / "x.npy", series[:36])
@@ -222,6 +223,7 @@ def test_a_module_of_the_wrong_shape_is_told_the_right_one(tmp_path):
         rw.train(gliding(5), tmp_path, model=torch.nn.Conv3d(4, 4, (1, 3, 3)), **SHORT, steps=1)
 
 
+@pytest.mark.slow
 def test_folds_score_every_video_once_with_weights_from_another_run(tides, tmp_path):
     data = np.stack([waves(30, seed) for seed in range(4, 10)])
     folded = rw.train(data, tmp_path, context=8, horizon=4, folds=6, steps=2, lr=1e-6, weights=tides.run)
@@ -229,6 +231,7 @@ def test_folds_score_every_video_once_with_weights_from_another_run(tides, tmp_p
     assert folded.metrics["skill"] > 0.9
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     options = SHORT | {
         "steps": 4,

@@ -194,6 +194,7 @@ def test_times_past_the_end_are_named(tmp_path):
     assert [(p.code, p.path.rpartition("#")[2]) for p in problems] == [("bad-times", "5-6s"), ("past-end", "1-9s")]
 
 
+@pytest.mark.slow
 def test_a_region_is_cut_packed_and_saved_with_the_run(shapes, tmp_path):
     path = write_video(tmp_path / "a.mp4", 9)
     data = rw.open_dataset(path, region=(11, 32, 40, 30))

@@ -237,6 +237,7 @@ def test_a_failure_in_a_worker_names_the_video(numbered, tmp_path):
         list(rw.clip_loader(clips, 2, workers=1))
 
 
+@pytest.mark.slow
 def test_little_shared_memory_means_fewer_workers(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(batches, "_SHARED_MEMORY", tmp_path)
     monkeypatch.setattr(batches.shutil, "disk_usage", lambda path: SimpleNamespace(free=64_000_000))

@@ -196,6 +196,7 @@ def test_each_command_replaces_its_own_output_and_another_only_if_told(here, cli
     assert b"my notes" not in Path(name).read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [CLASSIFIER, FORECASTER])
 def test_export_is_refused_before_its_work(here, cli, run):
     Path("other.onnx").write_text("another model")

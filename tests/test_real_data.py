@@ -11,10 +11,15 @@ import reelwright as rw
 pytestmark = pytest.mark.slow
 
 
-def check_against_ffmpeg(video, ffmpeg):
+# HDR as FFmpeg shows it with SDR's white at 203 nits.
+AS_SDR = ["-vf", "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709:t=bt709,format=gbrp"]
+
+
+def check_against_ffmpeg(video, ffmpeg, hdr=False):
     checksums = []
-    for ours, theirs in zip(video, ffmpeg_frames(ffmpeg, video.name, video.size), strict=True):
-        assert difference(ours[::3, ::3], theirs[::3, ::3]) < 1, video.name
+    for ours, theirs in zip(video, ffmpeg_frames(ffmpeg, video.name, video.size, AS_SDR * hdr), strict=True):
+        compared = theirs.max(2) < 200 if hdr else np.s_[::3, ::3]  # FFmpeg clips the highlights that we roll off
+        assert difference(ours[compared], theirs[compared]) < (2 if hdr else 1), video.name
         checksums.append(zlib.crc32(np.ascontiguousarray(ours)))
     for number in random.Random(0).sample(range(len(video)), min(len(video), 12)):
         assert zlib.crc32(video.frames([number])) == checksums[number], (video.name, number)
@@ -36,7 +41,7 @@ def test_odd_videos(real_data, ffmpeg):
         else:
             video = rw.open_video(path)
             assert (len(video), *video.size) == (int(row["frames"]), int(row["height"]), int(row["width"]))
-            check_against_ffmpeg(video, ffmpeg)
+            check_against_ffmpeg(video, ffmpeg, hdr="HDR" in row["note"])
 
 
 def test_phone_videos(real_data, ffmpeg, tmp_path):

@@ -227,6 +227,7 @@ def test_a_database_of_paths_is_in_the_order_of_its_keys(tmp_path):
     assert (numbers_of(data[2].video), data[2].group) == (list(range(20, 30)), "v/a.mp4")
 
 
+@pytest.mark.slow
 def test_a_database_with_labels_from_one_trains_and_answers_in_them(shapes, tmp_path):
     ids = {"up": 1, "down": 2, "left": 7, "right": 30}
     folder = write_database(

@@ -138,6 +138,7 @@ def test_a_loaded_backbone_and_its_statistics_stay_unless_they_are_set_free(mode
     assert (reset["head.look.weight"] - first["head.look.weight"]).abs().max() > 0.01
 
 
+@pytest.mark.slow
 def test_the_last_layers_take_their_own_rate(model, videos, tmp_path):
     options = QUICK | {"weights": model.run, "steps": 1, "optimizer": "sgd", "lr": 0.1, "warmup": 0}
     first = load_file(model.run / "model.safetensors")
@@ -170,6 +171,7 @@ def test_a_backbones_own_weights_will_do(videos, tmp_path):
     assert torch.equal(model.module.backbone.layer2[0].conv1.weight, weights["layer2.0.conv1.weight"])
 
 
+@pytest.mark.slow
 def test_sam2_is_tuned_with_its_image_encoder_frozen(videos, tmp_path):
     (first := small_sam2()).network.save_pretrained(tmp_path / "sam")
     rw.train(videos, tmp_path / "run", model="sam2.1-tiny", weights=tmp_path / "sam", steps=2, precision="fp32")
@@ -210,6 +212,7 @@ def test_an_object_that_comes_late_and_leaves_soon_is_in_every_reference(referen
     assert {samples.make(0, epoch).numbers[0] for epoch in range(8)} == {2}
 
 
+@pytest.mark.slow
 def test_one_video_is_split_by_time(tmp_path, monkeypatch):
     draw_annotated_shapes(tmp_path / "data", videos=1, size=48, frames=20)
     seen, read = set(), PackedStretch.read

@@ -85,7 +85,12 @@ def test_a_module_with_the_wrong_output_is_told_so(shapes, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "crash_at"),
-    [({}, 8), ({"folds": 2}, 20), ({"optimizer": "sgd", "flip": True}, 8), ({"early_stop": 9}, 8)],
+    [
+        ({}, 8),
+        pytest.param({"folds": 2}, 20, marks=pytest.mark.slow),
+        pytest.param({"optimizer": "sgd", "flip": True}, 8, marks=pytest.mark.slow),
+        pytest.param({"early_stop": 9}, 8, marks=pytest.mark.slow),
+    ],
 )
 def test_a_resumed_run_equals_an_undisturbed_one(shapes, tmp_path, capsys, options, crash_at):
     options = QUICK | options | {"steps": 12, "checkpoint_steps": 3}

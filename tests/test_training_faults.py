@@ -117,6 +117,7 @@ def test_a_signal_while_saving_does_not_wait_for_validation(shapes, tmp_path, mo
     assert (saved_step(tmp_path), logged(tmp_path)) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "earlier"), [("step-2.safetensors", None), ("model.safetensors", "step-3.safetensors")]
 )

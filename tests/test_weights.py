@@ -253,6 +253,7 @@ def test_damaged_weights_raise_only_our_error(tmp_path_factory, name, place, ins
         read_weights(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["plain.pt", "wrapped.ckpt", "old.pth", "w.safetensors"])
 def test_a_state_dict_loads_however_it_is_wrapped(form, shapes, tmp_path):
     tensors, path = (source := Tiny(9)).state_dict(), tmp_path / form
