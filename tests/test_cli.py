@@ -192,7 +192,7 @@ def test_out_never_replaces_a_file_of_the_users_or_the_runs(cli, trained, shapes
 
 def test_an_error_is_json_too(cli, tmp_path):
     (tmp_path / "list.csv").write_text("a.mp4,x\nb.mp4,y")
-    result = cli("train", tmp_path / "list.csv", "--out", tmp_path / "run", "--json")
+    result = cli("train", tmp_path / "list.csv", "--out", tmp_path / "run", "--no-pretrained", "--json")
     assert (result.status, [problem["code"] for problem in result.json["problems"]]) == (1, ["missing"] * 2)
 
 
