@@ -2,7 +2,6 @@
 
 import os
 import struct
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -18,8 +17,9 @@ def measure(title, scratch, *arguments):
     """The wall time, the peak memory of all processes together, and that of the largest."""
     started, together, largest = time.monotonic(), 0, 0
     environment = os.environ | {"REELWRIGHT_CACHE": str(scratch / "cache")}
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with psutil.Popen([sys.executable, *map(str, arguments)], env=environment, **quiet) as process:
+    log = scratch / "output.txt"
+    command = [sys.executable, *map(str, arguments)]
+    with log.open("w") as output, psutil.Popen(command, env=environment, stdout=output, stderr=output) as process:
         while process.poll() is None:
             try:
                 sizes = [one.memory_info().rss for one in (process, *process.children(recursive=True))]
@@ -28,7 +28,9 @@ def measure(title, scratch, *arguments):
             together, largest = max(together, sum(sizes)), max(largest, *sizes)
             time.sleep(0.1)
     seconds = time.monotonic() - started
-    print(f"{title}: {seconds:.1f} s, {together / 1e6:.0f} MB ({largest / 1e6:.0f} in one), exit {process.returncode}")
+    if process.returncode:
+        sys.exit(f"{title} failed:\n{log.read_text()}")
+    print(f"{title}: {seconds:.1f} s, {together / 1e6:.0f} MB ({largest / 1e6:.0f} in one)")
 
 
 def write_list(path, rows):
@@ -71,12 +73,12 @@ def write_flat_floats(path, videos):
 
 def main(scratch):
     scratch.mkdir(parents=True)
-    opening = "import sys, reelwright as rw; rw.open_dataset(sys.argv[1], shape='12,256,256,3').classes"
+    opening = "import sys, reelwright as rw; rw.open_dataset(sys.argv[1], {}).classes"
     write_list(listed := scratch / "million.csv", 1_000_000)
-    measure("Open a list of a million rows", scratch, "-c", opening, listed)
+    measure("Open a list of a million rows", scratch, "-c", opening.format(""), listed)
     write_flat_floats(records := scratch / "flat.tfrecord", 220)
     size = f"{records.stat().st_size / 1e9:.1f} GB of TFRecord"
-    measure(f"Open {size}", scratch, "-c", opening, records)
+    measure(f"Open {size}", scratch, "-c", opening.format("shape='12,256,256,3'"), records)
     measure(f"Check {size}", scratch, "-m", "reelwright", "check", records, "--shape", "12,256,256,3")
     for videos in (200, 2000):
         draw_moving_shapes(root := scratch / str(videos) / "train", videos // 5)

@@ -170,6 +170,7 @@ def _above_noise(values: NDArray[Any], levels: float | NDArray[Any]) -> NDArray[
     return np.sign(values) * np.sqrt(np.maximum(np.abs(values) - levels, 0))
 
 
+@functools.cache
 def even_change() -> NDArray[np.uint64]:
     """Return the hash of a change that brightens the whole picture alike."""
     return angle_hashes(np.ones((1, _SIDE, _SIDE), np.float32), 2)
