@@ -32,9 +32,9 @@ def _quickly():
         yield
 
 
-def filmed(path, seed, frames=20, start=0, **options):
+def filmed(path, seed, frames=20, start=0, camera=0, **options):
     """One fixed camera, before which a disc wanders as the seed has it."""
-    ground = cv2.resize(np.random.default_rng(0).integers(60, 170, (6, 6, 3), np.uint8), (64, 64))
+    ground = cv2.resize(np.random.default_rng(camera).integers(60, 170, (6, 6, 3), np.uint8), (64, 64))
     stops = np.random.default_rng(seed).uniform(10, 54, (60, 2))
 
     def draw(number, size):
@@ -123,6 +123,18 @@ def test_eval_leaves_out_every_kind_of_copy_and_not_the_same_camera(model, home)
     assert "not a held-out score" in everything.cautions[0]
     with pytest.raises(rw.ReelwrightError, match=r"nothing is left to score.*--split all"):
         model.evaluate(home / "train")
+
+
+def test_the_interval_counts_the_cameras_of_held_out_videos(home, tmp_path):
+    for seed in range(20, 36):
+        filmed(tmp_path / "val" / "ab"[seed % 2] / f"{seed}.mp4", seed, camera=seed // 4)
+    model = fit(home / "train", tmp_path / "run", val=tmp_path / "val")
+    for metrics in (model.metrics, model.evaluate(tmp_path / "val").metrics):
+        # Wilson's limits are the two shares from which the accuracy of four cameras is 1.96 standard errors away.
+        low, high = metrics["accuracy_interval"]
+        assert low < high
+        for limit in (low, high):
+            assert (metrics["accuracy"] - limit) ** 2 == pytest.approx(1.96**2 * limit * (1 - limit) / 4, abs=1e-4)
 
 
 def test_the_command_says_what_it_left_out_and_labels_the_rest(model, home, cli, monkeypatch):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from reelwright.checks.similar import Similarity
-from reelwright.checks.splits import Copies, Rows, leave_enough, linked_groups, merged_groups
+from reelwright.checks.splits import Copies, Rows, balanced, leave_enough, linked_groups, merged_groups
 from reelwright.checks.survey import Survey
 
 
@@ -24,6 +24,13 @@ def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[Rows
     scenes = [(one, other) for one, other in similar.scenes if named[one] is None and named[other] is None]
     copies, seen = (linked_groups(len(named), np.array(links, np.int64)) for links in (footage, footage + scenes))
     return copies, merged_groups(named, seen.tolist())
+
+
+def groups_for_scoring(survey: Survey) -> Rows:
+    """Return the groups whose videos may fail together. Where one scene is most of the data, it is no group."""
+    named = survey.column("group")
+    footage, groups = found_groups(named, survey.similar)
+    return groups if balanced(groups) else merged_groups(named, footage.tolist())
 
 
 def grouping(survey: Survey, rows: Sequence[int], labels: Rows, folds: int | None) -> Grouping:

@@ -63,8 +63,13 @@ def linked_groups(count: int, links: Rows) -> Rows:
 
 def leave_enough(labels: Rows, groups: Rows, folds: int | None) -> bool:
     """Whether groups that were found, and not given, allow a split that is worth having."""
+    return balanced(groups, folds) and _groups_suffice(labels, groups)
+
+
+def balanced(groups: Rows, folds: int | None = None) -> bool:
+    """Whether there are several groups, and none has most of the videos."""
     sizes = np.unique(groups, return_counts=True)[1]
-    return len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2 and _groups_suffice(labels, groups)
+    return bool(len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)
 
 
 def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None) -> Split:

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from reelwright.checks.grouping import found_groups
-from reelwright.checks.splits import Mask, Rows, deal, linked_groups, merged_groups
+from reelwright.checks.splits import Mask, Rows, balanced, deal, linked_groups, merged_groups
 from reelwright.checks.steps import sharing_steps, step_digests, step_keys, step_links
 from reelwright.checks.survey import Survey
 from reelwright.core.errors import ReelwrightError
@@ -61,7 +61,7 @@ def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | Non
     caution = None
     if survey is not None and overlaps.rows:
         seen = found_groups(survey.column("group"), survey.similar)[1][overlaps.rows]
-        if _balanced(seen, folds) or _count(seen) == _count(groups):
+        if balanced(seen, folds) or _count(seen) == _count(groups):
             groups = seen
         else:
             caution = "Most videos share a scene, so expect less on footage from elsewhere."
@@ -164,7 +164,3 @@ def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Di
 
 def _count(groups: Rows) -> int:
     return len(np.unique(groups))
-
-
-def _balanced(groups: Rows, folds: int | None) -> bool:
-    return _count(groups) >= (folds or 3) and np.bincount(groups).max() <= len(groups) / 2

@@ -71,7 +71,7 @@ class Survey:
         """Of sequences of features. Pictures are compared by their signatures."""
         if self._quick and any(map(is_too_large, self.packs)):
             warn(
-                f"{self.name}: is too large to be searched for sequences that share steps before training, so only "
+                f"{self.name}: is too large to be searched for sequences that share steps here, so only "
                 "identical ones and named groups are known to belong together. `reelwright check` compares them all."
             )
         return [keys for pack in self.packs for keys in feature_keys(pack, self._quick)]
@@ -81,8 +81,8 @@ class Survey:
         signatures: list[Signature | None] = [None] * len(self)
         if self._quick and len(self) > MOST_COMPARED_QUICKLY:
             warn(
-                f"{self.name}: has over {MOST_COMPARED_QUICKLY:,} videos, so their pictures are not compared before "
-                "training, and only identical files and named groups are known to belong together. "
+                f"{self.name}: has over {MOST_COMPARED_QUICKLY:,} videos, so their pictures are not compared here, "
+                "and only identical files and named groups are known to belong together. "
                 "`reelwright check` compares them all."
             )
         else:

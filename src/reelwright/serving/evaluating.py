@@ -95,7 +95,7 @@ def evaluate(
         require_single_labels(wanted, "this model gives one a video")
     pack = team.after_first(lambda: packed_split(model, selection, skip_bad))
     model.network.to(model.hardware.device)  # each process has its own
-    data = Labelled.of(pack, classes, model.multi_label)
+    data = Labelled.of(pack, classes, model.multi_label).with_found_groups()
     data, reading = data.with_reversed() if reversible else data, model.reading
     screening = selection.screen(dict(enumerate(pack_footprints(data.pack))))
     rows = list(filter(screening.is_run, screening.items))

@@ -47,10 +47,12 @@ def evaluate_by_svm(
     require_two_classes(source)
     pack = cached_pack(source, model.reading.pack, skip_bad)
     pack = pack.select(distinct_rows(pack, range(len(pack))))
-    data = Labelled.of(pack, pack.classes)
+    survey = Survey(pack)
+    tell(video_findings(survey))
+    data = Labelled.of(pack, pack.classes).with_found_groups(survey)
     history = history_for_scoring(model.folder, split)
     footprints = pack_footprints(pack)
-    folds, how = _folds(data, footprints, history, split)
+    folds, how = _folds(data, survey, footprints, history, split)
     screening = _screened(folds, footprints, history)
     screening = replace(screening, keeps_seen=split == "all")
     if len(folds) == 1:
@@ -77,15 +79,15 @@ def _screened(folds: list[Fold], footprints: list[Footprint], history: History) 
     return Screening.joined(each)
 
 
-def _folds(data: Labelled, footprints: list[Footprint], history: History, split: str | None) -> tuple[list[Fold], str]:
+def _folds(
+    data: Labelled, survey: Survey, footprints: list[Footprint], history: History, split: str | None
+) -> tuple[list[Fold], str]:
     """The data's own splits, or else the run's, or else cross-validation by group."""
     pack = data.pack
     seen = find_overlaps(footprints, history.trained)
     unseen = [
         row for row, one in enumerate(footprints) if row not in seen and (split is None or history.used_as(split, one))
     ]
-    survey = Survey(pack)
-    tell(video_findings(survey))
     for train, val in (
         (rows_of(pack, "train", None), rows_of(pack, "val", "test")),
         (list(seen), unseen),

@@ -10,7 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reelwright.checks.grouping import groups_for_scoring
 from reelwright.checks.splits import Rows, merged_groups
+from reelwright.checks.survey import Survey
 from reelwright.core.errors import ReelwrightError
 from reelwright.core.progress import count_text, say
 from reelwright.packs.reader import Pack
@@ -92,6 +94,10 @@ class Labelled:
         # Copies of one file belong together whatever the list says.
         groups = merged_groups(pack.column("group"), pack.column("source_digest"))
         return cls(pack, tuple(classes), labels, groups, every if multi_label else None)
+
+    def with_found_groups(self, survey: Survey | None = None) -> Self:
+        """Join the videos that share footage or a scene, which a score's interval must not count as unrelated."""
+        return replace(self, groups=groups_for_scoring(survey or Survey(self.pack, quick=True)))
 
     def with_reversed(self) -> Self:
         """Every video again after the last, played backwards, and of a class of its own."""

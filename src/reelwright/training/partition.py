@@ -143,7 +143,7 @@ def partition(pack: Pack, val: Pack | None, settings: TrainSettings, multi_label
     inherited = inherited_footage(settings.weights)
     data = held = Labelled.of(pool, classes, multi_label)
     if val is not None:
-        held = Labelled.of(val.select(distinct_rows(val, range(len(val)))), classes, multi_label)
+        held = Labelled.of(val.select(distinct_rows(val, range(len(val)))), classes, multi_label).with_found_groups()
         split = Split([Fold(np.arange(len(pool)), np.arange(len(held.labels)))], "as it was given")
     else:
         found = grouping(survey, rows, data.labels, settings.folds)
