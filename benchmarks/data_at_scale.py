@@ -10,7 +10,7 @@ import google_crc32c
 import numpy as np
 import psutil
 
-from reelwright.sources.moving_shapes import draw_moving_shapes
+from reelwright.data.sources.moving_shapes import draw_moving_shapes
 
 
 def measure(title, scratch, *arguments):

@@ -16,7 +16,7 @@ from pathlib import Path
 import cv2
 
 import reelwright as rw
-from reelwright.core.machine import usable_cores
+from reelwright.io.machine import usable_cores
 
 REELWRIGHT = [sys.executable, "-m", "reelwright"]
 CLIPS = {"frames": 16, "stride": 4, "size": 224, "train": True}
@@ -51,7 +51,7 @@ def with_empty_cache(*words, until_output=False):
 
 
 def paths_in(data):
-    return [os.path.abspath(example.footage.name) for example in rw.open_dataset(data)]
+    return [os.path.abspath(example.video_source.name) for example in rw.open_dataset(data)]
 
 
 def workers(data):

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import reelwright as rw
-from reelwright.checks.grouping import found_groups
-from reelwright.checks.survey import Survey
+from reelwright.data.checks.survey import Survey
+from reelwright.data.splits.grouping import found_groups
 
 COPIES = (
     "-crf 35",

@@ -22,9 +22,9 @@ import psutil
 import pyarrow as pa
 
 import reelwright as rw
-from reelwright.core.files import write_json
-from reelwright.packs import checksums, layout
-from reelwright.sources.moving_shapes import draw_moving_shapes
+from reelwright.data.packs import checksums, layout
+from reelwright.data.sources.moving_shapes import draw_moving_shapes
+from reelwright.io.files import write_json
 
 CLASSES, VIDEOS_A_SHARD, FRAMES, BATCH = 400, 1000, 60, 8
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import torch
 
 import reelwright as rw
-from reelwright.core.machine import reuse_freed_memory
-from reelwright.models.catalogue import find_model
+from reelwright.io.machine import reuse_freed_memory
+from reelwright.tasks.classify.models.catalogue import find_model
 
 # Sized so that each takes a few minutes on one core. The default model and the ResNets start from image weights.
 SCRATCH = {"pretrained": False, "frames": 8, "fps": 12.5, "size": 64, "steps": 80, "clips": 3}

@@ -19,13 +19,13 @@ import onnxruntime
 import torch
 
 import reelwright as rw
-from reelwright.loading.preprocessing import ClipShape, Preprocessing
-from reelwright.serving.model import Model
-from reelwright.serving.trained import Trained
-from reelwright.tasks.classify import OnBytes
-from reelwright.training.hardware import Hardware
+from reelwright.data.loader.preprocessing import ClipShape, Preprocessing
+from reelwright.runtime.hardware import Hardware
+from reelwright.tasks.classify.loss import Uint8Input
+from reelwright.tasks.classify.model import Model
+from reelwright.tasks.classify.trained import Trained
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import seeded
 
 ROUNDS = 9
@@ -50,7 +50,7 @@ def speed(command, scratch):
     for parameter in network.parameters():
         parameter.data += 0.1 * (not parameter.any())  # or the exporter could drop what is multiplied by 0
     reading, classes = Preprocessing.published(ClipShape(8, 5, 172)), tuple(map(str, range(600)))
-    model = Model(Trained("movinet-a0-stream", OnBytes(network), classes, reading, Hardware("cpu", "fp32", 0)))
+    model = Model(Trained("movinet-a0-stream", Uint8Input(network), classes, reading, Hardware("cpu", "fp32", 0)))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.export(scratch / "a0.onnx", stateful=True, forget=False), options)

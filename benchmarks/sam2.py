@@ -17,9 +17,9 @@ from transformers import Sam2VideoModel, Sam2VideoProcessor
 from vos_benchmark.evaluator import Evaluator
 
 import reelwright as rw
-from reelwright.core.machine import reuse_freed_memory
-from reelwright.models.segmenting.base import Hint
-from reelwright.models.segmenting.sam2 import SAM2_NAMES, Sam2
+from reelwright.io.machine import reuse_freed_memory
+from reelwright.tasks.segment.models.base import Prompt
+from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2
 
 
 def theirs(model, processor, frames, masks):
@@ -41,7 +41,7 @@ def ours(name, frames, masks):
 def with_every_cell(name, frames, masks):
     tracker = Sam2.published(name, exact=True).tracker()
     for index, frame in enumerate(frames):
-        yield tracker.step(frame, {} if index else {number: Hint(mask) for number, mask in masks.items()})
+        yield tracker.step(frame, {} if index else {number: Prompt(mask) for number, mask in masks.items()})
 
 
 def timed(run):
@@ -85,14 +85,14 @@ def speed(options):
 
 
 def memory(_):
-    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
     from small_sam2 import small_sam2
 
     tracker, random = small_sam2(side=128).tracker(), np.random.default_rng(0)
     for index in range(3000):
         mask = np.zeros((480, 854), bool)
         mask[100:300, index % 600 : index % 600 + 200] = True
-        tracker.step(random.integers(0, 256, (480, 854, 3), np.uint8), {} if index % 20 else {1: Hint(mask)})
+        tracker.step(random.integers(0, 256, (480, 854, 3), np.uint8), {} if index % 20 else {1: Prompt(mask)})
         if index + 1 in (100, 1000, 3000):
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
             print(f"{index + 1:5} frames, a correction every 20: {peak:.1f} MiB")

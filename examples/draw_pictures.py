@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import reelwright as rw
-from reelwright.sources.moving_shapes import DIRECTIONS, draw_annotated_shapes, draw_moving_shapes
-from reelwright.views.overlays import overlay
+from reelwright.data.sources.moving_shapes import DIRECTIONS, draw_annotated_shapes, draw_moving_shapes
+from reelwright.media.drawing.overlays import overlay
 
 SEED = 2
 TILE, GAP, LINE, MARGIN = 96, 6, 22, 10

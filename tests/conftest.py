@@ -14,8 +14,8 @@ from hypothesis import settings
 
 import reelwright as rw
 from reelwright.cli.main import main
-from reelwright.core.machine import reuse_freed_memory
-from reelwright.sources.moving_shapes import draw_moving_shapes
+from reelwright.data.sources.moving_shapes import draw_moving_shapes
+from reelwright.io.machine import reuse_freed_memory
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

@@ -9,15 +9,15 @@ import numpy as np
 
 import reelwright as rw
 from reelwright.api.peers import write_plain_copy
-from reelwright.core.files import atomic_path
-from reelwright.core.machine import usable_cores
-from reelwright.core.processes import map_ahead
+from reelwright.io.files import atomic_path
+from reelwright.io.machine import usable_cores
+from reelwright.io.processes import map_ahead
 
 LEAST_SIDE, JOINED, MOST_CLIPS = 720, 5, 50
 
 
 @dataclass(frozen=True)
-class Footage:
+class VideoSource:
     pack: object
     forms: dict[str, list]
     """For each video, what a reader is handed."""
@@ -26,7 +26,7 @@ class Footage:
 
 
 def hd_clips(data):
-    paths = [example.footage.name for example in rw.open_dataset(data)]
+    paths = [example.video_source.name for example in rw.open_dataset(data)]
     found = [path for path in paths if min(_size_of(path)) >= LEAST_SIDE][:MOST_CLIPS]
     if len(found) < JOINED:
         raise SystemExit(f"{data}: has {len(found)} videos of {LEAST_SIDE}p or more. Give data with {JOINED} or more.")
@@ -72,4 +72,4 @@ def in_every_form(originals, folder):
     forms = {"originals": pack.column("source"), "plain copies": plain, "pack's MP4s": own}
     sizes = {name: sum(Path(path).stat().st_size for path in paths) for name, paths in forms.items()}
     sizes["JPEG frames"] = sum(file.stat().st_size for one in jpegs for file in one.iterdir())
-    return Footage(pack, forms | {"JPEG frames": jpegs, "raw frames": frames}, sizes, list(psnr))
+    return VideoSource(pack, forms | {"JPEG frames": jpegs, "raw frames": frames}, sizes, list(psnr))

@@ -9,7 +9,7 @@ import numpy as np
 from readers import VIDEO_READERS, Wanted, jpegs, raw
 
 import reelwright as rw
-from reelwright.loading.clips import Draw
+from reelwright.data.loader.clips import ClipKey
 
 OURS = "reelwright", "its pack"
 CLIPS_A_ROUND, CLIPS_A_TURN, TRIAL_CLIPS = 30, 10, 5
@@ -30,8 +30,8 @@ class Timing:
         return statistics.median(self.milliseconds)
 
 
-def time_readers(footage, sampling, rounds, with_originals):
-    clips = rw.ClipDataset(footage.pack, train=True, flip=False, **sampling)
+def time_readers(video_source, sampling, rounds, with_originals):
+    clips = rw.ClipDataset(video_source.pack, train=True, flip=False, **sampling)
     candidates = {
         (name, form): configurations
         for form in ("plain copies", "originals")[: 1 + with_originals]
@@ -40,15 +40,15 @@ def time_readers(footage, sampling, rounds, with_originals):
     candidates["TorchCodec", "pack's MP4s"] = VIDEO_READERS["TorchCodec"]
     candidates["libjpeg-turbo", "JPEG frames"], candidates["No decoding", "raw frames"] = {"": jpegs}, {"": raw}
     readers = {OURS: ("", lambda draw, _: clips.load(draw).frames.permute(0, 2, 3, 1).numpy())}
-    trial = _jobs(clips, [Draw(int(row), 10**6) for row in np.linspace(0, len(clips) - 1, TRIAL_CLIPS)])
+    trial = _jobs(clips, [ClipKey(int(row), 10**6) for row in np.linspace(0, len(clips) - 1, TRIAL_CLIPS)])
     for key, configurations in candidates.items():
-        own = {name: partial(_peer_clip, read, footage.forms[key[1]]) for name, read in configurations.items()}
+        own = {name: partial(_peer_clip, read, video_source.forms[key[1]]) for name, read in configurations.items()}
         _require_agreement(key, next(iter(own.values())), readers[OURS][1], trial)
         readers[key] = min(own.items(), key=lambda one: _milliseconds(one[1], trial))
         _require_agreement(key, readers[key][1], readers[OURS][1], trial)
     found, repeats = {key: [] for key in readers}, -(-CLIPS_A_ROUND // len(clips))
     for number in range(rounds):
-        jobs = _jobs(clips, [Draw(row, number * repeats + n) for n in range(repeats) for row in range(len(clips))])
+        jobs = _jobs(clips, [ClipKey(row, number * repeats + n) for n in range(repeats) for row in range(len(clips))])
         spent = dict.fromkeys(readers, 0.0)
         # Readers take short turns, so that a change in the machine's speed falls on all.
         for turn in (jobs[at : at + CLIPS_A_TURN] for at in range(0, len(jobs), CLIPS_A_TURN)):

@@ -10,22 +10,22 @@ if TYPE_CHECKING:
     from reelwright.api.data import check, open_dataset, pack
     from reelwright.api.show import show
     from reelwright.api.training import train
-    from reelwright.core.errors import ReelwrightError
-    from reelwright.loading.batches import clip_loader
-    from reelwright.loading.clips import ClipDataset
+    from reelwright.data.loader.batches import clip_loader
+    from reelwright.data.loader.clips import ClipDataset
+    from reelwright.io.errors import ReelwrightError
     from reelwright.media.file_video import open_video
-    from reelwright.models.catalogue import create_model
-    from reelwright.models.listing import list_models
-    from reelwright.serving.model import load
+    from reelwright.tasks.classify.model import load
+    from reelwright.tasks.classify.models.catalogue import create_model
+    from reelwright.tasks.listing import list_models
 
 _HOMES = {
-    "ClipDataset": "loading.clips",
-    "ReelwrightError": "core.errors",
+    "ClipDataset": "data.loader.clips",
+    "ReelwrightError": "io.errors",
     "check": "api.data",
-    "clip_loader": "loading.batches",
-    "create_model": "models.catalogue",
-    "list_models": "models.listing",
-    "load": "serving.model",
+    "clip_loader": "data.loader.batches",
+    "create_model": "tasks.classify.models.catalogue",
+    "list_models": "tasks.listing",
+    "load": "tasks.classify.model",
     "open_dataset": "api.data",
     "open_video": "media.file_video",
     "pack": "api.data",

@@ -15,20 +15,20 @@ import numpy as np
 import torch
 
 from reelwright.api.peers import PeerReader, installed_peers, write_plain_copy
-from reelwright.checks.findings import tell
-from reelwright.core.errors import ReelwrightError
-from reelwright.core.input_size import require_frames_fit
-from reelwright.core.machine import usable_cores
-from reelwright.core.processes import map_ahead
-from reelwright.core.progress import Bar, say
-from reelwright.core.settings import DataSettings, PackSettings, Size, height_and_width, require_within_bounds
-from reelwright.loading.clips import ClipDataset, Draw
-from reelwright.loading.cropping import Crop
-from reelwright.media.footage import VideoFile
+from reelwright.config.input_size import require_frames_fit
+from reelwright.config.settings import DataSettings, PackSettings, Size, height_and_width, require_within_bounds
+from reelwright.data.checks.findings import tell
+from reelwright.data.loader.clips import ClipDataset, ClipKey
+from reelwright.data.loader.cropping import Crop
+from reelwright.data.packs.cache import Data, cached_pack, open_data
+from reelwright.data.packs.reader import Pack
+from reelwright.data.sources.data_flags import require_applicable
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.machine import usable_cores
+from reelwright.io.processes import map_ahead
+from reelwright.io.progress import ProgressBar, say
 from reelwright.media.picture import Pixels
-from reelwright.packs.cache import Data, cached_pack, open_data
-from reelwright.packs.reader import Pack
-from reelwright.sources.data_flags import require_applicable
+from reelwright.media.video_source import VideoFile
 
 _MOST_VIDEOS = 50
 _OURS = "reelwright", "pack"
@@ -58,10 +58,10 @@ def bench(
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_VIDEOS).astype(int)]
     pack = pack.select(rows.tolist())
     clips = ClipDataset(pack, frames, stride=stride, size=size, train=True, flip=True)
-    readers: dict[tuple[str, str], Callable[[Draw], object]] = {_OURS: clips.load}
+    readers: dict[tuple[str, str], Callable[[ClipKey], object]] = {_OURS: clips.load}
     result: dict[str, Any] = {"bytes": {"pack": sum(pack.column("length"))}, "luma_psnr": None}
     with tempfile.TemporaryDirectory() as scratch:
-        if all(isinstance(example.footage, VideoFile) and not example.footage.inside for example in source):
+        if all(isinstance(example.video_source, VideoFile) and not example.video_source.inside for example in source):
             (peers, absent), copies = installed_peers(), _plain_copies(pack, Path(scratch))
             files = {"plain copies": [str(copy.path) for copy in copies], "originals": pack.column("source")}
             for kind, paths in files.items():
@@ -95,14 +95,14 @@ def _plain_copies(pack: Pack, folder: Path) -> list[_Copy]:
         return _Copy(path, write_plain_copy(pack.video(row), pack.settings, path))
 
     copies = []
-    with Bar("Making plain copies", len(pack)) as bar:
+    with ProgressBar("Making plain copies", len(pack)) as bar:
         for made in map_ahead(copy, range(len(pack)), usable_cores(), 2 * usable_cores()):
             copies.append(made)
             bar.advance()
     return copies
 
 
-def _peer_clip(read: PeerReader, paths: list[str], clips: ClipDataset, draw: Draw) -> Pixels:
+def _peer_clip(read: PeerReader, paths: list[str], clips: ClipDataset, draw: ClipKey) -> Pixels:
     """The same frames and the same crop, scaled by OpenCV as ours are."""
     video = clips.pack.video(draw.row)
     indices, crop = clips.choose(draw, video)
@@ -120,19 +120,19 @@ def _peer_clip(read: PeerReader, paths: list[str], clips: ClipDataset, draw: Dra
 
 
 def _time(
-    readers: dict[tuple[str, str], Callable[[Draw], object]], videos: int, rounds: int
+    readers: dict[tuple[str, str], Callable[[ClipKey], object]], videos: int, rounds: int
 ) -> tuple[dict[tuple[str, str], list[float]], dict[str, str]]:
     """Readers take turns, so that a change in the machine's speed falls on all of them."""
     milliseconds: dict[tuple[str, str], list[float]] = {key: [] for key in readers}
     failures = {}
-    with _one_thread(), Bar("Timing", rounds * len(readers)) as bar:
+    with _one_thread(), ProgressBar("Timing", rounds * len(readers)) as bar:
         for epoch in range(rounds):
             for key in list(milliseconds):
                 try:
-                    readers[key](Draw(0, epoch))
+                    readers[key](ClipKey(0, epoch))
                     started = time.process_time()
                     for row in range(videos):
-                        readers[key](Draw(row, epoch))
+                        readers[key](ClipKey(row, epoch))
                     milliseconds[key].append(max(time.process_time() - started, 1e-6) * 1000 / videos)
                 except Exception as error:  # a peer may raise anything
                     if key == _OURS:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reelwright.core import cache_entries
-from reelwright.core.cache_entries import Entry
-from reelwright.core.errors import ReelwrightError
-from reelwright.core.files import unwritable
-from reelwright.core.machine import cache_folder
+from reelwright.io import cache_entries
+from reelwright.io.cache_entries import Entry
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.files import unwritable
+from reelwright.io.machine import cache_folder
 
 
 @dataclass(frozen=True)

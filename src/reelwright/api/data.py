@@ -6,16 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reelwright.checks.findings import CheckReport, reading_findings, summary_of, tell, video_findings
-from reelwright.checks.labels import label_findings
-from reelwright.checks.survey import Survey
-from reelwright.core.clip_settings import WindowSettings
-from reelwright.core.errors import BadVideosError, UsageError, VideoError, problems_in
-from reelwright.core.files import PathLike
-from reelwright.core.ray_cluster import require_ray
-from reelwright.core.settings import DataSettings, PackSettings, Size, Task
-from reelwright.core.urls import as_path, url_of
-from reelwright.packs.cache import (
+from reelwright.config.clip_settings import WindowSettings
+from reelwright.config.settings import DataSettings, PackSettings, Size, Task
+from reelwright.data.checks.findings import CheckReport, reading_findings, summary_of, tell, video_findings
+from reelwright.data.checks.labels import label_findings
+from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.cache import (
     Data,
     cached_pack,
     holds_masks,
@@ -25,14 +21,18 @@ from reelwright.packs.cache import (
     require_masks,
     with_labels,
 )
-from reelwright.packs.reader import Pack, is_pack
-from reelwright.packs.recordings import InArray, read_in_place
-from reelwright.packs.remote import write_remote_pack
-from reelwright.packs.verify import index_findings, shard_findings
-from reelwright.packs.writer import write_pack
-from reelwright.sources.data_flags import require_applicable
-from reelwright.sources.dataset import Dataset, class_counts
-from reelwright.sources.mnist import MOVING, built_in
+from reelwright.data.packs.reader import Pack, is_pack
+from reelwright.data.packs.recordings import InArray, read_in_place
+from reelwright.data.packs.remote import write_remote_pack
+from reelwright.data.packs.verify import index_findings, shard_findings
+from reelwright.data.packs.writer import write_pack
+from reelwright.data.sources.data_flags import require_applicable
+from reelwright.data.sources.dataset import Dataset, class_counts
+from reelwright.data.sources.mnist import MOVING, built_in
+from reelwright.io.errors import BadVideosError, UsageError, VideoError, problems_in
+from reelwright.io.files import PathLike
+from reelwright.io.ray_cluster import require_ray
+from reelwright.io.urls import as_path, url_of
 
 Tasked = TypeVar("Tasked", bound=WindowSettings)
 
@@ -165,7 +165,7 @@ def _packs_among(data: Data | None) -> list[Pack]:
 
 def _report(source: Dataset, held: Dataset | None, settings: WindowSettings, ray: str | None) -> CheckReport:
     if settings.task == "forecast":
-        from reelwright.api.forecast_check import check_for_forecast
+        from reelwright.tasks.forecast.check import check_for_forecast
 
         return check_for_forecast(source, held, settings, ray)
     segments = settings.task == "segment"

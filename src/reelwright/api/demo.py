@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from reelwright.core import cache_entries
-from reelwright.core.machine import cache_folder
-from reelwright.core.progress import command_text, say
-from reelwright.sources.moving_shapes import DIRECTIONS, draw_annotated_shapes, draw_moving_shapes
+from reelwright.data.sources.moving_shapes import DIRECTIONS, draw_annotated_shapes, draw_moving_shapes
+from reelwright.io import cache_entries
+from reelwright.io.machine import cache_folder
+from reelwright.io.progress import command_text, say
 
 _DRAWINGS = {
     "classify": ("moving-shapes", f"that move {', '.join(DIRECTIONS)}"),

@@ -9,8 +9,8 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
-from reelwright.core.settings import PackSettings
-from reelwright.loading.cropping import planes_of
+from reelwright.config.settings import PackSettings
+from reelwright.data.loader.cropping import planes_of
 from reelwright.media.container import Location
 from reelwright.media.picture import Converter, Pixels
 from reelwright.media.scan import Scan

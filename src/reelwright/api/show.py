@@ -7,33 +7,32 @@ from typing import Any
 import numpy as np
 
 from reelwright.api.data import with_stated_task, with_task_of
-from reelwright.checks.findings import reading_findings, tell
-from reelwright.checks.stretches import Stretch
-from reelwright.core.applicable import SHOW, refuse_unused
-from reelwright.core.clip_settings import ClipSettings
-from reelwright.core.errors import ReelwrightError, UsageError
-from reelwright.core.files import PathLike
-from reelwright.core.input_size import require_frames_fit
-from reelwright.core.outputs import Outputs
-from reelwright.core.progress import count_text, say
-from reelwright.core.settings import PackSettings, require_within_bounds
-from reelwright.loading.augmentation import Augmentation
-from reelwright.loading.clips import ClipDataset, Draw
-from reelwright.loading.forecasting import Forecasting, pack_settings
-from reelwright.loading.preprocessing import Preprocessing
-from reelwright.loading.segmenting.annotated import PackedStretch
-from reelwright.loading.segmenting.samples import LIGHT_SAMPLING, Samples
-from reelwright.loading.units import Units
-from reelwright.loading.windows import Variation, Windows, require_usable
+from reelwright.config.applicable import SHOW, refuse_unused
+from reelwright.config.clip_settings import ClipSettings
+from reelwright.config.input_size import require_frames_fit
+from reelwright.config.settings import PackSettings, require_within_bounds
+from reelwright.data.checks.findings import reading_findings, tell
+from reelwright.data.loader.augmentation import Augmentation
+from reelwright.data.loader.clips import ClipDataset, ClipKey
+from reelwright.data.loader.preprocessing import Preprocessing
+from reelwright.data.packs.cache import Data, cached_pack, open_data, with_labels
+from reelwright.data.packs.input_files import InputFiles, given_paths
+from reelwright.data.packs.recordings import FrameRange, open_recordings
+from reelwright.data.sources.data_flags import require_applicable
+from reelwright.data.sources.dataset import Dataset, limited
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.files import PathLike
+from reelwright.io.outputs import Outputs
+from reelwright.io.progress import count_text, say
+from reelwright.media.drawing import sheets
+from reelwright.media.drawing.overlays import overlay
 from reelwright.media.writing import gif_pause
-from reelwright.packs.cache import Data, cached_pack, open_data, with_labels
-from reelwright.packs.input_files import InputFiles, given_paths
-from reelwright.packs.recordings import open_recordings
-from reelwright.sources.data_flags import require_applicable
-from reelwright.sources.dataset import Dataset, limited
-from reelwright.views import sheets
-from reelwright.views.forecasts import as_pixels
-from reelwright.views.overlays import overlay
+from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings
+from reelwright.tasks.forecast.pictures import as_pixels
+from reelwright.tasks.forecast.units import Units
+from reelwright.tasks.forecast.windows import WindowAugmentation, Windows, require_usable
+from reelwright.tasks.segment.samples.annotated import PackedRange
+from reelwright.tasks.segment.samples.sampler import LIGHT_SAMPLING, Samples
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
 _LESS_TO_DRAW = "--count, the number of frames or --size"
@@ -84,7 +83,7 @@ def _clips(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list[s
     preprocessing = Preprocessing.choose(settings, pack)
     require_frames_fit(len(pack) * preprocessing.sampling.frames, preprocessing.size, _LESS_TO_DRAW)
     clips = preprocessing.dataset(pack, Augmentation.of(settings), settings.seed)
-    shown = [_shown(clips, Draw(row, 0 if augment else None)) for row in range(len(pack))]
+    shown = [_shown(clips, ClipKey(row, 0 if augment else None)) for row in range(len(pack))]
     return shown, preprocessing.sampling.fps, str(preprocessing)
 
 
@@ -92,7 +91,7 @@ def _windows(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
     recordings = open_recordings(
         data, pack := pack_settings(settings.size).framed_as(data.opened_with), settings.skip_bad
     )
-    reading = Forecasting.choose(settings, recordings.items, pack)
+    reading = WindowSpec.choose(settings, recordings.items, pack)
     items, short = require_usable(recordings.items, reading, settings.skip_bad)
     tell([*recordings.skipped, *short])
     if reading.usual_size == (1, 1):
@@ -103,9 +102,9 @@ def _windows(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
             reading,
             units=Units.measured((piece for item in items for piece in item.pieces()), settings.black_and_white),
         )
-    variation, shown = Variation.of(settings, reading, items), []
+    variation, shown = WindowAugmentation.of(settings, reading, items), []
     for number, item in enumerate(items):
-        windows = Windows([Stretch.whole(item)], reading, variation)
+        windows = Windows([FrameRange.whole(item)], reading, variation)
         (window,) = next(windows.for_training(1, False, number)) if augment else windows.for_scoring()[:1]
         indices = reading.indices(item, window.start, range(reading.steps)).tolist()
         frames = reading.units.in_range(windows.batch([window])[0]).movedim(1, -1).numpy()
@@ -118,7 +117,7 @@ def _windows(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
 def _samples(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list[sheets.Shown], float | None, str]:
     pack = cached_pack(data, PackSettings.for_masks(settings.size), settings.skip_bad)
     tell(reading_findings(pack))
-    videos = [video for row in range(len(pack)) if (video := PackedStretch(pack, row)).numbers()]
+    videos = [video for row in range(len(pack)) if (video := PackedRange(pack, row)).numbers()]
     if not videos:
         raise ReelwrightError(
             f"{data.name}: none of the videos that were drawn has an object in a mask. Raise --count."
@@ -141,7 +140,7 @@ def _samples(data: Dataset, settings: ClipSettings, augment: bool) -> tuple[list
     return shown, 2, f"{sampling.frames} frames with their masks"
 
 
-def _shown(clips: ClipDataset, draw: Draw) -> sheets.Shown:
+def _shown(clips: ClipDataset, draw: ClipKey) -> sheets.Shown:
     clip, video = clips.load(draw), clips.pack.video(draw.row)
     return sheets.Shown(
         frames=clip.frames.permute(0, 2, 3, 1).numpy(),

@@ -11,18 +11,11 @@ from typing import Any
 from torch import nn
 
 from reelwright.api.data import with_stated_task, with_task_of
-from reelwright.core.errors import BadVideosError, UsageError
-from reelwright.core.files import PathLike
-from reelwright.core.progress import count_text, say
-from reelwright.core.settings import PackSettings, Task
-from reelwright.core.settings_file import with_settings_file
-from reelwright.core.train_settings import TrainSettings
-from reelwright.core.urls import as_path
-from reelwright.loading.mixing import Mix
-from reelwright.models.catalogue import check_model_name
-from reelwright.models.forecasting.catalogue import FORECASTERS, find_forecaster
-from reelwright.models.segmenting.catalogue import find_segmenter, is_segmenter
-from reelwright.packs.cache import (
+from reelwright.config.settings import PackSettings, Task
+from reelwright.config.settings_file import with_settings_file
+from reelwright.config.train_settings import TrainSettings
+from reelwright.data.loader.mixing import Mix
+from reelwright.data.packs.cache import (
     Data,
     cached_pack,
     holds_features,
@@ -33,31 +26,38 @@ from reelwright.packs.cache import (
     with_agreed_names,
     with_labels,
 )
-from reelwright.packs.input_files import InputFiles, given_paths
-from reelwright.packs.reader import Pack
-from reelwright.serving.forecasting.model import ForecastModel
-from reelwright.serving.forecasting.trained import TrainedForecaster
-from reelwright.serving.model import Model
-from reelwright.serving.segmenting.model import SegmentModel
-from reelwright.serving.segmenting.trained import TrainedSegmenter
-from reelwright.serving.trained import Trained
-from reelwright.sources.data_flags import fitted_to, require_applicable
-from reelwright.sources.dataset import Dataset, joined
-from reelwright.tasks.classify import Loss
-from reelwright.tasks.labelled import require_known_classes, require_labels, with_several_labels
-from reelwright.training import team
-from reelwright.training.classifier import ClassifierRun
-from reelwright.training.forecasting.run import ForecastRun
-from reelwright.training.hardware import Hardware, kept_random_state
-from reelwright.training.launching import together
-from reelwright.training.partition import partition, require_two_classes, rows_of
-from reelwright.training.room import run_within_memory
-from reelwright.training.run import Run
-from reelwright.training.run_folder import RunFolder
-from reelwright.training.segmenting.data import SegmentData
-from reelwright.training.segmenting.run import SegmentRun
-from reelwright.training.start import Start
-from reelwright.training.tensorboard import require_tensorboard
+from reelwright.data.packs.input_files import InputFiles, given_paths
+from reelwright.data.packs.reader import Pack
+from reelwright.data.sources.data_flags import fitted_to, require_applicable
+from reelwright.data.sources.dataset import Dataset, joined
+from reelwright.engine.tensorboard import require_tensorboard
+from reelwright.engine.trainer import Run
+from reelwright.io.errors import BadVideosError, UsageError
+from reelwright.io.files import PathLike
+from reelwright.io.progress import count_text, say
+from reelwright.io.urls import as_path
+from reelwright.runtime import distributed
+from reelwright.runtime.hardware import Hardware, kept_random_state
+from reelwright.runtime.launch import launch
+from reelwright.runtime.out_of_memory import run_within_memory
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.tasks.classify.data import partition, require_two_classes, rows_of
+from reelwright.tasks.classify.labels import require_known_classes, require_labels, with_several_labels
+from reelwright.tasks.classify.loss import Loss
+from reelwright.tasks.classify.model import Model
+from reelwright.tasks.classify.models.catalogue import check_model_name
+from reelwright.tasks.classify.network import Start
+from reelwright.tasks.classify.trained import Trained
+from reelwright.tasks.classify.training import ClassifierRun
+from reelwright.tasks.forecast.model import ForecastModel
+from reelwright.tasks.forecast.models.catalogue import FORECASTERS, find_forecaster
+from reelwright.tasks.forecast.trained import TrainedForecaster
+from reelwright.tasks.forecast.training import ForecastRun
+from reelwright.tasks.segment.data import SegmentData
+from reelwright.tasks.segment.model import SegmentModel
+from reelwright.tasks.segment.models.catalogue import find_segmenter, is_segmenter
+from reelwright.tasks.segment.trained import TrainedSegmenter
+from reelwright.tasks.segment.training import SegmentRun
 
 
 def train(
@@ -120,7 +120,7 @@ def train_only(
         require_tensorboard()
     val = settings.val if val is None else val
     prepare = functools.partial(_prepared, run, data, val, settings, set(given), module, loss)
-    return run, together(functools.partial(_carry_out, run, prepare, device), settings.devices, device)
+    return run, launch(functools.partial(_execute, run, prepare, device), settings.devices, device)
 
 
 def _refuse_to_replace_inputs(run: RunFolder, settings: TrainSettings, given: list[Data | None]) -> None:
@@ -131,12 +131,12 @@ def _refuse_to_replace_inputs(run: RunFolder, settings: TrainSettings, given: li
         raise UsageError(f"{lost}: is an input, and would be lost. Give a copy of it, or another --out.")
 
 
-def _carry_out(run: RunFolder, prepare: Callable[[bool], Run], device: str) -> Run:
-    writes = team.rank() == 0
+def _execute(run: RunFolder, prepare: Callable[[bool], Run], device: str) -> Run:
+    writes = distributed.rank() == 0
     with kept_random_state(device), run_within_memory():
-        training = team.after_first(lambda: prepare(writes))
-        with run.training(training.settings.plain(), training.settings.overwrite) if writes else nullcontext():
-            training.carry_out()
+        training = distributed.run_rank0_first(lambda: prepare(writes))
+        with run.training(training.settings.to_dict(), training.settings.overwrite) if writes else nullcontext():
+            training.execute()
     return training
 
 
@@ -160,7 +160,7 @@ def _prepared(
     settings = fitted_to(sources, settings, typed)
     require_applicable(settings, sources)
     if writes:
-        run.refuse_unless_free(settings.plain(), settings.overwrite)
+        run.refuse_unless_free(settings.to_dict(), settings.overwrite)
     if settings.task == "forecast":
         return ForecastRun(run, sources, settings, module, loss, mix)
     if settings.task == "segment":

@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from reelwright.cli.stdout import print_json, print_line, print_table
-from reelwright.core.progress import bytes_text
+from reelwright.io.progress import bytes_text
 
 if TYPE_CHECKING:
     from reelwright.api.cache import CacheReport
-    from reelwright.core.cache_entries import Entry
+    from reelwright.io.cache_entries import Entry
 
 
 def cache(report: "CacheReport", as_json: bool) -> None:

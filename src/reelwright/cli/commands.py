@@ -8,13 +8,13 @@ from cyclopts import App, Parameter
 
 from reelwright.cli import cache_printing, printing
 from reelwright.cli.help_panels import Panels
-from reelwright.core.clip_settings import ClipSettings, TimelineSettings, ViewSettings, WindowSettings
-from reelwright.core.errors import BadVideosError, UsageError
-from reelwright.core.progress import say
-from reelwright.core.ranks import is_first
-from reelwright.core.segment_settings import FollowSettings
-from reelwright.core.settings import DataSettings, Device, Precision, Task, require_within_bounds
-from reelwright.core.train_settings import TrainSettings
+from reelwright.config.clip_settings import ClipSettings, TimelineSettings, ViewSettings, WindowSettings
+from reelwright.config.segment_settings import FollowSettings
+from reelwright.config.settings import DataSettings, Device, Precision, Task, require_within_bounds
+from reelwright.config.train_settings import TrainSettings
+from reelwright.io.errors import BadVideosError, UsageError
+from reelwright.io.progress import say
+from reelwright.io.ranks import is_first
 
 app = App(
     name="reelwright",
@@ -151,8 +151,8 @@ def evaluate(
         finetune_steps: To segment: first adapt a copy of the model to each video's first mask, for this many steps.
         devices: Processes on this machine, each with a GPU or a share of the cores.
     """
-    from reelwright.serving.forecasting.model import ForecastModel
-    from reelwright.serving.model import Model, load
+    from reelwright.tasks.classify.model import Model, load
+    from reelwright.tasks.forecast.model import ForecastModel
 
     require_within_bounds(finetune_steps=finetune_steps, devices=devices)
     loaded = load(model, checkpoint=checkpoint, device=device, precision=precision)
@@ -200,18 +200,18 @@ def predict(
         )
     if over_time != _NO_TIMELINE_OPTIONS and not timeline:
         raise UsageError("--threshold, --every, --scores, --draw and --duration need --timeline.")
-    from reelwright.serving.forecasting.predicting import forecast_all
-    from reelwright.serving.forecasting.trained import TrainedForecaster
-    from reelwright.serving.model import load
-    from reelwright.serving.predicting import judge_predictions, predict_all
-    from reelwright.serving.segmenting.folder import MaskFolder
-    from reelwright.serving.segmenting.predicting import Request, segment_all
-    from reelwright.serving.segmenting.prompts import Prompts
-    from reelwright.serving.segmenting.trained import TrainedSegmenter
-    from reelwright.serving.selection import split_name
-    from reelwright.serving.timeline import Timeline
+    from reelwright.engine.selection import split_name
+    from reelwright.tasks.classify.model import load
+    from reelwright.tasks.classify.predicting import judge_predictions, predict_all
+    from reelwright.tasks.classify.timeline import Timeline
+    from reelwright.tasks.forecast.predicting import forecast_all
+    from reelwright.tasks.forecast.trained import TrainedForecaster
+    from reelwright.tasks.segment.mask_folder import MaskFolder
+    from reelwright.tasks.segment.predicting import Request, segment_all
+    from reelwright.tasks.segment.prompts import UserPrompts
+    from reelwright.tasks.segment.trained import TrainedSegmenter
 
-    prompts = Prompts.of(follow.mask, follow.box, follow.click)  # before a download
+    prompts = UserPrompts.of(follow.mask, follow.box, follow.click)  # before a download
     if isinstance(loaded := load(model, checkpoint=checkpoint, device=device, precision=precision), MaskFolder):
         loaded.refuse()
     trained, kind = loaded._trained, _kind(loaded)
@@ -267,7 +267,7 @@ def features(
         per: A vector for each video, for each consecutive clip, or for each sampled frame.
         split: train, val or test. By default, all the videos.
     """
-    from reelwright.serving.model import Model, load
+    from reelwright.tasks.classify.model import Model, load
 
     if not isinstance(loaded := load(model, checkpoint=checkpoint, device=device, precision=precision), Model):
         raise UsageError(f"{model} is {_kind(loaded)}, and features come from a classifier. Give one, or its name.")
@@ -301,8 +301,8 @@ def export(
         horizon: The frames that a forecaster gives. By default as in training.
         overwrite: Replace a file that reelwright did not write, or that was changed since.
     """
-    from reelwright.serving.forecasting.model import ForecastModel
-    from reelwright.serving.model import Model, load
+    from reelwright.tasks.classify.model import Model, load
+    from reelwright.tasks.forecast.model import ForecastModel
 
     require_within_bounds(horizon=horizon)
     if isinstance(loaded := load(model, checkpoint=checkpoint, device="cpu"), Model):
@@ -375,7 +375,7 @@ def bench(
 @app.command(sort_key=8)
 def models(*, json: Json = False) -> None:
     """List the models."""
-    from reelwright.models.listing import list_models
+    from reelwright.tasks.listing import list_models
 
     printing.models(list_models(), json)
 

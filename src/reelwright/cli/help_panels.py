@@ -6,15 +6,15 @@ from cyclopts.help import DefaultFormatter, HelpEntry, HelpPanel
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from reelwright.core.clip_settings import ClipSettings
-from reelwright.core.settings import DataSettings
-from reelwright.core.train_settings import TrainSettings
+from reelwright.config.clip_settings import ClipSettings
+from reelwright.config.settings import DataSettings
+from reelwright.config.train_settings import TrainSettings
 
 _MOST_IN_ONE_PANEL = 20
 _MAIN = {"task", "model", "pretrained", "weights", "val", "folds", "minutes", "epochs", "steps", "seed", "overwrite"}
 _MAIN |= {"device", "devices", "precision", "mask"}
 _BY_SETTINGS = {"Reading the data": DataSettings, "Clips": ClipSettings, "Training": TrainSettings}
-_BY_OPENING = {"Forecasting": ("To forecast:", "For convlstm"), "Segmenting": ("To segment", "For feelvos")}
+_BY_OPENING = {"WindowSpec": ("To forecast:", "For convlstm"), "Segmenting": ("To segment", "For feelvos")}
 _FOR_SEVERAL_TASKS = {"loss"}
 
 

@@ -9,13 +9,13 @@ from cyclopts import CycloptsError, MissingArgumentError
 
 from reelwright.cli import printing
 from reelwright.cli.commands import app
-from reelwright.core.errors import ReelwrightError, UsageError, problems_in
-from reelwright.core.files import require_local
-from reelwright.core.interrupts import immediate_interrupts
-from reelwright.core.machine import take_over_process
-from reelwright.core.progress import command_text, discard, say
-from reelwright.core.ranks import is_first
-from reelwright.core.redaction import public_name, redacted
+from reelwright.io.errors import ReelwrightError, UsageError, problems_in
+from reelwright.io.files import require_local
+from reelwright.io.interrupts import immediate_interrupts
+from reelwright.io.machine import take_over_process
+from reelwright.io.progress import command_text, discard, say
+from reelwright.io.ranks import is_first
+from reelwright.io.redaction import public_name, redacted
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 

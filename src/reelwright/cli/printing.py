@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from reelwright.cli.score_tables import class_scores, frame_scores, mask_scores, thresholds
 from reelwright.cli.stdout import figure, print_json, print_line, print_table
-from reelwright.core.errors import Problem
-from reelwright.core.progress import bytes_text, count_text, discard
+from reelwright.io.errors import Problem
+from reelwright.io.progress import bytes_text, count_text, discard
 
 if TYPE_CHECKING:
-    from reelwright.checks.findings import CheckReport
-    from reelwright.packs.reader import Pack
-    from reelwright.serving.evaluating import Evaluation
-    from reelwright.serving.events import Event
-    from reelwright.serving.forecasting.predicting import Forecast
-    from reelwright.serving.segmenting.predicting import Segmentation
-    from reelwright.serving.timeline import Timeline
-    from reelwright.tasks.predictions import Prediction
+    from reelwright.data.checks.findings import CheckReport
+    from reelwright.data.packs.reader import Pack
+    from reelwright.tasks.classify.evaluating import Evaluation
+    from reelwright.tasks.classify.events import Event
+    from reelwright.tasks.classify.predictions import Prediction
+    from reelwright.tasks.classify.timeline import Timeline
+    from reelwright.tasks.forecast.predicting import Forecast
+    from reelwright.tasks.segment.predicting import Segmentation
 
 
 def _plain(problems: Sequence[Problem]) -> list[dict[str, str]]:
@@ -33,7 +33,7 @@ def failure(message: str, problems: Sequence[Problem]) -> None:
 
 def check(report: "CheckReport", every: bool, as_json: bool) -> None:
     if as_json:
-        return print_json(report.plain())
+        return print_json(report.to_dict())
     print_line(report.text(every))
     if not every and len(report.problems) > len({problem.code for problem in report.problems}):
         print_line("--all names every file.")
@@ -78,7 +78,7 @@ def segmentations(found: Sequence["Segmentation"], problems: Sequence[Problem], 
 
 
 def finished_run(folder: Path, as_json: bool) -> None:
-    from reelwright.training.run_folder import RunFolder
+    from reelwright.runtime.run_folder import RunFolder
 
     run = RunFolder(folder.expanduser())
     record, report = run.read(), run.path / run.report.name

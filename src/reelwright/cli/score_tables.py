@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reelwright.cli.stdout import figure, print_line, print_table
-from reelwright.core.progress import count_text
+from reelwright.io.progress import count_text
 
 _MOST_CLASSES, _MOST_COLUMNS, _MOST_STEPS, _MOST_OBJECTS = 20, 4, 20, 20
 
@@ -38,7 +38,7 @@ def class_scores(metrics: Mapping[str, Any]) -> None:
 
 
 def frame_scores(metrics: Mapping[str, Any]) -> None:
-    from reelwright.views.forecast_report import TITLES, conventions, verdict
+    from reelwright.tasks.forecast.report import TITLES, conventions, verdict
 
     def cell(value: float | None) -> str:
         return "-" if value is None else f"{value:.4g}"
@@ -60,7 +60,7 @@ def frame_scores(metrics: Mapping[str, Any]) -> None:
 
 
 def mask_scores(metrics: Mapping[str, Any]) -> None:
-    from reelwright.views.segment_report import TITLES, unscored_text, verdict, void_note
+    from reelwright.tasks.segment.report import TITLES, unscored_text, verdict, void_note
 
     if objects := metrics["per_object"]:
         rows = [

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reelwright.core.progress import printable
+from reelwright.io.progress import printable
 
 
 def print_line(text: str = "") -> None:

@@ -18,8 +18,8 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from reelwright.core.errors import VideoError, fault
-from reelwright.core.limits import MAX_FRAME_PIXELS
+from reelwright.io.errors import VideoError, fault
+from reelwright.io.limits import MAX_FRAME_PIXELS
 from reelwright.media.value_range import ValueRange
 
 # FFmpeg takes these for video, but they are text, or playlists that would have it open other files.

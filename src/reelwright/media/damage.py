@@ -10,7 +10,7 @@ import av.logging
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from reelwright.core.processes import heartbeat
+from reelwright.io.processes import heartbeat
 from reelwright.media.container import Location
 
 _HEAD_BYTES, _TAIL_BYTES, _PIECE_BYTES, _ZERO_RUN = 2**14, 2**16, 2**22, 512

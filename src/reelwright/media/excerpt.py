@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from av.video.frame import VideoFrame
 
-from reelwright.core.errors import Problem, fault
-from reelwright.core.settings import Deinterlace, PackSettings, Region
-from reelwright.media.footage import Arrays, Footage, Original
+from reelwright.config.settings import Deinterlace, PackSettings, Region
+from reelwright.io.errors import Problem, fault
 from reelwright.media.masks import Masks, part_of
 from reelwright.media.picture import Pixels
 from reelwright.media.timing import Timing
 from reelwright.media.video import OriginalVideo, Video
+from reelwright.media.video_source import Arrays, Original, VideoSource
 
 _ROUNDING_SECONDS = 0.0006
 _OVERHANG_SECONDS = 0.5
@@ -52,7 +52,7 @@ WHOLE = Span(in_frames=True)
 
 
 @dataclass(frozen=True)
-class Excerpt(Footage):
+class Excerpt(VideoSource):
     original: Original
     span: Span | None = None
     region: Region | None = None
@@ -88,13 +88,13 @@ class Excerpt(Footage):
         return tuple(names[number] for number in self._part().numbers)
 
 
-def framed(footage: Footage, region: Region | None, deinterlace: Deinterlace) -> Footage:
+def framed(video_source: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
     """Packed footage was framed when it was packed."""
-    if isinstance(footage, Excerpt):
-        return replace(footage, region=region, deinterlace=deinterlace)
-    if isinstance(footage, Original) and (region or deinterlace != "auto"):
-        return Excerpt(footage, None, region, deinterlace)
-    return footage
+    if isinstance(video_source, Excerpt):
+        return replace(video_source, region=region, deinterlace=deinterlace)
+    if isinstance(video_source, Original) and (region or deinterlace != "auto"):
+        return Excerpt(video_source, None, region, deinterlace)
+    return video_source
 
 
 class _PartOfVideo(Video):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import Problem
+from reelwright.io.errors import Problem
 from reelwright.media.picture import Pixels
 from reelwright.media.spots import Spot
 

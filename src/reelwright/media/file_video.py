@@ -15,13 +15,13 @@ import av
 import numpy as np
 from av.video.frame import VideoFrame
 
-from reelwright.core import remote
-from reelwright.core.errors import Problem, VideoError, fault
-from reelwright.core.file_objects import refuse_file_object
-from reelwright.core.files import PathLike
-from reelwright.core.remote_cache import local_copy
-from reelwright.core.settings import DataSettings, Deinterlace
-from reelwright.core.urls import refuse_other_url
+from reelwright.config.settings import DataSettings, Deinterlace
+from reelwright.io import remote
+from reelwright.io.errors import Problem, VideoError, fault
+from reelwright.io.file_objects import refuse_file_object
+from reelwright.io.files import PathLike
+from reelwright.io.remote_cache import local_copy
+from reelwright.io.urls import refuse_other_url
 from reelwright.media.container import Location, open_stream
 from reelwright.media.open_reader import OpenReader
 from reelwright.media.picture import rows_of

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelwright.core.errors import Problem, fault
-from reelwright.core.processes import heartbeat
-from reelwright.core.settings import Mask255
+from reelwright.config.settings import Mask255
+from reelwright.io.errors import Problem, fault
+from reelwright.io.processes import heartbeat
 from reelwright.media.mask_ids import IdTable, id_table, likely_255, too_many
 from reelwright.media.mask_values import COLOUR, Census, MaskImage
 from reelwright.media.masks import Ids, Masks, with_void

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
-from reelwright.core.errors import Problem, fault
-from reelwright.core.limits import MAX_FRAME_PIXELS
-from reelwright.core.processes import heartbeat
+from reelwright.io.errors import Problem, fault
+from reelwright.io.limits import MAX_FRAME_PIXELS
+from reelwright.io.processes import heartbeat
 from reelwright.media.container import unreadable
 from reelwright.media.picture import Pixels
 from reelwright.media.pictures import Pictures, as_rgb

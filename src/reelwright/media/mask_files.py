@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.core.errors import Problem, ReelwrightError, VideoError, fault
-from reelwright.core.files import Target, atomic_path
-from reelwright.core.progress import count_text, warn
-from reelwright.core.settings import Mask255
+from reelwright.config.settings import Mask255
+from reelwright.io.errors import Problem, ReelwrightError, VideoError, fault
+from reelwright.io.files import Target, atomic_path
+from reelwright.io.progress import count_text, warn
 from reelwright.media.image_masks import ImageMasks, Reading
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.masks import Masks

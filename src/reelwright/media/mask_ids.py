@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from reelwright.core.errors import Problem, VideoError, fault
-from reelwright.core.limits import MAX_OBJECTS
-from reelwright.core.settings import Mask255
+from reelwright.config.settings import Mask255
+from reelwright.io.errors import Problem, VideoError, fault
+from reelwright.io.limits import MAX_OBJECTS
 from reelwright.media.mask_values import COLOUR, Census
 from reelwright.media.masks import Masks
 from reelwright.media.palettes import colour_codes, colours, davis_ids

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from reelwright.core.errors import fault
+from reelwright.io.errors import fault
 from reelwright.media.images import opened_image
 from reelwright.media.palettes import colour_codes
 from reelwright.media.pictures import file_bytes

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import Problem, fault
-from reelwright.core.settings import Mask255, Region
+from reelwright.config.settings import Mask255, Region
+from reelwright.io.errors import Problem, fault
 
 Ids = NDArray[np.int16]
 """(H, W): 0 for the background, the user's own id from 1 to 255 for an object, or `VOID`."""

@@ -8,10 +8,10 @@ import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
-from reelwright.core.errors import Problem, VideoError, fault
-from reelwright.core.files import PathLike
-from reelwright.core.limits import MAX_FRAME_PIXELS
-from reelwright.core.processes import heartbeat
+from reelwright.io.errors import Problem, VideoError, fault
+from reelwright.io.files import PathLike
+from reelwright.io.limits import MAX_FRAME_PIXELS
+from reelwright.io.processes import heartbeat
 from reelwright.media.container import FALLBACK_FPS, unreadable
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.media.scan import Facts

@@ -18,17 +18,17 @@ import numpy as np
 from av.container import InputContainer
 from av.video.frame import VideoFrame
 
-from reelwright.core.errors import Problem, UsageError, VideoError
-from reelwright.core.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
-from reelwright.core.redaction import public_name, with_quoted_password
-from reelwright.core.settings import Deinterlace
-from reelwright.core.urls import url_of
+from reelwright.config.settings import Deinterlace
+from reelwright.io.errors import Problem, UsageError, VideoError
+from reelwright.io.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
+from reelwright.io.redaction import public_name, with_quoted_password
+from reelwright.io.urls import url_of
 from reelwright.media.container import FALLBACK_FPS, open_stream, real_video_streams, states_rate, unreadable
 from reelwright.media.excerpt import Excerpt, framed
-from reelwright.media.footage import Footage, VideoFile
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.media.scan import Scan, decode_packets
 from reelwright.media.stacks import is_stack
+from reelwright.media.video_source import VideoFile, VideoSource
 
 Item = TypeVar("Item")
 
@@ -136,9 +136,9 @@ def _has_protocol(scheme: str) -> bool:
     return True
 
 
-def play(footage: Footage, deinterlace: Deinterlace) -> Playing:
+def play(video_source: VideoSource, deinterlace: Deinterlace) -> Playing:
     """Whole frames, whatever region the footage has. A video file gives them as they are decoded."""
-    whole = footage.original if isinstance(footage, Excerpt) and not footage.span else footage
+    whole = video_source.original if isinstance(video_source, Excerpt) and not video_source.span else video_source
     if isinstance(whole, VideoFile):
         return Playing(whole.name, lambda playing: _file(playing, whole))
     return Playing(whole.name, lambda playing: _opened(playing, framed(whole, None, deinterlace)), deinterlaced=True)
@@ -159,8 +159,8 @@ def _file(playing: Playing, file: VideoFile) -> Moments:
     playing.warnings += scan.facts.problems
 
 
-def _opened(playing: Playing, footage: Footage) -> Moments:
-    with footage.open() as video:
+def _opened(playing: Playing, video_source: VideoSource) -> Moments:
+    with video_source.open() as video:
         playing.fps, playing.timed, playing.length_seconds = video.fps, video.timed, len(video) / video.fps
         playing.warnings += video.warnings
         yield from map(Moment.of, video.timestamps.tolist(), video)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from reelwright.core import remote
-from reelwright.core.errors import fault
-from reelwright.core.remote_cache import local_copy
+from reelwright.io import remote
+from reelwright.io.errors import fault
+from reelwright.io.remote_cache import local_copy
 from reelwright.media.container import Location, missing_remedy, unreadable
-from reelwright.media.footage import VideoFile
+from reelwright.media.video_source import VideoFile
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from av.container import InputContainer
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 
-from reelwright.core.errors import Problem, VideoError
-from reelwright.core.processes import heartbeat
+from reelwright.io.errors import Problem, VideoError
+from reelwright.io.processes import heartbeat
 from reelwright.media.container import (
     DEEP_GREY,
     FALLBACK_FPS,

@@ -11,8 +11,8 @@ from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.core.errors import Problem
-from reelwright.core.settings import PackSettings
+from reelwright.config.settings import PackSettings
+from reelwright.io.errors import Problem
 from reelwright.media.failed_recording import FailureWatch
 from reelwright.media.picture import Converter, Geometry, Pixels, samples_of
 from reelwright.media.spots import LAG_SECONDS, Spot, SpotFinder

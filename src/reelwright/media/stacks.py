@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.TiffImagePlugin import IMAGEDESCRIPTION, PREFIXES, TiffImageFile
 
-from reelwright.core.errors import VideoError
-from reelwright.core.processes import heartbeat
+from reelwright.io.errors import VideoError
+from reelwright.io.processes import heartbeat
 from reelwright.media.container import Location, file_status, unreadable
 from reelwright.media.images import (
     has_several_frames,

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.core.errors import Problem
-from reelwright.core.progress import say
+from reelwright.io.errors import Problem
+from reelwright.io.progress import say
 
 ValueRange = tuple[float, float]
 """The numbers that stand for black and white."""

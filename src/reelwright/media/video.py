@@ -10,10 +10,10 @@ import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
-from reelwright.core.errors import FrameIndexError, Problem, ReelwrightError
-from reelwright.core.limits import MAX_READ_BYTES
-from reelwright.core.progress import bytes_text
-from reelwright.core.settings import Deinterlace, PackSettings
+from reelwright.config.settings import Deinterlace, PackSettings
+from reelwright.io.errors import FrameIndexError, Problem, ReelwrightError
+from reelwright.io.limits import MAX_READ_BYTES
+from reelwright.io.progress import bytes_text
 from reelwright.media.picture import Converter, Geometry, Pixels
 
 

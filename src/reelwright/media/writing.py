@@ -9,7 +9,7 @@ import av
 from av.video.frame import VideoFrame
 from PIL import Image
 
-from reelwright.core.files import Target, atomic_path
+from reelwright.io.files import Target, atomic_path
 from reelwright.media.picture import BT601, LIMITED_RANGE, Pixels
 
 _SLOWEST_FPS = 0.01

@@ -1,1 +1,0 @@
-"""Errors, settings, progress and files: what every other folder builds on."""

@@ -1,0 +1,161 @@
+"""Everything that is wrong with a data set, and a summary of what it holds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from reelwright.data.checks.labels import copy_findings
+from reelwright.data.checks.leaks import leak_findings
+from reelwright.data.checks.masks import mask_findings, mask_summary
+from reelwright.data.checks.shortcuts import shortcut_findings
+from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.migration import stored_warning
+from reelwright.data.packs.old_signatures import is_unfounded
+from reelwright.data.packs.reader import Pack
+from reelwright.io.errors import Problem
+from reelwright.io.progress import count_text, counts_text, warn
+
+_USUAL_CLIP_FRAMES = 16
+_MOST_VALUES_NAMED = 6
+
+
+@dataclass(frozen=True, repr=False)
+class CheckReport:
+    name: str
+    task: str | None
+    videos: int
+    """All that the data names, sound or not."""
+    classes: dict[str, int]
+    splits: dict[str, int]
+    summary: dict[str, Any]
+    """Of the videos that could be read: `frames`, `seconds`, `sizes`, `rates`, `codecs` and perhaps `masks`."""
+    problems: list[Problem]
+    noun: str = "video"
+    """What is counted: a video, or a clip of a recording."""
+
+    @property
+    def ok(self) -> bool:
+        """There are no errors. There may be warnings."""
+        return all(problem.severity != "error" for problem in self.problems)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def facts(self) -> dict[str, str]:
+        facts = {
+            f"{self.noun.capitalize()}s": f"{self.videos:,}",
+            "Task": self.task or "none, as there are no labels or masks; --task forecast needs none",
+        }
+        facts |= {"Classes": counts_text(self.classes, 20), "Splits": counts_text(self.splits, _MOST_VALUES_NAMED)}
+        if masks := self.summary.get("masks"):
+            facts["Objects"] = "{objects:,}, at most {most_objects:,} in a video".format(**masks)
+            facts["Objects"] += f"; {masks['late_objects']:,} appearing later" if masks["late_objects"] else ""
+            facts["Masks"] = "for {annotated_frames:,} of {frames:,} frames".format(**masks)
+            facts["Masks"] += f"; 255 is read as {masks['mask_255']}" if masks["mask_255"] else ""
+        for key in ("frames", "seconds"):
+            if spread := self.summary.get(key):
+                text = "{min:,g}" if spread["min"] == spread["max"] else "{min:,g} to {max:,g}, usually {median:,g}"
+                facts[key.capitalize()] = text.format(**spread)
+        facts |= {
+            key.capitalize(): counts_text(self.summary.get(key, {}), _MOST_VALUES_NAMED)
+            for key in ("sizes", "rates", "codecs")
+        }
+        return {name: text for name, text in facts.items() if text}
+
+    def verdict(self) -> str:
+        errors = sum(problem.severity == "error" for problem in self.problems)
+        return f"{count_text(errors, 'error')} and {count_text(len(self.problems) - errors, 'warning')}."
+
+    def text(self, every: bool = False) -> str:
+        """Findings of one kind are one line, unless `every` one is wanted."""
+        kinds = [[problem] for problem in self.problems] if every else by_kind(self.problems)
+        facts = [f"{name:<8} {text}" for name, text in self.facts().items()]
+        return "\n".join(
+            [*facts, *(f"{kind[0].severity.capitalize()} {folded(kind)}" for kind in kinds), self.verdict()]
+        )
+
+    def __repr__(self) -> str:
+        return self.text()
+
+    def _repr_html_(self) -> str:
+        from reelwright.media.drawing.notebook import findings_html
+
+        return findings_html(self.name, self.facts(), by_kind(self.problems), self.verdict())
+
+
+def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
+    """Errors first."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        # Each finding about a whole data set says something else.
+        kinds[problem.severity, problem.code, problem.code in ("shortcut", "class-absent") and problem.message].append(
+            problem
+        )
+    return sorted(kinds.values(), key=lambda kind: kind[0].severity)
+
+
+def folded(kind: Sequence[Problem]) -> str:
+    """Findings of one kind as one line."""
+    count = f"{len(kind):,} files, such as " if len(kind) > 1 else ""
+    return f"[{kind[0].code}] {count}{kind[0]}"
+
+
+def tell(problems: Iterable[Problem]) -> None:
+    for kind in by_kind(problems):
+        warn(("left out: " if kind[0].severity == "error" else "") + folded(kind))
+
+
+def reading_findings(pack: Pack) -> Iterator[Problem]:
+    """What packing found: the videos that it left out, and its warnings about the others."""
+    yield from pack.skipped
+    yield from pack.warnings
+    for row, (source, warnings) in enumerate(zip(pack.column("source"), pack.column("warnings"), strict=True)):
+        for warning in warnings:
+            if not is_unfounded(pack, row, warning["code"]):
+                yield stored_warning(source, warning)
+
+
+def video_findings(survey: Survey) -> list[Problem]:
+    found = [problem for pack in survey.packs for problem in reading_findings(pack)]
+    found += mask_findings(survey) if survey.has_masks else _short_videos(survey)
+    found += [*copy_findings(survey), *leak_findings(survey), *shortcut_findings(survey)]
+    return list(dict.fromkeys(found))
+
+
+def _short_videos(survey: Survey) -> Iterator[Problem]:
+    counts = survey.column("frames")
+    usual = float(np.median(counts))
+    if len(counts) > 1 and max(counts) == 1 and set(survey.column("track")) == {"video"}:
+        message = f"has only 1 frame, as do all {len(counts):,} videos"
+        yield Problem(survey.names[0], "too-short", message, "Nothing, if still pictures are meant.", "warning")
+        return
+    for name, count, track in zip(survey.names, counts, survey.column("track"), strict=True):
+        if track == "video" and count < max(2, min(_USUAL_CLIP_FRAMES, usual / 2)):
+            message = f"has only {count_text(count, 'frame')}, and the usual video has {usual:,g}"
+            yield Problem(
+                name, "too-short", message, "Remove it, or its last frame will repeat to fill a clip.", "warning"
+            )
+
+
+def summary_of(survey: Survey) -> dict[str, Any]:
+    def spread(values: Any) -> dict[str, float]:
+        return {
+            name: round(float(of(values)), 2) for name, of in (("min", np.min), ("median", np.median), ("max", np.max))
+        }
+
+    def commonest(values: Iterable[str]) -> dict[str, int]:
+        return dict(Counter(values).most_common())
+
+    frames, rates, timed = (np.array(survey.column(name)) for name in ("frames", "fps", "timed"))
+    sizes = zip(survey.column("track"), survey.column("source_width"), survey.column("source_height"), strict=True)
+    paces = zip(rates, timed, survey.column("source_variable_rate"), strict=True)
+    return {
+        "frames": spread(frames),
+        "seconds": spread((frames / rates)[timed]) if timed.any() else None,
+        "sizes": commonest(f"{w}x{h}" if track == "video" else f"{w} features" for track, w, h in sizes),
+        "rates": commonest("variable" if varies else f"{fps:.4g}" if known else "none" for fps, known, varies in paces),
+        "codecs": commonest(survey.column("source_codec")),
+    } | ({"masks": mask_summary(survey)} if survey.has_masks else {})

@@ -1,0 +1,61 @@
+"""What is wrong with data for a forecaster, to which labels mean nothing."""
+
+from collections.abc import Iterator, Sequence
+
+from reelwright.data.checks.findings import reading_findings
+from reelwright.data.checks.leaks import LEAK_REMEDY, leak_findings
+from reelwright.data.checks.steps import step_keys, step_links
+from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.recordings import Packed, Recording, Recordings
+from reelwright.io.errors import Problem
+
+RATES_ALIKE = 1.25
+
+
+def survey_of(data: Recordings, val: Recordings | None) -> Survey | None:
+    return None if data.pack is None else Survey(data.pack, val.pack if val else None)
+
+
+def recording_findings(data: Recordings, val: Recordings | None, survey: Survey | None) -> list[Problem]:
+    parts = [data, val] if val else [data]
+    found = [
+        problem for part in parts for problem in (*part.skipped, *(reading_findings(part.pack) if part.pack else ()))
+    ]
+    found += leak_findings(survey) if survey else ()
+    found += _array_leaks(data.of_split(None, "train"), [*data.of_split("val", "test"), *(val.items if val else ())])
+    return list(dict.fromkeys(found))
+
+
+def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Iterator[Problem]:
+    """Packed recordings are compared by their pictures."""
+    trained = [item for item in trained if not isinstance(item, Packed)]
+    if not trained or not held:
+        return
+    twins = {item.digest: item for item in trained}
+    pairs = step_links([step_keys(item) for item in (*trained, *held)]).tolist()
+    overlapped = {second - len(trained): trained[first] for first, second in pairs if first < len(trained)}
+    for place, item in enumerate(held):
+        twin = twins.get(item.digest)
+        if other := twin or overlapped.get(place):
+            message = f"{item.name} is held out, and {'is the same as' if twin else 'shares steps with'} {other.name}"
+            yield Problem(item.name, "leak", message, LEAK_REMEDY, "warning")
+
+
+def rate_findings(items: Sequence[Recording]) -> list[Problem]:
+    """For frames that are taken by number."""
+    timed = sorted((item for item in items if item.fps), key=lambda item: item.fps or 0)
+    if not timed or (timed[-1].fps or 0) <= RATES_ALIKE * (timed[0].fps or 0):
+        return []
+    slow, fast = timed[0], timed[-1]
+    message = (
+        f"has {fast.fps:.4g} frames a second and {slow.name} has {slow.fps:.4g}, so a frame is not one length of time"
+    )
+    return [
+        Problem(
+            fast.name,
+            "mixed-rates",
+            message,
+            "Nothing: train takes them all at one rate, unless you give --stride.",
+            "warning",
+        )
+    ]

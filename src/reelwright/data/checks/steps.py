@@ -1,0 +1,113 @@
+"""Which array sequences share steps, as the sliding windows of one recording do.
+
+One equal step proves little: every dry radar picture is the same. So a key stands for the shortest run of steps in
+which enough values change that two sequences would not share it by chance.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.data.packs.reader import Pack
+from reelwright.data.packs.recordings import InArray, Recording
+
+Keys = NDArray[np.uint64]
+
+_ENOUGH_CHANGES = 16
+_WORTH_OF_A_FLOAT = 4
+_MOST_VALUES_READ_QUICKLY = 2**29
+# A step is a key by itself if this many of its values, and this share, differ from a neighbouring step's.
+_DENSE_CHANGES, _DENSE_SHARE = 64, 0.5
+
+_known: WeakKeyDictionary[Recording, Keys] = WeakKeyDictionary()
+"""Checking, splitting and scoring each ask for the keys of whole recordings."""
+
+
+def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> Keys:
+    """Return the sorted keys of these steps. Packed and generated recordings have none."""
+    if not isinstance(recording, InArray):
+        return keys_of(())
+    if first or stop not in (None, recording.length):
+        return keys_of(recording.pieces(first, stop))
+    if recording not in _known:
+        _known[recording] = keys_of(recording.pieces())
+    return _known[recording]
+
+
+def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
+    """Return the keys of each sequence of features. Pictures have none, and if `quick` nor has a very large pack."""
+    skipped = quick and is_too_large(pack)
+    tracks = enumerate(pack.column("track"))
+    none = keys_of(())
+    return [
+        keys_of(pack.arrays(row).values()) if track == "features" and not skipped else none for row, track in tracks
+    ]
+
+
+def is_too_large(pack: Pack) -> bool:
+    """Return whether reading all the features would hold up the start of a run."""
+    values = np.dot(pack.column("frames"), pack.column("width"))
+    return bool(values > _MOST_VALUES_READ_QUICKLY) and "features" in pack.column("track")
+
+
+def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
+    """Return the sorted keys of a sequence that comes in pieces, each with time as its first axis."""
+    digests: list[bytes] = []
+    counts = []
+    previous = None
+    for piece in pieces:
+        steps = _as_rows(piece)
+        digests += [_digest(step.tobytes()) for step in steps]
+        joined = steps if previous is None else np.concatenate([previous, steps])
+        changed = joined[1:] != joined[:-1]
+        fractions = changed & (joined[1:] != np.round(joined[1:]))
+        counts.append(np.stack([changed.sum(1), fractions.sum(1)], axis=1))
+        previous = steps[-1:]
+    if previous is None:
+        return np.empty(0, np.uint64)
+    changes, of_floats = np.concatenate(counts).T
+    evidence = np.r_[0, np.cumsum(changes + (_WORTH_OF_A_FLOAT - 1) * of_floats)]
+    ends = np.searchsorted(evidence, evidence + _ENOUGH_CHANGES)
+    starts = np.flatnonzero((ends[:-1] < len(digests)) & (changes > 0))
+    keys = [_digest(b"".join(digests[start : ends[start] + 1])) for start in starts]
+    dense = np.flatnonzero(changes >= max(_DENSE_CHANGES, _DENSE_SHARE * previous.size))
+    keys += [digests[step] for step in np.union1d(dense, dense + 1)]
+    return np.unique(np.frombuffer(b"".join(keys), "<u8"))
+
+
+def step_digests(recording: Recording) -> set[bytes]:
+    """Return a digest of each single step."""
+    return {_digest(step.tobytes()) for piece in recording.pieces() for step in _as_rows(piece)}
+
+
+def _as_rows(piece: NDArray[Any]) -> NDArray[np.float64]:
+    """One type, so that a copy that was saved in a wider one still matches. Adding 0 turns -0 into 0."""
+    return piece.reshape(len(piece), -1).astype(np.float64) + 0
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:8]
+
+
+def step_links(keys: Sequence[Keys], ranks: NDArray[Any] | None = None) -> NDArray[np.int64]:
+    """Return pairs of places: each sequence, after the first that has one of its keys.
+
+    With `ranks`, the first is the one of the lowest rank. So a sequence that shares steps with any of a lower rank is
+    paired with such a one.
+    """
+    owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
+    every = np.concatenate([keys_of(()), *keys])
+    order = np.lexsort((owners, owners if ranks is None else ranks[owners], every))
+    owners = owners[order]
+    firsts = owners[np.searchsorted(every[order], every[order])]
+    return np.unique(np.stack([firsts, owners], axis=1)[firsts != owners], axis=0)
+
+
+def sharing_steps(keys: Sequence[Keys], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Return which of the sequences that are not `held` share steps with one that is."""
+    first, second = step_links(keys, ~held).T
+    return np.isin(np.arange(len(keys)), second[held[first]]) & ~held

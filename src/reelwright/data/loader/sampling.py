@@ -1,0 +1,113 @@
+"""Which frames of a video make a clip."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.config.clip_settings import check_sampling
+
+Indices = NDArray[np.int64]
+
+
+class Window(NamedTuple):
+    """The frames of a long video that one clip of segments spans."""
+
+    first: int
+    stop: int
+    within: float
+    """The place within each segment, from 0 to 1."""
+
+
+Start = float | Window
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Every `stride`-th frame, or `fps` frames a second, or one frame from each of `frames` equal segments.
+
+    A clip always has `frames` frames. Where the video ends first, its last frame repeats, or with `loop` it begins
+    again.
+    """
+
+    frames: int
+    stride: int | None = None
+    fps: float | None = None
+    segments: bool = False
+    loop: bool = False
+    window: float | None = None
+    """For segments: the seconds of the usual training video. A much longer one is judged in windows of this length."""
+    source_fps: float | None = None
+    """The rate of the training videos, if they all had one. A video with no frame rate is taken to have it."""
+
+    def __post_init__(self) -> None:
+        check_sampling(self.frames, self.stride, self.fps, self.segments)
+
+    def __str__(self) -> str:
+        if self.segments:
+            return f"{self.frames} frames from equal segments"
+        return f"{self.frames} frames " + (f"at {self.fps:.3g} fps" if self.fps else f"at stride {self.stride or 1}")
+
+    def clock(self, times: NDArray[np.float64], timed: bool) -> NDArray[np.float64]:
+        """The times to sample by.
+
+        A video with no frame rate is taken to have that of the training videos. If that is not known, or if the
+        video has no more frames than a clip and so is sampled already, it gives every frame.
+        """
+        if timed or not self.fps:
+            return times
+        rate = self.source_fps if self.source_fps and len(times) > self.frames else self.fps
+        return np.arange(len(times)) / rate
+
+    def random(self, times: NDArray[np.float64], rng: np.random.Generator, speed: float = 1) -> Indices:
+        if self.segments:
+            places = np.arange(self.frames) + rng.random(self.frames)
+            # Played slowly, a clip spans only part of the video, and that may lie anywhere.
+            skipped = rng.random() * (1 - speed) * self.frames if speed < 1 else 0
+            return self._in_segments(len(times), skipped + places * speed)
+        return self._from(int(rng.integers(self.last_start(times, speed) + 1)), times, speed)
+
+    def middle(self, times: NDArray[np.float64]) -> float:
+        return 0.5 if self.segments else self.last_start(times) // 2
+
+    def at(self, start: Start, times: NDArray[np.float64]) -> Indices:
+        """`start` is a frame's number; or for segments the place within each, from 0 to 1, or a window."""
+        if isinstance(start, Window):
+            return start.first + self._in_segments(start.stop - start.first, np.arange(self.frames) + start.within)
+        if self.segments:
+            return self._in_segments(len(times), np.arange(self.frames) + start)
+        return self._from(int(start), times)
+
+    def pads(self, frame_count: int, video_fps: float) -> bool:
+        """Whether a video of this length is too short to fill a clip."""
+        if self.segments:
+            return frame_count < self.frames
+        step = video_fps / self.fps if self.fps else self.stride or 1
+        return round((self.frames - 1) * step) >= frame_count
+
+    def _in_segments(self, count: int, places: NDArray[Any]) -> Indices:
+        """`places` are counted in segments."""
+        numbers = (places * count / self.frames).astype(np.int64)
+        return numbers % count if self.loop else numbers.clip(max=count - 1)
+
+    def last_start(self, times: NDArray[np.float64], speed: float = 1) -> int:
+        if self.fps:
+            latest = times[-1] - (self.frames - 1) * speed / self.fps
+            return max(0, int(np.searchsorted(times, latest + 1e-6, "right")) - 1)
+        return max(0, len(times) - 1 - round((self.frames - 1) * (self.stride or 1) * speed))
+
+    def _from(self, start: int, times: NDArray[np.float64], speed: float = 1) -> Indices:
+        return self.after(start, np.arange(self.frames) * speed, times)
+
+    def after(self, start: int, steps: NDArray[Any], times: NDArray[np.float64]) -> Indices:
+        """The frames that lie these numbers of a clip's steps on."""
+        if not self.fps:
+            numbers = start + np.round(steps * (self.stride or 1)).astype(np.int64)
+            return numbers % len(times) if self.loop else np.minimum(numbers, len(times) - 1)
+        # The nearest frame, as stored times are rounded. The nudge settles ties, such as 25 fps from 50, one way.
+        midpoints, wanted = (times[1:] + times[:-1]) / 2, times[start] + steps / self.fps - 1e-6
+        if self.loop and len(times) > 1:
+            half = times[-1] / (len(times) - 1) / 2
+            wanted = (wanted + half) % (times[-1] + 2 * half) - half
+        return np.searchsorted(midpoints, wanted).astype(np.int64)

@@ -1,0 +1,162 @@
+"""The fixed clips and crops by which a video is judged."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.config.clip_settings import Offset, Pool, ViewSettings
+from reelwright.data.loader.cropping import Crop
+from reelwright.data.loader.sampling import Sampling, Start, Window
+from reelwright.io.errors import UsageError
+from reelwright.io.progress import count_text
+
+SHORT_VIDEO_CLIPS = 5
+_SHORT_SECONDS = 10.5
+"""A video of up to ten seconds gets a few clips. A longer one gets as many as cover it."""
+_LONGEST_HOP_SECONDS = 2.0
+_PLACES = {1: [(0.5, 0.5)], 3: [(0, 0), (0.5, 0.5), (1, 1)], 5: [(0, 0), (0, 1), (1, 0), (1, 1), (0.5, 0.5)]}
+_POOLS = {"mean": "the mean over", "max": "the maximum over", "last": "the mean over the last frames of"}
+
+
+@dataclass(frozen=True)
+class Views:
+    """The fields, but for the last, are those of `ViewSettings`."""
+
+    clips: int | None = None
+    overlap: int | None = None
+    offset: Offset | None = None
+    crops: int = 0
+    crop_share: float = 0.875
+    pool: Pool = "mean"
+    pool_given: bool = False
+
+    def changed_by(self, settings: ViewSettings, sampling: Sampling) -> Self:
+        given = {name: value for name in vars(self) if (value := getattr(settings, name, None)) is not None}
+        given["pool_given"] = self.pool_given or settings.pool is not None
+        placing = {"clips": None, "overlap": None, "offset": None}
+        views = replace(self, **(placing | given if placing.keys() & given.keys() else given))
+        if sampling.segments and (views.overlap is not None or views.offset):
+            raise UsageError("A clip of segments spans the video, so --overlap and --offset need --fps or --stride.")
+        if (views.overlap or 0) >= sampling.frames:
+            raise UsageError(f"--overlap is {views.overlap}. Give less than a clip's {sampling.frames} frames.")
+        if views.offset == "clip" and (not views.clips or views.overlap is not None):
+            raise UsageError("With --offset clip each clip has its own start. Give --clips, and no --overlap.")
+        if settings.crop_share and views.crops in (0, 3):
+            raise UsageError("--crop-share is for --crops 1, 5 or 10. Give one of those.")
+        return views
+
+    def __str__(self) -> str:
+        consecutive = self.overlap is not None or self.offset == "video"
+        kind = "consecutive" if consecutive else "random" if self.offset else "evenly spaced"
+        clips = f"all its {kind} clips" if consecutive else f"{kind} clips from all of it"
+        clips = count_text(self.clips, f"{kind} clip") if self.clips else clips
+        clips = f"up to {clips}" if self.clips and consecutive else clips
+        return f"{_POOLS[self.pool]} {clips}" + (f" in {count_text(self.crops, 'crop')}" if self.crops else "")
+
+    @property
+    def placed(self) -> bool:
+        """Whether the user has said how many clips there are, or where they lie."""
+        return bool(self.clips or self.offset or self.overlap is not None)
+
+    @property
+    def seeks_events(self) -> bool:
+        """Whether it was left open how a long video's clips are chosen and pooled."""
+        return self.pool == "mean" and not self.pool_given and not self.placed
+
+    @property
+    def share(self) -> float:
+        return 1 if self.crops == 3 else self.crop_share
+
+    def starts(self, sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
+        """For `Sampling.at`. Random ones follow from the video's length alone, so that a score can be repeated."""
+        if self._covers(times):
+            return _covering_windows(sampling, times) if sampling.segments else _covering_clips(sampling, times)
+        if sampling.segments:
+            return [(clip + 0.5) / (self.clips or 1) for clip in range(self.clips or 1)]
+        last = sampling.last_start(times)
+        if self.offset == "clip":
+            return list(np.random.default_rng(len(times)).integers(last + 1, size=self.clips or 1).tolist())
+        if self.offset or self.overlap is not None:
+            return self._consecutive(sampling, times, last)
+        return _evenly_spaced(sampling, times, self.clips)
+
+    def _covers(self, times: NDArray[np.float64]) -> bool:
+        return not self.placed and bool(times[-1] > _SHORT_SECONDS)
+
+    def spans(self, sampling: Sampling, times: NDArray[np.float64]) -> NDArray[np.float64] | None:
+        """Return the seconds at which each part of a long video starts and ends, or None for any other video.
+
+        A part is one clip, or the clips of segments that share a window.
+        """
+        if not self._covers(times):
+            return None
+        starts = self.starts(sampling, times)
+        windows = dict.fromkeys((start.first, start.stop - 1) for start in starts if isinstance(start, Window))
+        if windows:
+            return times[np.array(list(windows))]
+        firsts = times[np.array(starts, np.int64)]
+        return np.stack([firsts, np.minimum(firsts + _clip_seconds(sampling, times), times[-1])], axis=1)
+
+    def _consecutive(self, sampling: Sampling, times: NDArray[np.float64], last: int) -> list[Start]:
+        first, hop = 0, sampling.frames - (self.overlap or 0)
+        if self.offset:
+            first = int(
+                np.random.default_rng(len(times)).integers(max(1, len(times) - 1) if sampling.loop else last + 1)
+            )
+        room = (times[last] - times[first]) * sampling.fps if sampling.fps else (last - first) / (sampling.stride or 1)
+        fitting = max(1, int(room / hop + 1e-6) + 1)
+        count = (self.clips or fitting) if sampling.loop else min(self.clips or fitting, fitting)
+        return list(sampling.after(first, np.arange(count) * hop, times).tolist())
+
+    def cuts(self, frame: tuple[int, int], size: tuple[int, int]) -> list[Crop | None]:
+        """The crops of a frame of this size. None is all of it."""
+        if not self.crops:
+            return [None]
+        crops = [Crop.placed(frame, size, self.share, place) for place in _PLACES[min(self.crops, 5)]]
+        return [*crops, *(replace(crop, flipped=True) for crop in crops if self.crops == 10)]
+
+    def centre(self, frame: tuple[int, int], size: tuple[int, int]) -> Crop | None:
+        """For where there is only one view."""
+        return Crop.placed(frame, size, self.share, (0.5, 0.5)) if self.crops else None
+
+
+def _evenly_spaced(sampling: Sampling, times: NDArray[np.float64], count: int | None) -> list[Start]:
+    last = sampling.last_start(times)
+    # Unless told, clips overlap by about half.
+    count = count or min(SHORT_VIDEO_CLIPS, last + 1, 1 + round(2 * last / (len(times) - last)))
+    return [sampling.middle(times)] if count == 1 else [clip * last // (count - 1) for clip in range(count)]
+
+
+def _clip_seconds(sampling: Sampling, times: NDArray[np.float64]) -> float:
+    step = 1 / sampling.fps if sampling.fps else (sampling.stride or 1) * times[-1] / (len(times) - 1)
+    return float(sampling.frames * step)
+
+
+def _hops(room: float, length: float) -> int:
+    """Return the number of steps across `room` seconds. Long clips overlap, so that one holds most of any event."""
+    return math.ceil(room / min(length, max(_LONGEST_HOP_SECONDS, length / 2)))
+
+
+def _covering_clips(sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
+    last = sampling.last_start(times)
+    count = min(last, _hops(times[last], _clip_seconds(sampling, times))) + 1
+    if sampling.fps:  # by time, as the frames may come unevenly
+        starts = np.searchsorted(times, np.linspace(0, times[last], count) + 1e-6, "right") - 1
+    else:
+        starts = np.linspace(0, last, count).round().astype(np.int64)
+    return max(_evenly_spaced(sampling, times, None), list(starts.tolist()), key=len)
+
+
+def _covering_windows(sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
+    """Where a window's frames lie far apart, it gets several clips, whose frames fall between one another's."""
+    seconds = float(times[-1])
+    length = sampling.window if sampling.window and seconds > 2 * sampling.window else seconds
+    begins = np.linspace(0, seconds - length, min(len(times), _hops(seconds - length, length) + 1))
+    firsts = np.searchsorted(times, begins + 1e-6, "right") - 1
+    stops = np.searchsorted(times, begins + length + 1e-6, "right")
+    clips = min(math.ceil(length / sampling.frames / _LONGEST_HOP_SECONDS), math.ceil(len(times) / sampling.frames))
+    windows = dict.fromkeys(zip(firsts.tolist(), stops.tolist(), strict=True))
+    return [Window(first, stop, (clip + 0.5) / clips) for first, stop in windows for clip in range(clips)]

@@ -1,0 +1,74 @@
+"""The files that a command reads, which none of its outputs may replace."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.packs.cache import Data, is_several_sources
+from reelwright.data.sources.annotated.table import whole
+from reelwright.data.sources.annotated.video_source import Annotated
+from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
+from reelwright.data.sources.dataset import Dataset, Example
+from reelwright.data.sources.names import VIDEO_SUFFIXES
+from reelwright.media.pictures import IMAGE_SUFFIXES
+
+_DATA_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+
+Identity = tuple[int, int]
+
+
+def _identity(path: str | Path) -> Identity | None:
+    """The same for every spelling of a path, and through links."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _identities(paths: Iterable[str | Path]) -> set[Identity]:
+    return set(filter(None, map(_identity, paths)))
+
+
+def given_paths(data: Data | None, settings: DataSettings | None = None) -> list[Path]:
+    """The files and folders that were named as data, or in its settings."""
+    parts = [*(data if data is not None and is_several_sources(data) else [data])]
+    names = [part.name if isinstance(part, Dataset) else part for part in parts]
+    names += [settings.labels, settings.masks] if settings else []
+    return [Path(name).expanduser() for name in names if isinstance(name, str | os.PathLike)]
+
+
+class InputFiles:
+    """`paths` are what the user named, and `examples` what those were found to hold."""
+
+    def __init__(self, paths: Iterable[Path], examples: Iterable[Example] = ()) -> None:
+        self._named = _identities(paths)
+        self._examples = examples
+
+    def add(self, paths: Iterable[Path]) -> None:
+        self._named |= _identities(paths)
+
+    def includes(self, path: Path) -> bool:
+        return (identity := _identity(path)) in self._named or identity in self._footage
+
+    def surrounds(self, path: Path) -> bool:
+        return path.suffix.lower() in IMAGE_SUFFIXES and _identity(path.parent) in self._footage
+
+    def may_include(self, path: Path) -> bool:
+        is_data = path.suffix.lower() in _DATA_SUFFIXES
+        return is_data and not self._named.isdisjoint(_identities(path.absolute().parents))
+
+    @functools.cached_property
+    def _footage(self) -> set[Identity]:
+        """Made only when an output needs it, since there may be a million examples."""
+        return _identities({place for example in self._examples for place in _places(example)})
+
+
+def _places(example: Example) -> Iterator[str]:
+    video_source = whole(example.video_source)
+    yield video_source.name
+    yield video_source.name.rpartition("#")[0]  # the file of an array's row or of a record
+    if isinstance(video_source, Annotated):
+        yield str(video_source.place)

@@ -1,0 +1,49 @@
+"""The units of packing, and how this machine runs them."""
+
+import hashlib
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from reelwright.config.settings import PackSettings
+from reelwright.data.packs.tracks import Job, Track, make_tracks
+from reelwright.io.errors import Problem
+from reelwright.io.limits import DECODER_SILENCE_SECONDS
+from reelwright.io.machine import usable_cores
+from reelwright.io.processes import Lost, map_in_processes
+from reelwright.media.container import unreadable
+from reelwright.media.excerpt import Span
+
+
+@dataclass(frozen=True)
+class KeyedJob:
+    job: Job
+    keys: list[str]
+    """One for each span."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    tracks: Sequence[Track | Problem]
+    crashed: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return all(isinstance(track, Problem) for track in self.tracks)
+
+
+def track_key(version: str, span: Span | None, settings: PackSettings) -> str:
+    return hashlib.sha256(ascii((version, span, settings)).encode()).hexdigest()[:24]
+
+
+def encode_here(jobs: Sequence[KeyedJob], processes: int | None = None) -> Generator[Encoded, None, None]:
+    """One for each job, in order."""
+    processes = max(1, min(processes or usable_cores(), len(jobs)))
+    results = map_in_processes(make_tracks, (keyed.job for keyed in jobs), processes, DECODER_SILENCE_SECONDS)
+    with closing(results):
+        for keyed, tracks in zip(jobs, results, strict=True):
+            if isinstance(tracks, Lost):
+                problem = unreadable(keyed.job.original.name, f"the decoder {tracks.cause}").problem
+                yield Encoded([problem] * len(keyed.keys), crashed=True)
+            else:
+                yield Encoded(tracks)

@@ -1,0 +1,288 @@
+"""Data as a forecaster reads it: exact frames from a lossless pack, and arrays where they lie, in their own units."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.config.settings import PackSettings, Region
+from reelwright.data.packs.cache import cached_pack, holds_features
+from reelwright.data.packs.reader import Pack, PackedSource
+from reelwright.data.sources.arrays.stores import InMemory
+from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
+from reelwright.data.sources.dataset import Dataset, Example
+from reelwright.data.sources.mnist import FRAMES, SIDE, MovingDigits
+from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError, fault
+from reelwright.io.progress import ProgressBar, count_text, say
+from reelwright.io.urls import url_of
+from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.picture import Geometry
+from reelwright.media.timing import Timing
+from reelwright.media.video_source import VideoSource
+
+Frames = NDArray[Any]
+"""(T, H, W, C)."""
+Indices = NDArray[np.int64]
+
+_VALUES_A_PIECE = 2**23
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Recording(ABC):
+    name: str
+    length: int
+    size: tuple[int, int]
+    channels: int
+    dtype: np.dtype[Any] = field(default=np.dtype(np.uint8))
+    fps: float | None = None
+    group: str | None = None
+    split: str | None = None
+    digest: str = ""
+
+    @property
+    def is_picture(self) -> bool:
+        """Anything else is a field of measurements."""
+        return self.dtype == np.uint8 and self.channels in (1, 3) and self.size != (1, 1)
+
+    def times(self) -> NDArray[np.float64]:
+        return np.arange(self.length) / (self.fps or 1)
+
+    @abstractmethod
+    def read(self, indices: Indices) -> Frames:
+        """The indices do not fall."""
+
+    def pieces(self, first: int = 0, stop: int | None = None) -> Iterator[Frames]:
+        """All these frames, a few at a time."""
+        stop = self.length if stop is None else stop
+        count = max(1, _VALUES_A_PIECE // (self.size[0] * self.size[1] * self.channels))
+        return (self.read(np.arange(start, min(start + count, stop))) for start in range(first, stop, count))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Packed(Recording):
+    pack: Pack
+    row: int
+
+    def times(self) -> NDArray[np.float64]:
+        return self.pack.timestamps(self.row)
+
+    def read(self, indices: Indices) -> Frames:
+        return self.pack.video(self.row).frames(indices.tolist())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class InArray(Recording):
+    video_source: ArraySource
+    first: int = 0
+    corner: tuple[int, int] = (0, 0)
+
+    def read(self, indices: Indices) -> Frames:
+        places, gaps = self.first + indices, np.diff(indices)
+        step = int(gaps[0]) if len(gaps) and gaps[0] and (gaps == gaps[0]).all() else None
+        values = self.video_source.steps(slice(int(places[0]), int(places[-1]) + 1, step))
+        values = values if step else values[indices - indices[0]]
+        (top, left), (height, width) = self.corner, self.size
+        values = values if values.ndim == 4 else values[:, None, None]
+        return values[:, top : top + height, left : left + width]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Generated(Recording):
+    """It is as long as a window needs, and in training every draw is a new sequence."""
+
+    video_source: MovingDigits
+
+    def read(self, indices: Indices) -> Frames:
+        return self.video_source.sequence(int(indices[-1]) + 1)[indices]
+
+    def fresh(self, number: int) -> "Generated":
+        return replace(self, video_source=replace(self.video_source, number=number)) if self.split == "train" else self
+
+
+class FrameRange(NamedTuple):
+    recording: Recording
+    first: int
+    stop: int
+
+    @classmethod
+    def whole(cls, recording: Recording) -> "FrameRange":
+        return cls(recording, 0, recording.length)
+
+
+@dataclass(frozen=True)
+class Recordings:
+    name: str
+    items: Sequence[Recording]
+    skipped: tuple[Problem, ...] = ()
+    pack: Pack | None = None
+    """Of the items that are packed, in their order."""
+
+    def of_split(self, *splits: str | None) -> list[Recording]:
+        return [item for item in self.items if item.split in splits]
+
+
+def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None) -> Recordings:
+    """Reads everything once, and names every fault together."""
+    found: dict[int, Recording] = {}
+    problems, to_pack = list(data.skipped), list[int]()
+    if isinstance(data, Pack) and not holds_features(data):
+        to_pack = list(range(len(data)))
+    else:
+        with ProgressBar("Reading", len(data)) as bar:
+            for row, example in enumerate(data):
+                try:
+                    if direct := read_in_place(example, settings.framed_as(data.opened_with).region):
+                        found[row] = direct if isinstance(direct, Generated) else _scanned(direct)
+                    else:
+                        to_pack.append(row)
+                except VideoError as error:
+                    problems.append(error.problem)
+                bar.advance()
+    pack = None
+    if to_pack:
+        try:
+            pack = cached_pack(_lossless(data.select(to_pack)), settings, skip_bad, ray)
+            problems += pack.skipped
+        except BadVideosError as error:
+            problems += error.problems
+            if not skip_bad or not found:
+                problems = list(dict.fromkeys(problems))
+                raise BadVideosError(problems, len(data) + len(data.skipped), error.advice) from None
+    problems = list(dict.fromkeys(problems))
+    if not found and pack is None:
+        raise BadVideosError.for_all(problems)
+    if problems and not skip_bad and not isinstance(data, Pack):
+        advice = "Mend or remove them, or give --skip-bad to go on without them."
+        raise BadVideosError(problems, len(data) + len(data.skipped), advice)
+    items = _distinct(data.name, [*(packed_recordings(pack) if pack else ()), *found.values()])
+    tell_axes(data.name, items, data.opened_with.axes)
+    return Recordings(data.name, items, tuple(problems), pack)
+
+
+def read_in_place(example: Example, region: Region | None) -> Recording | None:
+    """None for what has to be decoded."""
+    video_source: VideoSource = example.video_source
+    span, common = None, {"name": video_source.name, "group": example.group, "split": example.split}
+    if isinstance(video_source, MovingDigits) and not region:
+        shape: dict[str, Any] = {"length": FRAMES, "size": (SIDE, SIDE), "channels": 1, "fps": video_source.fps}
+        return Generated(video_source=video_source, digest=video_source.content_digest(), **shape, **common)  # type: ignore[arg-type]
+    if isinstance(video_source, Excerpt):
+        span, video_source = video_source.span, video_source.original
+    video_source = video_source.array() if isinstance(video_source, ArrayFile) else video_source
+    if not isinstance(video_source, ArraySource):
+        packed_features = isinstance(video_source, PackedSource) and holds_features(video_source.pack)
+        if getattr(video_source, "has_pictures", not packed_features):
+            return None
+        video_source = ArraySource(video_source.name, InMemory(video_source.arrays()["features"]), "TF", 0, None)
+    return replace(in_array(video_source, span, region), **common)  # type: ignore[arg-type]
+
+
+def in_array(video_source: ArraySource, span: Span | None, region: Region | None) -> InArray:
+    name, (length, height, width, channels) = video_source.name, video_source.extent
+    if not length * height * width * channels:
+        raise fault(name, "unreadable", f"is empty, with the shape {video_source.store.shape}")
+    frames = range(length)
+    if span:
+        rate = video_source.fps or 1
+        frames = span.frames(
+            name, Timing(np.arange(length) / rate, rate, False, "sound" if video_source.fps else "none")
+        )[0]
+    return InArray(
+        name=name,
+        length=len(frames),
+        size=Geometry(width, height, 1, 0, False).within(name, region).upright_size,
+        channels=channels,
+        dtype=video_source.store.dtype,
+        fps=video_source.fps,
+        video_source=video_source,
+        first=frames.start,
+        corner=(region[1], region[0]) if region else (0, 0),
+    )
+
+
+def require_finite(name: str, frames: Frames, first: int) -> None:
+    if frames.dtype.kind == "f" and not (finite := np.isfinite(frames)).all():
+        step, _, _, channel = np.unravel_index(finite.argmin(), frames.shape)
+        cause = f"holds NaN or infinity, first at step {first + step:,} in channel {channel}"
+        remedy = (
+            "Cut the recording there, crop the gaps away with --region, or interpolate them from their neighbours. "
+            "Zeros in their place would pass for measurements."
+        )
+        raise fault(name, "not-finite", cause, remedy)
+
+
+def _scanned(recording: Recording) -> Recording:
+    digest, first = hashlib.sha256(ascii((recording.size, recording.channels, recording.dtype)).encode()), 0
+    for frames in recording.pieces():
+        require_finite(recording.name, frames, first)
+        digest.update(np.ascontiguousarray(frames).data)
+        first += len(frames)
+    return replace(recording, digest=digest.hexdigest()[:32])
+
+
+def _lossless(data: Dataset) -> Dataset:
+    footages = [] if isinstance(data, Pack) else [example.video_source for example in data]
+    packs = [data] if isinstance(data, Pack) else [one.pack for one in footages if isinstance(one, PackedSource)]
+    if lossy := next((pack for pack in packs if not pack.settings.lossless), None):
+        raise ReelwrightError(
+            f"{lossy.name}: is a lossy pack, and a forecaster would learn its artefacts. Give the original videos, "
+            "or pack them again with --lossless."
+        )
+    return data
+
+
+def packed_recordings(pack: Pack) -> Iterator[Packed]:
+    pack.require_pictures()
+    names = ("source", "frames", "height", "width", "fps", "timed", "group", "split", "source_digest")
+    for row, cells in enumerate(zip(*map(pack.column, names), strict=True)):
+        name, length, height, width, fps, timed, group, split, digest = cells
+        yield Packed(
+            name=name,
+            length=length,
+            size=(height, width),
+            channels=3,
+            fps=fps if timed else None,
+            group=group,
+            split=split,
+            digest=digest,
+            pack=pack,
+            row=row,
+        )
+
+
+def remote_pack_of(items: Sequence[Recording]) -> Pack | None:
+    """The one that holds them all, if it lies on object storage."""
+    packs = {item.pack if isinstance(item, Packed) else None for item in items}
+    return pack if len(packs) == 1 and (pack := packs.pop()) is not None and url_of(pack.path) else None
+
+
+def pieces_of(items: Sequence[Recording], places: Indices | None = None, frames: Any = 0) -> Indices | None:
+    """As `Pack.pieces`, for these `frames` of the items at these `places`."""
+    if (pack := remote_pack_of(items)) is None:
+        return None
+    rows, lengths = np.array([(item.row, item.length) for item in items if isinstance(item, Packed)]).T
+    chosen = slice(None) if places is None else places
+    return pack.pieces(rows[chosen], frames / lengths[chosen])
+
+
+def _distinct(name: str, items: list[Recording]) -> list[Recording]:
+    """A list names a video once for each of its labels."""
+    first: dict[tuple[str, str | None], Recording] = {}
+    for item in items:
+        first.setdefault((item.name, item.split), item)
+    if len(first) < len(items):
+        say(f"{name}: {count_text(len(items) - len(first), 'repeated row')} will count once.")
+    return list(first.values())
+
+
+def tell_axes(name: str, items: Sequence[Recording], given: str | None) -> None:
+    if not given and (array := next((item for item in items if isinstance(item, InArray)), None)):
+        store, axes, (height, width) = array.video_source.store, array.video_source.axes, array.size
+        step = f"{width}x{height} with {count_text(array.channels, 'channel')}"
+        step = count_text(array.channels, "feature") if array.size == (1, 1) else step
+        steps = count_text(array.length, "step")
+        say(f"{name}: shape {store.shape} is read as {axes}: {steps} of {step}. --axes sets others.")

@@ -1,0 +1,94 @@
+"""Where a pack's files lie: in a folder, or on object storage."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from reelwright.data.packs import layout
+from reelwright.io import cache_entries, remote
+from reelwright.io.files import read_versioned_json
+from reelwright.io.progress import bytes_text, say
+from reelwright.io.remote_cache import folder_for, open_in_pieces, waited_for
+
+_WORTH_SAYING_BYTES = 10**8
+
+
+class Store:
+    """A folder. Names come from the pack's own files, so only their last part is used."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder.absolute()
+
+    def place(self, name: str) -> str:
+        return os.path.join(self.path, os.path.basename(name))
+
+    def is_pack(self) -> bool:
+        path = self.path
+        return (path / layout.MARKER).exists() or (
+            (path / layout.MANIFEST).is_file() and any(path.glob("index-*.arrow"))
+        )
+
+    def manifest(self) -> dict[str, Any] | None:
+        path = self.path / layout.MANIFEST
+        return read_versioned_json(path, "pack", layout.FORMAT_VERSION) if path.exists() else None
+
+    def index(self, name: str) -> str:
+        """A local file, which can be mapped."""
+        return self.place(name)
+
+    def open(self, name: str, start: int) -> BinaryIO:
+        """For reading one member of a shard, which begins at `start`."""
+        return open(self.place(name), "rb", buffering=2**16)
+
+    def open_whole(self, name: str) -> BinaryIO:
+        return open(self.place(name), "rb")
+
+
+class RemoteStore(Store):
+    def __init__(self, url: str) -> None:
+        self.url, self.path = url, remote.as_path(url)
+        self._seen: dict[str, remote.Stored] = {}
+
+    def place(self, name: str) -> str:
+        return f"{self.url}/{os.path.basename(name)}"
+
+    def _stored(self, name: str) -> remote.Stored:
+        if name not in self._seen:
+            self._seen[name] = remote.required(self.place(name))
+        return self._seen[name]
+
+    def is_pack(self) -> bool:
+        if remote.status(self.place(layout.MARKER)):
+            return True
+        has_manifest = remote.status(self.place(layout.MANIFEST)) is not None
+        return has_manifest and any(name.startswith("index-") for name in remote.entries(self.url))
+
+    def manifest(self) -> dict[str, Any] | None:
+        if (text := remote.read(self.place(layout.MANIFEST))) is None:
+            return None
+        with tempfile.TemporaryDirectory() as folder, remote.named_as(self.url, Path(folder)):
+            (path := Path(folder, layout.MANIFEST)).write_bytes(text)
+            return read_versioned_json(path, "pack", layout.FORMAT_VERSION)
+
+    def index(self, name: str) -> str:
+        stored = self._stored(name)
+        cache_entries.use(folder := folder_for("remote", stored), f"the index of {self.url}")
+        with waited_for(folder / layout.LOCK):
+            if not (path := folder / "index.arrow").exists() or path.stat().st_size != stored.size:
+                if stored.size > _WORTH_SAYING_BYTES:
+                    say(f"Fetching the index of {self.url}: {bytes_text(stored.size)}.")
+                stored.download(path)
+                cache_entries.trim()
+        return str(path)
+
+    def open(self, name: str, start: int) -> BinaryIO:
+        return open_in_pieces(self._stored(name), start)
+
+    def open_whole(self, name: str) -> BinaryIO:
+        """Past the cache, since it is the stored bytes that are to be verified."""
+        return remote.required(self.place(name)).open()
+
+
+def store_at(place: Path) -> Store:
+    return RemoteStore(url) if (url := remote.url_of(place)) else Store(place)

@@ -1,0 +1,61 @@
+"""From the videos that a layout holds to a data set."""
+
+from dataclasses import dataclass, field, replace
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.sources.annotated.reading import decide_reading
+from reelwright.data.sources.annotated.video_source import Annotated
+from reelwright.data.sources.dataset import Example, ExampleTable
+from reelwright.data.sources.provenance import Provenance
+from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
+from reelwright.media.excerpt import Excerpt
+from reelwright.media.video_source import VideoSource
+
+LAYOUTS = (
+    "Masks are found in DAVIS and YouTube-VOS folders, in FEELVOS's records, in a folder NAME beside NAME.mp4, in "
+    "masks/NAME beside frames/NAME, and in masks/x.png beside images/x.jpg. Otherwise give their folder with --masks."
+)
+
+
+@dataclass
+class Found:
+    examples: list[Example] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    benchmark: str | None = None
+
+
+def annotated_table(name: str, found: Found) -> ExampleTable:
+    errors = tuple(problem for problem in found.problems if problem.severity == "error")
+    if not found.examples:
+        raise BadVideosError.for_all(errors) if errors else ReelwrightError(f"{name}: has no videos. {LAYOUTS}")
+    table = ExampleTable.of(name, found.examples)
+    table.skipped, table.warnings = errors, tuple(problem for problem in found.problems if problem not in errors)
+    table.provenance = Provenance(found.benchmark)
+    return table
+
+
+def whole(video_source: VideoSource) -> VideoSource:
+    return video_source.original if isinstance(video_source, Excerpt) else video_source
+
+
+def with_whole(example: Example, video_source: VideoSource) -> Example:
+    """A clip of a recording stays that clip."""
+    if isinstance(example.video_source, Excerpt):
+        video_source = replace(example.video_source, original=video_source)  # type: ignore[arg-type]
+    return replace(example, video_source=video_source)
+
+
+def with_one_reading(table: ExampleTable, settings: DataSettings) -> ExampleTable:
+    """Settles what 255 means. For another task it takes the masks away."""
+    examples = list(table) if table.has_masks() else []
+    annotated = {row: found for row, e in enumerate(examples) if isinstance(found := whole(e.video_source), Annotated)}
+    if not annotated:
+        return table
+    reading = None
+    if settings.reads_masks:
+        reading = decide_reading(table.name, [one.mask_images for one in annotated.values()], settings.mask_255)
+    for row, video_source in annotated.items():
+        examples[row] = with_whole(
+            examples[row], replace(video_source, reading=reading) if reading else video_source.video
+        )
+    return annotated_table(table.name, Found(examples, [*table.skipped, *table.warnings], table.provenance.benchmark))

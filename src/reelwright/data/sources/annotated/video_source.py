@@ -1,0 +1,100 @@
+"""A video, and the files that hold its masks."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reelwright.config.settings import Deinterlace
+from reelwright.data.sources.frames import Still, file_states
+from reelwright.io.errors import Problem
+from reelwright.io.progress import count_text
+from reelwright.media.container import fingerprint
+from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
+from reelwright.media.mask_files import mask_files_in, paired
+from reelwright.media.mask_values import MaskImage
+from reelwright.media.masks import Masks, require_size
+from reelwright.media.scan import Pass
+from reelwright.media.video import OriginalVideo
+from reelwright.media.video_source import Original, digest_of
+
+
+@dataclass(frozen=True)
+class Listed:
+    """What a list says that a video has."""
+
+    where: str = ""
+    frames: tuple[str, ...] = ()
+    objects: tuple[int, ...] = ()
+    merged: bool = False
+    """Whether its objects count as one."""
+
+
+@dataclass(frozen=True)
+class Annotated(Original):
+    video: Original
+    place: Path
+    """The folder of masks, or the one mask of a still."""
+    listed: Listed = field(default_factory=Listed)
+    reading: Reading = UNDECIDED
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.video.name
+
+    @property
+    def has_masks(self) -> bool:
+        return True
+
+    def open(self, deinterlace: Deinterlace = "auto") -> OriginalVideo:
+        return self.video.open(deinterlace)
+
+    def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
+        return self.video.open_shared(deinterlace)
+
+    def scan(self) -> Pass:
+        return self.video.scan()
+
+    def frame_names(self) -> tuple[str, ...] | None:
+        return self.video.frame_names()
+
+    def mask_images(self) -> dict[int, MaskImage]:
+        """In the order of their names, not yet paired with frames."""
+        files = [self.place] if isinstance(self.video, Still) else mask_files_in(self.place)
+        return dict(enumerate(map(MaskImage.at, files)))
+
+    def masks(self) -> Masks | None:
+        with self.open() as video:
+            return self.masks_for(len(video), video.size)
+
+    def masks_for(self, length: int, size: tuple[int, int]) -> Masks | None:
+        names = self.frame_names()
+        if isinstance(self.video, Still):
+            files, notes = {0: self.place}, list[Problem]()
+        else:
+            files, notes = paired(self.name, mask_files_in(self.place), names, length)
+        if not files:
+            return None
+        images = {frame: MaskImage.at(path) for frame, path in files.items()}
+        masks = ImageMasks(self.name, images, self.reading, merged=self.listed.merged)
+        require_size(masks, self.name, size)
+        masks.warnings += (*notes, *self._unlike_the_list(masks, names))
+        return masks
+
+    def _unlike_the_list(self, masks: Masks, names: tuple[str, ...] | None) -> list[Problem]:
+        found, where, remedy = [], self.listed.where, "Restore the files, or correct the list."
+        if names and (lost := sorted(set(self.listed.frames) - set(names))):
+            cause = f"lacks {count_text(len(lost), 'frame')} that {where} names, such as {lost[0]}"
+            found.append(Problem(self.name, "missing-frames", cause, remedy, "warning"))
+        if unseen := sorted(set(self.listed.objects) - set(masks.first_seen)):
+            cause = f"no mask shows object {', '.join(map(str, unseen))}, which {where} names"
+            found.append(Problem(self.name, "missing-masks", cause, remedy, "warning"))
+        return found
+
+    def fingerprint(self) -> str:
+        place = str(self.place)
+        states = fingerprint(place) if isinstance(self.video, Still) else file_states(place)
+        listed = self.listed.frames, self.listed.objects, self.listed.merged
+        return digest_of(self.video.fingerprint(), ascii((str(self.place.resolve()), states, listed, self.reading)))
+
+    def content_digest(self) -> str:
+        """Of the pictures alone, so that a copy with other masks is still known for a leak."""
+        return self.video.content_digest()

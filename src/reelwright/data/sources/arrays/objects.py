@@ -1,0 +1,205 @@
+"""Data that a Python program holds: arrays, dicts of them, DataFrames, and anything that yields videos."""
+
+import itertools
+import os
+import uuid
+import weakref
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.sources.arrays.axes import axes_of
+from reelwright.data.sources.arrays.named import array_example, array_table, examples_of_arrays, roles_among
+from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
+from reelwright.data.sources.arrays.video_source import ArraySource
+from reelwright.data.sources.dataset import ExampleTable
+from reelwright.data.sources.lists.examples import examples_in
+from reelwright.data.sources.lists.headings import looks_like_a_file
+from reelwright.data.sources.lists.sheet import sheet_of_columns, sheet_of_rows
+from reelwright.data.sources.names import ucf_group
+from reelwright.data.sources.paths import footage_at, resolve
+from reelwright.io import cache_entries
+from reelwright.io.errors import ReelwrightError, UsageError, VideoError
+from reelwright.io.file_objects import refuse_file_object, refuse_open_file
+from reelwright.io.files import make_folder, unwritable
+from reelwright.io.machine import cache_folder
+from reelwright.io.progress import say
+from reelwright.media.container import unreadable
+from reelwright.media.video import Video
+from reelwright.media.video_source import VideoSource
+
+
+def read_object(data: Any, settings: DataSettings) -> ExampleTable:
+    refuse_file_object(data)
+    if isinstance(data, Video):  # it can be iterated, so each frame would be taken for a video
+        raise UsageError(
+            f"{data.name}: is an opened video. Give its path, or its frames as one array: "
+            "video.frames(range(len(video)))."
+        )
+    if hasattr(data, "columns") and hasattr(data, "__getitem__"):  # a DataFrame of pandas or Polars
+        columns = {str(name): list(data[name]) for name in data.columns}
+        if isinstance(next(iter(getattr(data, "index", ())), None), str):
+            columns.setdefault(str(data.index.name or "index"), list(data.index))
+        return _columns("<DataFrame>", columns, settings)
+    if isinstance(data, Mapping) and data and all(looks_like_a_file(str(key)) for key in data):
+        return _columns("<dict>", {"path": list(data), "label": list(data.values())}, settings)
+    if isinstance(data, Mapping):
+        return _columns("<dict>", {str(name): column for name, column in data.items()}, settings)
+    if settings.task == "forecast" and is_one_array(data):
+        return examples_of_arrays("<array>", {"video": InMemory(as_array(data))}, settings)
+    if _is_array(data) and not isinstance(data, list):
+        return _columns("<array>", {"video": data}, settings)
+    if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]) and not _is_a_row(data[0]):
+        return _columns("<arrays>", {"video": data[0], "label": data[1]}, settings)
+    if callable(data) and not hasattr(data, "__getitem__"):
+        data = data()
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, Iterable):  # torch's Dataset
+        data = map(data.__getitem__, range(len(data)))
+    if not isinstance(data, Iterable):
+        raise UsageError(f"The data is a {type(data).__name__}. Give a path, arrays, a DataFrame or a generator.")
+    items = iter(data)
+    first = list(itertools.islice(items, 1))
+    rows = itertools.chain(first, items)
+    if first and isinstance(first[0], Mapping) and not any(map(_is_array, first[0].values())):
+        return examples_in(sheet_of_rows("<rows>", enumerate(rows, 1)), settings, os.fspath(settings.root or ""))
+    return _items("<videos>", rows, settings, spool=None if isinstance(data, list | tuple) else _Spool())
+
+
+def is_one_array(value: Any) -> bool:
+    """Of numbers, and of any library."""
+    return hasattr(value, "dtype") and hasattr(value, "shape") and as_array(value).dtype.kind in "buif"
+
+
+def stacked_if_frames(data: Any) -> Any:
+    """A list of RGB frames as one array. Anything else stays as it is."""
+    if not (isinstance(data, list | tuple) and data and all(map(is_one_array, data))):
+        return data
+    if any(len(frame.shape) != 3 or frame.shape[2] != 3 for frame in data):
+        return data
+    if len({tuple(frame.shape) for frame in data}) > 1:
+        raise UsageError("The frames differ in size. Give them one size.")
+    return np.stack([as_array(frame) for frame in data])
+
+
+def _is_array(value: Any) -> bool:
+    """Of two axes or more; a list of frames is one."""
+    if isinstance(value, list) and value:
+        return hasattr(value[0], "shape") and _is_array(value[0])
+    return hasattr(value, "shape") and hasattr(value, "__array__") and len(value.shape) > 1
+
+
+def _is_a_row(value: Any) -> bool:
+    """A path, or a tuple of one video and its label."""
+    return _is_path(value) or (
+        isinstance(value, tuple) and len(value) > 1 and _is_path(value[0]) and not looks_like_a_file(str(value[1]))
+    )
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _are_labels(value: Any) -> bool:
+    if _is_array(value):
+        return not isinstance(value, list) and len(value.shape) == 2
+    return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and not any(map(_is_array, value))
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ReelwrightError(
+            f"<array>: {np.ma.count_masked(value):,} of its values are masked, and what lies under a mask is not data. "
+            "Fill them from their neighbours in time or space, or leave out those frames. A 0 would pass for data."
+        )
+    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+
+
+def _columns(name: str, columns: dict[str, Any], settings: DataSettings) -> ExampleTable:
+    if single := [key for key, column in columns.items() if not isinstance(column, Iterable) or _is_path(column)]:
+        say(f"{name}: these are not a value for each video, and are not used: {', '.join(single)}.")
+        columns = {key: column for key, column in columns.items() if key not in single}
+    ranks = [len(getattr(column, "shape", (0,))) for column in columns.values()]
+    if ranks and (max(ranks) > 2 or min(ranks) > 1):
+        stores: dict[str, Store] = {}
+        for key, column in columns.items():
+            stores[key] = InMemory(as_array(column) if hasattr(column, "shape") else np.fromiter(column, object))
+        return examples_of_arrays(name, stores, settings)
+    lists = {key: list(column) for key, column in columns.items()}
+    for column in lists.values():
+        refuse_open_file(column[0] if column else None)
+    if len(set(map(len, lists.values()))) > 1 or not any(column and _is_array(column[0]) for column in lists.values()):
+        return examples_in(sheet_of_columns(name, lists), settings, os.fspath(settings.root or ""))
+    return _items(name, (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)), settings)
+
+
+def _items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spool | None" = None) -> ExampleTable:
+    examples, problems = [], []
+    for number, item in enumerate(items):
+        fields = _fields(where := f"{name}#{number}", item, settings, tell_unused=number == 0)
+        if _is_path(fields["video"]):
+            path = os.fspath(fields["video"])
+            fields = {"id": path, "group": ucf_group(path)} | fields
+        try:
+            examples.append(array_example(str(number), fields, _footage(where, fields["video"], settings, spool)))
+        except VideoError as error:
+            problems.append(error.problem)
+    table = array_table(name, examples, problems)
+    table.takes = frozenset({"keys", "root"})
+    return table
+
+
+def _footage(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> VideoSource:
+    if _is_path(video):
+        return footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
+    refuse_file_object(video)
+    try:
+        store = InMemory(as_array(video))
+    except ValueError as error:
+        raise unreadable(name, "its frames differ in size", "Give them one size.") from error
+    video_source = ArraySource(name, store, axes_of(name, store, settings, None, single=True), 0, settings.source_fps)
+    return replace(video_source, store=spool.add(store.values), known_digest=store.version()) if spool else video_source
+
+
+def _fields(where: str, item: Any, settings: DataSettings, tell_unused: bool) -> dict[str, Any]:
+    if isinstance(item, Mapping):
+        named = {str(key): value for key, value in item.items()}
+        if "video" not in (roles := roles_among(where, list(named), settings.key_names)):
+            raise ReelwrightError(f"{where}: its keys are {', '.join(named)}. Give keys='video=KEY,label=KEY'.")
+        if tell_unused and (unused := [key for key in named if key not in roles.values()]):
+            say(f"{where}: these keys are not used: {', '.join(unused)}. keys= can name one, as in label=KEY.")
+        return {role: named[key] for role, key in roles.items()}
+    if isinstance(item, tuple | list) and len(item) in (2, 3) and not _is_array(item[1]):
+        return dict(zip(("video", "label", "group"), item, strict=False))
+    return {"video": item}
+
+
+class _Spool:
+    """A generator may yield more than memory holds, so its videos wait in a file for as long as the data set lives."""
+
+    def __init__(self) -> None:
+        self._folder = cache_folder() / "generated"
+        self._path = str(self._folder / uuid.uuid4().hex)
+        cache_entries.use(Path(self._path), "a generator's videos")  # so that what a kill leaves is cleared
+        make_folder(self._folder)
+        weakref.finalize(self, _remove, self._path, os.getpid())
+
+    def add(self, values: NDArray[Any]) -> Mapped:
+        try:
+            with open(self._path, "ab") as file:
+                offset = file.tell()
+                file.write(values.tobytes())
+        except OSError as error:
+            raise unwritable(self._folder, error) from error
+        return Mapped(self._path, offset, values.shape, values.dtype, keeps=self)
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:
+        with suppress(OSError):
+            os.unlink(path)

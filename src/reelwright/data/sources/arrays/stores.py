@@ -1,0 +1,174 @@
+"""Arrays that are read only where they are needed: mapped from a file, in an HDF5 file, or in memory."""
+
+import math
+import os
+import struct
+import tokenize
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.data.sources.unzipped import PIECE_BYTES, unzipped
+from reelwright.io.errors import fault
+from reelwright.io.extras import extra
+from reelwright.media.container import file_status, fingerprint, unreadable
+from reelwright.media.video_source import digest_of
+
+NPY_MAGIC, HDF5_MAGIC = b"\x93NUMPY", b"\x89HDF"
+_NPY_ERRORS = (ValueError, TypeError, SyntaxError, EOFError, tokenize.TokenError, struct.error)
+_HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError)
+_ZIP_HEADER = struct.Struct("<26xHH")
+
+Index = tuple[int | slice, ...]
+
+
+class Store(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def read(self, index: Index = ()) -> NDArray[Any]: ...
+    def version(self) -> str:
+        """Changes whenever the values do."""
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    values: NDArray[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def read(self, index: Index = ()) -> NDArray[Any]:
+        return np.asarray(self.values[index])
+
+    def version(self) -> str:
+        return digest_of(ascii((self.shape, self.dtype)), np.ascontiguousarray(self.values))
+
+
+@dataclass(frozen=True)
+class Mapped:
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    order: Literal["C", "F"] = "C"
+    keeps: object = None
+    """What the file lasts as long as, if it is temporary."""
+
+    def read(self, index: Index = ()) -> NDArray[Any]:
+        """Mapped anew each time, so that what was read does not stay in this process's memory."""
+        if self.dtype.hasobject:
+            cause = "holds Python objects, which only a pickle could load"
+            raise unreadable(self.path, cause, "Save numbers of one shape, and labels as np.array(labels, str).")
+        if not math.prod(self.shape) * self.dtype.itemsize:
+            return np.asarray(np.empty(self.shape, self.dtype)[index])
+        try:
+            return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index])
+        except (OSError, ValueError) as error:
+            raise fault(self.path, "damaged", f"cannot be mapped ({error})") from error
+
+    def version(self) -> str:
+        return f"{fingerprint(self.path)}|{self.offset}"
+
+
+@dataclass(frozen=True)
+class InHdf5:
+    path: str
+    key: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def read(self, index: Index = ()) -> NDArray[Any]:
+        try:
+            with _open_hdf5(self.path) as file:
+                return np.asarray(file[self.key][index])
+        except _HDF5_ERRORS as error:
+            raise fault(self.path, "damaged", f"{self.key} cannot be read ({error})") from error
+
+    def version(self) -> str:
+        return f"{fingerprint(self.path)}|{self.key}"
+
+
+def stores_in(path: Path) -> dict[str, Store]:
+    """By name. A .npy file's one array is called video."""
+    name = os.path.abspath(path)
+    file_status(str(path))  # names a missing or empty file
+    try:
+        with path.open("rb") as file:
+            head = file.read(8)
+            file.seek(0)
+            if head.startswith(NPY_MAGIC):
+                return {"video": _mapped(str(path), name, file)}
+            if head.startswith(b"PK"):
+                return dict(_zipped(str(path), name, file))
+    except (*_NPY_ERRORS, OSError, zipfile.BadZipFile, RuntimeError) as error:
+        raise fault(str(path), "damaged", f"its arrays cannot be read ({error})") from error
+    if path.suffix.lower() in (".npy", ".npz"):
+        raise unreadable(str(path), "is not a NumPy file", "Save it again with np.save or np.savez.")
+    return _hdf5_stores(str(path), name)
+
+
+def _mapped(shown: str, path: str, file: IO[bytes]) -> Mapped:
+    """Of the .npy data that starts at the file's position."""
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
+    needed, there = math.prod(shape) * dtype.itemsize, os.path.getsize(path) - file.tell()
+    if min(shape, default=0) < 0 or (needed > there and not dtype.hasobject):
+        raise fault(shown, "damaged", f"is truncated: an array of {shape} needs {needed:,} bytes, and has {there:,}")
+    return Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C")
+
+
+def _zipped(shown: str, path: str, file: IO[bytes]) -> Iterator[tuple[str, Store]]:
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            if not member.filename.endswith(".npy"):
+                continue
+            if member.compress_type == zipfile.ZIP_STORED:
+                file.seek(member.header_offset)
+                file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), os.SEEK_CUR)
+                yield member.filename[:-4], _mapped(shown, path, file)
+                continue
+
+            def pieces(member: zipfile.ZipInfo = member) -> Iterator[bytes]:
+                with archive.open(member) as stream:
+                    yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+
+            copy, broken = unzipped(shown, f"{fingerprint(path)}|{member.filename}", pieces)
+            if broken:
+                raise fault(shown, "damaged", f"{member.filename} does not decompress")
+            with open(copy, "rb") as plain:
+                yield member.filename[:-4], _mapped(shown, copy, plain)
+
+
+def _open_hdf5(path: str) -> Any:
+    return extra("h5py", "hdf5", f"{path}: reading HDF5").File(path, "r", locking=False)
+
+
+def _hdf5_stores(shown: str, path: str) -> dict[str, Store]:
+    """An attribute is named like an array inside what it describes."""
+    stores: dict[str, Store] = {}
+
+    def visit(key: str, item: Any) -> None:
+        # Such arrays would have HDF5 open other files.
+        if getattr(item, "shape", None) is not None and not (item.is_virtual or item.external):
+            stores[key] = InHdf5(path, key, item.shape, item.dtype)
+        stores.update({f"{key}/{name}": InMemory(np.asarray(value)) for name, value in item.attrs.items()})
+
+    try:
+        with _open_hdf5(path) as file:
+            file.visititems(visit)
+    except _HDF5_ERRORS as error:
+        raise unreadable(shown, f"is not an HDF5 file that can be read ({error})") from error
+    return stores

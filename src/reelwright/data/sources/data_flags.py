@@ -1,0 +1,93 @@
+"""Refuses a flag that describes data which the command was not given."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from reelwright.config.settings import DataSettings, flag
+from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
+from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.image_range import holds_images, source_of
+from reelwright.data.sources.records.video_source import RecordSource
+from reelwright.io.errors import UsageError
+from reelwright.io.progress import say
+from reelwright.media.video_source import VideoFile
+
+Given = TypeVar("Given", bound=DataSettings)
+
+_IS_FOR = {
+    "root": "the paths in a label list or an LMDB database",
+    "background": "a label list whose rows cut clips from longer recordings",
+    "columns": "a plain label list",
+    "label_separator": "a plain label list",
+    "encoding": "a label list or a file of labels",
+    "official_split": "a folder with the numbered splits of UCF101, HMDB51 or M-PACT",
+    "keys": "records and named arrays",
+    "shape": "records of raw numbers",
+    "axes": "arrays",
+    "labels": "an array. Videos take their labels from a list of path,label, given as the data",
+    "source_fps": "frames, arrays, records and raw streams, which may state no frame rate",
+    "value_range": "arrays, records, frames and 16-bit grey video, whose values may not be bytes",
+    "masks": "videos that are to be segmented",
+    "mask_255": "data with masks",
+    "davis_year": "data laid out as DAVIS is",
+    "davis_resolution": "data laid out as DAVIS is",
+}
+_STATE_THEIR_RATE = tuple(".3gp .asf .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mts .mxf .ogv .ts .webm .wmv".split())
+_BY_FOOTAGE: dict[str, Callable[[Any], bool]] = {
+    "source_fps": lambda one: not (isinstance(one, VideoFile) and one.name.lower().endswith(_STATE_THEIR_RATE)),
+    "value_range": lambda one: holds_images(one) or isinstance(one, ArrayFile | ArraySource | RecordSource),
+    "axes": lambda one: isinstance(one, ArrayFile | ArraySource),
+    "shape": lambda one: isinstance(one, RecordSource) and one.layout.kind == "numbers",
+}
+"""The flags that apply wherever one video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
+
+
+def require_applicable(given: DataSettings, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
+    """Raise if no source uses one of the flags. `given` must hold only what the user gave, and nothing from a run.
+
+    `also_used` are the settings that the command itself has a use for.
+    """
+    parts = list(_parts(sources))
+    for name in _unused(given, parts, also_used):
+        names = " or ".join(part.name for part in parts[:3]) or "this input"
+        if parts and all(_value(part.opened_with, name) != _value(given, name) for part in parts):
+            remedy = "which is packed or open already. Give it where the original files are read"
+            raise UsageError(f"{flag(name)} does not apply to {names}, {remedy}.")
+        raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {_IS_FOR[name]}.")
+
+
+def fitted_to(sources: Iterable[Dataset], settings: Given, typed: Collection[str]) -> Given:
+    """Drops what a settings file says of other data, so that a run's file serves for new data. `typed` is kept."""
+    unused: dict[str, Any] = dict.fromkeys(_unused(settings, list(_parts(sources)), typed))
+    if unused:
+        say(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
+    return replace(settings, **unused)
+
+
+def _unused(given: DataSettings, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
+    names = (name for name in _IS_FOR if name not in exempt and given.changed(name))
+    return [name for name in names if not any(_uses(part, name, given) for part in parts)]
+
+
+def _parts(sources: Iterable[Dataset]) -> Iterator[Dataset]:
+    for source in sources:
+        yield from _parts(source.parts) if source.parts else [source]
+
+
+def _value(settings: DataSettings, name: str) -> object:
+    return settings.for_data().to_dict()[name]
+
+
+def _uses(data: Dataset, name: str, given: DataSettings) -> bool:
+    if name == "mask_255":
+        return data.has_masks()
+    if name == "value_range" and given.task == "forecast":  # it scales the frames of any data
+        return True
+    if _value(data.opened_with, name) != _value(given, name):
+        return False
+    if name == "value_range" and data.value_range:
+        return True
+    if name in _BY_FOOTAGE and name not in data.takes:
+        return any(_BY_FOOTAGE[name](source_of(example.video_source)) for example in data)
+    return name in data.takes

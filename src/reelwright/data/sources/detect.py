@@ -1,0 +1,188 @@
+"""Tells which kind of data a path holds, and reads it."""
+
+import glob
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.sources.annotated.beside import (
+    folders_beside,
+    with_given_masks,
+    with_masks,
+    with_masks_nearby,
+    without_masks,
+)
+from reelwright.data.sources.annotated.image_sets import is_image_set
+from reelwright.data.sources.annotated.layouts import find_in_folder, find_in_list
+from reelwright.data.sources.annotated.table import annotated_table, with_one_reading
+from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
+from reelwright.data.sources.arrays.objects import read_object
+from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
+from reelwright.data.sources.arrays.video_source import share_a_value_range
+from reelwright.data.sources.dataset import Example, ExampleTable, natural_order
+from reelwright.data.sources.exports.examples import open_export
+from reelwright.data.sources.folders import read_class_folders, read_unlabelled_folder, video_files
+from reelwright.data.sources.image_range import share_an_image_range
+from reelwright.data.sources.lists.examples import read_label_list
+from reelwright.data.sources.lists.official import is_official_list, read_official_folder, read_official_lists
+from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
+from reelwright.data.sources.mnist import built_in, read_built_in
+from reelwright.data.sources.names import files_below, is_video_name
+from reelwright.data.sources.own_outputs import outputs_among, without_outputs
+from reelwright.data.sources.paths import video_file
+from reelwright.data.sources.records.examples import is_record_name, read_record_files
+from reelwright.data.sources.records.lmdb_file import starts_like_lmdb
+from reelwright.data.sources.records.tfrecord import starts_with_a_record
+from reelwright.data.sources.records.vmz import DATA_FILE, read_vmz_database
+from reelwright.data.sources.remote import names_a_url, open_remote
+from reelwright.io.errors import ReelwrightError, VideoError
+from reelwright.io.progress import say, warn
+from reelwright.media.container import file_status
+
+FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
+_UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff")
+_OF_DAVIS = ("davis_year", "davis_resolution", "encoding")
+
+
+def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> ExampleTable:
+    """Unless `labelled`, how a folder's subfolders are named does not matter."""
+    if names_a_url(data, settings):
+        return open_remote(data, settings, lambda place, local: open_source(place, local, labelled))
+    if built_in(data):
+        table = read_built_in(data, settings)
+    elif isinstance(data, str | os.PathLike):
+        table = _open_path(Path(data).expanduser(), settings, labelled)
+    else:
+        table = read_object(data, settings)
+    takes = table.takes
+    if settings.masks is not None and settings.reads_masks:
+        table = with_given_masks(table, settings.masks)
+        takes |= {"masks"}
+    table = with_one_reading(table, settings)
+    table.takes = takes
+    if settings.task != "forecast":  # which keeps an array's own units
+        share_a_value_range(table, settings)
+    share_an_image_range(table, settings)
+    table.opened_with = settings
+    return table
+
+
+def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+    """As a shell gives them for train-*. They are read as one, so that they share a range of values."""
+    table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, whole_set=False)
+    share_an_image_range(table, settings)
+    table.opened_with = settings
+    return table
+
+
+def file_kind(path: Path) -> FileKind:
+    """By its name where that tells, and otherwise by its first bytes."""
+    name = path.name.lower()
+    named: dict[FileKind, bool] = {
+        "video": is_video_name(name),
+        "list": name.endswith((*LIST_SUFFIXES, ".xls")),
+        "arrays": name.endswith(ARRAY_SUFFIXES),
+        "records": is_record_name(name),
+        "lmdb": name.endswith((".mdb", ".lmdb")),
+    }
+    if any(named.values()):
+        return next(kind for kind in named if named[kind])
+    try:
+        file_status(str(path))
+        with path.open("rb") as file:
+            head = file.read(4096)
+    except (OSError, VideoError):
+        return "video"  # whose reader names the cause
+    if starts_with_a_record(head):
+        return "records"
+    if starts_like_lmdb(head):
+        return "lmdb"
+    if head.startswith((NPY_MAGIC, HDF5_MAGIC)):
+        return "arrays"
+    return "list" if head and (b"\0" not in head or head.startswith((*_UTF16_STARTS, b"PK", b"PAR1"))) else "video"
+
+
+def matching_shards(path: Path) -> list[Path]:
+    """The record files that a name stands for, if it is none itself: train-*, train@10, or the stem of shards."""
+    stem = glob.escape(re.sub(r"@\d+$", "", str(path)))
+    found = glob.glob(str(path)) if re.search(r"[*?]", str(path)) else glob.glob(f"{stem}-[0-9]*-of-[0-9]*")
+    return [Path(name) for name in sorted(found, key=natural_order) if file_kind(Path(name)) == "records"]
+
+
+def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
+    name = str(path)
+    if path.is_dir():
+        return _open_folder(path, settings, labelled)
+    if not path.exists():
+        if shards := matching_shards(path):
+            return read_record_files(name, shards, settings, whole_set=not re.search(r"\d[*?]|[*?]\d", path.name))
+        raise ReelwrightError(f"{path}: there is no such file or folder. Check the path.")
+    match file_kind(path):
+        case "records":
+            return read_record_files(name, [path], settings, whole_set=False)
+        case "lmdb":
+            return _taking(read_vmz_database(path, settings), "root")
+        case "arrays":
+            return read_array_file(path, settings)
+        case "list" if is_image_set(path):
+            return _taking(annotated_table(name, find_in_list(path, settings)), "root", *_OF_DAVIS)
+        case "list" if is_official_list(path):
+            return _taking(read_official_lists(name, [path], settings), "root", "encoding")
+        case "list":
+            return _taking(open_export(path, settings) or read_label_list(path, settings), "encoding")
+    table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
+    return with_masks_nearby(table, path, settings) if labelled else table
+
+
+def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
+    if (folder / DATA_FILE).is_file():
+        return _taking(read_vmz_database(folder, settings), "root")
+    if found := find_in_folder(folder, settings):
+        return _taking(annotated_table(str(folder), found), *_OF_DAVIS)
+    files = files_below(folder)
+    outputs = outputs_among(folder, files)
+    videos = [path for path in video_files(files) if path not in outputs]
+    if labelled and (lists := [path for path in files if is_official_list(path)]):
+        table = read_official_folder(folder, lists, _rooted_at(videos, settings))
+        return _taking(table, "root", "encoding", "official_split")
+    records = [path for path in files if is_record_name(path.name)]
+    if not videos and not records:
+        records = [path for path in files if not path.suffix and file_kind(path) == "records"]
+    if records and len(records) >= len(videos):
+        if videos:
+            _require_only_previews(folder, records[0], videos, labelled)
+        return read_record_files(str(folder), records, settings, whole_set=True)
+    beside = folders_beside(videos, files, settings)
+    files = without_outputs(folder, without_masks(folder, files, beside.values(), settings.masks), outputs)
+    table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
+    if beside:
+        if settings.task is None and table.classes[1:]:
+            say(f"{folder}: folders such as {min(beside.values())} are read as masks. --task classify ignores them.")
+        return with_masks(table, beside)
+    return with_masks_nearby(table, folder, settings) if labelled else table
+
+
+def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], labelled: bool) -> None:
+    """Videos beside records may be passed over only where they cannot be the data that is meant."""
+    if not labelled or len({video.parent for video in videos}) > 1:
+        raise ReelwrightError(
+            f"{folder}: holds both records, such as {record}, and videos, such as {videos[0]}. Give the files that "
+            "you mean, or put each kind into a folder of its own."
+        )
+    warn(f"{folder}: its records are read, and not its video files, which are in no class folders: {videos[0]}.")
+
+
+def _taking(table: ExampleTable, *names: str) -> ExampleTable:
+    """Note that these settings apply to the data."""
+    table.takes |= set(names)
+    return table
+
+
+def _rooted_at(videos: Sequence[Path], settings: DataSettings) -> DataSettings:
+    """A download that holds both the official lists and the class folders needs no --root."""
+    roots = {path.parent.parent for path in videos}
+    return replace(settings, root=roots.pop()) if len(roots) == 1 and settings.root is None else settings

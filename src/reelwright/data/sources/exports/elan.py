@@ -1,0 +1,139 @@
+"""ELAN's own file, .eaf."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, of_chosen_tiers, seconds_in
+from reelwright.data.sources.exports.videos import as_path
+from reelwright.data.sources.names import as_name, is_video_name
+from reelwright.io.errors import ReelwrightError
+from reelwright.media.excerpt import Span
+
+Element = ElementTree.Element
+Times = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Media:
+    """A file that ELAN plays."""
+
+    path: str
+    origin: float
+    """Where in it ELAN's time 0 lies, in seconds."""
+
+
+def recognises(text: str, file: ExportFile) -> bool:
+    return file.path.suffix.lower() == ".eaf" or "<ANNOTATION_DOCUMENT" in text[:2000]
+
+
+def read(text: str, file: ExportFile) -> Export:
+    document = parse(file.path, text)
+    video = video_among(linked_media(document, file.path), file.path.stem)
+    times = _annotation_times(document, file.path)
+    parents = {tier.get("PARENT_REF") for tier in document.iter("TIER")}
+    intervals = []
+    for tier in document.iter("TIER"):
+        name = tier.get("TIER_ID", "")
+        for annotation in tier.iterfind("ANNOTATION/*"):
+            key = annotation.get("ANNOTATION_ID", "")
+            value = as_name(annotation.findtext("ANNOTATION_VALUE"))
+            where = f"{file.path}, annotation {key} of the tier {name!r}"
+            if key not in times:
+                file.leave_out(where, "bad-times", "has no time", "Align it in ELAN, or remove it.")
+            elif value or name not in parents:  # a parent tier often holds only the times
+                start, end = times[key]
+                span = Span(round(start + video.origin, 6), round(end + video.origin, 6))
+                intervals.append(Interval(video.path, (value,) if value else (), span, where, tier=name))
+    kept, tiers = of_chosen_tiers(file, named_by_tier(intervals), "tier")
+    return Export("an ELAN file", {"label": tiers}, kept)
+
+
+def named_by_tier(intervals: Sequence[Interval]) -> list[Interval]:
+    """Label the annotations of a tier that has no text at all with the tier's name."""
+    with_text = {interval.tier for interval in intervals if interval.labels}
+    return [one if one.tier in with_text or not one.tier else replace(one, labels=(one.tier,)) for one in intervals]
+
+
+def parse(path: Path, text: str) -> Element:
+    try:
+        document = ElementTree.fromstring(text.lstrip())
+    except ElementTree.ParseError as error:
+        line = error.position[0] + text[: len(text) - len(text.lstrip())].count("\n")
+        cause = str(error).partition(":")[0]
+        raise ReelwrightError(f"{path}, line {line}: is not sound XML ({cause}). Save it again from ELAN.") from error
+    if document.tag != "ANNOTATION_DOCUMENT":
+        raise ReelwrightError(f"{path}: is XML, but has no ANNOTATION_DOCUMENT. Give the file that ELAN saved.")
+    return document
+
+
+def linked_media(document: Element, path: Path) -> list[Media]:
+    """Give the files that an .eaf links, with the master first."""
+    found = []
+    for descriptor in document.iter("MEDIA_DESCRIPTOR"):
+        relative = re.sub(r"^/(?=\.)", "", as_path(descriptor.get("RELATIVE_MEDIA_URL", "")))
+        nearby = os.path.abspath(path.parent / relative)
+        written = nearby if os.path.isfile(nearby) else descriptor.get("MEDIA_URL") or relative
+        found.append(Media(written, seconds_in(descriptor.get("TIME_ORIGIN") or "0", str(path)) / 1000))
+    return found
+
+
+def video_among(media: Sequence[Media], otherwise: str) -> Media:
+    """Give the first video. Where only sound is linked, the video is taken to have the same name."""
+    if video := next((one for one in media if is_video_name(one.path)), None):
+        return video
+    return replace(media[0], path=os.path.splitext(media[0].path)[0]) if media else Media(otherwise, 0)
+
+
+def _annotation_times(document: Element, path: Path) -> dict[str, Times]:
+    slots = {
+        slot.get("TIME_SLOT_ID", ""): seconds_in(value, f"{path}, time slot {slot.get('TIME_SLOT_ID')}") / 1000
+        for slot in document.iter("TIME_SLOT")
+        if (value := slot.get("TIME_VALUE"))
+    }
+    times: dict[str, Times] = {}
+    known = -1
+    while known < len(slots) + len(times):  # a tier may stand before the one that it depends on
+        known = len(slots) + len(times)
+        for tier in document.iter("TIER"):
+            edges = {
+                one.get("ANNOTATION_ID", ""): (one.get("TIME_SLOT_REF1", ""), one.get("TIME_SLOT_REF2", ""))
+                for one in tier.iter("ALIGNABLE_ANNOTATION")
+            }
+            slots.update(list(_unaligned_slots(dict(edges.values()), slots)))
+            times |= {key: (slots[a], slots[b]) for key, (a, b) in edges.items() if a in slots and b in slots}
+            times.update(list(_referring(tier, times)))
+    return times
+
+
+def _unaligned_slots(following: Mapping[str, str], slots: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+    """Spread the slots that have no time evenly between their neighbours that have one, as ELAN shows them."""
+    for first in following.keys() & slots.keys():
+        between: list[str] = []
+        last = following[first]
+        while last not in slots and last in following and len(between) < len(following):
+            between.append(last)
+            last = following[last]
+        if last in slots:
+            step = (slots[last] - slots[first]) / (len(between) + 1)
+            yield from ((slot, slots[first] + step * place) for place, slot in enumerate(between, 1))
+
+
+def _referring(tier: Element, times: Mapping[str, Times]) -> Iterator[tuple[str, Times]]:
+    """Share each annotation's time evenly among those of this tier that refer to it."""
+    children: dict[str, dict[str | None, str]] = defaultdict(dict)
+    for one in tier.iter("REF_ANNOTATION"):
+        children[one.get("ANNOTATION_REF", "")][one.get("PREVIOUS_ANNOTATION")] = one.get("ANNOTATION_ID", "")
+    for parent in children.keys() & times.keys():
+        start, end = times[parent]
+        after = children[parent]
+        step = (end - start) / len(after)
+        child = None
+        for place in range(len(after)):
+            if (child := after.get(child)) is None:
+                break
+            yield child, (start + step * place, start + step * (place + 1))

@@ -1,0 +1,49 @@
+"""Groups that say nothing give way to the recordings that the clips were cut from."""
+
+import re
+
+from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.names import ucf_group
+from reelwright.io.progress import count_text, say
+
+_PLACEHOLDER = re.compile(
+    r"no focal subject|no subject|n/?a|#n/a|<na>|nan|none|null|unknown|undefined|unspecified|not specified|[-?.]*",
+    re.IGNORECASE,
+)
+_CLIP_ID = re.compile(r"(.+)#[\d.e+-]+-[\d.e+]*[sf]")
+
+
+def is_placeholder(group: str) -> bool:
+    """Whether this is what a tool or a person writes where the group is not known."""
+    return bool(_PLACEHOLDER.fullmatch(group))
+
+
+def with_useful_groups(data: Dataset) -> Dataset:
+    """Drop placeholders, and a single group that would hide several recordings. Says what it dropped."""
+    groups = data.column("group")
+    named = set(groups) - {None}
+    placeholders = set(filter(is_placeholder, named))
+    if not placeholders and len(named) != 1:
+        return data
+    recordings = _recordings(data.column("id"))
+    pairs = list(zip(recordings, groups, strict=True))
+    real = named - placeholders
+    if len(real) == 1 and not real & set(recordings) and len({r for r, group in pairs if r and group}) > 1:
+        say(f"{data.name}: has only the group {min(real)!r}, so each recording is a group instead.")
+        return data.with_column("group", [group and (recording or min(real)) for recording, group in pairs])
+    if not placeholders:
+        return data
+    rows = count_text(sum(group in placeholders for group in groups), "row")
+    say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, names nobody and is not used.")
+    # A clip with no group stays with the other clips of its recording.
+    known: dict[str | None, str | None] = {
+        recording: group for recording, group in pairs if recording and group in real
+    }
+    return data.with_column("group", [known.get(r, r) if group in placeholders else group for r, group in pairs])
+
+
+def _recordings(ids: list[str]) -> list[str | None]:
+    clips = list(map(_CLIP_ID.fullmatch, ids))
+    if any(clips):
+        return [clip[1] if clip else id_ for clip, id_ in zip(clips, ids, strict=True)]
+    return list(map(ucf_group, ids))

@@ -1,0 +1,174 @@
+"""From a label list to examples."""
+
+import functools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.sources.dataset import ExampleTable
+from reelwright.data.sources.frames import FrameFolder
+from reelwright.data.sources.lists.cells import NOT_THERE, labels_in
+from reelwright.data.sources.lists.kinetics import match_downloads
+from reelwright.data.sources.lists.locating import with_suffixes
+from reelwright.data.sources.lists.readings import Roles
+from reelwright.data.sources.lists.roles import assign_roles
+from reelwright.data.sources.lists.sheet import Sheet, read_sheet
+from reelwright.data.sources.lists.spans import background_spans, spans_in, usual_length
+from reelwright.data.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group
+from reelwright.data.sources.paths import footage_at, resolve
+from reelwright.data.sources.provenance import Provenance
+from reelwright.io.errors import Problem, ReelwrightError, VideoError
+from reelwright.io.progress import say
+from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.video_source import Original, VideoSource
+
+Columns = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a plain list or an annotation tool's export says, with one entry in each list for each row."""
+
+    name: str
+    paths: list[str]
+    labels: list[tuple[str, ...]]
+    spans: list[Span | None] | None
+    """None where the list has no times. A row's None is its whole video."""
+    groups: list[str | None]
+    splits: list[str | None]
+
+
+def root_of(path: Path, settings: DataSettings) -> str:
+    if settings.root is not None and not settings.root.is_dir():
+        raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
+    return os.fspath(path.parent if settings.root is None else settings.root)
+
+
+def read_label_list(path: Path, settings: DataSettings) -> ExampleTable:
+    root = root_of(path, settings)
+    return examples_in(read_sheet(path, settings, root), settings, root)
+
+
+def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable:
+    sheet, roles = assign_roles(sheet, settings, root)
+    written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
+    if not all(written):
+        raise ReelwrightError(f"{sheet.at(written.index(''))}: the path is empty. Fill it in, or remove the row.")
+    paths = with_suffixes(written, root) if "path" in roles else written
+    locate = _locator(root, settings)
+    labels = _labels(sheet, roles, settings)
+    spans = spans_in(sheet, roles, paths, locate)
+    groups = _converted(sheet, roles, "group", lambda cell, _: cell)
+    if "path" not in roles:
+        paths, spans = match_downloads(sheet.name, root, written, spans, labels)
+        groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
+    splits = _converted(sheet, roles, "split", as_split)
+    table = examples_of(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
+    table.takes |= {"columns", "label_separator"}
+    if "path" not in roles and "split" in roles:
+        table.provenance = Provenance("Kinetics")
+    if "frames" in roles and "offset" not in roles:
+        table.warnings = _stale_counts(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
+    return table
+
+
+def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleTable:
+    """Give each row its id, its group and its footage, and add the background if the settings ask for it."""
+    locate = _locator(root, settings)
+    paths = listing.paths
+    spans = listing.spans
+    ids = [path.replace("\\", "/") for path in paths]
+    if spans:  # one spelling for each recording
+        spellings: dict[str, str] = {}
+        spelt = {id_: spellings.setdefault(os.path.abspath(os.path.join(root, id_)), id_) for id_ in dict.fromkeys(ids)}
+        ids = list(map(spelt.__getitem__, ids))
+    # A recording is the group of its clips, and UCF's names tell theirs.
+    implied = ids if spans else list(map(ucf_group, ids))
+    named = {cell: "" if cell in NOT_THERE else as_name(cell) for cell in set(listing.groups)}
+    columns: Columns = {
+        "path": paths,
+        "id": ids,
+        "labels": listing.labels,
+        "group": [named[given] or found for given, found in zip(listing.groups, implied, strict=True)],
+        "split": listing.splits,
+    }
+    cuts_clips = any(spans or ())
+    if spans and cuts_clips and settings.background is not None:
+        columns = _with_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
+        paths, spans = columns["path"], columns.pop("span")
+    if spans:
+        columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
+
+    def video_source(row: int) -> VideoSource:
+        return Excerpt(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
+
+    table = ExampleTable(listing.name, columns, video_source)
+    table.takes = frozenset({"root", "background"} if cuts_clips else {"root"})
+    return table
+
+
+def _locator(root: str, settings: DataSettings) -> Callable[[str], Original]:
+    return lambda path: footage_at(resolve(root, path), settings)
+
+
+def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
+    columns = [labels_in(sheet, number, settings.label_separator) for number in roles.get("label", [])]
+    if columns and columns[0][0] and is_video_name(columns[0][0][0]):
+        raise ReelwrightError(
+            f"{sheet.at(0)}: the label {columns[0][0][0]!r} is a video. Give a path and a label a row."
+        )
+    if len(columns) < 2:
+        return decoded_labels(columns[0]) if columns else [()] * len(sheet.lines)
+    join = functools.cache(lambda parts: tuple(label for part in parts for label in part))
+    headings = [re.sub(r"^\D+", "", sheet.header[number]) for number in roles["label"]] if sheet.header else []
+    rows = list(map(join, zip(*columns, strict=True)))
+    return decoded_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
+
+
+def _converted(sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]) -> list[str | None]:
+    """Each distinct cell is converted once."""
+    if role not in roles:
+        return [None] * len(sheet.lines)
+    column, values = sheet.columns[roles[role][0]], {}
+    for row, cell in enumerate(column):
+        if cell not in values:
+            values[cell] = convert(cell, sheet.at(row))
+    return list(map(values.__getitem__, column))
+
+
+def _with_background(name: str, columns: Columns, locate: Callable[[str], Original], label: str) -> Columns:
+    """Each recording's clips come in the order of time, which a split by order relies on."""
+    recordings = defaultdict(list)
+    for values in zip(*columns.values(), strict=True):
+        row = dict(zip(columns, values, strict=True))
+        recordings[row["id"]].append(row)
+    piece, rows = usual_length(columns["span"]), []
+    for clips in recordings.values():
+        clips.sort(key=lambda row: (row["span"] or Span()).start)
+        gaps = []
+        for span in background_spans(locate(clips[0]["path"]), [row["span"] for row in clips], piece):
+            before = [row for row in clips if row["span"].start < span.start]
+            gaps.append((before[-1] if before else clips[0]) | {"span": span, "labels": (label,)})
+        rows += sorted(clips + gaps, key=lambda row: (row["span"] or Span()).start)
+    say(
+        f"{name}: the stretches between its clips make {len(rows) - len(columns['id']):,} clips of {label!r}. "
+        "A stretch under half as long as the usual clip is not used."
+    )
+    return {column: [row[column] for row in rows] for column in columns}
+
+
+def _stale_counts(folders: list[Original], stated: list[str]) -> tuple[Problem, ...]:
+    problems = []
+    for folder, count in zip(folders, stated, strict=True):
+        try:
+            if isinstance(folder, FrameFolder) and str(found := len(folder.files()[0])) != as_name(count):
+                cause = f"the list says {count} frames, and all {found} that are there are used"
+                problems.append(Problem(folder.name, "stale-count", cause, "Check the list.", "warning"))
+        except VideoError:
+            continue  # reported when it is read
+    return tuple(problems)

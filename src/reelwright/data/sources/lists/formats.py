@@ -1,0 +1,110 @@
+"""The rows of lists that are not plain text: JSON, Parquet and Excel."""
+
+import datetime
+import itertools
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from reelwright.data.sources.lists.headings import looks_like_a_file
+from reelwright.data.sources.lists.text import Rows
+from reelwright.data.sources.names import stored_text, trimmed
+from reelwright.io.errors import ReelwrightError
+
+_JSON_START = re.compile(r"[^\s\ufeff]")
+_ROWS_TO_SEARCH = 50
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return trimmed(value)
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return json.dumps([cell_text(part) for part in value], ensure_ascii=False)
+    if isinstance(value, datetime.timedelta):
+        return f"{value.total_seconds():f}s"
+    if isinstance(value, bytes):
+        return stored_text(value)
+    return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
+
+
+def _rows_in(value: Any) -> list[Any]:
+    """One JSON value may be a row, or hold them: in a list, by file name, under a key, or column by column."""
+    if not isinstance(value, dict) or not value:
+        return value if isinstance(value, list) else [value]
+    if all(map(looks_like_a_file, value)):
+        return [
+            {"path": path} | (about if isinstance(about, dict) else {"label": about}) for path, about in value.items()
+        ]
+    if any(isinstance(part, str) and looks_like_a_file(part) for part in value.values()):
+        return [value]
+    if (
+        len(
+            nested := [part for part in value.values() if isinstance(part, list) and part and isinstance(part[0], dict)]
+        )
+        == 1
+    ):
+        return nested[0]
+    if all(isinstance(part, dict | list) for part in value.values()):
+        columns = {name: part if isinstance(part, dict) else dict(enumerate(part)) for name, part in value.items()}
+        rows = dict.fromkeys(row for column in columns.values() for row in column)
+        return [{name: column.get(row) for name, column in columns.items()} for row in rows]
+    return [value]
+
+
+def json_records(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """One object after another, or one array of them."""
+    decoder, line, at = json.JSONDecoder(), 1, 0
+    while found := _JSON_START.search(text, at):
+        line += text.count("\n", at, found.start())
+        try:
+            value, at = decoder.raw_decode(text, found.start())
+        except (ValueError, RecursionError) as error:
+            where = f"{path}, line {getattr(error, 'lineno', line)}"
+            raise ReelwrightError(f"{where}: is not JSON ({getattr(error, 'msg', error)}). Correct it.") from error
+        yield from ((line, record) for record in _rows_in(value))
+        line += text.count("\n", found.start(), at)
+
+
+def parquet_columns(path: Path) -> dict[str, list[Any]]:
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as file:
+            return pyarrow.parquet.read_table(file).to_pydict()
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise ReelwrightError(f"{path}: is a damaged Parquet file ({error}). Save it again.") from error
+
+
+def workbook_sheets(path: Path, most_rows: int | None = None) -> dict[str, list[list[str]]]:
+    """The rows of each worksheet, by its title."""
+    import openpyxl
+
+    try:
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            sheets = {}
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # some writers state them wrongly
+                rows = itertools.islice(sheet.iter_rows(values_only=True), most_rows)
+                sheets[sheet.title] = [list(map(cell_text, row)) for row in rows]
+    except Exception as error:  # the ZIP and XML readers beneath it raise their own
+        raise ReelwrightError(
+            f"{path}: is not an Excel workbook that can be read ({error}). Save it as CSV."
+        ) from error
+    return sheets
+
+
+def workbook_rows(path: Path) -> Rows:
+    """Of the one worksheet that names videos."""
+    sheets = workbook_sheets(path)
+    lists = [
+        name for name, rows in sheets.items() if any(map(looks_like_a_file, itertools.chain(*rows[:_ROWS_TO_SEARCH])))
+    ]
+    if len(lists) > 1:
+        raise ReelwrightError(f"{path}: the sheets {', '.join(lists)} all name videos. Join them, or save one as CSV.")
+    return enumerate(sheets[lists[0]] if lists else next(iter(sheets.values()), []), 1)

@@ -1,0 +1,95 @@
+"""The official lists of UCF101 and HMDB51: one file, or the folder that holds them."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.sources.dataset import Example, ExampleTable
+from reelwright.data.sources.lists.examples import root_of
+from reelwright.data.sources.names import trimmed, ucf_group
+from reelwright.data.sources.paths import footage_at, resolve
+from reelwright.data.sources.provenance import Provenance
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import count_text, say
+from reelwright.io.redaction import public_name
+from reelwright.io.text_files import read_text
+
+_UCF = re.compile(r"(train|test)list0(\d)\.txt", re.IGNORECASE)
+_HMDB = re.compile(r"(.+)_test_split(\d)\.txt")
+_HMDB_SPLITS = {"0": None, "1": "train", "2": "test"}
+
+
+def is_official_list(path: Path) -> bool:
+    return bool(_UCF.fullmatch(path.name) or _HMDB.fullmatch(path.name))
+
+
+def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataSettings) -> ExampleTable:
+    if len({bool(_UCF.fullmatch(path.name)) for path in lists}) > 1:
+        raise ReelwrightError(f"{folder}: has lists of both UCF101 and HMDB51. Give one list, or a folder of one kind.")
+    number = settings.official_split or 1
+    chosen = [path for path in lists if path.stem[-1] == str(number)]
+    if not chosen:
+        raise ReelwrightError(f"{folder}: has no lists for split {number}. Give another --official-split.")
+    say(f"{folder}: using official split {number}. --official-split chooses another.")
+    return read_official_lists(str(folder), sorted(chosen, key=lambda p: not p.name.startswith("trainlist")), settings)
+
+
+def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings) -> ExampleTable:
+    root = root_of(lists[0], settings)
+    rows = [row for path in lists for row in (_ucf_rows if _UCF.fullmatch(path.name) else _hmdb_rows)(path, settings)]
+    if unused := sum(split is None for *_, split in rows):
+        say(f"{name}: {count_text(unused, 'row')} that the official split does not use will be left out.")
+    examples = []
+    for path, label, split in rows:
+        if split is not None:
+            # HMDB51's lists leave out the class folder.
+            whole = f"{label}/{path}" if "/" not in path and not os.path.exists(resolve(root, path)) else path
+            examples.append(
+                Example(whole, (label,), ucf_group(path), split, footage_at(resolve(root, whole), settings))
+            )
+    if not examples:
+        raise ReelwrightError(f"{name}: names no videos. Fetch the lists again.")
+    table = ExampleTable.of(name, examples)
+    table.provenance = Provenance("UCF101" if _UCF.fullmatch(lists[0].name) else "HMDB51")
+    return table
+
+
+def _lines(path: Path, settings: DataSettings) -> Iterator[tuple[str, str]]:
+    lines = map(trimmed, read_text(path, settings.encoding).split("\n"))
+    return ((f"{path}, line {number}", line) for number, line in enumerate(lines, 1) if line)
+
+
+def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:
+    index = path.with_name("classInd.txt")
+    names = {line.split()[0]: line.split(None, 1)[-1] for _, line in _lines(index, settings)} if index.exists() else {}
+    spellings = {name.casefold(): name for name in names.values()}
+    split = "train" if path.name.lower().startswith("train") else "test"
+    lines = list(_lines(path, settings))
+    # Others copy the lists' names, and may keep several classes in one folder.
+    pairs = {
+        (os.path.dirname(line.replace("\\", "/")), line.split()[-1]) for _, line in lines if re.search(r"\s\d+$", line)
+    }
+    folders_are_classes = len(pairs) == len({folder for folder, _ in pairs})
+    for where, line in lines:
+        video, *number = line.rsplit(None, 1) if re.search(r"\s\d+$", line) else [line]
+        video = public_name(video.replace("\\", "/"))  # or a password could be taken for the class folder
+        folder = video.split("/")[-2] if "/" in video and folders_are_classes else ""
+        label = spellings.get(folder.casefold(), folder)
+        if number and names and (listed := names.get(number[0])) != label:
+            if listed is None or folder.casefold() in spellings:
+                raise ReelwrightError(f"{where}: class {number[0]} is not {folder} in {index}. Correct one of them.")
+            label = listed
+        if not (label or number):
+            raise ReelwrightError(f"{where}: has neither a class folder nor a number. Write Class/video.avi.")
+        yield video, label or number[0], split
+
+
+def _hmdb_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:
+    label = path.name.rpartition("_test_split")[0]
+    for where, line in _lines(path, settings):
+        *video, number = line.rsplit(None, 1)
+        if not video or number not in _HMDB_SPLITS:
+            raise ReelwrightError(f"{where}: is not a name and a split. End it in 1 (train), 2 (test) or 0 (unused).")
+        yield video[0], label, _HMDB_SPLITS[number]

@@ -1,0 +1,39 @@
+"""The footage that a path names."""
+
+import os
+import unicodedata
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.sources.arrays.video_source import ArrayFile
+from reelwright.data.sources.frames import FrameFolder
+from reelwright.data.sources.names import is_video_name
+from reelwright.data.sources.skeleton import fetched, stand_in_below
+from reelwright.io.redaction import public_name
+from reelwright.media.video_source import Original, VideoFile
+
+
+def footage_at(path: str, settings: DataSettings) -> Original:
+    if not is_video_name(path):
+        if os.path.isdir(path):
+            return FrameFolder(fetched(path), settings.source_fps)
+        if path.lower().endswith(".npy"):
+            return ArrayFile(fetched(path), settings)
+    return video_file(path, settings)
+
+
+def video_file(path: str, settings: DataSettings) -> VideoFile:
+    return VideoFile(path, fps=settings.source_fps, value_range=settings.black_and_white)
+
+
+def resolve(root: str, written: str) -> str:
+    """A list's path on this system. It may have been written on Windows, or with accents composed another way."""
+    if "://" in written and (stand_in := stand_in_below(root, written)):
+        return stand_in
+    written = public_name(written)  # any other URL is never requested, and only its name is needed
+    path = os.path.join(root, written)
+    if ("\\" in written or not written.isascii()) and not os.path.exists(path):
+        path = os.path.join(root, written.replace("\\", "/"))
+        for form in ("NFC", "NFD"):
+            if not os.path.exists(path) and os.path.exists(other := unicodedata.normalize(form, path)):
+                return other
+    return path

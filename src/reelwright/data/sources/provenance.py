@@ -1,0 +1,21 @@
+"""What a data set knows of where it comes from, beyond its examples."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from reelwright.media.fingerprint import Fingerprint
+
+
+@dataclass(frozen=True)
+class Provenance:
+    benchmark: str | None = None
+    """Such as UCF101, if the examples are those of its official lists."""
+    feature_sources: tuple[Callable[[], Mapping[str, Fingerprint]], ...] = ()
+    """For each features file, what reads the footprints of the videos behind it, by the name of their features."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        benchmarks = {part.benchmark for part in parts}
+        sources = tuple(source for part in parts for source in part.feature_sources)
+        return cls(benchmarks.pop() if len(benchmarks) == 1 else None, sources)

@@ -1,0 +1,57 @@
+"""Labels and groups that differ only in letter case or surrounding space are one."""
+
+import itertools
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.names import trimmed
+from reelwright.io.progress import say
+
+Data = TypeVar("Data", bound=Dataset)
+
+_MOST_NAMED = 5
+
+
+def folded(name: str) -> str:
+    """What all spellings of one name have in common."""
+    return unicodedata.normalize("NFC", trimmed(name).casefold())
+
+
+def spelt_as(name: str, known: Sequence[str]) -> str:
+    """The spelling that `known` has for the name, or else the name itself."""
+    return name if name in known else next((other for other in known if folded(other) == folded(name)), name)
+
+
+def with_labels_respelt(data: Data, classes: Sequence[str] = ()) -> Data:
+    """Spell each label in one way, and say so: as `classes` does, or else as most rows do."""
+    if not (changes := _changes(data, "label", data.classes, classes)):
+        return data
+    rows = list(map(tuple, data.column("labels")))
+    changed = {row: tuple(dict.fromkeys(changes.get(name, name) for name in row)) for row in set(rows)}
+    return data.with_column("labels", [changed[row] for row in rows])
+
+
+def with_groups_respelt(data: Data, groups: Iterable[str | None] = ()) -> Data:
+    """Spell each group in one way, and say so: as `groups` does, or else as most rows do."""
+    column = data.column("group")
+    changes = _changes(data, "group", list(filter(None, dict.fromkeys(column))), list(filter(None, groups)))
+    return data.with_column("group", [changes.get(name, name) for name in column]) if changes else data
+
+
+def _changes(data: Dataset, kind: str, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """The new spelling of each name that needs one."""
+    keys = {name: folded(name) for name in names}
+    if len(set(keys.values())) < len(keys):
+        column = itertools.chain.from_iterable(data.column("labels")) if kind == "label" else data.column("group")
+        names = [name for name, _ in Counter(column).most_common() if name]
+    usual = {keys[name]: trimmed(name) or name for name in reversed(names)}
+    usual |= {folded(name): name for name in reversed(known)}
+    changes = {name: usual[key] for name, key in keys.items() if usual[key] != name}
+    if changes:
+        pairs = ", ".join(f"{old!r} is read as {new!r}" for old, new in itertools.islice(changes.items(), _MOST_NAMED))
+        more = f", and {len(changes) - _MOST_NAMED:,} more likewise" if len(changes) > _MOST_NAMED else ""
+        say(f"{data.name}: {kind}s that differ only in letter case or surrounding space are one: {pairs}{more}.")
+    return changes

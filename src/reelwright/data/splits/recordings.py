@@ -1,0 +1,157 @@
+"""Splits of data with no labels: by video and group, or one recording by time with a gap."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from reelwright.data.checks.groups import Mask, Rows, linked_groups, merged_groups
+from reelwright.data.checks.steps import sharing_steps, step_digests, step_keys, step_links
+from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.recordings import FrameRange, Packed, Recording
+from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.stratified import balanced, deal
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import count_text
+
+_PARTS_OF_A_HOLD_OUT = 5
+_GAP_SHARE = 0.02
+_LARGEST_GROUP_SHARE = 0.8
+
+
+class Sides(NamedTuple):
+    train: list[FrameRange]
+    val: list[FrameRange]
+
+
+@dataclass(frozen=True)
+class Division:
+    folds: list[Sides]
+    method: str
+    caution: str | None = None
+
+
+def fits_of(division: Division) -> dict[str, Sides]:
+    """By name. The last one gives the model that is kept."""
+    if len(folds := division.folds) == 1:
+        return {"final": folds[0]}
+    everything = dict.fromkeys(stretch.recording for fold in folds for stretch in fold.val)
+    final = Sides(list(map(FrameRange.whole, everything)), [])
+    return {f"fold {number}": fold for number, fold in enumerate(folds, 1)} | {"final": final}
+
+
+def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int) -> Division:
+    """`survey` is of the pack that holds them, if one does. No side shares footage or steps with the other."""
+    overlaps = _Overlaps(items, survey)
+    named = merged_groups([item.group for item in items], [item.digest for item in items])
+    groups = merged_groups(named.tolist(), linked_groups(len(items), overlaps.links).tolist())
+    caution = None
+    if survey is not None and overlaps.rows:
+        seen = found_groups(survey.column("group"), survey.similar)[1][overlaps.rows]
+        if balanced(seen, folds) or _count(seen) == _count(groups):
+            groups = seen
+        else:
+            caution = "Most videos share a scene, so expect less on footage from elsewhere."
+    parts = folds or _PARTS_OF_A_HOLD_OUT
+    enough = _count(groups) >= (folds or 2) and np.bincount(groups).max() <= _LARGEST_GROUP_SHARE * len(items)
+    if enough or 1 < _count(groups) == _count(named):
+        if folds and folds > _count(groups):
+            raise ReelwrightError(f"{folds} folds need as many groups, and there are {_count(groups)}. Lower --folds.")
+        part_of = deal(np.zeros(len(items), np.int64), groups, parts, seed)
+        fifth = min(np.unique(part_of), key=lambda part: abs((part_of == part).mean() - 0.2))
+        sides = [_sides(items, part_of != part, part_of == part) for part in (range(folds) if folds else [fifth])]
+        whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
+        return Division(sides, f"by video{whole}", caution)
+    return _by_order(items, overlaps, folds)
+
+
+class _Overlaps:
+    """Which recordings share footage or steps."""
+
+    def __init__(self, items: Sequence[Recording], survey: Survey | None) -> None:
+        rows = [item.row for item in items if isinstance(item, Packed)]
+        self.rows = rows if len(rows) == len(items) else []
+        """Their rows in the pack, if it holds them all."""
+        self._items = items
+        self._survey = survey if self.rows else None
+        self._digests = np.array([item.digest for item in items])
+        self._keys = [step_keys(item) for item in items]
+        self.links = step_links(self._keys)
+        if self._survey is not None:
+            places = {row: place for place, row in enumerate(rows)}
+            pairs = [(places.get(match.one), places.get(match.other)) for match in self._survey.similar.duplicates]
+            self.links = np.array([pair for pair in pairs if None not in pair], np.int64).reshape(-1, 2)
+
+    def order(self) -> Rows:
+        """Return an order in which those that overlap are neighbours, even if the data was shuffled."""
+        count = len(self._keys)
+        if not len(self.links):
+            return np.arange(count)
+        graph = csr_array((np.ones(len(self.links), bool), tuple(self.links.T)), shape=(count, count))
+        order = reverse_cuthill_mckee(graph).astype(np.int64)
+        # Windows that were given in the order of time keep it, so that the latest are held out.
+        return max(order, order[::-1], key=lambda rows: float(rows @ np.arange(count, dtype=np.float64)))
+
+    def sharing(self, held: Mask) -> Mask:
+        if self._survey is not None:
+            return self._survey.sharing(self.rows, held)
+        found = sharing_steps(self._keys, held)
+        # The next windows along may share too few steps for a key. There a single one is no accident.
+        if len(beyond := np.flatnonzero(sharing_steps(self._keys, held | found))):
+            edge = np.flatnonzero(sharing_steps(self._keys, found) & held)
+            steps = set[bytes]().union(*(step_digests(self._items[place]) for place in edge.tolist()))
+            found[beyond] = [not steps.isdisjoint(step_digests(self._items[place])) for place in beyond.tolist()]
+        return found | np.isin(self._digests, self._digests[held])
+
+
+def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Division:
+    """For videos that all belong together: the last fifth is held out, or each fold's part in turn."""
+    if folds and folds > len(items):
+        raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(items)}. Lower --folds.")
+    order = overlaps.order()
+    parts = np.array_split(order, folds) if folds else [order[-max(1, len(items) // _PARTS_OF_A_HOLD_OUT) :]]
+    sides = []
+    for part in parts:
+        held = np.isin(np.arange(len(items)), part)
+        sides.append(_sides(items, ~held & ~overlaps.sharing(held), held))
+        if not sides[-1].train:
+            raise ReelwrightError(
+                f"{items[0].name}: all {len(items):,} videos share footage or steps with those that would be held "
+                "out, so none is left to train on. Give the uncut recording, more videos, or --val DATA."
+            )
+    left_out = len(items) - min(len(side.train) + len(side.val) for side in sides)
+    caution = "The videos are of one group or overlap one another, so expect less on footage from elsewhere."
+    if left_out:
+        caution += f" {count_text(left_out, 'video')} with steps of the held-out ones will not be trained on."
+    return Division(sides, "by order, with no steps on both sides", caution)
+
+
+def _sides(items: Sequence[Recording], train: Mask, val: Mask) -> Sides:
+    return Sides(*([FrameRange.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
+
+
+def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Division:
+    """The last fifth is held out, or each part but the first in turn. Only earlier times are trained on.
+
+    `window` and `horizon` are in the recording's frames.
+    """
+    length, gap = item.length, max(horizon, round(_GAP_SHARE * item.length))
+    cuts = [length - max(window, length // _PARTS_OF_A_HOLD_OUT), length]
+    cuts = np.linspace(0, length, folds + 2).astype(int).tolist()[1:] if folds else cuts
+    sides = []
+    for first, stop in itertools.pairwise(cuts):
+        sides.append(Sides([FrameRange(item, 0, first - gap)], [FrameRange(item, first, stop)]))
+        if min(stop - first, first - gap) < window:
+            raise ReelwrightError(
+                f"{item.name}: its {length:,} frames are too few to split by time, as each side needs {window:,} and "
+                f"the gap {gap:,}. Lower --context{', --folds' if folds else ''} or --horizon, or add videos."
+            )
+    return Division(sides, f"by time, with a gap of {gap:,} frames")
+
+
+def _count(groups: Rows) -> int:
+    return len(np.unique(groups))

@@ -1,0 +1,1 @@
+"""Pretrained backbones, the layers that networks share, and loading weights into them."""

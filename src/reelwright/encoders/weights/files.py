@@ -1,0 +1,75 @@
+"""Tells which kind of weights a path holds, and reads them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from reelwright.encoders.weights.c3d_names import from_c3d, is_c3d
+from reelwright.encoders.weights.integrity import damage_in
+from reelwright.encoders.weights.movinet_names import from_movinet
+from reelwright.encoders.weights.pickles import read_pickled_arrays
+from reelwright.encoders.weights.stored import Stored, unusable
+from reelwright.encoders.weights.tensorflow import find_index, read_archive, read_checkpoint
+from reelwright.encoders.weights.vmz_names import from_vmz, is_vmz
+
+_KINDS = (
+    "Give a run folder, a PyTorch state dict (.pt, .safetensors), a MoViNet's TensorFlow checkpoint, "
+    "VMZ's .pkl or M-PACT's C3D .npy."
+)
+_OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
+_WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
+
+
+def read_weights(path: Path) -> Stored:
+    source = str(path)
+    if index := find_index(path):
+        return from_movinet(source, read_checkpoint(index))
+    if not path.is_file():
+        if (path / "config.json").is_file():
+            raise unusable(path, "is a transformers model", "Give it as --model, in place of --weights.")
+        raise unusable(path, "holds no weights" if os.path.exists(path) else "there is no such file or folder", _KINDS)
+    try:
+        with path.open("rb") as file:
+            head = file.read(512)
+    except OSError as error:
+        raise unusable(path, f"cannot be read ({error.strerror})", "Check its permissions.") from error
+    if head.startswith(b"version https://git-lfs"):
+        raise unusable(path, "is a Git LFS pointer, and not the weights", "Fetch them with git lfs pull.")
+    if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
+        return from_movinet(source, read_archive(path))
+    if head.startswith(b"PK") or _OLD_TORCH_MAGIC in head[:32] or (head[8:9] == b"{" and head[5:8] == bytes(3)):
+        return Stored(source, _state_dict(path, safe=head[8:9] == b"{"))
+    arrays = read_pickled_arrays(path) if head.startswith((b"\x80", b"(", b"}", b"\x93NUMPY")) else {}
+    if is_vmz(arrays):
+        return from_vmz(source, arrays)
+    if is_c3d(arrays):
+        return from_c3d(source, arrays)
+    raise unusable(path, "holds no weights of a kind that is read here", _KINDS)
+
+
+def _state_dict(path: Path, safe: bool) -> dict[str, torch.Tensor]:
+    damage = None
+    try:
+        if safe:  # through one handle, since a training may be replacing the file
+            with safe_open(path, "pt", backend="pread") as file:
+                content: Any = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                damage = damage_in(path, content, file.metadata() or {})
+        else:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # the readers raise many kinds
+        if "GLOBAL" in str(error) or "TorchScript" in str(error):
+            cause = "holds Python objects beside tensors, and loading those could run any code"
+            raise unusable(path, cause, "Save the weights alone: torch.save(model.state_dict(), FILE).") from error
+        raise unusable(path, f"is damaged, or is not PyTorch's ({type(error).__name__})") from error
+    if damage:
+        raise unusable(path, f"is damaged ({damage})", "Restore it, or fetch it again.")
+    while isinstance(content, Mapping) and (inner := [k for k in _WRAPPERS if isinstance(content.get(k), Mapping)]):
+        content = content[inner[0]]
+    tensors = {str(k): v for k, v in content.items() if torch.is_tensor(v)} if isinstance(content, Mapping) else {}
+    if not tensors:
+        raise unusable(path, "holds no state dict", "Save one with torch.save(model.state_dict(), FILE).")
+    return tensors

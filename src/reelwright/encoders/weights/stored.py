@@ -1,0 +1,39 @@
+"""Weights as they were read, before they meet a network."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reelwright.io.errors import ReelwrightError
+
+
+@dataclass(frozen=True)
+class Stored:
+    source: str
+    tensors: dict[str, Tensor]
+    """In PyTorch's order of axes. Another system's names are changed to ours, where they are understood."""
+    classes: tuple[str, ...] | None = None
+    """The names of the head's outputs, where they are known."""
+    family: str | None = None
+    """Where the format tells which family's file in `models` it is for."""
+
+    @classmethod
+    def of_arrays(cls, source: str, arrays: Mapping[str, NDArray[Any]], family: str) -> "Stored":
+        tensors = {name: torch.from_numpy(np.array(a, np.float32, order="C")) for name, a in arrays.items()}
+        return cls(source, tensors, family=family)
+
+
+def unusable(source: object, cause: str, remedy: str = "Fetch or copy the file again.") -> ReelwrightError:
+    return ReelwrightError(f"{source}: {cause}. {remedy}")
+
+
+def download_failed(what: str, error: BaseException) -> ReelwrightError:
+    return ReelwrightError(
+        f"The pretrained weights {what} could not be downloaded ({type(error).__name__}). Check the connection, "
+        "give a copy with --weights PATH, or give --no-pretrained to start from random weights."
+    )

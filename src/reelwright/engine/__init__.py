@@ -1,0 +1,1 @@
+"""The trainer and the evaluator, with the loop, optimisers, checkpoints and the budget."""

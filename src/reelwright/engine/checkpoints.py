@@ -1,0 +1,137 @@
+"""Weights and checkpoints as safetensors, so that loading never runs a pickle."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from reelwright.encoders.transfer import saved_parameters
+from reelwright.encoders.weights.integrity import CHECKSUM_KEY, checksum_metadata, damage_in
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.files import atomic_path
+
+_IF_DAMAGED = "Restore it, or train again with --overwrite."
+
+
+@dataclass
+class Position:
+    """How far one fit has come. The order of the data and every random draw follow from `step`."""
+
+    step: int = 0
+    best_step: int = 0
+    best_loss: float | None = None
+    validations_since_best: int = 0
+    seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    loss_scaler: dict[str, float] | None = None
+    plateaus: int = 0
+    window_losses: list[float] = field(default_factory=list)
+    last_window_loss: float | None = None
+    awaiting_validation: dict[str, float] = field(default_factory=dict)
+    """This step's record for the log, if its validation is still to come."""
+
+
+def snapshot(network: nn.Module) -> dict[str, Tensor]:
+    return {name: value.detach().to("cpu", copy=True) for name, value in network.state_dict().items()}
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+    plain = {
+        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
+    }
+    with atomic_path(path) as partial:
+        partial.touch()
+        usual_mode = partial.stat().st_mode
+        try:
+            save_file(plain, partial, (metadata or {}) | checksum_metadata(plain))
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        partial.chmod(usual_mode)  # safetensors leaves it to its owner alone
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    with _opened(path) as file:
+        # Cloned, to be aligned as fresh tensors are: a kernel's last bits may depend on that.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        metadata = file.metadata() or {}
+        damage = damage_in(path, tensors, metadata)
+    if damage:
+        raise ReelwrightError(f"{path}: is damaged ({damage}). {_IF_DAMAGED}")
+    return tensors, {key: value for key, value in metadata.items() if key != CHECKSUM_KEY}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        # The default backend opens the path twice, and so mixes two files if a save comes between.
+        with safe_open(path, "pt", backend="pread") as file:
+            yield file
+    except (OSError, SafetensorError) as error:
+        raise ReelwrightError(f"{path}: is missing or damaged ({error}). {_IF_DAMAGED}") from error
+
+
+def save_checkpoint(
+    path: Path,
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    copies: Mapping[str, Mapping[str, Tensor]],
+    position: Position,
+) -> None:
+    """`copies` are further sets of weights, by name."""
+    tensors = {f"model.{name}": value for name, value in network.state_dict().items()}
+    tensors |= {f"{part}.{name}": value for part, copy in copies.items() for name, value in copy.items()}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items()}
+    names = json.dumps(list(_optimised(network, optimizer)))
+    write_tensors(path, tensors, {"position": json.dumps(asdict(position)), "parameters": names})
+
+
+def _optimised(network: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """The optimiser's parameters by name, in the order in which it numbers them."""
+    names = {id(parameter): name for name, parameter in saved_parameters(network).items()}
+    return {names[id(parameter)]: parameter for group in optimizer.param_groups for parameter in group["params"]}
+
+
+def load_checkpoint(
+    tensors: Mapping[str, Tensor], metadata: Mapping[str, str], network: nn.Module, optimizer: torch.optim.Optimizer
+) -> tuple[defaultdict[str, dict[str, Tensor]], Position]:
+    """Restores the network and the optimiser, and returns the further sets of weights and the position."""
+    parts: defaultdict[str, dict[str, Tensor]] = defaultdict(dict)
+    # Version 1 of the run folder has the layers' own names, also for a model of transformers.
+    saved_names = dict(zip(dict(network.named_parameters()), saved_parameters(network), strict=True))
+    for name, value in tensors.items():
+        part, _, rest = name.partition(".")
+        parts[part][saved_names.get(rest, rest)] = value
+    network.load_state_dict(parts["model"])
+    parameters = _optimised(network, optimizer)
+    numbers = {name: number for number, name in enumerate(parameters)}
+    # Another version of a library may have built the same layers in another order.
+    saved_order = json.loads(metadata["parameters"]) if "parameters" in metadata else list(parameters)
+    states: dict[int, dict[str, Tensor]] = {}
+    for name, value in parts["optimizer"].items():
+        number, _, rest = name.partition(".")
+        owner = saved_order[int(number)]
+        parameter = parameters[owner]
+        # A fused optimiser walks memory in order, so its state must lie as the parameter does, channels last or not.
+        laid_out = torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value
+        states.setdefault(numbers[owner], {})[rest] = laid_out
+    optimizer.load_state_dict({"state": states, "param_groups": optimizer.state_dict()["param_groups"]})
+    return parts, Position(**json.loads(metadata["position"]))
+
+
+def logged_until(checkpoint: Path) -> int:
+    """The last step that a fit which resumes from there does not log again."""
+    if not checkpoint.exists():
+        return 0
+    with _opened(checkpoint) as file:
+        position = Position(**json.loads(file.metadata()["position"]))
+    return position.step - bool(position.awaiting_validation)

@@ -1,0 +1,60 @@
+"""What --weights names, for any task: a run folder, a file, or another library's folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.remote import status
+from reelwright.io.remote_cache import local_copy
+from reelwright.io.urls import as_path, url_of
+from reelwright.media.fingerprint import Fingerprint
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.seen_footage import SeenFootage
+
+
+@dataclass(frozen=True)
+class FirstWeights:
+    path: Path
+    """On this machine."""
+    record: dict[str, Any]
+    """Empty unless `path` is a run folder."""
+
+    @classmethod
+    def at(cls, place: Path) -> Self:
+        run = RunFolder(path := _local(place))
+        return cls(path, run.finished() if run.description.is_file() else {})
+
+    def own_file(self) -> Path:
+        """For a task that reads no other library's weights, so that a folder must be a run."""
+        if not self.path.is_dir():
+            return self.path
+        (run := RunFolder(self.path)).finished()
+        return run.weights
+
+
+def inherited_footage(weights: Path | None) -> Sequence[Fingerprint]:
+    """What the first weights were trained on, if they are a run or lie in one."""
+    if weights is None:
+        return ()
+    first = FirstWeights.at(weights)
+    run = RunFolder(first.path if first.record else first.path.resolve().parent)
+    if not first.record and not (first.path.is_file() and (run.videos.is_file() or run.is_finished())):
+        return ()
+    return SeenFootage.read(run, "give a copy of its model.safetensors from outside the run").trained
+
+
+def _local(place: Path) -> Path:
+    """For a URL, a copy: of a run, of a file within its run, or of a file alone."""
+    if (url := url_of(place)) is None:
+        return place
+    if (stored := status(url)) is None:
+        if not (run := RunFolder(place)).description.exists():
+            raise ReelwrightError(f"{url}: is no file and no run folder. Correct --weights.")
+        run.finished()
+        return run.local
+    above, _, name = url.rpartition("/")
+    if status(f"{above}/run.json") and (copy := RunFolder(as_path(above)).local / name).exists():
+        return copy
+    return local_copy(stored)

@@ -1,0 +1,108 @@
+"""Which videos of some data a model is scored on, for any task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+from reelwright.data.sources.dataset import SPLIT_NAMES, Dataset
+from reelwright.engine.leaks import Item, LeakFilter, official_benchmark
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.progress import count_text, say, warn
+from reelwright.media.fingerprint import Fingerprint
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.seen_footage import SeenFootage
+from reelwright.tasks.classify.data import rows_of
+
+
+def split_name(split: str | None) -> str | None:
+    if split not in (None, "all", *SPLIT_NAMES):
+        raise UsageError(f"--split is {split!r}. Give train, val, test or all.")
+    return SPLIT_NAMES.get(split or "", split)
+
+
+def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None]:
+    """That split of data that names its splits. Other data comes back whole, with the split that is yet to take."""
+    if not (named := set(source.column("split")) - {None}):
+        return source, None if split == "all" else split
+    if split == "val" and "val" not in named and "train" in named:  # the run held some of these out
+        return source.select(rows_of(source, None, "train")), split
+    if split is None:
+        split = next((name for name in ("test", "val") if name in named), "all")
+        if split != "all":
+            say(f"Scoring the {split} split. --split chooses another.")
+    if split == "all":
+        return source, None
+    if not (rows := rows_of(source, split)):
+        raise ReelwrightError(f"{source.name}: has no videos in the {split} split. Give another --split, or all.")
+    return source.select(rows), None
+
+
+def history_for_scoring(run: RunFolder | None, split: str | None) -> SeenFootage:
+    """Only a score of everything can do without it."""
+    try:
+        return SeenFootage.read(run, "give --split all to score every video")
+    except ReelwrightError:
+        if split != "all":
+            raise
+    warn("the run's record of its training videos cannot be read, so this may not be a held-out score.")
+    return SeenFootage()
+
+
+def require_unseen(name: str, screening: LeakFilter[Item]) -> None:
+    if not screening.counted:
+        which = (
+            f"its one {screening.noun}"
+            if len(screening.items) == 1
+            else f"all {count_text(len(screening.items), screening.noun)}"
+        )
+        raise ReelwrightError(
+            f"{name}: nothing is left to score, as the model was trained on the footage of {which}: "
+            f"{screening.example()}. Give videos that it has not seen, or --split all to score these all the same."
+        )
+    if note := screening.leak_note():
+        warn(note if screening.keeps_seen else f"{note} --split all scores every video.")
+
+
+@dataclass(frozen=True)
+class Selection:
+    data: Dataset
+    """The part of the data that has to be read."""
+    run_split: str | None
+    """Where the data does not name the wanted split, it is the one that the run made."""
+    keeps_seen: bool
+    history: SeenFootage
+
+    @classmethod
+    def of(cls, source: Dataset, split: str | None, history: SeenFootage) -> Self:
+        return cls(*named_split(source, split), split in ("all", "train"), history)
+
+    def part_of(self, whole: Fingerprint) -> Fingerprint | None:
+        """What is wanted of this example. Of a recording that the run split by time, that is the held-out end."""
+        if self.run_split:
+            return self.history.used_as(self.run_split, whole)
+        if not self.keeps_seen and self.history.split_by_time(whole):
+            return self.history.used_as("val", whole)
+        return whole
+
+    def require_some(self, wanted: Mapping[Item, Fingerprint]) -> None:
+        if not wanted:
+            raise ReelwrightError(
+                f"{self.data.name}: has no {self.run_split} split, and the run used none of it as one. "
+                "Leave out --split."
+            )
+
+    def screen(self, wanted: Mapping[Item, Fingerprint]) -> LeakFilter[Item]:
+        """Stops if the model was trained on all of it, unless that was asked for."""
+        self.require_some(wanted)
+        screening = LeakFilter.of(wanted, self.history.trained)
+        if self.keeps_seen or self.run_split:
+            screening = replace(screening, keeps_seen=self.keeps_seen)
+        else:
+            notes = [
+                f"The model was trained on the start of {one.name}, so its first {one.first:,} frames are left out."
+                for one in wanted.values()
+                if self.history.split_by_time(one)
+            ]
+            screening = replace(screening, benchmark=official_benchmark(self.data), notes=notes)
+        require_unseen(self.data.name, screening)
+        return screening

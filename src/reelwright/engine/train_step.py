@@ -1,0 +1,170 @@
+"""One step of the optimiser."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from reelwright.encoders.per_sample_rng import drawn_for
+from reelwright.encoders.stages import Norm, hold_frozen_norms
+from reelwright.engine.optimisers import Optimisation
+from reelwright.runtime import distributed
+from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.out_of_memory import within_memory
+from reelwright.tasks.classify.models.base import Classifier
+from reelwright.tasks.forecast.models.base import Forecaster
+
+Pair = tuple[Sequence[Tensor], Tensor]
+"""A batch, as the network's inputs and the targets."""
+Objective = Callable[[Any, Tensor], dict[str, Tensor]]
+"""From outputs and targets to `loss`, and other figures to log."""
+
+_NORM_MEMORY = 1 / 8
+
+
+class Piece(NamedTuple):
+    """Part of a batch that has a backward pass of its own, such as a segment of long sequences."""
+
+    inputs: Sequence[Tensor]
+    targets: Tensor
+    weight: float
+    """Of its loss in the batch's."""
+
+
+Batch = Pair | Iterator[Piece]
+
+
+class _Judged(nn.Module):
+    """With the loss inside, DistributedDataParallel sees that a loss's own weights are used."""
+
+    def __init__(self, network: nn.Module, objective: Objective, device: torch.device) -> None:
+        super().__init__()
+        self.network, self._objective = network, objective
+        # DistributedDataParallel is told to expect unused weights, and complains, past any filter, if there are none.
+        self.unused = nn.Parameter(torch.zeros(1, device=device)) if distributed.world_size() > 1 else None
+
+    def forward(self, targets: Tensor, *inputs: Tensor) -> dict[str, Tensor]:
+        outputs = self.network(*inputs)
+        with torch.autocast(targets.device.type, enabled=False):
+            return self._objective(outputs, targets)
+
+
+class TrainStep:
+    def __init__(
+        self,
+        network: nn.Module,
+        objective: Objective,
+        optimisation: Optimisation,
+        hardware: Hardware,
+        freeze_norm: bool,
+        batch_size: int | None = None,
+    ) -> None:
+        """`batch_size` is over all processes, each of which is given its `distributed.local_batch` a batch."""
+        self._optimisation, self._freeze_norm, self._batch_size = optimisation, freeze_norm, batch_size
+        self._untried = hardware.device == "cpu"
+        self._hardware = hardware
+        self._fabric = hardware.fabric()
+        # Fabric would round float inputs to half precision, which autocast does not do when the model is used.
+        self._fabric.strategy.precision.convert_input = lambda data: data  # type: ignore[method-assign]
+        self.scaler: torch.amp.GradScaler | None = getattr(self._fabric.strategy.precision, "scaler", None)
+        # Fabric cannot clip scaled gradients for a fused optimiser.
+        self.optimizer = optimisation.build(network.to(self._fabric.device), fused=self.scaler is None)
+        ours = (module for module in network.modules() if isinstance(module, Classifier | Forecaster))
+        self._momenta = {norm: norm.momentum or 0.1 for one in ours for norm in one.modules() if isinstance(norm, Norm)}
+        judged = _Judged(network, objective, self._fabric.device)
+        self._network, self._optimizer = self._fabric.setup(judged, self.optimizer)
+
+    @property
+    def shared_scale(self) -> float:
+        """The multiple of the rate at which all the weights learn, as when only a head does; or else 1."""
+        scales = {group["lr_scale"] for group in self.optimizer.param_groups}
+        return float(scales.pop()) if len(scales) == 1 else 1.0
+
+    def step(self, batches: Sequence[Batch], rate: float, number: int = 0) -> dict[str, float]:
+        """Where the loss or the gradient is not finite, no weight changes, and the returned loss is not finite."""
+        training_mode(self._network, self._freeze_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["lr_scale"]
+        # A BatchNorm of ours remembers only the last part of the steps so far. With the momentum of a long run, a short
+        # one would end with the statistics of its first weights, and score no better than chance.
+        self._set_least_momentum(1 / (1 + number * _NORM_MEMORY))
+        sums: defaultdict[str, Tensor | float] = defaultdict(float)
+        generator = torch.Generator().manual_seed(seed := int(torch.randint(2**62, ())))
+        if distributed.rank():  # or each process would drop out the same units
+            torch.manual_seed(seed + distributed.rank())
+        for place, batch in enumerate(batches, 1):
+            for piece, last in _with_last([Piece(*batch, 1.0)] if isinstance(batch, tuple) else batch):
+                share = piece.weight / len(batches)
+                for name, value in self._learn(piece, share, generator, last and place == len(batches)).items():
+                    sums[name] += value
+        self._set_least_momentum(0)
+        self._scale_bias_gradients()
+        norm = self._clip()
+        totals = dict(
+            zip(names := sorted(sums), distributed.all_reduce_sum([float(sums[name]) for name in names]), strict=True)
+        )
+        values = {name: totals[name] for name in sums}
+        # In fp16 an overflow is routine: the scaler passes over that step.
+        if self.scaler is None and norm is not None and not norm.isfinite():
+            values["loss"] = math.nan
+        if math.isfinite(values["loss"]):
+            self._optimizer.step()
+        self._optimizer.zero_grad()
+        return values
+
+    def _learn(self, piece: Piece, share: float, generator: torch.Generator, last: bool) -> dict[str, Tensor]:
+        """Adds to the gradients, which the processes average after the `last`. Gives this one's part of each figure."""
+        batch_size = self._batch_size or len(piece.inputs[0])
+        rows = distributed.batch_rows(batch_size)
+        share *= len(rows) / batch_size
+        device, counting, self._untried = self._fabric.device, self._untried, False
+        with (
+            within_memory(counting),
+            self._fabric.no_backward_sync(self._network, not last) if distributed.world_size() > 1 else nullcontext(),
+        ):
+            tensors = [t.to(device, non_blocking=t.is_pinned()) for t in (piece.targets, *piece.inputs)]
+            with self._hardware.guard(), drawn_for(generator, rows or range(1), batch_size):
+                figures = self._network(*tensors)
+            with self._hardware.exactness():
+                self._fabric.backward(figures["loss"] * (share * distributed.world_size()))
+        return {name: share * value.detach() for name, value in figures.items()}
+
+    def _set_least_momentum(self, least: float) -> None:
+        for norm, momentum in self._momenta.items():
+            norm.momentum = max(momentum, least)
+
+    def _scale_bias_gradients(self) -> None:
+        if (factor := self._optimisation.bias_gradient) != 1:
+            for name, parameter in self._network.named_parameters():
+                if name.rpartition(".")[2] == "bias" and parameter.grad is not None:
+                    parameter.grad *= factor
+
+    def _clip(self) -> Tensor | None:
+        """Gives the norm of all gradients before."""
+        most, each = self._optimisation.clip_grad or math.inf, self._optimisation.clip_each
+        norm = self._fabric.clip_gradients(
+            self._network, self._optimizer, max_norm=math.inf if each else most, error_if_nonfinite=False
+        )
+        for parameter in self._network.parameters() if each else ():
+            if parameter.grad is not None:
+                nn.utils.clip_grad_norm_(parameter, most)
+        return norm
+
+
+def _with_last(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, bool]]:
+    for piece, following in itertools.pairwise(itertools.chain(pieces, [None])):
+        assert piece is not None
+        yield piece, following is None
+
+
+def training_mode(network: nn.Module, freeze_norm: bool) -> None:
+    hold_frozen_norms(network.train())
+    if freeze_norm:
+        for module in network.modules():
+            if isinstance(module, Norm):
+                module.eval()

@@ -1,0 +1,82 @@
+"""The errors that reach a user. Each message gives the file, the cause and the remedy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from reelwright.io.nouns import noun_for
+from reelwright.io.redaction import redacted
+
+
+class ReelwrightError(Exception):
+    """A fault in the data or the run. The command line exits with status 1."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(redacted(one) if isinstance(one, str) else one for one in arguments))
+
+
+class UsageError(ReelwrightError, ValueError):
+    """Settings that are wrong whatever the data. The command line exits with status 2."""
+
+
+class FrameIndexError(ReelwrightError, IndexError):
+    """A frame number that the video does not have."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One thing that is wrong with one file."""
+
+    path: str
+    code: str
+    message: str
+    remedy: str
+    severity: Literal["error", "warning"] = "error"
+
+    def __post_init__(self) -> None:
+        # It may quote another library, or come from a pack that recorded a URL whole.
+        for name in ("path", "message"):
+            object.__setattr__(self, name, redacted(getattr(self, name)))
+
+    @property
+    def finding(self) -> str:
+        return self.message if self.message.startswith(self.path) else f"{self.path}: {self.message}"
+
+    def __str__(self) -> str:
+        return f"{self.finding}. {self.remedy}"
+
+
+class VideoError(ReelwrightError):
+    """One video that is missing, unreadable or damaged."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+
+def fault(path: str, code: str, cause: str, remedy: str = "Replace the file, or leave it out.") -> VideoError:
+    return VideoError(Problem(path, code, cause, remedy))
+
+
+class BadVideosError(ReelwrightError):
+    """Every video of a data set that cannot be used."""
+
+    def __init__(self, problems: Sequence[Problem], total: int, advice: str) -> None:
+        lines = "".join(f"\n  [{problem.code}] {problem}" for problem in problems)
+        noun = noun_for(problem.path for problem in problems)
+        super().__init__(f"{len(problems)} of {total} {noun}s cannot be used:{lines}\n{advice}")
+        self.problems, self._total, self.advice = list(problems), total, advice
+
+    @classmethod
+    def for_all(cls, problems: Sequence[Problem]) -> Self:
+        return cls(problems, len(problems), "That leaves nothing to work with.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problems, self._total, self.advice)
+
+
+def problems_in(error: ReelwrightError) -> list[Problem]:
+    """Empty for an error that is not about particular videos."""
+    if isinstance(error, VideoError):
+        return [error.problem]
+    return error.problems if isinstance(error, BadVideosError) else []

@@ -1,0 +1,16 @@
+"""Libraries that are installed only on request."""
+
+import importlib
+from typing import Any
+
+from reelwright.io.errors import ReelwrightError
+
+
+def extra(module: str, name: str, purpose: str) -> Any:
+    """`name` is the extra that brings the module."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ReelwrightError(
+            f'{purpose} needs {module}, which is not installed. In reelwright\'s folder: pip install ".[{name}]"'
+        ) from error

@@ -1,0 +1,151 @@
+"""Writes that either happen whole or not at all, and the small file formats that we write."""
+
+import csv
+import errno
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import filelock
+
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.machine import cache_folder
+from reelwright.io.urls import refuse_other_url, url_of
+
+PathLike = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".partial"
+
+
+class Guarded(Protocol):
+    """A file that a user asked for, from `core.outputs`."""
+
+    path: Path
+
+    def writing(self) -> AbstractContextManager[Path]: ...
+
+
+Target = Path | Guarded
+"""A plain path is for a folder that is ours and is locked as a whole: a run, a pack or the cache."""
+
+
+def atomic_path(target: Target) -> AbstractContextManager[Path]:
+    """Yields a path to write, which takes the target's place once it is whole and on disk."""
+    if isinstance(target, Path):
+        return replacing(target, target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}"))
+    return target.writing()
+
+
+def name_before_partial(name: str) -> str:
+    """Gives the name of the file that a leftover of `atomic_path` was to become. Any other name stays as it is."""
+    return re.sub(rf"\.\d+{re.escape(PARTIAL_SUFFIX)}$", "", name)
+
+
+@contextmanager
+def replacing(target: Path, partial: Path) -> Iterator[Path]:
+    require_local(target)
+    try:
+        with writing_to(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(OSError):  # a file that its owner made private stays so
+                shutil.copymode(target, partial)
+            partial.replace(target)
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+@contextmanager
+def transient_lock(path: Path, wait: bool = True) -> Iterator[None]:
+    """Holds a lock whose file is gone afterwards. Without `wait`, it raises `filelock.Timeout` if the lock is taken."""
+    with filelock.FileLock(path, timeout=-1 if wait else 0):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows refuses, and there filelock removes it
+                path.unlink()
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # that is stdout's reader leaving, and no fault of the disk
+        raise
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> ReelwrightError:
+    cause = os.strerror(error.errno) if "[errno" in str(error) and error.errno else error.strerror  # Arrow's is long
+    remedy = "Free some space or choose another place."
+    if error.errno not in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        remedy = "Choose another place, or check its permissions."
+    if Path(path).is_relative_to(cache_folder()):
+        remedy = "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE to another place."
+    return ReelwrightError(f"{path}: cannot be written ({cause or error}). {remedy}")
+
+
+def require_local(path: Path) -> None:
+    """Refuses a URL, which would otherwise become a local folder named s3:."""
+    refuse_other_url(path)
+    if url := url_of(path):
+        raise UsageError(f"{url}: only packs and run folders can be written to object storage. Give a local --out.")
+
+
+def make_folder(folder: Path) -> None:
+    require_local(folder)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic_path(target) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(target: Path, value: Any) -> None:
+    write_text(target, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
+    """Read the file that describes a pack or a run, and refuse a format from the future."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        if record["format"] != f"reelwright-{kind}":
+            raise ValueError(f"its format is {record['format']!r}")
+        version = int(record["format_version"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ReelwrightError(
+            f"{path}: does not describe a reelwright {kind} ({error}). Restore the file, or make the {kind} again."
+        ) from error
+    if version > newest:
+        raise ReelwrightError(
+            f"{path}: this {kind} has format version {version}, and this reelwright reads up to {newest}. "
+            "Upgrade reelwright."
+        )
+    return record
+
+
+def write_csv(target: Target, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with (
+        atomic_path(target) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(inert, header))
+        writer.writerows(map(inert, row) for row in rows)
+
+
+def inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
+        return "'" + cell
+    return cell

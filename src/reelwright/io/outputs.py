@@ -1,0 +1,212 @@
+"""The one writer of the files that users ask for.
+
+It writes under a temporary name and renames, and holds a lock meanwhile. It replaces only what it wrote itself and
+nobody has changed since, unless `overwrite` is given. It never replaces an input.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, Self
+
+import filelock
+
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.files import PARTIAL_SUFFIX, make_folder, replacing, require_local, transient_lock, writing_to
+from reelwright.io.output_manifest import Content, OutputManifest
+
+
+class Inputs(Protocol):
+    """What a command reads."""
+
+    def includes(self, path: Path) -> bool:
+        """Tells whether the file is read."""
+
+    def surrounds(self, path: Path) -> bool:
+        """Tells whether a file of this name would be taken for a frame or a mask of an input."""
+
+    def may_include(self, path: Path) -> bool:
+        """Tells whether the file looks like part of the data, even if this command passes over it."""
+
+
+@dataclass
+class Outputs:
+    """The outputs of one kind that a command writes."""
+
+    kind: str
+    """Such as `forecast`. An earlier output of another kind counts as the user's own file."""
+    inputs: Inputs
+    overwrite: bool
+    _manifests: dict[Path, OutputManifest] = field(default_factory=dict)
+
+    def file(self, path: Path, root: Path | None = None) -> "OutputFile":
+        """Refuses at once a place that is not free. The manifest lies in `root`, by default the file's own folder."""
+        key = hashlib.sha256(os.fsencode(path.name.casefold())).hexdigest()[:12]
+        target = OutputFile(self, path, root or path.parent, _Lock(path, path.parent, f".reelwright-{key}"))
+        target.require_free()
+        return target
+
+    def folder(self, path: Path, root: Path, names: Iterable[str], pattern: str) -> "OutputFolder":
+        """A set of files that belong together, such as a video's masks. `pattern` finds those of an earlier set."""
+        lock = _Lock(path, path, ".reelwright")
+        target = OutputFolder(self, path, root, [OutputFile(self, path / n, root, lock) for n in names], pattern, lock)
+        target.require_free()
+        return target
+
+    def manifest(self, root: Path) -> OutputManifest:
+        if root not in self._manifests:
+            self._manifests[root] = OutputManifest(root)
+        return self._manifests[root]
+
+
+@dataclass
+class _Lock:
+    """Whoever holds it is the only one to use `partial`, so what a killed command left there can go."""
+
+    guarded: Path
+    folder: Path
+    stem: str
+    held: bool = False
+
+    @property
+    def partial(self) -> Path:
+        return self.folder / f"{self.stem}{PARTIAL_SUFFIX}"
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        if self.held:
+            yield
+            return
+        new_folders = [folder for folder in (self.folder, *self.folder.parents) if not folder.exists()]
+        with ExitStack() as stack:
+            stack.callback(_remove_if_empty, new_folders)
+            make_folder(self.folder)
+            with writing_to(self.guarded):
+                try:
+                    stack.enter_context(transient_lock(self.folder / f"{self.stem}.lock", wait=False))
+                except filelock.Timeout:
+                    raise ReelwrightError(
+                        f"{self.guarded}: another command is writing it. Wait for that one, or give another place."
+                    ) from None
+                self.partial.unlink(missing_ok=True)
+            self.held = True
+            stack.callback(setattr, self, "held", False)
+            yield
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
+
+
+@dataclass
+class OutputFile:
+    outputs: Outputs
+    path: Path
+    root: Path
+    lock: _Lock
+    repeatable: bool = True
+    """False for what cannot be made again, such as the record of a camera. It then counts as the user's own file."""
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def require_free(self) -> None:
+        path, outputs = self.path, self.outputs
+        require_local(path)
+        exists = os.path.lexists(path)
+        if exists and outputs.inputs.includes(path):
+            raise UsageError(f"{path}: is an input, and would be lost. Give another place.")
+        if outputs.inputs.surrounds(path):
+            raise UsageError(f"{path.parent}: holds the input's frames or masks. Give another place.")
+        if not exists or outputs.manifest(self.root).lists(path, outputs.kind):
+            return
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path}: is there already, and is not a plain file. Give another place.")
+        if outputs.inputs.may_include(path):
+            raise UsageError(f"{path}: lies in the data's folder, and would be lost. Move it, or give another place.")
+        if not outputs.overwrite:
+            raise UsageError(
+                f"{path}: is there already, and would be lost: it is not an earlier {outputs.kind} that reelwright can "
+                "make again, or it has been changed since. Give another place, or --overwrite to replace it."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[Self]:
+        """Keeps other commands away during the work that leads to this file."""
+        with self.lock.holding():
+            self.require_free()
+            yield self
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yields a path to write, which takes the file's place once it is whole."""
+        with self.lock.holding(), replacing(self.path, self.lock.partial) as partial:
+            yield partial
+            self.require_free()  # the user may have saved something here meanwhile
+            self._note(Content.of(partial))
+
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[bytes], None]]:
+        """Starts an empty file that other programs can follow. Each piece is added whole, or not at all."""
+        digest, size = hashlib.sha256(), 0
+
+        def append(piece: bytes) -> None:
+            nonlocal size
+            digest.update(piece)
+            with writing_to(self.path):
+                self._note(Content(size + len(piece), digest.hexdigest()))
+                try:
+                    while piece:
+                        piece = piece[file.write(piece) :]
+                except OSError:
+                    file.truncate(size)
+                    raise
+                size = file.tell()
+
+        with self.lock.holding(), ExitStack() as stack:
+            with self.writing() as partial:
+                partial.touch()
+            with writing_to(self.path):
+                file = stack.enter_context(self.path.open("ab", buffering=0))
+            yield append
+            with writing_to(self.root):
+                self.outputs.manifest(self.root).compact()
+
+    def _note(self, content: Content) -> None:
+        if self.repeatable:
+            self.outputs.manifest(self.root).add(self.path, self.outputs.kind, content)
+
+
+@dataclass
+class OutputFolder:
+    outputs: Outputs
+    path: Path
+    root: Path
+    files: list[OutputFile]
+    pattern: str
+    lock: _Lock
+
+    def require_free(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise UsageError(f"{self.path}: is a file, where a folder is needed. Move it, or give another place.")
+        for file in self.files:
+            file.require_free()
+
+    @contextmanager
+    def locked(self) -> Iterator[Self]:
+        with self.lock.holding():
+            self.require_free()
+            yield self
+
+    def remove_earlier(self, *companions: Path) -> None:
+        """Removes what is left of an earlier set, which would pass for part of this one. The user's files stay."""
+        manifest, inputs = self.outputs.manifest(self.root), self.outputs.inputs
+        for file in (*self.path.glob(self.pattern), *companions):
+            if manifest.lists(file, self.outputs.kind) and not inputs.includes(file):
+                with writing_to(file):
+                    file.unlink()

@@ -1,0 +1,131 @@
+"""Messages and progress, always on stderr."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Self, TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from reelwright.io.ranks import is_first
+from reelwright.io.redaction import redacted
+
+_LOG_INTERVAL_SECONDS = 15.0
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Lets the work go on when nobody reads its messages, as after `2>&1 | head`. Rich would end the process."""
+        self.quiet = True
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends the rest of a standard stream nowhere, so that neither printing nor Python's exit fails on it."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+_console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_renamed: list[tuple[str, str]] = []
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file name cannot steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(message: str, style: str | None = None, from_any_process: bool = False) -> None:
+    if from_any_process or is_first():
+        for name, shown in _renamed:
+            message = message.replace(name, shown)
+        _console.print(printable(redacted(message)), style=style)
+
+
+@contextmanager
+def renamed(name: str, shown: str) -> Iterator[None]:
+    """In whatever is said meanwhile."""
+    _renamed.append((name, shown))
+    try:
+        yield
+    finally:
+        _renamed.remove((name, shown))
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}", style="yellow")
+
+
+def duration_text(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def bytes_text(count: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def counts_text(counts: Mapping[str, int], most: int) -> str:
+    more = f", and {len(counts) - most:,} more" if len(counts) > most else ""
+    return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:most]) + more
+
+
+class ProgressBar:
+    """A progress bar with the time left. Where stderr is a log, a plain line now and then."""
+
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self._title, self._total, self._first, self._done = title, max(total, 1), done, done
+        self._started = time.monotonic()
+        self._next_line = self._started + 2
+        self._live = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=_console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
+        self._task = self._live.add_task(title, total=self._total, completed=done, detail="")
+        self._on_terminal = (sys.stderr.isatty() or _console.is_jupyter) and is_first()
+
+    def __enter__(self) -> Self:
+        if self._on_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        if self._on_terminal:
+            self._live.stop()
+
+    def advance(self, amount: int = 1, detail: str = "") -> None:
+        self._done += amount
+        now = time.monotonic()
+        left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._first, 1e-9)
+        detail = f"{duration_text(left)} left" + (f", {detail}" if detail else "")
+        if self._on_terminal:
+            self._live.update(self._task, completed=self._done, detail=detail)
+        elif now >= self._next_line:
+            self._next_line = now + _LOG_INTERVAL_SECONDS
+            say(f"{self._title}: {self._done / self._total:.0%}, {detail}")
+
+
+def command_text(words: Iterable[str]) -> str:
+    """One of ours, quoted for this system's shell."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["reelwright", *words])

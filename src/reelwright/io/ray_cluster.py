@@ -1,0 +1,96 @@
+"""Joins a running Ray cluster, and puts its faults into words."""
+
+import logging
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any, TypeVar
+
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.extras import extra
+from reelwright.io.progress import count_text, say
+from reelwright.io.redaction import public_name
+
+RETRIES = 3
+"""Of a task whose worker or node dies."""
+RESUME = "Then run the same command again: what was packed is kept."
+
+_CONNECT_SECONDS = 10
+Result = TypeVar("Result")
+
+
+def require_ray(address: str) -> Any:
+    if address in ("", "local"):
+        raise UsageError(f"--ray is {address!r}. Give a running cluster's HOST:PORT or auto, or leave it out.")
+    url = address if "://" in address else f"ray://{address}"
+    if (name := public_name(url)) != url:
+        raise UsageError(f"--ray is {name}, with credentials or parameters. Give HOST:PORT, and set RAY_AUTH_TOKEN.")
+    return extra("ray", "ray", "--ray")
+
+
+@contextmanager
+def joined(address: str, tasks: int) -> Iterator[Any]:
+    """Yields the module `ray`."""
+    with _connected(ray := require_ray(address), address):
+        cores = cores_of_nodes(ray)
+        where = f"{count_text(sum(cores), 'core')} on {count_text(len(cores), 'node')}"
+        say(f"Ray at {address} has {where}, for {count_text(tasks, 'task')}." + " Waiting for a node." * (not cores))
+        try:
+            yield ray
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), ReelwrightError):
+                raise cause from None
+            raise ReelwrightError(
+                f"{address}: Ray gave up on a task ({type(cause or error).__name__}: {_gist(cause or error)}). "
+                f"See that the nodes are up, have memory to spare, and have reelwright installed. {RESUME}"
+            ) from error
+
+
+def map_on_ray(
+    function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], address: str
+) -> Generator[Result, None, None]:
+    """In order. All the tasks are handed in at once, so their results should be small."""
+    with joined(address, len(calls)) as ray:
+        remote = ray.remote(max_retries=RETRIES)(function)
+        yield from map(ray.get, [remote.remote(*arguments) for arguments in calls])
+
+
+def cores_of_nodes(ray: Any) -> list[int]:
+    """Of those that are up and have some."""
+    return [cores for node in ray.nodes() if node["Alive"] and (cores := int(node["Resources"].get("CPU", 0)))]
+
+
+def _gist(error: BaseException) -> str:
+    lines = str(error).strip().splitlines() or [""]
+    return (lines[-1] if any("Traceback" in line for line in lines) else lines[0])[:300].rstrip(".")
+
+
+@contextmanager
+def _connected(ray: Any, address: str) -> Iterator[None]:
+    """A program's own connection is used, and left open."""
+    if ray.is_initialized():
+        yield
+        return
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        host, _, port = address.rpartition("://")[2].rpartition(":")
+        if port.isdecimal():  # Ray would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, OverflowError) as error:
+        ray.shutdown()
+        raise ReelwrightError(
+            f"{address}: no Ray cluster can be joined there ({_gist(error)}). "
+            "Give the HOST:PORT that `ray start --head` printed, and run this on one of the cluster's nodes."
+        ) from error
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray puts its own in place
+    with redirect_stdout(sys.stderr):  # Ray reports a lost node on stdout, which is for our result
+        try:
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,250 @@
+"""Object storage through fsspec. Every request is repeated until the storage answers, or patience runs out."""
+
+import errno
+import io
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.extras import extra
+from reelwright.io.files import atomic_path
+from reelwright.io.processes import heartbeat
+from reelwright.io.progress import renamed, warn
+from reelwright.io.redaction import redacted
+from reelwright.io.refusals import is_refusal
+from reelwright.io.urls import CREDENTIALS_REMEDIES
+from reelwright.io.urls import as_path as as_path
+from reelwright.io.urls import url_of as url_of
+
+Result = TypeVar("Result")
+
+PATIENCE_SECONDS = 120.0
+"""Longer than a server takes to restart."""
+
+_REQUEST_BYTES = 16 * 2**20
+# A forked child cannot use its parent's client, and must not close it either.
+_clients: dict[tuple[int, str], Any] = {}
+
+
+class StorageError(ReelwrightError):
+    """The storage is away or refuses. No video is to blame, so --skip-bad skips nothing for it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """One version of one object."""
+
+    url: str
+    size: int
+    version: str
+
+    def read(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+
+        def ask(client: Any) -> bytes:
+            data = bytes(client.cat_file(self.url, start=start, end=end))
+            if len(data) != end - start:
+                self.require_unchanged()
+                raise ConnectionError("its answer was cut short")
+            return data
+
+        return _request(self.url, ask) if start < end else b""
+
+    def require_unchanged(self) -> None:
+        if status(self.url) != self:
+            raise StorageError(f"{self.url}: was changed while it was being read. Run the command again.")
+
+    def download(self, target: Path, start: int = 0, end: int | None = None) -> None:
+        """The target appears only if all its bytes are of this version."""
+        end = self.size if end is None else min(end, self.size)
+        with atomic_path(target) as partial:
+            with partial.open("wb") as file:
+                for at in range(start, end, _REQUEST_BYTES):
+                    try:
+                        data = self.read(at, min(end, at + _REQUEST_BYTES))
+                    except FileNotFoundError as error:
+                        raise StorageError(
+                            f"{self.url}: was removed while it was being read. Run the command again."
+                        ) from error
+                    file.write(data)
+            self.require_unchanged()
+
+    def open(self) -> BinaryIO:
+        """For one pass from start to end. Nothing is kept on disk."""
+        return io.BufferedReader(Seekable(self.size, lambda at, most: self.read(at, at + most)), _REQUEST_BYTES)
+
+
+class Seekable(io.RawIOBase):
+    """A file whose bytes come from `read_at(position, most)`."""
+
+    def __init__(self, size: int, read_at: Callable[[int, int], bytes]) -> None:
+        self._size, self._read_at, self._position = size, read_at, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read_at(self._position, len(buffer)) if self._position < self._size else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(_REQUEST_BYTES), b""))
+
+
+def status(url: str) -> Stored | None:
+    """None where there is no such object, as for a folder."""
+    try:
+        info = _request(url, lambda client: client.info(url))
+    except FileNotFoundError:
+        return None
+    return _stored(url, info) if info["type"] == "file" else None
+
+
+def required(url: str) -> Stored:
+    if (stored := status(url)) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
+    return stored
+
+
+def entries(url: str) -> dict[str, Stored | None]:
+    """What lies directly in a folder, by name. A subfolder is None."""
+    try:
+        found = _request(url, lambda client: client.ls(f"{url}/", detail=True))
+    except FileNotFoundError:
+        return {}
+    named = ((_name_below(url, info["name"]), info) for info in found)
+    return {name: _stored(f"{url}/{name}", i) if i["type"] == "file" else None for name, i in named if name}
+
+
+def objects_below(url: str) -> dict[str, Stored]:
+    """At any depth, by their paths from the folder."""
+    try:
+        found = _request(url, lambda client: client.find(f"{url}/", detail=True))
+    except FileNotFoundError:
+        return {}
+    # A name that ends in a slash only marks a folder.
+    files = ((_name_below(url, key), i) for key, i in found.items() if i["type"] == "file" and not key.endswith("/"))
+    return {name: _stored(f"{url}/{name}", info) for name, info in files if name}
+
+
+def read(url: str) -> bytes | None:
+    """A small object in one request, or None if there is none."""
+    try:
+        return bytes(_request(url, lambda client: client.cat_file(url)))
+    except FileNotFoundError:
+        return None
+
+
+def read_bytes(place: Path) -> bytes:
+    """A small file, wherever it lies."""
+    return required(url).open().read() if (url := url_of(place)) else place.read_bytes()
+
+
+def upload(source: Path, url: str) -> None:
+    """An object appears whole or not at all."""
+    with _bucket_required(url):
+        _request(url, lambda client: client.put_file(str(source), url))
+
+
+def write(url: str, data: bytes) -> None:
+    with _bucket_required(url):
+        _request(url, lambda client: client.pipe_file(url, data))
+
+
+def remove(url: str) -> None:
+    try:
+        _request(url, lambda client: client.rm_file(url))
+    except FileNotFoundError:
+        return
+
+
+@contextmanager
+def named_as(url: str, local: Path) -> Iterator[None]:
+    """Messages and errors about a local stand-in name the URL that the user gave. A full disk is the local one."""
+    try:
+        with renamed(str(local), url):
+            yield
+    except ReelwrightError as error:
+        if not isinstance(error.__cause__, OSError) or error.__cause__.errno != errno.ENOSPC:
+            error.args = tuple(a.replace(str(local), url) if isinstance(a, str) else a for a in error.args)
+        raise
+
+
+@contextmanager
+def _bucket_required(url: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise StorageError(f"{url}: cannot be written ({error}). Make the bucket, or correct its name.") from error
+
+
+def _name_below(url: str, key: str) -> str:
+    folder, name = url.partition("://")[2] + "/", ""
+    if key.startswith(folder):
+        name = key.removeprefix(folder).removesuffix("/")
+    # Names become local paths, and a key may hold anything.
+    if name and ({"", ".", ".."} & set(name.split("/")) or (os.name == "nt" and re.search(r"[\\:]", name))):
+        warn(f"{url}/{name}: is passed over, as no file can have that name. Rename it.")
+        return ""
+    return name
+
+
+def _stored(url: str, info: dict[str, Any]) -> Stored:
+    version = next((info[key] for key in ("ETag", "generation", "LastModified") if info.get(key)), "")
+    return Stored(url, int(info["size"]), str(version).strip('"'))
+
+
+def _client(url: str) -> Any:
+    scheme = url.partition(":")[0]
+    if (key := (os.getpid(), scheme)) not in _clients:
+        fresh = {"use_listings_cache": False, "skip_instance_cache": True}
+        if scheme == "s3":
+            # The libraries' own repeats would multiply with ours.
+            once = {"retries": {"total_max_attempts": 1}}
+            client = extra("s3fs", "s3", url).S3FileSystem(config_kwargs=once, **fresh)
+            client.retries = 1
+        else:
+            client = extra("gcsfs", "gcs", url).GCSFileSystem(**fresh)
+        _clients[key] = client
+    return _clients[key]
+
+
+def _request(url: str, ask: Callable[[Any], Result]) -> Result:
+    failing_since, pause = None, 0.25
+    while True:
+        heartbeat()
+        try:
+            return ask(_client(url))
+        except (FileNotFoundError, ReelwrightError):
+            raise
+        except Exception as error:  # three libraries lie between us and the socket, each with errors of its own
+            cause = " ".join(redacted(str(error)).split()).rstrip(".") or type(error).__name__
+            # A traceback would show the error, which may quote an endpoint or a proxy with its password.
+            origin = error if redacted(str(error)) == str(error) else None
+            if is_refusal(error):
+                raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from origin
+            failing_since = failing_since or time.monotonic()
+            if time.monotonic() - failing_since >= PATIENCE_SECONDS:
+                raise StorageError(
+                    f"{url}: the storage has failed for {PATIENCE_SECONDS:g} s ({cause}). Check its address and the "
+                    "network, and run the same command again: packing and training resume."
+                ) from origin
+            if pause == 1:
+                warn(f"{url}: the storage fails ({cause}). Trying again for up to {PATIENCE_SECONDS:g} s.")
+        time.sleep(pause)
+        pause = min(2 * pause, 4)

@@ -1,0 +1,125 @@
+"""Local copies of what was read from object storage. Those that were used longest ago make room for new ones."""
+
+import hashlib
+import io
+import os
+import time
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import filelock
+
+from reelwright.io import cache_entries
+from reelwright.io.files import PARTIAL_SUFFIX, make_folder, unwritable
+from reelwright.io.machine import cache_folder
+from reelwright.io.processes import heartbeat
+from reelwright.io.remote import Seekable, Stored
+
+PIECE_BYTES = 8 * 2**20
+"""The training order of a remote pack depends on this."""
+CACHE_BYTES = 8 * 10**9
+"""Unless the user has set the cache's limit."""
+
+_SECONDS_BETWEEN_TRIMS = 30
+# Counting many small files at each fetch would take longer than the fetch. So a process counts only when it has
+# fetched its allowance, and the last eighth of the room is kept for the allowances of 32 processes.
+_ALLOWANCES, _KEPT_FREE = 256, 32
+_next_trim: dict[tuple[Path, int], float] = {}
+_allowed: dict[tuple[Path, int], int] = {}
+
+
+def room() -> int:
+    """For all the pieces together."""
+    if (limit := cache_entries.size_limit()) is None:
+        return CACHE_BYTES
+    return limit // 2 if os.environ.get(cache_entries.LIMIT_VARIABLE, "").strip() else min(CACHE_BYTES, limit // 2)
+
+
+def fetched_bytes() -> int:
+    """Pieces overlap, so that a video at the end of one needs no second."""
+    return PIECE_BYTES + PIECE_BYTES // 8
+
+
+def folder_for(kind: str, *identity: object) -> Path:
+    return cache_folder() / kind / hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
+
+
+def waited_for(path: Path) -> AbstractContextManager[object]:
+    """A lock between processes, to be used in a `with`."""
+    make_folder(path.parent)
+    lock = filelock.FileLock(path)
+    while True:
+        try:
+            return lock.acquire(timeout=1, poll_interval=0.01)
+        except filelock.Timeout:
+            heartbeat()
+        except OSError as error:
+            raise unwritable(path, error) from error
+
+
+def local_copy(stored: Stored, start: int = 0, end: int | None = None) -> Path:
+    """Named after the object's version, so it is never stale. Open it at once, as it may make room for others."""
+    end = stored.size if end is None else min(end, stored.size)
+    folder = cache_folder() / "remote" / "pieces"
+    name = hashlib.sha256(ascii((stored, start, end)).encode()).hexdigest()
+    path = folder / (name[:32] + Path(stored.url).suffix[:12])  # FFmpeg knows some formats only by that
+    if (user := (folder, os.getpid())) not in _next_trim:
+        cache_entries.use(folder, "pieces of packs and videos on object storage")
+        _next_trim[user] = 0
+    if not _is_there(path, end - start):
+        with waited_for(folder / f"{name[:2]}.lock"):  # so that the workers fetch it once between them
+            if not _is_there(path, end - start):
+                _allowed[user] = _allowed.get(user, 0) - (end - start)
+                if _allowed[user] < 0:
+                    _allowed[user] = allowance = room() // _ALLOWANCES
+                    _make_room(folder, end - start + _KEPT_FREE * allowance)
+                stored.download(path, start, end)
+        if time.monotonic() > _next_trim[user]:
+            _next_trim[user] = time.monotonic() + _SECONDS_BETWEEN_TRIMS
+            cache_entries.trim()
+    return path
+
+
+def open_in_pieces(stored: Stored, start: int) -> BinaryIO:
+    """For reading a little from `start` on."""
+    piece, length = start // PIECE_BYTES, fetched_bytes()
+
+    def read_at(position: int, most: int) -> bytes:
+        nonlocal piece
+        if not 0 <= position - piece * PIECE_BYTES < length:
+            piece = position // PIECE_BYTES
+        first = piece * PIECE_BYTES
+        while True:
+            path = local_copy(stored, first, first + length)
+            with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:  # or it made room just now
+                file.seek(position - first)
+                return file.read(most)
+
+    return io.BufferedReader(Seekable(stored.size, read_at), 2**16)
+
+
+def _is_there(path: Path, size: int) -> bool:
+    try:
+        os.utime(path)
+        return path.stat().st_size == size
+    except OSError:
+        return False
+
+
+def _make_room(folder: Path, needed: int) -> None:
+    copies = []
+    for entry in os.scandir(folder):
+        with suppress(OSError):
+            if entry.name.endswith(PARTIAL_SUFFIX):
+                with filelock.FileLock(folder / f"{entry.name[:2]}.lock", timeout=0):  # free, so its writer was killed
+                    os.unlink(entry.path)
+            elif not entry.name.endswith(".lock") and not entry.name.startswith("."):
+                copies.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    excess = sum(size for _, size, _ in copies) + needed - room()
+    for _, size, path in sorted(copies):
+        if excess <= 0:
+            break
+        with suppress(OSError):  # Windows keeps a file that is being read
+            os.unlink(path)
+        excess -= size

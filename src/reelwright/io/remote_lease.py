@@ -1,0 +1,69 @@
+"""Keeps two machines from writing one folder on object storage, which has no locks.
+
+The writer renews a small object. A second command watches it, so no clocks need agree: if it changes the folder is
+taken, and if not its writer is dead. A writer that was only cut off learns that before it writes again.
+"""
+
+import threading
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from reelwright.io import remote
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.files import write_text
+from reelwright.io.progress import say
+
+NAME = ".lease"
+RENEW_SECONDS = 5.0
+_RENEWALS_MISSED = 4
+
+
+class Lease:
+    def __init__(self, url: str, local: Path, refusal: str) -> None:
+        """The caller has locked the folder `local` against the commands of this machine."""
+        self._folder, self._url, self._refusal = url, f"{url}/{NAME}", refusal
+        if not (kept := local / NAME).exists():
+            write_text(kept, uuid.uuid4().hex)
+        self._owner, self._ended = kept.read_bytes(), threading.Event()
+        self._renewer = threading.Thread(target=self._keep, daemon=True)
+
+    def __enter__(self) -> Self:
+        if (seen := self._read()) and not seen.startswith(self._owner):
+            patience = RENEW_SECONDS * _RENEWALS_MISSED
+            say(f"{self._folder}: another machine wrote here. Watching for up to {patience:g} s whether it still does.")
+            for _ in range(4 * _RENEWALS_MISSED):
+                time.sleep(RENEW_SECONDS / 4)
+                if not (now := self._read()):
+                    break
+                if now != seen:
+                    raise ReelwrightError(self._refusal)
+        self._renew()
+        self._renewer.start()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._ended.set()
+        if not isinstance(error, remote.StorageError):  # which has been waited for once already
+            self._renewer.join()
+            if self._read().startswith(self._owner):
+                remote.remove(self._url)
+
+    def require(self) -> None:
+        """If the lease is gone, another writer took it and has finished."""
+        if not self._read().startswith(self._owner):
+            raise ReelwrightError(self._refusal)
+
+    def _read(self) -> bytes:
+        return remote.read(self._url) or b""
+
+    def _renew(self) -> None:
+        remote.write(self._url, self._owner + b" " + uuid.uuid4().hex.encode())
+
+    def _keep(self) -> None:
+        while not self._ended.wait(RENEW_SECONDS):
+            with suppress(ReelwrightError):  # the next write meets the same fault, and reports it
+                self.require()
+                self._renew()

@@ -1,1 +1,0 @@
-"""Annotated videos, as a segmenter learns from them and sees them."""

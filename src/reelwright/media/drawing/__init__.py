@@ -1,0 +1,1 @@
+"""Pictures and HTML of frames, labels and masks."""

@@ -1,1 +1,0 @@
-"""Networks from past frames to future ones."""

@@ -1,1 +1,0 @@
-"""Networks that follow objects through a video."""

@@ -1,0 +1,139 @@
+"""Chooses the device and the precision from what the machine really has."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments.lightning import LightningEnvironment
+from lightning_fabric.strategies.ddp import DDPStrategy
+
+from reelwright.config.settings import Device, Precision
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.machine import owns_process, reuse_freed_memory, usable_cores
+from reelwright.io.progress import count_text
+from reelwright.io.ranks import launched_place, neighbours
+from reelwright.runtime import distributed
+from reelwright.runtime.faulty_convolutions import FaultyInFloat32
+from reelwright.runtime.float32 import full_float32
+from reelwright.runtime.mps import mps_is_usable
+
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_FABRIC_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
+_MOST_WORKERS = 16
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    precision: str
+    workers: int
+
+    @classmethod
+    def detect(cls, device: Device = "auto", precision: Precision = "auto", workers: int | None = None) -> Self:
+        present = {"cuda": torch.cuda.is_available(), "mps": mps_is_usable(device), "cpu": True}
+        chosen = next(name for name in present if present[name]) if device == "auto" else device
+        if not present[chosen]:
+            raise ReelwrightError(f"--device is {chosen}, and PyTorch finds none here. Leave the option out.")
+        if precision == "fp16" and chosen == "cpu":
+            raise ReelwrightError("--precision fp16 needs a GPU, and this runs on the CPU. Give bf16, fp32 or auto.")
+        if chosen == "cpu" and owns_process():
+            reuse_freed_memory()
+        if chosen == "cuda" and launched_place().size > 1:
+            take_own_gpu()
+        if workers is None:
+            # On a CPU the model wants every core, and one thread keeps up with it.
+            workers = min(_MOST_WORKERS, max(1, usable_cores() // neighbours()) - 1) if chosen == "cuda" else 0
+        return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision, workers)
+
+    def __str__(self) -> str:
+        threads = count_text(torch.get_num_threads(), "thread")
+        where = f"the CPU ({threads})" if self.device == "cpu" else self.device.upper()
+        return f"{where} in {self.precision}" + (
+            f", in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
+        )
+
+    def fabric(self) -> Fabric:
+        with _without_fabrics_notes():
+            return self._launched_fabric()
+
+    def _launched_fabric(self) -> Fabric:
+        fabric = Fabric(
+            accelerator=self.device,
+            devices=[torch.cuda.current_device()] if self.device == "cuda" else 1,
+            # Which weights take part can differ from batch to batch, and `loop` shares the buffers when they matter.
+            strategy=DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
+            if distributed.world_size() > 1
+            else "auto",
+            precision=_FABRIC_PRECISIONS[self.precision],
+            plugins=_Formed(),
+        )
+        if distributed.world_size() > 1:
+            fabric.launch()
+        return fabric
+
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        half = _HALF_TYPES.get(self.precision)
+        with torch.autocast(self.device, half, enabled=half is not None), self.guard():
+            yield
+
+    def guard(self) -> AbstractContextManager[object]:
+        """For a forward pass whose precision something else sets."""
+        return FaultyInFloat32() if (self.device, self.precision) == ("cpu", "bf16") else self.exactness()
+
+    def exactness(self) -> AbstractContextManager[object]:
+        """Makes fp32 mean all 32 bits, in a forward or a backward pass."""
+        return full_float32() if self.precision == "fp32" else nullcontext()
+
+
+@contextmanager
+def _without_fabrics_notes() -> Iterator[None]:
+    logger = logging.getLogger("lightning_fabric.utilities.rank_zero")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def kept_random_state(device: str) -> AbstractContextManager[None]:
+    """Gives the caller its random numbers back after `torch.manual_seed`, which seeds every GPU too."""
+    if device == "mps":
+        return torch.random.fork_rng([0], device_type="mps")
+    on_gpus = device == "cuda" or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    return torch.random.fork_rng(range(torch.cuda.device_count()) if on_gpus else [])
+
+
+def take_own_gpu() -> None:
+    """A launcher may show each process all of its machine's GPUs, or only one."""
+    torch.cuda.set_device(launched_place().local_rank % torch.cuda.device_count())
+
+
+class _Formed(LightningEnvironment):
+    """Tells Fabric that the team is there already, whatever started it, and that each process has one device."""
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def world_size(self) -> int:
+        return distributed.world_size()
+
+    def global_rank(self) -> int:
+        return distributed.rank()
+
+    def local_rank(self) -> int:
+        return 0
+
+
+def _fastest_precision(device: str) -> str:
+    if device == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    # Without these instructions bfloat16 is emulated, and much slower than float32.
+    native = device == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return "bf16" if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "fp32"

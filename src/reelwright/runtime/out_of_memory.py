@@ -1,0 +1,71 @@
+"""A run, a batch or a prediction that is too large for the memory ends in a remedy."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import torch
+from torch import Tensor
+
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.machine import is_out_of_memory, usable_memory
+from reelwright.io.progress import bytes_text
+from reelwright.io.ranks import neighbours
+
+_SHARE_FOR_ACTIVATIONS = 0.8
+_REMEDY = (
+    "Halve --batch-size and double --accumulate, which learns almost the same, or lower --frames or --size. A model "
+    "with a state also takes --unroll. Add --overwrite if the run has begun."
+)
+
+
+class TooLittleMemoryError(ReelwrightError):
+    pass
+
+
+@contextmanager
+def within_memory(counting: bool) -> Iterator[None]:
+    """On a CPU the system would kill the process with no word, so there what a forward pass keeps can be counted."""
+    most, held, total = _SHARE_FOR_ACTIVATIONS * usable_memory() / neighbours() if counting else 0, set[int](), 0
+
+    def count(tensor: Tensor) -> Tensor:
+        nonlocal total
+        if tensor.layout == torch.strided and (storage := tensor.untyped_storage()).data_ptr() not in held:
+            held.add(storage.data_ptr())
+            if (total := total + storage.nbytes()) > most:
+                raise TooLittleMemoryError(
+                    f"A batch needs more than the {bytes_text(most)} of memory for it. {_REMEDY}"
+                )
+        return tensor.detach()
+
+    hooks = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor) if counting else nullcontext()
+    with _explaining(f"The memory ran out in a training step. {_REMEDY}"), hooks:
+        yield
+
+
+def run_within_memory() -> AbstractContextManager[None]:
+    """For all that is not a step: building the network, trying it, validating and saving."""
+    return _explaining(
+        "The memory ran out. Lower --frames, --size or --batch-size, choose a smaller --model, or give the command "
+        "more memory. With other settings, add --overwrite if the run has begun."
+    )
+
+
+def use_within_memory(name: str, device: str, less: str) -> AbstractContextManager[None]:
+    """For a trained model, which chooses its own batches. `less` says how to ask less of it."""
+    more = "Give the command more memory" if device == "cpu" else "Free the GPU's memory or give --device cpu"
+    # Adapting takes training steps, whose own remedy is in flags that only `train` has.
+    return _explaining(f"{name}: the memory ran out. {more}, or {less}.", over_inner_remedies=True)
+
+
+@contextmanager
+def _explaining(message: str, over_inner_remedies: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except TooLittleMemoryError as error:
+        if over_inner_remedies:
+            raise TooLittleMemoryError(message) from error
+        raise
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise TooLittleMemoryError(message) from error
+        raise

@@ -1,0 +1,266 @@
+"""The run folder: what it holds, when it may be resumed, and when it may be replaced."""
+
+import copy
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Self
+
+import filelock
+
+from reelwright.config.settings import flag
+from reelwright.config.settings_file import as_meant, settings_file_text
+from reelwright.config.train_settings import TrainSettings
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.files import (
+    atomic_path,
+    make_folder,
+    name_before_partial,
+    read_versioned_json,
+    unwritable,
+    write_json,
+    write_text,
+    writing_to,
+)
+from reelwright.io.output_manifest import MANIFEST_NAME
+from reelwright.io.progress import say
+from reelwright.io.remote import named_as
+from reelwright.io.urls import as_path, url_of
+from reelwright.runtime.run_mirror import REPLACEMENT, RunMirror
+from reelwright.runtime.run_record import require_sound_record
+
+FORMAT_VERSION = 2
+
+# These change how a run is carried out, and not what it is.
+_FREE_TO_CHANGE = {
+    "workers",
+    "device",
+    "devices",
+    "tensorboard",
+    "precision",
+    "checkpoint_steps",
+    "keep_checkpoints",
+    "overwrite",
+    "root",
+    "val",
+    "labels",
+}
+_HARMLESS = {".lock", ".lease", ".DS_Store", "Thumbs.db", "desktop.ini", ".gitkeep", ".gitignore", MANIFEST_NAME}
+_CHECKPOINT = re.compile(
+    r"((final|fold-\d+|all-fits)\.(first|last|done|staged)|(data|held)-features-from-\d+)\.safetensors"
+)
+_UNFINISHED_TENSORS = re.compile(r"\.tmp\w{6}")  # safetensors leaves this if it is killed
+_LIBRARIES = ("reelwright", "torch", "timm", "av", "lightning-fabric", "torchvision", "transformers")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        """For a URL, `path` is only its name, and the files are those of a copy in the cache."""
+        self.path = path
+        self._mirror = RunMirror(url) if (url := url_of(path)) else None
+        if self._mirror:
+            self._mirror.refresh()
+            self.path, path = as_path(path), self._mirror.folder
+        self._home = path
+        self._point_at(path)
+        if (replacement := self._replacement()).is_finished():  # its command was killed while moving it in
+            self._point_at(replacement.local)
+
+    def _point_at(self, path: Path) -> None:
+        self.local = path
+        self.description = path / "run.json"
+        self.weights = path / "model.safetensors"
+        self.log_file = path / "metrics.jsonl"
+        self.report = path / "report.html"
+        self.predictions = path / "predictions.csv"
+        self.videos = path / "videos.json"
+        self.trained_on = path / "trained_on.npz"
+        self.settings = path / "settings.toml"
+        self.checkpoints = path / "checkpoints"
+        self.events = path / "tensorboard"
+
+    def _replacement(self) -> Self:
+        replacement = copy.copy(self)
+        replacement._point_at(self._home / REPLACEMENT)
+        return replacement
+
+    def is_finished(self) -> bool:
+        with suppress(ReelwrightError):
+            return self.description.is_file() and bool(self.read()["finished"])
+        return False
+
+    def read(self) -> dict[str, Any]:
+        with named_as(str(self.path), self.local):
+            record = read_versioned_json(self.description, "run", FORMAT_VERSION)
+            require_sound_record(self.description, record)
+        return record
+
+    def finished(self) -> dict[str, Any]:
+        if not self.description.exists():
+            raise ReelwrightError(f"{self.path}: is not a run folder. Give the folder that train's --out named.")
+        if not (record := self.read())["finished"]:
+            raise ReelwrightError(f"{self.path}: its training did not finish. Run the same train command to resume.")
+        return record
+
+    def kept_file(self, step: int) -> Path:
+        return self.local / f"step-{step}.safetensors"
+
+    def kept_steps(self) -> list[int]:
+        numbers = (path.stem.removeprefix("step-") for path in self.local.glob("step-*.safetensors"))
+        return sorted(int(number) for number in numbers if number.isdecimal())
+
+    def own_files(self) -> list[Path]:
+        """Lists what the run has written beside its checkpoints. The description comes last."""
+        charts = self.events.glob("*/events.out.tfevents.*")
+        files = [*self._named_files(), *map(self.kept_file, self.kept_steps()), *charts, self.description]
+        return [file for file in files if file.is_file()]
+
+    def _named_files(self) -> list[Path]:
+        return [self.weights, self.log_file, self.report, self.predictions, self.videos, self.trained_on, self.settings]
+
+    def write(self, record: Mapping[str, Any]) -> None:
+        versions = {}
+        for name in _LIBRARIES:
+            with suppress(metadata.PackageNotFoundError):
+                versions[name] = metadata.version(name)
+        head = {"format": "reelwright-run", "format_version": FORMAT_VERSION}
+        write_json(self.description, head | dict(record) | {"versions": versions})
+        self.saved()
+
+    def write_settings(self, settings: TrainSettings) -> None:
+        """Leaves alone the file of a run that resumes, which the user may have edited for another run."""
+        if not self.settings.exists():
+            # Reusing the file must not replace another run unasked.
+            write_text(self.settings, settings_file_text(settings.to_dict() | {"overwrite": None}))
+
+    def refuse_unless_free(self, settings: Mapping[str, Any], overwrite: bool) -> None:
+        """Cheap, so that it can come before any video is read."""
+        if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
+            names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
+            leftovers = {name for name in names if name != name_before_partial(name) == self.description.name}
+            if self.local.is_file() or set(names) - _HARMLESS - leftovers:
+                raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
+        elif not overwrite:
+            replacement = self._replacement()
+            (replacement if replacement.description.exists() else self)._require_resumable(settings)
+
+    def _require_resumable(self, settings: Mapping[str, Any]) -> None:
+        record = self.read()
+        if record["finished"]:
+            raise self._taken("a finished run")
+        stored = record["settings"]
+        meant = TrainSettings().to_dict() | as_meant(stored)
+        fixed = (name for name in stored if name not in _FREE_TO_CHANGE)
+        if changed := [name for name in fixed if settings.get(name) not in (stored[name], meant.get(name))]:
+            model = "a model, and " if self.local != self._home else ""
+            raise self._taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
+        for file in (self.report, self.predictions):
+            if file.exists() and not self.weights.exists():  # a run writes its weights first
+                raise ReelwrightError(f"{file}: was not written by this run, and would be lost. Move it elsewhere.")
+
+    def _taken(self, what: str) -> ReelwrightError:
+        return ReelwrightError(f"{self.path}: holds {what}. Give another --out, or --overwrite to replace it.")
+
+    @contextmanager
+    def training(self, settings: Mapping[str, Any], overwrite: bool) -> Iterator[None]:
+        """Locks the folder for one run. If it holds a model, that stays until the new run is complete."""
+        with self.locked():
+            self._point_at(self._home)
+            self._move_replacement_in()
+            self.refuse_unless_free(settings, overwrite)  # another command may have come first
+            replacement = self._replacement()
+            if replacement.description.exists() or (overwrite and self.weights.exists()):
+                say(f"The model in {self.path} stays as it is until this run is complete.")
+                self._point_at(replacement.local)
+            try:
+                yield
+            finally:
+                self._point_at(self._home)
+            self._move_replacement_in()
+
+    def _move_replacement_in(self) -> None:
+        """Copies and then deletes, so that after a kill at any moment one of the two places holds the whole run."""
+        if not (new := self._replacement()).is_finished():
+            return
+        self.clear()
+        for file in new.own_files():
+            with atomic_path(self._home / file.relative_to(new.local)) as partial:
+                shutil.copyfile(file, partial)
+        self.saved()
+        new.description.unlink()
+        self.saved()
+        new.clear()
+        with suppress(OSError):
+            new.local.rmdir()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        if self._mirror:
+            with self._mirror.claimed():
+                yield
+            return
+        make_folder(self.path)
+        lock = filelock.FileLock(self._home / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise ReelwrightError(f"{self.path}: another command is training here. Give another --out.") from None
+        except OSError as error:
+            raise unwritable(self.path, error) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def resumable(self, inputs: Mapping[str, str]) -> dict[str, Any] | None:
+        """The record of an unfinished run, if the folder has one. `inputs` are digests of what it must share."""
+        if not self.description.exists():
+            return None
+        record = self.read()
+        if changed := [name for name in inputs if record["inputs"].get(name) != inputs[name]]:
+            raise self._taken(f"an unfinished run whose {changed[0]} was different")
+        return record
+
+    def clear(self) -> None:
+        """Removes what a run writes, and nothing that the user put here. The description is left to be replaced."""
+        self.clear_checkpoints()
+        for file in self.own_files():
+            if file != self.description:
+                file.unlink()
+        for folder in (*self.events.glob("*/"), self.events):
+            with suppress(OSError):  # it stays if the user has something in it
+                folder.rmdir()
+
+    def clear_checkpoints(self) -> None:
+        """Removes the run's own checkpoints and half-written files. The folder stays if the user has files in it."""
+        for path in self.checkpoints.glob("*"):
+            if _CHECKPOINT.fullmatch(name_before_partial(path.name)) or _UNFINISHED_TENSORS.fullmatch(path.name):
+                path.unlink()
+        with suppress(OSError):
+            self.checkpoints.rmdir()
+        own = {file.name for file in (*self._named_files(), self.description)}
+        for path in self.local.glob("*"):
+            if path.name != (name := name_before_partial(path.name)) and (name in own or name.startswith("step-")):
+                path.unlink()
+
+    def saved(self) -> None:
+        """Is told whenever the folder holds a new state to resume from."""
+        if self._mirror:
+            self._mirror.push()
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        with writing_to(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def records(self) -> list[dict[str, Any]]:
+        lines = self.log_file.read_text(encoding="utf-8").split("\n") if self.log_file.exists() else []
+        return [json.loads(line) for line in lines[:-1]]  # the last is empty, or was cut by a kill
+
+    def rewind_log(self, fit: str, step: int) -> None:
+        """Drop what a fit logged after its checkpoint, since those steps are made again."""
+        kept = [record for record in self.records() if record["fit"] != fit or record["step"] <= step]
+        write_text(self.log_file, "".join(json.dumps(record) + "\n" for record in kept))

@@ -1,1 +1,0 @@
-"""Using a segmenter, and scoring masks."""

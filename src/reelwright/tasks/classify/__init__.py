@@ -1,0 +1,1 @@
+"""Classification: one label for a clip, or several."""

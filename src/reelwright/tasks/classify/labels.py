@@ -1,0 +1,136 @@
+"""A classifier's data: its labels as numbers, and the checks on them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reelwright.data.checks.groups import Rows, merged_groups
+from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.reader import Pack
+from reelwright.data.sources.dataset import Dataset
+from reelwright.data.splits.grouping import groups_for_scoring
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import count_text, say
+
+REVERSED = " (reversed)"
+
+
+def require_labels(data: Dataset, multi_label: bool) -> None:
+    """With `multi_label`, a video may have none."""
+    labels = data.column("labels")
+    bare = [id_ for id_, own in zip(data.column("id"), labels, strict=True) if not own]
+    if bare and (not multi_label or len(bare) == len(data)):
+        none = " To learn the next frames from them, give --task forecast."
+        none = " If they are of no class, give --multi-label." if len(bare) < len(data) else none
+        raise ReelwrightError(
+            f"{data.name}: there is no label for {count_text(len(bare), data.noun)}: {', '.join(bare[:5])}"
+            f"{' and others' if len(bare) > 5 else ''}. Put each video in a folder named after its class, "
+            f"or give the list that labels them. For an array give --labels, and for records --keys label=KEY.{none}"
+        )
+    if bare:
+        say(f"{data.name}: {count_text(len(bare), data.noun)} with no label will count as being of no class.")
+
+
+def with_several_labels(data: Dataset) -> list[int]:
+    return [row for row, labels in enumerate(data.column("labels")) if len(labels) > 1]
+
+
+def require_single_labels(data: Dataset, why: str) -> None:
+    if several := with_several_labels(data):
+        first = data[several[0]]
+        raise ReelwrightError(
+            f"{data.name}: has {count_text(len(several), data.noun)} with several labels, such as {first.id} "
+            f"({', '.join(first.labels)}), and {why}. Keep one label for each, "
+            "or give --label-separator none if that is one name."
+        )
+
+
+def require_known_classes(data: Dataset, classes: Sequence[str]) -> None:
+    if unknown := sorted(set(data.classes) - set(classes)):
+        raise ReelwrightError(
+            f"{data.name}: has labels that are not among the training classes: {', '.join(map(repr, unknown[:10]))}. "
+            f"Those are {', '.join(map(repr, classes[:20]))}{' and others' if len(classes) > 20 else ''}. "
+            "Correct the labels, or remove those videos."
+        )
+
+
+def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
+    """A row that is listed again would count twice in a score."""
+    sources, labels = pack.column("source"), pack.column("labels")
+    first: dict[tuple[str, ...], int] = {}
+    for row in rows:
+        first.setdefault((sources[row], *labels[row]), row)
+    if len(first) < len(rows):
+        say(f"{pack.name}: {count_text(len(rows) - len(first), 'repeated row')} will count once.")
+    return list(first.values())
+
+
+@dataclass(frozen=True)
+class LabelledVideos:
+    """A pack with its labels as class numbers, and its groups as numbers too."""
+
+    pack: Pack
+    classes: tuple[str, ...]
+    labels: Rows
+    """Of several the rarest, for splitting; and for none, one past the last class."""
+    groups: Rows
+    several: list[list[int]] | None = None
+    """Each video's classes, where each class is judged by itself."""
+    backwards_from: int | None = None
+
+    @classmethod
+    def of(cls, pack: Pack, classes: Sequence[str], multi_label: bool = False) -> Self:
+        require_known_classes(pack, classes)
+        numbers = {name: number for number, name in enumerate(classes)}
+        every = [[numbers[label] for label in labels] for labels in pack.column("labels")]
+        counts = Counter(label for labels in every for label in labels)
+        labels = np.array([min(own, key=counts.__getitem__, default=len(classes)) for own in every], np.int64)
+        # Copies of one file belong together whatever the list says.
+        groups = merged_groups(pack.column("group"), pack.column("source_digest"))
+        return cls(pack, tuple(classes), labels, groups, every if multi_label else None)
+
+    def with_found_groups(self, survey: Survey | None = None) -> Self:
+        """Join the videos that share footage or a scene, which a score's interval must not count as unrelated."""
+        return replace(self, groups=groups_for_scoring(survey or Survey(self.pack, quick=True)))
+
+    def with_reversed(self) -> Self:
+        """Every video again after the last, played backwards, and of a class of its own."""
+        count, shift = len(self.pack), len(self.classes)
+        return replace(
+            self,
+            pack=self.pack.select([*range(count)] * 2),
+            classes=(*self.classes, *(name + REVERSED for name in self.classes)),
+            labels=np.concatenate([self.labels, self.labels + shift]),
+            groups=np.tile(self.groups, 2),
+            several=self.several and [*self.several, *([label + shift for label in own] for own in self.several)],
+            backwards_from=count,
+        )
+
+    def truth(self, rows: Rows) -> NDArray[np.bool_]:
+        """(videos, classes)."""
+        truth = np.zeros((len(rows), len(self.classes)), bool)
+        for place, row in enumerate(rows):
+            truth[place, self._own(row)] = True
+        return truth
+
+    def targets(self, rows: Rows) -> Tensor:
+        """For the loss: class numbers, or ones and zeros."""
+        return (
+            torch.from_numpy(self.labels[rows]) if self.several is None else torch.from_numpy(self.truth(rows)).float()
+        )
+
+    def _own(self, row: int) -> list[int]:
+        return [self.labels[row]] if self.several is None else self.several[row]
+
+    def label_names(self, rows: Rows) -> list[tuple[str, ...]]:
+        return [tuple(self.classes[label] for label in self._own(row)) for row in rows]
+
+    def names(self, rows: Rows) -> list[str]:
+        sources = self.pack.column("source")
+        return [sources[row] + REVERSED * bool(row >= (self.backwards_from or len(sources))) for row in rows]

@@ -1,0 +1,141 @@
+"""A classifier's scores, each video counted once, beside what guessing would get."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+from scipy.stats import t as student
+
+from reelwright.data.checks.groups import Rows
+from reelwright.tasks.classify.labels import LabelledVideos
+from reelwright.tasks.classify.loss import Judged, Probabilities
+
+Truth = NDArray[np.bool_]
+"""(videos, classes)."""
+
+_TOP_KS = (3, 5)
+_MULTI_LABEL_KS = (1, 3, 5, 20)
+_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+_NORMAL_95 = 1.959964
+_ENOUGH_GROUPS = 10
+
+
+def scores_of(judged: Judged, data: LabelledVideos, rows: Rows) -> dict[str, Any]:
+    truth = data.truth(rows)
+    groups = data.groups[rows]
+    if np.ptp(data.groups) == 0 and not any(data.pack.column("group")):
+        groups = rows  # All the data shows one scene, and the score is for that scene.
+    if data.several is None:
+        scores = classifier_scores(judged.probabilities, data.labels[rows], groups, data.classes)
+    else:
+        scores = multi_label_scores(judged.probabilities, truth, groups, data.classes)
+    if clips := int(judged.clips[truth.any(1)].sum()):
+        scores |= {"clip_accuracy": int(judged.clips_right.sum()) / clips, "clips": clips}
+    return scores | {"thresholds": threshold_table(judged.probabilities, truth, data.classes)}
+
+
+def classifier_scores(
+    probabilities: NDArray[np.float64], truth: NDArray[np.int64], groups: NDArray[np.int64], classes: Sequence[str]
+) -> dict[str, Any]:
+    """`probabilities` is (videos, classes). A score that the data cannot give is None."""
+    guesses = probabilities.argmax(1)
+    right, counts = guesses == truth, np.bincount(truth, minlength=len(classes))
+    recall = {name: float(right[truth == k].mean()) if counts[k] else None for k, name in enumerate(classes)}
+    # A tie counts against the model, so that equal probabilities do not score.
+    rank = (probabilities >= probabilities[np.arange(len(truth)), truth, None]).sum(1)
+    areas = [_area_under_roc(probabilities[:, k], truth == k) for k in np.flatnonzero(counts) if counts[k] < len(truth)]
+    return {
+        "accuracy": float(right.mean()),
+        "accuracy_interval": accuracy_interval(right, groups),
+        "balanced_accuracy": float(np.mean([value for value in recall.values() if value is not None])),
+        **{f"top{k}_accuracy": float((rank <= k).mean()) for k in _TOP_KS if k < len(classes)},
+        "auc": float(np.mean(areas)) if areas else None,
+        "majority_baseline": float(counts.max() / len(truth)),
+        "per_class_recall": recall,
+    }
+
+
+def multi_label_scores(
+    probabilities: Probabilities, truth: Truth, groups: Rows, classes: Sequence[str]
+) -> dict[str, Any]:
+    """Scores that rank a video's classes are over the videos that have a label. Ties count against the model."""
+    present, labelled = np.flatnonzero(truth.any(0)).tolist(), truth.any(1)
+    precisions = {classes[k]: _average_precision(probabilities[:, k], truth[:, k]) for k in present}
+    order = np.lexsort((truth[labelled], -probabilities[labelled]))[:, : max(_MULTI_LABEL_KS)]
+    hits = np.take_along_axis(truth[labelled], order, 1)
+    right = (probabilities >= 0.5) == truth
+    balanced = [np.mean([right[side, k].mean() for side in (truth[:, k], ~truth[:, k]) if side.any()]) for k in present]
+    at_k = {k: hits[:, :k].sum(1) for k in _MULTI_LABEL_KS if k < len(classes) or k == 1}
+    return {
+        "map": float(np.mean(list(precisions.values()))),
+        "map_baseline": float(truth[:, present].mean()),
+        "accuracy": float(hits[:, 0].mean()),
+        "accuracy_interval": accuracy_interval(hits[:, 0], groups[labelled]),
+        "balanced_accuracy": float(np.mean(balanced)),
+        "majority_baseline": float(truth[labelled].mean(0).max()),
+        **{f"precision_at_{k}": float(found.mean() / k) for k, found in at_k.items()},
+        **{f"recall_at_{k}": float((found / truth[labelled].sum(1)).mean()) for k, found in at_k.items()},
+        "per_class_ap": {name: precisions.get(name) for name in classes},
+    }
+
+
+def _average_precision(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> float:
+    """The mean, over the positives, of the precision among all that score as much or more."""
+    return float((rankdata(-scores[positive], "max") / rankdata(-scores, "max")[positive]).mean())
+
+
+def threshold_table(probabilities: Probabilities, truth: Truth, classes: Sequence[str]) -> list[dict[str, Any]]:
+    """If a class is reported wherever it is at least so probable, as events are: over all classes, and for each."""
+
+    def figures(right: int, reported: int, real: int) -> dict[str, float | None]:
+        return {"precision": right / reported if reported else None, "recall": right / real if real else None}
+
+    table = []
+    for threshold in _THRESHOLDS:
+        reported = probabilities >= threshold
+        counts = np.stack([(reported & truth).sum(0), reported.sum(0), truth.sum(0)], 1)
+        each = {name: figures(*own) for name, own in zip(classes, counts.tolist(), strict=True) if any(own)}
+        table.append({"threshold": threshold, **figures(*counts.sum(0).tolist()), "per_class": each})
+    return table
+
+
+def confusion_matrix(guesses: NDArray[np.int64], truth: NDArray[np.int64], classes: int) -> NDArray[np.int64]:
+    """A row for each true class."""
+    return np.bincount(truth * classes + guesses, minlength=classes**2).reshape(classes, classes)
+
+
+def _area_under_roc(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> float:
+    count = int(positive.sum())
+    return float((rankdata(scores)[positive].sum() - count * (count + 1) / 2) / (count * (len(scores) - count)))
+
+
+def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> list[float]:
+    """Return Wilson's 95% interval. The videos of a group tend to fail together, so they count as fewer.
+
+    With many groups the results show how far they do (Korn and Graubard). A few groups cannot show that, so then each
+    counts as one video. Either way, a perfect score does not rule out a rare group in which all fail.
+    """
+    groups = np.unique(groups, return_inverse=True)[1]
+    sizes = np.bincount(groups)
+    share = float(right.mean())
+    count = len(right)
+    if len(sizes) == count:
+        return _wilson(share, count)
+    fewest = count**2 / float(np.square(sizes).sum())  # Kish's number: that of the groups, if they are of one size
+    if len(sizes) < _ENOUGH_GROUPS:
+        return _wilson(share, fewest)
+    spread = (np.bincount(groups, right - share) ** 2).sum() / count**2 * len(sizes) / (len(sizes) - 1)
+    effective = min(count, share * (1 - share) / spread) if spread > 1e-12 else count
+    effective *= (student.ppf(0.975, count - 1) / student.ppf(0.975, len(sizes) - 1)) ** 2
+    low, high = _wilson(share, max(fewest, effective))
+    like_these = _wilson(1, fewest)[0]  # the least share of all groups that are like those that were seen
+    return [min(low, share * like_these), max(high, 1 - (1 - share) * like_these)]
+
+
+def _wilson(share: float, count: float) -> list[float]:
+    pull = _NORMAL_95**2 / count
+    half = _NORMAL_95 * np.sqrt((share * (1 - share) + pull / 4) / count)
+    low, high = ((share + pull / 2 + side * half) / (1 + pull) for side in (-1, 1))
+    return [float(np.clip(low, 0, share)), float(np.clip(high, share, 1))]

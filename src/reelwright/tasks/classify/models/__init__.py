@@ -1,0 +1,1 @@
+"""The classifiers, with one file for each family."""

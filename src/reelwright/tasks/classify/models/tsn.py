@@ -1,0 +1,40 @@
+"""Temporal Segment Networks (Wang et al., 2016): the mean over frames of an image network's logits."""
+
+import torch
+from torch import Tensor
+
+from reelwright.encoders.layers import LinearHead
+from reelwright.tasks.classify.models.base import Entry
+from reelwright.tasks.classify.models.framewise import OnFrames, timm_entry
+
+_DIFFERENCE_GAIN = 8
+
+
+class TSN(OnFrames):
+    """On RGB it cannot tell the order of the frames."""
+
+    def __init__(self, backbone: str, classes: int) -> None:
+        super().__init__(backbone)
+        self.head = LinearHead(self.width, classes, dropout=0.5)
+
+    def last_of(self, features: Tensor) -> Tensor:
+        return self.head(features[:, -1])
+
+
+class DifferenceTSN(TSN):
+    """The paper's other input, which shows motion: three successive differences of grey frames, as the channels."""
+
+    framewise = False
+
+    def features(self, clips: Tensor) -> Tensor:
+        grey = clips.mean(2)
+        grey = torch.cat([grey, *[grey[:, -1:]] * (max(1, -(-(grey.shape[1] - 1) // 3)) * 3 + 1 - grey.shape[1])], 1)
+        return self._each((grey[:, 1:] - grey[:, :-1]).unflatten(1, (-1, 3)) * _DIFFERENCE_GAIN)
+
+
+def entry(backbone: str) -> Entry:
+    return timm_entry("tsn", TSN, backbone, frames=8, segments=True)
+
+
+def difference_entry(backbone: str) -> Entry:
+    return timm_entry("tsn", DifferenceTSN, backbone, frames=16, segments=False)

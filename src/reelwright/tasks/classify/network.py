@@ -1,0 +1,218 @@
+"""The network that a run starts from: which it is, its weights, and which of them learn."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from timm.layers import DropPath
+from torch import nn
+
+from reelwright.config.train_settings import TrainSettings
+from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, Sequences, input_spec_from_dict
+from reelwright.data.loader.sequences import require_width
+from reelwright.data.packs.reader import Pack
+from reelwright.encoders.transfer import Transfer, learnt_tensors, load_stored
+from reelwright.encoders.weights.stored import Stored
+from reelwright.engine.init_weights import FirstWeights
+from reelwright.engine.optimisers import Optimisation
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.progress import say, warn
+from reelwright.tasks.classify.models import catalogue
+from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
+from reelwright.tasks.classify.models.movinet import MoViNet
+
+_FOR_OWN_MODULES = Defaults(least_tuned_side=0, head_lr_scale=None, least_steps=0)
+_HEAD_NAMES = ("head", "classifier", "fc")
+
+
+@dataclass(frozen=True)
+class Start:
+    """Settled before packing, so that a wrong name or file costs no time."""
+
+    settings: TrainSettings
+    module: nn.Module | None
+    name: str | None
+    entry: Entry | None
+    stored: Stored | None
+    earlier: InputSpec | None
+    """Of the run that the weights come from, if it was of the same model."""
+
+    @classmethod
+    def resolve(cls, settings: TrainSettings, module: nn.Module | None, features: bool) -> Self:
+        stored = None
+        record: dict[str, Any] = {}
+        if features:
+            settings.refuse_for_features()
+        if settings.weights:
+            first = FirstWeights.at(settings.weights)
+            record = first.record
+            stored = replace(catalogue.given_weights(first.path), classes=tuple(record.get("classes", ())))
+        if module is not None:
+            _require_state(module, settings.unroll)
+            return cls(settings, module, None, None, stored, None)
+        name = settings.model or record.get("model") or _default_name(stored, features)
+        same = name == record.get("model")
+        entry = catalogue.find_model(name, settings.pretrained and not stored, record["architecture"] if same else None)
+        if features and entry.family != "features":
+            raise UsageError(
+                f"The data holds features, and {name} takes pictures. Give features-pool or features-lstm."
+            )
+        if entry.family == "features" and not features:
+            raise UsageError(f"The data holds pictures, and {name} takes features. `reelwright features` makes those.")
+        if settings.unroll:
+            _require_state(catalogue.outline(entry), settings.unroll)
+        if stored is None and settings.pretrained:
+            stored = catalogue.published_weights(name, entry)
+        if stored and not features:
+            catalogue.require_fit(name, catalogue.outline(entry), stored)
+        return cls(settings, None, name, entry, stored, input_spec_from_dict(record["preprocessing"]) if same else None)
+
+    @property
+    def defaults(self) -> Defaults:
+        return self.entry.defaults if self.entry else _FOR_OWN_MODULES
+
+    @property
+    def size(self) -> str | int | tuple[int, int]:
+        """The largest that the input may become."""
+        earlier = self.earlier.size if isinstance(self.earlier, Preprocessing) else None
+        return self.settings.size or earlier or self.defaults.clip.side
+
+    def reading(self, pack: Pack) -> InputSpec:
+        """For these training videos."""
+        if pack.column("track")[0] == "features":
+            if isinstance(self.earlier, Sequences):
+                require_width(pack.name, pack.column("width")[0], self.earlier.width)
+            return Sequences(pack.column("width")[0]).changed_by(self.settings)
+        if isinstance(self.earlier, Preprocessing):
+            before, now = self.earlier.pack, pack.settings
+            if (before.region and not now.region) or before.deinterlace not in ("auto", now.deinterlace):
+                warn("the run of the --weights had --region or a flag for deinterlacing. Give them again.")
+            return _with_window(self.earlier.changed_by(self.settings).trained_on(pack), pack)
+        shape: ClipShape = self.defaults.clip
+        shape = replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
+        return _with_window(Preprocessing.choose(self.settings, pack, shape), pack)
+
+
+def _with_window(reading: Preprocessing, pack: Pack) -> Preprocessing:
+    """A clip of segments spans a training video, so their usual length is what the model knows."""
+    if not reading.sampling.segments:
+        return reading
+    seconds = float(np.median(np.divide(pack.column("frames"), pack.column("fps"))))
+    return replace(reading, sampling=replace(reading.sampling, window=seconds))
+
+
+def _require_state(network: nn.Module, unroll: int | None) -> None:
+    if unroll and not (isinstance(network, Classifier) and network.unrolls):
+        raise UsageError(
+            "--unroll needs a model that carries a state. Give --model lstm-resnet18, movinet-a0-stream or one of "
+            "their siblings, or features-lstm."
+        )
+
+
+def _default_name(stored: Stored | None, features: bool) -> str:
+    if stored is None:
+        return catalogue.DEFAULT_FOR_FEATURES if features else catalogue.DEFAULT_CLASSIFIER
+    if name := catalogue.model_for(stored):
+        say(f"The weights are those of {name}.")
+        return name
+    raise UsageError(f"{stored.source}: does not say which model it is for. Give --model as well.")
+
+
+class Learner:
+    """The network, ready for its first step."""
+
+    def __init__(self, start: Start, classes: Sequence[str], reading: InputSpec) -> None:
+        self._settings, self.name, self.defaults, entry = start.settings, start.name, start.defaults, start.entry
+        if entry and self.name and isinstance(reading, Sequences):
+            entry = catalogue.find_model(self.name, architecture={"width": reading.width})
+        self.architecture = entry and entry.architecture
+        self.network: nn.Module = entry.build(len(classes)) if entry else start.module  # type: ignore[assignment]
+        self.transfer: Transfer | None = None
+        if start.stored:
+            catalogue.require_fit(self.name or "your module", self.network, start.stored)
+            self.transfer = load_stored(self.network, start.stored, classes)
+            self.transfer.tell(" in run.json")
+        names = set(self.transfer.loaded if self.transfer else ())
+        self._loaded = {id(parameter) for name, parameter in learnt_tensors(self.network).items() if name in names}
+        self._stages = self.network.stages() if entry and isinstance(self.network, Classifier) else []
+        self._tuning = any(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
+        self.frozen_stages = self._freeze()
+        self._regularise()
+        self.optimisation = Optimisation.of(
+            start.settings, self.defaults.tuning_lr if self._tuning else self.defaults.lr
+        )
+        self._set_head_rate()
+        if not any(parameter.requires_grad for parameter in self.network.parameters()):
+            raise UsageError("The model has no parameters to train. Give a module with some that require gradients.")
+
+    @property
+    def may_freeze(self) -> bool:
+        """Unasked. Inflated image weights see no motion until they have learnt."""
+        whole = self._tuning and all(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
+        asked_to_tune = self._settings.freeze_stages is not None or self._settings.unroll
+        return bool(whole and self.transfer and not self.transfer.inflated and not asked_to_tune)
+
+    @property
+    def to_calibrate(self) -> Classifier | None:
+        """The network, if its head is new and its features will stay about as they are."""
+        network = self.network
+        if not isinstance(network, Classifier) or any(id(p) in self._loaded for p in network.head.parameters()):
+            return None
+        return network if network.always_calibrated or self._tuning else None
+
+    def _freeze(self) -> int:
+        settings, stages = self._settings, self._stages
+        if (settings.freeze_backbone or settings.freeze_stages) and not self._tuning:
+            raise UsageError(
+                "Only loaded weights are frozen, so --freeze-backbone and --freeze-stages need one of reelwright's "
+                "video models with its pretrained weights or --weights. In your own module, call requires_grad_(False)."
+            )
+        count = settings.freeze_stages
+        if count is None:
+            usual = 1 if self.transfer and self.transfer.inflated else self.defaults.frozen_stages
+            loaded = itertools.takewhile(lambda stage: all(id(p) in self._loaded for p in stage), stages)
+            count = len(stages) if settings.freeze_backbone else min(usual, len(list(loaded)), max(0, len(stages) - 1))
+        if count > len(stages):
+            raise UsageError(f"--freeze-stages is {count}, and {self.name} has {len(stages)}. Give at most that.")
+        frozen = [parameter for stage in stages[:count] for parameter in stage]
+        if settings.freeze_backbone and (random := sum(id(parameter) not in self._loaded for parameter in frozen)):
+            warn(f"--freeze-backbone leaves the {random:,} tensors that were not loaded as they are.")
+        for parameter in frozen:
+            parameter.requires_grad_(id(parameter) not in self._loaded and not settings.freeze_backbone)
+        return count
+
+    def _regularise(self) -> None:
+        if (rate := self._settings.dropout) is not None:
+            layers = [module for module in self.network.modules() if isinstance(module, nn.Dropout)]
+            if rate and not layers:
+                raise UsageError(f"{self.name or 'Your module'} has no dropout layer, so leave out --dropout.")
+            for layer in layers:
+                layer.p = rate
+        if rate := self._settings.drop_path:
+            if not isinstance(self.network, MoViNet):
+                raise UsageError("--drop-path is for the MoViNets. Leave it out.")
+            paths = [module for module in self.network.modules() if isinstance(module, DropPath)]
+            for place, path in enumerate(paths, 1):
+                path.drop_prob = rate * place / len(paths)
+
+    @property
+    def head_rate(self) -> float:
+        """The peak rate at which the head learns."""
+        return self.optimisation.lr * float(getattr(self._head, "lr_scale", 1))
+
+    @property
+    def _head(self) -> nn.Module | None:
+        return next((h for name in _HEAD_NAMES if isinstance(h := getattr(self.network, name, None), nn.Module)), None)
+
+    def _set_head_rate(self) -> None:
+        head = self._head
+        if self._settings.head_lr:
+            if head is None:
+                raise ReelwrightError(
+                    f"--head-lr needs a head. Give your module's one of the names {', '.join(_HEAD_NAMES)}."
+                )
+            head.lr_scale = self._settings.head_lr / self.optimisation.lr  # type: ignore[assignment]
+        elif head is not None and self._tuning and self.defaults.head_lr_scale and not self._settings.lr:
+            head.lr_scale = self.defaults.head_lr_scale  # type: ignore[assignment]

@@ -1,0 +1,109 @@
+"""What a timeline writes as it goes: rows of CSV or JSON Lines, and the video with its labels."""
+
+import csv
+import io
+import json
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from av.video.frame import VideoFrame
+
+from reelwright.config.settings import Deinterlace
+from reelwright.io.files import inert
+from reelwright.io.outputs import OutputFile
+from reelwright.media.picture import Converter, Pixels
+from reelwright.media.playing import Moment
+from reelwright.media.writing import mp4_writer
+from reelwright.tasks.classify.banner import banner
+from reelwright.tasks.classify.events import ScoredInterval
+from reelwright.tasks.classify.loss import Probabilities
+
+ROW_SUFFIXES = (".csv", ".jsonl", ".ndjson")
+EVENT_COLUMNS = ("path", "label", "start", "end", "confidence", "peak")
+SCORE_COLUMNS = ("path", "start", "end", "label", "confidence")
+
+_MOST_LINES = 3
+_LEAST_WIDTH, _MOST_PIXELS = 320, 1280 * 720
+_MOST_WAITING_PIXELS = 200 * _MOST_PIXELS
+
+
+class RowWriter:
+    """Each row reaches the file at once, so that another program can follow it. An earlier file lasts until `begin`."""
+
+    def __init__(
+        self, target: OutputFile | None, columns: Sequence[str], classes: Sequence[str], files: ExitStack
+    ) -> None:
+        self.target = target and files.enter_context(target.locked())
+        self._columns, self._classes, self._files = columns, classes, files
+        self._append: Callable[[bytes], None] | None = None
+        self._csv = target is not None and target.path.suffix.lower() == ".csv"
+
+    @property
+    def begun(self) -> bool:
+        return self._append is not None
+
+    def begin(self) -> None:
+        if self.target and not self._append:
+            self._append = self._files.enter_context(self.target.appending())
+            if self._csv:
+                self._append(_csv_line([*self._columns, *(f"p({name})" for name in self._classes)]))
+
+    def write(self, row: Mapping[str, Any]) -> None:
+        self.begin()
+        if self._append:
+            cells = [*(row[name] for name in self._columns), *row.get("probabilities", {}).values()]
+            self._append(_csv_line(cells) if self._csv else f"{json.dumps(row)}\n".encode())
+
+
+def _csv_line(cells: Sequence[object]) -> bytes:
+    csv.writer(line := io.StringIO()).writerow(map(inert, cells))
+    return line.getvalue().encode(errors="backslashreplace")
+
+
+class Drawing:
+    """A frame waits for the judgement that stands for its time. If too many wait, the oldest gets the latest one."""
+
+    def __init__(
+        self, target: OutputFile, classes: Sequence[str], threshold: float, files: ExitStack, deinterlace: Deinterlace
+    ) -> None:
+        self._deinterlace = deinterlace
+        self._target, self._classes, self._threshold, self._files = target, classes, threshold, files
+        self._waiting: deque[tuple[float, VideoFrame]] = deque()
+        self._convert: Converter | None = None
+        self._write: Callable[[VideoFrame, float | None], None] | None = None
+        self._strip: tuple[Probabilities | None, Pixels] | None = None
+
+    def add(self, moment: Moment, fps: float, latest: Probabilities | None) -> None:
+        if self._convert is None:
+            height, width = moment.geometry.shown_size
+            scale = min(max(1, _LEAST_WIDTH / width), (_MOST_PIXELS / height / width) ** 0.5)
+            size = max(2, round(height * scale / 2) * 2), max(16, round(width * scale / 2) * 2)
+            self._convert, self._fps = Converter(moment.geometry, size, "yuv420p", self._deinterlace), fps
+        self._waiting.append((moment.seconds, frame := self._convert(moment.frame)))
+        if len(self._waiting) * frame.height * frame.width > _MOST_WAITING_PIXELS:
+            self._draw_oldest(latest)
+
+    def label(self, stretch: ScoredInterval) -> None:
+        while self._waiting and self._waiting[0][0] < stretch.end:
+            self._draw_oldest(stretch.probabilities)
+
+    def _draw_oldest(self, probabilities: Probabilities | None) -> None:
+        seconds, frame = self._waiting.popleft()
+        if self._strip is None or self._strip[0] is not probabilities:
+            self._strip = probabilities, banner(self._lines(probabilities), self._threshold, frame.width)
+        self._write = self._write or self._files.enter_context(mp4_writer(self._target, self._fps, "veryfast"))
+        picture = np.concatenate([frame.to_ndarray(format="rgb24"), self._strip[1]], dtype=np.uint8)
+        self._write(VideoFrame.from_ndarray(picture, "rgb24"), seconds)
+
+    def _lines(self, probabilities: Probabilities | None) -> list[tuple[str, float]]:
+        if probabilities is None:
+            return [("", 0.0)] * min(_MOST_LINES, len(self._classes))
+        shown = np.argsort(-probabilities, kind="stable")[:_MOST_LINES].tolist()
+        # A few classes keep their places, which is calmer to watch.
+        return [
+            (self._classes[k], float(probabilities[k]))
+            for k in (sorted(shown) if len(self._classes) <= _MOST_LINES else shown)
+        ]

@@ -1,0 +1,159 @@
+"""Writes forecasts as video, GIF, PNGs or .npy."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from reelwright.io.errors import UsageError, fault
+from reelwright.io.files import PathLike
+from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
+from reelwright.io.progress import say
+from reelwright.media.picture import Pixels
+from reelwright.media.writing import gif_pause, write_mp4
+from reelwright.tasks.forecast.pictures import as_pixels, in_rows
+
+_FORMATS = ("mp4", "gif", "png", "npy")
+_USUAL_FPS, _MOST_SIDE_BY_SIDE = 5.0, 16
+
+
+@dataclass(frozen=True)
+class Future:
+    frames: NDArray[Any]
+    """(N, T, H, W, C)."""
+    axes: str | None
+    """Of an input that is an array."""
+    fps: float | None
+    pictures: bool
+    low: Sequence[float]
+    high: Sequence[float]
+
+    @property
+    def is_series(self) -> bool:
+        return self.frames.shape[2:4] == (1, 1)
+
+    def as_given(self) -> NDArray[Any]:
+        axes = (self.axes or "THWC").replace("F", "C")
+        kept = self.frames[tuple(slice(None) if axis in axes else 0 for axis in "NTHWC")]
+        order = [axis for axis in "NTHWC" if axis in axes]
+        return np.ascontiguousarray(kept.transpose([order.index(axis) for axis in axes]))
+
+    def pixels(self, number: int) -> Pixels:
+        frames = self.frames[number]
+        if self.pictures and frames.dtype == np.uint8:
+            return frames if frames.shape[3] == 3 else frames.repeat(3, 3)
+        return as_pixels((frames - np.array(self.low)) / np.subtract(self.high, self.low), self.pictures)
+
+    def side_by_side(self) -> Pixels:
+        """In rows, with a grey line between them."""
+        if (count := min(len(self.frames), _MOST_SIDE_BY_SIDE)) == 1:
+            return self.pixels(0)
+        cells = [np.pad(self.pixels(n), ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128) for n in range(count)]
+        return in_rows(cells, math.ceil(math.sqrt(count)), 0)
+
+
+@dataclass(frozen=True)
+class Destination:
+    stems: dict[str, Path]
+    """Where each input's files go, without their suffix."""
+    formats: Sequence[str] | None
+    outputs: Outputs
+
+    @classmethod
+    def of(cls, out: PathLike | None, formats: str | None, names: Sequence[str], outputs: Outputs) -> Self | None:
+        wanted = [name.strip().lower().lstrip(".") for name in formats.split(",")] if formats else None
+        if wanted and (out is None or not set(wanted) <= set(_FORMATS)):
+            raise UsageError(f"--format is {formats!r}. Give --out DIR, and one or more of {', '.join(_FORMATS)}.")
+        if out is None:
+            return None
+        target = Path(out).expanduser()
+        suffix = target.suffix.lower().lstrip(".")
+        if suffix in (*_FORMATS, "csv") and not target.is_dir():
+            if suffix in ("png", "csv") or len(names) > 1 or wanted not in (None, [suffix]):
+                raise UsageError(
+                    f"--out is {target}. One forecast goes to a .mp4, .gif or .npy, and others to a folder."
+                )
+            outputs.file(target)  # to be refused before the work
+            return cls({name: target.with_suffix("") for name in names}, [target.suffix[1:]], outputs)
+        stems: dict[str, Path] = {}
+        taken: set[str] = set()
+        for name in names:
+            stem = plain = _stem(name)
+            number = 1
+            while stem.casefold() in taken:
+                stem = f"{plain}-{(number := number + 1)}"
+            taken.add(stem.casefold())
+            stems.setdefault(name, target / stem)
+        return cls(stems, wanted, outputs)
+
+    def write(self, name: str, future: Future) -> tuple[Path, ...]:
+        stem, usual = (
+            self.stems[name],
+            ["npy"] * bool(future.axes or future.is_series) + ["mp4"] * (not future.is_series),
+        )
+        targets = {
+            kind.lower(): stem if kind == "png" else stem.with_name(f"{stem.name}.{kind}")
+            for kind in self.formats or usual
+        }
+        if future.is_series and set(targets) != {"npy"}:
+            raise fault(name, "wrong-kind", "is a series, which has no pictures", "Give --format npy.")
+        if len(future.frames) > _MOST_SIDE_BY_SIDE and {"mp4", "gif"} & set(targets):
+            say(f"{name}: its video shows the first {_MOST_SIDE_BY_SIDE} of {len(future.frames):,} forecasts.")
+        with ExitStack() as locks:  # all the places are free before any is written
+            files = {
+                kind: locks.enter_context(self.outputs.file(path).locked())
+                for kind, path in targets.items()
+                if kind != "png"
+            }
+            if "png" in targets:
+                folder = self.outputs.folder(stem, stem.parent, _png_names(future), "**/*.png")
+                _write_pngs(locks.enter_context(folder.locked()), future)
+            for kind, file in files.items():
+                {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif}[kind](file, future)
+        return tuple(targets.values())
+
+
+def _stem(name: str) -> str:
+    path, mark, part = name.rpartition("#") if not os.path.exists(name) else ("", "", name)
+    file = Path(os.path.abspath(path if mark else part))
+    stem = (file.name if file.is_dir() else file.stem) + (f"-{part}" if mark else "")
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f]+', "-", stem).strip("-. ")[:200] or "forecast"
+
+
+def _write_npy(target: OutputFile, future: Future) -> None:
+    with target.writing() as partial, partial.open("wb") as file:
+        np.save(file, future.as_given())
+
+
+def _write_video(target: OutputFile, future: Future) -> None:
+    write_mp4(target, future.side_by_side(), future.fps or _USUAL_FPS)
+
+
+def _write_gif(target: OutputFile, future: Future) -> None:
+    first, *rest = map(Image.fromarray, future.side_by_side())
+    pause = gif_pause(future.fps or _USUAL_FPS)
+    with target.writing() as partial:
+        first.save(partial, "GIF", save_all=True, append_images=rest, duration=pause, loop=0)
+
+
+def _png_names(future: Future) -> list[str]:
+    """A batch gets a folder for each of its videos."""
+    videos, steps = future.frames.shape[:2]
+    folders = [f"{number:05}/" for number in range(videos)] if "N" in (future.axes or "") else [""]
+    return [f"{folder}{step:05}.png" for folder in folders for step in range(steps)]
+
+
+def _write_pngs(folder: OutputFolder, future: Future) -> None:
+    folder.remove_earlier()
+    frames = (frame for number in range(len(future.frames)) for frame in future.pixels(number))
+    for file, frame in zip(folder.files, frames, strict=True):
+        with file.writing() as partial:
+            Image.fromarray(frame).save(partial, "PNG")

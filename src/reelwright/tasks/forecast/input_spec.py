@@ -1,0 +1,224 @@
+"""How a forecaster reads its data: which frames, at what size, and in what units. A run stores this."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from reelwright.config.clip_settings import ClipSettings, ViewSettings
+from reelwright.config.input_size import require_input_fits
+from reelwright.config.settings import PackSettings, height_and_width
+from reelwright.data.checks.recorded import RATES_ALIKE
+from reelwright.data.loader.sampling import Sampling
+from reelwright.data.packs.recordings import Frames, Generated, Indices, Recording
+from reelwright.io.errors import ReelwrightError, UsageError, fault
+from reelwright.io.progress import count_text, say
+from reelwright.tasks.forecast.units import Units
+
+_USUAL_STEPS = 10
+_MOST_THINNING = 6
+_SAMPLED, _GREY_TOLERANCE = 64, 2
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def pack_settings(size: str | None) -> PackSettings:
+    return PackSettings(short_side=max(height_and_width(size)), lossless=True) if size else PackSettings(lossless=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowSpec:
+    context: int
+    horizon: int
+    stride: int | None
+    fps: float | None
+    size: tuple[int, int] | None
+    """Frames are scaled to this. Without it they keep their own, and pictures at most the pack's short side."""
+    usual_size: tuple[int, int]
+    """Of the frames that it learnt from, after any scaling."""
+    pictures: bool
+    units: Units
+    pack: PackSettings
+
+    @classmethod
+    def choose(
+        cls, settings: ClipSettings, items: Sequence[Recording], pack: PackSettings, held: Sequence[Recording] = ()
+    ) -> Self:
+        """A field's units are yet to be measured. Of the `held` out recordings, only the frame rates count."""
+        first = items[0]
+        for item in items:
+            if item.is_picture != first.is_picture or not (first.is_picture or item.channels == first.channels):
+                raise ReelwrightError(
+                    f"{item.name}: holds {_kind(item)}, and {first.name} holds {_kind(first)}. One model takes one "
+                    "kind, so convert one of them, or check --axes."
+                )
+        if not first.is_picture and (given := settings.changed("grey", "jitter")):
+            raise UsageError(f"{first.name}: holds {_kind(first)} and not pictures, so leave out {', '.join(given)}.")
+        grey = first.is_picture and (_all_grey(items) if settings.grey is None else settings.grey)
+        chosen = cls(
+            context=1,
+            horizon=1,
+            stride=settings.stride,
+            fps=settings.fps or (None if settings.stride else _common_rate([*items, *held])),
+            size=height_and_width(settings.size) if settings.size else None,
+            usual_size=first.size,
+            pictures=first.is_picture,
+            units=Units.of_pictures(1 if grey else 3 if first.is_picture else first.channels),
+            pack=pack,
+        )
+        steps = int(statistics.median_low(1 + (item.length - 1) / chosen.step(item) for item in items))
+        fixed = settings.context or settings.horizon
+        room = _USUAL_STEPS if isinstance(first, Generated) else steps - fixed if fixed else steps // 2
+        usual = max(1, min(_USUAL_STEPS, room))
+        return replace(
+            chosen,
+            context=settings.context or usual,
+            horizon=settings.horizon or min(usual, settings.context or usual),
+            usual_size=chosen.commonest_size(items),
+        )
+
+    def __post_init__(self) -> None:
+        self.require_room(self.size or (1, 1))
+
+    def require_room(self, size: tuple[int, int], batch_size: int = 1) -> None:
+        """Refuses windows of frames of this size that are too large for a network."""
+        flags = "--batch-size, --horizon or --size" if batch_size > 1 else "--horizon or --size"
+        require_input_fits(self.steps, size, flags, self.channels, batch_size)
+
+    @classmethod
+    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
+        units = Units(**{name: tuple(values) for name, values in plain["units"].items()})
+        sizes = {name: plain[name] and tuple(plain[name]) for name in ("size", "usual_size")}
+        return cls(**{**plain, **sizes, "units": units, "pack": PackSettings(**plain["pack"])})
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def changed_by(self, settings: ViewSettings) -> Self:
+        if settings.context not in (None, self.context):
+            raise UsageError(f"--context is {settings.context}, and this model takes {self.context}. Leave it out.")
+        changed = replace(self, horizon=settings.horizon or self.horizon)
+        if settings.stride or settings.fps:
+            changed = replace(changed, stride=settings.stride, fps=settings.fps)
+        if settings.size:
+            pack = replace(self.pack, short_side=pack_settings(settings.size).short_side)
+            changed = replace(changed, size=height_and_width(settings.size), pack=pack)
+        return replace(changed, pack=changed.pack.framed_as(settings))
+
+    def __str__(self) -> str:
+        (height, width), channels = self.size or self.usual_size, self.channels
+        kind = ("grey" if channels == 1 else "colour") if self.pictures else f"with {count_text(channels, 'channel')}"
+        each = count_text(channels, "feature") if (height, width) == (1, 1) else f"{width}x{height}, {kind}"
+        pace = f" at {self.fps:.3g} fps" if self.fps else f" at stride {self.stride}" if self.stride else ""
+        return f"{count_text(self.context, 'frame')} to the next {self.horizon}{pace}, of {each}"
+
+    @property
+    def channels(self) -> int:
+        return len(self.units.mean)
+
+    @property
+    def steps(self) -> int:
+        return self.context + self.horizon
+
+    def step(self, item: Recording) -> float:
+        """The recording's frames for one of the model's."""
+        return item.fps / self.fps if self.fps and item.fps else self.stride or 1
+
+    def frames_for(self, item: Recording, steps: int) -> int:
+        return round((steps - 1) * self.step(item)) + 1
+
+    def starts(self, item: Recording, first: int, stop: int) -> int:
+        """How many frames from `first` on can begin a window that ends before `stop`."""
+        if isinstance(item, Generated):
+            return 1
+        if not (self.fps and item.fps):
+            return max(0, stop - first - self.frames_for(item, self.steps) + 1)
+        times = item.times()[first:stop]
+        return int((times + (self.steps - 1) / self.fps <= times[-1:] + 0.5 / item.fps - 1e-6).sum())
+
+    def indices(self, item: Recording, start: int, steps: Iterable[int]) -> Indices:
+        offsets = np.fromiter(steps, np.int64)
+        if self.fps and item.fps and not isinstance(item, Generated):
+            return Sampling(1, fps=self.fps).after(start, offsets, item.times())
+        return start + np.round(offsets * self.step(item)).astype(np.int64)
+
+    def require_fit(self, item: Recording) -> None:
+        if self.fps and item.fps and item.fps < 0.98 * self.fps:
+            cause = f"has {item.fps:.4g} frames a second, so at the model's {self.fps:.4g} some would repeat"
+            raise fault(item.name, "too-slow", cause, "Give a lower --fps, or --stride 1.")
+        takes = item.channels in (1, 3) if self.pictures else item.channels == self.channels and not item.is_picture
+        if not takes:
+            wanted = "pictures" if self.pictures else f"measurements in {count_text(self.channels, 'channel')}"
+            remedy = "Give data like that of training, in the same units, or check --axes."
+            raise fault(item.name, "wrong-kind", f"holds {_kind(item)}, and the model takes {wanted}", remedy)
+
+    def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        scale = min(1, self.pack.short_side / min(size)) if self.pictures else 1
+        return self.size or (round(size[0] * scale), round(size[1] * scale))
+
+    def commonest_size(self, items: Iterable[Recording]) -> tuple[int, int]:
+        return Counter(self.scaled_size(item.size) for item in items).most_common(1)[0][0]
+
+    def shaped(self, frames: Frames) -> Frames:
+        """At the model's size and with its channels, in their own units."""
+        return with_channels(resized(frames, self.scaled_size(frames.shape[1:3])), self.channels)
+
+
+def resized(frames: Frames, size: tuple[int, int]) -> Frames:
+    """Bytes stay bytes, and other numbers become float64."""
+    if frames.shape[1:3] == size:
+        return frames
+    how = cv2.INTER_AREA if math.prod(size) < math.prod(frames.shape[1:3]) else cv2.INTER_LINEAR
+    result: NDArray[Any] = np.empty(
+        (len(frames), *size, frames.shape[3]), np.uint8 if frames.dtype == np.uint8 else np.float64
+    )
+    for frame, target in zip(frames, result, strict=True):
+        for first in range(0, frame.shape[2], 4):  # OpenCV's limit
+            part = np.ascontiguousarray(frame[..., first : first + 4], result.dtype)
+            target[..., first : first + 4] = cv2.resize(part, size[::-1], interpolation=how).reshape(*size, -1)
+    return result
+
+
+def with_channels(frames: Frames, channels: int) -> Frames:
+    """Between grey and colour."""
+    if frames.shape[-1] == channels:
+        return frames
+    if channels == 3:
+        return frames.repeat(3, -1)
+    grey = (frames @ _LUMA)[..., None]
+    return grey.round().astype(np.uint8) if frames.dtype == np.uint8 else grey
+
+
+def _common_rate(items: Sequence[Recording]) -> float | None:
+    """Gives the rate at which a step is one length of time in all of these, or None if their rates are alike.
+
+    A recording that is far slower than the usual one does not set it, and is then named as too slow.
+    """
+    rates = sorted(item.fps for item in items if item.fps)
+    if not rates or rates[-1] <= RATES_ALIKE * rates[0]:
+        return None
+    rate = next(rate for rate in rates if rate * _MOST_THINNING >= statistics.median_low(rates))
+    say(
+        f"The videos have {rates[0]:.4g} to {rates[-1]:.4g} frames a second, so a forecaster takes them all at "
+        f"{rate:.4g}. --fps sets another rate, and --stride 1 takes every frame."
+    )
+    return rate
+
+
+def _kind(item: Recording) -> str:
+    return "pictures" if item.is_picture else f"{item.dtype} in {count_text(item.channels, 'channel')}"
+
+
+def _all_grey(items: Sequence[Recording]) -> bool:
+    coloured = [item for item in items if item.channels == 3]
+    for item in coloured[:: -(-len(coloured) // _SAMPLED) or 1]:
+        if np.ptp(item.read(np.linspace(0, item.length - 1, 5).astype(np.int64)), axis=3).max() > _GREY_TOLERANCE:
+            return False
+    if coloured:
+        say("The videos are grey, so the model gets one channel. --no-grey keeps three.")
+    return True

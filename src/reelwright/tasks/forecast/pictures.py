@@ -1,0 +1,146 @@
+"""Forecasts beside the truth: as an animation, as a timeline, or for a series as lines."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
+
+from reelwright.io.progress import printable
+from reelwright.media.drawing.sheets import Canvas, fitted, spread
+from reelwright.media.picture import Pixels
+from reelwright.runtime.plots import as_svg, tidy
+
+MODEL_COLOUR, BASELINE_COLOUR = "#2563eb", "#78716c"
+MOST_CHANNELS = 4
+
+_GAP, _LINE, _BORDER, _LABELS = 8, 17, 2, 72
+_ANIMATION_SIDE, _TIMELINE_SIDE, _FRAME_MILLISECONDS = 192, 96, 200
+_MOST_PAST, _MOST_FUTURE, _MOST_ANIMATED = 3, 10, 30
+_QUIET = "#57534e"
+
+Values = NDArray[Any]
+"""(T, H, W, C), with the data's range at 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    past: Values
+    truth: Values
+    predicted: Values
+
+    def rows(self, pictures: bool) -> tuple[Pixels, Pixels, Pixels, Pixels]:
+        """Past, truth, prediction and error. The error's colours end at half of the range."""
+        error = np.abs(self.predicted - self.truth)
+        past, truth, predicted = (as_pixels(values, pictures) for values in (self.past, self.truth, self.predicted))
+        return past, truth, predicted, _coloured(2 * (error.mean(-1, keepdims=True) if pictures else error), "inferno")
+
+
+def as_pixels(values: Values, pictures: bool) -> Pixels:
+    """RGB. The first channels of a field lie in rows of two."""
+    if not pictures:
+        return _coloured(values, "viridis")
+    return np.broadcast_to((values.clip(0, 1) * 255).round().astype(np.uint8), (*values.shape[:3], 3)).copy()
+
+
+def _coloured(values: Values, colours: str) -> Pixels:
+    channels = np.moveaxis(values[..., :MOST_CHANNELS], -1, 0).clip(0, 1)
+    tiles = matplotlib.colormaps[colours](channels, bytes=True)[..., :3]
+    if len(tiles) == 1:
+        return np.ascontiguousarray(tiles[0])
+    return in_rows([np.pad(tile, ((0, 0), (0, 1), (0, 1), (0, 0)), constant_values=255) for tile in tiles], 2, 255)
+
+
+def in_rows(clips: list[Pixels], across: int, blank: int) -> Pixels:
+    """Clips of one shape as one. The shade `blank` fills the last row."""
+    cells = clips + [np.full_like(clips[0], blank)] * (-len(clips) % across)
+    return np.concatenate([np.concatenate(cells[at : at + across], 2) for at in range(0, len(cells), across)], 1)
+
+
+def animation(examples: Sequence[Example], pictures: bool) -> bytes:
+    """A GIF with a row for each example. The other columns are dimmed until the input has played."""
+    rows = [example.rows(pictures) for example in examples]
+    context, horizon = len(rows[0][0]), len(rows[0][1])
+    sizes, across = [fitted(row[0], _ANIMATION_SIDE) for row in rows], _ANIMATION_SIDE + _GAP
+    frames = []
+    for step in [*range(-min(context, _MOST_ANIMATED), 0), *spread(horizon, _MOST_ANIMATED)]:
+        canvas, top = Canvas(4 * across, _LINE + sum(height + _LINE + _GAP for _, height in sizes)), _LINE
+        titles = [f"Input {context + min(step, -1) + 1} of {context}", "Truth", "Prediction", "Error"]
+        for column, title in enumerate(titles):
+            canvas.text(column * across, 0, title + (f" +{step + 1}" if column and step >= 0 else ""), across)
+        for example, row, size in zip(examples, rows, sizes, strict=True):
+            shown = (
+                [row[0][step], *[row[0][step] // 3] * 2, 0 * row[0][0]]
+                if step < 0
+                else [row[0][-1], *(part[step] for part in row[1:])]
+            )
+            for column, frame in enumerate(shown):
+                canvas.picture(column * across, top, frame, size)
+            canvas.text(0, top + size[1] + 1, example.name, 4 * across, _QUIET)
+            top += size[1] + _LINE + _GAP
+        frames.append(canvas.image)
+    pauses = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [5 * _FRAME_MILLISECONDS]
+    return _encoded(frames[0], "GIF", save_all=True, append_images=frames[1:], duration=pauses, loop=0)
+
+
+def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
+    """A PNG in which time runs from left to right."""
+    rows = [example.rows(pictures) for example in examples]
+    past, future = range(-min(len(rows[0][0]), _MOST_PAST), 0), spread(len(rows[0][1]), _MOST_FUTURE)
+    sizes = [fitted(row[0], _TIMELINE_SIDE) for row in rows]
+    across, downs = (
+        max(40, *(width + _BORDER for width, _ in sizes)),
+        [3 * (h + _BORDER) + _LINE + _GAP for _, h in sizes],
+    )
+    canvas, top = Canvas(_LABELS + (len(past) + len(future)) * across + _GAP, _LINE + sum(downs)), _LINE
+    places = [_LABELS + column * across + _GAP * (column >= len(past)) for column in range(len(past) + len(future))]
+    for left, step in zip(places, [*past, *future], strict=True):
+        canvas.text(
+            left, 0, f"{step + 1:+}" if step >= 0 else f"input {step + 1}" if step < -1 else "last input", across
+        )
+    for example, row, size, down in zip(examples, rows, sizes, downs, strict=True):
+        for left, step in zip(places, past, strict=False):
+            canvas.picture(left, top, row[0][step], size)
+        for line, title in enumerate(("Truth", "Prediction", "Error")):
+            y = top + line * (size[1] + _BORDER)
+            canvas.text(places[len(past)] - _LABELS if line else 0, y + size[1] // 2 - _LINE // 2, title, _LABELS)
+            for left, step in zip(places[len(past) :], future, strict=True):
+                canvas.picture(left, y, row[1 + line][step], size)
+        canvas.text(_LABELS, top + down - _LINE - _GAP, example.name, canvas.image.width - _LABELS, _QUIET)
+        top += down
+    return _encoded(canvas.image, "PNG")
+
+
+def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
+    """An SVG of series in their own units: a column for each example, and a row for each of the first features."""
+    count = min(MOST_CHANNELS, examples[0].past.shape[-1])
+    figure = Figure(figsize=(11, 0.6 + 1.8 * count), layout="constrained")
+    for (feature, column), axes in np.ndenumerate(figure.subplots(count, len(examples), squeeze=False, sharex=True)):
+        example, (low, high) = examples[column], ranges[:, feature]
+        past, truth, predicted = (
+            low + (high - low) * v[:, 0, 0, feature] for v in (example.past, example.truth, example.predicted)
+        )
+        ahead = np.arange(len(truth) + 1)
+        axes.plot(np.arange(1 - len(past), 1), past, color=BASELINE_COLOUR, label="input")
+        axes.plot(ahead, [past[-1], *truth], color="#1c1917", label="truth")
+        axes.plot(ahead, [past[-1], *predicted], color=MODEL_COLOUR, label="prediction")
+        axes.set(ylabel="" if column else f"feature {feature}", xlabel="step" if feature == count - 1 else "")
+        axes.set_title("" if feature else printable(example.name[-36:]), fontsize=9, parse_math=False)
+        tidy(axes)
+    figure.axes[0].legend(frameon=False)
+    # The titles stay text, which the browser draws in any script, whatever Matplotlib's own font lacks.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        return as_svg(figure)
+
+
+def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()

@@ -1,0 +1,201 @@
+"""Forecasts the frames that follow the end of each input."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from reelwright.config.applicable import FORECASTS, refuse_unused
+from reelwright.config.clip_settings import ViewSettings
+from reelwright.config.input_size import require_frames_fit
+from reelwright.config.settings import PackSettings
+from reelwright.data.checks.findings import tell
+from reelwright.data.loader.batches import in_batches
+from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
+from reelwright.data.packs.reader import Pack
+from reelwright.data.packs.recordings import (
+    Frames,
+    InArray,
+    Indices,
+    Recording,
+    in_array,
+    read_in_place,
+    require_finite,
+    tell_axes,
+)
+from reelwright.data.sources.arrays.axes import axes_of
+from reelwright.data.sources.arrays.objects import as_array, is_one_array
+from reelwright.data.sources.arrays.stores import InMemory, stores_in
+from reelwright.data.sources.arrays.video_source import ArraySource
+from reelwright.data.sources.dataset import Example
+from reelwright.io.errors import Problem, fault
+from reelwright.io.files import PathLike
+from reelwright.io.outputs import Outputs
+from reelwright.io.progress import ProgressBar, count_text
+from reelwright.io.urls import as_path
+from reelwright.media.video import Video
+from reelwright.tasks.classify.predicting import noting_faults
+from reelwright.tasks.examples import refuse_data_flags
+from reelwright.tasks.forecast.feed import scoring_batch_size
+from reelwright.tasks.forecast.files import Destination, Future
+from reelwright.tasks.forecast.input_spec import WindowSpec
+from reelwright.tasks.forecast.trained import TrainedForecaster, like
+from reelwright.tasks.inputs import files_read, open_inputs
+
+_VIDEOS_SAMPLED = 64
+
+
+@dataclass(frozen=True)
+class Forecast:
+    path: str
+    frames: NDArray[Any] = field(repr=False)
+    """For an array, of its dtype and axes. For a video, uint8 RGB (T, H, W, 3)."""
+    files: tuple[Path, ...] = ()
+
+    @property
+    def output(self) -> Path | None:
+        """The first of the files that were written."""
+        return self.files[0] if self.files else None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Decoded(Recording):
+    """Its frames come as a pack would hold them, and `size` is the video's own."""
+
+    video: Video
+    settings: PackSettings
+
+    def times(self) -> NDArray[np.float64]:
+        return self.video.timestamps
+
+    def read(self, indices: Indices) -> Frames:
+        rising, places = np.unique(indices, return_inverse=True)
+        with self.video as video:
+            frames = [frame.to_ndarray(format="rgb24") for frame in video.planar(rising.tolist(), self.settings)]
+        return np.stack(frames)[places]
+
+
+def is_array_input(source: Any) -> bool:
+    is_file = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".npy")
+    return (is_file and not as_path(source).is_dir()) or is_one_array(source)
+
+
+def forecast_all(
+    model: TrainedForecaster,
+    inputs: Data,
+    out: PathLike | None,
+    formats: str | None,
+    settings: ViewSettings,
+    keep: bool,
+) -> tuple[list[Forecast], list[Problem]]:
+    """Unless `keep`, the frames are only written. One bad input does not cost the others."""
+    refuse_unused(settings, FORECASTS, out=out)
+    model, settings = model.viewed(settings)
+    problems: list[Problem] = []
+    jobs = list(_jobs(model, inputs, settings, problems))
+    names = [name for name, _ in jobs]
+    read = files_read(model.folder, inputs, settings, [source for _, source in jobs if isinstance(source, Example)])
+    destination = Destination.of(out, formats, names, Outputs("forecast", read, settings.overwrite))
+    found: list[Forecast] = []
+    with ProgressBar("WindowSpec", len(jobs)) as bar:
+        for name, source in jobs:
+            with noting_faults(name, problems):
+                items = _recordings(name, source, settings, model.reading)
+                tell_axes(name, [] if found else items, settings.axes)
+                future = _future(model, name, items, settings)
+                files = destination.write(name, future) if destination else ()
+                found.append(Forecast(name, future.as_given() if keep else np.empty(0), files))
+            bar.advance()
+    return found, problems
+
+
+def _jobs(
+    model: TrainedForecaster, inputs: Data, settings: ViewSettings, problems: list[Problem]
+) -> Iterator[tuple[str, Any]]:
+    """One for each result: a whole array, or an example of any other data."""
+    several = inputs if is_several_sources(inputs) else [inputs]
+    opened = {place: open_inputs(one, settings)[0] for place, one in enumerate(several) if not is_array_input(one)}
+    of_arrays = ("axes", "source_fps", "value_range") if len(opened) < len(several) else ()
+    refuse_data_flags(settings, opened.values(), model.record, of_arrays)
+    pack = model.reading.pack
+    for place, source in enumerate(several):
+        if place not in opened:
+            yield "<array>" if is_one_array(source) else os.path.expanduser(source), source  # type: ignore[arg-type]
+            continue
+        data = opened[place]
+        problems += data.skipped
+        if isinstance(data, Pack):
+            tell_differences(data, pack)
+        yield from {example.video_source.name: example for example in data}.items()
+
+
+def _recordings(name: str, source: Any, settings: ViewSettings, reading: WindowSpec) -> list[Recording]:
+    pack = reading.pack
+    if not isinstance(source, Example):
+        store = InMemory(as_array(source)) if is_one_array(source) else next(iter(stores_in(Path(name)).values()))
+        of_series = reading.usual_size == (1, 1) and len(store.shape) == 3 and not settings.axes
+        axes = "NTF" if of_series else axes_of(name, store, settings, None)
+        rows = range(store.shape[axes.index("N")] if "N" in axes else 1)[: settings.limit]
+        if not rows:
+            raise fault(name, "unreadable", f"is empty, with the shape {store.shape}")
+        footages = (
+            ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, settings.source_fps) for row in rows
+        )
+        return [in_array(video_source, None, pack.region) for video_source in footages]
+    if item := read_in_place(source, pack.region):
+        if isinstance(item, InArray) and "N" in item.video_source.axes:  # it is one video of many
+            video_source = item.video_source
+            item = replace(
+                item,
+                video_source=ArraySource(
+                    name,
+                    InMemory(video_source.steps()),
+                    "THWC" if video_source.has_pictures else "TF",
+                    0,
+                    video_source.fps,
+                ),
+            )
+        return [item]
+    video = source.video
+    tell(video.warnings)
+    size = pack.region[:1:-1] if pack.region else video.shown_size
+    fps = video.fps if video.timed else None
+    return [_Decoded(name=name, length=len(video), size=size, channels=3, fps=fps, video=video, settings=pack)]
+
+
+def _past(item: Recording, reading: WindowSpec) -> Frames:
+    reading.require_fit(item)
+    if item.length < (needed := reading.frames_for(item, reading.context)):
+        cause = f"has {count_text(item.length, 'frame')}, and the model takes the last {needed:,}"
+        raise fault(item.name, "too-short", cause, "Give a longer one. For an array, check --axes.")
+    frames = item.read(indices := reading.indices(item, item.length - 1, range(1 - reading.context, 1)).clip(0))
+    require_finite(item.name, frames, int(indices[0]))
+    return frames
+
+
+def _future(model: TrainedForecaster, name: str, items: list[Recording], settings: ViewSettings) -> Future:
+    """The items are alike in all but their values."""
+    reading, first = model.reading, items[0]
+    reading.require_room(reading.scaled_size(first.size))
+    pixel_bytes = first.channels * first.dtype.itemsize
+    require_frames_fit(len(items) * reading.horizon, first.size, "--horizon or --limit", pixel_bytes)
+    samples = (_past(item, reading) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
+    units, results = model.units_of(name, samples, settings.black_and_white), []
+    for batch in in_batches(
+        items, scoring_batch_size(reading.steps, reading.channels, reading.scaled_size(first.size))
+    ):
+        past = torch.stack([units.normalised(reading.shaped(_past(item, reading))) for item in batch])
+        results += [like(one, units, first.size, first.channels, first.dtype) for one in model.future_of(name, past)]
+    return Future(
+        frames=np.stack(results),
+        axes=first.video_source.axes if isinstance(first, InArray) else None,
+        fps=first.fps / reading.step(first) if first.fps else reading.fps,
+        pictures=reading.pictures,
+        low=units.low,
+        high=units.high,
+    )

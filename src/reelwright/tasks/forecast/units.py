@@ -1,0 +1,85 @@
+"""Between the data's own units and the numbers that a network sees."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reelwright.data.packs.recordings import Frames
+from reelwright.media.value_range import ValueRange
+
+Channels = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Units:
+    """A network sees (value - mean) / deviation. SSIM, PSNR and pictures take `low` to `high` as the range."""
+
+    mean: Channels
+    deviation: Channels
+    low: Channels
+    high: Channels
+
+    @classmethod
+    def of_pictures(cls, channels: int, value_range: ValueRange = (0, 255)) -> Self:
+        """From 0 to 1."""
+        black, white = value_range
+        return cls(*((float(value),) * channels for value in (black, white - black, black, white)))
+
+    @classmethod
+    def measured(cls, pieces: Iterable[Frames], value_range: ValueRange | None) -> Self:
+        """Of each channel. Sums are taken about the first value, so that a large offset costs no precision."""
+        count, origin, parts = 0, None, []
+        for piece in pieces:
+            values = np.ascontiguousarray(piece.reshape(-1, piece.shape[-1]).T, np.float64)
+            origin = values[:, 0] if origin is None else origin
+            offsets, count = values - origin[:, None], count + values.shape[1]
+            parts.append([offsets.sum(1), np.square(offsets).sum(1), values.min(1), values.max(1)])
+        sums, squares, lows, highs = np.array(parts).swapaxes(0, 1)
+        mean, low, high = sums.sum(0) / count, lows.min(0), highs.max(0)
+        deviation = np.sqrt(np.maximum(squares.sum(0) / count - mean**2, 0))
+        if value_range:
+            low, high = (np.full_like(low, end) for end in value_range)
+        # A constant channel has no scale of its own.
+        columns = (
+            origin + mean,
+            np.where(deviation > 0, deviation, 1),
+            low,
+            np.where(high > low, high, low + np.maximum(1, np.abs(low))),
+        )
+        return cls(*(tuple(column.tolist()) for column in columns))
+
+    def normalised(self, frames: Frames) -> Tensor:
+        """From (..., H, W, C) to float32 (..., C, H, W)."""
+        kind = np.float32 if frames.dtype == np.uint8 else np.float64
+        values: NDArray[Any] = np.array(np.moveaxis(frames, -1, -3), kind, order="C")
+        values -= np.array(self.mean, kind)[:, None, None]
+        values /= np.array(self.deviation, kind)[:, None, None]
+        return torch.from_numpy(values.astype(np.float32, copy=False))
+
+    def restored(self, frames: Tensor) -> NDArray[np.float64]:
+        """The other way round."""
+        return frames.movedim(-3, -1).cpu().numpy() * np.array(self.deviation) + np.array(self.mean)
+
+    def in_range(self, frames: Tensor) -> Tensor:
+        """A network's (..., C, H, W), with `low` at 0 and `high` at 1."""
+        mean, deviation, low, high = map(np.array, (self.mean, self.deviation, self.low, self.high))
+        gain, offset = deviation / (high - low), (mean - low) / (high - low)
+        if (gain == 1).all() and not offset.any():
+            return frames
+        return frames * frames.new_tensor(gain)[:, None, None] + frames.new_tensor(offset)[:, None, None]
+
+
+def as_type(values: NDArray[np.float64], dtype: np.dtype[Any]) -> Frames:
+    """Held within the type's range, and rounded if it is a whole one."""
+    if dtype.kind == "b":
+        return values >= 0.5
+    if dtype.kind in "iu":
+        values = values.round().clip(np.iinfo(dtype).min, np.nextafter(np.iinfo(dtype).max + 1.0, 0))
+    else:
+        values = values.clip(np.finfo(dtype).min, np.finfo(dtype).max)
+    return values.astype(dtype)

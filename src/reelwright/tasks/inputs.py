@@ -1,0 +1,64 @@
+"""What a model is asked to predict."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from reelwright.config.settings import DataSettings
+from reelwright.data.packs.cache import Data, is_several_sources, open_data
+from reelwright.data.packs.input_files import InputFiles, given_paths
+from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
+from reelwright.data.sources.detect import file_kind, matching_shards
+from reelwright.data.sources.image_range import share_an_image_range
+from reelwright.data.sources.mnist import built_in
+from reelwright.data.sources.names import is_video_name
+from reelwright.data.sources.paths import video_file
+from reelwright.io.errors import UsageError
+from reelwright.io.remote import status
+from reelwright.io.urls import url_of
+from reelwright.media.playing import is_live
+from reelwright.media.remote_video import RemoteVideo
+from reelwright.media.video_source import Original
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.tasks.classify.predictions import Prediction
+
+
+def open_inputs(inputs: Data, settings: DataSettings) -> list[Dataset]:
+    several = inputs if is_several_sources(inputs) else [inputs]
+    return [_open(source, settings) for source in several]
+
+
+def _open(source: Data, settings: DataSettings) -> Dataset:
+    if isinstance(source, str | os.PathLike) and not built_in(source) and not url_of(source):
+        if is_live(source) and not os.path.exists(source):
+            raise UsageError("A camera or a stream has no end, so it has no one label. Give --timeline.")
+        path = Path(name := os.path.expanduser(source))
+        # A video that is missing is one fault among the others, and does not end the command.
+        if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
+            source = _one_video(name, video_file(name, settings), settings)
+    elif (url := url_of(source)) and is_video_name(url):
+        source = _one_video(
+            url, RemoteVideo(url, None, settings.source_fps, settings.black_and_white, status(url)), settings
+        )
+    return open_data(source, settings, labelled=False)
+
+
+def _one_video(name: str, video: Original, settings: DataSettings) -> ExampleTable:
+    table = ExampleTable.of(name, [Example(name, (), None, None, video)])
+    share_an_image_range(table, settings)
+    table.opened_with = settings.for_data()
+    return table
+
+
+def files_read(run: RunFolder | None, data: Data, settings: DataSettings, examples: Iterable[Example]) -> InputFiles:
+    """Gathers what no output may replace: the data, and the model's own files."""
+    return InputFiles([*given_paths(data, settings), *(run.own_files() if run else ())], examples)
+
+
+def is_one_video(inputs: Data, predictions: Sequence[Prediction]) -> bool:
+    """Whether the input is itself the video, and does not just hold one."""
+    if len(predictions) != 1:
+        return False
+    if isinstance(inputs, str | os.PathLike):
+        return Path(predictions[0].path) == Path(inputs).expanduser()
+    return predictions[0].path == "<array>"

@@ -1,0 +1,37 @@
+"""The list of models, which is read from a file so that it is instant. A test holds the file to the built networks.
+
+After a change to the catalogue, `python -m reelwright.tasks.listing` writes the file again.
+"""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from reelwright.io.files import write_csv
+
+_FILE = Path(__file__).with_suffix(".csv")
+
+
+def list_models() -> list[dict[str, Any]]:
+    """Each model's name, task, parameters, the classes that those are counted with, and whether weights download.
+
+    BatchNorm's means and variances count as parameters, as in TensorFlow. A forecaster is counted for 10 grey frames
+    to 10.
+    """
+    with _FILE.open(encoding="utf-8", newline="") as file:
+        return [
+            row
+            | {
+                "parameters": int(row["parameters"]),
+                "classes": int(row["classes"]) if row["classes"] else None,
+                "pretrained": row["pretrained"] == "True",
+            }
+            for row in csv.DictReader(file)
+        ]
+
+
+if __name__ == "__main__":
+    from reelwright.tasks.classify.models.catalogue import counted_models
+
+    models = counted_models()
+    write_csv(_FILE, list(models[0]), (list(model.values()) for model in models))

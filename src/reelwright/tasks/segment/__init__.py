@@ -1,0 +1,1 @@
+"""Video object segmentation: a mask for each object in every frame."""

@@ -1,0 +1,59 @@
+"""Adapts a segmenter to one annotated frame."""
+
+import copy
+from contextlib import closing
+from dataclasses import replace
+
+import torch
+
+from reelwright.data.loader.batches import endless_batches
+from reelwright.engine.optimisers import Optimisation
+from reelwright.engine.train_step import TrainStep
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.progress import ProgressBar
+from reelwright.media.masks import Ids
+from reelwright.media.picture import Pixels
+from reelwright.runtime import distributed
+from reelwright.runtime.hardware import Hardware, kept_random_state
+from reelwright.tasks.segment.feed import training_batches
+from reelwright.tasks.segment.loss import SegmentationLoss, figures_of
+from reelwright.tasks.segment.models.base import Segmenter
+from reelwright.tasks.segment.models.catalogue import find_segmenter, name_of
+from reelwright.tasks.segment.models.feelvos import Feelvos
+from reelwright.tasks.segment.samples.annotated import Pair, Still
+from reelwright.tasks.segment.samples.sampler import Samples
+
+_HARD_SHARE = 0.25
+
+
+def adapted(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: Hardware) -> Segmenter:
+    """A copy that has learnt from videos made of this frame. The backbone stays as it is."""
+    entry, network = find_segmenter(name_of(network)), copy.deepcopy(network)
+    sampling, weights = replace(entry.sampling, paste=entry.sampling.paste / 2), entry.loss
+    if isinstance(network, Feelvos):
+        if network.design.classes:
+            raise UsageError("With --loss classes a model does not learn from a mask. Leave out --finetune-steps.")
+        network.requires_grad_(False)
+        for part in network.adaptable():
+            part.requires_grad_(True)
+        sampling = replace(sampling, short_side=network.design.short_side)
+        weights = {"triplet": 1.0} if network.design.embedding_only else weights
+    samples = Samples([Still("The first frame", Pair(frame, ids))], sampling.fitted_to(ids.shape))
+    how = Optimisation("adamw", entry.adapting_rate, weight_decay=0, warmup=0.2, clip_grad=1)
+    jobs, hardware = endless_batches([0], 1, 0, 0), replace(hardware, workers=0)
+    with (
+        kept_random_state(hardware.device),
+        torch.enable_grad(),
+        distributed.single_process(),
+        closing(training_batches(samples, jobs, network.takes_flow, hardware, lambda: _HARD_SHARE)) as batches,
+        ProgressBar("Adapting", steps) as bar,
+    ):
+        torch.manual_seed(0)
+        stepper = TrainStep(SegmentationLoss(network, weights, True, None), figures_of, how, hardware, freeze_norm=True)
+        for step in range(steps):
+            if not torch.tensor(stepper.step([next(batches)], how.rate(step, steps), step)["loss"]).isfinite():
+                raise ReelwrightError(
+                    "Adapting gave a loss that is not finite. Give --precision fp32, or no --finetune-steps."
+                )
+            bar.advance()
+    return network.eval()

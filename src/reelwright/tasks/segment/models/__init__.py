@@ -1,0 +1,1 @@
+"""The segmenting networks, each with its tracker."""

@@ -1,0 +1,96 @@
+"""The segmenters by name."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from reelwright.io.errors import UsageError
+from reelwright.tasks.segment.models.base import Segmenter
+from reelwright.tasks.segment.models.feelvos import Design, Feelvos
+from reelwright.tasks.segment.models.feelvos_light import LightFeelvos
+from reelwright.tasks.segment.models.feelvos_paper import PaperFeelvos
+from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2, sam2_architecture
+from reelwright.tasks.segment.samples.sampler import LIGHT_SAMPLING, Sampling
+
+DEFAULT_SEGMENTER = "feelvos"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    sampling: Sampling
+    rate: float
+    """AdamW's."""
+    adapting_rate: float
+    """For the few steps on a video's first frame."""
+    batch_size: int
+    optimizer: str = "adamw"
+    loss: Mapping[str, float] = field(default_factory=lambda: {"softmax": 1.0})
+    build: Callable[[Design], Feelvos] | None = None
+    design: Design | None = None
+    """This and `build` are for FEELVOS."""
+    backbone_share: float = 0.0
+    """The backbone's rate against the rest's. With 0 it is frozen, if it was loaded."""
+
+
+_WITH_DICE = {"softmax": 1.0, "dice": 1.0}
+_SAM2 = Entry(
+    sampling=Sampling(crop=None, scale=(1, 1, 0), most_objects=3),
+    rate=2e-5,
+    adapting_rate=1e-5,
+    batch_size=1,
+    loss=_WITH_DICE,
+)
+
+SEGMENTERS = {
+    "feelvos": Entry(
+        build=LightFeelvos,
+        design=Design(backbone="resnet18.a1_in1k", window=4),
+        sampling=LIGHT_SAMPLING,
+        rate=4e-3,
+        adapting_rate=3e-4,
+        optimizer="muon",
+        batch_size=2,
+        loss=_WITH_DICE,
+    ),
+    "feelvos-paper": Entry(
+        build=PaperFeelvos,
+        design=Design(backbone="xception65.tf_in1k", window=15, atrous_rates=(6, 12, 18)),
+        sampling=Sampling(),
+        rate=2e-4,
+        adapting_rate=2e-5,
+        batch_size=1,
+        backbone_share=1.0,
+    ),
+} | dict.fromkeys(SAM2_NAMES, _SAM2)
+
+
+def is_segmenter(name: str | None) -> bool:
+    return name in SEGMENTERS
+
+
+def find_segmenter(name: str) -> Entry:
+    if name not in SEGMENTERS:
+        raise UsageError(f"{name} is not a segmenter. Give one of {', '.join(SEGMENTERS)}.")
+    return SEGMENTERS[name]
+
+
+def published_segmenter(name: str) -> Segmenter:
+    if find_segmenter(name).build:
+        raise UsageError(
+            f"{name} has no published weights. Train it with `reelwright train DATA --out RUN` and give the run "
+            "folder, or take sam2.1-tiny, which needs no training."
+        )
+    return Sam2.published(name)
+
+
+def rebuilt_segmenter(name: str, architecture: Mapping[str, Any] | None = None) -> Segmenter:
+    """With random weights, and by default of the usual shape."""
+    entry = find_segmenter(name)
+    if entry.build is None or entry.design is None:
+        return Sam2(architecture or sam2_architecture(name))
+    return entry.build(replace(entry.design, **architecture or {}))
+
+
+def name_of(network: Segmenter) -> str:
+    """Of a model whose defaults suit it."""
+    return next((name for name, entry in SEGMENTERS.items() if entry.build is type(network)), next(iter(SAM2_NAMES)))

@@ -1,0 +1,118 @@
+"""The segmenter that a run starts from: its shape, its first weights, and which of them learn."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from reelwright.config.settings import height_and_width
+from reelwright.config.train_settings import TrainSettings
+from reelwright.encoders.image_backbone import image_weights
+from reelwright.encoders.weights.stored import unusable
+from reelwright.engine.init_weights import FirstWeights
+from reelwright.io.errors import UsageError
+from reelwright.io.progress import say
+from reelwright.tasks.classify.models.catalogue import given_weights
+from reelwright.tasks.segment.models.base import Segmenter
+from reelwright.tasks.segment.models.catalogue import DEFAULT_SEGMENTER, Entry, find_segmenter, rebuilt_segmenter
+from reelwright.tasks.segment.models.feelvos import Feelvos
+from reelwright.tasks.segment.models.sam2 import Sam2
+
+_OF_FEELVOS = ("backbone", "neighbours", "window", "without", "reset_head", "head_lr", "size")
+_OF_THE_PAPER = ("output_stride", "atrous_rates")
+_THAWED_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Start:
+    name: str
+    entry: Entry
+    network: Segmenter
+    origin: str
+    loaded: bool
+    """Whether the backbone has learnt before."""
+    new_head: bool
+
+    @classmethod
+    def of(cls, settings: TrainSettings, ids: Sequence[int]) -> Self:
+        """`ids` are those of the training data's objects."""
+        first = settings.weights and FirstWeights.at(settings.weights)
+        path, earlier = (first.path, first.record) if first else (None, {})
+        if earlier.get("task", "segment") != "segment":
+            raise UsageError(f"{path}: its task is {earlier['task']}. Give a segmenter's run as --weights.")
+        name = settings.model or earlier.get("model") or DEFAULT_SEGMENTER
+        entry, shape = find_segmenter(name), earlier["architecture"] if earlier.get("model") == name else {}
+        _refuse_foreign(name, entry, settings)
+        torch.manual_seed(settings.seed)
+        if entry.build is None and (settings.pretrained if path is None else (path / "config.json").is_file()):
+            return cls(name, entry, Sam2.published(path or name), str(path or "its published weights"), True, False)
+        network = rebuilt_segmenter(name, shape | _design(settings, ids) if entry.build else shape)
+        origin, whole = "random weights", False
+        if path is not None:
+            origin, whole = str(path), _load(network, name, str(path), given_weights(path).tensors, settings.reset_head)
+        elif settings.pretrained and isinstance(network, Feelvos):
+            stored = image_weights(network.design.backbone)
+            origin, whole = stored.source, _load(network, name, stored.source, stored.tensors, False)
+        return cls(name, entry, network, origin, path is not None or settings.pretrained, not whole)
+
+    def set_rates(self, settings: TrainSettings, rate: float) -> None:
+        if not isinstance(network := self.network, Feelvos):
+            return
+        share = self.entry.backbone_share if self.loaded else 1.0
+        if settings.freeze_backbone is not None:
+            share = 0.0 if settings.freeze_backbone else share or _THAWED_SHARE
+        network.backbone.requires_grad_(share > 0)
+        vars(network.backbone)["lr_scale"] = share
+        for layer in network.backbone.modules():
+            vars(layer)["plain_steps"] = self.loaded
+        if settings.head_lr:
+            vars(network.head)["lr_scale"] = settings.head_lr / rate
+
+
+def _refuse_foreign(name: str, entry: Entry, settings: TrainSettings) -> None:
+    foreign = settings.changed(*_OF_FEELVOS * (entry.build is None), *_OF_THE_PAPER * (name != "feelvos-paper"))
+    if entry.build is None:
+        foreign += [f"--loss {loss}" for loss in ("triplet", "classes") if loss in settings.loss_weights]
+        foreign += ["--no-freeze-backbone"] * (settings.freeze_backbone is False)
+    if foreign:
+        raise UsageError(f"{name} has no use for {', '.join(foreign)}. Leave that out, or give another --model.")
+    mined = not settings.loss_weights or {"softmax", "classes"} & set(settings.loss_weights)
+    if not mined and (given := settings.changed("hard_pixels", "hard_pixels_after")):
+        raise UsageError(f"{given[0]} is for cross-entropy. Leave it out, or add softmax to --loss.")
+    if "classes" in settings.loss_weights and {"softmax", "triplet"} & set(settings.loss_weights):
+        raise UsageError("With --loss classes the model matches nothing, so only dice can be added to it.")
+
+
+def _design(settings: TrainSettings, ids: Sequence[int]) -> dict[str, Any]:
+    given = {name: getattr(settings, name) for name in ("backbone", "neighbours", "window", "output_stride")} | {
+        "short_side": settings.size and min(height_and_width(settings.size)),
+        "atrous_rates": settings.rates,
+        "without": settings.switched_off or None,
+        "embedding_only": set(settings.loss_weights) == {"triplet"},
+        "classes": list(ids) if "classes" in settings.loss_weights else [],
+    }
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _load(network: Segmenter, name: str, source: str, tensors: Mapping[str, Tensor], reset_head: bool) -> bool:
+    """Tells whether the head was loaded too. For FEELVOS, a backbone's own weights will do."""
+    own, whole = network.state_dict(), not reset_head
+    if isinstance(network, Feelvos) and not any(key.startswith("backbone.") for key in tensors):
+        colours = {part: tensors.get(f"normalise.{part}", own[part]) for part in ("mean", "std")}
+        # timm flattens the names of some networks when it takes their feature maps.
+        flat = {f"backbone.{key.replace('.', '_')}": value for key, value in tensors.items()}
+        tensors = colours | {
+            key: flat[plain] for key in own if (plain := "backbone." + key[9:].replace(".", "_")) in flat
+        }
+        whole = False
+    wanted = [key for key in own if whole or key.startswith("backbone.") or key in ("mean", "std")]
+    wanted = [key for key in wanted if key in tensors or not key.endswith("num_batches_tracked")]
+    if unfit := [key for key in wanted if key not in tensors or tensors[key].shape != own[key].shape]:
+        remedy = "Give the --model and --backbone that they were trained with, or --reset-head for another head."
+        raise unusable(source, f"these weights do not fit {name}, first at {unfit[0]}", remedy)
+    network.load_state_dict({key: tensors[key] for key in wanted}, strict=False)
+    if reset_head:
+        say(f"Only the backbone is taken from {source}.")
+    return whole

@@ -1,0 +1,1 @@
+"""A segmenter's training samples and their augmentation."""

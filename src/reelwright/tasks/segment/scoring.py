@@ -1,0 +1,146 @@
+"""Follows the objects of an annotated video from their first masks, and scores the result."""
+
+import io
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from reelwright.data.sources.dataset import Example
+from reelwright.io.errors import fault
+from reelwright.media.drawing.overlays import compared
+from reelwright.media.drawing.sheets import spread
+from reelwright.media.masks import Masks
+from reelwright.media.picture import Pixels
+from reelwright.media.video import Video
+from reelwright.media.video_source import Original, VideoSource
+from reelwright.tasks.segment.metrics import Scorer, VideoScores
+from reelwright.tasks.segment.models.base import Prompt, Segmenter
+
+Autocast = Callable[[], AbstractContextManager[object]]
+
+PICTURED_VIDEOS = 6
+_SPREAD_PICTURES, _PICTURE_SIDE, _FRAMES_A_READ = 4, 320, 8
+_TABLES = ("frames", "objects", "values")
+
+
+def masks_of(video_source: VideoSource, video: Video) -> Masks:
+    """`video` is the footage, opened. That spares decoding it again."""
+    masks = (
+        video_source.masks_for(len(video), video.size) if isinstance(video_source, Original) else video_source.masks()
+    )
+    if masks is None:
+        raise fault(
+            video_source.name, "no-masks", "has no masks", "Give its folder of masks with --masks, or leave it out."
+        )
+    return masks
+
+
+def score_video(
+    network: Segmenter, example: Example, autocast: Autocast, first: int = 0, stop: int | None = None
+) -> VideoScores:
+    """Only the frames from `first` up to `stop` are seen. The caller puts the network in evaluation mode."""
+    with example.video as video:
+        return score_frames(network, example.id, video, masks_of(example.video_source, video), autocast, first, stop)
+
+
+def score_frames(
+    network: Segmenter,
+    name: str,
+    video: Video,
+    masks: Masks,
+    autocast: Autocast,
+    first: int = 0,
+    stop: int | None = None,
+    advance: Callable[[], None] = lambda: None,
+) -> VideoScores:
+    """`advance` is called for each annotated frame."""
+    scorer, tracker = Scorer(name), network.tracker()
+    if not (annotated := [frame for frame in masks.frames if first <= frame < (len(video) if stop is None else stop)]):
+        return scorer.result()
+    followed = [] if masks.only_first else annotated[:-1]
+    shown, pictures = {followed[at] for at in spread(len(followed), _SPREAD_PICTURES)}, dict[int, Pixels]()
+    has_truth, lowest, worst = set(followed), 1.0, dict[int, Pixels]()
+    numbers = range(followed[0], followed[-1] + 1) if followed else range(0)
+    for number, frame in zip(numbers, frames_at_size(video, numbers, masks.size), strict=True):
+        truth = masks.read(number) if number in has_truth else None
+        newcomers = [] if truth is None else scorer.newcomers(truth)
+        with torch.no_grad(), autocast():
+            predicted = tracker.step(frame, {one: Prompt(np.asarray(truth == one)) for one in newcomers})
+        if truth is None:
+            continue
+        if (j := scorer.score(number, predicted, truth)) is not None and j < lowest:
+            lowest, worst = j, {number: compared(frame, predicted, truth, _PICTURE_SIDE)}
+        if number in shown:
+            pictures[number] = compared(frame, predicted, truth, _PICTURE_SIDE)
+        scorer.admit(number, truth, newcomers)
+        advance()
+    for number in annotated[len(followed) :]:
+        scorer.admit(number, truth := masks.read(number), scorer.newcomers(truth))  # to be named as not scored
+        advance()
+    return replace(scorer.result(), pictures={at: _jpeg(one) for at, one in sorted((pictures | worst).items())})
+
+
+def frames_at_size(video: Video, numbers: range, size: tuple[int, int]) -> Iterator[Pixels]:
+    """A pack's frames may be smaller than its masks. The tracker gets the size that it would get from the original."""
+    for start in range(0, len(numbers), _FRAMES_A_READ):
+        for frame in video.frames(numbers[start : start + _FRAMES_A_READ]):
+            yield frame if frame.shape[:2] == size else np.asarray(cv2.resize(frame, size[::-1]), np.uint8)
+
+
+def _jpeg(picture: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, "JPEG", quality=85, subsampling=0)
+    return buffer.getvalue()
+
+
+def with_few_pictures(scores: Iterable[VideoScores]) -> list[VideoScores]:
+    """Only the worst videos keep theirs. Given a generator, it never holds more than those."""
+    kept, pictured = list[VideoScores](), dict[int, float]()
+    for place, video in enumerate(scores):
+        kept.append(video)
+        pictured[place] = video.jf
+        if len(pictured) > PICTURED_VIDEOS:
+            del pictured[best := max(pictured, key=pictured.__getitem__)]
+            kept[best] = replace(kept[best], pictures={})
+    return kept
+
+
+def to_tensors(scores: Iterable[VideoScores]) -> dict[str, Tensor]:
+    """For safetensors. No videos give no tensors."""
+    if not (videos := with_few_pictures(scores)):
+        return {}
+    notes = [
+        {
+            "name": video.name,
+            "given": list(video.given.items()),
+            "rows": len(video.frames),
+            "has_void": video.has_void,
+            "pictures": [(frame, len(picture)) for frame, picture in video.pictures.items()],
+        }
+        for video in videos
+    ]
+    pictures = b"".join(picture for video in videos for picture in video.pictures.values())
+    arrays = {name: np.concatenate([getattr(video, name) for video in videos]) for name in _TABLES}
+    arrays |= {"notes": np.frombuffer(json.dumps(notes).encode(), np.uint8), "jpegs": np.frombuffer(pictures, np.uint8)}
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def from_tensors(tensors: Mapping[str, Tensor]) -> list[VideoScores]:
+    if not tensors:
+        return []
+    videos, row, jpegs = [], 0, io.BytesIO(tensors["jpegs"].numpy().tobytes())
+    for note in json.loads(tensors["notes"].numpy().tobytes()):
+        frames, objects, values = (tensors[name][row : row + note["rows"]].numpy() for name in _TABLES)
+        pictures = {frame: jpegs.read(length) for frame, length in note["pictures"]}
+        videos.append(
+            VideoScores(note["name"], dict(note["given"]), frames, objects, values, note["has_void"], pictures)
+        )
+        row += note["rows"]
+    return videos

@@ -1,1 +1,0 @@
-"""The training loop, its schedule and checkpoints, and the run folder."""

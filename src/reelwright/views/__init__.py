@@ -1,1 +1,0 @@
-"""Plots and HTML, from plain arrays and numbers."""

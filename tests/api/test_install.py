@@ -1,0 +1,23 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from paths import ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.timed]
+
+
+def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
+    site, checkout = tmp_path / "site", ROOT
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, checkout], check=True)
+
+    def python(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(site), "PATH": ""}
+        return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
+
+    assert python("-c", "import reelwright; print(reelwright.__file__)").startswith(str(site))
+    result = json.loads(python("-m", "reelwright", "demo", "--json"))
+    assert result["metrics"]["accuracy"] >= 0.9
+    assert "Confusion matrix" in (tmp_path / result["report"]).read_text(encoding="utf-8")

@@ -1,0 +1,42 @@
+"""An earlier run's settings, taken up again."""
+
+import json
+import shutil
+
+import pytest
+from paths import TESTS
+from small_models import Tiny
+
+import reelwright as rw
+from reelwright.config.settings_file import with_settings_file
+from reelwright.runtime.run_folder import RunFolder
+
+EARLIER = TESTS / "formats" / "run-v1"
+
+
+def test_a_file_of_format_1_names_no_official_split():
+    assert "official_split = 1" in (EARLIER / "settings.toml").read_text()
+    assert with_settings_file(EARLIER / "settings.toml", {}).official_split is None
+
+
+def test_what_a_file_says_of_other_data_is_dropped_and_a_typed_flag_is_not(shapes, tmp_path, capsys):
+    (config := tmp_path / "settings.toml").write_text((EARLIER / "settings.toml").read_text() + 'root = "videos"\n')
+    options = {"model": Tiny(), "config": config, "steps": 1, "limit": 20}
+    with pytest.raises(ValueError, match="--root does not apply"):
+        rw.train(shapes, tmp_path / "run", root=tmp_path, **options)
+    rw.train(shapes, tmp_path / "run", **options)
+    assert "no use for these settings of --config: --root." in " ".join(capsys.readouterr().err.split())
+    assert "root" not in (tmp_path / "run" / "settings.toml").read_text()
+
+
+def test_an_unfinished_run_of_format_1_resumes_with_the_same_flags_only(tmp_path):
+    run = RunFolder(shutil.copytree(EARLIER, tmp_path / "run"))
+    run.description.write_text(json.dumps(run.read() | {"finished": False}))
+
+    def settings(**flags):
+        return with_settings_file(run.settings, flags).to_dict()
+
+    run.refuse_unless_free(settings(), overwrite=False)
+    run.refuse_unless_free(settings(official_split=1), overwrite=False)
+    with pytest.raises(rw.ReelwrightError, match=r"other settings \(--segments\)"):
+        run.refuse_unless_free(settings(segments=True), overwrite=False)

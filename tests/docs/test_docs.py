@@ -1,0 +1,64 @@
+"""The docs say what the product does."""
+
+import json
+import re
+import shlex
+
+import pytest
+from paths import ROOT
+
+from reelwright.cli.commands import app
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands_in(text):
+    """The words after `reelwright`, from code blocks and from tables."""
+    blocks = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.MULTILINE | re.DOTALL)).replace("\\\n", "")
+    lines = blocks.splitlines() + re.findall(r"\|[^|\n]*?`(reelwright \w+ [^`]*)`", text)
+    split = (shlex.split(line, comments=True) for line in lines)
+    return [words[words.index("reelwright") + 1 :] for words in split if "reelwright" in words]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page.read_text())], ids=lambda page: page.name)
+def test_every_command_is_accepted(page):
+    for words in commands_in(page.read_text()):
+        command, *_ = app.parse_args(words, exit_on_error=False, print_error=False)
+        assert command.__module__ == "reelwright.cli.commands", words
+
+
+def test_every_flag_exists():
+    commands = [app[name] for name in app if not name.startswith("-")]
+    known = {name for command in commands for one in command.assemble_argument_collection() for name in one.names}
+    of_other_programs = {"--help", "--debug", "--signal", "--max-restarts"}
+    for page in PAGES:
+        assert set(re.findall(r"`(--[a-z-]*[a-z])[ `=]", page.read_text())) - known - of_other_programs == set(), (
+            page.name
+        )
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], (page, anchor)
+
+
+def test_the_readme_lists_every_page():
+    assert set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE)) == {
+        p.name for p in PAGES[1:]
+    }
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_its_model_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in json.loads((ROOT / "examples" / "first_model.ipynb").read_text())["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert names["model"].metrics["accuracy"] > 0.8
+    assert names["prediction"].label == "rises"

@@ -1,0 +1,50 @@
+"""A run.json that lacks a key, or has a wrong value, is refused with the file, the key and the remedy."""
+
+import json
+import shutil
+
+import pytest
+from paths import TESTS
+
+import reelwright as rw
+
+FORMATS = TESTS / "formats"
+ABSENT = object()
+
+
+@pytest.mark.parametrize(
+    ("run", "key", "value", "said"),
+    [
+        ("run-v1", "classes", ABSENT, 'it lacks "classes"'),
+        ("run-v1", "classes", "ab", '"classes" is "ab" and must be a list'),
+        ("run-v1", "classes", ["a", 2], '"classes[1]" is 2 and must be text'),
+        ("run-v1", "finished", ABSENT, 'it lacks "finished"'),
+        ("run-v1", "task", "dance", "must be one of classify, forecast, segment"),
+        ("run-v1", "multi_label", "no", "must be true or false"),
+        ("run-v1", "preprocessing.sampling.frames", 1.5, '"preprocessing.sampling.frames" is 1.5'),
+        ("run-v1", "preprocessing.size", [10**6, 10**6], "1 to 8,192"),
+        ("run-v1", "preprocessing.views.colour", 1, "colour"),
+        ("run-v1", "settings", None, '"settings" is null'),
+        ("run-v1", "findings", [{}], 'it lacks "findings[0].path"'),
+        ("forecast-run-v1", "preprocessing.units", ABSENT, 'it lacks "preprocessing.units"'),
+        ("forecast-run-v1", "metrics", [], '"metrics" is []'),
+        ("segment-run-v1", "preprocessing.pack.region", "all", '"preprocessing.pack.region" is "all"'),
+        ("segment-run-v1", "architecture.depth", 3, "depth"),
+        ("segment-run-v1", "architecture.backbone", 3, "does not describe a model"),
+    ],
+)
+def test_the_message(tmp_path, run, key, value, said):
+    file = shutil.copytree(FORMATS / run, tmp_path / "run") / "run.json"
+    within = record = json.loads(file.read_text())
+    *above, last = key.split(".")
+    for name in above:
+        within = within[name]
+    within[last] = value
+    if value is ABSENT:
+        del within[last]
+    file.write_text(json.dumps(record))
+    with pytest.raises(rw.ReelwrightError) as caught:
+        rw.load(file.parent)
+    assert str(caught.value).startswith(f"{file}: ")
+    assert said in str(caught.value)
+    assert "Restore the file" in str(caught.value)
