@@ -212,7 +212,7 @@ def test_an_epoch_outlasts_a_restart_and_a_long_outage_is_named(server, packs, o
     server.stop()
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(remote, "PATIENCE_SECONDS", 0.5)
+            patch.setattr(remote, "RETRY_SECONDS", 0.5)
             with pytest.raises(rw.ReelwrightError, match=r"^s3://.*the storage has failed"):
                 rw.open_dataset(stored)
     finally:

@@ -72,3 +72,21 @@ def test_an_uploaded_shard_needs_no_sparse_file(numbered, tmp_path):
     assert [one.path for one in finished_shards(tmp_path / "pack")] == [shard.path]
     write_placeholder(shard.path, shard.record["bytes"] - 1)  # the stored one was cut short
     assert finished_shards(tmp_path / "pack") == []
+
+
+def test_retries_are_timed_from_the_first_failure_and_warn_once(monkeypatch, capsys):
+    waits = []
+
+    def put_file(source, url):
+        if not waits:
+            waits.append(10 * remote.RETRY_SECONDS)  # a long upload
+        raise ConnectionResetError("reset by peer")
+
+    monkeypatch.setattr(remote, "_client", lambda url: SimpleNamespace(put_file=put_file))
+    monkeypatch.setattr(remote.time, "sleep", waits.append)
+    monkeypatch.setattr(remote.time, "monotonic", lambda: sum(waits))
+    with pytest.raises(remote.StorageError, match=r"has failed for 120 s \(reset by peer\)"):
+        remote.upload("file", "s3://bucket/a")
+    assert waits[1:7] == [0.25, 0.5, 1, 2, 4, 4]
+    assert sum(waits[1:]) == pytest.approx(remote.RETRY_SECONDS, abs=4)
+    assert capsys.readouterr().err.count("Trying again") == 1

@@ -1,7 +1,6 @@
-"""Fetches a published file into the cache, once."""
+"""Downloads a published file into the cache, once."""
 
-import http.client
-import urllib.request
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -10,20 +9,28 @@ from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import atomic_path
 from reelwright.io.machine import cache_folder
-from reelwright.io.progress import ProgressBar
+from reelwright.io.progress import say
 
-_SILENCE_SECONDS = 30
 Content = TypeVar("Content")
-Failure = Callable[[str, BaseException], ReelwrightError]
 
 
-def fetched(url: str, read: Callable[[Path], Content], folder: str, failure: Failure) -> Content:
-    """What `read` refuses, such as a proxy's error page, does not stay in the cache."""
+def fetched(
+    url: str, read: Callable[[Path], Content], folder: str, make_error: Callable[[str, BaseException], ReelwrightError]
+) -> Content:
+    """Return `read` of the cached file. A file that it refuses, such as a proxy's error page, is removed."""
     target = cache_folder() / folder / url.rpartition("/")[2]
     cache_entries.use(target, url)
     if not target.exists():
-        with atomic_path(target) as partial:
-            _download(url, partial, failure)
+        import pooch
+
+        say(f"Downloading {url}")
+        download = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=30)
+        # After a kill, pooch.retrieve would leave a temporary file that the cache cannot tell from the user's own.
+        with atomic_path(target) as partial, partial.open("wb") as file:
+            try:
+                download(url, file, None)
+            except OSError as error:
+                raise make_error(url, error) from error
         cache_entries.trim()
     try:
         return read(target)
@@ -32,17 +39,3 @@ def fetched(url: str, read: Callable[[Path], Content], folder: str, failure: Fai
         raise ReelwrightError(
             f"What came from {url} is of no use, and the next run fetches it again. {error}"
         ) from error
-
-
-def _download(url: str, target: Path, failure: Failure) -> None:
-    with target.open("wb") as file:
-        try:
-            with (
-                urllib.request.urlopen(url, timeout=_SILENCE_SECONDS) as reply,
-                ProgressBar("Downloading", reply.length or 0) as bar,
-            ):
-                while piece := reply.read(2**20):
-                    file.write(piece)
-                    bar.advance(len(piece))
-        except (OSError, http.client.HTTPException) as error:
-            raise failure(url, error) from error

@@ -34,7 +34,7 @@ def discard(stream: TextIO) -> None:
 
 
 _console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-_renamed: list[tuple[str, str]] = []
+_replacements: list[tuple[str, str]] = []
 
 
 def printable(text: str) -> str:
@@ -44,19 +44,19 @@ def printable(text: str) -> str:
 
 def say(message: str, style: str | None = None, from_any_process: bool = False) -> None:
     if from_any_process or is_first():
-        for name, shown in _renamed:
+        for name, shown in _replacements:
             message = message.replace(name, shown)
         _console.print(printable(redacted(message)), style=style)
 
 
 @contextmanager
-def renamed(name: str, shown: str) -> Iterator[None]:
+def replace_in_messages(name: str, shown: str) -> Iterator[None]:
     """In whatever is said meanwhile."""
-    _renamed.append((name, shown))
+    _replacements.append((name, shown))
     try:
         yield
     finally:
-        _renamed.remove((name, shown))
+        _replacements.remove((name, shown))
 
 
 def warn(message: str) -> None:

@@ -1,31 +1,34 @@
-"""Object storage through fsspec. Every request is repeated until the storage answers, or patience runs out."""
+"""Reads and writes object storage through fsspec, and retries each request that may yet succeed."""
 
 import errno
+import functools
 import io
 import os
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
+
+import tenacity
 
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.extras import extra
 from reelwright.io.files import atomic_path
 from reelwright.io.processes import heartbeat
-from reelwright.io.progress import renamed, warn
+from reelwright.io.progress import replace_in_messages, warn
 from reelwright.io.redaction import redacted
-from reelwright.io.refusals import is_refusal
+from reelwright.io.transient_errors import is_transient
 from reelwright.io.urls import CREDENTIALS_REMEDIES
 from reelwright.io.urls import as_path as as_path
 from reelwright.io.urls import url_of as url_of
 
 Result = TypeVar("Result")
 
-PATIENCE_SECONDS = 120.0
-"""Longer than a server takes to restart."""
+RETRY_SECONDS = 120.0
+"""This is longer than a server takes to restart."""
 
 _REQUEST_BYTES = 16 * 2**20
 # A forked child cannot use its parent's client, and must not close it either.
@@ -47,21 +50,21 @@ class Stored:
     def read(self, start: int, end: int) -> bytes:
         end = min(end, self.size)
 
-        def ask(client: Any) -> bytes:
+        def send(client: Any) -> bytes:
             data = bytes(client.cat_file(self.url, start=start, end=end))
             if len(data) != end - start:
                 self.require_unchanged()
                 raise ConnectionError("its answer was cut short")
             return data
 
-        return _request(self.url, ask) if start < end else b""
+        return _request(self.url, send) if start < end else b""
 
     def require_unchanged(self) -> None:
         if status(self.url) != self:
             raise StorageError(f"{self.url}: was changed while it was being read. Run the command again.")
 
     def download(self, target: Path, start: int = 0, end: int | None = None) -> None:
-        """The target appears only if all its bytes are of this version."""
+        """Write these bytes to the target, which appears only if all of them are of this version."""
         end = self.size if end is None else min(end, self.size)
         with atomic_path(target) as partial:
             with partial.open("wb") as file:
@@ -76,15 +79,17 @@ class Stored:
             self.require_unchanged()
 
     def open(self) -> BinaryIO:
-        """For one pass from start to end. Nothing is kept on disk."""
-        return io.BufferedReader(Seekable(self.size, lambda at, most: self.read(at, at + most)), _REQUEST_BYTES)
+        """Open the object for one pass from start to end, keeping nothing on disk."""
+        return io.BufferedReader(SeekableReader(self.size, lambda at, size: self.read(at, at + size)), _REQUEST_BYTES)
 
 
-class Seekable(io.RawIOBase):
-    """A file whose bytes come from `read_at(position, most)`."""
+class SeekableReader(io.RawIOBase):
+    """A file whose bytes come from `read_at(position, max_bytes)`."""
 
     def __init__(self, size: int, read_at: Callable[[int, int], bytes]) -> None:
-        self._size, self._read_at, self._position = size, read_at, 0
+        self._size = size
+        self._read_at = read_at
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -107,12 +112,12 @@ class Seekable(io.RawIOBase):
 
 
 def status(url: str) -> Stored | None:
-    """None where there is no such object, as for a folder."""
+    """Return the object's size and version, or None if there is no such object, as for a folder."""
     try:
         info = _request(url, lambda client: client.info(url))
     except FileNotFoundError:
         return None
-    return _stored(url, info) if info["type"] == "file" else None
+    return _object_from_info(url, info) if info["type"] == "file" else None
 
 
 def required(url: str) -> Stored:
@@ -122,28 +127,28 @@ def required(url: str) -> Stored:
 
 
 def entries(url: str) -> dict[str, Stored | None]:
-    """What lies directly in a folder, by name. A subfolder is None."""
+    """List what lies directly in a folder, by name. A subfolder is None."""
     try:
         found = _request(url, lambda client: client.ls(f"{url}/", detail=True))
     except FileNotFoundError:
         return {}
-    named = ((_name_below(url, info["name"]), info) for info in found)
-    return {name: _stored(f"{url}/{name}", i) if i["type"] == "file" else None for name, i in named if name}
+    named = ((_relative_name(url, info["name"]), info) for info in found)
+    return {name: _object_from_info(f"{url}/{name}", i) if i["type"] == "file" else None for name, i in named if name}
 
 
 def objects_below(url: str) -> dict[str, Stored]:
-    """At any depth, by their paths from the folder."""
+    """List the objects at any depth, by their paths from the folder."""
     try:
         found = _request(url, lambda client: client.find(f"{url}/", detail=True))
     except FileNotFoundError:
         return {}
     # A name that ends in a slash only marks a folder.
-    files = ((_name_below(url, key), i) for key, i in found.items() if i["type"] == "file" and not key.endswith("/"))
-    return {name: _stored(f"{url}/{name}", info) for name, info in files if name}
+    files = ((_relative_name(url, key), i) for key, i in found.items() if i["type"] == "file" and not key.endswith("/"))
+    return {name: _object_from_info(f"{url}/{name}", info) for name, info in files if name}
 
 
 def read(url: str) -> bytes | None:
-    """A small object in one request, or None if there is none."""
+    """Read a small object in one request, or return None if there is none."""
     try:
         return bytes(_request(url, lambda client: client.cat_file(url)))
     except FileNotFoundError:
@@ -151,33 +156,31 @@ def read(url: str) -> bytes | None:
 
 
 def read_bytes(place: Path) -> bytes:
-    """A small file, wherever it lies."""
+    """Read a small file from a disk or from object storage."""
     return required(url).open().read() if (url := url_of(place)) else place.read_bytes()
 
 
 def upload(source: Path, url: str) -> None:
-    """An object appears whole or not at all."""
-    with _bucket_required(url):
+    """Upload a file. The object appears whole or not at all."""
+    with _explain_missing_bucket(url):
         _request(url, lambda client: client.put_file(str(source), url))
 
 
 def write(url: str, data: bytes) -> None:
-    with _bucket_required(url):
+    with _explain_missing_bucket(url):
         _request(url, lambda client: client.pipe_file(url, data))
 
 
 def remove(url: str) -> None:
-    try:
+    with suppress(FileNotFoundError):
         _request(url, lambda client: client.rm_file(url))
-    except FileNotFoundError:
-        return
 
 
 @contextmanager
 def named_as(url: str, local: Path) -> Iterator[None]:
-    """Messages and errors about a local stand-in name the URL that the user gave. A full disk is the local one."""
+    """Show the URL in place of its local copy in messages and errors, except where the local disk is full."""
     try:
-        with renamed(str(local), url):
+        with replace_in_messages(str(local), url):
             yield
     except ReelwrightError as error:
         if not isinstance(error.__cause__, OSError) or error.__cause__.errno != errno.ENOSPC:
@@ -186,17 +189,16 @@ def named_as(url: str, local: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _bucket_required(url: str) -> Iterator[None]:
+def _explain_missing_bucket(url: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
         raise StorageError(f"{url}: cannot be written ({error}). Make the bucket, or correct its name.") from error
 
 
-def _name_below(url: str, key: str) -> str:
-    folder, name = url.partition("://")[2] + "/", ""
-    if key.startswith(folder):
-        name = key.removeprefix(folder).removesuffix("/")
+def _relative_name(url: str, key: str) -> str:
+    folder = url.partition("://")[2] + "/"
+    name = key.removeprefix(folder).removesuffix("/") if key.startswith(folder) else ""
     # Names become local paths, and a key may hold anything.
     if name and ({"", ".", ".."} & set(name.split("/")) or (os.name == "nt" and re.search(r"[\\:]", name))):
         warn(f"{url}/{name}: is passed over, as no file can have that name. Rename it.")
@@ -204,7 +206,7 @@ def _name_below(url: str, key: str) -> str:
     return name
 
 
-def _stored(url: str, info: dict[str, Any]) -> Stored:
+def _object_from_info(url: str, info: dict[str, Any]) -> Stored:
     version = next((info[key] for key in ("ETag", "generation", "LastModified") if info.get(key)), "")
     return Stored(url, int(info["size"]), str(version).strip('"'))
 
@@ -212,39 +214,51 @@ def _stored(url: str, info: dict[str, Any]) -> Stored:
 def _client(url: str) -> Any:
     scheme = url.partition(":")[0]
     if (key := (os.getpid(), scheme)) not in _clients:
-        fresh = {"use_listings_cache": False, "skip_instance_cache": True}
+        uncached = {"use_listings_cache": False, "skip_instance_cache": True}
         if scheme == "s3":
-            # The libraries' own repeats would multiply with ours.
-            once = {"retries": {"total_max_attempts": 1}}
-            client = extra("s3fs", "s3", url).S3FileSystem(config_kwargs=once, **fresh)
+            # The libraries' own retries would multiply with ours.
+            no_retries = {"retries": {"total_max_attempts": 1}}
+            client = extra("s3fs", "s3", url).S3FileSystem(config_kwargs=no_retries, **uncached)
             client.retries = 1
         else:
-            client = extra("gcsfs", "gcs", url).GCSFileSystem(**fresh)
+            client = extra("gcsfs", "gcs", url).GCSFileSystem(**uncached)
         _clients[key] = client
     return _clients[key]
 
 
-def _request(url: str, ask: Callable[[Any], Result]) -> Result:
-    failing_since, pause = None, 0.25
-    while True:
-        heartbeat()
-        try:
-            return ask(_client(url))
-        except (FileNotFoundError, ReelwrightError):
-            raise
-        except Exception as error:  # three libraries lie between us and the socket, each with errors of its own
-            cause = " ".join(redacted(str(error)).split()).rstrip(".") or type(error).__name__
-            # A traceback would show the error, which may quote an endpoint or a proxy with its password.
-            origin = error if redacted(str(error)) == str(error) else None
-            if is_refusal(error):
-                raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from origin
-            failing_since = failing_since or time.monotonic()
-            if time.monotonic() - failing_since >= PATIENCE_SECONDS:
-                raise StorageError(
-                    f"{url}: the storage has failed for {PATIENCE_SECONDS:g} s ({cause}). Check its address and the "
-                    "network, and run the same command again: packing and training resume."
-                ) from origin
-            if pause == 1:
-                warn(f"{url}: the storage fails ({cause}). Trying again for up to {PATIENCE_SECONDS:g} s.")
-        time.sleep(pause)
-        pause = min(2 * pause, 4)
+def _request(url: str, send: Callable[[Any], Result]) -> Result:
+    """Call `send` with the client, and retry with backoff while the failure is transient."""
+    # tenacity's stop_after_delay counts from the start, so a long upload would get no second attempt.
+    deadline = functools.cache(lambda: time.monotonic() + RETRY_SECONDS)
+
+    def warn_once(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 3 and state.outcome:
+            cause = _describe(state.outcome.exception())
+            warn(f"{url}: the storage fails ({cause}). Trying again for up to {RETRY_SECONDS:g} s.")
+
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(is_transient),
+        wait=tenacity.wait_exponential(0.25, max=4),
+        stop=lambda _: deadline() <= time.monotonic(),
+        before=lambda _: heartbeat(),
+        before_sleep=warn_once,
+        reraise=True,
+    )
+    try:
+        return retrying(lambda: send(_client(url)))
+    except (FileNotFoundError, ReelwrightError):
+        raise
+    except Exception as error:  # three libraries lie between us and the socket, each with errors of its own
+        # A traceback would show the error, which may quote an endpoint or a proxy with its password.
+        origin = error if redacted(str(error)) == str(error) else None
+        cause = _describe(error)
+        if not is_transient(error):
+            raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from origin
+        raise StorageError(
+            f"{url}: the storage has failed for {RETRY_SECONDS:g} s ({cause}). Check its address and the "
+            "network, and run the same command again: packing and training resume."
+        ) from origin
+
+
+def _describe(error: BaseException | None) -> str:
+    return " ".join(redacted(str(error)).split()).rstrip(".") or type(error).__name__

@@ -14,7 +14,7 @@ from reelwright.io import cache_entries
 from reelwright.io.files import PARTIAL_SUFFIX, make_folder, unwritable
 from reelwright.io.machine import cache_folder
 from reelwright.io.processes import heartbeat
-from reelwright.io.remote import Seekable, Stored
+from reelwright.io.remote import SeekableReader, Stored
 
 PIECE_BYTES = 8 * 2**20
 """The training order of a remote pack depends on this."""
@@ -96,7 +96,7 @@ def open_in_pieces(stored: Stored, start: int) -> BinaryIO:
                 file.seek(position - first)
                 return file.read(most)
 
-    return io.BufferedReader(Seekable(stored.size, read_at), 2**16)
+    return io.BufferedReader(SeekableReader(stored.size, read_at), 2**16)
 
 
 def _is_there(path: Path, size: int) -> bool:
