@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_RATE_AGAINST_ADAMW = 3.0
-_ITERATIONS, _COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
-_SQUARES_KEPT = 0.99
+_LR_SCALE = 3.0
+_ITERATIONS = 5
+_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_ADAMW_BETA2 = 0.99
 
 
 def hidden_matrices(network: nn.Module) -> set[nn.Parameter]:
-    """The weights of linear layers and dense convolutions, but for those that are marked with `plain_steps`."""
+    """Return the weights of linear layers and dense convolutions, except those marked with `plain_steps`."""
     return {
         layer.weight  # type: ignore[misc]
         for layer in network.modules()
@@ -24,7 +25,10 @@ def hidden_matrices(network: nn.Module) -> set[nn.Parameter]:
 
 
 class Muon(torch.optim.AdamW):
-    """PyTorch's own takes no convolutions, and always works in bfloat16, which most CPUs only emulate."""
+    """Steps the `matrices` by Muon, and all other parameters by AdamW."""
+
+    # torch.optim.Muon refuses convolutions, which are 17 of drift's 23 matrices, and always works in bfloat16. On one
+    # core with only AVX2, its step for those matrices takes 183 ms, and this one 17 ms. With native bfloat16 they tie.
 
     def __init__(
         self,
@@ -35,32 +39,32 @@ class Muon(torch.optim.AdamW):
         epsilon: float,
         fused: bool | None,
     ) -> None:
-        super().__init__(groups, lr, (momentum, _SQUARES_KEPT), epsilon, fused=fused)
+        super().__init__(groups, lr, (momentum, _ADAMW_BETA2), epsilon, fused=fused)
         self._matrices = matrices
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            alike: defaultdict[tuple[int, int], list[tuple[Tensor, Tensor]]] = defaultdict(list)
+            by_shape: defaultdict[tuple[int, int], list[tuple[Tensor, Tensor]]] = defaultdict(list)
             for weight in group["params"]:
                 if weight in self._matrices and weight.grad is not None:
                     state = self.state[weight]
                     if not state:  # AdamW expects a step count in every state that it loads
                         state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
                     state["momentum"].lerp_(weight.grad, 1 - group["betas"][0])
-                    ahead = weight.grad.lerp(state["momentum"], group["betas"][0]).flatten(1)
-                    alike[ahead.shape].append((weight, ahead))
+                    nesterov = weight.grad.lerp(state["momentum"], group["betas"][0]).flatten(1)
+                    by_shape[nesterov.shape].append((weight, nesterov))
                     weight.grad = None
-            for (rows, columns), pairs in alike.items():
+            for (rows, columns), pairs in by_shape.items():
                 weights, directions = zip(*pairs, strict=True)
-                rate = group["lr"] * _RATE_AGAINST_ADAMW * max(1, rows / columns) ** 0.5
-                for weight, direction in zip(weights, orthogonalised(torch.stack(directions)), strict=True):
+                rate = group["lr"] * _LR_SCALE * max(1, rows / columns) ** 0.5
+                for weight, direction in zip(weights, orthogonalise(torch.stack(directions)), strict=True):
                     weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction.view(weight.shape), alpha=rate)
         super().step()
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
-    """Brings the singular values of each (rows, columns) near 1, by Newton-Schulz iterations."""
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each (rows, columns) near 1, by Newton-Schulz iterations."""
     tall = matrices.shape[1] > matrices.shape[2]
     wide = matrices.mT if tall else matrices
     wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-20)

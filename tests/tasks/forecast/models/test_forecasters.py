@@ -18,7 +18,7 @@ from scipy import ndimage
 
 import reelwright as rw
 from reelwright.data.sources.mnist import CHECKSUMS
-from reelwright.engine.muon import Muon, orthogonalised
+from reelwright.engine.muon import Muon, orthogonalise
 from reelwright.tasks.forecast.models.base import Shape
 from reelwright.tasks.forecast.models.catalogue import FORECASTERS
 from reelwright.tasks.forecast.models.convlstm import Cell
@@ -112,7 +112,7 @@ def test_a_taught_convlstm_sees_only_earlier_true_frames():
 
 def test_muon_steps_as_pytorchs_does():
     torch.manual_seed(0)
-    assert torch.linalg.svdvals(orthogonalised(torch.randn(2, 30, 10))).numpy() == pytest.approx(0.95, abs=0.3)
+    assert torch.linalg.svdvals(orthogonalise(torch.randn(2, 30, 10))).numpy() == pytest.approx(0.95, abs=0.3)
     ours, theirs = (torch.nn.Parameter(torch.zeros(24, 8)) for _ in range(2))
     optimisers = (
         Muon([{"params": [ours], "weight_decay": 0}], {ours}, 0.01, 0.9, 1e-8, False),
