@@ -83,7 +83,7 @@ def test_every_sample_goes_to_one_process(batch_size, size):
 )
 def test_slurms_first_node_is_the_meeting_point(monkeypatch, nodes, first):
     monkeypatch.setenv("SLURM_STEP_NODELIST", nodes)
-    assert ranks.slurm_meeting_point()[0] == first
+    assert ranks.slurm_master_address()[0] == first
 
 
 def test_a_batch_script_without_srun_is_one_process(monkeypatch):
@@ -169,9 +169,9 @@ def test_one_process_packs_and_one_speaks(shapes, alone, tmp_path):
 def test_processes_that_torchrun_restarts_meet_under_a_new_name():
     store, places = torch.distributed.HashStore(), [ranks.Place(rank, 3) for rank in range(3)]
     with ThreadPoolExecutor(3) as pool:
-        earlier = set(pool.map(launching._name_of_attempt, [store] * 3, places))
+        earlier = set(pool.map(launching._agree_on_prefix, [store] * 3, places))
         store.add("questions", 1)  # of one that died as it waited
-        later = set(pool.map(launching._name_of_attempt, [store] * 3, places[::-1]))
+        later = set(pool.map(launching._agree_on_prefix, [store] * 3, places[::-1]))
     assert (len(earlier), len(later), len(earlier | later)) == (1, 1, 2)
 
 

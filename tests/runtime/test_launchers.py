@@ -18,8 +18,7 @@ from torch import nn
 from reelwright.engine import train_step as stepper
 from reelwright.engine.optimisers import Optimisation
 from reelwright.io import cgroups, machine, ranks
-from reelwright.runtime import distributed, watchdog
-from reelwright.runtime import worker_processes as companions
+from reelwright.runtime import distributed, local_ranks, watchdog
 
 STEP = {"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_ID": 0}
 POD = {"RANK": 1, "WORLD_SIZE": 2, "MASTER_ADDR": "job-master-0", "MASTER_PORT": 23456}
@@ -128,20 +127,20 @@ def test_a_process_that_waits_on_its_gpu_is_freed_when_another_fails(monkeypatch
     assert aborted.is_set() == (other != "ends")
 
 
-def test_a_companion_puts_the_first_gpus_tensors_on_its_own(monkeypatch):
+def test_another_rank_puts_the_first_gpus_tensors_on_its_own(monkeypatch):
     weights = torch.arange(3.0)
     frames = torch.arange(5.0)
     steps = []
     with monkeypatch.context() as patch:
         patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:0" if storage.size() == 12 else "cpu")
-        call = companions.packed_call(partial(lambda *tensors: tensors, weights, frames))
+        call = local_ranks.serialise_call(partial(lambda *tensors: tensors, weights, frames))
     place_with(monkeypatch, {"RANK": 2, "WORLD_SIZE": 4, "LOCAL_RANK": 2})
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "set_device", steps.append)
     monkeypatch.setattr(
         torch.UntypedStorage, "cuda", lambda storage: steps.append(("moved", storage.size())) or storage
     )
-    assert [tensor.tolist() for tensor in companions.unpacked_call(call)()] == [[0, 1, 2], [0, 1, 2, 3, 4]]
+    assert [tensor.tolist() for tensor in local_ranks.deserialise_call(call)()] == [[0, 1, 2], [0, 1, 2, 3, 4]]
     assert steps == [2, ("moved", 12)]
 
 

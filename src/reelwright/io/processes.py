@@ -1,4 +1,4 @@
-"""Runs jobs in helper processes, so that a decoder that crashes or hangs costs one file and is named.
+"""Runs calls in helper processes, so that a decoder that crashes or hangs costs one file and is named.
 
 The standard pools fall short here. A crash breaks the whole pool without saying which job caused it, a single job
 cannot be stopped, and spawning imports the user's script again, which fails unless it guards `__main__`.
@@ -7,65 +7,71 @@ cannot be stopped, and spawning imports the user's script again, which fails unl
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from reelwright.io.errors import ReelwrightError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from reelwright.io.processes import serve; serve()"
+_ENTRY_POINT = "import sys; sys.path[:] = sys.argv[1:]; from reelwright.io.processes import serve; serve()"
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _JOBS_AHEAD = 8
-_replies: IO[bytes] | None = None
-_last_beat = 0.0
+_reply_pipe: IO[bytes] | None = None
+_last_heartbeat = 0.0
 
 
 @dataclass(frozen=True)
 class Lost:
-    """Stands for the result of a job whose process died or fell silent."""
+    """Stands for the result of a job whose process died or timed out."""
 
     cause: str
 
 
 def heartbeat() -> None:
-    """Called by a long job to show that it is alive. Does nothing outside a helper process."""
-    global _last_beat
-    if _replies is not None and time.monotonic() - _last_beat > 0.2:
-        _last_beat = time.monotonic()
-        _reply("beat", None)
+    """Show that a long job is alive. Outside a helper process this does nothing."""
+    global _last_heartbeat
+    if _reply_pipe is not None and time.monotonic() - _last_heartbeat > 0.2:
+        _last_heartbeat = time.monotonic()
+        _reply("heartbeat", None)
 
 
 def map_in_processes(
     function: Callable[[Job], Result], jobs: Iterable[Job], processes: int, silence_seconds: float
 ) -> Generator[Result | Lost, None, None]:
     """Yield `function(job)` for each job in order. The function must be importable."""
-    helpers = [_Helper() for _ in range(processes)]
-    idle: queue.SimpleQueue[_Helper] = queue.SimpleQueue()
-    for helper in helpers:
-        idle.put(helper)
+    helpers_by_thread: dict[int, HelperProcess] = {}
+    lock = threading.Lock()
+    stopped = False
 
     def run(job: Job) -> Any:
-        helper = idle.get()
-        try:
-            return helper.call(function, job, silence_seconds)
-        finally:
-            idle.put(helper)
+        with lock:
+            if stopped:
+                return Lost("was stopped")
+            helper = helpers_by_thread.get(threading.get_ident())
+            if helper is None or helper.killed:
+                helper = helpers_by_thread[threading.get_ident()] = HelperProcess(_ONE_THREAD)
+        helper.submit(function, job)
+        return helper.result(silence_seconds)
 
     try:
         yield from map_ahead(run, jobs, processes, processes * _JOBS_AHEAD, wait=False)
     finally:
-        for helper in helpers:
-            helper.retire()
+        with lock:
+            stopped = True
+        for helper in helpers_by_thread.values():
+            helper.kill()
 
 
 def map_ahead(
@@ -85,93 +91,85 @@ def map_ahead(
         pool.shutdown(wait=wait, cancel_futures=True)
 
 
-class _Helper:
-    """One process, started when it is first needed and again after it was lost."""
+class HelperProcess:
+    """A new Python process that runs the calls that it is sent, one at a time."""
 
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._inbox: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        self._lock, self._retired = threading.Lock(), False
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _ENTRY_POINT, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **environment},
+            start_new_session=True,  # Ctrl-C is for the parent, which then stops its helpers
+        )
+        self._calls = cast(IO[bytes], self._process.stdin)
+        self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self.killed = False
+        threading.Thread(target=self._read_replies, daemon=True).start()
 
-    def call(self, function: Callable[[Any], Any], job: Any, silence_seconds: float) -> Any:
-        with self._lock:
-            if self._retired:
-                return Lost("was stopped")
-            process = self._process or self._start()
-        assert process.stdin is not None
-        with suppress(OSError, ValueError):  # a dead process is reported through the inbox
-            pickle.dump((function, job), process.stdin)
-            process.stdin.flush()
+    @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def submit(self, function: Callable[..., object], *arguments: object) -> None:
+        with suppress(OSError, ValueError):  # `result` reports a dead process
+            pickle.dump((function, arguments), self._calls)
+            self._calls.flush()
+
+    def result(self, timeout_seconds: float | None = None) -> Any:
+        """Wait for the call's result, which is `Lost` if the process dies. Each heartbeat restarts the timeout."""
         while True:
             try:
-                kind, value = self._inbox.get(timeout=silence_seconds)
+                kind, value = self._replies.get(timeout=timeout_seconds)
             except queue.Empty:
-                self._stop()
-                return Lost(f"gave no frame for {silence_seconds:g} seconds")
+                self.kill()
+                return Lost(f"gave no frame for {timeout_seconds:g} seconds")
             if kind == "result":
                 return value
             if kind == "error":
                 raise value
             if kind == "ended":
-                self._stop()
-                return Lost(f"crashed with exit status {process.returncode}")
+                self.kill()
+                return Lost(f"crashed with exit status {self.exit_status}")
 
-    def retire(self) -> None:
-        with self._lock:
-            self._retired = True
-        self._stop()
+    def kill(self) -> None:
+        """Kill the process and those that it started, such as loader workers."""
+        if not self.killed:
+            self.killed = True
+            with suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL) if os.name == "posix" else self._process.kill()
+        self._process.wait()
+        with suppress(OSError):
+            self._calls.close()
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | one_thread,
-            start_new_session=True,  # Ctrl-C is for the parent, which then stops its helpers
-        )
-        self._inbox = queue.SimpleQueue()
-        threading.Thread(target=_forward, args=(self._process.stdout, self._inbox), daemon=True).start()
-        return self._process
-
-    def _stop(self) -> None:
-        with self._lock:
-            process, self._process = self._process, None
-            if process is not None and process.stdin is not None:
-                process.kill()
-                process.wait()
-                with suppress(OSError):
-                    process.stdin.close()
-
-
-def _forward(pipe: IO[bytes], inbox: "queue.SimpleQueue[tuple[str, Any]]") -> None:
-    with pipe, suppress(EOFError, OSError, pickle.UnpicklingError):
-        while True:
-            inbox.put(pickle.load(pipe))
-    inbox.put(("ended", None))
+    def _read_replies(self) -> None:
+        with cast(IO[bytes], self._process.stdout) as pipe, suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                self._replies.put(pickle.load(pipe))
+        self._replies.put(("ended", None))
 
 
 def _reply(kind: str, value: Any) -> None:
-    assert _replies is not None
+    assert _reply_pipe is not None
     try:
-        pickle.dump((kind, value), _replies)
-        _replies.flush()
+        pickle.dump((kind, value), _reply_pipe)
+        _reply_pipe.flush()
     except OSError:  # the parent is gone
         os._exit(1)
 
 
 def serve() -> None:
-    """The helper's main loop. It ends when the parent closes the pipe, or dies."""
-    global _replies
-    _replies = os.fdopen(os.dup(1), "wb")
+    """Run the helper's main loop, until the parent closes the pipe or dies."""
+    global _reply_pipe
+    _reply_pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not land among the replies
     while True:
         try:
-            function, job = pickle.load(sys.stdin.buffer)
+            function, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
             return
         try:
-            _reply("result", function(job))
+            _reply("result", function(*arguments))
         except ReelwrightError as error:
             _reply("error", error)
         except Exception:

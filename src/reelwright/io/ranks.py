@@ -1,38 +1,38 @@
-"""This process's place among those that torchrun, srun, Kubeflow or `--devices` started together."""
+"""Finds this process's rank among those that torchrun, srun, Kubeflow or `--devices` started together."""
 
 import os
 import re
 from typing import NamedTuple
 
 _INTERACTIVE_STEP = str(0xFFFFFFFA)
-"""The step of salloc's shell."""
-_follows = False
+"""SLURM gives this step number to salloc's shell."""
+_silenced = False
 
 
 class Place(NamedTuple):
     rank: int = 0
     size: int = 1
     local_rank: int = 0
-    """Among those on its machine."""
+    """This is its rank among the processes of its machine."""
 
 
 def launched_place() -> Place:
-    return _given_by("RANK", "WORLD_SIZE", "LOCAL_RANK") or _place_in_slurm() or _place_of_pod() or Place()
+    return _from_variables("RANK", "WORLD_SIZE", "LOCAL_RANK") or _from_slurm() or _from_kubeflow() or Place()
 
 
-def _given_by(*variables: str) -> Place | None:
+def _from_variables(*variables: str) -> Place | None:
     values = [os.environ.get(name, "") for name in variables]
     return Place(*map(int, values)) if all(map(str.isdecimal, values)) else None
 
 
-def _place_in_slurm() -> Place | None:
-    """A batch script has SLURM's variables too, but is a single process: only srun's tasks have a step's."""
-    place = _given_by("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
-    return None if place is None or (place.rank == 0 and _was_typed_in_a_task()) else place
+def _from_slurm() -> Place | None:
+    """Read a step's variables, which only srun's tasks have. A batch script has the others, but is one process."""
+    found = _from_variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
+    return None if found is None or (found.rank == 0 and _is_interactive()) else found
 
 
-def _was_typed_in_a_task() -> bool:
-    """`srun --pty bash` and salloc make a shell the first task, and no other task runs what is typed there.
+def _is_interactive() -> bool:
+    """Tell whether this command was typed into the shell of `srun --pty bash` or salloc, so no other task runs it.
 
     An srun that is typed there hands the terminal's variables on to its tasks. A task, or a script's command, is in
     the task's process group, whereas an interactive shell gives each command a new one.
@@ -45,30 +45,30 @@ def _was_typed_in_a_task() -> bool:
         return True
 
 
-def _place_of_pod() -> Place | None:
-    """Kubeflow gives each pod a rank, and no local one. Its WORLD_SIZE counts on torchrun's processes in each pod."""
+def _from_kubeflow() -> Place | None:
+    """Read a pod's rank. It has no local one, and its WORLD_SIZE counts on torchrun's processes in each pod."""
     if "MASTER_ADDR" not in os.environ:
         return None
-    return _given_by("RANK", "PET_NNODES") or _given_by("RANK", "WORLD_SIZE")
+    return _from_variables("RANK", "PET_NNODES") or _from_variables("RANK", "WORLD_SIZE")
 
 
 def neighbours() -> int:
-    """The processes that share this one's cores and memory, with itself. SLURM gives each task its own."""
+    """Count the processes that share these cores and this memory. SLURM gives each task its own."""
     return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
 
 
-def slurm_meeting_point() -> tuple[str, int]:
-    """The step's first node, as in `gpu[07-09,12],other`, and a port that jobs on one node are unlikely to share."""
+def slurm_master_address() -> tuple[str, int]:
+    """Return the first node of a list such as `gpu[07-09,12],other`, and a port that is unlikely to be shared."""
     nodes = re.sub(r"\[(\d+)[^\]]*\]", r"\1", os.environ.get("SLURM_STEP_NODELIST") or os.environ["SLURM_JOB_NODELIST"])
     job, step = (int(os.environ.get(name, 0)) for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
     return nodes.split(",")[0], 15_000 + (job * 16 + step) % 15_000
 
 
-def follow() -> None:
-    global _follows
-    _follows = True
+def silence_this_rank() -> None:
+    global _silenced
+    _silenced = True
 
 
 def is_first() -> bool:
-    """Of processes that work together, the first alone speaks."""
-    return not _follows
+    """Tell whether this process prints messages, which in a process group only rank 0 does."""
+    return not _silenced
