@@ -30,8 +30,8 @@ CLASSES, VIDEOS_A_SHARD, FRAMES, BATCH = 400, 1000, 60, 8
 
 
 def synthetic_batches(real, videos):
-    for start in range(0, videos, layout.ROWS_A_BATCH):
-        rows, rng = range(start, min(videos, start + layout.ROWS_A_BATCH)), np.random.default_rng(start)
+    for start in range(0, videos, layout.ROWS_PER_BATCH):
+        rows, rng = range(start, min(videos, start + layout.ROWS_PER_BATCH)), np.random.default_rng(start)
         table = real.take([row % len(real) for row in rows])
         labels = [f"class{row * CLASSES // videos}" for row in rows]
         ids = [f"{label}/clip_{row:07d}.mp4" for label, row in zip(labels, rows, strict=True)]
@@ -66,13 +66,13 @@ def make_pack(scratch, folder, videos):
         os.link(scratch / "shard.tar", folder / name)
 
     tracks = (batch.select(layout.TRACK_SCHEMA.names) for batch in synthetic_batches(real, videos))
-    sums = "".join(checksums.row_sum(batch.slice(row, 1)) for batch in tracks for row in range(len(batch)))
+    sums = "".join(checksums.row_crc32(batch.slice(row, 1)) for batch in tracks for row in range(len(batch)))
     index = folder / "index-synthetic.arrow"
-    with pa.ipc.new_file(index, layout.INDEX_SCHEMA.with_metadata({checksums.ROW_SUMS: sums})) as file:
+    with pa.ipc.new_file(index, layout.INDEX_SCHEMA.with_metadata({checksums.ROW_CRC32_KEY: sums})) as file:
         for batch in synthetic_batches(real, videos):
             file.write_batch(batch)
     with pa.memory_map(str(index)) as mapped, index.open("rb") as file:
-        column_sums = checksums.column_sums(pa.ipc.open_file(mapped).read_all())
+        column_sums = checksums.column_crc32s(pa.ipc.open_file(mapped).read_all())
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     record = {"bytes": len(shard), "sha256": hashlib.sha256(shard).hexdigest()}
     changed = {
@@ -83,7 +83,7 @@ def make_pack(scratch, folder, videos):
         "index_crc32": column_sums,
         "shards": [record | {"name": name} for name in names],
     }
-    write_json(folder / layout.MANIFEST, checksums.sealed(small.manifest | changed))
+    write_json(folder / layout.MANIFEST, checksums.add_checksum(small.manifest | changed))
 
 
 def forget_pages(folder):

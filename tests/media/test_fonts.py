@@ -1,5 +1,7 @@
 """Names in pictures are drawn with the system's fonts, and spelled out where it has none."""
 
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
@@ -36,11 +38,11 @@ def font_of_blocks(path, letters):
 @pytest.fixture
 def system_fonts(monkeypatch):
     def forget():
-        for cached in (fonts._system_fonts, fonts._font_file, fonts._tell_lacking):
+        for cached in (fonts._system_fonts, fonts._font_file, fonts._warn_missing):
             cached.cache_clear()
 
     files = []
-    monkeypatch.setattr(fonts, "findSystemFonts", lambda: files)
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", lambda: files)
     forget()
     yield files
     forget()
@@ -52,15 +54,15 @@ def test_a_name_is_drawn_with_the_system_font_that_has_its_script(system_fonts, 
     canvas = Canvas(100, 30, font_size=20)
     assert canvas.text(0, 0, "走る", 100) == 40
     assert (np.asarray(canvas.image.convert("L")) < 128).sum() == 2 * 20 * 20
-    assert [piece for piece, _ in fonts.runs("走る/a.mp4", 20)] == ["走る", "/a.mp4"]
+    assert [piece for piece, _ in fonts.font_runs("走る/a.mp4", 20)] == ["走る", "/a.mp4"]
     assert (banner([("走る", 0.0)], 0.5, 900)[10:28, 10:46] > 200).all()
 
 
 def test_with_no_such_font_it_is_spelled_out_and_the_remedy_is_said_once(system_fonts, capsys):
-    assert fonts.legible("走る") == "[U+8D70]ru"
-    assert fonts.legible("歩く") == "[U+6B69]ku"
+    assert fonts.spell_out_missing("走る") == "[U+8D70]ru"
+    assert fonts.spell_out_missing("歩く") == "[U+6B69]ku"
     assert capsys.readouterr().err.count("Install one") == 1
-    assert fonts.legible("cafe\u0301 жизнь\n") == "café жизнь[U+000A]"
+    assert fonts.spell_out_missing("cafe\u0301 жизнь\n") == "café жизнь[U+000A]"
 
 
 @pytest.mark.filterwarnings("error")
@@ -69,3 +71,15 @@ def test_a_plot_keeps_its_titles_as_text():
     example = forecasts.Example(name="雨<b>.npy", past=steps, truth=steps, predicted=steps)
     svg = ElementTree.fromstring(forecasts.lines([example], np.array([[0.0], [1.0]])))
     assert "雨<b>.npy" in svg.itertext()
+
+
+def test_importing_media_does_not_import_matplotlib():
+    program = """
+import importlib, pkgutil, sys
+import reelwright.media
+for module in pkgutil.walk_packages(reelwright.media.__path__, "reelwright.media."):
+    importlib.import_module(module.name)
+assert "reelwright.media.drawing.sheets" in sys.modules
+assert "matplotlib" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

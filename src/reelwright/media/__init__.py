@@ -1,1 +1,1 @@
-"""Exact frames from video files, and writing pictures and videos."""
+"""Reads exact frames and masks from video files, and writes pictures and videos."""

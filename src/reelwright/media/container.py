@@ -29,23 +29,23 @@ _DECODERS_THAT_HIDE_ERRORS = {"mjpeg"}
 _RAW_FORMATS = {"h264", "hevc", "vvc", "mjpeg", "jpeg_pipe", "mpjpeg", "obu", "av1"}
 _FFMPEG_DEFAULT_STREAM_BONUS = 5_000_000
 FALLBACK_FPS = 25.0
-DEEP_GREY = ("gray16le", "gray16be")
-"""Pixel formats in which cameras store 10, 12 or 14 bits without saying so."""
+GRAY16_FORMATS = ("gray16le", "gray16be")
+"""Cameras store 10, 12 or 14 bits in these pixel formats without saying so."""
 
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """A video file, or a video that lies whole inside another file."""
+    """Locates a video file, or a video that is embedded whole in another file."""
 
     name: str
     inside: tuple[str, int, int] | None = None
-    """That file's path, and the video's offset and length in it."""
+    """The containing file's path, and the video's offset and length in bytes."""
     copy: str | None = None
-    """The local file, where the name is a URL."""
+    """The path of the local copy, if the name is a URL."""
     source_fps: float | None = None
-    """The frame rate to take, if the file states none."""
+    """The frame rate to use if the file states none."""
     value_range: ValueRange | None = None
-    """Black and white, for a TIFF stack of more than 8 bits or for 16-bit grey video."""
+    """The values for black and white in a TIFF stack of more than 8 bits, or in 16-bit grey video."""
 
     @property
     def path(self) -> str:
@@ -54,10 +54,10 @@ class Location:
     def size(self) -> int:
         return self.inside[2] if self.inside else os.path.getsize(self.path)
 
-    def read(self, most: int, start: int = 0) -> bytes:
+    def read(self, max_bytes: int, start: int = 0) -> bytes:
         with open(self.path, "rb") as file:
             file.seek(start + (self.inside[1] if self.inside else 0))
-            return file.read(min(most, self.size() - start))
+            return file.read(min(max_bytes, self.size() - start))
 
 
 def unreadable(path: str, cause: str, *remedy: str) -> VideoError:
@@ -73,12 +73,12 @@ def missing_remedy(path: str) -> str:
 
 
 def file_status(path: str) -> os.stat_result:
-    """The status of a file that is there and has something in it."""
+    """Return `os.stat` of a regular file that is not empty, or raise a VideoError that says what is wrong."""
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError) as error:
         remedy = missing_remedy(path)
-        if similar := _in_another_case(path):
+        if similar := _find_ignoring_case(path):
             remedy = f"Correct the path: {similar} differs only in case."
         raise fault(path, "missing", "there is no such file", remedy) from error
     except OSError as error:
@@ -91,30 +91,30 @@ def file_status(path: str) -> os.stat_result:
 
 
 def fingerprint(path: str) -> str:
-    """Changes whenever the file does, and costs no reading."""
+    """Return a string that changes whenever the file does, without reading the file."""
     status = file_status(path)
     # The change time gives away a new file that was handed the old one's size and date.
     return f"{os.path.abspath(path)}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
 
 
-def _in_another_case(path: str, levels: int = 3) -> str | None:
+def _find_ignoring_case(path: str, levels: int = 3) -> str | None:
     if os.path.exists(path or "."):
         return path
-    above, name = os.path.split(path)
+    parent, name = os.path.split(path)
     with suppress(OSError, ValueError):
-        if levels and (folder := _in_another_case(above, levels - 1)) is not None:
+        if levels and (folder := _find_ignoring_case(parent, levels - 1)) is not None:
             found = _names_by_case(folder or ".", os.stat(folder or ".").st_mtime_ns).get(name.casefold())
             return found and os.path.join(folder, found)
     return None
 
 
 @functools.lru_cache(maxsize=64)
-def _names_by_case(folder: str, changed: int) -> dict[str, str]:
+def _names_by_case(folder: str, mtime_ns: int) -> dict[str, str]:
     return {name.casefold(): name for name in os.listdir(folder)}
 
 
 def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
-    """The caller closes the container."""
+    """Open the file and choose its video stream. The caller closes the container."""
     file_status(location.path)
     try:
         container = av.open(
@@ -126,7 +126,7 @@ def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
     except PermissionError as error:
         raise unreadable(location.name, "permission to read it is denied", "Check its permissions.") from error
     except (av.FFmpegError, OSError, ValueError) as error:
-        raise unreadable(location.name, _why_it_does_not_open(location.read(64), error)) from error
+        raise unreadable(location.name, _explain_open_failure(location.read(64), error)) from error
     try:
         return container, _choose_stream(location.name, container)
     except VideoError:
@@ -134,44 +134,47 @@ def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
         raise
 
 
-def states_rate(container: InputContainer, stream: VideoStream) -> bool:
+def has_frame_rate(container: InputContainer, stream: VideoStream) -> bool:
     return container.format.name not in _RAW_FORMATS or bool(stream.codec_context.framerate)
 
 
-def deep_grey_frames(location: Location, most: int) -> Iterator[NDArray[Any]]:
-    """The stored values of frames that are spread over a 16-bit grey video. Any other video gives none."""
+def deep_grey_frames(location: Location, count: int) -> Iterator[NDArray[Any]]:
+    """Yield the raw values of frames spread evenly over a 16-bit grey video, and nothing for any other video."""
     container, stream = open_stream(location)
     with container, suppress(av.FFmpegError, IndexError):  # packing reports the damage
-        if stream.codec_context.pix_fmt not in DEEP_GREY:
+        if stream.codec_context.pix_fmt not in GRAY16_FORMATS:
             return
-        length = container.duration or 0
-        for part in range(most):
-            if part and length:
-                container.seek((container.start_time or 0) + length * part // max(1, most - 1))
+        duration = container.duration or 0
+        for part in range(count):
+            if part and duration:
+                container.seek((container.start_time or 0) + duration * part // max(1, count - 1))
             for frame in itertools.islice(container.decode(stream), 1):
                 yield frame.to_ndarray()
 
 
-def outline(location: Location) -> tuple[float, float]:
-    """A video's length in seconds and its nominal rate, from its packets, with no decoding."""
+def probe_duration(location: Location) -> tuple[float, float]:
+    """Return a video's duration in seconds and its nominal frame rate, from its packets and without decoding."""
     container, stream = open_stream(location)
     with container:
-        fps, count, first, end = float(stream.guessed_rate or FALLBACK_FPS), 0, math.inf, 0.0
+        fps = float(stream.guessed_rate or FALLBACK_FPS)
+        count = 0
+        first = math.inf
+        end = 0.0
         with suppress(av.FFmpegError, IndexError):  # packing reports the damage
             for packet in container.demux(stream):
                 count += packet.size > 0
                 if packet.pts is not None and not packet.is_discard:
                     first, end = min(first, packet.pts), max(end, packet.pts + (packet.duration or 0))
-        if not states_rate(container, stream):
+        if not has_frame_rate(container, stream):
             fps = location.source_fps or FALLBACK_FPS
             return count / fps, fps
         return float((end - first) * (stream.time_base or 0)) if end > first else count / fps, fps
 
 
-def _why_it_does_not_open(start: bytes, error: Exception) -> str:
-    if start[4:8] == b"ftyp":
+def _explain_open_failure(head: bytes, error: Exception) -> str:
+    if head[4:8] == b"ftyp":
         return "the MP4 index (moov atom) is missing or broken, as after an interrupted recording or download"
-    if start.startswith(b"version https://git-lfs"):
+    if head.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, and the video itself was never fetched (git lfs pull)"
     return f"is not a video that FFmpeg can open ({getattr(error, 'strerror', None) or error})"
 
@@ -180,20 +183,22 @@ def real_video_streams(container: InputContainer) -> list[VideoStream]:
     return [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
 
 
+def _stream_score(stream: VideoStream) -> int:
+    bonus = _FFMPEG_DEFAULT_STREAM_BONUS if stream.disposition & Disposition.default else 0
+    return stream.width * stream.height + bonus
+
+
 def _choose_stream(path: str, container: InputContainer) -> VideoStream:
     if container.format.name in _NOT_VIDEO:
         raise unreadable(path, "is text or a playlist, not a video", "Give the video files themselves.")
     streams = real_video_streams(container)
     if not streams:
-        has = "only audio" if container.streams.audio else "nothing to show"
-        raise unreadable(path, f"has no video stream, {has}")
+        content = "only audio" if container.streams.audio else "nothing to show"
+        raise unreadable(path, f"has no video stream, {content}")
     decodable = [stream for stream in streams if stream.codec_context is not None]
     if not decodable:
         raise unreadable(path, "there is no decoder for its codec", "Convert it to H.264 with the tool that made it.")
-    stream = max(
-        decodable,
-        key=lambda s: s.width * s.height + _FFMPEG_DEFAULT_STREAM_BONUS * bool(s.disposition & Disposition.default),
-    )
+    stream = max(decodable, key=_stream_score)
     if stream.width * stream.height > MAX_FRAME_PIXELS:
         raise unreadable(
             path,

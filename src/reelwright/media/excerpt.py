@@ -1,4 +1,4 @@
-"""A stretch of a recording, or one part of its picture, or both."""
+"""Cuts a time span from a recording, or a region from its picture, or both."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from av.video.frame import VideoFrame
 
 from reelwright.config.settings import Deinterlace, PackSettings, Region
 from reelwright.io.errors import Problem, fault
-from reelwright.media.masks import Masks, part_of
+from reelwright.media.masks import Masks, slice_masks
 from reelwright.media.picture import Pixels
 from reelwright.media.timing import Timing
 from reelwright.media.video import OriginalVideo, Video
@@ -21,7 +21,7 @@ _OVERHANG_SECONDS = 0.5
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """From `start` up to but not including `end`, in seconds or in frames."""
+    """Runs from `start` up to but not including `end`, in seconds or in frames. Its repr is part of a pack's keys."""
 
     start: float = 0
     end: float = math.inf
@@ -30,25 +30,30 @@ class Span:
     def __str__(self) -> str:
         return f"{self.start:.10g}-{'' if self.end == math.inf else f'{self.end:.10g}'}{'f' if self.in_frames else 's'}"
 
-    def holds(self, number: int, seconds: float) -> bool:
+    def contains(self, number: int, seconds: float) -> bool:
         return self.start <= (number if self.in_frames else seconds + _ROUNDING_SECONDS) < self.end
 
+    def has_started(self, number: int, seconds: float) -> bool:
+        return self.start <= (number if self.in_frames else seconds + _ROUNDING_SECONDS)
+
     def frames(self, name: str, timing: Timing) -> tuple[range, tuple[Problem, ...]]:
-        """The frames that it holds, and a warning if it reaches past the recording."""
-        count, seconds = len(timing.seconds), timing.seconds[-1] + 1 / timing.fps
+        """Return the frames in the span, and a warning if it reaches past the end of the recording."""
+        count = len(timing.seconds)
+        seconds = timing.seconds[-1] + 1 / timing.fps
         if timing.clock == "none" and not self.in_frames:
             raise fault(name, "bad-times", "is cut by seconds, and has no frame rate", "Give --source-fps.")
-        places = np.arange(count) if self.in_frames else timing.seconds + _ROUNDING_SECONDS
-        frames = range(*np.searchsorted(places, [self.start, self.end]).tolist())
-        length, remedy = f"{count:,} frames in {seconds:.2f} s", "Correct its start and end in the list."
+        positions = np.arange(count) if self.in_frames else timing.seconds + _ROUNDING_SECONDS
+        frames = range(*np.searchsorted(positions, [self.start, self.end]).tolist())
+        length = f"{count:,} frames in {seconds:.2f} s"
+        remedy = "Correct its start and end in the list."
         if not frames:
-            raise fault(name, "bad-times", f"no frame lies in this stretch; the recording has {length}", remedy)
+            raise fault(name, "bad-times", f"no frame lies in this interval; the recording has {length}", remedy)
         if (count if self.in_frames else seconds + _OVERHANG_SECONDS) < self.end < math.inf:
             return frames, (Problem(name, "past-end", f"ends after its recording of {length}", remedy, "warning"),)
         return frames, ()
 
 
-WHOLE = Span(in_frames=True)
+FULL_SPAN = Span(in_frames=True)
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,9 @@ class Excerpt(VideoSource):
     def open(self) -> Video:
         return self._part()
 
-    def _part(self) -> "_PartOfVideo":
+    def _part(self) -> "_ExcerptVideo":
         opener = self.original.open_shared if self.span else self.original.open
-        return _PartOfVideo(self, opener(self.deinterlace))
+        return _ExcerptVideo(self, opener(self.deinterlace))
 
     def arrays(self) -> Arrays:
         return self.original.arrays()
@@ -80,7 +85,7 @@ class Excerpt(VideoSource):
         if not self.has_masks:
             return None
         part = self._part()
-        return part_of(self.original.masks_for(len(part.whole), part.whole.size), part.numbers, self.region)
+        return slice_masks(self.original.masks_for(len(part.whole), part.whole.size), part.numbers, self.region)
 
     def frame_names(self) -> tuple[str, ...] | None:
         if (names := self.original.frame_names()) is None or self.span is None:
@@ -89,7 +94,7 @@ class Excerpt(VideoSource):
 
 
 def framed(video_source: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
-    """Packed footage was framed when it was packed."""
+    """Apply a region and a deinterlacing mode. A packed source is returned as it is, since packing applied them."""
     if isinstance(video_source, Excerpt):
         return replace(video_source, region=region, deinterlace=deinterlace)
     if isinstance(video_source, Original) and (region or deinterlace != "auto"):
@@ -97,23 +102,26 @@ def framed(video_source: VideoSource, region: Region | None, deinterlace: Deinte
     return video_source
 
 
-class _PartOfVideo(Video):
+class _ExcerptVideo(Video):
     def __init__(self, excerpt: Excerpt, whole: OriginalVideo) -> None:
-        self.name, self.fps, self.timed, self.whole = excerpt.name, whole.fps, whole.timed, whole
-        timing = Timing(whole.timestamps, whole.fps, False, "sound" if whole.timed else "none")
-        self.numbers, warnings = (excerpt.span or WHOLE).frames(self.name, timing)
+        self.name = excerpt.name
+        self.fps = whole.fps
+        self.timed = whole.timed
+        self.whole = whole
+        timing = Timing(whole.timestamps, whole.fps, False, "monotonic" if whole.timed else "none")
+        self.numbers, warnings = (excerpt.span or FULL_SPAN).frames(self.name, timing)
         self.warnings = whole.warnings + warnings
         self.timestamps = whole.timestamps[self.numbers] - whole.timestamps[self.numbers.start]
         geometry = whole.geometry.within(self.name, excerpt.region)
         self.size, self.shown_size = geometry.upright_size, geometry.shown_size
         self._left, self._top = excerpt.region[:2] if excerpt.region else (0, 0)
 
-    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
-        for picture in self.whole._rgb([self.numbers[number] for number in rising]):
+    def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        for picture in self.whole._rgb([self.numbers[number] for number in indices]):
             yield picture[self._top : self._top + self.size[0], self._left : self._left + self.size[1]]
 
-    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
-        return self.whole.planar([self.numbers[number] for number in rising], settings)
+    def planar(self, indices: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        return self.whole.planar([self.numbers[number] for number in indices], settings)
 
     def close(self) -> None:
         if len(self) == len(self.whole):  # otherwise the next clip goes on with its decoder

@@ -1,4 +1,4 @@
-"""Random access to a video file that equals a decode from the start, bit for bit.
+"""Gives random access to a video file that equals a decode from the start, bit for bit.
 
 Opening decodes the file once and keeps a checksum of each picture. A seek is trusted only if it brings a picture with
 the right checksum. Otherwise reading steps back to an earlier keyframe, and at worst to the start.
@@ -24,7 +24,7 @@ from reelwright.io.remote_cache import local_copy
 from reelwright.io.urls import refuse_other_url
 from reelwright.media.container import Location, open_stream
 from reelwright.media.open_reader import OpenReader
-from reelwright.media.picture import rows_of
+from reelwright.media.picture import plane_rows
 from reelwright.media.scan import Scan, decode_packets
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
@@ -43,10 +43,25 @@ def open_video(
 ) -> Video:
     """Open a video file for exact frames. This decodes it once, to count its frames and to find damage.
 
-    `deinterlace` rebuilds every frame from its top field; None does so where the video is flagged as interlaced, as
-    training does. `allow_damage` keeps the frames that decode in a damaged file, and lists the damage in `warnings`;
-    without it such a file raises `VideoError`. `source_fps` is the rate of a file that states none, and `value_range`
-    has black and white for a TIFF stack of more than 8 bits, or for 16-bit grey video.
+    Args:
+        path: A video file, a TIFF stack or an animation, on disk or on object storage.
+        deinterlace: True rebuilds every frame from its top field. None does so where the video is flagged as
+            interlaced, as training does.
+        allow_damage: Keep the frames that decode in a damaged file, and list the damage in `warnings`.
+        source_fps: Frames a second, for a file that states no rate.
+        value_range: The values for black and white in a TIFF stack of more than 8 bits, or in 16-bit grey video.
+
+    Returns:
+        A video whose frames are upright uint8 RGB arrays of shape (H, W, 3), with `timestamps` in seconds.
+
+    Raises:
+        ReelwrightError: The file is missing or unreadable, or it is damaged and `allow_damage` is not set.
+
+    Example:
+        ```python
+        video = rw.open_video("a.mov")
+        clip = video.frames([40, 3, 3])  # (3, H, W, 3)
+        ```
     """
     refuse_file_object(path)
     refuse_other_url(path)
@@ -73,31 +88,33 @@ class FileVideo(OriginalVideo, OpenReader[Iterator[tuple[int, VideoFrame]]]):
             checksums.append(_checksum(frame))
             if frame.key_frame:
                 keyframes.append(number)
-        facts = scan.facts
-        self.name, self.warnings = location.name, facts.problems
-        self.timestamps, self.fps = facts.timing.seconds, facts.timing.fps
+        result = scan.result
+        self.name = location.name
+        self.warnings = result.problems
+        self.timestamps = result.timing.seconds
+        self.fps = result.timing.fps
         self.timed = scan.timed
-        self._set_geometry(facts.geometry)
+        self._set_geometry(result.geometry)
         self._location = location
         if not (location.inside or location.copy):
             self._location = replace(location, name=os.path.abspath(location.name))
-        self._damaged = any(problem.code == "damaged" for problem in facts.problems)
-        seekable = facts.timing.clock in ("sound", "none") and None not in scan.stamps and not self._damaged
+        self._damaged = any(problem.code == "damaged" for problem in result.problems)
+        seekable = result.timing.clock in ("monotonic", "none") and None not in scan.pts and not self._damaged
         self._keyframes = keyframes if seekable else []
-        self._stamps = np.array(scan.stamps if seekable else [], np.int64)
+        self._pts = np.array(scan.pts if seekable else [], np.int64)
         self._checksums = np.array(checksums, np.uint32)
-        self._forget_cursor()
+        self._reset_cursor()
 
-    def _forget_cursor(self) -> None:
-        super()._forget_cursor()
+    def _reset_cursor(self) -> None:
+        super()._reset_cursor()
         self._position = -1
 
     def close(self) -> None:
-        self._forget_cursor()
+        self._reset_cursor()
 
-    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
-        for number in rising:
-            with self._reading():
+    def _decode(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
+        for number in indices:
+            with self._locked():
                 frame = self._fetch(number)
             yield frame
 
@@ -107,7 +124,7 @@ class FileVideo(OriginalVideo, OpenReader[Iterator[tuple[int, VideoFrame]]]):
         if self._position < number and not nearer_keyframe and (frame := self._advance_to(number)):
             return frame
         for keyframe in [self._keyframes[nearest - back] for back in _KEYFRAMES_BACK if nearest - back > 0]:
-            self._cursor = _frames_after_seek(self._location, self._stamps, keyframe)
+            self._cursor = _frames_after_seek(self._location, self._pts, keyframe)
             if frame := self._advance_to(number):
                 return frame
         self._cursor = _frames_from_start(self._location)
@@ -133,22 +150,22 @@ def _frames_from_start(location: Location) -> Iterator[tuple[int, VideoFrame]]:
         yield from enumerate(frame for _, frames, _ in decode_packets(container, stream) for frame in frames)
 
 
-def _frames_after_seek(location: Location, stamps: Any, keyframe: int) -> Iterator[tuple[int, VideoFrame]]:
+def _frames_after_seek(location: Location, pts: Any, keyframe: int) -> Iterator[tuple[int, VideoFrame]]:
     container, stream = open_stream(location)
     with container:
         try:
             if stream.format is not None and stream.format.has_palette:
                 # A header's palette comes with the first packet alone, and the decoder keeps it from there.
                 next(decode_packets(container, stream))
-            container.seek(int(stamps[keyframe]), stream=stream)
+            container.seek(int(pts[keyframe]), stream=stream)
         except av.FFmpegError:
             return
         for _, frames, _ in decode_packets(container, stream):
-            yield from ((int(np.searchsorted(stamps, frame.pts)), frame) for frame in frames if frame.pts is not None)
+            yield from ((int(np.searchsorted(pts, frame.pts)), frame) for frame in frames if frame.pts is not None)
 
 
 def _checksum(frame: VideoFrame) -> int:
-    """Over the pixels and all that decides their colours. The padding at the end of each row holds leftovers."""
+    """Hash the pixels and the tags that decide their colours. Row padding is left out, as it holds leftovers."""
     layout = frame.format
     tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries, frame.interlaced_frame
     checksum = zlib.crc32(bytes(tags))
@@ -161,5 +178,5 @@ def _checksum(frame: VideoFrame) -> int:
             row_bytes = frame.width * layout.padded_bits_per_pixel // 8
         else:
             row_bytes = plane.width * sum((part.bits + 7) // 8 for part in layout.components if part.plane == index)
-        checksum = zlib.crc32(rows_of(plane)[:, :row_bytes].tobytes(), checksum)
+        checksum = zlib.crc32(plane_rows(plane)[:, :row_bytes].tobytes(), checksum)
     return checksum

@@ -1,4 +1,4 @@
-"""What a piece of footage is recognised by later, when its file may be gone: digests, an interval and its signature."""
+"""Recognises footage later, when its file may be gone, by its digests, its frame interval and its signature."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,21 +10,30 @@ from numpy.typing import NDArray
 
 from reelwright.config.settings import Region
 from reelwright.media.signature import Signature
-from reelwright.media.video_source import digest_of
-
-Arrays = dict[str, NDArray[Any]]
+from reelwright.media.video_source import Arrays, digest_of
 
 ARRAY_NAMES = ("footage_index", "footage_hashes", "footage_scenes", "footage_steps")
-_DESCRIBED = ("name", "digest", "first", "stop", "recording", "offset", "fps", "group", "region", "encoder_trained_on")
+_INDEX_FIELDS = (
+    "name",
+    "digest",
+    "first",
+    "stop",
+    "recording",
+    "offset",
+    "fps",
+    "group",
+    "region",
+    "encoder_trained_on",
+)
 
 
 def clip_digest(recording: str, frames: range) -> str:
-    """A pack's `source_digest` for a clip, from which its place in the recording can be read again."""
+    """Return a pack's `source_digest` for a clip, from which its position in the recording can be read again."""
     return f"{recording}#{frames.start}-{frames.stop}"
 
 
 def recording_digest(source_digest: str) -> str:
-    """Of the whole recording, from a pack's `source_digest` for it or for a clip of it."""
+    """Return the whole recording's digest, given a pack's `source_digest` for it or for a clip of it."""
     return source_digest.partition("#")[0]
 
 
@@ -32,10 +41,10 @@ def recording_digest(source_digest: str) -> str:
 class Fingerprint:
     name: str
     digest: str
-    """Of the example, which may be a clip of a recording, or features of one."""
+    """The digest of the example, which may be a clip of a recording, or features of one."""
     first: int
     stop: int
-    """These frames of the example are meant."""
+    """The fingerprint covers the example's frames from `first` up to but not including `stop`."""
     recording: str
     """The digest of the whole recording."""
     offset: int = 0
@@ -45,36 +54,36 @@ class Fingerprint:
     region: Region | None = None
     signature: Signature | None = field(default=None, repr=False)
     steps: NDArray[np.uint64] | None = field(default=None, repr=False)
-    """For an array that is read in place, keys of its time steps."""
+    """The hashes of the time steps, for an array that is read in place."""
     encoder_trained_on: bool = False
     """These are features, and the model that made them was trained on the video."""
 
     @classmethod
-    def of(cls, name: str, source_digest: str, frames: int, **more: Any) -> Self:
-        """For a whole example. `source_digest` is as a pack has it."""
+    def of(cls, name: str, source_digest: str, frames: int, **fields: Any) -> Self:
+        """Make the fingerprint of a whole example, from its `source_digest` as a pack stores it."""
         recording, _, interval = source_digest.partition("#")
         if not interval:
-            return cls(name, recording, 0, frames, recording, **more)
+            return cls(name, recording, 0, frames, recording, **fields)
         start, stop = map(int, interval.split("-"))
         # Runs and packs that hold no intervals know a clip by this digest alone.
         digest = digest_of(recording, str(range(start, stop)))
-        return cls(name, digest, 0, frames, recording, start, **more)
+        return cls(name, digest, 0, frames, recording, start, **fields)
 
     def part(self, first: int, stop: int) -> Self:
-        """Of a whole example, only these frames."""
+        """Narrow the fingerprint of a whole example to these frames."""
         if (first, stop) == (self.first, self.stop):
             return self
         signature = self.signature and replace(self.signature, hashes=self.signature.hashes[first:stop])
         return replace(self, first=first, stop=stop, signature=signature, steps=None)
 
     def intervals(self) -> Iterator[tuple[str, int, int]]:
-        """Its frames within each thing that has a digest."""
+        """Yield a digest, a first frame and a stop: for the example, and for the recording if that differs."""
         yield self.digest, self.first, self.stop
         if self.recording != self.digest:
             yield self.recording, self.offset + self.first, self.offset + self.stop
 
     def shares_pixels(self, other: Self) -> bool:
-        """Two regions of one recording, such as two cages, may have nothing in common."""
+        """Return whether the regions overlap. Two regions of one recording, such as two cages, may not."""
         if self.region is None or other.region is None:
             return True
         left, top, width, height = self.region
@@ -83,23 +92,23 @@ class Fingerprint:
 
 
 def to_arrays(fingerprints: Sequence[Fingerprint]) -> Arrays:
-    """Plain numbers, for a .npz or an HDF5 file. The index is JSON, and gives the shape of each one's arrays."""
+    """Flatten fingerprints for a .npz or an HDF5 file. The index is JSON, and gives the shape of each one's arrays."""
     index = []
     columns: list[list[NDArray[Any]]] = [[np.empty(0, dtype)] for dtype in (np.uint64, np.uint8, np.uint64)]
     for fingerprint in fingerprints:
         signature = fingerprint.signature
-        own: list[Any] = [signature and signature.hashes, signature and signature.scene, fingerprint.steps]
-        shapes = [None if array is None else array.shape for array in own]
-        index.append([*(getattr(fingerprint, name) for name in _DESCRIBED), shapes])
-        for column, array in zip(columns, own, strict=True):
+        arrays: list[Any] = [signature and signature.hashes, signature and signature.scene, fingerprint.steps]
+        shapes = [None if array is None else array.shape for array in arrays]
+        index.append([*(getattr(fingerprint, name) for name in _INDEX_FIELDS), shapes])
+        for column, array in zip(columns, arrays, strict=True):
             if array is not None:
                 column.append(array.ravel())
-    text = json.dumps({"columns": [*_DESCRIBED, "shapes"], "rows": index}, separators=(",", ":"))
+    text = json.dumps({"columns": [*_INDEX_FIELDS, "shapes"], "rows": index}, separators=(",", ":"))
     return dict(zip(ARRAY_NAMES, [np.frombuffer(text.encode(), np.uint8), *map(np.concatenate, columns)], strict=True))
 
 
 def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> list[Fingerprint]:
-    """Raises ValueError, KeyError or TypeError if they are damaged."""
+    """Invert `to_arrays`. Damaged arrays raise ValueError, KeyError or TypeError."""
     text, *columns = (arrays[name] for name in ARRAY_NAMES)
     index = json.loads(text.tobytes())
     used = [0] * len(columns)
@@ -113,9 +122,9 @@ def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> list[Fingerprint]:
 
     fingerprints = []
     for row in index["rows"]:
-        described = dict(zip(index["columns"], row, strict=True))
-        hashes, scene, steps = (take(column, shape) for column, shape in enumerate(described.pop("shapes")))
-        described["region"] = described["region"] and tuple(described["region"])
+        fields = dict(zip(index["columns"], row, strict=True))
+        hashes, scene, steps = (take(column, shape) for column, shape in enumerate(fields.pop("shapes")))
+        fields["region"] = fields["region"] and tuple(fields["region"])
         signature = None if hashes is None else Signature(hashes, scene)
-        fingerprints.append(Fingerprint(**described, signature=signature, steps=steps))
+        fingerprints.append(Fingerprint(**fields, signature=signature, steps=steps))
     return fingerprints

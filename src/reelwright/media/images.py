@@ -20,41 +20,41 @@ from reelwright.io.processes import heartbeat
 from reelwright.media.container import unreadable
 from reelwright.media.picture import Pixels
 from reelwright.media.pictures import Pictures, as_rgb
-from reelwright.media.value_range import Extremes, ValueRange, is_for_floats, note_clipping
+from reelwright.media.value_range import Extremes, ValueRange, is_float_range, warn_if_clipped
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _PNG_DEPTH_OFFSET = 24
 _SUBFILE_TYPE_TAG = 254
 _REDUCED_RESOLUTION = 1
 FRAMES_SAMPLED = 256
-"""How many frames a range of values is judged by."""
+"""A video's value range is estimated from this many frames."""
 
 
 @contextmanager
-def naming_faults(name: str, which: str) -> Iterator[None]:
-    """Pillow decodes when it is first asked for pixels, so the faults of a whole block are named."""
+def translate_errors(name: str, label: str) -> Iterator[None]:
+    """Turn Pillow's errors into VideoErrors. It wraps a whole block, as Pillow decodes on the first use of pixels."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     except UnidentifiedImageError as error:
-        raise fault(name, "damaged", f"{which} is not a picture") from error
+        raise fault(name, "damaged", f"{label} is not a picture") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error, Image.DecompressionBombError) as error:
-        raise fault(name, "damaged", f"{which} does not decode ({error})") from error
+        raise fault(name, "damaged", f"{label} does not decode ({error})") from error
 
 
 def open_image(file: BinaryIO | str) -> Image.Image:
-    return within_limit(Image.open(file, formats=_FORMATS))
+    return check_size(Image.open(file, formats=_FORMATS))
 
 
-def within_limit(image: Image.Image) -> Image.Image:
+def check_size(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_FRAME_PIXELS:
         raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_FRAME_PIXELS:,} pixels")
     return image
 
 
 def tiff_pages(image: TiffImageFile) -> Iterator[int]:
-    """The numbers of its pages, without the thumbnails, which not every writer marks as such."""
+    """Yield the page numbers, skipping thumbnails, which not every writer marks as such."""
     largest = 0
     for page in itertools.count():
         try:
@@ -62,13 +62,14 @@ def tiff_pages(image: TiffImageFile) -> Iterator[int]:
         except EOFError:
             return
         heartbeat()
-        largest = max(largest, pixels := image.width * image.height)
+        pixels = image.width * image.height
+        largest = max(largest, pixels)
         if not image.tag_v2.get(_SUBFILE_TYPE_TAG, 0) & _REDUCED_RESOLUTION and 4 * pixels > largest:
             yield page
 
 
 def has_several_frames(image: Image.Image) -> bool:
-    """A JPEG's further pictures are previews and depth maps, and do not count."""
+    """Return whether it is a stack or an animation. A JPEG's previews and depth maps do not count."""
     if isinstance(image, TiffImageFile):
         pages = list(itertools.islice(tiff_pages(image), 2))
         image.seek(pages[0] if pages else 0)
@@ -77,23 +78,23 @@ def has_several_frames(image: Image.Image) -> bool:
 
 
 @contextmanager
-def opened_image(data: bytes | memoryview, name: str, which: str) -> Iterator[Image.Image]:
-    """For a file that is to hold one picture."""
-    with naming_faults(name, which):
+def open_single_image(data: bytes | memoryview, name: str, label: str) -> Iterator[Image.Image]:
+    """Open a file that must hold exactly one picture."""
+    with translate_errors(name, label):
         image = open_image(io.BytesIO(data))
         if has_several_frames(image):
             remedy = "Save each in a file of its own. If the file is a whole video, give it as one."
-            raise unreadable(name, f"{which} holds several pictures, where one is needed", remedy)
+            raise unreadable(name, f"{label} holds several pictures, where one is needed", remedy)
         yield image
 
 
-def decode_image(data: bytes | memoryview, name: str, which: str) -> NDArray[Any]:
-    with opened_image(data, name, which) as image:
+def decode_image(data: bytes | memoryview, name: str, label: str) -> NDArray[Any]:
+    with open_single_image(data, name, label) as image:
         return image_values(image, lambda: np.frombuffer(data, np.uint8))
 
 
 def image_values(image: Image.Image, encoded: Callable[[], NDArray[np.uint8]]) -> NDArray[Any]:
-    """Upright (H, W, C): RGB bytes, or deeper numbers as they are stored. `encoded` gives the file's bytes."""
+    """Return upright (H, W, C) values: uint8 RGB, or deeper numbers as stored. `encoded` gives the file's bytes."""
     if image.mode == "F" or image.mode.startswith("I"):
         return np.asarray(ImageOps.exif_transpose(image))[..., None]
     if isinstance(image, TiffImageFile):
@@ -101,12 +102,12 @@ def image_values(image: Image.Image, encoded: Callable[[], NDArray[np.uint8]]) -
     else:
         deep = image.format == "PNG" and encoded()[_PNG_DEPTH_OFFSET] > 8
     if deep:
-        return _deep_colours(encoded(), image.tell())
+        return _decode_16bit_colour(encoded(), image.tell())
     return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
 
 
-def _deep_colours(encoded: NDArray[np.uint8], page: int) -> NDArray[Any]:
-    """Pillow keeps only the high byte of a 16-bit colour."""
+def _decode_16bit_colour(encoded: NDArray[np.uint8], page: int) -> NDArray[Any]:
+    """Decode 16-bit colour with OpenCV, as Pillow keeps only the high byte."""
     import cv2
 
     try:
@@ -118,11 +119,11 @@ def _deep_colours(encoded: NDArray[np.uint8], page: int) -> NDArray[Any]:
     return pages[0][..., ::-1]
 
 
-def see_deep_frames(extremes: Extremes, pictures: Pictures, most: int) -> None:
-    """Looks at frames that are spread over a video of image files, unless they are bytes."""
+def see_deep_frames(extremes: Extremes, pictures: Pictures, max_frames: int) -> None:
+    """Update `extremes` from frames spread evenly over an image sequence, unless the frames are 8-bit."""
     if pictures.stored is None or pictures.codec in ("jpg", "jpeg", "bmp", "webp"):
         return
-    for number in np.linspace(0, pictures.count - 1, min(pictures.count, most)).round().astype(int).tolist():
+    for number in np.linspace(0, pictures.count - 1, min(pictures.count, max_frames)).round().astype(int).tolist():
         heartbeat()
         if (values := pictures.stored(number)).dtype == np.uint8:
             return
@@ -137,31 +138,33 @@ def image_pictures(
     value_range: ValueRange | None,
     notes: Sequence[Problem] = (),
 ) -> Pictures:
-    """With no `value_range`, images of more than 8 bits get one from the video itself."""
-    warned = list(notes)
-    unscaled = Pictures(count, stored, codec, warned, stored=stored)
-    return replace(unscaled, read=_Scaling(name, unscaled, value_range, warned))
+    """Wrap a reader of raw images. With no `value_range`, those of more than 8 bits get one from the video itself."""
+    all_warnings = list(notes)
+    unscaled = Pictures(count, stored, codec, all_warnings, stored=stored)
+    return replace(unscaled, read=_RangeScaler(name, unscaled, value_range, all_warnings))
 
 
-class _Scaling:
-    """A class, so that an open video can be pickled."""
+class _RangeScaler:
+    """Scales frames to 8 bits. It is a class and no closure, so that an open video can be pickled."""
 
-    def __init__(self, name: str, unscaled: Pictures, value_range: ValueRange | None, warned: list[Problem]) -> None:
+    def __init__(
+        self, name: str, unscaled: Pictures, value_range: ValueRange | None, all_warnings: list[Problem]
+    ) -> None:
         self._name = name
         self._unscaled = unscaled
         self._range = value_range
-        self._warnings = warned
+        self._warnings = all_warnings
 
     def __call__(self, number: int) -> Pixels:
         values = self._unscaled.read(number)
         if values.dtype == np.uint8:
             return values
-        if self._range is None or (is_for_floats(self._range) and values.dtype.kind == "u"):
-            self._range = self._own_range(values)
-        note_clipping(self._name, values, self._range, self._warnings)
+        if self._range is None or (is_float_range(self._range) and values.dtype.kind == "u"):
+            self._range = self._estimate_range(values)
+        warn_if_clipped(self._name, values, self._range, self._warnings)
         return as_rgb(values, self._range, self._name)
 
-    def _own_range(self, first: NDArray[Any]) -> ValueRange:
+    def _estimate_range(self, first: NDArray[Any]) -> ValueRange:
         extremes = Extremes(of_images=True)
         extremes.see(first)
         see_deep_frames(extremes, self._unscaled, FRAMES_SAMPLED)

@@ -10,17 +10,17 @@ Cursor = TypeVar("Cursor")
 
 
 class OpenReader(Generic[Cursor]):
-    """`_cursor` is whatever holds the file. It is None at first, and again in each new process."""
+    """Keeps whatever holds the file in `_cursor`, which is None at first, and again in each new process."""
 
-    def _forget_cursor(self) -> None:
+    def _reset_cursor(self) -> None:
         self._cursor: Cursor | None = None
         self._lock = threading.Lock()
-        self._owner = os.getpid()
+        self._pid = os.getpid()
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
-        if self._owner != os.getpid():  # a forked child would share the file offset with its parent
-            self._forget_cursor()
+    def _locked(self) -> Iterator[None]:
+        if self._pid != os.getpid():  # a forked child would share the file offset with its parent
+            self._reset_cursor()
         with self._lock:
             yield
 
@@ -29,4 +29,4 @@ class OpenReader(Generic[Cursor]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._forget_cursor()
+        self._reset_cursor()

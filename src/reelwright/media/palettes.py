@@ -1,12 +1,13 @@
-"""The colours that stand for object ids."""
+"""Defines the colours that stand for object ids."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 
 def _davis_colours() -> NDArray[np.uint8]:
-    """An id's bits are dealt to red, green and blue in turn, from the top bit of each down."""
-    ids, table = np.arange(256), np.zeros((256, 3), np.int64)
+    """Build DAVIS's palette: an id's bits go to red, green and blue in turn, from the top bit of each down."""
+    ids = np.arange(256)
+    table = np.zeros((256, 3), np.int64)
     for bit in range(8):
         table[:, bit % 3] |= (ids >> bit & 1) << (7 - bit // 3)
     return table.astype(np.uint8)
@@ -16,9 +17,9 @@ _DAVIS = _davis_colours()
 
 
 def davis_ids() -> dict[int, int]:
-    """By colour, as 0xRRGGBB. DAVIS's own files have 191 where the rule gives 192."""
-    spellings = (np.where(_DAVIS == 192, 191, _DAVIS), _DAVIS)
-    return {code: id_ for table in spellings for id_, code in enumerate(colour_codes(table).tolist())}
+    """Return DAVIS's ids by colour, as 0xRRGGBB. Its own files have 191 where the rule gives 192."""
+    variants = (np.where(_DAVIS == 192, 191, _DAVIS), _DAVIS)
+    return {code: id_ for table in variants for id_, code in enumerate(colour_codes(table).tolist())}
 
 
 def colour_codes(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
@@ -27,7 +28,7 @@ def colour_codes(rgb: NDArray[np.uint8]) -> NDArray[np.int32]:
 
 
 def colours(palette: bytes | None) -> NDArray[np.uint8]:
-    """(256, 3). Where the palette has no colour for an object, or black, it gets DAVIS's; 255 gets white."""
+    """Return a (256, 3) table. An object that is absent or black in the palette gets DAVIS's colour, and 255 white."""
     table = _DAVIS.copy()
     table[255] = 255
     given = np.frombuffer(palette or b"", np.uint8)[:768]

@@ -13,43 +13,45 @@ from numpy.typing import NDArray
 
 from reelwright.config.settings import Deinterlace, PackSettings, Region
 from reelwright.io.errors import fault
-from reelwright.media.tone_mapping import HDR_FORMAT, HLG, PQ, tone_mapped
+from reelwright.media.tone_mapping import HDR_FORMAT, HLG, PQ, tone_map
 from reelwright.media.value_range import ValueRange
 
 Pixels = NDArray[np.uint8]
 Filter = tuple[str, str | None]
 
-# Matrices that FFmpeg's scaler converts. Any other tag, like no tag, is read as BT.601.
+# These are the matrices that FFmpeg's scaler converts. Any other tag, like no tag, is read as BT.601.
 _MATRICES = {1: "bt709", 4: "fcc", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
-BT601, LIMITED_RANGE, UNSPECIFIED = 6, 1, 2
+BT601 = 6
+LIMITED_RANGE = 1
+UNSPECIFIED = 2
 _PROGRESSIVE = 1
-"""Every field order above it is interlaced."""
+"""Every field order above this one is interlaced."""
 
 
 def samples_of(plane: Any) -> Pixels:
-    """The memory of a plane with one byte a pixel, top row first and without its padding."""
+    """Return a view of a plane with one byte a pixel, top row first and without its padding."""
     if (step := plane.line_size) < 0:
-        return rows_of(plane)[:, : plane.width]
+        return plane_rows(plane)[:, : plane.width]
     return np.ndarray((plane.height, plane.width), np.uint8, plane, 0, (step, 1))
 
 
-def rows_of(plane: Any) -> Pixels:
-    """A plane's own memory, top row first. Each row ends in padding."""
+def plane_rows(plane: Any) -> Pixels:
+    """Return a view of a plane's bytes, top row first. Each row ends in padding."""
     rows = np.frombuffer(plane, np.uint8).reshape(plane.height, -1)
     return rows[::-1] if plane.line_size < 0 else rows
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """The size of a video's first frame as stored, and how it is to be shown."""
+    """Holds the stored size of a video's first frame, and how it is to be displayed."""
 
     stored_width: int
     stored_height: int
-    pixel_aspect: float
-    degrees_clockwise: int
-    mirrored: bool
+    pixel_aspect: float = 1
+    degrees_clockwise: int = 0
+    mirrored: bool = False
     interlaced: bool = False
-    """Whether the stream is flagged so. Some codecs flag each frame instead."""
+    """Whether the stream is flagged as interlaced. Some codecs flag each frame instead."""
     value_range: ValueRange | None = None
     """The levels of 16-bit grey video that are to be black and white."""
 
@@ -59,46 +61,47 @@ class Geometry:
         if (side_data := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
             mirrored = a * d - b * c < 0
-            if mirrored:  # the mirror comes first, and then the turn
+            if mirrored:  # the mirror comes first, and then the rotation
                 a, b = -a, -b
             degrees = round(math.degrees(math.atan2(b / (math.hypot(b, d) or 1), a / (math.hypot(a, c) or 1)))) % 360
         aspect = stream.sample_aspect_ratio or stream.codec_context.sample_aspect_ratio or 1
         interlaced = stream.codec_context.field_order > _PROGRESSIVE
         return cls(frame.width, frame.height, float(aspect), degrees, mirrored, interlaced)
 
-    def turn(self, height: int, width: int) -> tuple[int, int]:
-        """A stored size as it stands upright, or the other way round."""
+    def rotate_size(self, height: int, width: int) -> tuple[int, int]:
+        """Convert a stored size to the upright one, or the other way round."""
         return (width, height) if self.degrees_clockwise in (90, 270) else (height, width)
 
     @property
     def upright_size(self) -> tuple[int, int]:
-        return self.turn(self.stored_height, self.stored_width)
+        return self.rotate_size(self.stored_height, self.stored_width)
 
     @property
     def shown_size(self) -> tuple[int, int]:
-        """Upright height and width in square pixels."""
-        return self.turn(self.stored_height, max(1, round(self.stored_width * self.pixel_aspect)))
+        """The upright height and width in square pixels."""
+        return self.rotate_size(self.stored_height, max(1, round(self.stored_width * self.pixel_aspect)))
 
     def within(self, name: str, region: Region | None) -> Self:
-        """The geometry of that part of the picture."""
+        """Return the geometry of a region of the picture, or raise if the region does not fit."""
         if region is None:
             return self
-        (x, y, width, height), (whole_height, whole_width) = region, self.upright_size
+        x, y, width, height = region
+        whole_height, whole_width = self.upright_size
         if x + width > whole_width or y + height > whole_height:
             cause = f"the region {x},{y},{width},{height} does not fit its picture of {whole_width}x{whole_height}"
             raise fault(name, "bad-region", cause, "Give a --region that fits, or leave this video out.")
-        height, width = self.turn(height, width)
+        height, width = self.rotate_size(height, width)
         return replace(self, stored_height=height, stored_width=width)
 
-    def orienting_filters(self) -> list[Filter]:
-        turns: dict[int, list[Filter]] = {
+    def orientation_filters(self) -> list[Filter]:
+        rotations: dict[int, list[Filter]] = {
             0: [],
             90: [("transpose", "clock")],
             180: [("hflip", None), ("vflip", None)],
             270: [("transpose", "cclock")],
         }
         mirror: list[Filter] = [("hflip", None)] if self.mirrored else []
-        return mirror + turns.get(self.degrees_clockwise, [("rotate", f"{self.degrees_clockwise}*PI/180")])
+        return mirror + rotations.get(self.degrees_clockwise, [("rotate", f"{self.degrees_clockwise}*PI/180")])
 
 
 class Converter:
@@ -112,17 +115,21 @@ class Converter:
         deinterlace: Deinterlace,
         region: Region | None = None,
     ) -> None:
-        self._geometry, self._size, self._format, self._deinterlace = geometry, size, pixel_format, deinterlace
+        self._geometry = geometry
+        self._size = size
+        self._format = pixel_format
+        self._deinterlace = deinterlace
         self._region = region
         self._graph: Graph | None = None
         self._after_tone_mapping: Graph | None = None
-        self._made_for: tuple[object, ...] = ()
+        self._graph_key: tuple[object, ...] = ()
 
     @classmethod
     def for_pack(cls, name: str, geometry: Geometry, settings: PackSettings) -> Self:
-        """Square pixels, no larger than the pack's short side, and for 4:2:0 with even sides."""
+        """Make a converter to square pixels, at most the pack's short side, and even sides for 4:2:0."""
         height, width = geometry.within(name, settings.region).shown_size
-        scale, unit = min(1, settings.short_side / min(height, width)), 1 if settings.lossless else 2
+        scale = min(1, settings.short_side / min(height, width))
+        unit = 1 if settings.lossless else 2
         height, width = (max(unit, min(round(side * scale / unit), side // unit) * unit) for side in (height, width))
         pixel_format = "rgb24" if settings.lossless else "yuv420p"
         return cls(geometry, (height, width), pixel_format, settings.deinterlace, settings.region)
@@ -131,18 +138,18 @@ class Converter:
         flagged = frame.interlaced_frame or self._geometry.interlaced
         one_field = self._deinterlace == "always" or (self._deinterlace == "auto" and flagged)
         hdr = frame.color_trc in (PQ, HLG)
-        kind = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field, hdr)
-        if self._graph is None or kind != self._made_for:
-            self._graph = _graph(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self._format))
-            self._made_for = kind
-        scaled = _filtered(self._graph, frame)
+        graph_key = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field, hdr)
+        if self._graph is None or graph_key != self._graph_key:
+            self._graph = _build_graph(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self._format))
+            self._graph_key = graph_key
+        scaled = _apply_graph(self._graph, frame)
         if not hdr:
             return scaled
         # Tone mapping comes after scaling down, where it has fewer pixels to work on.
-        picture = tone_mapped(scaled, frame.color_trc, frame.color_primaries)
+        picture = tone_map(scaled, frame.color_trc, frame.color_primaries)
         if self._after_tone_mapping is None:
-            self._after_tone_mapping = _graph(picture, _scaling(picture, self._size, self._format))
-        return _filtered(self._after_tone_mapping, picture)
+            self._after_tone_mapping = _build_graph(picture, _scale_filters(picture, self._size, self._format))
+        return _apply_graph(self._after_tone_mapping, picture)
 
     def _filters(self, frame: VideoFrame, one_field: bool, pixel_format: str) -> list[Filter]:
         geometry = self._geometry
@@ -150,17 +157,19 @@ class Converter:
         if geometry.value_range:
             black, white = geometry.value_range
             filters += [("format", "gray16le"), ("lut", f"c0='clip((val-({black}))*65535/{white - black},0,65535)'")]
-        if self._region is None:  # turning is cheaper after scaling down
-            filters += _scaling(frame, geometry.turn(*self._size), pixel_format) + geometry.orienting_filters()
+        if self._region is None:  # rotating is cheaper after scaling down
+            filters += (
+                _scale_filters(frame, geometry.rotate_size(*self._size), pixel_format) + geometry.orientation_filters()
+            )
         else:
             if one_field or (frame.width, frame.height) != (geometry.stored_width, geometry.stored_height):
                 filters.append(("scale", f"w={geometry.stored_width}:h={geometry.stored_height}"))
-            filters += [*geometry.orienting_filters(), ("crop", "x={}:y={}:w={}:h={}:exact=1".format(*self._region))]
-            filters += _scaling(frame, self._size, pixel_format)
+            filters += [*geometry.orientation_filters(), ("crop", "x={}:y={}:w={}:h={}:exact=1".format(*self._region))]
+            filters += _scale_filters(frame, self._size, pixel_format)
         return filters
 
 
-def _scaling(frame: VideoFrame, size: tuple[int, int], pixel_format: str) -> list[Filter]:
+def _scale_filters(frame: VideoFrame, size: tuple[int, int], pixel_format: str) -> list[Filter]:
     height, width = size
     scale = f"w={width}:h={height}:in_color_matrix={_MATRICES.get(frame.colorspace, 'bt601')}:threads=1"
     if pixel_format == "yuv420p":
@@ -170,7 +179,7 @@ def _scaling(frame: VideoFrame, size: tuple[int, int], pixel_format: str) -> lis
     return [("scale", scale), ("format", pixel_format)]
 
 
-def _graph(frame: VideoFrame, filters: list[Filter]) -> Graph:
+def _build_graph(frame: VideoFrame, filters: list[Filter]) -> Graph:
     graph = Graph()
     graph.threads = 1
     source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
@@ -179,8 +188,8 @@ def _graph(frame: VideoFrame, filters: list[Filter]) -> Graph:
     return graph
 
 
-def _filtered(graph: Graph, frame: VideoFrame) -> VideoFrame:
-    """The scaler refuses some colour tags, so it is not shown them. The frame keeps them for its next converter."""
+def _apply_graph(graph: Graph, frame: VideoFrame) -> VideoFrame:
+    """Run a frame through a graph. The scaler refuses some colour tags, so they are hidden and then restored."""
     tags = frame.color_trc, frame.color_primaries, frame.colorspace
     frame.color_trc = frame.color_primaries = UNSPECIFIED
     if frame.colorspace not in _MATRICES and not frame.format.is_rgb:

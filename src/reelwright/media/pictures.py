@@ -1,4 +1,4 @@
-"""Videos that are stored picture by picture: as image files, or as numbers."""
+"""Reads videos that are stored picture by picture, as image files or as arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,9 +14,9 @@ from reelwright.io.limits import MAX_FRAME_PIXELS
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import FALLBACK_FPS, unreadable
 from reelwright.media.picture import Geometry, Pixels
-from reelwright.media.scan import Facts
-from reelwright.media.timing import Timing, pace
-from reelwright.media.value_range import ValueRange, note_clipping
+from reelwright.media.scan import ScanResult
+from reelwright.media.timing import Timing, measure_rate
+from reelwright.media.value_range import ValueRange, warn_if_clipped
 from reelwright.media.video import OriginalVideo
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
@@ -26,14 +26,14 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".p
 class Pictures:
     count: int
     read: Callable[[int], Pixels]
-    """Gives uint8 RGB."""
+    """Returns a frame as uint8 RGB."""
     codec: str
     warnings: Sequence[Problem] = ()
-    """Reading may add to them."""
+    """Reading may append to these warnings."""
     seconds: NDArray[np.float64] | None = None
-    """When each begins and the last one ends, where the source says."""
+    """The times at which each frame begins and the last one ends, if the source states them."""
     stored: Callable[[int], NDArray[Any]] | None = None
-    """For image files: gives (H, W, C), with numbers of more than 8 bits as they are stored."""
+    """Returns an image file's (H, W, C) values, with those of more than 8 bits unscaled."""
 
 
 class PictureVideo(OriginalVideo):
@@ -43,32 +43,38 @@ class PictureVideo(OriginalVideo):
         height, width = pictures.read(0).shape[:2]
         if not 0 < height * width <= MAX_FRAME_PIXELS:
             raise unreadable(name, f"its frames are {width}x{height}, and must have 1 to {MAX_FRAME_PIXELS:,} pixels")
-        self.name, self.pictures, self.warnings = name, pictures, tuple(pictures.warnings)
-        self.fps, self.timed = fps or FALLBACK_FPS, fps is not None
+        self.name = name
+        self.pictures = pictures
+        self.warnings = tuple(pictures.warnings)
+        self.fps = fps or FALLBACK_FPS
+        self.timed = fps is not None
         self.timestamps = np.arange(pictures.count) / self.fps
         self.variable_rate = False
         if pictures.seconds is not None:
             self.timed = True
             self.timestamps = pictures.seconds[:-1]
-            self.fps, self.variable_rate = pace(self.timestamps, pictures.count / float(pictures.seconds[-1]))
-        self._set_geometry(Geometry(width, height, 1, 0, False))
+            self.fps, self.variable_rate = measure_rate(self.timestamps, pictures.count / float(pictures.seconds[-1]))
+        self._set_geometry(Geometry(width, height))
 
-    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
-        return (VideoFrame.from_ndarray(np.ascontiguousarray(self.pictures.read(n)), "rgb24") for n in rising)
+    def _decode(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
+        return (VideoFrame.from_ndarray(np.ascontiguousarray(self.pictures.read(n)), "rgb24") for n in indices)
 
 
-class PicturePass:
-    facts: Facts
+class PictureScan:
+    result: ScanResult
 
     def __init__(self, video: PictureVideo) -> None:
-        self.geometry, self._video, self._number = video.geometry, video, 0
+        self.geometry = video.geometry
+        self._video = video
+        self._number = 0
 
     def seconds(self) -> float:
         return float(self._video.timestamps[self._number])
 
     def __iter__(self) -> Iterator[VideoFrame]:
-        video, resized = self._video, False
-        for self._number, frame in enumerate(video._decoded(range(len(video)))):
+        video = self._video
+        resized = False
+        for self._number, frame in enumerate(video._decode(range(len(video)))):
             heartbeat()
             resized |= (frame.height, frame.width) != video.size
             yield frame
@@ -76,8 +82,8 @@ class PicturePass:
         if resized:
             cause = "its frames differ in size, and all are scaled to the first size"
             problems += (Problem(video.name, "size-changes", cause, "Check that they belong together.", "warning"),)
-        timing = Timing(video.timestamps, video.fps, video.variable_rate, "sound" if video.timed else "none")
-        self.facts = Facts(video.pictures.codec, video.geometry, timing, problems)
+        timing = Timing(video.timestamps, video.fps, video.variable_rate, "monotonic" if video.timed else "none")
+        self.result = ScanResult(video.pictures.codec, video.geometry, timing, problems)
 
 
 def no_pictures(name: str) -> VideoError:
@@ -85,13 +91,13 @@ def no_pictures(name: str) -> VideoError:
 
 
 def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
-    """From anything that gives (H, W, C) for a frame's number."""
+    """Wrap anything that gives (H, W, C) values when it is indexed by a frame number."""
     warnings: list[Problem] = []
 
     def read(number: int) -> Pixels:
         values = np.asarray(video[number])
         if values.dtype != np.uint8:
-            note_clipping(name, values, value_range, warnings)
+            warn_if_clipped(name, values, value_range, warnings)
         return as_rgb(values, value_range, name)
 
     if video.shape[-1] == 4:
@@ -100,16 +106,16 @@ def array_pictures(name: str, video: Any, value_range: ValueRange) -> Pictures:
     return Pictures(len(video), read, str(video.dtype), warnings)
 
 
-def file_bytes(path: PathLike, name: str, which: str) -> bytes:
+def file_bytes(path: PathLike, name: str, label: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        raise fault(name, "damaged", f"{which} cannot be read ({error.strerror})") from error
+        raise fault(name, "damaged", f"{label} cannot be read ({error.strerror})") from error
 
 
 def as_rgb(values: NDArray[Any], value_range: ValueRange, name: str) -> Pixels:
-    """From (H, W, C) with one, three or four channels."""
+    """Scale (H, W, C) values with one, three or four channels to uint8 RGB."""
     values = values[..., :3]
     if values.dtype != np.uint8 or value_range != (0, 255):
         low, high = value_range

@@ -1,4 +1,4 @@
-"""Frames as they come, with no first pass and in bounded memory: from a long file, a camera or a stream's URL."""
+"""Streams frames with no first pass and in bounded memory, from a long file, a camera or a stream's URL."""
 
 import itertools
 import queue
@@ -17,13 +17,14 @@ import cv2
 import numpy as np
 from av.container import InputContainer
 from av.video.frame import VideoFrame
+from av.video.stream import VideoStream
 
 from reelwright.config.settings import Deinterlace
 from reelwright.io.errors import Problem, UsageError, VideoError
 from reelwright.io.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
 from reelwright.io.redaction import public_name, with_quoted_password
 from reelwright.io.urls import url_of
-from reelwright.media.container import FALLBACK_FPS, open_stream, real_video_streams, states_rate, unreadable
+from reelwright.media.container import FALLBACK_FPS, has_frame_rate, open_stream, real_video_streams, unreadable
 from reelwright.media.excerpt import Excerpt, framed
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.media.scan import Scan, decode_packets
@@ -33,10 +34,11 @@ from reelwright.media.video_source import VideoFile, VideoSource
 Item = TypeVar("Item")
 
 _SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
-_PATIENT_SCHEMES = ("http", "https", "tcp")
-"""Their senders wait for us."""
+_BACKPRESSURE_SCHEMES = ("http", "https", "tcp")
+"""With these schemes the sender waits for a slow reader."""
 _BACKLOG_FRAMES = 64
-_REORDERING_SECONDS, _FRAMES_AHEAD = 1.0, 8
+_REORDERING_SECONDS = 1.0
+_FRAMES_AHEAD = 8
 
 
 class Moment(NamedTuple):
@@ -47,7 +49,7 @@ class Moment(NamedTuple):
     @classmethod
     def of(cls, seconds: float, pixels: Pixels, layout: str = "rgb24") -> "Moment":
         frame = VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
-        return cls(seconds, frame, Geometry(frame.width, frame.height, 1, 0, False))
+        return cls(seconds, frame, Geometry(frame.width, frame.height))
 
 
 Moments = Generator[Moment, None, None]
@@ -55,7 +57,7 @@ Moments = Generator[Moment, None, None]
 
 @dataclass
 class Playing:
-    """`fps` and `timed` are there from the first moment, and `warnings` after the last."""
+    """Streams timed frames. `fps` and `timed` are set by the first frame, and `warnings` after the last."""
 
     name: str
     source: Callable[["Playing"], Moments]
@@ -68,11 +70,13 @@ class Playing:
     warnings: list[Problem] = field(default_factory=list)
 
     def moments(self) -> Moments:
-        """Their times begin at 0 and never fall."""
-        now, latest, shuffled = 0.0, None, False
+        """Yield the frames, with times that begin at 0 and never decrease."""
+        now = 0.0
+        latest = None
+        shuffled = False
         with closing(self.source(self)) as moments:
-            for moment, following in _with_following(moments, 0 if self.live else _FRAMES_AHEAD):
-                times = [moment.seconds if latest is None else latest, *(one.seconds for one in (moment, *following))]
+            for moment, following in _with_lookahead(moments, 0 if self.live else _FRAMES_AHEAD):
+                times = [moment.seconds if latest is None else latest, *(item.seconds for item in (moment, *following))]
                 # Some AVI files stamp frames in the order of decoding. Theirs are counted.
                 shuffled = shuffled or any(0 < a - b < _REORDERING_SECONDS for a, b in itertools.pairwise(times))
                 if latest is not None:
@@ -84,21 +88,21 @@ class Playing:
         self.warnings.append(Problem(self.name, code, message, remedy, "warning"))
 
 
-def _with_following(moments: Moments, most: int) -> Iterator[tuple[Moment, deque[Moment]]]:
-    """The frames before a fault are given before it is raised."""
-    waiting: deque[Moment] = deque()
-    fault = None
+def _with_lookahead(moments: Moments, lookahead: int) -> Iterator[tuple[Moment, deque[Moment]]]:
+    """Yield each frame with those that follow it. The frames before an error are yielded before it is raised."""
+    buffered: deque[Moment] = deque()
+    failure = None
     try:
         for moment in moments:
-            waiting.append(moment)
-            if len(waiting) > most:
-                yield waiting.popleft(), waiting
+            buffered.append(moment)
+            if len(buffered) > lookahead:
+                yield buffered.popleft(), buffered
     except VideoError as error:
-        fault = error
-    while waiting:
-        yield waiting.popleft(), waiting
-    if fault:
-        raise fault
+        failure = error
+    while buffered:
+        yield buffered.popleft(), buffered
+    if failure:
+        raise failure
 
 
 def is_live(source: object) -> bool:
@@ -108,10 +112,10 @@ def is_live(source: object) -> bool:
 
 
 def play_live(address: str, name: str | None = None, source_fps: float | None = None) -> Playing:
-    """Only the opener sees the address. All else knows the stream by `name`, which by default is its public name."""
+    """Stream a camera or a URL. Messages use `name`, by default the URL without its secrets, and never the address."""
     if "://" not in address:
         number = int(re.sub(r"\D", "", address) or 0)
-        return Playing(address, lambda playing: _without_backlog(playing, _camera(playing, number)), live=True)
+        return Playing(address, lambda playing: _drop_backlog(playing, _read_camera(playing, number)), live=True)
     name = name or public_name(address)
     if (scheme := address.partition(":")[0].lower()) not in _SCHEMES:
         known = ", ".join(filter(_has_protocol, _SCHEMES))
@@ -121,13 +125,13 @@ def play_live(address: str, name: str | None = None, source_fps: float | None = 
             f"{name}: the FFmpeg in this PyAV was built without {scheme}. Relay the stream with one that has it, as in "
             "`ffmpeg -i URL -c copy -f mpegts udp://127.0.0.1:5000`, and give that address."
         )
-    if scheme in _PATIENT_SCHEMES:
-        return Playing(name, lambda playing: _url(playing, address, source_fps), live=True)
-    return Playing(name, lambda playing: _without_backlog(playing, _url(playing, address, source_fps)), live=True)
+    if scheme in _BACKPRESSURE_SCHEMES:
+        return Playing(name, lambda playing: _read_url(playing, address, source_fps), live=True)
+    return Playing(name, lambda playing: _drop_backlog(playing, _read_url(playing, address, source_fps)), live=True)
 
 
 def _has_protocol(scheme: str) -> bool:
-    """PyAV lists no protocols. FFmpeg looks one up before it applies the whitelist, so this contacts nothing."""
+    """Probe for a protocol, as PyAV lists none. The whitelist is applied after the lookup, so this contacts nothing."""
     try:
         with av.logging.Capture():
             av.open(f"{scheme}://127.0.0.1:9", container_options={"protocol_whitelist": "none"}).close()
@@ -137,16 +141,19 @@ def _has_protocol(scheme: str) -> bool:
 
 
 def play(video_source: VideoSource, deinterlace: Deinterlace) -> Playing:
-    """Whole frames, whatever region the footage has. A video file gives them as they are decoded."""
+    """Stream uncropped frames, whatever the source's region. A video file gives them as they are decoded."""
     whole = video_source.original if isinstance(video_source, Excerpt) and not video_source.span else video_source
     if isinstance(whole, VideoFile):
-        return Playing(whole.name, lambda playing: _file(playing, whole))
-    return Playing(whole.name, lambda playing: _opened(playing, framed(whole, None, deinterlace)), deinterlaced=True)
+        return Playing(whole.name, lambda playing: _read_file(playing, whole))
+    return Playing(
+        whole.name, lambda playing: _read_opened(playing, framed(whole, None, deinterlace)), deinterlaced=True
+    )
 
 
-def _file(playing: Playing, file: VideoFile) -> Moments:
-    if is_stack(location := file.location):
-        yield from _opened(playing, framed(file, None, "never"))
+def _read_file(playing: Playing, file: VideoFile) -> Moments:
+    location = file.location
+    if is_stack(location):
+        yield from _read_opened(playing, framed(file, None, "never"))
         return
     container = open_stream(location)[0]
     with container:
@@ -156,12 +163,14 @@ def _file(playing: Playing, file: VideoFile) -> Moments:
         playing.fps = scan.nominal_fps
         playing.timed = scan.timed
         yield Moment(scan.seconds(), frame, scan.geometry)
-    playing.warnings += scan.facts.problems
+    playing.warnings += scan.result.problems
 
 
-def _opened(playing: Playing, video_source: VideoSource) -> Moments:
+def _read_opened(playing: Playing, video_source: VideoSource) -> Moments:
     with video_source.open() as video:
-        playing.fps, playing.timed, playing.length_seconds = video.fps, video.timed, len(video) / video.fps
+        playing.fps = video.fps
+        playing.timed = video.timed
+        playing.length_seconds = len(video) / video.fps
         playing.warnings += video.warnings
         yield from map(Moment.of, video.timestamps.tolist(), video)
 
@@ -186,8 +195,8 @@ def _open_url(name: str, address: str) -> InputContainer:
     raise unreadable(name, f"cannot be opened ({cause})", "Check the address, and that it is sending.")
 
 
-def _unlogged(items: Iterator[Item]) -> Iterator[Item]:
-    """Keeps FFmpeg's lines, which quote the address of each part of a playlist, from a program that logs them."""
+def _suppress_logs(items: Iterator[Item]) -> Iterator[Item]:
+    """Capture FFmpeg's log lines while reading, as they quote the address of each part of a playlist."""
     while True:
         with av.logging.Capture():
             item = next(items, None)
@@ -196,43 +205,55 @@ def _unlogged(items: Iterator[Item]) -> Iterator[Item]:
         yield item
 
 
-def _url(playing: Playing, address: str, source_fps: float | None) -> Moments:
+def _read_url(playing: Playing, address: str, source_fps: float | None) -> Moments:
     with _open_url(playing.name, address) as container:
-        if not (streams := [stream for stream in real_video_streams(container) if stream.codec_context]):
-            raise unreadable(playing.name, "has no video stream", "Check the address.")
-        stream, geometry, count, faults, end = streams[0], None, 0, 0, None
-        stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-        playing.fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
-        if not (stamped := states_rate(container, stream)):
+        stream = _first_video_stream(playing.name, container)
+        if has_frame_rate(container, stream):
+            playing.fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
+            time_base = stream.time_base
+        else:
             playing.fps = source_fps or FALLBACK_FPS
             playing.timed = source_fps is not None
-        for packet, frames, fault in _unlogged(decode_packets(container, stream)):
-            faults, end = faults + bool(fault and count and packet), fault if packet is None else None
+            time_base = None
+        geometry = end_error = None
+        count = bad_packets = 0
+        for packet, frames, error in _suppress_logs(decode_packets(container, stream)):
+            bad_packets += bool(error and count and packet)
+            end_error = error if packet is None else None
             for frame in frames:
                 geometry = geometry or Geometry.of(frame, stream)
-                yield Moment(
-                    float(frame.pts * stream.time_base)
-                    if stamped and frame.pts is not None and stream.time_base
-                    else count / playing.fps,
-                    frame,
-                    geometry,
-                )
+                seconds = float(frame.pts * time_base) if frame.pts is not None and time_base else count / playing.fps
+                yield Moment(seconds, frame, geometry)
                 count += 1
-    if faults:
-        playing.warn("damaged", f"{faults:,} packets did not decode", "Check the connection.")
-    if end or not count:
-        end = f"it was silent for {STREAM_SILENCE_SECONDS:g} s" if "exit requested" in (end or "") else end
-        cause = f"broke off after {count:,} frames ({end or 'no frame decodes'})"
-        raise unreadable(playing.name, cause, "Check the connection, and run the command again.")
+    if bad_packets:
+        playing.warn("damaged", f"{bad_packets:,} packets did not decode", "Check the connection.")
+    if end_error or not count:
+        raise _broken_stream_error(playing.name, count, end_error or "no frame decodes")
 
 
-def _camera(playing: Playing, number: int) -> Moments:
+def _first_video_stream(name: str, container: InputContainer) -> VideoStream:
+    for stream in real_video_streams(container):
+        if stream.codec_context:
+            stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+            return stream
+    raise unreadable(name, "has no video stream", "Check the address.")
+
+
+def _broken_stream_error(name: str, count: int, reason: str) -> VideoError:
+    if "exit requested" in reason:
+        reason = f"it was silent for {STREAM_SILENCE_SECONDS:g} s"
+    cause = f"broke off after {count:,} frames ({reason})"
+    return unreadable(name, cause, "Check the connection, and run the command again.")
+
+
+def _read_camera(playing: Playing, number: int) -> Moments:
     remedy = "Check that it is connected, that no other program has it, and that this one may use it."
     camera = cv2.VideoCapture(number)
     try:
         if not camera.isOpened():
             raise unreadable(playing.name, "there is no such camera, or it cannot be opened", remedy)
-        playing.fps = rate if (rate := camera.get(cv2.CAP_PROP_FPS)) > 0 else FALLBACK_FPS
+        rate = camera.get(cv2.CAP_PROP_FPS)
+        playing.fps = rate if rate > 0 else FALLBACK_FPS
         while (read := camera.read())[0]:
             yield Moment.of(time.monotonic(), np.asarray(read[1], np.uint8), "bgr24")
         raise unreadable(playing.name, "gives no more frames", remedy)
@@ -240,10 +261,11 @@ def _camera(playing: Playing, number: int) -> Moments:
         camera.release()
 
 
-def _without_backlog(playing: Playing, moments: Moments) -> Moments:
-    """A sender that does not wait is read by a thread. If the model falls behind, old frames go, and are counted."""
+def _drop_backlog(playing: Playing, moments: Moments) -> Moments:
+    """Read a sender that does not wait in a thread. If the consumer falls behind, drop and count old frames."""
     waiting: queue.Queue[Moment | Exception | None] = queue.Queue()
-    stop, dropped = threading.Event(), 0
+    stop = threading.Event()
+    dropped = 0
 
     def read() -> None:
         nonlocal dropped
@@ -259,7 +281,8 @@ def _without_backlog(playing: Playing, moments: Moments) -> Moments:
         except Exception as error:  # raised again in the thread that waits
             waiting.put(error)
 
-    (reader := threading.Thread(target=read, daemon=True)).start()
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
     try:
         arrivals: Iterator[Moment | Exception | None] = iter(waiting.get, None)
         for arrival in arrivals:
@@ -270,6 +293,5 @@ def _without_backlog(playing: Playing, moments: Moments) -> Moments:
         stop.set()
         reader.join(1)
         if dropped:
-            playing.warn(
-                "too-slow", f"{dropped:,} frames were passed over, as the model fell behind", "Give a longer --every."
-            )
+            message = f"{dropped:,} frames were dropped, as the model fell behind"
+            playing.warn("too-slow", message, "Give a longer --every.")

@@ -1,4 +1,4 @@
-"""A video on object storage. It is fetched whole when it is read, so FFmpeg still sees only a local file."""
+"""Reads a video on object storage. It is fetched whole, so FFmpeg still sees only a local file."""
 
 from dataclasses import dataclass, replace
 
@@ -12,9 +12,9 @@ from reelwright.media.video_source import VideoFile
 @dataclass(frozen=True)
 class RemoteVideo(VideoFile):
     stored: remote.Stored | None = None
-    """None if the storage has no such object."""
+    """This is None if the storage has no such object."""
 
-    def _there(self) -> remote.Stored:
+    def _require_stored(self) -> remote.Stored:
         if self.stored is None:
             raise fault(self.name, "missing", "there is no such file", missing_remedy(self.name))
         if not self.stored.size:
@@ -23,8 +23,8 @@ class RemoteVideo(VideoFile):
 
     @property
     def location(self) -> Location:
-        return replace(super().location, copy=str(local_copy(self._there())))
+        return replace(super().location, copy=str(local_copy(self._require_stored())))
 
     def _file_version(self) -> str:
-        stored = self._there()
+        stored = self._require_stored()
         return f"{stored.url}|{stored.size}|{stored.version}"

@@ -1,4 +1,4 @@
-"""One pass over a video from its start. It defines the frame numbers, and finds what is wrong with the file."""
+"""Decodes a video once from its start, which defines the frame numbers and finds what is wrong with the file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,19 +12,19 @@ from av.video.stream import VideoStream
 from reelwright.io.errors import Problem, VideoError
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import (
-    DEEP_GREY,
     FALLBACK_FPS,
+    GRAY16_FORMATS,
     Location,
+    has_frame_rate,
     open_stream,
     real_video_streams,
-    states_rate,
     unreadable,
 )
-from reelwright.media.damage import Seen, demuxer_complaints, lost_data
+from reelwright.media.damage import PacketStats, capture_demuxer_errors, describe_data_loss
 from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing, frame_timing
 from reelwright.media.tone_mapping import HLG, PQ
-from reelwright.media.value_range import ValueRange, is_for_floats, note_clipping
+from reelwright.media.value_range import ValueRange, is_float_range, warn_if_clipped
 
 # Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
 _BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
@@ -32,8 +32,8 @@ _ZEROS = bytes(64)
 
 
 @dataclass(frozen=True)
-class Facts:
-    """What a whole pass found."""
+class ScanResult:
+    """Holds what a full pass over a video found."""
 
     codec: str
     geometry: Geometry
@@ -42,101 +42,105 @@ class Facts:
 
 
 class Pass(Protocol):
-    """Iterate over it for the frames as decoded. `geometry` is there from the first, and `facts` after the last."""
+    """Yields a video's frames as decoded. `geometry` is set by the first frame, and `result` after the last."""
 
     geometry: Geometry
-    facts: Facts
+    result: ScanResult
 
     def __iter__(self) -> Iterator[VideoFrame]: ...
 
     def seconds(self) -> float:
-        """The latest frame's time, if the clock proves to be sound."""
+        """Return the latest frame's time, which is right if the timestamps prove to be monotonic."""
 
 
 class Scan:
-    """A pass over a video file."""
+    """Makes one pass over a video file."""
 
     geometry: Geometry
-    facts: Facts
+    result: ScanResult
 
     def __init__(self, location: Location, *, allow_damage: bool = False) -> None:
-        self._location, self._tick = location, 0.0
+        self._location = location
+        self._time_base = 0.0
         self.path = location.name
         self._allow_damage = allow_damage
-        self.stamps: list[int | None] = []
+        self.pts: list[int | None] = []
         self.nominal_fps = FALLBACK_FPS
         self.timed = True
         self._faults: list[tuple[int, str]] = []
         self._warnings: dict[str, Problem] = {}
-        self._seen = Seen(0)
+        self._stats = PacketStats(0)
 
     def __iter__(self) -> Iterator[VideoFrame]:
         container, stream = open_stream(self._location)
         with container:
-            self._tick = float(stream.time_base or 0)
-            self._seen.indexed = sum(entry.size > 0 for entry in stream.index_entries)
+            self._time_base = float(stream.time_base or 0)
+            self._stats.indexed = sum(entry.size > 0 for entry in stream.index_entries)
             self.nominal_fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
-            if not states_rate(container, stream):
-                self._take_source_rate()
-            with demuxer_complaints(container) as complaints:
+            if not has_frame_rate(container, stream):
+                self._use_source_fps()
+            with capture_demuxer_errors(container) as demuxer_errors:
                 for frame in self._decode(container, stream):
                     heartbeat()
-                    if not self.stamps:
+                    if not self.pts:
                         self.geometry = replace(Geometry.of(frame, stream), value_range=self._value_range(frame))
-                        self._note_format(frame, container, stream)
-                    self._note_frame(frame)
-                    self.stamps.append(frame.pts)
+                        self._check_format(frame, container, stream)
+                    self._check_frame(frame)
+                    self.pts.append(frame.pts)
                     yield frame
-            self._conclude(container, stream, complaints)
+            self._finish(container, stream, demuxer_errors)
 
     def _value_range(self, frame: VideoFrame) -> ValueRange | None:
         given = self._location.value_range
-        return given if given and frame.format.name in DEEP_GREY and not is_for_floats(given) else None
+        return given if given and frame.format.name in GRAY16_FORMATS and not is_float_range(given) else None
 
-    def _take_source_rate(self) -> None:
-        """FFmpeg stamps such a stream at a rate that it made up."""
-        made_up = self.nominal_fps
+    def _use_source_fps(self) -> None:
+        """Replace the rate that FFmpeg makes up for a stream that states none."""
+        guessed_fps = self.nominal_fps
         self.timed = self._location.source_fps is not None
         self.nominal_fps = self._location.source_fps or FALLBACK_FPS
-        self._tick *= made_up / self.nominal_fps
+        self._time_base *= guessed_fps / self.nominal_fps
         if not self.timed:
             self._warn("no-rate", "states no frame rate, so its frames are counted and not timed", "Give --source-fps.")
 
     def seconds(self) -> float:
-        first, latest = self.stamps[0], self.stamps[-1]
+        first, latest = self.pts[0], self.pts[-1]
         if first is None or latest is None:
-            return (len(self.stamps) - 1) / self.nominal_fps
-        return (latest - first) * self._tick
+            return (len(self.pts) - 1) / self.nominal_fps
+        return (latest - first) * self._time_base
 
     def _decode(self, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
-        broadcast, seen = container.format.name in _BROADCAST_FORMATS, self._seen
-        # Its decoder makes a picture of anything, but its coding never gives a run of zeros.
+        broadcast = container.format.name in _BROADCAST_FORMATS
+        stats = self._stats
+        # HEVC's decoder makes a picture of anything, but its coding never gives a run of zeros.
         hevc = stream.codec_context.name == "hevc"
         for packet, frames, fault in decode_packets(container, stream):
             if packet is not None and packet.size:
-                stamp = max(packet.pts or 0, packet.dts or 0)
-                seen.end_seconds = max(seen.end_seconds, (stamp + (packet.duration or 0)) * self._tick)
-                seen.packets += 1
-                seen.broken_packets += packet.is_corrupt
-                if hevc and (_ZEROS in (data := bytes(packet)).rstrip(b"\0") or data.startswith(_ZEROS[:8])):
-                    fault = fault or "a packet is overwritten with zeros"
-                # Where two transport streams were joined, a sound packet carries this flag.
+                timestamp = max(packet.pts or 0, packet.dts or 0)
+                stats.end_seconds = max(stats.end_seconds, (timestamp + (packet.duration or 0)) * self._time_base)
+                stats.packets += 1
+                stats.broken_packets += packet.is_corrupt
+                if hevc:
+                    data = bytes(packet)
+                    if _ZEROS in data.rstrip(b"\0") or data.startswith(_ZEROS[:8]):
+                        fault = fault or "a packet is overwritten with zeros"
+                # Where two transport streams were joined, an intact packet carries this flag.
                 if packet.is_corrupt and container.format.name != "mpegts":
                     fault = fault or "a packet is cut short"
-            if fault and (self.stamps or not broadcast):
-                self._faults.append((len(self.stamps), fault))
+            if fault and (self.pts or not broadcast):
+                self._faults.append((len(self.pts), fault))
             yield from frames
 
     def _warn(self, code: str, message: str, remedy: str) -> None:
         if code not in self._warnings:
             self._warnings[code] = Problem(self.path, code, message, remedy, "warning")
 
-    def _note_format(self, frame: VideoFrame, container: InputContainer, stream: VideoStream) -> None:
+    def _check_format(self, frame: VideoFrame, container: InputContainer, stream: VideoStream) -> None:
         if (count := len(real_video_streams(container))) > 1:
             message = f"has {count} video streams, and stream {stream.index} ({frame.width}x{frame.height}) is read"
             self._warn("several-streams", message, "To use another, copy it into a file of its own.")
         depth = max(component.bits for component in frame.format.components)
-        if frame.format.name in DEEP_GREY:
+        if frame.format.name in GRAY16_FORMATS:
             if not self.geometry.value_range:
                 remedy = "If it looks dark, give the camera's own levels, as in --value-range 0,4095."
                 self._warn("bit-depth", "its levels from 0 to 65535 are scaled to 8 bits", remedy)
@@ -146,52 +150,53 @@ class Scan:
         if any(component.is_alpha for component in frame.format.components) and container.format.name != "gif":
             self._warn("alpha", "its alpha channel is discarded", "If it matters, draw the video over a background.")
 
-    def _note_frame(self, frame: VideoFrame) -> None:
+    def _check_frame(self, frame: VideoFrame) -> None:
         if frame.is_corrupt:
-            self._faults.append((len(self.stamps), "part of the picture is lost"))
-        if self.geometry.value_range and frame.key_frame and frame.format.name in DEEP_GREY:
+            self._faults.append((len(self.pts), "part of the picture is lost"))
+        if self.geometry.value_range and frame.key_frame and frame.format.name in GRAY16_FORMATS:
             clipped: list[Problem] = []
-            note_clipping(self.path, frame.to_ndarray()[::4, ::4], self.geometry.value_range, clipped)
+            warn_if_clipped(self.path, frame.to_ndarray()[::4, ::4], self.geometry.value_range, clipped)
             self._warnings |= {warning.code: warning for warning in clipped}
         first = self.geometry.stored_width, self.geometry.stored_height
         if (frame.width, frame.height) != first:
             message = (
                 f"its size changes from {first[0]}x{first[1]} to {frame.width}x{frame.height} at frame "
-                f"{len(self.stamps)}, and every frame is scaled to the first size"
+                f"{len(self.pts)}, and every frame is scaled to the first size"
             )
             self._warn("size-changes", message, "If these are separate recordings, split the file.")
 
-    def _conclude(self, container: InputContainer, stream: VideoStream, complaints: list[str]) -> None:
-        damage = lost_data(self._location, container, stream, self._seen)
+    def _finish(self, container: InputContainer, stream: VideoStream, demuxer_errors: list[str]) -> None:
+        damage = describe_data_loss(self._location, container, stream, self._stats)
         if not damage and self._faults:
             number, cause = self._faults[0]
             more = f" and at {len(self._faults) - 1} more places" if len(self._faults) > 1 else ""
             damage = f"is damaged near frame {number}{more} ({cause})"
-        if not damage and complaints:
-            damage = f"is damaged, and part of it cannot be read ({complaints[0]})"
-        if not self.stamps:
+        if not damage and demuxer_errors:
+            damage = f"is damaged, and part of it cannot be read ({demuxer_errors[0]})"
+        if not self.pts:
             raise unreadable(self.path, f"no frame decodes: {damage or 'the video stream is empty'}")
         if damage:
-            message = f"{damage}; {len(self.stamps)} frames decode"
+            message = f"{damage}; {len(self.pts)} frames decode"
             remedy = "Fetch it again, or keep what is left with: ffmpeg -i DAMAGED repaired.mp4"
             if not self._allow_damage:
                 raise VideoError(Problem(self.path, "damaged", message, remedy))
             self._warn("damaged", message, remedy)
-        timing = frame_timing(self.stamps, self._tick, self.nominal_fps)
+        timing = frame_timing(self.pts, self._time_base, self.nominal_fps)
         if not self.timed:
             timing = replace(timing, clock="none")
         if timing.clock == "jumping":
             message = "its timestamps repeat or jump back, so frames are timed in the order that they decode"
             self._warn("timestamps", message, "If these are separate recordings, split the file.")
         codec = stream.codec_context.codec.canonical_name
-        self.facts = Facts(codec, self.geometry, timing, tuple(self._warnings.values()))
+        self.result = ScanResult(codec, self.geometry, timing, tuple(self._warnings.values()))
 
 
 def decode_packets(
     container: InputContainer, stream: VideoStream
 ) -> Iterator[tuple["av.Packet[VideoStream] | None", list[VideoFrame], str | None]]:
-    """Each packet from here on, its frames, and what went wrong with it. Goes on past faults, and drains at the end."""
-    packets, drained = container.demux(stream), False
+    """Yield each remaining packet with its frames and its error. This goes on past errors, and drains at the end."""
+    packets = container.demux(stream)
+    drained = False
     while not drained:
         fault = None
         try:

@@ -1,4 +1,4 @@
-"""What the checks need to know of a video's pictures, gathered while it is decoded for packing."""
+"""Computes the perceptual hashes that the checks need, while a video is decoded for packing."""
 
 import functools
 import zlib
@@ -13,7 +13,7 @@ from PIL import Image
 
 from reelwright.config.settings import PackSettings
 from reelwright.io.errors import Problem
-from reelwright.media.failed_recording import FailureWatch
+from reelwright.media.failed_recording import FailureDetector
 from reelwright.media.picture import Converter, Geometry, Pixels, samples_of
 from reelwright.media.spots import LAG_SECONDS, Spot, SpotFinder
 from reelwright.media.video import Video
@@ -35,31 +35,33 @@ FRAME = np.dtype(
         ("checksum", "<u4"),
     ]
 )
-"""What is kept of each frame."""
+"""This record is kept for each frame."""
 HASH_WORDS = FRAME.itemsize // 8
 SPOT_UNIT = 2**16 - 1
 
-_SIDE = 32
-_MOST_REDUCTION = 3
-_NOISE_LEVELS, _STRONG_COLOUR_LEVELS, _PLAIN_LEVELS = 1.5, 48, 4.5
-_FRAMES_A_SCENE_SAMPLE = 6
-_FRAMES_AT_ONCE = 4096
+_THUMBNAIL_SIDE = 32
+_MAX_DOWNSCALE = 3
+_NOISE_LEVELS = 1.5
+_STRONG_COLOUR_LEVELS = 48
+_LOW_DETAIL_LEVELS = 4.5
+_SCENE_STRIDE = 6
+_CHUNK_FRAMES = 4096
 
 
 @dataclass(frozen=True)
 class Signature:
     hashes: NDArray[np.uint64]
-    """(frames, HASH_WORDS)"""
+    """The records of the frames, of shape (frames, HASH_WORDS)."""
     scene: Pixels
-    """Y, U and V, each SCENE_SIDE square: the median over time, in which what moves has vanished."""
+    """The median picture over time, in which what moves has vanished: Y, U and V, each SCENE_SIDE square."""
 
     @property
     def frames(self) -> NDArray[Any]:
-        """The same hashes as a record of the type `FRAME` for each frame."""
+        """The same hashes, viewed as one `FRAME` record for each frame."""
         return np.ascontiguousarray(self.hashes).view(FRAME)[:, 0]
 
 
-def planes_in(frame: VideoFrame) -> list[Pixels]:
+def _yuv_planes(frame: VideoFrame) -> list[Pixels]:
     """Return the Y, U and V of a frame that was converted for a pack."""
     if frame.format.is_rgb:
         frame = frame.reformat(format="yuv444p", threads=1)
@@ -70,22 +72,22 @@ def _thumbnail(plane: Pixels, side: int) -> Pixels:
     return np.asarray(Image.fromarray(plane).resize((side, side), Image.Resampling.BILINEAR, reducing_gap=3))
 
 
-class Magnifier:
-    """Gives a source's frames with more detail than their pack has, where it is so much smaller as to lose a speck."""
+class DetailConverter:
+    """Gives a source's luma at a higher resolution than its pack, where the pack's would lose a tiny object."""
 
     def __init__(self, name: str, geometry: Geometry, settings: PackSettings) -> None:
-        side = min(geometry.within(name, settings.region).shown_size) // _MOST_REDUCTION
-        closer = replace(settings, short_side=side, lossless=False) if side > settings.short_side else None
-        self._convert = closer and Converter.for_pack(name, geometry, closer)
+        side = min(geometry.within(name, settings.region).shown_size) // _MAX_DOWNSCALE
+        detailed = replace(settings, short_side=side, lossless=False) if side > settings.short_side else None
+        self._convert = detailed and Converter.for_pack(name, geometry, detailed)
 
-    def of(self, decoded: VideoFrame) -> Callable[[], Pixels | None]:
+    def lazy_luma(self, decoded: VideoFrame) -> Callable[[], Pixels | None]:
         """Return a function that gives this frame's luma, and converts it at most once."""
         convert = self._convert
-        return functools.cache(lambda: planes_in(convert(decoded))[0].copy() if convert else None)
+        return functools.cache(lambda: _yuv_planes(convert(decoded))[0].copy() if convert else None)
 
 
-class Watcher:
-    """Sees each frame of one clip."""
+class SignatureBuilder:
+    """Builds the signature of one clip from its frames, one at a time."""
 
     def __init__(self) -> None:
         self._thumbnails: list[Pixels] = []
@@ -94,28 +96,30 @@ class Watcher:
         self._spots: list[Spot | None] = []
         self._checksums: list[int] = []
         self._finder = SpotFinder()
-        self._failure = FailureWatch()
+        self._failure = FailureDetector()
 
-    def see(self, frame: VideoFrame, seconds: float, look_closer: Callable[[], Pixels | None] = lambda: None) -> None:
-        """`look_closer` gives the frame's luma at a larger size, if the source has much more detail."""
-        luma, *chroma = planes_in(frame)
+    def update(
+        self, frame: VideoFrame, seconds: float, detailed_luma: Callable[[], Pixels | None] = lambda: None
+    ) -> None:
+        """Add a frame. `detailed_luma` gives its luma at a larger size, if the source has much more detail."""
+        luma, *chroma = _yuv_planes(frame)
         luma = luma.copy()
         colours = np.stack([_thumbnail(plane, SCENE_SIDE) for plane in chroma])
-        if len(self._thumbnails) % _FRAMES_A_SCENE_SAMPLE == 0:
+        if len(self._thumbnails) % _SCENE_STRIDE == 0:
             self._scenes.append(np.stack([_thumbnail(luma, SCENE_SIDE), *colours]))
-        thumbnail = _thumbnail(luma, _SIDE)
-        spot, closest = self._finder.see(luma, seconds, look_closer)
-        self._failure.see(thumbnail, closest, spot)
+        thumbnail = _thumbnail(luma, _THUMBNAIL_SIDE)
+        spot, best_luma = self._finder.update(luma, seconds, detailed_luma)
+        self._failure.update(thumbnail, best_luma, spot)
         self._thumbnails.append(thumbnail)
         self._colours.append(colours)
         self._spots.append(spot)
-        self._checksums.append(zlib.crc32(colours.data, zlib.crc32(closest.data)))
+        self._checksums.append(zlib.crc32(colours.data, zlib.crc32(best_luma.data)))
 
-    def conclude(self, name: str, seconds: NDArray[np.float64]) -> tuple[Signature, list[Problem]]:
+    def finish(self, name: str, seconds: NDArray[np.float64]) -> tuple[Signature, list[Problem]]:
         thumbnails = np.stack(self._thumbnails)
         problems = self._failure.problems(name, thumbnails)
         later = _later_frames(seconds)
-        frames = _hashed(thumbnails, np.stack(self._colours), later)
+        frames = _hash_frames(thumbnails, np.stack(self._colours), later)
         spots = np.array([(*spot.ends, spot.reach, spot.small) if spot else (0,) * 6 for spot in self._spots])[later]
         spots[later == np.arange(len(later))] = 0
         frames["spot"] = np.round(spots[:, :4] * SPOT_UNIT)
@@ -128,11 +132,11 @@ class Watcher:
 
 
 def signature_of(video: Video, settings: PackSettings) -> tuple[Signature, list[Problem]]:
-    """Decode a video at the size that these settings give it, and return what a `Watcher` concludes."""
-    watcher = Watcher()
+    """Decode a video at the size that these settings give it, and return its signature and its warnings."""
+    builder = SignatureBuilder()
     for seconds, frame in zip(video.timestamps, video.planar(range(len(video)), settings), strict=True):
-        watcher.see(frame, seconds)
-    return watcher.conclude(video.name, video.timestamps)
+        builder.update(frame, seconds)
+    return builder.finish(video.name, video.timestamps)
 
 
 def _later_frames(seconds: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -141,28 +145,28 @@ def _later_frames(seconds: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.where(seconds + LAG_SECONDS > seconds[-1] + 0.02, np.arange(len(seconds)), later)
 
 
-def _hashed(thumbnails: Pixels, colours: Pixels, later: NDArray[np.intp]) -> NDArray[Any]:
+def _hash_frames(thumbnails: Pixels, colours: Pixels, later: NDArray[np.intp]) -> NDArray[Any]:
     """Return a `FRAME` for each thumbnail, with its hashes filled in."""
     frames = np.zeros(len(thumbnails), FRAME)
-    for start in range(0, len(thumbnails), _FRAMES_AT_ONCE):
-        run = slice(start, start + _FRAMES_AT_ONCE)
-        now = thumbnails[run].astype(np.float32)
-        look = now - now.mean((1, 2), keepdims=True)
-        change = _above_noise(thumbnails[later[run]] - now, _NOISE_LEVELS)
-        frames["look"][run] = angle_hashes(look, 1)
-        frames["change"][run] = angle_hashes(change, 2)
-        frames["mirrored_look"][run] = angle_hashes(look[..., ::-1], 1)
-        frames["mirrored_change"][run] = angle_hashes(change[..., ::-1], 2)
-        hues = colours[run].astype(np.float32)
-        recoloured = colours[later[run]] - hues
+    for start in range(0, len(thumbnails), _CHUNK_FRAMES):
+        chunk = slice(start, start + _CHUNK_FRAMES)
+        luma = thumbnails[chunk].astype(np.float32)
+        centred = luma - luma.mean((1, 2), keepdims=True)
+        change = _above_noise(thumbnails[later[chunk]] - luma, _NOISE_LEVELS)
+        frames["look"][chunk] = angle_hashes(centred, 1)
+        frames["change"][chunk] = angle_hashes(change, 2)
+        frames["mirrored_look"][chunk] = angle_hashes(centred[..., ::-1], 1)
+        frames["mirrored_change"][chunk] = angle_hashes(change[..., ::-1], 2)
+        chroma = colours[chunk].astype(np.float32)
+        recoloured = colours[later[chunk]] - chroma
         peaks = np.abs(recoloured).max((1, 2, 3), keepdims=True)
         # Compression keeps colour poorly, so only a strong change of it counts.
         recoloured = np.where(peaks >= _STRONG_COLOUR_LEVELS, _above_noise(recoloured, peaks / 4), 0)
         folded = recoloured + recoloured[..., ::-1]  # so that a mirrored copy has the same hash
-        frames["colour_change"][run] = angle_hashes(folded, 1)[:, 0].astype(np.uint32)
-        frames["means"][run] = np.c_[now.mean((1, 2)), hues.mean((2, 3))].round()
-        detail = [np.abs(np.diff(now, axis=axis)).mean((1, 2)) for axis in (1, 2)]
-        frames["plain"][run] = np.minimum(*detail) <= _PLAIN_LEVELS
+        frames["colour_change"][chunk] = angle_hashes(folded, 1)[:, 0].astype(np.uint32)
+        frames["means"][chunk] = np.c_[luma.mean((1, 2)), chroma.mean((2, 3))].round()
+        detail = [np.abs(np.diff(luma, axis=axis)).mean((1, 2)) for axis in (1, 2)]
+        frames["plain"][chunk] = np.minimum(*detail) <= _LOW_DETAIL_LEVELS
     return frames
 
 
@@ -173,16 +177,16 @@ def _above_noise(values: NDArray[Any], levels: float | NDArray[Any]) -> NDArray[
 @functools.cache
 def even_change() -> NDArray[np.uint64]:
     """Return the hash of a change that brightens the whole picture alike."""
-    return angle_hashes(np.ones((1, _SIDE, _SIDE), np.float32), 2)
+    return angle_hashes(np.ones((1, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32), 2)
 
 
 def angle_hashes(vectors: NDArray[Any], words: int) -> NDArray[np.uint64]:
-    """Charikar's hash: the share of bits in which two differ is about their angle over pi."""
+    """Compute Charikar's SimHash: the share of bits in which two hashes differ is about their angle over pi."""
     flat = vectors.reshape(len(vectors), -1)
-    return np.packbits(flat @ _planes(flat.shape[1], 64 * words) > 0, axis=1).view("<u8")
+    return np.packbits(flat @ _hyperplanes(flat.shape[1], 64 * words) > 0, axis=1).view("<u8")
 
 
 @functools.cache
-def _planes(width: int, count: int) -> NDArray[np.float32]:
-    """Stored hashes depend on these. NumPy promises that RandomState's numbers never change."""
+def _hyperplanes(width: int, count: int) -> NDArray[np.float32]:
+    """Return the fixed hyperplanes on which stored hashes depend. NumPy promises that RandomState never changes."""
     return np.random.RandomState(0).standard_normal((width, count)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Where a picture changes, to a pixel. A thumbnail would lose a bird in the sky or a lamp in the night."""
+"""Locates a change in a picture to the pixel. A thumbnail would lose a bird in the sky or a lamp in the night."""
 
 from collections import deque
 from collections.abc import Callable
@@ -12,70 +12,72 @@ from reelwright.media.picture import Pixels
 LAG_SECONDS = 0.2
 """Change is measured over this time, so that it does not depend on the frame rate."""
 
-_MOST_FRAMES_HELD = 48
-_FAINTEST_LEVELS, _CLEAR_LEVELS = 6, 24
-_TIMES_THE_NOISE = 10
-_LARGEST_SHARE = 0.15
+_MAX_HISTORY = 48
+_MIN_LEVELS, _CLEAR_LEVELS = 6, 24
+_MIN_SIGNAL_TO_NOISE = 10
+_MAX_AREA_SHARE = 0.15
 _SMALL_REACH = 0.015
 _CRISP_FRINGE = 1.5
 _NOISE_SAMPLE = np.s_[::5, ::5]
 
 
 class Spot(NamedTuple):
-    """Places are shares of the picture's width and height."""
+    """Describes where a picture changed, in fractions of its width and height."""
 
     ends: tuple[float, float, float, float]
     """The x and y of the centre of what got brighter, and then of what got darker."""
     reach: float
     """How far these may lie from the same centres in a copy. It grows with the size of what changed."""
     small: bool
-    """It is one object, and so small that its place says more than a thumbnail does."""
+    """Whether it is one object, and so small that its position says more than a thumbnail does."""
     levels: int
-    """The greatest change."""
+    """The greatest change, in grey levels."""
 
 
-class Pictures(NamedTuple):
+class _Sample(NamedTuple):
     seconds: float
     luma: Pixels
-    closer: Pixels | None
+    detailed: Pixels | None
 
 
 class SpotFinder:
     """Compares each frame of a clip with the one that came `LAG_SECONDS` before it."""
 
     def __init__(self) -> None:
-        self._recent: deque[Pictures] = deque(maxlen=_MOST_FRAMES_HELD)
+        self._recent: deque[_Sample] = deque(maxlen=_MAX_HISTORY)
 
-    def see(self, luma: Pixels, seconds: float, look_closer: Callable[[], Pixels | None]) -> tuple[Spot | None, Pixels]:
+    def update(
+        self, luma: Pixels, seconds: float, detailed_luma: Callable[[], Pixels | None]
+    ) -> tuple[Spot | None, Pixels]:
         """Return the frame's spot, if it has one, and the most detailed picture of it that was looked at.
 
-        `look_closer` gives the frame at a larger size. That takes time, so it is asked only where little changes.
+        `detailed_luma` gives the frame at a larger size. That takes time, so it is asked only where little changes.
         """
         recent = self._recent
-        while len(recent) > 1 and _nearer(recent[1].seconds, recent[0].seconds, seconds - LAG_SECONDS):
+        while len(recent) > 1 and _is_nearer(recent[1].seconds, recent[0].seconds, seconds - LAG_SECONDS):
             recent.popleft()
-        earlier = recent[0] if recent else Pictures(seconds, luma, None)
+        earlier = recent[0] if recent else _Sample(seconds, luma, None)
         change = np.subtract(luma, earlier.luma, dtype=np.int16)
-        closer = look_closer() if max(change.max(), -change.min()) < _CLEAR_LEVELS else None
-        recent.append(Pictures(seconds, luma, closer))
-        if closer is not None and earlier.closer is not None:
-            change = np.subtract(closer, earlier.closer, dtype=np.int16)
-        return _spot_in(change), luma if closer is None else closer
+        detailed = detailed_luma() if max(change.max(), -change.min()) < _CLEAR_LEVELS else None
+        recent.append(_Sample(seconds, luma, detailed))
+        if detailed is not None and earlier.detailed is not None:
+            change = np.subtract(detailed, earlier.detailed, dtype=np.int16)
+        return _find_spot(change), luma if detailed is None else detailed
 
 
-def _nearer(one: float, other: float, wanted: float) -> bool:
-    return abs(one - wanted) <= abs(other - wanted) + 1e-4
+def _is_nearer(first: float, second: float, target: float) -> bool:
+    return abs(first - target) <= abs(second - target) + 1e-4
 
 
-def _spot_in(change: NDArray[np.int16]) -> Spot | None:
+def _find_spot(change: NDArray[np.int16]) -> Spot | None:
     """Return None unless the change stands out from the noise and covers little of the picture."""
     sample = np.sort(change[_NOISE_SAMPLE], axis=None)
     lower, shift, upper = sample[len(sample) * np.arange(1, 4) // 4].tolist()  # the shift is a change of the light
     levels = max(int(change.max()) - shift, shift - int(change.min()))
-    if levels < max(_FAINTEST_LEVELS, _TIMES_THE_NOISE * (upper - lower) / 2):
+    if levels < max(_MIN_LEVELS, _MIN_SIGNAL_TO_NOISE * (upper - lower) / 2):
         return None
     strong = (change > shift + levels // 2) | (change < shift - levels // 2)
-    if np.count_nonzero(strong) > _LARGEST_SHARE * change.size:
+    if np.count_nonzero(strong) > _MAX_AREA_SHARE * change.size:
         return None
     where = np.flatnonzero(strong)
     height, width = change.shape

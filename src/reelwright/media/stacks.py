@@ -1,4 +1,4 @@
-"""Videos in one image file, of which FFmpeg reads one frame or none: TIFF stacks and animated WebP."""
+"""Reads TIFF stacks and animated WebP, of which FFmpeg reads one frame or none."""
 
 import os
 import re
@@ -14,13 +14,13 @@ from reelwright.io.errors import VideoError
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import Location, file_status, unreadable
 from reelwright.media.images import (
+    check_size,
     has_several_frames,
     image_pictures,
     image_values,
-    naming_faults,
     open_image,
     tiff_pages,
-    within_limit,
+    translate_errors,
 )
 from reelwright.media.open_reader import OpenReader
 from reelwright.media.pictures import Pictures, PictureVideo
@@ -30,25 +30,25 @@ ANIMATED_SUFFIXES = (".png", ".webp", *TIFF_SUFFIXES)
 """Only its content tells whether such a file is a picture or a video."""
 _WEBP_FLAGS_OFFSET = 20
 _WEBP_ANIMATION = 2
-# As ImageJ's and OME's descriptions give the lengths of a stack's axes.
+# ImageJ's and OME's descriptions give the lengths of a stack's axes in this form.
 _AXIS_LENGTH = re.compile(r'(?m)(?:^|\s)(channels|slices|frames|images|Size[CZT])="?(\d{1,9})')
 
 
 def is_animated(path: str | os.PathLike[str]) -> bool:
-    """Whether it is an image file that holds a whole video. This reads only its header."""
+    """Return whether an image file holds a whole video. This reads only its header."""
     name = os.fspath(path)
     if not name.lower().endswith(ANIMATED_SUFFIXES):
         return False
     try:
         file_status(name)
-        with naming_faults(name, "it"), open_image(name) as image:
+        with translate_errors(name, "it"), open_image(name) as image:
             return has_several_frames(image)
     except VideoError:  # reported when it is read
         return False
 
 
 def is_stack(location: Location) -> bool:
-    """Whether `open_stack` is to read it, and not FFmpeg."""
+    """Return whether `open_stack` is to read the file, and not FFmpeg."""
     if location.inside:
         return False
     file_status(location.path)
@@ -64,21 +64,21 @@ def open_stack(location: Location) -> PictureVideo:
 
 
 def stack_pictures(location: Location) -> Pictures:
-    pages = _Pages(location)
+    pages = _PageReader(location)
     pictures = image_pictures(location.name, len(pages.numbers), pages, pages.codec, location.value_range)
     return replace(pictures, seconds=pages.seconds)
 
 
-class _Pages(OpenReader[Image.Image]):
-    """Keeps the file open, since finding a page anew means walking over all those before it."""
+class _PageReader(OpenReader[Image.Image]):
+    """Reads pages from a file that it keeps open, since finding a page anew means walking over all those before it."""
 
     def __init__(self, location: Location) -> None:
         self._name = location.name
         self._path = os.path.abspath(location.path)
-        self._forget_cursor()
+        self._reset_cursor()
         self.seconds: NDArray[np.float64] | None = None
-        with naming_faults(self._name, "it"):
-            image = self._opened()
+        with translate_errors(self._name, "it"):
+            image = self._image()
             self.codec = str(image.format).lower()
             if isinstance(image, TiffImageFile):
                 description = str(image.tag_v2.get(IMAGEDESCRIPTION, ""))
@@ -92,20 +92,20 @@ class _Pages(OpenReader[Image.Image]):
         if self._cursor is not None:
             self._cursor.close()
 
-    def _opened(self) -> Image.Image:
+    def _image(self) -> Image.Image:
         if self._cursor is None:
             self._cursor = open_image(self._path)
         return self._cursor
 
     def __call__(self, number: int) -> NDArray[Any]:
-        with self._reading(), naming_faults(self._name, f"frame {number}"):
-            image = self._opened()
+        with self._locked(), translate_errors(self._name, f"frame {number}"):
+            image = self._image()
             image.seek(self.numbers[number])
-            return image_values(within_limit(image), lambda: np.memmap(self._path, np.uint8, "r"))
+            return image_values(check_size(image), lambda: np.memmap(self._path, np.uint8, "r"))
 
 
 def _frame_edges(image: Image.Image, count: int) -> NDArray[np.float64] | None:
-    """When each frame of an animation begins, and when the last ends. None if a frame has no duration."""
+    """Return when each frame of an animation begins and the last ends, or None if a frame has no duration."""
     durations = []
     for number in range(count):
         heartbeat()
@@ -116,7 +116,7 @@ def _frame_edges(image: Image.Image, count: int) -> NDArray[np.float64] | None:
 
 
 def _require_one_axis(name: str, description: str, pages: int) -> None:
-    """Pages that go through channels or depths as well as time would pass for flicker."""
+    """Refuse a stack whose pages go through channels or depths as well as time, which would pass for flicker."""
     if not description.startswith("ImageJ=") and "<OME" not in description:
         return
     lengths = {axis: int(length) for axis, length in _AXIS_LENGTH.findall(description)}

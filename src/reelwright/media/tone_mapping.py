@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 PQ = 16
 HLG = 18
-"""FFmpeg's numbers for the two transfer functions."""
+"""These are FFmpeg's numbers for the two transfer functions."""
 HDR_FORMAT = "gbrp16le"
-"""What `tone_mapped` takes."""
+"""`tone_map` takes frames in this pixel format."""
 
 _REFERENCE_WHITE_NITS = 203
 _PQ_PEAK_NITS = 10_000
@@ -22,10 +22,10 @@ _HLG_PEAK_NITS = 1000
 _HLG_SYSTEM_GAMMA = 1.2
 _SDR_GAMMA = 2.4
 _KNEE = 0.7
-"""The share of reference white up to which light is left as it is."""
+"""Light is left as it is up to this share of reference white."""
 _LEVELS = 2**16
-_PIXELS_A_BAND = 2**15
-"""Few enough to stay in the processor's cache."""
+_BAND_PIXELS = 2**15
+"""A band of rows has few enough pixels to stay in the processor's cache."""
 
 _WHITE_POINT = (0.3127, 0.3290)
 _BT709, _BT2020, _DISPLAY_P3 = 1, 9, 12
@@ -38,29 +38,29 @@ _PRIMARIES = {
 Light = NDArray[np.float32]
 
 
-def tone_mapped(frame: VideoFrame, transfer: int, primaries: int) -> VideoFrame:
-    """Gives rgb24. The result depends on each pixel alone, so brightness never drifts along a video."""
+def tone_map(frame: VideoFrame, transfer: int, primaries: int) -> VideoFrame:
+    """Convert an HDR frame to rgb24. Each pixel is mapped alone, so brightness never drifts along a video."""
     primaries = primaries if primaries in _PRIMARIES else _BT2020
     green, blue, red = (
         np.ndarray((frame.height, frame.width), "<u2", plane, 0, (plane.line_size, 2))  # type: ignore[arg-type]
         for plane in frame.planes
     )
     picture = np.empty((frame.height, frame.width, 3), np.uint8)
-    rows = max(1, _PIXELS_A_BAND // frame.width)
+    rows = max(1, _BAND_PIXELS // frame.width)
     for top in range(0, frame.height, rows):
         band = slice(top, top + rows)
         light = _light_table(transfer).take([red[band], green[band], blue[band]])
         light = np.einsum("ij,jhw->ihw", _to_bt709(primaries), light).clip(min=0)
         # Square roots spend the table's entries on the dark shades, where the gamma curve is steep.
-        places = np.sqrt(light * _highlight_gain(light)) * (_LEVELS - 1)
-        for channel, levels in enumerate(_sdr_table().take(places.astype(np.intp), mode="clip")):
+        indices = np.sqrt(light * _highlight_gain(light)) * (_LEVELS - 1)
+        for channel, levels in enumerate(_sdr_table().take(indices.astype(np.intp), mode="clip")):
             picture[band, :, channel] = levels
     return VideoFrame.from_ndarray(picture, "rgb24")
 
 
 @functools.cache
 def _light_table(transfer: int) -> Light:
-    """For each level of the signal, the displayed light in reference whites."""
+    """Return the displayed light for each level of the signal, in units of reference white."""
     signal = np.linspace(0, 1, _LEVELS)
     if transfer == PQ:
         root = signal ** (1 / 78.84375)
@@ -74,7 +74,7 @@ def _light_table(transfer: int) -> Light:
 
 
 def _highlight_gain(light: Light) -> Light:
-    """Reinhard's curve above the knee. All three channels get the same gain, which keeps hue and saturation."""
+    """Apply Reinhard's curve above the knee. All three channels get one gain, which keeps hue and saturation."""
     brightest = np.maximum(light.max(axis=0), _KNEE)
     excess = brightest - _KNEE
     return np.asarray((_KNEE + (1 - _KNEE) * excess / (excess + 1 - _KNEE)) / brightest)
@@ -82,7 +82,7 @@ def _highlight_gain(light: Light) -> Light:
 
 @functools.cache
 def _sdr_table() -> NDArray[np.uint8]:
-    """By the square root of the light, for a BT.1886 display."""
+    """Return the levels for a BT.1886 display, indexed by the square root of the light."""
     return np.asarray(np.round(255 * np.linspace(0, 1, _LEVELS) ** (2 / _SDR_GAMMA)), np.uint8)
 
 

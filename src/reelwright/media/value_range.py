@@ -1,4 +1,4 @@
-"""Which stored numbers stand for black and white."""
+"""Decides which stored numbers stand for black and white."""
 
 import math
 from typing import Any
@@ -12,18 +12,18 @@ from reelwright.io.progress import say
 ValueRange = tuple[float, float]
 """The numbers that stand for black and white."""
 
-# Each with the least that its brightest value must reach. Resampling overshoots a range by a little.
-_USUAL = (((0, 1), 0), ((-1, 1), 0), ((0, 255), 16), ((-128, 127), 16))
+# Each range comes with the least that its brightest value must reach. Resampling overshoots a range by a little.
+_COMMON_RANGES = (((0, 1), 0), ((-1, 1), 0), ((0, 255), 16), ((-128, 127), 16))
 _OVERSHOOT = 0.1
-_LEAST_DEEP_ARRAY = 4096
-_MOST_16_BITS = 65535
+_MIN_16_BIT_PEAK = 4096
+_UINT16_MAX = 65535
 
 
 class Extremes:
-    """The least and the greatest finite value seen."""
+    """Tracks the least and the greatest finite value."""
 
     def __init__(self, of_images: bool = False) -> None:
-        """Whole numbers in image files are a camera's levels. An array's may be anything."""
+        """With `of_images`, whole numbers are taken for a camera's levels. An array's may be anything."""
         self.low = math.inf
         self.high = -math.inf
         self._are_levels = of_images
@@ -41,13 +41,13 @@ class Extremes:
         if self.low > self.high:
             return 0, 1
         if self._are_levels and self.low >= 0:
-            return 0, _white_for(self.high)
-        for (black, white), reached in _USUAL:
+            return 0, _white_level(self.high)
+        for (black, white), min_peak in _COMMON_RANGES:
             slack = _OVERSHOOT * (white - black)
-            if black - slack <= self.low and self.high <= white + slack and (not reached or self.high >= reached):
+            if black - slack <= self.low and self.high <= white + slack and (not min_peak or self.high >= min_peak):
                 return black, white
-        if self.low >= -_OVERSHOOT * self.high and _LEAST_DEEP_ARRAY <= self.high <= _MOST_16_BITS * (1 + _OVERSHOOT):
-            return 0, min(_white_for(self.high), _MOST_16_BITS)
+        if self.low >= -_OVERSHOOT * self.high and _MIN_16_BIT_PEAK <= self.high <= _UINT16_MAX * (1 + _OVERSHOOT):
+            return 0, min(_white_level(self.high), _UINT16_MAX)
         return self.low, max(self.high, math.nextafter(self.low + 1e-6, math.inf))
 
     def announced_range(self, name: str) -> ValueRange:
@@ -59,8 +59,8 @@ class Extremes:
         return black, white
 
 
-def note_clipping(name: str, values: NDArray[Any], value_range: ValueRange, warnings: list[Problem]) -> None:
-    """Adds one warning for a video, when its first value lies well outside the range."""
+def warn_if_clipped(name: str, values: NDArray[Any], value_range: ValueRange, warnings: list[Problem]) -> None:
+    """Append a warning if a value lies well outside the range, unless the video has that warning already."""
     low, high = value_range
     if all(warning.code != "value-range" for warning in warnings) and (
         np.abs(values - (low + high) / 2).max(initial=0) > 0.6 * (high - low)
@@ -69,11 +69,11 @@ def note_clipping(name: str, values: NDArray[Any], value_range: ValueRange, warn
         warnings.append(Problem(name, "value-range", cause, "Give the right --value-range.", "warning"))
 
 
-def is_for_floats(value_range: ValueRange) -> bool:
-    """Such a range, which a run that was trained on arrays may have, says nothing of a camera's levels."""
+def is_float_range(value_range: ValueRange) -> bool:
+    """Return whether white is at most 1. A run trained on arrays may have such a range, which suits no camera."""
     return value_range[1] <= 1
 
 
-def _white_for(highest: float) -> int:
-    """The top of the fewest bits that hold it, since cameras store 10, 12 or 14 bits in 16."""
+def _white_level(highest: float) -> int:
+    """Return the top of the fewest bits that hold the value, since cameras store 10, 12 or 14 bits in 16."""
     return (1 << max(8, int(highest).bit_length())) - 1

@@ -1,9 +1,8 @@
-"""What every video offers, whether it lies in a file or in a pack."""
+"""Defines what every video offers, whether it is in a file or in a pack."""
 
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from types import TracebackType
 from typing import Self
 
 import numpy as np
@@ -18,21 +17,24 @@ from reelwright.media.picture import Converter, Geometry, Pixels
 
 
 class Video(ABC):
-    """Exact frames by number. Frame i is the i-th picture of a decode from the start."""
+    """Gives exact frames by number. Frame i is the i-th picture of a decode from the start.
+
+    `len(video)` is the number of frames, and iterating yields each as uint8 RGB of shape (H, W, 3).
+    """
 
     name: str
     timestamps: NDArray[np.float64]
-    """Each frame's time in seconds, rising from 0."""
+    """Each frame's time in seconds, of shape (T,), increasing from 0."""
     fps: float
-    """The mean frame rate."""
+    """The mean rate, in frames a second."""
     timed: bool = True
-    """False where the source has no frame rate. Then `fps` and `timestamps` are stand-ins."""
+    """Whether the source has a frame rate. If not, `fps` and `timestamps` are placeholders."""
     size: tuple[int, int]
-    """Height and width of what `frames` gives: upright, on the stored pixel grid."""
+    """The height and width of what `frames` returns: upright, on the stored pixel grid."""
     shown_size: tuple[int, int]
-    """Height and width as a player shows it. It differs from `size` where pixels are not square."""
+    """The height and width at which a player shows it. They differ from `size` where pixels are not square."""
     warnings: tuple[Problem, ...] = ()
-    """What was lost or decided in reading, such as an alpha channel that was discarded."""
+    """Warnings about what was lost or assumed in reading, such as an alpha channel that was discarded."""
 
     def __len__(self) -> int:
         return len(self.timestamps)
@@ -41,11 +43,23 @@ class Video(ABC):
         return f"<Video {self.name!r}: {len(self)} frames, {self.size[1]}x{self.size[0]}, {self.fps:.4g} fps>"
 
     def __iter__(self) -> Iterator[Pixels]:
-        """Every frame in order, without holding them all."""
+        """Yield every frame in order, without holding them all."""
         return self._rgb(range(len(self)))
 
     def frames(self, indices: Iterable[int]) -> Pixels:
-        """uint8 RGB of shape (T, H, W, 3). Indices may come in any order, repeat, or count from the end."""
+        """Read frames by number.
+
+        Args:
+            indices: Frame numbers. They may come in any order, repeat, or count from the end.
+
+        Returns:
+            A uint8 RGB array of shape (T, H, W, 3), with one frame for each index.
+
+        Example:
+            ```python
+            first, last = rw.open_video("a.mov").frames([0, -1])
+            ```
+        """
         numbers = np.array([self._frame_number(index) for index in indices], np.int64)
         if (needed := len(numbers) * self.size[0] * self.size[1] * 3) > MAX_READ_BYTES:
             raise ReelwrightError(
@@ -53,8 +67,8 @@ class Video(ABC):
                 f"{bytes_text(MAX_READ_BYTES)} for one read. Ask for fewer at a time, or iterate over the video."
             )
         clip = np.empty((len(numbers), *self.size, 3), np.uint8)
-        rising = np.unique(numbers).tolist()
-        for number, picture in zip(rising, self._rgb(rising), strict=True):
+        ascending = np.unique(numbers).tolist()
+        for number, picture in zip(ascending, self._rgb(ascending), strict=True):
             clip[numbers == number] = picture
         return clip
 
@@ -65,11 +79,12 @@ class Video(ABC):
         return index % len(self)
 
     @abstractmethod
-    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]: ...
+    def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:
+        """Yield these frames as RGB. The indices increase strictly."""
 
     @abstractmethod
-    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
-        """These frames as a pack would hold them, so that training and prediction share what follows."""
+    def planar(self, indices: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        """Yield frames, by increasing indices, as a pack would hold them, so prediction matches training."""
 
     def close(self) -> None:  # noqa: B027 (most kinds of video hold nothing open)
         """Release the decoder. A later read opens it again."""
@@ -77,26 +92,28 @@ class Video(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self.close()
 
 
 class OriginalVideo(Video):
-    """A video as its source has it, at any size and in any pixel format."""
+    """Reads a video as its source has it, at any size and in any pixel format."""
 
     geometry: Geometry
     deinterlace: Deinterlace = "auto"
-    """For its own frames. `planar` follows the settings that it is given."""
+    """This applies to `frames` and to iteration. `planar` follows the settings that it is given."""
 
     def _set_geometry(self, geometry: Geometry) -> None:
-        self.geometry, self.size, self.shown_size = geometry, geometry.upright_size, geometry.shown_size
+        self.geometry = geometry
+        self.size = geometry.upright_size
+        self.shown_size = geometry.shown_size
 
     @abstractmethod
-    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]: ...
+    def _decode(self, indices: Sequence[int]) -> Iterator[VideoFrame]: ...
 
-    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
+    def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:
         convert = Converter(self.geometry, self.size, "rgb24", self.deinterlace)
-        return (np.asarray(convert(frame).to_ndarray(), np.uint8) for frame in self._decoded(rising))
+        return (np.asarray(convert(frame).to_ndarray(), np.uint8) for frame in self._decode(indices))
 
-    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
-        return map(Converter.for_pack(self.name, self.geometry, settings), self._decoded(rising))
+    def planar(self, indices: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        return map(Converter.for_pack(self.name, self.geometry, settings), self._decode(indices))

@@ -1,4 +1,4 @@
-"""Where an example's pictures lie. Cheap to make and to pickle: nothing is opened until it is needed."""
+"""Describes where an example's pictures are. Nothing is opened until needed, so a source is cheap to pickle."""
 
 import functools
 import hashlib
@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 
 from reelwright.config.settings import Deinterlace
 from reelwright.io.processes import heartbeat
-from reelwright.media.container import Location, fingerprint, outline
+from reelwright.media.container import Location, fingerprint, probe_duration
 from reelwright.media.file_video import open_file
 from reelwright.media.masks import Masks, require_size
-from reelwright.media.pictures import PicturePass, Pictures, PictureVideo
+from reelwright.media.pictures import Pictures, PictureScan, PictureVideo
 from reelwright.media.scan import Pass, Scan
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo, Video
 
 Arrays = dict[str, NDArray[Any]]
-"""Tracks that are not pictures, time first: `features`."""
+"""These are the tracks that are not pictures, with time first. The only one is `features`."""
 
-_opening = threading.Lock()
+_open_lock = threading.Lock()
 
 
 class VideoSource(ABC):
     name: str
-    """What to call it in a message."""
+    """The name that messages use for it."""
 
     @abstractmethod
     def open(self) -> Video: ...
@@ -38,20 +38,20 @@ class VideoSource(ABC):
 
     @property
     def has_masks(self) -> bool:
-        """Reads nothing."""
+        """Whether it has masks. Finding out reads nothing."""
         return False
 
     def masks(self) -> Masks | None:
-        """Opened anew each time. Outside a pack that reads every mask once, so keep the result."""
+        """Open the masks anew. Outside a pack that reads every mask once, so keep the result."""
         return None
 
     def frame_names(self) -> tuple[str, ...] | None:
-        """Without their extension, where the frames are files."""
+        """Return the names of the frames without their extension, if the frames are files."""
         return None
 
 
 class Original(VideoSource):
-    """Footage that can be packed."""
+    """Describes a source that is not in a pack, and can be packed."""
 
     has_pictures = True
 
@@ -59,17 +59,17 @@ class Original(VideoSource):
     def open(self, deinterlace: Deinterlace = "auto") -> OriginalVideo: ...
 
     def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
-        """For one of many clips of a recording."""
+        """Open it for one of many clips of a recording, which may share a decoder."""
         return self.open(deinterlace)
 
     def masks_for(self, length: int, size: tuple[int, int]) -> Masks | None:
-        """For a caller that has decoded the video, and knows what the masks must fit."""
+        """Open the masks and check them against the length and size of a video that the caller has decoded."""
         if (masks := self.masks()) is not None:
             require_size(masks, self.name, size)
         return masks
 
     def outline(self) -> tuple[float, float]:
-        """Its length in seconds and its frame rate."""
+        """Return the duration in seconds and the frame rate."""
         with self.open() as video:
             return len(video) / video.fps, video.fps
 
@@ -78,11 +78,11 @@ class Original(VideoSource):
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Changes whenever the footage does, and costs little."""
+        """Return a string that changes whenever the footage does, and is cheap to compute."""
 
     @abstractmethod
     def content_digest(self) -> str:
-        """The same for every copy."""
+        """Return a hash of the content, which is the same for every copy."""
 
 
 class PictureSource(Original):
@@ -97,7 +97,7 @@ class PictureSource(Original):
         return video
 
     def scan(self) -> Pass:
-        return PicturePass(self.open())
+        return PictureScan(self.open())
 
 
 def digest_of(*parts: Any) -> str:
@@ -111,11 +111,11 @@ def digest_of(*parts: Any) -> str:
 class VideoFile(Original):
     name: str
     inside: tuple[str, int, int] | None = None
-    """As in `Location`."""
+    """The containing file's path, and the video's offset and length in bytes."""
     fps: float | None = None
-    """For a file that states no rate."""
+    """The frame rate to use if the file states none."""
     value_range: ValueRange | None = None
-    """For a TIFF stack of more than 8 bits, or for 16-bit grey video."""
+    """The values for black and white in a TIFF stack of more than 8 bits, or in 16-bit grey video."""
 
     @property
     def location(self) -> Location:
@@ -125,19 +125,19 @@ class VideoFile(Original):
         return open_file(self.location, deinterlace)
 
     def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
-        with _opening:
-            return _recently_opened(self, deinterlace, self.fingerprint())
+        with _open_lock:
+            return _open_cached(self, deinterlace, self.fingerprint())
 
     def scan(self) -> Pass:
         location = self.location
-        return PicturePass(open_stack(location)) if is_stack(location) else Scan(location)
+        return PictureScan(open_stack(location)) if is_stack(location) else Scan(location)
 
     def outline(self) -> tuple[float, float]:
-        return super().outline() if is_stack(self.location) else outline(self.location)
+        return super().outline() if is_stack(self.location) else probe_duration(self.location)
 
     def fingerprint(self) -> str:
-        given = "".join(f"|{value}" for value in (self.fps, self.value_range) if value)
-        return self._file_version() + given
+        overrides = "".join(f"|{value}" for value in (self.fps, self.value_range) if value)
+        return self._file_version() + overrides
 
     def _file_version(self) -> str:
         return fingerprint(self.location.path) + (f"|{self.inside[1:]}" if self.inside else "")
@@ -147,12 +147,12 @@ class VideoFile(Original):
             return digest_of(self.location.read(self.location.size()))
         digest = hashlib.sha256()
         with open(self.location.path, "rb") as file:
-            while piece := file.read(2**22):
+            while chunk := file.read(2**22):
                 heartbeat()
-                digest.update(piece)
+                digest.update(chunk)
         return digest.hexdigest()[:32]
 
 
 @functools.lru_cache(maxsize=4)
-def _recently_opened(file: VideoFile, deinterlace: Deinterlace, version: str) -> OriginalVideo:
+def _open_cached(file: VideoFile, deinterlace: Deinterlace, version: str) -> OriginalVideo:
     return file.open(deinterlace)

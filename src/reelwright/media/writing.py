@@ -12,7 +12,7 @@ from PIL import Image
 from reelwright.io.files import Target, atomic_path
 from reelwright.media.picture import BT601, LIMITED_RANGE, Pixels
 
-_SLOWEST_FPS = 0.01
+_MIN_FPS = 0.01
 """Slower footage, such as hourly radar, is played at this rate."""
 
 
@@ -26,25 +26,29 @@ def write_mp4(target: Target, frames: Iterable[Pixels], fps: float) -> None:
 def mp4_writer(
     target: Target, fps: float, preset: str = "medium"
 ) -> Iterator[Callable[[VideoFrame, float | None], None]]:
-    """H.264 that every player opens. An odd side is scaled down by one pixel, as 4:2:0 demands.
+    """Write H.264 that every player opens. An odd side is scaled down by one pixel, as 4:2:0 demands.
 
-    The function takes a frame and its time in seconds, or None for the next at this rate.
+    This yields a function that takes a frame and its time in seconds, or None for the next at this rate.
     """
-    rate = Fraction(max(fps, _SLOWEST_FPS)).limit_denominator(1001)
-    last = -1
+    rate = Fraction(max(fps, _MIN_FPS)).limit_denominator(1001)
+    last_pts = -1
     with atomic_path(target) as partial, partial.open("wb") as file, av.open(file, "w", format="mp4") as container:
         # With this and one thread, the same pictures give the same bytes in every run, also with AVX-512.
         options = {"crf": "18", "preset": preset, "x264-params": "cpu-independent=1"}
         stream = container.add_stream("libx264", rate, options)
-        stream.pix_fmt, stream.colorspace, stream.color_range = "yuv420p", BT601, LIMITED_RANGE
+        stream.pix_fmt = "yuv420p"
+        stream.colorspace = BT601
+        stream.color_range = LIMITED_RANGE
         stream.thread_count = 1
 
         def write(frame: VideoFrame, seconds: float | None) -> None:
-            nonlocal last
-            if last < 0:
+            nonlocal last_pts
+            if last_pts < 0:
                 stream.height, stream.width = (max(2, side // 2 * 2) for side in (frame.height, frame.width))
-            if (place := last + 1 if seconds is None else round(seconds * rate)) > last:
-                frame.pts, frame.time_base, last = place, 1 / rate, place
+            pts = last_pts + 1 if seconds is None else round(seconds * rate)
+            if pts > last_pts:
+                frame.pts = last_pts = pts
+                frame.time_base = 1 / rate
                 container.mux(stream.encode(frame))
 
         yield write
@@ -52,8 +56,8 @@ def mp4_writer(
 
 
 def gif_pause(fps: float) -> int:
-    """Gives the milliseconds between frames, within what a GIF can hold and a browser plays."""
-    return max(20, round(1000 / max(fps, _SLOWEST_FPS)))
+    """Return the milliseconds between frames, within what a GIF can hold and a browser plays."""
+    return max(20, round(1000 / max(fps, _MIN_FPS)))
 
 
 def animated_webp(frames: Sequence[Pixels], fps: float) -> bytes:

@@ -12,7 +12,7 @@ from paths import TESTS
 import reelwright as rw
 from reelwright.data.checks.neighbours import distance
 from reelwright.data.checks.similar import copies_among
-from reelwright.media.signature import Watcher
+from reelwright.media.signature import SignatureBuilder
 
 SIZE = (180, 320)
 SKY = (np.array([110, 160, 220]) + np.linspace(0, 30, SIZE[0])[:, None, None] + np.zeros((*SIZE, 3))).astype(np.uint8)
@@ -34,10 +34,10 @@ def noisy(ground, seed):
 
 
 def watched(frames):
-    watcher = Watcher()
+    builder = SignatureBuilder()
     for number, frame in enumerate(frames):
-        watcher.see(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24"), number / 25)
-    signature, problems = watcher.conclude("clip", np.arange(len(frames)) / 25)
+        builder.update(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24"), number / 25)
+    signature, problems = builder.finish("clip", np.arange(len(frames)) / 25)
     return signature, [problem.code for problem in problems]
 
 

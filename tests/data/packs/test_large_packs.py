@@ -31,7 +31,7 @@ def test_a_large_index_does_not_stay_in_the_memory_of_a_process(shapes, tmp_path
     for row in range(len(pack)):
         assert torch.equal(clips[row].frames, wanted[row])
     for _ in range(16):
-        pack._mapped.video_read()
+        pack._mapped.count_read()
         resident.append(resident_kilobytes(index))
     assert resident[0] > 0 == resident[-1]
 

@@ -1,1 +1,1 @@
-"""The pack format: writing, reading and the cache."""
+"""Writes, reads and caches packs."""

@@ -1,4 +1,4 @@
-"""Checksums of a pack's tables and manifest. A flipped byte there would be a wrong label, or a wrong frame number.
+"""Checksums a pack's tables and manifest. A flipped byte there would be a wrong label, or a wrong frame number.
 
 An index may take many gigabytes, so it is not read when it is opened: a column or a row is verified on its first use.
 """
@@ -15,22 +15,22 @@ from reelwright.data.packs import layout
 from reelwright.io.errors import VideoError, fault
 from reelwright.io.files import PathLike
 
-ROW_SUMS = b"row_crc32"
-"""In the index's metadata, as eight hexadecimal digits a row."""
+ROW_CRC32_KEY = b"row_crc32"
+"""This key of the index's metadata holds eight hexadecimal digits for each row."""
 REMEDY = "Restore it from a copy, or run the pack command again, which writes it anew and keeps the shards."
 
-_SEALS = {"index_sha256", "index_crc32", "sha256"}
+_CHECKSUM_KEYS = {"index_sha256", "index_crc32", "sha256"}
 _NESTED = ("masks", "frame_names", "warnings")
-_BY_ROW = {*layout.TRACK_SCHEMA.names} - {*_NESTED}
+_VERIFIED_BY_ROW = {*layout.TRACK_SCHEMA.names} - {*_NESTED}
 
 
-def file_sum(path: PathLike) -> str:
+def file_sha256(path: PathLike) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def column_sum(column: pa.ChunkedArray) -> int:
-    """Of the buffers as an Arrow file holds them, so the column must have been read from one."""
+def column_crc32(column: pa.ChunkedArray) -> int:
+    """Checksum the buffers as an Arrow file holds them, so the column must have been read from one."""
     crc = 0
     for chunk in column.chunks:
         crc = zlib.crc32(b"%d %d" % (len(chunk), chunk.null_count), crc)
@@ -39,12 +39,12 @@ def column_sum(column: pa.ChunkedArray) -> int:
     return crc
 
 
-def column_sums(table: pa.Table) -> dict[str, int]:
-    return {name: column_sum(table[name]) for name in table.column_names}
+def column_crc32s(table: pa.Table) -> dict[str, int]:
+    return {name: column_crc32(table[name]) for name in table.column_names}
 
 
-def row_sum(row: pa.RecordBatch) -> str:
-    """Of the values of one row of track columns, wherever it is stored."""
+def row_crc32(row: pa.RecordBatch) -> str:
+    """Checksum the values of one row of track columns, wherever it is stored."""
     crc = 0
     for name, column in zip(layout.TRACK_SCHEMA.names, row.columns, strict=True):
         cell = column[0]
@@ -56,73 +56,78 @@ def row_sum(row: pa.RecordBatch) -> str:
     return f"{crc:08x}"
 
 
-def sealed(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def add_checksum(manifest: Mapping[str, Any]) -> dict[str, Any]:
     content = {key: value for key, value in manifest.items() if key != "sha256"}
     return content | {"sha256": hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()}
 
 
-def require_sealed(manifest: Mapping[str, Any], place: str) -> None:
-    """The first packs have no checksums. One flipped byte cannot hide all three keys."""
-    if not _SEALS.isdisjoint(manifest) and sealed(manifest)["sha256"] != manifest.get("sha256"):
-        raise fault(place, "damaged", "the pack's manifest fails its checksum", REMEDY)
+def verify_manifest(manifest: Mapping[str, Any], path: str) -> None:
+    """Verify a manifest, unless it is of the first packs, which have none of the three checksum keys.
+
+    One flipped byte cannot hide all three.
+    """
+    if not _CHECKSUM_KEYS.isdisjoint(manifest) and add_checksum(manifest)["sha256"] != manifest.get("sha256"):
+        raise fault(path, "damaged", "the pack's manifest fails its checksum", REMEDY)
 
 
-def damaged_index(place: str, cause: str) -> VideoError:
-    return fault(place, "damaged", f"the pack's index {cause}", REMEDY)
+def damaged_index(path: str, cause: str) -> VideoError:
+    return fault(path, "damaged", f"the pack's index {cause}", REMEDY)
 
 
-class IndexGuard:
+class IndexVerifier:
     """Raises a VideoError for a column or a row that is not as it was written."""
 
     def __init__(
-        self, table: pa.Table, manifest: Mapping[str, Any], place: str, column_read: Callable[[], None] = lambda: None
+        self, table: pa.Table, manifest: Mapping[str, Any], path: str, on_column_read: Callable[[], None] = lambda: None
     ) -> None:
-        self._table, self._place, self._column_read = table, place, column_read
+        self._table = table
+        self._path = path
+        self._on_column_read = on_column_read
         self._unverified: dict[str, int] = dict(manifest.get("index_crc32", {}))
-        self._has_sums = bool(self._unverified)
-        if self._has_sums and not (table.schema.equals(layout.INDEX_SCHEMA) and len(table) == manifest["videos"]):
-            raise damaged_index(place, "does not fit its manifest")
-        self._row_sums: bytes | None = None
+        self._has_checksums = bool(self._unverified)
+        if self._has_checksums and not (table.schema.equals(layout.INDEX_SCHEMA) and len(table) == manifest["videos"]):
+            raise damaged_index(path, "does not fit its manifest")
+        self._row_checksums: bytes | None = None
         self._verified = bytearray()
 
-    def require_cell(self, row: int, name: str) -> None:
-        if name in _BY_ROW:
-            self.require_row(row)
+    def verify_cell(self, row: int, name: str) -> None:
+        if name in _VERIFIED_BY_ROW:
+            self.verify_row(row)
         else:
-            self.require_columns(name)
+            self.verify_columns(name)
 
-    def require_columns(self, *names: str) -> None:
+    def verify_columns(self, *names: str) -> None:
         for name in names:
-            if (wanted := self._unverified.get(name)) is not None:
+            if (expected := self._unverified.get(name)) is not None:
                 try:
                     self._table[name].validate()
-                    sound = column_sum(self._table[name]) == wanted
+                    valid = column_crc32(self._table[name]) == expected
                 except pa.ArrowException:
-                    sound = False
-                if not sound:
-                    raise damaged_index(self._place, f"fails its checksum in the column {name}")
+                    valid = False
+                if not valid:
+                    raise damaged_index(self._path, f"fails its checksum in the column {name}")
                 self._unverified.pop(name, None)
-                self._column_read()
+                self._on_column_read()
 
-    def require_row(self, row: int) -> None:
-        """Its track columns, and the names by which an error would call it."""
-        if not self._has_sums:
+    def verify_row(self, row: int) -> None:
+        """Verify a row's track columns, and the source names that an error would use."""
+        if not self._has_checksums:
             return
-        if self._row_sums is None:
+        if self._row_checksums is None:
             # A damaged offset within these could point outside the file, and a row's bounds would not show it.
-            self.require_columns("source", *_NESTED)
+            self.verify_columns("source", *_NESTED)
             self._tracks = self._table.select(layout.TRACK_SCHEMA.names).replace_schema_metadata()
             self._verified = bytearray(len(self._table))
-            self._row_sums = (self._table.schema.metadata or {}).get(ROW_SUMS, b"")
+            self._row_checksums = (self._table.schema.metadata or {}).get(ROW_CRC32_KEY, b"")
         if not self._verified[row]:
             row %= len(self._table)
             try:
-                (one,) = self._tracks.slice(row, 1).to_batches()
-                one.validate()
-                sound = row_sum(one).encode() == self._row_sums[8 * row : 8 * row + 8]
+                (batch,) = self._tracks.slice(row, 1).to_batches()
+                batch.validate()
+                valid = row_crc32(batch).encode() == self._row_checksums[8 * row : 8 * row + 8]
             except (pa.ArrowException, ValueError):
-                sound = False
-            if not sound:
-                cause = f"its row in the pack's index {self._place} fails its checksum"
+                valid = False
+            if not valid:
+                cause = f"its row in the pack's index {self._path} fails its checksum"
                 raise fault(self._table["source"][row].as_py(), "damaged", cause, REMEDY)
             self._verified[row] = True

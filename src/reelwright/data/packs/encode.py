@@ -15,16 +15,16 @@ from numpy.typing import NDArray
 from reelwright.data.packs.layout import KEYFRAME, REFERENCE
 from reelwright.media.picture import BT601, LIMITED_RANGE
 
-# Seven of every eight frames are B-frames that nothing refers to, so a reader may pass over them.
+# Seven of every eight frames are B-frames that nothing refers to, so a reader may skip them.
 _MPEG4_LAYOUT = {"g": "65", "bf": "7", "sc_threshold": "1000000000", "flags": "+cgop+bitexact"}
 _X264_LAYOUT = "keyint=32:min-keyint=32:bframes=7:b-pyramid=none:b-adapt=0:scenecut=0:ref=1:pbratio=1.1"
 _X264_LOSSLESS_LAYOUT = "keyint=8:min-keyint=8:scenecut=0:ref=1"
-_MPEG4_LEAST_SIDE, _MPEG4_MOST_SIDE = 128, 8190
-_LAMBDA_A_QUANTISER = 118
+_MPEG4_MIN_SIDE, _MPEG4_MAX_SIDE = 128, 8190
+_QP_TO_LAMBDA = 118
 # The encoder always sees this rate, so that quality and headers do not vary with the source's.
 _ENCODER_FPS = 30
-_TICKS_A_SECOND = 90_000
-_SLICE_UNITS = (1, 5)
+_TICKS_PER_SECOND = 90_000
+_SLICE_NAL_TYPES = (1, 5)
 _PICTURE_START = b"\0\0\1\xb6"
 
 
@@ -37,12 +37,14 @@ class Encoder:
         self._count = 0
 
     def add(self, frame: VideoFrame) -> None:
-        frame.pts, frame.time_base, frame.pict_type = self._count, Fraction(1, _ENCODER_FPS), PictureType.NONE
+        frame.pts = self._count
+        frame.time_base = Fraction(1, _ENCODER_FPS)
+        frame.pict_type = PictureType.NONE
         self._packets += self._stream.encode(frame)
         self._count += 1
 
     def finish(self, seconds: NDArray[np.float64], fps: float) -> tuple[bytes, dict[str, Any]]:
-        """The MP4, and its columns of the track table."""
+        """Return the MP4, and its columns of the track table."""
         with self._container:
             self._packets += self._stream.encode(None)
             _restore_times(self._packets, seconds, fps)
@@ -51,70 +53,77 @@ class Encoder:
         return mp4, _packet_table(mp4) | {"height": self._stream.height, "width": self._stream.width}
 
 
-def _codec_for(height: int, width: int, lossless: bool) -> tuple[str, dict[str, str]]:
-    """MPEG-4 Part 2 decodes in half the time of H.264. For tiny pictures, H.264's finer steps matter more."""
-    x264, side = {"preset": "veryfast", "tune": "fastdecode"}, min(height, width)
+def _choose_codec(height: int, width: int, lossless: bool) -> tuple[str, dict[str, str]]:
+    """Choose MPEG-4 Part 2, which decodes in half the time of H.264, unless the picture is tiny, huge or lossless.
+
+    For tiny pictures, H.264's finer steps matter more than its speed.
+    """
+    x264 = {"preset": "veryfast", "tune": "fastdecode"}
+    side = min(height, width)
     if lossless:
         return "libx264rgb", x264 | {"qp": "0", "x264-params": _X264_LOSSLESS_LAYOUT}
     share = min(1, side / 256)  # a small picture will be enlarged, flaws and all, and its bytes are cheap
-    if side < _MPEG4_LEAST_SIDE or max(height, width) > _MPEG4_MOST_SIDE:
+    if side < _MPEG4_MIN_SIDE or max(height, width) > _MPEG4_MAX_SIDE:
         crf = max(8, 20 + 6 * math.log2(share))
         # Without cpu-independent, the bytes vary between processors, and with AVX-512 even between runs.
         return "libx264", x264 | {"crf": f"{crf:.0f}", "x264-params": f"{_X264_LAYOUT}:cpu-independent=1"}
     # Equal bounds fix the quantiser, and with it the error, however hard the footage is.
-    bound = str(round(4 * share * _LAMBDA_A_QUANTISER))
+    bound = str(round(4 * share * _QP_TO_LAMBDA))
     quality = {"qmin": "1", "lmin": bound, "lmax": bound, "i_qfactor": "0.75", "b_qfactor": "1.25", "b_qoffset": "0"}
     return "mpeg4", _MPEG4_LAYOUT | quality
 
 
 def _add_stream(container: av.container.OutputContainer, first: VideoFrame, lossless: bool) -> VideoStream:
-    codec, options = _codec_for(first.height, first.width, lossless)
+    codec, options = _choose_codec(first.height, first.width, lossless)
     stream = container.add_stream(codec, _ENCODER_FPS, options)
     assert isinstance(stream, VideoStream)
-    stream.height, stream.width, stream.pix_fmt = first.height, first.width, first.format.name
+    stream.height = first.height
+    stream.width = first.width
+    stream.pix_fmt = first.format.name
     if not lossless:
         stream.colorspace, stream.color_range = BT601, LIMITED_RANGE
     stream.thread_count = 1  # videos are packed side by side, and one thread gives the same bytes on every run
     stream.codec_context.time_base = Fraction(1, _ENCODER_FPS)
-    stream.time_base = Fraction(1, _TICKS_A_SECOND)
+    stream.time_base = Fraction(1, _TICKS_PER_SECOND)
     return stream
 
 
 def _restore_times(packets: "list[av.Packet[VideoStream]]", seconds: NDArray[np.float64], fps: float) -> None:
     """Put the source's times in place of the encoder's frame numbers, so that the MP4 plays as the source does."""
-    usual_step = max(1, round(_TICKS_A_SECOND / fps))
-    steps = np.diff(np.round(seconds * _TICKS_A_SECOND)).clip(1, 2**27).astype(np.int64)
-    ticks = np.cumsum([0, *steps, usual_step]).tolist()
+    mean_step = max(1, round(_TICKS_PER_SECOND / fps))
+    steps = np.diff(np.round(seconds * _TICKS_PER_SECOND)).clip(1, 2**27).astype(np.int64)
+    ticks = np.cumsum([0, *steps, mean_step]).tolist()
     for packet in packets:
-        shown, decoded = packet.pts or 0, packet.dts or 0
-        packet.time_base = Fraction(1, _TICKS_A_SECOND)
-        packet.pts, packet.duration = ticks[shown], ticks[shown + 1] - ticks[shown]
-        packet.dts = ticks[decoded] if decoded >= 0 else decoded * usual_step
+        pts, dts = packet.pts or 0, packet.dts or 0
+        packet.time_base = Fraction(1, _TICKS_PER_SECOND)
+        packet.pts = ticks[pts]
+        packet.duration = ticks[pts + 1] - ticks[pts]
+        packet.dts = ticks[dts] if dts >= 0 else dts * mean_step
 
 
 def _packet_table(mp4: bytes) -> dict[str, Any]:
     with av.open(io.BytesIO(mp4), "r", format="mp4", container_options={"ignore_editlist": "1"}) as container:
         stream = container.streams.video[0]
         packets = [packet for packet in container.demux(stream) if packet.size]
-        flags_of = _mpeg4_flags if stream.codec_context.name == "mpeg4" else _h264_flags
+        read_flags = _mpeg4_flags if stream.codec_context.name == "mpeg4" else _h264_flags
         return {
             "extradata": stream.codec_context.extradata,
             "packet_offset": [packet.pos for packet in packets],
             "packet_length": [packet.size for packet in packets],
             "packet_frame": np.argsort(np.argsort([packet.pts or 0 for packet in packets])).astype(np.uint32),
-            "packet_flags": [flags_of(bytes(packet)) for packet in packets],
+            "packet_flags": [read_flags(bytes(packet)) for packet in packets],
             "packet_crc32": [zlib.crc32(packet) for packet in packets],
         }
 
 
 def _mpeg4_flags(packet: bytes) -> int:
-    """The two bits after the start code tell an I-, a P- or a B-frame."""
+    """Read the flags from the two bits after the start code, which tell an I-, a P- or a B-frame."""
     return (KEYFRAME | REFERENCE, REFERENCE, 0)[packet[packet.index(_PICTURE_START) + 4] >> 6]
 
 
 def _h264_flags(packet: bytes) -> int:
-    """Read from the header byte of the first slice. Each unit of a packet follows its length in four bytes."""
-    at = 0
-    while (header := packet[at + 4]) & 0x1F not in _SLICE_UNITS:
-        at += 4 + int.from_bytes(packet[at : at + 4], "big")
+    """Read the flags from the header byte of the first slice. Each NAL unit follows its length in four bytes."""
+    position = 0
+    while (header := packet[position + 4]) & 0x1F not in _SLICE_NAL_TYPES:
+        position += 4 + int.from_bytes(packet[position : position + 4], "big")
     return KEYFRAME * (header & 0x1F == 5) | REFERENCE * (header >> 5 != 0)

@@ -25,21 +25,21 @@ def publish(
     kept: list[tuple[Example, str]],
     shards: list[Shard],
     settings: PackSettings,
-    bad: list[Problem],
+    skipped: list[Problem],
     value_range: ValueRange | None,
     benchmark: str | None,
 ) -> set[Path]:
-    """Returns the files that the pack now uses."""
-    places = {key: (shard, row) for shard in shards for row, key in enumerate(shard.table["key"].to_pylist())}
-    used = {places[key][0].path: places[key][0] for _, key in kept}
+    """Write the index and the manifest, and return the files that the pack now uses."""
+    locations = {key: (shard, row) for shard in shards for row, key in enumerate(shard.keys)}
+    used = {locations[key][0].path: locations[key][0] for _, key in kept}
     records = [
-        used[path].record | {"table_sha256": checksums.file_sum(path.with_suffix(".arrow"))} for path in sorted(used)
+        used[path].record | {"table_sha256": checksums.file_sha256(path.with_suffix(".arrow"))} for path in sorted(used)
     ]
     digest = hashlib.sha256(json.dumps(records).encode())
     for example, key in kept:
-        digest.update(json.dumps([_described(example), key]).encode())
+        digest.update(json.dumps([_example_columns(example), key]).encode())
     index = folder / f"index-{digest.hexdigest()[:16]}.arrow"
-    index_sums = _sums_if_sound(index) or _write_index(index, kept, places)
+    index_checksums = _existing_checksums(index) or _write_index(index, kept, locations)
     manifest = {
         "format": "reelwright-pack",
         "format_version": layout.FORMAT_VERSION,
@@ -47,18 +47,18 @@ def publish(
         "value_range": value_range,
         "videos": len(kept),
         **({"benchmark": benchmark} if benchmark else {}),
-        "classes": class_counts([_described(example)["labels"] for example, _ in kept]),
+        "classes": class_counts([_example_columns(example)["labels"] for example, _ in kept]),
         "index": index.name,
-        **index_sums,
+        **index_checksums,
         "shards": records,
-        "skipped": [asdict(problem) for problem in bad],
+        "skipped": [asdict(problem) for problem in skipped],
     }
-    write_json(folder / layout.MANIFEST, checksums.sealed(manifest))
+    write_json(folder / layout.MANIFEST, checksums.add_checksum(manifest))
     return {index, *used, *(path.with_suffix(".arrow") for path in used)}
 
 
 def remove_unused(folder: Path, used: set[Path], keep_days: float) -> None:
-    """An index's date, and that of a shard's table, tell when they were last used."""
+    """Remove the files that have been unused for `keep_days`, going by the date of an index or of a shard's table."""
     for path in used:
         if path.suffix == ".arrow":
             os.utime(path)
@@ -69,8 +69,8 @@ def remove_unused(folder: Path, used: set[Path], keep_days: float) -> None:
                 path.unlink()
 
 
-def remove_half_written(folder: Path) -> None:
-    """What a killed command left. The caller holds the folder's lock."""
+def remove_partial_files(folder: Path) -> None:
+    """Remove the partial files that a killed command left. The caller holds the folder's lock."""
     for path in folder.glob(f"*{PARTIAL_SUFFIX}"):
         name = name_before_partial(path.name)
         if (name == layout.MANIFEST or layout.DATA_FILE.fullmatch(name)) and f".{os.getpid()}." not in path.name:
@@ -78,40 +78,42 @@ def remove_half_written(folder: Path) -> None:
                 path.unlink()
 
 
-def _sums_if_sound(index: Path) -> dict[str, Any] | None:
-    """The manifest's checksums of this index, if it is there already and still has them."""
+def _existing_checksums(index: Path) -> dict[str, Any] | None:
+    """Return the manifest's checksums of this index, if the index exists already and still matches them."""
     with suppress(OSError, ValueError, KeyError, ReelwrightError):
         manifest = json.loads(index.with_name(layout.MANIFEST).read_bytes())
-        checksums.require_sealed(manifest, str(index))
-        if manifest["index"] == index.name and manifest["index_sha256"] == checksums.file_sum(index):
+        checksums.verify_manifest(manifest, str(index))
+        if manifest["index"] == index.name and manifest["index_sha256"] == checksums.file_sha256(index):
             return {key: manifest[key] for key in ("index_sha256", "index_crc32")}
     return None
 
 
-def _write_index(index: Path, kept: list[tuple[Example, str]], places: dict[str, tuple[Shard, int]]) -> dict[str, Any]:
-    rows = (shard.table.slice(row, 1).to_batches()[0] for shard, row in (places[key] for _, key in kept))
-    schema = layout.INDEX_SCHEMA.with_metadata({checksums.ROW_SUMS: "".join(map(checksums.row_sum, rows))})
+def _write_index(
+    index: Path, kept: list[tuple[Example, str]], locations: dict[str, tuple[Shard, int]]
+) -> dict[str, Any]:
+    rows = (shard.table.slice(row, 1).to_batches()[0] for shard, row in (locations[key] for _, key in kept))
+    schema = layout.INDEX_SCHEMA.with_metadata({checksums.ROW_CRC32_KEY: "".join(map(checksums.row_crc32, rows))})
     with atomic_path(index) as partial, pa.ipc.new_file(str(partial), schema) as file:
-        for start in range(0, len(kept), layout.ROWS_A_BATCH):
-            file.write_table(_index_batch(kept[start : start + layout.ROWS_A_BATCH], places))
+        for start in range(0, len(kept), layout.ROWS_PER_BATCH):
+            file.write_table(_index_batch(kept[start : start + layout.ROWS_PER_BATCH], locations))
     with pa.memory_map(str(index)) as file:
         return {
-            "index_sha256": checksums.file_sum(index),
-            "index_crc32": checksums.column_sums(pa.ipc.open_file(file).read_all()),
+            "index_sha256": checksums.file_sha256(index),
+            "index_crc32": checksums.column_crc32s(pa.ipc.open_file(file).read_all()),
         }
 
 
-def _described(example: Example) -> dict[str, Any]:
+def _example_columns(example: Example) -> dict[str, Any]:
     return {
-        "id": layout.valid_text(example.id),
-        "labels": [layout.valid_text(label) for label in example.labels],
-        "group": example.group and layout.valid_text(example.group),
+        "id": layout.to_valid_utf8(example.id),
+        "labels": [layout.to_valid_utf8(label) for label in example.labels],
+        "group": example.group and layout.to_valid_utf8(example.group),
         "split": example.split,
-        "source": layout.valid_text(example.video_source.name),
+        "source": layout.to_valid_utf8(example.video_source.name),
     }
 
 
-def _index_batch(kept: list[tuple[Example, str]], places: dict[str, tuple[Shard, int]]) -> pa.Table:
-    described = pa.Table.from_pylist([_described(example) for example, _ in kept], layout.EXAMPLE_SCHEMA)
-    tracks = pa.concat_tables([shard.table.slice(row, 1) for shard, row in (places[key] for _, key in kept)])
-    return pa.Table.from_arrays([*described.columns, *tracks.columns], schema=layout.INDEX_SCHEMA).combine_chunks()
+def _index_batch(kept: list[tuple[Example, str]], locations: dict[str, tuple[Shard, int]]) -> pa.Table:
+    examples = pa.Table.from_pylist([_example_columns(example) for example, _ in kept], layout.EXAMPLE_SCHEMA)
+    tracks = pa.concat_tables([shard.table.slice(row, 1) for shard, row in (locations[key] for _, key in kept)])
+    return pa.Table.from_arrays([*examples.columns, *tracks.columns], schema=layout.INDEX_SCHEMA).combine_chunks()

@@ -1,4 +1,4 @@
-"""The files that a command reads, which none of its outputs may replace."""
+"""Tracks the files that a command reads, which none of its outputs may replace."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ Identity = tuple[int, int]
 
 
 def _identity(path: str | Path) -> Identity | None:
-    """The same for every spelling of a path, and through links."""
+    """Return the device and inode, which are the same for every spelling of a path and through links."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -33,7 +33,7 @@ def _identities(paths: Iterable[str | Path]) -> set[Identity]:
 
 
 def given_paths(data: Data | None, settings: DataSettings | None = None) -> list[Path]:
-    """The files and folders that were named as data, or in its settings."""
+    """Return the files and folders that were named as data, or in its settings."""
     parts = [*(data if data is not None and is_several_sources(data) else [data])]
     names = [part.name if isinstance(part, Dataset) else part for part in parts]
     names += [settings.labels, settings.masks] if settings else []
@@ -41,7 +41,7 @@ def given_paths(data: Data | None, settings: DataSettings | None = None) -> list
 
 
 class InputFiles:
-    """`paths` are what the user named, and `examples` what those were found to hold."""
+    """Recognises the `paths` that the user named, and the files of the `examples` that those were found to hold."""
 
     def __init__(self, paths: Iterable[Path], examples: Iterable[Example] = ()) -> None:
         self._named = _identities(paths)
@@ -51,22 +51,23 @@ class InputFiles:
         self._named |= _identities(paths)
 
     def includes(self, path: Path) -> bool:
-        return (identity := _identity(path)) in self._named or identity in self._footage
+        identity = _identity(path)
+        return identity in self._named or identity in self._example_files
 
     def surrounds(self, path: Path) -> bool:
-        return path.suffix.lower() in IMAGE_SUFFIXES and _identity(path.parent) in self._footage
+        return path.suffix.lower() in IMAGE_SUFFIXES and _identity(path.parent) in self._example_files
 
     def may_include(self, path: Path) -> bool:
         is_data = path.suffix.lower() in _DATA_SUFFIXES
         return is_data and not self._named.isdisjoint(_identities(path.absolute().parents))
 
     @functools.cached_property
-    def _footage(self) -> set[Identity]:
-        """Made only when an output needs it, since there may be a million examples."""
-        return _identities({place for example in self._examples for place in _places(example)})
+    def _example_files(self) -> set[Identity]:
+        """Identify the examples' files. This runs only when an output needs it, as there may be a million."""
+        return _identities({path for example in self._examples for path in _example_paths(example)})
 
 
-def _places(example: Example) -> Iterator[str]:
+def _example_paths(example: Example) -> Iterator[str]:
     video_source = whole(example.video_source)
     yield video_source.name
     yield video_source.name.rpartition("#")[0]  # the file of an array's row or of a record

@@ -1,4 +1,4 @@
-"""The units of packing, and how this machine runs them."""
+"""Defines the jobs of packing, and runs them on this machine."""
 
 import hashlib
 from collections.abc import Generator, Sequence
@@ -19,11 +19,11 @@ from reelwright.media.excerpt import Span
 class KeyedJob:
     job: Job
     keys: list[str]
-    """One for each span."""
+    """There is one key for each span."""
 
 
 @dataclass(frozen=True)
-class Encoded:
+class JobResult:
     tracks: Sequence[Track | Problem]
     crashed: bool = False
 
@@ -36,14 +36,14 @@ def track_key(version: str, span: Span | None, settings: PackSettings) -> str:
     return hashlib.sha256(ascii((version, span, settings)).encode()).hexdigest()[:24]
 
 
-def encode_here(jobs: Sequence[KeyedJob], processes: int | None = None) -> Generator[Encoded, None, None]:
-    """One for each job, in order."""
+def encode_locally(jobs: Sequence[KeyedJob], processes: int | None = None) -> Generator[JobResult, None, None]:
+    """Yield one result for each job, in order."""
     processes = max(1, min(processes or usable_cores(), len(jobs)))
     results = map_in_processes(make_tracks, (keyed.job for keyed in jobs), processes, DECODER_SILENCE_SECONDS)
     with closing(results):
         for keyed, tracks in zip(jobs, results, strict=True):
             if isinstance(tracks, Lost):
                 problem = unreadable(keyed.job.original.name, f"the decoder {tracks.cause}").problem
-                yield Encoded([problem] * len(keyed.keys), crashed=True)
+                yield JobResult([problem] * len(keyed.keys), crashed=True)
             else:
-                yield Encoded(tracks)
+                yield JobResult(tracks)

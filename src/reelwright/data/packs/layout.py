@@ -1,4 +1,4 @@
-"""The names and tables of the pack format. docs/pack-format.md describes them."""
+"""Defines the names and tables of the pack format. docs/pack-format.md describes them."""
 
 import re
 
@@ -7,14 +7,14 @@ import pyarrow as pa
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 MARKER = ".reelwright-pack"
-"""Written first, so that an unfinished pack is known for one."""
+"""This file is written first, so that an unfinished pack is recognised as one."""
 LOCK = ".lock"
 DATA_FILE = re.compile(r"shard-\d{6,}\.(tar|arrow)|index-[0-9a-f]{16}\.arrow")
 """Only files with exactly these names are ever removed, so that a user's own, such as a backup, stay."""
-ROWS_A_BATCH = 4096
+ROWS_PER_BATCH = 4096
 
 KEYFRAME, REFERENCE = 1, 2
-"""Bits of `packet_flags`."""
+"""These are the bits of `packet_flags`."""
 
 _PROBLEM = pa.struct([(name, pa.string()) for name in ("code", "message", "remedy")])
 _MASKS = pa.struct(
@@ -64,7 +64,7 @@ TRACK_SCHEMA = pa.schema(
         ("warnings", pa.list_(_PROBLEM)),
     ]
 )
-"""What follows from a source file alone. Each shard has a table of these beside it."""
+"""These columns follow from a source file alone. Each shard has a table of them beside it."""
 
 EXAMPLE_SCHEMA = pa.schema(
     [
@@ -75,11 +75,11 @@ EXAMPLE_SCHEMA = pa.schema(
         ("source", pa.string()),
     ]
 )
-"""What the list or folder says. It stands only in the index, so relabelling packs nothing again."""
+"""These columns come from the list or folder. Only the index has them, so relabelling packs nothing again."""
 
 INDEX_SCHEMA = pa.schema([*EXAMPLE_SCHEMA, *TRACK_SCHEMA])
 
 
-def valid_text(name: str) -> str:
-    """Arrow holds only valid UTF-8, and file names need not be."""
+def to_valid_utf8(name: str) -> str:
+    """Escape what is not valid UTF-8, which a file name may hold and Arrow may not."""
     return name.encode(errors="backslashreplace").decode()

@@ -10,12 +10,12 @@ from reelwright.config.settings import PackSettings
 from reelwright.io.errors import Problem, ReelwrightError
 
 _MASK_COLUMNS = ("frame_names", "masks")
-_MENDED_BY_PACKING = ("hdr", "interlaced")
-"""Warnings that only an older pack has."""
+_FIXED_BY_REPACKING = ("hdr", "interlaced")
+"""Only an older pack has these warnings."""
 
 
-def with_mask_columns(table: pa.Table, schema: pa.Schema, pack: str) -> pa.Table:
-    """Version 1 may lack them. Any other table is returned as it is."""
+def add_mask_columns(table: pa.Table, schema: pa.Schema, pack: str) -> pa.Table:
+    """Add the mask columns to a table of version 1 that lacks them, and return any other table as it is."""
     if table.column_names != [name for name in schema.names if name not in _MASK_COLUMNS]:
         return table
     # Arrays beside pictures were masks, and null columns would pass those videos off as unannotated.
@@ -29,13 +29,13 @@ def with_mask_columns(table: pa.Table, schema: pa.Schema, pack: str) -> pa.Table
     return table
 
 
-def with_stored_flag(settings: PackSettings, deinterlace: bool) -> PackSettings:
-    """The settings as they went into the keys of an older pack, where `deinterlace` was true or false."""
+def legacy_settings(settings: PackSettings, deinterlace: bool) -> PackSettings:
+    """Return the settings as they went into the keys of an older pack, where `deinterlace` was true or false."""
     earlier = copy.copy(settings)
     object.__setattr__(earlier, "deinterlace", deinterlace)
     return earlier
 
 
 def stored_warning(source: str, stored: Mapping[str, str]) -> Problem:
-    remedy = "Pack the original video again." if stored["code"] in _MENDED_BY_PACKING else stored["remedy"]
+    remedy = "Pack the original video again." if stored["code"] in _FIXED_BY_REPACKING else stored["remedy"]
     return Problem(source, stored["code"], stored["message"], remedy, "warning")

@@ -1,37 +1,39 @@
-"""Masks in a pack. Each is compressed by itself, so reading one costs the same in a video of any length."""
+"""Stores masks in a pack. Each is compressed by itself, so reading one costs the same in a video of any length."""
 
 import zlib
 from typing import Any
 
 import numpy as np
 
-from reelwright.data.packs.packed_video import damaged_copy
+from reelwright.data.packs.packed_video import damaged_shard_error
 from reelwright.data.packs.store import Store
 from reelwright.io.processes import heartbeat
-from reelwright.media.masks import VOID, Ids, Masks, with_void
+from reelwright.media.masks import VOID, Ids, Masks, mark_void
 from reelwright.media.video_source import digest_of
 
 
 def encode_masks(masks: Masks) -> tuple[bytes, dict[str, Any]]:
-    """The shard's member, and the cell of the `masks` column."""
-    pieces, digests, reading = [], [], masks.mask_255
+    """Return the shard's member, and the cell of the `masks` column."""
+    compressed = []
+    digests = []
+    mask_255 = masks.mask_255
     for frame in masks.frames:
         heartbeat()
         ids = masks.read(frame)
-        reading = reading or ("void" if ids.min() == VOID else None)
+        mask_255 = mask_255 or ("void" if ids.min() == VOID else None)
         stored = ids.astype(np.uint8).tobytes()
-        pieces.append(zlib.compress(stored))
+        compressed.append(zlib.compress(stored))
         digests.append(digest_of(stored))
-    return b"".join(pieces), {
+    return b"".join(compressed), {
         "frames": list(masks.frames),
-        "ends": np.cumsum(list(map(len, pieces))).tolist(),
+        "ends": np.cumsum(list(map(len, compressed))).tolist(),
         "height": masks.size[0],
         "width": masks.size[1],
         "objects": list(masks.first_seen),
         "first_seen": list(masks.first_seen.values()),
         "palette": masks.palette,
-        "mask_255": reading,
-        "digest": digest_of(ascii((masks.frames, masks.size, reading)), *digests),
+        "mask_255": mask_255,
+        "digest": digest_of(ascii((masks.frames, masks.size, mask_255)), *digests),
     }
 
 
@@ -40,22 +42,26 @@ class PackedMasks(Masks):
         def numbers(field: str) -> list[int]:
             return list(cell[field].values.to_numpy().tolist())
 
-        self._name, self._store, self._shard = name, store, shard
+        self._name = name
+        self._store = store
+        self._shard = shard
         self._bounds = [start, *(start + end for end in numbers("ends"))]
-        self.frames, self.size = tuple(numbers("frames")), (cell["height"].as_py(), cell["width"].as_py())
+        self.frames = tuple(numbers("frames"))
+        self.size = cell["height"].as_py(), cell["width"].as_py()
         self.first_seen = dict(zip(numbers("objects"), numbers("first_seen"), strict=True))
-        self.palette, self.mask_255 = cell["palette"].as_py(), cell["mask_255"].as_py()
+        self.palette = cell["palette"].as_py()
+        self.mask_255 = cell["mask_255"].as_py()
 
     def read(self, frame: int) -> Ids:
-        place = self.frames.index(frame)
-        start, end = self._bounds[place : place + 2]
-        shard = self._store.place(self._shard)
+        index = self.frames.index(frame)
+        start, end = self._bounds[index : index + 2]
+        shard = self._store.locate(self._shard)
         try:
             with self._store.open(self._shard, self._bounds[0]) as file:
                 file.seek(start)
                 stored = zlib.decompress(file.read(end - start), bufsize=self.size[0] * self.size[1])
-            return with_void(np.frombuffer(stored, np.uint8).reshape(self.size), self.mask_255)
+            return mark_void(np.frombuffer(stored, np.uint8).reshape(self.size), self.mask_255)
         except OSError as error:
-            raise damaged_copy(self._name, shard, f"cannot be read ({error.strerror})") from error
+            raise damaged_shard_error(self._name, shard, f"cannot be read ({error.strerror})") from error
         except (zlib.error, ValueError) as error:
-            raise damaged_copy(self._name, shard, f"fails its checksum at mask {frame}") from error
+            raise damaged_shard_error(self._name, shard, f"fails its checksum at mask {frame}") from error

@@ -22,8 +22,8 @@ from reelwright.io.errors import Problem, VideoError
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 
-_PACKETS_A_READ = 64
-_OPEN_DECODERS = 32
+_PACKETS_PER_READ = 64
+_MAX_IDLE_DECODERS = 32
 _MPEG4_START = b"\0\0\1"
 
 
@@ -32,30 +32,40 @@ class PackedVideo(Video):
         def array(name: str) -> Any:
             return cell(name).values.to_numpy()
 
-        self.name, self.fps, self.timestamps = cell("source").as_py(), cell("fps").as_py(), array("times")
+        self.name = cell("source").as_py()
+        self.fps = cell("fps").as_py()
+        self.timestamps = array("times")
         self.timed = cell("timed").as_py()
         self.size = self.shown_size = cell("height").as_py(), cell("width").as_py()
         self.warnings = tuple(stored_warning(self.name, found) for found in cell("warnings").as_py())
-        self._store, self._shard = store, cell("shard").as_py()
-        self._start, self._extradata = cell("offset").as_py(), cell("extradata").as_py()
+        self._store = store
+        self._shard = cell("shard").as_py()
+        self._start = cell("offset").as_py()
+        self._extradata = cell("extradata").as_py()
         self._offsets, self._lengths = array("packet_offset"), array("packet_length")
-        self._numbers, self._flags, self._crcs = array("packet_frame"), array("packet_flags"), array("packet_crc32")
+        self._numbers = array("packet_frame")
+        self._flags = array("packet_flags")
+        self._crcs = array("packet_crc32")
 
-    def _rgb(self, rising: Sequence[int]) -> Iterator[Pixels]:
+    def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:
         reformatter = VideoReformatter()
-        for frame in self._decoded(rising):
+        for frame in self._decode(indices):
             yield np.asarray(reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray(), np.uint8)
 
-    def planar(self, rising: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
-        return self._decoded(rising)
+    def planar(self, indices: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
+        return self._decode(indices)
 
-    def _decoded(self, rising: Sequence[int]) -> Iterator[VideoFrame]:
-        """One at a time: a frame that is used and dropped at once never leaves the processor's cache."""
-        chosen, wanted = packets_needed(self._numbers, self._flags, rising), iter(rising)
+    def _decode(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
+        """Yield frames one at a time: a frame that is used and dropped at once never leaves the processor's cache."""
+        chosen = packets_needed(self._numbers, self._flags, indices)
+        wanted = iter(indices)
         awaited = next(wanted, None)
-        with _decoders.lent(self._extradata) as decoder:
-            passes = (self._read(chosen[at : at + _PACKETS_A_READ]) for at in range(0, len(chosen), _PACKETS_A_READ))
-            for packet in itertools.chain(itertools.chain.from_iterable(passes), [None]):
+        with _decoders.borrow(self._extradata) as decoder:
+            batches = (
+                self._read(chosen[start : start + _PACKETS_PER_READ])
+                for start in range(0, len(chosen), _PACKETS_PER_READ)
+            )
+            for packet in itertools.chain(itertools.chain.from_iterable(batches), [None]):
                 try:
                     frames = decoder.decode(packet)
                 except av.FFmpegError as error:
@@ -86,29 +96,29 @@ class PackedVideo(Video):
         return packets
 
     def _damaged(self, cause: str) -> VideoError:
-        return damaged_copy(self.name, self._store.place(self._shard), cause)
+        return damaged_shard_error(self.name, self._store.locate(self._shard), cause)
 
 
-def damaged_copy(name: str, shard: str, cause: str) -> VideoError:
+def damaged_shard_error(name: str, shard: str, cause: str) -> VideoError:
     remedy = "Delete that shard if it is there, and pack or train again: only its videos are packed anew."
     return VideoError(Problem(name, "damaged", f"its copy in {shard} {cause}", remedy))
 
 
 def packets_needed(numbers: NDArray[Any], flags: NDArray[Any], wanted: Sequence[int]) -> NDArray[np.intp]:
-    """The wanted frames' packets, and the reference packets before them since the last keyframe, in decode order."""
+    """Return, in decode order, the wanted frames' packets and the reference packets since the keyframe before each."""
     is_wanted = np.zeros(len(numbers), bool)
     is_wanted[list(wanted)] = True
-    places = np.flatnonzero(is_wanted[numbers])
-    run_of = np.cumsum(flags & KEYFRAME, dtype=np.intp)
-    last_wanted_in_run = np.full(run_of[-1] + 1, -1)
-    np.maximum.at(last_wanted_in_run, run_of[places], places)
-    needed = (flags & REFERENCE != 0) & (np.arange(len(numbers)) < last_wanted_in_run[run_of])
-    needed[places] = True
+    positions = np.flatnonzero(is_wanted[numbers])
+    gop_of_packet = np.cumsum(flags & KEYFRAME, dtype=np.intp)
+    last_wanted_in_gop = np.full(gop_of_packet[-1] + 1, -1)
+    np.maximum.at(last_wanted_in_gop, gop_of_packet[positions], positions)
+    needed = (flags & REFERENCE != 0) & (np.arange(len(numbers)) < last_wanted_in_gop[gop_of_packet])
+    needed[positions] = True
     return np.flatnonzero(needed)
 
 
-class _Decoders(threading.local):
-    """Opening a decoder costs as much as several frames, so each thread keeps a few, one for each stream header.
+class _DecoderPool(threading.local):
+    """Keeps a few decoders for each thread, one a stream header, as opening one costs as much as several frames.
 
     They run on one thread, hold no file and are flushed after every use, so a forked child may go on using them.
     """
@@ -117,14 +127,14 @@ class _Decoders(threading.local):
         self._idle: dict[bytes, VideoCodecContext] = {}
 
     @contextmanager
-    def lent(self, extradata: bytes) -> Iterator[VideoCodecContext]:
+    def borrow(self, extradata: bytes) -> Iterator[VideoCodecContext]:
         decoder = self._idle.pop(extradata, None) or _new_decoder(extradata)
         try:
             yield decoder
         finally:
             decoder.flush_buffers()
             self._idle[extradata] = decoder
-            if len(self._idle) > _OPEN_DECODERS:
+            if len(self._idle) > _MAX_IDLE_DECODERS:
                 del self._idle[next(iter(self._idle))]
 
 
@@ -136,8 +146,9 @@ def _new_decoder(extradata: bytes) -> VideoCodecContext:
     else:
         decoder = av.CodecContext.create("h264", "r")
     assert isinstance(decoder, VideoCodecContext)
-    decoder.extradata, decoder.thread_count = extradata, 1
+    decoder.extradata = extradata
+    decoder.thread_count = 1
     return decoder
 
 
-_decoders = _Decoders()
+_decoders = _DecoderPool()

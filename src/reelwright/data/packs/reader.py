@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from reelwright.config.settings import PackSettings
 from reelwright.data.packs import checksums, layout, old_signatures
 from reelwright.data.packs.mapping import MappedIndex
-from reelwright.data.packs.migration import with_mask_columns
+from reelwright.data.packs.migration import add_mask_columns
 from reelwright.data.packs.packed_masks import PackedMasks
-from reelwright.data.packs.packed_video import PackedVideo, damaged_copy
-from reelwright.data.packs.store import RemoteStore, store_at
-from reelwright.data.packs.tracks import Track, stored_arrays
+from reelwright.data.packs.packed_video import PackedVideo, damaged_shard_error
+from reelwright.data.packs.store import RemoteStore, open_store
+from reelwright.data.packs.tracks import Track, decode_arrays
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io import remote_cache
@@ -31,18 +31,20 @@ from reelwright.media.video_source import Arrays, VideoSource
 
 
 def is_pack(path: Path) -> bool:
-    return store_at(path).is_pack()
+    return open_store(path).is_pack()
 
 
 class Pack(Dataset):
-    """A data set in the form made for random clips. It holds no decoder, so it can be pickled and forked."""
+    """Holds a data set in the form made for random clips. It has no decoder, so it can be pickled and forked."""
 
     def __init__(self, folder: Path, name: str | None = None) -> None:
-        self.store, folder = store_at(folder), as_path(folder)
-        self.path, self.name = self.store.path, name or str(folder)
+        self.store = open_store(folder)
+        folder = as_path(folder)
+        self.path = self.store.path
+        self.name = name or str(folder)
         if (manifest := self.store.manifest()) is None:
             raise ReelwrightError(f"{folder}: its packing did not finish. Run the same pack command again to resume.")
-        checksums.require_sealed(manifest, self.store.place(layout.MANIFEST))
+        checksums.verify_manifest(manifest, self.store.locate(layout.MANIFEST))
         try:
             self.settings = PackSettings(**manifest["settings"])
             self.skipped = tuple(Problem(**problem) for problem in manifest["skipped"])
@@ -50,28 +52,29 @@ class Pack(Dataset):
                 black, white = stored_range
                 self.value_range = black, white
             self._shards = {shard["name"]: shard["sha256"] for shard in manifest["shards"]}
-            self._classes, self._count = tuple(manifest["classes"]), int(manifest["videos"])
+            self._classes = tuple(manifest["classes"])
+            self._count = int(manifest["videos"])
             self._index = Path(manifest["index"]).name
         except (KeyError, TypeError, ValueError) as error:
             raise ReelwrightError(f"{folder}: its manifest is damaged ({error}). Pack the videos again.") from error
         self.manifest = manifest
         self.provenance = Provenance(manifest.get("benchmark"))
         self._rows: NDArray[np.int64] | None = None
-        self._changed: dict[str, list[Any]] = {}
-        """Columns that stand in for the index's, with a value for each chosen row."""
+        self._overrides: dict[str, list[Any]] = {}
+        """These columns replace the index's, and have a value for each selected row."""
         self._map_index()
 
     def _map_index(self) -> None:
-        place = self.store.place(self._index)
+        path = self.store.locate(self._index)
         try:
             self._mapped = MappedIndex(self.store.index(self._index))
-            self._table = with_mask_columns(self._mapped.table, layout.INDEX_SCHEMA, self.name)
+            self._table = add_mask_columns(self._mapped.table, layout.INDEX_SCHEMA, self.name)
             names = self._table.column_names
         except (OSError, pa.ArrowException, UnicodeError) as error:
-            raise checksums.damaged_index(place, "is missing or damaged") from error
+            raise checksums.damaged_index(path, "is missing or damaged") from error
         if names != layout.INDEX_SCHEMA.names:
-            raise checksums.damaged_index(place, "lacks columns")
-        self._guard = checksums.IndexGuard(self._table, self.manifest, place, self._mapped.release)
+            raise checksums.damaged_index(path, "lacks columns")
+        self._verifier = checksums.IndexVerifier(self._table, self.manifest, path, self._mapped.release)
         self._columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,44 +86,44 @@ class Pack(Dataset):
         self._map_index()
 
     def __copy__(self) -> "Pack":
-        """Without this, a copy would map the index again, as unpickling does."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        """Share the mapped index. The default copy would map it again, as unpickling does."""
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
 
     def __len__(self) -> int:
         return self._count if self._rows is None else len(self._rows)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self._classes if self._rows is None and not self._changed else super().classes
+        return self._classes if self._rows is None and not self._overrides else super().classes
 
     def select(self, rows: Sequence[int]) -> "Pack":
         chosen = np.asarray(rows, np.int64)
         part = copy.copy(self)
         part._rows = chosen if self._rows is None else self._rows[chosen]
-        part._changed = {name: [values[row] for row in chosen] for name, values in self._changed.items()}
+        part._overrides = {name: [values[row] for row in chosen] for name, values in self._overrides.items()}
         return part
 
     def with_column(self, name: str, values: list[Any]) -> "Pack":
         changed = copy.copy(self)
-        changed._changed = self._changed | {name: values}
+        changed._overrides = self._overrides | {name: values}
         return changed
 
     def column(self, name: str) -> list[Any]:
-        return list(self._changed[name] if name in self._changed else self._values(name).to_pylist())
+        return list(self._overrides[name] if name in self._overrides else self._values(name).to_pylist())
 
     def _values(self, name: str) -> Any:
-        self._guard.require_columns(name)
+        self._verifier.verify_columns(name)
         return self._columns[name] if self._rows is None else self._columns[name].take(self._rows)
 
-    def _holds(self, track: str) -> bool:
+    def _has_track(self, track: str) -> bool:
         return bool(pc.any(pc.equal(self._values("track"), track)).as_py())
 
     def pieces(self, rows: NDArray[np.int64] | None = None, along: Any = 0) -> NDArray[np.int64] | None:
-        """A number for each video, which those share that are fetched together. None on a disk.
+        """Return for each video the number of the remote chunk that holds it, or None for a pack on a disk.
 
-        `along` tells for each of the `rows` how far into the video, from 0 to 1.
+        `along` tells for each of the `rows` how far into the video to look, from 0 to 1.
         """
         if not isinstance(self.store, RemoteStore):
             return None
@@ -132,12 +135,12 @@ class Pack(Dataset):
 
     def _cell(self, row: int, name: str) -> Any:
         row = row if self._rows is None else int(self._rows[row])
-        self._guard.require_cell(row, name)
+        self._verifier.verify_cell(row, name)
         return self._columns[name][row]
 
     def _example(self, row: int) -> Example:
         id_, labels, group, split, source = (
-            self._changed[name][row] if name in self._changed else self._cell(row, name).as_py()
+            self._overrides[name][row] if name in self._overrides else self._cell(row, name).as_py()
             for name in layout.EXAMPLE_SCHEMA.names
         )
         return Example(id_, tuple(labels), group, split, PackedSource(source, self, row))
@@ -152,11 +155,11 @@ class Pack(Dataset):
         return str(self._cell(row, "key").as_py())
 
     def signatures(self) -> Iterator[Signature | None]:
-        """Views of the index, completed where an earlier version wrote them. Features have none."""
-        return old_signatures.completed(self, list(self.stored_signatures()))
+        """Yield views of the index, completed where an earlier version wrote them. Features have no signature."""
+        return old_signatures.complete_signatures(self, list(self.stored_signatures()))
 
     def stored_signatures(self) -> Iterator[Signature | None]:
-        self._guard.require_columns("hashes", "scene")  # far quicker than verifying each row
+        self._verifier.verify_columns("hashes", "scene")  # far quicker than verifying each row
         rows = range(len(self)) if self._rows is None else self._rows.tolist()
         for row, frames in zip(rows, self.column("frames"), strict=True):
             if not (hashes := self._columns["hashes"][row]).is_valid:
@@ -166,13 +169,13 @@ class Pack(Dataset):
             yield Signature(np.frombuffer(hashes.as_buffer(), "<u8").reshape(frames, -1), scene)
 
     def video(self, row: int) -> PackedVideo:
-        self._mapped.video_read()
+        self._mapped.count_read()
         if self._cell(row, "track").as_py() != "video":
             raise no_pictures(self._cell(row, "source").as_py())
         return PackedVideo(self.store, lambda name: self._cell(row, name))
 
     def has_masks(self) -> bool:
-        self._guard.require_columns("masks")
+        self._verifier.verify_columns("masks")
         masks = self._columns["masks"]
         return masks.null_count < len(masks) and any(self.is_annotated(row) for row in range(len(self)))
 
@@ -186,7 +189,7 @@ class Pack(Dataset):
         return PackedMasks(name, self.store, self._shard(row), start, cell)
 
     def mask_digest(self, row: int) -> str | None:
-        """Of the masks as they are read. `source_digest` is of the pictures alone."""
+        """Return the hash of the masks as they are read. `source_digest` covers the pictures alone."""
         cell = self._cell(row, "masks")
         return cell["digest"].as_py() if cell.is_valid else None
 
@@ -195,19 +198,19 @@ class Pack(Dataset):
         return tuple(names.values.to_pylist()) if names.is_valid else None
 
     def require_pictures(self) -> None:
-        if self._holds("features"):
+        if self._has_track("features"):
             raise ReelwrightError(
                 f"{self.name}: holds features, and this needs pictures. The models features-pool and features-lstm "
                 "take them, and Python reads them as example.features."
             )
 
     def require_features(self) -> None:
-        if self._holds("video"):
+        if self._has_track("video"):
             raise ReelwrightError(
                 f"{self.name}: holds pictures, and this model takes features. `reelwright features` makes them."
             )
 
-    def _member(self, row: int, prefix: str) -> bytes:
+    def _read_member(self, row: int, prefix: str) -> bytes:
         start = self._cell(row, f"{prefix}offset").as_py()
         try:
             with self.store.open(self._shard(row), start) as file:
@@ -220,21 +223,21 @@ class Pack(Dataset):
         return str(self._cell(row, "shard").as_py())
 
     def _damaged(self, row: int, cause: str) -> ReelwrightError:
-        return damaged_copy(self._cell(row, "source").as_py(), self.store.place(self._shard(row)), cause)
+        return damaged_shard_error(self._cell(row, "source").as_py(), self.store.locate(self._shard(row)), cause)
 
     def arrays(self, row: int) -> Arrays:
-        self._mapped.video_read()
+        self._mapped.count_read()
         if self._cell(row, "track").as_py() != "features":
             return {}
         try:
-            return stored_arrays(self._member(row, "arrays_"))
+            return decode_arrays(self._read_member(row, "arrays_"))
         except ValueError as error:
             raise self._damaged(row, "fails its checksum") from error
 
     def track(self, row: int) -> Track:
-        """As it was written, for another pack."""
+        """Return a video as it was written, for copying into another pack."""
         columns = {name: self._cell(row, name).as_py() for name in layout.TRACK_SCHEMA.names}
-        return Track(self._member(row, ""), self._member(row, "arrays_"), columns)
+        return Track(self._read_member(row, ""), self._read_member(row, "arrays_"), columns)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Data as a forecaster reads it: exact frames from a lossless pack, and arrays where they lie, in their own units."""
+"""Opens recordings that are read exactly, in their own units: frames from a lossless pack, and arrays in place."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from reelwright.config.settings import PackSettings, Region
 from reelwright.data.packs.cache import cached_pack, holds_features
 from reelwright.data.packs.reader import Pack, PackedSource
+from reelwright.data.packs.writer import SKIP_BAD_ADVICE
 from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset, Example
@@ -25,10 +26,10 @@ from reelwright.media.timing import Timing
 from reelwright.media.video_source import VideoSource
 
 Frames = NDArray[Any]
-"""(T, H, W, C)."""
+"""Frames have the shape (T, H, W, C)."""
 Indices = NDArray[np.int64]
 
-_VALUES_A_PIECE = 2**23
+_VALUES_PER_CHUNK = 2**23
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,7 +46,7 @@ class Recording(ABC):
 
     @property
     def is_picture(self) -> bool:
-        """Anything else is a field of measurements."""
+        """Whether it holds 8-bit grey or RGB pictures. Anything else is a field of measurements."""
         return self.dtype == np.uint8 and self.channels in (1, 3) and self.size != (1, 1)
 
     def times(self) -> NDArray[np.float64]:
@@ -53,12 +54,12 @@ class Recording(ABC):
 
     @abstractmethod
     def read(self, indices: Indices) -> Frames:
-        """The indices do not fall."""
+        """Read the frames at these indices, which must not decrease."""
 
     def pieces(self, first: int = 0, stop: int | None = None) -> Iterator[Frames]:
-        """All these frames, a few at a time."""
+        """Yield the frames from `first` up to `stop`, a few at a time."""
         stop = self.length if stop is None else stop
-        count = max(1, _VALUES_A_PIECE // (self.size[0] * self.size[1] * self.channels))
+        count = max(1, _VALUES_PER_CHUNK // (self.size[0] * self.size[1] * self.channels))
         return (self.read(np.arange(start, min(start + count, stop))) for start in range(first, stop, count))
 
 
@@ -81,18 +82,20 @@ class InArray(Recording):
     corner: tuple[int, int] = (0, 0)
 
     def read(self, indices: Indices) -> Frames:
-        places, gaps = self.first + indices, np.diff(indices)
+        positions = self.first + indices
+        gaps = np.diff(indices)
         step = int(gaps[0]) if len(gaps) and gaps[0] and (gaps == gaps[0]).all() else None
-        values = self.video_source.steps(slice(int(places[0]), int(places[-1]) + 1, step))
+        values = self.video_source.steps(slice(int(positions[0]), int(positions[-1]) + 1, step))
         values = values if step else values[indices - indices[0]]
-        (top, left), (height, width) = self.corner, self.size
+        top, left = self.corner
+        height, width = self.size
         values = values if values.ndim == 4 else values[:, None, None]
         return values[:, top : top + height, left : left + width]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Generated(Recording):
-    """It is as long as a window needs, and in training every draw is a new sequence."""
+    """Generates a sequence as long as a window needs. In training, every draw is a new sequence."""
 
     video_source: MovingDigits
 
@@ -119,59 +122,65 @@ class Recordings:
     items: Sequence[Recording]
     skipped: tuple[Problem, ...] = ()
     pack: Pack | None = None
-    """Of the items that are packed, in their order."""
+    """This pack holds the items that are packed, in their order."""
 
     def of_split(self, *splits: str | None) -> list[Recording]:
         return [item for item in self.items if item.split in splits]
 
 
 def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None) -> Recordings:
-    """Reads everything once, and names every fault together."""
-    found: dict[int, Recording] = {}
-    problems, to_pack = list(data.skipped), list[int]()
-    if isinstance(data, Pack) and not holds_features(data):
-        to_pack = list(range(len(data)))
-    else:
-        with ProgressBar("Reading", len(data)) as bar:
-            for row, example in enumerate(data):
-                try:
-                    if direct := read_in_place(example, settings.framed_as(data.opened_with).region):
-                        found[row] = direct if isinstance(direct, Generated) else _scanned(direct)
-                    else:
-                        to_pack.append(row)
-                except VideoError as error:
-                    problems.append(error.problem)
-                bar.advance()
+    """Read everything once, and report all the faults together."""
+    in_place, to_pack, problems = _scan_arrays(data, settings.framed_as(data.opened_with).region)
+    total = len(data) + len(data.skipped)
     pack = None
     if to_pack:
         try:
-            pack = cached_pack(_lossless(data.select(to_pack)), settings, skip_bad, ray)
+            pack = cached_pack(_require_lossless(data.select(to_pack)), settings, skip_bad, ray)
             problems += pack.skipped
         except BadVideosError as error:
             problems += error.problems
-            if not skip_bad or not found:
-                problems = list(dict.fromkeys(problems))
-                raise BadVideosError(problems, len(data) + len(data.skipped), error.advice) from None
+            if not skip_bad or not in_place:
+                raise BadVideosError(list(dict.fromkeys(problems)), total, error.advice) from None
     problems = list(dict.fromkeys(problems))
-    if not found and pack is None:
+    if not in_place and pack is None:
         raise BadVideosError.for_all(problems)
     if problems and not skip_bad and not isinstance(data, Pack):
-        advice = "Mend or remove them, or give --skip-bad to go on without them."
-        raise BadVideosError(problems, len(data) + len(data.skipped), advice)
-    items = _distinct(data.name, [*(packed_recordings(pack) if pack else ()), *found.values()])
+        raise BadVideosError(problems, total, SKIP_BAD_ADVICE)
+    items = _drop_duplicates(data.name, [*(packed_recordings(pack) if pack else ()), *in_place])
     tell_axes(data.name, items, data.opened_with.axes)
     return Recordings(data.name, items, tuple(problems), pack)
 
 
+def _scan_arrays(data: Dataset, region: Region | None) -> tuple[list[Recording], list[int], list[Problem]]:
+    """Return the recordings that are read in place, the rows that have to be packed, and the problems so far."""
+    problems = list(data.skipped)
+    if isinstance(data, Pack) and not holds_features(data):
+        return [], list(range(len(data))), problems
+    in_place, to_pack = [], []
+    with ProgressBar("Reading", len(data)) as bar:
+        for row, example in enumerate(data):
+            try:
+                if recording := read_in_place(example, region):
+                    in_place.append(recording if isinstance(recording, Generated) else _check_and_hash(recording))
+                else:
+                    to_pack.append(row)
+            except VideoError as error:
+                problems.append(error.problem)
+            bar.advance()
+    return in_place, to_pack, problems
+
+
 def read_in_place(example: Example, region: Region | None) -> Recording | None:
-    """None for what has to be decoded."""
+    """Open an array or a generated sequence as a recording. Return None for what has to be decoded."""
     video_source: VideoSource = example.video_source
-    span, common = None, {"name": video_source.name, "group": example.group, "split": example.split}
+    span = None
+    common = {"name": video_source.name, "group": example.group, "split": example.split}
     if isinstance(video_source, MovingDigits) and not region:
         shape: dict[str, Any] = {"length": FRAMES, "size": (SIDE, SIDE), "channels": 1, "fps": video_source.fps}
         return Generated(video_source=video_source, digest=video_source.content_digest(), **shape, **common)  # type: ignore[arg-type]
     if isinstance(video_source, Excerpt):
-        span, video_source = video_source.span, video_source.original
+        span = video_source.span
+        video_source = video_source.original
     video_source = video_source.array() if isinstance(video_source, ArrayFile) else video_source
     if not isinstance(video_source, ArraySource):
         packed_features = isinstance(video_source, PackedSource) and holds_features(video_source.pack)
@@ -182,19 +191,19 @@ def read_in_place(example: Example, region: Region | None) -> Recording | None:
 
 
 def in_array(video_source: ArraySource, span: Span | None, region: Region | None) -> InArray:
-    name, (length, height, width, channels) = video_source.name, video_source.extent
+    name = video_source.name
+    length, height, width, channels = video_source.extent
     if not length * height * width * channels:
         raise fault(name, "unreadable", f"is empty, with the shape {video_source.store.shape}")
     frames = range(length)
     if span:
         rate = video_source.fps or 1
-        frames = span.frames(
-            name, Timing(np.arange(length) / rate, rate, False, "sound" if video_source.fps else "none")
-        )[0]
+        timing = Timing(np.arange(length) / rate, rate, False, "monotonic" if video_source.fps else "none")
+        frames, _ = span.frames(name, timing)
     return InArray(
         name=name,
         length=len(frames),
-        size=Geometry(width, height, 1, 0, False).within(name, region).upright_size,
+        size=Geometry(width, height).within(name, region).upright_size,
         channels=channels,
         dtype=video_source.store.dtype,
         fps=video_source.fps,
@@ -215,8 +224,9 @@ def require_finite(name: str, frames: Frames, first: int) -> None:
         raise fault(name, "not-finite", cause, remedy)
 
 
-def _scanned(recording: Recording) -> Recording:
-    digest, first = hashlib.sha256(ascii((recording.size, recording.channels, recording.dtype)).encode()), 0
+def _check_and_hash(recording: Recording) -> Recording:
+    digest = hashlib.sha256(ascii((recording.size, recording.channels, recording.dtype)).encode())
+    first = 0
     for frames in recording.pieces():
         require_finite(recording.name, frames, first)
         digest.update(np.ascontiguousarray(frames).data)
@@ -224,13 +234,13 @@ def _scanned(recording: Recording) -> Recording:
     return replace(recording, digest=digest.hexdigest()[:32])
 
 
-def _lossless(data: Dataset) -> Dataset:
-    footages = [] if isinstance(data, Pack) else [example.video_source for example in data]
-    packs = [data] if isinstance(data, Pack) else [one.pack for one in footages if isinstance(one, PackedSource)]
+def _require_lossless(data: Dataset) -> Dataset:
+    sources = (example.video_source for example in data)
+    packs = [data] if isinstance(data, Pack) else [item.pack for item in sources if isinstance(item, PackedSource)]
     if lossy := next((pack for pack in packs if not pack.settings.lossless), None):
         raise ReelwrightError(
-            f"{lossy.name}: is a lossy pack, and a forecaster would learn its artefacts. Give the original videos, "
-            "or pack them again with --lossless."
+            f"{lossy.name}: is a lossy pack, and a model that needs exact frames would learn its artefacts. "
+            "Give the original videos, or pack them again with --lossless."
         )
     return data
 
@@ -255,22 +265,23 @@ def packed_recordings(pack: Pack) -> Iterator[Packed]:
 
 
 def remote_pack_of(items: Sequence[Recording]) -> Pack | None:
-    """The one that holds them all, if it lies on object storage."""
+    """Return the pack that holds all the items, if there is one and it is on object storage."""
     packs = {item.pack if isinstance(item, Packed) else None for item in items}
-    return pack if len(packs) == 1 and (pack := packs.pop()) is not None and url_of(pack.path) else None
+    pack = packs.pop() if len(packs) == 1 else None
+    return pack if pack is not None and url_of(pack.path) else None
 
 
-def pieces_of(items: Sequence[Recording], places: Indices | None = None, frames: Any = 0) -> Indices | None:
-    """As `Pack.pieces`, for these `frames` of the items at these `places`."""
+def pieces_of(items: Sequence[Recording], indices: Indices | None = None, frames: Any = 0) -> Indices | None:
+    """Return the remote chunks, as `Pack.pieces` does, that hold these `frames` of the items at these `indices`."""
     if (pack := remote_pack_of(items)) is None:
         return None
     rows, lengths = np.array([(item.row, item.length) for item in items if isinstance(item, Packed)]).T
-    chosen = slice(None) if places is None else places
+    chosen = slice(None) if indices is None else indices
     return pack.pieces(rows[chosen], frames / lengths[chosen])
 
 
-def _distinct(name: str, items: list[Recording]) -> list[Recording]:
-    """A list names a video once for each of its labels."""
+def _drop_duplicates(name: str, items: list[Recording]) -> list[Recording]:
+    """Drop repeated rows, since a list names a video once for each of its labels."""
     first: dict[tuple[str, str | None], Recording] = {}
     for item in items:
         first.setdefault((item.name, item.split), item)
@@ -281,7 +292,9 @@ def _distinct(name: str, items: list[Recording]) -> list[Recording]:
 
 def tell_axes(name: str, items: Sequence[Recording], given: str | None) -> None:
     if not given and (array := next((item for item in items if isinstance(item, InArray)), None)):
-        store, axes, (height, width) = array.video_source.store, array.video_source.axes, array.size
+        store = array.video_source.store
+        axes = array.video_source.axes
+        height, width = array.size
         step = f"{width}x{height} with {count_text(array.channels, 'channel')}"
         step = count_text(array.channels, "feature") if array.size == (1, 1) else step
         steps = count_text(array.length, "step")

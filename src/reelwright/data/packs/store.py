@@ -1,4 +1,4 @@
-"""Where a pack's files lie: in a folder, or on object storage."""
+"""Gives access to a pack's files, in a folder or on object storage."""
 
 import os
 import tempfile
@@ -11,16 +11,16 @@ from reelwright.io.files import read_versioned_json
 from reelwright.io.progress import bytes_text, say
 from reelwright.io.remote_cache import folder_for, open_in_pieces, waited_for
 
-_WORTH_SAYING_BYTES = 10**8
+_ANNOUNCE_BYTES = 10**8
 
 
 class Store:
-    """A folder. Names come from the pack's own files, so only their last part is used."""
+    """Reads from a folder. Names come from the pack's own files, so only their last part is used."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder.absolute()
 
-    def place(self, name: str) -> str:
+    def locate(self, name: str) -> str:
         return os.path.join(self.path, os.path.basename(name))
 
     def is_pack(self) -> bool:
@@ -34,49 +34,52 @@ class Store:
         return read_versioned_json(path, "pack", layout.FORMAT_VERSION) if path.exists() else None
 
     def index(self, name: str) -> str:
-        """A local file, which can be mapped."""
-        return self.place(name)
+        """Return the path of a local file with the index, which can be mapped."""
+        return self.locate(name)
 
     def open(self, name: str, start: int) -> BinaryIO:
-        """For reading one member of a shard, which begins at `start`."""
-        return open(self.place(name), "rb", buffering=2**16)
+        """Open a shard to read one member, which begins at `start`."""
+        return open(self.locate(name), "rb", buffering=2**16)
 
     def open_whole(self, name: str) -> BinaryIO:
-        return open(self.place(name), "rb")
+        return open(self.locate(name), "rb")
 
 
 class RemoteStore(Store):
     def __init__(self, url: str) -> None:
-        self.url, self.path = url, remote.as_path(url)
-        self._seen: dict[str, remote.Stored] = {}
+        self.url = url
+        self.path = remote.as_path(url)
+        self._statuses: dict[str, remote.Stored] = {}
 
-    def place(self, name: str) -> str:
+    def locate(self, name: str) -> str:
         return f"{self.url}/{os.path.basename(name)}"
 
     def _stored(self, name: str) -> remote.Stored:
-        if name not in self._seen:
-            self._seen[name] = remote.required(self.place(name))
-        return self._seen[name]
+        if name not in self._statuses:
+            self._statuses[name] = remote.required(self.locate(name))
+        return self._statuses[name]
 
     def is_pack(self) -> bool:
-        if remote.status(self.place(layout.MARKER)):
+        if remote.status(self.locate(layout.MARKER)):
             return True
-        has_manifest = remote.status(self.place(layout.MANIFEST)) is not None
+        has_manifest = remote.status(self.locate(layout.MANIFEST)) is not None
         return has_manifest and any(name.startswith("index-") for name in remote.entries(self.url))
 
     def manifest(self) -> dict[str, Any] | None:
-        if (text := remote.read(self.place(layout.MANIFEST))) is None:
+        if (text := remote.read(self.locate(layout.MANIFEST))) is None:
             return None
         with tempfile.TemporaryDirectory() as folder, remote.named_as(self.url, Path(folder)):
-            (path := Path(folder, layout.MANIFEST)).write_bytes(text)
-            return read_versioned_json(path, "pack", layout.FORMAT_VERSION)
+            Path(folder, layout.MANIFEST).write_bytes(text)
+            return Store(Path(folder)).manifest()
 
     def index(self, name: str) -> str:
         stored = self._stored(name)
-        cache_entries.use(folder := folder_for("remote", stored), f"the index of {self.url}")
+        folder = folder_for("remote", stored)
+        path = folder / "index.arrow"
+        cache_entries.use(folder, f"the index of {self.url}")
         with waited_for(folder / layout.LOCK):
-            if not (path := folder / "index.arrow").exists() or path.stat().st_size != stored.size:
-                if stored.size > _WORTH_SAYING_BYTES:
+            if not path.exists() or path.stat().st_size != stored.size:
+                if stored.size > _ANNOUNCE_BYTES:
                     say(f"Fetching the index of {self.url}: {bytes_text(stored.size)}.")
                 stored.download(path)
                 cache_entries.trim()
@@ -86,9 +89,9 @@ class RemoteStore(Store):
         return open_in_pieces(self._stored(name), start)
 
     def open_whole(self, name: str) -> BinaryIO:
-        """Past the cache, since it is the stored bytes that are to be verified."""
-        return remote.required(self.place(name)).open()
+        """Open a file without the cache, since it is the stored bytes that are to be verified."""
+        return remote.required(self.locate(name)).open()
 
 
-def store_at(place: Path) -> Store:
-    return RemoteStore(url) if (url := remote.url_of(place)) else Store(place)
+def open_store(path: Path) -> Store:
+    return RemoteStore(url) if (url := remote.url_of(path)) else Store(path)

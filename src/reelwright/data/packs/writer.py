@@ -11,15 +11,15 @@ import filelock
 
 from reelwright.config.settings import PackSettings
 from reelwright.data.packs import layout
-from reelwright.data.packs.index import publish, remove_half_written, remove_unused
-from reelwright.data.packs.jobs import KeyedJob, encode_here, track_key
-from reelwright.data.packs.migration import with_stored_flag
+from reelwright.data.packs.index import publish, remove_partial_files, remove_unused
+from reelwright.data.packs.jobs import KeyedJob, encode_locally, track_key
+from reelwright.data.packs.migration import legacy_settings
 from reelwright.data.packs.on_ray import encode_on_ray
 from reelwright.data.packs.reader import Pack, PackedSource
 from reelwright.data.packs.shards import SHARD_BYTES, ShardWriter, finished_shards
 from reelwright.data.packs.tracks import Job, Track
-from reelwright.data.packs.verify import verified_track
-from reelwright.data.sources.dataset import Dataset
+from reelwright.data.packs.verify import read_verified_track
+from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.names import visible_entries
 from reelwright.io import cache_entries
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
@@ -30,7 +30,8 @@ from reelwright.io.ray_cluster import require_ray
 from reelwright.media.excerpt import Excerpt, Span
 from reelwright.media.video_source import Original, VideoSource
 
-_VIDEOS_TO_TRUST_AN_ESTIMATE = 50
+SKIP_BAD_ADVICE = "Mend or remove them, or give --skip-bad to go on without them."
+_MIN_VIDEOS_FOR_ESTIMATE = 50
 
 
 def write_pack(
@@ -44,7 +45,7 @@ def write_pack(
     ray: str | None = None,
     leaves_disk: bool = False,
 ) -> Pack:
-    """Reads every video that the folder does not hold yet. Bad ones stop it at the end, unless they may be skipped.
+    """Pack every video that the folder does not hold yet. Bad ones raise at the end, unless they may be skipped.
 
     What the data no longer uses is removed once it has lain unused for `keep_days`. Only an entry of the cache has
     such days. `ray` is the address of a cluster that does the encoding. With `leaves_disk`, finished shards are moved
@@ -53,42 +54,51 @@ def write_pack(
     settings = settings.framed_as(data.opened_with)
     if ray is not None:
         require_ray(ray)
-    with _claimed(folder):
-        remove_half_written(folder)
+    with _lock_folder(folder):
+        remove_partial_files(folder)
         examples = list(data)
         versions: dict[str, str] = {}
         keys: list[str | Problem] = [_key(example.video_source, settings, versions) for example in examples]
-        wanted = {key: e.video_source for key, e in zip(keys, examples, strict=True) if isinstance(key, str)}
+        wanted = {key: example.video_source for example, key in _pair_with_keys(examples, keys)}
         if not overwrite:
             _refuse_to_lose_videos(folder, wanted, settings)
         shards = finished_shards(folder)
-        held = {key for shard in shards for key in shard.table["key"].to_pylist()}
-        if new := {key: video_source for key, video_source in wanted.items() if key not in held}:
+        packed = {key for shard in shards for key in shard.keys}
+        if new := {key: video_source for key, video_source in wanted.items() if key not in packed}:
             failed = _encode(new, folder, settings, ray, keep_days > 0, leaves_disk)
             keys = [failed.get(key, key) if isinstance(key, str) else key for key in keys]
             shards = finished_shards(folder)
         elif wanted:
             say(f"Reusing the pack in {folder}.")
         problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
-        kept = [(example, key) for example, key in zip(examples, keys, strict=True) if isinstance(key, str)]
-        if not kept and not problems:
-            raise ReelwrightError(f"{data.name}: has no videos. Give data that has some.")
-        if not kept:
-            raise BadVideosError.for_all(problems)
-        allowed = data.skipped if isinstance(data, Pack) else ()  # what an earlier pack left out was allowed then
-        if not (skip_bad or data.opened_with.skip_bad) and set(problems) - set(allowed):
-            advice = "Mend or remove them, or give --skip-bad to go on without them."
-            raise BadVideosError(problems, len(kept) + len(problems), advice)
+        kept = _pair_with_keys(examples, keys)
+        _require_usable(data, len(kept), problems, skip_bad)
         used = publish(folder, kept, shards, settings, problems, data.value_range, data.provenance.benchmark)
         remove_unused(folder, used, keep_days)
         pack = Pack(folder, name=data.name)
-        pack.warnings, pack.value_range = data.warnings, data.value_range
+        pack.warnings = data.warnings
+        pack.value_range = data.value_range
         pack.provenance = data.provenance
         return pack
 
 
+def _pair_with_keys(examples: list[Example], keys: list[str | Problem]) -> list[tuple[Example, str]]:
+    """Pair each example with its key, leaving out those that have a problem instead."""
+    return [(example, key) for example, key in zip(examples, keys, strict=True) if isinstance(key, str)]
+
+
+def _require_usable(data: Dataset, good: int, problems: list[Problem], skip_bad: bool) -> None:
+    if not good and not problems:
+        raise ReelwrightError(f"{data.name}: has no videos. Give data that has some.")
+    if not good:
+        raise BadVideosError.for_all(problems)
+    allowed = data.skipped if isinstance(data, Pack) else ()  # what an earlier pack left out was allowed then
+    if not (skip_bad or data.opened_with.skip_bad) and set(problems) - set(allowed):
+        raise BadVideosError(problems, good + len(problems), SKIP_BAD_ADVICE)
+
+
 @contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
+def _lock_folder(folder: Path) -> Iterator[None]:
     """Lock the folder, if it is ours to write and tidy."""
     if (folder / layout.MANIFEST).exists():
         try:
@@ -116,7 +126,7 @@ def _claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _source(video_source: VideoSource) -> tuple[Original, Span | None]:
+def _original_and_span(video_source: VideoSource) -> tuple[Original, Span | None]:
     if isinstance(video_source, Excerpt):
         return video_source.original, video_source.span
     assert isinstance(video_source, Original)
@@ -124,12 +134,12 @@ def _source(video_source: VideoSource) -> tuple[Original, Span | None]:
 
 
 def _key(video_source: VideoSource, settings: PackSettings, versions: dict[str, str]) -> str | Problem:
-    """`versions` remembers each recording's fingerprint for its other clips."""
+    """Return a video's key in the pack. `versions` remembers each recording's fingerprint for its other clips."""
     if isinstance(video_source, PackedSource):
         if video_source.pack.settings != settings:
             raise UsageError(f"{video_source.pack.name}: was packed with other settings. Give the original videos.")
         return video_source.pack.key(video_source.row)
-    original, span = _source(video_source)
+    original, span = _original_and_span(video_source)
     try:
         version = (span and versions.get(original.name)) or original.fingerprint()
     except VideoError as error:
@@ -139,31 +149,28 @@ def _key(video_source: VideoSource, settings: PackSettings, versions: dict[str, 
     return track_key(version, span, settings)
 
 
-def _earlier_keys(wanted: Iterable[VideoSource], settings: PackSettings) -> Iterator[str]:
-    """Those that an older pack has for the same videos, which are encoded again."""
+def _legacy_keys(wanted: Iterable[VideoSource], settings: PackSettings) -> Iterator[str]:
+    """Yield the keys that an older pack has for the same videos, which are encoded again."""
     versions: dict[str, str] = {}
-    keys = (
-        _key(video_source, settings, versions) for video_source in wanted if not isinstance(video_source, PackedSource)
-    )
+    keys = (_key(source, settings, versions) for source in wanted if not isinstance(source, PackedSource))
     return (key for key in keys if isinstance(key, str))
 
 
 def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, VideoSource], settings: PackSettings) -> None:
-    """A pack may be the only copy that is left."""
-    lost, names = [], {os.path.abspath(video_source.name) for video_source in wanted.values()}
+    """Raise if the pack holds videos that the data lacks, since it may be the only copy that is left."""
+    lost = []
+    names = {os.path.abspath(video_source.name) for video_source in wanted.values()}
     try:
         old = Pack(folder)
         keys = set(wanted)
         if isinstance(stored := old.manifest["settings"].get("deinterlace"), bool):
-            keys.update(_earlier_keys(wanted.values(), with_stored_flag(settings, stored)))
+            keys.update(_legacy_keys(wanted.values(), legacy_settings(settings, stored)))
         pairs = zip(old.column("key"), old.column("source"), strict=True)
         lost = [name for key, name in pairs if key not in keys and os.path.abspath(name) not in names]
     except ReelwrightError:
         if (folder / layout.MANIFEST).exists():  # it or the index is damaged, and only the shards tell what is there
-            held = (
-                (shard.path.name, key) for shard in finished_shards(folder) for key in shard.table["key"].to_pylist()
-            )
-            lost = [f"{key} in {shard}" for shard, key in held if key not in wanted]
+            packed = ((shard.path.name, key) for shard in finished_shards(folder) for key in shard.keys)
+            lost = [f"{key} in {shard}" for shard, key in packed if key not in wanted]
     if lost:
         raise ReelwrightError(
             f"{folder}: holds {count_text(len(lost), noun_for(lost))} that this data does not give, such as {lost[0]}. "
@@ -171,24 +178,24 @@ def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, VideoSource], sett
         )
 
 
-def _tracks(
-    new: Mapping[str, VideoSource], settings: PackSettings, ray: str | None, videos_a_shard: int
+def _produce_tracks(
+    new: Mapping[str, VideoSource], settings: PackSettings, ray: str | None, videos_per_shard: int
 ) -> Generator[tuple[str, Track | Problem], None, None]:
-    """All the clips of a recording are one job."""
+    """Yield each key with its track or its problem. All the clips of a recording are one job."""
     by_source: dict[str, KeyedJob] = {}
     for key, video_source in new.items():
         if isinstance(video_source, PackedSource):
             try:
-                yield key, verified_track(video_source.pack, video_source.row)
+                yield key, read_verified_track(video_source.pack, video_source.row)
             except VideoError as error:
                 yield key, error.problem
             continue
-        original, span = _source(video_source)
+        original, span = _original_and_span(video_source)
         keyed = by_source.setdefault(original.name if span else key, KeyedJob(Job(original, [], settings), []))
         keyed.job.spans.append(span)
         keyed.keys.append(key)
     jobs = list(by_source.values())
-    with closing(encode_on_ray(jobs, ray, videos_a_shard) if ray and jobs else encode_here(jobs)) as results:
+    with closing(encode_on_ray(jobs, ray, videos_per_shard) if ray and jobs else encode_locally(jobs)) as results:
         for keyed, result in zip(jobs, results, strict=True):
             yield from zip(keyed.keys, result.tracks, strict=True)
 
@@ -204,22 +211,29 @@ def _encode(
     noun = noun_for(video_source.name for video_source in new.values())
     say(f"Reading and packing {count_text(len(new), noun)} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
-    writer = ShardWriter(folder, videos_a_shard := min(1000, max(8, len(new) // 16)))
-    free, written, started, failed = shutil.disk_usage(folder).free, 0, time.monotonic(), {}
+    videos_per_shard = min(1000, max(8, len(new) // 16))
+    writer = ShardWriter(folder, videos_per_shard)
+    free = shutil.disk_usage(folder).free
+    written = 0
+    started = time.monotonic()
+    failed = {}
     next_trim = SHARD_BYTES
     try:
-        with closing(_tracks(new, settings, ray, videos_a_shard)) as tracks, ProgressBar("Packing", len(new)) as bar:
+        with (
+            closing(_produce_tracks(new, settings, ray, videos_per_shard)) as tracks,
+            ProgressBar("Packing", len(new)) as bar,
+        ):
             for done, (key, track) in enumerate(tracks, 1):
                 if isinstance(track, Problem):
                     failed[key] = track
                 else:
                     writer.add(key, track)
-                    written += len(track.mp4) + len(track.arrays)
+                    written += track.nbytes
                 if cached and written >= next_trim:
                     next_trim = written + SHARD_BYTES
                     cache_entries.trim()
                 needed = written * len(new) / done
-                if done >= _VIDEOS_TO_TRUST_AN_ESTIMATE and needed > 1.5 * free and not leaves_disk:
+                if done >= _MIN_VIDEOS_FOR_ESTIMATE and needed > 1.5 * free and not leaves_disk:
                     raise ReelwrightError(
                         f"{folder}: the pack needs about {bytes_text(needed)}, and {bytes_text(free)} are free. "
                         "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE or --out to a "

@@ -1,1 +1,1 @@
-"""Pictures and HTML of frames, labels and masks."""
+"""Draws frames, labels and masks as pictures and as HTML."""

@@ -1,4 +1,7 @@
-"""Fonts for names in any script. DejaVu Sans comes with Matplotlib, and the system's fonts fill its gaps."""
+"""Finds fonts for names in any script. DejaVu Sans comes with Matplotlib, and the system's fonts fill its gaps.
+
+Matplotlib is imported when text is first drawn, since using a model must not load it.
+"""
 
 import functools
 import itertools
@@ -6,37 +9,32 @@ import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.font_manager import findSystemFonts
-from matplotlib.ft2font import FT2Font
 from numpy.typing import NDArray
 from PIL import ImageFont
 
 from reelwright.io.progress import warn
 
-_BUNDLED = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
-
-_PLAIN_WORDS = ("sans", "gothic", "hei", "regular")
-_FANCY_WORDS = ("bold", "italic", "oblique", "light", "thin", "black", "mono", "condensed", "serif")
+_PREFERRED_WORDS = ("sans", "gothic", "hei", "regular")
+_AVOIDED_WORDS = ("bold", "italic", "oblique", "light", "thin", "black", "mono", "condensed", "serif")
 _PLACEHOLDER_FONTS = ("lastresort", "adobeblank")
-"""They claim every character, and draw none."""
+"""These fonts claim every character, and draw none."""
 
 
-def legible(text: str) -> str:
-    """Spells out each character that no font has, since a row of empty boxes would not tell two names apart."""
+def spell_out_missing(text: str) -> str:
+    """Spell out each character that no font has, since a row of empty boxes would not tell two names apart."""
     text = unicodedata.normalize("NFC", text)  # macOS stores file names with their accents apart
-    lacking = [letter for letter in text if letter.isprintable() and not _font_file(letter)]
-    if lacking:
-        _tell_lacking(unicodedata.name(lacking[0], "these").split()[0])
-    return "".join(letter if _font_file(letter) else _spelled(letter) for letter in text)
+    missing = [letter for letter in text if letter.isprintable() and not _font_file(letter)]
+    if missing:
+        _warn_missing(unicodedata.name(missing[0], "these").split()[0])
+    return "".join(letter if _font_file(letter) else _spell(letter) for letter in text)
 
 
-def runs(text: str, size: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
-    """Cuts legible text into pieces that each have one font, in the order of the text."""
-    files = [_font_file(letter) or _BUNDLED for letter in text]
+def font_runs(text: str, size: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+    """Split the result of `spell_out_missing` into pieces that each have one font, in the order of the text."""
+    files = [_font_file(letter) or _bundled_font() for letter in text]
     # One font for all is the more even, and keeps a word's letters joined.
-    for file in sorted(set(files), key=lambda file: (file != _BUNDLED, file)):
+    for file in sorted(set(files), key=lambda file: (file != _bundled_font(), file)):
         if all(ord(letter) in _characters(file) for letter in text):
             return [(text, _font(file, size))]
     pairs = itertools.groupby(zip(text, files, strict=True), key=lambda pair: pair[1])
@@ -44,13 +42,13 @@ def runs(text: str, size: int) -> list[tuple[str, ImageFont.FreeTypeFont]]:
 
 
 @functools.cache
-def _tell_lacking(script: str) -> None:
-    """Warns once for each script."""
+def _warn_missing(script: str) -> None:
+    """Warn once for each script."""
     warn(f"no font here has {script} characters, so pictures spell them out. Install one, such as Noto Sans.")
 
 
-def _spelled(letter: str) -> str:
-    """Unicode names a kana or a Hangul syllable by its sound. Anything else is given by its number."""
+def _spell(letter: str) -> str:
+    """Spell a kana or a Hangul syllable by its sound, as Unicode names it, and anything else by its code point."""
     words = unicodedata.name(letter, "").split()
     if words[:2] in (["HIRAGANA", "LETTER"], ["KATAKANA", "LETTER"], ["HANGUL", "SYLLABLE"]):
         return words[-1].lower()
@@ -61,18 +59,26 @@ def _spelled(letter: str) -> str:
 def _font_file(letter: str) -> str | None:
     if unicodedata.category(letter) in ("Cc", "Cs", "Cn", "Co"):
         return None
-    if ord(letter) in _characters(_BUNDLED):
-        return _BUNDLED
+    if ord(letter) in _characters(_bundled_font()):
+        return _bundled_font()
     return next((file for file in _system_fonts() if ord(letter) in _characters(file)), None)
 
 
 @functools.cache
+def _bundled_font() -> str:
+    import matplotlib
+
+    return str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+
+
+@functools.cache
 def _system_fonts() -> list[str]:
-    """Plain, upright fonts come first, as they read best when small."""
+    """List the system's fonts. Regular sans-serif ones come first, as they read best when small."""
+    from matplotlib.font_manager import findSystemFonts
 
     def rank(file: str) -> tuple[int, int, str]:
         name = Path(file).stem.lower()
-        return sum(word in name for word in _FANCY_WORDS), -sum(word in name for word in _PLAIN_WORDS), file
+        return sum(word in name for word in _AVOIDED_WORDS), -sum(word in name for word in _PREFERRED_WORDS), file
 
     usable = (file for file in findSystemFonts() if not Path(file).stem.lower().startswith(_PLACEHOLDER_FONTS))
     return sorted(usable, key=rank)
@@ -80,7 +86,9 @@ def _system_fonts() -> list[str]:
 
 @functools.cache
 def _characters(file: str) -> NDArray[np.uint32]:
-    """Empty for a font that is damaged, or that has only bitmaps, as colour emoji do."""
+    """Return a font's code points, or none if it is damaged or has only bitmaps, as colour emoji do."""
+    from matplotlib.ft2font import FT2Font
+
     with suppress(OSError, RuntimeError):
         if (font := FT2Font(file)).scalable:
             return np.fromiter(font.get_charmap(), np.uint32)

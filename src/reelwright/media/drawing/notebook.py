@@ -1,4 +1,4 @@
-"""How objects show themselves in a notebook."""
+"""Renders data sets, findings and reports as HTML for a notebook."""
 
 import base64
 import io
@@ -12,7 +12,9 @@ from reelwright.io.errors import Problem
 from reelwright.io.progress import counts_text
 from reelwright.media.picture import Pixels
 
-_MOST_CLASSES, _MOST_FILES, _PICTURE_SIDE = 30, 50, 160
+_MAX_CLASSES = 30
+_MAX_FILES = 50
+_PICTURE_SIDE = 160
 
 
 def table_html(facts: Mapping[str, str]) -> str:
@@ -24,27 +26,20 @@ def table_html(facts: Mapping[str, str]) -> str:
 
 
 def dataset_html(
-    name: str, noun: str, videos: int, classes: Mapping[str, int], shown: Sequence[tuple[str, Pixels | None]]
+    name: str, noun: str, videos: int, classes: Mapping[str, int], previews: Sequence[tuple[str, Pixels | None]]
 ) -> str:
     figures = "".join(
         f'<figure style="display: inline-block; vertical-align: top; margin: 4px; width: {_PICTURE_SIDE}px">'
-        f"{'' if picture is None else _image(picture)}<figcaption>{escape(caption)}</figcaption></figure>"
-        for caption, picture in shown
+        f"{'' if picture is None else _image_html(picture)}<figcaption>{escape(caption)}</figcaption></figure>"
+        for caption, picture in previews
     )
-    return (
-        table_html(
-            {
-                "Data": name,
-                f"{noun.capitalize()}s": f"{videos:,}",
-                "Classes": counts_text(classes, _MOST_CLASSES) or "none",
-            }
-        )
-        + figures
-    )
+    counts = counts_text(classes, _MAX_CLASSES) or "none"
+    return table_html({"Data": name, f"{noun.capitalize()}s": f"{videos:,}", "Classes": counts}) + figures
 
 
-def _image(picture: Pixels) -> str:
-    image, buffer = Image.fromarray(picture), io.BytesIO()
+def _image_html(picture: Pixels) -> str:
+    image = Image.fromarray(picture)
+    buffer = io.BytesIO()
     image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
     image.save(buffer, "JPEG", quality=85)
     return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
@@ -53,8 +48,8 @@ def _image(picture: Pixels) -> str:
 def findings_html(name: str, facts: Mapping[str, str], kinds: Sequence[Sequence[Problem]], verdict: str) -> str:
     sections = "".join(
         f"<details><summary><b>{kind[0].severity}</b> {escape(kind[0].code)}: {len(kind):,}</summary><ul>"
-        + "".join(f"<li>{escape(str(problem))}</li>" for problem in kind[:_MOST_FILES])
-        + ("<li>The others are in <code>.problems</code>.</li>" if len(kind) > _MOST_FILES else "")
+        + "".join(f"<li>{escape(str(problem))}</li>" for problem in kind[:_MAX_FILES])
+        + ("<li>The others are in <code>.problems</code>.</li>" if len(kind) > _MAX_FILES else "")
         + "</ul></details>"
         for kind in kinds
     )
@@ -62,7 +57,7 @@ def findings_html(name: str, facts: Mapping[str, str], kinds: Sequence[Sequence[
 
 
 def report_html(report: Path) -> str | None:
-    """In a frame, so that its style does not reach the notebook."""
+    """Embed a report in an iframe, so that its style does not reach the notebook."""
     if not report.exists():
         return None
     page = report.read_text(encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Masks drawn over their frames."""
+"""Draws masks over their frames."""
 
 from typing import Any
 
@@ -10,25 +10,25 @@ from reelwright.media.picture import Pixels
 
 _HUES = ("ef4444", "22c55e", "eab308", "3b82f6", "d946ef", "06b6d4", "f97316", "8b5cf6", "84cc16", "ec4899")
 BRIGHT = np.array([list(bytes.fromhex(_HUES[(number - 1) % len(_HUES)])) for number in range(256)], np.uint8)
-"""A colour for each id, which shows on footage and on a white page."""
+"""Each id has a colour that shows on footage and on a white page."""
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
 def overlay(frame: Pixels, ids: NDArray[np.uint8], colours: NDArray[np.uint8] = BRIGHT) -> Pixels:
-    """Each object is tinted, and edged in its colour. `colours` is (256, 3)."""
+    """Tint each object and outline it in its colour. `colours` has the shape (256, 3)."""
     drawn = frame.copy()
     x, y, width, height = cv2.boundingRect(ids)
     if width:
         box = np.s_[max(0, y - 1) : y + height + 1, max(0, x - 1) : x + width + 1]
-        within, part = np.ascontiguousarray(ids[box]), drawn[box]
-        paint = cv2.LUT(cv2.merge([within] * 3), colours.reshape(256, 1, 3))
-        tinted = cv2.copyTo(paint, _edges(within), cv2.addWeighted(part, 0.5, paint, 0.5, 0))
-        drawn[box] = cv2.copyTo(np.asarray(tinted), within, part.copy())
+        box_ids, box_pixels = np.ascontiguousarray(ids[box]), drawn[box]
+        paint = cv2.LUT(cv2.merge([box_ids] * 3), colours.reshape(256, 1, 3))
+        tinted = cv2.copyTo(paint, _edges(box_ids), cv2.addWeighted(box_pixels, 0.5, paint, 0.5, 0))
+        drawn[box] = cv2.copyTo(np.asarray(tinted), box_ids, box_pixels.copy())
     return drawn
 
 
 def compared(frame: Pixels, predicted: NDArray[np.uint8], truth: NDArray[Any], side: int) -> Pixels:
-    """A small picture, whose longer side is `side`: the prediction as a tint, and the truth as outlines.
+    """Draw the prediction as a tint and the truth as outlines, in a picture whose longer side is `side`.
 
     Each outline has its object's colour, or two objects that have changed places would look right.
     """
@@ -45,5 +45,5 @@ def compared(frame: Pixels, predicted: NDArray[np.uint8], truth: NDArray[Any], s
 
 
 def _edges(ids: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Above 0 on both sides of each border."""
+    """Return an image that is above 0 on both sides of each border."""
     return np.asarray(cv2.morphologyEx(ids, cv2.MORPH_GRADIENT, _CROSS), np.uint8)

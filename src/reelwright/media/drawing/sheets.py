@@ -1,4 +1,4 @@
-"""Clips with their captions, as a contact sheet, an animation or a timeline."""
+"""Draws clips with their captions, as a contact sheet, an animation or a timeline."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
-from reelwright.media.drawing.fonts import legible, runs
+from reelwright.media.drawing.fonts import font_runs, spell_out_missing
 from reelwright.media.picture import Pixels
 
-_GAP, _LINE = 8, 17
-_CELL_SIDE, _TIMELINE_SIDE, _FRAMES_A_CELL, _MOST_TIMELINE_FRAMES = 144, 96, 3, 16
-_INK, _QUIET, _TRACK, _MARK = "#1c1917", "#57534e", "#e7e5e4", "#2563eb"
+_GAP = 8
+_LINE_HEIGHT = 17
+_CELL_SIDE = 144
+_TIMELINE_SIDE = 96
+_FRAMES_PER_CELL = 3
+_MAX_TIMELINE_FRAMES = 16
+_TEXT_COLOUR = "#1c1917"
+_MUTED_COLOUR = "#57534e"
+_BAR_COLOUR = "#e7e5e4"
+_MARK_COLOUR = "#2563eb"
 
 
 @dataclass(frozen=True)
@@ -26,29 +33,29 @@ class Shown:
 
 
 class Canvas:
-    def __init__(self, width: int, height: int, font_size: int = 12, paper: str = "white") -> None:
-        self.image = Image.new("RGB", (width, height), paper)
+    def __init__(self, width: int, height: int, font_size: int = 12, background: str = "white") -> None:
+        self.image = Image.new("RGB", (width, height), background)
         self.draw = ImageDraw.Draw(self.image)
         self._size = font_size
 
-    def text(self, x: int, y: int, text: str, room: int, colour: str = _INK) -> int:
-        """What does not fit is cut from the front, as paths differ at their ends. Returns the width."""
-        text = legible(text[-200:])
-        while self._width(text) > room and len(text) > 2:
+    def text(self, x: int, y: int, text: str, max_width: int, colour: str = _TEXT_COLOUR) -> int:
+        """Draw text and return its width. What does not fit is cut from the front, as paths differ at their ends."""
+        text = spell_out_missing(text[-200:])
+        while self._width(text) > max_width and len(text) > 2:
             text = "…" + text[2:]
         left = float(x)
-        for piece, font in runs(text, self._size):
+        for piece, font in font_runs(text, self._size):
             self.draw.text((left, y + self._size), piece, colour, font, anchor="ls")  # fonts share only a baseline
             left += font.getlength(piece)
         return math.ceil(left - x)
 
     def _width(self, text: str) -> float:
-        return sum(font.getlength(piece) for piece, font in runs(text, self._size))
+        return sum(font.getlength(piece) for piece, font in font_runs(text, self._size))
 
-    def caption(self, x: int, y: int, clip: Shown, room: int) -> None:
-        used = self.text(x, y, clip.label, room) + _GAP * bool(clip.label)
-        if room - used > 60:
-            self.text(x + used, y, clip.name, room - used, _QUIET)
+    def caption(self, x: int, y: int, clip: Shown, max_width: int) -> None:
+        used = self.text(x, y, clip.label, max_width) + (_GAP if clip.label else 0)
+        if max_width - used > 60:
+            self.text(x + used, y, clip.name, max_width - used, _MUTED_COLOUR)
 
     def picture(self, x: int, y: int, frame: Pixels, size: tuple[int, int]) -> None:
         scaling = Image.Resampling.NEAREST if size[0] > frame.shape[1] else Image.Resampling.LANCZOS
@@ -60,25 +67,27 @@ def fitted(frames: Pixels, side: int) -> tuple[int, int]:
     return max(1, round(width * side / max(height, width))), max(1, round(height * side / max(height, width)))
 
 
-def spread(count: int, most: int) -> list[int]:
-    return list(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+def spread(count: int, max_count: int) -> list[int]:
+    return list(np.linspace(0, count - 1, min(count, max_count)).round().astype(int))
 
 
 def _grid(clips: Sequence[Shown], frames: Sequence[int], columns: int, side: int) -> Image.Image:
     width, height = fitted(clips[0].frames, side)
-    across, down, columns = len(frames) * (width + 1) + _GAP, height + _LINE + _GAP, min(columns, len(clips))
-    canvas = Canvas(columns * across + _GAP, math.ceil(len(clips) / columns) * down + _GAP)
+    cell_width = len(frames) * (width + 1) + _GAP
+    cell_height = height + _LINE_HEIGHT + _GAP
+    columns = min(columns, len(clips))
+    canvas = Canvas(columns * cell_width + _GAP, math.ceil(len(clips) / columns) * cell_height + _GAP)
     for number, clip in enumerate(clips):
-        x, y = _GAP + number % columns * across, _GAP + number // columns * down
-        canvas.caption(x, y, clip, across - _GAP)
-        for place, frame in enumerate(frames):
-            canvas.picture(x + place * (width + 1), y + _LINE, clip.frames[frame], (width, height))
+        x, y = _GAP + number % columns * cell_width, _GAP + number // columns * cell_height
+        canvas.caption(x, y, clip, cell_width - _GAP)
+        for column, frame in enumerate(frames):
+            canvas.picture(x + column * (width + 1), y + _LINE_HEIGHT, clip.frames[frame], (width, height))
     return canvas.image
 
 
 def contact_sheet(clips: Sequence[Shown]) -> Image.Image:
-    """Each clip's first, middle and last frame."""
-    return _grid(clips, spread(len(clips[0].frames), _FRAMES_A_CELL), 3, _CELL_SIDE)
+    """Draw each clip's first, middle and last frame."""
+    return _grid(clips, spread(len(clips[0].frames), _FRAMES_PER_CELL), 3, _CELL_SIDE)
 
 
 def animation(clips: Sequence[Shown]) -> list[Image.Image]:
@@ -87,21 +96,23 @@ def animation(clips: Sequence[Shown]) -> list[Image.Image]:
 
 
 def timeline(clips: Sequence[Shown]) -> Image.Image:
-    """A row for each clip: its frames with their times, over a bar that shows where in the video they lie."""
-    frames, (width, height) = (
-        spread(len(clips[0].frames), _MOST_TIMELINE_FRAMES),
-        fitted(clips[0].frames, _TIMELINE_SIDE),
-    )
-    across, down = max(400, len(frames) * (width + 1)), height + 2 * _LINE + 3 * _GAP
-    canvas = Canvas(across + 2 * _GAP, len(clips) * down + _GAP)
+    """Draw a row for each clip: its frames with their times, over a bar that shows where in the video they lie."""
+    frames = spread(len(clips[0].frames), _MAX_TIMELINE_FRAMES)
+    width, height = fitted(clips[0].frames, _TIMELINE_SIDE)
+    cell_width = max(400, len(frames) * (width + 1))
+    cell_height = height + 2 * _LINE_HEIGHT + 3 * _GAP
+    canvas = Canvas(cell_width + 2 * _GAP, len(clips) * cell_height + _GAP)
     for number, clip in enumerate(clips):
-        top = _GAP + number * down
-        canvas.caption(_GAP, top, clip, across)
-        for place, frame in enumerate(frames):
-            canvas.picture(_GAP + place * (width + 1), top + _LINE, clip.frames[frame], (width, height))
-            canvas.text(_GAP + place * (width + 1), top + _LINE + height + 1, clip.times[frame], width, _QUIET)
-        bar = top + 2 * _LINE + height + 1
-        canvas.draw.rectangle((_GAP, bar, _GAP + across, bar + _GAP), _TRACK)
+        top = _GAP + number * cell_height
+        canvas.caption(_GAP, top, clip, cell_width)
+        for column, frame in enumerate(frames):
+            canvas.picture(_GAP + column * (width + 1), top + _LINE_HEIGHT, clip.frames[frame], (width, height))
+            canvas.text(
+                _GAP + column * (width + 1), top + _LINE_HEIGHT + height + 1, clip.times[frame], width, _MUTED_COLOUR
+            )
+        bar = top + 2 * _LINE_HEIGHT + height + 1
+        canvas.draw.rectangle((_GAP, bar, _GAP + cell_width, bar + _GAP), _BAR_COLOUR)
         for share in clip.places:
-            canvas.draw.rectangle((x := _GAP + round(share * (across - 3)), bar, x + 3, bar + _GAP), _MARK)
+            x = _GAP + round(share * (cell_width - 3))
+            canvas.draw.rectangle((x, bar, x + 3, bar + _GAP), _MARK_COLOUR)
     return canvas.image
