@@ -41,7 +41,7 @@ def test_a_run_from_another_version_of_transformers_answers_as_it_did(name, tmp_
     run = shutil.copytree(OLD_RUNS / name, tmp_path / name)
     shutil.copy(run / "model.safetensors", run / "step-2.safetensors")
     for checkpoint in (None, 2):
-        features = rw.load(run, checkpoint=checkpoint).module.features(CLIP)
+        features = rw.load(run, checkpoint=checkpoint).module.forward_features(CLIP)
         assert features[0].tolist() == pytest.approx(FEATURES[name], abs=1e-4)
 
 
@@ -52,7 +52,7 @@ def test_such_a_run_is_taken_whole_as_first_weights(name, clips, tmp_path, capsy
     record = record_of(model.run)
     assert (record["weights"]["missing"], record["weights"]["unused"]) == ([], [])
     assert "not loaded" not in capsys.readouterr().err
-    assert model.module.features(CLIP)[0].tolist() == pytest.approx(FEATURES[name], abs=1e-4)
+    assert model.module.forward_features(CLIP)[0].tolist() == pytest.approx(FEATURES[name], abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["videomae", "vivit"])

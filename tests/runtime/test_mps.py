@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 import reelwright as rw
-from reelwright.encoders.pooling import average_by_products
+from reelwright.encoders.pooling import avg_pool_by_matmul
 from reelwright.runtime.hardware import Hardware
 
 SIZES = st.tuples(st.integers(1, 15), st.integers(1, 15))
@@ -17,7 +17,7 @@ SIZES = st.tuples(st.integers(1, 15), st.integers(1, 15))
 @given(SIZES, SIZES)
 def test_pooling_by_products_equals_adaptive_pooling(before, after):
     maps = torch.rand(2, 3, *before, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(average_by_products(maps, after), functional.adaptive_avg_pool2d(maps, after))
+    torch.testing.assert_close(avg_pool_by_matmul(maps, after), functional.adaptive_avg_pool2d(maps, after))
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ Triple = Sequence[int]
 
 
 def depthwise_3d(volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
-    """For volumes (B, C, T, H, W) and a kernel (C, 1, T, H, W)."""
+    """Convolves volumes (B, C, T, H, W) with a kernel (C, 1, T, H, W)."""
     if volumes.device.type != "cpu" or not torch.is_grad_enabled() or torch.compiler.is_exporting():
         return functional.conv3d(volumes, kernel, None, tuple(stride), tuple(padding), groups=len(kernel))
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else volumes.dtype
@@ -35,60 +35,63 @@ class DepthwiseConv3d(nn.Conv3d):
 
 class _Depthwise(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
-        context.save_for_backward(volumes, kernel)
-        context.geometry = stride, padding
+    def forward(ctx: Any, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
+        ctx.save_for_backward(volumes, kernel)
+        ctx.geometry = stride, padding
         return functional.conv3d(volumes, kernel, None, tuple(stride), tuple(padding), groups=len(kernel))
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
         arguments: Any = (
-            gradient.contiguous(memory_format=torch.channels_last_3d),
-            *context.saved_tensors,
-            *context.geometry,
+            grad_output.contiguous(memory_format=torch.channels_last_3d),
+            *ctx.saved_tensors,
+            *ctx.geometry,
         )
         return (
-            _input_gradient(*arguments) if context.needs_input_grad[0] else None,
-            _kernel_gradient(*arguments) if context.needs_input_grad[1] else None,
+            _input_gradient(*arguments) if ctx.needs_input_grad[0] else None,
+            _kernel_gradient(*arguments) if ctx.needs_input_grad[1] else None,
             None,
             None,
         )
 
 
-def _input_gradient(gradient: Tensor, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
-    def spread(taps: Tensor, reach: Triple) -> Tensor:
-        return functional.conv3d(gradient, taps.flip(2, 3, 4), None, 1, tuple(reach), groups=len(kernel))
+def _input_gradient(grad_output: Tensor, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
+    def convolve_transposed(taps: Tensor, pad_by: Triple) -> Tensor:
+        return functional.conv3d(grad_output, taps.flip(2, 3, 4), None, 1, tuple(pad_by), groups=len(kernel))
 
     if max(stride) == 1:
-        return spread(kernel, [side - 1 - pad for side, pad in zip(kernel.shape[2:], padding, strict=True)])
+        return convolve_transposed(
+            kernel, [side - 1 - pad for side, pad in zip(kernel.shape[2:], padding, strict=True)]
+        )
     # With a stride, each phase of the input meets only its own taps of the kernel.
-    result, everything = torch.zeros_like(volumes), (slice(None),) * 2
+    result = torch.zeros_like(volumes)
+    leading = (slice(None),) * 2
     for phases in itertools.product(*map(range, stride)):
         axes = list(zip(phases, stride, padding, strict=True))
-        taps = kernel[*everything, *(slice((phase + pad) % step, None, step) for phase, step, pad in axes)]
-        target = result[*everything, *(slice(phase, None, step) for phase, step, _ in axes)]
+        taps = kernel[*leading, *(slice((phase + pad) % step, None, step) for phase, step, pad in axes)]
+        target = result[*leading, *(slice(phase, None, step) for phase, step, _ in axes)]
         if taps.numel():
-            found = spread(taps, [side - 1 for side in taps.shape[2:]])
-            found = found[*everything, *(slice((phase + pad) // step, None) for phase, step, pad in axes)]
-            shared = tuple(map(slice, map(min, target.shape, found.shape)))
-            target[shared] = found[shared]
+            grad = convolve_transposed(taps, [side - 1 for side in taps.shape[2:]])
+            grad = grad[*leading, *(slice((phase + pad) // step, None) for phase, step, pad in axes)]
+            overlap = tuple(map(slice, map(min, target.shape, grad.shape)))
+            target[overlap] = grad[overlap]
     return result
 
 
-def _kernel_gradient(gradient: Tensor, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
+def _kernel_gradient(grad_output: Tensor, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:
     # With time first, the frames that each slice of the kernel meets lie together.
-    outputs, inputs = (tensor.permute(2, 0, 3, 4, 1) for tensor in (gradient, volumes))
+    outputs, inputs = (tensor.permute(2, 0, 3, 4, 1) for tensor in (grad_output, volumes))
     if kernel.shape[2] == stride[0] == 1:
-        outputs, inputs = (tensor.movedim(1, -1).flatten(0, 1)[None] for tensor in (gradient, volumes))
-    outputs, inputs, result = outputs.contiguous(), inputs.contiguous(), torch.zeros_like(kernel)
+        outputs, inputs = (tensor.movedim(1, -1).flatten(0, 1)[None] for tensor in (grad_output, volumes))
+    outputs, inputs = outputs.contiguous(), inputs.contiguous()
+    geometry = stride[1:], padding[1:], (1, 1), False, (0, 0), len(kernel)
+    kernel_only = False, True, False
+    result = torch.zeros_like(kernel)
     for lag in range(kernel.shape[2]):
         first = max(0, -((lag - padding[0]) // stride[0]))
-        met = inputs[first * stride[0] + lag - padding[0] :: stride[0]][: max(0, len(outputs) - first)]
-        if len(met):
-            pair = (frames.flatten(0, 1).movedim(-1, 1) for frames in (outputs[first : first + len(met)], met))
-            geometry = stride[1:], padding[1:], (1, 1), False, (0, 0), len(kernel)
-            wanted = False, True, False
-            result[:, :, lag] = torch.ops.aten.convolution_backward(*pair, kernel[:, :, lag], None, *geometry, wanted)[
-                1
-            ]
+        covered = inputs[first * stride[0] + lag - padding[0] :: stride[0]][: max(0, len(outputs) - first)]
+        if len(covered):
+            pair = (frames.flatten(0, 1).movedim(-1, 1) for frames in (outputs[first : first + len(covered)], covered))
+            grads = torch.ops.aten.convolution_backward(*pair, kernel[:, :, lag], None, *geometry, kernel_only)
+            result[:, :, lag] = grads[1]
     return result

@@ -1,15 +1,17 @@
 """Layers that several families share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from timm.layers import get_same_padding
 from torch import Tensor, nn
 
 _FEATURE_NORM = 16
 
 
 class Normalise(nn.Module):
-    """For clips (B, T, C, H, W)."""
+    """Normalises the colours of clips (B, T, 3, H, W)."""
 
     mean: Tensor
     std: Tensor
@@ -24,7 +26,7 @@ class Normalise(nn.Module):
 
 
 class Standardise(nn.Module):
-    """Changes nothing until it is calibrated. Then features have a known size, and one learning rate suits them all."""
+    """Standardises features, so that one learning rate suits them all. It is the identity until it is calibrated."""
 
     mean: Tensor
     scale: Tensor
@@ -36,7 +38,7 @@ class Standardise(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, features: Tensor) -> None:
-        """The floor keeps a feature that hardly varies from being blown up."""
+        """Measures the mean and scale of features (..., F). A floor keeps a nearly constant one from being blown up."""
         features = features.flatten(0, -2)
         std = features.std(0, correction=0)
         self.mean.copy_(features.mean(0))
@@ -54,15 +56,13 @@ def output_layer(width: int, classes: int) -> nn.Linear:
 
 
 class LinearHead(nn.Module):
-    """On features (B, F), or on the mean over time of (B, T, F)."""
+    """Maps features (B, F), or the mean over time of (B, T, F), to logits (B, classes)."""
 
     def __init__(self, width: int, classes: int, dropout: float = 0.2) -> None:
         super().__init__()
-        self.standardise, self.dropout, self.linear = (
-            Standardise(width),
-            nn.Dropout(dropout),
-            output_layer(width, classes),
-        )
+        self.standardise = Standardise(width)
+        self.dropout = nn.Dropout(dropout)
+        self.linear = output_layer(width, classes)
 
     def calibrate(self, features: Tensor) -> None:
         self.standardise.calibrate(features)
@@ -71,23 +71,26 @@ class LinearHead(nn.Module):
         return self.linear(self.dropout(self.standardise(features.mean(1) if features.ndim == 3 else features)))
 
 
-def he_normal(network: nn.Module) -> None:
-    for module in network.modules():
-        if isinstance(module, nn.Conv2d | nn.Conv3d):
-            nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
+def init_kaiming_normal(network: nn.Module, kinds: Any = nn.Conv2d | nn.Conv3d) -> None:
+    """Initialises the layers of these kinds for a ReLU that follows, with zero bias."""
+    for layer in network.modules():
+        if isinstance(layer, kinds):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
 
 
 def same_padding(length: int, kernel: int, stride: int) -> tuple[int, int]:
-    """TensorFlow's: what is odd goes at the end."""
-    total = max((-(-length // stride) - 1) * stride + kernel - length, 0)
+    """Returns TensorFlow's "SAME" padding before and after an axis. An odd pixel goes at the end."""
+    total = get_same_padding(length, kernel, stride, dilation=1)
     return total // 2, total - total // 2
 
 
 def as_volumes(clips: Tensor) -> Tensor:
-    """(B, C, T, H, W), laid out as 3D convolutions like it."""
+    """Turns clips (B, T, C, H, W) into channels-last volumes (B, C, T, H, W)."""
     return clips.transpose(1, 2).contiguous(memory_format=torch.channels_last_3d)
 
 
 def as_images(clips: Tensor) -> Tensor:
-    """(B * T, C, H, W), laid out as 2D convolutions like it."""
+    """Turns clips (B, T, C, H, W) into channels-last images (B * T, C, H, W)."""
     return clips.flatten(0, 1).contiguous(memory_format=torch.channels_last)

@@ -7,23 +7,24 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
-_part: ContextVar[tuple[torch.Generator, range, int] | None] = ContextVar("part", default=None)
+_shard: ContextVar[tuple[torch.Generator, range, int] | None] = ContextVar("shard", default=None)
 
 
 @contextmanager
 def drawn_for(generator: torch.Generator, rows: range, batch_size: int) -> Iterator[None]:
-    token = _part.set((generator, rows, batch_size))
+    """Makes `rand_per_sample` draw for the whole batch from `generator`, and keep this process's `rows`."""
+    token = _shard.set((generator, rows, batch_size))
     try:
         yield
     finally:
-        _part.reset(token)
+        _shard.reset(token)
 
 
-def chances(like: Tensor) -> Tensor:
-    """A number from 0 to 1 for each of its rows, shaped to go with it. Each sample may have several rows."""
-    if (part := _part.get()) is None:
-        drawn = torch.rand(len(like))
+def rand_per_sample(like: Tensor) -> Tensor:
+    """Draws a uniform number for each row of `like`, shaped to broadcast with it. A sample may have several rows."""
+    if (shard := _shard.get()) is None:
+        values = torch.rand(len(like))
     else:
-        generator, rows, batch_size = part
-        drawn = torch.rand(batch_size, len(like) // len(rows), generator=generator)[rows.start : rows.stop]
-    return drawn.view(-1, *[1] * (like.ndim - 1)).to(like.device)
+        generator, rows, batch_size = shard
+        values = torch.rand(batch_size, len(like) // len(rows), generator=generator)[rows.start : rows.stop]
+    return values.view(-1, *[1] * (like.ndim - 1)).to(like.device)

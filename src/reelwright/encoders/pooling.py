@@ -7,14 +7,14 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def adaptive_average(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Gives what `adaptive_avg_pool2d` gives for (N, C, H, W)."""
+def adaptive_avg_pool2d(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Pools maps (N, C, H, W) to `size`, as torch's function of this name does."""
     if maps.is_mps and (maps.shape[-2] % size[0] or maps.shape[-1] % size[1]):
-        return average_by_products(maps, size)
+        return avg_pool_by_matmul(maps, size)
     return functional.adaptive_avg_pool2d(maps, (size[0], size[1]))
 
 
-def average_by_products(maps: Tensor, size: Sequence[int]) -> Tensor:
+def avg_pool_by_matmul(maps: Tensor, size: Sequence[int]) -> Tensor:
     """Averages the rows by one matrix product and the columns by another."""
     with torch.autocast(maps.device.type, enabled=False):
         rows = _window_means(maps.shape[-2], size[0]).to(maps)
@@ -23,7 +23,7 @@ def average_by_products(maps: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def _window_means(length: int, count: int) -> Tensor:
-    """(count, length): an output averages every input that its part of the axis touches."""
+    """Returns weights (count, length) by which each output averages the inputs that its part of the axis touches."""
     outputs = torch.arange(count)[:, None]
     inputs = torch.arange(length)
     inside = ((inputs + 1) * count > outputs * length) & (inputs * count < (outputs + 1) * length)

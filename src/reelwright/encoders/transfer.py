@@ -14,39 +14,39 @@ from reelwright.encoders.weights.stored import Stored
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import count_text, say, warn
 
-_WRAPPING = re.compile(r"(module|_orig_mod|model|network|net|base_model)\.")
-_OUTPUT = "head.linear."
-_LEAST_SHARE = 0.5
-_NAMES_SAID = 12
+_WRAPPER_PREFIX = re.compile(r"(module|_orig_mod|model|network|net|base_model)\.")
+_OUTPUT_LAYER = "head.linear."
+_MIN_LOADED_SHARE = 0.5
+_MAX_NAMES_LISTED = 12
 
 
 @runtime_checkable
-class NamesWeights(Protocol):
-    """A network that knows how its usual checkpoints name their tensors."""
+class RemapsKeys(Protocol):
+    """A network that knows how its published checkpoints name their tensors."""
 
-    def own_names(self, name: str) -> list[str]: ...
+    def remap_key(self, name: str) -> list[str]: ...
 
-    def ignores(self, name: str) -> bool: ...
+    def ignores_key(self, name: str) -> bool: ...
 
 
 @dataclass(frozen=True)
 class Transfer:
+    """Lists what became of each tensor when weights were loaded. Only `unused` has the source's names."""
+
     source: str
     loaded: list[str]
-    """The network's names, as are the next two."""
     missing: list[str]
     replaced: list[str]
-    """The output layer, where it is for other classes."""
+    """The output layer's tensors, if they were for other classes."""
     unused: list[str]
-    """The source's names."""
     inflated: bool
     share: float
-    """Of the backbone's numbers, or of all where there is none."""
+    """The fraction of the backbone's values that was loaded, or of all values if there is no backbone."""
 
     def tell(self, where_listed: str = "") -> None:
         inflated = ", with image kernels inflated to 3D" if self.inflated else ""
         head = " The output layer is new, as the classes differ." if self.replaced else ""
-        if f"{_OUTPUT}weight" in self.loaded:
+        if f"{_OUTPUT_LAYER}weight" in self.loaded:
             head = " The output layer is kept."
         elif new := sorted({name.rpartition(".")[0] for name in self.missing if name.startswith("head.")}):
             head += f" New: {', '.join(new)}."
@@ -54,8 +54,9 @@ class Transfer:
         missing = [name for name in self.missing if not name.startswith("head.")]
         for names, what in ((missing, "not loaded, and left random"), (self.unused, "in the weights, and not used")):
             if names:
-                more = f", and {len(names) - _NAMES_SAID:,} more{where_listed}" if len(names) > _NAMES_SAID else ""
-                warn(f"{what}: {', '.join(names[:_NAMES_SAID])}{more}.")
+                extra = len(names) - _MAX_NAMES_LISTED
+                more = f", and {extra:,} more{where_listed}" if extra > 0 else ""
+                warn(f"{what}: {', '.join(names[:_MAX_NAMES_LISTED])}{more}.")
 
     def require_whole(self, with_head: bool) -> None:
         """Refuses weights that are to answer with no training, if any was dropped or any layer is left random."""
@@ -72,7 +73,7 @@ class Transfer:
 
 
 def load_stored(network: nn.Module, stored: Stored, classes: Sequence[str] | None = None) -> Transfer:
-    """The output layer is kept if it has as many classes, unless both sides name them and the names differ."""
+    """Loads the weights. Their output layer is kept if it has as many classes, unless the classes' names differ."""
     values, transfer = match(network, stored, classes)
     if bad := [name for name, value in values.items() if value.isnan().any()]:
         raise ReelwrightError(f"{stored.source}: {bad[0]} holds NaN. Give weights from before their training diverged.")
@@ -81,35 +82,50 @@ def load_stored(network: nn.Module, stored: Stored, classes: Sequence[str] | Non
 
 
 def fits(transfer: Transfer) -> bool:
-    return transfer.share >= _LEAST_SHARE
+    return transfer.share >= _MIN_LOADED_SHARE
 
 
 def match(
     network: nn.Module, stored: Stored, classes: Sequence[str] | None = None
 ) -> tuple[dict[str, Tensor], Transfer]:
-    own, values, unused, replaced, inflated = network.state_dict(), {}, [], [], False
-    other_classes = bool(classes and stored.classes and list(map(folded, classes)) != list(map(folded, stored.classes)))
+    """Finds the network's key for each stored tensor, and returns the state dict to load with its report."""
+    state = network.state_dict()
+    classes_differ = _classes_differ(classes, stored.classes)
+    values: dict[str, Tensor] = {}
+    unused, replaced = [], []
+    inflated = False
     for name, value in stored.tensors.items():
-        targets = _targets(network, name, own)
+        targets = _target_keys(network, name, state)
         for target in targets:
-            fitted = _fitted(value, own[target].shape)
-            if target.startswith(_OUTPUT) and (fitted is None or other_classes):
+            adapted = _adapt_shape(value, state[target].shape)
+            if target.startswith(_OUTPUT_LAYER) and (adapted is None or classes_differ):
                 replaced.append(target)
-            elif fitted is not None:
-                values[target], inflated = fitted, inflated or (value.ndim == 4 and fitted.numel() > value.numel())
-        if not any(target in values or target in replaced for target in targets) and _matters(network, name):
-            unused.append(name + (f" (its shape is {tuple(value.shape)})" if targets else ""))
-    learnt = learnt_tensors(network)
-    body = [name for name in learnt if not name.startswith("head.")] or [n for n in learnt if n not in replaced]
-    total = sum(own[name].numel() for name in body)
-    share = sum(own[name].numel() for name in body if name in values) / total if total else float(bool(values))
-    missing = [name for name in learnt if name not in values and name not in replaced]
-    loaded = [name for name in learnt if name in values]
+            elif adapted is not None:
+                values[target] = adapted
+                inflated |= value.ndim == 4 and adapted.numel() > value.numel()
+        if not any(target in values or target in replaced for target in targets) and _needs_loading(network, name):
+            unused.append(f"{name} (its shape is {tuple(value.shape)})" if targets else name)
+    loaded, missing, share = _coverage(learnt_tensors(network), values, replaced)
     return values, Transfer(stored.source, loaded, missing, replaced, unused, inflated, share)
 
 
+def _classes_differ(first: Sequence[str] | None, second: Sequence[str] | None) -> bool:
+    return bool(first and second and list(map(folded, first)) != list(map(folded, second)))
+
+
+def _coverage(
+    learnt: dict[str, Tensor], values: dict[str, Tensor], replaced: list[str]
+) -> tuple[list[str], list[str], float]:
+    """Returns the `loaded`, `missing` and `share` of a `Transfer`."""
+    expected = [name for name in learnt if name not in replaced]
+    backbone = [name for name in expected if not name.startswith("head.")] or expected
+    total = sum(learnt[name].numel() for name in backbone)
+    share = sum(learnt[name].numel() for name in backbone if name in values) / total if total else float(bool(values))
+    return [name for name in learnt if name in values], [name for name in expected if name not in values], share
+
+
 def learnt_tensors(network: nn.Module) -> dict[str, Tensor]:
-    """Parameters, and BatchNorm's means and variances."""
+    """Returns the parameters, and BatchNorm's running means and variances."""
     statistics = {
         f"{owner}.{name}": buffer
         for owner, module in network.named_modules()
@@ -121,36 +137,37 @@ def learnt_tensors(network: nn.Module) -> dict[str, Tensor]:
 
 
 def saved_parameters(network: nn.Module) -> dict[str, nn.Parameter]:
-    """The parameters by their names in the state dict, which for a model of transformers are not the layers' own."""
+    """Returns the parameters by their keys in the state dict, which a transformers model renames."""
     names = {id(tensor): name for name, tensor in reversed(network.state_dict(keep_vars=True).items())}
     return {names.get(id(parameter), name): parameter for name, parameter in network.named_parameters()}
 
 
-def _matters(network: nn.Module, name: str) -> bool:
-    if isinstance(network, NamesWeights) and network.ignores(name):
+def _needs_loading(network: nn.Module, name: str) -> bool:
+    if isinstance(network, RemapsKeys) and network.ignores_key(name):
         return False
     return not name.endswith("num_batches_tracked") and not name.startswith("normalise.")
 
 
-def _targets(network: nn.Module, name: str, own: dict[str, Tensor]) -> list[str]:
-    for bare in _unwrapped(name):
-        if bare in own:
+def _target_keys(network: nn.Module, name: str, state: dict[str, Tensor]) -> list[str]:
+    for bare in _strip_prefixes(name):
+        if bare in state:
             return [bare]
-        if isinstance(network, NamesWeights) and (
-            found := [target for target in network.own_names(bare) if target in own]
-        ):
-            return found
+        remapped = network.remap_key(bare) if isinstance(network, RemapsKeys) else []
+        if targets := [target for target in remapped if target in state]:
+            return targets
     return []
 
 
-def _unwrapped(name: str) -> Iterator[str]:
+def _strip_prefixes(name: str) -> Iterator[str]:
+    """Yields the name, and then what is left after each wrapper's prefix, such as `module.`, is removed."""
     yield name
-    while found := _WRAPPING.match(name):
-        yield (name := name[found.end() :])
+    while prefix := _WRAPPER_PREFIX.match(name):
+        name = name[prefix.end() :]
+        yield name
 
 
-def _fitted(value: Tensor, shape: torch.Size) -> Tensor | None:
-    """Axes of length 1 may differ. An image kernel becomes the middle slice of a 3D one, so it begins as its twin."""
+def _adapt_shape(value: Tensor, shape: torch.Size) -> Tensor | None:
+    """Reshapes a tensor if only axes of length 1 differ, or inflates a 2D kernel into a 3D one's middle slice."""
     if value.squeeze().shape == tuple(side for side in shape if side != 1):
         return value.reshape(shape)
     if len(shape) == 5 and value.shape == (*shape[:2], *shape[3:]):

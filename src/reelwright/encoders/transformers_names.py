@@ -27,7 +27,7 @@ _KEY_BIAS = re.compile(r"(^|\.)videomae\..*\.key\.bias$")
 
 
 def is_key_bias(name: str) -> bool:
-    """Some versions give VideoMAE's keys a bias. It adds the same to all of a query's scores, so it changes nothing."""
+    """Recognises the bias that some versions give VideoMAE's keys. It shifts a query's scores alike, to no effect."""
     return bool(_KEY_BIAS.search(name))
 
 
@@ -40,38 +40,38 @@ class PublishedNames:
         tensors = network.state_dict()
         # This is what transformers does before it saves a checkpoint, so it also knows the renamings that are to come.
         saved = {id(tensor): name for name, tensor in revert_weight_conversion(network, tensors).items()}
-        self._published = {name: _restored(saved.get(id(tensor), name)) for name, tensor in tensors.items()}
+        self._published = {name: _restore_name(saved.get(id(tensor), name)) for name, tensor in tensors.items()}
         self._installed = {published: name for name, published in self._published.items()}
 
     def published(self, name: str) -> str:
-        """Takes a published name, the installed version's, or one from a run folder."""
-        return self._published.get(name) or _restored(name)
+        """Returns the published name for a published name, the installed version's, or one from a run folder."""
+        return self._published.get(name) or _restore_name(name)
 
     def use_in_state_dict(self, owner: nn.Module, attribute: str) -> None:
-        """`owner` holds the network as `attribute`. Its state dict then has the published names, in their order."""
+        """Gives published names, sorted, to the state dict of `owner`, which holds the network as `attribute`."""
         owner.register_state_dict_post_hook(partial(self._after_saving, attribute))
         owner.register_load_state_dict_pre_hook(partial(self._before_loading, attribute))
 
     def _after_saving(self, attribute: str, _: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any) -> None:
         prefix += f"{attribute}."
-        tensors = self._taken(state, prefix)
+        tensors = self._pop_tensors(state, prefix)
         state.update({prefix + name: tensors[name] for name in sorted(tensors)})
 
     def _before_loading(
         self, attribute: str, _: nn.Module, state: dict[str, Tensor], prefix: str, *unused: Any
     ) -> None:
         prefix += f"{attribute}."
-        for name, tensor in self._taken(state, prefix).items():
+        for name, tensor in self._pop_tensors(state, prefix).items():
             if name in self._installed or not is_key_bias(name):
                 state[prefix + self._installed.get(name, name)] = tensor
 
-    def _taken(self, state: dict[str, Tensor], prefix: str) -> Mapping[str, Tensor]:
+    def _pop_tensors(self, state: dict[str, Tensor], prefix: str) -> Mapping[str, Tensor]:
         """Removes the network's tensors from the state dict, and gives them by their published names."""
         names = [name for name in state if name.startswith(prefix)]
         return {self.published(name.removeprefix(prefix)): state.pop(name) for name in names}
 
 
-def _restored(name: str) -> str:
+def _restore_name(name: str) -> str:
     for pattern, replacement in _RENAMED.items():
         name = re.sub(pattern, replacement, name)
     return name

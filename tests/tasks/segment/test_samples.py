@@ -14,7 +14,7 @@ from reelwright.data.loader.mixing import Mix
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.masks import VOID
 from reelwright.tasks.segment.samples.annotated import Pair
-from reelwright.tasks.segment.samples.geometry import MEAN_PIXEL, damaged
+from reelwright.tasks.segment.samples.geometry import MEAN_PIXEL, shift_objects
 from reelwright.tasks.segment.samples.sampler import LIGHT_SAMPLING, Samples, Sampling
 
 RED, BLUE, GREY = (255, 0, 0), (0, 0, 255), (90, 90, 90)
@@ -126,13 +126,13 @@ def test_pasted_objects_are_labelled_where_they_are_drawn():
 def test_damage_is_slight_and_only_to_the_given_mask():
     ids = np.zeros((300, 300), np.int16)
     ids[100:200, 100:200] = 1
-    moved = [damaged(ids, np.random.default_rng(seed)) for seed in range(50)]
+    moved = [shift_objects(ids, np.random.default_rng(seed)) for seed in range(50)]
     assert 4 < np.abs([np.argwhere(one).mean(0) - 149.5 for one in moved]).max() < 5.2
     assert 0.03 < np.abs([one.sum() / 10_000 - 1 for one in moved]).max() < 0.06
-    plain, harmed = (Samples([Drawn()], replace(PAPER, damage=how)).make(0, 0) for how in ("none", "moved"))
-    assert (plain.ids == harmed.ids).all()
-    assert (plain.previous == plain.ids[1]).all()
-    assert (harmed.previous != harmed.ids[1]).any()
+    clean, damaged = (Samples([Drawn()], replace(PAPER, damage=damage)).make(0, 0) for damage in ("none", "moved"))
+    assert (clean.ids == damaged.ids).all()
+    assert (clean.previous == clean.ids[1]).all()
+    assert (damaged.previous != damaged.ids[1]).any()
 
 
 def test_a_sample_depends_on_its_seed_epoch_and_row_alone():

@@ -1,4 +1,4 @@
-"""From the names and axes of M-PACT's C3D to those of `models/c3d.py`."""
+"""Converts the names and axes of M-PACT's C3D to ours."""
 
 import re
 from collections.abc import Mapping
@@ -14,18 +14,18 @@ _OPTIMISER_STATE = re.compile(r"Momentum|Adam|beta\d_power|global_step")
 
 
 def is_c3d(arrays: Mapping[str, NDArray[Any]]) -> bool:
-    return any((found := _KEY.fullmatch(key)) and found["layer"] == "c1" for key in arrays)
+    return any((match := _KEY.fullmatch(key)) and match["layer"] == "c1" for key in arrays)
 
 
 def from_c3d(source: str, arrays: Mapping[str, NDArray[Any]]) -> Stored:
-    renamed = {}
+    tensors = {}
     for key, values in arrays.items():
-        if found := _KEY.fullmatch(key):
-            layer = _DENSE.get(found["layer"], f"convs.conv{found['layer'][1:]}")
+        if match := _KEY.fullmatch(key):
+            layer = _DENSE.get(match["layer"], f"convs.conv{match['layer'][1:]}")
             if values.ndim > 1:
-                renamed[f"{layer}.weight"] = values.transpose(-1, -2, *range(values.ndim - 2))
+                tensors[f"{layer}.weight"] = values.transpose(-1, -2, *range(values.ndim - 2))
             else:
-                renamed[f"{layer}.bias"] = values
+                tensors[f"{layer}.bias"] = values
         elif not _OPTIMISER_STATE.search(key):
-            renamed[key] = values
-    return Stored.of_arrays(source, renamed, "c3d")
+            tensors[key] = values
+    return Stored.from_arrays(source, tensors, "c3d")

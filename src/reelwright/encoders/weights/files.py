@@ -16,12 +16,12 @@ from reelwright.encoders.weights.stored import Stored, unusable
 from reelwright.encoders.weights.tensorflow import find_index, read_archive, read_checkpoint
 from reelwright.encoders.weights.vmz_names import from_vmz, is_vmz
 
-_KINDS = (
+_SUPPORTED_FORMATS = (
     "Give a run folder, a PyTorch state dict (.pt, .safetensors), a MoViNet's TensorFlow checkpoint, "
     "VMZ's .pkl or M-PACT's C3D .npy."
 )
 _OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
+_STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
 
 
 def read_weights(path: Path) -> Stored:
@@ -31,7 +31,9 @@ def read_weights(path: Path) -> Stored:
     if not path.is_file():
         if (path / "config.json").is_file():
             raise unusable(path, "is a transformers model", "Give it as --model, in place of --weights.")
-        raise unusable(path, "holds no weights" if os.path.exists(path) else "there is no such file or folder", _KINDS)
+        raise unusable(
+            path, "holds no weights" if os.path.exists(path) else "there is no such file or folder", _SUPPORTED_FORMATS
+        )
     try:
         with path.open("rb") as file:
             head = file.read(512)
@@ -42,19 +44,19 @@ def read_weights(path: Path) -> Stored:
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return from_movinet(source, read_archive(path))
     if head.startswith(b"PK") or _OLD_TORCH_MAGIC in head[:32] or (head[8:9] == b"{" and head[5:8] == bytes(3)):
-        return Stored(source, _state_dict(path, safe=head[8:9] == b"{"))
+        return Stored(source, _read_state_dict(path, is_safetensors=head[8:9] == b"{"))
     arrays = read_pickled_arrays(path) if head.startswith((b"\x80", b"(", b"}", b"\x93NUMPY")) else {}
     if is_vmz(arrays):
         return from_vmz(source, arrays)
     if is_c3d(arrays):
         return from_c3d(source, arrays)
-    raise unusable(path, "holds no weights of a kind that is read here", _KINDS)
+    raise unusable(path, "holds no weights of a kind that is read here", _SUPPORTED_FORMATS)
 
 
-def _state_dict(path: Path, safe: bool) -> dict[str, torch.Tensor]:
+def _read_state_dict(path: Path, is_safetensors: bool) -> dict[str, torch.Tensor]:
     damage = None
     try:
-        if safe:  # through one handle, since a training may be replacing the file
+        if is_safetensors:  # through one handle, since a training may be replacing the file
             with safe_open(path, "pt", backend="pread") as file:
                 content: Any = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
                 damage = damage_in(path, content, file.metadata() or {})
@@ -67,9 +69,16 @@ def _state_dict(path: Path, safe: bool) -> dict[str, torch.Tensor]:
         raise unusable(path, f"is damaged, or is not PyTorch's ({type(error).__name__})") from error
     if damage:
         raise unusable(path, f"is damaged ({damage})", "Restore it, or fetch it again.")
-    while isinstance(content, Mapping) and (inner := [k for k in _WRAPPERS if isinstance(content.get(k), Mapping)]):
-        content = content[inner[0]]
-    tensors = {str(k): v for k, v in content.items() if torch.is_tensor(v)} if isinstance(content, Mapping) else {}
-    if not tensors:
+    if not (tensors := _unwrap_state_dict(content)):
         raise unusable(path, "holds no state dict", "Save one with torch.save(model.state_dict(), FILE).")
     return tensors
+
+
+def _unwrap_state_dict(content: Any) -> dict[str, torch.Tensor]:
+    """Finds the tensors in a checkpoint that may hold them under a key such as `state_dict`."""
+    if not isinstance(content, Mapping):
+        return {}
+    for key in _STATE_DICT_KEYS:
+        if isinstance(content.get(key), Mapping):
+            return _unwrap_state_dict(content[key])
+    return {str(name): value for name, value in content.items() if torch.is_tensor(value)}

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 CHECKSUM_KEY = "reelwright_crc32"
-_FEWEST_ZEROS = 256
-_BYTES_A_READ = 2**16
+_MIN_ZERO_BYTES = 256
+_READ_BYTES = 2**16
 
 
 def checksum_metadata(tensors: Mapping[str, Tensor]) -> dict[str, str]:
@@ -35,7 +35,7 @@ def _ends_in_zeros(path: Path) -> bool:
     with path.open("rb") as file:
         header_end = 8 + int.from_bytes(file.read(8), "little")
         quarter = (path.stat().st_size - header_end) // 4
-        if quarter < _FEWEST_ZEROS:
+        if quarter < _MIN_ZERO_BYTES:
             return False
         file.seek(-quarter, 2)
-        return not any(piece.strip(b"\0") for piece in iter(lambda: file.read(_BYTES_A_READ), b""))
+        return not any(piece.strip(b"\0") for piece in iter(lambda: file.read(_READ_BYTES), b""))

@@ -1,4 +1,4 @@
-"""From the keys and axes of TensorFlow's MoViNet to those of `models/movinet.py`."""
+"""Converts the keys and axes of TensorFlow's MoViNet to ours."""
 
 import re
 from typing import Any
@@ -33,22 +33,23 @@ _PART = re.compile(r"(?P<unit>.*?)/_(?P<kind>conv|batch_norm)(?P<temporal>_tempo
 def from_movinet(source: str, arrays: Arrays) -> Stored:
     if not any("_stem/" in key for key in arrays):
         raise unusable(source, "is a TensorFlow checkpoint, and not of a MoViNet", "Give one of the Model Garden's.")
-    return Stored.of_arrays(source, dict(_renamed(key, values) for key, values in arrays.items()), "movinet")
+    return Stored.from_arrays(source, dict(_convert(key, values) for key, values in arrays.items()), "movinet")
 
 
-def _renamed(key: str, values: NDArray[Any]) -> tuple[str, NDArray[Any]]:
-    if not (found := _KEY.fullmatch(key)):
+def _convert(key: str, values: NDArray[Any]) -> tuple[str, NDArray[Any]]:
+    if not (match := _KEY.fullmatch(key)):
         return key, values
-    layer = int(found["layer"] or 0) - 1
+    layer = int(match["layer"] or 0) - 1
     for ending, name in _SCALARS.items():
-        if found["rest"].endswith(ending):
+        if match["rest"].endswith(ending):
             return name.format(layer), values
-    if not (part := _PART.fullmatch(found["rest"])) or part["unit"] not in _UNITS:
+    if not (part := _PART.fullmatch(match["rest"])) or part["unit"] not in _UNITS:
         return key, values
     unit = f"layers.{layer}.temporal" if part["temporal"] else _UNITS[part["unit"]].format(layer)
     if part["kind"] == "batch_norm":
         return f"{unit}.norm.{_LEAVES.get(part['leaf'])}", values
-    unit += "" if "gate" in unit or "head" in unit else ".conv"
+    if "gate" not in unit and "head" not in unit:
+        unit += ".conv"
     if part["leaf"] == "bias":
         return f"{unit}.bias", values
     # Axes of length 1 are matched on loading, so 2D and 3D kernels need no telling apart.

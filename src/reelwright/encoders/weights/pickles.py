@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from reelwright.encoders.weights.stored import unusable
 
 
-class _Refused(Exception):
+class _ForbiddenGlobal(Exception):
     pass
 
 
@@ -24,14 +24,14 @@ class _Dtype:
 
 
 class _Array:
-    """`value` is an array of numbers, or the list that an array of objects held, or else None."""
+    """Stands in for an ndarray. `value` is an array of numbers, the list that an object array held, or None."""
 
     def __init__(self, *_: object) -> None:
         self.value: Any = None
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        shape, dtype, by_column, data = state[-4:]
-        self.value = data if isinstance(data, list) else _from_buffer(data, dtype, shape, "F" if by_column else "C")
+        shape, dtype, fortran_order, data = state[-4:]
+        self.value = data if isinstance(data, list) else _from_buffer(data, dtype, shape, "F" if fortran_order else "C")
 
 
 def _from_buffer(data: bytes | str, dtype: _Dtype, shape: Any, order: Any = "C", axes: Any = None) -> Any:
@@ -57,15 +57,15 @@ _STAND_INS = {
 }
 
 
-class _ArraysOnly(pickle.Unpickler):
+class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (wanted := f"{module}.{name}".replace("numpy._core", "numpy.core")) not in _STAND_INS:
-            raise _Refused(f"{module}.{name}")
-        return _STAND_INS[wanted]
+        if (qualified := f"{module}.{name}".replace("numpy._core", "numpy.core")) not in _STAND_INS:
+            raise _ForbiddenGlobal(f"{module}.{name}")
+        return _STAND_INS[qualified]
 
 
 def read_pickled_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    """From a pickle or a .npy of nested dicts. The keys on the way to an array are joined by a slash."""
+    """Reads the arrays in a pickle or a .npy of nested dicts. Nested keys are joined by a slash."""
     try:
         with path.open("rb") as file:
             if file.peek(6).startswith(np.lib.format.MAGIC_PREFIX):
@@ -73,21 +73,21 @@ def read_pickled_arrays(path: Path) -> dict[str, NDArray[Any]]:
                 header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
                 if not header(file)[2].hasobject:
                     return {}
-            return dict(_flat(_ArraysOnly(file, encoding="latin1").load(), ""))
-    except _Refused as error:
+            return dict(_flatten(_ArrayUnpickler(file, encoding="latin1").load(), ""))
+    except _ForbiddenGlobal as error:
         cause = f"asks for {error}, and only arrays are admitted, as a pickle can run any code"
         raise unusable(path, cause, "Save a plain dict of arrays.") from None
     except Exception as error:  # a damaged pickle raises nearly anything
         raise unusable(path, f"is damaged, or is not a file of weights ({type(error).__name__}: {error})") from error
 
 
-def _flat(value: Any, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
+def _flatten(value: Any, name: str) -> Iterator[tuple[str, NDArray[Any]]]:
     value = value.value if isinstance(value, _Array) else value
     if isinstance(value, np.ndarray):
         yield name, value
     elif isinstance(value, list) and len(value) == 1:
-        yield from _flat(value[0], name)
+        yield from _flatten(value[0], name)
     elif isinstance(value, Mapping):
         for key, inner in value.items():
             text = key.decode("latin1") if isinstance(key, bytes) else str(key)
-            yield from _flat(inner, f"{name}/{text}" if name else text)
+            yield from _flatten(inner, f"{name}/{text}" if name else text)

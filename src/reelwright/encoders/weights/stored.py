@@ -16,14 +16,14 @@ from reelwright.io.errors import ReelwrightError
 class Stored:
     source: str
     tensors: dict[str, Tensor]
-    """In PyTorch's order of axes. Another system's names are changed to ours, where they are understood."""
+    """They have PyTorch's order of axes. Another system's names are changed to ours, where they are understood."""
     classes: tuple[str, ...] | None = None
     """The names of the head's outputs, where they are known."""
     family: str | None = None
-    """Where the format tells which family's file in `models` it is for."""
+    """The family of models that the weights are for, if the file's format tells."""
 
     @classmethod
-    def of_arrays(cls, source: str, arrays: Mapping[str, NDArray[Any]], family: str) -> "Stored":
+    def from_arrays(cls, source: str, arrays: Mapping[str, NDArray[Any]], family: str) -> "Stored":
         tensors = {name: torch.from_numpy(np.array(a, np.float32, order="C")) for name, a in arrays.items()}
         return cls(source, tensors, family=family)
 

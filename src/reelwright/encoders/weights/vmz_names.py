@@ -1,4 +1,4 @@
-"""From the names of VMZ's Caffe2 blobs to those of `models/resnet3d.py`."""
+"""Converts the names of VMZ's Caffe2 blobs to those of our 3D ResNets."""
 
 import re
 from collections.abc import Mapping
@@ -19,40 +19,41 @@ _SHORTCUT = re.compile(r"shortcut_projection_(\d+)(_spatbn)?")
 
 
 def is_vmz(arrays: Mapping[str, NDArray[Any]]) -> bool:
-    return any(_blob(key) == "comp_0_conv_1_w" for key in arrays)
+    return any(_blob_name(key) == "comp_0_conv_1_w" for key in arrays)
 
 
-def _blob(key: str) -> str:
+def _blob_name(key: str) -> str:
     return key.rpartition("/")[2]
 
 
 def from_vmz(source: str, arrays: Mapping[str, NDArray[Any]]) -> Stored:
-    blobs = {_blob(key): values for key, values in arrays.items() if not key.endswith("_momentum")}
+    blobs = {_blob_name(key): values for key, values in arrays.items() if not key.endswith("_momentum")}
     # Blocks are counted across the stages, and each stage but the first begins with a projection.
-    starts = sorted({0, *(int(found[1]) for name in blobs if (found := _SHORTCUT.match(name)))})
-    convs = sorted({found[3] for name in blobs if (found := _BLOCK.match(name)) and found[1] == "0"})
+    starts = sorted({0, *(int(match[1]) for name in blobs if (match := _SHORTCUT.match(name)))})
+    convs = sorted({match[3] for name in blobs if (match := _BLOCK.match(name)) and match[1] == "0"})
 
-    def block(number: str) -> str:
+    def block_name(number: str) -> str:
         stage = sum(start <= int(number) for start in starts)
         return f"layer{stage}.{int(number) - starts[stage - 1]}"
 
-    def conv(name: str, blob: str) -> str:
+    def conv_name(name: str, blob: str) -> str:
         return f"{name}.last" if f"{blob}_middle_w" in blobs else name
 
-    def renamed(name: str) -> str:
+    def convert(name: str) -> str:
         unit, _, leaf = name.rpartition("_")
-        if (found := _BLOCK.fullmatch(unit)) and found[3] in convs:
-            owner, place = block(found[1]), convs.index(found[3]) + 1
-            if found[4]:
-                ours = f"{owner}.conv{place}.{'middle' if found[2] == 'conv' else 'middle_bn'}"
+        if (match := _BLOCK.fullmatch(unit)) and match[3] in convs:
+            owner = block_name(match[1])
+            index = convs.index(match[3]) + 1
+            if match[4]:
+                layer = f"{owner}.conv{index}.{'middle' if match[2] == 'conv' else 'middle_bn'}"
             else:
-                ours = conv(f"{owner}.conv{place}", unit) if found[2] == "conv" else f"{owner}.bn{place}"
-        elif found := _SHORTCUT.fullmatch(unit):
-            ours = f"{block(found[1])}.downsample.{int(bool(found[2]))}"
+                layer = conv_name(f"{owner}.conv{index}", unit) if match[2] == "conv" else f"{owner}.bn{index}"
+        elif match := _SHORTCUT.fullmatch(unit):
+            layer = f"{block_name(match[1])}.downsample.{int(bool(match[2]))}"
         elif unit.startswith("last_out_L"):
-            ours = "head.linear"
+            layer = "head.linear"
         else:
-            ours = conv(unit, unit) if unit == "conv1" else _STEM.get(unit, "")
-        return f"{ours}.{_LEAVES[leaf]}" if ours and leaf in _LEAVES else name
+            layer = conv_name(unit, unit) if unit == "conv1" else _STEM.get(unit, "")
+        return f"{layer}.{_LEAVES[leaf]}" if layer and leaf in _LEAVES else name
 
-    return Stored.of_arrays(source, {renamed(name): values for name, values in blobs.items()}, "resnet3d")
+    return Stored.from_arrays(source, {convert(name): values for name, values in blobs.items()}, "resnet3d")

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 import reelwright as rw
 from reelwright.encoders.depthwise import depthwise_3d
-from reelwright.encoders.narrow_norm import NarrowNorm
+from reelwright.encoders.narrow_norm import NarrowBatchNorm2d
 from reelwright.encoders.transfer import load_stored
 from reelwright.encoders.weights.stored import Stored
 from reelwright.tasks.classify.models import catalogue, torchvision_video, transformers_video, tsm
@@ -20,14 +20,14 @@ from reelwright.tasks.classify.models import catalogue, torchvision_video, trans
 LISTED = {model["name"]: model["parameters"] for model in rw.list_models()}
 
 
-def awake(name, classes=5, **options):
-    """With no weight at 0 and no statistic at its start, so that every layer counts."""
+def perturbed_model(name, classes=5, **options):
+    """Builds a model with no weight at 0 and no statistic at its start, so that every layer counts."""
     torch.manual_seed(0)
     network = rw.create_model(name, num_classes=classes, **{"pretrained": False} | options)
-    return stirred(network)
+    return perturb(network)
 
 
-def stirred(network):
+def perturb(network):
     for name, tensor in network.state_dict().items():
         if tensor.is_floating_point() and tensor.ndim < 2 and "normalise" not in name:
             tensor.uniform_(0.5, 1) if "var" in name or "weight" in name or tensor.ndim == 0 else tensor.add_(0.05)
@@ -76,7 +76,7 @@ def test_depthwise_gradients_are_pytorchs(data):
     "name", ["movinet-a0-stream", "lstm-resnet18", pytest.param("movinet-a3-stream", marks=pytest.mark.slow)]
 )
 def test_any_chunks_give_the_logits_of_the_whole(name):
-    network, clips = awake(name), torch.rand(2, 9, 3, 32, 40) * torch.rand(2, 9, 1, 1, 1)
+    network, clips = perturbed_model(name), torch.rand(2, 9, 3, 32, 40) * torch.rand(2, 9, 1, 1, 1)
     whole = network(clips)
     assert (whole - network(clips[:, :5])).abs().max() > 1e-3
     for sizes in ([1] * 9, [2, 1, 6], [4, 5]):
@@ -88,7 +88,7 @@ def test_any_chunks_give_the_logits_of_the_whole(name):
 def test_the_narrow_norm_is_pytorchs():
     pictures, gradient = torch.randn(2, 6, 53, 53, 5, generator=torch.Generator().manual_seed(0)).movedim(-1, 2)
     pictures, gradient, found = (3 + 2 * pictures).requires_grad_(), gradient + 0.1 * pictures + 0.02, []
-    for norm in (NarrowNorm(5), torch.nn.BatchNorm2d(5)):
+    for norm in (NarrowBatchNorm2d(5), torch.nn.BatchNorm2d(5)):
         norm.weight.data = torch.arange(1.0, 6)
         output = norm(pictures)
         found.append([output, norm.state_dict(), torch.autograd.grad(output, [pictures, *norm.parameters()], gradient)])
@@ -97,7 +97,11 @@ def test_the_narrow_norm_is_pytorchs():
 
 
 def test_forgetting_lets_go_of_old_frames():
-    network, clips, state = awake("lstm-resnet18"), torch.rand(1, 7, 3, 32, 32) * torch.rand(1, 7, 1, 1, 1), {}
+    network, clips, state = (
+        perturbed_model("lstm-resnet18"),
+        torch.rand(1, 7, 3, 32, 32) * torch.rand(1, 7, 1, 1, 1),
+        {},
+    )
     for end in range(1, 8):
         found = network.advance(clips[:, end - 1 : end], state, memory=3)
         torch.testing.assert_close(found, network(clips[:, max(0, end - 3) : end]), atol=1e-4, rtol=0)
@@ -107,7 +111,7 @@ def test_forgetting_lets_go_of_old_frames():
 
 @torch.no_grad()
 def test_a_movinet_that_forgets_answers_for_a_recent_clip_of_about_its_own_length():
-    network, clips = awake("movinet-a0-stream"), torch.rand(2, 13, 3, 32, 32) * torch.rand(2, 13, 1, 1, 1)
+    network, clips = perturbed_model("movinet-a0-stream"), torch.rand(2, 13, 3, 32, 32) * torch.rand(2, 13, 1, 1, 1)
     starts = [0] * 8 + [4] * 4 + [8]  # for clips of 6, a state starts anew every 4 frames
     wanted = [network(clips[:, start : end + 1]) for end, start in enumerate(starts)]
     assert (wanted[-1] - network(clips)).abs().max() > 1e-3
@@ -119,7 +123,7 @@ def test_a_movinet_that_forgets_answers_for_a_recent_clip_of_about_its_own_lengt
 
 def test_the_temporal_shift_worked_out_by_hand():
     clips = torch.tensor([1.0, 2, 3]).view(1, 3, 1, 1, 1).expand(1, 3, 1, 1, 8)
-    assert tsm.shifted(clips)[0, :, 0, 0, :3].tolist() == [[2, 0, 1], [3, 1, 2], [0, 2, 3]]
+    assert tsm.temporal_shift(clips)[0, :, 0, 0, :3].tolist() == [[2, 0, 1], [3, 1, 2], [0, 2, 3]]
 
 
 @pytest.mark.slow
@@ -127,7 +131,7 @@ def test_the_temporal_shift_worked_out_by_hand():
 def test_tsm_and_the_lstm_see_the_order_of_frames_and_tsn_does_not(backbone):
     clips = torch.rand(2, 4, 3, 64, 64) * torch.rand(2, 4, 3, 1, 1)
     for family, sees in {"tsn": False, "tsm": True, "lstm": True}.items():
-        network = awake(f"{family}-{backbone}").double()
+        network = perturbed_model(f"{family}-{backbone}").double()
         logits = network(clips.double())
         assert ((logits - network(clips.flip(1).double())).abs().max() > 1e-10 * logits.abs().max()) == sees
         torch.testing.assert_close(network(clips[1:].double()), logits[1:])
@@ -164,7 +168,7 @@ def test_an_inflated_network_begins_as_its_2d_twin(stand_in_weights):
         pictures, twin.pretrained_cfg["mean"], twin.pretrained_cfg["std"]
     )
     torch.testing.assert_close(
-        network.features(pictures[:, None].expand(-1, 4, -1, -1, -1)), twin(normal), atol=1e-3, rtol=1e-3
+        network.forward_features(pictures[:, None].expand(-1, 4, -1, -1, -1)), twin(normal), atol=1e-3, rtol=1e-3
     )
 
 
@@ -178,7 +182,10 @@ def test_googlenet_fills_i3d():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["r2plus1d_18", "s3d", "mvit_v2_s", "swin3d_t"])
 def test_torchvisions_models_give_its_logits_after_its_preprocessing(name, tmp_path):
-    theirs, transform = stirred(torchvision.models.get_model(name)), torchvision_video._weights_of(name).transforms()
+    theirs, transform = (
+        perturb(torchvision.models.get_model(name)),
+        torchvision_video._default_weights(name).transforms(),
+    )
     torch.save(theirs.state_dict(), tmp_path / "weights.pth")
     ours = rw.create_model(f"torchvision-{name}", num_classes=400, weights=tmp_path / "weights.pth").eval()
     transform.resize_size = transform.crop_size

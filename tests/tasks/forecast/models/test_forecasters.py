@@ -21,11 +21,11 @@ from reelwright.data.sources.mnist import CHECKSUMS
 from reelwright.engine.muon import Muon, orthogonalise
 from reelwright.tasks.forecast.models.base import Shape
 from reelwright.tasks.forecast.models.catalogue import FORECASTERS
-from reelwright.tasks.forecast.models.convlstm import Cell
+from reelwright.tasks.forecast.models.convlstm import ConvLSTMCell
 from reelwright.tasks.forecast.models.drift import Drift
 from reelwright.tasks.forecast.models.simvp import SimVP
-from reelwright.tasks.forecast.models.splatting import as_patches, doubled, splat
-from reelwright.tasks.forecast.models.tracking import follow
+from reelwright.tasks.forecast.models.splatting import patchify, splat, upsample_2x
+from reelwright.tasks.forecast.models.tracking import track_cells
 
 LEARNING = {
     "drift": {"steps": 40},
@@ -69,7 +69,7 @@ def test_two_textures_are_followed_each_at_its_own_velocity(size):
     moved = [[ndimage.shift(texture, step * v, mode="grid-wrap") for step in range(4)] for v in velocities]
     half = size[0] // 2
     frames = torch.tensor(np.concatenate([np.array(moved[0])[:, :half], np.array(moved[1])[:, half:]], 1))[None].float()
-    steps = follow(frames, torch.ones(1, 1, *size)).steps[0, ..., 5:-5]
+    steps = track_cells(frames, torch.ones(1, 1, *size)).steps[0, ..., 5:-5]
     for part, velocity in zip(
         (steps[:, :, 2 : half // 4 - 3], steps[:, :, half // 4 + 3 : -2]), velocities, strict=True
     ):
@@ -79,15 +79,17 @@ def test_two_textures_are_followed_each_at_its_own_velocity(size):
 def test_a_splat_is_a_bilinear_shift():
     frame = torch.rand(1, 2, 8, 12)
     corners = torch.tensor([[x, y] for y in (0, 4) for x in (0, 4, 8)]) + torch.tensor([2.25, -1.5])
-    found = splat(as_patches(frame, 4), corners[None, :, None], torch.ones(1, 6, 1), (8, 12))
+    found = splat(patchify(frame, 4), corners[None, :, None], torch.ones(1, 6, 1), (8, 12))
     assert found[0, 0].numpy() == pytest.approx(
         ndimage.shift(frame[0], (0, -1.5, 2.25), order=1, mode="grid-constant"), abs=1e-6
     )
-    torch.testing.assert_close(doubled(frame), torch.nn.functional.interpolate(frame, scale_factor=2, mode="bilinear"))
+    torch.testing.assert_close(
+        upsample_2x(frame), torch.nn.functional.interpolate(frame, scale_factor=2, mode="bilinear")
+    )
 
 
 def test_on_one_pixel_a_convlstm_cell_is_an_lstm_cell():
-    ours, theirs = Cell(3), torch.nn.LSTMCell(3, 3)
+    ours, theirs = ConvLSTMCell(3), torch.nn.LSTMCell(3, 3)
     order = torch.arange(12).view(4, 3)[[0, 1, 3, 2]].flatten()
     weights = {"weight_ih": ours.given.weight[..., 1, 1], "weight_hh": ours.hidden.weight[..., 1, 1]}
     weights |= {"bias_ih": ours.given.bias, "bias_hh": torch.zeros(12)}
@@ -97,16 +99,12 @@ def test_on_one_pixel_a_convlstm_cell_is_an_lstm_cell():
     torch.testing.assert_close([part.flatten(1) for part in ours(given, state)], list(expected))
 
 
-def test_a_taught_convlstm_sees_only_earlier_true_frames():
+def test_with_teacher_forcing_a_convlstm_sees_only_earlier_true_frames():
     network, past = rw.create_model("convlstm", context=2, horizon=3).eval(), torch.rand(1, 2, 1, 8, 8)
     future, other = torch.rand(2, 1, 3, 1, 8, 8)
     other[:, 0] = future[:, 0]
-    teacher_forcing = [network(past, frames, torch.tensor(1.0)) for frames in (future, other)]
-    assert [torch.equal(*pair) for pair in zip(teacher_forcing[0][0], teacher_forcing[1][0], strict=True)] == [
-        True,
-        True,
-        False,
-    ]
+    first, second = (network(past, frames, torch.tensor(1.0))[0] for frames in (future, other))
+    assert list(map(torch.equal, first, second)) == [True, True, False]
     assert torch.equal(network(past, future, torch.tensor(0.0)), network(past))
 
 

@@ -15,9 +15,9 @@ from reelwright.tasks.segment.loss import dice, hard_share, hardest_pixels, trip
 from reelwright.tasks.segment.models import cues, matching
 from reelwright.tasks.segment.models.base import ABSENT, Prompt
 from reelwright.tasks.segment.models.catalogue import rebuilt_segmenter
-from reelwright.tasks.segment.models.feelvos import Past, one_hot
+from reelwright.tasks.segment.models.feelvos import History, one_hot
 from reelwright.tasks.segment.models.flow import backward_flow
-from reelwright.tasks.segment.models.fragments import without_strays
+from reelwright.tasks.segment.models.fragments import reassign_fragments
 from reelwright.tasks.segment.models.zoom import View, Zoom
 
 
@@ -31,7 +31,7 @@ def test_global_matching_in_chunks_equals_brute_force(count, keys, neighbours, c
     queries, pool = random_tensor(count, count, 6).requires_grad_(learning), random_tensor(-keys, keys, 6)
     expected = (queries[:, None] - pool).square().sum(2).sort().values[:, :neighbours].mean(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(matching, "_PAIRS_A_CHUNK", chunk)
+        patch.setattr(matching, "_PAIRS_PER_CHUNK", chunk)
         found = matching.global_distances(queries, pool, neighbours)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     if learning:
@@ -51,7 +51,8 @@ def test_local_matching_in_tiles_equals_brute_force(height, width, radius, learn
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     if learning:
         gradients = (
-            torch.autograd.grad(matching.squashed(one).sum(), [current, previous]) for one in (found, expected)
+            torch.autograd.grad(matching.normalise_distance(one).sum(), [current, previous])
+            for one in (found, expected)
         )
         torch.testing.assert_close(*gradients)
 
@@ -66,7 +67,7 @@ def test_matching_never_holds_all_pairs():
 
 def test_the_distance_is_the_papers():
     squared = torch.tensor([0, 0.5, 3, math.inf])
-    torch.testing.assert_close(matching.squashed(squared), 1 - 2 / (1 + squared.exp()))
+    torch.testing.assert_close(matching.normalise_distance(squared), 1 - 2 / (1 + squared.exp()))
     assert matching.global_distances(torch.ones(2, 3), torch.ones(0, 3)).isinf().all()
 
 
@@ -78,8 +79,11 @@ def test_the_hard_share_falls_as_in_the_paper():
 
 
 def test_losses_by_hand_and_without_void():
-    chances = torch.tensor([0.9, 0.5, 0.2, 0.6, 0.001])
-    logits, ids = torch.stack([1 - chances, chances]).log().view(1, 2, 1, 5), torch.tensor([[[1, 1, 1, 0, -1]]])
+    probabilities = torch.tensor([0.9, 0.5, 0.2, 0.6, 0.001])
+    logits, ids = (
+        torch.stack([1 - probabilities, probabilities]).log().view(1, 2, 1, 5),
+        torch.tensor([[[1, 1, 1, 0, -1]]]),
+    )
     assert hardest_pixels(logits, ids, 1) == pytest.approx(-math.log(0.9 * 0.5 * 0.2 * 0.4) / 4)
     assert hardest_pixels(logits, ids, 0.5) == pytest.approx(-math.log(0.2 * 0.4) / 2)
     assert dice(logits, ids, 1) == pytest.approx(1 - (2 * 1.6 + 1) / (2.2 + 3 + 1))
@@ -92,7 +96,7 @@ def test_regression_is_ridge_regression():
     from sklearn.linear_model import Ridge
 
     cells, features = random_tensor(0, 30, 5), random_tensor(1, 5, 2, 3)
-    found = cues.regressed(features, [cues.moments(cells[:20]), cues.moments(cells[20:])])
+    found = cues.ridge_scores(features, [cues.moments(cells[:20]), cues.moments(cells[20:])])
     ridge = Ridge(alpha=0.3 * 4 / 5, fit_intercept=False)
     ridge.fit(np.c_[cells, np.ones(30)], np.arange(30) >= 20, sample_weight=[2 / 20] * 20 + [1 / 10] * 10)
     assert found[1].flatten() == pytest.approx(ridge.predict(np.c_[features.flatten(1).T, np.ones(6)]), abs=1e-5)
@@ -104,13 +108,13 @@ def test_a_stray_piece_goes_to_the_object_that_it_hangs_on_and_no_other_piece_mo
     ids[32:36, 90:94] = 1  # far from its bulk, but on its own
     expected, ids[10:14, 80:84] = ids.copy(), 1
     expected[10:14, 80:84] = 2
-    found = without_strays(np.eye(4, dtype=np.float32)[ids].transpose(2, 0, 1) * 0.8 + 0.05)
+    found = reassign_fragments(np.eye(4, dtype=np.float32)[ids].transpose(2, 0, 1) * 0.8 + 0.05)
     assert np.array_equal(found.argmax(0), expected)
     assert np.allclose(found.sum(0), 1)
 
 
 def test_each_object_meets_the_best_of_the_others():
-    assert cues.rivals(torch.tensor([[1.0, 5], [3, 5], [2, 0]])).tolist() == [[3, 5], [2, 5], [3, 5]]
+    assert cues.max_of_others(torch.tensor([[1.0, 5], [3, 5], [2, 0]])).tolist() == [[3, 5], [2, 5], [3, 5]]
 
 
 @pytest.mark.parametrize("size", [(80, 100), (16, 200)])
@@ -120,7 +124,7 @@ def test_the_flow_carries_the_previous_frame_to_this_one(size):
     before, now = scene[:, 3:].copy(), scene[:, :-3].copy()
     flow = torch.from_numpy(backward_flow(before, now))
     assert flow.flatten(1).median(1).values.tolist() == pytest.approx([-3, 0], abs=0.2)
-    carried = cues.moved(torch.from_numpy(before).movedim(2, 0), flow).movedim(0, 2).numpy()
+    carried = cues.warp_by_flow(torch.from_numpy(before).movedim(2, 0), flow).movedim(0, 2).numpy()
     assert np.abs(carried - now)[:, 4:].mean() < np.abs(before.astype(int) - now).mean() / 8
 
 
@@ -128,29 +132,29 @@ def test_a_map_keeps_its_place_in_the_frame_from_view_to_view():
     frame = np.zeros((60, 90), np.float32)
     frame[20:30, 40:56] = 1
     wide, close = View((0, 0, 90, 60), (30, 45)), View((30, 10, 70, 40), (60, 80))
-    assert ((close.carried_over(wide.cut_labels(frame)[None], wide)[0] > 0.5) != close.cut_labels(frame)).sum() <= 12
+    assert ((close.warp_from(wide.crop_labels(frame)[None], wide)[0] > 0.5) != close.crop_labels(frame)).sum() <= 12
 
 
 def test_the_window_follows_at_once_closes_in_slowly_and_opens_for_a_lost_object():
     zoom = Zoom((480, 854), 480, zooms=True)
-    zoom.jump([(400, 200, 440, 240)])
+    zoom.reset([(400, 200, 440, 240)])
     assert zoom.view == View((352, 152, 488, 288), (272, 272))
-    zoom.follow([(410, 200, 450, 240)])
+    zoom.update([(410, 200, 450, 240)])
     assert zoom.view.box[0] == 352
-    zoom.follow([(300, 100, 600, 400)])
+    zoom.update([(300, 100, 600, 400)])
     large = zoom.view
     assert large.box == (210, 10, 690, 480)
-    views = [zoom.follow([(400, 200, 440, 240)]) or zoom.view for _ in range(8)]
+    views = [zoom.update([(400, 200, 440, 240)]) or zoom.view for _ in range(8)]
     assert (views[3], views[-1].box) == (large, (352, 152, 488, 288))
-    zoom.follow([(400, 200, 440, 240), None])
+    zoom.update([(400, 200, 440, 240), None])
     assert zoom.view.box == (0, 0, 854, 480)
 
 
 def test_the_papers_network_has_its_shape():
     with torch.device("meta"):
         network = rebuilt_segmenter("feelvos-paper").eval()
-        maps = network.maps(torch.zeros(1, 3, 465, 465, dtype=torch.uint8))
-    assert {name: tuple(own.shape[1:]) for name, own in maps.items()} == {
+        maps = network.forward_features(torch.zeros(1, 3, 465, 465, dtype=torch.uint8))
+    assert {name: tuple(tensor.shape[1:]) for name, tensor in maps.items()} == {
         "features": (256, 117, 117),
         "embedding": (100, 117, 117),
     }
@@ -191,7 +195,7 @@ def test_what_is_switched_off_is_not_looked_at(switch, changed):
         seen = [[one] for one in network.appearances(before, labels, 2, given=True)]
         if changed == "given":
             return network.global_cue(now, seen)
-        return network.local_cue(now, Past(seen, seen, before, one_hot(labels, 2), None))
+        return network.local_cue(now, History(seen, seen, before, one_hot(labels, 2), None))
 
     with torch.no_grad():
         on, off = (small_feelvos("feelvos-paper", window=1, without=without) for without in ([], [switch]))

@@ -8,8 +8,8 @@ from reelwright.tasks.segment.models import cues
 from reelwright.tasks.segment.models.base import Prompt
 
 
-def follow(network, count):
-    """The head's logits in the second frame, and the most objects that a layer took at once."""
+def track(network, count):
+    """Returns the head's logits in the second frame, and the most objects that a layer took at once."""
     frames = np.random.default_rng(0).integers(0, 256, (2, 32, 64, 3), np.uint8)
     ids = np.arange(64) // 3 * np.ones((32, 1), int)
     tracker, logits, batches = network.tracker(), [], []
@@ -23,14 +23,14 @@ def follow(network, count):
 
 
 def test_chunks_bound_what_the_head_holds_and_change_no_logit(monkeypatch):
-    in_chunks, largest = follow(small_feelvos(short_side=32), 16)
+    in_chunks, largest = track(small_feelvos(short_side=32), 16)
     assert largest == 8
-    monkeypatch.setattr(cues, "OBJECTS_A_CHUNK", 256)
-    at_once, largest = follow(small_feelvos(short_side=32), 16)
+    monkeypatch.setattr(cues, "OBJECTS_PER_CHUNK", 256)
+    at_once, largest = track(small_feelvos(short_side=32), 16)
     assert largest == 17
     torch.testing.assert_close(in_chunks, at_once, atol=1e-4, rtol=1e-4)
 
 
-def test_an_objects_lead_counts_the_objects_of_other_chunks():
+def test_an_objects_margin_counts_the_objects_of_other_chunks():
     values = torch.tensor([[1.0, 5], [3, 5], [2, 0], [0, 7]])
-    assert cues.leads(values, slice(1, 3)).tolist() == [[1, -2], [-1, -7]]
+    assert cues.margins(values, slice(1, 3)).tolist() == [[1, -2], [-1, -7]]

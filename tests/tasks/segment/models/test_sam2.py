@@ -14,9 +14,9 @@ from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.tasks.segment.models.base import ABSENT, Prompt
 from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2, sam2_architecture
 from reelwright.tasks.segment.models.sam2_encoder import ImageEncoder
-from reelwright.tasks.segment.models.sam2_memory import ANCHORS, Memory
-from reelwright.tasks.segment.models.sam2_sampling import FOLLOWED, Sample, sample_cells
-from reelwright.tasks.segment.models.sam2_steps import Steps
+from reelwright.tasks.segment.models.sam2_memory import MAX_PROMPTED_FRAMES, Memory
+from reelwright.tasks.segment.models.sam2_sampling import TRACKED, CellSample, sample_cells
+from reelwright.tasks.segment.models.sam2_steps import Sam2Steps
 
 transformers = pytest.importorskip("transformers")
 
@@ -36,16 +36,16 @@ def square(left, top=10, side=20):
 
 
 def video(count):
-    """A red square that moves to the right over noise."""
+    """Draws a red square that moves to the right over noise."""
     frames = np.random.default_rng(0).integers(0, 128, (count, *SIZE, 3), np.uint8)
     for index, frame in enumerate(frames):
         frame[square(5 + 2 * index)] = (255, 40, 40)
     return frames
 
 
-def track(model, frames, hints):
+def track(model, frames, prompts):
     tracker = model.tracker()
-    return np.stack([tracker.step(frame, hints.get(index, {})) for index, frame in enumerate(frames)])
+    return np.stack([tracker.step(frame, prompts.get(index, {})) for index, frame in enumerate(frames)])
 
 
 def processor_for(model):
@@ -56,27 +56,27 @@ def processor_for(model):
     )
 
 
-def their_logits(model, frames, hints, amended=()):
-    """One object by transformers' predictor. The `amended` frames are followed before their hint is given."""
+def their_logits(model, frames, prompts, amended=()):
+    """Tracks one object with transformers' predictor. The `amended` frames are tracked before their prompt."""
     processor, size = processor_for(model), frames.shape[1:3]
     state = processor.init_video_session(video=list(frames))
     logits = torch.full((len(frames), *size), -torch.inf)
-    for index in range(min(hints), len(frames)):
+    for index in range(min(prompts), len(frames)):
         if index in amended:
             model.network(state, frame_idx=index)
-        if hint := hints.get(index):
-            inputs = {} if hint.mask is None else {"input_masks": hint.mask}
-            if hint.box:
-                x, y, width, height = hint.box
+        if prompt := prompts.get(index):
+            inputs = {} if prompt.mask is None else {"input_masks": prompt.mask}
+            if prompt.box:
+                x, y, width, height = prompt.box
                 inputs["input_boxes"] = [[[x, y, x + width, y + height]]]
-            if hint.clicks:
-                inputs["input_points"] = [[[[x, y] for x, y, _ in hint.clicks]]]
-                inputs["input_labels"] = [[[int(on) for _, _, on in hint.clicks]]]
+            if prompt.clicks:
+                inputs["input_points"] = [[[[x, y] for x, y, _ in prompt.clicks]]]
+                inputs["input_labels"] = [[[int(on) for _, _, on in prompt.clicks]]]
             processor.add_inputs_to_inference_session(state, index, 1, **inputs)
         masks = model.network(state, frame_idx=index).pred_masks
         logits[index] = processor.post_process_masks([masks], [size], binarize=False)[0][0, 0]
-        if hint and hint.mask is not None:
-            logits[index] = torch.from_numpy(np.where(hint.mask, np.inf, -np.inf))
+        if prompt and prompt.mask is not None:
+            logits[index] = torch.from_numpy(np.where(prompt.mask, np.inf, -np.inf))
     return logits
 
 
@@ -91,14 +91,14 @@ def model():
 
 @pytest.fixture
 def decoded(model):
-    """The mask logits of each call of the decoder."""
+    """Collects the mask logits of each call of the decoder."""
     calls = []
     with model.network.mask_decoder.register_forward_hook(lambda _, __, output: calls.append(output[0])):
         yield calls
 
 
 @pytest.mark.parametrize(
-    "hints",
+    "prompts",
     [
         {0: Prompt(square(5))},
         {0: Prompt(box=(5, 10, 20, 20))},
@@ -108,21 +108,21 @@ def decoded(model):
     ],
     ids=["mask", "box", "click", "box and clicks", "corrections"],
 )
-def test_exact_mode_follows_an_object_as_transformers_does(model, decoded, hints):
+def test_exact_mode_follows_an_object_as_transformers_does(model, decoded, prompts):
     frames = video(18)  # longer than memories and pointers are kept
-    ids = track(model, frames, {index: {7: hint} for index, hint in hints.items()})
+    ids = track(model, frames, {index: {7: prompt} for index, prompt in prompts.items()})
     ours = torch.cat(decoded, 2)
     decoded.clear()
-    expected = their_logits(model, frames, hints).numpy() > 0
+    expected = their_logits(model, frames, prompts).numpy() > 0
     torch.testing.assert_close(ours, torch.cat(decoded, 2), atol=1e-3, rtol=0)
     assert 0.05 < expected.mean() < 0.95
     assert (ids != 7 * expected).mean() < 1e-3
 
 
 def test_clicks_on_a_known_object_amend_what_the_memory_finds(model):
-    frames, hints = video(16), {12: Prompt(square(29)), 15: Prompt(clicks=((40, 20, False),))}
-    ids = track(model, frames, {index: {1: hint} for index, hint in hints.items()})
-    assert (ids[15] != (their_logits(model, frames, hints, amended=[15])[15].numpy() > 0)).mean() < 1e-3
+    frames, prompts = video(16), {12: Prompt(square(29)), 15: Prompt(clicks=((40, 20, False),))}
+    ids = track(model, frames, {index: {1: prompt} for index, prompt in prompts.items()})
+    assert (ids[15] != (their_logits(model, frames, prompts, amended=[15])[15].numpy() > 0)).mean() < 1e-3
 
 
 def test_a_late_object_joins_and_the_highest_logit_wins(model):
@@ -150,8 +150,8 @@ def test_a_hidden_object_is_remembered_as_transformers_does():
 def test_the_image_encoder_agrees_with_transformers_when_it_works_in_bands():
     model, frames = small_sam2(side=384), video(1)
     pixels = processor_for(model).video_processor(videos=list(frames), return_tensors="pt").pixel_values_videos[0]
-    steps = Steps(model.network, exact=True)
-    features = steps.recall(steps.encode(torch.from_numpy(frames[0]).permute(2, 0, 1)), None, 0)
+    steps = Sam2Steps(model.network, exact=True)
+    features = steps.condition_on_memory(steps.encode(torch.from_numpy(frames[0]).permute(2, 0, 1)), None, 0)
     torch.testing.assert_close(list(features), model.network.get_image_embeddings(pixels), atol=1e-4, rtol=1e-4)
 
 
@@ -166,21 +166,21 @@ def test_the_state_is_bounded_however_many_frames_and_corrections(model):
     tracker, frame = model.tracker(), video(1)[0]
     for index in range(40):
         tracker.step(frame, {} if index % 4 else {1: Prompt(square(index))})
-    bank = tracker.banks[1]
-    assert list(bank.anchors) == [0, *range(0, 40, 4)[1 - ANCHORS :]]
+    bank = tracker.memory_banks[1]
+    assert list(bank.prompted_frames) == [0, *range(0, 40, 4)[1 - MAX_PROMPTED_FRAMES :]]
     assert list(bank.recent) == [34, 35, 37, 38, 39]
     assert min(bank.pointers) == 25
 
 
 def test_a_sample_keeps_the_outline_and_counts_every_cell_once():
-    shares = torch.zeros(30, 30)
-    shares[4:20, 4:20] = 1
-    shares[27, 27] = 0.01
-    samples = [sample_cells(shares, FOLLOWED, frame) for frame in range(40)]
+    coverage = torch.zeros(30, 30)
+    coverage[4:20, 4:20] = 1
+    coverage[27, 27] = 0.01
+    samples = [sample_cells(coverage, TRACKED, frame) for frame in range(40)]
     for sample in samples:
         counts = torch.zeros(900).index_add(0, sample.cells, sample.log_counts.exp()).view(30, 30)
         assert counts.sum() == pytest.approx(900)
-        assert counts[shares == 1].sum() == pytest.approx(256)
+        assert counts[coverage == 1].sum() == pytest.approx(256)
         assert (counts[2:6, 2:22] == 1).all()
         assert (counts[25:, 25:] == 1).all()
         assert len(sample.cells) < 350
@@ -192,25 +192,25 @@ def test_sampled_attention_gives_each_cell_its_place_and_its_count(model):
     coarse, tokens, pointer = (torch.randn(shape, generator=random) for shape in [(1, 128, 4, 4), (16, 64), (128,)])
     # Backwards, and with five cells twice at half the weight, it is still the whole frame.
     cells = torch.cat([torch.arange(16).flip(0), torch.arange(5)])
-    sample = Sample(cells, torch.where(cells < 5, 0.5, 1).log())
-    attend, shares = Steps(model.network, exact=True).attend, torch.zeros(4, 4)
+    sample = CellSample(cells, torch.where(cells < 5, 0.5, 1).log())
+    attend, coverage = Sam2Steps(model.network, exact=True).attend, torch.zeros(4, 4)
     torch.testing.assert_close(
-        attend(coarse, [(1, Memory(tokens[cells], sample, shares))], [(1, pointer)], sample),
-        attend(coarse, [(1, Memory(tokens, None, shares))], [(1, pointer)]),
+        attend(coarse, [(1, Memory(tokens[cells], sample, coverage))], [(1, pointer)], sample),
+        attend(coarse, [(1, Memory(tokens, None, coverage))], [(1, pointer)]),
     )
 
 
 def test_sampled_attention_stays_near_the_exact_one():
-    frames, hints = video(2), {0: {1: Prompt(square(5, side=8))}}
-    exact, sampled = (track(small_sam2(side=384, exact=exact), frames, hints)[1] > 0 for exact in (True, False))
+    frames, prompts = video(2), {0: {1: Prompt(square(5, side=8))}}
+    exact, sampled = (track(small_sam2(side=384, exact=exact), frames, prompts)[1] > 0 for exact in (True, False))
     assert 0.9 < overlap(exact, sampled) < 1
 
 
 def test_tracking_in_bfloat16_gives_nearly_the_same_masks():
-    model, frames, hints = small_sam2(), video(3), {0: {1: Prompt(square(5))}, 1: {2: Prompt(box=(40, 5, 20, 20))}}
+    model, frames, prompts = small_sam2(), video(3), {0: {1: Prompt(square(5))}, 1: {2: Prompt(box=(40, 5, 20, 20))}}
     with torch.autocast("cpu", torch.bfloat16):
-        half = track(model, frames, hints)
-    assert overlap(half[2] > 0, track(model, frames, hints)[2] > 0) > 0.9
+        half = track(model, frames, prompts)
+    assert overlap(half[2] > 0, track(model, frames, prompts)[2] > 0) > 0.9
 
 
 def batch(count=3):
@@ -225,8 +225,8 @@ def loss_of(model, frames, masks):
 
 def test_it_learns_to_follow_an_object_that_it_took_for_hidden():
     model, (frames, masks) = small_sam2(presence=-4.0).train(), batch()
-    hints = {index: {1: Prompt(masks[0, index].bool().numpy())} for index in range(2)}
-    assert not track(model, video(3), hints)[2].any()
+    prompts = {index: {1: Prompt(masks[0, index].bool().numpy())} for index in range(2)}
+    assert not track(model, video(3), prompts)[2].any()
     optimiser, losses = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 1e-3), []
     for _ in range(25):
         optimiser.zero_grad()
@@ -234,7 +234,7 @@ def test_it_learns_to_follow_an_object_that_it_took_for_hidden():
         losses[-1].backward()
         optimiser.step()
     assert losses[-1] < losses[0] / 4
-    assert overlap(track(model, video(3), hints)[2] > 0, square(9)) > 0.7
+    assert overlap(track(model, video(3), prompts)[2] > 0, square(9)) > 0.7
 
 
 @pytest.mark.parametrize(("count", "half"), [(3, False), (3, True), (4, True)])
@@ -269,8 +269,8 @@ def test_it_is_built_again_from_its_architecture_and_weights(model, tmp_path):
     again = Sam2(json.loads(json.dumps(model.architecture())), exact=True)
     again.load_state_dict(read_tensors(tmp_path / "model.safetensors")[0])
     assert again.architecture() == small_architecture()
-    hints = {0: {1: Prompt(box=(5, 10, 20, 20))}}
-    assert np.array_equal(track(again, video(3), hints), track(model, video(3), hints))
+    prompts = {0: {1: Prompt(box=(5, 10, 20, 20))}}
+    assert np.array_equal(track(again, video(3), prompts), track(model, video(3), prompts))
 
 
 def test_a_folder_is_loaded_and_its_faults_are_named(model, tmp_path, capsys):

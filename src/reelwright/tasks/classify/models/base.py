@@ -1,4 +1,4 @@
-"""What every built-in classifier offers, and what the catalogue knows of each."""
+"""The base class of the built-in classifiers, and the catalogue's record of each."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -14,36 +14,40 @@ from reelwright.encoders.weights.stored import Stored
 State = dict[str, Tensor]
 """What a causal network carries from chunk to chunk. An absent entry counts as zeros."""
 
-_FRAMES_AT_ONCE = 64
+_CHUNK_FRAMES = 64
 
 
 class Classifier(nn.Module):
-    """From float RGB clips (B, T, C, H, W) between 0 and 1 to logits. `head.linear` is the layer that gives them."""
+    """Maps float RGB clips (B, T, C, H, W) from 0 to 1 to logits (B, classes), which `head.linear` gives."""
 
     head: Any
     causal = False
-    """It has `advance`."""
+    """Whether it looks only back in time, and so implements `advance`."""
     framewise = False
-    """`features` treats each frame alone and gives (B, T, F), so a sliding window can keep them."""
+    """Whether `forward_features` treats each frame alone and gives (B, T, F), which a sliding window can cache."""
     always_calibrated = False
-    """Also when nothing was loaded."""
+    """Whether the head is calibrated even if no weights were loaded."""
 
-    def features(self, clips: Tensor) -> Tensor:
-        """What the head takes."""
+    def forward_features(self, clips: Tensor) -> Tensor:
+        """Returns the head's input, which is (B, F) or (B, T, F)."""
         raise NotImplementedError
 
+    def features(self, *inputs: Tensor) -> Tensor:
+        return self.forward_features(*inputs)
+
     def stages(self) -> list[Stage]:
-        """All parameters but the head's, from the input on."""
+        """Groups all parameters but the head's into stages, from the input on."""
         raise NotImplementedError
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return self.head(self.features(*inputs))
+        return self.head(self.forward_features(*inputs))
 
     def last_step(self, *inputs: Tensor) -> Tensor:
-        """The logits of the last frame, where each frame has its own."""
-        return self.last_of(self.features(*inputs))
+        """Returns the last frame's logits, if each frame has its own, and otherwise the clip's."""
+        return self.last_of(self.forward_features(*inputs))
 
     def last_of(self, features: Tensor) -> Tensor:
+        """Returns the logits of `last_step` from the result of `forward_features`."""
         return self.head(features)
 
     def advance(self, clips: Tensor, state: State, memory: int | None = None, last: bool = False) -> Tensor:
@@ -55,26 +59,26 @@ class Classifier(nn.Module):
 
     @property
     def unrolls(self) -> bool:
-        """It has `next_segment`."""
+        """Tells whether it implements `next_segment`, and so can be trained on a long clip piece by piece."""
         return self.causal
 
     def next_segment(self, state: State, *inputs: Tensor) -> Tensor:
-        """From the next stretch of what `forward` takes, what that would give for all the stretches so far."""
+        """Takes the next segment of `forward`'s inputs, and returns the logits of all the segments so far."""
         return self.advance(inputs[0], state)
 
     def to_calibrate(self, *inputs: Tensor) -> Tensor:
-        return self.features(*inputs)
+        return self.forward_features(*inputs)
 
     def calibrate(self, features: Tensor) -> None:
-        """Standardise by what `to_calibrate` gave for training data."""
+        """Fits the head's standardisation to what `to_calibrate` gave for training data."""
         self.head.calibrate(features)
 
-    def own_names(self, name: str) -> list[str]:
-        """Where a tensor belongs that has this name in the network's usual checkpoints."""
+    def remap_key(self, name: str) -> list[str]:
+        """Returns our state dict's keys for a tensor that has this key in the published checkpoints."""
         return [f"backbone.{name}"]
 
-    def ignores(self, name: str) -> bool:
-        """Whether a stored tensor of this name could change no answer, and so needs no place in the network."""
+    def ignores_key(self, name: str) -> bool:
+        """Tells whether a stored tensor of this name could change no answer, and so need not be loaded."""
         return False
 
     def train(self, mode: bool = True) -> Self:
@@ -83,44 +87,44 @@ class Classifier(nn.Module):
         return self
 
 
-def in_stretches(clips: Tensor) -> tuple[Tensor, ...]:
-    """Where no backward pass follows, a long clip goes through a causal network a little at a time."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or clips.shape[1] <= _FRAMES_AT_ONCE:
+def split_into_chunks(clips: Tensor) -> tuple[Tensor, ...]:
+    """Splits a long clip in time for a causal network, to save memory, unless a backward pass follows."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or clips.shape[1] <= _CHUNK_FRAMES:
         return (clips,)
-    return clips.split(_FRAMES_AT_ONCE, 1)
+    return clips.split(_CHUNK_FRAMES, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Defaults:
-    """For a small data set."""
+    """Holds a model's training settings, chosen for a small data set."""
 
     clip: ClipShape = field(default_factory=ClipShape)
     least_tuned_side: int = 112
     """Smaller videos are enlarged for loaded weights, which have never seen so few pixels."""
     lr: float = 1e-3
-    """AdamW's, from random weights."""
+    """AdamW's learning rate from random weights."""
     tuning_lr: float = 2e-4
     head_lr_scale: float | None = 5.0
-    """When the backbone was loaded."""
+    """The head's learning rate over the backbone's, when the backbone was loaded."""
     frozen_stages: int = 2
-    """Of those that were loaded."""
+    """How many of the loaded stages are frozen."""
     least_steps: int = 150
-    """With no budget given, the run is lengthened for these."""
+    """With no budget given, a run is lengthened to this many steps."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
     family: str
     build: Callable[[int], Classifier]
-    """From the number of classes, with random weights."""
+    """Builds the network for a number of classes, with random weights."""
     defaults: Defaults
     published: Callable[[], Stored] | None = None
     """Downloads its pretrained weights."""
     published_clip: ClipShape | None = None
     """The clip that the authors score those weights on, where it is not the default for training."""
     class_names: Callable[[], tuple[str, ...]] | None = None
-    """Where the published weights have a head, and do not name its classes themselves."""
+    """Downloads the names of the classes, if the published weights have a head and do not name them."""
     classes: int = 400
-    """Of the published network, whose parameters are listed."""
+    """The number of classes of the published network, whose parameters are listed."""
     architecture: Mapping[str, Any] | None = None
-    """What a run must keep, beside the name, to build it again with no network."""
+    """What a run must store, beside the name, to build the model again offline."""

@@ -1,4 +1,4 @@
-"""What TSN, TSM and the LSTM share: any timm backbone, which looks at one frame at a time."""
+"""The base of TSN, TSM and the LSTM: any timm backbone, which looks at one frame at a time."""
 
 import difflib
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import timm
 from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
-from reelwright.encoders.image_backbone import image_backbone, image_stages, image_weights
+from reelwright.encoders.image_backbone import backbone_stages, create_backbone, image_weights
 from reelwright.encoders.layers import Normalise, as_images
 from reelwright.encoders.stages import Norm, Stage
 from reelwright.io.errors import UsageError
@@ -19,12 +19,12 @@ LISTED_BACKBONES = ("resnet18", "resnet50")
 _TAGS = {name: f"{name}.a1_in1k" for name in LISTED_BACKBONES}
 
 
-class OnFrames(Classifier):
+class FramewiseClassifier(Classifier):
     framewise = True
 
     def __init__(self, backbone: str) -> None:
         super().__init__()
-        self.backbone = image_backbone(backbone)
+        self.backbone = create_backbone(backbone)
         for module in self.backbone.modules():
             if isinstance(module, Norm) and module.weight is not None:
                 nn.init.ones_(module.weight)  # timm shuts each branch at first, which suits only a long run
@@ -32,13 +32,14 @@ class OnFrames(Classifier):
         self.width = getattr(self.backbone, "head_hidden_size", self.backbone.num_features)
 
     def stages(self) -> list[Stage]:
-        return image_stages(self.backbone)
+        return backbone_stages(self.backbone)
 
-    def features(self, clips: Tensor) -> Tensor:
-        return self._each(self.normalise(clips))
+    def forward_features(self, clips: Tensor) -> Tensor:
+        return self._encode_frames(self.normalise(clips))
 
-    def _each(self, pictures: Tensor) -> Tensor:
-        return self.backbone(as_images(pictures)).unflatten(0, (-1, pictures.shape[1]))
+    def _encode_frames(self, images: Tensor) -> Tensor:
+        """Maps normalised images (B, T, 3, H, W) to features (B, T, F)."""
+        return self.backbone(as_images(images)).unflatten(0, (-1, images.shape[1]))
 
 
 def timm_entry(

@@ -1,17 +1,17 @@
-"""MoViNet's layers. They take a batch as a stack of pictures (B * T, C, H, W), with the `Chunk` that it belongs to."""
+"""MoViNet's layers. They take a batch as a stack of images (B * T, C, H, W), with the `Chunk` that it belongs to."""
 
 import operator
 from dataclasses import dataclass
 from functools import reduce
 
 import torch
-from timm.layers import DropPath
+from timm.layers import DropPath, make_divisible
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.encoders.depthwise import depthwise_3d
-from reelwright.encoders.layers import same_padding
-from reelwright.encoders.narrow_norm import NarrowNorm
+from reelwright.encoders.layers import init_kaiming_normal, same_padding
+from reelwright.encoders.narrow_norm import NarrowBatchNorm2d
 from reelwright.tasks.classify.models.base import State
 
 _GATE_SLOPE = 0.16667  # TensorFlow's hard sigmoid, which is not quite a sixth
@@ -19,68 +19,67 @@ _GATE_SLOPE = 0.16667  # TensorFlow's hard sigmoid, which is not quite a sixth
 
 @dataclass(frozen=True)
 class Chunk:
-    """The frames that are passing through, and what came before them."""
+    """Describes the frames that are passing through, and holds the state that earlier ones left."""
 
     frames: int
     state: State
     counts: Tensor
-    """(B, T): how many frames each running mean covers."""
+    """How many frames each running mean covers, as (B, T)."""
 
-    def by_clip(self, pictures: Tensor) -> Tensor:
-        return pictures.unflatten(0, (-1, self.frames))
+    def unflatten_time(self, images: Tensor) -> Tensor:
+        return images.unflatten(0, (-1, self.frames))
 
     def running_mean(self, name: str, values: Tensor) -> Tensor:
-        """Of (B * T, C), at each frame."""
+        """Returns the mean of values (B * T, C) up to each frame, and keeps the last in the state as `name`."""
         values = values.float()
         mean = self.state[name] if name in self.state else torch.zeros_like(values[:: self.frames])
         if self.frames == 1:
             self.state[name] = mean + (values - mean) / self.counts
             return self.state[name]
-        values, counts = self.by_clip(values), self.counts[..., None]
+        values = self.unflatten_time(values)
+        counts = self.counts[..., None]
         means = (values.cumsum(1) + mean[:, None] * (counts[:, :1] - 1)) / counts
         self.state[name] = means[:, -1]
         return means.flatten(0, 1)
 
 
-class Unit(nn.Module):
+class ConvNormAct(nn.Module):
     def __init__(self, conv: nn.Conv2d | nn.Conv3d, activation: nn.Module | None = None) -> None:
         super().__init__()
-        self.conv, self.norm = conv, NarrowNorm(conv.out_channels, eps=1e-3, momentum=0.01)
+        self.conv = conv
+        self.norm = NarrowBatchNorm2d(conv.out_channels, eps=1e-3, momentum=0.01)
         self.activation = activation or nn.Identity()
 
-    def forward(self, pictures: Tensor, *chunk: Chunk) -> Tensor:
-        return self.activation(self.norm(self.conv(pictures, *chunk)))
+    def forward(self, images: Tensor, *chunk: Chunk) -> Tensor:
+        return self.activation(self.norm(self.conv(images, *chunk)))
 
 
-def _padded(pictures: Tensor, side: int, stride: int) -> tuple[Tensor, tuple[int, int]]:
-    """The pictures, and the padding that is left to the convolution."""
-    rows, columns = (same_padding(length, side, stride) for length in pictures.shape[-2:])
+def _pad_same(images: Tensor, side: int, stride: int) -> tuple[Tensor, tuple[int, int]]:
+    """Pads as TensorFlow does if that is uneven. Also returns the padding that is left to the convolution."""
+    rows, columns = (same_padding(length, side, stride) for length in images.shape[-2:])
     if rows[0] == rows[1] and columns[0] == columns[1]:
-        return pictures, (rows[0], columns[0])
-    return functional.pad(pictures, (*columns, *rows)), (0, 0)
+        return images, (rows[0], columns[0])
+    return functional.pad(images, (*columns, *rows)), (0, 0)
 
 
 class SpatialConv(nn.Conv2d):
     def forward(self, input: Tensor, *_: Chunk) -> Tensor:
-        pictures, padding = _padded(input, self.kernel_size[0], self.stride[0])
-        return functional.conv2d(pictures, self.weight, None, self.stride, padding, groups=self.groups)
+        images, padding = _pad_same(input, self.kernel_size[0], self.stride[0])
+        return functional.conv2d(images, self.weight, None, self.stride, padding, groups=self.groups)
 
 
 class VolumeConv(nn.Conv3d):
-    """Depthwise, and it looks both ways in time."""
+    """Convolves each channel by itself, looking both ways in time."""
 
     def forward(self, input: Tensor, chunk: Chunk) -> Tensor:  # type: ignore[override]
-        pictures, padding = _padded(input, self.kernel_size[1], self.stride[1])
-        volumes = chunk.by_clip(pictures).transpose(1, 2)
-        return (
-            depthwise_3d(volumes, self.weight, self.stride, (self.kernel_size[0] // 2, *padding))
-            .transpose(1, 2)
-            .flatten(0, 1)
-        )
+        images, padding = _pad_same(input, self.kernel_size[1], self.stride[1])
+        volumes = chunk.unflatten_time(images).transpose(1, 2)
+        volumes = depthwise_3d(volumes, self.weight, self.stride, (self.kernel_size[0] // 2, *padding))
+        return volumes.transpose(1, 2).flatten(0, 1)
 
 
 class CausalConv(nn.Conv3d):
-    """Depthwise and in time alone. Its state is the last frames that it was given."""
+    """Convolves each channel over past frames alone. Its state is the last frames that it was given."""
 
     def __init__(self, name: str, channels: int, frames: int) -> None:
         super().__init__(channels, channels, (frames, 1, 1), groups=channels, bias=False)
@@ -96,45 +95,41 @@ class CausalConv(nn.Conv3d):
             # As convolutions, which a runtime fuses with the sums and keeps in its own layout.
             taps = zip([*past, input], self.weight.unbind(2), strict=True)
             return reduce(operator.add, (functional.conv2d(frame, tap, groups=len(tap)) for frame, tap in taps))
-        clips = chunk.by_clip(input)
+        clips = chunk.unflatten_time(input)
         frames = torch.cat([*(frame.movedim(1, -1)[:, None] for frame in past), clips.movedim(2, -1)], 1)
         chunk.state.update(zip(self._names, frames[:, -len(past) :].movedim(-1, 2).unbind(1), strict=True))
         return depthwise_3d(frames.movedim(-1, 1), self.weight, (1, 1, 1), (0, 0, 0)).transpose(1, 2).flatten(0, 1)
 
 
-def pointwise(inputs: int, outputs: int, activation: nn.Module | None = None) -> Unit:
-    return Unit(nn.Conv2d(inputs, outputs, 1, bias=False), activation)
+def pointwise_conv(in_chs: int, out_chs: int, activation: nn.Module | None = None) -> ConvNormAct:
+    return ConvNormAct(nn.Conv2d(in_chs, out_chs, 1, bias=False), activation)
 
 
-def activation_for(stream: bool) -> nn.Module:
+def create_activation(stream: bool) -> nn.Module:
     return nn.Hardswish() if stream else nn.SiLU()
 
 
-class Gate(nn.Module):
-    """Squeeze and excitation: by the whole clip, or in a stream by the frames so far and by this one."""
+class SqueezeExcite(nn.Module):
+    """Gates channels by the whole clip's mean, or in a stream by the mean so far and by this frame's."""
 
     def __init__(self, name: str, channels: int, stream: bool, positional: bool) -> None:
         super().__init__()
-        pooled = channels * (1 + stream)
-        hidden = max(8, int(pooled / 4 + 4) // 8 * 8)
-        hidden += 8 * (hidden < 0.9 * pooled / 4)
-        self._name, self._stream = name, stream
-        self.reduce, self.activation, self.expand = (
-            nn.Linear(pooled, hidden),
-            activation_for(stream),
-            nn.Linear(hidden, channels),
-        )
+        pooled = 2 * channels if stream else channels
+        hidden = make_divisible(pooled / 4)
+        self._name = name
+        self._stream = stream
+        self.reduce = nn.Linear(pooled, hidden)
+        self.activation = create_activation(stream)
+        self.expand = nn.Linear(hidden, channels)
         self.position = nn.Parameter(torch.zeros(())) if positional else None
-        for layer in (self.reduce, self.expand):
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-            nn.init.zeros_(layer.bias)
+        init_kaiming_normal(self, nn.Linear)
 
-    def forward(self, pictures: Tensor, chunk: Chunk) -> Tensor:
-        pooled = functional.adaptive_avg_pool2d(pictures, 1).flatten(1)
+    def forward(self, images: Tensor, chunk: Chunk) -> Tensor:
+        pooled = functional.adaptive_avg_pool2d(images, 1).flatten(1)
         if self._stream:
             pooled = torch.cat([chunk.running_mean(self._name, pooled), pooled], 1)
         else:
-            pooled = chunk.by_clip(pooled).mean(1)
+            pooled = chunk.unflatten_time(pooled).mean(1)
         if self.position is not None:
             half = pooled.shape[1] // 2
             angles = (chunk.counts.reshape(-1, 1) - 1) / 10000 ** (torch.arange(half, device=pooled.device) / half)
@@ -144,18 +139,21 @@ class Gate(nn.Module):
             gate = functional.hardsigmoid(gate) * (6 * _GATE_SLOPE)
         else:
             gate = gate.sigmoid().repeat_interleave(chunk.frames, 0)
-        return pictures * gate[..., None, None]
+        return images * gate[..., None, None]
 
 
-class Layer(nn.Module):
+class InvertedBottleneck(nn.Module):
+    """A residual layer. `spec` has its expanded channels and its kernel, such as `184/533`."""
+
     def __init__(
-        self, name: str, inputs: int, outputs: int, form: str, stride: int, stream: bool, positional: bool
+        self, name: str, in_chs: int, out_chs: int, spec: str, stride: int, stream: bool, positional: bool
     ) -> None:
         super().__init__()
-        width, _, kernel = form.partition("/")
-        channels, frames, side = int(width), int((kernel or "333")[0]), int((kernel or "333")[1])
+        width, _, kernel = spec.partition("/")
+        channels = int(width)
+        frames, side, _ = map(int, kernel or "333")
         self._stride = stride
-        self.expand = pointwise(inputs, channels, activation_for(stream))
+        self.expand = pointwise_conv(in_chs, channels, create_activation(stream))
         conv: nn.Conv2d | nn.Conv3d
         if stream:
             conv = SpatialConv(channels, channels, side, stride, groups=channels, bias=False)
@@ -163,23 +161,26 @@ class Layer(nn.Module):
             conv = VolumeConv(
                 channels, channels, (frames, side, side), (1, stride, stride), groups=channels, bias=False
             )
-        self.depthwise = Unit(conv, activation_for(stream))
+        self.depthwise = ConvNormAct(conv, create_activation(stream))
         self.temporal = (
-            Unit(CausalConv(name, channels, frames), activation_for(stream)) if stream and frames > 1 else None
+            ConvNormAct(CausalConv(name, channels, frames), create_activation(stream))
+            if stream and frames > 1
+            else None
         )
-        self.gate = Gate(f"{name}_mean", channels, stream, positional)
-        self.project = pointwise(channels, outputs)
+        self.gate = SqueezeExcite(f"{name}_mean", channels, stream, positional)
+        self.project = pointwise_conv(channels, out_chs)
         # The original starts at 0, which leaves a short run from random weights with hardly any of its branches.
-        self.rezero, self.drop_path = nn.Parameter(torch.ones(())), DropPath(0.0)
-        self.skip = pointwise(inputs, outputs) if stride > 1 or inputs != outputs else None
+        self.rezero = nn.Parameter(torch.ones(()))
+        self.drop_path = DropPath(0.0)
+        self.skip = pointwise_conv(in_chs, out_chs) if stride > 1 or in_chs != out_chs else None
 
-    def forward(self, pictures: Tensor, chunk: Chunk) -> Tensor:
-        branch = self.depthwise(self.expand(pictures), chunk)
+    def forward(self, images: Tensor, chunk: Chunk) -> Tensor:
+        branch = self.depthwise(self.expand(images), chunk)
         branch = branch if self.temporal is None else self.temporal(branch, chunk)
         branch = self.project(self.gate(branch, chunk)) * self.rezero
         if self.training and self.drop_path.drop_prob:
-            branch = self.drop_path(chunk.by_clip(branch)).flatten(0, 1)
+            branch = self.drop_path(chunk.unflatten_time(branch)).flatten(0, 1)
         if self._stride > 1:
-            padding = [length % 2 for length in pictures.shape[-2:]]
-            pictures = functional.avg_pool2d(pictures, 3, 2, padding, ceil_mode=True, count_include_pad=False)
-        return branch + (pictures if self.skip is None else self.skip(pictures))
+            padding = [length % 2 for length in images.shape[-2:]]
+            images = functional.avg_pool2d(images, 3, 2, padding, ceil_mode=True, count_include_pad=False)
+        return branch + (images if self.skip is None else self.skip(images))

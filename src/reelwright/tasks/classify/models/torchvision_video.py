@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise
-from reelwright.encoders.stacks import stages_by_stack
-from reelwright.encoders.stages import Stage
+from reelwright.encoders.stages import Stage, infer_stages
 from reelwright.encoders.weights.stored import Stored, download_failed
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
@@ -29,49 +28,54 @@ _NETWORKS = {
 _S3D_TRAINING_FRAMES = 16
 
 
-def _weights_of(name: str) -> Any:
+def _default_weights(name: str) -> Any:
     return torchvision.models.get_model_weights(name).DEFAULT
 
 
 class TorchvisionVideo(Classifier):
     def __init__(self, name: str, classes: int) -> None:
         super().__init__()
-        transform, self._last = _weights_of(name).transforms(), _NETWORKS[name][0]
+        self._classifier_name = _NETWORKS[name][0]
+        transform = _default_weights(name).transforms()
         self.normalise = Normalise(transform.mean, transform.std)
         self.backbone = torchvision.models.get_model(name, weights=None)
-        width = self.backbone.get_submodule(self._last).weight.shape[1]
-        self.backbone.set_submodule(self._last, nn.Identity())
+        width = self.backbone.get_submodule(self._classifier_name).weight.shape[1]
+        self.backbone.set_submodule(self._classifier_name, nn.Identity())
         if name == "s3d":  # the same at its own size, and it admits others
             self.backbone.avgpool = nn.AdaptiveAvgPool3d(1)
         self.head = LinearHead(width, classes, dropout=0.0)  # those that want dropout have their own
 
     def stages(self) -> list[Stage]:
-        return stages_by_stack(self.backbone)
+        return infer_stages(self.backbone)
 
-    def own_names(self, name: str) -> list[str]:
+    def remap_key(self, name: str) -> list[str]:
         owner, _, leaf = name.rpartition(".")
-        return [f"head.linear.{leaf}" if owner == self._last else f"backbone.{name}"]
+        return [f"head.linear.{leaf}" if owner == self._classifier_name else f"backbone.{name}"]
 
-    def features(self, clips: Tensor) -> Tensor:
+    def forward_features(self, clips: Tensor) -> Tensor:
         return self.backbone(self.normalise(clips).transpose(1, 2))
 
 
-def torchvision_weights(weights: Any, unwanted: tuple[str, ...] = ()) -> Stored:
+def torchvision_weights(weights: Any, skip_prefixes: tuple[str, ...] = ()) -> Stored:
     try:
         tensors = weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
     except Exception as error:  # urllib's, the checksum's or the reader's
         raise download_failed(weights.url, error) from error
-    return Stored(f"torchvision's {weights}", {k: v for k, v in tensors.items() if not k.startswith(unwanted)})
+    return Stored(f"torchvision's {weights}", {k: v for k, v in tensors.items() if not k.startswith(skip_prefixes)})
 
 
-def _published(name: str) -> Stored:
-    return replace(torchvision_weights(_weights_of(name)), classes=tuple(_weights_of(name).meta["categories"]))
+def _download_weights(name: str) -> Stored:
+    weights = _default_weights(name)
+    return replace(torchvision_weights(weights), classes=tuple(weights.meta["categories"]))
 
 
 def _entry(name: str) -> Entry:
-    (_, frames, fps), transform = _NETWORKS[name], _weights_of(name).transforms()
-    side, convolutional = transform.crop_size[0], not name.startswith(("mvit", "swin"))
-    fixed_frames, fixed_side = name.startswith(("mvit", "s3d")), name.startswith("mvit")
+    _, frames, fps = _NETWORKS[name]
+    transform = _default_weights(name).transforms()
+    side = transform.crop_size[0]
+    convolutional = not name.startswith(("mvit", "swin"))
+    fixed_frames = name.startswith(("mvit", "s3d"))
+    fixed_side = name.startswith("mvit")
     clip = ClipShape(
         frames, fps, side, fixed_frames=fixed_frames, fixed_side=fixed_side, crop_share=side / transform.resize_size[0]
     )
@@ -85,7 +89,7 @@ def _entry(name: str) -> Entry:
             tuning_lr=1e-4 if convolutional else 5e-5,
             head_lr_scale=10 if convolutional else 20,
         ),
-        published=partial(_published, name),
+        published=partial(_download_weights, name),
         published_clip=replace(clip, loop=name == "s3d"),
     )
 

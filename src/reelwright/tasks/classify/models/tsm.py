@@ -17,16 +17,16 @@ _BLOCK = re.compile("Block|Bottle|Residual")
 _SHORTCUT = re.compile("downsample|shortcut|identity")
 
 
-def shifted(clips: Tensor) -> Tensor:
-    """For (B, T, H, W, C). Zeros come in at the ends."""
-    part = clips.shape[-1] // 8
-    ahead = functional.pad(clips[:, 1:, ..., :part], (0, 0, 0, 0, 0, 0, 0, 1))
-    behind = functional.pad(clips[:, :-1, ..., part : 2 * part], (0, 0, 0, 0, 0, 0, 1, 0))
-    return torch.cat([ahead, behind, clips[..., 2 * part :]], -1)
+def temporal_shift(clips: Tensor) -> Tensor:
+    """Shifts an eighth of the channels of (B, T, H, W, C) each way in time. Zeros come in at the ends."""
+    fold = clips.shape[-1] // 8
+    ahead = functional.pad(clips[:, 1:, ..., :fold], (0, 0, 0, 0, 0, 0, 0, 1))
+    behind = functional.pad(clips[:, :-1, ..., fold : 2 * fold], (0, 0, 0, 0, 0, 0, 1, 0))
+    return torch.cat([ahead, behind, clips[..., 2 * fold :]], -1)
 
 
-def _branch_openings(backbone: nn.Module) -> Iterator[nn.Conv2d]:
-    """The first convolution of each innermost block. A block that says that it has no skip is no residual one."""
+def _first_convs(backbone: nn.Module) -> Iterator[nn.Conv2d]:
+    """Yields the first convolution of each innermost block, except where the block says that it has no skip."""
     for block in backbone.modules():
         inner = [(name, module) for name, module in block.named_modules() if name]
         if not _BLOCK.search(type(block).__name__) or not getattr(block, "has_skip", True):
@@ -41,7 +41,7 @@ class TSM(TSN):
     def __init__(self, backbone: str, classes: int) -> None:
         super().__init__(backbone, classes)
         self._frames = 1
-        if not (convs := list(_branch_openings(self.backbone))):
+        if not (convs := list(_first_convs(self.backbone))):
             raise UsageError(
                 f"TSM shifts the input of convolutional residual blocks, and {backbone} has none. "
                 f"Take a ResNet, RegNet, MobileNet, EfficientNet or ConvNeXt, or give --model lstm-{backbone}."
@@ -50,11 +50,12 @@ class TSM(TSN):
             conv.register_forward_pre_hook(self._shift)
 
     def _shift(self, conv: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-        return shifted(inputs[0].movedim(1, -1).unflatten(0, (-1, self._frames))).flatten(0, 1).movedim(-1, 1)
+        clips = inputs[0].movedim(1, -1).unflatten(0, (-1, self._frames))
+        return temporal_shift(clips).flatten(0, 1).movedim(-1, 1)
 
-    def features(self, clips: Tensor) -> Tensor:
+    def forward_features(self, clips: Tensor) -> Tensor:
         self._frames = clips.shape[1]
-        return super().features(clips)
+        return super().forward_features(clips)
 
 
 def entry(backbone: str) -> Entry:

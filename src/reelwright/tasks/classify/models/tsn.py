@@ -5,13 +5,13 @@ from torch import Tensor
 
 from reelwright.encoders.layers import LinearHead
 from reelwright.tasks.classify.models.base import Entry
-from reelwright.tasks.classify.models.framewise import OnFrames, timm_entry
+from reelwright.tasks.classify.models.framewise import FramewiseClassifier, timm_entry
 
 _DIFFERENCE_GAIN = 8
 
 
-class TSN(OnFrames):
-    """On RGB it cannot tell the order of the frames."""
+class TSN(FramewiseClassifier):
+    """Averages over the frames, so on RGB it cannot tell their order."""
 
     def __init__(self, backbone: str, classes: int) -> None:
         super().__init__(backbone)
@@ -22,14 +22,15 @@ class TSN(OnFrames):
 
 
 class DifferenceTSN(TSN):
-    """The paper's other input, which shows motion: three successive differences of grey frames, as the channels."""
+    """Takes the paper's other input, which shows motion: three successive differences of grey frames as channels."""
 
     framewise = False
 
-    def features(self, clips: Tensor) -> Tensor:
+    def forward_features(self, clips: Tensor) -> Tensor:
         grey = clips.mean(2)
-        grey = torch.cat([grey, *[grey[:, -1:]] * (max(1, -(-(grey.shape[1] - 1) // 3)) * 3 + 1 - grey.shape[1])], 1)
-        return self._each((grey[:, 1:] - grey[:, :-1]).unflatten(1, (-1, 3)) * _DIFFERENCE_GAIN)
+        groups = max(1, -(-(grey.shape[1] - 1) // 3))
+        grey = torch.cat([grey, *[grey[:, -1:]] * (3 * groups + 1 - grey.shape[1])], 1)
+        return self._encode_frames((grey[:, 1:] - grey[:, :-1]).unflatten(1, (-1, 3)) * _DIFFERENCE_GAIN)
 
 
 def entry(backbone: str) -> Entry:

@@ -14,17 +14,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelwright.encoders.image_backbone import image_backbone, image_stages, image_weights
+from reelwright.encoders.image_backbone import backbone_stages, create_backbone, image_weights
 from reelwright.encoders.layers import Normalise
-from reelwright.encoders.per_sample_rng import chances
+from reelwright.encoders.per_sample_rng import rand_per_sample
 from reelwright.encoders.stages import Stage
-from reelwright.tasks.classify.models import movement
+from reelwright.tasks.classify.models import motion
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 _LUMA = (0.299, 0.587, 0.114)
-_LARGEST_MOTION_SIDE = 128
-_MOST_MOTION_IMAGES = 10
-_BLOCK_GAIN, _DROPOUT, _BLOCK_DROPOUT = 16, 0.2, 0.25
+_MAX_MOTION_SIDE = 128
+_MAX_MOTION_IMAGES = 10
+_BLOCK_GAIN = 16
+_DROPOUT = 0.2
+_BLOCK_DROPOUT = 0.25
 
 
 class TwoStream(Classifier):
@@ -34,74 +36,74 @@ class TwoStream(Classifier):
 
     def __init__(self, backbone: str, num_classes: int) -> None:
         super().__init__()
-        self.tuned_backbone = image_backbone(backbone)
+        self.tuned_backbone = create_backbone(backbone)
         self.fixed_backbone = copy.deepcopy(self.tuned_backbone)
         self.normalise = Normalise(*(self.tuned_backbone.pretrained_cfg[name] for name in ("mean", "std")))
         width = 2 * self.tuned_backbone.num_features
-        self.head = Head([width, width, width, movement.SUMMARY_WIDTH], num_classes)
+        self.head = Head([width, width, width, motion.SUMMARY_WIDTH], num_classes)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def stages(self) -> list[Stage]:
-        """The backbone that sees frames is the first to be frozen: tuned on a small data set, it learns the scenes."""
-        first, *later = image_stages(self.tuned_backbone)
+        """Puts the backbone that sees frames in the first stage: tuned on a small data set, it learns the scenes."""
+        first, *later = backbone_stages(self.tuned_backbone)
         return [[*self.fixed_backbone.parameters(), *first], *later]
 
-    def own_names(self, name: str) -> list[str]:
+    def remap_key(self, name: str) -> list[str]:
         return [f"{backbone}.{name.removeprefix('backbone.')}" for backbone in ("tuned_backbone", "fixed_backbone")]
 
-    def features(self, clips: Tensor) -> Tensor:
-        """One vector a clip: appearance, flow, differences, and the summary of movement."""
+    def forward_features(self, clips: Tensor) -> Tensor:
+        """Returns (B, F), joined from appearance, flow, differences and the summary of motion."""
         # Small differences between frames would not survive half precision.
         with torch.autocast(clips.device.type, enabled=False):
-            picture = self.normalise(clips[:, clips.shape[1] // 2])
+            frame = self.normalise(clips[:, clips.shape[1] // 2])
             grey = clips.movedim(2, -1) @ clips.new_tensor(_LUMA)
             if (missing := 4 - grey.shape[1]) > 0:
                 grey = torch.cat([grey, *[grey[:, -1:]] * missing], dim=1)
-            window = movement.moving_window(grey)
-            side = min(_LARGEST_MOTION_SIDE, max(64, min(clips.shape[-2:]) * 3 // 2))
-            close = movement.zoom(grey, *window, side)
-            count = min(_MOST_MOTION_IMAGES, grey.shape[1] // 3)
+            window = motion.motion_window(grey)
+            side = min(_MAX_MOTION_SIDE, max(64, min(clips.shape[-2:]) * 3 // 2))
+            cropped = motion.crop_window(grey, *window, side)
+            count = min(_MAX_MOTION_IMAGES, grey.shape[1] // 3)
             starts = [round(image * (grey.shape[1] - 4) / max(1, count - 1)) for image in range(count)]
-            steps = close[:, 1:] - close[:, :-1]
-            differences = self._varied(torch.stack([steps[:, start : start + 3] for start in starts], dim=1))
+            steps = cropped[:, 1:] - cropped[:, :-1]
+            differences = self._augment(torch.stack([steps[:, start : start + 3] for start in starts], dim=1))
             activity = differences.abs().mean(2, keepdim=True)
-            flow = movement.flow_images(close, starts[::2])
-            summary = movement.summary(grey, *window)
+            flow = motion.flow_images(cropped, starts[::2])
+            summary = motion.motion_summary(grey, *window)
             change = (grey[:, 1:] - grey[:, :-1]).abs().mean(1, keepdim=True)
         blocks = [
-            _pooled(self.fixed_backbone, picture[:, None], change[:, None]),
-            _pooled(self.fixed_backbone, _in_image_range(2 * flow), activity[:, ::2]),
-            _pooled(self.tuned_backbone, _in_image_range(8 * differences), activity),
+            _pool_features(self.fixed_backbone, frame[:, None], change[:, None]),
+            _pool_features(self.fixed_backbone, _to_image_range(2 * flow), activity[:, ::2]),
+            _pool_features(self.tuned_backbone, _to_image_range(8 * differences), activity),
             summary,
         ]
         return torch.cat(blocks, dim=1)
 
-    def _varied(self, differences: Tensor) -> Tensor:
-        """Contrast varies, and a dark thing on a light ground moves just as a light one on a dark ground does."""
+    def _augment(self, differences: Tensor) -> Tensor:
+        """Varies the contrast and its sign in training, as dark on light moves just as light on dark does."""
         if not self.training:
             return differences
-        contrast, sign = chances(differences) - 0.5, chances(differences) - 0.5
+        contrast = rand_per_sample(differences) - 0.5
+        sign = rand_per_sample(differences) - 0.5
         return differences * (0.8 * contrast).exp() * torch.where(sign < 0, -1, 1)
 
 
-def _in_image_range(values: Tensor) -> Tensor:
+def _to_image_range(values: Tensor) -> Tensor:
     return 2.5 * values.tanh()
 
 
-def _pooled(backbone: Any, images: Tensor, change: Tensor) -> Tensor:
-    """For images (B, N, 3, H, W): the mean over each clip's pictures, and the mean over what moves in them."""
+def _pool_features(backbone: Any, images: Tensor, change: Tensor) -> Tensor:
+    """Maps images (B, N, 3, H, W) to (B, 2 * F): their features' mean, and the mean weighted by `change`."""
     maps = backbone.forward_features(images.flatten(0, 1).contiguous(memory_format=torch.channels_last)).float()
     change = change.flatten(0, 1)
     cell = math.ceil(change.shape[-2] / maps.shape[-2]), math.ceil(change.shape[-1] / maps.shape[-1])
-    weight = (
-        functional.interpolate(functional.avg_pool2d(change, cell, ceil_mode=True), maps.shape[-2:]).square() + 1e-7
-    )
+    change = functional.interpolate(functional.avg_pool2d(change, cell, ceil_mode=True), maps.shape[-2:])
+    weight = change.square() + 1e-7
     pooled = torch.cat([maps.mean((2, 3)), (maps * weight).sum((2, 3)) / weight.sum((2, 3))], dim=1)
     return pooled.unflatten(0, (-1, images.shape[1])).mean(1)
 
 
 class Head(nn.Module):
-    """A linear layer over standardised blocks of features, each with the same say whatever its width."""
+    """A linear layer over standardised blocks of features, each with the same weight whatever its width."""
 
     lr_scale = 60.0
     mean: Tensor
@@ -119,22 +121,20 @@ class Head(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, features: Tensor) -> None:
-        """Standardise by these training features. The floor keeps one that hardly varies from being blown up."""
+        """Measures training features (N, F). A floor keeps a nearly constant one from being blown up."""
         self.mean.copy_(features.mean(0))
         blocks = features.std(0, correction=0).split(self._widths)
         self.scale.copy_(torch.cat([_BLOCK_GAIN / len(std) / (std + 0.1 * std.mean() + 1e-3) for std in blocks]))
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            standard = self.dropout((features.float() - self.mean) * self.scale)
+            standardised = self.dropout((features.float() - self.mean) * self.scale)
             if self.training and self.dropout.p:
                 # Each block is sometimes missing, so that each must tell the classes apart without the others.
                 kept = torch.rand(len(features), len(self._widths), device=features.device) >= _BLOCK_DROPOUT
-                standard = torch.cat(
-                    [block * kept[:, [k]] for k, block in enumerate(standard.split(self._widths, 1))], 1
-                )
-            logits: Tensor = self.linear(standard)
-        return logits
+                blocks = standardised.split(self._widths, 1)
+                standardised = torch.cat([block * kept[:, [index]] for index, block in enumerate(blocks)], 1)
+            return self.linear(standardised)
 
 
 _DEFAULTS = Defaults(least_tuned_side=0, lr=5e-4, tuning_lr=5e-4, head_lr_scale=None, least_steps=0)

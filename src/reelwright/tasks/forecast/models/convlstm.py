@@ -5,26 +5,27 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from reelwright.encoders.per_sample_rng import chances
+from reelwright.encoders.per_sample_rng import rand_per_sample
 from reelwright.tasks.forecast.models.base import Forecaster, Shape
 
-State = tuple[Tensor, Tensor]
+CellState = tuple[Tensor, Tensor]
 
 
 @dataclass
 class Carried:
-    """The states of the cells that read and of those that write, and the code that those take next."""
+    """Holds the states of the encoder's and the decoder's cells, and the decoder's next input."""
 
-    read: list[State] = field(default_factory=list)
-    written: list[State] = field(default_factory=list)
+    encoder: list[CellState] = field(default_factory=list)
+    decoder: list[CellState] = field(default_factory=list)
     code: Tensor = field(default_factory=lambda: torch.empty(0))
 
     def detached(self) -> "Carried":
-        read, written = ([(one.detach(), other.detach()) for one, other in own] for own in (self.read, self.written))
-        return Carried(read, written, self.code.detach())
+        encoder = [(hidden.detach(), cell.detach()) for hidden, cell in self.encoder]
+        decoder = [(hidden.detach(), cell.detach()) for hidden, cell in self.decoder]
+        return Carried(encoder, decoder, self.code.detach())
 
 
-class Cell(nn.Module):
+class ConvLSTMCell(nn.Module):
     def __init__(self, width: int, kernel: int = 3) -> None:
         super().__init__()
         self.given = nn.Conv2d(width, 4 * width, kernel, padding=kernel // 2)
@@ -33,15 +34,18 @@ class Cell(nn.Module):
         nn.init.orthogonal_(self.hidden.weight)
         self.given.bias = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(width))
 
-    def forward(self, given: Tensor, state: State) -> State:
-        hidden, memory = state
-        admit, keep, show, news = (self.given(given) + self.hidden(hidden)).chunk(4, 1)
-        memory = keep.sigmoid() * memory + admit.sigmoid() * news.tanh()
-        return show.sigmoid() * memory.tanh(), memory
+    def forward(self, inputs: Tensor, state: CellState) -> CellState:
+        """Returns the next hidden and cell state. They and the inputs are (B, width, h, w)."""
+        hidden, cell = state
+        input_gate, forget_gate, output_gate, candidate = (self.given(inputs) + self.hidden(hidden)).chunk(4, 1)
+        cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        return output_gate.sigmoid() * cell.tanh(), cell
 
 
 class ConvLSTM(Forecaster):
-    stride, gives_logits, teacher_forcing = 4, True, True
+    stride = 4
+    outputs_logits = True
+    teacher_forcing = True
 
     def __init__(self, shape: Shape, width: int = 64, layers: int = 2) -> None:
         super().__init__(shape)
@@ -52,7 +56,7 @@ class ConvLSTM(Forecaster):
             nn.BatchNorm2d(width),
             nn.Tanh(),  # the range of a cell's output, which takes its place in decoding
         )
-        self.reader, self.writer = (nn.ModuleList(Cell(width) for _ in range(layers)) for _ in range(2))
+        self.reader, self.writer = (nn.ModuleList(ConvLSTMCell(width) for _ in range(layers)) for _ in range(2))
         self.decode = nn.Sequential(
             nn.ConvTranspose2d(width, width // 2, 4, 2, 1),
             nn.BatchNorm2d(width // 2),
@@ -60,41 +64,47 @@ class ConvLSTM(Forecaster):
             nn.ConvTranspose2d(width // 2, shape.channels, 4, 2, 1),
         )
 
-    def forward_frames(self, past: Tensor, *teaching: Tensor | None) -> Tensor:
-        self._read(past, carried := Carried())
-        return self._write(self.shape.horizon, carried, *teaching)
+    def forward_frames(self, past: Tensor, *teacher: Tensor | None) -> Tensor:
+        state = Carried()
+        self._encode_past(past, state)
+        return self._decode_future(self.shape.horizon, state, *teacher)
 
-    def next_segment(self, carried: Carried, past: Tensor, future: Tensor, chance: Tensor | None) -> Tensor:
+    def next_segment(self, state: Carried, past: Tensor, future: Tensor, teacher_ratio: Tensor | None) -> Tensor:
         """Reads on and forecasts as many frames as `future` has. With no frames in `past`, the last forecast goes on.
 
-        Without a `chance`, only the length of `future` matters.
+        Without a `teacher_ratio`, only the length of `future` matters.
         """
         if past.shape[1]:
-            self._read(self._padded(past), carried)
-        teaching = () if chance is None else (self._padded(future), chance)
-        return self._finished(self._write(future.shape[1], carried, *teaching), future)
+            self._encode_past(self._pad_to_stride(past), state)
+        teacher = () if teacher_ratio is None else (self._pad_to_stride(future), teacher_ratio)
+        return self._crop_and_activate(self._decode_future(future.shape[1], state, *teacher), future)
 
-    def _read(self, past: Tensor, carried: Carried) -> None:
-        codes = self._codes(past)
-        carried.read = carried.read or [(torch.zeros_like(codes[0]),) * 2] * len(self.reader)
+    def _encode_past(self, past: Tensor, state: Carried) -> None:
+        codes = self._embed(past)
+        state.encoder = state.encoder or [(torch.zeros_like(codes[0]),) * 2] * len(self.reader)
         for code in codes:
-            _advance(self.reader, code, carried.read)
-        carried.written, carried.code = list(carried.read), codes[-1]
+            _step_cells(self.reader, code, state.encoder)
+        state.decoder = list(state.encoder)
+        state.code = codes[-1]
 
-    def _write(
-        self, steps: int, carried: Carried, future: Tensor | None = None, chance: Tensor | None = None
+    def _decode_future(
+        self, steps: int, state: Carried, future: Tensor | None = None, teacher_ratio: Tensor | None = None
     ) -> Tensor:
-        truth, outputs = () if future is None else self._codes(future), []
+        truth = () if future is None else self._embed(future)
+        outputs = []
         for step in range(steps):
-            outputs.append(code := _advance(self.writer, carried.code, carried.written))
-            carried.code = code if chance is None else torch.where(chances(code) < chance, truth[step], code)
+            code = _step_cells(self.writer, state.code, state.decoder)
+            outputs.append(code)
+            if teacher_ratio is not None:
+                code = torch.where(rand_per_sample(code) < teacher_ratio, truth[step], code)
+            state.code = code
         return self.decode(torch.stack(outputs, 1).flatten(0, 1)).unflatten(0, (-1, steps))
 
-    def _codes(self, frames: Tensor) -> tuple[Tensor, ...]:
+    def _embed(self, frames: Tensor) -> tuple[Tensor, ...]:
         return self.encode(frames.flatten(0, 1)).unflatten(0, (-1, frames.shape[1])).unbind(1)
 
 
-def _advance(cells: nn.ModuleList, code: Tensor, states: list[State]) -> Tensor:
+def _step_cells(cells: nn.ModuleList, code: Tensor, states: list[CellState]) -> Tensor:
     for layer, cell in enumerate(cells):
         states[layer] = cell(code, states[layer])
         code = states[layer][0]

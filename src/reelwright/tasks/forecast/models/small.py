@@ -1,16 +1,17 @@
-"""Two small networks: TensorLight's baseline, and one for plain series."""
+"""Two small networks: TensorLight's baseline, and one for time series."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelwright.tasks.forecast.models.base import Forecaster, Shape, as_output
+from reelwright.tasks.forecast.models.base import Forecaster, Shape, zero_init_output
 
 
 class SmallConv(Forecaster):
-    """The frames are stacked on the channels, halved twice and doubled twice."""
+    """Stacks the frames on the channels, and halves their size twice and doubles it twice."""
 
-    stride, gives_logits = 4, True
+    stride = 4
+    outputs_logits = True
 
     def __init__(self, shape: Shape, width: int = 16) -> None:
         super().__init__(shape)
@@ -24,22 +25,21 @@ class SmallConv(Forecaster):
             nn.ConvTranspose2d(width, shape.horizon * shape.channels, 5, 2, 2, 1),
         )
 
-    def forward_frames(self, past: Tensor, *teaching: Tensor | None) -> Tensor:
+    def forward_frames(self, past: Tensor, *teacher: Tensor | None) -> Tensor:
         return self.layers(past.flatten(1, 2)).unflatten(1, (self.shape.horizon, -1))
 
 
 class Series(Forecaster):
-    """Each pixel by itself: the change from its last value, as a linear function of its past plus a small network's."""
+    """Predicts each pixel's change from its own past alone, by a linear layer plus a small network."""
 
     def __init__(self, shape: Shape, width: int = 128) -> None:
         super().__init__(shape)
-        given, wanted = shape.context * shape.channels, shape.horizon * shape.channels
-        self.linear = as_output(nn.Linear(shape.context, shape.horizon))
-        self.stem = nn.Linear(given + shape.channels, width)
+        self.linear = zero_init_output(nn.Linear(shape.context, shape.horizon))
+        self.stem = nn.Linear((shape.context + 1) * shape.channels, width)
         self.blocks = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(2))
-        self.head = as_output(nn.Linear(width, wanted))
+        self.head = zero_init_output(nn.Linear(width, shape.horizon * shape.channels))
 
-    def forward_frames(self, past: Tensor, *teaching: Tensor | None) -> Tensor:
+    def forward_frames(self, past: Tensor, *teacher: Tensor | None) -> Tensor:
         values = past.permute(0, 3, 4, 2, 1)
         last = values[..., -1:]
         before = values - last

@@ -1,4 +1,4 @@
-"""What every segmenter offers: a forward pass to learn from, and a tracker to follow objects with."""
+"""The interface of a segmenter: a forward pass to train with, and a tracker to predict with."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,28 +17,28 @@ ABSENT = -1e4
 
 @dataclass(frozen=True)
 class Prompt:
-    """Where one object is in one frame: a mask, or else a box, clicks or both. All are in the frame's pixels."""
+    """Says where one object is in one frame, in its pixels: by a mask, or else by a box, clicks or both."""
 
     mask: NDArray[np.bool_] | None = None
     """If it is empty, the object is not visible."""
     box: tuple[float, float, float, float] | None = None
-    """x, y, width and height."""
+    """The box's x, y, width and height."""
     clicks: tuple[tuple[float, float, bool], ...] = ()
-    """x, y, and whether the point is on the object."""
+    """Each click's x and y, and whether it is on the object."""
 
 
 Prompts = Mapping[int, Prompt]
-"""By the user's ids, from 1 to 255."""
+"""The prompts of one frame, by the user's ids from 1 to 255."""
 
 
 class Tracker(ABC):
-    """Follows objects through one video, whose frames have one size. Its memory does not grow with their number."""
+    """Tracks objects through one video, whose frames have one size. Its memory does not grow with their number."""
 
     @abstractmethod
-    def step(self, frame: Pixels, hints: Prompts) -> NDArray[np.uint8]:
-        """The ids (H, W) in the next RGB frame. A given mask comes back as it is.
+    def step(self, frame: Pixels, prompts: Prompts) -> NDArray[np.uint8]:
+        """Returns the ids (H, W) in the next RGB frame (H, W, 3). A given mask comes back as it is.
 
-        A hint adds an object or corrects a known one, and the others go on. Before the first hint all is background.
+        A prompt adds an object or corrects a known one, and the others go on. Before the first, all is background.
         The caller sets the precision, with autocast.
         """
 
@@ -53,15 +53,15 @@ class Segmenter(nn.Module, ABC):
 
     @abstractmethod
     def architecture(self) -> dict[str, Any]:
-        """As JSON can hold it. With the weights, it is all that is needed to build the network again, offline."""
+        """Returns what builds the network again offline, apart from the weights, in a form that JSON can hold."""
 
     @abstractmethod
     def tracker(self) -> Tracker:
-        """On the network's device. Trackers share the weights and nothing else."""
+        """Starts a tracker on the network's device. Trackers share the weights and nothing else."""
 
     @abstractmethod
     def forward(self, frames: Tensor, given: Tensor) -> Tensor:
-        """Logits (B, T - 2, objects + 1, h, w) for all frames but the first two, with the background first.
+        """Returns logits (B, T - 2, objects + 1, h, w) for all frames but the first two, with the background first.
 
         `frames` is uint8 RGB (B, T, 3, H, W): a reference from anywhere in the video, and then frames in order.
         `given` is int64 (B, 2, H, W), the masks of the first two: 0, the objects from 1 without gaps, or `VOID`. Later

@@ -15,12 +15,12 @@ import torch.nn.functional as F
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from reelwright.encoders.pooling import adaptive_average
+from reelwright.encoders.pooling import adaptive_avg_pool2d
 from reelwright.encoders.stages import hold_frozen_norms
 from reelwright.tasks.segment.models.base import ABSENT, Segmenter, Tracker
-from reelwright.tasks.segment.models.matching import global_distances, local_distances, squashed
+from reelwright.tasks.segment.models.matching import global_distances, local_distances, normalise_distance
 
-Encoded = dict[str, Tensor]
+FrameFeatures = dict[str, Tensor]
 """One frame's maps (C, h, w), among them its `embedding`."""
 
 _EMBEDDING_NOISE = 0.03
@@ -29,7 +29,7 @@ _NEAREST_SHARPNESS = 10.0
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
-    """The fields are those of `TrainSettings`."""
+    """Holds the architecture that a run stores. Each field is the training setting of that name."""
 
     backbone: str
     window: int
@@ -39,40 +39,41 @@ class Design:
     atrous_rates: Sequence[int] = ()
     without: Sequence[str] = ()
     embedding_only: bool = False
-    """After the triplet loss, each cell goes to the object that it is nearest to."""
+    """Whether each cell goes to the object whose embedding is nearest, as after training by the triplet loss."""
     classes: Sequence[int] = ()
     """If any, these ids are told from each frame alone."""
 
 
 @dataclass(frozen=True)
 class Appearance:
-    """What one object looked like in one frame."""
+    """Describes what one object looked like in one frame."""
 
     keys: Tensor
-    """Embeddings (cells, C)."""
+    """Embeddings (cells, C) of some of its cells."""
     statistics: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Past:
-    """The lists have an entry for each object."""
+class History:
+    """Holds what is known of earlier frames. The lists have an entry for each object."""
 
     given: Sequence[Sequence[Appearance]]
-    """From true masks."""
+    """Its appearances in frames with a true mask."""
     recent: Sequence[Sequence[Appearance]]
-    """From the last frames."""
-    previous: Encoded
+    """Its appearances in the last frames."""
+    previous: FrameFeatures
     probabilities: Tensor
-    """(objects, H, W) in the previous frame. All are 0 where it is void."""
+    """The previous frame's probabilities (objects, H, W). All are 0 where it is void."""
     flow: Tensor | None
-    """(2, H, W): from each pixel to where it was, as x and y."""
+    """The flow (2, H, W) from each pixel to where it was, as x and y."""
 
 
 class Embedding(nn.Sequential):
-    """Starts near the identity."""
+    """A separable convolution that starts near the identity."""
 
     def __init__(self, channels: int, width: int, noise: float = _EMBEDDING_NOISE) -> None:
-        spatial, mixing = nn.Conv2d(channels, channels, 3, padding=1, groups=channels), nn.Conv2d(channels, width, 1)
+        spatial = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+        mixing = nn.Conv2d(channels, width, 1)
         super().__init__(spatial, mixing)
         with torch.no_grad():
             for layer in (spatial, mixing):
@@ -87,7 +88,7 @@ class Feelvos(Segmenter):
     mean: Tensor
     std: Tensor
     zooms = False
-    """It looks at a window around the objects, and remembers more frames than the last."""
+    """Whether it looks at a window around the objects, and remembers more frames than the last."""
 
     def __init__(self, design: Design) -> None:
         super().__init__()
@@ -96,19 +97,22 @@ class Feelvos(Segmenter):
         self.register_buffer("std", torch.tensor(IMAGENET_DEFAULT_STD))
 
     @abstractmethod
+    def forward_features(self, frames: Tensor) -> dict[str, Tensor]:
+        """Maps uint8 frames (N, 3, H, W) to named maps (N, C, h, w). With `Design.classes`, `classes` has logits."""
+
     def maps(self, frames: Tensor) -> dict[str, Tensor]:
-        """From uint8 (N, 3, H, W). With `Design.classes`, `classes` holds their logits."""
+        return self.forward_features(frames)
 
     @abstractmethod
-    def appearances(self, encoded: Encoded, labels: Tensor, objects: int, given: bool) -> list[Appearance | None]:
-        """None for an object that the labels (H, W) lack."""
+    def appearances(self, encoded: FrameFeatures, labels: Tensor, objects: int, given: bool) -> list[Appearance | None]:
+        """Describes each object in the labels (H, W), with None for one that they lack."""
 
     @abstractmethod
-    def head_logits(self, encoded: Encoded, past: Past) -> Tensor:
-        """(objects, h, w)."""
+    def forward_head(self, encoded: FrameFeatures, history: History) -> Tensor:
+        """Returns one frame's logits (objects, h, w)."""
 
     def adaptable(self) -> list[nn.Module]:
-        """What may learn from a single frame."""
+        """Returns the modules that may learn from a single frame."""
         return [part for part in self.children() if part is not self.backbone]
 
     def architecture(self) -> dict[str, Any]:
@@ -123,91 +127,101 @@ class Feelvos(Segmenter):
         hold_frozen_norms(super().train(mode))
         return self
 
-    def standardised(self, frames: Tensor) -> Tensor:
-        pictures = frames.contiguous(memory_format=torch.channels_last) / 255
-        return (pictures - self.mean[:, None, None]) / self.std[:, None, None]
+    def normalise(self, frames: Tensor) -> Tensor:
+        images = frames.contiguous(memory_format=torch.channels_last) / 255
+        return (images - self.mean[:, None, None]) / self.std[:, None, None]
 
-    def encode(self, frames: Tensor) -> list[Encoded]:
-        maps = self.maps(frames)
-        return [dict(zip(maps, own, strict=True)) for own in zip(*(m.unbind() for m in maps.values()), strict=True)]
+    def encode(self, frames: Tensor) -> list[FrameFeatures]:
+        maps = self.forward_features(frames)
+        by_frame = zip(*(batch.unbind() for batch in maps.values()), strict=True)
+        return [dict(zip(maps, frame_maps, strict=True)) for frame_maps in by_frame]
 
-    def logits(self, encoded: Encoded, past: Past) -> Tensor:
+    def logits(self, encoded: FrameFeatures, history: History) -> Tensor:
         if self.design.embedding_only:
-            cues = [self.global_cue(encoded, past.given), self.local_cue(encoded, past)]
+            cues = [self.global_cue(encoded, history.given), self.local_cue(encoded, history)]
             return -_NEAREST_SHARPNESS * torch.stack(cues).mean(0)
-        return self.head_logits(encoded, past).float()
+        return self.forward_head(encoded, history).float()
 
-    def global_cue(self, encoded: Encoded, seen: Sequence[Sequence[Appearance]], switch: str = "global") -> Tensor:
+    def global_cue(
+        self, encoded: FrameFeatures, appearances: Sequence[Sequence[Appearance]], switch: str = "global"
+    ) -> Tensor:
         embedding = encoded["embedding"]
         if switch in self.design.without:
-            return embedding.new_ones(len(seen), *embedding.shape[1:], dtype=torch.float32)
+            return embedding.new_ones(len(appearances), *embedding.shape[1:], dtype=torch.float32)
         queries = embedding.flatten(1).T
-        keys = [torch.cat([queries[:0].detach(), *(one.keys for one in own)]) for own in seen]
-        distances = torch.stack([global_distances(queries, own, self.design.neighbours) for own in keys])
-        return squashed(distances).unflatten(1, embedding.shape[1:])
+        by_object = [torch.cat([queries[:0].detach(), *(frame.keys for frame in frames)]) for frames in appearances]
+        distances = torch.stack([global_distances(queries, keys, self.design.neighbours) for keys in by_object])
+        return normalise_distance(distances).unflatten(1, embedding.shape[1:])
 
-    def local_cue(self, encoded: Encoded, past: Past) -> Tensor:
+    def local_cue(self, encoded: FrameFeatures, history: History) -> Tensor:
         if {"previous", "window"} & set(self.design.without):
-            return self.global_cue(encoded, [own[-1:] for own in past.recent], "previous")
-        embedding, objects = encoded["embedding"], len(past.given)
-        shares, labels = self.scaled(past.probabilities, embedding).max(0)
+            return self.global_cue(encoded, [frames[-1:] for frames in history.recent], "previous")
+        embedding = encoded["embedding"]
+        objects = len(history.given)
+        shares, labels = self.resize_like(history.probabilities, embedding).max(0)
         labels = labels.masked_fill(shares == 0, -1)
-        return squashed(local_distances(embedding, past.previous["embedding"], labels, objects, self.design.window))
+        distances = local_distances(embedding, history.previous["embedding"], labels, objects, self.design.window)
+        return normalise_distance(distances)
 
-    def feedback(self, past: Past) -> Tensor:
-        return torch.zeros_like(past.probabilities) if "feedback" in self.design.without else past.probabilities
+    def previous_probabilities(self, history: History) -> Tensor:
+        return torch.zeros_like(history.probabilities) if "feedback" in self.design.without else history.probabilities
 
-    def scaled(self, maps: Tensor, like: Tensor) -> Tensor:
-        return resized(maps, like.shape[-2:], self.aligns_corners)
+    def resize_like(self, maps: Tensor, like: Tensor) -> Tensor:
+        return resize_maps(maps, like.shape[-2:], self.aligns_corners)
 
     def forward(self, frames: Tensor, given: Tensor, flow: Tensor | None = None) -> Tensor:
         """`flow` is (B, T - 2, 2, H, W), for the frames that are predicted."""
         if self.design.classes:
-            return self.maps(frames[:, 2:].flatten(0, 1))["classes"].unflatten(0, (len(frames), -1))
-        steps, encoded, results = frames.shape[1], self.encode(frames.flatten(0, 1)), []
-        for number, masks in enumerate(given):
-            own = encoded[number * steps : (number + 1) * steps]
-            logits = self._follow(own, masks, None if flow is None else flow[number])
-            results.append(
-                F.pad(logits, (0, 0, 0, 0, 0, int(given[:, 0].max().clamp(min=0)) + 1 - logits.shape[1]), value=ABSENT)
-            )
+            return self.forward_features(frames[:, 2:].flatten(0, 1))["classes"].unflatten(0, (len(frames), -1))
+        steps = frames.shape[1]
+        encoded = self.encode(frames.flatten(0, 1))
+        objects = int(given[:, 0].max().clamp(min=0)) + 1
+        results = []
+        for sample, masks in enumerate(given):
+            clip = encoded[sample * steps : (sample + 1) * steps]
+            logits = self._track_clip(clip, masks, None if flow is None else flow[sample])
+            results.append(F.pad(logits, (0, 0, 0, 0, 0, objects - logits.shape[1]), value=ABSENT))
         return torch.stack(results)
 
-    def _follow(self, encoded: Sequence[Encoded], masks: Tensor, flow: Tensor | None) -> Tensor:
-        objects, labels, found = max(0, int(masks[0].max())) + 1, masks[1], []
-        given = [[one] if one else [] for one in self.appearances(encoded[0], masks[0], objects, given=True)]
-        recent, probabilities = [list[Appearance]() for _ in given], one_hot(labels, objects)
+    def _track_clip(self, encoded: Sequence[FrameFeatures], masks: Tensor, flow: Tensor | None) -> Tensor:
+        """Returns one sample's logits (T - 2, objects, h, w), from the masks (2, H, W) of its first two frames."""
+        objects = max(0, int(masks[0].max())) + 1
+        given = [[first] if first else [] for first in self.appearances(encoded[0], masks[0], objects, given=True)]
+        recent = [list[Appearance]() for _ in given]
+        kept = 1 if self.zooms else 0
+        labels = masks[1]
+        probabilities = one_hot(labels, objects)
+        logits = []
         for step, (previous, current) in enumerate(itertools.pairwise(encoded[1:])):
             latest = self.appearances(previous, labels, objects, given=False)
-            recent = [
-                [*own[: self.zooms], one] if one else own[: self.zooms] for own, one in zip(recent, latest, strict=True)
-            ]
-            past = Past(given, recent, previous, probabilities, None if flow is None else flow[step])
-            found.append(self.logits(current, past))
-            probabilities = resized(found[-1].detach().softmax(0), labels.shape, self.aligns_corners)
+            recent = [[*old[:kept], new] if new else old[:kept] for old, new in zip(recent, latest, strict=True)]
+            history = History(given, recent, previous, probabilities, None if flow is None else flow[step])
+            logits.append(self.logits(current, history))
+            probabilities = resize_maps(logits[-1].detach().softmax(0), labels.shape, self.aligns_corners)
             labels = probabilities.max(0).indices
-        return torch.stack(found)
+        return torch.stack(logits)
 
 
-def resized(maps: Tensor, size: Sequence[int], aligned: bool = False) -> Tensor:
-    """For (..., h, w). Without aligned corners, shrinking averages."""
+def resize_maps(maps: Tensor, size: Sequence[int], aligned: bool = False) -> Tensor:
+    """Resizes maps (..., h, w). Without aligned corners, shrinking averages."""
     flat = maps.reshape(1, -1, *maps.shape[-2:])
     if size[0] < maps.shape[-2] and not aligned:
-        flat = adaptive_average(flat, size)
+        flat = adaptive_avg_pool2d(flat, size)
     else:
         flat = F.interpolate(flat, tuple(size), mode="bilinear", align_corners=aligned)
     return flat.view(*maps.shape[:-2], *size)
 
 
 def one_hot(labels: Tensor, objects: int) -> Tensor:
+    """Maps labels (H, W) to (objects, H, W). Unlike torch's, it takes void labels, and gives them zeros."""
     return (labels == torch.arange(objects, device=labels.device)[:, None, None]).float()
 
 
-def some_cells(inside: Tensor, most: float) -> Tensor:
-    """The numbers of up to `most` cells of a boolean map."""
+def some_cells(inside: Tensor, limit: float) -> Tensor:
+    """Returns the flat indices of up to `limit` cells of a boolean map."""
     cells = inside.flatten().nonzero()[:, 0]
-    if len(cells) <= most:
+    if len(cells) <= limit:
         return cells
     # Steps of the golden ratio spread evenly, where even steps could fall into a few columns.
-    places = torch.arange(int(most), dtype=torch.float64) * (math.sqrt(5) - 1) / 2 % 1 * len(cells)
-    return cells[places.long().to(cells.device)]
+    positions = torch.arange(int(limit), dtype=torch.float64) * (math.sqrt(5) - 1) / 2 % 1 * len(cells)
+    return cells[positions.long().to(cells.device)]

@@ -6,14 +6,14 @@ from numpy.typing import NDArray
 
 from reelwright.media.picture import Pixels
 
-_LEAST_SIDE = 64
+_MIN_SIDE = 64
 """OpenCV can crash on narrower pictures."""
 
 
 def backward_flow(before: Pixels, now: Pixels) -> NDArray[np.float32]:
-    """(2, H, W): from each pixel to where it was, as x and y."""
+    """Returns the flow (2, H, W) from each pixel to where it was, as x and y."""
     height, width = now.shape[:2]
-    below, right = max(0, _LEAST_SIDE - height), max(0, _LEAST_SIDE - width)
+    below, right = max(0, _MIN_SIDE - height), max(0, _MIN_SIDE - width)
     first, second = (
         cv2.copyMakeBorder(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), 0, below, 0, right, cv2.BORDER_REPLICATE)
         for picture in (now, before)

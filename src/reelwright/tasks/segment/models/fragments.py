@@ -7,16 +7,18 @@ from numpy.typing import NDArray
 _TOUCHING = np.ones((3, 3), np.uint8)
 
 
-def without_strays(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
-    """For (objects, h, w), with the background first.
+def reassign_fragments(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Corrects probabilities (objects, h, w), which have the background first.
 
     A piece that lies far from the bulk of its object, and touches a larger piece of another, goes to that one.
     """
-    labels, result = probabilities.argmax(0), probabilities.copy()
-    pieces, owners = np.zeros(labels.shape, np.int32), [0]
+    labels = probabilities.argmax(0)
+    result = probabilities.copy()
+    pieces = np.zeros(labels.shape, np.int32)
+    owners = [0]
     for number in range(1, len(probabilities)):
-        count, own = cv2.connectedComponents((labels == number).view(np.uint8))
-        pieces[own > 0] = own[own > 0] + len(owners) - 1
+        count, components = cv2.connectedComponents((labels == number).view(np.uint8))
+        pieces[components > 0] = components[components > 0] + len(owners) - 1
         owners += [number] * (count - 1)
     areas = np.bincount(pieces.ravel())
     areas[0] = 0

@@ -10,14 +10,18 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 from torch.utils.checkpoint import checkpoint
 
-from reelwright.encoders.transformers_library import quietly, refuse_partial_load, transformers_library
+from reelwright.encoders.transformers_library import (
+    import_transformers,
+    load_failed,
+    refuse_partial_load,
+    silence_transformers,
+)
 from reelwright.encoders.transformers_names import PublishedNames
-from reelwright.encoders.weights.stored import download_failed
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.tasks.segment.models.base import ABSENT, Segmenter
-from reelwright.tasks.segment.models.sam2_encoder import Features
+from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
 from reelwright.tasks.segment.models.sam2_memory import Memory
-from reelwright.tasks.segment.models.sam2_steps import Candidates, Steps
+from reelwright.tasks.segment.models.sam2_steps import Candidates, Sam2Steps
 from reelwright.tasks.segment.models.sam2_tracker import Sam2Tracker
 
 SAM2_NAMES = {f"sam2.1-{size}": f"facebook/sam2.1-hiera-{size}" for size in ("tiny", "small", "base-plus", "large")}
@@ -29,7 +33,7 @@ _TRUNKS = {
     "sam2.1-base-plus": (112, 2, [2, 3, 16, 3], [12, 16, 20], [8, 4, 14, 7], 14),
     "sam2.1-large": (144, 2, [2, 6, 36, 4], [23, 33, 43], [8, 4, 16, 8], 7),
 }
-_ASSUMED = {
+_REQUIRED_CONFIG = {
     "model_type": "sam2_video",
     "memory_attention_num_attention_heads": 1,
     "memory_attention_downsample_rate": 1,
@@ -46,8 +50,8 @@ _REFERENCE_AGE = 8
 
 
 def sam2_architecture(name: str) -> dict[str, Any]:
-    """The shape of one of `SAM2_NAMES`, with no download."""
-    width, heads, blocks, whole, windows, places = _TRUNKS[name]
+    """Returns the architecture of one of `SAM2_NAMES`, with no download."""
+    width, heads, blocks, global_blocks, windows, grid_side = _TRUNKS[name]
     widths = [width << stage for stage in range(4)]
     trunk = {
         "model_type": "sam2_hiera_det_model",
@@ -55,22 +59,23 @@ def sam2_architecture(name: str) -> dict[str, Any]:
         "embed_dim_per_stage": widths,
         "num_attention_heads_per_stage": [heads << stage for stage in range(4)],
         "blocks_per_stage": blocks,
-        "global_attention_blocks": whole,
+        "global_attention_blocks": global_blocks,
         "window_size_per_stage": windows,
-        "window_positional_embedding_background_size": [places, places],
+        "window_positional_embedding_background_size": [grid_side, grid_side],
     }
     return {"config": {"vision_config": {"backbone_config": trunk, "backbone_channel_list": widths[::-1]}}}
 
 
-def _blended(candidates: Candidates) -> Tensor:
-    """The logit that the object is visible and that a mask, drawn by its expected quality, holds the pixel.
+def _expected_logits(candidates: Candidates) -> Tensor:
+    """Returns the logit that the object is visible and that a mask, drawn by its expected IoU, holds the pixel.
 
     Tracking takes the best mask or none. These soft choices let cross-entropy reach a hidden object, and teach the two
     heads that choose, which would otherwise fall behind the features that they read.
     """
-    shares = (candidates.qualities / _NEAR_TIE).log_softmax(0)[:, None, None] + logsigmoid(candidates.presence)
-    on, off = ((shares + logsigmoid(logits)).logsumexp(0) for logits in (candidates.logits, -candidates.logits))
-    return on - torch.logaddexp(off, logsigmoid(-candidates.presence))
+    log_weights = (candidates.iou_scores / _NEAR_TIE).log_softmax(0)[:, None, None]
+    log_weights = log_weights + logsigmoid(candidates.object_score)
+    on, off = ((log_weights + logsigmoid(logits)).logsumexp(0) for logits in (candidates.logits, -candidates.logits))
+    return on - torch.logaddexp(off, logsigmoid(-candidates.object_score))
 
 
 class Sam2(Segmenter):
@@ -83,10 +88,10 @@ class Sam2(Segmenter):
         self.exact = exact
         """Whether trackers attend to every cell, as the published model does, or to a sample away from the outline."""
         self._architecture = json.dumps(dict(architecture))
-        library = transformers_library()
-        with quietly():
-            config = library.Sam2VideoConfig(**self.architecture()["config"])
-            self.network = library.Sam2VideoModel(config).float().eval().requires_grad_(False)
+        transformers = import_transformers()
+        with silence_transformers():
+            config = transformers.Sam2VideoConfig(**self.architecture()["config"])
+            self.network = transformers.Sam2VideoModel(config).float().eval().requires_grad_(False)
         PublishedNames(self.network).use_in_state_dict(self, "network")
         decoder = self.network.mask_decoder
         self.network.memory_attention.requires_grad_(True)
@@ -97,26 +102,25 @@ class Sam2(Segmenter):
 
     @classmethod
     def published(cls, name_or_folder: str | Path, exact: bool = False) -> Self:
-        """One of `SAM2_NAMES`, a repository on the Hugging Face Hub, or a folder that transformers saved."""
-        folder, library = Path(name_or_folder).expanduser(), transformers_library()
-        place = SAM2_NAMES.get(str(name_or_folder)) or str(folder if folder.is_dir() else name_or_folder)
+        """Loads one of `SAM2_NAMES`, a repository on the Hugging Face Hub, or a folder that transformers saved."""
+        transformers = import_transformers()
+        folder = Path(name_or_folder).expanduser()
+        source = SAM2_NAMES.get(str(name_or_folder)) or str(folder if folder.is_dir() else name_or_folder)
         try:
-            with quietly():
-                stated, _ = library.Sam2VideoConfig.get_config_dict(place)
-                if odd := [key for key, value in _ASSUMED.items() if stated.get(key) != value]:
+            with silence_transformers():
+                config, _ = transformers.Sam2VideoConfig.get_config_dict(source)
+                if odd := [key for key, value in _REQUIRED_CONFIG.items() if config.get(key) != value]:
                     raise UsageError(
-                        f"{place}: is not a SAM 2.1 video model (see {odd[0]} in its config.json). "
+                        f"{source}: is not a SAM 2.1 video model (see {odd[0]} in its config.json). "
                         f"Give such a model, or one of {', '.join(SAM2_NAMES)}."
                     )
-                network, report = library.Sam2VideoModel.from_pretrained(place, output_loading_info=True)
+                network, report = transformers.Sam2VideoModel.from_pretrained(source, output_loading_info=True)
         except ReelwrightError:
             raise
         except Exception as error:  # as many kinds as there are ways to fail
-            if Path(place).is_dir():
-                raise ReelwrightError(f"{place}: cannot be read ({error}). Save the model again.") from error
-            raise download_failed(f"{place} on huggingface.co", error) from error
-        refuse_partial_load(place, report["missing_keys"], report["unexpected_keys"])
-        model = cls({"config": {key: value for key, value in stated.items() if key[0] != "_"}}, exact)
+            raise load_failed(source, error) from error
+        refuse_partial_load(source, report["missing_keys"], report["unexpected_keys"])
+        model = cls({"config": {key: value for key, value in config.items() if key[0] != "_"}}, exact)
         model.network.load_state_dict(network.state_dict())
         return model
 
@@ -129,45 +133,47 @@ class Sam2(Segmenter):
         return self
 
     def tracker(self) -> Sam2Tracker:
-        return Sam2Tracker(Steps(self.network, self.exact))
+        return Sam2Tracker(Sam2Steps(self.network, self.exact))
 
     def forward(self, frames: Tensor, given: Tensor) -> Tensor:
-        steps = Steps(self.network, exact=True)
+        steps = Sam2Steps(self.network, exact=True)
         counts = given[:, 0].flatten(1).amax(1).clamp(min=0).tolist()
         side = self.network.config.image_size // 4
-        logits = torch.full(
-            (len(frames), frames.shape[1] - 2, max(counts) + 1, side, side), ABSENT, device=steps.device
-        )
+        shape = (len(frames), frames.shape[1] - 2, max(counts) + 1, side, side)
+        logits = torch.full(shape, ABSENT, device=steps.device)
         logits[:, :, 0] = 0
         if not any(counts):  # the loop still needs a gradient, and every process one for the same weights
             return logits + 0 * sum(weight.sum() for weight in self.parameters() if weight.requires_grad)
         # Each mask's activations take most of a gigabyte, so with several they are computed again for the gradient.
-        again = torch.is_grad_enabled() and sum(counts) * logits.shape[1] > 1
+        recompute = torch.is_grad_enabled() and sum(counts) * logits.shape[1] > 1
         for sample, count in enumerate(counts):
             features = [steps.encode(frame) for frame in frames[sample]] if count else []
             for number in range(1, count + 1):
-                logits[sample, :, number] = _followed(steps, features, given[sample] == number, again)
+                logits[sample, :, number] = _track_object(steps, features, given[sample] == number, recompute)
         return logits
 
 
-def _followed(steps: Steps, features: list[Features], masks: Tensor, again: bool) -> Tensor:
-    """One object's logits (T - 2, h, w), from its masks in the first two frames."""
+def _track_object(steps: Sam2Steps, features: list[FeaturePyramid], masks: Tensor, recompute: bool) -> Tensor:
+    """Returns one object's logits (T - 2, h, w), from its masks in the first two frames."""
 
-    def decode(frame: Features, memories: list[tuple[int, Memory]], pointers: list[tuple[int, Tensor]]) -> Candidates:
+    def decode(
+        frame: FeaturePyramid, memories: list[tuple[int, Memory]], pointers: list[tuple[int, Tensor]]
+    ) -> Candidates:
         return steps.decode(frame._replace(coarse=steps.attend(frame.coarse, memories, pointers)))
 
-    bank = steps.bank()
+    bank = steps.new_memory_bank()
     logits = []
     for index, frame in enumerate(features):
         now = _REFERENCE_AGE + index - 1 if index else 0
         if index < 2:
-            found = steps.accept(frame, masks[index])
+            prediction = steps.use_given_mask(frame, masks[index])
         else:
             torch.clear_autocast_cache()  # it may hold copies of the weights that were made with no gradient
-            inputs = frame, bank.memories(now), bank.aged_pointers(now)
-            candidates = checkpoint(decode, *inputs, use_reentrant=False) if again else decode(*inputs)
-            logits.append(_blended(candidates))
-            found = steps.choose(candidates)
+            inputs = frame, bank.memories_with_ages(now), bank.pointers_with_ages(now)
+            candidates = checkpoint(decode, *inputs, use_reentrant=False) if recompute else decode(*inputs)
+            logits.append(_expected_logits(candidates))
+            prediction = steps.select_mask(candidates)
         if index + 1 < len(features):
-            bank.add(now, steps.remember(frame, found, now, hinted=index < 2), found.pointer, hinted=index == 0)
+            memory = steps.encode_memory(frame, prediction, now, prompted=index < 2)
+            bank.add(now, memory, prediction.pointer, prompted=index == 0)
     return torch.stack(logits)

@@ -3,16 +3,16 @@
 from typing import Any, NamedTuple
 
 import torch
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 from torch.nn import functional
 
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _BAND = 4096
 """Tokens that a CPU takes at a time, so that what lies between two layers stays in its cache."""
 
 
-class Features(NamedTuple):
-    """Each is (1, C, h, w), at a stride of 4, 8 and 16."""
+class FeaturePyramid(NamedTuple):
+    """Holds a frame's maps (1, C, h, w) at strides of 4, 8 and 16."""
 
     fine: Tensor
     middle: Tensor
@@ -20,58 +20,60 @@ class Features(NamedTuple):
 
 
 def pointwise(layer: Any, tokens: Tensor) -> Tensor:
-    """A linear layer on (B, H, W, C). As a convolution it goes to oneDNN, which is faster than MKL on AMD's CPUs."""
+    """Applies a linear layer to (B, H, W, C). As a convolution it goes to oneDNN, which beats MKL on AMD's CPUs."""
     if tokens.device.type != "cpu":
         return layer(tokens)
     return functional.conv2d(tokens.permute(0, 3, 1, 2), layer.weight[..., None, None], layer.bias).permute(0, 2, 3, 1)
 
 
-def _halved(grid: Tensor) -> Tensor:
+def _max_pool(grid: Tensor) -> Tensor:
     return functional.max_pool2d(grid.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
 
 
-def _by_window(grid: Tensor, window: tuple[int, int], heads: int) -> Tensor:
-    """(1, H, W, C) as (windows, heads, tokens, C / heads)."""
+def _window_partition(grid: Tensor, window: tuple[int, int], heads: int) -> Tensor:
+    """Splits (1, H, W, C) into (windows, heads, tokens, C / heads)."""
     tiles = grid[0].unflatten(1, (-1, window[1])).unflatten(0, (-1, window[0])).transpose(1, 2)
     return tiles.reshape(-1, window[0] * window[1], heads, grid.shape[-1] // heads).transpose(1, 2)
 
 
-def _block(block: Any, grid: Tensor) -> Tensor:
+def _forward_block(block: Any, grid: Tensor) -> Tensor:
     height, width = grid.shape[1:3]
     window = (block.window_size or height, block.window_size or width)
     normed = block.layer_norm1(grid)
     if block.query_stride:
-        grid = _halved(pointwise(block.proj, normed))
+        grid = _max_pool(pointwise(block.proj, normed))
     projected = pointwise(block.attn.qkv, normed)
     if height % window[0] or width % window[1]:
         # The windows are padded with zeros, whose projection is the bias.
-        padded = block.attn.qkv.bias.to(projected).repeat(
-            1, height + -height % window[0], width + -width % window[1], 1
-        )
+        size = height + -height % window[0], width + -width % window[1]
+        padded = block.attn.qkv.bias.to(projected).repeat(1, *size, 1)
         padded[:, :height, :width] = projected
         projected = padded
     queries, keys, values = projected.chunk(3, -1)
     heads = block.attn.num_attention_heads
-    keys, values = _by_window(keys, window, heads), _by_window(values, window, heads)
+    keys, values = _window_partition(keys, window, heads), _window_partition(values, window, heads)
     if block.query_stride:
-        queries, window = _halved(queries), (window[0] // 2, window[1] // 2)
-    mixed = functional.scaled_dot_product_attention(_by_window(queries, window, heads), keys, values).transpose(1, 2)
+        queries = _max_pool(queries)
+        window = (window[0] // 2, window[1] // 2)
+    mixed = functional.scaled_dot_product_attention(_window_partition(queries, window, heads), keys, values).transpose(
+        1, 2
+    )
     mixed = mixed.reshape(queries.shape[1] // window[0], -1, *window, queries.shape[-1]).transpose(1, 2)
     grid = grid + pointwise(block.attn.proj, mixed.reshape(queries.shape)[:, : grid.shape[1], : grid.shape[2]])
     hidden = block.mlp.activation(pointwise(block.mlp.proj_in, block.layer_norm2(grid)))
     return grid + pointwise(block.mlp.proj_out, hidden)
 
 
-def _in_bands(block: Any, grid: Tensor) -> Tensor:
+def _forward_in_bands(block: Any, grid: Tensor) -> Tensor:
     side = block.window_size
     if not side or grid.device.type != "cpu" or grid.shape[1] * grid.shape[2] <= _BAND:
-        return _block(block, grid)
+        return _forward_block(block, grid)
     rows = side * max(1, _BAND // (side * grid.shape[2]))
-    return torch.cat([_block(block, band) for band in grid.split(rows, 1)], 1)
+    return torch.cat([_forward_block(block, band) for band in grid.split(rows, 1)], 1)
 
 
-def _joined(first: Any, second: Any) -> tuple[Tensor, Tensor]:
-    """The weight and bias of two 1x1 convolutions in a row."""
+def _fuse_convs(first: Any, second: Any) -> tuple[Tensor, Tensor]:
+    """Returns the weight and bias of one 1x1 convolution that does the work of these two in a row."""
     outer = second.weight.flatten(1)
     return (outer @ first.weight.flatten(1))[..., None, None], outer @ first.bias + second.bias
 
@@ -81,29 +83,34 @@ class ImageEncoder:
 
     def __init__(self, network: Any) -> None:
         self._side = network.config.image_size
-        self._trunk, self._neck = network.vision_encoder.backbone, network.vision_encoder.neck.convs
+        self._trunk = network.vision_encoder.backbone
+        self._neck = network.vision_encoder.neck.convs
         self._device = self._trunk.pos_embed.device
-        self._mean, self._std = (255 * torch.tensor(v, device=self._device).view(3, 1, 1) for v in (_MEAN, _STD))
+        self._mean = 255 * torch.tensor(IMAGENET_DEFAULT_MEAN, device=self._device).view(3, 1, 1)
+        self._std = 255 * torch.tensor(IMAGENET_DEFAULT_STD, device=self._device).view(3, 1, 1)
         with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
-            cells, tile = self._side // 4, self._trunk.pos_embed_window
-            places = functional.interpolate(self._trunk.pos_embed, (cells, cells), mode="bicubic")
-            places = places + tile.tile(cells // tile.shape[-2], cells // tile.shape[-1])
-            self._places = places.permute(0, 2, 3, 1).contiguous()
-            self._fine = _joined(self._neck[3], network.mask_decoder.conv_s0)
-            self._middle = _joined(self._neck[2], network.mask_decoder.conv_s1)
+            cells = self._side // 4
+            tile = self._trunk.pos_embed_window
+            pos_embed = functional.interpolate(self._trunk.pos_embed, (cells, cells), mode="bicubic")
+            pos_embed = pos_embed + tile.tile(cells // tile.shape[-2], cells // tile.shape[-1])
+            self._pos_embed = pos_embed.permute(0, 2, 3, 1).contiguous()
+            self._fine = _fuse_convs(self._neck[3], network.mask_decoder.conv_s0)
+            self._middle = _fuse_convs(self._neck[2], network.mask_decoder.conv_s1)
 
     @torch.no_grad()
-    def __call__(self, frame: Tensor) -> Features:
-        """`frame` is uint8 RGB (3, H, W), of any size."""
+    def __call__(self, frame: Tensor) -> FeaturePyramid:
+        """Encodes a uint8 RGB frame (3, H, W) of any size."""
         # Only a CPU scales bytes, which it does fastest, and with the rounding that transformers has.
         pixels = frame[None] if self._device.type == "cpu" else frame[None].to(self._device).float()
         pixels = functional.interpolate(pixels, (self._side, self._side), mode="bilinear", antialias=True)
         pixels = ((pixels - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
-        grid = self._trunk.patch_embed.projection(pixels).permute(0, 2, 3, 1) + self._places
+        grid = self._trunk.patch_embed.projection(pixels).permute(0, 2, 3, 1) + self._pos_embed
         stages = []
         for index, block in enumerate(self._trunk.blocks):
-            grid = _in_bands(block, grid)
+            grid = _forward_in_bands(block, grid)
             if index in self._trunk.stage_ends:
                 stages.append(grid.permute(0, 3, 1, 2))
         coarse = self._neck[1](stages[2]) + functional.interpolate(self._neck[0](stages[3]), scale_factor=2.0)
-        return Features(functional.conv2d(stages[0], *self._fine), functional.conv2d(stages[1], *self._middle), coarse)
+        return FeaturePyramid(
+            functional.conv2d(stages[0], *self._fine), functional.conv2d(stages[1], *self._middle), coarse
+        )

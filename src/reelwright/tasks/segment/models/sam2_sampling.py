@@ -13,7 +13,7 @@ from torch.nn import functional
 
 
 class Density(NamedTuple):
-    """In cells of 16 pixels."""
+    """Says how densely to sample, in cells of 16 pixels."""
 
     margin: int
     """How far from the outline every cell is kept."""
@@ -21,25 +21,27 @@ class Density(NamedTuple):
     """The side of the squares of which one cell is kept."""
 
 
-FOLLOWED = Density(margin=2, block=4)
-HINTED = Density(margin=2, block=2)
-"""Denser, as its error stays for the whole video."""
+TRACKED = Density(margin=2, block=4)
+PROMPTED = Density(margin=2, block=2)
+"""A prompted frame is sampled more densely, as its error stays for the whole video."""
 CURRENT = Density(margin=4, block=2)
-"""For a frame's attention to itself. Wider, as the outline is that of the frame before."""
+"""A frame's attention to itself has a wider margin, as the outline is that of the frame before."""
 _GOLDEN = 0.618034
 
 
 @dataclass(frozen=True)
-class Sample:
+class CellSample:
     cells: Tensor
     log_counts: Tensor
-    """Of the cells that each stands for. Added to a score, it multiplies the cell's weight by their number."""
+    """The log of how many cells each stands for. Added to a score, it multiplies the cell's weight by that many."""
 
 
-def sample_cells(shares: Tensor, density: Density, frame: int) -> Sample:
-    """`shares` is (side, side): how much of each cell the object covers."""
-    device, shares, side = shares.device, shares.cpu(), len(shares)
-    sides = torch.stack([shares > 0, shares < 1]).float()
+def sample_cells(coverage: Tensor, density: Density, frame: int) -> CellSample:
+    """Chooses cells by `coverage` (side, side), which says how much of each the object covers."""
+    device = coverage.device
+    side = len(coverage)
+    coverage = coverage.cpu()
+    sides = torch.stack([coverage > 0, coverage < 1]).float()
     near = functional.max_pool2d(sides, 2 * density.margin + 1, 1, density.margin).amin(0).flatten() > 0
     line = torch.arange(side) // density.block
     blocks = (line[:, None] * side + line).flatten()
@@ -48,4 +50,4 @@ def sample_cells(shares: Tensor, density: Density, frame: int) -> Sample:
     starts = counts.cumsum(0) - counts
     # Multiples of the golden ratio spread evenly, with no random state to keep.
     shifts = ((groups[starts] - frame).double() * _GOLDEN) % 1
-    return Sample(order[starts + (shifts * counts).long()].to(device), counts.float().log().to(device))
+    return CellSample(order[starts + (shifts * counts).long()].to(device), counts.float().log().to(device))

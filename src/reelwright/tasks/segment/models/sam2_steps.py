@@ -8,9 +8,9 @@ from torch.nn import functional
 
 from reelwright.tasks.segment.models.base import Prompt
 from reelwright.tasks.segment.models.sam2_attention import MemoryAttention
-from reelwright.tasks.segment.models.sam2_encoder import Features, ImageEncoder
-from reelwright.tasks.segment.models.sam2_memory import Bank, Memory
-from reelwright.tasks.segment.models.sam2_sampling import CURRENT, FOLLOWED, HINTED, sample_cells
+from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid, ImageEncoder
+from reelwright.tasks.segment.models.sam2_memory import Memory, MemoryBank
+from reelwright.tasks.segment.models.sam2_sampling import CURRENT, PROMPTED, TRACKED, sample_cells
 
 _NO_POINT, _TOP_LEFT, _BOTTOM_RIGHT = -1, 2, 3
 """Labels of points, beside 0 for a click off the object and 1 for one on it."""
@@ -18,106 +18,111 @@ _HIDDEN = -1024.0
 
 
 class Candidates(NamedTuple):
-    """The decoder's masks for one object."""
+    """Holds the decoder's masks for one object."""
 
     logits: Tensor
-    """(masks, h, w)"""
-    qualities: Tensor
-    """(masks,): the overlap with the truth that it expects of each."""
+    """The masks (N, h, w)."""
+    iou_scores: Tensor
+    """The IoU with the truth (N,) that it expects of each mask."""
     tokens: Tensor
-    presence: Tensor
+    object_score: Tensor
     """The logit that the object is visible at all."""
 
 
-class Found(NamedTuple):
+class Prediction(NamedTuple):
     logits: Tensor
     pointer: Tensor
     visible: Tensor
 
 
-def scaled(plane: Tensor, size: tuple[int, ...], antialias: bool = False) -> Tensor:
+def resize_plane(plane: Tensor, size: tuple[int, ...], antialias: bool = False) -> Tensor:
     return functional.interpolate(plane[None, None].float(), size, mode="bilinear", antialias=antialias)[0, 0]
 
 
-class Steps:
+class Sam2Steps:
     """Holds what is the same for every frame, so make a new one when the weights change or move."""
 
     def __init__(self, network: Any, exact: bool) -> None:
-        self._network, self._exact = network, exact
+        self._network = network
+        self._exact = exact
         self._side = network.config.image_size
         self.device = network.no_object_pointer.device
         self.encode = ImageEncoder(network)
         self.attend = MemoryAttention(network)
         with torch.autocast(self.device.type, enabled=False):
-            self._places = network.get_image_wide_positional_embeddings()
+            self._image_positions = network.get_image_wide_positional_embeddings()
 
-    def bank(self) -> Bank:
+    def new_memory_bank(self) -> MemoryBank:
         config = self._network.config
-        return Bank(config.num_maskmem - 1, config.max_object_pointers_in_encoder - 1)
+        return MemoryBank(config.num_maskmem - 1, config.max_object_pointers_in_encoder - 1)
 
-    def recall(self, features: Features, bank: Bank | None, now: int) -> Features:
-        """The features with what the bank knows of the object, or marked as knowing nothing."""
-        if bank is None:
+    def condition_on_memory(self, features: FeaturePyramid, memory_bank: MemoryBank | None, now: int) -> FeaturePyramid:
+        """Adds to the features what the bank knows of the object, or marks them as having no memory."""
+        if memory_bank is None:
             return features._replace(coarse=features.coarse + self._network.no_memory_embedding.view(-1, 1, 1))
-        shares = bank.memory(now - 1).shares
+        coverage = memory_bank.memory(now - 1).coverage
         # A hidden object can come back anywhere, so then the whole frame is looked at.
-        seen = None if self._exact or not shares.any() else sample_cells(shares, CURRENT, now)
-        return features._replace(coarse=self.attend(features.coarse, bank.memories(now), bank.aged_pointers(now), seen))
+        frame_sample = None if self._exact or not coverage.any() else sample_cells(coverage, CURRENT, now)
+        memories, pointers = memory_bank.memories_with_ages(now), memory_bank.pointers_with_ages(now)
+        return features._replace(coarse=self.attend(features.coarse, memories, pointers, frame_sample))
 
-    def points(self, hint: Prompt, height: int, width: int) -> list[tuple[float, float, int]]:
-        """A hint's box and clicks, in the network's pixels and with its labels."""
-        points = [(x, y, int(on)) for x, y, on in hint.clicks]
-        if hint.box is not None:
-            left, top, across, down = hint.box
-            points = [(left, top, _TOP_LEFT), (left + across, top + down, _BOTTOM_RIGHT), *points]
+    def prompt_points(self, prompt: Prompt, height: int, width: int) -> list[tuple[float, float, int]]:
+        """Converts a prompt's box and clicks to the network's pixels and labels."""
+        points = [(x, y, int(on)) for x, y, on in prompt.clicks]
+        if prompt.box is not None:
+            left, top, box_width, box_height = prompt.box
+            points = [(left, top, _TOP_LEFT), (left + box_width, top + box_height, _BOTTOM_RIGHT), *points]
         return [(x * self._side / width, y * self._side / height, label) for x, y, label in points]
 
     def decode(
-        self, features: Features, points: list[tuple[float, float, int]] | None = None, mask: Tensor | None = None
+        self, features: FeaturePyramid, points: list[tuple[float, float, int]] | None = None, mask: Tensor | None = None
     ) -> Candidates:
-        marks = torch.tensor([[points or [(0, 0, _NO_POINT)]]], dtype=torch.float32, device=self.device)
+        table = torch.tensor([[points or [(0, 0, _NO_POINT)]]], dtype=torch.float32, device=self.device)
         with torch.autocast(self.device.type, enabled=False):  # bfloat16 would move a click by pixels
             sparse, dense = self._network.prompt_encoder(
-                input_points=marks[..., :2], input_labels=marks[..., 2].int(), input_boxes=None, input_masks=mask
+                input_points=table[..., :2], input_labels=table[..., 2].int(), input_boxes=None, input_masks=mask
             )
-        logits, qualities, tokens, presence = self._network.mask_decoder(
+        logits, iou_scores, tokens, object_score = self._network.mask_decoder(
             image_embeddings=features.coarse,
-            image_positional_embeddings=self._places,
+            image_positional_embeddings=self._image_positions,
             sparse_prompt_embeddings=sparse,
             dense_prompt_embeddings=dense,
-            multimask_output=marks.shape[2] <= self._network.config.multimask_max_pt_num,
+            multimask_output=table.shape[2] <= self._network.config.multimask_max_pt_num,
             high_resolution_features=[features.fine, features.middle],
         )
-        return Candidates(logits[0, 0].float(), qualities[0, 0].float(), tokens[0, 0], presence.float().squeeze())
+        return Candidates(logits[0, 0].float(), iou_scores[0, 0].float(), tokens[0, 0], object_score.float().squeeze())
 
     @torch.no_grad()
-    def choose(self, candidates: Candidates) -> Found:
-        best, visible = candidates.qualities.argmax(), candidates.presence > 0
+    def select_mask(self, candidates: Candidates) -> Prediction:
+        best = candidates.iou_scores.argmax()
+        visible = candidates.object_score > 0
         pointer = self._network.object_pointer_proj(candidates.tokens[best]).float()
-        return Found(
+        return Prediction(
             torch.where(visible, candidates.logits[best], _HIDDEN),
             torch.where(visible, pointer, self._network.no_object_pointer[0]),
             visible,
         )
 
     @torch.no_grad()
-    def accept(self, features: Features, mask: Tensor) -> Found:
-        """A given mask (H, W) in place of the network's own. The decoder only supplies the pointer."""
-        inside = (scaled(mask.to(self.device), (self._side, self._side), antialias=True) >= 0.5).float()
+    def use_given_mask(self, features: FeaturePyramid, mask: Tensor) -> Prediction:
+        """Takes a given mask (H, W) in place of the network's own. The decoder only supplies the pointer."""
+        inside = (resize_plane(mask.to(self.device), (self._side, self._side), antialias=True) >= 0.5).float()
         prompt = self._network.mask_downsample(inside[None, None]).float()
-        pointer, visible = self.choose(self.decode(features, mask=prompt)).pointer, inside.any()
-        return Found(20 * inside - 10, torch.where(visible, pointer, self._network.no_object_pointer[0]), visible)
+        pointer = self.select_mask(self.decode(features, mask=prompt)).pointer
+        visible = inside.any()
+        return Prediction(20 * inside - 10, torch.where(visible, pointer, self._network.no_object_pointer[0]), visible)
 
     @torch.no_grad()
-    def remember(self, features: Features, found: Found, frame: int, hinted: bool) -> Memory:
-        config, logits = self._network.config, scaled(found.logits, (self._side, self._side))
+    def encode_memory(self, features: FeaturePyramid, prediction: Prediction, frame: int, prompted: bool) -> Memory:
+        config = self._network.config
+        logits = resize_plane(prediction.logits, (self._side, self._side))
         inside = (logits > 0).float()
-        mask = (inside if hinted else logits.sigmoid()) * config.sigmoid_scale_for_mem_enc
+        mask = (inside if prompted else logits.sigmoid()) * config.sigmoid_scale_for_mem_enc
         grid, _ = self._network.memory_encoder(features.coarse, mask[None, None] + config.sigmoid_bias_for_mem_enc)
-        tokens = grid[0].flatten(1).T + ~found.visible * self._network.occlusion_spatial_embedding_parameter
+        tokens = grid[0].flatten(1).T + ~prediction.visible * self._network.occlusion_spatial_embedding_parameter
         tokens = tokens.bfloat16()  # as the published model stores them
-        shares = functional.avg_pool2d(inside[None], 16)[0]
+        coverage = functional.avg_pool2d(inside[None], 16)[0]
         if self._exact:
-            return Memory(tokens, None, shares)
-        sample = sample_cells(shares, HINTED if hinted else FOLLOWED, frame)
-        return Memory(tokens[sample.cells], sample, shares)
+            return Memory(tokens, None, coverage)
+        sample = sample_cells(coverage, PROMPTED if prompted else TRACKED, frame)
+        return Memory(tokens[sample.cells], sample, coverage)

@@ -15,31 +15,34 @@ from numpy.typing import NDArray
 from reelwright.media.picture import Pixels
 
 Box = tuple[int, int, int, int]
-"""Left, top, right and bottom; the last two lie outside."""
+"""A box's left, top, right and bottom. The last two lie outside it."""
 
-MOST_ZOOM = 2.0
+MAX_ZOOM = 2.0
 _WINDOW_SIDE = 0.85
 """The side of one object's window in the network's pixels, against the short side of a whole frame."""
-_MARGIN, _LEAST_MARGIN, _MARGIN_USED = 0.3, 0.1, 0.5
-_SLACK, _PATIENCE = 1.8, 6
+_MARGIN = 0.3
+_MIN_MARGIN = 0.1
+_MARGIN_USED = 0.5
+_SLACK = 1.8
+_PATIENCE = 6
 _MULTIPLE = 16
 
 
-def box_of(mask: NDArray[np.bool_]) -> Box | None:
+def bounding_box(mask: NDArray[np.bool_]) -> Box | None:
     x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
     return (x, y, x + width, y + height) if width else None
 
 
-def margin_of(box: Box, short_side: float) -> float:
-    return max(_MARGIN * math.sqrt(area_of(box)), _LEAST_MARGIN * short_side)
+def box_margin(box: Box, short_side: float) -> float:
+    return max(_MARGIN * math.sqrt(box_area(box)), _MIN_MARGIN * short_side)
 
 
-def area_of(box: Box) -> int:
+def box_area(box: Box) -> int:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def whole_scale(size: Sequence[int], short_side: int) -> float:
-    return min(MOST_ZOOM, short_side / min(size))
+def full_frame_scale(size: Sequence[int], short_side: int) -> float:
+    return min(MAX_ZOOM, short_side / min(size))
 
 
 @dataclass(frozen=True)
@@ -56,19 +59,21 @@ class View:
     def columns(self) -> slice:
         return slice(self.box[0], self.box[2])
 
-    def cut(self, frame: Pixels) -> Pixels:
+    def crop_frame(self, frame: Pixels) -> Pixels:
         part = frame[self.rows, self.columns]
-        how = cv2.INTER_AREA if self.size[0] < len(part) else cv2.INTER_LINEAR
-        return np.asarray(cv2.resize(part, self.size[::-1], interpolation=how), np.uint8)
+        interpolation = cv2.INTER_AREA if self.size[0] < len(part) else cv2.INTER_LINEAR
+        return np.asarray(cv2.resize(part, self.size[::-1], interpolation=interpolation), np.uint8)
 
-    def cut_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
+    def crop_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
         return cv2.resize(labels[self.rows, self.columns], self.size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
-    def carried_over(self, maps: NDArray[np.float32], source: "View") -> NDArray[np.float32]:
-        """Maps (N, H, W) of another view, with 0 for what that did not hold."""
+    def warp_from(self, maps: NDArray[np.float32], source: "View") -> NDArray[np.float32]:
+        """Warps maps (N, H, W) from another view to this one, with 0 for what that did not hold."""
         matrix = (source._from_frame() @ np.linalg.inv(self._from_frame()))[:2]
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return np.stack([cv2.warpAffine(one, matrix, self.size[::-1], flags=flags) for one in maps]).astype(np.float32)
+        return np.stack([cv2.warpAffine(plane, matrix, self.size[::-1], flags=flags) for plane in maps]).astype(
+            np.float32
+        )
 
     def _from_frame(self) -> NDArray[np.float64]:
         left, top, right, bottom = self.box
@@ -77,38 +82,47 @@ class View:
 
 
 class Zoom:
-    """`view` stays while it fits the objects, since the previous frame has to be encoded again for a new one."""
+    """Keeps a `view` while it fits the objects, as a new one means encoding the previous frame again."""
 
     def __init__(self, size: Sequence[int], short_side: int, zooms: bool) -> None:
-        self._size, self._zooms, self._loose_for = size, zooms, 0
-        self._scale = whole_scale(size, short_side) if zooms else min(1, short_side / min(size))
-        self.view = self.whole = self._scaled((0, 0, size[1], size[0]), self._scale)
+        self._size = size
+        self._zooms = zooms
+        self._loose_for = 0
+        self._scale = full_frame_scale(size, short_side) if zooms else min(1, short_side / min(size))
+        self.view = self.full_frame = self._scaled_view((0, 0, size[1], size[0]), self._scale)
 
-    def jump(self, boxes: Sequence[Box | None]) -> None:
-        """None stands for an object that is not to be seen, and so could come back anywhere."""
-        self._loose_for, self.view = 0, self.whole
+    def reset(self, boxes: Sequence[Box | None]) -> None:
+        """Fits the view to the boxes at once. None stands for a hidden object, which could come back anywhere."""
+        self._loose_for = 0
+        self.view = self.full_frame
         if self._zooms and all(boxes):
-            box = self._around(boxes, 1)
-            pixels = min(len(boxes) * (_WINDOW_SIDE * min(self.whole.size)) ** 2, math.prod(self.whole.size))
-            self.view = self._scaled(box, min(MOST_ZOOM * self._scale, math.sqrt(pixels / area_of(box))))
+            box = self._enclosing_box(boxes, 1)
+            pixels = min(len(boxes) * (_WINDOW_SIDE * min(self.full_frame.size)) ** 2, math.prod(self.full_frame.size))
+            self.view = self._scaled_view(box, min(MAX_ZOOM * self._scale, math.sqrt(pixels / box_area(box))))
 
-    def follow(self, boxes: Sequence[Box | None]) -> None:
+    def update(self, boxes: Sequence[Box | None]) -> None:
+        """Keeps the view unless an object nears its edge, or it has long been too wide."""
         if not self._zooms or not all(boxes):
-            return self.jump(boxes)
-        needed, held = self._around(boxes, _MARGIN_USED), self.view.box
+            self.reset(boxes)
+            return
+        current = self.view.box
         # An object that is partly hidden looks small for a while, so the window is slow to close in.
-        self._loose_for = (self._loose_for + 1) * (area_of(held) > _SLACK * area_of(self._around(boxes, 1)))
-        outside = needed[0] < held[0] or needed[1] < held[1] or needed[2] > held[2] or needed[3] > held[3]
-        return self.jump(boxes) if outside or self._loose_for > _PATIENCE else None
+        loose = box_area(current) > _SLACK * box_area(self._enclosing_box(boxes, 1))
+        self._loose_for = self._loose_for + 1 if loose else 0
+        left, top, right, bottom = self._enclosing_box(boxes, _MARGIN_USED)
+        outside = left < current[0] or top < current[1] or right > current[2] or bottom > current[3]
+        if outside or self._loose_for > _PATIENCE:
+            self.reset(boxes)
 
-    def _around(self, boxes: Sequence[Box | None], share: float) -> Box:
+    def _enclosing_box(self, boxes: Sequence[Box | None], share: float) -> Box:
         grown = [
-            np.add(box, share * margin_of(box, min(self._size)) * np.array([-1, -1, 1, 1])) for box in boxes if box
+            np.add(box, share * box_margin(box, min(self._size)) * np.array([-1, -1, 1, 1])) for box in boxes if box
         ]
-        (left, top, _, _), (_, _, right, bottom) = np.floor(np.min(grown, 0)), np.ceil(np.max(grown, 0))
+        left, top = np.floor(np.min(grown, 0))[:2]
+        right, bottom = np.ceil(np.max(grown, 0))[2:]
         return max(0, int(left)), max(0, int(top)), min(self._size[1], int(right)), min(self._size[0], int(bottom))
 
-    def _scaled(self, box: Box, scale: float) -> View:
+    def _scaled_view(self, box: Box, scale: float) -> View:
         multiple = _MULTIPLE if self._zooms else 1
         height, width = (
             multiple * max(1, round(side * scale / multiple)) for side in (box[3] - box[1], box[2] - box[0])

@@ -16,18 +16,18 @@ from reelwright.media.picture import Pixels
 
 
 class Pair(NamedTuple):
-    """Of one size."""
+    """A picture (H, W, 3) and its mask (H, W)."""
 
     picture: Pixels
     ids: Ids
 
 
-class Annotated(Protocol):
+class AnnotatedVideo(Protocol):
     @property
     def name(self) -> str: ...
 
     def numbers(self) -> Sequence[int]:
-        """Of the annotated frames that may be used."""
+        """Returns the numbers of the annotated frames that may be used."""
 
     def read(self, numbers: Sequence[int]) -> list[Pair]: ...
 
@@ -46,7 +46,7 @@ class Still:
 
 @dataclass(frozen=True)
 class PackedRange:
-    """The frames from `first` to `stop` of one video."""
+    """Reads the annotated frames from `first` to `stop` of one video in a pack."""
 
     pack: Pack
     row: int
@@ -61,28 +61,29 @@ class PackedRange:
         masks = self.pack[self.row].video_source.masks()
         if masks is None or not masks.first_seen:
             return []
-        # Until an object appears there is nothing to follow.
+        # Until an object appears there is nothing to track.
         first = max(self.first, min(masks.first_seen.values()))
         frames = masks.frames[:1] if masks.only_first else masks.frames
         return [n for n in frames if first <= n and (self.stop is None or n < self.stop)]
 
     def read(self, numbers: Sequence[int]) -> list[Pair]:
         key = self.pack.path, self.pack.key(self.row)
-        found = {number: _held.get((key, number)) for number in numbers}
-        if missing := [number for number, pair in found.items() if pair is None]:
+        pairs = {number: _cache.get((key, number)) for number in numbers}
+        if missing := [number for number, pair in pairs.items() if pair is None]:
             masks = self.pack[self.row].video_source.masks()
             assert masks is not None
             for number, picture in zip(missing, self.pack.video(self.row).frames(missing), strict=True):
                 ids = cv2.resize(masks.read(number), picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-                found[number] = _held.put((key, number), Pair(picture.copy(), np.asarray(ids, np.int16)))
-        return [pair for number in numbers if (pair := found[number])]
+                pairs[number] = _cache.put((key, number), Pair(picture.copy(), np.asarray(ids, np.int16)))
+        return [pair for number in numbers if (pair := pairs[number])]
 
 
-class _Held(threading.local):
-    """The frames that were read last. A few videos are then decoded once, and the memory goes with its thread."""
+class _FrameCache(threading.local):
+    """Keeps the frames that were read last, so that a few videos are decoded once. It ends with its thread."""
 
     def __init__(self) -> None:
-        self._pairs, self._bytes = OrderedDict[Any, Pair](), 0
+        self._pairs = OrderedDict[Any, Pair]()
+        self._bytes = 0
 
     def get(self, key: Any) -> Pair | None:
         return self._pairs.get(key)
@@ -95,4 +96,4 @@ class _Held(threading.local):
         return pair
 
 
-_held = _Held()
+_cache = _FrameCache()

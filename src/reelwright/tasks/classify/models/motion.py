@@ -1,0 +1,118 @@
+"""Measures where and how a clip moves, with no learnt weights. Clips are grey, (B, T, H, W), from 0 to 1."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+SUMMARY_WIDTH = 30
+
+_CODEC_NOISE = 0.02
+_WINDOW_SPREADS = 2.2
+_MIN_WINDOW = 0.3
+_FLOW_SIDE = 40
+
+
+def _pixel_centres(length: int, like: Tensor) -> Tensor:
+    """Returns the centres of an axis's pixels, between -1 and 1."""
+    return (torch.arange(length, device=like.device, dtype=like.dtype) * 2 + 1) / length - 1
+
+
+def _frame_change(grey: Tensor) -> Tensor:
+    """Returns the change (B, T - 1, H, W). It is never 0, so that a still clip changes everywhere alike."""
+    return ((grey[:, 1:] - grey[:, :-1]).abs() - _CODEC_NOISE).clamp(min=0).square() + 1e-9
+
+
+def motion_window(grey: Tensor) -> tuple[Tensor, Tensor]:
+    """Finds the window that holds the clip's motion, and returns its centre and half-size, each (B, 2) as y and x."""
+    change = _frame_change(functional.avg_pool2d(grey, max(1, min(grey.shape[-2:]) // 56))).mean(1)
+    change = change / change.sum((1, 2), keepdim=True)
+    centres, spreads = [], []
+    for profile in (change.sum(2), change.sum(1)):
+        axis = _pixel_centres(profile.shape[1], grey)
+        centres.append((profile * axis).sum(1))
+        spreads.append((profile * (axis - centres[-1][:, None]).square()).sum(1).sqrt())
+    half_size = (_WINDOW_SPREADS * torch.stack(spreads, 1)).clamp(_MIN_WINDOW, 1.0)
+    half_size = torch.maximum(half_size, 0.75 * half_size.flip(1))  # no thin strips
+    return torch.minimum(torch.maximum(torch.stack(centres, 1), half_size - 1), 1 - half_size), half_size
+
+
+def crop_window(grey: Tensor, centre: Tensor, half_size: Tensor, side: int) -> Tensor:
+    """Resamples the window to (B, T, side, side) by two matrix products, which antialias and run on every device."""
+
+    def weights(dimension: int) -> Tensor:
+        length = grey.shape[2 + dimension]
+        radius = half_size[:, dimension, None, None]
+        targets = centre[:, dimension, None, None] + radius * _pixel_centres(side, grey)[:, None]
+        support = (2 * radius / side).clamp(min=2 / length)
+        near = (1 - (targets - _pixel_centres(length, grey)).abs() / support).clamp(min=0)
+        return (near / near.sum(2, keepdim=True))[:, None]
+
+    return weights(0) @ grey @ weights(1).transpose(2, 3)
+
+
+def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
+    """Returns (B, SUMMARY_WIDTH) for direction, speed, growth and turning, which an image network barely sees."""
+    small = _box_blur(crop_window(grey, centre, half_size, _FLOW_SIDE), 3)
+    down, right = _lucas_kanade(small)
+    change = _frame_change(small)
+    weight = change / change.sum((2, 3), keepdim=True)
+
+    def mean(values: Tensor) -> Tensor:
+        return (weight * values).sum((2, 3))
+
+    ys, xs = _pixel_centres(_FLOW_SIDE, grey)[:, None], _pixel_centres(_FLOW_SIDE, grey)
+    y, x = mean(ys), mean(xs)
+    dy, dx = ys - y[..., None, None], xs - x[..., None, None]
+    vy, vx = mean(down), mean(right)
+    spread = mean(dy.square() + dx.square()).sqrt() + 0.05
+    series = torch.stack(
+        [
+            vy,
+            vx,
+            y,
+            x,
+            spread,
+            (mean(down.abs() + right.abs()) * half_size.mean(1, keepdim=True) + 0.01).log(),
+            mean(down * dy + right * dx) / spread,
+            mean(down * dx - right * dy) / spread,
+        ],
+        dim=1,
+    )
+    average = series.mean(2, keepdim=True)
+    std = (series - average).square().mean(2).sqrt()
+    trend = (series * _pixel_centres(series.shape[2], grey)).mean(2)
+    turning = torch.stack([(a[:, :-1] * b[:, 1:] - b[:, :-1] * a[:, 1:]).sum(1) for a, b in ((vx, vy), (x, y))], 1)
+    return torch.cat([average[..., 0], std, trend, turning.asinh(), centre, half_size], dim=1)
+
+
+def flow_images(grey: Tensor, starts: Sequence[int]) -> Tensor:
+    """Returns (B, images, 3, H, W): the flow over four frames from each start, as rightwards, downwards and speed."""
+    runs = torch.stack([grey[:, start : start + 4] for start in starts], dim=1).flatten(0, 1)
+    down, right = (part.mean(1) for part in _lucas_kanade(_box_blur(functional.avg_pool2d(runs, 2), 3)))
+    images = torch.stack([right, down, (right.square() + down.square()).sqrt()], dim=1)
+    return functional.interpolate(images, grey.shape[-2:], mode="bilinear").unflatten(0, (-1, len(starts)))
+
+
+def _box_blur(planes: Tensor, side: int) -> Tensor:
+    """Blurs by matrix products, which on a CPU are many times faster than pooling."""
+
+    def weights(length: int) -> Tensor:
+        positions = torch.arange(length, device=planes.device)
+        near = ((positions[:, None] - positions).abs() <= side // 2).to(planes.dtype)
+        return near / near.sum(1, keepdim=True)
+
+    return weights(planes.shape[-2]) @ planes @ weights(planes.shape[-1]).T
+
+
+def _lucas_kanade(grey: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the flow between successive frames, downwards and rightwards, limited to a few pixels."""
+    between = functional.pad((grey[:, 1:] + grey[:, :-1]) / 2, (1, 1, 1, 1), mode="replicate")
+    dy = (between[..., 2:, 1:-1] - between[..., :-2, 1:-1]) / 2
+    dx = (between[..., 1:-1, 2:] - between[..., 1:-1, :-2]) / 2
+    dt = grey[:, 1:] - grey[:, :-1]
+    yy, xx, xy, yt, xt = (_box_blur(product, 5) for product in (dy * dy, dx * dx, dx * dy, dy * dt, dx * dt))
+    yy, xx = yy + 1e-4, xx + 1e-4  # where there is no texture, assume no motion
+    determinant = xx * yy - xy * xy
+    return 2 * ((xy * xt - xx * yt) / determinant / 2).tanh(), 2 * ((xy * yt - yy * xt) / determinant / 2).tanh()
