@@ -463,7 +463,7 @@ def test_a_table_reads_alike_after_a_spreadsheet_saved_it(opened, tmp_path, tool
         (lines("Observation id,Media file,Behavior", "o,a.mp4,dig"), "x.csv", "line 1: has no column 'Time'"),
         (lines("Observation id,o", "Player #1,a.mp4", "Observation date,2020"), "x.csv", "ends before its header"),
         (lines(AGGREGATED), "x.csv", "with no label"),
-        (eaf(GESTURES)[:-30], "x.eaf", "line 6: is not sound XML"),
+        (eaf(GESTURES)[:-30], "x.eaf", "line 6: is not valid XML"),
         (eaf({"g": [aligned("a1", 1200, "free", "nod")]}), "x.eaf", "annotation a1 of the tier 'g': has no time"),
         (lines("g\t\t1.2\t3.4\t2.2\tnod"), "x.txt", "line 1: this ELAN export names no video"),
         (ELAN_TEXTS["a duration"].replace("offset: 0", "offset: 900"), "x.txt", "line 3: .* include that offset"),

@@ -310,3 +310,10 @@ def test_what_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, separator,
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode(encoding))
     assert [(e.labels[0], e.id[:-4]) for e in rw.open_dataset(path, label_separator="none")] == rows
+
+
+@pytest.mark.parametrize(("columns", "labels"), [("path,-,label", ("near",)), ("path,label,label", ("run", "near"))])
+def test_columns_may_name_a_label_past_the_end_of_the_header(tmp_path, columns, labels):
+    (tmp_path / "a.mp4").touch()
+    (tmp_path / "list.csv").write_text("path,action\na.mp4,run,near\n")
+    assert rw.open_dataset(tmp_path / "list.csv", columns=columns)[0].labels == labels

@@ -1,4 +1,4 @@
-"""Groups that say nothing give way to the recordings that the clips were cut from."""
+"""Replaces uninformative groups with the recordings that the clips were cut from."""
 
 import re
 
@@ -14,35 +14,37 @@ _CLIP_ID = re.compile(r"(.+)#[\d.e+-]+-[\d.e+]*[sf]")
 
 
 def is_placeholder(group: str) -> bool:
-    """Whether this is what a tool or a person writes where the group is not known."""
+    """Return whether this is what a tool or a person writes where the group is not known."""
     return bool(_PLACEHOLDER.fullmatch(group))
 
 
 def with_useful_groups(data: Dataset) -> Dataset:
-    """Drop placeholders, and a single group that would hide several recordings. Says what it dropped."""
+    """Drop placeholders, and a single group that would hide several recordings. Print what was dropped."""
     groups = data.column("group")
     named = set(groups) - {None}
     placeholders = set(filter(is_placeholder, named))
     if not placeholders and len(named) != 1:
         return data
-    recordings = _recordings(data.column("id"))
+    recordings = _recording_ids(data.column("id"))
     pairs = list(zip(recordings, groups, strict=True))
     real = named - placeholders
     if len(real) == 1 and not real & set(recordings) and len({r for r, group in pairs if r and group}) > 1:
         say(f"{data.name}: has only the group {min(real)!r}, so each recording is a group instead.")
         return data.with_column("group", [group and (recording or min(real)) for recording, group in pairs])
-    if not placeholders:
-        return data
-    rows = count_text(sum(group in placeholders for group in groups), "row")
-    say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, names nobody and is not used.")
-    # A clip with no group stays with the other clips of its recording.
-    known: dict[str | None, str | None] = {
-        recording: group for recording, group in pairs if recording and group in real
+    return _drop_placeholders(data, pairs, placeholders) if placeholders else data
+
+
+def _drop_placeholders(data: Dataset, pairs: list[tuple[str | None, str | None]], placeholders: set[str]) -> Dataset:
+    """Give each row with a placeholder the group of its recording. `pairs` are the rows' recordings and groups."""
+    rows = count_text(sum(group in placeholders for _, group in pairs), "row")
+    say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, is a placeholder and is not used.")
+    known: dict[str | None, str] = {
+        recording: group for recording, group in pairs if recording and group is not None and group not in placeholders
     }
     return data.with_column("group", [known.get(r, r) if group in placeholders else group for r, group in pairs])
 
 
-def _recordings(ids: list[str]) -> list[str | None]:
+def _recording_ids(ids: list[str]) -> list[str | None]:
     clips = list(map(_CLIP_ID.fullmatch, ids))
     if any(clips):
         return [clip[1] if clip else id_ for clip, id_ in zip(clips, ids, strict=True)]

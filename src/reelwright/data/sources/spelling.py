@@ -1,4 +1,4 @@
-"""Labels and groups that differ only in letter case or surrounding space are one."""
+"""Merges labels, and groups, that differ only in letter case or surrounding space."""
 
 import itertools
 import unicodedata
@@ -12,22 +12,22 @@ from reelwright.io.progress import say
 
 Data = TypeVar("Data", bound=Dataset)
 
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 def folded(name: str) -> str:
-    """What all spellings of one name have in common."""
+    """Return the key that all spellings of one name share."""
     return unicodedata.normalize("NFC", trimmed(name).casefold())
 
 
 def spelt_as(name: str, known: Sequence[str]) -> str:
-    """The spelling that `known` has for the name, or else the name itself."""
+    """Return the spelling that `known` has for the name, or else the name itself."""
     return name if name in known else next((other for other in known if folded(other) == folded(name)), name)
 
 
 def with_labels_respelt(data: Data, classes: Sequence[str] = ()) -> Data:
     """Spell each label in one way, and say so: as `classes` does, or else as most rows do."""
-    if not (changes := _changes(data, "label", data.classes, classes)):
+    if not (changes := _respellings(data, "label", data.classes, classes)):
         return data
     rows = list(map(tuple, data.column("labels")))
     changed = {row: tuple(dict.fromkeys(changes.get(name, name) for name in row)) for row in set(rows)}
@@ -37,21 +37,21 @@ def with_labels_respelt(data: Data, classes: Sequence[str] = ()) -> Data:
 def with_groups_respelt(data: Data, groups: Iterable[str | None] = ()) -> Data:
     """Spell each group in one way, and say so: as `groups` does, or else as most rows do."""
     column = data.column("group")
-    changes = _changes(data, "group", list(filter(None, dict.fromkeys(column))), list(filter(None, groups)))
+    changes = _respellings(data, "group", list(filter(None, dict.fromkeys(column))), list(filter(None, groups)))
     return data.with_column("group", [changes.get(name, name) for name in column]) if changes else data
 
 
-def _changes(data: Dataset, kind: str, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
-    """The new spelling of each name that needs one."""
+def _respellings(data: Dataset, kind: str, names: Sequence[str], known: Sequence[str]) -> dict[str, str]:
+    """Map each name that needs a new spelling to that spelling, and print the changes."""
     keys = {name: folded(name) for name in names}
     if len(set(keys.values())) < len(keys):
         column = itertools.chain.from_iterable(data.column("labels")) if kind == "label" else data.column("group")
         names = [name for name, _ in Counter(column).most_common() if name]
-    usual = {keys[name]: trimmed(name) or name for name in reversed(names)}
-    usual |= {folded(name): name for name in reversed(known)}
-    changes = {name: usual[key] for name, key in keys.items() if usual[key] != name}
+    preferred = {keys[name]: trimmed(name) or name for name in reversed(names)}
+    preferred |= {folded(name): name for name in reversed(known)}
+    changes = {name: preferred[key] for name, key in keys.items() if preferred[key] != name}
     if changes:
-        pairs = ", ".join(f"{old!r} is read as {new!r}" for old, new in itertools.islice(changes.items(), _MOST_NAMED))
-        more = f", and {len(changes) - _MOST_NAMED:,} more likewise" if len(changes) > _MOST_NAMED else ""
+        pairs = ", ".join(f"{old!r} is read as {new!r}" for old, new in itertools.islice(changes.items(), _MAX_LISTED))
+        more = f", and {len(changes) - _MAX_LISTED:,} more likewise" if len(changes) > _MAX_LISTED else ""
         say(f"{data.name}: {kind}s that differ only in letter case or surrounding space are one: {pairs}{more}.")
     return changes

@@ -1,10 +1,10 @@
-"""The names that people give to the video, the label, the group and the rest. In each text, the surest comes first.
+"""Lists the names that people give to the video, the label, the group and the rest, with the most certain first.
 
 The tables differ because the habits do: `video` is a path in a list and pixels in an array, and `name` is an id only
 where no path is.
 """
 
-IN_LISTS = {
+LIST_ALIASES = {
     "path": "path filepath videopath clippath fullpath relativepath relpath orgvideo videofile videofilename filename "
     "file fname video videoname clip clipname videos files paths framedir framesdir folder directory dir recording "
     "videoid",
@@ -22,44 +22,44 @@ IN_LISTS = {
     "end_frame": "endframe endfrm",
     "youtube_id": "youtubeid",
 }
-"""Headings, in lower case and without punctuation."""
+"""These are headings, in lower case and without punctuation."""
 
-RECORDINGS = ("recording", "video", "videoid", "videoname", "orgvideo")
-"""Headings for the path that, beside a surer one, name the recording that a clip was cut from."""
+RECORDING_HEADINGS = ("recording", "video", "videoid", "videoname", "orgvideo")
+"""Beside a more certain heading for the path, these name the recording that a clip was cut from."""
 
-BOOKKEEPING = (
+METADATA_WORDS = (
     "id idx index unnamed row no nr number x y z w h width height size resolution bytes mb kb fps bitrate codec "
     "format channels confidence conf prob probability date fold version rater annotator coder observer author box "
     "bbox xmin xmax ymin ymax created modified updated uploaded recorded note notes comment comments description url "
     "license licence"
 )
-"""Words in the heading of a column that holds neither times nor labels."""
+"""A column with one of these words in its heading holds neither times nor labels."""
 
-MEASUREMENTS = (
-    f"{BOOKKEEPING} rate score p peak correct weight rating quality difficulty priority age year month day count "
+MEASUREMENT_WORDS = (
+    f"{METADATA_WORDS} rate score p peak correct weight rating quality difficulty priority age year month day count "
     "trial take repetition rep lat latitude lon lng longitude temperature temp humidity speed angle distance area "
     "left right top bottom brightness contrast blur sharpness noise motion loudness volume intensity level grade "
     "rank votes views likes price cost mass kg cm mm px depth pressure altitude dose hr bpm bmi iou loss error "
     "people persons objects shape aspect ratio center centre view setup site week season episode block cage valence "
     "arousal"
 )
-"""Words in the heading of a column that holds no times. A grade or a shape may well be the label."""
+"""A column with one of these words in its heading holds no times. A grade or a shape may well be the label."""
 
-LENGTHS = "duration length frames seconds minutes"
-"""Words in the heading of a column that may tell how long a whole video is."""
+LENGTH_WORDS = "duration length frames seconds minutes"
+"""A column with one of these words in its heading may give the length of a whole video."""
 
 EDGE_WORDS = "start begin end stop from to first last off out von bis"
-"""Words that, at the end of a heading, make its column one edge of a clip."""
+"""A column whose heading ends in one of these words is the start or the end of a clip."""
 
-STRETCHES = "segment segments span range interval period"
-"""Words in the heading of a column that may hold a start and an end together."""
+INTERVAL_WORDS = "segment segments span range interval period"
+"""A column with one of these words in its heading may hold a start and an end together."""
 
-MOMENTS = (
+TIME_WORDS = (
     "t time tc start begin end stop onset offset frame sec second ms minute pts position zeit "
     "anfang ende début debut fin temps inicio início tiempo inizio tempo "
     "начало конец время 开始 时间 開始 時間"
 )
-"""Words in the heading of a column that may tell a moment within a video. They make a list ambiguous, and no more."""
+"""A column with one of these words in its heading may hold times. They make a list ambiguous, and assign no role."""
 
 IN_ARRAYS = {
     "video": "video videos x clip clips frames data images inputs input sequences features arr0",
@@ -68,7 +68,7 @@ IN_ARRAYS = {
     "group": "group groups subject subjects",
     "split": "split splits",
 }
-"""Spelt likewise. A list's names for a label or a group also count, after these."""
+"""These are in lower case and without punctuation. A list's names for a label or a group also count, after these."""
 
 IN_RECORDS = {
     "video": "image/encoded video data frames video/encoded video_raw clip images image rgb mean_rgb features",
@@ -81,4 +81,4 @@ IN_RECORDS = {
     "masks": "segmentation/object/encoded segmentation/class/encoded",
     "fps": "image/frame_rate fps frame_rate",
 }
-"""Whole keys, in lower case."""
+"""These are whole keys, in lower case."""

@@ -1,9 +1,9 @@
-"""JSON that is keyed by video, as ActivityNet, THUMOS and MultiTHUMOS have it."""
+"""Reads JSON that is keyed by video, as ActivityNet, THUMOS and MultiTHUMOS have it."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, seconds_in
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds
 from reelwright.data.sources.names import as_name, as_split, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.excerpt import Span
@@ -12,7 +12,9 @@ _LIST_KEYS = ("annotations", "actions")
 
 
 def recognises_json(document: Any) -> bool:
-    return any(isinstance(one, dict | list) for entry in _videos(document).values() for one in _annotations(entry)[:1])
+    return any(
+        isinstance(value, dict | list) for entry in _videos(document).values() for value in _annotations(entry)[:1]
+    )
 
 
 def _videos(document: Any) -> Mapping[str, Any]:
@@ -23,36 +25,36 @@ def _videos(document: Any) -> Mapping[str, Any]:
 
 def _annotations(entry: Any) -> list[Any]:
     found = (entry.get(key) for key in _LIST_KEYS) if isinstance(entry, dict) else ()
-    return next((one for one in found if isinstance(one, list)), [])
+    return next((value for value in found if isinstance(value, list)), [])
 
 
 def read_json(document: Any, file: ExportFile) -> Export:
-    keys = {"label": "label", "group": "group", "split": "subset"} | {r: names[0] for r, names in file.chosen.items()}
+    keys = {"label": "label", "group": "group", "split": "subset"} | {r: names[0] for r, names in file.explicit.items()}
     roles = {"path": "the keys"}
     intervals = []
     for video, entry in _videos(document).items():
         if not isinstance(entry, dict):  # such as the version
             continue
         where = f"{file.path}, entry {video!r}"
-        given = {role: key for role, key in keys.items() if role != "label" and key in entry}
-        if "split" not in file.chosen and "split" in entry:
-            given["split"] = "split"
-        roles |= given
-        group = as_name(entry.get(given.get("group"))) or None
-        split = as_split(entry.get(given.get("split")), where)
+        present = {role: key for role, key in keys.items() if role != "label" and key in entry}
+        if "split" not in file.explicit and "split" in entry:
+            present["split"] = "split"
+        roles |= present
+        group = as_name(entry.get(present.get("group"))) or None
+        split = as_split(entry.get(present.get("split")), where)
         for annotation in _annotations(entry):
-            label, start, end = _parts(annotation, keys["label"], where)
+            label, start, end = _parse_annotation(annotation, keys["label"], where)
             roles["label"] = (
                 keys["label"] if isinstance(annotation, dict) else "the first of each action's three values"
             )
-            span = Span(seconds_in(start, where), seconds_in(end, where))
+            span = Span(require_seconds(start, where), require_seconds(end, where))
             intervals.append(Interval(video, label_names(label), span, where, group, split))
         if not _annotations(entry):
             intervals.append(Interval(video, (), None, where))
     return Export("ActivityNet's JSON", roles, intervals)
 
 
-def _parts(annotation: Any, label_key: str, where: str) -> tuple[Any, Any, Any]:
+def _parse_annotation(annotation: Any, label_key: str, where: str) -> tuple[Any, Any, Any]:
     match annotation:
         case {"segment": [start, end]} | {"start": start, "end": end} if label_key in annotation:
             return annotation[label_key], start, end

@@ -1,4 +1,4 @@
-"""BORIS's aggregated events, with a row for each, and its tabular events, with a row for each START and STOP."""
+"""Reads BORIS's aggregated events, with a row for each, and its tabular events, with a row for each START and STOP."""
 
 import functools
 import itertools
@@ -7,22 +7,22 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from reelwright.data.sources.exports.boris_observations import Event, Observation, intervals_of
-from reelwright.data.sources.exports.intervals import Export, ExportFile, seconds_in
-from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, split_of
+from reelwright.data.sources.exports.boris_observations import Event, Observation, place_events
+from reelwright.data.sources.exports.intervals import Export, ExportFile, require_seconds
+from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
 from reelwright.data.sources.lists.headings import plain
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.excerpt import Span
 
 _MEDIA_HEADINGS = ("mediafilename", "mediafilepath", "mediafile")
-_OWN_HEADINGS = {*_MEDIA_HEADINGS, "observationid", "behaviortype", "behavioraltype", "behavioralcategory", "stops"}
+_BORIS_HEADINGS = {*_MEDIA_HEADINGS, "observationid", "behaviortype", "behavioraltype", "behavioralcategory", "stops"}
 _STATUSES = ("START", "STOP", "POINT")
 
 
 @dataclass(frozen=True, slots=True)
-class _Mark:
-    """A START or a STOP that has no partner yet."""
+class _EventRow:
+    """Holds one row's event before each START is paired with its STOP."""
 
     status: str
     modifiers: tuple[str, ...]
@@ -39,7 +39,7 @@ def _is_header(row: Row) -> bool:
     if "behavio" not in "".join(row.cells).lower():  # which is quick to tell of a long export's rows
         return False
     names = set(row.names)
-    return not names.isdisjoint({"behavior", "behaviour"}) and len(names & _OWN_HEADINGS) + ("time" in names) > 1
+    return not names.isdisjoint({"behavior", "behaviour"}) and len(names & _BORIS_HEADINGS) + ("time" in names) > 1
 
 
 def read(rows: Sequence[Row], file: ExportFile) -> Export:
@@ -55,12 +55,12 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
             "Export the events again."
         )
     kind = "tabular" if "status" in roles else "aggregated"
-    return Export(f"BORIS {kind} events", roles, intervals_of(observations, file))
+    return Export(f"BORIS {kind} events", roles, place_events(observations, file))
 
 
 def _sections(rows: Sequence[Row], file: ExportFile) -> Iterator[tuple[Sequence[Row], Table]]:
-    """Give each table with its preamble, since people paste several exports into one file."""
-    headers = [number for number, row in enumerate(rows) if _is_header(row)]
+    """Yield each table with its preamble, since people paste several exports into one file."""
+    headers = [index for index, row in enumerate(rows) if _is_header(row)]
     preamble_start = 0
     for header, following in itertools.pairwise([*headers, len(rows)]):
         end = next((n for n in range(header + 1, following) if plain(rows[n].first) == "observationid"), following)
@@ -71,7 +71,7 @@ def _sections(rows: Sequence[Row], file: ExportFile) -> Iterator[tuple[Sequence[
 def _events(table: Table, preamble: Sequence[Row]) -> dict[Observation, list[Event]]:
     media = table.assign("path", *_MEDIA_HEADINGS, *PATH_HEADINGS, "source")
     label = table.require("label", "Behavior", "behaviour")
-    labels = table.chosen("label") or [label]
+    labels = table.explicit_columns("label") or [label]
     behaviour = table.column("behavior", "behaviour")
     if table.column("starts", "stops", "start") is not None:
         start = table.require("start", "Start (s)", "start")
@@ -82,37 +82,39 @@ def _events(table: Table, preamble: Sequence[Row]) -> dict[Observation, list[Eve
         status = table.require("status", "Behavior type", "behavioraltype", "status")
     subject = table.column("subject")
     group = table.assign("group", "group")
-    by_subject = group is None and "group" not in table.file.chosen
+    by_subject = group is None and "group" not in table.file.explicit
     split = table.assign("split", "split")
     modifiers = [column for column, name in enumerate(table.header.names) if name.startswith("modifier")]
-    marks: dict[Observation, list[_Mark]] = defaultdict(list)
+    event_rows: dict[Observation, list[_EventRow]] = defaultdict(list)
     for row, observation in zip(table.rows, _observations(table, preamble, media), strict=True):
-        who = "" if plain(row.cell(subject)) == "nofocalsubject" else as_name(row.value(subject))
+        subject_name = "" if plain(row.cell(subject)) == "nofocalsubject" else as_name(row.value(subject))
         event = Event(
             where=row.where,
             media=next(iter(_playlist(row.value(media))), ""),
             labels=tuple(filter(None, (as_name(row.cell(column)) for column in labels))),
-            span=Span(seconds_in(row.cell(start), row.where), seconds_in(row.cell(end), row.where)),
-            subject=who,
+            span=Span(require_seconds(row.cell(start), row.where), require_seconds(row.cell(end), row.where)),
+            subject=subject_name,
             group=row.value(group) or None,
             by_subject=by_subject,
-            split=split_of(row, split),
+            split=parse_split(row, split),
         )
-        if by_subject and who:
+        if by_subject and subject_name:
             table.roles["group"] = table.header.cell(subject)
         kind = "" if status is None else _status(row, status)
-        marks[observation].append(_Mark(kind, tuple(map(row.cell, modifiers)), as_name(row.cell(behaviour)), event))
-    return {observation: _paired(found, table.file) for observation, found in marks.items()}
+        event_row = _EventRow(kind, tuple(map(row.cell, modifiers)), as_name(row.cell(behaviour)), event)
+        event_rows[observation].append(event_row)
+    return {observation: _pair_events(found, table.file) for observation, found in event_rows.items()}
 
 
 def _status(row: Row, column: int) -> str:
-    if (status := row.cell(column).upper()) not in _STATUSES:
+    status = row.cell(column).upper()
+    if status not in _STATUSES:
         raise ReelwrightError(f"{row.where}: the status is {row.cell(column)!r}. Write START, STOP or POINT.")
     return status
 
 
 def _observations(table: Table, preamble: Sequence[Row], media: int | None) -> Iterator[Observation]:
-    """Give each row's observation. Old tabular exports describe it in the preamble, and the others in columns."""
+    """Yield each row's observation. Old tabular exports describe it in the preamble, and the others in columns."""
     stated: dict[str, list[str]] = defaultdict(list)
     for row in preamble:
         key, *values = filter(None, row.cells)
@@ -123,7 +125,8 @@ def _observations(table: Table, preamble: Sequence[Row], media: int | None) -> I
     }
     known: dict[tuple[str, ...], Observation] = {}
     for row in table.rows:
-        if (key_cells := tuple(map(row.cell, [media, *columns.values()]))) not in known:
+        key_cells = tuple(map(row.cell, [media, *columns.values()]))
+        if key_cells not in known:
             cells = {name: row.value(column) or next(iter(stated[name]), "") for name, column in columns.items()}
             named = _playlist(row.value(media))
             listed = _playlist(cells["source"]) if "#" in cells["source"] else tuple(stated["player1"])
@@ -134,52 +137,52 @@ def _observations(table: Table, preamble: Sequence[Row], media: int | None) -> I
                 files=files,
                 lengths=_lengths(cells["mediadurations"], row) if len(files) > 1 else (),
                 total=next(iter(_lengths(cells["totallength"], row)), None),
-                offset=seconds_in(cells["timeoffsets"] or "0", row.where),
+                offset=require_seconds(cells["timeoffsets"] or "0", row.where),
             )
         yield known[key_cells]
 
 
 @functools.lru_cache(maxsize=64)
 def _playlist(cell: str) -> tuple[str, ...]:
-    """Give the first player's files, from a cell such as player #1:a.mp4;b.mp4|player #2:c.mp4."""
+    """Return the first player's files, from a cell such as player #1:a.mp4;b.mp4|player #2:c.mp4."""
     first = next(filter(None, re.split(r"(?i)\|?\s*player #\d+:\s*", cell)), "")
     files = re.sub(r"(\.\w{2,5});\s*", "\\1\n", first).split("\n")
     return tuple(name for name in files if name and name.lower() != "not found")
 
 
 def _lengths(cell: str, row: Row) -> tuple[float, ...]:
-    return tuple(seconds_in(part, row.where) for part in cell.partition("|")[0].split(";") if part)
+    return tuple(require_seconds(part, row.where) for part in cell.partition("|")[0].split(";") if part)
 
 
-def _paired(marks: Sequence[_Mark], file: ExportFile) -> list[Event]:
+def _pair_events(rows: Sequence[_EventRow], file: ExportFile) -> list[Event]:
     """Join each START to its STOP, in the order of the rows that start them."""
-    events = {n: mark.event for n, mark in enumerate(marks) if mark.status not in ("START", "STOP")}
-    left = [n for n in range(len(marks)) if n not in events]
+    events = {n: row.event for n, row in enumerate(rows) if row.status not in ("START", "STOP")}
+    unpaired = [n for n in range(len(rows)) if n not in events]
     # One behaviour may run twice at once under different modifiers, which a STOP need not repeat.
     for by_modifiers in (True, False):
         tracks = defaultdict(list)
-        for n in sorted(left, key=lambda n: marks[n].event.span.start):
-            mark = marks[n]
-            modifiers = mark.modifiers if by_modifiers else ()
-            tracks[mark.event.subject.casefold(), mark.behaviour.casefold(), modifiers].append(n)
-        pairs = [pair for track in tracks.values() for pair in _pairs(track, marks)]
+        for n in sorted(unpaired, key=lambda n: rows[n].event.span.start):
+            row = rows[n]
+            modifiers = row.modifiers if by_modifiers else ()
+            tracks[row.event.subject.casefold(), row.behaviour.casefold(), modifiers].append(n)
+        pairs = [pair for track in tracks.values() for pair in _start_stop_pairs(track, rows)]
         for start, stop in pairs:
-            event = marks[start].event
-            events[start] = replace(event, span=Span(event.span.start, marks[stop].event.span.end))
-        left = sorted(set(left).difference(*pairs))
-    for mark in map(marks.__getitem__, left):
-        whose = f" of {mark.event.subject}" if mark.event.subject else ""
-        lacking = "STOP" if mark.status == "START" else "START"
-        cause = f"the {mark.status} of {mark.behaviour!r}{whose} at {mark.event.span.start:g} s has no {lacking}"
-        file.leave_out(mark.event.where, "unpaired", cause, "Pair it in BORIS, or remove the row.")
+            event = rows[start].event
+            events[start] = replace(event, span=Span(event.span.start, rows[stop].event.span.end))
+        unpaired = sorted(set(unpaired).difference(*pairs))
+    for row in map(rows.__getitem__, unpaired):
+        whose = f" of {row.event.subject}" if row.event.subject else ""
+        missing = "STOP" if row.status == "START" else "START"
+        cause = f"the {row.status} of {row.behaviour!r}{whose} at {row.event.span.start:g} s has no {missing}"
+        file.skip(row.event.where, "unpaired", cause, "Pair it in BORIS, or remove the row.")
     return [events[n] for n in sorted(events)]
 
 
-def _pairs(track: Sequence[int], marks: Sequence[_Mark]) -> Iterator[tuple[int, int]]:
+def _start_stop_pairs(track: Sequence[int], rows: Sequence[_EventRow]) -> Iterator[tuple[int, int]]:
     """Pair a START with the next STOP, unless another START comes between them."""
-    times = {n: marks[n].event.span.start for n in track}
-    starts = [n for n in track if marks[n].status == "START"]
-    stops = deque(n for n in track if marks[n].status == "STOP")
+    times = {n: rows[n].event.span.start for n in track}
+    starts = [n for n in track if rows[n].status == "START"]
+    stops = deque(n for n in track if rows[n].status == "STOP")
     for start, following in itertools.zip_longest(starts, starts[1:]):
         while stops and times[stops[0]] < times[start]:
             stops.popleft()

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from reelwright.data.sources.exports.intervals import ExportFile, Interval
-from reelwright.data.sources.exports.videos import VideoFinder
+from reelwright.data.sources.exports.intervals import ExportFile, Interval, shift_span
+from reelwright.data.sources.exports.video_finder import VideoFinder
 from reelwright.io.errors import VideoError, fault
 from reelwright.io.progress import say, warn
 from reelwright.media.excerpt import Span
 
-_SLACK_SECONDS = 0.5
-"""By how much two programs may differ on a file's length."""
-_SHORTEST_PART_SECONDS = 0.1
+_TOLERANCE_SECONDS = 0.5
+"""Two programs may differ by this much on a file's length."""
+_MIN_PART_SECONDS = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +23,10 @@ class Observation:
     name: str
     date: str
     files: tuple[str, ...]
-    """Those of the first player, if the export lists them."""
+    """These are the first player's files, if the export lists them."""
     lengths: tuple[float, ...]
     offset: float
-    """What BORIS added to every time."""
+    """BORIS added this many seconds to every time."""
     total: float | None = field(compare=False)
 
 
@@ -34,58 +34,62 @@ class Observation:
 class Event:
     where: str
     media: str
-    """The file in which it starts, if its row says."""
+    """The event starts in this file, if its row names one."""
     labels: tuple[str, ...]
     span: Span
     subject: str
     group: str | None
     by_subject: bool
-    """Whether the subject decides the group, since no column of the user's does."""
+    """This is true if the subject decides the group, since no column of the user's does."""
     split: str | None
 
 
-def intervals_of(observations: Mapping[Observation, Sequence[Event]], file: ExportFile) -> list[Interval]:
+def place_events(observations: Mapping[Observation, Sequence[Event]], file: ExportFile) -> list[Interval]:
     placed: list[tuple[Observation, Event, Interval]] = []
     for observation, found in observations.items():
-        events = [replace(event, span=_shifted(event.span, observation.offset)) for event in found]
+        events = [replace(event, span=shift_span(event.span, -observation.offset)) for event in found]
         try:
-            placed += [(observation, *pair) for pair in _placed(observation, events, file)]
+            placed += [(observation, *pair) for pair in _place_observation(observation, events, file)]
         except VideoError as error:
             cause = f"the observation {observation.name!r} cannot be placed in its files: {error.problem.finding}"
-            file.leave_out(events[0].where, error.problem.code, cause, error.problem.remedy)
+            file.skip(events[0].where, error.problem.code, cause, error.problem.remedy)
     groups = _groups(placed, file)
     return [replace(interval, group=event.group or groups.get(interval.path)) for _, event, interval in placed]
 
 
-def _shifted(span: Span, seconds: float) -> Span:
-    return Span(round(span.start - seconds, 6), round(span.end - seconds, 6))
-
-
-def _placed(observation: Observation, events: Sequence[Event], file: ExportFile) -> Iterator[tuple[Event, Interval]]:
+def _place_observation(
+    observation: Observation, events: Sequence[Event], file: ExportFile
+) -> Iterator[tuple[Event, Interval]]:
     starts = _file_starts(observation, events, file)
     for event in events:
-        own = event.media or next(iter(observation.files), observation.name)
-        for path, span in _parts(event.span, starts) if starts else [(own, event.span)]:
+        row_file = event.media or next(iter(observation.files), observation.name)
+        for path, span in _split_at_files(event.span, starts) if starts else [(row_file, event.span)]:
             yield event, Interval(path, event.labels, span, event.where, split=event.split)
 
 
 def _file_starts(observation: Observation, events: Sequence[Event], file: ExportFile) -> list[tuple[str, float]]:
-    """Give each file with the time at which it starts, or nothing if each row's times count from its own file."""
+    """Return each file with the time at which it starts, or nothing if each row's times count from its own file."""
     videos = file.videos
     if len(observation.files) > 1:
         stated = len(observation.lengths) == len(observation.files)
         lengths = observation.lengths[:-1] if stated else map(videos.seconds, observation.files[:-1])
         return list(zip(observation.files, itertools.accumulate(lengths, initial=0.0), strict=True))
-    # Old aggregated exports list no files, so these are known only from the rows.
+    return [] if observation.files else _file_starts_from_rows(observation, events, videos)
+
+
+def _file_starts_from_rows(
+    observation: Observation, events: Sequence[Event], videos: VideoFinder
+) -> list[tuple[str, float]]:
+    """Work out the files' starts for an old aggregated export, which names its files only in its rows."""
     in_order = sorted(events, key=lambda event: event.span.start)
     files = list(dict.fromkeys(event.media for event in in_order if event.media))
-    if observation.files or not files or (len(files) == 1 and not _is_shorter(files[0], observation.total, videos)):
+    if not files or (len(files) == 1 and not _is_shorter(files[0], observation.total, videos)):
         return []
     edges = list(itertools.accumulate(map(videos.seconds, files), initial=0.0))
     ranges = dict(zip(files, itertools.pairwise(edges), strict=True))
     named = [(event.span.start, *ranges[event.media]) for event in events if event.media]
-    if all(first - _SLACK_SECONDS <= time <= last + _SLACK_SECONDS for time, first, last in named):
-        if observation.total and observation.total > edges[-1] + _SLACK_SECONDS * len(files):
+    if all(first - _TOLERANCE_SECONDS <= time <= last + _TOLERANCE_SECONDS for time, first, last in named):
+        if observation.total and observation.total > edges[-1] + _TOLERANCE_SECONDS * len(files):
             warn(
                 f"{events[0].where}: the observation lasts {observation.total:g} s, and the files that its rows name "
                 f"last {edges[-1]:g} s. Its times are taken to count from the start of {files[0]}."
@@ -103,22 +107,22 @@ def _file_starts(observation: Observation, events: Sequence[Event], file: Export
 
 def _is_shorter(path: str, total: float | None, videos: VideoFinder) -> bool:
     with suppress(VideoError):  # which is reported when the video is read
-        return total is not None and videos.seconds(path) < total - _SLACK_SECONDS
+        return total is not None and videos.seconds(path) < total - _TOLERANCE_SECONDS
     return False
 
 
-def _parts(span: Span, starts: Sequence[tuple[str, float]]) -> list[tuple[str, Span]]:
+def _split_at_files(span: Span, starts: Sequence[tuple[str, float]]) -> list[tuple[str, Span]]:
     """Cut an event where one file ends and the next begins."""
     parts = []
     ends = [start for _, start in starts[1:]] + [math.inf]
     for (path, first), last in zip(starts, ends, strict=True):
         part = Span(max(span.start, first), min(span.end, last))
-        if part.end - part.start >= _SHORTEST_PART_SECONDS:
-            parts.append((path, _shifted(part, first)))
+        if part.end - part.start >= _MIN_PART_SECONDS:
+            parts.append((path, shift_span(part, -first)))
     if parts:
         return parts
     path, first = next(((path, first) for path, first in reversed(starts) if first <= span.end), starts[0])
-    return [(path, _shifted(span, first))]
+    return [(path, shift_span(span, -first))]
 
 
 def _groups(placed: Sequence[tuple[Observation, Event, Interval]], file: ExportFile) -> dict[str, str]:
@@ -131,8 +135,8 @@ def _groups(placed: Sequence[tuple[Observation, Event, Interval]], file: ExportF
         if event.subject and event.by_subject:
             by_subject[event.subject.casefold()].append(interval.path)
             subjects[interval.path].setdefault(event.subject.casefold(), event.subject)
-    observations = _joined(list(by_observation.values()))
-    linked = _joined([*by_observation.values(), *by_subject.values()])
+    observations = _merge_overlapping(list(by_observation.values()))
+    linked = _merge_overlapping([*by_observation.values(), *by_subject.values()])
     if len(linked) == 1 and len(observations) > 1:
         say(f"{file.path}: its subjects link all the recordings, so each observation is a group.")
         subjects.clear()
@@ -141,11 +145,11 @@ def _groups(placed: Sequence[tuple[Observation, Event, Interval]], file: ExportF
     for paths in linked:
         names = {key: name for path in reversed(paths) for key, name in subjects[path].items()}
         if names or len(paths) > 1:
-            groups |= dict.fromkeys(paths, " + ".join(sorted(names.values())) or file.videos.expected_at(paths[0]))
+            groups |= dict.fromkeys(paths, " + ".join(sorted(names.values())) or file.videos.expected_path(paths[0]))
     return groups
 
 
-def _joined(sets: Sequence[Sequence[str]]) -> list[list[str]]:
+def _merge_overlapping(sets: Sequence[Sequence[str]]) -> list[list[str]]:
     """Merge the sets that share a member."""
     merged: dict[str, list[str]] = {}
     for members in sets:

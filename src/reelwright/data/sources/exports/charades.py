@@ -1,10 +1,10 @@
-"""Charades's CSV, where one cell holds a video's actions with their times: c001 0.00 3.60;c002 2.00 5.00."""
+"""Reads Charades's CSV, where one cell holds a video's actions with their times: c001 0.00 3.60;c002 2.00 5.00."""
 
 import re
 from collections.abc import Sequence
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, seconds_in
-from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, split_of
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds
+from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
 from reelwright.data.sources.lists.headings import plain
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import ReelwrightError
@@ -16,28 +16,29 @@ _ID_HEADINGS = (*PATH_HEADINGS, "id", "videoid")
 
 
 def recognises(head: Sequence[Row], file: ExportFile) -> bool:
-    return _header(head) is not None
+    return _find_header(head) is not None
 
 
-def _header(rows: Sequence[Row]) -> tuple[int, str] | None:
-    """Give the header's place, and the heading of the column of actions."""
-    for number, row in enumerate(rows):
+def _find_header(rows: Sequence[Row]) -> tuple[int, str] | None:
+    """Return the header's index, and the heading of the column of actions."""
+    for index, row in enumerate(rows):
         names = row.names
         for column, name in enumerate(names if set(names) & set(_ID_HEADINGS) else []):
-            if name in _HEADINGS and any(_has_times(below.cell(column), name) for below in rows[number + 1 :]):
-                return number, name
+            if name in _HEADINGS and any(_has_times(below.cell(column), name) for below in rows[index + 1 :]):
+                return index, name
     return None
 
 
 def _has_times(cell: str, heading: str) -> bool:
-    """Labels may be numbers too, so under another heading than Charades's own the times must have decimals."""
+    """Return whether the cell is an action with times. Under another heading than `actions`, they need decimals."""
+    # Labels may be whole numbers too.
     found = _ACTION.fullmatch(cell.partition(";")[0][:200])
     return found is not None and ((heading == "actions" and not found[1].isdigit()) or not found[3].isdigit())
 
 
 def read(rows: Sequence[Row], file: ExportFile) -> Export:
-    number, heading = _header(rows) or (0, "actions")
-    table = Table(file, rows[number], rows[number + 1 :])
+    index, heading = _find_header(rows) or (0, "actions")
+    table = Table(file, rows[index], rows[index + 1 :])
     path = table.require("path", *_ID_HEADINGS)
     actions = table.require("label", heading)
     group = table.assign("group", "group", "subject")
@@ -51,16 +52,16 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
                 f"{row.where}: has more values than the header. Put quotes round a value with the separator."
             )
         video = as_name(row.cell(path))
-        about = (row.where, row.value(group) or None, split_of(row, split))
+        shared_fields = (row.where, row.value(group) or None, parse_split(row, split))
         if "times" not in table.roles:  # --columns chose a label of the whole video, such as its scene
-            intervals.append(Interval(video, tuple(filter(None, [as_name(row.value(actions))])), None, *about))
+            intervals.append(Interval(video, tuple(filter(None, [as_name(row.value(actions))])), None, *shared_fields))
             continue
-        found = [_action(text, row) for text in row.value(actions).split(";") if text.strip()]
-        intervals += [Interval(video, labels, span, *about) for labels, span in found or [((), None)]]
+        found = [_parse_action(text, row) for text in row.value(actions).split(";") if text.strip()]
+        intervals += [Interval(video, labels, span, *shared_fields) for labels, span in found or [((), None)]]
     return Export("Charades's CSV", table.roles, intervals)
 
 
-def _action(text: str, row: Row) -> tuple[tuple[str, ...], Span | None]:
+def _parse_action(text: str, row: Row) -> tuple[tuple[str, ...], Span | None]:
     if not (found := _ACTION.fullmatch(text)):
         raise ReelwrightError(f"{row.where}: {text!r} is no action. Write a class and two times, as in c001 0.0 3.6.")
-    return (as_name(found[1]),), Span(seconds_in(found[2], row.where), seconds_in(found[3], row.where))
+    return (as_name(found[1]),), Span(require_seconds(found[2], row.where), require_seconds(found[3], row.where))

@@ -1,4 +1,4 @@
-"""ELAN's own file, .eaf."""
+"""Reads ELAN's own .eaf files."""
 
 import os
 import re
@@ -8,8 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, of_chosen_tiers, seconds_in
-from reelwright.data.sources.exports.videos import as_path
+from reelwright.data.sources.exports.intervals import (
+    Export,
+    ExportFile,
+    Interval,
+    require_seconds,
+    select_tiers,
+    shift_span,
+)
+from reelwright.data.sources.exports.video_finder import as_path
 from reelwright.data.sources.names import as_name, is_video_name
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.excerpt import Span
@@ -20,11 +27,11 @@ Times = tuple[float, float]
 
 @dataclass(frozen=True)
 class Media:
-    """A file that ELAN plays."""
+    """Describes a file that ELAN plays."""
 
     path: str
     origin: float
-    """Where in it ELAN's time 0 lies, in seconds."""
+    """ELAN's time 0 lies this many seconds into the file."""
 
 
 def recognises(text: str, file: ExportFile) -> bool:
@@ -33,7 +40,7 @@ def recognises(text: str, file: ExportFile) -> bool:
 
 def read(text: str, file: ExportFile) -> Export:
     document = parse(file.path, text)
-    video = video_among(linked_media(document, file.path), file.path.stem)
+    video = first_video(linked_media(document, file.path), file.path.stem)
     times = _annotation_times(document, file.path)
     parents = {tier.get("PARENT_REF") for tier in document.iter("TIER")}
     intervals = []
@@ -44,19 +51,21 @@ def read(text: str, file: ExportFile) -> Export:
             value = as_name(annotation.findtext("ANNOTATION_VALUE"))
             where = f"{file.path}, annotation {key} of the tier {name!r}"
             if key not in times:
-                file.leave_out(where, "bad-times", "has no time", "Align it in ELAN, or remove it.")
+                file.skip(where, "bad-times", "has no time", "Align it in ELAN, or remove it.")
             elif value or name not in parents:  # a parent tier often holds only the times
-                start, end = times[key]
-                span = Span(round(start + video.origin, 6), round(end + video.origin, 6))
+                span = shift_span(Span(*times[key]), video.origin)
                 intervals.append(Interval(video.path, (value,) if value else (), span, where, tier=name))
-    kept, tiers = of_chosen_tiers(file, named_by_tier(intervals), "tier")
+    kept, tiers = select_tiers(file, label_by_tier(intervals), "tier")
     return Export("an ELAN file", {"label": tiers}, kept)
 
 
-def named_by_tier(intervals: Sequence[Interval]) -> list[Interval]:
+def label_by_tier(intervals: Sequence[Interval]) -> list[Interval]:
     """Label the annotations of a tier that has no text at all with the tier's name."""
     with_text = {interval.tier for interval in intervals if interval.labels}
-    return [one if one.tier in with_text or not one.tier else replace(one, labels=(one.tier,)) for one in intervals]
+    return [
+        interval if interval.tier in with_text or not interval.tier else replace(interval, labels=(interval.tier,))
+        for interval in intervals
+    ]
 
 
 def parse(path: Path, text: str) -> Element:
@@ -65,33 +74,33 @@ def parse(path: Path, text: str) -> Element:
     except ElementTree.ParseError as error:
         line = error.position[0] + text[: len(text) - len(text.lstrip())].count("\n")
         cause = str(error).partition(":")[0]
-        raise ReelwrightError(f"{path}, line {line}: is not sound XML ({cause}). Save it again from ELAN.") from error
+        raise ReelwrightError(f"{path}, line {line}: is not valid XML ({cause}). Save it again from ELAN.") from error
     if document.tag != "ANNOTATION_DOCUMENT":
         raise ReelwrightError(f"{path}: is XML, but has no ANNOTATION_DOCUMENT. Give the file that ELAN saved.")
     return document
 
 
 def linked_media(document: Element, path: Path) -> list[Media]:
-    """Give the files that an .eaf links, with the master first."""
+    """Return the files that an .eaf links, with the master first."""
     found = []
     for descriptor in document.iter("MEDIA_DESCRIPTOR"):
         relative = re.sub(r"^/(?=\.)", "", as_path(descriptor.get("RELATIVE_MEDIA_URL", "")))
         nearby = os.path.abspath(path.parent / relative)
         written = nearby if os.path.isfile(nearby) else descriptor.get("MEDIA_URL") or relative
-        found.append(Media(written, seconds_in(descriptor.get("TIME_ORIGIN") or "0", str(path)) / 1000))
+        found.append(Media(written, require_seconds(descriptor.get("TIME_ORIGIN") or "0", str(path)) / 1000))
     return found
 
 
-def video_among(media: Sequence[Media], otherwise: str) -> Media:
-    """Give the first video. Where only sound is linked, the video is taken to have the same name."""
-    if video := next((one for one in media if is_video_name(one.path)), None):
+def first_video(media: Sequence[Media], default_path: str) -> Media:
+    """Return the first video. Where only audio is linked, the video is taken to have the same name."""
+    if video := next((item for item in media if is_video_name(item.path)), None):
         return video
-    return replace(media[0], path=os.path.splitext(media[0].path)[0]) if media else Media(otherwise, 0)
+    return replace(media[0], path=os.path.splitext(media[0].path)[0]) if media else Media(default_path, 0)
 
 
 def _annotation_times(document: Element, path: Path) -> dict[str, Times]:
     slots = {
-        slot.get("TIME_SLOT_ID", ""): seconds_in(value, f"{path}, time slot {slot.get('TIME_SLOT_ID')}") / 1000
+        slot.get("TIME_SLOT_ID", ""): require_seconds(value, f"{path}, time slot {slot.get('TIME_SLOT_ID')}") / 1000
         for slot in document.iter("TIME_SLOT")
         if (value := slot.get("TIME_VALUE"))
     }
@@ -101,16 +110,19 @@ def _annotation_times(document: Element, path: Path) -> dict[str, Times]:
         known = len(slots) + len(times)
         for tier in document.iter("TIER"):
             edges = {
-                one.get("ANNOTATION_ID", ""): (one.get("TIME_SLOT_REF1", ""), one.get("TIME_SLOT_REF2", ""))
-                for one in tier.iter("ALIGNABLE_ANNOTATION")
+                annotation.get("ANNOTATION_ID", ""): (
+                    annotation.get("TIME_SLOT_REF1", ""),
+                    annotation.get("TIME_SLOT_REF2", ""),
+                )
+                for annotation in tier.iter("ALIGNABLE_ANNOTATION")
             }
-            slots.update(list(_unaligned_slots(dict(edges.values()), slots)))
+            slots.update(list(_interpolate_slots(dict(edges.values()), slots)))
             times |= {key: (slots[a], slots[b]) for key, (a, b) in edges.items() if a in slots and b in slots}
-            times.update(list(_referring(tier, times)))
+            times.update(list(_reference_times(tier, times)))
     return times
 
 
-def _unaligned_slots(following: Mapping[str, str], slots: Mapping[str, float]) -> Iterator[tuple[str, float]]:
+def _interpolate_slots(following: Mapping[str, str], slots: Mapping[str, float]) -> Iterator[tuple[str, float]]:
     """Spread the slots that have no time evenly between their neighbours that have one, as ELAN shows them."""
     for first in following.keys() & slots.keys():
         between: list[str] = []
@@ -120,20 +132,23 @@ def _unaligned_slots(following: Mapping[str, str], slots: Mapping[str, float]) -
             last = following[last]
         if last in slots:
             step = (slots[last] - slots[first]) / (len(between) + 1)
-            yield from ((slot, slots[first] + step * place) for place, slot in enumerate(between, 1))
+            yield from ((slot, slots[first] + step * position) for position, slot in enumerate(between, 1))
 
 
-def _referring(tier: Element, times: Mapping[str, Times]) -> Iterator[tuple[str, Times]]:
+def _reference_times(tier: Element, times: Mapping[str, Times]) -> Iterator[tuple[str, Times]]:
     """Share each annotation's time evenly among those of this tier that refer to it."""
     children: dict[str, dict[str | None, str]] = defaultdict(dict)
-    for one in tier.iter("REF_ANNOTATION"):
-        children[one.get("ANNOTATION_REF", "")][one.get("PREVIOUS_ANNOTATION")] = one.get("ANNOTATION_ID", "")
+    for annotation in tier.iter("REF_ANNOTATION"):
+        children[annotation.get("ANNOTATION_REF", "")][annotation.get("PREVIOUS_ANNOTATION")] = annotation.get(
+            "ANNOTATION_ID", ""
+        )
     for parent in children.keys() & times.keys():
         start, end = times[parent]
         after = children[parent]
         step = (end - start) / len(after)
         child = None
-        for place in range(len(after)):
-            if (child := after.get(child)) is None:
+        for position in range(len(after)):
+            child = after.get(child)
+            if child is None:
                 break
-            yield child, (start + step * place, start + step * (place + 1))
+            yield child, (start + step * position, start + step * (position + 1))

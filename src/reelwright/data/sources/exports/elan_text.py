@@ -1,4 +1,4 @@
-"""ELAN's tab-delimited text: a row for each annotation and no header, or a header and a column for each tier."""
+"""Reads ELAN's tab-delimited text: a row for each annotation and no header, or a header and a column for each tier."""
 
 import os
 import re
@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from reelwright.data.sources.exports import elan
-from reelwright.data.sources.exports.elan_times import TimeColumns, by_content, by_headings
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, of_chosen_tiers
-from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, is_remark, split_of
-from reelwright.data.sources.exports.videos import as_path
-from reelwright.data.sources.lists.cells import seconds_or_none
+from reelwright.data.sources.exports.elan_times import TimeColumns, infer_times, times_from_header
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, select_tiers, shift_span
+from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, is_comment_or_total, parse_split
+from reelwright.data.sources.exports.video_finder import as_path
+from reelwright.data.sources.lists.cells import parse_seconds
 from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.names import as_name, is_video_name
 from reelwright.data.sources.paths import resolve
@@ -23,40 +23,42 @@ from reelwright.media.excerpt import Span
 
 _FORMAT = "ELAN's text export"
 _MEDIA_LINE = re.compile(r"(?i)#((?:file:.+?)(?= -- |$)|.+?(?= -- offset))(?: -- offset: (-?\d+))?")
-_ROWS_TO_JUDGE = 20
+_SAMPLE_ROWS = 20
 
 
 def recognises(head: Sequence[Row], file: ExportFile) -> bool:
-    if any(_MEDIA_LINE.match(row.first) or by_headings(row) for row in head):
+    if any(_MEDIA_LINE.match(row.first) or times_from_header(row) for row in head):
         return True
-    rows = [row for row in head if len(row.cells) > 2 and not is_remark(row)][:_ROWS_TO_JUDGE]
-    if not rows or looks_like_a_file(rows[-1].first) or (times := by_content(rows)) is None:
+    rows = [row for row in head if len(row.cells) > 2 and not is_comment_or_total(row)][:_SAMPLE_ROWS]
+    times = infer_times(rows) if rows and not looks_like_a_file(rows[-1].first) else None
+    if times is None:
         return False
     if any(_is_eaf(cell) for row in head for cell in row.cells):
         return True
-    return _has_times(rows[0]) and _is_no_plain_list(rows, times, file)
+    return _has_times(rows[0]) and _differs_from_plain_list(rows, times, file)
 
 
-def _is_no_plain_list(rows: Sequence[Row], times: TimeColumns, file: ExportFile) -> bool:
-    """A plain list with no header has a video where ELAN has the tier or the annotation."""
-    leading = {cell for row in rows for cell in row.cells[: times.taken[0]]}
-    texts = leading | {row.cell(times.taken[-1] + 1) for row in rows}
+def _differs_from_plain_list(rows: Sequence[Row], times: TimeColumns, file: ExportFile) -> bool:
+    """Rule out a plain list with no header, which has a video where ELAN has the tier or the annotation."""
+    leading = {cell for row in rows for cell in row.cells[: times.columns[0]]}
+    texts = leading | {row.cell(times.columns[-1] + 1) for row in rows}
     try:
         if any(map(looks_like_a_file, texts)) or any(map(file.videos.find, texts)):
             return False
-        return len(times.taken) > 2 or "" in leading or file.videos.find(file.path.stem) is not None
+        return len(times.columns) > 2 or "" in leading or file.videos.find(file.path.stem) is not None
     except VideoError:
         return False
 
 
 def read(rows: Sequence[Row], file: ExportFile) -> Export:
-    for number, header in enumerate(rows):
-        if times := by_headings(header):
-            marks = [row for row in rows[:number] if _is_mark(row)]
-            return _read_columns(Table(file, header, marks + list(rows[number + 1 :])), times)
+    for index, header in enumerate(rows):
+        if times := times_from_header(header):
+            file_lines = [row for row in rows[:index] if _is_file_line(row)]
+            return _read_columns(Table(file, header, file_lines + list(rows[index + 1 :])), times)
     first = next((n for n, row in enumerate(rows) if _has_times(row)), len(rows))
-    kept = [row for n, row in enumerate(rows) if _is_mark(row) or (n >= first and not is_remark(row))]
-    if (times := by_content([row for row in kept if not _is_mark(row)][:_ROWS_TO_JUDGE])) is None:
+    kept = [row for n, row in enumerate(rows) if _is_file_line(row) or (n >= first and not is_comment_or_total(row))]
+    times = infer_times([row for row in kept if not _is_file_line(row)][:_SAMPLE_ROWS])
+    if times is None:
         raise ReelwrightError(
             f"{rows[min(first, len(rows) - 1)].where}: this ELAN export has no begin and end that can be read. "
             "Export it with both times, or give the .eaf file."
@@ -65,13 +67,13 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
 
 
 def _read_rows(rows: Sequence[Row], times: TimeColumns, file: ExportFile) -> Export:
-    value = times.taken[-1] + 1
+    value = times.columns[-1] + 1
     intervals = []
-    for row, path, span in _located(rows, times, None, file):
-        tier = next(filter(None, row.cells[: times.taken[0]]), "")
+    for row, path, span in _locate_rows(rows, times, None, file):
+        tier = next(filter(None, row.cells[: times.columns[0]]), "")
         label = as_name(row.cell(value))
         intervals.append(Interval(path, (label,) if label else (), span, row.where, tier=tier))
-    kept, tiers = of_chosen_tiers(file, elan.named_by_tier(intervals), "tier")
+    kept, tiers = select_tiers(file, elan.label_by_tier(intervals), "tier")
     roles = {"start": f"column {(times.begin or 0) + 1}", "end": f"column {(times.end or 0) + 1}"}
     return Export(_FORMAT, roles | {"label": f"column {value + 1}" + (f" of {tiers}" if tiers else "")}, kept)
 
@@ -85,24 +87,23 @@ def _read_columns(table: Table, times: TimeColumns) -> Export:
     table.roles |= {role: header.cell(column) for role, column in edges.items() if column is not None}
     group = table.assign("group", "group")
     split = table.assign("split", "split")
-    tiers = table.chosen("label") or _tier_columns(table, {*times.taken, group, split})
+    tiers = table.explicit_columns("label") or _tier_columns(table, {*times.columns, group, split})
     table.roles["label"] = " + ".join(map(header.cell, tiers))
-    if len(tiers) > 1 and "label" not in table.file.chosen:
+    if len(tiers) > 1 and "label" not in table.file.explicit:
         table.roles["label"] += " (--columns label=NAME chooses one tier)"
     intervals = []
-    for row, video, span in _located(table.rows, times, path, table.file):
+    for row, video, span in _locate_rows(table.rows, times, path, table.file):
         labels = tuple(dict.fromkeys(filter(None, (as_name(row.value(column)) for column in tiers))))
-        intervals.append(Interval(video, labels, span, row.where, row.value(group) or None, split_of(row, split)))
+        intervals.append(Interval(video, labels, span, row.where, row.value(group) or None, parse_split(row, split)))
     return Export(_FORMAT, table.roles, intervals)
 
 
 def _tier_columns(table: Table, taken: set[int | None]) -> list[int]:
     row_for_each_tier = table.column("tier", "tiername") is not None
-    if (
-        value := table.column("annotation", "value", "label") if row_for_each_tier else table.column("label")
-    ) is not None:
+    value = table.column("annotation", "value", "label") if row_for_each_tier else table.column("label")
+    if value is not None:
         return [value]
-    sample = [row for row in table.rows if not _is_mark(row)][:_ROWS_TO_JUDGE]
+    sample = [row for row in table.rows if not _is_file_line(row)][:_SAMPLE_ROWS]
     tiers: list[int] = []
     for column, name in enumerate(table.header.names):
         if name in PATH_HEADINGS or any(_names_a_file(row.cell(column)) for row in sample):
@@ -113,15 +114,15 @@ def _tier_columns(table: Table, taken: set[int | None]) -> list[int]:
     return tiers
 
 
-def _located(
+def _locate_rows(
     rows: Sequence[Row], times: TimeColumns, path: int | None, file: ExportFile
 ) -> Iterator[tuple[Row, str, Span]]:
-    """Give each annotation's video and its times there. Lines that name files hold for the rows below them."""
+    """Return each annotation's video and its times there. Lines that name files hold for the rows below them."""
     media: list[elan.Media] = []
     document = ""
     videos: dict[str, elan.Media] = {}
     for row in rows:
-        if _is_mark(row):
+        if _is_file_line(row):
             if videos:  # the next file's lines begin
                 media = []
                 document = ""
@@ -134,24 +135,22 @@ def _located(
         span = times.span(row)
         named = next(filter(_names_a_file, reversed(row.cells)), "") or row.value(path) or document
         if named not in videos:
-            videos[named] = _video(named, media, row, file)
+            videos[named] = _find_video(named, media, row, file)
         video = videos[named]
-        yield row, video.path, Span(round(span.start + video.origin, 6), round(span.end + video.origin, 6))
+        yield row, video.path, shift_span(span, video.origin)
 
 
-def _video(named: str, media: Sequence[elan.Media], row: Row, file: ExportFile) -> elan.Media:
+def _find_video(named: str, media: Sequence[elan.Media], row: Row, file: ExportFile) -> elan.Media:
     if named and not _is_eaf(named):
         return elan.Media(named, 0)
     stem = os.path.splitext(as_path(named) or file.path.name)[0]
-    if not media and (found := file.videos.find(named or f"{stem}.eaf")):
-        path = Path(fetched(resolve(file.videos.root, found)))
-        media = elan.linked_media(elan.parse(path, read_text(path)), path)
+    media = media or _eaf_media(named or f"{stem}.eaf", file)
     if media and media[0].origin:
         raise ReelwrightError(
             f"{row.where}: ELAN plays {as_path(media[0].path)} from {media[0].origin:g} s on, and a text export does "
             "not say whether its times include that offset. Give the .eaf file in its place."
         )
-    video = elan.video_among(media, stem)
+    video = elan.first_video(media, stem)
     if media or named or file.videos.find(stem):
         return video
     only = list(filter(is_video_name, file.videos.files))
@@ -164,6 +163,15 @@ def _video(named: str, media: Sequence[elan.Media], row: Row, file: ExportFile) 
     return replace(video, path=only[0])
 
 
+def _eaf_media(name: str, file: ExportFile) -> list[elan.Media]:
+    """Return the files that this .eaf links, if it is below the root."""
+    found = file.videos.find(name)
+    if not found:
+        return []
+    path = Path(fetched(resolve(file.videos.root, found)))
+    return elan.linked_media(elan.parse(path, read_text(path)), path)
+
+
 def _is_eaf(cell: str) -> bool:
     return cell.lower().endswith(".eaf")
 
@@ -172,12 +180,12 @@ def _names_a_file(cell: str) -> bool:
     return _is_eaf(cell) or is_video_name(cell)
 
 
-def _is_mark(row: Row) -> bool:
-    """Tell whether a row names the video or the .eaf of those below it."""
+def _is_file_line(row: Row) -> bool:
+    """Return whether a row names the video or the .eaf of those below it."""
     return bool(_MEDIA_LINE.match(row.first)) or (len(row.cells) == 1 and _is_eaf(row.first))
 
 
 def _has_times(row: Row) -> bool:
     cells = ["".join(cell.split()) for cell in row.cells]
-    times = [cell for cell in cells if seconds_or_none(cell) is not None or cell.count(":") == 3]
-    return len(times) > 1 and not _is_mark(row)
+    times = [cell for cell in cells if parse_seconds(cell) is not None or cell.count(":") == 3]
+    return len(times) > 1 and not _is_file_line(row)

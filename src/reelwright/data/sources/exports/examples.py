@@ -1,4 +1,4 @@
-"""From an export's intervals to examples, by the same way as a plain list's rows."""
+"""Turns an export's intervals into examples, in the same way as a plain list's rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,22 +8,23 @@ from reelwright.config.settings import DataSettings
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.exports.intervals import Interval
 from reelwright.data.sources.exports.reading import read_export
-from reelwright.data.sources.lists.examples import Listing, examples_of, root_of
+from reelwright.data.sources.lists.examples import Listing, examples_from_listing, root_of
 from reelwright.io.progress import count_text, say
 from reelwright.media.excerpt import Span
 
-_AROUND_A_POINT_SECONDS = 0.5
+_POINT_MARGIN_SECONDS = 0.5
 
 
 def open_export(path: Path, settings: DataSettings) -> ExampleTable | None:
-    """Give an example for each interval, or None if no annotation tool made the file."""
+    """Return an example for each interval, or None if no annotation tool made the file."""
     root = root_of(path, settings)
-    if (export := read_export(path, settings, root)) is None:
+    export = read_export(path, settings, root)
+    if export is None:
         return None
     intervals = export.intervals
-    if points := sum(map(_is_a_point, intervals)):
+    if points := sum(map(_is_point, intervals)):
         say(f"{path}: has {count_text(points, 'point event')}. The clip of each is the second around it.")
-    clips = _merged([_widened(one) if _is_a_point(one) else one for one in intervals])
+    clips = _merge_identical([_widen(interval) if _is_point(interval) else interval for interval in intervals])
     spans = [clip.span for clip in clips]
     listing = Listing(
         name=str(path),
@@ -33,30 +34,29 @@ def open_export(path: Path, settings: DataSettings) -> ExampleTable | None:
         groups=[clip.group for clip in clips],
         splits=[clip.split for clip in clips],
     )
-    table = examples_of(listing, settings, root)
+    table = examples_from_listing(listing, settings, root)
     table.skipped += tuple(export.problems)
     table.takes |= {"columns", "label_separator"}
-    if export.takes_a_rate:
+    if export.accepts_fps:
         table.takes |= {"source_fps"}
     return table
 
 
-def _is_a_point(interval: Interval) -> bool:
+def _is_point(interval: Interval) -> bool:
     return interval.span is not None and interval.span.start == interval.span.end and not interval.span.in_frames
 
 
-def _widened(point: Interval) -> Interval:
+def _widen(point: Interval) -> Interval:
     time = point.span.start if point.span else 0
-    start = max(0, round(time - _AROUND_A_POINT_SECONDS, 6))
-    return replace(point, span=Span(start, round(time + _AROUND_A_POINT_SECONDS, 6)))
+    start = max(0, round(time - _POINT_MARGIN_SECONDS, 6))
+    return replace(point, span=Span(start, round(time + _POINT_MARGIN_SECONDS, 6)))
 
 
-def _merged(intervals: Sequence[Interval]) -> list[Interval]:
+def _merge_identical(intervals: Sequence[Interval]) -> list[Interval]:
     """Make one clip with several labels of the intervals that show the very same frames."""
     clips: dict[tuple[str, Span | None], Interval] = {}
     for interval in intervals:
-        first = clips.setdefault((interval.path, interval.span), interval)
-        clips[interval.path, interval.span] = replace(
-            first, labels=tuple(dict.fromkeys(first.labels + interval.labels))
-        )
+        key = (interval.path, interval.span)
+        first = clips.get(key, interval)
+        clips[key] = replace(first, labels=tuple(dict.fromkeys(first.labels + interval.labels)))
     return list(clips.values())

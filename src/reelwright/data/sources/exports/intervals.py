@@ -1,4 +1,4 @@
-"""What every reader is given, and what it gives back."""
+"""Defines what every reader of an export is given, and what it returns."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reelwright.config.settings import DataSettings
-from reelwright.data.sources.exports.videos import VideoFinder
-from reelwright.data.sources.lists.cells import seconds_or_none
+from reelwright.data.sources.exports.video_finder import VideoFinder
+from reelwright.data.sources.lists.cells import parse_seconds
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.media.excerpt import Span
@@ -18,62 +18,66 @@ _PLAIN_NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 
 @dataclass(frozen=True, slots=True)
 class Interval:
-    """One labelled part of a recording."""
+    """Describes one labelled part of a recording."""
 
     path: str
-    """The recording. A reader gives it as the export names it, and `read_export` finds it on this machine."""
+    """A reader gives the recording as the export names it, and `read_export` finds it on this machine."""
     labels: tuple[str, ...]
     span: Span | None
-    """None for the whole recording. A point event ends where it starts."""
+    """This is None for the whole recording. A point event ends where it starts."""
     where: str
-    """The file and the line, or the entry, for messages."""
+    """Messages name this file and line, or entry."""
     group: str | None = None
     split: str | None = None
     tier: str = ""
-    """The ELAN tier, Label Studio control or VIA attribute that the labels come from."""
+    """The labels come from this ELAN tier, Label Studio control or VIA attribute."""
 
 
 @dataclass(frozen=True)
 class Export:
     format: str
     roles: dict[str, str]
-    """The heading or the key that each role was read from."""
+    """This maps each role to the heading or the key that it was read from."""
     intervals: list[Interval]
     problems: Sequence[Problem] = ()
-    takes_a_rate: bool = False
-    """Whether it counts frames at a rate that it does not state, which --source-fps may give."""
+    accepts_fps: bool = False
+    """This is true if it counts frames at a rate that it does not state, which --source-fps may give."""
 
 
 @dataclass(frozen=True)
 class ExportFile:
-    """A file that may be an export, with all that a reader needs beside its content."""
+    """Describes a file that may be an export, with all that a reader needs beside its content."""
 
     path: Path
     settings: DataSettings
     videos: VideoFinder
-    chosen: dict[str, list[str]]
-    """The names that --columns gives for label, group and split."""
+    explicit: dict[str, list[str]]
+    """These are the names that --columns gives for label, group and split."""
     problems: list[Problem] = field(default_factory=list)
-    """Annotations that cannot be used. They stop a command unless --skip-bad is given."""
+    """These annotations cannot be used. They stop a command unless --skip-bad is given."""
 
-    def leave_out(self, where: str, code: str, cause: str, remedy: str) -> None:
+    def skip(self, where: str, code: str, cause: str, remedy: str) -> None:
         self.problems.append(Problem(where, code, cause, remedy))
 
 
-def seconds_in(value: object, where: str) -> float:
+def require_seconds(value: object, where: str) -> float:
     """Read a time in seconds, which may lie before zero."""
     if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
         return float(value)
     text = f"{value:f}" if isinstance(value, float) else as_name(value)
-    seconds = seconds_or_none(text.removeprefix("-"))
+    seconds = parse_seconds(text.removeprefix("-"))
     if seconds is None:
         raise ReelwrightError(f"{where}: {text!r} is not a time. Write seconds, such as 83.5.")
     return -seconds if text.startswith("-") else seconds
 
 
+def shift_span(span: Span, seconds: float) -> Span:
+    return Span(round(span.start + seconds, 6), round(span.end + seconds, 6))
+
+
 @contextmanager
-def as_the_tool_writes_it(where: object) -> Iterator[None]:
-    """Name the entry whose JSON lacks a part, or has one of another kind."""
+def schema_errors(where: object) -> Iterator[None]:
+    """Turn an error from JSON that lacks a key, or has a value of the wrong type, into one that names the entry."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -81,12 +85,12 @@ def as_the_tool_writes_it(where: object) -> Iterator[None]:
         raise ReelwrightError(f"{where}: is not as the tool writes it ({cause}). Export it again.") from error
 
 
-def of_chosen_tiers(file: ExportFile, intervals: Sequence[Interval], noun: str) -> tuple[list[Interval], str]:
+def select_tiers(file: ExportFile, intervals: Sequence[Interval], noun: str) -> tuple[list[Interval], str]:
     """Keep the tiers that --columns names, or else all that have times. Return their intervals and their names."""
-    if others := sorted(file.chosen.keys() - {"label"}):
+    if others := sorted(file.explicit.keys() - {"label"}):
         raise ReelwrightError(f"{file.path}: has no column for the {others[0]}. Give --columns only label=NAME.")
-    tiers = _tiers_of(intervals)
-    if wanted := file.chosen.get("label"):
+    tiers = _tier_names(intervals)
+    if wanted := file.explicit.get("label"):
         if unknown := [name for name in wanted if name.casefold() not in map(str.casefold, tiers)]:
             raise ReelwrightError(
                 f"{file.path}: has no {noun} {unknown[0]!r}. Give --columns label= one of: {', '.join(tiers)}."
@@ -94,11 +98,11 @@ def of_chosen_tiers(file: ExportFile, intervals: Sequence[Interval], noun: str) 
         kept = [interval for interval in intervals if interval.tier.casefold() in map(str.casefold, wanted)]
     else:
         kept = [interval for interval in intervals if interval.span] or list(intervals)
-    names = " + ".join(_tiers_of(kept))
+    names = " + ".join(_tier_names(kept))
     if len(tiers) > 1 and not wanted:
         names += f" (--columns label=NAME chooses among the {noun}s {', '.join(tiers)})"
     return kept, names
 
 
-def _tiers_of(intervals: Iterable[Interval]) -> list[str]:
+def _tier_names(intervals: Iterable[Interval]) -> list[str]:
     return list(dict.fromkeys(interval.tier for interval in intervals))

@@ -1,4 +1,4 @@
-"""Label Studio's exports: JSON, the flat JSON-MIN, and CSV, which is the flat form with JSON in its cells."""
+"""Reads Label Studio's exports: JSON, the flat JSON-MIN, and CSV, which is the flat form with JSON in its cells."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,9 +10,9 @@ from reelwright.data.sources.exports.intervals import (
     Export,
     ExportFile,
     Interval,
-    as_the_tool_writes_it,
-    of_chosen_tiers,
-    seconds_in,
+    require_seconds,
+    schema_errors,
+    select_tiers,
 )
 from reelwright.data.sources.exports.table import Row, Table
 from reelwright.data.sources.lists.headings import plain
@@ -21,31 +21,31 @@ from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import count_text, say
 from reelwright.media.excerpt import Span
 
-_BOOKKEEPING = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "wascancelled"}
+_METADATA_KEYS = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "wascancelled"}
 _RATE_KEYS = ("fps", "framerate")
-_SPARE_FRAMES = 2
-"""By which a browser's length of a video may pass that of its pictures."""
-_USUAL_CONTROLS = ("choice", "choices", "label", "labels", "class", "action")
+_TOLERANCE_FRAMES = 2
+"""A browser may count this many more frames than a video has."""
+_COMMON_CONTROLS = ("choice", "choices", "label", "labels", "class", "action")
 
 
 @dataclass(frozen=True)
 class _Annotation:
-    """One person's work on one task."""
+    """Holds one person's work on one task."""
 
     where: str
     task: object
     data: Mapping[str, Any]
     results: list[tuple[str, Mapping[str, Any]]]
-    """Each value, with the name of the control that made it."""
+    """Each value comes with the name of the control that made it."""
     rank: tuple[bool, str]
-    """Whether it is marked as the ground truth, and when it was changed."""
+    """This says whether it is marked as the ground truth, and when it was changed."""
 
 
 def recognises_json(document: Any) -> bool:
-    return any(_is_task(one) or _is_flat(one) for one in _records(document)[:100])
+    return any(_is_task(record) or _is_flat(record) for record in _as_list(document)[:100])
 
 
-def _records(document: Any) -> list[Any]:
+def _as_list(document: Any) -> list[Any]:
     return document if isinstance(document, list) else [document]
 
 
@@ -60,43 +60,45 @@ def _is_task(record: Any) -> bool:
 def _is_flat(record: Any) -> bool:
     if not isinstance(record, dict):
         return False
-    regions = (one for value in record.values() if isinstance(value, list) for one in value[:1])
-    return _has_own_keys(record) or any(isinstance(one, dict) and "timelinelabels" in one for one in regions)
+    regions = (region for value in record.values() if isinstance(value, list) for region in value[:1])
+    return _has_label_studio_keys(record) or any(
+        isinstance(region, dict) and "timelinelabels" in region for region in regions
+    )
 
 
-def _has_own_keys(keys: Iterable[str]) -> bool:
+def _has_label_studio_keys(keys: Iterable[str]) -> bool:
     return {"annotationid", "leadtime"} <= set(map(plain, keys))
 
 
 def recognises(head: Sequence[Row], file: ExportFile) -> bool:
-    return any(_has_own_keys(row.cells) or any(map(_holds_a_timeline, row.cells)) for row in head)
+    return any(_has_label_studio_keys(row.cells) or any(map(_has_timeline, row.cells)) for row in head)
 
 
-def _holds_a_timeline(cell: str) -> bool:
+def _has_timeline(cell: str) -> bool:
     return cell.startswith("[{") and "timelinelabels" in cell
 
 
 def read_json(document: Any, file: ExportFile) -> Export:
-    records = {f"{file.path}, entry {number}": record for number, record in enumerate(_records(document), 1)}
+    records = {f"{file.path}, entry {number}": record for number, record in enumerate(_as_list(document), 1)}
     if any(map(_is_task, records.values())):
-        annotations = [one for where, task in records.items() for one in _of_task(task, where)]
-        return _export("Label Studio's JSON", annotations, file)
-    return _export("Label Studio's JSON-MIN", _of_flat(records, file), file)
+        annotations = [annotation for where, task in records.items() for annotation in _task_annotations(task, where)]
+        return _build_export("Label Studio's JSON", annotations, file)
+    return _build_export("Label Studio's JSON-MIN", _flat_annotations(records, file), file)
 
 
 def read(rows: Sequence[Row], file: ExportFile) -> Export:
-    with_timeline = (n - 1 for n, row in enumerate(rows) if any(map(_holds_a_timeline, row.cells)))
-    with_keys = [n for n, row in enumerate(rows) if _has_own_keys(row.cells) or "id" in row.names]
+    with_timeline = (n - 1 for n, row in enumerate(rows) if any(map(_has_timeline, row.cells)))
+    with_keys = [n for n, row in enumerate(rows) if _has_label_studio_keys(row.cells) or "id" in row.names]
     header = with_keys[0] if with_keys else max(0, next(with_timeline))
     table = Table(file, rows[header], rows[header + 1 :])
     records = {
-        row.where: {name: _decoded(row.value(n), row.where) for n, name in enumerate(table.header.cells) if name}
+        row.where: {name: _decode_cell(row.value(n), row.where) for n, name in enumerate(table.header.cells) if name}
         for row in table.rows
     }
-    return _export("Label Studio's CSV", _of_flat(records, file), file)
+    return _build_export("Label Studio's CSV", _flat_annotations(records, file), file)
 
 
-def _decoded(cell: str, where: str) -> Any:
+def _decode_cell(cell: str, where: str) -> Any:
     if not cell.startswith(("[{", '["', '{"')) and "timelinelabels" not in cell:
         return cell
     try:
@@ -108,10 +110,12 @@ def _decoded(cell: str, where: str) -> Any:
         ) from error
 
 
-def _of_task(task: Mapping[str, Any], where: str) -> Iterator[_Annotation]:
-    done = [one for one in task.get("annotations") or task.get("completions") or [] if not _is_cancelled(one)]
+def _task_annotations(task: Mapping[str, Any], where: str) -> Iterator[_Annotation]:
+    done = [item for item in task.get("annotations") or task.get("completions") or [] if not _is_cancelled(item)]
     for annotation in done or [{}]:
-        results = [(one.get("from_name") or "", one["value"]) for one in annotation.get("result", []) if "value" in one]
+        results = [
+            (item.get("from_name") or "", item["value"]) for item in annotation.get("result", []) if "value" in item
+        ]
         rank = (bool(annotation.get("ground_truth")), annotation.get("updated_at") or "")
         yield _Annotation(where, where, task["data"], results, rank)
 
@@ -120,17 +124,17 @@ def _is_cancelled(annotation: Mapping[str, Any]) -> bool:
     return any(str(annotation.get(key)).lower() == "true" for key in ("was_cancelled", "skipped"))
 
 
-def _of_flat(records: Mapping[str, Mapping[str, Any]], file: ExportFile) -> list[_Annotation]:
+def _flat_annotations(records: Mapping[str, Mapping[str, Any]], file: ExportFile) -> list[_Annotation]:
     texts = _text_controls(list(records.values()), file)
     annotations = []
     for where, record in records.items():
         results: list[tuple[str, Mapping[str, Any]]] = []
         for name, value in {} if _is_cancelled(record) else record.items():
-            for one in _records(value):
-                if isinstance(one, dict):
-                    results.append((name, one))
-                elif name in texts and as_name(one):
-                    results.append((name, {"choices": [one]}))
+            for item in _as_list(value):
+                if isinstance(item, dict):
+                    results.append((name, item))
+                elif name in texts and as_name(item):
+                    results.append((name, {"choices": [item]}))
         fields = {plain(name): value for name, value in record.items()}
         task = (as_name(fields.get("id")), record.get(_video_key(record)))
         annotations.append(_Annotation(where, task, record, results, (False, as_name(fields.get("updatedat")))))
@@ -138,16 +142,15 @@ def _of_flat(records: Mapping[str, Mapping[str, Any]], file: ExportFile) -> list
 
 
 def _text_controls(records: Sequence[Mapping[str, Any]], file: ExportFile) -> list[str]:
-    """Give the keys that hold a choice. The flat form writes one as bare text, just like the task's own data."""
+    """Return the keys that hold a choice. The flat form writes one as bare text, just like the task's own data."""
     keys = list(dict.fromkeys(key for record in records for key in record))
-    if wanted := file.chosen.get("label"):
+    if wanted := file.explicit.get("label"):
         return [key for key in keys if key.casefold() in map(str.casefold, wanted)]
-    values = [one for record in records for value in record.values() for one in _records(value)]
-    if any(isinstance(one, dict) and not one.keys().isdisjoint({"ranges", "start", "sequence"}) for one in values):
+    if any(map(_has_regions, records)):
         return []
-    others = {*_BOOKKEEPING, *_RATE_KEYS, "group", "split", *(plain(_video_key(record)) for record in records)}
+    others = {*_METADATA_KEYS, *_RATE_KEYS, "group", "split", *(plain(_video_key(record)) for record in records)}
     keys = [key for key in keys if plain(key) not in others and any(record.get(key) for record in records)]
-    keys = [key for key in keys if plain(key) in _USUAL_CONTROLS] or keys
+    keys = [key for key in keys if plain(key) in _COMMON_CONTROLS] or keys
     if len(keys) > 1:
         raise ReelwrightError(
             f"{file.path}: in this Label Studio export, any of {', '.join(keys)} may hold the labels. "
@@ -156,61 +159,71 @@ def _text_controls(records: Sequence[Mapping[str, Any]], file: ExportFile) -> li
     return keys
 
 
-def _export(name: str, annotations: Sequence[_Annotation], file: ExportFile) -> Export:
-    best = {one.task: one for one in annotations}
-    best |= {one.task: one for one in sorted(annotations, key=lambda one: one.rank)}
-    if passed_over := len(annotations) - len(best):
+def _has_regions(record: Mapping[str, Any]) -> bool:
+    items = (item for value in record.values() for item in _as_list(value))
+    return any(isinstance(item, dict) and item.keys() & {"ranges", "start", "sequence"} for item in items)
+
+
+def _build_export(name: str, annotations: Sequence[_Annotation], file: ExportFile) -> Export:
+    best = {annotation.task: annotation for annotation in annotations}
+    best |= {annotation.task: annotation for annotation in sorted(annotations, key=lambda annotation: annotation.rank)}
+    if superseded := len(annotations) - len(best):
         say(
             f"{file.path}: where a task has several annotations, the ground truth or else the latest is read. "
-            f"That leaves out {count_text(passed_over, 'annotation')}."
+            f"That leaves out {count_text(superseded, 'annotation')}."
         )
     roles: dict[str, str] = {}
     intervals = []
     unlabelled = []
-    with as_the_tool_writes_it(file.path):
-        shared_rate = _counted_rate(annotations)
+    with schema_errors(file.path):
+        shared_rate = _rate_from_boxes(annotations)
     for annotation in best.values():
-        with as_the_tool_writes_it(annotation.where):
+        with schema_errors(annotation.where):
             found = list(_intervals(annotation, file, roles, shared_rate))
         intervals += found
         if not found:
             unlabelled.append(Interval("", (), None, annotation.where))
-    labelled = replace(file, chosen={"label": file.chosen.get("label", [])})
-    kept, roles["label"] = of_chosen_tiers(labelled, intervals, "control")
+    labelled = replace(file, explicit={"label": file.explicit.get("label", [])})
+    kept, roles["label"] = select_tiers(labelled, intervals, "control")
     if any(interval.span and interval.span.in_frames for interval in kept):
-        _require_own_frames(kept, file)
+        _require_ranges_within_videos(kept, file)
         say(
             f"{file.path}: does not state the project's frameRate, so its ranges are taken for the videos' own frames. "
             "If the project counted at another rate, such as Label Studio's default, give it: --source-fps 24."
         )
-    takes_a_rate = "fps" not in roles and any(interval.span for interval in kept)
-    if takes_a_rate and file.settings.source_fps:
+    accepts_fps = "fps" not in roles and any(interval.span for interval in kept)
+    if accepts_fps and file.settings.source_fps:
         roles["fps"] = f"{file.settings.source_fps:g} (--source-fps)"
-    return Export(name, roles, kept + unlabelled, takes_a_rate=takes_a_rate)
+    return Export(name, roles, kept + unlabelled, accepts_fps=accepts_fps)
 
 
-def _require_own_frames(intervals: Sequence[Interval], file: ExportFile) -> None:
-    """A range past its video's last frame shows that the project counted at another rate, for every range."""
-    ends = ((one.span.end, one.path, one.where) for one in intervals if one.span and one.span.in_frames)
+def _require_ranges_within_videos(intervals: Sequence[Interval], file: ExportFile) -> None:
+    """Raise if a range passes its video's last frame, which shows that the project counted at another rate."""
+    ends = (
+        (interval.span.end, interval.path, interval.where)
+        for interval in intervals
+        if interval.span and interval.span.in_frames
+    )
     for path, (end, where) in {path: (end, where) for end, path, where in sorted(ends)}.items():
-        if (count := file.videos.frame_count(path)) is not None and end > count + _SPARE_FRAMES:
+        count = file.videos.frame_count(path)
+        if count is not None and end > count + _TOLERANCE_FRAMES:
             raise ReelwrightError(
                 f"{where}: a range ends at frame {end:g}, and its video has {count:,}. Label Studio counts at the "
                 "project's frameRate, which is 24 unless the project sets it. Give that, as in --source-fps 24."
             )
 
 
-def _counted_rate(annotations: Sequence[_Annotation]) -> float | None:
-    """Give the project's rate from the length that each box states, both in frames and in seconds."""
+def _rate_from_boxes(annotations: Sequence[_Annotation]) -> float | None:
+    """Return the project's rate from the length that each box states, both in frames and in seconds."""
     values = (value for annotation in annotations for _, value in annotation.results)
     lengths = [
-        (one["duration"], one["framesCount"]) for one in values if one.get("duration") and one.get("framesCount")
+        (box["duration"], box["framesCount"]) for box in values if box.get("duration") and box.get("framesCount")
     ]
     if not lengths:
         return None
     seconds, count = map(float, max(lengths))
     whole = round(count / seconds)
-    # The count is rounded, so a usual rate that gives it is more exact than the quotient.
+    # The count is rounded, so a standard rate that gives it is more exact than the quotient.
     return next((rate for rate in (whole, whole / 1.001) if rate and abs(rate * seconds - count) < 1), count / seconds)
 
 
@@ -221,15 +234,16 @@ def _intervals(
     where = annotation.where
     if not annotation.results:
         return
-    if not (key := _video_key(data)):
+    key = _video_key(data)
+    if not key:
         raise ReelwrightError(f"{where}: none of {', '.join(data)} names a video. Export a project of videos.")
     roles["path"] = key
     path = unquote(data[key].partition("?d=")[2]) or data[key]  # local storage is served as /data/local-files/?d=
     if path.startswith("/data/upload/"):
         path = unquote(path)
     rate = _rate(annotation, file, roles, shared_rate)
-    group = _field(data, "group", file.chosen.get("group", ["group"]), roles)
-    split = as_split(_field(data, "split", file.chosen.get("split", ["split"]), roles), where)
+    group = _field(data, "group", file.explicit.get("group", ["group"]), roles)
+    split = as_split(_field(data, "split", file.explicit.get("split", ["split"]), roles), where)
     for control, value in annotation.results:
         labels = label_names(value.get("timelinelabels") or value.get("labels") or value.get("choices"))
         labels += label_names([branch[-1] for branch in value.get("taxonomy", [])])
@@ -240,9 +254,9 @@ def _intervals(
 
 
 def _rate(annotation: _Annotation, file: ExportFile, roles: dict[str, str], shared: float | None) -> float | None:
-    """Give the rate at which frames were counted. The project sets it, whatever the video's own."""
+    """Return the rate at which frames were counted. The project sets it, whatever the video's own."""
     if stated := _field(annotation.data, "fps", _RATE_KEYS, roles):
-        return seconds_in(stated, annotation.where)
+        return require_seconds(stated, annotation.where)
     if file.settings.source_fps or not shared:
         return file.settings.source_fps
     roles["fps"] = f"{shared:.5g} (framesCount over duration)"
@@ -250,17 +264,22 @@ def _rate(annotation: _Annotation, file: ExportFile, roles: dict[str, str], shar
 
 
 def _field(data: Mapping[str, Any], role: str, names: Sequence[str], roles: dict[str, str]) -> str:
-    if (key := next((key for key in data if plain(key) in map(plain, names)), None)) is None:
+    key = next((key for key in data if plain(key) in map(plain, names)), None)
+    if key is None:
         return ""
     roles[role] = key
     return as_name(data[key])
 
 
 def _spans(value: Mapping[str, Any], rate: float | None, where: str) -> Sequence[Span]:
-    """Ranges count frames from 1 and include their end. Regions on the sound's timeline are in seconds."""
+    """Read a result's spans. Ranges count frames from 1 and include their end, and audio regions are in seconds."""
     if "ranges" not in value:
-        return [Span(seconds_in(value["start"], where), seconds_in(value["end"], where))] if "start" in value else []
-    frames = [(max(0, int(one["start"]) - 1), int(one["end"])) for one in value["ranges"]]
+        return (
+            [Span(require_seconds(value["start"], where), require_seconds(value["end"], where))]
+            if "start" in value
+            else []
+        )
+    frames = [(max(0, int(region["start"]) - 1), int(region["end"])) for region in value["ranges"]]
     return [Span(first / rate, last / rate) if rate else Span(first, last, True) for first, last in frames]
 
 

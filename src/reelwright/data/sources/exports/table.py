@@ -1,4 +1,4 @@
-"""The rows of an export that is a table, however a spreadsheet saved it."""
+"""Reads the rows of an export that is a table, however a spreadsheet saved it."""
 
 import csv
 import itertools
@@ -9,29 +9,31 @@ from functools import partial
 from pathlib import Path
 
 from reelwright.data.sources.exports.intervals import ExportFile
-from reelwright.data.sources.lists.cells import NOT_THERE
+from reelwright.data.sources.lists.cells import NA_VALUES
 from reelwright.data.sources.lists.headings import plain
+from reelwright.data.sources.lists.sheet import COMMENT_PREFIXES, TOTAL_WORDS
+from reelwright.data.sources.lists.text import iter_lines
 from reelwright.data.sources.names import as_split, trimmed
 from reelwright.io.errors import ReelwrightError
 
 HEAD_ROWS = 100
-"""How many rows a reader sees in order to recognise its format."""
+"""A reader sees this many rows in order to recognise its format."""
 PATH_HEADINGS = ("path", "filepath", "videopath", "file", "filename", "video", "videofile", "videoname")
-_LONGEST_CELL = 2**31 - 1  # Label Studio puts all of a video's annotations into one
+_MAX_CELL_LENGTH = 2**31 - 1  # Label Studio puts all of a video's annotations into one
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
     where: str
     cells: list[str]
-    """Without surrounding space, and without the empty cells at the end. A row has at least one."""
+    """These lack surrounding space, and the empty cells at the end. A row has at least one."""
 
     def cell(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
 
     def value(self, column: int | None) -> str:
-        """Give a cell, which is empty if it says NA or the like."""
-        return "" if self.cell(column) in NOT_THERE else self.cell(column)
+        """Return a cell, which is empty if it says NA or the like."""
+        return "" if self.cell(column) in NA_VALUES else self.cell(column)
 
     @property
     def first(self) -> str:
@@ -39,11 +41,11 @@ class Row:
 
     @property
     def names(self) -> list[str]:
-        """The cells as headings, in lower case and without punctuation."""
+        """Return the cells as headings, in lower case and without punctuation."""
         return list(map(plain, self.cells))
 
 
-def rows_of(name: str, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
+def clean_rows(name: str, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
     for line, raw in numbered:
         cells = list(map(trimmed, raw))
         while cells and not cells[-1]:
@@ -52,11 +54,11 @@ def rows_of(name: str, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Ro
             yield Row(f"{name}, line {line}", cells)
 
 
-def text_readings(path: Path, text: str) -> Iterator[tuple[list[Row], Callable[[], Iterator[Row]]]]:
-    """For each separator, give the first rows and a way to read all. The one that parts the most cells comes first."""
+def separator_candidates(path: Path, text: str) -> Iterator[tuple[list[Row], Callable[[], Iterator[Row]]]]:
+    """Yield each separator's first rows and a way to read all, starting with the one that makes the most cells."""
 
     def rows(separator: str, checked: bool = True) -> Iterator[Row]:
-        return rows_of(str(path), _records(path, text, separator, checked))
+        return clean_rows(str(path), _records(path, text, separator, checked))
 
     heads = {separator: list(itertools.islice(rows(separator, checked=False), HEAD_ROWS)) for separator in "\t;,|"}
     for separator in sorted(heads, key=lambda separator: -sum(len(row.cells) for row in heads[separator])):
@@ -64,8 +66,7 @@ def text_readings(path: Path, text: str) -> Iterator[tuple[list[Row], Callable[[
 
 
 def _records(path: Path, text: str, separator: str, checked: bool) -> Iterator[tuple[int, list[str]]]:
-    lines = (found[0] for found in re.finditer(r".*\n|.+", text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(iter_lines(text), delimiter=separator, skipinitialspace=True)
     line = 1
     width = 4
     while (cells := _next_record(reader)) is not None:
@@ -79,7 +80,7 @@ def _records(path: Path, text: str, separator: str, checked: bool) -> Iterator[t
 
 
 def _next_record(reader: Iterator[list[str]]) -> list[str] | None:
-    limit = csv.field_size_limit(_LONGEST_CELL)  # which holds for the whole process
+    limit = csv.field_size_limit(_MAX_CELL_LENGTH)  # which holds for the whole process
     try:
         return next(reader, None)
     finally:
@@ -87,22 +88,22 @@ def _next_record(reader: Iterator[list[str]]) -> list[str] | None:
 
 
 class Table:
-    """The rows below a header. It notes which column got which role."""
+    """Holds the rows below a header, and records which column got which role."""
 
     def __init__(self, file: ExportFile, header: Row, below: Sequence[Row]) -> None:
         self.file = file
         self.header = header
-        self.rows = [row for row in below if row.cells != header.cells and not is_remark(row)]
+        self.rows = [row for row in below if row.cells != header.cells and not is_comment_or_total(row)]
         self.roles: dict[str, str] = {}
 
     def column(self, *names: str) -> int | None:
-        """Give the column of the first of these headings that the table has."""
+        """Return the column of the first of these headings that the table has."""
         headings = self.header.names
         return next((headings.index(name) for name in names if name in headings), None)
 
-    def chosen(self, role: str) -> list[int]:
-        """Give the columns that --columns names for a role."""
-        found = {name: self.column(plain(name)) for name in self.file.chosen.get(role, []) if name}
+    def explicit_columns(self, role: str) -> list[int]:
+        """Return the columns that --columns names for a role."""
+        found = {name: self.column(plain(name)) for name in self.file.explicit.get(role, []) if name}
         if unknown := [name for name, column in found.items() if column is None]:
             raise ReelwrightError(
                 f"{self.header.where}: has no column {unknown[0]!r}. "
@@ -112,13 +113,14 @@ class Table:
 
     def assign(self, role: str, *names: str) -> int | None:
         """Give a role to the column that --columns names, or else to the first of these headings."""
-        column = next(iter(self.chosen(role)), None) if role in self.file.chosen else self.column(*names)
+        column = next(iter(self.explicit_columns(role)), None) if role in self.file.explicit else self.column(*names)
         if column is not None:
             self.roles[role] = self.header.cells[column]
         return column
 
     def require(self, role: str, heading: str, *others: str) -> int:
-        if (column := self.assign(role, plain(heading), *others)) is None:
+        column = self.assign(role, plain(heading), *others)
+        if column is None:
             raise ReelwrightError(
                 f"{self.header.where}: has no column {heading!r}, which this tool's export has. Export the "
                 "annotations again, or name the columns with --columns path=NAME,label=NAME,start=NAME,end=NAME."
@@ -126,14 +128,12 @@ class Table:
         return column
 
 
-def split_of(row: Row, column: int | None) -> str | None:
+def parse_split(row: Row, column: int | None) -> str | None:
     return as_split(row.value(column), row.where)
 
 
-def is_remark(row: Row) -> bool:
-    """Tell whether a row is a comment or a total that somebody added."""
-    if row.first.startswith(("# ", "##", "// ", "```")):
+def is_comment_or_total(row: Row) -> bool:
+    if row.first.startswith(COMMENT_PREFIXES):
         return True
-    return plain(row.first) in ("total", "totals", "sum", "grandtotal") and not any(
-        re.search(r"[^\W\d]", cell) for cell in row.cells if cell != row.first
-    )
+    others = (cell for cell in row.cells if cell != row.first)
+    return plain(row.first) in TOTAL_WORDS and not any(re.search(r"[^\W\d]", cell) for cell in others)

@@ -1,1 +1,1 @@
-"""Label lists: from a file to cells, from cells to named columns, and from those to examples."""
+"""Reads label lists: a file becomes cells, the columns get roles, and the rows become examples."""

@@ -1,4 +1,4 @@
-"""From a label list to examples."""
+"""Turns a label list into examples."""
 
 import functools
 import os
@@ -12,13 +12,13 @@ from typing import Any
 from reelwright.config.settings import DataSettings
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder
-from reelwright.data.sources.lists.cells import NOT_THERE, labels_in
+from reelwright.data.sources.lists.cells import NA_VALUES, parse_labels
 from reelwright.data.sources.lists.kinetics import match_downloads
-from reelwright.data.sources.lists.locating import with_suffixes
+from reelwright.data.sources.lists.path_columns import add_extensions
 from reelwright.data.sources.lists.readings import Roles
 from reelwright.data.sources.lists.roles import assign_roles
 from reelwright.data.sources.lists.sheet import Sheet, read_sheet
-from reelwright.data.sources.lists.spans import background_spans, spans_in, usual_length
+from reelwright.data.sources.lists.spans import background_spans, median_duration, parse_spans
 from reelwright.data.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group
 from reelwright.data.sources.paths import footage_at, resolve
 from reelwright.data.sources.provenance import Provenance
@@ -32,18 +32,19 @@ Columns = dict[str, list[Any]]
 
 @dataclass(frozen=True)
 class Listing:
-    """What a plain list or an annotation tool's export says, with one entry in each list for each row."""
+    """Holds the rows of a plain list or of an annotation tool's export, by column."""
 
     name: str
     paths: list[str]
     labels: list[tuple[str, ...]]
     spans: list[Span | None] | None
-    """None where the list has no times. A row's None is its whole video."""
+    """This is None where the list has no times. One row's None stands for its whole video."""
     groups: list[str | None]
     splits: list[str | None]
 
 
 def root_of(path: Path, settings: DataSettings) -> str:
+    """Return the folder that the list's paths are relative to."""
     if settings.root is not None and not settings.root.is_dir():
         raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
     return os.fspath(path.parent if settings.root is None else settings.root)
@@ -58,38 +59,36 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     sheet, roles = assign_roles(sheet, settings, root)
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
-        raise ReelwrightError(f"{sheet.at(written.index(''))}: the path is empty. Fill it in, or remove the row.")
-    paths = with_suffixes(written, root) if "path" in roles else written
+        raise ReelwrightError(f"{sheet.where(written.index(''))}: the path is empty. Fill it in, or remove the row.")
+    paths = add_extensions(written, root) if "path" in roles else written
     locate = _locator(root, settings)
-    labels = _labels(sheet, roles, settings)
-    spans = spans_in(sheet, roles, paths, locate)
-    groups = _converted(sheet, roles, "group", lambda cell, _: cell)
+    labels = _row_labels(sheet, roles, settings)
+    spans = parse_spans(sheet, roles, paths, locate)
+    groups = _convert_column(sheet, roles, "group", lambda cell, _: cell)
     if "path" not in roles:
         paths, spans = match_downloads(sheet.name, root, written, spans, labels)
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
-    splits = _converted(sheet, roles, "split", as_split)
-    table = examples_of(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
+    splits = _convert_column(sheet, roles, "split", as_split)
+    table = examples_from_listing(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
     table.takes |= {"columns", "label_separator"}
     if "path" not in roles and "split" in roles:
         table.provenance = Provenance("Kinetics")
     if "frames" in roles and "offset" not in roles:
-        table.warnings = _stale_counts(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
+        table.warnings = _stale_count_warnings(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
     return table
 
 
-def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleTable:
+def examples_from_listing(listing: Listing, settings: DataSettings, root: str) -> ExampleTable:
     """Give each row its id, its group and its footage, and add the background if the settings ask for it."""
     locate = _locator(root, settings)
     paths = listing.paths
     spans = listing.spans
     ids = [path.replace("\\", "/") for path in paths]
-    if spans:  # one spelling for each recording
-        spellings: dict[str, str] = {}
-        spelt = {id_: spellings.setdefault(os.path.abspath(os.path.join(root, id_)), id_) for id_ in dict.fromkeys(ids)}
-        ids = list(map(spelt.__getitem__, ids))
-    # A recording is the group of its clips, and UCF's names tell theirs.
+    if spans:
+        ids = _unify_paths(ids, root)
+    # A recording is the group of its clips, and UCF's file names hold theirs.
     implied = ids if spans else list(map(ucf_group, ids))
-    named = {cell: "" if cell in NOT_THERE else as_name(cell) for cell in set(listing.groups)}
+    named = {cell: "" if cell in NA_VALUES else as_name(cell) for cell in set(listing.groups)}
     columns: Columns = {
         "path": paths,
         "id": ids,
@@ -99,8 +98,9 @@ def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleT
     }
     cuts_clips = any(spans or ())
     if spans and cuts_clips and settings.background is not None:
-        columns = _with_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
-        paths, spans = columns["path"], columns.pop("span")
+        columns = _add_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
+        paths = columns["path"]
+        spans = columns.pop("span")
     if spans:
         columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
 
@@ -112,63 +112,75 @@ def examples_of(listing: Listing, settings: DataSettings, root: str) -> ExampleT
     return table
 
 
+def _unify_paths(paths: list[str], root: str) -> list[str]:
+    """Spell all the paths to one recording as the first of them is spelt."""
+    first: dict[str, str] = {}
+    unified = {path: first.setdefault(os.path.abspath(os.path.join(root, path)), path) for path in dict.fromkeys(paths)}
+    return list(map(unified.__getitem__, paths))
+
+
 def _locator(root: str, settings: DataSettings) -> Callable[[str], Original]:
     return lambda path: footage_at(resolve(root, path), settings)
 
 
-def _labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
-    columns = [labels_in(sheet, number, settings.label_separator) for number in roles.get("label", [])]
+def _row_labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
+    columns = [parse_labels(sheet, index, settings.label_separator) for index in roles.get("label", [])]
     if columns and columns[0][0] and is_video_name(columns[0][0][0]):
         raise ReelwrightError(
-            f"{sheet.at(0)}: the label {columns[0][0][0]!r} is a video. Give a path and a label a row."
+            f"{sheet.where(0)}: the label {columns[0][0][0]!r} is a video. Give a path and a label a row."
         )
     if len(columns) < 2:
         return decoded_labels(columns[0]) if columns else [()] * len(sheet.lines)
     join = functools.cache(lambda parts: tuple(label for part in parts for label in part))
-    headings = [re.sub(r"^\D+", "", sheet.header[number]) for number in roles["label"]] if sheet.header else []
+    headings = [re.sub(r"^\D+", "", sheet.heading(index)) for index in roles["label"]]
     rows = list(map(join, zip(*columns, strict=True)))
     return decoded_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
 
 
-def _converted(sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]) -> list[str | None]:
-    """Each distinct cell is converted once."""
+def _convert_column(
+    sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]
+) -> list[str | None]:
+    """Convert the column that has this role, calling `convert` once for each distinct cell."""
     if role not in roles:
         return [None] * len(sheet.lines)
-    column, values = sheet.columns[roles[role][0]], {}
+    column = sheet.columns[roles[role][0]]
+    values = {}
     for row, cell in enumerate(column):
         if cell not in values:
-            values[cell] = convert(cell, sheet.at(row))
+            values[cell] = convert(cell, sheet.where(row))
     return list(map(values.__getitem__, column))
 
 
-def _with_background(name: str, columns: Columns, locate: Callable[[str], Original], label: str) -> Columns:
-    """Each recording's clips come in the order of time, which a split by order relies on."""
+def _add_background(name: str, columns: Columns, locate: Callable[[str], Original], label: str) -> Columns:
+    """Add clips for the gaps. Each recording's clips come in the order of time, which a split by order relies on."""
     recordings = defaultdict(list)
     for values in zip(*columns.values(), strict=True):
         row = dict(zip(columns, values, strict=True))
         recordings[row["id"]].append(row)
-    piece, rows = usual_length(columns["span"]), []
+    clip_length = median_duration(columns["span"])
+    rows = []
     for clips in recordings.values():
         clips.sort(key=lambda row: (row["span"] or Span()).start)
         gaps = []
-        for span in background_spans(locate(clips[0]["path"]), [row["span"] for row in clips], piece):
+        for span in background_spans(locate(clips[0]["path"]), [row["span"] for row in clips], clip_length):
             before = [row for row in clips if row["span"].start < span.start]
             gaps.append((before[-1] if before else clips[0]) | {"span": span, "labels": (label,)})
         rows += sorted(clips + gaps, key=lambda row: (row["span"] or Span()).start)
     say(
-        f"{name}: the stretches between its clips make {len(rows) - len(columns['id']):,} clips of {label!r}. "
-        "A stretch under half as long as the usual clip is not used."
+        f"{name}: the gaps between its clips make {len(rows) - len(columns['id']):,} clips of {label!r}. "
+        "A gap under half as long as the median clip is not used."
     )
     return {column: [row[column] for row in rows] for column in columns}
 
 
-def _stale_counts(folders: list[Original], stated: list[str]) -> tuple[Problem, ...]:
+def _stale_count_warnings(folders: list[Original], stated: list[str]) -> tuple[Problem, ...]:
     problems = []
     for folder, count in zip(folders, stated, strict=True):
         try:
-            if isinstance(folder, FrameFolder) and str(found := len(folder.files()[0])) != as_name(count):
-                cause = f"the list says {count} frames, and all {found} that are there are used"
-                problems.append(Problem(folder.name, "stale-count", cause, "Check the list.", "warning"))
+            found = len(folder.files()[0]) if isinstance(folder, FrameFolder) else None
         except VideoError:
             continue  # reported when it is read
+        if found is not None and str(found) != as_name(count):
+            cause = f"the list says {count} frames, and all {found} that are there are used"
+            problems.append(Problem(folder.name, "stale-count", cause, "Check the list.", "warning"))
     return tuple(problems)

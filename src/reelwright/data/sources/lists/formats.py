@@ -1,4 +1,4 @@
-"""The rows of lists that are not plain text: JSON, Parquet and Excel."""
+"""Reads the lists that are not plain text: JSON, Parquet and Excel."""
 
 import datetime
 import itertools
@@ -15,7 +15,7 @@ from reelwright.data.sources.names import stored_text, trimmed
 from reelwright.io.errors import ReelwrightError
 
 _JSON_START = re.compile(r"[^\s\ufeff]")
-_ROWS_TO_SEARCH = 50
+HEADER_SEARCH_ROWS = 50
 
 
 def cell_text(value: Any) -> str:
@@ -32,42 +32,49 @@ def cell_text(value: Any) -> str:
     return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
 
 
-def _rows_in(value: Any) -> list[Any]:
-    """One JSON value may be a row, or hold them: in a list, by file name, under a key, or column by column."""
+def _records_in(value: Any) -> list[Any]:
+    """Unpack a JSON value that is a record, or holds them: in a list, by file name, under a key, or by column."""
     if not isinstance(value, dict) or not value:
         return value if isinstance(value, list) else [value]
     if all(map(looks_like_a_file, value)):
-        return [
-            {"path": path} | (about if isinstance(about, dict) else {"label": about}) for path, about in value.items()
-        ]
-    if any(isinstance(part, str) and looks_like_a_file(part) for part in value.values()):
+        return [_record_for(path, fields) for path, fields in value.items()]
+    parts = value.values()
+    if any(isinstance(part, str) and looks_like_a_file(part) for part in parts):
         return [value]
-    if (
-        len(
-            nested := [part for part in value.values() if isinstance(part, list) and part and isinstance(part[0], dict)]
-        )
-        == 1
-    ):
+    nested = list(filter(_is_record_list, parts))
+    if len(nested) == 1:
         return nested[0]
-    if all(isinstance(part, dict | list) for part in value.values()):
-        columns = {name: part if isinstance(part, dict) else dict(enumerate(part)) for name, part in value.items()}
-        rows = dict.fromkeys(row for column in columns.values() for row in column)
-        return [{name: column.get(row) for name, column in columns.items()} for row in rows]
-    return [value]
+    return _columns_to_records(value) if all(isinstance(part, dict | list) for part in parts) else [value]
+
+
+def _record_for(path: str, fields: Any) -> dict[str, Any]:
+    return {"path": path} | (fields if isinstance(fields, dict) else {"label": fields})
+
+
+def _is_record_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _columns_to_records(table: dict[str, Any]) -> list[dict[str, Any]]:
+    columns = {name: part if isinstance(part, dict) else dict(enumerate(part)) for name, part in table.items()}
+    rows = dict.fromkeys(row for column in columns.values() for row in column)
+    return [{name: column.get(row) for name, column in columns.items()} for row in rows]
 
 
 def json_records(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """One object after another, or one array of them."""
-    decoder, line, at = json.JSONDecoder(), 1, 0
-    while found := _JSON_START.search(text, at):
-        line += text.count("\n", at, found.start())
+    """Yield each record with its line number, from consecutive JSON objects or from one array of them."""
+    decoder = json.JSONDecoder()
+    line = 1
+    position = 0
+    while found := _JSON_START.search(text, position):
+        line += text.count("\n", position, found.start())
         try:
-            value, at = decoder.raw_decode(text, found.start())
+            value, position = decoder.raw_decode(text, found.start())
         except (ValueError, RecursionError) as error:
             where = f"{path}, line {getattr(error, 'lineno', line)}"
             raise ReelwrightError(f"{where}: is not JSON ({getattr(error, 'msg', error)}). Correct it.") from error
-        yield from ((line, record) for record in _rows_in(value))
-        line += text.count("\n", found.start(), at)
+        yield from ((line, record) for record in _records_in(value))
+        line += text.count("\n", found.start(), position)
 
 
 def parquet_columns(path: Path) -> dict[str, list[Any]]:
@@ -80,8 +87,8 @@ def parquet_columns(path: Path) -> dict[str, list[Any]]:
         raise ReelwrightError(f"{path}: is a damaged Parquet file ({error}). Save it again.") from error
 
 
-def workbook_sheets(path: Path, most_rows: int | None = None) -> dict[str, list[list[str]]]:
-    """The rows of each worksheet, by its title."""
+def workbook_sheets(path: Path, max_rows: int | None = None) -> dict[str, list[list[str]]]:
+    """Return the rows of each worksheet, by its title."""
     import openpyxl
 
     try:
@@ -90,7 +97,7 @@ def workbook_sheets(path: Path, most_rows: int | None = None) -> dict[str, list[
             sheets = {}
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # some writers state them wrongly
-                rows = itertools.islice(sheet.iter_rows(values_only=True), most_rows)
+                rows = itertools.islice(sheet.iter_rows(values_only=True), max_rows)
                 sheets[sheet.title] = [list(map(cell_text, row)) for row in rows]
     except Exception as error:  # the ZIP and XML readers beneath it raise their own
         raise ReelwrightError(
@@ -100,10 +107,12 @@ def workbook_sheets(path: Path, most_rows: int | None = None) -> dict[str, list[
 
 
 def workbook_rows(path: Path) -> Rows:
-    """Of the one worksheet that names videos."""
+    """Return the rows of the one worksheet that names videos."""
     sheets = workbook_sheets(path)
     lists = [
-        name for name, rows in sheets.items() if any(map(looks_like_a_file, itertools.chain(*rows[:_ROWS_TO_SEARCH])))
+        name
+        for name, rows in sheets.items()
+        if any(map(looks_like_a_file, itertools.chain(*rows[:HEADER_SEARCH_ROWS])))
     ]
     if len(lists) > 1:
         raise ReelwrightError(f"{path}: the sheets {', '.join(lists)} all name videos. Join them, or save one as CSV.")

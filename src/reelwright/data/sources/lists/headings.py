@@ -1,12 +1,12 @@
-"""Tells a column's role from its heading."""
+"""Infers a column's role from its heading."""
 
 import re
 
 from reelwright.data.sources.names import is_video_name
-from reelwright.data.sources.usual_names import IN_LISTS
+from reelwright.data.sources.usual_names import LIST_ALIASES
 from reelwright.media.pictures import IMAGE_SUFFIXES
 
-_RANKED = {name: (role, rank) for role, names in IN_LISTS.items() for rank, name in enumerate(names.split())}
+_ROLE_AND_RANK = {name: (role, rank) for role, names in LIST_ALIASES.items() for rank, name in enumerate(names.split())}
 
 _UNITS = {
     "": "s|secs?|seconds?|ss(?:msec|ms)|(?:h?h)?m?mss(?:msec|ms|f+)?|hms|minsec|tc|timecode",
@@ -14,65 +14,67 @@ _UNITS = {
     "_min": "mins?|minutes?",
     "_frame": "f|fr|frm|frames?",
 }
-"""What each unit adds to a role's name, and how headings spell it. Seconds add nothing."""
+"""This maps the suffix that each unit adds to a role's name to its spellings in headings. Seconds add none."""
 
-_A_TIME = re.compile(
+_TIME_HEADING = re.compile(
     r"(clip|segment|event|action|bout|time|timestamp|frame|t)?"
     r"(?P<edge>start|begin|onset|end|stop|finish|offset|duration|length)(n?ing)?(time|timestamp|timecode|frame)?"
     rf"(?:in|(?P<counted>idx|index|no|num|number))?(?P<unit>{'|'.join(_UNITS.values())})?"
 )
-_A_GROUP = re.compile(r"(.+?)(?:id|name|no|nr|num|number|code)")
+_GROUP_HEADING = re.compile(r"(.+?)(?:id|name|no|nr|num|number|code)")
 
 EDGES = ("start", "end", "duration")
 TIME_ROLES = tuple(edge + unit for edge in EDGES for unit in _UNITS)
-ROLES = tuple(dict.fromkeys((*IN_LISTS, *TIME_ROLES, "offset", "frames")))
+ROLES = tuple(dict.fromkeys((*LIST_ALIASES, *TIME_ROLES, "offset", "frames")))
 """`offset` and `frames` are the first frame and the count of MMAction2's lists, and are never taken from a header."""
 
 
 def plain(heading: str) -> str:
+    """Return the heading in lower case and without punctuation."""
     return re.sub(r"[\W_]+", "", heading.lower())
 
 
-def words_of(heading: str) -> list[str]:
+def heading_words(heading: str) -> list[str]:
     """Split `startTime2 (ms)` into start, time, 2 and ms."""
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
 
 
 def role_of(heading: str) -> tuple[str, int] | None:
-    """The role, and its rank among the names for that role: lower is surer."""
-    if re.fullmatch(r"(label|class|tag)\d+", name := plain(heading)):
+    """Return the heading's role, and its rank among the names for that role. A lower rank is more certain."""
+    name = plain(heading)
+    if re.fullmatch(r"(label|class|tag)\d+", name):
         return "label", 0
-    if name in _RANKED:
-        return _RANKED[name]
-    if found := _A_TIME.fullmatch(name):
-        role, rank = _RANKED[found["edge"]]
+    if name in _ROLE_AND_RANK:
+        return _ROLE_AND_RANK[name]
+    if found := _TIME_HEADING.fullmatch(name):
+        role, rank = _ROLE_AND_RANK[found["edge"]]
         in_frames = "frame" in name or (found["counted"] and not found["unit"])
-        return role + ("_frame" if in_frames else _unit_named(found["unit"] or "")), rank
-    if (found := _A_GROUP.fullmatch(name)) and _RANKED.get(found[1], ("",))[0] == "group":
-        return _RANKED[found[1]]
+        return role + ("_frame" if in_frames else _suffix_for_unit(found["unit"] or "")), rank
+    if (found := _GROUP_HEADING.fullmatch(name)) and _ROLE_AND_RANK.get(found[1], ("",))[0] == "group":
+        return _ROLE_AND_RANK[found[1]]
     return None
 
 
-def unit_of(heading: str) -> str:
-    """What the unit in a heading of any language adds to a role's name, as `_min` for "Anfang (min)"."""
+def unit_suffix(heading: str) -> str:
+    """Return the role suffix for the unit in a heading of any language, such as `_min` for "Anfang (min)"."""
     if known := role_of(heading):
         return "".join(known[0].partition("_")[1:]) if known[0] in TIME_ROLES else ""
-    words = words_of(heading)
-    return _unit_named(words[-1]) if len(words) > 1 and words[-2] != "ss" else ""
+    words = heading_words(heading)
+    return _suffix_for_unit(words[-1]) if len(words) > 1 and words[-2] != "ss" else ""
 
 
-def names_a_unit(heading: str) -> bool:
-    """Whether it ends in a unit of time, as "End (s)" does and "End" does not."""
-    found = _A_TIME.fullmatch(plain(heading))
+def has_time_unit(heading: str) -> bool:
+    """Return whether the heading ends in a unit of time, as "End (s)" does and "End" does not."""
+    found = _TIME_HEADING.fullmatch(plain(heading))
     return bool(found and found["unit"])
 
 
-def _unit_named(word: str) -> str:
+def _suffix_for_unit(word: str) -> str:
     return next((unit for unit, spellings in _UNITS.items() if re.fullmatch(spellings, word)), "")
 
 
-def edge_of(role: str) -> str:
-    """`start` for `start_ms`. Any other role is itself."""
+def strip_unit(role: str) -> str:
+    """Turn `start_ms` into `start`. A role that is not a time stays as it is."""
     return role.partition("_")[0] if role in TIME_ROLES else role
 
 
@@ -81,7 +83,7 @@ def looks_like_a_file(cell: str) -> bool:
 
 
 def header_roles(row: list[str]) -> set[str]:
-    """Empty unless the row could be a header."""
+    """Return the roles that the row's cells name, or none if the row cannot be a header."""
     if any(map(looks_like_a_file, row)):
         return set()
     return {found[0] for cell in row if (found := role_of(cell))}

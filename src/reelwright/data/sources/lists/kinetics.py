@@ -1,4 +1,4 @@
-"""Kinetics lists give a YouTube id and times in place of a path."""
+"""Finds the files of a Kinetics list, which gives a YouTube id and times in place of a path."""
 
 import math
 import os
@@ -19,24 +19,33 @@ _TRIMMING_SLACK_SECONDS = 1.5
 def match_downloads(
     name: str, root: str, ids: Sequence[str], spans: Sequence[Span | None] | None, labels: Sequence[tuple[str, ...]]
 ) -> tuple[list[str], list[Span | None]]:
-    """Each row's file, anywhere below the root, and what is still to be cut from it."""
+    """Return each row's file, anywhere below the root, and the span that is still to be cut from it."""
     files = {path.stem: os.path.relpath(path, root) for path in files_below(Path(root)) if is_video_name(path.name)}
-    paths, cuts = [], []
+    paths = []
+    cuts = []
     missing: Counter[str] = Counter()
     for id_, span, classes in zip(ids, spans or [None] * len(ids), labels, strict=True):
-        times = (int(span.start), int(span.end)) if span and span.end < math.inf else (0, 0)
-        stems = ["{}_{:06d}_{:06d}".format(id_, *times), "{}_{}_{}".format(id_, *times)]
+        stems = _trimmed_stems(id_, span)
         trimmed = next((files[stem] for stem in stems if stem in files), None)
-        whole = None if trimmed else files.get(id_)
-        paths.append(trimmed or whole or f"{stems[0]}.mp4")
-        cuts.append(span if whole and span and _is_untrimmed(os.path.join(root, whole), span) else None)
-        if not (trimmed or whole):
+        untrimmed = None if trimmed else files.get(id_)
+        paths.append(trimmed or untrimmed or f"{stems[0]}.mp4")
+        cuts.append(span if untrimmed and span and _is_untrimmed(os.path.join(root, untrimmed), span) else None)
+        if not (trimmed or untrimmed):
             missing.update(classes or ["unlabelled"])
     if missing:
-        counts = ", ".join(f"{label} {count:,}" for label, count in missing.most_common(10))
-        others = f", and {len(missing) - 10} more classes" if len(missing) > 10 else ""
-        warn(f"{name}: {missing.total():,} of {len(ids):,} videos are not below {root}: {counts}{others}.")
+        warn(f"{name}: {missing.total():,} of {len(ids):,} videos are not below {root}: {_class_counts(missing)}.")
     return paths, cuts
+
+
+def _trimmed_stems(youtube_id: str, span: Span | None) -> tuple[str, str]:
+    """Return the names that downloaders give to a clip that they have cut."""
+    start, end = (int(span.start), int(span.end)) if span and span.end < math.inf else (0, 0)
+    return f"{youtube_id}_{start:06d}_{end:06d}", f"{youtube_id}_{start}_{end}"
+
+
+def _class_counts(counts: Counter[str]) -> str:
+    others = f", and {len(counts) - 10} more classes" if len(counts) > 10 else ""
+    return ", ".join(f"{label} {count:,}" for label, count in counts.most_common(10)) + others
 
 
 def _is_untrimmed(path: str, span: Span) -> bool:

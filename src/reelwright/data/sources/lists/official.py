@@ -1,8 +1,8 @@
-"""The official lists of UCF101 and HMDB51: one file, or the folder that holds them."""
+"""Reads the official lists of UCF101 and HMDB51, from one file or from the folder that holds them."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from reelwright.config.settings import DataSettings
@@ -18,6 +18,7 @@ from reelwright.io.text_files import read_text
 
 _UCF = re.compile(r"(train|test)list0(\d)\.txt", re.IGNORECASE)
 _HMDB = re.compile(r"(.+)_test_split(\d)\.txt")
+_CLASS_NUMBER = re.compile(r"\s\d+$")
 _HMDB_SPLITS = {"0": None, "1": "train", "2": "test"}
 
 
@@ -29,11 +30,13 @@ def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataSett
     if len({bool(_UCF.fullmatch(path.name)) for path in lists}) > 1:
         raise ReelwrightError(f"{folder}: has lists of both UCF101 and HMDB51. Give one list, or a folder of one kind.")
     number = settings.official_split or 1
-    chosen = [path for path in lists if path.stem[-1] == str(number)]
-    if not chosen:
+    explicit = [path for path in lists if path.stem[-1] == str(number)]
+    if not explicit:
         raise ReelwrightError(f"{folder}: has no lists for split {number}. Give another --official-split.")
     say(f"{folder}: using official split {number}. --official-split chooses another.")
-    return read_official_lists(str(folder), sorted(chosen, key=lambda p: not p.name.startswith("trainlist")), settings)
+    return read_official_lists(
+        str(folder), sorted(explicit, key=lambda p: not p.name.startswith("trainlist")), settings
+    )
 
 
 def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings) -> ExampleTable:
@@ -45,9 +48,9 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings
     for path, label, split in rows:
         if split is not None:
             # HMDB51's lists leave out the class folder.
-            whole = f"{label}/{path}" if "/" not in path and not os.path.exists(resolve(root, path)) else path
+            full_path = f"{label}/{path}" if "/" not in path and not os.path.exists(resolve(root, path)) else path
             examples.append(
-                Example(whole, (label,), ucf_group(path), split, footage_at(resolve(root, whole), settings))
+                Example(full_path, (label,), ucf_group(path), split, footage_at(resolve(root, full_path), settings))
             )
     if not examples:
         raise ReelwrightError(f"{name}: names no videos. Fetch the lists again.")
@@ -63,27 +66,37 @@ def _lines(path: Path, settings: DataSettings) -> Iterator[tuple[str, str]]:
 
 def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:
     index = path.with_name("classInd.txt")
-    names = {line.split()[0]: line.split(None, 1)[-1] for _, line in _lines(index, settings)} if index.exists() else {}
+    names = _class_names(index, settings)
     spellings = {name.casefold(): name for name in names.values()}
     split = "train" if path.name.lower().startswith("train") else "test"
     lines = list(_lines(path, settings))
-    # Others copy the lists' names, and may keep several classes in one folder.
-    pairs = {
-        (os.path.dirname(line.replace("\\", "/")), line.split()[-1]) for _, line in lines if re.search(r"\s\d+$", line)
-    }
-    folders_are_classes = len(pairs) == len({folder for folder, _ in pairs})
+    folders_are_classes = _has_one_class_per_folder(line for _, line in lines)
     for where, line in lines:
-        video, *number = line.rsplit(None, 1) if re.search(r"\s\d+$", line) else [line]
+        video, *number = line.rsplit(None, 1) if _CLASS_NUMBER.search(line) else [line]
         video = public_name(video.replace("\\", "/"))  # or a password could be taken for the class folder
         folder = video.split("/")[-2] if "/" in video and folders_are_classes else ""
         label = spellings.get(folder.casefold(), folder)
-        if number and names and (listed := names.get(number[0])) != label:
+        if number and names and names.get(number[0]) != label:
+            listed = names.get(number[0])
             if listed is None or folder.casefold() in spellings:
                 raise ReelwrightError(f"{where}: class {number[0]} is not {folder} in {index}. Correct one of them.")
             label = listed
         if not (label or number):
             raise ReelwrightError(f"{where}: has neither a class folder nor a number. Write Class/video.avi.")
         yield video, label or number[0], split
+
+
+def _class_names(index: Path, settings: DataSettings) -> dict[str, str]:
+    """Read the name of each class number from classInd.txt, if it is there."""
+    return {line.split()[0]: line.split(None, 1)[-1] for _, line in _lines(index, settings)} if index.exists() else {}
+
+
+def _has_one_class_per_folder(lines: Iterable[str]) -> bool:
+    """Return whether folders are classes, as in UCF101. Other data sets copy its lists' names, and mix classes."""
+    pairs = {
+        (os.path.dirname(line.replace("\\", "/")), line.split()[-1]) for line in filter(_CLASS_NUMBER.search, lines)
+    }
+    return len(pairs) == len({folder for folder, _ in pairs})
 
 
 def _hmdb_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:

@@ -1,41 +1,57 @@
-"""Which column of a list is which: by --columns, or by its heading."""
+"""Gives each column of a list its role, by --columns or by its heading."""
 
 import itertools
 import os
 import re
 from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 from reelwright.config.settings import DataSettings
 from reelwright.data.sources.groups import is_placeholder
 from reelwright.data.sources.lists.ambiguity import require_one_reading
+from reelwright.data.sources.lists.headerless import holds_splits, infer_roles, is_row_index
 from reelwright.data.sources.lists.headings import (
     EDGES,
     ROLES,
     TIME_ROLES,
-    edge_of,
+    has_time_unit,
     looks_like_a_file,
-    names_a_unit,
     plain,
     role_of,
-    unit_of,
+    strip_unit,
+    unit_suffix,
 )
-from reelwright.data.sources.lists.headless import counts_rows, names_splits, roles_by_content
-from reelwright.data.sources.lists.locating import folder_column, path_column
-from reelwright.data.sources.lists.readings import Roles, ambiguous, by_name, column_name, in_each_unit, tell_roles
-from reelwright.data.sources.lists.sheet import Sheet
-from reelwright.data.sources.lists.unread_times import (
-    describes_the_file,
+from reelwright.data.sources.lists.path_columns import find_folder_column, find_path_column
+from reelwright.data.sources.lists.readings import (
+    Roles,
+    ambiguity_error,
+    column_name,
+    named_option,
+    print_roles,
+    unit_readings,
+)
+from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
+from reelwright.data.sources.lists.time_columns import (
     holds_clock_times,
-    holds_figures,
-    is_bookkeeping,
+    is_file_property,
+    is_metadata,
+    is_numeric,
 )
-from reelwright.data.sources.usual_names import RECORDINGS
+from reelwright.data.sources.usual_names import RECORDING_HEADINGS
 from reelwright.io.errors import ReelwrightError, UsageError
 
-_ROWS_TO_JUDGE = 500
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
-_ALWAYS_A_TIME = ("start", "begin", "onset")
+_CERTAIN_TIME_HEADINGS = ("start", "begin", "onset", "end")
+
+
+class _Candidate(NamedTuple):
+    """Ranks a column whose heading names a role. The best one sorts first."""
+
+    unfit: bool
+    """This is true where its values do not suit the role."""
+    rank: int
+    column: int
 
 
 def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet, Roles]:
@@ -48,15 +64,15 @@ def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet
             f"label=HEADING. The roles are {', '.join(ROLES)}, and - for none."
         )
     if parts and not parts[0][1]:
-        sheet = _fitted(sheet, len(names), names[-1] == "label")
-        roles = _by_place(sheet, names)
+        sheet = _fit_width(sheet, len(names), names[-1] == "label")
+        roles = _roles_by_position(sheet, names)
     elif sheet.header is None and not parts:
-        roles = roles_by_content(sheet, root)
+        roles = infer_roles(sheet, root)
     else:
         headings = [heading.strip() for _, _, heading in parts]
-        sheet, roles = _by_heading(sheet, _chosen(sheet, dict(zip(names, headings, strict=True))), root)
-    roles = {role: numbers for role, numbers in roles.items() if numbers}
-    tell_roles(sheet, roles, _unused(sheet, roles))
+        sheet, roles = _roles_by_heading(sheet, _explicit_roles(sheet, dict(zip(names, headings, strict=True))), root)
+    roles = {role: indices for role, indices in roles.items() if indices}
+    print_roles(sheet, roles, _unused_columns(sheet, roles))
     if "folder" in roles:
         folders, files = (sheet.columns[roles[role][0]] for role in ("folder", "path"))
         roles["path"] = [len(sheet.columns)]
@@ -64,149 +80,154 @@ def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet
     return sheet, roles
 
 
-def _with_unit(sheet: Sheet, role: str, number: int) -> str:
-    """`start` is in the unit that its column's heading states."""
-    return role + unit_of(sheet.heading(number)) if role in EDGES else role
+def _add_unit(role: str, heading: str) -> str:
+    """Add the unit that a heading states to a role such as `start`."""
+    return role + unit_suffix(heading) if role in EDGES else role
 
 
-def _by_place(sheet: Sheet, names: list[str]) -> Roles:
+def _roles_by_position(sheet: Sheet, names: list[str]) -> Roles:
     roles: Roles = {}
-    for number, name in enumerate(names):
+    for index, name in enumerate(names):
         if name != "-":
-            roles.setdefault(_with_unit(sheet, name, number), []).append(number)
+            roles.setdefault(_add_unit(name, sheet.heading(index)), []).append(index)
     if not roles.keys() & {"path", "youtube_id"}:
         raise UsageError(f"--columns is {','.join(names)!r}. One of them must be path.")
-    single = [edge_of(name) for name in names if name not in ("-", "label")]
+    single = [strip_unit(name) for name in names if name not in ("-", "label")]
     if len(set(single)) < len(single):
         raise UsageError(f"--columns is {','.join(names)!r}. Only label may stand twice. Write - for the others.")
     return roles
 
 
-def _chosen(sheet: Sheet, headings: dict[str, str]) -> Roles:
-    """The roles that --columns names. A role with no heading is given to no column."""
+def _explicit_roles(sheet: Sheet, headings: dict[str, str]) -> Roles:
+    """Return the roles that --columns names. A role with no heading is given to no column."""
     if sheet.header is None:
         raise ReelwrightError(
             f"{sheet.name}: has no header. Give --columns a role for each column, as in path,-,label."
         )
-    header = _whole_header(sheet)
+    header = _aligned_header(sheet)
     roles: Roles = {}
     for role, name in headings.items():
         found = [n for n, heading in enumerate(header) if plain(name) and plain(heading) == plain(name)]
         if name and not found:
             raise ReelwrightError(f"{sheet.name}: has no column {name!r}. Give --columns one of: {', '.join(header)}.")
-        roles[role + unit_of(name) if role in EDGES else role] = found[:1]
+        roles[_add_unit(role, name)] = found[:1]
     return roles
 
 
-def _whole_header(sheet: Sheet) -> list[str]:
-    """R leaves its row names without a heading."""
+def _aligned_header(sheet: Sheet) -> list[str]:
+    """Return the header with an empty heading in front where R has left its row names without one."""
     header = sheet.header or []
-    return ["", *header] if len(sheet.columns) == len(header) + 1 and counts_rows(sheet.columns[0]) else header
+    return ["", *header] if len(sheet.columns) == len(header) + 1 and is_row_index(sheet.columns[0]) else header
 
 
-def _fitted(sheet: Sheet, width: int, label_is_last: bool) -> Sheet:
-    """With this many columns. In a list separated by spaces, a label at the end takes the rest of its line."""
-    columns, extra = sheet.columns[:width], sheet.columns[width:]
-    if extra and sheet.spaced and label_is_last:
+def _fit_width(sheet: Sheet, width: int, label_is_last: bool) -> Sheet:
+    """Cut or pad the sheet to `width` columns. In a space-separated list, a last label takes the rest of its line."""
+    columns = sheet.columns[:width]
+    extra = sheet.columns[width:]
+    if extra and sheet.space_separated and label_is_last:
         columns[-1] = [" ".join(filter(None, cells)) for cells in zip(columns[-1], *extra, strict=True)]
-    elif (row := next((row for row, cells in enumerate(zip(*extra, strict=True)) if any(cells)), None)) is not None:
+        extra = []
+    row = next((row for row, cells in enumerate(zip(*extra, strict=True)) if any(cells)), None)
+    if row is not None:
         raise ReelwrightError(
-            f"{sheet.at(row)}: has more values than the {width} columns. Put quotes round a value with the separator."
+            f"{sheet.where(row)}: has more values than the {width} columns. "
+            "Put quotes round a value with the separator."
         )
     return replace(sheet, columns=columns + [[""] * len(sheet.lines)] * (width - len(columns)))
 
 
-def _unused(sheet: Sheet, roles: Roles) -> list[int]:
-    """The columns that have values and no role. An index of the rows is not among them."""
+def _unused_columns(sheet: Sheet, roles: Roles) -> list[int]:
+    """Return the columns that have values and no role, other than an index of the rows."""
     used = set(itertools.chain(*roles.values()))
 
-    def is_index(number: int) -> bool:
-        column = sheet.columns[number]
-        if number == 0 and sheet.header and re.fullmatch(r"(Unnamed: 0|index)?", sheet.heading(0)):
+    def is_index_column(index: int) -> bool:
+        column = sheet.columns[index]
+        if index == 0 and sheet.header and re.fullmatch(r"(Unnamed: 0|index)?", sheet.heading(0)):
             return column[0].isdigit()
-        return number == 0 and counts_rows(column) and not role_of(sheet.heading(0))
+        return index == 0 and is_row_index(column) and not role_of(sheet.heading(0))
 
-    return [n for n, column in enumerate(sheet.columns) if n not in used and any(column) and not is_index(n)]
+    return [n for n, column in enumerate(sheet.columns) if n not in used and any(column) and not is_index_column(n)]
 
 
-def _by_heading(sheet: Sheet, chosen: Roles, root: str) -> tuple[Sheet, Roles]:
-    header = _whole_header(sheet)
+def _roles_by_heading(sheet: Sheet, explicit: Roles, root: str) -> tuple[Sheet, Roles]:
+    header = _aligned_header(sheet)
     sheet = replace(sheet, header=header)
-    candidates = _candidates(sheet, chosen)
-    roles = _best_of_each(sheet, candidates) | chosen
-    sheet = _fitted(sheet, len(header), len(header) - 1 in roles.get("label", []))
+    candidates = _candidates(sheet, explicit)
+    roles = _best_candidates(sheet, candidates) | explicit
+    sheet = _fit_width(sheet, len(header), len(header) - 1 in roles.get("label", []))
     knows_headings = any(roles.values())
     if not (roles.get("path") or roles.get("youtube_id")):
         taken = set(itertools.chain(*roles.values()))
-        with_files = [n for n, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
-        path = path_column(sheet, with_files or sorted(set(range(len(header))) - taken), root)
-        roles = {role: numbers for role, numbers in roles.items() if path not in numbers} | {"path": [path]}
-    roles = _with_one_unit(sheet, roles, chosen)
-    _require_both_units(sheet, roles, chosen)
-    if (
-        roles.get("path")
-        and (folder := folder_column(sheet, roles["path"][0], _unused(sheet, roles), root)) is not None
-    ):
-        roles["folder"] = [folder]
-    roles |= _implied(sheet, roles)
-    require_one_reading(sheet, roles, chosen, _unused(sheet, roles))
+        path = find_path_column(sheet, _file_columns(sheet) or sorted(set(range(len(header))) - taken), root)
+        roles = {role: indices for role, indices in roles.items() if path not in indices} | {"path": [path]}
+    roles = _keep_one_unit(sheet, roles, explicit)
+    _require_both_units(sheet, roles, explicit)
+    if roles.get("path"):
+        folder = find_folder_column(sheet, roles["path"][0], _unused_columns(sheet, roles), root)
+        if folder is not None:
+            roles["folder"] = [folder]
+    roles |= _implied_roles(sheet, roles)
+    require_one_reading(sheet, roles, explicit, _unused_columns(sheet, roles))
     if "label" not in roles and "youtube_id" not in roles:
-        roles["label"] = _only_label(sheet, roles, chosen, knows_headings)
+        roles["label"] = _infer_label_column(sheet, roles, explicit, knows_headings)
     return sheet, roles
 
 
-def _candidates(sheet: Sheet, chosen: Roles) -> dict[str, list[tuple[bool, int, int]]]:
-    """For each role that --columns leaves open: whether a column's values fit it badly, its rank, and its number."""
-    taken = set(itertools.chain(*chosen.values()))
-    settled = set(map(edge_of, chosen))
+def _candidates(sheet: Sheet, explicit: Roles) -> dict[str, list[_Candidate]]:
+    """Return the candidate columns for each role that --columns leaves open."""
+    taken = set(itertools.chain(*explicit.values()))
+    settled = set(map(strip_unit, explicit))
     candidates = defaultdict(list)
-    for number, heading in enumerate(sheet.header or []):
+    for index, heading in enumerate(sheet.header or []):
         role, rank = role_of(heading) or ("", 0)
-        if role and edge_of(role) not in settled and number not in taken and _may_have(sheet, number, role, rank):
-            column = sheet.columns[number]
-            unfit = role == "path" and not any(map(looks_like_a_file, column[:_ROWS_TO_JUDGE]))
-            unfit |= role == "group" and not _tells_groups_apart(column)
-            candidates[role].append((unfit, rank, number))
+        if role and strip_unit(role) not in settled and index not in taken and _fits_role(sheet, index, role, rank):
+            column = sheet.columns[index]
+            unfit = role == "path" and not any(map(looks_like_a_file, column[:SAMPLE_ROWS]))
+            unfit |= role == "group" and not _has_several_groups(column)
+            candidates[role].append(_Candidate(unfit, rank, index))
     return candidates
 
 
-def _may_have(sheet: Sheet, number: int, role: str, rank: int) -> bool:
-    """Many headings have other meanings too, as "set", "stop" and "y" have."""
-    column = sheet.columns[number]
+def _fits_role(sheet: Sheet, index: int, role: str, rank: int) -> bool:
+    """Return whether the values suit the role, since headings such as "set", "stop" and "y" have other meanings too."""
+    column = sheet.columns[index]
     if role == "split" and rank:
-        return names_splits(column)
-    if role in TIME_ROLES and plain(sheet.heading(number)) not in (*_ALWAYS_A_TIME, "end"):
-        return holds_figures(column) or (not rank and role != "duration")
-    if plain(sheet.heading(number)) == "y":
-        return not any(plain(sheet.heading(n)) == "x" and holds_figures(cells) for n, cells in enumerate(sheet.columns))
+        return holds_splits(column)
+    if role in TIME_ROLES and plain(sheet.heading(index)) not in _CERTAIN_TIME_HEADINGS:
+        return is_numeric(column) or (not rank and role != "duration")
+    if plain(sheet.heading(index)) == "y":
+        return not any(plain(sheet.heading(n)) == "x" and is_numeric(cells) for n, cells in enumerate(sheet.columns))
     return True
 
 
-def _tells_groups_apart(column: list[str]) -> bool:
+def _has_several_groups(column: list[str]) -> bool:
     return len({cell.casefold() for cell in set(column) if not is_placeholder(cell)}) > 1
 
 
-def _best_of_each(sheet: Sheet, candidates: dict[str, list[tuple[bool, int, int]]]) -> Roles:
+def _best_candidates(sheet: Sheet, candidates: dict[str, list[_Candidate]]) -> Roles:
     roles: Roles = {}
     for role, ranked in candidates.items():
-        best = [number for unfit, rank, number in ranked if (unfit, rank) == min(ranked)[:2]]
-        if len({plain(sheet.heading(number)) for number in best}) < len(best):
+        best = [index for unfit, rank, index in ranked if (unfit, rank) == min(ranked)[:2]]
+        if len({plain(sheet.heading(index)) for index in best}) < len(best):
             raise ReelwrightError(f"{sheet.name}: two columns are called {sheet.heading(best[0])}. Rename one.")
         roles[role] = best if role == "label" else best[:1]
-    if "path" in roles and min(candidates["path"])[0]:
+    if "path" not in roles:
+        return roles
+    if min(candidates["path"]).unfit:
         # "folder" or "video" may hold an id, beside a column of another name that holds the files.
-        with_files = [n for n, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
-        roles["path"] = with_files[:1] or roles["path"]
-    elif (
-        "path" in roles and "start" not in map(edge_of, roles) and plain(sheet.heading(roles["path"][0])) in RECORDINGS
-    ):
+        roles["path"] = _file_columns(sheet)[:1] or roles["path"]
+    elif "start" not in map(strip_unit, roles) and plain(sheet.heading(roles["path"][0])) in RECORDING_HEADINGS:
         # Beside a column that names each row's own file, "video" is the recording that it was cut from.
-        with_files = [number for unfit, _, number in sorted(candidates["path"]) if not unfit]
-        roles["path"] = [max(with_files, key=lambda number: len(set(sheet.columns[number])))]
+        with_files = [index for unfit, _, index in sorted(candidates["path"]) if not unfit]
+        roles["path"] = [max(with_files, key=lambda index: len(set(sheet.columns[index])))]
     return roles
 
 
-def _with_one_unit(sheet: Sheet, roles: Roles, chosen: Roles) -> Roles:
+def _file_columns(sheet: Sheet) -> list[int]:
+    return [index for index, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
+
+
+def _keep_one_unit(sheet: Sheet, roles: Roles, explicit: Roles) -> Roles:
     """Keep one start, and one end or duration. A list may give each of them in several units."""
     times = [role for role in TIME_ROLES if roles.get(role)]
     for edge in EDGES:
@@ -216,63 +237,65 @@ def _with_one_unit(sheet: Sheet, roles: Roles, chosen: Roles) -> Roles:
                 f"{sheet.name}: {names} may be two parts of one time. Write it in one column, as in 1:30, or name the "
                 f"column that has all of it: --columns {edge}=NAME."
             )
-    starts = [role for role in times if edge_of(role) == "start"]
-    ends = [role for role in times if edge_of(role) == "end" or (starts and role not in starts)]
-    pairs = sorted(itertools.product(starts, ends), key=lambda pair: -len(chosen.keys() & pair))
-    alike = (pair for pair in pairs if pair[0].endswith("_frame") == pair[1].endswith("_frame"))
-    kept = next(alike, (*starts[:1], *ends[:1]))
-    return {role: numbers for role, numbers in roles.items() if role in kept or role not in times}
+    starts = [role for role in times if strip_unit(role) == "start"]
+    ends = [role for role in times if strip_unit(role) == "end" or (starts and role not in starts)]
+    pairs = sorted(itertools.product(starts, ends), key=lambda pair: -len(explicit.keys() & pair))
+    same_kind = (pair for pair in pairs if pair[0].endswith("_frame") == pair[1].endswith("_frame"))
+    kept = next(same_kind, (*starts[:1], *ends[:1]))
+    return {role: indices for role, indices in roles.items() if role in kept or role not in times}
 
 
-def _require_both_units(sheet: Sheet, roles: Roles, chosen: Roles) -> None:
-    """Beside "Start (min)", the numbers under "Duration" may be minutes or seconds."""
+def _require_both_units(sheet: Sheet, roles: Roles, explicit: Roles) -> None:
+    """Raise if only the start has a unit. Beside "Start (min)", a "Duration" may be in minutes or in seconds."""
     scaled = [role for role in ("start_ms", "start_min") if roles.get(role)]
     for edge in ("end", "duration") if scaled else ():
-        if edge in chosen or not (found := roles.get(edge)):
+        if edge in explicit or not (found := roles.get(edge)):
             continue
-        if not names_a_unit(sheet.heading(found[0])) and not holds_clock_times(sheet.columns[found[0]]):
-            others = {role: numbers for role, numbers in roles.items() if role != edge}
-            options = in_each_unit(sheet, {edge: found[0]})
+        if not has_time_unit(sheet.heading(found[0])) and not holds_clock_times(sheet.columns[found[0]]):
+            others = {role: indices for role, indices in roles.items() if role != edge}
+            options = unit_readings(sheet, {edge: found[0]})
             readings = {
-                meaning: by_name(sheet, chosen | option, others)
+                meaning: named_option(sheet, explicit | option, others)
                 for meaning, option in options.items()
                 if f"{edge}_frame" not in option
             }
             cause = f"{column_name(sheet, roles[scaled[0]][0])} has a unit, and {column_name(sheet, found[0])} has none"
-            raise ambiguous(sheet, 0, cause, readings)
+            raise ambiguity_error(sheet, 0, cause, readings)
 
 
-def _implied(sheet: Sheet, roles: Roles) -> Roles:
-    """A column of train and test gives the splits, and one that names the clips' recordings gives the groups."""
+def _implied_roles(sheet: Sheet, roles: Roles) -> Roles:
+    """Take the splits from a column of train and test, and the groups from one that names the clips' recordings."""
     implied: Roles = {}
     named = roles.get("group")
-    needs_group = named is None or (bool(named) and not _tells_groups_apart(sheet.columns[named[0]]))
-    for number in reversed(_unused(sheet, roles)):
-        column = sheet.columns[number]
-        heading = plain(sheet.heading(number))
-        if "split" not in roles and names_splits(column) and len(set(column)) > 1:
-            implied["split"] = [number]
+    needs_group = named is None or (bool(named) and not _has_several_groups(sheet.columns[named[0]]))
+    for index in reversed(_unused_columns(sheet, roles)):
+        column = sheet.columns[index]
+        heading = plain(sheet.heading(index))
+        if "split" not in roles and holds_splits(column) and len(set(column)) > 1:
+            implied["split"] = [index]
         # A video's id that no two rows share only repeats the path.
-        elif needs_group and heading in RECORDINGS and (heading == "recording" or len(set(column)) < len(column)):
-            implied["group"] = [number]
+        elif (
+            needs_group and heading in RECORDING_HEADINGS and (heading == "recording" or len(set(column)) < len(column))
+        ):
+            implied["group"] = [index]
     return implied
 
 
 def _holds_fractions(column: list[str]) -> bool:
-    return holds_figures(column) and any(map(_FRACTION.fullmatch, column[:_ROWS_TO_JUDGE]))
+    return is_numeric(column) and any(map(_FRACTION.fullmatch, column[:SAMPLE_ROWS]))
 
 
-def _only_label(sheet: Sheet, roles: Roles, chosen: Roles, knows_headings: bool) -> list[int]:
-    """Where no heading names the labels, they are in the only column that can hold them, if there is one."""
-    unused = [number for number in _unused(sheet, roles) if not role_of(sheet.heading(number))]
-    likely = [number for number in unused if not _holds_fractions(sheet.columns[number])]
+def _infer_label_column(sheet: Sheet, roles: Roles, explicit: Roles, knows_headings: bool) -> list[int]:
+    """Return the only column that can hold the labels, if there is one, for a list where no heading names them."""
+    unused = [index for index in _unused_columns(sheet, roles) if not role_of(sheet.heading(index))]
+    likely = [index for index in unused if not _holds_fractions(sheet.columns[index])]
     # Alone beside the paths, a column such as "animal id" is there to be learnt.
-    if len(unused) > 1 or (likely and describes_the_file(sheet.heading(likely[0]))):
-        likely = [number for number in likely if not is_bookkeeping(sheet.heading(number))]
-    if chosen.get("start") == []:  # the figures that might have been times are not wanted
-        likely = [number for number in likely if not holds_figures(sheet.columns[number])] or likely
+    if len(unused) > 1 or (likely and is_file_property(sheet.heading(likely[0]))):
+        likely = [index for index in likely if not is_metadata(sheet.heading(index))]
+    if explicit.get("start") == []:  # the numbers that might have been times are not wanted
+        likely = [index for index in likely if not is_numeric(sheet.columns[index])] or likely
     if len(likely) > 1 and not knows_headings:
-        readings = {column_name(sheet, n): by_name(sheet, chosen | {"label": [n]}, roles) for n in likely}
-        readings["no labels"] = by_name(sheet, chosen | {"label": []}, roles)
-        raise ambiguous(sheet, 0, "no heading is known, and several columns may hold the labels", readings)
+        readings = {column_name(sheet, n): named_option(sheet, explicit | {"label": [n]}, roles) for n in likely}
+        readings["no labels"] = named_option(sheet, explicit | {"label": []}, roles)
+        raise ambiguity_error(sheet, 0, "no heading is known, and several columns may hold the labels", readings)
     return likely if len(likely) == 1 else []

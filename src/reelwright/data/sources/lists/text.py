@@ -1,4 +1,4 @@
-"""The rows of a text list, whatever its separator."""
+"""Splits a text list into rows, whatever its separator."""
 
 import csv
 import itertools
@@ -14,50 +14,66 @@ from reelwright.data.sources.paths import resolve
 from reelwright.io.errors import ReelwrightError
 
 Rows = Iterator[tuple[int, list[str]]]
-"""Each with its line number."""
+"""Each row comes with its line number."""
 
 SPACE = " "
 _ONE_QUOTED_CELL = re.compile(r'(?:"((?:[^"]|"")*)")?\s*')
 _SEPARATOR_AT_A_FILE = re.compile(rf"\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)})[,;\t]", re.IGNORECASE)
-_LINES_TO_JUDGE = 200
+_SAMPLE_LINES = 200
 _UP_TO_A_SUFFIX = re.compile(rf"(.+?\.(?:{'|'.join(s[1:] for s in VIDEO_SUFFIXES)}))(?:\s+|$)", re.IGNORECASE)
 
 
-def text_rows(path: Path, file: Iterable[str], root: str, columns: str | None) -> tuple[Rows, str]:
-    """The rows, and the separator that they were found to have."""
-    lines = iter(file)
-    head = list(itertools.islice(lines, _LINES_TO_JUDGE))
+def iter_lines(text: str) -> Iterator[str]:
+    """Yield the lines with their ends. A StringIO would hold four bytes a character."""
+    return (found[0] for found in re.finditer(r".*\n|.+", text))
+
+
+def text_rows(path: Path, text: str, root: str, columns: str | None) -> tuple[Rows, str]:
+    """Return the rows, and the separator that they were found to have."""
+    lines = iter_lines(text)
+    head = list(itertools.islice(lines, _SAMPLE_LINES))
     # A spreadsheet that took each line for one cell saves it in quotes.
     if all(_ONE_QUOTED_CELL.fullmatch(line) for line in head) and any(
         _SEPARATOR_AT_A_FILE.search(line) for line in head
     ):
-        head, lines = list(map(_unquoted, head)), map(_unquoted, lines)
+        head = list(map(_unquote, head))
+        lines = map(_unquote, lines)
     separator: str | None
     if head and (declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE)):  # Excel's own hint
-        head[0], separator = "\n", declared[1]
+        separator = declared[1]
+        head[0] = "\n"
     else:
-        separator = _separator(head)
-    leading = _cells_before_the_path(head, root, columns) if separator in (SPACE, None) else None
+        separator = _sniff_separator(head)
+    leading = _path_position(head, root, columns) if separator in (SPACE, None) else None
     separator = separator or ("," if leading is None else SPACE)
-    whole = itertools.chain(head, lines)
-    return _spaced(whole, leading or 0) if separator == SPACE else _separated(path, whole, separator), separator
+    all_lines = itertools.chain(head, lines)
+    if separator == SPACE:
+        return _space_separated_rows(all_lines, leading or 0), separator
+    return _csv_rows(path, all_lines, separator), separator
 
 
-def _unquoted(line: str) -> str:
-    return found[1].replace('""', '"') + "\n" if (found := _ONE_QUOTED_CELL.fullmatch(line)) and found[1] else line
+def _unquote(line: str) -> str:
+    found = _ONE_QUOTED_CELL.fullmatch(line)
+    return found[1].replace('""', '"') + "\n" if found and found[1] else line
 
 
-def _cells_before_the_path(head: list[str], root: str, columns: str | None) -> int | None:
-    """In a list separated by spaces, by the option, the header or the disk. None if nothing tells."""
-    rows = [words for line in head[:20] if (words := line.split())]
-    if columns and "path" in (names := columns.split(",")):
+def _path_position(head: list[str], root: str, columns: str | None) -> int | None:
+    """Count the cells before the path in a space-separated list, by --columns, the header or the files on disk."""
+    names = (columns or "").split(",")
+    if "path" in names:
         return names.index("path")
-    for words, line in zip(rows, filter(str.strip, head), strict=False):
-        roles = [role for word in words for role in header_roles([word])]
-        if "path" in roles and len(roles) == len(words) > 1:
+    lines = list(filter(str.strip, head[:20]))
+    for line in lines:
+        roles = [role for word in line.split() for role in header_roles([word])]
+        if "path" in roles and len(roles) == len(line.split()) > 1:
             return roles.index("path") + line.startswith(SPACE)  # pandas leaves the heading of its index empty
-    if any(os.path.exists(resolve(root, line.strip())) for line in head[:20] if line.strip()):
+    if any(os.path.exists(resolve(root, line.strip())) for line in lines):
         return None  # each line is one path
+    return _path_position_on_disk([line.split() for line in lines], root)
+
+
+def _path_position_on_disk(rows: list[list[str]], root: str) -> int | None:
+    """Find the position at which a run of words names something that exists."""
     for first in (1, 2, 0) if all(looks_like_a_file(words[-1]) for words in rows) else (0, 1, 2):
         candidates = (
             " ".join(words[first:last])
@@ -70,10 +86,12 @@ def _cells_before_the_path(head: list[str], root: str, columns: str | None) -> i
     return None
 
 
-def _separator(head: list[str]) -> str | None:
-    def fitness(separator: str) -> tuple[int, int, int]:
+def _sniff_separator(head: list[str]) -> str | None:
+    def score(separator: str) -> tuple[int, int, int]:
         try:
-            parsed = _spaced(head) if separator == SPACE else enumerate(csv.reader(head, delimiter=separator))
+            parsed = (
+                _space_separated_rows(head) if separator == SPACE else enumerate(csv.reader(head, delimiter=separator))
+            )
             rows = [[trimmed(cell).strip("\"'") for cell in cells] for _, cells in parsed if len(cells) > 1]
         except csv.Error:
             return -1, 0, 0
@@ -81,42 +99,36 @@ def _separator(head: list[str]) -> str | None:
         headers = [row for row in rows[:30] if separator != SPACE or all(header_roles([cell]) for cell in row)]
         named = max((len(header_roles(row)) for row in headers), default=0)
         widths = Counter(map(len, rows))
-        steady = max(widths.values(), default=0) if separator != SPACE else 0
+        consistent_rows = max(widths.values(), default=0) if separator != SPACE else 0
         return (
             named if named > 1 else 0,
             sum(any(map(looks_like_a_file, row)) for row in rows),
-            2 * steady // max(1, len(head)),
+            2 * consistent_rows // max(1, len(head)),
         )
 
-    best = max((",", ";", "\t", "|", SPACE), key=fitness)
-    if any(fitness(best)):
+    best = max((",", ";", "\t", "|", SPACE), key=score)
+    if any(score(best)):
         return best
     return SPACE if any(re.search(r"\S\s+-?\d+\s*$", line) for line in head) else None
 
 
-def _separated(path: Path, lines: Iterable[str], separator: str) -> Rows:
+def _csv_rows(path: Path, lines: Iterable[str], separator: str) -> Rows:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
-            if (
-                reader.line_num > line
-                and sum(
-                    looks_like_a_file(part)
-                    for cell in cells
-                    for part in re.split(rf"[\r\n{re.escape(separator)}]", cell)
-                )
-                > 1
-            ):
-                raise csv.Error("a quote is never closed")
+            if reader.line_num > line:
+                parts = re.split(rf"[\r\n{re.escape(separator)}]", "\n".join(cells))
+                if sum(map(looks_like_a_file, parts)) > 1:
+                    raise csv.Error("a quote is never closed")
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise ReelwrightError(f"{path}, line {line}: {error}. Check the quotes on that line.") from error
 
 
-def _spaced(lines: Iterable[str], leading: int = 0) -> Rows:
-    """A path may hold spaces too. It ends with its extension, or else before the numbers at the line's end."""
+def _space_separated_rows(lines: Iterable[str], leading: int = 0) -> Rows:
+    """Split lines at spaces. A path may hold spaces, and ends at its extension or before the line's last numbers."""
     for number, line in enumerate(lines, 1):
         *before, text = trimmed(line).split(None, 0 if '"' in line else leading) or [""]
         if leading and line.startswith(SPACE) and header_roles(line.split()):

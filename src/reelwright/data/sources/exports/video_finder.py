@@ -31,7 +31,7 @@ def as_path(written: str) -> str:
     return written.replace("\\", "/")
 
 
-def _parts(written: str) -> list[str]:
+def _path_parts(written: str) -> list[str]:
     path = unquote(urlsplit(written).path) if _is_remote(written) else as_path(written)
     return unicodedata.normalize("NFC", path).casefold().split("/")
 
@@ -56,7 +56,7 @@ class VideoFinder:
 
     @functools.cached_property
     def files(self) -> list[str]:
-        """The videos and ELAN files below the root."""
+        """List the videos and ELAN files below the root."""
         below = files_below(Path(self.root))
         wanted = (path for path in below if is_video_name(path.name) or path.suffix.lower() == ".eaf")
         return [path.relative_to(self.root).as_posix() for path in wanted]
@@ -65,7 +65,7 @@ class VideoFinder:
     def _by_name(self) -> dict[tuple[str, str], list[str]]:
         index = defaultdict(list)
         for path in self.files:
-            name = _parts(path)[-1]
+            name = _path_parts(path)[-1]
             index["name", name].append(path)
             if is_video_name(name):
                 index["stem", os.path.splitext(name)[0]].append(path)
@@ -73,28 +73,32 @@ class VideoFinder:
         return dict(index)
 
     def find(self, written: str) -> str | None:
-        """Give the path from the root, or None. Several files that fit equally raise a VideoError."""
+        """Return the path from the root, or None. Several files that fit equally raise a VideoError."""
         if written not in self._found:
-            self._found[written] = self._as_written(written) or self._by_its_name(written)
+            self._found[written] = self._find_as_written(written) or self._find_by_name(written)
         return self._found[written]
 
-    def _as_written(self, written: str) -> str | None:
+    def _find_as_written(self, written: str) -> str | None:
         path = as_path(written)
-        if not path or _is_remote(written) or not os.path.exists(whole := resolve(self.root, path)):
+        if not path or _is_remote(written):
             return None
-        if os.path.isdir(whole) and any(is_video_name(name) for name in os.listdir(whole)):
+        full_path = resolve(self.root, path)
+        if not os.path.exists(full_path):
+            return None
+        if os.path.isdir(full_path) and any(is_video_name(name) for name in os.listdir(full_path)):
             return None  # a folder that is named like its video
-        if os.path.isabs(path) and Path(path).is_relative_to(root := os.path.abspath(self.root)):
+        root = os.path.abspath(self.root)
+        if os.path.isabs(path) and Path(path).is_relative_to(root):
             return Path(path).relative_to(root).as_posix()
         return posixpath.normpath(path)
 
-    def _by_its_name(self, written: str) -> str | None:
-        *folders, name = _parts(written)
+    def _find_by_name(self, written: str) -> str | None:
+        *folders, name = _path_parts(written)
         keys = [("name", name), ("stem", name), ("name", _UPLOAD_PREFIX.sub("", name)), ("loose", _loose_stem(name))]
         candidates = next(filter(None, map(self._by_name.get, keys)), [])
 
         def shared_folders(path: str) -> int:
-            pairs = zip(reversed(folders), reversed(_parts(path)[:-1]), strict=False)
+            pairs = zip(reversed(folders), reversed(_path_parts(path)[:-1]), strict=False)
             return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
         most = max(map(shared_folders, candidates), default=0)
@@ -108,26 +112,27 @@ class VideoFinder:
             )
         return best[0] if best else None
 
-    def rivals(self) -> dict[str, str]:
-        """Give the paths of different folders that led to one file by its name, as day1/a.mp4 and day2/a.mp4 may."""
+    def collisions(self) -> dict[str, str]:
+        """Pair the paths of different folders that led to one file by name, as day1/a.mp4 and day2/a.mp4 may."""
         endings: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
-        with_folder = {written: found for written, found in self._found.items() if found and _parts(written)[1:]}
+        with_folder = {written: found for written, found in self._found.items() if found and _path_parts(written)[1:]}
         for written, found in with_folder.items():
-            endings[found].setdefault(tuple(_parts(written)[-2:]), written)
+            endings[found].setdefault(tuple(_path_parts(written)[-2:]), written)
         return {
             written: other
             for written, found in with_folder.items()
             for ending, other in endings[found].items()
-            if _parts(written)[-2:] not in (list(ending), _parts(found)[-2:]) and not self._as_written(written)
+            if _path_parts(written)[-2:] not in (list(ending), _path_parts(found)[-2:])
+            and not self._find_as_written(written)
         }
 
-    def expected_at(self, written: str) -> str:
-        """Give the path under which a video that was not found is reported as missing."""
+    def expected_path(self, written: str) -> str:
+        """Return the path under which a video that was not found is reported as missing."""
         path = urlsplit(written).path if _is_remote(written) else as_path(written)
         return posixpath.basename(path) if re.match(r"/|[A-Za-z]:", path) else path
 
     def frame_count(self, written: str) -> int | None:
-        """Give the length of a video in its own frames, or None if it cannot be found or opened."""
+        """Return the length of a video in its own frames, or None if it cannot be found or opened."""
         with suppress(VideoError):  # which is reported with its clips
             if path := self.find(written):
                 seconds, fps = outline_of(video_file(resolve(self.root, path), self._settings))
@@ -135,8 +140,8 @@ class VideoFinder:
         return None
 
     def seconds(self, written: str) -> float:
-        """Give a video's length as its container states it, which is what a player goes by."""
-        path = self.find(written) or self.expected_at(written)
+        """Return a video's length as its container states it, which is what a player goes by."""
+        path = self.find(written) or self.expected_path(written)
         video = video_file(resolve(self.root, path), self._settings)
         container, _ = open_stream(as_stored(video).location)
         with container:
