@@ -181,10 +181,10 @@ def test_the_index_finds_near_hashes_and_bounds_the_pairs():
     search = {
         "owners": np.arange(10_000),
         "sides": np.zeros(10_000, int),
-        "within": 0.16,
-        "orders": 16,
+        "radius": 0.16,
+        "passes": 16,
         "window": 3,
-        "most": 4,
+        "top_k": 4,
     }
     one, other = near_pairs(hashes, **search)
     assert set(np.abs(one - other)) == {5000}

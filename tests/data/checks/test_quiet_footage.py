@@ -10,8 +10,8 @@ from drawn import write_video
 from paths import TESTS
 
 import reelwright as rw
-from reelwright.data.checks.neighbours import distance
-from reelwright.data.checks.similar import copies_among
+from reelwright.data.checks.neighbours import hamming_distance
+from reelwright.data.checks.similar import match_known_videos
 from reelwright.media.signature import SignatureBuilder
 
 SIZE = (180, 320)
@@ -42,7 +42,7 @@ def watched(frames):
 
 
 def is_copy(one, other):
-    return bool(copies_among([watched(one)[0]], [25], [watched(other)[0]], [25]))
+    return bool(match_known_videos([watched(one)[0]], [25], [watched(other)[0]], [25]))
 
 
 def blinking():
@@ -113,7 +113,7 @@ def test_a_pack_of_version_2_gets_its_mirrored_hashes_from_its_frames():
     pack = rw.open_dataset(TESTS / "formats" / "pack-v2")[3:]
     (signature,) = pack.signatures()
     mirrored, _ = watched(pack[0].video.frames(range(12))[:, :, ::-1])
-    assert distance(signature.frames["mirrored_look"], mirrored.frames["look"])[1:].mean() < 0.05
+    assert hamming_distance(signature.frames["mirrored_look"], mirrored.frames["look"])[1:].mean() < 0.05
 
 
 def fidgeting(seed, noise_seed, count=75):
@@ -130,4 +130,4 @@ def fidgeting(seed, noise_seed, count=75):
 def test_a_copy_is_found_whose_noise_is_as_strong_as_what_moves():
     original = watched(fidgeting(0, 1))[0]
     others = [watched(frames)[0] for frames in (fidgeting(2, 3), fidgeting(0, 4)[3:])]
-    assert copies_among(others, [25, 25], [original], [25]) == {1: 0}
+    assert match_known_videos(others, [25, 25], [original], [25]) == {1: 0}

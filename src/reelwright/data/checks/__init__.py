@@ -1,1 +1,1 @@
-"""Findings about a data set, and splitting it by group."""
+"""Finds what is wrong with a data set: bad files, odd labels, duplicates, leaks and shortcuts."""

@@ -1,4 +1,4 @@
-"""Everything that is wrong with a data set, and a summary of what it holds."""
+"""Collects everything that is wrong with a data set, and a summary of what it holds."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,27 +18,46 @@ from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import Problem
 from reelwright.io.progress import count_text, counts_text, warn
 
-_USUAL_CLIP_FRAMES = 16
-_MOST_VALUES_NAMED = 6
+_TYPICAL_CLIP_FRAMES = 16
+_MAX_LISTED = 6
 
 
 @dataclass(frozen=True, repr=False)
 class CheckReport:
+    """Describes a data set and lists what is wrong with it, as `reelwright.check` returns it.
+
+    Attributes:
+        name: The data's path or name.
+        task: The task that the data suits, or None if it has neither labels nor masks.
+        videos: The number of videos that the data names, including those that cannot be read.
+        classes: The number of videos in each class.
+        splits: The number of videos in each split.
+        summary: Figures for the videos that could be read. `frames` and `seconds` each have a `min`, a `median` and
+            a `max`. `sizes` (width x height in pixels), `rates` (frames a second) and `codecs` count the videos with
+            each value. Data with masks also has `masks`.
+        problems: Every finding, each with a `path`, a `code`, a `message`, a `remedy` and a `severity`.
+        noun: What is counted: a video, or a clip of a recording.
+
+    Example:
+        ```python
+        report = rw.check("my/videos")
+        for problem in report.problems:
+            print(problem.severity, problem.code, problem.path)
+        ```
+    """
+
     name: str
     task: str | None
     videos: int
-    """All that the data names, sound or not."""
     classes: dict[str, int]
     splits: dict[str, int]
     summary: dict[str, Any]
-    """Of the videos that could be read: `frames`, `seconds`, `sizes`, `rates`, `codecs` and perhaps `masks`."""
     problems: list[Problem]
     noun: str = "video"
-    """What is counted: a video, or a clip of a recording."""
 
     @property
     def ok(self) -> bool:
-        """There are no errors. There may be warnings."""
+        """This is true if there are no errors. There may be warnings."""
         return all(problem.severity != "error" for problem in self.problems)
 
     def to_dict(self) -> dict[str, Any]:
@@ -48,8 +67,9 @@ class CheckReport:
         facts = {
             f"{self.noun.capitalize()}s": f"{self.videos:,}",
             "Task": self.task or "none, as there are no labels or masks; --task forecast needs none",
+            "Classes": counts_text(self.classes, 20),
+            "Splits": counts_text(self.splits, _MAX_LISTED),
         }
-        facts |= {"Classes": counts_text(self.classes, 20), "Splits": counts_text(self.splits, _MOST_VALUES_NAMED)}
         if masks := self.summary.get("masks"):
             facts["Objects"] = "{objects:,}, at most {most_objects:,} in a video".format(**masks)
             facts["Objects"] += f"; {masks['late_objects']:,} appearing later" if masks["late_objects"] else ""
@@ -59,10 +79,8 @@ class CheckReport:
             if spread := self.summary.get(key):
                 text = "{min:,g}" if spread["min"] == spread["max"] else "{min:,g} to {max:,g}, usually {median:,g}"
                 facts[key.capitalize()] = text.format(**spread)
-        facts |= {
-            key.capitalize(): counts_text(self.summary.get(key, {}), _MOST_VALUES_NAMED)
-            for key in ("sizes", "rates", "codecs")
-        }
+        for key in ("sizes", "rates", "codecs"):
+            facts[key.capitalize()] = counts_text(self.summary.get(key, {}), _MAX_LISTED)
         return {name: text for name, text in facts.items() if text}
 
     def verdict(self) -> str:
@@ -70,12 +88,11 @@ class CheckReport:
         return f"{count_text(errors, 'error')} and {count_text(len(self.problems) - errors, 'warning')}."
 
     def text(self, every: bool = False) -> str:
-        """Findings of one kind are one line, unless `every` one is wanted."""
+        """Return the report as text, with one line for each kind of finding, or for each finding if `every` is set."""
         kinds = [[problem] for problem in self.problems] if every else by_kind(self.problems)
         facts = [f"{name:<8} {text}" for name, text in self.facts().items()]
-        return "\n".join(
-            [*facts, *(f"{kind[0].severity.capitalize()} {folded(kind)}" for kind in kinds), self.verdict()]
-        )
+        findings = [f"{kind[0].severity.capitalize()} {_summary_line(kind)}" for kind in kinds]
+        return "\n".join([*facts, *findings, self.verdict()])
 
     def __repr__(self) -> str:
         return self.text()
@@ -87,29 +104,29 @@ class CheckReport:
 
 
 def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
-    """Errors first."""
+    """Group the findings by severity and code, with errors first."""
     kinds = defaultdict(list)
     for problem in problems:
         # Each finding about a whole data set says something else.
-        kinds[problem.severity, problem.code, problem.code in ("shortcut", "class-absent") and problem.message].append(
-            problem
-        )
+        detail = problem.message if problem.code in ("shortcut", "class-absent") else None
+        kinds[problem.severity, problem.code, detail].append(problem)
     return sorted(kinds.values(), key=lambda kind: kind[0].severity)
 
 
-def folded(kind: Sequence[Problem]) -> str:
-    """Findings of one kind as one line."""
+def _summary_line(kind: Sequence[Problem]) -> str:
+    """Describe the findings of one kind in one line."""
     count = f"{len(kind):,} files, such as " if len(kind) > 1 else ""
     return f"[{kind[0].code}] {count}{kind[0]}"
 
 
 def tell(problems: Iterable[Problem]) -> None:
+    """Print one warning for each kind of finding."""
     for kind in by_kind(problems):
-        warn(("left out: " if kind[0].severity == "error" else "") + folded(kind))
+        warn(("left out: " if kind[0].severity == "error" else "") + _summary_line(kind))
 
 
 def reading_findings(pack: Pack) -> Iterator[Problem]:
-    """What packing found: the videos that it left out, and its warnings about the others."""
+    """Yield what packing found: the videos that it left out, and its warnings about the others."""
     yield from pack.skipped
     yield from pack.warnings
     for row, (source, warnings) in enumerate(zip(pack.column("source"), pack.column("warnings"), strict=True)):
@@ -127,35 +144,35 @@ def video_findings(survey: Survey) -> list[Problem]:
 
 def _short_videos(survey: Survey) -> Iterator[Problem]:
     counts = survey.column("frames")
-    usual = float(np.median(counts))
+    median = float(np.median(counts))
     if len(counts) > 1 and max(counts) == 1 and set(survey.column("track")) == {"video"}:
         message = f"has only 1 frame, as do all {len(counts):,} videos"
         yield Problem(survey.names[0], "too-short", message, "Nothing, if still pictures are meant.", "warning")
         return
     for name, count, track in zip(survey.names, counts, survey.column("track"), strict=True):
-        if track == "video" and count < max(2, min(_USUAL_CLIP_FRAMES, usual / 2)):
-            message = f"has only {count_text(count, 'frame')}, and the usual video has {usual:,g}"
-            yield Problem(
-                name, "too-short", message, "Remove it, or its last frame will repeat to fill a clip.", "warning"
-            )
+        if track == "video" and count < max(2, min(_TYPICAL_CLIP_FRAMES, median / 2)):
+            message = f"has only {count_text(count, 'frame')}, and the median video has {median:,g}"
+            remedy = "Remove it, or its last frame will repeat to fill a clip."
+            yield Problem(name, "too-short", message, remedy, "warning")
 
 
 def summary_of(survey: Survey) -> dict[str, Any]:
     def spread(values: Any) -> dict[str, float]:
-        return {
-            name: round(float(of(values)), 2) for name, of in (("min", np.min), ("median", np.median), ("max", np.max))
-        }
+        statistics = {"min": np.min(values), "median": np.median(values), "max": np.max(values)}
+        return {name: round(float(value), 2) for name, value in statistics.items()}
 
-    def commonest(values: Iterable[str]) -> dict[str, int]:
+    def count_values(values: Iterable[str]) -> dict[str, int]:
         return dict(Counter(values).most_common())
 
     frames, rates, timed = (np.array(survey.column(name)) for name in ("frames", "fps", "timed"))
     sizes = zip(survey.column("track"), survey.column("source_width"), survey.column("source_height"), strict=True)
-    paces = zip(rates, timed, survey.column("source_variable_rate"), strict=True)
+    timings = zip(rates, timed, survey.column("source_variable_rate"), strict=True)
     return {
         "frames": spread(frames),
         "seconds": spread((frames / rates)[timed]) if timed.any() else None,
-        "sizes": commonest(f"{w}x{h}" if track == "video" else f"{w} features" for track, w, h in sizes),
-        "rates": commonest("variable" if varies else f"{fps:.4g}" if known else "none" for fps, known, varies in paces),
-        "codecs": commonest(survey.column("source_codec")),
+        "sizes": count_values(f"{w}x{h}" if track == "video" else f"{w} features" for track, w, h in sizes),
+        "rates": count_values(
+            "variable" if varies else f"{fps:.4g}" if known else "none" for fps, known, varies in timings
+        ),
+        "codecs": count_values(survey.column("source_codec")),
     } | ({"masks": mask_summary(survey)} if survey.has_masks else {})

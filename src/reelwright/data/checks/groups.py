@@ -6,13 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Rows = NDArray[np.int64]
-
-
 Mask = NDArray[np.bool_]
 
 
 def merged_groups(*columns: Sequence[Hashable | None]) -> Rows:
-    """A group number for each row. Rows that share a value in any column are of one group; None is shared with none."""
+    """Return a group number for each row. Rows that share a value other than None in any column are one group."""
     count = len(columns[0])
     links = []
     for column in columns:
@@ -22,7 +20,7 @@ def merged_groups(*columns: Sequence[Hashable | None]) -> Rows:
 
 
 def linked_groups(count: int, links: Rows) -> Rows:
-    """A group number for each of `count` rows, given pairs of rows that belong together."""
+    """Return a group number for each of `count` rows, given pairs of rows that belong together."""
     # Imported late, as `check` needs it only for data with splits.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

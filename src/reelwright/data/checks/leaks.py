@@ -1,4 +1,4 @@
-"""What lies on both sides of a split that the data gives."""
+"""Finds what lies on both sides of a split that the data gives."""
 
 from collections.abc import Iterable, Iterator
 
@@ -14,36 +14,36 @@ _SCENE_REMEDY = "If the model must work in new places, keep each scene in one sp
 
 
 def leak_findings(survey: Survey) -> Iterator[Problem]:
-    """One for each held-out video, which names a video that it should not be so close to."""
+    """Yield at most one finding for each held-out video, which names a video that it is too close to."""
     if len(set(survey.splits)) < 2:
         return
-    ranks, told = [SPLIT_RANKS[split] for split in survey.splits], set()
+    ranks = [SPLIT_RANKS[split] for split in survey.splits]
+    reported = set()
 
-    def across(pairs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, str]]:
+    def across_splits(pairs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, str]]:
         ordered = ((a, b) if ranks[a] > ranks[b] else (b, a) for a, b in pairs if ranks[a] != ranks[b])
         for held, other in sorted(ordered, key=lambda pair: (pair[0], ranks[pair[1]])):
-            if held not in told:
-                told.add(held)
+            if held not in reported:
+                reported.add(held)
                 yield held, f"{survey.names[other]} in {survey.splits[other]}"
 
-    def sharing(values: Iterable[object]) -> list[tuple[int, int]]:
+    def equal_pairs(values: Iterable[object]) -> list[tuple[int, int]]:
         rows = [(row, value) for row, value in enumerate(values) if value is not None]
         first = {value: row for row, value in sorted(rows, key=lambda pair: (-ranks[pair[0]], -pair[0]))}
         return [(row, first[value]) for row, value in rows]
 
     def finding(row: int, code: str, message: str, remedy: str) -> Problem:
-        return Problem(
-            survey.names[row], code, f"{survey.names[row]} in {survey.splits[row]} {message}", remedy, "warning"
-        )
+        name = survey.names[row]
+        return Problem(name, code, f"{name} in {survey.splits[row]} {message}", remedy, "warning")
 
     groups = survey.column("group")
-    for row, other in across(sharing(survey.column("source_digest"))):
+    for row, other in across_splits(equal_pairs(survey.column("source_digest"))):
         yield finding(row, "leak", f"is the same file as {other}", LEAK_REMEDY)
-    for row, other in across((match.one, match.other) for match in survey.similar.duplicates):
+    for row, other in across_splits((match.one, match.other) for match in survey.similar.duplicates):
         yield finding(row, "leak", f"shows the same footage as {other}", LEAK_REMEDY)
-    for row, other in across(sharing(groups)):
+    for row, other in across_splits(equal_pairs(groups)):
         yield finding(row, "leak", f"shares the group {groups[row]!r} with {other}", _GROUP_REMEDY)
     scenes = linked_groups(len(survey), np.array(survey.similar.scenes, np.int64))
-    for pairs in (survey.similar.scenes, sharing(scenes.tolist())):
-        for row, other in across(pairs):
+    for pairs in (survey.similar.scenes, equal_pairs(scenes.tolist())):
+        for row, other in across_splits(pairs):
             yield finding(row, "shared-scene", f"shows the same scene as {other}", _SCENE_REMEDY)

@@ -1,6 +1,7 @@
-"""Findings about which frames and objects are annotated. Faults in the masks themselves are found in packing."""
+"""Checks which frames and objects are annotated. Faults in the masks themselves are found in packing."""
 
 import itertools
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -9,8 +10,8 @@ from reelwright.io.errors import Problem
 from reelwright.io.progress import count_text
 from reelwright.media.masks import Masks
 
-_MOST_MISSING_SHARE = 0.3
-"""With more frames missing from the usual pace, the video was annotated here and there on purpose."""
+_MAX_MISSING_SHARE = 0.3
+"""If more of the expected masks are missing, the video was annotated here and there on purpose."""
 
 
 def mask_findings(survey: Survey) -> Iterator[Problem]:
@@ -25,11 +26,13 @@ def _findings(masks: Masks | None, length: int, names: Sequence[str] | None) -> 
         yield "no-masks", "has no masks, so it is neither learnt from nor scored", "Add its masks, or leave it out."
         return
     if not masks.first_seen:
-        void = masks.mask_255 == "void"
-        remedy = "If 255 is its object, give --mask-255 object." if void else "Draw its objects, or leave it out."
-        yield "no-object", f"its masks hold only background{' and void' * void}", remedy
+        if masks.mask_255 == "void":
+            remedy = "If 255 is its object, give --mask-255 object."
+            yield "no-object", "its masks hold only background and void", remedy
+        else:
+            yield "no-object", "its masks hold only background", "Draw its objects, or leave it out."
         return
-    if missing := _missing(masks.frames, length):
+    if missing := _missing_frames(masks.frames, length):
         example = names[missing[0]] if names else missing[0]
         message = f"has no mask for {count_text(len(missing), 'frame')} among annotated ones, such as {example}"
         yield "missing-masks", message, "Restore them. A frame with no object in it needs a mask of zeros."
@@ -39,24 +42,20 @@ def _findings(masks: Masks | None, length: int, names: Sequence[str] | None) -> 
         yield "too-few-masks", message, remedy
 
 
-def _missing(frames: Sequence[int], length: int) -> list[int]:
-    """The frames that the usual pace of the masks leaves out."""
+def _missing_frames(frames: Sequence[int], length: int) -> list[int]:
+    """Return the frames that lack a mask, going by the most common step between masks."""
     if len(frames) < 3:
         return []
-    step = min(Counter(after - before for before, after in itertools.pairwise(frames)).items(), key=_rarity)[0]
+    step = min(statistics.multimode(after - before for before, after in itertools.pairwise(frames)))
     expected = range(frames[0] % step, length, step)
     missing = sorted(set(expected) - set(frames))
-    return missing if len(missing) <= _MOST_MISSING_SHARE * len(expected) else []
-
-
-def _rarity(counted: tuple[int, int]) -> tuple[int, int]:
-    step, count = counted
-    return -count, step
+    return missing if len(missing) <= _MAX_MISSING_SHARE * len(expected) else []
 
 
 def mask_summary(survey: Survey) -> dict[str, int | str | None]:
-    """Over the annotated videos."""
-    totals, readings = Counter[str](), set()
+    """Count the objects and the frames of the annotated videos."""
+    totals = Counter[str]()
+    meanings = set()
     for pack in survey.packs:
         for row, length in enumerate(pack.column("frames")):
             if (masks := pack.masks(row)) is not None:
@@ -64,5 +63,5 @@ def mask_summary(survey: Survey) -> dict[str, int | str | None]:
                 totals.update(videos=1, objects=len(masks.first_seen), late_objects=late)
                 totals.update(annotated_frames=len(masks.frames), frames=length)
                 totals["most_objects"] = max(totals["most_objects"], len(masks.first_seen))
-                readings |= {masks.mask_255} if masks.mask_255 else set()
-    return {**totals, "mask_255": " or ".join(sorted(readings)) or None}
+                meanings |= {masks.mask_255} if masks.mask_255 else set()
+    return {**totals, "mask_255": " or ".join(sorted(meanings)) or None}

@@ -5,45 +5,50 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.data.checks.groups import Rows
+
 Hashes = NDArray[np.uint64]
-Places = NDArray[np.int64]
 
 
-def distance(one: Hashes, other: Hashes) -> NDArray[Any]:
-    """The share of bits that differ, over the last axis."""
-    return np.bitwise_count(one ^ other).sum(-1) / (64 * one.shape[-1])
+def hamming_distance(first: Hashes, second: Hashes) -> NDArray[Any]:
+    """Return the share of bits that differ, over the last axis."""
+    return np.bitwise_count(first ^ second).sum(-1) / (64 * first.shape[-1])
 
 
 def near_pairs(
-    hashes: Hashes, owners: Places, sides: Places, *, within: float, orders: int, window: int, most: int
-) -> tuple[Places, Places]:
-    """Pairs of places whose hashes are near and whose owners differ: one for each pair of owners.
+    hashes: Hashes, owners: Rows, sides: Rows, *, radius: float, passes: int, window: int, top_k: int
+) -> tuple[Rows, Rows]:
+    """Return pairs of indices whose hashes are near and whose owners differ, one for each pair of owners.
 
     The hashes are sorted by several choices of their bits, and each is compared only with the next few. An owner keeps
-    its `most` nearest on its own side and as many on other sides, so that even a data set of copies gives few pairs.
+    its `top_k` nearest on its own side and as many on other sides, so that even a data set of copies gives few pairs.
     """
-    rng, octets = np.random.default_rng(0), np.ascontiguousarray(hashes).view(np.uint8)
+    rng = np.random.default_rng(0)
+    octets = np.ascontiguousarray(hashes).view(np.uint8)
     kept = np.empty((2, 0), np.int64)
-    for _ in range(orders):
+    for _ in range(passes):
         keys = np.ascontiguousarray(octets[:, rng.permutation(octets.shape[1])[:8]]).view(">u8")[:, 0]
         shuffled = rng.permutation(len(keys))  # equal hashes then meet other neighbours each time
         order = shuffled[np.argsort(keys[shuffled].astype(np.uint64), kind="stable")]
-        ranked, owned, found = hashes[order], owners[order], [kept]
+        sorted_hashes = hashes[order]
+        sorted_owners = owners[order]
+        found = [kept]
         for step in range(1, window + 1):
-            near = (owned[step:] != owned[:-step]) & (distance(ranked[step:], ranked[:-step]) <= within)
-            one, other = order[:-step][near], order[step:][near]
-            found += [np.stack([one, other]), np.stack([other, one])]
-        kept = _nearest(np.concatenate(found, axis=1), hashes, owners, sides, most)
+            near = hamming_distance(sorted_hashes[step:], sorted_hashes[:-step]) <= radius
+            near &= sorted_owners[step:] != sorted_owners[:-step]
+            first, second = order[:-step][near], order[step:][near]
+            found += [np.stack([first, second]), np.stack([second, first])]
+        kept = _keep_nearest(np.concatenate(found, axis=1), hashes, owners, sides, top_k)
     ends = np.sort(owners[kept], axis=0)
-    one, other = kept[:, np.unique(ends[0] * len(sides) + ends[1], return_index=True)[1]]
-    return one, other
+    first, second = kept[:, np.unique(ends[0] * len(sides) + ends[1], return_index=True)[1]]
+    return first, second
 
 
-def _nearest(pairs: Places, hashes: Hashes, owners: Places, sides: Places, most: int) -> Places:
-    pairs = pairs[:, np.argsort(distance(hashes[pairs[0]], hashes[pairs[1]]), kind="stable")]
+def _keep_nearest(pairs: Rows, hashes: Hashes, owners: Rows, sides: Rows, top_k: int) -> Rows:
+    pairs = pairs[:, np.argsort(hamming_distance(hashes[pairs[0]], hashes[pairs[1]]), kind="stable")]
     pairs = pairs[:, np.sort(np.unique(owners[pairs[0]] * len(sides) + owners[pairs[1]], return_index=True)[1])]
-    one, other = owners[pairs]
-    lists = 2 * one + (sides[one] != sides[other])
-    order = np.argsort(lists, kind="stable")
-    ranks = np.arange(len(order)) - np.searchsorted(lists[order], lists[order])
-    return pairs[:, order[ranks < most]]
+    first, second = owners[pairs]
+    buckets = 2 * first + (sides[first] != sides[second])
+    order = np.argsort(buckets, kind="stable")
+    ranks = np.arange(len(order)) - np.searchsorted(buckets[order], buckets[order])
+    return pairs[:, order[ranks < top_k]]

@@ -1,4 +1,4 @@
-"""What is wrong with data for a forecaster, to which labels mean nothing."""
+"""Finds what is wrong with recordings for a forecaster, to which labels mean nothing."""
 
 from collections.abc import Iterator, Sequence
 
@@ -27,22 +27,24 @@ def recording_findings(data: Recordings, val: Recordings | None, survey: Survey 
 
 
 def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Iterator[Problem]:
-    """Packed recordings are compared by their pictures."""
+    """Yield the held-out arrays that repeat trained ones. Packed recordings are compared by their pictures instead."""
     trained = [item for item in trained if not isinstance(item, Packed)]
     if not trained or not held:
         return
-    twins = {item.digest: item for item in trained}
+    by_digest = {item.digest: item for item in trained}
     pairs = step_links([step_keys(item) for item in (*trained, *held)]).tolist()
     overlapped = {second - len(trained): trained[first] for first, second in pairs if first < len(trained)}
-    for place, item in enumerate(held):
-        twin = twins.get(item.digest)
-        if other := twin or overlapped.get(place):
-            message = f"{item.name} is held out, and {'is the same as' if twin else 'shares steps with'} {other.name}"
+    for index, item in enumerate(held):
+        identical = by_digest.get(item.digest)
+        if other := identical or overlapped.get(index):
+            message = (
+                f"{item.name} is held out, and {'is the same as' if identical else 'shares steps with'} {other.name}"
+            )
             yield Problem(item.name, "leak", message, LEAK_REMEDY, "warning")
 
 
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:
-    """For frames that are taken by number."""
+    """Warn if the frame rates differ, which matters where frames are taken by number."""
     timed = sorted((item for item in items if item.fps), key=lambda item: item.fps or 0)
     if not timed or (timed[-1].fps or 0) <= RATES_ALIKE * (timed[0].fps or 0):
         return []
@@ -50,12 +52,5 @@ def rate_findings(items: Sequence[Recording]) -> list[Problem]:
     message = (
         f"has {fast.fps:.4g} frames a second and {slow.name} has {slow.fps:.4g}, so a frame is not one length of time"
     )
-    return [
-        Problem(
-            fast.name,
-            "mixed-rates",
-            message,
-            "Nothing: train takes them all at one rate, unless you give --stride.",
-            "warning",
-        )
-    ]
+    remedy = "Nothing: train takes them all at one rate, unless you give --stride."
+    return [Problem(fast.name, "mixed-rates", message, remedy, "warning")]

@@ -1,4 +1,4 @@
-"""Classes that can be told without looking at what the videos show."""
+"""Finds the classes that can be predicted without looking at what the videos show."""
 
 import math
 from collections import defaultdict
@@ -12,98 +12,90 @@ from numpy.typing import NDArray
 from reelwright.data.checks.survey import Survey
 from reelwright.io.errors import Problem
 
-_LEAST_RECALL = _LEAST_PRECISION = 0.8
-_LEAST_BALANCED_ACCURACY = 0.85
-_MOST_CHANCE = 0.05
-_TOO_MANY_FOR_CHANCE = 200
+_MIN_RECALL = 0.8
+_MIN_PRECISION = 0.8
+_MIN_BALANCED_ACCURACY = 0.85
+_MAX_P_VALUE = 0.05
+_ALWAYS_SIGNIFICANT_SIZE = 200
 _REMEDY = "Add videos of other classes that are alike in this, or the model may learn it in place of the content."
 
 
 @dataclass(frozen=True)
 class _Rule:
-    words: str
-    members: int
-    others: int
-    """How many videos it takes in, of the class and not of it."""
+    """Picks the videos of a class by one property, such as "25 fps or less"."""
+
+    description: str
+    true_positives: int
+    false_positives: int
 
 
 def shortcut_findings(survey: Survey) -> Iterator[Problem]:
-    rows_of = defaultdict(list)
+    class_rows = defaultdict(list)
     for row, labels in enumerate(survey.labels):
         for label in labels:
-            rows_of[label].append(row)
-    if len(rows_of) < 2:
+            class_rows[label].append(row)
+    if len(class_rows) < 2:
         return
-    for what, (values, names, ordered) in _properties(survey).items():
-        distinct, first, places, totals = np.unique(values, return_index=True, return_inverse=True, return_counts=True)
-        told = []
-        for label, rows in rows_of.items() if len(distinct) > 1 else ():
-            own = np.bincount(places[rows], minlength=len(distinct))
-            rules = [
-                rule
-                for rule in _rules(own, totals, names[first], ordered)
-                if _tells(rule, len(rows), len(survey), len(rows_of))
-            ]
+    for name, (values, names, ordered) in _properties(survey).items():
+        distinct, first, inverse, totals = np.unique(values, return_index=True, return_inverse=True, return_counts=True)
+        predicted = []
+        for label, rows in class_rows.items() if len(distinct) > 1 else ():
+            in_class = np.bincount(inverse[rows], minlength=len(distinct))
+            candidates = _rules(in_class, totals, names[first], ordered)
+            rules = [rule for rule in candidates if _predicts_class(rule, len(rows), len(survey), len(class_rows))]
             if rules:
-                best = max(rules, key=lambda rule: rule.members - rule.others)
-                told.append(
-                    f"{label!r} ({best.words}: {best.members:,} of its {len(rows):,} {survey.packs[0].noun}s, "
-                    f"and {best.others:,} of the {len(survey) - len(rows):,} others)"
+                best = max(rules, key=lambda rule: rule.true_positives - rule.false_positives)
+                predicted.append(
+                    f"{label!r} ({best.description}: {best.true_positives:,} of its {len(rows):,} "
+                    f"{survey.packs[0].noun}s, and {best.false_positives:,} of the {len(survey) - len(rows):,} others)"
                 )
-        if told:
-            more = f" and {len(told) - 3:,} more classes" if len(told) > 3 else ""
-            yield Problem(
-                survey.name, "shortcut", f"the {what} alone tells {', '.join(told[:3])}{more}", _REMEDY, "warning"
-            )
+        if predicted:
+            more = f" and {len(predicted) - 3:,} more classes" if len(predicted) > 3 else ""
+            message = f"the {name} alone predicts {', '.join(predicted[:3])}{more}"
+            yield Problem(survey.name, "shortcut", message, _REMEDY, "warning")
 
 
 def _properties(survey: Survey) -> dict[str, tuple[NDArray[Any], NDArray[np.str_], bool]]:
-    """Each video's value, its name, and whether a threshold makes sense."""
-    heights, widths, frames, rates = (
-        np.array(survey.column(n)) for n in ("source_height", "source_width", "frames", "fps")
-    )
-    codecs, seconds = np.array(survey.column("source_codec")), (frames / rates).round(2)
-    length = (
-        (seconds, np.char.mod("%g s", seconds))
-        if all(survey.column("timed"))
-        else (frames, np.char.mod("%d frames", frames))
-    )
+    """Return for each property every video's value, that value as text, and whether a threshold makes sense."""
+    columns = ("source_height", "source_width", "frames", "fps", "source_codec")
+    heights, widths, frames, rates, codecs = (np.array(survey.column(name)) for name in columns)
+    sizes = np.char.add(np.char.mod("%dx", widths), heights.astype(str))
+    timed = all(survey.column("timed"))
+    lengths = (frames / rates).round(2) if timed else frames
     return {
-        "resolution": (
-            heights * widths + widths / 2**20,
-            np.char.add(np.char.mod("%dx", widths), heights.astype(str)),
-            True,
-        ),
+        "resolution": (heights * widths + widths / 2**20, sizes, True),
         "frame rate": (rates.round(1), np.char.mod("%g fps", rates.round(1)), True),
-        "length": (*length, True),
+        "length": (lengths, np.char.mod("%g s" if timed else "%d frames", lengths), True),
         "codec": (codecs, codecs, False),
     }
 
 
-def _rules(own: NDArray[Any], totals: NDArray[Any], names: NDArray[np.str_], ordered: bool) -> Iterator[_Rule]:
-    others = totals - own
-    # A value that a single video has would tell any class.
-    if (typical := own > others + 1).any():
-        listed = names[typical][np.argsort(-own[typical])].tolist()
-        yield _Rule(
-            " or ".join(listed[:3]) + " and such" * (len(listed) > 3), own[typical].sum(), others[typical].sum()
-        )
-    for side, words in ((slice(None), "or less"), (slice(None, None, -1), "or more")) if ordered else ():
-        members, strangers = own[side].cumsum(), others[side].cumsum()
-        at = int((members - strangers).argmax())
-        yield _Rule(f"{names[side][at]} {words}", members[at], strangers[at])
+def _rules(in_class: NDArray[Any], totals: NDArray[Any], names: NDArray[np.str_], ordered: bool) -> Iterator[_Rule]:
+    others = totals - in_class
+    typical = in_class > others + 1  # a value that a single video has would predict any class
+    if typical.any():
+        listed = names[typical][np.argsort(-in_class[typical])].tolist()
+        more = " and such" if len(listed) > 3 else ""
+        yield _Rule(" or ".join(listed[:3]) + more, in_class[typical].sum(), others[typical].sum())
+    for side, description in ((slice(None), "or less"), (slice(None, None, -1), "or more")) if ordered else ():
+        true_positives = in_class[side].cumsum()
+        false_positives = others[side].cumsum()
+        cut = int((true_positives - false_positives).argmax())
+        yield _Rule(f"{names[side][cut]} {description}", true_positives[cut], false_positives[cut])
 
 
-def _tells(rule: _Rule, size: int, total: int, classes: int) -> bool:
-    taken, recall = int(rule.members + rule.others), rule.members / size
-    if size == total or recall < _LEAST_RECALL or rule.members < _LEAST_PRECISION * taken:
+def _predicts_class(rule: _Rule, size: int, total: int, classes: int) -> bool:
+    positives = int(rule.true_positives + rule.false_positives)
+    recall = rule.true_positives / size
+    if size == total or recall < _MIN_RECALL or rule.true_positives < _MIN_PRECISION * positives:
         return False
-    if (recall + 1 - rule.others / (total - size)) / 2 < _LEAST_BALANCED_ACCURACY:
+    if (recall + 1 - rule.false_positives / (total - size)) / 2 < _MIN_BALANCED_ACCURACY:
         return False
-    if min(size, total - size) >= _TOO_MANY_FOR_CHANCE:
+    if min(size, total - size) >= _ALWAYS_SIGNIFICANT_SIZE:
         return True
-    # Fisher's exact test, so that a handful of videos raises no alarm.
+    # Fisher's exact test, so that a handful of videos raises no alarm. Importing scipy.stats would slow `check`.
     ways = sum(
-        math.comb(taken, k) * math.comb(total - taken, size - k) for k in range(rule.members, min(size, taken) + 1)
+        math.comb(positives, k) * math.comb(total - positives, size - k)
+        for k in range(rule.true_positives, min(size, positives) + 1)
     )
-    return ways / math.comb(total, size) * classes <= _MOST_CHANCE
+    return ways / math.comb(total, size) * classes <= _MAX_P_VALUE

@@ -1,4 +1,4 @@
-"""Which array sequences share steps, as the sliding windows of one recording do.
+"""Finds the array sequences that share steps, as the sliding windows of one recording do.
 
 One equal step proves little: every dry radar picture is the same. So a key stands for the shortest run of steps in
 which enough values change that two sequences would not share it by chance.
@@ -17,13 +17,14 @@ from reelwright.data.packs.recordings import InArray, Recording
 
 Keys = NDArray[np.uint64]
 
-_ENOUGH_CHANGES = 16
-_WORTH_OF_A_FLOAT = 4
-_MOST_VALUES_READ_QUICKLY = 2**29
+_MIN_CHANGES = 16
+_FLOAT_WEIGHT = 4
+_MAX_QUICK_VALUES = 2**29
 # A step is a key by itself if this many of its values, and this share, differ from a neighbouring step's.
-_DENSE_CHANGES, _DENSE_SHARE = 64, 0.5
+_DENSE_CHANGES = 64
+_DENSE_SHARE = 0.5
 
-_known: WeakKeyDictionary[Recording, Keys] = WeakKeyDictionary()
+_key_cache: WeakKeyDictionary[Recording, Keys] = WeakKeyDictionary()
 """Checking, splitting and scoring each ask for the keys of whole recordings."""
 
 
@@ -33,14 +34,14 @@ def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> 
         return keys_of(())
     if first or stop not in (None, recording.length):
         return keys_of(recording.pieces(first, stop))
-    if recording not in _known:
-        _known[recording] = keys_of(recording.pieces())
-    return _known[recording]
+    if recording not in _key_cache:
+        _key_cache[recording] = keys_of(recording.pieces())
+    return _key_cache[recording]
 
 
 def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
     """Return the keys of each sequence of features. Pictures have none, and if `quick` nor has a very large pack."""
-    skipped = quick and is_too_large(pack)
+    skipped = quick and is_too_large_to_scan(pack)
     tracks = enumerate(pack.column("track"))
     none = keys_of(())
     return [
@@ -48,10 +49,10 @@ def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
     ]
 
 
-def is_too_large(pack: Pack) -> bool:
+def is_too_large_to_scan(pack: Pack) -> bool:
     """Return whether reading all the features would hold up the start of a run."""
     values = np.dot(pack.column("frames"), pack.column("width"))
-    return bool(values > _MOST_VALUES_READ_QUICKLY) and "features" in pack.column("track")
+    return bool(values > _MAX_QUICK_VALUES) and "features" in pack.column("track")
 
 
 def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
@@ -69,9 +70,9 @@ def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
         previous = steps[-1:]
     if previous is None:
         return np.empty(0, np.uint64)
-    changes, of_floats = np.concatenate(counts).T
-    evidence = np.r_[0, np.cumsum(changes + (_WORTH_OF_A_FLOAT - 1) * of_floats)]
-    ends = np.searchsorted(evidence, evidence + _ENOUGH_CHANGES)
+    changes, float_changes = np.concatenate(counts).T
+    evidence = np.r_[0, np.cumsum(changes + (_FLOAT_WEIGHT - 1) * float_changes)]
+    ends = np.searchsorted(evidence, evidence + _MIN_CHANGES)
     starts = np.flatnonzero((ends[:-1] < len(digests)) & (changes > 0))
     keys = [_digest(b"".join(digests[start : ends[start] + 1])) for start in starts]
     dense = np.flatnonzero(changes >= max(_DENSE_CHANGES, _DENSE_SHARE * previous.size))
@@ -85,7 +86,7 @@ def step_digests(recording: Recording) -> set[bytes]:
 
 
 def _as_rows(piece: NDArray[Any]) -> NDArray[np.float64]:
-    """One type, so that a copy that was saved in a wider one still matches. Adding 0 turns -0 into 0."""
+    """Flatten each step to float64, so that a copy saved in a wider type still matches. Adding 0 turns -0 into 0."""
     return piece.reshape(len(piece), -1).astype(np.float64) + 0
 
 
@@ -94,16 +95,16 @@ def _digest(data: bytes) -> bytes:
 
 
 def step_links(keys: Sequence[Keys], ranks: NDArray[Any] | None = None) -> NDArray[np.int64]:
-    """Return pairs of places: each sequence, after the first that has one of its keys.
+    """Return pairs of indices that link the first sequence with a key to each other sequence that has it.
 
     With `ranks`, the first is the one of the lowest rank. So a sequence that shares steps with any of a lower rank is
     paired with such a one.
     """
     owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
-    every = np.concatenate([keys_of(()), *keys])
-    order = np.lexsort((owners, owners if ranks is None else ranks[owners], every))
+    all_keys = np.concatenate([keys_of(()), *keys])
+    order = np.lexsort((owners, owners if ranks is None else ranks[owners], all_keys))
     owners = owners[order]
-    firsts = owners[np.searchsorted(every[order], every[order])]
+    firsts = owners[np.searchsorted(all_keys[order], all_keys[order])]
     return np.unique(np.stack([firsts, owners], axis=1)[firsts != owners], axis=0)
 
 

@@ -1,4 +1,4 @@
-"""The videos that are checked together: the data, and a validation set if one was given."""
+"""Holds the videos that are checked together: the data, and a validation set if one was given."""
 
 import functools
 import itertools
@@ -8,24 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from reelwright.data.checks.copies import Match
 from reelwright.data.checks.groups import Mask
-from reelwright.data.checks.similar import Match, Similarity, find_similar, pauses
-from reelwright.data.checks.steps import Keys, feature_keys, is_too_large, sharing_steps, step_links
+from reelwright.data.checks.similar import Similarity, find_pauses, find_similar
+from reelwright.data.checks.steps import Keys, feature_keys, is_too_large_to_scan, sharing_steps, step_links
 from reelwright.data.packs.reader import Pack
 from reelwright.io.progress import warn
 from reelwright.media.fingerprint import recording_digest
 from reelwright.media.signature import Signature
 
 MOST_COMPARED_QUICKLY = 100_000
-"""These take half a minute, and every process of a run would spend that at every start."""
+"""This many videos take half a minute, and every process of a run would spend that at every start."""
 SPLIT_RANKS = {"train": 0, "val": 1, "test": 2}
 
 
 class Survey:
+    """Joins the columns of the data and of a validation set, and compares their videos when first asked."""
+
     def __init__(self, pack: Pack, val: Pack | None = None, quick: bool = False) -> None:
-        """If `quick`, very many videos are compared only as files."""
+        """With `quick`, a very large data set's videos are compared only as files."""
         self._quick = quick
-        self.name, self.packs = pack.name, [pack] if val is None else [pack, val]
+        self.name = pack.name
+        self.packs = [pack] if val is None else [pack, val]
         self.names: list[str] = self.column("source")
         self.labels: list[tuple[str, ...]] = list(map(tuple, self.column("labels")))
         self.splits: list[str] = [split or "train" for split in pack.column("split")] + ["val"] * len(val or ())
@@ -48,7 +52,7 @@ class Survey:
             return found
         ranks = np.array([SPLIT_RANKS[split] for split in self.splits])
         pairs = step_links(self._step_keys, ranks).tolist()
-        overlaps = [Match(one, other, False, False) for one, other in pairs if digests[one] != digests[other]]
+        overlaps = [Match(a, b, whole=False) for a, b in pairs if digests[a] != digests[b]]
         return replace(found, duplicates=found.duplicates + overlaps)
 
     def sharing(self, rows: Sequence[int], held: Mask) -> Mask:
@@ -68,8 +72,8 @@ class Survey:
 
     @functools.cached_property
     def _step_keys(self) -> list[Keys]:
-        """Of sequences of features. Pictures are compared by their signatures."""
-        if self._quick and any(map(is_too_large, self.packs)):
+        """Return the keys of the sequences of features. Pictures are compared by their signatures."""
+        if self._quick and any(map(is_too_large_to_scan, self.packs)):
             warn(
                 f"{self.name}: is too large to be searched for sequences that share steps here, so only "
                 "identical ones and named groups are known to belong together. `reelwright check` compares them all."
@@ -87,6 +91,6 @@ class Survey:
             )
         else:
             signatures = [signature for pack in self.packs for signature in pack.signatures()]
-            for row in pauses(signatures, list(map(recording_digest, self.column("source_digest")))):
+            for row in find_pauses(signatures, list(map(recording_digest, self.column("source_digest")))):
                 signatures[row] = None
         return signatures
