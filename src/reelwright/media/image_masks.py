@@ -17,6 +17,8 @@ _MAX_DISTINCT_VALUES = 2**14
 
 @dataclass(frozen=True)
 class Reading:
+    """Says how 255 is read. Its repr is part of a pack's keys, so renaming it or a field repacks every masked video."""
+
     mask_255: Mask255 | None
     """Whether 255 is void or an object. With None, each video's masks decide."""
     said: bool

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import av
 import av.logging
@@ -47,7 +47,7 @@ class Moment(NamedTuple):
     geometry: Geometry
 
     @classmethod
-    def of(cls, seconds: float, pixels: Pixels, layout: str = "rgb24") -> "Moment":
+    def of(cls, seconds: float, pixels: Pixels, layout: str = "rgb24") -> Self:
         frame = VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
         return cls(seconds, frame, Geometry(frame.width, frame.height))
 
@@ -60,7 +60,7 @@ class Playing:
     """Streams timed frames. `fps` and `timed` are set by the first frame, and `warnings` after the last."""
 
     name: str
-    source: Callable[["Playing"], Moments]
+    source: Callable[[Self], Moments]
     live: bool = False
     fps: float = FALLBACK_FPS
     timed: bool = True

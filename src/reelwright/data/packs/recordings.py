@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,7 +102,7 @@ class Generated(Recording):
     def read(self, indices: Indices) -> Frames:
         return self.video_source.sequence(int(indices[-1]) + 1)[indices]
 
-    def fresh(self, number: int) -> "Generated":
+    def fresh(self, number: int) -> Self:
         return replace(self, video_source=replace(self.video_source, number=number)) if self.split == "train" else self
 
 
@@ -112,7 +112,7 @@ class FrameRange(NamedTuple):
     stop: int
 
     @classmethod
-    def whole(cls, recording: Recording) -> "FrameRange":
+    def whole(cls, recording: Recording) -> Self:
         return cls(recording, 0, recording.length)
 
 
