@@ -34,7 +34,7 @@ def checkpoint(name, folder):
         for key, variable in read_index((folder / "ckpt-1.index").read_bytes())[1].items():
             if variable.dtype == 1:
                 file.seek(variable.offset)
-                file.write(seeded.variable(key, variable.shape).tobytes())
+                file.write(seeded.variable(key, tuple(dim.size for dim in variable.shape.dims)).tobytes())
     (folder / "checkpoint").write_text('model_checkpoint_path: "/elsewhere/ckpt-1"\n')
     return folder
 

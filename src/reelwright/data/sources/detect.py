@@ -10,19 +10,19 @@ from typing import Any, Literal
 
 from reelwright.config.settings import DataSettings
 from reelwright.data.sources.annotated.beside import (
-    folders_beside,
-    with_given_masks,
-    with_masks,
-    with_masks_nearby,
-    without_masks,
+    find_mask_folders,
+    attach_given_masks,
+    attach_masks,
+    attach_nearby_masks,
+    exclude_masks,
 )
 from reelwright.data.sources.annotated.image_sets import is_image_set
 from reelwright.data.sources.annotated.layouts import find_in_folder, find_in_list
-from reelwright.data.sources.annotated.table import annotated_table, with_one_reading
+from reelwright.data.sources.annotated.table import annotated_table, apply_mask_reading
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.data.sources.arrays.objects import read_object
 from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
-from reelwright.data.sources.arrays.video_source import share_a_value_range
+from reelwright.data.sources.image_range import set_array_range
 from reelwright.data.sources.dataset import Example, ExampleTable, natural_order
 from reelwright.data.sources.exports.examples import open_export
 from reelwright.data.sources.folders import read_class_folders, read_unlabelled_folder, video_files
@@ -60,12 +60,12 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
         table = read_object(data, settings)
     takes = table.takes
     if settings.masks is not None and settings.reads_masks:
-        table = with_given_masks(table, settings.masks)
+        table = attach_given_masks(table, settings.masks)
         takes |= {"masks"}
-    table = with_one_reading(table, settings)
+    table = apply_mask_reading(table, settings)
     table.takes = takes
     if settings.task != "forecast":  # which keeps an array's own units
-        share_a_value_range(table, settings)
+        set_array_range(table, settings)
     share_an_image_range(table, settings)
     table.opened_with = settings
     return table
@@ -73,7 +73,7 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
 
 def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
     """As a shell gives them for train-*. They are read as one, so that they share a range of values."""
-    table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, whole_set=False)
+    table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, require_all_shards=False)
     share_an_image_range(table, settings)
     table.opened_with = settings
     return table
@@ -119,11 +119,13 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
         return _open_folder(path, settings, labelled)
     if not path.exists():
         if shards := matching_shards(path):
-            return read_record_files(name, shards, settings, whole_set=not re.search(r"\d[*?]|[*?]\d", path.name))
+            return read_record_files(
+                name, shards, settings, require_all_shards=not re.search(r"\d[*?]|[*?]\d", path.name)
+            )
         raise ReelwrightError(f"{path}: there is no such file or folder. Check the path.")
     match file_kind(path):
         case "records":
-            return read_record_files(name, [path], settings, whole_set=False)
+            return read_record_files(name, [path], settings, require_all_shards=False)
         case "lmdb":
             return _taking(read_vmz_database(path, settings), "root")
         case "arrays":
@@ -135,7 +137,7 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
         case "list":
             return _taking(open_export(path, settings) or read_label_list(path, settings), "encoding")
     table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
-    return with_masks_nearby(table, path, settings) if labelled else table
+    return attach_nearby_masks(table, path, settings) if labelled else table
 
 
 def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
@@ -155,15 +157,15 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
     if records and len(records) >= len(videos):
         if videos:
             _require_only_previews(folder, records[0], videos, labelled)
-        return read_record_files(str(folder), records, settings, whole_set=True)
-    beside = folders_beside(videos, files, settings)
-    files = without_outputs(folder, without_masks(folder, files, beside.values(), settings.masks), outputs)
+        return read_record_files(str(folder), records, settings, require_all_shards=True)
+    beside = find_mask_folders(videos, files, settings)
+    files = without_outputs(folder, exclude_masks(folder, files, beside.values(), settings.masks), outputs)
     table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
     if beside:
         if settings.task is None and table.classes[1:]:
             say(f"{folder}: folders such as {min(beside.values())} are read as masks. --task classify ignores them.")
-        return with_masks(table, beside)
-    return with_masks_nearby(table, folder, settings) if labelled else table
+        return attach_masks(table, beside)
+    return attach_nearby_masks(table, folder, settings) if labelled else table
 
 
 def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], labelled: bool) -> None:

@@ -1,11 +1,10 @@
-"""TensorFlow's checkpoints: an index that is a LevelDB table, and shards of raw tensors."""
+"""Reads TensorFlow's checkpoints: an index that is a LevelDB table, and shards of raw tensors."""
 
 import math
 import re
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.sources.dataset import natural_order
-from reelwright.data.sources.records import wire
+from reelwright.data.sources.records.protos import MalformedError, parse, read_varint
 from reelwright.data.sources.records.tfrecord import masked_crc
 from reelwright.encoders.weights.stored import unusable
 
-_MAGIC, _FOOTER_BYTES = bytes.fromhex("57fb808b247547db"), 48
+_MAGIC = bytes.fromhex("57fb808b247547db")
+_FOOTER_BYTES = 48
 _FLOATS = {1: "<f4", 2: "<f8", 19: "<f2", 14: "<u2"}
 _BFLOAT16 = 14
 _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -25,18 +25,8 @@ _SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 Arrays = dict[str, NDArray[Any]]
 
 
-@dataclass(frozen=True)
-class Variable:
-    dtype: int
-    shape: tuple[int, ...]
-    shard: int
-    offset: int
-    size: int
-    crc: int
-
-
 def find_index(path: Path) -> Path | None:
-    """From the checkpoint's folder, its prefix, or any one of its files."""
+    """Finds the .index file from the checkpoint's folder, its prefix, or any one of its files."""
     if path.name == "checkpoint" and path.is_file() and path.stat().st_size < 2**20:
         return find_index(path.parent)
     if not path.is_dir():
@@ -44,12 +34,12 @@ def find_index(path: Path) -> Path | None:
         return index if index.is_file() else None
     indices = [*path.glob("*.index")] or [*path.glob("*/*.index")]
     pointer = path / "checkpoint"
-    chosen = _chosen([str(index) for index in indices], pointer.read_bytes() if pointer.is_file() else b"")
+    chosen = _choose_index([str(index) for index in indices], pointer.read_bytes() if pointer.is_file() else b"")
     return None if chosen is None else Path(chosen)
 
 
-def _chosen(indices: list[str], pointer: bytes) -> str | None:
-    """The one that the text file `checkpoint` names, and otherwise the last."""
+def _choose_index(indices: list[str], pointer: bytes) -> str | None:
+    """Returns the index that the text file `checkpoint` names, and otherwise the last."""
     named = re.search(r'model_checkpoint_path: *"(?:.*[/\\])?(.*)"', pointer.decode(errors="replace"))
     indices = [index for index in indices if named and Path(index).stem == named[1]] or indices
     return max(indices, key=natural_order, default=None)
@@ -60,7 +50,7 @@ def read_checkpoint(index: Path) -> Arrays:
 
 
 def read_archive(path: Path) -> Arrays:
-    """Nothing is unpacked to disk. Some published archives are plain tar files, whatever their names say."""
+    """Reads without unpacking to disk. Some published archives are not compressed, whatever their names say."""
     try:
         with tarfile.open(path) as archive:
             members = {member.name: member for member in archive if member.isfile()}
@@ -72,7 +62,7 @@ def read_archive(path: Path) -> Arrays:
 
             pointer = next((content(name) for name in members if Path(name).name == "checkpoint"), b"")
             indices = [name for name in members if name.endswith(".index") and not Path(name).name.startswith(".")]
-            if (index := _chosen(indices, pointer)) is None:
+            if (index := _choose_index(indices, pointer)) is None:
                 raise unusable(path, "holds no TensorFlow checkpoint", "Unpack it, and give the weights inside.")
             return _read(str(path), index, content)
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
@@ -80,18 +70,18 @@ def read_archive(path: Path) -> Arrays:
 
 
 def _read(source: str, index: str, content: Callable[[str], bytes]) -> Arrays:
-    """The floating-point variables, without the optimiser's."""
+    """Returns the floating-point variables, without the optimiser's."""
     try:
         shard_count, variables = read_index(content(index))
         shards: dict[int, bytes] = {}
         arrays = {}
         for key, variable in variables.items():
             if variable.dtype in _FLOATS and ".OPTIMIZER_SLOT" not in key and not key.startswith("optimizer/"):
-                if variable.shard not in shards:
-                    name = f"{index.removesuffix('.index')}.data-{variable.shard:05d}-of-{shard_count:05d}"
-                    shards[variable.shard] = content(name)
-                arrays[key.removesuffix(_SUFFIX)] = _array(key, variable, shards[variable.shard])
-    except wire.Malformed as error:
+                if variable.shard_id not in shards:
+                    name = f"{index.removesuffix('.index')}.data-{variable.shard_id:05d}-of-{shard_count:05d}"
+                    shards[variable.shard_id] = content(name)
+                arrays[key.removesuffix(_SUFFIX)] = _array(key, variable, shards[variable.shard_id])
+    except MalformedError as error:
         raise unusable(source, f"is a damaged TensorFlow checkpoint: {error}") from error
     except OSError as error:
         cause = f"its part {Path(error.filename or index).name} cannot be read ({error.strerror})"
@@ -99,57 +89,49 @@ def _read(source: str, index: str, content: Callable[[str], bytes]) -> Arrays:
     return arrays
 
 
-def _array(key: str, variable: Variable, shard: bytes) -> NDArray[Any]:
-    data, dtype = shard[variable.offset : variable.offset + variable.size], np.dtype(_FLOATS[variable.dtype])
-    if len(data) != math.prod(variable.shape) * dtype.itemsize or masked_crc(data) != variable.crc:
-        raise wire.Malformed(f"{key.removesuffix(_SUFFIX)} is cut short or fails its checksum")
-    values = np.frombuffer(data, dtype).reshape(variable.shape)
+def _array(key: str, variable: Any, shard: bytes) -> NDArray[Any]:
+    data = shard[variable.offset : variable.offset + variable.size]
+    dtype = np.dtype(_FLOATS[variable.dtype])
+    shape = [dim.size for dim in variable.shape.dims]
+    if len(data) != math.prod(shape) * dtype.itemsize or masked_crc(data) != variable.crc32c:
+        raise MalformedError(f"{key.removesuffix(_SUFFIX)} is truncated or fails its checksum")
+    values = np.frombuffer(data, dtype).reshape(shape)
     return (values.astype("<u4") << 16).view("<f4") if variable.dtype == _BFLOAT16 else values
 
 
-def read_index(table: bytes) -> tuple[int, dict[str, Variable]]:
-    """The number of shards, and where each variable lies."""
+def read_index(table: bytes) -> tuple[int, dict[str, Any]]:
+    """Returns the number of shards, and a BundleEntry for each variable, which says where it lies."""
     if len(table) < _FOOTER_BYTES or not table.endswith(_MAGIC):
-        raise wire.Malformed("its index is cut short")
-    footer = _varints(table, len(table) - _FOOTER_BYTES, 4)[0]
+        raise MalformedError("its index is truncated")
+    footer = _read_varints(table, len(table) - _FOOTER_BYTES, 4)[0]
     entries = {
         key.decode(errors="replace"): value
-        for _, handle in _block(table, *footer[2:])
-        for key, value in _block(table, *_varints(handle, 0, 2)[0])
+        for _, handle in _read_block(table, *footer[2:])
+        for key, value in _read_block(table, *_read_varints(handle, 0, 2)[0])
     }
-    header = entries.pop("", b"")
-    return _number(header, (0, len(header)), 1), {key: _variable(value) for key, value in entries.items()}
+    header = parse("BundleHeader", entries.pop("", b""))
+    return header.num_shards, {key: parse("BundleEntry", value) for key, value in entries.items()}
 
 
-def _varints(data: bytes, at: int, count: int) -> tuple[list[int], int]:
+def _read_varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
     found = []
     for _ in range(count):
-        value, at = wire.varint(data, at, len(data))
+        value, position = read_varint(data, position, len(data))
         found.append(value)
-    return found, at
+    return found, position
 
 
-def _block(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each key is stored as what it adds to the one before. A byte for compression and a checksum follow the block."""
-    block, end = table[offset : offset + size + 1], offset + size + 1
+def _read_block(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    """Yields a block's keys and values. Each key is stored as what it adds to the one before."""
+    end = offset + size + 1  # a byte for compression follows the block, and then a checksum
+    block = table[offset:end]
     if len(block) < 5 or masked_crc(block).to_bytes(4, "little") != table[end : end + 4] or block[-1]:
-        raise wire.Malformed("its index fails its checksum")
-    at, key, last = 0, b"", size - 4 * (1 + int.from_bytes(block[-5:-1], "little"))
-    while at < last:
-        (shared, added, length), at = _varints(block, at, 3)
-        key = key[:shared] + block[at : at + added]
-        yield key, block[at + added : at + added + length]
-        at += added + length
-
-
-def _number(data: bytes, extent: wire.Extent, field: int) -> int:
-    return [0, *wire.integers(data, wire.values(data, extent, field))][-1]
-
-
-def _variable(entry: bytes) -> Variable:
-    whole = 0, len(entry)
-    sides = [side for shape in wire.values(entry, whole, 2) for side in wire.values(entry, shape, 2)]
-    crc = b"".join(entry[start:end] for start, end in wire.values(entry, whole, 6))
-    dtype, shard, offset, size = (_number(entry, whole, field) for field in (1, 3, 4, 5))
-    shape = tuple(_number(entry, side, 1) for side in sides)
-    return Variable(dtype, shape, shard, offset, size, int.from_bytes(crc, "little"))
+        raise MalformedError("its index fails its checksum")
+    position = 0
+    key = b""
+    last = size - 4 * (1 + int.from_bytes(block[-5:-1], "little"))
+    while position < last:
+        (shared, added, length), position = _read_varints(block, position, 3)
+        key = key[:shared] + block[position : position + added]
+        yield key, block[position + added : position + added + length]
+        position += added + length

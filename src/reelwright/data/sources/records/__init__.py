@@ -1,1 +1,1 @@
-"""TFRecord files and LMDB databases, read without the libraries that wrote them."""
+"""Reads TFRecord files and LMDB databases without TensorFlow or Caffe2."""

@@ -1,57 +1,60 @@
-"""TensorFlow's Example and SequenceExample messages."""
+"""Reads TensorFlow's Example and SequenceExample messages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.sources.names import label_names
-from reelwright.data.sources.records.wire import SIZED, Extent, Malformed, fields, integers, values
+from reelwright.data.sources.records.protos import MalformedError, locate_field, parse
 
-Stored = bytes | str
-"""A label or a name as it lies in a record. A number is its digits."""
-
-BYTES, FLOATS, INTEGERS = 1, 2, 3
-_KIND_NAMES = {BYTES: "bytes", FLOATS: "floats", INTEGERS: "integers"}
+StoredValue = bytes | str
+"""A label or a name is stored as bytes or as a number, which is kept here as its digits."""
 
 
-@dataclass(frozen=True)
 class Feature:
-    data: bytes
-    kind: int
-    parts: list[Extent]
+    """Holds a list of one `kind`: bytes, floats or integers."""
 
-    def blobs(self) -> list[memoryview]:
-        self._require(BYTES)
-        return [memoryview(self.data)[start:end] for start, end in self.parts]
+    def __init__(self, message: Any) -> None:
+        fields = message.ListFields()
+        self.kind: str = fields[0][0].name if fields else "bytes"
+        self._list = getattr(message, self.kind)
+
+    def blobs(self) -> list[bytes]:
+        self._require("bytes")
+        return list(self._list.value)
 
     def numbers(self) -> NDArray[Any]:
-        if self.kind == INTEGERS:
-            return np.array(integers(self.data, self.parts), np.int64)
-        self._require(FLOATS)
-        pieces = [memoryview(self.data)[start:end] for start, end in self.parts]
-        if any(len(piece) % 4 for piece in pieces):
-            raise Malformed("a list of floats is cut short")
-        return np.frombuffer(pieces[0] if len(pieces) == 1 else b"".join(pieces), "<f4")
+        if self.kind == "integers":
+            return np.array(self._list.value, np.int64)
+        self._require("floats")
+        return np.frombuffer(self.raw_bytes(), "<f4")
 
-    def stored(self) -> list[Stored]:
-        return list(map(bytes, self.blobs()) if self.kind == BYTES else map(str, self.numbers()))
+    def stored(self) -> list[StoredValue]:
+        return list(self.blobs() if self.kind == "bytes" else map(str, self.numbers()))
 
-    def _require(self, kind: int) -> None:
-        if self.kind != kind and self.parts:
-            raise Malformed(f"it has {_KIND_NAMES[self.kind]} where {_KIND_NAMES[kind]} belong")
+    def raw_bytes(self) -> bytes:
+        """Returns the values back to back, as a file encodes them."""
+        if self.kind == "bytes":
+            return b"".join(self.blobs())
+        packed = self._list.SerializeToString()
+        start, end = next(locate_field(packed, (0, len(packed)), 1)) if self._list.value else (0, 0)
+        return packed[start:end]
+
+    def _require(self, kind: str) -> None:
+        if self.kind != kind and self._list.value:
+            raise MalformedError(f"it has {self.kind} where {kind} belong")
 
 
-def as_names(rows: Sequence[tuple[Stored, ...]]) -> list[tuple[str, ...]]:
-    """One key's values in each record, as text.
+def decode_names(rows: Sequence[tuple[StoredValue, ...]]) -> list[tuple[str, ...]]:
+    """Converts one key's values in each record to text.
 
     Some writers store an integer's own bytes. The byte 65 alone might be "A", so all the records decide together.
     """
     distinct = set(rows)
     blobs = {value for row in distinct for value in row if isinstance(value, bytes) and value}
-    numbers: dict[Stored, int] = {}
+    numbers: dict[StoredValue, int] = {}
     if _are_integers(blobs):
         numbers = {blob: int.from_bytes(blob, "little", signed=len(blob) > 1) for blob in blobs}
     names = {row: label_names([numbers.get(value, value) for value in row]) for row in distinct}
@@ -66,25 +69,13 @@ def _are_integers(blobs: set[bytes]) -> bool:
 
 
 class Record:
-    """An Example is a SequenceExample that has only a context."""
+    """Parses a SequenceExample, or an Example, which is one that has only a context."""
 
     def __init__(self, payload: bytes) -> None:
-        self._data = payload
-        self._context, self._lists = self._entries(1), self._entries(2)
-
-    def _entries(self, number: int) -> dict[str, Extent]:
-        data, found = self._data, {}
-        for section in values(data, (0, len(data)), number):
-            for entry in values(data, section, 1):
-                parts = {part: extent for part, _, extent in fields(data, entry)}
-                found[data[slice(*parts.get(1, (0, 0)))].decode(errors="replace")] = parts.get(2, (0, 0))
-        return found
-
-    def _feature(self, extent: Extent) -> Feature:
-        for kind, wire_type, inner in fields(self._data, extent):
-            if kind in _KIND_NAMES and wire_type == SIZED:
-                return Feature(self._data, kind, values(self._data, inner, 1))
-        return Feature(self._data, BYTES, [])
+        self.payload = payload
+        message = parse("SequenceExample", payload)
+        self._context = {entry.key.decode(errors="replace"): entry.value for entry in message.context.entries}
+        self._lists = {entry.key.decode(errors="replace"): entry.value for entry in message.feature_lists.entries}
 
     def keys(self) -> list[str]:
         return sorted({*self._context, *self._lists})
@@ -96,20 +87,19 @@ class Record:
         return key in self._lists
 
     def steps(self, key: str) -> list[Feature]:
-        """One for each time step; a feature of the context is a single step."""
+        """Returns a feature for each time step. A feature of the context is a single step."""
         if key not in self:
-            raise Malformed(f"it has no key {key!r}")
-        extents = values(self._data, self._lists[key], 1) if key in self._lists else [self._context[key]]
-        return list(map(self._feature, extents))
+            raise MalformedError(f"it has no key {key!r}")
+        return list(map(Feature, self._lists[key].steps if key in self._lists else [self._context[key]]))
 
-    def blobs(self, key: str) -> list[memoryview]:
+    def blobs(self, key: str) -> list[bytes]:
         return [blob for step in self.steps(key) for blob in step.blobs()]
 
     def numbers(self, key: str) -> NDArray[Any]:
         parts = [step.numbers() for step in self.steps(key)]
         return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, np.float32), *parts])
 
-    def stored(self, key: str | None) -> tuple[Stored, ...]:
-        """For `as_names`. Empty if the record lacks the key."""
+    def stored(self, key: str | None) -> tuple[StoredValue, ...]:
+        """Returns the values that `decode_names` takes, or none if the record lacks the key."""
         steps = self.steps(key) if key is not None and key in self else []
         return tuple(value for step in steps for value in step.stored())

@@ -1,5 +1,6 @@
-"""The shapes that a flat list of numbers could have, ranked by how much they make it look like a video."""
+"""Finds the shapes that a flat list of numbers could have, ranked by how much they make it look like a video."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 Shape = tuple[int, int, int, int]
-_SMALLEST_SIDE, _WIDEST_ASPECT, _SAMPLES = 4, 4, 20_000
+_SMALLEST_SIDE = 4
+_WIDEST_ASPECT = 4
+_SAMPLES = 20_000
 
 
-def likely_shapes(values: NDArray[Any], most: int = 6) -> list[Shape]:
+def likely_shapes(values: NDArray[Any], limit: int = 6) -> list[Shape]:
     count = len(values)
     small = [n for n in range(1, math.isqrt(count) + 1) if count % n == 0]
     divisors = sorted({*small, *(count // n for n in small)})
@@ -22,20 +25,18 @@ def likely_shapes(values: NDArray[Any], most: int = 6) -> list[Shape]:
         for width in sides
         if count % (height * width * channels) == 0 and max(height, width) <= _WIDEST_ASPECT * min(height, width)
     ]
-    return ranked(values, shapes)[:most]
+    return rank_shapes(values, shapes)[:limit]
 
 
-def ranked(values: NDArray[Any], shapes: list[Shape]) -> list[Shape]:
-    """In the right shape, values one pixel, one row and one frame apart are alike."""
+def rank_shapes(values: NDArray[Any], shapes: list[Shape]) -> list[Shape]:
+    """Puts the likeliest first. In the right shape, values one pixel, one row and one frame apart are alike."""
     count = len(values)
-    places = np.random.default_rng(0).random(_SAMPLES)
-    unlike: dict[int, float] = {}
+    fractions = np.random.default_rng(0).random(_SAMPLES)
 
-    def unlikeness(lag: int) -> float:
-        if lag not in unlike:
-            at = (places * (count - lag)).astype(np.int64)
-            unlike[lag] = float(np.nan_to_num(np.abs(values[at].astype(np.float64) - values[at + lag])).mean())
-        return unlike[lag]
+    @functools.cache
+    def mean_difference(lag: int) -> float:
+        indices = (fractions * (count - lag)).astype(np.int64)
+        return float(np.nan_to_num(np.abs(values[indices].astype(np.float64) - values[indices + lag])).mean())
 
     def cost(shape: Shape) -> float:
         frames, height, width, channels = shape
@@ -43,7 +44,7 @@ def ranked(values: NDArray[Any], shapes: list[Shape]) -> list[Shape]:
             return math.inf
         lags = channels, width * channels, height * width * channels
         # Where the values do not decide, as with noise, a square in colour with a usual number of frames does.
-        oddness = abs(math.log(width / height)) + (channels == 1) + abs(math.log(frames / 16)) / 2
-        return math.log(sum(map(unlikeness, lags)) + 1e-12) + 0.03 * oddness
+        penalty = abs(math.log(width / height)) + (channels == 1) + abs(math.log(frames / 16)) / 2
+        return math.log(sum(map(mean_difference, lags)) + 1e-12) + 0.03 * penalty
 
     return sorted(shapes, key=cost)

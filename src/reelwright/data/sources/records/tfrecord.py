@@ -1,4 +1,4 @@
-"""The framing of a TFRecord file: its records one at a time, each with its checksums verified."""
+"""Reads the records of a TFRecord file one at a time, and verifies their checksums."""
 
 import gzip
 import os
@@ -17,14 +17,15 @@ from reelwright.io.limits import MAX_RECORD_BYTES
 from reelwright.io.progress import bytes_text
 from reelwright.media.container import fingerprint
 
-_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
+_HEADER = struct.Struct("<QI")
+_FOOTER = struct.Struct("<I")
 _GZIP_MAGIC = b"\x1f\x8b"
-REMEDY = "Fetch or write the file again, or give --skip-bad to go on with the sound records."
+REMEDY = "Fetch or write the file again, or give --skip-bad to go on with the intact records."
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Where a record's payload lies, in a file that is not compressed."""
+class RecordLocation:
+    """Says where a record's payload lies, in a file that is not compressed."""
 
     name: str
     path: str
@@ -56,22 +57,22 @@ def _is_header(head: bytes) -> bool:
 
 
 def starts_with_a_record(head: bytes) -> bool:
-    """Plain or compressed, judged by a file's first bytes."""
+    """Judges by a file's first bytes, which may be compressed."""
     with suppress(zlib.error):
         return _is_header(head) or _is_header(zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, _HEADER.size))
     return False
 
 
-def read_records(path: Path) -> Iterator[tuple[Place, bytes] | Problem]:
+def read_records(path: Path) -> Iterator[tuple[RecordLocation, bytes] | Problem]:
     """Goes on past a bad payload. Past a bad length, no later record can be found."""
     try:
         with path.open("rb") as file:
             head = file.read(4096)
-        plain, broken = str(path), False
+        uncompressed, broken = str(path), False
         if not _is_header(head) and (head.startswith(_GZIP_MAGIC) or starts_with_a_record(head)):
-            plain, broken = unzipped(str(path), fingerprint(str(path)), lambda: _inflated(path, head))
+            uncompressed, broken = unzipped(str(path), fingerprint(str(path)), lambda: _decompress(path, head))
         last = None
-        for last in _framed(str(path), plain):
+        for last in _read_uncompressed(str(path), uncompressed):
             yield last
         if broken and not isinstance(last, Problem):
             yield Problem(str(path), "damaged", "its compressed stream is truncated or fails its checksum", REMEDY)
@@ -81,7 +82,7 @@ def read_records(path: Path) -> Iterator[tuple[Place, bytes] | Problem]:
         yield Problem(str(path), "unreadable", f"cannot be read ({error.strerror})", "Check its permissions.")
 
 
-def _inflated(path: Path, head: bytes) -> Iterator[bytes]:
+def _decompress(path: Path, head: bytes) -> Iterator[bytes]:
     if head.startswith(_GZIP_MAGIC):
         with gzip.open(path) as members:
             yield from iter(lambda: members.read1(PIECE_BYTES), b"")
@@ -89,35 +90,42 @@ def _inflated(path: Path, head: bytes) -> Iterator[bytes]:
     stream = zlib.decompressobj()
     with path.open("rb") as file:
         while not stream.eof:
-            packed = stream.unconsumed_tail or file.read(PIECE_BYTES)
-            if not (piece := stream.decompress(packed, PIECE_BYTES)) and not packed:
+            compressed = stream.unconsumed_tail or file.read(PIECE_BYTES)
+            piece = stream.decompress(compressed, PIECE_BYTES)
+            if not piece and not compressed:
                 raise EOFError
             yield piece
 
 
-def _framed(shown: str, path: str) -> Iterator[tuple[Place, bytes] | Problem]:
-    size, number = os.path.getsize(path), 0
+def _read_uncompressed(display_name: str, path: str) -> Iterator[tuple[RecordLocation, bytes] | Problem]:
+    size = os.path.getsize(path)
+    number = 0
     with open(path, "rb") as file:
         while (start := file.tell()) < size:
-            name, where = f"{shown}#{number}", f"record {number}, at byte {start:,},"
+            name = f"{display_name}#{number}"
+            where = f"record {number}, at byte {start:,},"
             header = file.read(_HEADER.size)
-            if cause := _why_no_payload(header, size - start - _HEADER.size - _FOOTER.size):
+            if cause := _header_fault(header, size - start - _HEADER.size - _FOOTER.size):
                 yield Problem(name, "damaged", f"{where} {cause}", REMEDY)
                 return
             payload = file.read(_HEADER.unpack(header)[0])
             crc = int.from_bytes(file.read(_FOOTER.size), "little")
             if masked_crc(payload) == crc:
-                yield Place(name, path, start + _HEADER.size, len(payload), crc), payload
+                yield RecordLocation(name, path, start + _HEADER.size, len(payload), crc), payload
             else:
                 yield Problem(name, "damaged", f"{where} fails its CRC checksum", REMEDY)
             number += 1
 
 
-def _why_no_payload(header: bytes, room: int) -> str | None:
+def _header_fault(header: bytes, bytes_left: int) -> str | None:
     if len(header) < _HEADER.size:
         return "is truncated"
     if not _is_header(header):
         return "has a length that fails its CRC checksum, so nothing from there on can be read as TFRecord"
     if (length := _HEADER.unpack(header)[0]) > MAX_RECORD_BYTES:
         return f"claims {bytes_text(length)}, past the limit of {bytes_text(MAX_RECORD_BYTES)}"
-    return f"is truncated: it claims {length:,} bytes, and {max(room, 0):,} are left" if length > room else None
+    return (
+        f"is truncated: it claims {length:,} bytes, and {max(bytes_left, 0):,} are left"
+        if length > bytes_left
+        else None
+    )

@@ -1,4 +1,4 @@
-"""The footage in one TFRecord record."""
+"""Reads the video, masks or features in one TFRecord record."""
 
 import math
 from collections.abc import Iterator
@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.sources.records.features import BYTES, Record
+from reelwright.data.sources.records.features import Record
+from reelwright.data.sources.records.protos import MalformedError
 from reelwright.data.sources.records.shapes import Shape
-from reelwright.data.sources.records.tfrecord import REMEDY, Place
-from reelwright.data.sources.records.wire import Malformed
+from reelwright.data.sources.records.tfrecord import REMEDY, RecordLocation
 from reelwright.io.errors import fault
 from reelwright.media.container import fingerprint
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
@@ -29,7 +29,7 @@ _CHANNEL_KEYS = ("channels", "depth", "image/channels")
 
 @dataclass(frozen=True)
 class Layout:
-    """How the records of a data set hold their videos."""
+    """Describes how the records of a data set hold their videos."""
 
     kind: Literal["images", "numbers", "file", "features"]
     keys: tuple[str, ...]
@@ -37,22 +37,22 @@ class Layout:
     bgr: bool = False
     shape: Shape | None = None
     channels: int = 3
-    """For records that store a size and leave this out."""
+    """This applies to records that store a size without the channels."""
     float_bytes: bool = False
     value_range: ValueRange = (0, 255)
     reading: Reading = UNDECIDED
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def _report_malformed(name: str) -> Iterator[None]:
     try:
         yield
-    except Malformed as error:
+    except MalformedError as error:
         raise fault(name, "damaged", f"the record does not parse: {error}", REMEDY) from error
 
 
 def stored_shape(record: Record, channels: int) -> Shape | None:
-    """M-PACT's records have one, and many home-made ones do."""
+    """Reads the shape from its own keys, which M-PACT's records and many custom ones have."""
     keys = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
 
     def number(names: tuple[str, ...]) -> int | None:
@@ -64,29 +64,28 @@ def stored_shape(record: Record, channels: int) -> Shape | None:
 
 
 def flat_values(record: Record, key: str, float_bytes: bool) -> NDArray[Any]:
-    if any(step.kind != BYTES for step in record.steps(key)):
+    if any(step.kind != "bytes" for step in record.steps(key)):
         return record.numbers(key)
-    blobs = record.blobs(key)
-    raw = blobs[0] if len(blobs) == 1 else b"".join(blobs)
+    raw = b"".join(record.blobs(key))
     return np.frombuffer(raw, "<f4", len(raw) // 4) if float_bytes else np.frombuffer(raw, np.uint8)
 
 
-def fits(count: int, shape: Shape) -> bool:
-    whole = count == math.prod(shape) if shape[0] > 0 else count % math.prod(shape[1:]) == 0
-    return whole and shape[3] in (1, 3, 4)
+def fits_shape(count: int, shape: Shape) -> bool:
+    count_fits = count == math.prod(shape) if shape[0] > 0 else count % math.prod(shape[1:]) == 0
+    return count_fits and shape[3] in (1, 3, 4)
 
 
 @dataclass(frozen=True)
 class RecordSource(PictureSource):
-    place: Place
+    record_location: RecordLocation
     layout: Layout
     fps: float | None
     value_range: ValueRange | None = None
-    """For images of more than 8 bits."""
+    """This applies to images of more than 8 bits."""
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return self.place.name
+        return self.record_location.name
 
     @property
     def has_pictures(self) -> bool:  # type: ignore[override]
@@ -95,9 +94,10 @@ class RecordSource(PictureSource):
     def pictures(self) -> Pictures:
         if not self.has_pictures:
             raise no_pictures(self.name)
-        layout, key = self.layout, self.layout.keys[0]
-        with _naming(self.name):
-            record = Record(self.place.read())
+        layout = self.layout
+        key = layout.keys[0]
+        with _report_malformed(self.name):
+            record = Record(self.record_location.read())
             if layout.kind == "images":
                 images = record.blobs(key)
                 return image_pictures(
@@ -109,7 +109,7 @@ class RecordSource(PictureSource):
                 )
             shape = layout.shape or stored_shape(record, layout.channels)
             values = flat_values(record, key, layout.float_bytes)
-            if shape is None or not fits(len(values), shape):
+            if shape is None or not fits_shape(len(values), shape):
                 cause = f"its {len(values):,} values do not fit the shape {shape}"
                 raise fault(self.name, "damaged", cause, "If videos differ in length, give --shape with -1 for frames.")
             video = values.reshape(-1, *shape[1:])
@@ -118,11 +118,11 @@ class RecordSource(PictureSource):
     def arrays(self) -> Arrays:
         if self.has_pictures:
             return {}
-        with _naming(self.name):
-            record = Record(self.place.read())
+        with _report_malformed(self.name):
+            record = Record(self.record_location.read())
             tracks = [_features(record, key) for key in self.layout.keys]
             if len(set(map(len, tracks))) > 1:
-                raise Malformed(f"its lists {' and '.join(self.layout.keys)} differ in length")
+                raise MalformedError(f"its lists {' and '.join(self.layout.keys)} differ in length")
             return {"features": np.concatenate(tracks, axis=1)}
 
     @property
@@ -130,11 +130,11 @@ class RecordSource(PictureSource):
         return self.layout.masks is not None
 
     def mask_images(self) -> dict[int, MaskImage]:
-        """An empty step is a frame that is not annotated."""
+        """Returns the masks by frame number. An empty step is a frame that is not annotated."""
         if self.layout.masks is None:
             return {}
-        with _naming(self.name):
-            record = Record(self.place.read())
+        with _report_malformed(self.name):
+            record = Record(self.record_location.read())
             if self.layout.masks not in record:
                 return {}
             steps = [step.blobs() for step in record.steps(self.layout.masks)]
@@ -144,7 +144,7 @@ class RecordSource(PictureSource):
             cause = f"has {len(blobs):,} masks for {length:,} frames, so they cannot be paired"
             remedy = "Write it again with a mask for each frame, and an empty value where there is none."
             raise fault(self.name, "mask-count", cause, remedy)
-        return {frame: MaskImage(f"mask {frame}", bytes(blob)) for frame, blob in enumerate(blobs) if len(blob)}
+        return {frame: MaskImage(f"mask {frame}", blob) for frame, blob in enumerate(blobs) if blob}
 
     def masks(self) -> Masks | None:
         images = self.mask_images()
@@ -152,26 +152,27 @@ class RecordSource(PictureSource):
 
     def fingerprint(self) -> str:
         given = f"|{self.value_range}" if self.value_range else ""
-        return f"{fingerprint(self.place.path)}|{self.place.offset}|{self.layout}|{self.fps}" + given
+        return (
+            f"{fingerprint(self.record_location.path)}|{self.record_location.offset}|{self.layout}|{self.fps}" + given
+        )
 
     def content_digest(self) -> str:
-        """Of the footage alone, so that a copy under another label or name is known for one."""
-        with _naming(self.name):
-            record = Record(self.place.read())
-            steps = [step for key in self.layout.keys for step in record.steps(key)]
-        return digest_of(*(memoryview(step.data)[start:end] for step in steps for start, end in step.parts))
+        """Hashes the video alone, so that a copy under another label or name is recognised."""
+        with _report_malformed(self.name):
+            record = Record(self.record_location.read())
+            return digest_of(*(step.raw_bytes() for key in self.layout.keys for step in record.steps(key)))
 
 
-def _stacked(steps: list[NDArray[Any]]) -> NDArray[Any]:
+def _stack_steps(steps: list[NDArray[Any]]) -> NDArray[Any]:
     if len({step.shape for step in steps}) != 1:
-        raise Malformed("its steps differ in size" if steps else "it has no steps")
+        raise MalformedError("its steps differ in size" if steps else "it has no steps")
     return np.stack(steps)
 
 
 def _features(record: Record, key: str) -> NDArray[np.float32]:
     if not record.is_sequence(key):  # YouTube-8M's means over a video
         return record.numbers(key).astype(np.float32)[None]
-    if any(step.kind != BYTES for step in record.steps(key)):
-        return _stacked([step.numbers() for step in record.steps(key)]).astype(np.float32)
-    quantised = _stacked([np.frombuffer(blob, np.uint8) for blob in record.blobs(key)])
+    if any(step.kind != "bytes" for step in record.steps(key)):
+        return _stack_steps([step.numbers() for step in record.steps(key)]).astype(np.float32)
+    quantised = _stack_steps([np.frombuffer(blob, np.uint8) for blob in record.blobs(key)])
     return np.asarray(quantised * np.float32(4 / 255) + np.float32(4 / 512 - 2), np.float32)

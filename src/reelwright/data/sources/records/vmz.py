@@ -1,4 +1,4 @@
-"""VMZ's LMDB: for each clip a video or its path, its labels, and perhaps a first frame and an id."""
+"""Reads VMZ's LMDB, which holds for each clip a video or its path, its labels, and perhaps a first frame and an id."""
 
 import mmap
 import os
@@ -12,22 +12,23 @@ from reelwright.data.sources.lists.examples import root_of
 from reelwright.data.sources.lists.spans import next_starts
 from reelwright.data.sources.names import ucf_group
 from reelwright.data.sources.paths import resolve
-from reelwright.data.sources.records.lmdb_file import entries
-from reelwright.data.sources.records.wire import Buffer, Extent, Malformed, integers, values
+from reelwright.data.sources.records.lmdb_file import read_entries
+from reelwright.data.sources.records.protos import Buffer, ByteRange, MalformedError, locate_field, parse
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
 from reelwright.media.excerpt import Excerpt, Span
-from reelwright.media.video_source import Original, VideoFile, VideoSource
+from reelwright.media.video_source import Original, VideoFile
 
 DATA_FILE = "data.mdb"
-_INT32S, _STRINGS, _INT64S = 4, 6, 10
+_TENSORS_FIELD = 1
+_STRING_DATA_FIELD = 6
 _LONGEST_PATH = 4096
-_REMEDY = "Fetch or write the database again, or give --skip-bad to go on with the sound records."
+_REMEDY = "Fetch or write the database again, or give --skip-bad to go on with the intact records."
 
 
 @dataclass(frozen=True, slots=True)
 class _Row:
     key: str
-    video: str | Extent
+    video: str | ByteRange
     labels: tuple[str, ...]
     first_frame: int | None
     video_id: int | None
@@ -35,16 +36,19 @@ class _Row:
 
 def read_vmz_database(path: Path, settings: DataSettings) -> ExampleTable:
     file = path / DATA_FILE if path.is_dir() else path
-    rows, problems = [], []
+    rows = []
+    problems = []
     try:
         with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            for raw_key, value in entries(data):
+            if hasattr(mmap, "MADV_RANDOM"):  # or the system reads ahead, into the videos
+                data.madvise(mmap.MADV_RANDOM)
+            for raw_key, value in read_entries(data):
                 key = raw_key.decode(errors="replace")
                 try:
-                    rows.append(_row(key, data, value))
-                except Malformed as error:
+                    rows.append(_parse_row(key, data, value))
+                except MalformedError as error:
                     problems.append(Problem(f"{path}#{key}", "damaged", f"the record does not parse: {error}", _REMEDY))
-    except Malformed as error:
+    except MalformedError as error:
         problems.append(Problem(str(file), "damaged", f"the database is damaged: {error}", _REMEDY))
     except (OSError, ValueError) as error:  # ValueError: an empty file cannot be mapped
         raise ReelwrightError(f"{file}: cannot be read ({error}). Check the file and its permissions.") from error
@@ -57,22 +61,21 @@ def read_vmz_database(path: Path, settings: DataSettings) -> ExampleTable:
     return table
 
 
-def _row(key: str, data: Buffer, value: Extent | Malformed) -> _Row:
-    if isinstance(value, Malformed):
+def _parse_row(key: str, data: Buffer, value: ByteRange | MalformedError) -> _Row:
+    if isinstance(value, MalformedError):
         raise value
-    tensors = values(data, value, 1)
-    if len(tensors) < 2 or len(strings := values(data, tensors[0], _STRINGS)) != 1:
-        raise Malformed("it is not a video and a label, as VMZ writes them")
-
-    def numbers(among: Sequence[Extent], field: int) -> list[int]:
-        return [number for tensor in among for number in integers(data, values(data, tensor, field))]
-
-    # Nothing records which options wrote the database. A path is told from a video by being short text.
+    tensors = list(locate_field(data, value, _TENSORS_FIELD))
+    strings = list(locate_field(data, tensors[0], _STRING_DATA_FIELD)) if len(tensors) > 1 else []
+    if len(strings) != 1:
+        raise MalformedError("it is not a video and a label, as VMZ writes them")
+    # Nothing records which options wrote the database. A path differs from a video in being short text.
     start, end = strings[0]
-    text = os.fsdecode(data[start:end]) if end - start <= _LONGEST_PATH else "\0"
+    text = os.fsdecode(data[start:end]) if end - start <= _LONGEST_PATH else ""
     video = text if text and min(text) >= " " else strings[0]
-    labels = tuple(dict.fromkeys(map(str, numbers(tensors[1:2], _INT32S) + numbers(tensors[1:2], _INT64S))))
-    first_frame, video_id = (next(iter(numbers(tensors[2:], field)), None) for field in (_INT32S, _INT64S))
+    label, *optional = (parse("Caffe2Tensor", data[slice(*tensor)]) for tensor in tensors[1:])
+    labels = tuple(dict.fromkeys(map(str, [*label.int32_data, *label.int64_data])))
+    first_frame = next((number for tensor in optional for number in tensor.int32_data), None)
+    video_id = next((number for tensor in optional for number in tensor.int64_data), None)
     return _Row(key, video, labels, first_frame, video_id)
 
 
@@ -82,22 +85,24 @@ def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataSettin
     ids_repeat = len({row.video_id for row in rows}) < len(rows)
     for row, start, end in zip(rows, starts, next_starts([row.video for row in rows], starts), strict=True):
         group = str(row.video_id) if ids_repeat and row.video_id is not None else None
+        id_ = row.video if isinstance(row.video, str) else row.key
         original: Original
         if isinstance(row.video, str):
-            id_, original, group = row.video, VideoFile(resolve(root, row.video)), ucf_group(row.video) or group
+            original = VideoFile(resolve(root, row.video))
+            group = ucf_group(row.video) or group
         else:
-            id_, (first, last) = row.key, row.video
+            first, last = row.video
             original = VideoFile(f"{path}#{row.key}", (os.path.abspath(file), first, last - first))
-        video_source: VideoSource = original
-        if row.first_frame is not None:
+        if row.first_frame is None:
+            yield Example(id_, row.labels, group, None, original)
+        else:
             span = Span(start, end, in_frames=True)
-            id_, group, video_source = f"{id_}#{span}", group or id_, Excerpt(original, span)
-        yield Example(id_, row.labels, group, None, video_source)
+            yield Example(f"{id_}#{span}", row.labels, group or id_, None, Excerpt(original, span))
 
 
-def _root(file: Path, written: Sequence[str], settings: DataSettings) -> str:
-    """The folder that holds the database, unless the videos are found inside the database's own."""
+def _root(file: Path, video_paths: Sequence[str], settings: DataSettings) -> str:
+    """Returns the folder that holds the database, unless the videos are found inside the database's own."""
     if settings.root is not None or file.name != DATA_FILE:
         return root_of(file, settings)
     folders = os.path.normpath(file.parent / os.pardir), str(file.parent)
-    return max(folders, key=lambda folder: sum(os.path.exists(resolve(folder, path)) for path in written))
+    return max(folders, key=lambda folder: sum(os.path.exists(resolve(folder, path)) for path in video_paths))
