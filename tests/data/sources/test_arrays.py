@@ -6,6 +6,7 @@ import torch
 from drawn import picture, write_video
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from small_models import QUICK, Tiny
 
 import reelwright as rw
@@ -159,3 +160,14 @@ def test_one_range_of_values_serves_a_folder_and_the_run_keeps_it(tmp_path):
 def test_one_odd_item_costs_only_itself():
     report = rw.check([(VIDEOS[0], "a"), (None, "b"), (VIDEOS[1], "b")])
     assert [(p.path, p.code) for p in report.problems if p.severity == "error"] == [("<videos>#1", "unreadable")]
+
+
+def test_float_arrays_with_masks_get_their_range_of_values(tmp_path):
+    frames = np.stack([picture(number, (16, 24)) for number in range(2)])
+    (tmp_path / "videos").mkdir()
+    (tmp_path / "masks" / "a").mkdir(parents=True)
+    np.save(tmp_path / "videos" / "a.npy", frames / 255)
+    Image.fromarray(np.eye(16, 24, dtype=np.uint8)).save(tmp_path / "masks" / "a" / "00000.png")
+    (example,) = rw.open_dataset(tmp_path / "videos")
+    assert np.array_equal(example.footage.masks().read(0), np.eye(16, 24))
+    assert np.array_equal(list(example.video), frames)

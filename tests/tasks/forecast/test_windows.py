@@ -248,8 +248,8 @@ def digits(tmp_path):
 
 def test_a_digit_moves_and_bounces_by_the_standard_rule():
     # 0.85, 0.95, then 1.05 is held at 1, and 0.9, 0.8; times 36, rounded down.
-    assert mnist.bouncing(0.75, 0.1, 5) == [30, 34, 36, 32, 28]
-    assert mnist.bouncing(0.05, -0.08, 3) == [0, 2, 5]
+    assert mnist.bounce(0.75, 0.1, 5) == [30, 34, 36, 32, 28]
+    assert mnist.bounce(0.05, -0.08, 3) == [0, 2, 5]
 
 
 def test_moving_mnist_is_endless_and_validates_on_fixed_test_digits(digits):

@@ -1,1 +1,1 @@
-"""One module a data layout, each yielding examples."""
+"""Reads each supported data layout into a data set of examples."""

@@ -1,4 +1,4 @@
-"""Examples, and the data set that every source gives."""
+"""Defines examples, and the data set that every reader returns."""
 
 import copy
 import itertools
@@ -29,33 +29,53 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "vallist"), "val"),
     **dict.fromkeys(("test", "testing", "testlist"), "test"),
 }
-_VIDEOS_IN_A_NOTEBOOK = 8
-_EXAMPLES_FOR_A_NOUN = 100
+_NOTEBOOK_VIDEOS = 8
+_NOUN_SAMPLE_SIZE = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """An example is one video or clip of a data set, with its labels. Nothing is decoded until it is asked for.
+
+    Example:
+        ```python
+        example = rw.open_dataset("videos/")[0]
+        with example.video as video:
+            print(example.id, example.labels, len(video))
+        ```
+    """
+
     id: str
+    """This names the example in reports. It is usually the video's path within the data."""
     labels: tuple[str, ...]
+    """These are its class names. There are none for unlabelled data, and several for multi-label data."""
     group: str | None
     """Examples of one group never lie on both sides of a split."""
     split: str | None
-    """`train`, `val` or `test`, where the data says."""
+    """This is `train`, `val` or `test`, or None where the data does not say."""
     video_source: VideoSource = field(repr=False)
 
     @property
+    def footage(self) -> VideoSource:
+        """Returns `video_source`, from which `masks().read(frame)` reads one mask as int16 (H, W), with void as -1."""
+        return self.video_source
+
+    @property
     def video(self) -> Video:
-        """Opened anew each time, so keep the result."""
+        """Opens the video anew each time, so keep the result."""
         return self.video_source.open()
 
     @property
     def features(self) -> NDArray[np.float32] | None:
-        """(steps, features), where the source has these in place of pictures."""
+        """Returns float32 (steps, features) where the source has these in place of frames, and otherwise None."""
         return self.video_source.arrays().get("features")
 
     @property
     def masks(self) -> NDArray[np.uint8] | None:
-        """(N, H, W) object ids at the source's size, one for each of `mask_frames`. Void is 255."""
+        """Returns uint8 (N, H, W) object ids at the source's size, one mask for each of `mask_frames`, or None.
+
+        The background is 0 and void is 255.
+        """
         if (masks := self.video_source.masks()) is None:
             return None
         if (needed := len(masks.frames) * masks.size[0] * masks.size[1]) > MAX_READ_BYTES:
@@ -64,49 +84,58 @@ class Example:
                 f"{bytes_text(MAX_READ_BYTES)} for one read. Read one at a time: example.footage.masks().read(frame)."
             )
         stacked = np.empty((len(masks.frames), *masks.size), np.uint8)
-        for place, frame in enumerate(masks.frames):
-            stacked[place] = masks.read(frame)
+        for index, frame in enumerate(masks.frames):
+            stacked[index] = masks.read(frame)
         return stacked
 
     @property
     def mask_frames(self) -> tuple[int, ...]:
-        """The numbers of the annotated frames."""
+        """Returns the numbers of the annotated frames, counted from 0."""
         masks = self.video_source.masks()
         return () if masks is None else masks.frames
 
 
 class Dataset(Sequence[Example]):
+    """A data set is a sequence of examples. An index gives an `Example`, and a slice gives another data set.
+
+    Example:
+        ```python
+        data = rw.open_dataset("videos/")
+        print(len(data), data.classes, data[0].labels)
+        ```
+    """
+
     name: str
     opened_with = DataSettings()
     value_range: tuple[float, float] | None = None
-    """Black and white, where it stores numbers that are not bytes."""
+    """These values stand for black and white, where the data stores numbers that are not bytes."""
     skipped: tuple[Problem, ...] = ()
-    """What could not become an example."""
+    """These problems name what could not become an example."""
     warnings: tuple[Problem, ...] = ()
     provenance = Provenance()
     takes: frozenset[str] = frozenset()
-    """The settings that its reader has a use for, such as `root`."""
+    """Its reader has a use for these settings, such as `root`."""
     parts: tuple["Dataset", ...] = ()
-    """The data sets that it was joined or sampled from."""
+    """It was joined or sampled from these data sets."""
 
     @abstractmethod
     def has_masks(self) -> bool:
-        """Whether any example has. Reads nothing."""
+        """Tells whether any example has masks, without reading a file."""
 
     @abstractmethod
     def _example(self, row: int) -> Example: ...
 
     @abstractmethod
     def select(self, rows: Sequence[int]) -> Self:
-        """These examples, in this order."""
+        """Returns a data set of these rows, in this order."""
 
     @abstractmethod
     def column(self, name: str) -> list[Any]:
-        """One field of every example."""
+        """Returns one field of every example."""
 
     @abstractmethod
     def with_column(self, name: str, values: list[Any]) -> Self:
-        """A copy with other `labels` or another `group`, one for each example."""
+        """Returns a copy with other `labels` or another `group`, one for each example."""
 
     @overload
     def __getitem__(self, index: int) -> Example: ...
@@ -127,40 +156,53 @@ class Dataset(Sequence[Example]):
 
     @property
     def noun(self) -> str:
-        """What its examples are called in messages, judged by some that are spread over it."""
-        rows = range(0, len(self), max(1, len(self) // _EXAMPLES_FOR_A_NOUN))
+        """Returns what its examples are called in messages, judged by an even sample of them."""
+        rows = range(0, len(self), max(1, len(self) // _NOUN_SAMPLE_SIZE))
         return noun_for(self._example(row).video_source.name for row in rows)
 
     def filter(self, keep: Callable[[Example], object]) -> Self:
-        """The examples for which `keep(example)` is true."""
+        """Selects examples by a condition.
+
+        Args:
+            keep: A function that is called once with each `Example`.
+
+        Returns:
+            A data set of the examples for which it returned a true value, in their order.
+
+        Example:
+            ```python
+            long = data.filter(lambda example: len(example.video) > 100)
+            ```
+        """
         return self.select([row for row, example in enumerate(self) if keep(example)])
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """Returns the distinct labels in natural order, in which 2 comes before 10."""
         return tuple(class_counts(self.column("labels")))
 
     def _repr_html_(self) -> str:
         from reelwright.media.drawing.notebook import dataset_html
 
-        shown = []
-        for example in limited(self, _VIDEOS_IN_A_NOTEBOOK):
+        thumbnails = []
+        for example in limited(self, _NOTEBOOK_VIDEOS):
             caption = ", ".join(example.labels) or example.id
             try:
                 with example.video as video:
-                    shown.append((caption, video.frames([len(video) // 2])[0]))
+                    thumbnails.append((caption, video.frames([len(video) // 2])[0]))
             except VideoError as error:
-                shown.append((f"{caption}: {error.problem.message}", None))
-        return dataset_html(self.name, self.noun, len(self), class_counts(self.column("labels")), shown)
+                thumbnails.append((f"{caption}: {error.problem.message}", None))
+        return dataset_html(self.name, self.noun, len(self), class_counts(self.column("labels")), thumbnails)
 
 
 class ExampleTable(Dataset):
-    """Held by column, and footage is made when it is asked for, so that a million rows are cheap."""
+    """Stores examples by column and makes each video source on demand, so that a million rows are cheap."""
 
     def __init__(self, name: str, columns: dict[str, list[Any]], video_source: Callable[[int], VideoSource]) -> None:
-        """`columns` are id, labels, group and split."""
+        """Takes the columns id, labels, group and split, and a function that makes the source of a row."""
         self.name = name
-        self._columns = _without_secrets(columns)
-        self._footage = video_source
+        self._columns = _redact_urls(columns)
+        self._make_source = video_source
         self._rows: Sequence[int] = range(len(columns["id"]))
         self._annotated: set[int] = set()
 
@@ -176,32 +218,40 @@ class ExampleTable(Dataset):
         return bool(self._annotated) and not self._annotated.isdisjoint(self._rows)
 
     def __getstate__(self) -> dict[str, Any]:
-        """What makes the footage may be a closure, which cannot reach a spawned worker."""
-        return vars(self) | {"_footage": {at: self._footage(at) for at in self._rows}.__getitem__, "parts": ()}
+        """Makes every video source now, since the function that makes them may be a closure, which does not pickle."""
+        return vars(self) | {
+            "_make_source": {index: self._make_source(index) for index in self._rows}.__getitem__,
+            "parts": (),
+        }
 
     def __copy__(self) -> Self:
-        """Without this, a copy would make all the footage, as pickling does."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        """Copies without `__getstate__`, which would make every video source."""
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
 
-    def change_ids(self, change: Callable[[str], str]) -> None:
+    def map_ids(self, change: Callable[[str], str]) -> None:
         self._columns = self._columns | {"id": list(map(change, self._columns["id"]))}
 
-    def change_footage(self, change: Callable[[VideoSource], VideoSource]) -> None:
-        plain = self._footage
-        self._footage = lambda row: change(plain(row))
+    def map_video_sources(self, change: Callable[[VideoSource], VideoSource]) -> None:
+        make_source = self._make_source
+        self._make_source = lambda row: change(make_source(row))
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def _example(self, row: int) -> Example:
-        at, columns = self._rows[row], self._columns
-        video_source = self._footage(at)
+        index = self._rows[row]
+        columns = self._columns
+        video_source = self._make_source(index)
         if self.opened_with.region or self.opened_with.deinterlace is not None:
             video_source = framed(video_source, self.opened_with.box, self.opened_with.deinterlacing)
         return Example(
-            columns["id"][at], columns["labels"][at], columns["group"][at], columns["split"][at], video_source
+            columns["id"][index],
+            columns["labels"][index],
+            columns["group"][index],
+            columns["split"][index],
+            video_source,
         )
 
     def column(self, name: str) -> list[Any]:
@@ -209,8 +259,8 @@ class ExampleTable(Dataset):
 
     def with_column(self, name: str, values: list[Any]) -> Self:
         column = list(self._columns[name])
-        for at, value in zip(self._rows, values, strict=True):
-            column[at] = value
+        for index, value in zip(self._rows, values, strict=True):
+            column[index] = value
         changed = copy.copy(self)
         changed._columns = self._columns | {name: column}
         return changed
@@ -221,19 +271,19 @@ class ExampleTable(Dataset):
         return part
 
 
-def _without_secrets(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """Ids, groups and labels are recorded and shown, so a URL among them gets its public name."""
+def _redact_urls(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """Redacts the URLs among ids, groups and labels, since those are recorded and shown."""
     names = itertools.chain(columns["id"], filter(None, columns["group"]), *dict.fromkeys(columns["labels"]))
     if not (urls := list(filter(may_hold_url, names))):
         return columns
     public = dict(zip(urls, public_names(urls), strict=True))
-    changed: dict[str, list[Any]] = {key: [public.get(one, one) for one in columns[key]] for key in ("id", "group")}
+    changed: dict[str, list[Any]] = {key: [public.get(name, name) for name in columns[key]] for key in ("id", "group")}
     changed["labels"] = [tuple(public.get(label, label) for label in labels) for labels in columns["labels"]]
     return columns | changed
 
 
 def natural_order(text: str) -> tuple[list[str | int], str]:
-    """A sort key under which clip2 comes before clip10."""
+    """Returns a sort key under which clip2 comes before clip10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", text))], text
 
 
@@ -243,27 +293,28 @@ def class_counts(labels: Sequence[Sequence[str]]) -> dict[str, int]:
 
 
 def limited(data: Dataset, limit: int | None) -> Dataset:
-    """The first examples of each class and split in turn: the first of a sorted list would all be of one class."""
+    """Takes the first examples of each class and split in turn, as the first of a sorted list would be of one class."""
     if limit is None or limit >= len(data):
         return data
     seen: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
-    turns = [
+    ranks = [
         next(seen[split, *labels]) for split, labels in zip(data.column("split"), data.column("labels"), strict=True)
     ]
-    part = data.select(sorted(sorted(range(len(data)), key=turns.__getitem__)[:limit]))
+    part = data.select(sorted(sorted(range(len(data)), key=ranks.__getitem__)[:limit]))
     part.provenance = replace(data.provenance, benchmark=None)  # a sample is not the official split
     part.parts = data.parts or (data,)
     return part
 
 
 def joined(parts: Sequence[Dataset]) -> Dataset:
-    """One after another. They share the first one's region."""
+    """Concatenates data sets, which then share the first one's region."""
     if len(parts) == 1:
         return parts[0]
     table = ExampleTable.of(" + ".join(part.name for part in parts), itertools.chain(*parts))
-    table.opened_with, table.value_range = parts[0].opened_with, parts[0].value_range
+    table.opened_with = parts[0].opened_with
+    table.value_range = parts[0].value_range
     table.skipped = tuple(problem for part in parts for problem in part.skipped)
     table.warnings = tuple(problem for part in parts for problem in part.warnings)
-    table.provenance = Provenance.joined([part.provenance for part in parts])
+    table.provenance = Provenance.merge([part.provenance for part in parts])
     table.parts = tuple(parts)
     return table

@@ -1,4 +1,4 @@
-"""Tells which kind of data a path holds, and reads it."""
+"""Detects which kind of data a path holds, and reads it."""
 
 import glob
 import os
@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from reelwright.config.settings import DataSettings
 from reelwright.data.sources.annotated.beside import (
-    find_mask_folders,
     attach_given_masks,
     attach_masks,
     attach_nearby_masks,
     exclude_masks,
+    find_mask_folders,
 )
 from reelwright.data.sources.annotated.image_sets import is_image_set
 from reelwright.data.sources.annotated.layouts import find_in_folder, find_in_list
@@ -22,36 +22,37 @@ from reelwright.data.sources.annotated.table import annotated_table, apply_mask_
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.data.sources.arrays.objects import read_object
 from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
-from reelwright.data.sources.image_range import set_array_range
 from reelwright.data.sources.dataset import Example, ExampleTable, natural_order
+from reelwright.data.sources.earlier_outputs import exclude_outputs, find_outputs
 from reelwright.data.sources.exports.examples import open_export
 from reelwright.data.sources.folders import read_class_folders, read_unlabelled_folder, video_files
-from reelwright.data.sources.image_range import share_an_image_range
+from reelwright.data.sources.image_range import set_array_range, share_an_image_range
 from reelwright.data.sources.lists.examples import read_label_list
 from reelwright.data.sources.lists.official import is_official_list, read_official_folder, read_official_lists
 from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.data.sources.mnist import built_in, read_built_in
 from reelwright.data.sources.names import files_below, is_video_name
-from reelwright.data.sources.own_outputs import outputs_among, without_outputs
 from reelwright.data.sources.paths import video_file
 from reelwright.data.sources.records.examples import is_record_name, read_record_files
 from reelwright.data.sources.records.lmdb_file import starts_like_lmdb
 from reelwright.data.sources.records.tfrecord import starts_with_a_record
 from reelwright.data.sources.records.vmz import DATA_FILE, read_vmz_database
-from reelwright.data.sources.remote import names_a_url, open_remote
+from reelwright.data.sources.remote import has_url, open_remote
 from reelwright.io.errors import ReelwrightError, VideoError
 from reelwright.io.progress import say, warn
 from reelwright.media.container import file_status
 
 FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
-_UTF16_STARTS = (b"\xff\xfe", b"\xfe\xff")
-_OF_DAVIS = ("davis_year", "davis_resolution", "encoding")
+_UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
+_DAVIS_SETTINGS = ("davis_year", "davis_resolution", "encoding")
 
 
 def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> ExampleTable:
-    """Unless `labelled`, how a folder's subfolders are named does not matter."""
-    if names_a_url(data, settings):
-        return open_remote(data, settings, lambda place, local: open_source(place, local, labelled))
+    """Reads a path, a URL or a Python object. Unless `labelled`, the names of subfolders do not matter."""
+    if has_url(data, settings):
+        return open_remote(
+            data, settings, lambda local_data, local_settings: open_source(local_data, local_settings, labelled)
+        )
     if built_in(data):
         table = read_built_in(data, settings)
     elif isinstance(data, str | os.PathLike):
@@ -72,7 +73,7 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
 
 
 def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
-    """As a shell gives them for train-*. They are read as one, so that they share a range of values."""
+    """Reads the files that a shell gives for train-* as one data set, so that they share a range of values."""
     table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, require_all_shards=False)
     share_an_image_range(table, settings)
     table.opened_with = settings
@@ -80,17 +81,17 @@ def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
 
 
 def file_kind(path: Path) -> FileKind:
-    """By its name where that tells, and otherwise by its first bytes."""
+    """Detects the kind from the file's name, or else from its first bytes."""
     name = path.name.lower()
-    named: dict[FileKind, bool] = {
+    by_name: dict[FileKind, bool] = {
         "video": is_video_name(name),
         "list": name.endswith((*LIST_SUFFIXES, ".xls")),
         "arrays": name.endswith(ARRAY_SUFFIXES),
         "records": is_record_name(name),
         "lmdb": name.endswith((".mdb", ".lmdb")),
     }
-    if any(named.values()):
-        return next(kind for kind in named if named[kind])
+    if any(by_name.values()):
+        return next(kind for kind in by_name if by_name[kind])
     try:
         file_status(str(path))
         with path.open("rb") as file:
@@ -103,11 +104,11 @@ def file_kind(path: Path) -> FileKind:
         return "lmdb"
     if head.startswith((NPY_MAGIC, HDF5_MAGIC)):
         return "arrays"
-    return "list" if head and (b"\0" not in head or head.startswith((*_UTF16_STARTS, b"PK", b"PAR1"))) else "video"
+    return "list" if head and (b"\0" not in head or head.startswith((*_UTF16_BOMS, b"PK", b"PAR1"))) else "video"
 
 
 def matching_shards(path: Path) -> list[Path]:
-    """The record files that a name stands for, if it is none itself: train-*, train@10, or the stem of shards."""
+    """Returns the record files that a pattern stands for: train-*, train@10, or the stem of shards."""
     stem = glob.escape(re.sub(r"@\d+$", "", str(path)))
     found = glob.glob(str(path)) if re.search(r"[*?]", str(path)) else glob.glob(f"{stem}-[0-9]*-of-[0-9]*")
     return [Path(name) for name in sorted(found, key=natural_order) if file_kind(Path(name)) == "records"]
@@ -127,49 +128,57 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
         case "records":
             return read_record_files(name, [path], settings, require_all_shards=False)
         case "lmdb":
-            return _taking(read_vmz_database(path, settings), "root")
+            return _mark_applicable(read_vmz_database(path, settings), "root")
         case "arrays":
             return read_array_file(path, settings)
         case "list" if is_image_set(path):
-            return _taking(annotated_table(name, find_in_list(path, settings)), "root", *_OF_DAVIS)
+            return _mark_applicable(annotated_table(name, find_in_list(path, settings)), "root", *_DAVIS_SETTINGS)
         case "list" if is_official_list(path):
-            return _taking(read_official_lists(name, [path], settings), "root", "encoding")
+            return _mark_applicable(read_official_lists(name, [path], settings), "root", "encoding")
         case "list":
-            return _taking(open_export(path, settings) or read_label_list(path, settings), "encoding")
+            return _mark_applicable(open_export(path, settings) or read_label_list(path, settings), "encoding")
     table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
     return attach_nearby_masks(table, path, settings) if labelled else table
 
 
 def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
     if (folder / DATA_FILE).is_file():
-        return _taking(read_vmz_database(folder, settings), "root")
+        return _mark_applicable(read_vmz_database(folder, settings), "root")
     if found := find_in_folder(folder, settings):
-        return _taking(annotated_table(str(folder), found), *_OF_DAVIS)
+        return _mark_applicable(annotated_table(str(folder), found), *_DAVIS_SETTINGS)
     files = files_below(folder)
-    outputs = outputs_among(folder, files)
+    outputs = find_outputs(folder, files)
     videos = [path for path in video_files(files) if path not in outputs]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
-        table = read_official_folder(folder, lists, _rooted_at(videos, settings))
-        return _taking(table, "root", "encoding", "official_split")
-    records = [path for path in files if is_record_name(path.name)]
-    if not videos and not records:
-        records = [path for path in files if not path.suffix and file_kind(path) == "records"]
-    if records and len(records) >= len(videos):
-        if videos:
-            _require_only_previews(folder, records[0], videos, labelled)
+        table = read_official_folder(folder, lists, _infer_root(videos, settings))
+        return _mark_applicable(table, "root", "encoding", "official_split")
+    if records := _find_records(folder, files, videos, labelled):
         return read_record_files(str(folder), records, settings, require_all_shards=True)
-    beside = find_mask_folders(videos, files, settings)
-    files = without_outputs(folder, exclude_masks(folder, files, beside.values(), settings.masks), outputs)
+    mask_folders = find_mask_folders(videos, files, settings)
+    files = exclude_outputs(folder, exclude_masks(folder, files, mask_folders.values(), settings.masks), outputs)
     table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
-    if beside:
+    if mask_folders:
         if settings.task is None and table.classes[1:]:
-            say(f"{folder}: folders such as {min(beside.values())} are read as masks. --task classify ignores them.")
-        return attach_masks(table, beside)
+            first = min(mask_folders.values())
+            say(f"{folder}: folders such as {first} are read as masks. --task classify ignores them.")
+        return attach_masks(table, mask_folders)
     return attach_nearby_masks(table, folder, settings) if labelled else table
 
 
+def _find_records(folder: Path, files: Sequence[Path], videos: Sequence[Path], labelled: bool) -> list[Path]:
+    """Returns the record files, unless the videos outnumber them."""
+    records = [path for path in files if is_record_name(path.name)]
+    if not videos and not records:
+        records = [path for path in files if not path.suffix and file_kind(path) == "records"]
+    if len(records) < len(videos):
+        return []
+    if videos:
+        _require_only_previews(folder, records[0], videos, labelled)
+    return records
+
+
 def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], labelled: bool) -> None:
-    """Videos beside records may be passed over only where they cannot be the data that is meant."""
+    """Allows videos beside records to be ignored only where they cannot be the data that is meant."""
     if not labelled or len({video.parent for video in videos}) > 1:
         raise ReelwrightError(
             f"{folder}: holds both records, such as {record}, and videos, such as {videos[0]}. Give the files that "
@@ -178,13 +187,13 @@ def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], l
     warn(f"{folder}: its records are read, and not its video files, which are in no class folders: {videos[0]}.")
 
 
-def _taking(table: ExampleTable, *names: str) -> ExampleTable:
-    """Note that these settings apply to the data."""
+def _mark_applicable(table: ExampleTable, *names: str) -> ExampleTable:
+    """Records that these settings apply to the data."""
     table.takes |= set(names)
     return table
 
 
-def _rooted_at(videos: Sequence[Path], settings: DataSettings) -> DataSettings:
-    """A download that holds both the official lists and the class folders needs no --root."""
+def _infer_root(videos: Sequence[Path], settings: DataSettings) -> DataSettings:
+    """Infers --root for a download that holds both the official lists and the class folders."""
     roots = {path.parent.parent for path in videos}
     return replace(settings, root=roots.pop()) if len(roots) == 1 and settings.root is None else settings

@@ -1,4 +1,4 @@
-"""A folder for each class, with or without train/, val/ and test/ above them."""
+"""Reads a folder for each class, with or without train/, val/ and test/ above them."""
 
 import itertools
 from collections import defaultdict
@@ -21,10 +21,10 @@ _FEW_PICTURES = 8
 
 
 def video_files(files: Sequence[Path]) -> list[Path]:
-    """Those with a video's extension, and the TIFF stacks and animated pictures."""
-    named = [path for path in files if is_video_name(path.name)]
-    with_videos = {path.parent for path in named}
-    stems = {path.with_suffix("") for path in named}
+    """Returns the files with a video's extension, and the TIFF stacks and animated pictures."""
+    videos = [path for path in files if is_video_name(path.name)]
+    video_folders = {path.parent for path in videos}
+    stems = {path.with_suffix("") for path in videos}
     by_folder = defaultdict(list)
     for path in files:
         # One that is named like a video beside it is that video's preview.
@@ -33,44 +33,24 @@ def video_files(files: Sequence[Path]) -> list[Path]:
     for parent, paths in by_folder.items():
         # A data set of frames has millions of files, so a few speak for their folder.
         probed = paths if len(paths) <= _FEW_PICTURES else (paths[0], paths[len(paths) // 2], paths[-1])
-        if parent in with_videos or any(map(is_animated, probed)):
-            named += filter(is_animated, paths)
-    return named
+        if parent in video_folders or any(map(is_animated, probed)):
+            videos += filter(is_animated, paths)
+    return videos
 
 
-def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
-    """The video files, and the folders of frames, in the files' order. Says what it passed over."""
+def find_videos(folder: Path, files: Sequence[Path]) -> list[Path]:
+    """Returns the video files and the folders of frames, in the files' order, and warns of the other files."""
     whole_videos = set(video_files(files))
-    with_videos = {path.parent for path in whole_videos}
-    frame_folders = set()
-    for parent, paths in itertools.groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):
-        series = [] if parent in with_videos else frame_series(path.name for path in paths)
-        # Among video files, a few pictures are more likely thumbnails.
-        if series and (not with_videos or (len(series[0]) > 3 and parent != folder and parent.parent != folder)):
-            frame_folders.add(parent)
-    frame_folders -= {above for path in frame_folders for above in path.parents}
-    arrays = sum(path.suffix.lower() == ".npy" for path in files)
-    if not with_videos and arrays > sum(
-        path.parent in frame_folders and path.suffix.lower() != ".npy" for path in files
-    ):
+    frame_folders = _find_frame_folders(folder, files, {path.parent for path in whole_videos})
+    if not whole_videos and _are_mostly_arrays(files, frame_folders):
+        whole_videos = {path for path in files if _is_npy(path)}
         frame_folders = set()
-    # Beside folders of frames, one with no pictures is a video whose extraction failed.
-    filled = {path.parent for path in files if path.name.lower().endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))}
-    holding = {above for path in filled for above in (path, *path.parents)}
-    classes = sorted({path.parent for path in frame_folders} - {folder, folder.parent})
-    empty = [
-        Path(e.path)
-        for parent in classes
-        for e in visible_entries(parent)
-        if e.is_dir() and Path(e.path) not in holding
-    ]
-    arrays_count = not with_videos and not frame_folders
     videos: dict[Path, None] = {}
     others = []
     for path in files:
         if path.parent in frame_folders:
             videos[path.parent] = None
-        elif path in whole_videos or (arrays_count and path.suffix.lower() == ".npy"):
+        elif path in whole_videos:
             videos[path] = None
         else:
             others.append(path)
@@ -81,36 +61,71 @@ def videos_among(folder: Path, files: Sequence[Path]) -> list[Path]:
         )
     if others:
         warn(f"{folder}: passed over {count_text(len(others), 'file')} with no video extension, such as {others[0]}.")
-    return [*videos, *empty]
+    return [*videos, *_find_failed_extractions(folder, files, frame_folders)]
+
+
+def _find_frame_folders(folder: Path, files: Sequence[Path], video_folders: set[Path]) -> set[Path]:
+    found = set()
+    for parent, paths in itertools.groupby(sorted(files, key=lambda path: path.parent), lambda path: path.parent):
+        series = [] if parent in video_folders else frame_series(path.name for path in paths)
+        # Among video files, a few pictures are more likely thumbnails.
+        if series and (not video_folders or (len(series[0]) > 3 and folder not in (parent, parent.parent))):
+            found.add(parent)
+    return found - {ancestor for path in found for ancestor in path.parents}
+
+
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _are_mostly_arrays(files: Sequence[Path], frame_folders: set[Path]) -> bool:
+    frames = sum(path.parent in frame_folders and not _is_npy(path) for path in files)
+    return sum(map(_is_npy, files)) > frames
+
+
+def _find_failed_extractions(folder: Path, files: Sequence[Path], frame_folders: set[Path]) -> list[Path]:
+    """Returns the folders with no images beside folders of frames, each a video whose extraction failed."""
+    with_media = {path.parent for path in files if path.name.lower().endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))}
+    with_media |= {ancestor for path in with_media for ancestor in path.parents}
+    classes = sorted({path.parent for path in frame_folders} - {folder, folder.parent})
+    siblings = (Path(entry.path) for parent in classes for entry in visible_entries(parent, only_folders=True))
+    return [path for path in siblings if path not in with_media]
 
 
 def read_class_folders(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:
-    places = [path.relative_to(folder) for path in videos_among(folder, files)]
-    tops = {place.parts[0] for place in places if len(place.parts) > 1}
-    # One class may well be called "train", so a split folder is one that holds class folders.
-    has_splits = any(len(place.parts) > 2 and place.parts[0].lower() in SPLIT_NAMES for place in places) or (
-        len(tops) > 1 and all(top.lower() in SPLIT_NAMES for top in tops)
-    )
-    if has_splits and (strays := sorted(top for top in tops if top.lower() not in SPLIT_NAMES)):
-        raise ReelwrightError(
-            f"{folder}: has split folders, and beside them videos in {', '.join(strays)}. "
-            "Move those into train/, val/ or test/, or out of this folder."
-        )
-    if tops and not has_splits:
-        for entry in visible_entries(folder):
-            if entry.is_dir() and entry.name not in tops and Path(entry.name) not in places:
+    paths = [path.relative_to(folder) for path in find_videos(folder, files)]
+    top_folders = {path.parts[0] for path in paths if len(path.parts) > 1}
+    has_splits = _has_split_folders(folder, paths, top_folders)
+    if top_folders and not has_splits:
+        for entry in visible_entries(folder, only_folders=True):
+            if entry.name not in top_folders and Path(entry.name) not in paths:
                 warn(f"{entry.path}: holds no videos, so it is not a class.")
-    ids = [place.as_posix() if place.parts else folder.name for place in places]
-    above = [place.parts[:-1] for place in places]
+    ids = [path.as_posix() if path.parts else folder.name for path in paths]
+    parents = [path.parts[:-1] for path in paths]
+    class_level = slice(1, 2) if has_splits else slice(1)
     columns: dict[str, list[Any]] = {
         "id": ids,
-        "labels": [tuple(normalize("NFC", name) for name in parts[has_splits:][:1]) for parts in above],
+        "labels": [tuple(normalize("NFC", name) for name in parts[class_level]) for parts in parents],
         "group": list(map(ucf_group, ids)),
-        "split": [SPLIT_NAMES[parts[0].lower()] if has_splits and parts else None for parts in above],
+        "split": [SPLIT_NAMES[parts[0].lower()] if has_splits and parts else None for parts in parents],
     }
-    return ExampleTable(str(folder), columns, lambda row: footage_at(str(folder / places[row]), settings))
+    return ExampleTable(str(folder), columns, lambda row: footage_at(str(folder / paths[row]), settings))
+
+
+def _has_split_folders(folder: Path, paths: Sequence[Path], top_folders: set[str]) -> bool:
+    """Tells whether the top folders are splits, and refuses a mixture of splits and other folders."""
+    others = sorted(name for name in top_folders if name.lower() not in SPLIT_NAMES)
+    # One class may well be called "train", so a split folder is one that holds class folders.
+    if not any(len(path.parts) > 2 and path.parts[0].lower() in SPLIT_NAMES for path in paths):
+        return len(top_folders) > 1 and not others
+    if others:
+        raise ReelwrightError(
+            f"{folder}: has split folders, and beside them videos in {', '.join(others)}. "
+            "Move those into train/, val/ or test/, or out of this folder."
+        )
+    return True
 
 
 def read_unlabelled_folder(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:
-    paths = list(map(str, videos_among(folder, files)))
+    paths = list(map(str, find_videos(folder, files)))
     return ExampleTable.of(str(folder), (Example(path, (), None, None, footage_at(path, settings)) for path in paths))

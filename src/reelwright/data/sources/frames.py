@@ -1,4 +1,4 @@
-"""A folder of image files that make one video, or one picture alone."""
+"""Reads a folder of image files as one video, or a single image as a video of one frame."""
 
 import itertools
 import os
@@ -20,7 +20,7 @@ from reelwright.media.video_source import PictureSource, digest_of
 
 
 def frame_series(names: Iterable[str]) -> list[list[str]]:
-    """The image files, by the pattern of their names. The likeliest to be the video comes first."""
+    """Groups the image files by the pattern of their names. The likeliest to be the video comes first."""
     series = defaultdict(list)
     for name in names:
         if name.lower().endswith(IMAGE_SUFFIXES):
@@ -51,17 +51,18 @@ class FrameFolder(PictureSource):
         series = frame_series(entry.name for entry in visible_entries(self.name) if entry.is_file())
         if not series:
             raise unreadable(self.name, "is a folder with no image files", "Give a video or a folder of frames.")
-        names, notes = series[0], []
+        names = series[0]
+        warnings = []
         if len(series) > 1:
             cause = f"frames named like {names[0]} are used, and other pictures such as {series[1][0]} are not"
-            notes.append(Problem(self.name, "other-pictures", cause, "If that is wrong, move them.", "warning"))
+            warnings.append(Problem(self.name, "other-pictures", cause, "If that is wrong, move them.", "warning"))
         numbers = [int(found[-1]) for name in names if (found := re.findall(r"\d{1,18}", name))]
         steps = [b - a for a, b in itertools.pairwise(numbers)]
         if len(numbers) == len(names) and not re.search(r"\d\.\d", names[0]) and len(set(steps)) > 1:
-            at = steps.index(max(steps))
-            cause = f"its frame numbers have gaps, as between {names[at]} and {names[at + 1]}"
-            notes.append(Problem(self.name, "frame-gaps", cause, "Extract its frames again.", "warning"))
-        return names, tuple(notes)
+            gap = steps.index(max(steps))
+            cause = f"its frame numbers have gaps, as between {names[gap]} and {names[gap + 1]}"
+            warnings.append(Problem(self.name, "frame-gaps", cause, "Extract its frames again.", "warning"))
+        return names, tuple(warnings)
 
     def _bytes(self, name: str) -> bytes:
         return file_bytes(os.path.join(self.name, name), self.name, name)
@@ -70,13 +71,13 @@ class FrameFolder(PictureSource):
         return tuple(os.path.splitext(name)[0] for name in self.files()[0])
 
     def pictures(self) -> Pictures:
-        names, notes = self.files()
+        names, warnings = self.files()
 
         def read(number: int) -> NDArray[Any]:
             return decode_image(self._bytes(names[number]), self.name, names[number])
 
         codec = os.path.splitext(names[0])[1][1:].lower()
-        return image_pictures(self.name, len(names), read, codec, self.value_range, notes)
+        return image_pictures(self.name, len(names), read, codec, self.value_range, warnings)
 
     def fingerprint(self) -> str:
         return digest_of(
@@ -89,7 +90,7 @@ class FrameFolder(PictureSource):
 
 @dataclass(frozen=True)
 class Still(PictureSource):
-    """A video of one frame."""
+    """Reads one image as a video of one frame."""
 
     name: str
     fps: float | None = None

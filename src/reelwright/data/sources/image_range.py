@@ -1,12 +1,16 @@
-"""One black and white for all the image files and grey videos of a data set that have more than 8 bits a sample."""
+"""Gives all the videos of a data set one black and white, where they are not stored as 8-bit values."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from reelwright.config.settings import DataSettings
-from reelwright.data.sources.annotated.video_source import Annotated
+from reelwright.data.sources.annotated.video_source import Annotated, map_base_source
+from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
 from reelwright.data.sources.records.video_source import RecordSource
@@ -24,45 +28,70 @@ from reelwright.media.video_source import VideoFile, VideoSource
 _VIDEOS_PROBED = 8
 _VIDEOS_SAMPLED = 64
 _MAY_BE_DEEP_GREY = (".avi", ".mkv", ".mov", ".nut", ".y4m")
-"""The containers that cameras write it into. Other files are not opened just to look."""
+"""Cameras write grey video of more than 8 bits into these. Other files are not opened just to look."""
 _FRAMES_OF_A_FILE = 32
+_FRAMES_OF_AN_ARRAY = 8
+
+
+def set_array_range(table: ExampleTable, settings: DataSettings) -> None:
+    """Sets one range for all arrays, judged by frames spread over them."""
+    extremes = Extremes()
+    byte_extremes = Extremes()
+    for source in _sample_evenly(table, _VIDEOS_SAMPLED):
+        with suppress(VideoError):  # reported when it is read
+            video = source.array() if isinstance(source, ArrayFile) else source
+            if isinstance(video, ArraySource) and video.has_pictures:
+                is_bytes = video.store.dtype == np.uint8
+                if settings.value_range or not is_bytes:
+                    steps = video.steps(slice(None, None, max(1, video.extent[0] // _FRAMES_OF_AN_ARRAY)))
+                    (byte_extremes if is_bytes else extremes).see(steps)
+    given = settings.black_and_white
+    if extremes.low <= extremes.high:
+        table.value_range = given or extremes.announced_range(table.name)
+    # A range that was meant for floats, as a run's may be, leaves ordinary bytes alone.
+    elif given and 0 <= given[0] <= byte_extremes.high <= given[1] <= 255:
+        table.value_range = given
+    if table.value_range:
+        _apply_range(table, table.value_range, lambda source: isinstance(source, ArraySource | ArrayFile))
 
 
 def share_an_image_range(table: ExampleTable, settings: DataSettings) -> None:
-    """With a range for each video, a dim one would look as bright as the others."""
+    """Sets one range for all deep images and grey videos, or a dim video would look as bright as the others."""
     value_range = settings.black_and_white
-    probe = _extremes(table, _VIDEOS_PROBED, frames=8)
+    probe = _measure_extremes(table, _VIDEOS_PROBED, frames=8)
     if probe.low <= probe.high:
-        value_range = value_range or _extremes(table, _VIDEOS_SAMPLED).announced_range(table.name)
+        value_range = value_range or _measure_extremes(table, _VIDEOS_SAMPLED).announced_range(table.name)
         table.value_range = value_range
-    elif value_range and any(map(_is_deep_grey_video, _spread(table, _VIDEOS_PROBED))):
+    elif value_range and any(map(_is_deep_grey_video, _sample_recordings(table, _VIDEOS_PROBED))):
         table.value_range = value_range
     if value_range:
-        table.change_footage(lambda video_source: _ranged(video_source, value_range))
+        _apply_range(table, value_range, lambda source: holds_images(source) or _may_be_deep_grey(source))
 
 
-def _extremes(table: ExampleTable, videos: int, frames: int | None = None) -> Extremes:
+def _measure_extremes(table: ExampleTable, videos: int, frames: int | None = None) -> Extremes:
     extremes = Extremes(of_images=True)
-    sample = list(_sample(table, videos))
+    sample = list(_sample_images(table, videos))
     for pictures in sample:
         with suppress(VideoError):  # reported when it is read
             see_deep_frames(extremes, pictures, frames or max(8, FRAMES_SAMPLED // len(sample)))
-    files = [as_stored(source) for source in _spread(table, videos) if _may_be_deep_grey(source)]
+    files = [as_stored(source) for source in _sample_recordings(table, videos) if _may_be_deep_grey(source)]
     for file in files:
         with suppress(VideoError):
-            for values in deep_grey_frames(
-                file.location, frames or max(8, min(_FRAMES_OF_A_FILE, FRAMES_SAMPLED // len(files)))
-            ):
+            count = frames or max(8, min(_FRAMES_OF_A_FILE, FRAMES_SAMPLED // len(files)))
+            for values in deep_grey_frames(file.location, count):
                 extremes.see(values)
         if isinstance(file, RemoteVideo) and extremes.low > extremes.high:
             break  # each is fetched whole, so one speaks for the rest
     return extremes
 
 
-def _spread(table: ExampleTable, videos: int) -> list[Any]:
-    """Each recording comes once, however many clips are cut from it."""
-    sources = (source_of(example.video_source) for example in table[:: -(-len(table) // videos) or 1])
-    return list({source.name: source for source in sources}.values())
+def _sample_evenly(table: ExampleTable, videos: int) -> list[Any]:
+    return [source_of(example.video_source) for example in table[:: math.ceil(len(table) / videos) or 1]]
+
+
+def _sample_recordings(table: ExampleTable, videos: int) -> list[Any]:
+    """Gives each recording once, however many clips are cut from it."""
+    return list({source.name: source for source in _sample_evenly(table, videos)}.values())
 
 
 def _is_deep_grey_video(source: VideoSource) -> bool:
@@ -75,8 +104,8 @@ def _may_be_deep_grey(source: VideoSource) -> bool:
     return isinstance(source, VideoFile) and source.name.lower().endswith(_MAY_BE_DEEP_GREY)
 
 
-def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
-    for source in filter(holds_images, _spread(table, videos)):
+def _sample_images(table: ExampleTable, videos: int) -> Iterator[Pictures]:
+    for source in filter(holds_images, _sample_recordings(table, videos)):
         with suppress(VideoError):
             if not isinstance(source, VideoFile):
                 yield source.pictures()
@@ -85,7 +114,7 @@ def _sample(table: ExampleTable, videos: int) -> Iterator[Pictures]:
 
 
 def source_of(video_source: VideoSource) -> Any:
-    """What holds the pictures, beneath any cut and any masks."""
+    """Returns the source that holds the frames, beneath any cut and any masks."""
     if isinstance(video_source, Excerpt):
         return source_of(video_source.original)
     return video_source.video if isinstance(video_source, Annotated) else video_source
@@ -99,10 +128,8 @@ def holds_images(video_source: VideoSource) -> bool:
     return isinstance(video_source, FrameFolder | Still)
 
 
-def _ranged(video_source: Any, value_range: ValueRange) -> Any:
-    if isinstance(video_source, Excerpt):
-        return replace(video_source, original=_ranged(video_source.original, value_range))
-    if isinstance(video_source, Annotated):
-        return replace(video_source, video=_ranged(video_source.video, value_range))
-    takes_a_range = holds_images(video_source) or _may_be_deep_grey(video_source)
-    return replace(video_source, value_range=value_range) if takes_a_range else video_source
+def _apply_range(table: ExampleTable, value_range: ValueRange, applies: Callable[[VideoSource], bool]) -> None:
+    def change(source: Any) -> Any:
+        return replace(source, value_range=value_range) if applies(source) else source
+
+    table.map_video_sources(lambda source: map_base_source(source, change))

@@ -1,4 +1,4 @@
-"""MNIST's still digits, and Moving MNIST by the rule of Srivastava, Mansimov and Salakhutdinov (2015)."""
+"""Reads MNIST, and generates Moving MNIST by the rule of Srivastava, Mansimov and Salakhutdinov (2015)."""
 
 import gzip
 import hashlib
@@ -28,11 +28,15 @@ CHECKSUMS = {
     "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
     "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
 }
-"""SHA-256 of the unpacked files."""
-MOVING, STILL = "moving-mnist", "mnist"
-FRAMES, SIDE = 20, 64
+"""These are the SHA-256 of the unpacked files."""
+MOVING = "moving-mnist"
+STILL = "mnist"
+FRAMES = 20
+SIDE = 64
 
-_DIGIT_SIDE, _DIGITS_A_SEQUENCE, _SPEED = 28, 2, 0.1
+_DIGIT_SIDE = 28
+_DIGITS_PER_SEQUENCE = 2
+_SPEED = 0.1
 _SEQUENCES = {"train": 10_000, "val": 1_000, "test": 10_000}
 _BYTES_MAGIC = b"\0\0\x08"
 
@@ -40,7 +44,7 @@ Bytes = NDArray[np.uint8]
 
 
 def built_in(data: Any) -> str | None:
-    """The name of the data set, unless a file or folder has that name."""
+    """Returns the name of the built-in data set, unless a file or folder has that name."""
     if not isinstance(data, str | os.PathLike) or os.path.exists(data):
         return None
     name = os.fspath(data).partition(":")[0]
@@ -48,27 +52,30 @@ def built_in(data: Any) -> str | None:
 
 
 def read_built_in(data: Any, settings: DataSettings) -> ExampleTable:
-    kind, _, place = (name := os.fspath(data)).partition(":")
-    folder = Path(place).expanduser() if place else None
+    name = os.fspath(data)
+    kind, _, given_folder = name.partition(":")
+    folder = Path(given_folder).expanduser() if given_folder else None
     train, test = (_idx(folder, f"{part}-images-idx3-ubyte") for part in ("train", "t10k"))
     counts = _SEQUENCES if kind == MOVING else {"train": len(train), "test": len(test)}
-    places = [(split, number) for split, count in counts.items() for number in range(count)]
-    labels: list[tuple[str, ...]] = [()] * len(places)
+    rows = [(split, number) for split, count in counts.items() for number in range(count)]
+    labels: list[tuple[str, ...]] = [()] * len(rows)
     if kind == STILL:
         digits = [_idx(folder, f"{part}-labels-idx1-ubyte") for part in ("train", "t10k")]
         if list(map(len, digits)) != list(counts.values()):
-            raise ReelwrightError(f"{place}: has not as many labels as images. Fetch its files again.")
+            raise ReelwrightError(f"{given_folder}: has not as many labels as images. Fetch its files again.")
         labels = [(str(digit),) for digit in np.concatenate(digits).tolist()]
-    sheets = {"train": _Digits.of(train), "test": _Digits.of(test)}
+    digit_sets = {"train": _Digits.of(train), "test": _Digits.of(test)}
 
     def video_source(row: int) -> VideoSource:
-        split, number = places[row]
-        shown, sheet = f"{name}#{split}/{number}", sheets["train" if split == "train" else "test"]
+        split, number = rows[row]
+        display_name = f"{name}#{split}/{number}"
+        digit_set = digit_sets["train" if split == "train" else "test"]
         if kind == STILL:
-            return ArraySource(shown, InMemory(sheet.images[number]), "HW", 0, settings.source_fps)
-        return MovingDigits(shown, sheet, split, number, settings.source_fps)
+            return ArraySource(display_name, InMemory(digit_set.images[number]), "HW", 0, settings.source_fps)
+        return MovingDigits(display_name, digit_set, split, number, settings.source_fps)
 
-    ids, splits = [f"{split}/{number}" for split, number in places], [split for split, _ in places]
+    ids = [f"{split}/{number}" for split, number in rows]
+    splits = [split for split, _ in rows]
     return ExampleTable(name, {"id": ids, "labels": labels, "group": [None] * len(ids), "split": splits}, video_source)
 
 
@@ -89,24 +96,24 @@ def _failed(url: str, error: BaseException) -> ReelwrightError:
 
 
 def _read_idx(path: Path, stem: str, checksum: str | None = None) -> Bytes:
-    def refusal(cause: str) -> ReelwrightError:
+    def bad_file(cause: str) -> ReelwrightError:
         return ReelwrightError(f"{path}: {cause}. Fetch the file again.")
 
     try:
         content = path.read_bytes()
         content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
     except (OSError, EOFError, zlib.error) as error:
-        raise refusal(f"cannot be read ({error})") from error
+        raise bad_file(f"cannot be read ({error})") from error
     if checksum and hashlib.sha256(content).hexdigest() != checksum:
-        raise refusal("fails its checksum")
+        raise bad_file("fails its checksum")
     sides = (_DIGIT_SIDE, _DIGIT_SIDE) if "images" in stem else ()
-    start, count = 8 + 4 * len(sides), int.from_bytes(content[4:8])
-    if content[:4] + content[8:start] != _BYTES_MAGIC + bytes([1 + len(sides)]) + b"".join(
-        s.to_bytes(4) for s in sides
-    ):
-        raise refusal(f"is not an IDX file of {'28x28 images' if sides else 'labels'}")
+    start = 8 + 4 * len(sides)
+    count = int.from_bytes(content[4:8])
+    header = _BYTES_MAGIC + bytes([1 + len(sides)]) + b"".join(side.to_bytes(4) for side in sides)
+    if content[:4] + content[8:start] != header:
+        raise bad_file(f"is not an IDX file of {'28x28 images' if sides else 'labels'}")
     if not count or len(content) != start + count * math.prod(sides):
-        raise refusal(f"announces {count:,} digits, and has {len(content):,} bytes")
+        raise bad_file(f"announces {count:,} digits, and has {len(content):,} bytes")
     return np.frombuffer(content, np.uint8, offset=start).reshape(count, *sides)
 
 
@@ -120,20 +127,22 @@ class _Digits:
         return cls(images, digest_of(images))
 
 
-def bouncing(start: float, velocity: float, frames: int) -> list[int]:
-    """A digit's first pixel along one axis. It moves before each frame, and stops at a wall for that frame."""
-    places, place = [], start
+def bounce(start: float, velocity: float, frames: int) -> list[int]:
+    """Returns a digit's first pixel along one axis in each frame. It moves first, and stops at a wall for one frame."""
+    pixels = []
+    position = start
     for _ in range(frames):
-        place += velocity
-        if not 0 < place < 1:
-            place, velocity = min(max(place, 0), 1), -velocity
-        places.append(int((SIDE - _DIGIT_SIDE) * place))
-    return places
+        position += velocity
+        if not 0 < position < 1:
+            position = min(max(position, 0), 1)
+            velocity = -velocity
+        pixels.append(int((SIDE - _DIGIT_SIDE) * position))
+    return pixels
 
 
 @dataclass(frozen=True)
 class MovingDigits(PictureSource):
-    """One sequence, which its split and number decide. Any number is valid, and any length."""
+    """Generates one sequence, which its split and number decide. Any number is valid, and any length."""
 
     name: str
     digits: _Digits
@@ -142,13 +151,14 @@ class MovingDigits(PictureSource):
     fps: float | None
 
     def sequence(self, frames: int = FRAMES) -> Bytes:
-        """(T, H, W, 1)."""
+        """Returns uint8 (T, H, W, 1)."""
         rng = np.random.default_rng([list(_SEQUENCES).index(self.split), self.number])
         video = np.zeros((frames, SIDE, SIDE), np.uint8)
-        for _ in range(_DIGITS_A_SEQUENCE):
-            digit, (top, left, turn) = self.digits.images[rng.integers(len(self.digits.images))], rng.random(3).tolist()
-            rows = bouncing(top, _SPEED * math.sin(2 * math.pi * turn), frames)
-            columns = bouncing(left, _SPEED * math.cos(2 * math.pi * turn), frames)
+        for _ in range(_DIGITS_PER_SEQUENCE):
+            digit = self.digits.images[rng.integers(len(self.digits.images))]
+            top, left, turn = rng.random(3).tolist()
+            rows = bounce(top, _SPEED * math.sin(2 * math.pi * turn), frames)
+            columns = bounce(left, _SPEED * math.cos(2 * math.pi * turn), frames)
             for frame, y, x in zip(video, rows, columns, strict=True):
                 covered = frame[y : y + _DIGIT_SIDE, x : x + _DIGIT_SIDE]
                 np.maximum(covered, digit, out=covered)

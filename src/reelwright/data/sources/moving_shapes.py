@@ -17,18 +17,23 @@ _SUBPIXEL_BITS = 3
 
 
 def draw_moving_shapes(folder: Path, videos_a_class: int = 30, size: int = 96, frames: int = 20, seed: int = 0) -> None:
-    """A folder for each direction. Videos that are there already are kept, and so is their pack."""
+    """Draws a folder of videos for each direction. Existing videos are kept, and so is their pack."""
     for number, (name, direction) in enumerate(DIRECTIONS.items()):
         for index in range(videos_a_class):
             if not (path := folder / name / f"{name}{index:03d}.mp4").exists():
-                write_mp4(path, _video(np.random.default_rng([seed, number, index]), direction, size, frames), _FPS)
+                write_mp4(
+                    path, _moving_frames(np.random.default_rng([seed, number, index]), direction, size, frames), _FPS
+                )
 
 
-def _video(rng: np.random.Generator, direction: tuple[int, int], size: int, frames: int) -> Iterator[Pixels]:
-    background, (colour, outline) = _background(rng, size), _shape(rng, size)
-    start, step = rng.uniform(0, size, 2), np.array(direction) * rng.uniform(0.015, 0.03) * size
+def _moving_frames(rng: np.random.Generator, direction: tuple[int, int], size: int, frames: int) -> Iterator[Pixels]:
+    background = _background(rng, size)
+    colour, outline = _shape(rng, size)
+    start = rng.uniform(0, size, 2)
+    step = np.array(direction) * rng.uniform(0.015, 0.03) * size
     for time in range(frames):
-        frame, centre = background.copy(), (start + step * time) % size
+        frame = background.copy()
+        centre = (start + step * time) % size
         # The shape wraps round the edges, so that where it is says nothing of where it goes.
         for shift in np.ndindex(3, 3):
             corners = (outline + centre + (np.array(shift) - 1) * size) * 2**_SUBPIXEL_BITS
@@ -37,21 +42,23 @@ def _video(rng: np.random.Generator, direction: tuple[int, int], size: int, fram
 
 
 def draw_annotated_shapes(folder: Path, videos: int = 20, size: int = 96, frames: int = 16, seed: int = 0) -> None:
-    """Videos of shapes that cross each other, each beside a folder of masks. Those that are there already are kept."""
+    """Draws videos of shapes that cross each other, each beside a folder of masks. Existing videos are kept."""
     for index in range(videos):
         if not (path := folder / f"shapes{index:03d}.mp4").exists():
             pictures = []
-            for number, (frame, ids) in enumerate(_crossing(np.random.default_rng([seed, index]), size, frames)):
+            for number, (frame, ids) in enumerate(_crossing_frames(np.random.default_rng([seed, index]), size, frames)):
                 write_mask(path.with_suffix("") / f"{number:05d}.png", ids, None)
                 pictures.append(frame)
             write_mp4(path, pictures, _FPS)
 
 
-def _crossing(rng: np.random.Generator, size: int, frames: int) -> Iterator[tuple[Pixels, Pixels]]:
-    background, shapes = _background(rng, size), [_shape(rng, size) for _ in range(rng.integers(1, 4))]
+def _crossing_frames(rng: np.random.Generator, size: int, frames: int) -> Iterator[tuple[Pixels, Pixels]]:
+    background = _background(rng, size)
+    shapes = [_shape(rng, size) for _ in range(rng.integers(1, 4))]
     ends = rng.uniform(0.15, 0.85, (len(shapes), 2, 2)) * size
     for time in np.linspace(0, 1, frames):
-        frame, ids = background.copy(), np.zeros((size, size), np.uint8)
+        frame = background.copy()
+        ids = np.zeros((size, size), np.uint8)
         for id_, ((colour, outline), (start, end)) in enumerate(zip(shapes, ends, strict=True), 1):
             corners = ((outline + start + time * (end - start)) * 2**_SUBPIXEL_BITS).astype(np.int32)
             cv2.fillConvexPoly(frame, corners, colour, cv2.LINE_8, _SUBPIXEL_BITS)
@@ -65,7 +72,7 @@ def _background(rng: np.random.Generator, size: int) -> Pixels:
 
 
 def _shape(rng: np.random.Generator, size: int) -> tuple[list[int], NDArray[np.float64]]:
-    """Its colour and its corners."""
+    """Returns a random shape's colour and corners."""
     colour = (rng.integers(0, 50, 3) + rng.choice([0, 205])).tolist()
     angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, rng.choice([3, 4, 5, 24]), endpoint=False)
     return colour, rng.uniform(0.1, 0.16) * size * np.stack([np.cos(angles), np.sin(angles)], axis=1)

@@ -1,4 +1,4 @@
-"""What file names and stored values say."""
+"""Lists files, and reads labels, groups and splits from file names and stored values."""
 
 import math
 import os
@@ -20,7 +20,7 @@ VIDEO_SUFFIXES = tuple(
 
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _WRITTEN_AS_A_FLOAT = re.compile(r"-?[0-9]{1,30}\.0+|-?[0-9]\.[0-9]{1,30}e\+[0-9]{2}")
-_MARKS = {"0": False, "1": True, "False": False, "True": True, "FALSE": False, "TRUE": True}
+_BOOLEANS = {"0": False, "1": True, "False": False, "True": True, "FALSE": False, "TRUE": True}
 _UCF_NAME = re.compile(r"(?:^|[/\\])v_([^/\\]+_(?:g\d+(?=_c\d+)|\d\d(?=_\d\d(?:\.|$))))[^/\\]*$")
 INVISIBLE = " \t\r\n\xa0\u200b\u202f\u3000\ufeff\u200e\u200f\u202a\u202c"
 
@@ -39,20 +39,20 @@ def visible_entries(folder: Path | str, only_folders: bool = False) -> list[os.D
     return sorted(kept, key=lambda entry: natural_order(entry.name))
 
 
-def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    """In natural order, without hidden and system files."""
+def files_below(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
+    """Lists the files at any depth, in natural order, without hidden and system files."""
     real = folder.resolve()
-    if real in above:  # a link back to a folder that holds it
+    if real in ancestors:  # a link back to a folder that holds it
         return []
     return [
         path
         for entry in visible_entries(folder)
-        for path in (files_below(Path(entry.path), above | {real}) if entry.is_dir() else [Path(entry.path)])
+        for path in (files_below(Path(entry.path), ancestors | {real}) if entry.is_dir() else [Path(entry.path)])
     ]
 
 
 def ucf_group(path: str) -> str | None:
-    """The recording, from v_Biking_g03_c01.avi (UCF101) or v_biking_03_01.mpg (UCF11)."""
+    """Returns the recording's name, from v_Biking_g03_c01.avi (UCF101) or v_biking_03_01.mpg (UCF11)."""
     found = _UCF_NAME.search(path) if "v_" in path else None
     return found[1] if found else None
 
@@ -62,12 +62,12 @@ def trimmed(text: str) -> str:
 
 
 def stored_text(value: bytes | memoryview) -> str:
-    """Bytes that are not UTF-8 are spelled out, so that different names never become one."""
+    """Decodes UTF-8 and escapes any other bytes, so that different names never become one."""
     return bytes(value).decode(errors="backslashreplace")
 
 
 def as_name(value: Any) -> str:
-    """A label or a group as text, the same however it was stored: 1, 1.0 and "1.0" are all "1". Empty if absent."""
+    """Converts a label or a group to text, so that 1, 1.0 and "1.0" are all "1". A missing value gives no text."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -79,17 +79,21 @@ def as_name(value: Any) -> str:
 
 
 def label_names(value: Any) -> tuple[str, ...]:
-    """As stored, with repeats, for `decoded_labels`."""
+    """Converts one example's labels to text, and keeps repeats for `decoded_labels`."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(filter(None, map(as_name, value if isinstance(value, list | tuple | set) else [value])))
 
 
 def decoded_labels(rows: Sequence[tuple[str, ...]], names: Sequence[str] = ()) -> list[tuple[str, ...]]:
-    """Where every row is as many zeros and ones, the labels are the places of the ones, or those places' `names`."""
+    """Decodes one-hot and multi-hot rows to the indices of their ones, or to `names`. Other rows lose their repeats."""
     distinct = set(rows)
-    marks = len(set(map(len, distinct))) == 1 and all(len(row) > 1 and set(row) <= _MARKS.keys() for row in distinct)
-    if marks:
-        found = {r: tuple(names[n] if names else str(n) for n, mark in enumerate(r) if _MARKS[mark]) for r in distinct}
+    multi_hot = len(set(map(len, distinct))) == 1 and all(
+        len(row) > 1 and set(row) <= _BOOLEANS.keys() for row in distinct
+    )
+    if multi_hot:
+        found = {
+            r: tuple(names[n] if names else str(n) for n, flag in enumerate(r) if _BOOLEANS[flag]) for r in distinct
+        }
     else:
         found = {row: tuple(dict.fromkeys(row)) for row in distinct}
     return list(map(found.__getitem__, rows))
@@ -103,7 +107,7 @@ def as_split(value: Any, where: str) -> str | None:
 
 
 def split_in_name(name: str) -> str | None:
-    """As in train-00000-of-00010 or x_val. None where it names no split, or several."""
+    """Finds the split in a name such as train-00000-of-00010 or x_val. Returns None for no split, or for several."""
     found = {
         SPLIT_NAMES[word]
         for word in map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))

@@ -1,4 +1,4 @@
-"""The footage that a path names."""
+"""Turns a path into a video source."""
 
 import os
 import unicodedata
@@ -7,7 +7,7 @@ from reelwright.config.settings import DataSettings
 from reelwright.data.sources.arrays.video_source import ArrayFile
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.names import is_video_name
-from reelwright.data.sources.skeleton import fetched, stand_in_below
+from reelwright.data.sources.skeleton import fetched, placeholder_for_url
 from reelwright.io.redaction import public_name
 from reelwright.media.video_source import Original, VideoFile
 
@@ -26,9 +26,9 @@ def video_file(path: str, settings: DataSettings) -> VideoFile:
 
 
 def resolve(root: str, written: str) -> str:
-    """A list's path on this system. It may have been written on Windows, or with accents composed another way."""
-    if "://" in written and (stand_in := stand_in_below(root, written)):
-        return stand_in
+    """Finds a list's path on this system. It may have been written on Windows, or in another Unicode normal form."""
+    if "://" in written and (placeholder := placeholder_for_url(root, written)):
+        return placeholder
     written = public_name(written)  # any other URL is never requested, and only its name is needed
     path = os.path.join(root, written)
     if ("\\" in written or not written.isascii()) and not os.path.exists(path):

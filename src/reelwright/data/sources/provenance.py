@@ -1,4 +1,4 @@
-"""What a data set knows of where it comes from, beyond its examples."""
+"""Records where a data set comes from."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from reelwright.media.fingerprint import Fingerprint
 @dataclass(frozen=True)
 class Provenance:
     benchmark: str | None = None
-    """Such as UCF101, if the examples are those of its official lists."""
+    """This names the benchmark, such as UCF101, if the examples are those of its official lists."""
     feature_sources: tuple[Callable[[], Mapping[str, Fingerprint]], ...] = ()
-    """For each features file, what reads the footprints of the videos behind it, by the name of their features."""
+    """Each reads the fingerprints of the videos behind one features file, by the name of their features."""
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def merge(cls, parts: Sequence[Self]) -> Self:
         benchmarks = {part.benchmark for part in parts}
         sources = tuple(source for part in parts for source in part.feature_sources)
         return cls(benchmarks.pop() if len(benchmarks) == 1 else None, sources)

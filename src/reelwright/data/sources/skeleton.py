@@ -1,6 +1,6 @@
-"""A local folder with the names of one on object storage, so that every layout is told as it is on a disk.
+"""Mirrors the names of a folder on object storage locally, so that every layout is detected as it is on a disk.
 
-Its files are empty until they are fetched. Videos never are: they pass through the bounded cache when they are read.
+Its files are empty placeholders until they are fetched. Videos never are: they are read through the bounded cache.
 """
 
 import hashlib
@@ -18,115 +18,122 @@ from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.video_source import Original, VideoFile
 
 _REQUESTS_AT_ONCE = 8
-_WORTH_SAYING_BYTES, _WORTH_SAYING_FILES = 10**8, 1000
+_LARGE_COPY_BYTES = 10**8
+_LARGE_COPY_FILES = 1000
 # Only a URL that the user gave gets here, so no path in a list can lead to another.
-_opened: dict[str, "Skeleton"] = {}
+_mirrors: dict[str, "RemoteMirror"] = {}
 
 
-class Skeleton:
+class RemoteMirror:
     def __init__(self, url: str, objects: Mapping[str, remote.Stored], chosen_by: str = "") -> None:
-        """`objects` are by their paths from `url`. `chosen_by` tells apart those that hold only part of the folder."""
-        self.url, self.objects, home = url, objects, folder_for("remote", "source", url, chosen_by)
+        """Takes `objects` by their paths from `url`. `chosen_by` tells apart mirrors of only a part of the folder."""
+        self.url = url
+        self.objects = objects
+        home = folder_for("remote", "source", url, chosen_by)
         cache_entries.use(home, chosen_by or url)
         name = url.rpartition("/")[2]
-        self.folder, self._lock = home / "files" / (name if name.strip(".") else "folder"), home / "lock"
+        self.folder = home / "files" / (name if name.strip(".") else "folder")
+        self._lock = home / "lock"
         try:
             with waited_for(self._lock):
-                self._lay_out()
+                self._create_placeholders()
         except FileExistsError as error:
             raise ReelwrightError(
-                f"{self.named(error.filename)}: cannot be told from another name there, on this machine's disk. "
+                f"{self.restore_urls(error.filename)}: cannot be told from another name there, on this machine's disk. "
                 "Rename one of them."
             ) from error
         except OSError as error:
             raise unwritable(self.folder, error) from error
-        _opened[str(self.folder)] = self
+        _mirrors[str(self.folder)] = self
 
-    def _lay_out(self) -> None:
+    def _create_placeholders(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         kept = set()
-        for above, _, files in os.walk(self.folder, topdown=False):
-            for path in (os.path.join(above, file) for file in files):
-                name = self._name(path)
+        for parent, _, files in os.walk(self.folder, topdown=False):
+            for path in (os.path.join(parent, file) for file in files):
+                name = self._object_name(path)
                 if name in self.objects and (not os.path.getsize(path) or self._is_fetched(name)):
                     kept.add(name)
                 else:
                     os.unlink(path)
-            if above != str(self.folder):
+            if parent != str(self.folder):
                 with suppress(OSError):  # it holds something
-                    os.rmdir(above)
+                    os.rmdir(parent)
         for name in self.objects.keys() - kept:
-            os.makedirs(os.path.dirname(path := os.path.join(self.folder, name)), exist_ok=True)
+            path = os.path.join(self.folder, name)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
             open(path, "xb").close()
 
-    def _name(self, path: str) -> str:
+    def _object_name(self, path: str) -> str:
         return os.path.normpath(path)[len(str(self.folder)) + 1 :].replace(os.sep, "/")
 
     def _is_fetched(self, name: str) -> bool:
-        status, stored = (self.folder / name).stat(), self.objects[name]
-        return (status.st_size, int(status.st_mtime)) == (stored.size, _stamp(stored))
+        status = (self.folder / name).stat()
+        stored = self.objects[name]
+        return (status.st_size, int(status.st_mtime)) == (stored.size, _version_mtime(stored))
 
-    def named(self, text: str) -> str:
+    def restore_urls(self, text: str) -> str:
         return text.replace(str(self.folder), self.url)
 
     def fetch(self, names: Iterable[str]) -> None:
-        def one(name: str) -> None:
+        def download(name: str) -> None:
             self.objects[name].download(self.folder / name)
-            os.utime(self.folder / name, (_stamp(self.objects[name]),) * 2)
+            os.utime(self.folder / name, (_version_mtime(self.objects[name]),) * 2)
 
         if not (wanted := [name for name in names if not self._is_fetched(name)]):
             return
         size = sum(self.objects[name].size for name in wanted)
-        if told := size > _WORTH_SAYING_BYTES or len(wanted) > _WORTH_SAYING_FILES:
+        is_large = size > _LARGE_COPY_BYTES or len(wanted) > _LARGE_COPY_FILES
+        if is_large:
             say(f"Copying {count_text(len(wanted), 'file')} of {self.url} into the cache: {bytes_text(size)}.")
-        with waited_for(self._lock), ProgressBar("Copying", len(wanted)) if told else nullcontext() as bar:
+        with waited_for(self._lock), ProgressBar("Copying", len(wanted)) if is_large else nullcontext() as bar:
             left = (name for name in wanted if not self._is_fetched(name))  # another command may have come first
-            for _ in map_ahead(one, left, _REQUESTS_AT_ONCE, 2 * _REQUESTS_AT_ONCE):
+            for _ in map_ahead(download, left, _REQUESTS_AT_ONCE, 2 * _REQUESTS_AT_ONCE):
                 if bar:
                     bar.advance()
-        if told:
+        if is_large:
             cache_entries.trim()
 
 
-def _stamp(stored: remote.Stored) -> int:
-    """A fetched file's date stands for its version, so no record can go out of step with it."""
+def _version_mtime(stored: remote.Stored) -> int:
+    """Encodes an object's version as a modification time, so that no separate record can go out of step with it."""
     return 2**29 + 2 * int(hashlib.sha256(stored.version.encode()).hexdigest()[:7], 16)
 
 
-def _holding(path: str) -> tuple[Skeleton, str] | None:
-    if _opened:
-        whole = os.path.normpath(path) + os.sep
-        for folder, skeleton in _opened.items():
-            if whole.startswith(folder + os.sep):
-                return skeleton, skeleton._name(path)
+def _find_mirror(path: str) -> tuple[RemoteMirror, str] | None:
+    if _mirrors:
+        normalised = os.path.normpath(path) + os.sep
+        for folder, mirror in _mirrors.items():
+            if normalised.startswith(folder + os.sep):
+                return mirror, mirror._object_name(path)
     return None
 
 
 def as_stored(file: VideoFile) -> VideoFile:
-    """The stored video, if the file is its stand-in."""
-    if file.inside or (found := _holding(file.name)) is None:
+    """Returns the remote video if the file is its placeholder, and otherwise the file."""
+    if file.inside or (found := _find_mirror(file.name)) is None:
         return file
-    skeleton, name = found
-    return RemoteVideo(f"{skeleton.url}/{name}", None, file.fps, file.value_range, skeleton.objects.get(name))
+    mirror, name = found
+    return RemoteVideo(f"{mirror.url}/{name}", None, file.fps, file.value_range, mirror.objects.get(name))
 
 
 def outline_of(original: Original) -> tuple[float, float]:
-    """Its length in seconds and its frame rate, also where it is a stand-in."""
+    """Returns a video's length in seconds and its frame rate, also where it is a placeholder."""
     return (as_stored(original) if isinstance(original, VideoFile) else original).outline()
 
 
-def stand_in_below(root: str, url: str) -> str | None:
-    """For a URL in a list, if it lies in the stored folder that `root` stands for."""
-    skeleton = _opened.get(root)
-    if skeleton is None or not url.startswith(f"{skeleton.url}/"):
+def placeholder_for_url(root: str, url: str) -> str | None:
+    """Returns the placeholder for a URL in a list, if it lies in the remote folder that `root` mirrors."""
+    mirror = _mirrors.get(root)
+    if mirror is None or not url.startswith(f"{mirror.url}/"):
         return None
-    return os.path.join(root, url.removeprefix(f"{skeleton.url}/"))
+    return os.path.join(root, url.removeprefix(f"{mirror.url}/"))
 
 
 def fetched(path: str) -> str:
-    """Fills the stand-in of a file, or those that lie directly in a folder."""
-    if found := _holding(path):
-        skeleton, name = found
-        names = [skeleton._name(entry.path) for entry in os.scandir(path)] if os.path.isdir(path) else [name]
-        skeleton.fetch(name for name in names if name in skeleton.objects)
+    """Downloads into a placeholder, or into those that lie directly in a folder, and returns the path."""
+    if found := _find_mirror(path):
+        mirror, name = found
+        names = [mirror._object_name(entry.path) for entry in os.scandir(path)] if os.path.isdir(path) else [name]
+        mirror.fetch(name for name in names if name in mirror.objects)
     return path

@@ -1,1 +1,1 @@
-"""Videos with object masks in image files: DAVIS, YouTube-VOS, and folders of masks beside videos."""
+"""Reads videos with object masks in image files: DAVIS, YouTube-VOS, and folders of masks beside videos."""

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from reelwright.config.settings import DataSettings
-from reelwright.data.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, frames_and_masks, subfolders
-from reelwright.data.sources.annotated.table import Found, annotated_table, whole, with_whole
+from reelwright.data.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, find_frames_and_masks, subfolders
+from reelwright.data.sources.annotated.table import FoundExamples, annotated_table, replace_recording
 from reelwright.data.sources.annotated.video_source import Annotated
-from reelwright.data.sources.annotated.voc import masks_within
+from reelwright.data.sources.annotated.voc import export_mask_folder
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
+from reelwright.data.sources.image_range import source_of
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
 from reelwright.io.progress import say, warn
 from reelwright.media.mask_files import mask_files_in
@@ -23,11 +24,11 @@ from reelwright.media.video_source import Original, VideoFile, VideoSource
 
 _FEW_VALUES = 32
 _FLAT_SHARE = 0.7
-_FOLDERS_TRIED = 3
+_FOLDERS_PROBED = 3
 
 
-def folders_beside(videos: Sequence[Path], files: Sequence[Path], settings: DataSettings) -> dict[Path, Path]:
-    """For each video that has a folder of masks beside it, that folder."""
+def find_mask_folders(videos: Sequence[Path], files: Sequence[Path], settings: DataSettings) -> dict[Path, Path]:
+    """Maps each video that has a folder of masks beside it to that folder."""
     folders = {os.path.dirname(path) for path in files}
     found = {}
     for video in videos:
@@ -38,12 +39,12 @@ def folders_beside(videos: Sequence[Path], files: Sequence[Path], settings: Data
         if name := next((name for name in names if name in folders and mask_files_in(Path(name))), None):
             found[video] = Path(name)
     # Frames are often extracted into just such a folder.
-    tried = list(found.values())[:_FOLDERS_TRIED]
-    return found if settings.task == "segment" or any(map(_looks_like_masks, tried)) else {}
+    probed = list(found.values())[:_FOLDERS_PROBED]
+    return found if settings.task == "segment" or any(map(_looks_like_masks, probed)) else {}
 
 
 def _looks_like_masks(folder: Path) -> bool:
-    """A mask has few values, or if it is smoothed, large flat areas of black or white. A photo has neither."""
+    """Looks for few values, or for the large flat areas of black or white in a smoothed mask. A photo has neither."""
     files = mask_files_in(folder)
     for path in (files[len(files) // 2], files[0]):
         with suppress(VideoError):
@@ -54,79 +55,69 @@ def _looks_like_masks(folder: Path) -> bool:
     return False
 
 
-def without_masks(folder: Path, files: list[Path], beside: Iterable[Path], given: Path | None) -> list[Path]:
-    """So that masks are not taken for frames."""
-    gone = {os.path.abspath(path) for path in beside}
-    if given and Path(os.path.abspath(folder)) in (given := Path(os.path.abspath(given))).parents:
-        gone |= {str(given), *map(str, subfolders(given).values() if given.is_dir() else ())}
-    if not gone:
+def exclude_masks(folder: Path, files: list[Path], beside: Iterable[Path], given: Path | None) -> list[Path]:
+    """Drops the mask images, so that they are not taken for frames."""
+    mask_folders = {os.path.abspath(path) for path in beside}
+    given = Path(os.path.abspath(given)) if given else None
+    if given and Path(os.path.abspath(folder)) in given.parents:
+        mask_folders |= {str(given), *map(str, subfolders(given).values() if given.is_dir() else ())}
+    if not mask_folders:
         return files
-    return [p for p in files if os.path.abspath(p.parent) not in gone or not p.name.lower().endswith(IMAGE_SUFFIXES)]
+    return [
+        p for p in files if os.path.abspath(p.parent) not in mask_folders or not p.name.lower().endswith(IMAGE_SUFFIXES)
+    ]
 
 
-def with_masks(table: ExampleTable, folders: Mapping[Path, Path]) -> ExampleTable:
-    """`folders` are by the path of the video."""
+def attach_masks(table: ExampleTable, folders: Mapping[Path, Path]) -> ExampleTable:
+    """Gives each video the masks that `folders` has for its path."""
     examples = []
     for example in table:
-        video = _bare(example.video_source)
-        if isinstance(video, Original) and (place := folders.get(Path(video.name))):
-            example = with_whole(example, Annotated(video, place))
+        video = source_of(example.video_source)
+        if isinstance(video, Original) and (mask_path := folders.get(Path(video.name))):
+            example = replace_recording(example, Annotated(video, mask_path))
         examples.append(example)
-    return annotated_table(table.name, Found(examples, [*table.skipped, *table.warnings]))
+    return annotated_table(table.name, FoundExamples(examples, [*table.skipped, *table.warnings]))
 
 
-def _bare(video_source: VideoSource) -> VideoSource:
-    found = whole(video_source)
-    return found.video if isinstance(found, Annotated) else found
-
-
-def with_masks_nearby(table: ExampleTable, path: Path, settings: DataSettings) -> ExampleTable:
-    """For one video, or a part of a larger layout, whose masks lie outside the path that was given."""
+def attach_nearby_masks(table: ExampleTable, path: Path, settings: DataSettings) -> ExampleTable:
+    """Finds masks outside the given path, which may be one video or a part of a larger layout."""
     if not settings.reads_masks or settings.masks:
         return table
     found: dict[Path, Path] = {}
-    if mirror := _mirrored(path):
+    if mirror := _parallel_mask_folder(path):
         for video in (Path(example.video_source.name) for example in table):
-            place = mirror / video.relative_to(path) if video != path else mirror
-            if (place := place if video.is_dir() else place.with_suffix("")).is_dir():
-                found[video] = place
+            mask_path = mirror / video.relative_to(path) if video != path else mirror
+            mask_path = mask_path if video.is_dir() else mask_path.with_suffix("")
+            if mask_path.is_dir():
+                found[video] = mask_path
     elif path.is_file():
         folders = [path.with_suffix(""), path.with_name(f"{path.stem}_masks")]
         masks = [file for folder in folders if folder.is_dir() for file in mask_files_in(folder)[:1]]
-        found = folders_beside([path], masks, settings)
+        found = find_mask_folders([path], masks, settings)
     if not found:
         return table
     say(f"{path}: using the masks in {next(iter(found.values())) if len(found) == 1 else mirror}.")
-    return with_masks(table, found)
+    return attach_masks(table, found)
 
 
-def _mirrored(path: Path) -> Path | None:
-    """Annotations/480p/NAME for JPEGImages/480p/NAME."""
+def _parallel_mask_folder(path: Path) -> Path | None:
+    """Returns Annotations/480p/NAME for JPEGImages/480p/NAME."""
     path = Path(os.path.abspath(path))
     for frames in (path, *path.parents[:2]):
-        if frames.name.lower() in map(str.lower, FRAMES_FOLDERS) and (pair := frames_and_masks(frames.parent)):
+        if frames.name.lower() in map(str.lower, FRAMES_FOLDERS) and (pair := find_frames_and_masks(frames.parent)):
             return pair[1] / path.relative_to(frames)
     return None
 
 
-def with_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
+def attach_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
     if not given.is_dir():
-        other = " To predict from this one, give it as --mask." * given.is_file()
+        other = " To predict from this one, give it as --mask." if given.is_file() else ""
         raise ReelwrightError(f"{given}: is not a folder. Give --masks the folder that holds the masks.{other}")
-    given = masks_within(given)
-    videos = [(example.id, _bare(example.video_source)) for example in table]
+    given = export_mask_folder(given)
+    videos = [(example.id, source_of(example.video_source)) for example in table]
     if not all(isinstance(video, VideoFile | FrameFolder | Still) for _, video in videos):
         raise UsageError(f"{table.name}: --masks is for video files and folders of frames. Leave it out.")
-    found: dict[Path, Path] = {}
-    for id_, video in videos:
-        path = Path(video.name)
-        if isinstance(video, Still):
-            places = [place for place in [given / f"{path.stem}.png"] if place.is_file()]
-        else:
-            names = [id_, Path(os.path.abspath(path)).name]
-            names = [os.path.splitext(name)[0] for name in names] if isinstance(video, VideoFile) else names
-            places = [given / name for name in names if not os.path.isabs(name) and (given / name).is_dir()]
-        found |= {path: places[0]} if places else {}
+    found = {Path(video.name): mask_path for id_, video in videos if (mask_path := _find_masks(given, id_, video))}
     paths = {Path(video.name) for _, video in videos}
     if not found and len(paths) == 1 and mask_files_in(given):
         found = {paths.pop(): given}
@@ -137,4 +128,15 @@ def with_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
             f"{given}: has no masks for {table.name}. It needs a folder for each video that is named like it, such as "
             f"{Path(videos[0][1].name).stem}. For one video, it may hold the masks itself."
         )
-    return with_masks(table, found)
+    return attach_masks(table, found)
+
+
+def _find_masks(folder: Path, id_: str, video: VideoSource) -> Path | None:
+    """Returns the subfolder that is named after the video, or the one mask of a still."""
+    if isinstance(video, Still):
+        mask = folder / f"{Path(video.name).stem}.png"
+        return mask if mask.is_file() else None
+    names = [id_, Path(os.path.abspath(video.name)).name]
+    if isinstance(video, VideoFile):
+        names = [os.path.splitext(name)[0] for name in names]
+    return next((folder / name for name in names if not os.path.isabs(name) and (folder / name).is_dir()), None)

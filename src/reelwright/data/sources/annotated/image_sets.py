@@ -1,4 +1,4 @@
-"""DAVIS's ImageSets: lists with a line for each video, or with a line for each frame and its mask."""
+"""Reads DAVIS's ImageSets: lists with a line for each video, or with a line for each frame and its mask."""
 
 import re
 from pathlib import Path
@@ -20,25 +20,25 @@ def is_image_set(path: Path) -> bool:
 
 
 def read_image_set(path: Path, encoding: str | None) -> dict[str, tuple[str, ...]]:
-    """The videos in their order, each with the frames that are named for it."""
+    """Returns the videos in their order, each with the frames that are named for it."""
     videos: dict[str, list[str]] = {}
-    for number, written in enumerate(read_text(path, encoding).split("\n"), 1):
-        line = normalize("NFC", trimmed(written)).replace("\\", "/")
+    for number, raw_line in enumerate(read_text(path, encoding).split("\n"), 1):
+        line = normalize("NFC", trimmed(raw_line)).replace("\\", "/")
         if not line or line.startswith("#"):
             continue
         frame = _FRAME.search(line)
         video = frame[1] if frame else line.strip("/")
         if "/" in video or not video.strip(".") or "\0" in video:
             raise ReelwrightError(
-                f"{path}: line {number} is {written[:80]!r}. Write the name of a video's folder, or the path of a "
+                f"{path}: line {number} is {raw_line[:80]!r}. Write the name of a video's folder, or the path of a "
                 "frame, as in /JPEGImages/480p/NAME/00000.jpg."
             )
         videos.setdefault(video, []).extend([frame[2]] if frame else [])
     return {video: tuple(frames) for video, frames in videos.items()}
 
 
-def chosen_lists(image_sets: Path, resolution: str | None, settings: DataSettings) -> dict[Path, str | None]:
-    """Each list that is to be read, with its split. One that joins splits, as trainval does, comes last."""
+def choose_lists(image_sets: Path, resolution: str | None, settings: DataSettings) -> dict[Path, str | None]:
+    """Returns each list that is to be read, with its split. One that joins splits, as trainval does, comes last."""
     folders = {entry.name: Path(entry.path) for entry in visible_entries(image_sets) if entry.is_dir()}
     years = {int(name): folder for name, folder in folders.items() if re.fullmatch(r"20[0-9][0-9]", name)}
     if resolution in folders:  # as the download of 2016 has them
@@ -46,9 +46,9 @@ def chosen_lists(image_sets: Path, resolution: str | None, settings: DataSetting
     if not years:
         return next(filter(None, map(_lists_in, [image_sets, *folders.values()])), {})
     if settings.davis_year not in (None, *years):
-        there = ", ".join(map(str, years))
+        available = ", ".join(map(str, years))
         raise ReelwrightError(
-            f"{image_sets}: has no lists for {settings.davis_year}. Give --davis-year one of {there}."
+            f"{image_sets}: has no lists for {settings.davis_year}. Give --davis-year one of {available}."
         )
     lists = {year: _lists_in(folder) for year, folder in years.items()}
     # The lists of 2019 add only test videos to those of 2017.
@@ -59,9 +59,10 @@ def chosen_lists(image_sets: Path, resolution: str | None, settings: DataSetting
 
 
 def merges_objects(path: Path, settings: DataSettings) -> bool:
-    """DAVIS 2016 has one object a video, and the download of 2017 has its lists beside masks that tell them apart.
+    """Tells whether a list is from DAVIS 2016, which has one object a video.
 
-    A folder 2016 by itself may be a user's own data, whose ids are to stay.
+    The download of 2017 has those lists beside masks that tell the objects apart. A folder 2016 by itself may be a
+    user's data, whose ids are to stay.
     """
     folder = path.absolute().parent
     return folder.name == "2016" and (settings.davis_year == 2016 or folder.with_name("2017").is_dir())

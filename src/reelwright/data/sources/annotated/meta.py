@@ -1,16 +1,16 @@
-"""YouTube-VOS's meta.json, which names the videos and each one's objects and frames."""
+"""Reads YouTube-VOS's meta.json, which names the videos and each one's objects and frames."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-from reelwright.data.sources.annotated.video_source import Listed
+from reelwright.data.sources.annotated.video_source import VideoListing
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.text_files import decode_text
 
 
-def read_meta(path: Path) -> dict[str, Listed] | None:
-    """None for a file of that name that is about something else."""
+def read_meta(path: Path) -> dict[str, VideoListing] | None:
+    """Returns None for a file of that name that is about something else."""
     text = decode_text(path.read_bytes(), path, remedy="Save it as UTF-8.")
     try:
         meta = json.loads(text)
@@ -23,7 +23,7 @@ def read_meta(path: Path) -> dict[str, Listed] | None:
     return {name: _listed(path, name, video) for name, video in meta["videos"].items()}
 
 
-def _listed(path: Path, name: str, video: Any) -> Listed:
+def _listed(path: Path, name: str, video: Any) -> VideoListing:
     objects = video.get("objects", {}) if isinstance(video, dict) else None
     if not isinstance(objects, dict):
         raise _damaged(path, f"the objects of {name!r} are not listed by id")
@@ -35,7 +35,7 @@ def _listed(path: Path, name: str, video: Any) -> Listed:
         if not isinstance(named, list) or not all(isinstance(frame, str) for frame in named):
             raise _damaged(path, f"the frames of object {id_} in {name!r} are not a list of names")
         frames.update(named)
-    return Listed(path.name, tuple(sorted(frames)), tuple(sorted(map(int, objects))))
+    return VideoListing(path.name, tuple(sorted(frames)), tuple(sorted(map(int, objects))))
 
 
 def _damaged(path: Path, cause: str) -> ReelwrightError:

@@ -15,13 +15,15 @@ _VIDEOS_SAMPLED = 16
 def decide_reading(
     name: str, videos: Sequence[Callable[[], Mapping[int, MaskImage]]], given: Mask255 | None
 ) -> Reading:
-    """From the first and the middle mask of some videos."""
+    """Judges by the first and the middle mask of some videos."""
     if given:
         return Reading(given, said=True)
-    votes, counted = set(), False
-    for images_of in videos[:: len(videos) // _VIDEOS_SAMPLED + 1]:
+    votes = set()
+    counted = False
+    for read_images in videos[:: len(videos) // _VIDEOS_SAMPLED + 1]:
         with suppress(VideoError):  # reported when it is packed
-            if frames := sorted(images := images_of()):
+            images = read_images()
+            if frames := sorted(images):
                 sample = ImageMasks(name, {n: images[n] for n in (frames[0], frames[len(frames) // 2])}, UNDECIDED)
                 votes.add(None if sample.ignore_region else sample.mask_255)
                 counted |= bool(sample.first_seen) and sample.mask_255 is None

@@ -1,4 +1,4 @@
-"""From the videos that a layout holds to a data set."""
+"""Builds a data set from the videos that a layout holds."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,18 +18,19 @@ LAYOUTS = (
 
 
 @dataclass
-class Found:
+class FoundExamples:
     examples: list[Example] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     benchmark: str | None = None
 
 
-def annotated_table(name: str, found: Found) -> ExampleTable:
+def annotated_table(name: str, found: FoundExamples) -> ExampleTable:
     errors = tuple(problem for problem in found.problems if problem.severity == "error")
     if not found.examples:
         raise BadVideosError.for_all(errors) if errors else ReelwrightError(f"{name}: has no videos. {LAYOUTS}")
     table = ExampleTable.of(name, found.examples)
-    table.skipped, table.warnings = errors, tuple(problem for problem in found.problems if problem not in errors)
+    table.skipped = errors
+    table.warnings = tuple(problem for problem in found.problems if problem not in errors)
     table.provenance = Provenance(found.benchmark)
     return table
 
@@ -38,24 +39,27 @@ def whole(video_source: VideoSource) -> VideoSource:
     return video_source.original if isinstance(video_source, Excerpt) else video_source
 
 
-def with_whole(example: Example, video_source: VideoSource) -> Example:
-    """A clip of a recording stays that clip."""
+def replace_recording(example: Example, video_source: VideoSource) -> Example:
+    """Replaces the example's recording. A clip of it stays that clip."""
     if isinstance(example.video_source, Excerpt):
         video_source = replace(example.video_source, original=video_source)  # type: ignore[arg-type]
     return replace(example, video_source=video_source)
 
 
-def with_one_reading(table: ExampleTable, settings: DataSettings) -> ExampleTable:
+def apply_mask_reading(table: ExampleTable, settings: DataSettings) -> ExampleTable:
     """Settles what 255 means. For another task it takes the masks away."""
     examples = list(table) if table.has_masks() else []
-    annotated = {row: found for row, e in enumerate(examples) if isinstance(found := whole(e.video_source), Annotated)}
+    recordings = (whole(example.video_source) for example in examples)
+    annotated = {row: source for row, source in enumerate(recordings) if isinstance(source, Annotated)}
     if not annotated:
         return table
     reading = None
     if settings.reads_masks:
-        reading = decide_reading(table.name, [one.mask_images for one in annotated.values()], settings.mask_255)
+        reading = decide_reading(table.name, [source.mask_images for source in annotated.values()], settings.mask_255)
     for row, video_source in annotated.items():
-        examples[row] = with_whole(
+        examples[row] = replace_recording(
             examples[row], replace(video_source, reading=reading) if reading else video_source.video
         )
-    return annotated_table(table.name, Found(examples, [*table.skipped, *table.warnings], table.provenance.benchmark))
+    return annotated_table(
+        table.name, FoundExamples(examples, [*table.skipped, *table.warnings], table.provenance.benchmark)
+    )

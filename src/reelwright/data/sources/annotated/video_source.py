@@ -1,13 +1,16 @@
-"""A video, and the files that hold its masks."""
+"""Pairs a video with the files that hold its masks."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from reelwright.config.settings import Deinterlace
 from reelwright.data.sources.frames import Still, file_states
 from reelwright.io.errors import Problem
 from reelwright.io.progress import count_text
 from reelwright.media.container import fingerprint
+from reelwright.media.excerpt import Excerpt
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
 from reelwright.media.mask_files import mask_files_in, paired
 from reelwright.media.mask_values import MaskImage
@@ -18,22 +21,22 @@ from reelwright.media.video_source import Original, digest_of
 
 
 @dataclass(frozen=True)
-class Listed:
-    """What a list says that a video has."""
+class VideoListing:
+    """Records what a list says that a video has."""
 
     where: str = ""
     frames: tuple[str, ...] = ()
     objects: tuple[int, ...] = ()
     merged: bool = False
-    """Whether its objects count as one."""
+    """If true, all its objects count as one."""
 
 
 @dataclass(frozen=True)
 class Annotated(Original):
     video: Original
     place: Path
-    """The folder of masks, or the one mask of a still."""
-    listed: Listed = field(default_factory=Listed)
+    """This is the folder of masks, or the one mask of a still."""
+    listed: VideoListing = field(default_factory=VideoListing)
     reading: Reading = UNDECIDED
 
     @property
@@ -57,7 +60,7 @@ class Annotated(Original):
         return self.video.frame_names()
 
     def mask_images(self) -> dict[int, MaskImage]:
-        """In the order of their names, not yet paired with frames."""
+        """Returns the masks in the order of their names, not yet paired with frames."""
         files = [self.place] if isinstance(self.video, Still) else mask_files_in(self.place)
         return dict(enumerate(map(MaskImage.at, files)))
 
@@ -68,7 +71,8 @@ class Annotated(Original):
     def masks_for(self, length: int, size: tuple[int, int]) -> Masks | None:
         names = self.frame_names()
         if isinstance(self.video, Still):
-            files, notes = {0: self.place}, list[Problem]()
+            files = {0: self.place}
+            notes: list[Problem] = []
         else:
             files, notes = paired(self.name, mask_files_in(self.place), names, length)
         if not files:
@@ -76,11 +80,13 @@ class Annotated(Original):
         images = {frame: MaskImage.at(path) for frame, path in files.items()}
         masks = ImageMasks(self.name, images, self.reading, merged=self.listed.merged)
         require_size(masks, self.name, size)
-        masks.warnings += (*notes, *self._unlike_the_list(masks, names))
+        masks.warnings += (*notes, *self._listing_warnings(masks, names))
         return masks
 
-    def _unlike_the_list(self, masks: Masks, names: tuple[str, ...] | None) -> list[Problem]:
-        found, where, remedy = [], self.listed.where, "Restore the files, or correct the list."
+    def _listing_warnings(self, masks: Masks, names: tuple[str, ...] | None) -> list[Problem]:
+        found = []
+        where = self.listed.where
+        remedy = "Restore the files, or correct the list."
         if names and (lost := sorted(set(self.listed.frames) - set(names))):
             cause = f"lacks {count_text(len(lost), 'frame')} that {where} names, such as {lost[0]}"
             found.append(Problem(self.name, "missing-frames", cause, remedy, "warning"))
@@ -96,5 +102,14 @@ class Annotated(Original):
         return digest_of(self.video.fingerprint(), ascii((str(self.place.resolve()), states, listed, self.reading)))
 
     def content_digest(self) -> str:
-        """Of the pictures alone, so that a copy with other masks is still known for a leak."""
+        """Hashes the frames alone, so that a copy with other masks is still recognised as a leak."""
         return self.video.content_digest()
+
+
+def map_base_source(video_source: Any, change: Callable[[Any], Any]) -> Any:
+    """Changes the source that holds the frames, and keeps any cut and any masks around it."""
+    if isinstance(video_source, Excerpt):
+        return replace(video_source, original=map_base_source(video_source.original, change))
+    if isinstance(video_source, Annotated):
+        return replace(video_source, video=map_base_source(video_source.video, change))
+    return change(video_source)

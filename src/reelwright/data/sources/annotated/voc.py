@@ -1,4 +1,4 @@
-"""Pascal VOC's folders, which CVAT's export of masks has too: JPEGImages, SegmentationObject and SegmentationClass."""
+"""Reads Pascal VOC's folders, which CVAT also exports: JPEGImages, SegmentationObject and SegmentationClass."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from reelwright.config.settings import DataSettings
-from reelwright.data.sources.annotated.image_sets import chosen_lists, read_image_set
+from reelwright.data.sources.annotated.image_sets import choose_lists, read_image_set
 from reelwright.data.sources.names import is_video_name, visible_entries
 from reelwright.io.errors import ReelwrightError, VideoError
 from reelwright.io.progress import say
@@ -28,7 +28,7 @@ def is_voc(masks: Path) -> bool:
 
 
 def require_frames(folder: Path, subfolders: Collection[str]) -> None:
-    """An export that was made without its pictures would pass for a data set whose videos are masks."""
+    """Refuses an export without its images, which would pass for a data set whose videos are masks."""
     only_masks = set(subfolders) - {"ImageSets"}
     if not only_masks or not only_masks <= set(VOC_FOLDERS):
         return
@@ -36,18 +36,18 @@ def require_frames(folder: Path, subfolders: Collection[str]) -> None:
         raise ReelwrightError(f"{folder}: holds masks and no frames. Give the video as the data, and this as --masks.")
 
 
-def masks_within(given: Path) -> Path:
-    """The folder of masks, where a whole export is given for it."""
-    return next((steady_masks(given / name) for name in VOC_FOLDERS if (given / name).is_dir()), given)
+def export_mask_folder(given: Path) -> Path:
+    """Returns the folder of masks, also where a whole export is given for it."""
+    return next((stable_id_masks(given / name) for name in VOC_FOLDERS if (given / name).is_dir()), given)
 
 
 def are_video_frames(names: Sequence[str]) -> bool:
-    """CVAT names a video's frames so. Pictures that were annotated as such keep their own names."""
+    """Recognises the names that CVAT gives a video's frames. Images that were uploaded as such keep their names."""
     return all(map(_VIDEO_FRAME.fullmatch, names))
 
 
-def steady_masks(masks: Path) -> Path:
-    """The class masks of a video, where they tell all its objects apart and its object masks change their ids.
+def stable_id_masks(masks: Path) -> Path:
+    """Prefers a video's class masks where they tell all its objects apart and its object masks change their ids.
 
     An export numbers the objects anew in each frame, so when one leaves, the next takes its id.
     """
@@ -69,20 +69,20 @@ def steady_masks(masks: Path) -> Path:
 
 
 def _object_classes(objects: Path, classes: Path) -> dict[int, int]:
-    """For each stored value of an object, that of its class."""
+    """Maps each object's stored value to that of its class."""
     with suppress(VideoError):  # reported when it is packed
         ids, labels = (MaskImage.at(path).decode(str(path.parent)).values for path in (objects, classes))
         if ids.shape == labels.shape:
-            values, places = np.unique(ids, return_index=True)
-            return {int(id_): int(labels.flat[place]) for id_, place in zip(values, places, strict=True) if id_}
+            values, indices = np.unique(ids, return_index=True)
+            return {int(id_): int(labels.flat[index]) for id_, index in zip(values, indices, strict=True) if id_}
     return {}
 
 
-def picture_splits(root: Path, settings: DataSettings) -> dict[str, str]:
-    """By the picture's name. Here the lists of ImageSets name pictures, and not videos."""
+def image_splits(root: Path, settings: DataSettings) -> dict[str, str]:
+    """Returns each image's split by its name. Here the lists of ImageSets name images, and not videos."""
     splits: dict[str, str] = {}
     if (folder := root / "ImageSets" / "Segmentation").is_dir():
-        for path, split in chosen_lists(folder, None, settings).items():
+        for path, split in choose_lists(folder, None, settings).items():
             if split:
                 splits = dict.fromkeys(read_image_set(path, settings.encoding), split) | splits
     return splits

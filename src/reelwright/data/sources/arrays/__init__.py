@@ -1,1 +1,1 @@
-"""Videos as arrays: in .npy, .npz and HDF5 files, or from Python."""
+"""Reads videos that are arrays: in .npy, .npz and HDF5 files, or from Python."""

@@ -1,4 +1,4 @@
-"""The file that `reelwright features` writes: a row for each vector, and a video's rows follow one another."""
+"""Reads and writes the file of `reelwright features`, which has a row for each vector, video after video."""
 
 import functools
 import itertools
@@ -33,11 +33,11 @@ def write_feature_file(
     starts: NDArray[Any],
     fingerprints: Sequence[Fingerprint],
 ) -> None:
-    """`videos` has each row's place in `examples` and in `fingerprints`."""
-    most = max(1, *(len(example.labels) for example in examples))
-    labels = np.array([[*example.labels, *[""] * (most - len(example.labels))] for example in examples])
+    """`videos` has each row's index in `examples` and in `fingerprints`."""
+    max_labels = max(1, *(len(example.labels) for example in examples))
+    labels = np.array([[*example.labels, *[""] * (max_labels - len(example.labels))] for example in examples])
     texts = {f"{name}s": np.array([getattr(e, name) or "" for e in examples]) for name in ("id", "group", "split")}
-    texts["labels"] = labels[:, 0] if most == 1 else labels
+    texts["labels"] = labels[:, 0] if max_labels == 1 else labels
     arrays: dict[str, Any] = {
         "features": features,
         "videos": videos,
@@ -64,25 +64,27 @@ def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:
     edges = [0, *(np.flatnonzero(videos[1:] != videos[:-1]) + 1).tolist(), len(videos)]
     examples = [
         Example(
-            id_ := as_name(ids[start]),
+            as_name(ids[start]),
             tuple(filter(None, map(as_name, np.atleast_1d(labels[start])))),
             as_name(groups[start]) or None,
             as_split(splits[start], name),
-            ArraySource(f"{name}#{place} ({id_})", _Rows(stores["features"], start, end), "TF", 0, None),
+            ArraySource(
+                f"{name}#{index} ({as_name(ids[start])})", _RowSlice(stores["features"], start, end), "TF", 0, None
+            ),
         )
-        for place, (start, end) in enumerate(itertools.pairwise(edges))
+        for index, (start, end) in enumerate(itertools.pairwise(edges))
     ]
     table = ExampleTable.of(name, examples)
     if stores.keys() >= set(ARRAY_NAMES):
         numbers = {
             example.video_source.name: int(videos[start]) for example, start in zip(examples, edges, strict=False)
         }
-        table.provenance = Provenance(feature_sources=(functools.partial(_footprints, name, stores, numbers),))
+        table.provenance = Provenance(feature_sources=(functools.partial(_read_fingerprints, name, stores, numbers),))
     return table
 
 
-def _footprints(name: str, stores: Mapping[str, Store], numbers: Mapping[str, int]) -> dict[str, Fingerprint]:
-    """Features do not show which videos are copies, nor which the model that made them was trained on."""
+def _read_fingerprints(name: str, stores: Mapping[str, Store], numbers: Mapping[str, int]) -> dict[str, Fingerprint]:
+    """Reads the source videos' fingerprints, since the features themselves cannot reveal copies or leaks."""
     try:
         fingerprints = from_arrays({key: stores[key].read() for key in ARRAY_NAMES})
         return {video: fingerprints[number] for video, number in numbers.items()}
@@ -91,21 +93,21 @@ def _footprints(name: str, stores: Mapping[str, Store], numbers: Mapping[str, in
 
 
 @dataclass(frozen=True)
-class _Rows:
-    whole: Store
+class _RowSlice:
+    store: Store
     start: int
     end: int
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.end - self.start, self.whole.shape[1]
+        return self.end - self.start, self.store.shape[1]
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.whole.dtype
+        return self.store.dtype
 
     def read(self, index: Index = ()) -> NDArray[Any]:
-        return np.asarray(self.whole.read((slice(self.start, self.end),))[index])
+        return np.asarray(self.store.read((slice(self.start, self.end),))[index])
 
     def version(self) -> str:
-        return f"{self.whole.version()}|{self.start}-{self.end}"
+        return f"{self.store.version()}|{self.start}-{self.end}"

@@ -1,8 +1,8 @@
-"""From named arrays to examples: one stack of videos, a stack for each split, or an array for each video."""
+"""Turns named arrays into examples: one stack of videos, a stack for each split, or an array for each video."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,8 @@ _SPLIT_IN_A_KEY = re.compile("^(?:{0})|(?:{0})$".format("training|train|validati
 _ROLES = {name: role for role, names in IN_ARRAYS.items() for name in names.split()}
 
 
-def _without_split(key: str) -> tuple[str, str | None]:
-    """The last part of a key as a plain word, and the split that it names: x_train, xtrain, trainX or train/x."""
+def _parse_key(key: str) -> tuple[str, str | None]:
+    """Separates a key such as x_train, xtrain, trainX or train/x into its normalised word and its split."""
     word = plain(key.rpartition("/")[2])
     if found := _SPLIT_IN_A_KEY.search(word):
         return word.replace(found[0], "", 1), SPLIT_NAMES[found[0]]
@@ -38,16 +38,19 @@ def _without_split(key: str) -> tuple[str, str | None]:
 
 def _role(key: str) -> str | None:
     word = plain(key.rpartition("/")[2])
-    as_heading = role_of(word) or role_of(word := _without_split(key)[0])
+    as_heading = role_of(word)
+    if not as_heading:
+        word = _parse_key(key)[0]
+        as_heading = role_of(word)
     return _ROLES.get(word) or (as_heading[0] if as_heading and as_heading[0] in ("label", "group") else None)
 
 
-def roles_among(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
-    """The key for each role."""
+def keys_by_role(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> dict[str, str]:
+    """Returns the key for each role, such as video or label. `chosen` has those that --keys names."""
     roles: dict[str, str] = {}
-    for key in sorted(keys, key=lambda key: _without_split(key)[0] not in _ROLES):
+    for key in sorted(keys, key=lambda key: _parse_key(key)[0] not in _ROLES):
         if (role := _role(key)) and role not in chosen and key not in chosen.values():
-            if role in roles and role in ("video", "label") and _without_split(key)[0] in _ROLES:
+            if role in roles and role in ("video", "label") and _parse_key(key)[0] in _ROLES:
                 raise ReelwrightError(f"{name}: has both {roles[role]} and {key}. Choose one with --keys {role}=KEY.")
             roles.setdefault(role, key)
     if "recording" in keys and "recording" not in chosen.values() and "video" in roles:  # alone, it is the video
@@ -57,58 +60,64 @@ def roles_among(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> di
 
 def read_array_file(path: Path, settings: DataSettings) -> ExampleTable:
     stores = stores_in(path)
-    return (
-        read_feature_file(str(path), stores)
-        if VERSION_KEY in stores
-        else examples_of_arrays(str(path), stores, settings)
-    )
+    if VERSION_KEY in stores:
+        return read_feature_file(str(path), stores)
+    return read_named_arrays(str(path), stores, settings)
 
 
-def examples_of_arrays(name: str, stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
-    table = _table_of(name, stores, settings)
+def read_named_arrays(name: str, stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
+    chosen = settings.key_names
+    if absent := [key for key in chosen.values() if key not in stores]:
+        raise _keys_error(name, f"has no array {absent[0]!r}", stores)
+    large = [key for key, store in stores.items() if len(store.shape) >= 3]
+    several = len(large) > 1 and "video" not in chosen
+    if several and len({_parse_key(key)[1] for key in large} - {None}) == len(large):
+        table = _read_stacks(name, _keys_by_split(stores), stores, settings)
+    elif several and not any(key.lower() in _ROLES for key in large):
+        table = _read_array_per_video(name, large, stores, settings)
+    else:
+        table = _read_stacks(name, {None: list(stores)}, stores, settings)
     table.takes = frozenset({"keys", "labels", "encoding"} if settings.labels else {"keys"})
     return table
 
 
-def _table_of(name: str, stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
-    chosen = settings.key_names
-    listing = f"Its arrays are {', '.join(list(stores)[:20]) or 'none'}. Give --keys video=KEY,label=KEY."
-    if absent := [key for key in chosen.values() if key not in stores]:
-        raise ReelwrightError(f"{name}: has no array {absent[0]!r}. {listing}")
-    large = [key for key, store in stores.items() if len(store.shape) >= 3]
-    parts: defaultdict[str | None, dict[str, Store]] = defaultdict(dict)
-    if (
-        len(large) > 1
-        and "video" not in chosen
-        and len({_without_split(key)[1] for key in large} - {None}) == len(large)
-    ):
-        for key, store in stores.items():
-            parts[_without_split(key)[1]][key] = store
-        parts.pop(None, None)
-    elif len(large) > 1 and "video" not in chosen and not any(key.lower() in _ROLES for key in large):
-        return _one_array_each(name, large, stores, settings)
-    else:
-        parts[None] = dict(stores)
+def _keys_error(name: str, cause: str, keys: Iterable[str]) -> ReelwrightError:
+    listing = ", ".join(list(keys)[:20]) or "none"
+    return ReelwrightError(f"{name}: {cause}. Its arrays are {listing}. Give --keys video=KEY,label=KEY.")
+
+
+def _keys_by_split(keys: Iterable[str]) -> dict[str | None, list[str]]:
+    by_split: defaultdict[str | None, list[str]] = defaultdict(list)
+    for key in keys:
+        if split := _parse_key(key)[1]:
+            by_split[split].append(key)
+    return by_split
+
+
+def _read_stacks(
+    name: str, by_split: Mapping[str | None, list[str]], stores: Mapping[str, Store], settings: DataSettings
+) -> ExampleTable:
+    """Reads one stack of videos for each split, with the arrays that go with it."""
     examples: list[Example] = []
-    for split, part in parts.items():
-        roles = roles_among(name, list(part), chosen)
-        if "video" not in roles and len(candidates := [key for key in large if key in part]) == 1:
-            roles["video"] = candidates[0]
+    for split, keys in by_split.items():
+        roles = keys_by_role(name, keys, settings.key_names)
+        large = [key for key in keys if len(stores[key].shape) >= 3]
+        if "video" not in roles and len(large) != 1:
+            raise _keys_error(name, "it is not clear which array holds the videos", stores)
         if "video" not in roles:
-            raise ReelwrightError(f"{name}: it is not clear which array holds the videos. {listing}")
-        if (
-            "id" in roles
-            and "id" not in chosen
-            and part[roles["id"]].shape[:1] not in [(n,) for n in part[roles["video"]].shape[:2]]
-        ):
+            roles["video"] = large[0]
+        lengths = [(length,) for length in stores[roles["video"]].shape[:2]]
+        if "id" in roles and "id" not in settings.key_names and stores[roles["id"]].shape[:1] not in lengths:
             del roles["id"]  # the names of the classes, perhaps
-        if unused := [key for key in part if key not in roles.values()]:
+        if unused := [key for key in keys if key not in roles.values()]:
             say(f"{name}: these arrays are not used: {', '.join(unused[:20])}. --keys can name one, as in label=KEY.")
-        examples += _stack(name, {role: part[key] for role, key in roles.items()}, split, settings)
+        examples += _stack_examples(name, {role: stores[key] for role, key in roles.items()}, split, settings)
     return array_table(name, examples)
 
 
-def _stack(name: str, stores: dict[str, Store], split: str | None, settings: DataSettings) -> Iterator[Example]:
+def _stack_examples(
+    name: str, stores: dict[str, Store], split: str | None, settings: DataSettings
+) -> Iterator[Example]:
     video = stores.pop("video")
     columns: dict[str, Any] = {role: np.atleast_1d(store.read()) for role, store in stores.items()}
     if settings.labels is not None:
@@ -119,42 +128,37 @@ def _stack(name: str, stores: dict[str, Store], split: str | None, settings: Dat
         if len(column) != count:
             raise ReelwrightError(f"{name}: has {count:,} videos and {len(column):,} {role}s. Give one for each video.")
     for row in range(count):
-        place = f"{split}/{row}" if split else str(row)
-        shown = f"{name}#{place}" if "N" in axes else name
+        default_id = f"{split}/{row}" if split else str(row)
+        display_name = f"{name}#{default_id}" if "N" in axes else name
         fields = {"split": split} | {role: column[row] for role, column in columns.items()}
-        shown += f" ({as_name(fields['id'])})" if "id" in fields else ""
-        yield array_example(place, fields, ArraySource.at(shown, video, axes, row, settings.source_fps))
+        display_name += f" ({as_name(fields['id'])})" if "id" in fields else ""
+        yield array_example(default_id, fields, ArraySource.at(display_name, video, axes, row, settings.source_fps))
 
 
-def _one_array_each(name: str, keys: list[str], stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
-    """Its label is its attribute, or lies beside it, or in one array for all, or is the name of its HDF5 group."""
+def _read_array_per_video(
+    name: str, keys: list[str], stores: Mapping[str, Store], settings: DataSettings
+) -> ExampleTable:
+    """Takes a video's label from its attribute, an array beside it, one array for all, or its HDF5 group's name."""
     keys = sorted([key for key in keys if "/" in key and _role(key) == "video"] or keys, key=natural_order)
-    beside: defaultdict[str, dict[str, str]] = defaultdict(dict)
-    for key in stores:
-        if (role := _role(key)) in ("label", "group", "split") and len(stores[key].shape) < 3:
-            beside[key.rpartition("/")[0]][role or ""] = key
-    for_all: dict[str, Any] = {
-        r: stores[k].read() for r, k in beside[""].items() if stores[k].shape[:1] == (len(keys),)
-    }
-    if settings.labels is not None:
-        for_all["label"] = read_labels_file(settings.labels, settings.encoding)
-        if len(for_all["label"]) != len(keys):
-            raise ReelwrightError(f"{settings.labels}: has {len(for_all['label']):,} labels. Give {len(keys):,}.")
-    if for_all:
-        say(f"{name}: its {' and '.join(for_all)}s are matched with the videos in the order {', '.join(keys[:3])}, ...")
-    used, examples, problems = {*keys, *(beside[""].get(role) for role in for_all)}, [], []
+    by_parent = _metadata_keys(stores)
+    shared = _read_shared_columns(by_parent[""], stores, len(keys), settings)
+    if shared:
+        say(f"{name}: its {' and '.join(shared)}s are matched with the videos in the order {', '.join(keys[:3])}, ...")
+    used = {*keys, *(by_parent[""].get(role) for role in shared)}
+    examples = []
+    problems = []
     for row, key in enumerate(keys):
-        above, has_own_group = key.split("/")[:-1], _role(key) == "video"
-        split = SPLIT_NAMES.get(above[0].lower()) if above else None
-        own = (beside["/".join(above)] if above else {}) | beside[key]
-        used.update(own.values())
-        fields: dict[str, Any] = {"split": split, "label": above[bool(split) : len(above) - has_own_group][:1]}
-        fields |= {role: column[row] for role, column in for_all.items()} | {
-            r: stores[k].read() for r, k in own.items()
-        }
+        parent = key.rpartition("/")[0]
+        metadata = (by_parent[parent] if parent else {}) | by_parent[key]
+        used.update(metadata.values())
+        fields = _fields_in_key(key) | {role: column[row] for role, column in shared.items()}
+        fields |= {role: stores[metadata_key].read() for role, metadata_key in metadata.items()}
+        display_name = f"{name}#{key}"
         try:
-            axes = axes_of(shown := f"{name}#{key}", stores[key], settings, None, single=True)
-            examples.append(array_example(key, fields, ArraySource(shown, stores[key], axes, 0, settings.source_fps)))
+            axes = axes_of(display_name, stores[key], settings, None, single=True)
+            examples.append(
+                array_example(key, fields, ArraySource(display_name, stores[key], axes, 0, settings.source_fps))
+            )
         except VideoError as error:
             problems.append(error.problem)
     if unused := [key for key in stores if key not in used]:
@@ -162,14 +166,44 @@ def _one_array_each(name: str, keys: list[str], stores: Mapping[str, Store], set
     return array_table(name, examples, problems)
 
 
-def array_example(place: str, fields: Mapping[str, Any], video_source: VideoSource) -> Example:
-    """`array_table` decodes its labels."""
-    id_, group, split = (
-        as_name(fields.get("id")),
-        as_name(fields.get("group")),
-        as_split(fields.get("split"), video_source.name),
-    )
-    return Example(id_ or place, label_names(fields.get("label")), group or None, split, video_source)
+def _metadata_keys(stores: Mapping[str, Store]) -> defaultdict[str, dict[str, str]]:
+    """Returns the keys of labels, groups and splits by their parent's key, and then by role."""
+    by_parent: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for key, store in stores.items():
+        if (role := _role(key)) and role in ("label", "group", "split") and len(store.shape) < 3:
+            by_parent[key.rpartition("/")[0]][role] = key
+    return by_parent
+
+
+def _read_shared_columns(
+    roles: Mapping[str, str], stores: Mapping[str, Store], videos: int, settings: DataSettings
+) -> dict[str, Any]:
+    """Reads the arrays that have a value for each video, and --labels."""
+    columns: dict[str, Any] = {
+        role: stores[key].read() for role, key in roles.items() if stores[key].shape[:1] == (videos,)
+    }
+    if settings.labels is not None:
+        columns["label"] = read_labels_file(settings.labels, settings.encoding)
+        if len(columns["label"]) != videos:
+            raise ReelwrightError(f"{settings.labels}: has {len(columns['label']):,} labels. Give {videos:,}.")
+    return columns
+
+
+def _fields_in_key(key: str) -> dict[str, Any]:
+    """Reads the split and the label from a key such as train/walk/clip1 or train/walk/clip1/video."""
+    groups = key.split("/")[:-1]
+    split = SPLIT_NAMES.get(groups[0].lower()) if groups else None
+    if _role(key) == "video":  # the last group is named after the video
+        groups = groups[:-1]
+    return {"split": split, "label": groups[1:2] if split else groups[:1]}
+
+
+def array_example(default_id: str, fields: Mapping[str, Any], video_source: VideoSource) -> Example:
+    """Builds an example whose labels `array_table` is still to decode."""
+    id_ = as_name(fields.get("id"))
+    group = as_name(fields.get("group"))
+    split = as_split(fields.get("split"), video_source.name)
+    return Example(id_ or default_id, label_names(fields.get("label")), group or None, split, video_source)
 
 
 def array_table(name: str, examples: list[Example], problems: Sequence[Problem] = ()) -> ExampleTable:
@@ -178,6 +212,8 @@ def array_table(name: str, examples: list[Example], problems: Sequence[Problem] 
     if not examples:
         raise ReelwrightError(f"{name}: holds no videos. Give at least one.")
     labels = decoded_labels([example.labels for example in examples])
-    table = ExampleTable.of(name, (replace(e, labels=own) for e, own in zip(examples, labels, strict=True)))
+    table = ExampleTable.of(
+        name, (replace(example, labels=names) for example, names in zip(examples, labels, strict=True))
+    )
     table.skipped = tuple(problems)
     return table

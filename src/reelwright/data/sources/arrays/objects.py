@@ -1,4 +1,4 @@
-"""Data that a Python program holds: arrays, dicts of them, DataFrames, and anything that yields videos."""
+"""Reads data that a Python program holds: arrays, dicts of them, DataFrames, and anything that yields videos."""
 
 import itertools
 import os
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from reelwright.config.settings import DataSettings
 from reelwright.data.sources.arrays.axes import axes_of
-from reelwright.data.sources.arrays.named import array_example, array_table, examples_of_arrays, roles_among
+from reelwright.data.sources.arrays.named import array_example, array_table, keys_by_role, read_named_arrays
 from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import ExampleTable
@@ -42,21 +42,35 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
             f"{data.name}: is an opened video. Give its path, or its frames as one array: "
             "video.frames(range(len(video)))."
         )
-    if hasattr(data, "columns") and hasattr(data, "__getitem__"):  # a DataFrame of pandas or Polars
-        columns = {str(name): list(data[name]) for name in data.columns}
-        if isinstance(next(iter(getattr(data, "index", ())), None), str):
-            columns.setdefault(str(data.index.name or "index"), list(data.index))
-        return _columns("<DataFrame>", columns, settings)
-    if isinstance(data, Mapping) and data and all(looks_like_a_file(str(key)) for key in data):
-        return _columns("<dict>", {"path": list(data), "label": list(data.values())}, settings)
+    if hasattr(data, "columns") and hasattr(data, "__getitem__"):
+        return _read_columns("<DataFrame>", _dataframe_columns(data), settings)
     if isinstance(data, Mapping):
-        return _columns("<dict>", {str(name): column for name, column in data.items()}, settings)
+        return _read_columns("<dict>", _dict_columns(data), settings)
     if settings.task == "forecast" and is_one_array(data):
-        return examples_of_arrays("<array>", {"video": InMemory(as_array(data))}, settings)
+        return read_named_arrays("<array>", {"video": InMemory(as_array(data))}, settings)
     if _is_array(data) and not isinstance(data, list):
-        return _columns("<array>", {"video": data}, settings)
+        return _read_columns("<array>", {"video": data}, settings)
     if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]) and not _is_a_row(data[0]):
-        return _columns("<arrays>", {"video": data[0], "label": data[1]}, settings)
+        return _read_columns("<arrays>", {"video": data[0], "label": data[1]}, settings)
+    return _read_iterable(data, settings)
+
+
+def _dataframe_columns(frame: Any) -> dict[str, Any]:
+    """Takes a DataFrame of pandas or Polars. An index of strings becomes a column too."""
+    columns = {str(name): list(frame[name]) for name in frame.columns}
+    if isinstance(next(iter(getattr(frame, "index", ())), None), str):
+        columns.setdefault(str(frame.index.name or "index"), list(frame.index))
+    return columns
+
+
+def _dict_columns(data: Mapping[Any, Any]) -> dict[str, Any]:
+    """Takes a dict of columns, or one from paths to labels."""
+    if data and all(looks_like_a_file(str(key)) for key in data):
+        return {"path": list(data), "label": list(data.values())}
+    return {str(name): column for name, column in data.items()}
+
+
+def _read_iterable(data: Any, settings: DataSettings) -> ExampleTable:
     if callable(data) and not hasattr(data, "__getitem__"):
         data = data()
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, Iterable):  # torch's Dataset
@@ -68,16 +82,16 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
     rows = itertools.chain(first, items)
     if first and isinstance(first[0], Mapping) and not any(map(_is_array, first[0].values())):
         return examples_in(sheet_of_rows("<rows>", enumerate(rows, 1)), settings, os.fspath(settings.root or ""))
-    return _items("<videos>", rows, settings, spool=None if isinstance(data, list | tuple) else _Spool())
+    return _read_items("<videos>", rows, settings, spool=None if isinstance(data, list | tuple) else _Spool())
 
 
 def is_one_array(value: Any) -> bool:
-    """Of numbers, and of any library."""
+    """Tells whether the value is an array of numbers, from any library."""
     return hasattr(value, "dtype") and hasattr(value, "shape") and as_array(value).dtype.kind in "buif"
 
 
 def stacked_if_frames(data: Any) -> Any:
-    """A list of RGB frames as one array. Anything else stays as it is."""
+    """Stacks a list of RGB frames into one array. Anything else stays as it is."""
     if not (isinstance(data, list | tuple) and data and all(map(is_one_array, data))):
         return data
     if any(len(frame.shape) != 3 or frame.shape[2] != 3 for frame in data):
@@ -88,14 +102,14 @@ def stacked_if_frames(data: Any) -> Any:
 
 
 def _is_array(value: Any) -> bool:
-    """Of two axes or more; a list of frames is one."""
+    """Tells whether the value has two axes or more. A list of frames counts."""
     if isinstance(value, list) and value:
         return hasattr(value[0], "shape") and _is_array(value[0])
     return hasattr(value, "shape") and hasattr(value, "__array__") and len(value.shape) > 1
 
 
 def _is_a_row(value: Any) -> bool:
-    """A path, or a tuple of one video and its label."""
+    """Tells whether the value is a path, or a tuple of one video and its label."""
     return _is_path(value) or (
         isinstance(value, tuple) and len(value) > 1 and _is_path(value[0]) and not looks_like_a_file(str(value[1]))
     )
@@ -120,33 +134,41 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
-def _columns(name: str, columns: dict[str, Any], settings: DataSettings) -> ExampleTable:
-    if single := [key for key, column in columns.items() if not isinstance(column, Iterable) or _is_path(column)]:
-        say(f"{name}: these are not a value for each video, and are not used: {', '.join(single)}.")
-        columns = {key: column for key, column in columns.items() if key not in single}
+def _read_columns(name: str, columns: dict[str, Any], settings: DataSettings) -> ExampleTable:
+    if scalars := [key for key, column in columns.items() if not isinstance(column, Iterable) or _is_path(column)]:
+        say(f"{name}: these are not a value for each video, and are not used: {', '.join(scalars)}.")
+        columns = {key: column for key, column in columns.items() if key not in scalars}
     ranks = [len(getattr(column, "shape", (0,))) for column in columns.values()]
     if ranks and (max(ranks) > 2 or min(ranks) > 1):
         stores: dict[str, Store] = {}
         for key, column in columns.items():
             stores[key] = InMemory(as_array(column) if hasattr(column, "shape") else np.fromiter(column, object))
-        return examples_of_arrays(name, stores, settings)
-    lists = {key: list(column) for key, column in columns.items()}
+        return read_named_arrays(name, stores, settings)
+    return _read_lists(name, {key: list(column) for key, column in columns.items()}, settings)
+
+
+def _read_lists(name: str, lists: dict[str, list[Any]], settings: DataSettings) -> ExampleTable:
+    """Reads columns as a label list, unless one of them holds videos."""
     for column in lists.values():
         refuse_open_file(column[0] if column else None)
     if len(set(map(len, lists.values()))) > 1 or not any(column and _is_array(column[0]) for column in lists.values()):
         return examples_in(sheet_of_columns(name, lists), settings, os.fspath(settings.root or ""))
-    return _items(name, (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)), settings)
+    return _read_items(
+        name, (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)), settings
+    )
 
 
-def _items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spool | None" = None) -> ExampleTable:
-    examples, problems = [], []
+def _read_items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spool | None" = None) -> ExampleTable:
+    examples = []
+    problems = []
     for number, item in enumerate(items):
-        fields = _fields(where := f"{name}#{number}", item, settings, tell_unused=number == 0)
+        where = f"{name}#{number}"
+        fields = _item_fields(where, item, settings, report_unused=number == 0)
         if _is_path(fields["video"]):
             path = os.fspath(fields["video"])
             fields = {"id": path, "group": ucf_group(path)} | fields
         try:
-            examples.append(array_example(str(number), fields, _footage(where, fields["video"], settings, spool)))
+            examples.append(array_example(str(number), fields, _video_source(where, fields["video"], settings, spool)))
         except VideoError as error:
             problems.append(error.problem)
     table = array_table(name, examples, problems)
@@ -154,7 +176,7 @@ def _items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spo
     return table
 
 
-def _footage(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> VideoSource:
+def _video_source(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> VideoSource:
     if _is_path(video):
         return footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
     refuse_file_object(video)
@@ -166,12 +188,13 @@ def _footage(name: str, video: Any, settings: DataSettings, spool: "_Spool | Non
     return replace(video_source, store=spool.add(store.values), known_digest=store.version()) if spool else video_source
 
 
-def _fields(where: str, item: Any, settings: DataSettings, tell_unused: bool) -> dict[str, Any]:
+def _item_fields(where: str, item: Any, settings: DataSettings, report_unused: bool) -> dict[str, Any]:
     if isinstance(item, Mapping):
         named = {str(key): value for key, value in item.items()}
-        if "video" not in (roles := roles_among(where, list(named), settings.key_names)):
+        roles = keys_by_role(where, list(named), settings.key_names)
+        if "video" not in roles:
             raise ReelwrightError(f"{where}: its keys are {', '.join(named)}. Give keys='video=KEY,label=KEY'.")
-        if tell_unused and (unused := [key for key in named if key not in roles.values()]):
+        if report_unused and (unused := [key for key in named if key not in roles.values()]):
             say(f"{where}: these keys are not used: {', '.join(unused)}. keys= can name one, as in label=KEY.")
         return {role: named[key] for role, key in roles.items()}
     if isinstance(item, tuple | list) and len(item) in (2, 3) and not _is_array(item[1]):
@@ -180,7 +203,7 @@ def _fields(where: str, item: Any, settings: DataSettings, tell_unused: bool) ->
 
 
 class _Spool:
-    """A generator may yield more than memory holds, so its videos wait in a file for as long as the data set lives."""
+    """Keeps a generator's videos in a file while the data set lives, since they may not fit in memory."""
 
     def __init__(self) -> None:
         self._folder = cache_folder() / "generated"
@@ -196,10 +219,10 @@ class _Spool:
                 file.write(values.tobytes())
         except OSError as error:
             raise unwritable(self._folder, error) from error
-        return Mapped(self._path, offset, values.shape, values.dtype, keeps=self)
+        return Mapped(self._path, offset, values.shape, values.dtype, owner=self)
 
 
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:
+def _remove(path: str, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:
         with suppress(OSError):
             os.unlink(path)

@@ -1,4 +1,4 @@
-"""Arrays that are read only where they are needed: mapped from a file, in an HDF5 file, or in memory."""
+"""Reads slices of arrays on demand, whether they are mapped from a file, in an HDF5 file, or in memory."""
 
 import math
 import os
@@ -13,13 +13,14 @@ from typing import IO, Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.sources.unzipped import PIECE_BYTES, unzipped
+from reelwright.data.sources.decompression import CHUNK_BYTES, decompress_to_cache
 from reelwright.io.errors import fault
 from reelwright.io.extras import extra
 from reelwright.media.container import file_status, fingerprint, unreadable
 from reelwright.media.video_source import digest_of
 
-NPY_MAGIC, HDF5_MAGIC = b"\x93NUMPY", b"\x89HDF"
+NPY_MAGIC = b"\x93NUMPY"
+HDF5_MAGIC = b"\x89HDF"
 _NPY_ERRORS = (ValueError, TypeError, SyntaxError, EOFError, tokenize.TokenError, struct.error)
 _HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError)
 _ZIP_HEADER = struct.Struct("<26xHH")
@@ -34,7 +35,7 @@ class Store(Protocol):
     def dtype(self) -> np.dtype[Any]: ...
     def read(self, index: Index = ()) -> NDArray[Any]: ...
     def version(self) -> str:
-        """Changes whenever the values do."""
+        """Returns a key that changes whenever the values do."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +64,11 @@ class Mapped:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     order: Literal["C", "F"] = "C"
-    keeps: object = None
-    """What the file lasts as long as, if it is temporary."""
+    owner: object = None
+    """A temporary file is deleted when this object is collected."""
 
     def read(self, index: Index = ()) -> NDArray[Any]:
-        """Mapped anew each time, so that what was read does not stay in this process's memory."""
+        """Maps the file anew each time, so that what was read does not stay in this process's memory."""
         if self.dtype.hasobject:
             cause = "holds Python objects, which only a pickle could load"
             raise unreadable(self.path, cause, "Save numbers of one shape, and labels as np.array(labels, str).")
@@ -101,7 +102,7 @@ class InHdf5:
 
 
 def stores_in(path: Path) -> dict[str, Store]:
-    """By name. A .npy file's one array is called video."""
+    """Returns a file's arrays by name. A .npy file's one array is called video."""
     name = os.path.abspath(path)
     file_status(str(path))  # names a missing or empty file
     try:
@@ -109,9 +110,9 @@ def stores_in(path: Path) -> dict[str, Store]:
             head = file.read(8)
             file.seek(0)
             if head.startswith(NPY_MAGIC):
-                return {"video": _mapped(str(path), name, file)}
+                return {"video": _map_npy(str(path), name, file)}
             if head.startswith(b"PK"):
-                return dict(_zipped(str(path), name, file))
+                return dict(_npz_stores(str(path), name, file))
     except (*_NPY_ERRORS, OSError, zipfile.BadZipFile, RuntimeError) as error:
         raise fault(str(path), "damaged", f"its arrays cannot be read ({error})") from error
     if path.suffix.lower() in (".npy", ".npz"):
@@ -119,18 +120,21 @@ def stores_in(path: Path) -> dict[str, Store]:
     return _hdf5_stores(str(path), name)
 
 
-def _mapped(shown: str, path: str, file: IO[bytes]) -> Mapped:
-    """Of the .npy data that starts at the file's position."""
+def _map_npy(display_name: str, path: str, file: IO[bytes]) -> Mapped:
+    """Maps the .npy data that starts at the file's position."""
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read_header(file)
-    needed, there = math.prod(shape) * dtype.itemsize, os.path.getsize(path) - file.tell()
-    if min(shape, default=0) < 0 or (needed > there and not dtype.hasobject):
-        raise fault(shown, "damaged", f"is truncated: an array of {shape} needs {needed:,} bytes, and has {there:,}")
+    needed = math.prod(shape) * dtype.itemsize
+    available = os.path.getsize(path) - file.tell()
+    if min(shape, default=0) < 0 or (needed > available and not dtype.hasobject):
+        raise fault(
+            display_name, "damaged", f"is truncated: an array of {shape} needs {needed:,} bytes, and has {available:,}"
+        )
     return Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C")
 
 
-def _zipped(shown: str, path: str, file: IO[bytes]) -> Iterator[tuple[str, Store]]:
+def _npz_stores(display_name: str, path: str, file: IO[bytes]) -> Iterator[tuple[str, Store]]:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             if not member.filename.endswith(".npy"):
@@ -138,26 +142,26 @@ def _zipped(shown: str, path: str, file: IO[bytes]) -> Iterator[tuple[str, Store
             if member.compress_type == zipfile.ZIP_STORED:
                 file.seek(member.header_offset)
                 file.seek(sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))), os.SEEK_CUR)
-                yield member.filename[:-4], _mapped(shown, path, file)
+                yield member.filename[:-4], _map_npy(display_name, path, file)
                 continue
 
-            def pieces(member: zipfile.ZipInfo = member) -> Iterator[bytes]:
+            def chunks(member: zipfile.ZipInfo = member) -> Iterator[bytes]:
                 with archive.open(member) as stream:
-                    yield from iter(lambda: stream.read(PIECE_BYTES), b"")
+                    yield from iter(lambda: stream.read(CHUNK_BYTES), b"")
 
-            copy, broken = unzipped(shown, f"{fingerprint(path)}|{member.filename}", pieces)
+            copy, broken = decompress_to_cache(display_name, f"{fingerprint(path)}|{member.filename}", chunks)
             if broken:
-                raise fault(shown, "damaged", f"{member.filename} does not decompress")
-            with open(copy, "rb") as plain:
-                yield member.filename[:-4], _mapped(shown, copy, plain)
+                raise fault(display_name, "damaged", f"{member.filename} does not decompress")
+            with open(copy, "rb") as uncompressed:
+                yield member.filename[:-4], _map_npy(display_name, copy, uncompressed)
 
 
 def _open_hdf5(path: str) -> Any:
     return extra("h5py", "hdf5", f"{path}: reading HDF5").File(path, "r", locking=False)
 
 
-def _hdf5_stores(shown: str, path: str) -> dict[str, Store]:
-    """An attribute is named like an array inside what it describes."""
+def _hdf5_stores(display_name: str, path: str) -> dict[str, Store]:
+    """Lists an HDF5 file's arrays. An attribute is named like an array inside what it describes."""
     stores: dict[str, Store] = {}
 
     def visit(key: str, item: Any) -> None:
@@ -170,5 +174,5 @@ def _hdf5_stores(shown: str, path: str) -> dict[str, Store]:
         with _open_hdf5(path) as file:
             file.visititems(visit)
     except _HDF5_ERRORS as error:
-        raise unreadable(shown, f"is not an HDF5 file that can be read ({error})") from error
+        raise unreadable(display_name, f"is not an HDF5 file that can be read ({error})") from error
     return stores

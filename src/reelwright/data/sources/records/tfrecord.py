@@ -11,7 +11,7 @@ from pathlib import Path
 
 import google_crc32c
 
-from reelwright.data.sources.unzipped import PIECE_BYTES, unzipped
+from reelwright.data.sources.decompression import CHUNK_BYTES, decompress_to_cache
 from reelwright.io.errors import Problem, fault
 from reelwright.io.limits import MAX_RECORD_BYTES
 from reelwright.io.progress import bytes_text
@@ -68,9 +68,12 @@ def read_records(path: Path) -> Iterator[tuple[RecordLocation, bytes] | Problem]
     try:
         with path.open("rb") as file:
             head = file.read(4096)
-        uncompressed, broken = str(path), False
+        uncompressed = str(path)
+        broken = False
         if not _is_header(head) and (head.startswith(_GZIP_MAGIC) or starts_with_a_record(head)):
-            uncompressed, broken = unzipped(str(path), fingerprint(str(path)), lambda: _decompress(path, head))
+            uncompressed, broken = decompress_to_cache(
+                str(path), fingerprint(str(path)), lambda: _decompress(path, head)
+            )
         last = None
         for last in _read_uncompressed(str(path), uncompressed):
             yield last
@@ -85,16 +88,16 @@ def read_records(path: Path) -> Iterator[tuple[RecordLocation, bytes] | Problem]
 def _decompress(path: Path, head: bytes) -> Iterator[bytes]:
     if head.startswith(_GZIP_MAGIC):
         with gzip.open(path) as members:
-            yield from iter(lambda: members.read1(PIECE_BYTES), b"")
+            yield from iter(lambda: members.read1(CHUNK_BYTES), b"")
         return
     stream = zlib.decompressobj()
     with path.open("rb") as file:
         while not stream.eof:
-            compressed = stream.unconsumed_tail or file.read(PIECE_BYTES)
-            piece = stream.decompress(compressed, PIECE_BYTES)
-            if not piece and not compressed:
+            compressed = stream.unconsumed_tail or file.read(CHUNK_BYTES)
+            chunk = stream.decompress(compressed, CHUNK_BYTES)
+            if not chunk and not compressed:
                 raise EOFError
-            yield piece
+            yield chunk
 
 
 def _read_uncompressed(display_name: str, path: str) -> Iterator[tuple[RecordLocation, bytes] | Problem]:

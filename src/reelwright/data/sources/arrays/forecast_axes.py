@@ -1,4 +1,4 @@
-"""The axes of an array that is to be forecast. It may have any number of channels, so the usual order wins."""
+"""Infers the axes of an array to forecast. It may have any number of channels, so the commonest order wins."""
 
 import numpy as np
 
@@ -13,13 +13,17 @@ _ORDERS = {
     5: ("NTHWC", "NTCHW"),
 }
 _FALLBACKS = {3: "NTF", 4: "THWC", 5: "NTHWC"}
-_SMALLEST_SIDE, _SIDE_UNLIKE_FEATURES, _FEW_CHANNELS = 8, 16, 4
-_SAMPLED, _CLEARLY_LESS = 12, 0.9
-_FEWEST_STEPS, _MANY_STEPS = 4, 64
+_SMALLEST_SIDE = 8
+_SIDE_UNLIKE_FEATURES = 16
+_FEW_CHANNELS = 4
+_SAMPLED_PER_AXIS = 12
+_CLEARLY_LESS = 0.9
+_FEWEST_STEPS = 4
+_MANY_STEPS = 64
 
 
-def axes_over_time(name: str, store: Store, videos: int | None, single: bool) -> str | None:
-    """`videos` is the number of labels, if there are any. A `single` video has no N."""
+def infer_forecast_axes(name: str, store: Store, videos: int | None, single: bool) -> str | None:
+    """Returns the first order that fits, or None. `videos` and `single` are as in `axes_of`."""
     orders = [
         axes
         for axes in _ORDERS.get(len(store.shape), ())
@@ -37,28 +41,28 @@ def axes_over_time(name: str, store: Store, videos: int | None, single: bool) ->
     return found
 
 
-def _fits(axes: str, store: Store, rivals: list[str]) -> bool:
+def _fits(axes: str, store: Store, candidates: list[str]) -> bool:
     size = dict(zip(axes, store.shape, strict=True))
     if "H" not in size:
         return True
     side = min(size["H"], size["W"])
-    if axes == "THW" and "NTF" in rivals:
+    if axes == "THW" and "NTF" in candidates:
         looks_like_frames = store.dtype == np.uint8 or size["H"] == size["W"]
         return side >= (_SMALLEST_SIDE if looks_like_frames else _SIDE_UNLIKE_FEATURES)
     if axes == "THWC" and store.dtype != np.uint8 and size["C"] < side:
         return side >= _SMALLEST_SIDE
-    most_channels = _FEW_CHANNELS if axes == "TCHW" and "NTHW" in rivals else max(_FEW_CHANNELS, side // 2)
+    most_channels = _FEW_CHANNELS if axes == "TCHW" and "NTHW" in candidates else max(_FEW_CHANNELS, side // 2)
     return (side >= _SMALLEST_SIDE or axes == "THW") and size.get("C", 1) <= most_channels
 
 
 def _time_comes_first(store: Store) -> bool:
-    """As Moving MNIST's test file has it. Neighbours in time are more alike than two videos are."""
+    """Detects the order of Moving MNIST's test file, since neighbouring frames are more alike than two videos are."""
     if not (
         _FEWEST_STEPS <= store.shape[0] <= max(_MANY_STEPS, store.shape[1]) and store.shape[1] > 1 and min(store.shape)
     ):
         return False
-    every_few = (slice(None, None, -(-side // 64)) for side in store.shape[2:])
-    corner = store.read((slice(_SAMPLED), slice(_SAMPLED), *every_few)).astype(np.float64)
+    strides = (slice(None, None, -(-side // 64)) for side in store.shape[2:])
+    corner = store.read((slice(_SAMPLED_PER_AXIS), slice(_SAMPLED_PER_AXIS), *strides)).astype(np.float64)
     with np.errstate(all="ignore"):  # values that are not finite are named later
         along_first, along_second = (np.abs(np.diff(corner, axis=axis)).mean() for axis in (0, 1))
     return bool(along_first < _CLEARLY_LESS * along_second)
