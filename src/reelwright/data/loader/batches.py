@@ -22,7 +22,7 @@ from reelwright.config.input_size import require_frames_fit
 from reelwright.config.settings import require_within_bounds
 from reelwright.data.loader.clips import ClipDataset, ClipKey
 from reelwright.data.loader.order import epoch_order
-from reelwright.data.loader.workers import lack_of_memory, share, watched
+from reelwright.data.loader.workers import explain_memory_error, iterate_checked, move_to_shared_memory
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.processes import map_ahead
 from reelwright.io.progress import bytes_text, warn
@@ -30,7 +30,7 @@ from reelwright.io.ranks import neighbours
 
 Item = TypeVar("Item")
 Job = TypeVar("Job")
-Made = TypeVar("Made")
+Result = TypeVar("Result")
 
 _BATCHES_AHEAD = 2
 _SHARED_MEMORY = Path("/dev/shm")
@@ -38,10 +38,17 @@ _SHARED_MEMORY = Path("/dev/shm")
 
 @dataclass(frozen=True)
 class Batch:
+    """A batch of clips.
+
+    Attributes:
+        frames: uint8 RGB (B, T, C, H, W) with the channels last in memory, or the stacked results of the `transform`.
+        indices: The (B, T) frame numbers.
+        labels: The (B,) indices in the data set's `classes`.
+        ids: The B videos' names.
+    """
+
     frames: Tensor
-    """uint8 RGB (B, T, C, H, W), with the channels last in memory."""
     indices: Tensor
-    """(B, T) frame numbers."""
     labels: Tensor
     ids: list[str]
     _colours: Tensor | None = None
@@ -57,39 +64,55 @@ class Batch:
 def endless_batches(
     rows: Sequence[int], batch_size: int, seed: int, first_step: int, pieces: NDArray[np.int64] | None = None
 ) -> Iterator[list[ClipKey]]:
-    """Epoch after epoch with no seam, so that every batch is full and depends only on its step.
+    """Yield batches that run on from epoch to epoch, so that each is full and depends only on its step.
 
     `pieces` are those of the pack that the rows belong to.
     """
     first_epoch, skipped = divmod(first_step * batch_size, len(rows))
-    own = None if pieces is None else pieces[np.asarray(rows)]
-    draws = (
+    row_pieces = None if pieces is None else pieces[np.asarray(rows)]
+    keys = (
         ClipKey(rows[at], epoch)
         for epoch in itertools.count(first_epoch)
-        for at in epoch_order(len(rows), seed, epoch, own)[skipped if epoch == first_epoch else 0 :]
+        for at in epoch_order(len(rows), seed, epoch, row_pieces)[skipped if epoch == first_epoch else 0 :]
     )
     while True:
-        yield list(itertools.islice(draws, batch_size))
+        yield list(itertools.islice(keys, batch_size))
 
 
 def clip_loader(clips: ClipDataset, batch_size: int = 8, workers: int = 0) -> "ClipLoader":
-    """Batches that hold every clip once: shuffled by seed and epoch for training, and otherwise in order.
+    """Return an iterable of batches that hold every clip once. They are the same for any number of workers.
 
-    They are the same for any number of `workers`. With 0, a thread loads ahead in this process.
+    Training clips are shuffled by the seed and the epoch, and others come in order. A batch has `frames`, which is
+    uint8 (B, T, C, H, W) unless the clips have a transform, `indices` (B, T), `labels` (B,) and `ids`.
+
+    Args:
+        clips: The data set. Call its `set_epoch` before each pass.
+        batch_size: The number of clips in a batch. The last batch may have fewer.
+        workers: The number of loader processes. With 0, a thread loads ahead, unless the clips have a transform.
+
+    Example:
+        ```python
+        for batch in rw.clip_loader(rw.ClipDataset("my/videos", train=True), batch_size=8, workers=2):
+            loss = cross_entropy(network(batch.frames / 255), batch.labels)
+        ```
     """
     require_within_bounds(batch_size=batch_size, workers=workers)
     require_frames_fit(min(batch_size, len(clips)) * clips.sampling.frames, clips.size, "batch_size")
     return ClipLoader(clips, batch_size, workers)
 
 
-class Loader(Generic[Job, Made]):
+class Loader(Generic[Job, Result]):
     """Makes batches ahead of their use: in worker processes, or with none in a thread."""
 
-    def __init__(self, make: Callable[[Job], Made], batch_bytes: int, workers: int, pin: bool, shielded: bool) -> None:
-        """`shielded` workers outlast a SIGTERM, which leaves time for a checkpoint. They must be closed."""
-        self._batches, self._jobs = _Batches(make), _Jobs()
+    def __init__(
+        self, make: Callable[[Job], Result], batch_bytes: int, workers: int, pin: bool, shielded: bool
+    ) -> None:
+        """Set up the workers. `shielded` ones must be closed: they outlast SIGTERM, to leave time for a checkpoint."""
+        self._batches = _BatchDataset(make)
+        self._jobs = _JobSampler()
+        self._prefetch = True
         workers = _workers_that_fit(workers, batch_bytes)
-        self._processes: DataLoader[Made | ReelwrightError] | None = None
+        self._processes: DataLoader[Result | ReelwrightError] | None = None
         if workers:
             self._processes = DataLoader(
                 self._batches,
@@ -98,21 +121,25 @@ class Loader(Generic[Job, Made]):
                 num_workers=workers,
                 prefetch_factor=_BATCHES_AHEAD,
                 persistent_workers=True,
-                worker_init_fn=_shielded if shielded else _set_up,
+                worker_init_fn=_init_shielded_worker if shielded else _init_worker,
                 pin_memory=pin,
                 generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
             )
 
     def close(self) -> None:
-        if (running := getattr(self._processes, "_iterator", None)) is not None:
-            running._shutdown_workers()
+        if (iterator := getattr(self._processes, "_iterator", None)) is not None:
+            iterator._shutdown_workers()
 
-    def load(self, jobs: Iterable[Job]) -> Generator[Made, None, None]:
-        """One batch for each job, in order."""
+    def load(self, jobs: Iterable[Job]) -> Generator[Result, None, None]:
+        """Yield one batch for each job, in order."""
         self._jobs.current = jobs
-        # Decoding and scaling release the interpreter's lock, so one thread overlaps them with the model.
-        processes = self._processes
-        for result in map_ahead(self._batches.__getitem__, jobs, 1) if processes is None else watched(processes):
+        if self._processes is not None:
+            results = iterate_checked(self._processes)
+        elif self._prefetch:  # decoding and scaling release the GIL, so one thread overlaps them with the model
+            results = map_ahead(self._batches.__getitem__, jobs, 1)
+        else:
+            results = map(self._batches.__getitem__, jobs)
+        for result in results:
             if isinstance(result, ReelwrightError):
                 raise result
             yield result
@@ -122,33 +149,39 @@ class ClipLoader(Loader[Sequence[ClipKey], Batch]):
     def __init__(
         self, clips: ClipDataset, batch_size: int, workers: int, pin: bool = False, shielded: bool = False
     ) -> None:
-        self._clips, self.batch_size = clips, batch_size
-        batch_bytes = batch_size * clips.sampling.frames * math.prod(clips.size) * 3
-        super().__init__(functools.partial(_batch_of, clips), batch_bytes, workers, pin, shielded)
+        self._clips = clips
+        self.batch_size = batch_size
+        clip_bytes = clips.sampling.frames * math.prod(clips.size) * 3
+        if workers and clips.transform is not None and len(clips):
+            clip_bytes = getattr(clips[0].frames, "nbytes", 0) or clip_bytes
+        super().__init__(functools.partial(_load_batch, clips), batch_size * clip_bytes, workers, pin, shielded)
+        # In a thread, a transform and the caller's model would draw from torch's one generator at the same time.
+        self._prefetch = clips.transform is None
 
     def __len__(self) -> int:
         return math.ceil(len(self._clips) / self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        clips, epoch = self._clips, self._clips.epoch
-        count, size = len(clips), self.batch_size
-        rows = epoch_order(count, clips.seed, epoch, clips.pack.pieces()) if clips.train else np.arange(count)
+        clips = self._clips
+        epoch = clips.epoch
+        size = self.batch_size
+        rows = epoch_order(len(clips), clips.seed, epoch, clips.pack.pieces()) if clips.train else np.arange(len(clips))
         return self.load(
-            [clips.draw(row, epoch) for row in rows[at : at + size].tolist()] for at in range(0, count, size)
+            [clips.draw(row, epoch) for row in rows[at : at + size].tolist()] for at in range(0, len(rows), size)
         )
 
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[list[ClipKey]]:
         return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.pieces())
 
-    def best_order(self, draws: Sequence[ClipKey]) -> list[int]:
-        return list(range(len(draws)))
+    def best_order(self, keys: Sequence[ClipKey]) -> list[int]:
+        return list(range(len(keys)))
 
 
 def in_batches(items: Sequence[Item], batch_size: int) -> list[Sequence[Item]]:
     return [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
 
 
-class _Jobs:
+class _JobSampler:
     """Lets workers that stay alive be given new work."""
 
     current: Iterable[Any] = ()
@@ -157,46 +190,50 @@ class _Jobs:
         return iter(self.current)
 
 
-class _Batches(Dataset[Made | ReelwrightError], Generic[Job, Made]):
-    def __init__(self, make: Callable[[Job], Made]) -> None:
+class _BatchDataset(Dataset[Result | ReelwrightError], Generic[Job, Result]):
+    def __init__(self, make: Callable[[Job], Result]) -> None:
         self._make = make
 
-    def __getitem__(self, job: Job) -> Made | ReelwrightError:
+    def __getitem__(self, job: Job) -> Result | ReelwrightError:
         try:
-            made = self._make(job)
+            batch = self._make(job)
             if get_worker_info() is not None:
-                share(made)
-            return made
+                move_to_shared_memory(batch)
+            return batch
         except ReelwrightError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
         except (RuntimeError, MemoryError) as error:
-            if lack := lack_of_memory(error):
-                return lack
+            if explained := explain_memory_error(error):
+                return explained
             raise
 
 
-def _batch_of(dataset: ClipDataset, draws: Sequence[ClipKey]) -> Batch:
-    clips = [dataset.load(draw) for draw in draws]
+def _load_batch(dataset: ClipDataset, keys: Sequence[ClipKey]) -> Batch:
+    clips = [dataset.load(key) for key in keys]
+    indices = torch.tensor([clip.indices for clip in clips])
+    labels = torch.tensor([clip.label for clip in clips])
+    ids = [clip.id for clip in clips]
     # In a worker, default_collate stacks straight into shared memory.
+    if dataset.transform is not None:
+        return Batch(default_collate([clip.frames for clip in clips]), indices, labels, ids)
     frames = default_collate([clip.frames.permute(0, 2, 3, 1) for clip in clips])
-    colours = dataset.colours_left(draws, frames.numpy())
-    indices, labels = torch.tensor([c.indices for c in clips]), torch.tensor([c.label for c in clips])
-    return Batch(frames.permute(0, 1, 4, 2, 3), indices, labels, [clip.id for clip in clips], colours)
+    colours = dataset.deferred_colour_changes(keys, frames.numpy())
+    return Batch(frames.permute(0, 1, 4, 2, 3), indices, labels, ids, colours)
 
 
-def _set_up(worker: int) -> None:
+def _init_worker(worker: int) -> None:
     cv2.setNumThreads(0)
     gc.freeze()  # a collection would write to every object of the parent, and so copy them all
 
 
-def _shielded(worker: int) -> None:
-    _set_up(worker)
+def _init_shielded_worker(worker: int) -> None:
+    _init_worker(worker)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
 
 def _workers_that_fit(workers: int, batch_bytes: int) -> int:
-    """Workers hand batches over in shared memory. Containers have little, and a worker dies when it runs out."""
+    """Limit the workers to the shared memory that their batches need. A worker dies when that runs out."""
     if not workers or not _SHARED_MEMORY.is_dir():
         return workers
     free = shutil.disk_usage(_SHARED_MEMORY).free // neighbours()

@@ -2,12 +2,14 @@
 
 import operator
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from reelwright.config.input_size import require_frames_fit
@@ -17,25 +19,32 @@ from reelwright.data.loader.augmentation import Augmentation, ColourChange, reco
 from reelwright.data.loader.cropping import Crop, planes_of, render
 from reelwright.data.loader.frame_cache import FrameCache
 from reelwright.data.loader.sampling import Indices, Sampling, Start
+from reelwright.data.loader.split import parse_split, select_split
 from reelwright.data.loader.views import Views
 from reelwright.data.packs.cache import Data, cached_pack, open_data
 from reelwright.data.packs.reader import Pack
+from reelwright.io.errors import UsageError
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 
-_MOST_ROWS_KEPT = 4096
+_CLIP_STREAM, _PLAYBACK_STREAM, _COLOUR_STREAM, _TRANSFORM_STREAM = range(1, 5)
+_MAX_CACHED_ROWS = 4096
 """Reading a row of the index is a twentieth of a clip's time, and keeping it takes a few kB."""
 
 
 class Clip(NamedTuple):
-    """A named tuple, so that torch's own DataLoader can batch it."""
+    """One clip of a video. It is a named tuple, so that torch's own DataLoader can batch it.
+
+    Attributes:
+        frames: uint8 RGB (T, C, H, W) with the channels last in memory, or what the `transform` made of that.
+        indices: The T frames' numbers in their video.
+        label: The index of the video's first label in the data set's `classes`, or -1 if it has none.
+        id: The video's name in its data.
+    """
 
     frames: Tensor
-    """uint8 RGB (T, C, H, W), with the channels last in memory."""
     indices: list[int]
-    """The frames' numbers in their video."""
     label: int
-    """A place in the data set's `classes`, or -1 where the video has no label. Of several labels, the first."""
     id: str
 
 
@@ -48,13 +57,30 @@ class ClipKey(NamedTuple):
 
 
 class ClipDataset(torch.utils.data.Dataset[Clip]):
-    """One clip for each video. Data that is not a pack yet is packed into the cache.
+    """Gives one clip for each video. Data that is not a pack yet is packed into the cache.
 
-    Frames are taken at a `stride` (1 unless told), at `fps` a second, or from equal `segments`. Where the video ends
-    first, its last frame repeats. With `train`, the start and the crop are drawn once a clip, from the seed, the epoch
-    and the index alone. Without it, a clip is the middle of the video, and the whole frame scaled to `size`. `flip`
-    mirrors half of the training clips, and is only for classes that a mirror does not change. `cache` holds decoded
-    frames in up to a quarter of the memory, which workers share.
+    Args:
+        data: A folder, a list of videos, a pack, or anything else that `open_dataset` takes.
+        frames: The number of frames in a clip. Where the video ends first, its last frame repeats.
+        stride: Take every n-th frame. With none of `stride`, `fps` and `segments`, the stride is 1.
+        fps: Take this many frames a second.
+        segments: Take one frame from each of `frames` equal parts of the video.
+        size: The side in pixels, or `(height, width)`.
+        train: Draw each clip's start and crop from the seed, the epoch and the index alone. Otherwise a clip is the
+            middle of the video, and the whole frame scaled to `size`.
+        flip: Mirror half of the training clips. It is only for classes that a mirror does not change.
+        seed: Decides the draws, the loader's order and an automatic split.
+        cache: Hold decoded frames in up to a quarter of the memory, which workers share.
+        split: Take only `"train"`, `"val"` or `"test"`. Data that names neither val nor test is split as `train` splits
+            it with the same seed. `classes` is the same list for every split.
+        transform: Is called on each clip's uint8 (T, C, H, W) tensor, and its result becomes the clip's `frames`.
+            torch's random numbers are seeded for each call from the seed, the epoch and the index.
+
+    Example:
+        ```python
+        clips = rw.ClipDataset("my/videos", frames=16, stride=4, split="train", train=True)
+        clips[0].frames.shape  # (16, 3, 224, 224)
+        ```
     """
 
     def __init__(
@@ -70,19 +96,32 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         flip: bool = False,
         seed: int = 0,
         cache: bool = False,
+        split: str | None = None,
+        transform: Callable[[Tensor], Any] | None = None,
     ) -> None:
-        self.sampling, self.size = Sampling(frames, stride, fps, segments), height_and_width(size)
+        self.sampling = Sampling(frames, stride, fps, segments)
+        self.size = height_and_width(size)
         require_frames_fit(frames, self.size, "frames or size")
         require_within_bounds(seed=seed)
+        split = None if split is None else parse_split(split)
+        if transform is not None and not callable(transform):
+            raise UsageError(
+                f"transform is a {type(transform).__name__}. Give one callable, such as v2.Compose([...])."
+            )
         source = open_data(data, DataSettings())
-        self.pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
-        if self.pack is not source:  # data that was opened with skip_bad may have lost videos just now
-            tell(self.pack.skipped)
-        self.pack.require_pictures()
-        self.train, self.seed = train, seed
-        self._augmentation, self._views, self._backwards_from = Augmentation(flip), Views(), len(self.pack)
+        pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
+        if pack is not source:  # data that was opened with skip_bad may have lost videos just now
+            tell(pack.skipped)
+        pack.require_pictures()
+        self.classes = list(pack.classes)
+        self.pack = pack if split is None else select_split(pack, split, seed)
+        self.train = train
+        self.seed = seed
+        self.transform = transform
+        self._augmentation = Augmentation(flip)
+        self._views = Views()
+        self._backwards_from = len(self.pack)
         self._starts: tuple[int, list[Start]] = (-1, [])
-        self.classes = list(self.pack.classes)
         self._class_numbers = {name: number for number, name in enumerate(self.classes)}
         self._rows: dict[int, tuple[Video, int, str]] = {}
         self._cache = FrameCache(self.pack) if cache else None
@@ -113,65 +152,87 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
     def draw(self, row: int, epoch: int) -> ClipKey:
         return ClipKey(row, epoch) if self.train else ClipKey(row)
 
-    def choose(self, draw: ClipKey, video: Video) -> tuple[Indices, Crop | None]:
-        sampling, views, varied = self.sampling, self._views, self._augmentation
-        times, backwards = sampling.clock(video.timestamps, video.timed), draw.row >= self._backwards_from
-        if draw.epoch is not None:
-            speed, turned = (1.0, False)
-            if varied.reverse or varied.speeds != (1, 1):
-                speed, turned = varied.playback(self._rng(draw, 2))
-            rng, backwards = self._rng(draw, 1), backwards != turned
-            indices = sampling.random(times, rng, speed)
-            crop: Crop | None = Crop.random(
-                video.size, rng, varied.flip, varied.min_crop, self.size if views.crops else None
-            )
-        elif draw.view is None:
-            indices, crop = sampling.at(sampling.middle(times), times), views.centre(video.size, self.size)
+    def choose(self, key: ClipKey, video: Video) -> tuple[Indices, Crop | None]:
+        """Return the clip's frame numbers and its crop."""
+        sampling = self.sampling
+        views = self._views
+        times = sampling.clock(video.timestamps, video.timed)
+        if key.epoch is not None:
+            indices, crop = self._choose_randomly(key, video, times)
+        elif key.view is None:
+            indices = sampling.at(sampling.middle(times), times)
+            crop = views.centre(video.size, self.size)
         else:
-            clip, cut = divmod(draw.view, views.crops or 1)
-            if (known := self._starts)[0] != draw.row:  # a video's views come together, and may be thousands
-                known = self._starts = draw.row, views.starts(sampling, times)
-            indices, crop = sampling.at(known[1][clip], times), views.cuts(video.size, self.size)[cut]
+            clip_number, crop_number = divmod(key.view, views.crops or 1)
+            if (cached := self._starts)[0] != key.row:  # a video's views come together, and may be thousands
+                cached = self._starts = key.row, views.starts(sampling, times)
+            indices = sampling.at(cached[1][clip_number], times)
+            crop = views.cuts(video.size, self.size)[crop_number]
+        return indices[::-1] if key.row >= self._backwards_from else indices, crop
+
+    def _choose_randomly(self, key: ClipKey, video: Video, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
+        augmentation = self._augmentation
+        speed = 1.0
+        backwards = False
+        if augmentation.reverse or augmentation.speeds != (1, 1):
+            speed, backwards = augmentation.playback(self._rng(key, _PLAYBACK_STREAM))
+        rng = self._rng(key, _CLIP_STREAM)
+        indices = self.sampling.random(times, rng, speed)
+        shape = self.size if self._views.crops else None
+        crop = Crop.random(video.size, rng, augmentation.flip, augmentation.min_crop, shape)
         return indices[::-1] if backwards else indices, crop
 
-    def _rng(self, draw: ClipKey, purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, draw.epoch or 0, draw.row, purpose])
+    def _rng(self, key: ClipKey, stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.epoch if key.epoch is None else key.epoch, key.row, stream])
 
-    def colour_change(self, draw: ClipKey, pictures: Pixels) -> ColourChange | None:
-        varied = draw.epoch is not None and self._augmentation.jitter
-        return self._augmentation.colour_change(pictures, self._rng(draw, 3)) if varied else None
+    def _colour_change(self, key: ClipKey, pictures: Pixels) -> ColourChange | None:
+        if key.epoch is None or not self._augmentation.jitter:
+            return None
+        return self._augmentation.colour_change(pictures, self._rng(key, _COLOUR_STREAM))
 
-    def colours_left(self, draws: Sequence[ClipKey], pictures: Pixels) -> Tensor | None:
-        """The changes (B, 3, 4) that `load` left for the model's device to make in these clips."""
+    def deferred_colour_changes(self, keys: Sequence[ClipKey], pictures: Pixels) -> Tensor | None:
+        """Return the changes (B, 3, 4) that `load` left for the model's device to make in these clips."""
         if not (self._augmentation.on_device and self._augmentation.jitter):
             return None
-        changes = map(self.colour_change, draws, pictures)
-        return torch.from_numpy(np.stack([np.eye(3, 4) if one is None else one for one in changes])).float()
+        changes = map(self._colour_change, keys, pictures)
+        return torch.from_numpy(np.stack([np.eye(3, 4) if change is None else change for change in changes])).float()
 
-    def load(self, draw: ClipKey) -> Clip:
-        video, label, id_ = self._rows.get(draw.row) or self._look_up(draw.row)
-        chosen, crop = self.choose(draw, video)
-        rising = sorted(set(indices := chosen.tolist()))
-        places = [bisect_left(rising, number) for number in indices]
-        held = None if self._cache is None else self._cache.planes(draw.row, video, rising)
-        pictures = render(held or map(planes_of, video.planar(rising, self.pack.settings)), places, crop, self.size)
-        if not self._augmentation.on_device and (change := self.colour_change(draw, pictures)) is not None:
+    def load(self, key: ClipKey) -> Clip:
+        video, label, id_ = self._rows.get(key.row) or self._look_up(key.row)
+        chosen, crop = self.choose(key, video)
+        indices = chosen.tolist()
+        distinct = sorted(set(indices))
+        positions = [bisect_left(distinct, number) for number in indices]
+        cached = None if self._cache is None else self._cache.planes(key.row, video, distinct)
+        planes = cached or map(planes_of, video.planar(distinct, self.pack.settings))
+        pictures = render(planes, positions, crop, self.size)
+        if not self._augmentation.on_device and (change := self._colour_change(key, pictures)) is not None:
             recolour(pictures, change)
-        return Clip(torch.from_numpy(pictures.transpose(0, 3, 1, 2)), indices, label, id_)
+        frames = torch.from_numpy(pictures.transpose(0, 3, 1, 2))
+        if self.transform is not None:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(self._rng(key, _TRANSFORM_STREAM).integers(2**63)))
+                frames = self.transform(frames)
+        return Clip(frames, indices, label, id_)
 
     def _look_up(self, row: int) -> tuple[Video, int, str]:
         example = self.pack[row]
-        found = self.pack.video(row), self._class_numbers[example.labels[0]] if example.labels else -1, example.id
-        if len(self) <= _MOST_ROWS_KEPT:
+        label = self._class_numbers[example.labels[0]] if example.labels else -1
+        found = self.pack.video(row), label, example.id
+        if len(self) <= _MAX_CACHED_ROWS:
             self._rows[row] = found
         return found
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_rows": {}}
+        # With cloudpickle, a lambda or a function of the user's script reaches a worker that is not forked.
+        return vars(self) | {"_rows": {}, "transform": cloudpickle.dumps(self.transform)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, transform=cloudpickle.loads(state["transform"]))
 
 
 class ModelClips(ClipDataset):
-    """With every choice that a run can make. The rows from `backwards_from` on are played backwards."""
+    """Adds a run's views and augmentation. The rows from `backwards_from` on are played backwards."""
 
     def __init__(
         self,
@@ -184,5 +245,7 @@ class ModelClips(ClipDataset):
         backwards_from: int,
     ) -> None:
         super().__init__(pack, sampling.frames, size=size, seed=seed)
-        self.sampling, self._views, self._augmentation = sampling, views, augmentation
+        self.sampling = sampling
+        self._views = views
+        self._augmentation = augmentation
         self._backwards_from = backwards_from

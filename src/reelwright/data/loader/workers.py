@@ -18,8 +18,8 @@ from torch.utils.data._utils import signal_handling
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import is_out_of_memory
 
-_LESS = "Lower --workers or --batch-size"
-_NO_SHARED_MEMORY = f"ran out of shared memory. {_LESS}, or enlarge /dev/shm (docker run --shm-size)."
+_REMEDY = "Lower --workers or --batch-size"
+_NO_SHARED_MEMORY = f"ran out of shared memory. {_REMEDY}, or enlarge /dev/shm (docker run --shm-size)."
 _ABOUT_SHARED_MEMORY = re.compile(r"shared memory|</torch_")
 _NEEDS_GUARD = (
     "ended while it imported your script, which it does because the data uses a class or a function from there. "
@@ -27,38 +27,38 @@ _NEEDS_GUARD = (
 )
 
 
-def watched(loader: DataLoader[Any]) -> Iterator[Any]:
-    running, imports_script = _started(loader)
+def iterate_checked(loader: DataLoader[Any]) -> Iterator[Any]:
+    iterator, imports_script = _start_workers(loader)
     # Torch would raise from a signal handler, in the middle of whatever runs then. Without it, it raises below.
-    if getattr(running, "_worker_pids_set", False):
-        signal_handling._remove_worker_pids(id(running))  # type: ignore[attr-defined]
-        running._worker_pids_set = False
+    if getattr(iterator, "_worker_pids_set", False):
+        signal_handling._remove_worker_pids(id(iterator))  # type: ignore[attr-defined]
+        iterator._worker_pids_set = False
     while True:
         try:
-            result = next(running)
+            result = next(iterator)
         except StopIteration:
             return
         except (RuntimeError, OSError, EOFError) as error:
-            for worker in running._workers:
+            for worker in iterator._workers:
                 worker.join(0.2)  # its socket closes before its status is known
-            if not (dead := [worker for worker in running._workers if worker.exitcode is not None]):
+            if not (dead := [worker for worker in iterator._workers if worker.exitcode is not None]):
                 raise
-            for worker in running._workers:  # the dead one may hold a lock that they wait for
+            for worker in iterator._workers:  # the dead one may hold a lock that they wait for
                 worker.kill()
-            running._shutdown_workers()
+            iterator._shutdown_workers()
             loader._iterator = None
-            cause = _NEEDS_GUARD if imports_script and dead[0].exitcode == 1 else _cause(dead[0].exitcode)
+            cause = _NEEDS_GUARD if imports_script and dead[0].exitcode == 1 else _describe_exit(dead[0].exitcode)
             raise ReelwrightError(f"A loader worker (process {dead[0].pid}) {cause}") from error
         yield result
 
 
-def _started(loader: DataLoader[Any]) -> tuple[Any, bool]:
-    """The loader's iterator, and whether its workers import the user's script.
+def _start_workers(loader: DataLoader[Any]) -> tuple[Any, bool]:
+    """Return the loader's iterator, and whether its workers import the user's script.
 
     A worker that is not forked would run the script again, with all that no `__main__` guard holds back. So the script
     is hidden from multiprocessing, unless the data cannot be pickled without it.
     """
-    with _process_left_as_it_was():
+    with _preserve_process_state():
         script = sys.modules["__main__"]
         if (loader.multiprocessing_context or multiprocessing).get_start_method() == "fork":
             return iter(loader), False
@@ -73,8 +73,8 @@ def _started(loader: DataLoader[Any]) -> tuple[Any, bool]:
 
 
 @contextmanager
-def _process_left_as_it_was() -> Iterator[None]:
-    """Starting workers would fix the program's start method, and give it torch's handler for SIGCHLD."""
+def _preserve_process_state() -> Iterator[None]:
+    """Keep starting workers from fixing the program's start method and installing torch's handler for SIGCHLD."""
     method = multiprocessing.get_start_method(allow_none=True)
     has_handler = signal_handling._SIGCHLD_handler_set
     signal_handling._SIGCHLD_handler_set = True
@@ -85,30 +85,30 @@ def _process_left_as_it_was() -> Iterator[None]:
         multiprocessing.set_start_method(method, force=True)
 
 
-def _cause(status: int) -> str:
+def _describe_exit(status: int) -> str:
     name = next((number.name for number in signal.Signals if number == -status), None)
     if name == "SIGBUS":
         return f"died of a bus error, so it most likely {_NO_SHARED_MEMORY}"
     if name == "SIGKILL":
-        return f"was killed, which the system does when memory runs out. {_LESS}, or add memory, and run it again."
+        return f"was killed, which the system does when memory runs out. {_REMEDY}, or add memory, and run it again."
     ending = f"died of {name}" if name else f"ended with status {status}"
     return f"{ending}. Run the same command again, and if it recurs, give --workers 0 to see the cause."
 
 
-def share(made: object) -> None:
-    """Left to the queue's own thread, a failure to do this would lose the batch, and the loader would wait for ever."""
-    if isinstance(made, Tensor):
-        made.share_memory_()  # type: ignore[no-untyped-call]
-    elif isinstance(made, tuple | list):
-        for part in made:
-            share(part)
-    elif dataclasses.is_dataclass(made):
-        share([getattr(made, field.name) for field in dataclasses.fields(made)])
+def move_to_shared_memory(batch: object) -> None:
+    """Share the tensors now. A failure in the queue's own thread would lose the batch, and hang the loader."""
+    if isinstance(batch, Tensor):
+        batch.share_memory_()  # type: ignore[no-untyped-call]
+    elif isinstance(batch, tuple | list):
+        for part in batch:
+            move_to_shared_memory(part)
+    elif dataclasses.is_dataclass(batch):
+        move_to_shared_memory([getattr(batch, field.name) for field in dataclasses.fields(batch)])
 
 
-def lack_of_memory(error: Exception) -> ReelwrightError | None:
+def explain_memory_error(error: Exception) -> ReelwrightError | None:
     if _ABOUT_SHARED_MEMORY.search(str(error)):
         return ReelwrightError(f"A loader worker {_NO_SHARED_MEMORY}")
     if is_out_of_memory(error):
-        return ReelwrightError(f"The loader ran out of memory. {_LESS}, or add memory.")
+        return ReelwrightError(f"The loader ran out of memory. {_REMEDY}, or add memory.")
     return None
