@@ -1,4 +1,4 @@
-"""What the cache holds, who uses it, and its size limit.
+"""Tracks what the cache holds and who uses it, and keeps it within its size limit.
 
 An entry is a file or a folder below `cache_folder()`. To keep something there:
 
@@ -39,12 +39,14 @@ from reelwright.io.progress import bytes_text, say, warn
 
 LIMIT_VARIABLE = "REELWRIGHT_CACHE_LIMIT"
 PACK_FILES = ("manifest.json*", "index-*.arrow*", "shard-*.arrow*", "shard-*.tar*", ".lock", ".reelwright-pack")
-"""In the order of removal, so that what an interruption leaves is an unfinished pack."""
+"""They are removed in this order, so that what an interruption leaves is an unfinished pack."""
 
-_BOOKS = ".entries"
+_INDEX_FOLDER = ".entries"
 _NAMED_BY_US = re.compile(r"packs/[0-9a-f]{16}|unzipped/[0-9a-f]{32}")
-_COMPANION = re.compile(r"\.(\d+\.partial|broken)$")
-_MANY_ENTRIES, _SECONDS_BETWEEN_LONG_TRIMS, _MOST_NAMED = 200, 30, 5
+_SIDECAR_SUFFIX = re.compile(r"\.(\d+\.partial|broken)$")
+_MANY_ENTRIES = 200
+_SECONDS_BETWEEN_LONG_TRIMS = 30
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -58,8 +60,8 @@ class Entry:
 
 
 @dataclass
-class _User:
-    """This process. It holds one lock, however many entries it uses."""
+class _Session:
+    """The state of this process, which holds one lock however many entries it uses."""
 
     lock: filelock.BaseFileLock
     uses: Path
@@ -68,11 +70,11 @@ class _User:
     warned: bool = False
 
 
-_users: dict[tuple[Path, int], _User] = {}
+_sessions: dict[tuple[Path, int], _Session] = {}
 
 
 def size_limit() -> int | None:
-    """In bytes. By default a quarter of the disk, since a cluster's packs would not fit a laptop's limit."""
+    """Return the limit in bytes. The default is a quarter of the disk, which suits a laptop and a cluster alike."""
     if not (text := os.environ.get(LIMIT_VARIABLE, "").strip()):
         root = cache_folder()
         return shutil.disk_usage(next(path for path in (root, *root.parents) if path.exists())).total // 4 or None
@@ -84,18 +86,19 @@ def size_limit() -> int | None:
 
 
 def use(path: Path, source: str, names: Sequence[str] = ("*",)) -> None:
-    """`names` are patterns for the files that we write, where the entry is a folder."""
+    """Mark an entry as in use. Where it is a folder, `names` are patterns for the files that we write."""
     size_limit()  # a wrong value is refused before the work, not after it
     root = cache_folder()
     name = path.relative_to(root).as_posix()
     source = os.path.abspath(source) if os.path.exists(source) else source
     # A cache that cannot be written can still be read, and whatever does write there names the fault.
-    with suppress(OSError), _guarded(root):
-        user, record = _this_user(root), _record(root, name)
-        if name not in user.marked:
-            with user.uses.open("a", encoding="utf-8") as file:
+    with suppress(OSError), _lock_index(root):
+        session = _session(root)
+        record = _record_path(root, name)
+        if name not in session.marked:
+            with session.uses.open("a", encoding="utf-8") as file:
                 file.write(f"{record.name}\n")
-            user.marked.add(name)
+            session.marked.add(name)
         if record.exists():
             os.utime(record)
         elif not path.exists() or _NAMED_BY_US.fullmatch(name):
@@ -107,82 +110,84 @@ def use(path: Path, source: str, names: Sequence[str] = ("*",)) -> None:
 
 
 def entries() -> list[Entry]:
-    """Those used longest ago come first."""
+    """List the entries, the least recently used first."""
     if not (root := cache_folder()).is_dir():
         return []
-    with _guarded(root):
+    with _lock_index(root):
         return _entries(root)
 
 
 def trim() -> None:
-    """Brings the cache within its limit, as far as entries in use allow, and says what it removes."""
-    root, limit = cache_folder(), size_limit()
-    if limit is None:
+    """Bring the cache within its limit, as far as entries in use allow, and say what it removes."""
+    if (limit := size_limit()) is None:
         return
-    with suppress(OSError), _guarded(root):
-        user = _this_user(root)
-        if time.monotonic() < user.next_trim:
+    root = cache_folder()
+    with suppress(OSError), _lock_index(root):
+        session = _session(root)
+        if time.monotonic() < session.next_trim:
             return
         found = _entries(root)
         if len(found) > _MANY_ENTRIES:  # thousands of compressed files must not each look at all the others
-            user.next_trim = time.monotonic() + _SECONDS_BETWEEN_LONG_TRIMS
-        total, removed = sum(entry.bytes for entry in found), []
+            session.next_trim = time.monotonic() + _SECONDS_BETWEEN_LONG_TRIMS
+        total = sum(entry.bytes for entry in found)
+        removed = []
         for entry in found:
             if total > limit and not entry.in_use and _remove(root, entry):
                 total -= entry.bytes
                 removed.append(entry)
         if removed:
-            named = ", ".join(f"{entry.source} ({bytes_text(entry.bytes)})" for entry in removed[:_MOST_NAMED])
-            more = f", and {len(removed) - _MOST_NAMED:,} more" if len(removed) > _MOST_NAMED else ""
+            named = ", ".join(f"{entry.source} ({bytes_text(entry.bytes)})" for entry in removed[:_MAX_LISTED])
+            more = f", and {len(removed) - _MAX_LISTED:,} more" if len(removed) > _MAX_LISTED else ""
             say(
                 f"Removed from the cache, to keep it under {bytes_text(limit)}: {named}{more}. "
                 f"{LIMIT_VARIABLE} sets that limit."
             )
-        if total > limit and not user.warned:
-            user.warned = True
+        if total > limit and not session.warned:
+            session.warned = True
             warn(
                 f"{root}: the cache holds {bytes_text(total)} that are in use, past its limit of {bytes_text(limit)}. "
                 f"A later command may remove them. To keep them, raise {LIMIT_VARIABLE}, or use `reelwright pack`."
             )
 
 
-def clear(chosen: Callable[[Entry], bool]) -> list[Entry]:
-    """Removes the chosen entries that are not in use, and returns them."""
+def clear(predicate: Callable[[Entry], bool]) -> list[Entry]:
+    """Remove the chosen entries that are not in use, and return them."""
     if not (root := cache_folder()).is_dir():
         return []
-    with _guarded(root):
-        return [entry for entry in _entries(root) if chosen(entry) and not entry.in_use and _remove(root, entry)]
+    with _lock_index(root):
+        return [entry for entry in _entries(root) if predicate(entry) and not entry.in_use and _remove(root, entry)]
 
 
 @contextmanager
-def _guarded(root: Path) -> Iterator[None]:
-    (root / _BOOKS).mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(root / _BOOKS / "guard"):
+def _lock_index(root: Path) -> Iterator[None]:
+    (root / _INDEX_FOLDER).mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(root / _INDEX_FOLDER / "guard"):
         yield
 
 
-def _record(root: Path, name: str) -> Path:
-    return root / _BOOKS / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}.json"
+def _record_path(root: Path, name: str) -> Path:
+    return root / _INDEX_FOLDER / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:24]}.json"
 
 
-def _this_user(root: Path) -> _User:
-    user = _users.get((root, os.getpid()))
-    if user is None or not user.uses.exists():  # or someone has deleted the cache meanwhile
-        _marked_records(root)  # tidies up after processes that have ended
-        uses = root / _BOOKS / f"{uuid.uuid4().hex}.uses"
+def _session(root: Path) -> _Session:
+    session = _sessions.get((root, os.getpid()))
+    if session is None or not session.uses.exists():  # or someone has deleted the cache meanwhile
+        _records_in_use(root)  # tidies up after processes that have ended
+        uses = root / _INDEX_FOLDER / f"{uuid.uuid4().hex}.uses"
         uses.touch()
-        user = _User(filelock.FileLock(uses.with_suffix(".lock"), thread_local=False), uses)
-        user.lock.acquire()
-        _users[root, os.getpid()] = user
-    return user
+        session = _Session(filelock.FileLock(uses.with_suffix(".lock"), thread_local=False), uses)
+        session.lock.acquire()
+        _sessions[root, os.getpid()] = session
+    return session
 
 
-def _marked_records(root: Path) -> set[str]:
-    """The records of the entries in use. The lists of processes that have ended are deleted."""
-    marked, own = set(), _users.get((root, os.getpid()))
-    for uses in (root / _BOOKS).glob("*.uses"):
+def _records_in_use(root: Path) -> set[str]:
+    """Return the records of the entries in use, and delete the lists of processes that have ended."""
+    marked = set()
+    session = _sessions.get((root, os.getpid()))
+    for uses in (root / _INDEX_FOLDER).glob("*.uses"):
         # Over NFS a process can take its own lock again.
-        if (own and uses == own.uses) or _is_held(uses.with_suffix(".lock")):
+        if (session and uses == session.uses) or _is_locked(uses.with_suffix(".lock")):
             marked |= set(uses.read_text(encoding="utf-8").split())
         else:
             with suppress(OSError):
@@ -191,7 +196,7 @@ def _marked_records(root: Path) -> set[str]:
     return marked
 
 
-def _is_held(path: Path) -> bool:
+def _is_locked(path: Path) -> bool:
     try:
         with filelock.FileLock(path, timeout=0):
             return False
@@ -200,10 +205,12 @@ def _is_held(path: Path) -> bool:
 
 
 def _entries(root: Path) -> list[Entry]:
-    marked, found, companions = _marked_records(root), [], functools.cache(_companions)
-    for record, name, source, names, last_used in _recorded(root):
+    marked = _records_in_use(root)
+    sidecars = functools.cache(_sidecar_files)
+    found = []
+    for record, name, source, names, last_used in _read_records(root):
         path = root / name
-        files = [*_files_of(path, names), *companions(path.parent).get(path.name, ())]
+        files = [*_entry_files(path, names), *sidecars(path.parent).get(path.name, ())]
         if files:
             found.append(Entry(path, source, sum(map(_size, files)), last_used, record.name in marked, files))
         elif record.name not in marked:
@@ -211,24 +218,30 @@ def _entries(root: Path) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.last_used)
 
 
-def _recorded(root: Path) -> Iterator[tuple[Path, str, str, Sequence[str], float]]:
+def _read_records(root: Path) -> Iterator[tuple[Path, str, str, Sequence[str], float]]:
     seen = set()
-    for record in (root / _BOOKS).glob("*.json"):
+    for record in (root / _INDEX_FOLDER).glob("*.json"):
         try:
-            told = json.loads(record.read_text(encoding="utf-8"))
-            name, source, names = told["name"], told["source"], told["names"]
-            if record == _record(root, name) and not Path(name).is_absolute() and ".." not in Path(name).parts:
+            fields = json.loads(record.read_text(encoding="utf-8"))
+            name, source, names = fields["name"], fields["source"], fields["names"]
+            if record == _record_path(root, name) and not Path(name).is_absolute() and ".." not in Path(name).parts:
                 seen.add(name)
                 yield record, name, source, names, record.stat().st_mtime
         except (ValueError, KeyError, TypeError):
             record.unlink()  # its writer was killed
     for marker in root.glob(f"packs/*/{PACK_FILES[-1]}"):
         if (name := f"packs/{marker.parent.name}") not in seen and _NAMED_BY_US.fullmatch(name):
-            yield _record(root, name), name, "a pack whose source is not recorded", PACK_FILES, marker.stat().st_mtime
+            yield (
+                _record_path(root, name),
+                name,
+                "a pack whose source is not recorded",
+                PACK_FILES,
+                marker.stat().st_mtime,
+            )
 
 
-def _files_of(path: Path, names: Sequence[str]) -> list[Path]:
-    """Links are the user's, and are not followed."""
+def _entry_files(path: Path, names: Sequence[str]) -> list[Path]:
+    """List an entry's files. Links are the user's, and are not followed."""
     if path.is_symlink() or not path.is_dir():
         return [path] if path.is_file() and not path.is_symlink() else []
     levels = itertools.islice(os.walk(path), 1 if tuple(names) == PACK_FILES else None)  # a pack has no subfolders
@@ -237,11 +250,11 @@ def _files_of(path: Path, names: Sequence[str]) -> list[Path]:
     return [file for file in dict.fromkeys(ours) if not file.is_symlink()]
 
 
-def _companions(folder: Path) -> dict[str, list[Path]]:
-    """Half-written copies and notes, by the name of the file that they belong to."""
+def _sidecar_files(folder: Path) -> dict[str, list[Path]]:
+    """Find half-written copies and notes, by the name of the file that they belong to."""
     found = defaultdict(list)
     for path in folder.glob("*.*"):
-        if match := _COMPANION.search(path.name):
+        if match := _SIDECAR_SUFFIX.search(path.name):
             found[path.name[: match.start()]].append(path)
     return found
 
@@ -263,5 +276,5 @@ def _remove(root: Path, entry: Entry) -> bool:
     for folder, _, _ in os.walk(entry.path, topdown=False):
         with suppress(OSError):  # it holds something of the user's
             os.rmdir(folder)
-    _record(root, entry.path.relative_to(root).as_posix()).unlink(missing_ok=True)
+    _record_path(root, entry.path.relative_to(root).as_posix()).unlink(missing_ok=True)
     return True

@@ -12,7 +12,7 @@ class ReelwrightError(Exception):
     """A fault in the data or the run. The command line exits with status 1."""
 
     def __init__(self, *arguments: object) -> None:
-        super().__init__(*(redacted(one) if isinstance(one, str) else one for one in arguments))
+        super().__init__(*(redacted(value) if isinstance(value, str) else value for value in arguments))
 
 
 class UsageError(ReelwrightError, ValueError):
@@ -65,7 +65,9 @@ class BadVideosError(ReelwrightError):
         lines = "".join(f"\n  [{problem.code}] {problem}" for problem in problems)
         noun = noun_for(problem.path for problem in problems)
         super().__init__(f"{len(problems)} of {total} {noun}s cannot be used:{lines}\n{advice}")
-        self.problems, self._total, self.advice = list(problems), total, advice
+        self.problems = list(problems)
+        self._total = total
+        self.advice = advice
 
     @classmethod
     def for_all(cls, problems: Sequence[Problem]) -> Self:
@@ -76,7 +78,7 @@ class BadVideosError(ReelwrightError):
 
 
 def problems_in(error: ReelwrightError) -> list[Problem]:
-    """Empty for an error that is not about particular videos."""
+    """Return the error's problems, which are none if it is not about particular videos."""
     if isinstance(error, VideoError):
         return [error.problem]
     return error.problems if isinstance(error, BadVideosError) else []

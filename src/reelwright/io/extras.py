@@ -1,4 +1,4 @@
-"""Libraries that are installed only on request."""
+"""Imports the libraries that are installed only on request."""
 
 import importlib
 from typing import Any
@@ -7,7 +7,7 @@ from reelwright.io.errors import ReelwrightError
 
 
 def extra(module: str, name: str, purpose: str) -> Any:
-    """`name` is the extra that brings the module."""
+    """Import the module, or say that the extra called `name` brings it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

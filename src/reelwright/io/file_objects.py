@@ -7,14 +7,14 @@ from reelwright.io.errors import UsageError
 
 
 def refuse_file_object(value: Any) -> None:
-    """Refuses an open file, and also a file's bytes."""
+    """Refuse an open file, and also a file's bytes."""
     if isinstance(value, bytes | bytearray | memoryview):
         raise UsageError(f"The data is {len(value):,} bytes. Write them to a file, and give its path.")
     refuse_open_file(value)
 
 
 def refuse_open_file(value: Any) -> None:
-    """A file can be iterated, so each of its lines would otherwise be taken for a video."""
+    """Refuse an open file. It can be iterated, so each of its lines would otherwise be taken for a video."""
     if not callable(getattr(value, "read", None)) or isinstance(value, os.PathLike) or hasattr(value, "shape"):
         return
     name = getattr(value, "name", None)

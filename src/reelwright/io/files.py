@@ -1,4 +1,4 @@
-"""Writes that either happen whole or not at all, and the small file formats that we write."""
+"""Writes files atomically, and in the small formats that we use."""
 
 import csv
 import errno
@@ -21,32 +21,32 @@ PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 
 
-class Guarded(Protocol):
-    """A file that a user asked for, from `core.outputs`."""
+class ProtectedOutput(Protocol):
+    """A file that a user asked for, from `io.outputs`."""
 
     path: Path
 
     def writing(self) -> AbstractContextManager[Path]: ...
 
 
-Target = Path | Guarded
-"""A plain path is for a folder that is ours and is locked as a whole: a run, a pack or the cache."""
+Target = Path | ProtectedOutput
+"""A bare path is for a folder that is ours and is locked as a whole: a run, a pack or the cache."""
 
 
 def atomic_path(target: Target) -> AbstractContextManager[Path]:
-    """Yields a path to write, which takes the target's place once it is whole and on disk."""
+    """Yield a path to write, which takes the target's place once it is whole and on disk."""
     if isinstance(target, Path):
-        return replacing(target, target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}"))
+        return atomic_replace(target, target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}"))
     return target.writing()
 
 
 def name_before_partial(name: str) -> str:
-    """Gives the name of the file that a leftover of `atomic_path` was to become. Any other name stays as it is."""
+    """Return the name of the file that a leftover of `atomic_path` was to become. Any other name stays as it is."""
     return re.sub(rf"\.\d+{re.escape(PARTIAL_SUFFIX)}$", "", name)
 
 
 @contextmanager
-def replacing(target: Path, partial: Path) -> Iterator[Path]:
+def atomic_replace(target: Path, partial: Path) -> Iterator[Path]:
     require_local(target)
     try:
         with writing_to(target):
@@ -63,8 +63,8 @@ def replacing(target: Path, partial: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def transient_lock(path: Path, wait: bool = True) -> Iterator[None]:
-    """Holds a lock whose file is gone afterwards. Without `wait`, it raises `filelock.Timeout` if the lock is taken."""
+def temporary_lock(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold a lock whose file is gone afterwards. Without `wait`, it raises `filelock.Timeout` if the lock is taken."""
     with filelock.FileLock(path, timeout=-1 if wait else 0):
         try:
             yield
@@ -94,7 +94,7 @@ def unwritable(path: Path, error: OSError) -> ReelwrightError:
 
 
 def require_local(path: Path) -> None:
-    """Refuses a URL, which would otherwise become a local folder named s3:."""
+    """Refuse a URL, which would otherwise become a local folder named s3:."""
     refuse_other_url(path)
     if url := url_of(path):
         raise UsageError(f"{url}: only packs and run folders can be written to object storage. Give a local --out.")
@@ -145,7 +145,7 @@ def write_csv(target: Target, header: Sequence[str], rows: Iterable[Sequence[obj
 
 
 def inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    """Put an apostrophe before text that starts like a formula, which a spreadsheet would run."""
     if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
         return "'" + cell
     return cell

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, at a moment that suits the work."""
+"""Handles Ctrl-C and SIGTERM at a moment that suits the work."""
 
 import signal
 import threading
@@ -9,28 +9,28 @@ from typing import Any
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Lets Ctrl-C and SIGTERM set the event, and so wait for the end of a step. A further Ctrl-C acts at once."""
+    """Let Ctrl-C and SIGTERM set the event, and so wait for the end of a step. A further Ctrl-C acts at once."""
     interrupted = threading.Event()
 
-    def note(number: int, frame: Any) -> None:
+    def set_event(number: int, frame: Any) -> None:
         # One SIGTERM to a whole job comes twice, since torchrun passes on its own.
         if interrupted.is_set() and number == signal.SIGINT:
             raise KeyboardInterrupt
         interrupted.set()
 
-    with _handled_by(note):
+    with _signal_handler(set_event):
         yield interrupted
 
 
 @contextmanager
 def immediate_interrupts() -> Iterator[None]:
-    """Lets SIGTERM act as Ctrl-C does, so that what is open gets closed."""
-    with _handled_by(signal.default_int_handler):
+    """Let SIGTERM act as Ctrl-C does, so that what is open gets closed."""
+    with _signal_handler(signal.default_int_handler):
         yield
 
 
 @contextmanager
-def _handled_by(handler: Callable[[int, Any], object]) -> Iterator[None]:
+def _signal_handler(handler: Callable[[int, Any], object]) -> Iterator[None]:
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     earlier = {number: signal.signal(number, handler) for number in numbers}
     try:

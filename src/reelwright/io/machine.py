@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""Finds this machine's cores, memory and cache folder."""
 
 import ctypes
 import math
@@ -17,13 +17,13 @@ _owns_process = False
 
 
 def usable_cores() -> int:
-    """Cores that this process may use, within its affinity and the quota of its container or job."""
+    """Count the cores that this process may use, within its affinity and the quota of its container or job."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, round(min([cores, *cgroups.core_quotas()])))
 
 
 def usable_memory() -> float:
-    """Bytes, within the limit of the container or job. Infinite where the system does not tell."""
+    """Return the bytes of memory within the container's or job's limit, or infinity if the system does not tell."""
     found = [math.inf, *cgroups.memory_limits()]
     with suppress(AttributeError, OSError, ValueError):
         found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -31,7 +31,7 @@ def usable_memory() -> float:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """PyTorch raises a RuntimeError, whose words vary with the device and the system."""
+    """Tell whether memory ran out. PyTorch raises a RuntimeError, whose words vary with the device and the system."""
     return isinstance(error, MemoryError) or any(words in str(error) for words in _OUT_OF_MEMORY)
 
 
@@ -41,7 +41,7 @@ def cache_folder() -> Path:
 
 
 def take_over_process() -> None:
-    """Says that no other program shares this process, so that its settings may be changed for good."""
+    """Declare that no other program shares this process, so that its settings may be changed for good."""
     global _owns_process
     _owns_process = True
 

@@ -8,18 +8,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from reelwright.io.files import transient_lock, write_text
+from reelwright.io.files import temporary_lock, write_text
 
 MANIFEST_NAME = ".reelwright-outputs"
 _SPARE_LINES = 100
 
 
-class Content(NamedTuple):
+class FileDigest(NamedTuple):
     size: int
     sha256: str
 
     @classmethod
-    def of(cls, file: Path) -> "Content":
+    def of(cls, file: Path) -> "FileDigest":
         with file.open("rb") as opened:
             digest = hashlib.file_digest(opened, "sha256").hexdigest()
             return cls(opened.tell(), digest)
@@ -34,33 +34,37 @@ class OutputManifest:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = folder / MANIFEST_NAME
-        self._versions: dict[str, list[tuple[str, Content]]] = defaultdict(list)
+        self._versions: dict[str, list[tuple[str, FileDigest]]] = defaultdict(list)
         self._bytes_read = 0
         self._compacted = False
 
-    def lists(self, file: Path, kind: str) -> bool:
-        """Tells whether the file is still exactly as it was written."""
-        self._catch_up()
+    def is_unchanged(self, file: Path, kind: str) -> bool:
+        """Tell whether the file is still exactly as it was written."""
+        self._reload()
         known = [content for its_kind, content in self._versions.get(self._name(file), ()) if its_kind == kind]
         with suppress(OSError):
             size = file.stat().st_size
-            return not file.is_symlink() and any(one.size == size for one in known) and Content.of(file) in known
+            return (
+                not file.is_symlink()
+                and any(content.size == size for content in known)
+                and FileDigest.of(file) in known
+            )
         return False
 
     def files(self) -> Iterator[Path]:
-        """Yields the outputs that still have the size that they were written with. None of them is read."""
-        self._catch_up()
+        """Yield the outputs that still have the size that they were written with. None of them is read."""
+        self._reload()
         for name, versions in self._versions.items():
             with suppress(OSError):
                 size = (self._folder / name).stat().st_size
                 if any(content.size == size for _, content in versions):
                     yield self._folder / name
 
-    def add(self, file: Path, kind: str, content: Content) -> None:
+    def add(self, file: Path, kind: str, content: FileDigest) -> None:
         if not self._compacted:
             self.compact()
         name = self._name(file)
-        with transient_lock(self._lock_file), self._file.open("ab") as manifest:
+        with temporary_lock(self._lock_file), self._file.open("ab") as manifest:
             was_current = manifest.tell() == self._bytes_read
             manifest.write(_line(name, kind, content).encode())
             if was_current:
@@ -68,12 +72,12 @@ class OutputManifest:
                 self._remember(name, kind, content)
 
     def compact(self) -> None:
-        """Drops the lines of older versions, once they are most of the file."""
+        """Drop the lines of older versions, once they are most of the file."""
         self._compacted = True
         if not self._file.is_file():
             return
-        with transient_lock(self._lock_file):
-            self._catch_up()
+        with temporary_lock(self._lock_file):
+            self._reload()
             lines = [_line(name, *version) for name, versions in self._versions.items() for version in versions]
             if self._file.read_bytes().count(b"\n") > 2 * len(lines) + _SPARE_LINES:
                 write_text(self._file, "".join(lines))
@@ -85,12 +89,12 @@ class OutputManifest:
     def _name(self, file: Path) -> str:
         return file.relative_to(self._folder).as_posix()
 
-    def _remember(self, name: str, kind: str, content: Content) -> None:
+    def _remember(self, name: str, kind: str, content: FileDigest) -> None:
         # The last version may never have been put in place, so the one before it counts too.
         self._versions[name] = [*self._versions[name][-1:], (kind, content)]
 
-    def _catch_up(self) -> None:
-        """Reads the file again if another command has added to it."""
+    def _reload(self) -> None:
+        """Read the file again if another command has added to it."""
         with suppress(OSError):
             if self._file.stat().st_size != self._bytes_read:
                 data = self._file.read_bytes()
@@ -99,9 +103,9 @@ class OutputManifest:
                 for line in data.splitlines():
                     with suppress(ValueError, TypeError):  # a full disk may have cut it short
                         name, kind, size, digest = json.loads(line)
-                        self._remember(name, kind, Content(size, digest))
+                        self._remember(name, kind, FileDigest(size, digest))
 
 
-def _line(name: str, kind: str, content: Content) -> str:
+def _line(name: str, kind: str, content: FileDigest) -> str:
     # The line break comes first, so that a line that was cut short does not spoil the next one.
     return "\n" + json.dumps([name, kind, *content])

@@ -15,21 +15,21 @@ from typing import Protocol, Self
 import filelock
 
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.files import PARTIAL_SUFFIX, make_folder, replacing, require_local, transient_lock, writing_to
-from reelwright.io.output_manifest import Content, OutputManifest
+from reelwright.io.files import PARTIAL_SUFFIX, atomic_replace, make_folder, require_local, temporary_lock, writing_to
+from reelwright.io.output_manifest import FileDigest, OutputManifest
 
 
 class Inputs(Protocol):
     """What a command reads."""
 
     def includes(self, path: Path) -> bool:
-        """Tells whether the file is read."""
+        """Tell whether the file is read."""
 
     def surrounds(self, path: Path) -> bool:
-        """Tells whether a file of this name would be taken for a frame or a mask of an input."""
+        """Tell whether a file of this name would be taken for a frame or a mask of an input."""
 
     def may_include(self, path: Path) -> bool:
-        """Tells whether the file looks like part of the data, even if this command passes over it."""
+        """Tell whether the file looks like part of the data, even if this command passes over it."""
 
 
 @dataclass
@@ -37,20 +37,20 @@ class Outputs:
     """The outputs of one kind that a command writes."""
 
     kind: str
-    """Such as `forecast`. An earlier output of another kind counts as the user's own file."""
+    """An example is `forecast`. An earlier output of another kind counts as the user's own file."""
     inputs: Inputs
     overwrite: bool
     _manifests: dict[Path, OutputManifest] = field(default_factory=dict)
 
     def file(self, path: Path, root: Path | None = None) -> "OutputFile":
-        """Refuses at once a place that is not free. The manifest lies in `root`, by default the file's own folder."""
+        """Refuse at once a place that is not free. The manifest lies in `root`, by default the file's own folder."""
         key = hashlib.sha256(os.fsencode(path.name.casefold())).hexdigest()[:12]
         target = OutputFile(self, path, root or path.parent, _Lock(path, path.parent, f".reelwright-{key}"))
         target.require_free()
         return target
 
     def folder(self, path: Path, root: Path, names: Iterable[str], pattern: str) -> "OutputFolder":
-        """A set of files that belong together, such as a video's masks. `pattern` finds those of an earlier set."""
+        """Return a set of files that belong together, such as a video's masks. `pattern` finds an earlier set's."""
         lock = _Lock(path, path, ".reelwright")
         target = OutputFolder(self, path, root, [OutputFile(self, path / n, root, lock) for n in names], pattern, lock)
         target.require_free()
@@ -64,9 +64,9 @@ class Outputs:
 
 @dataclass
 class _Lock:
-    """Whoever holds it is the only one to use `partial`, so what a killed command left there can go."""
+    """A lock whose holder alone uses `partial`, so that what a killed command left there can go."""
 
-    guarded: Path
+    output: Path
     folder: Path
     stem: str
     held: bool = False
@@ -76,7 +76,7 @@ class _Lock:
         return self.folder / f"{self.stem}{PARTIAL_SUFFIX}"
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
+    def hold(self) -> Iterator[None]:
         if self.held:
             yield
             return
@@ -84,12 +84,12 @@ class _Lock:
         with ExitStack() as stack:
             stack.callback(_remove_if_empty, new_folders)
             make_folder(self.folder)
-            with writing_to(self.guarded):
+            with writing_to(self.output):
                 try:
-                    stack.enter_context(transient_lock(self.folder / f"{self.stem}.lock", wait=False))
+                    stack.enter_context(temporary_lock(self.folder / f"{self.stem}.lock", wait=False))
                 except filelock.Timeout:
                     raise ReelwrightError(
-                        f"{self.guarded}: another command is writing it. Wait for that one, or give another place."
+                        f"{self.output}: another command is writing it. Wait for that one, or give another place."
                     ) from None
                 self.partial.unlink(missing_ok=True)
             self.held = True
@@ -110,20 +110,21 @@ class OutputFile:
     root: Path
     lock: _Lock
     repeatable: bool = True
-    """False for what cannot be made again, such as the record of a camera. It then counts as the user's own file."""
+    """What cannot be made again, such as the record of a camera, counts as the user's own file."""
 
     def __str__(self) -> str:
         return str(self.path)
 
     def require_free(self) -> None:
-        path, outputs = self.path, self.outputs
+        path = self.path
+        outputs = self.outputs
         require_local(path)
         exists = os.path.lexists(path)
         if exists and outputs.inputs.includes(path):
             raise UsageError(f"{path}: is an input, and would be lost. Give another place.")
         if outputs.inputs.surrounds(path):
             raise UsageError(f"{path.parent}: holds the input's frames or masks. Give another place.")
-        if not exists or outputs.manifest(self.root).lists(path, outputs.kind):
+        if not exists or outputs.manifest(self.root).is_unchanged(path, outputs.kind):
             return
         if path.exists() and not path.is_file():
             raise UsageError(f"{path}: is there already, and is not a plain file. Give another place.")
@@ -137,29 +138,30 @@ class OutputFile:
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
-        """Keeps other commands away during the work that leads to this file."""
-        with self.lock.holding():
+        """Keep other commands away during the work that leads to this file."""
+        with self.lock.hold():
             self.require_free()
             yield self
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Yields a path to write, which takes the file's place once it is whole."""
-        with self.lock.holding(), replacing(self.path, self.lock.partial) as partial:
+        """Yield a path to write, which takes the file's place once it is whole."""
+        with self.lock.hold(), atomic_replace(self.path, self.lock.partial) as partial:
             yield partial
             self.require_free()  # the user may have saved something here meanwhile
-            self._note(Content.of(partial))
+            self._add_to_manifest(FileDigest.of(partial))
 
     @contextmanager
     def appending(self) -> Iterator[Callable[[bytes], None]]:
-        """Starts an empty file that other programs can follow. Each piece is added whole, or not at all."""
-        digest, size = hashlib.sha256(), 0
+        """Start an empty file that other programs can follow. Each piece is added whole, or not at all."""
+        digest = hashlib.sha256()
+        size = 0
 
         def append(piece: bytes) -> None:
             nonlocal size
             digest.update(piece)
             with writing_to(self.path):
-                self._note(Content(size + len(piece), digest.hexdigest()))
+                self._add_to_manifest(FileDigest(size + len(piece), digest.hexdigest()))
                 try:
                     while piece:
                         piece = piece[file.write(piece) :]
@@ -168,7 +170,7 @@ class OutputFile:
                     raise
                 size = file.tell()
 
-        with self.lock.holding(), ExitStack() as stack:
+        with self.lock.hold(), ExitStack() as stack:
             with self.writing() as partial:
                 partial.touch()
             with writing_to(self.path):
@@ -177,7 +179,7 @@ class OutputFile:
             with writing_to(self.root):
                 self.outputs.manifest(self.root).compact()
 
-    def _note(self, content: Content) -> None:
+    def _add_to_manifest(self, content: FileDigest) -> None:
         if self.repeatable:
             self.outputs.manifest(self.root).add(self.path, self.outputs.kind, content)
 
@@ -199,14 +201,14 @@ class OutputFolder:
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
-        with self.lock.holding():
+        with self.lock.hold():
             self.require_free()
             yield self
 
-    def remove_earlier(self, *companions: Path) -> None:
-        """Removes what is left of an earlier set, which would pass for part of this one. The user's files stay."""
-        manifest, inputs = self.outputs.manifest(self.root), self.outputs.inputs
-        for file in (*self.path.glob(self.pattern), *companions):
-            if manifest.lists(file, self.outputs.kind) and not inputs.includes(file):
+    def remove_earlier(self, *related_files: Path) -> None:
+        """Remove what is left of an earlier set, which would pass for part of this one. The user's files stay."""
+        manifest = self.outputs.manifest(self.root)
+        for file in (*self.path.glob(self.pattern), *related_files):
+            if manifest.is_unchanged(file, self.outputs.kind) and not self.outputs.inputs.includes(file):
                 with writing_to(file):
                     file.unlink()

@@ -1,4 +1,4 @@
-"""Messages and progress, always on stderr."""
+"""Prints messages and progress, always on stderr."""
 
 import os
 import re
@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from types import TracebackType
 from typing import Self, TextIO
 
+from rich import filesize
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -22,15 +23,15 @@ _LOG_INTERVAL_SECONDS = 15.0
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Lets the work go on when nobody reads its messages, as after `2>&1 | head`. Rich would end the process."""
+        """Let the work go on when nobody reads its messages, as after `2>&1 | head`. Rich would end the process."""
         self.quiet = True
         discard(sys.stderr)
 
 
 def discard(stream: TextIO) -> None:
-    """Sends the rest of a standard stream nowhere, so that neither printing nor Python's exit fails on it."""
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
+    """Send the rest of a standard stream nowhere, so that neither printing nor Python's exit fails on it."""
+    with open(os.devnull, "wb") as devnull:
+        os.dup2(devnull.fileno(), stream.fileno())
 
 
 _console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -51,7 +52,7 @@ def say(message: str, style: str | None = None, from_any_process: bool = False) 
 
 @contextmanager
 def replace_in_messages(name: str, shown: str) -> Iterator[None]:
-    """In whatever is said meanwhile."""
+    """Show `shown` in place of `name` in every message that is printed meanwhile."""
     _replacements.append((name, shown))
     try:
         yield
@@ -70,26 +71,25 @@ def duration_text(seconds: float) -> str:
 
 
 def bytes_text(count: float) -> str:
-    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count / 1e3:.0f} kB"
+    return filesize.decimal(int(count), precision=1 if count >= 1e6 else 0)
 
 
 def count_text(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def counts_text(counts: Mapping[str, int], most: int) -> str:
-    more = f", and {len(counts) - most:,} more" if len(counts) > most else ""
-    return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:most]) + more
+def counts_text(counts: Mapping[str, int], limit: int) -> str:
+    more = f", and {len(counts) - limit:,} more" if len(counts) > limit else ""
+    return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:limit]) + more
 
 
 class ProgressBar:
-    """A progress bar with the time left. Where stderr is a log, a plain line now and then."""
+    """A progress bar with the time left. Where stderr is a log, it prints a line now and then."""
 
     def __init__(self, title: str, total: int, done: int = 0) -> None:
-        self._title, self._total, self._first, self._done = title, max(total, 1), done, done
+        self._title = title
+        self._total = max(total, 1)
+        self._initial = self._done = done
         self._started = time.monotonic()
         self._next_line = self._started + 2
         self._live = Progress(
@@ -117,7 +117,7 @@ class ProgressBar:
     def advance(self, amount: int = 1, detail: str = "") -> None:
         self._done += amount
         now = time.monotonic()
-        left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._first, 1e-9)
+        left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._initial, 1e-9)
         detail = f"{duration_text(left)} left" + (f", {detail}" if detail else "")
         if self._on_terminal:
             self._live.update(self._task, completed=self._done, detail=detail)
@@ -127,5 +127,5 @@ class ProgressBar:
 
 
 def command_text(words: Iterable[str]) -> str:
-    """One of ours, quoted for this system's shell."""
+    """Return a reelwright command, quoted for this system's shell."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["reelwright", *words])

@@ -1,4 +1,4 @@
-"""Joins a running Ray cluster, and puts its faults into words."""
+"""Joins a running Ray cluster, and explains its errors."""
 
 import logging
 import signal
@@ -15,7 +15,7 @@ from reelwright.io.progress import count_text, say
 from reelwright.io.redaction import public_name
 
 RETRIES = 3
-"""Of a task whose worker or node dies."""
+"""A task whose worker or node dies is tried this many more times."""
 RESUME = "Then run the same command again: what was packed is kept."
 
 _CONNECT_SECONDS = 10
@@ -33,18 +33,20 @@ def require_ray(address: str) -> Any:
 
 @contextmanager
 def joined(address: str, tasks: int) -> Iterator[Any]:
-    """Yields the module `ray`."""
-    with _connected(ray := require_ray(address), address):
+    """Connect to the cluster, and yield the module `ray`."""
+    ray = require_ray(address)
+    with _connection(ray, address):
         cores = cores_of_nodes(ray)
         where = f"{count_text(sum(cores), 'core')} on {count_text(len(cores), 'node')}"
-        say(f"Ray at {address} has {where}, for {count_text(tasks, 'task')}." + " Waiting for a node." * (not cores))
+        waiting = "" if cores else " Waiting for a node."
+        say(f"Ray at {address} has {where}, for {count_text(tasks, 'task')}.{waiting}")
         try:
             yield ray
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), ReelwrightError):
                 raise cause from None
             raise ReelwrightError(
-                f"{address}: Ray gave up on a task ({type(cause or error).__name__}: {_gist(cause or error)}). "
+                f"{address}: Ray gave up on a task ({type(cause or error).__name__}: {_summarise(cause or error)}). "
                 f"See that the nodes are up, have memory to spare, and have reelwright installed. {RESUME}"
             ) from error
 
@@ -52,25 +54,25 @@ def joined(address: str, tasks: int) -> Iterator[Any]:
 def map_on_ray(
     function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], address: str
 ) -> Generator[Result, None, None]:
-    """In order. All the tasks are handed in at once, so their results should be small."""
+    """Yield the calls' results in order. All are submitted at once, so the results should be small."""
     with joined(address, len(calls)) as ray:
         remote = ray.remote(max_retries=RETRIES)(function)
         yield from map(ray.get, [remote.remote(*arguments) for arguments in calls])
 
 
 def cores_of_nodes(ray: Any) -> list[int]:
-    """Of those that are up and have some."""
+    """Count the cores of each node that is up and has some."""
     return [cores for node in ray.nodes() if node["Alive"] and (cores := int(node["Resources"].get("CPU", 0)))]
 
 
-def _gist(error: BaseException) -> str:
+def _summarise(error: BaseException) -> str:
     lines = str(error).strip().splitlines() or [""]
     return (lines[-1] if any("Traceback" in line for line in lines) else lines[0])[:300].rstrip(".")
 
 
 @contextmanager
-def _connected(ray: Any, address: str) -> Iterator[None]:
-    """A program's own connection is used, and left open."""
+def _connection(ray: Any, address: str) -> Iterator[None]:
+    """Connect for the length of the block. A program's own connection is used, and left open."""
     if ray.is_initialized():
         yield
         return
@@ -83,7 +85,7 @@ def _connected(ray: Any, address: str) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, OverflowError) as error:
         ray.shutdown()
         raise ReelwrightError(
-            f"{address}: no Ray cluster can be joined there ({_gist(error)}). "
+            f"{address}: no Ray cluster can be joined there ({_summarise(error)}). "
             "Give the HOST:PORT that `ray start --head` printed, and run this on one of the cluster's nodes."
         ) from error
     finally:

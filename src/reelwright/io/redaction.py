@@ -16,16 +16,16 @@ _URL = re.compile(rf"({_START})(.*)", re.IGNORECASE | re.DOTALL)
 _PASSWORD_WITH_SPACES = r"[^\s/\\@:]+:(?!\d*[/\\\s:.,)])[^\n@]{1,64}@"
 _URL_IN_TEXT = re.compile(rf"{_START}(?:{_PASSWORD_WITH_SPACES})?\S*[^\s.,:;)'\"]", re.IGNORECASE)
 _HOST = re.compile(r"(?:[\w.-]*|\[[\w:.%]+\])(?::\d{1,5})?(?=[/\\?#]|$)")
-_SURE_HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\w:.%]+\])(?::\d{1,5})?(?=[/\\?#]|$)")
+_CERTAIN_HOST = re.compile(r"(?:[\w-]+(?:\.[\w-]+)+|localhost|\[[\w:.%]+\])(?::\d{1,5})?(?=[/\\?#]|$)")
 _BUCKET = re.compile(r"[\w.-]+(?=[/\\]|$)")
 _FIRST_PARAMETER = re.compile(r"[/\\?;][^/\\?@]*=")
 _ENDING = re.compile(r"(#url\d+|#[\d.]+-[\d.]*[sf])*$")
-"""What is added to a name here: a number, or the stretch of a recording."""
+"""We add these to a name: a number, or an interval of a recording."""
 
 _HARMLESS_KEY = r"(?:cam|camera|ch|chn|channel|subtype|profile|track|resolution|fps|codec|format|quality|action|v)"
-_USUAL_NAME = r"(?:live|app|stream|cam|camera|ch|channel|main|sub|video)?[_-]?\d{0,3}"
+_COMMON_STREAM_NAME = r"(?:live|app|stream|cam|camera|ch|channel|main|sub|video)?[_-]?\d{0,3}"
 _HARMLESS_PARAMETER = re.compile(
-    rf"{_HARMLESS_KEY}=[\w.-]{{1,16}}|[\w.-]+=(?=\w){_USUAL_NAME}(?:\.sdp)?", re.IGNORECASE
+    rf"{_HARMLESS_KEY}=[\w.-]{{1,16}}|[\w.-]+=(?=\w){_COMMON_STREAM_NAME}(?:\.sdp)?", re.IGNORECASE
 )
 _SECRET_KEY = re.compile(r"[^=]*(?:pass|pw|pin|key|token|secret|sig|auth|cred|user|login)", re.IGNORECASE)
 _PARAMETER_IN_PATH = re.compile(rf"([_&;/\\])(?=(?:{_HARMLESS_KEY}|stream|user(?:name)?|password)=)", re.IGNORECASE)
@@ -37,12 +37,12 @@ _HOSTS_OF_COMMITS = ("raw.githubusercontent.com", "huggingface.co")
 
 
 def public_name(url: str) -> str:
-    """The URL without its secrets. Anything else, and a URL that has none, comes back as it is."""
+    """Return the URL without its secrets. Anything else, and a URL that has none, comes back as it is."""
     if not (found := _URL.fullmatch(url)):
         return url
     start = found[1]
     scheme = start.partition(":")[0].lower()
-    ending = _matched(_ENDING, found[2])
+    ending = _search(_ENDING, found[2])
     rest = found[2].removesuffix(ending)
     if scheme in ("s3", "gs"):
         public = _public_object(rest)
@@ -54,7 +54,7 @@ def public_name(url: str) -> str:
 
 
 def public_names(urls: Iterable[str]) -> list[str]:
-    """The public name of each. Those that differ only in a secret get a number, so that they stay apart."""
+    """Return each URL's public name. Those that differ only in a secret get a number, so that they stay apart."""
     listed = list(urls)
     names = {url: public_name(url) for url in listed}
     sharing = Counter(names.values())
@@ -67,52 +67,52 @@ def public_names(urls: Iterable[str]) -> list[str]:
 
 
 def redacted(text: str) -> str:
-    """The text with each URL in it under its public name, for words that another library or the user wrote."""
+    """Give each URL its public name, in a text that another library or the user wrote."""
     if not may_hold_url(text):
         return text
     return _URL_IN_TEXT.sub(lambda found: public_name(found[0]), text)
 
 
 def may_hold_url(text: str) -> bool:
-    """A quick test, which spares long lists the patterns."""
+    """Test quickly for a URL, which spares long lists the patterns."""
     return ":/" in text or ":\\" in text
 
 
 def with_quoted_password(url: str) -> str:
-    """The URL as FFmpeg needs it, where a password was typed with a slash, a question mark or a hash in it."""
+    """Quote a password that was typed with a slash, a question mark or a hash in it, as FFmpeg needs."""
     start, _, rest = url.partition("://")
     address = _without_user(rest)
     if not address or ":" not in (user := rest.removesuffix(address)):
         return url
-    usual_host = re.split(r"[/?#]", rest)[0].rpartition("@")[2]
-    return url if _SURE_HOST.match(usual_host) else f"{start}://{quote(user[:-1], safe=':%')}@{address}"
+    standard_host = re.split(r"[/?#]", rest)[0].rpartition("@")[2]
+    return url if _CERTAIN_HOST.match(standard_host) else f"{start}://{quote(user[:-1], safe=':%')}@{address}"
 
 
-def _matched(pattern: re.Pattern[str], text: str) -> str:
+def _search(pattern: re.Pattern[str], text: str) -> str:
     found = pattern.search(text)
     return found[0] if found else ""
 
 
 def _without_user(rest: str) -> str | None:
-    """What follows the user and password, which may hold any character. None if there is no telling where they end."""
+    """Return what follows the user and password, which may hold any character, or None if their end is unclear."""
     parameter = _FIRST_PARAMETER.search(rest)
     parameters_start = parameter.start() if parameter else len(rest)
     # An @ among the parameters may belong to a value, or end a password that only looks like parameters.
     starts = {rest.rfind("@", 0, parameters_start) + 1, rest.rfind("@") + 1}
-    if (host := _SURE_HOST.match(rest)) and not re.fullmatch(r".*[a-z].*:\d+", host[0], re.IGNORECASE):
+    if (host := _CERTAIN_HOST.match(rest)) and not re.fullmatch(r".*[a-z].*:\d+", host[0], re.IGNORECASE):
         starts = {0}  # no user has such a name
     possible = [rest[start:] for start in starts if _HOST.match(rest, start)]
     return possible[0] if len(possible) == 1 else None
 
 
 def _public_object(rest: str) -> str:
-    """An object's key is a file name, in which an @ or a ? may stand."""
+    """Redact a bucket and a key. The key is a file name, in which an @ or a ? may stand."""
     address = rest if _BUCKET.match(rest) else rest.rpartition("@")[2]
     return re.sub(r"\?[\w.-]+=.*", "", address, flags=re.DOTALL) if _BUCKET.match(address) else _HIDDEN
 
 
 def _public_address(address: str, scheme: str) -> str:
-    host = _matched(_HOST, address)
+    host = _search(_HOST, address)
     path, _, query = address.removeprefix(host).partition("#")[0].partition("?")
     kept = "&".join(filter(_is_harmless, query.split("&")))
     if scheme.startswith("rtmp"):
@@ -124,11 +124,11 @@ def _public_address(address: str, scheme: str) -> str:
 
 def _without_stream_key(path: str) -> str:
     parts = re.split(r"[/\\]", path)
-    return "/".join(part if re.fullmatch(_USUAL_NAME, part, re.IGNORECASE) else _HIDDEN for part in parts)
+    return "/".join(part if re.fullmatch(_COMMON_STREAM_NAME, part, re.IGNORECASE) else _HIDDEN for part in parts)
 
 
 def _public_path(path: str) -> str:
-    file = _matched(_FILE_AT_END, path) if "=" in path else ""
+    file = _search(_FILE_AT_END, path) if "=" in path else ""
     parts = _PARAMETER_IN_PATH.split(path.removesuffix(file))
     path = "".join(part if _is_harmless(part) else _without_value(part) for part in parts) + file
     path = _AFTER_SECRET_WORD.sub(rf"\1{_HIDDEN}", path)
@@ -145,6 +145,6 @@ def _is_harmless(parameter: str) -> bool:
 
 
 def _looks_random(word: str) -> bool:
-    """A key changes often between digits, capitals and small letters, and a name or a date seldom."""
+    """Tell a key from a name or a date, by how often it changes between digits, capitals and small letters."""
     is_hexadecimal = not word.isdecimal() and not word.lower().strip("0123456789abcdef-")
     return is_hexadecimal or len(re.findall(r"\d+|[A-Z]?[a-z]+|[A-Z]+", word)) > 5

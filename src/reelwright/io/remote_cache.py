@@ -1,4 +1,4 @@
-"""Local copies of what was read from object storage. Those that were used longest ago make room for new ones."""
+"""Keeps local copies of what was read from object storage, and evicts the least recently used."""
 
 import hashlib
 import io
@@ -19,25 +19,26 @@ from reelwright.io.remote import SeekableReader, Stored
 PIECE_BYTES = 8 * 2**20
 """The training order of a remote pack depends on this."""
 CACHE_BYTES = 8 * 10**9
-"""Unless the user has set the cache's limit."""
+"""This holds unless the user has set the cache's limit."""
 
 _SECONDS_BETWEEN_TRIMS = 30
 # Counting many small files at each fetch would take longer than the fetch. So a process counts only when it has
-# fetched its allowance, and the last eighth of the room is kept for the allowances of 32 processes.
-_ALLOWANCES, _KEPT_FREE = 256, 32
+# fetched its allowance, and the last eighth of the capacity is kept for the allowances of 32 processes.
+_ALLOWANCES = 256
+_KEPT_FREE = 32
 _next_trim: dict[tuple[Path, int], float] = {}
 _allowed: dict[tuple[Path, int], int] = {}
 
 
-def room() -> int:
-    """For all the pieces together."""
+def capacity() -> int:
+    """Return the bytes that all the pieces may take together."""
     if (limit := cache_entries.size_limit()) is None:
         return CACHE_BYTES
     return limit // 2 if os.environ.get(cache_entries.LIMIT_VARIABLE, "").strip() else min(CACHE_BYTES, limit // 2)
 
 
-def fetched_bytes() -> int:
-    """Pieces overlap, so that a video at the end of one needs no second."""
+def piece_download_bytes() -> int:
+    """Return the size of one download. Pieces overlap, so that a video at the end of one needs no second."""
     return PIECE_BYTES + PIECE_BYTES // 8
 
 
@@ -46,7 +47,7 @@ def folder_for(kind: str, *identity: object) -> Path:
 
 
 def waited_for(path: Path) -> AbstractContextManager[object]:
-    """A lock between processes, to be used in a `with`."""
+    """Wait for a lock between processes, and return it for a `with`."""
     make_folder(path.parent)
     lock = filelock.FileLock(path)
     while True:
@@ -59,47 +60,48 @@ def waited_for(path: Path) -> AbstractContextManager[object]:
 
 
 def local_copy(stored: Stored, start: int = 0, end: int | None = None) -> Path:
-    """Named after the object's version, so it is never stale. Open it at once, as it may make room for others."""
+    """Return a copy that is named after the object's version, so never stale. Open it before it is evicted."""
     end = stored.size if end is None else min(end, stored.size)
     folder = cache_folder() / "remote" / "pieces"
     name = hashlib.sha256(ascii((stored, start, end)).encode()).hexdigest()
     path = folder / (name[:32] + Path(stored.url).suffix[:12])  # FFmpeg knows some formats only by that
-    if (user := (folder, os.getpid())) not in _next_trim:
+    if (process := (folder, os.getpid())) not in _next_trim:
         cache_entries.use(folder, "pieces of packs and videos on object storage")
-        _next_trim[user] = 0
-    if not _is_there(path, end - start):
+        _next_trim[process] = 0
+    if not _touch_if_whole(path, end - start):
         with waited_for(folder / f"{name[:2]}.lock"):  # so that the workers fetch it once between them
-            if not _is_there(path, end - start):
-                _allowed[user] = _allowed.get(user, 0) - (end - start)
-                if _allowed[user] < 0:
-                    _allowed[user] = allowance = room() // _ALLOWANCES
-                    _make_room(folder, end - start + _KEPT_FREE * allowance)
+            if not _touch_if_whole(path, end - start):
+                _allowed[process] = _allowed.get(process, 0) - (end - start)
+                if _allowed[process] < 0:
+                    _allowed[process] = allowance = capacity() // _ALLOWANCES
+                    _evict(folder, end - start + _KEPT_FREE * allowance)
                 stored.download(path, start, end)
-        if time.monotonic() > _next_trim[user]:
-            _next_trim[user] = time.monotonic() + _SECONDS_BETWEEN_TRIMS
+        if time.monotonic() > _next_trim[process]:
+            _next_trim[process] = time.monotonic() + _SECONDS_BETWEEN_TRIMS
             cache_entries.trim()
     return path
 
 
 def open_in_pieces(stored: Stored, start: int) -> BinaryIO:
-    """For reading a little from `start` on."""
-    piece, length = start // PIECE_BYTES, fetched_bytes()
+    """Open the object for reading a little from `start` on."""
+    piece = start // PIECE_BYTES
+    length = piece_download_bytes()
 
-    def read_at(position: int, most: int) -> bytes:
+    def read_at(position: int, max_bytes: int) -> bytes:
         nonlocal piece
         if not 0 <= position - piece * PIECE_BYTES < length:
             piece = position // PIECE_BYTES
         first = piece * PIECE_BYTES
         while True:
             path = local_copy(stored, first, first + length)
-            with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:  # or it made room just now
+            with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:  # or it was evicted just now
                 file.seek(position - first)
-                return file.read(most)
+                return file.read(max_bytes)
 
     return io.BufferedReader(SeekableReader(stored.size, read_at), 2**16)
 
 
-def _is_there(path: Path, size: int) -> bool:
+def _touch_if_whole(path: Path, size: int) -> bool:
     try:
         os.utime(path)
         return path.stat().st_size == size
@@ -107,7 +109,7 @@ def _is_there(path: Path, size: int) -> bool:
         return False
 
 
-def _make_room(folder: Path, needed: int) -> None:
+def _evict(folder: Path, needed: int) -> None:
     copies = []
     for entry in os.scandir(folder):
         with suppress(OSError):
@@ -116,7 +118,7 @@ def _make_room(folder: Path, needed: int) -> None:
                     os.unlink(entry.path)
             elif not entry.name.endswith(".lock") and not entry.name.startswith("."):
                 copies.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-    excess = sum(size for _, size, _ in copies) + needed - room()
+    excess = sum(size for _, size, _ in copies) + needed - capacity()
     for _, size, path in sorted(copies):
         if excess <= 0:
             break

@@ -23,17 +23,20 @@ _RENEWALS_MISSED = 4
 
 class Lease:
     def __init__(self, url: str, local: Path, refusal: str) -> None:
-        """The caller has locked the folder `local` against the commands of this machine."""
-        self._folder, self._url, self._refusal = url, f"{url}/{NAME}", refusal
-        if not (kept := local / NAME).exists():
-            write_text(kept, uuid.uuid4().hex)
-        self._owner, self._ended = kept.read_bytes(), threading.Event()
-        self._renewer = threading.Thread(target=self._keep, daemon=True)
+        """Prepare the lease. The caller has locked the folder `local` against the commands of this machine."""
+        self._folder = url
+        self._url = f"{url}/{NAME}"
+        self._refusal = refusal
+        if not (token_file := local / NAME).exists():
+            write_text(token_file, uuid.uuid4().hex)
+        self._owner = token_file.read_bytes()
+        self._ended = threading.Event()
+        self._renewer = threading.Thread(target=self._renew_until_ended, daemon=True)
 
     def __enter__(self) -> Self:
         if (seen := self._read()) and not seen.startswith(self._owner):
-            patience = RENEW_SECONDS * _RENEWALS_MISSED
-            say(f"{self._folder}: another machine wrote here. Watching for up to {patience:g} s whether it still does.")
+            timeout = RENEW_SECONDS * _RENEWALS_MISSED
+            say(f"{self._folder}: another machine wrote here. Watching for up to {timeout:g} s whether it still does.")
             for _ in range(4 * _RENEWALS_MISSED):
                 time.sleep(RENEW_SECONDS / 4)
                 if not (now := self._read()):
@@ -52,7 +55,7 @@ class Lease:
                 remote.remove(self._url)
 
     def require(self) -> None:
-        """If the lease is gone, another writer took it and has finished."""
+        """Raise unless the lease is still ours. If it is gone, another writer took it and has finished."""
         if not self._read().startswith(self._owner):
             raise ReelwrightError(self._refusal)
 
@@ -62,7 +65,7 @@ class Lease:
     def _renew(self) -> None:
         remote.write(self._url, self._owner + b" " + uuid.uuid4().hex.encode())
 
-    def _keep(self) -> None:
+    def _renew_until_ended(self) -> None:
         while not self._ended.wait(RENEW_SECONDS):
             with suppress(ReelwrightError):  # the next write meets the same fault, and reports it
                 self.require()

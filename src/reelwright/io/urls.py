@@ -25,7 +25,7 @@ CREDENTIALS_REMEDIES = {
 
 
 def url_of(place: object) -> str | None:
-    """The URL, if this is one. A Path has only one slash after the colon.
+    """Return the storage URL, or None if this is not one. A Path has only one slash after the colon.
 
     One with credentials is refused, so what this returns may be shown and recorded.
     """
@@ -39,7 +39,7 @@ def url_of(place: object) -> str | None:
 
 
 def refuse_other_url(place: str | os.PathLike[str]) -> None:
-    """Taken for a path, a URL would put its secrets into records and into the names of folders."""
+    """Refuse any other URL. Taken for a path, it would put its secrets into records and the names of folders."""
     text = os.fspath(place)
     name = public_name(text)
     if url_of(text) or (name == text and _MODEL_HUB.search(text)):
@@ -57,6 +57,6 @@ class _UrlPath(_SystemPath):
 
 
 def as_path(place: str | os.PathLike[str]) -> Path:
-    """A URL becomes a Path that still prints as one."""
+    """Return a Path. One that is made from a URL still prints as that URL."""
     refuse_other_url(place)
     return _UrlPath(url) if (url := url_of(place)) else Path(place).expanduser()

@@ -18,7 +18,7 @@ _ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "group
 
 
 class FaultyInFloat32(TorchFunctionMode):
-    """It sees functional calls and users' modules too, which hooks on our own layers would not."""
+    """Runs those convolutions in float32. Unlike hooks on our layers, it sees functional calls and users' modules."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""Keeps float32 whole. PyTorch lets cuDNN round it to TF32 by default, and a program may have allowed more."""
+"""Keeps float32 at full precision. By default cuDNN rounds it to TF32, and a program may have allowed more."""
 
 import threading
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _users = 0
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """The switches belong to the whole process, so the last thread to leave puts them back."""
+    """Turn TF32 off. The switches belong to the whole process, so the last thread to leave puts them back."""
     global _users
     with _lock:
         if not _users:

@@ -1,4 +1,4 @@
-"""A run, a batch or a prediction that is too large for the memory ends in a remedy."""
+"""Turns running out of memory in a run, a batch or a prediction into an error with a remedy."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,54 +18,55 @@ _REMEDY = (
 )
 
 
-class TooLittleMemoryError(ReelwrightError):
+class OutOfMemoryError(ReelwrightError):
     pass
 
 
 @contextmanager
 def within_memory(counting: bool) -> Iterator[None]:
-    """On a CPU the system would kill the process with no word, so there what a forward pass keeps can be counted."""
-    most, held, total = _SHARE_FOR_ACTIVATIONS * usable_memory() / neighbours() if counting else 0, set[int](), 0
+    """Guard a training step. With `counting`, add up its activations, as on a CPU the system would kill it silently."""
+    limit = _SHARE_FOR_ACTIVATIONS * usable_memory() / neighbours() if counting else 0
+    counted: set[int] = set()
+    total = 0
 
     def count(tensor: Tensor) -> Tensor:
         nonlocal total
-        if tensor.layout == torch.strided and (storage := tensor.untyped_storage()).data_ptr() not in held:
-            held.add(storage.data_ptr())
-            if (total := total + storage.nbytes()) > most:
-                raise TooLittleMemoryError(
-                    f"A batch needs more than the {bytes_text(most)} of memory for it. {_REMEDY}"
-                )
+        if tensor.layout == torch.strided and (storage := tensor.untyped_storage()).data_ptr() not in counted:
+            counted.add(storage.data_ptr())
+            total += storage.nbytes()
+            if total > limit:
+                raise OutOfMemoryError(f"A batch needs more than the {bytes_text(limit)} of memory for it. {_REMEDY}")
         return tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor) if counting else nullcontext()
-    with _explaining(f"The memory ran out in a training step. {_REMEDY}"), hooks:
+    with _explain(f"The memory ran out in a training step. {_REMEDY}"), hooks:
         yield
 
 
 def run_within_memory() -> AbstractContextManager[None]:
-    """For all that is not a step: building the network, trying it, validating and saving."""
-    return _explaining(
+    """Guard all that is not a step: building the network, trying it, validating and saving."""
+    return _explain(
         "The memory ran out. Lower --frames, --size or --batch-size, choose a smaller --model, or give the command "
         "more memory. With other settings, add --overwrite if the run has begun."
     )
 
 
 def use_within_memory(name: str, device: str, less: str) -> AbstractContextManager[None]:
-    """For a trained model, which chooses its own batches. `less` says how to ask less of it."""
+    """Guard the use of a trained model, which chooses its own batches. `less` says how to ask less of it."""
     more = "Give the command more memory" if device == "cpu" else "Free the GPU's memory or give --device cpu"
     # Adapting takes training steps, whose own remedy is in flags that only `train` has.
-    return _explaining(f"{name}: the memory ran out. {more}, or {less}.", over_inner_remedies=True)
+    return _explain(f"{name}: the memory ran out. {more}, or {less}.", over_inner_remedies=True)
 
 
 @contextmanager
-def _explaining(message: str, over_inner_remedies: bool = False) -> Iterator[None]:
+def _explain(message: str, over_inner_remedies: bool = False) -> Iterator[None]:
     try:
         yield
-    except TooLittleMemoryError as error:
+    except OutOfMemoryError as error:
         if over_inner_remedies:
-            raise TooLittleMemoryError(message) from error
+            raise OutOfMemoryError(message) from error
         raise
     except (RuntimeError, MemoryError) as error:
         if is_out_of_memory(error):
-            raise TooLittleMemoryError(message) from error
+            raise OutOfMemoryError(message) from error
         raise

@@ -25,11 +25,11 @@ class _State(IntEnum):
 
 @contextmanager
 def watchdog(group: Any, abort: Callable[[], None]) -> Iterator[None]:
-    """Calls `abort` from a thread if another process fails or dies, and the block does not then end by itself.
+    """Call `abort` from a thread if another process fails or dies, and the block does not then end by itself.
 
-    `group` is a gloo group that nothing else uses. The block must end with an exchange between all the processes.
+    `group` is a gloo group that nothing else uses. The block must end with a collective of all ranks.
     """
-    own = _State.WORKING
+    state = _State.WORKING
     ended = threading.Event()
 
     def watch() -> None:
@@ -37,7 +37,8 @@ def watchdog(group: Any, abort: Callable[[], None]) -> Iterator[None]:
             worst = _State.WORKING
             while worst == _State.WORKING:
                 ended.wait(_INTERVAL_SECONDS)
-                dist.all_reduce(states := torch.tensor([own.value]), dist.ReduceOp.MAX, group)
+                states = torch.tensor([state.value])
+                dist.all_reduce(states, dist.ReduceOp.MAX, group)
                 worst = _State(int(states))
             if worst == _State.DONE:
                 return
@@ -48,9 +49,9 @@ def watchdog(group: Any, abort: Callable[[], None]) -> Iterator[None]:
     thread.start()
     try:
         yield
-        own = _State.DONE
+        state = _State.DONE
     except BaseException:
-        own = _State.FAILED
+        state = _State.FAILED
         raise
     finally:
         ended.set()

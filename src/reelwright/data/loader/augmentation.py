@@ -1,4 +1,4 @@
-"""What is drawn once for each training clip, beside its start."""
+"""The random changes that are drawn once for each training clip."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +11,7 @@ from reelwright.config.clip_settings import ClipSettings
 from reelwright.media.picture import Pixels
 
 ColourChange = NDArray[np.float64]
-"""(3, 4): from R, G, B and 1 to the new R, G and B, in levels from 0 to 255."""
+"""This (3, 4) matrix maps R, G, B and 1 to the new R, G and B, in levels from 0 to 255."""
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _TO_YUV = np.stack([_LUMA, 0.492 * (np.eye(3)[2] - _LUMA), 0.877 * (np.eye(3)[0] - _LUMA)])
@@ -36,14 +36,14 @@ class Augmentation:
         )
 
     def playback(self, rng: np.random.Generator) -> tuple[float, bool]:
-        """The speed, which is as likely halved as doubled, and whether it is backwards."""
+        """Draw a log-uniform speed, and whether the clip plays backwards."""
         return float(np.exp(rng.uniform(*np.log(self.speeds)))), self.reverse and rng.random() < 0.5
 
     def recolour(self, clip: Pixels, rng: np.random.Generator) -> None:
         recolour(clip, self.colour_change(clip, rng))
 
     def colour_change(self, clip: Pixels, rng: np.random.Generator) -> ColourChange:
-        """For (T, H, W, 3). All four changes make one matrix, so they take one pass."""
+        """Draw the colour jitter of a (T, H, W, 3) clip. Its four changes make one matrix, so they take one pass."""
         brightness, contrast, saturation, hue = 1 + self.jitter * rng.uniform(-1, 1, 4)
         cos, sin = (saturation * part((hue - 1) * _HUE_RADIANS) for part in (np.cos, np.sin))
         colours = np.linalg.inv(_TO_YUV) @ np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) @ _TO_YUV
@@ -52,6 +52,6 @@ class Augmentation:
 
 
 def recolour(clip: Pixels, change: ColourChange) -> None:
-    """In place."""
+    """Change the clip's colours in place."""
     rows = clip.reshape(-1, *clip.shape[2:])
     cv2.transform(rows, change, dst=rows)

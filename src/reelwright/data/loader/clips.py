@@ -105,9 +105,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         require_within_bounds(seed=seed)
         split = None if split is None else parse_split(split)
         if transform is not None and not callable(transform):
-            raise UsageError(
-                f"transform is a {type(transform).__name__}. Give one callable, such as v2.Compose([...])."
-            )
+            raise UsageError(f"transform is a {type(transform).__name__}. Give a callable, such as v2.Compose([...]).")
         source = open_data(data, DataSettings())
         pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
         if pack is not source:  # data that was opened with skip_bad may have lost videos just now

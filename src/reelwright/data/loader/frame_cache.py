@@ -20,7 +20,7 @@ from reelwright.media.video import Video
 
 
 class FrameCache:
-    """Each video has a fixed place, which the first process to read it fills. Two at once write the same bytes.
+    """Each video has a fixed slot, which the first process to read it fills. Two at once write the same bytes.
 
     The first videos that fit are held. Epochs visit videos in a random order, so evicting would gain nothing.
     """
@@ -29,10 +29,12 @@ class FrameCache:
         self._pack = pack
         frames, heights, widths = (np.array(pack.column(name), np.int64) for name in ("frames", "height", "width"))
         ends = np.cumsum(frames * heights * widths * 3 // (1 if pack.settings.lossless else 2))
-        self._starts = np.append(0, ends[ends <= (room := _room())])
-        if (held := len(self._starts) - 1) < len(pack):
+        capacity = _capacity()
+        self._starts = np.append(0, ends[ends <= capacity])
+        held = len(self._starts) - 1
+        if held < len(pack):
             say(
-                f"{pack.name}: its frames take {bytes_text(int(ends[-1]))}, and the cache has {bytes_text(room)}. "
+                f"{pack.name}: its frames take {bytes_text(int(ends[-1]))}, and the cache has {bytes_text(capacity)}. "
                 f"It holds {held:,} of {len(pack):,} videos, and the others are decoded each time."
             )
         # Unlike torch's shared memory, this turns to a temporary file where /dev/shm is too small.
@@ -44,26 +46,27 @@ class FrameCache:
         return super().__reduce_ex__(protocol) if get_spawning_popen() else (type(self), (self._pack,))
 
     def planes(self, row: int, video: Video, numbers: list[int]) -> list[Planes] | None:
-        """None if the video has no place."""
+        """Return these frames of the video, or None if it does not fit in the cache."""
         if row >= len(self._filled):
             return None
         start, stop = self._starts[row : row + 2]
         frames = np.frombuffer(self._memory, np.uint8)[start:stop].reshape(len(video), -1)
         if not self._filled[row]:
-            for place, frame in zip(frames, video.planar(range(len(video)), self._pack.settings), strict=True):
-                for target, plane in zip(self._split(place, video.size), planes_of(frame), strict=True):
+            for slot, frame in zip(frames, video.planar(range(len(video)), self._pack.settings), strict=True):
+                for target, plane in zip(self._split(slot, video.size), planes_of(frame), strict=True):
                     target[:] = plane
             self._filled[row] = True
         return [self._split(frames[number], video.size) for number in numbers]
 
     def _split(self, frame: Pixels, size: tuple[int, int]) -> Planes:
-        (height, width), unit = size, 1 if self._pack.settings.lossless else 2
-        return [frame[: height * width].reshape(size), *frame[height * width :].reshape(2, height // unit, -1)]
+        height, width = size
+        subsampling = 1 if self._pack.settings.lossless else 2
+        return [frame[: height * width].reshape(size), *frame[height * width :].reshape(2, height // subsampling, -1)]
 
 
-def _room() -> int:
-    """Writing past the free space would end the process, and the batches of workers need some of it."""
+def _capacity() -> int:
+    """Return the bytes to use. Writing past the free space would end the process, and batches need some of it."""
     memory = usable_memory()
-    room = FRAME_CACHE_BYTES if np.isinf(memory) else memory * SHARED_FRAMES_SHARE
-    places = [place for place in ("/dev/shm", tempfile.gettempdir()) if os.path.isdir(place)]
-    return int(min(room, max(shutil.disk_usage(place).free for place in places) / 2) / neighbours())
+    capacity = FRAME_CACHE_BYTES if np.isinf(memory) else memory * SHARED_FRAMES_SHARE
+    folders = filter(os.path.isdir, ("/dev/shm", tempfile.gettempdir()))
+    return int(min(capacity, max(shutil.disk_usage(folder).free for folder in folders) / 2) / neighbours())

@@ -1,4 +1,4 @@
-"""A --stride or --fps within its bounds may still be absurd for the videos at hand."""
+"""Refuses a --stride or --fps that is within its bounds, but absurd for the videos at hand."""
 
 from typing import NoReturn
 
@@ -8,7 +8,7 @@ from reelwright.io.errors import fault
 
 
 def shows_one_frame(sampling: Sampling, frames: int, fps: float | None) -> bool:
-    """Tells whether a step is over twice the video, or the whole clip is shorter than a frame. A still is exempt."""
+    """Tell whether a step is over twice the video, or the whole clip is shorter than a frame. A still is exempt."""
     if sampling.segments or min(sampling.frames, frames) < 2:
         return False
     step = (fps / sampling.fps if fps else 1) if sampling.fps else sampling.stride or 1
@@ -21,7 +21,7 @@ def refuse_pace(name: str, sampling: Sampling) -> NoReturn:
 
 
 def require_motion(pack: Pack, sampling: Sampling) -> None:
-    """Refuses a pace that suits none of the videos."""
+    """Refuse a stride or a rate that suits none of the videos."""
     videos = zip(pack.column("frames"), pack.column("fps"), pack.column("timed"), strict=True)
     if len(pack) and all(shows_one_frame(sampling, frames, fps if timed else None) for frames, fps, timed in videos):
         refuse_pace(pack.name, sampling)

@@ -1,4 +1,4 @@
-"""Which frames of a video make a clip."""
+"""Chooses the frames of a video that make a clip."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ class Window(NamedTuple):
     first: int
     stop: int
     within: float
-    """The place within each segment, from 0 to 1."""
+    """This is the position within each segment, from 0 to 1."""
 
 
 Start = float | Window
@@ -25,7 +25,7 @@ Start = float | Window
 
 @dataclass(frozen=True)
 class Sampling:
-    """Every `stride`-th frame, or `fps` frames a second, or one frame from each of `frames` equal segments.
+    """Takes every `stride`-th frame, or `fps` frames a second, or one frame from each of `frames` equal segments.
 
     A clip always has `frames` frames. Where the video ends first, its last frame repeats, or with `loop` it begins
     again.
@@ -37,9 +37,9 @@ class Sampling:
     segments: bool = False
     loop: bool = False
     window: float | None = None
-    """For segments: the seconds of the usual training video. A much longer one is judged in windows of this length."""
+    """With segments, a video much longer than these seconds (the median in training) is scored in such windows."""
     source_fps: float | None = None
-    """The rate of the training videos, if they all had one. A video with no frame rate is taken to have it."""
+    """A video with no frame rate is taken to have this one, which all the training videos had."""
 
     def __post_init__(self) -> None:
         check_sampling(self.frames, self.stride, self.fps, self.segments)
@@ -50,7 +50,7 @@ class Sampling:
         return f"{self.frames} frames " + (f"at {self.fps:.3g} fps" if self.fps else f"at stride {self.stride or 1}")
 
     def clock(self, times: NDArray[np.float64], timed: bool) -> NDArray[np.float64]:
-        """The times to sample by.
+        """Return the times to sample by.
 
         A video with no frame rate is taken to have that of the training videos. If that is not known, or if the
         video has no more frames than a clip and so is sampled already, it gives every frame.
@@ -62,33 +62,33 @@ class Sampling:
 
     def random(self, times: NDArray[np.float64], rng: np.random.Generator, speed: float = 1) -> Indices:
         if self.segments:
-            places = np.arange(self.frames) + rng.random(self.frames)
+            positions = np.arange(self.frames) + rng.random(self.frames)
             # Played slowly, a clip spans only part of the video, and that may lie anywhere.
             skipped = rng.random() * (1 - speed) * self.frames if speed < 1 else 0
-            return self._in_segments(len(times), skipped + places * speed)
-        return self._from(int(rng.integers(self.last_start(times, speed) + 1)), times, speed)
+            return self._in_segments(len(times), skipped + positions * speed)
+        return self._clip_from(int(rng.integers(self.last_start(times, speed) + 1)), times, speed)
 
     def middle(self, times: NDArray[np.float64]) -> float:
         return 0.5 if self.segments else self.last_start(times) // 2
 
     def at(self, start: Start, times: NDArray[np.float64]) -> Indices:
-        """`start` is a frame's number; or for segments the place within each, from 0 to 1, or a window."""
+        """Return the clip at a frame's number, or for segments in a window or at a position from 0 to 1 in each."""
         if isinstance(start, Window):
             return start.first + self._in_segments(start.stop - start.first, np.arange(self.frames) + start.within)
         if self.segments:
             return self._in_segments(len(times), np.arange(self.frames) + start)
-        return self._from(int(start), times)
+        return self._clip_from(int(start), times)
 
     def pads(self, frame_count: int, video_fps: float) -> bool:
-        """Whether a video of this length is too short to fill a clip."""
+        """Tell whether a video of this length is too short to fill a clip."""
         if self.segments:
             return frame_count < self.frames
         step = video_fps / self.fps if self.fps else self.stride or 1
         return round((self.frames - 1) * step) >= frame_count
 
-    def _in_segments(self, count: int, places: NDArray[Any]) -> Indices:
-        """`places` are counted in segments."""
-        numbers = (places * count / self.frames).astype(np.int64)
+    def _in_segments(self, count: int, positions: NDArray[Any]) -> Indices:
+        """Turn positions that are counted in segments into frame numbers."""
+        numbers = (positions * count / self.frames).astype(np.int64)
         return numbers % count if self.loop else numbers.clip(max=count - 1)
 
     def last_start(self, times: NDArray[np.float64], speed: float = 1) -> int:
@@ -97,16 +97,17 @@ class Sampling:
             return max(0, int(np.searchsorted(times, latest + 1e-6, "right")) - 1)
         return max(0, len(times) - 1 - round((self.frames - 1) * (self.stride or 1) * speed))
 
-    def _from(self, start: int, times: NDArray[np.float64], speed: float = 1) -> Indices:
+    def _clip_from(self, start: int, times: NDArray[np.float64], speed: float = 1) -> Indices:
         return self.after(start, np.arange(self.frames) * speed, times)
 
     def after(self, start: int, steps: NDArray[Any], times: NDArray[np.float64]) -> Indices:
-        """The frames that lie these numbers of a clip's steps on."""
+        """Return the frames that lie these numbers of sampling steps after `start`."""
         if not self.fps:
             numbers = start + np.round(steps * (self.stride or 1)).astype(np.int64)
             return numbers % len(times) if self.loop else np.minimum(numbers, len(times) - 1)
         # The nearest frame, as stored times are rounded. The nudge settles ties, such as 25 fps from 50, one way.
-        midpoints, wanted = (times[1:] + times[:-1]) / 2, times[start] + steps / self.fps - 1e-6
+        midpoints = (times[1:] + times[:-1]) / 2
+        wanted = times[start] + steps / self.fps - 1e-6
         if self.loop and len(times) > 1:
             half = times[-1] / (len(times) - 1) / 2
             wanted = (wanted + half) % (times[-1] + 2 * half) - half

@@ -22,12 +22,12 @@ _BATCHES_SORTED_TOGETHER = 16
 @dataclass(frozen=True)
 class SequenceBatch:
     features: Tensor
-    """(B, T, F), with zeros after each sequence's end."""
+    """The shape is (B, T, F), with zeros after each sequence's end."""
     lengths: Tensor
 
     @classmethod
     def of(cls, sequences: Sequence[Tensor]) -> Self:
-        return cls(pad_sequence(list(sequences), batch_first=True), torch.tensor([len(one) for one in sequences]))
+        return cls(pad_sequence(list(sequences), batch_first=True), torch.tensor(list(map(len, sequences))))
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
@@ -43,33 +43,36 @@ def require_width(name: str, found: int, width: int) -> None:
 
 class SequenceLoader:
     def __init__(self, pack: Pack, batch_size: int) -> None:
-        self._pack, self.batch_size, self._lengths = pack, batch_size, pack.column("frames")
-        self._held: dict[int, Tensor] = {}
-        self._held_bytes = 0
+        self._pack = pack
+        self.batch_size = batch_size
+        self._lengths = pack.column("frames")
+        self._cache: dict[int, Tensor] = {}
+        self._cached_bytes = 0
 
     def close(self) -> None:
-        self._held.clear()
+        self._cache.clear()
 
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[Sequence[ClipKey]]:
-        """The usual endless order, sorted by length within stretches that are no longer than an epoch."""
+        """Yield endless shuffled batches, bucketed by length within blocks that are no longer than an epoch."""
         batches = max(1, min(_BATCHES_SORTED_TOGETHER, len(rows) // self.batch_size))
-        stretch, skipped = divmod(first, batches)
-        for number, draws in enumerate(endless_batches(rows, batches * self.batch_size, seed, stretch), stretch):
-            buckets = in_batches([draws[place] for place in self.best_order(draws)], self.batch_size)
+        first_block, skipped = divmod(first, batches)
+        for number, keys in enumerate(endless_batches(rows, batches * self.batch_size, seed, first_block), first_block):
+            buckets = in_batches([keys[index] for index in self.best_order(keys)], self.batch_size)
             yield from (
-                buckets[place] for place in np.random.default_rng([seed, number, 1]).permutation(batches)[skipped:]
+                buckets[index] for index in np.random.default_rng([seed, number, 1]).permutation(batches)[skipped:]
             )
             skipped = 0
 
-    def best_order(self, draws: Sequence[ClipKey]) -> list[int]:
-        return sorted(range(len(draws)), key=lambda place: self._lengths[draws[place].row])
+    def best_order(self, keys: Sequence[ClipKey]) -> list[int]:
+        return sorted(range(len(keys)), key=lambda index: self._lengths[keys[index].row])
 
     def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[SequenceBatch, None, None]:
-        return map_ahead(lambda draws: SequenceBatch.of([self._sequence(draw.row) for draw in draws]), jobs, 1)
+        return map_ahead(lambda keys: SequenceBatch.of([self._sequence(key.row) for key in keys]), jobs, 1)
 
     def _sequence(self, row: int) -> Tensor:
-        if (features := self._held.get(row)) is None:
+        if (features := self._cache.get(row)) is None:
             features = torch.from_numpy(self._pack.arrays(row)["features"]).float()
-            if self._held_bytes + features.nbytes <= FRAME_CACHE_BYTES:
-                self._held[row], self._held_bytes = features, self._held_bytes + features.nbytes
+            if self._cached_bytes + features.nbytes <= FRAME_CACHE_BYTES:
+                self._cache[row] = features
+                self._cached_bytes += features.nbytes
         return features

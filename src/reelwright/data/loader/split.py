@@ -43,9 +43,10 @@ def _automatic_split(pack: Pack, seed: int) -> tuple[Pack, Pack]:
     for row, (source, labels) in enumerate(zip(pack.column("source"), pack.column("labels"), strict=True)):
         first_rows.setdefault((source, *labels), row)
     rows = list(first_rows.values())
-    if len(rows) < max(2, len(pack.classes) + 1) and all(len(labels) < 2 for labels in pack.column("labels")):
+    if len(rows) < 2:
         raise ReelwrightError(f"{pack.name}: has too few videos to hold one out. Add videos, or leave out split=.")
-    train_rows, val_rows, method = (_split_by_class if pack.classes else _split_by_video)(pack, rows, seed)
+    labels_differ = len({key[1:] for key in first_rows}) > 1
+    train_rows, val_rows, method = (_split_by_class if labels_differ else _split_by_video)(pack, rows, seed)
     train = pack.select(train_rows)
     copies = find_overlaps(pack_fingerprints(pack.select(val_rows)), pack_fingerprints(train))
     # Where all the data repeats one piece of footage, no split could do better.

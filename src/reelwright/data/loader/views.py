@@ -1,4 +1,4 @@
-"""The fixed clips and crops by which a video is judged."""
+"""The fixed clips and crops on which a video is scored."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,13 +17,13 @@ SHORT_VIDEO_CLIPS = 5
 _SHORT_SECONDS = 10.5
 """A video of up to ten seconds gets a few clips. A longer one gets as many as cover it."""
 _LONGEST_HOP_SECONDS = 2.0
-_PLACES = {1: [(0.5, 0.5)], 3: [(0, 0), (0.5, 0.5), (1, 1)], 5: [(0, 0), (0, 1), (1, 0), (1, 1), (0.5, 0.5)]}
+_CROP_POSITIONS = {1: [(0.5, 0.5)], 3: [(0, 0), (0.5, 0.5), (1, 1)], 5: [(0, 0), (0, 1), (1, 0), (1, 1), (0.5, 0.5)]}
 _POOLS = {"mean": "the mean over", "max": "the maximum over", "last": "the mean over the last frames of"}
 
 
 @dataclass(frozen=True)
 class Views:
-    """The fields, but for the last, are those of `ViewSettings`."""
+    """The clips and crops to take from a video, and how their scores are pooled."""
 
     clips: int | None = None
     overlap: int | None = None
@@ -51,19 +51,20 @@ class Views:
     def __str__(self) -> str:
         consecutive = self.overlap is not None or self.offset == "video"
         kind = "consecutive" if consecutive else "random" if self.offset else "evenly spaced"
-        clips = f"all its {kind} clips" if consecutive else f"{kind} clips from all of it"
-        clips = count_text(self.clips, f"{kind} clip") if self.clips else clips
-        clips = f"up to {clips}" if self.clips and consecutive else clips
+        if self.clips:
+            clips = ("up to " if consecutive else "") + count_text(self.clips, f"{kind} clip")
+        else:
+            clips = f"all its {kind} clips" if consecutive else f"{kind} clips from all of it"
         return f"{_POOLS[self.pool]} {clips}" + (f" in {count_text(self.crops, 'crop')}" if self.crops else "")
 
     @property
     def placed(self) -> bool:
-        """Whether the user has said how many clips there are, or where they lie."""
+        """Tell whether the user has said how many clips there are, or where they lie."""
         return bool(self.clips or self.offset or self.overlap is not None)
 
     @property
     def seeks_events(self) -> bool:
-        """Whether it was left open how a long video's clips are chosen and pooled."""
+        """Tell whether it was left open how a long video's clips are chosen and pooled."""
         return self.pool == "mean" and not self.pool_given and not self.placed
 
     @property
@@ -71,8 +72,8 @@ class Views:
         return 1 if self.crops == 3 else self.crop_share
 
     def starts(self, sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
-        """For `Sampling.at`. Random ones follow from the video's length alone, so that a score can be repeated."""
-        if self._covers(times):
+        """Return the starts for `Sampling.at`. Random ones are seeded by the video's length, so a score repeats."""
+        if self._covers_long_video(times):
             return _covering_windows(sampling, times) if sampling.segments else _covering_clips(sampling, times)
         if sampling.segments:
             return [(clip + 0.5) / (self.clips or 1) for clip in range(self.clips or 1)]
@@ -83,7 +84,7 @@ class Views:
             return self._consecutive(sampling, times, last)
         return _evenly_spaced(sampling, times, self.clips)
 
-    def _covers(self, times: NDArray[np.float64]) -> bool:
+    def _covers_long_video(self, times: NDArray[np.float64]) -> bool:
         return not self.placed and bool(times[-1] > _SHORT_SECONDS)
 
     def spans(self, sampling: Sampling, times: NDArray[np.float64]) -> NDArray[np.float64] | None:
@@ -91,7 +92,7 @@ class Views:
 
         A part is one clip, or the clips of segments that share a window.
         """
-        if not self._covers(times):
+        if not self._covers_long_video(times):
             return None
         starts = self.starts(sampling, times)
         windows = dict.fromkeys((start.first, start.stop - 1) for start in starts if isinstance(start, Window))
@@ -101,31 +102,34 @@ class Views:
         return np.stack([firsts, np.minimum(firsts + _clip_seconds(sampling, times), times[-1])], axis=1)
 
     def _consecutive(self, sampling: Sampling, times: NDArray[np.float64], last: int) -> list[Start]:
-        first, hop = 0, sampling.frames - (self.overlap or 0)
+        first = 0
+        hop = sampling.frames - (self.overlap or 0)
         if self.offset:
             first = int(
                 np.random.default_rng(len(times)).integers(max(1, len(times) - 1) if sampling.loop else last + 1)
             )
-        room = (times[last] - times[first]) * sampling.fps if sampling.fps else (last - first) / (sampling.stride or 1)
-        fitting = max(1, int(room / hop + 1e-6) + 1)
+        extent = (
+            (times[last] - times[first]) * sampling.fps if sampling.fps else (last - first) / (sampling.stride or 1)
+        )
+        fitting = max(1, int(extent / hop + 1e-6) + 1)
         count = (self.clips or fitting) if sampling.loop else min(self.clips or fitting, fitting)
         return list(sampling.after(first, np.arange(count) * hop, times).tolist())
 
     def cuts(self, frame: tuple[int, int], size: tuple[int, int]) -> list[Crop | None]:
-        """The crops of a frame of this size. None is all of it."""
+        """Return the crops of a frame of this size. None stands for the whole frame."""
         if not self.crops:
             return [None]
-        crops = [Crop.placed(frame, size, self.share, place) for place in _PLACES[min(self.crops, 5)]]
+        crops = [Crop.placed(frame, size, self.share, position) for position in _CROP_POSITIONS[min(self.crops, 5)]]
         return [*crops, *(replace(crop, flipped=True) for crop in crops if self.crops == 10)]
 
     def centre(self, frame: tuple[int, int], size: tuple[int, int]) -> Crop | None:
-        """For where there is only one view."""
+        """Return the crop to use where there is only one view."""
         return Crop.placed(frame, size, self.share, (0.5, 0.5)) if self.crops else None
 
 
 def _evenly_spaced(sampling: Sampling, times: NDArray[np.float64], count: int | None) -> list[Start]:
     last = sampling.last_start(times)
-    # Unless told, clips overlap by about half.
+    # By default, clips overlap by about half.
     count = count or min(SHORT_VIDEO_CLIPS, last + 1, 1 + round(2 * last / (len(times) - last)))
     return [sampling.middle(times)] if count == 1 else [clip * last // (count - 1) for clip in range(count)]
 
@@ -135,9 +139,9 @@ def _clip_seconds(sampling: Sampling, times: NDArray[np.float64]) -> float:
     return float(sampling.frames * step)
 
 
-def _hops(room: float, length: float) -> int:
-    """Return the number of steps across `room` seconds. Long clips overlap, so that one holds most of any event."""
-    return math.ceil(room / min(length, max(_LONGEST_HOP_SECONDS, length / 2)))
+def _hops(extent: float, length: float) -> int:
+    """Return the number of steps across `extent` seconds. Long clips overlap, so that one holds most of any event."""
+    return math.ceil(extent / min(length, max(_LONGEST_HOP_SECONDS, length / 2)))
 
 
 def _covering_clips(sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
