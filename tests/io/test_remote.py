@@ -233,7 +233,7 @@ def test_packing_resumes_on_another_machine_and_no_stale_bytes_are_served(
 
     other_machine()
     with monkeypatch.context() as patch:
-        patch.setattr(remote_packs._Stage, "publish", killed)
+        patch.setattr(remote_packs._StagingFolder, "publish", killed)
         assert cli("pack", numbered, "--out", url).status == 130
     assert "did not finish" in cli("check", url).err
     other_machine()

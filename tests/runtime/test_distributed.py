@@ -206,6 +206,29 @@ def test_what_one_process_scores_is_told_once_under_a_launcher(data, alone):
         assert ([json.loads(line)["videos"] for line in both[0].out.splitlines()], both[1].out) == ([8, 5], "")
 
 
+class Unloadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+def killed_on_rank1():
+    if distributed.rank():
+        os.kill(os.getpid(), signal.SIGKILL)
+    distributed.all_gather(None)
+
+
+@pytest.mark.slow
+@on_linux
+@pytest.mark.parametrize(
+    ("work", "cause"),
+    [(Unloadable(), r"could not start \(ValueError.*no number"), (killed_on_rank1, "was killed by signal 9")],
+    ids=["unloadable", "killed"],
+)
+def test_a_rank_that_cannot_start_or_is_killed_is_named(work, cause):
+    with pytest.raises(rw.ReelwrightError, match=f"Process 1 {cause}"):
+        launching.launch(work, 2, "cpu")
+
+
 def failing_at(step, rank=0):
     steps = iter(range(1, 10**6))
 

@@ -91,9 +91,9 @@ def all_reduce_sum(values: Sequence[float]) -> list[float]:
 
 def run_on_rank0(work: Callable[[], Item]) -> Item:
     """Do the work on rank 0 alone and broadcast its result, so that only rank 0 needs the run folder."""
-    is_rank0 = rank() == 0
+    is_source = rank() == 0
     with single_process():
-        result: list[Any] = [work() if is_rank0 else None]
+        result: list[Any] = [work() if is_source else None]
     if world_size() > 1:
         dist.broadcast_object_list(result, 0, _group)
     return result[0]
