@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -q src
 unexport DATA
 export GIVEN_DATA := $(value DATA)
 
-.PHONY: demo bench test test-slow test-lowest lint
+.PHONY: demo bench test test-slow test-lowest lint generated
 
 demo: .venv/.product
 	$(BIN)/reelwright demo $${GIVEN_DATA:+-- "$$GIVEN_DATA"}
@@ -34,6 +34,11 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The files that are written from the code. Tests fail if one is out of date.
+generated: .venv/.tools
+	$(BIN)/python -m reelwright.api.write_keywords
+	$(BIN)/python -m reelwright.tasks.listing
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

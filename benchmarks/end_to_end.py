@@ -51,7 +51,7 @@ def with_empty_cache(*words, until_output=False):
 
 
 def paths_in(data):
-    return [os.path.abspath(example.video_source.name) for example in rw.open_dataset(data)]
+    return [os.path.abspath(example.footage.name) for example in rw.open_dataset(data)]
 
 
 def workers(data):

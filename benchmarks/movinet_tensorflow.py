@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from reelwright.tasks.classify.trained import Trained
 
 import reelwright as rw
 from reelwright.data.loader.preprocessing import ClipShape, Preprocessing
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.classify.loss import Uint8Input
+from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.model import Model
-from reelwright.tasks.classify.trained import Trained
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import seeded

@@ -5,7 +5,7 @@ import time
 import av
 import numpy as np
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.media.picture import Converter, Geometry
 from reelwright.media.tone_mapping import HLG
 

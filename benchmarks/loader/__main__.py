@@ -6,9 +6,9 @@ from pathlib import Path
 
 import cv2
 import torch
+from footage import hd_clips, in_every_form, joined
 from matplotlib.figure import Figure
 from timing import OURS, time_readers
-from video_source import hd_clips, in_every_form, joined
 
 HEADLINE = "16 frames, stride 4, 224 px"
 SAMPLINGS = {
@@ -19,7 +19,7 @@ SAMPLINGS = {
 }
 
 
-def section(title, video_source, by_sampling):
+def section(title, footage, by_sampling):
     lines = [
         f"## {title}",
         "",
@@ -37,10 +37,8 @@ def section(title, video_source, by_sampling):
             if ("decord", form) in own
         ]
         lines.append(f"| Times faster than TorchCodec and decord | {form} | " + " | ".join(ratios) + " |")
-    sizes = ", ".join(f"{name} {size / 1e6:.1f}" for name, size in video_source.bytes.items())
-    psnr = (
-        f"{statistics.mean(video_source.luma_psnr):.1f} dB in the mean, and {min(video_source.luma_psnr):.1f} at worst"
-    )
+    sizes = ", ".join(f"{name} {size / 1e6:.1f}" for name, size in footage.bytes.items())
+    psnr = f"{statistics.mean(footage.luma_psnr):.1f} dB in the mean, and {min(footage.luma_psnr):.1f} at worst"
     return "\n".join([*lines, "", f"MB: {sizes}. The pack's luma PSNR is {psnr}.", ""])
 
 
@@ -79,12 +77,12 @@ def main():
     clips, results, sections = hd_clips(given.data), {}, []
     sets = {"HD clips": clips, "Five clips joined, at 720p": joined(clips, given.out / "joined")}
     for number, (title, videos) in enumerate(sets.items()):
-        video_source = in_every_form(videos, given.out / f"set{number}")
+        footage = in_every_form(videos, given.out / f"set{number}")
         # Every reader is faster on the plain copies, so the slow originals are read for the headline alone.
         results[title] = {
-            name: time_readers(video_source, how, given.rounds, name == HEADLINE) for name, how in SAMPLINGS.items()
+            name: time_readers(footage, how, given.rounds, name == HEADLINE) for name, how in SAMPLINGS.items()
         }
-        sections.append(section(title, video_source, results[title]))
+        sections.append(section(title, footage, results[title]))
         print(sections[-1], flush=True)
     (given.out / "loader.md").write_text("\n".join(sections))
     chart(results).savefig(given.out / "loader.svg", metadata={"Date": None})

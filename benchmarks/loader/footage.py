@@ -26,7 +26,7 @@ class VideoSource:
 
 
 def hd_clips(data):
-    paths = [example.video_source.name for example in rw.open_dataset(data)]
+    paths = [example.footage.name for example in rw.open_dataset(data)]
     found = [path for path in paths if min(_size_of(path)) >= LEAST_SIDE][:MOST_CLIPS]
     if len(found) < JOINED:
         raise SystemExit(f"{data}: has {len(found)} videos of {LEAST_SIDE}p or more. Give data with {JOINED} or more.")

@@ -30,8 +30,8 @@ class Timing:
         return statistics.median(self.milliseconds)
 
 
-def time_readers(video_source, sampling, rounds, with_originals):
-    clips = rw.ClipDataset(video_source.pack, train=True, flip=False, **sampling)
+def time_readers(footage, sampling, rounds, with_originals):
+    clips = rw.ClipDataset(footage.pack, train=True, flip=False, **sampling)
     candidates = {
         (name, form): configurations
         for form in ("plain copies", "originals")[: 1 + with_originals]
@@ -42,7 +42,7 @@ def time_readers(video_source, sampling, rounds, with_originals):
     readers = {OURS: ("", lambda draw, _: clips.load(draw).frames.permute(0, 2, 3, 1).numpy())}
     trial = _jobs(clips, [ClipKey(int(row), 10**6) for row in np.linspace(0, len(clips) - 1, TRIAL_CLIPS)])
     for key, configurations in candidates.items():
-        own = {name: partial(_peer_clip, read, video_source.forms[key[1]]) for name, read in configurations.items()}
+        own = {name: partial(_peer_clip, read, footage.forms[key[1]]) for name, read in configurations.items()}
         _require_agreement(key, next(iter(own.values())), readers[OURS][1], trial)
         readers[key] = min(own.items(), key=lambda one: _milliseconds(one[1], trial))
         _require_agreement(key, readers[key][1], readers[OURS][1], trial)

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reelwright.api.data import check, open_dataset, pack
+    from reelwright.api.models import create_model, load
     from reelwright.api.show import show
     from reelwright.api.training import train
     from reelwright.data.loader.batches import clip_loader
     from reelwright.data.loader.clips import ClipDataset
     from reelwright.io.errors import ReelwrightError
     from reelwright.media.file_video import open_video
-    from reelwright.tasks.classify.model import load
-    from reelwright.tasks.classify.models.catalogue import create_model
     from reelwright.tasks.listing import list_models
 
 _HOMES = {
@@ -23,9 +22,9 @@ _HOMES = {
     "ReelwrightError": "io.errors",
     "check": "api.data",
     "clip_loader": "data.loader.batches",
-    "create_model": "tasks.classify.models.catalogue",
+    "create_model": "api.models",
     "list_models": "tasks.listing",
-    "load": "tasks.classify.model",
+    "load": "api.models",
     "open_dataset": "api.data",
     "open_video": "media.file_video",
     "pack": "api.data",

@@ -3,10 +3,11 @@
 import tomllib
 
 import pytest
+from configs import train_config
 from paths import TESTS
 
 import reelwright as rw
-from reelwright.config.settings_file import RECIPES, with_settings_file
+from reelwright.config.settings_file import RECIPES
 from reelwright.io.errors import UsageError
 
 FORMATS = TESTS / "formats"
@@ -40,7 +41,7 @@ def test_using_a_model(untrained, shapes, tmp_path):
         (lambda: untrained.timeline(video, background="rest"), "no class 'rest'. Give one of down, left, right, up"),
         (lambda: untrained.timeline(video, overlap=0), "leave out --overlap"),
         (lambda: untrained.predict(video, segments=True, loop=True), "leave out --loop"),
-        (lambda: untrained.features(shapes, horizon=3), "--horizon"),
+        (lambda: untrained.features(shapes, horizon=3), "no setting 'horizon'"),
         (lambda: untrained.features(shapes, per="clip", segments=True), "leave out --segments"),
         (lambda: untrained.evaluate(shapes, method="svm", pool="max"), "leave out --pool"),
         (lambda: rw.show(shapes, tmp_path / "a.png", clips=3), "leave out --clips"),
@@ -58,25 +59,24 @@ def test_using_a_model(untrained, shapes, tmp_path):
 )
 def test_every_recipe_and_every_earlier_run_is_a_settings_file(file):
     written = tomllib.loads(file.read_text())
-    settings = with_settings_file(file, {})
-    settings.require_task(settings.task or "classify")
+    settings = train_config(file)
     assert (settings.steps, settings.lr) == (written.get("steps"), written.get("lr"))
 
 
 def test_a_flag_outranks_what_it_leaves_without_use():
-    assert not with_settings_file("mpact-c3d", {}).nesterov
-    assert with_settings_file("mpact-c3d", {"optimizer": "adamw"}).nesterov
-    assert with_settings_file("movinet-finetune", {"optimizer": "sgd"}).epsilon is None
+    assert not train_config("mpact-c3d").nesterov
+    assert train_config("mpact-c3d", optimizer="adamw").nesterov
+    assert train_config("movinet-finetune", optimizer="sgd").epsilon is None
     with pytest.raises(UsageError, match="--no-nesterov"):
-        with_settings_file("mpact-c3d", {"optimizer": "adamw", "nesterov": False})
+        train_config("mpact-c3d", optimizer="adamw", nesterov=False)
 
 
 def test_an_earlier_run_may_hold_what_it_ignored_and_a_typed_file_may_not(tmp_path):
     earlier = (FORMATS / "run-v1" / "settings.toml").read_text()
     (file := tmp_path / "settings.toml").write_text(earlier.replace("nesterov = true", "nesterov = false"))
-    settings = with_settings_file(file, {})
+    settings = train_config(file)
     assert (settings.segments, settings.loop, settings.nesterov) == (None, None, True)
     file.write_text("nesterov = false\nsegments = false\n")
-    assert with_settings_file(file, {"optimizer": "sgd"}).segments is False
+    assert train_config(file, optimizer="sgd").segments is False
     with pytest.raises(UsageError, match="--no-nesterov"):
-        with_settings_file(file, {})
+        train_config(file)

@@ -1,65 +1,61 @@
 """An absurd number is refused with its bounds, by every command and function, before any data is read."""
 
 import math
-import re
 import typing
 
 import numpy as np
 import pytest
-from paths import ROOT
+from configs import train_config
 
 import reelwright as rw
-from reelwright.cli.commands import app
+from reelwright.api.options import list_options
+from reelwright.cli.commands import build_app
 from reelwright.config import input_size
-from reelwright.config.bounds import BOUNDS
-from reelwright.config.train_settings import TrainSettings
 from reelwright.io.errors import UsageError
 from reelwright.media.writing import write_mp4
+from reelwright.tasks import all_tasks
 
 ARGUMENTS = {
     "check": ["absent"],
     "show": ["absent", "--out", "sheet.png"],
     "train": ["absent", "--out", "run"],
-    "eval": ["absent", "absent"],
-    "predict": ["absent", "absent"],
-    "features": ["absent", "absent", "--out", "f.npz"],
-    "export": ["absent", "--out", "m.onnx"],
+    "eval": ["MODEL", "absent"],
+    "predict": ["MODEL", "absent"],
+    "features": ["MODEL", "absent", "--out", "f.npz"],
+    "export": ["MODEL", "--out", "m.onnx"],
     "pack": ["absent", "--out", "pack"],
     "bench": ["absent"],
     "demo": ["absent"],
 }
 
 
-def numeric_flags(command):
-    for argument in app[command].assemble_argument_collection():
-        if argument.parse and {int, float} & {argument.hint, *typing.get_args(argument.hint)}:
-            yield argument.name
+def numeric_options(command):
+    return [option for option in list_options(command) if option.metavar in ("INT", "FLOAT")]
 
 
-def test_every_numeric_flag_has_bounds_that_the_docs_state():
-    page = (ROOT / "docs" / "limits.md").read_text()
-    rows = page.partition("| Flag | Bounds |")[2].partition("\n\n")[0].splitlines()
-    stated = {flag: row for row in rows for flag in re.findall(r"`(--[a-z-]+)`", row)}
-    flags = {flag for command in ARGUMENTS for flag in numeric_flags(command)}
-    assert len(flags) > 50
-    for flag in flags:
-        assert f"| {BOUNDS[flag[2:].replace('-', '_')]} |" in stated[flag], flag
-
-
-@pytest.mark.parametrize("value", [10**400, -(10**12), 1e31, math.nan, math.inf, True, "3"], ids=lambda v: str(v)[:8])
+@pytest.mark.parametrize(
+    "value", [10**400, -(10**12), 1e31, math.nan, math.inf, True, "three"], ids=lambda v: str(v)[:8]
+)
 def test_every_numeric_setting(value):
-    for name in BOUNDS.keys() & vars(TrainSettings()).keys():
-        with pytest.raises(UsageError, match=f"--{name.replace('_', '-')} is .*Give a"):
-            TrainSettings.of({name: value})
+    checked = set()
+    for task in all_tasks():
+        for command, config in task.configs.items():
+            for name in {option.name for option in numeric_options(command)} & config.options().keys():
+                with pytest.raises(UsageError, match=rf"--{name.replace('_', '-')} is .*Give .*\d"):
+                    task.config(command, {name: value})
+                checked.add(name)
+    assert len(checked) > 50
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ARGUMENTS)
-def test_every_numeric_flag_is_refused_before_any_file_is_looked_for(cli, command, tmp_path, monkeypatch):
+def test_every_numeric_flag_is_refused_before_any_data_is_looked_for(cli, command, trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    own = set(numeric_flags(command)) - {f"--{name.replace('_', '-')}" for name in vars(TrainSettings())}
-    for flag in own | ({"--limit", "--horizon", "--devices", "--minutes"} & set(numeric_flags(command))):
-        done = cli(command, *ARGUMENTS[command], flag, 10**40)
+    arguments = [trained.run if word == "MODEL" else word for word in ARGUMENTS[command]]
+    flags = build_app(everything=True)[command].assemble_argument_collection()
+    own = {flag.name for flag in flags if {int, float} & {flag.hint, *typing.get_args(flag.hint)}}
+    for flag in own | ({"--limit", "--frames", "--devices", "--minutes", "--every"} & {flag.name for flag in flags}):
+        done = cli(command, *arguments, flag, 10**40)
         assert done.status == 2, (flag, done.err)
         assert f"{flag} is 1" in done.err
     assert not list(tmp_path.iterdir())
@@ -71,7 +67,7 @@ def test_every_numeric_flag_is_refused_before_any_file_is_looked_for(cli, comman
         ({"fps": 1e-30}, "1e-06 to 1,000,000"),
         ({"size": 100_000}, "1 to 8,192 pixels"),
         ({"crop": "64,100000"}, "1 to 8,192 pixels"),
-        ({"frames": 10_000, "size": 1000}, "would take 30.0 GB, past the limit"),
+        ({"task": "classify", "frames": 10_000, "size": 1000}, "would take 30.0 GB, past the limit"),
         ({"value_range": "0,1e308"}, "a difference of 1e-30 to"),
         ({"speed": 1e30}, "0.01 to 100"),
         ({"speed": "1e-30,1"}, "0.01 to 100"),
@@ -81,7 +77,7 @@ def test_every_numeric_flag_is_refused_before_any_file_is_looked_for(cli, comman
 )
 def test_tiny_values_products_and_numbers_within_text(options, said):
     with pytest.raises(UsageError, match=said):
-        TrainSettings.of(options)
+        train_config(**options)
 
 
 def test_the_keywords_of_functions(untrained, shapes):

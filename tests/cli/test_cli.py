@@ -9,11 +9,11 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from configs import train_config
 from PIL import Image
 from small_models import QUICK, Tiny
 
 import reelwright as rw
-from reelwright.config.settings_file import with_settings_file
 
 TINY_RUN = ("--no-pretrained", "--steps", 2, "--frames", 4, "--size", 32, "--batch-size", 2, "--precision", "fp32")
 
@@ -75,7 +75,7 @@ def test_train_lists_every_bad_file_or_records_skipping_them(cli, shapes, tmp_pa
 @pytest.mark.slow
 def test_flags_outrank_a_settings_file(cli, trained, shapes, tmp_path):
     saved = trained.run / "settings.toml"
-    assert with_settings_file(saved, {}).steps == 40
+    assert train_config(saved).steps == 40
     result = cli("train", shapes, "--out", tmp_path / "run", "--config", saved, "--epochs=1", "--batch-size", 16)
     assert result.status == 0
     used = json.loads((tmp_path / "run" / "run.json").read_text())
@@ -201,8 +201,13 @@ def test_a_table_for_object_storage_is_refused_before_any_work(cli, tmp_path):
     assert (result.status, "Give a local --out" in " ".join(result.err.split())) == (2, True)
 
 
-def test_help_puts_the_main_flags_first_and_each_tasks_own_apart(cli):
-    text = cli("train", "--help").out
-    marks = ["Main options", "--minutes FLOAT", "Reading the data", "--root", "WindowSpec", "--grey", "Segmenting"]
-    places = [text.index(mark) for mark in [*marks, "--paste"]]
-    assert places == sorted(places)
+def test_the_help_fits_a_screen_and_the_rest_is_sorted_by_task(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    short = cli("train", "--help").out
+    assert len(short.splitlines()) <= 24
+    assert "--minutes FLOAT" in short
+    assert "--help-all" in short
+    one_task = cli("train", "--task=forecast", "--help").out
+    assert [flag in one_task for flag in ("--lr", "--grey", "--paste", "--dropout")] == [True, True, False, False]
+    everything = cli("train", "--help-all").out
+    assert all(flag in everything for flag in ("--lr", "--grey", "--paste", "--dropout"))

@@ -160,7 +160,7 @@ def test_a_row_that_is_a_url_goes_by_its_public_name(suffix, trained, home, numb
     assert [example.id for example in examples[1:]] == names
     result = cli("predict", trained.run, data, "--skip-bad", "--out", "found", "--json")
     assert "A URL in a list is never requested" in result.out + result.err
-    assert_clean(home, result, examples, [example.video_source for example in examples])
+    assert_clean(home, result, examples, [example.footage for example in examples])
 
 
 def test_a_password_is_no_class_folder(tmp_path):

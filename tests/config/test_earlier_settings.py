@@ -2,21 +2,24 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
+from configs import train_config
 from paths import TESTS
 from small_models import Tiny
 
 import reelwright as rw
-from reelwright.config.settings_file import with_settings_file
+from reelwright.api.training import changed_settings
 from reelwright.runtime.run_folder import RunFolder
+from reelwright.tasks import get_task
 
 EARLIER = TESTS / "formats" / "run-v1"
 
 
 def test_a_file_of_format_1_names_no_official_split():
     assert "official_split = 1" in (EARLIER / "settings.toml").read_text()
-    assert with_settings_file(EARLIER / "settings.toml", {}).official_split is None
+    assert train_config(EARLIER / "settings.toml").official_split is None
 
 
 def test_what_a_file_says_of_other_data_is_dropped_and_a_typed_flag_is_not(shapes, tmp_path, capsys):
@@ -31,10 +34,10 @@ def test_what_a_file_says_of_other_data_is_dropped_and_a_typed_flag_is_not(shape
 
 def test_an_unfinished_run_of_format_1_resumes_with_the_same_flags_only(tmp_path):
     run = RunFolder(shutil.copytree(EARLIER, tmp_path / "run"))
-    run.description.write_text(json.dumps(run.read() | {"finished": False}))
+    run.description.write_text(json.dumps(json.loads(run.description.read_text()) | {"finished": False}))
 
     def settings(**flags):
-        return with_settings_file(run.settings, flags).to_dict()
+        return partial(changed_settings, get_task("classify"), train_config(run.settings, **flags))
 
     run.refuse_unless_free(settings(), overwrite=False)
     run.refuse_unless_free(settings(official_split=1), overwrite=False)

@@ -7,7 +7,9 @@ import shlex
 import pytest
 from paths import ROOT
 
-from reelwright.cli.commands import app
+from reelwright.cli.commands import build_app
+
+app = build_app(everything=True)
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,7 +32,7 @@ def test_every_command_is_accepted(page):
 def test_every_flag_exists():
     commands = [app[name] for name in app if not name.startswith("-")]
     known = {name for command in commands for one in command.assemble_argument_collection() for name in one.names}
-    of_other_programs = {"--help", "--debug", "--signal", "--max-restarts"}
+    of_other_programs = {"--help", "--help-all", "--debug", "--signal", "--max-restarts"}
     for page in PAGES:
         assert set(re.findall(r"`(--[a-z-]*[a-z])[ `=]", page.read_text())) - known - of_other_programs == set(), (
             page.name

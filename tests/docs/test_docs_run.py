@@ -12,13 +12,14 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from configs import train_config
 from conftest import made_once
 from furnished import SHAPE, furnish, given_names, write_vmz_weights
 from small_sam2 import small_sam2
 from test_docs import PAGES
 
-from reelwright.api import demo, training
-from reelwright.config.settings_file import with_settings_file
+from reelwright.api import training
+from reelwright.data.sources import moving_shapes
 
 NOT_RUN = {
     r"^make ": "builds a virtual environment, or runs these tests",
@@ -106,24 +107,24 @@ def offline(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(timm, "create_model", create)
-    monkeypatch.setattr("reelwright.tasks.segment.trained.published_segmenter", lambda name: small_sam2())
+    monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: small_sam2())
 
 
 @pytest.fixture
 def cut_short(monkeypatch):
     """Under the command line, the demo and `rw.train` alike."""
 
-    def train_only(data, out, train_only=training.train_only, *, config=None, **options):
+    def shortened(data, out, config, options, train=training._train):
         plain = {name: value for name, value in options.items() if isinstance(value, str | int | float | Path)}
-        asked = with_settings_file(config, plain)  # this also judges the options as they were written
+        asked = train_config(config, **plain)  # this also judges the options as they were written
         if asked.model or asked.weights:
             smaller = SMALLER.get(asked.model or "weights", {})
-        elif callable(options.get("model")) or asked.task == "forecast":
+        elif callable(options.get("model")) or asked.needs.raw_arrays:
             smaller = {}
         else:
             smaller = SMALLER["feelvos" if re.search("DAVIS|annotated|masks", str(data)) else None]
         options |= {"minutes": None, "epochs": None, "steps": 2, "batch_size": 2, "precision": "fp32"}
-        return train_only(data, out, config=config, **options | smaller)
+        return train(data, out, config, options | smaller)
 
     def fewer(draw, most, *arguments, **options):
         draw(*arguments, **options | {name: min(value, options.get(name, value)) for name, value in most.items()})
@@ -131,14 +132,14 @@ def cut_short(monkeypatch):
     def map_here(function, jobs, *_, **__):  # each pack would start helper processes
         yield from map(function, jobs)
 
-    monkeypatch.setattr(training, "train_only", train_only)
+    monkeypatch.setattr(training, "_train", shortened)
     monkeypatch.setattr("reelwright.data.packs.jobs.map_in_processes", map_here)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"<svg/>"))  # of reports
     for name, most in {
         "draw_moving_shapes": {"videos_a_class": 3, "size": 32},
         "draw_annotated_shapes": {"videos": 5, "size": 48, "frames": 5},
     }.items():
-        monkeypatch.setattr(demo, name, partial(fewer, getattr(demo, name), most))
+        monkeypatch.setattr(moving_shapes, name, partial(fewer, getattr(moving_shapes, name), most))
 
 
 def run_command(text, cli):

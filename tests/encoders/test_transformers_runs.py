@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy
 
 import reelwright as rw
 from reelwright.encoders import transformers_names
-from reelwright.engine.checkpoints import read_tensors, write_tensors
+from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 
 transformers = pytest.importorskip("transformers")
 

@@ -138,7 +138,7 @@ def test_the_interval_counts_the_cameras_of_held_out_videos(home, tmp_path):
 
 
 def test_the_command_says_what_it_left_out_and_labels_the_rest(model, home, cli, monkeypatch):
-    monkeypatch.setattr("reelwright.tasks.classify.model.load", lambda *_, **__: model)  # its module is our own
+    monkeypatch.setattr("reelwright.api.models.load", lambda *_, **__: model)  # its module is our own
     command = ("eval", model.run, home / "copies")
     result = cli(*command, "--json").json
     assert (result["videos"], result["left_out"], len(result["left_out_videos"])) == (2, 4, 4)

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from configs import train_config
 from drawn import write_video
 from runs import Crash, crash, log_of, loss_that, record_of, rows_of
 from safetensors.torch import load_file
@@ -14,7 +15,6 @@ from small_models import QUICK, Tiny, same_weights
 from torch.nn.functional import cross_entropy
 
 import reelwright as rw
-from reelwright.config.train_settings import TrainSettings
 from reelwright.data.sources.moving_shapes import draw_moving_shapes
 from reelwright.engine import budget, loop
 from reelwright.engine.optimisers import Optimisation
@@ -183,10 +183,10 @@ def test_labels_are_checked_before_anything_is_packed(shapes, tmp_path):
 
 def plan_for(minutes, videos=200, fits=1, may_freeze=True):
     names = [*map(str, range(fits - 1)), "final"]
-    work = budget.Workload(dict.fromkeys(names, videos), dict.fromkeys(names, videos // 5), 3, videos)
-    return budget.make_plan(
-        TrainSettings(minutes=minutes), work, 8, may_freeze, lambda _: budget.Speed(0.5, 0.04), lambda: 5
+    work = budget.Workload(
+        dict.fromkeys(names, videos), dict.fromkeys(names, videos // 5), 3, videos, None if may_freeze else False
     )
+    return budget.make_plan(train_config(minutes=minutes), work, 8, lambda _: budget.Speed(0.5, 0.04), lambda: 5)
 
 
 @pytest.mark.parametrize(("minutes", "fits", "frozen"), [(1, 1, True), (30, 1, False), (5, 6, True), (180, 6, False)])

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from configs import forecast_data, train_config
 from drawn import write_video
 from PIL import Image
 from s3_server import BUCKET, S3Server
@@ -17,8 +18,6 @@ from small_feelvos import SMALL
 from small_models import same_weights
 
 import reelwright as rw
-from reelwright.config.settings_file import with_settings_file
-from reelwright.config.train_settings import TrainSettings
 from reelwright.data.loader import order
 from reelwright.data.loader.batches import endless_batches
 from reelwright.data.packs import remote as remote_packs
@@ -26,7 +25,6 @@ from reelwright.data.packs.recordings import FrameRange, packed_recordings
 from reelwright.io import remote, remote_cache, remote_lease
 from reelwright.io.urls import as_path, url_of
 from reelwright.runtime.run_folder import RunFolder
-from reelwright.tasks.forecast.data import ForecastData
 from reelwright.tasks.forecast.windows import Windows
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -108,7 +106,7 @@ def test_a_url_in_a_local_list_is_never_requested(tmp_path, monkeypatch):
 
 def test_a_settings_file_keeps_its_urls(tmp_path):
     (file := tmp_path / "settings.toml").write_text('root = "s3://bucket/videos"\nval = "gs://bucket/val"\n')
-    plain = with_settings_file(file, {}).to_dict()
+    plain = train_config(file).to_dict()
     assert (plain["root"], plain["val"]) == ("s3://bucket/videos", "gs://bucket/val")
 
 
@@ -179,9 +177,9 @@ def test_a_cache_too_small_for_the_shuffle_is_named(packs, other_machine, monkey
 @slow
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_a_forecaster_reads_few_pieces_at_a_time(url, shapes, monkeypatch, exhaustive):
-    settings, pack = TrainSettings(task="forecast", context=2, horizon=2), rw.pack(shapes, url, lossless=True, limit=12)
-    data = ForecastData.open([pack], settings)
-    windows = Windows([FrameRange.whole(item) for item in packed_recordings(pack)], data.reading, data.variation)
+    pack = rw.pack(shapes, url, lossless=True, limit=12)
+    data = forecast_data(pack, context=2, horizon=2)
+    windows = Windows([FrameRange.whole(item) for item in packed_recordings(pack)], data.spec, data.augmentation)
     monkeypatch.setattr(remote_cache, "PIECE_BYTES", 1)
     monkeypatch.setattr(order, "PIECES_PER_WINDOW", 6)
     epoch = windows.epoch(exhaustive)
@@ -385,7 +383,7 @@ def test_class_folders_lists_and_single_videos(server, url, numbered, tmp_path, 
     (numbered / "list.csv").write_text(rows)
     put(server, numbered, url)
     data = rw.open_dataset(url)
-    assert (data.name, data[0].id, data[0].labels, data[0].video_source.name) == (
+    assert (data.name, data[0].id, data[0].labels, data[0].footage.name) == (
         url,
         "a/0.mp4",
         ("a",),

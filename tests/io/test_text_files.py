@@ -4,11 +4,13 @@ import codecs
 
 import numpy as np
 import pytest
+from configs import train_config
 
 import reelwright as rw
-from reelwright.config.settings import DataSettings
-from reelwright.config.settings_file import read_settings_file
-from reelwright.tasks.examples import open_as_in_training
+from reelwright.config.data import DataConfig
+from reelwright.config.settings_file import SettingsFile
+from reelwright.runtime.run_record import RunRecord
+from reelwright.tasks.as_trained import open_as_in_training
 
 
 @pytest.mark.parametrize(("page", "label"), [("cp1251", "ходьбы"), ("cp1252", "café"), ("cp932", "走る")])
@@ -25,7 +27,7 @@ def test_a_byte_order_mark_outranks_the_option(tmp_path, encoding):
     (tmp_path / "list.csv").write_bytes("\ufeffpath,label\r\na.mp4,ходьбы".encode(encoding))
     assert rw.open_dataset(tmp_path / "list.csv", encoding="cp1252").classes == ("ходьбы",)
     (tmp_path / "run.toml").write_bytes("\ufeffbackground = 'ходьбы'\r\n".encode(encoding))
-    assert read_settings_file(tmp_path / "run.toml") == {"background": "ходьбы"}
+    assert SettingsFile.read(tmp_path / "run.toml").values == {"background": "ходьбы"}
 
 
 def test_class_names_and_labels_files_are_decoded_as_lists_are(tmp_path):
@@ -59,13 +61,15 @@ def test_class_names_and_labels_files_are_decoded_as_lists_are(tmp_path):
 def test_a_mistyped_settings_file_is_told_its_mistake(tmp_path, line, cause, ending):
     (tmp_path / "run.toml").write_bytes(codecs.BOM_UTF8 + b"seed = 1\r\n" + line + ending)
     with pytest.raises(rw.ReelwrightError, match=cause):
-        read_settings_file(tmp_path / "run.toml")
+        train_config(tmp_path / "run.toml")
 
 
 def test_the_code_page_of_a_training_list_is_not_tried_on_another(tmp_path):
     (tmp_path / "list.csv").write_bytes("path,label\na.mp4,шаги".encode("cp1251"))
     with pytest.raises(rw.ReelwrightError, match="line 2: is not UTF-8"):
-        open_as_in_training(tmp_path / "list.csv", DataSettings(), {"settings": {"encoding": "cp1252"}})
+        open_as_in_training(
+            tmp_path / "list.csv", DataConfig(), RunRecord.model_construct(settings={"encoding": "cp1252"})
+        )
 
 
 def test_stored_labels_that_are_not_utf_8_stay_apart():

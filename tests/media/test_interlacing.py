@@ -8,7 +8,7 @@ from drawn import difference, ffmpeg_frames, picture, write_video
 from paths import TESTS
 
 import reelwright as rw
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 
 FORMATS = TESTS / "formats"
 TOP_FIRST = {"options": {"qp": "1", "x264-params": "tff=1"}}
@@ -98,14 +98,14 @@ def with_stored(run, folder, value):
 
 def test_a_flag_outranks_the_setting_of_the_run(trained, tmp_path):
     unflagged = pair(tmp_path)
-    forced = with_stored(trained._trained.folder.path, tmp_path / "run", "always")
+    forced = with_stored(trained.run, tmp_path / "run", "always")
     assert agree(forced, unflagged)
     assert not agree(forced, unflagged, deinterlace=False)
 
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_an_older_run_deinterlaces_flagged_video_only(trained, tmp_path, stored):
-    model = with_stored(trained._trained.folder.path, tmp_path / "run", stored)
+    model = with_stored(trained.run, tmp_path / "run", stored)
     assert agree(model, pair(tmp_path / "flagged", field_order=2))
     assert not agree(model, pair(tmp_path / "unflagged"))
 

@@ -9,7 +9,7 @@ from commands import happens
 
 import reelwright as rw
 from reelwright.encoders.weights.files import read_weights
-from reelwright.engine.checkpoints import read_tensors, write_tensors
+from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 
 REPLACING = """
 import itertools, os, sys

@@ -31,8 +31,8 @@ def test_a_pack_of_each_version_opens_whole(version):
 @pytest.mark.parametrize("version", range(1, layout.FORMAT_VERSION + 1))
 def test_a_pack_with_masks_of_each_version_opens_whole(version):
     (one,) = rw.open_dataset(FORMATS / f"masks-pack-v{version}")
-    masks = one.video_source.masks()
-    assert (one.video_source.frame_names(), numbers_of(one.video)) == (("00000", "00005", "00010"), [0, 5, 10])
+    masks = one.footage.masks()
+    assert (one.footage.frame_names(), numbers_of(one.video)) == (("00000", "00005", "00010"), [0, 5, 10])
     assert (masks.first_seen, masks.palette, masks.read(0).min()) == ({3: 0, 7: 2}, OWN_COLOURS, -1)
     assert one.mask_frames == (0, 2)
     assert np.array_equal(one.masks, [squares(0, (3, 255)), squares(10, (3, 7))])

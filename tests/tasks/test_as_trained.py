@@ -11,8 +11,8 @@ from small_models import Tiny
 from torch import nn
 
 import reelwright as rw
-from reelwright.config.clip_settings import ViewSettings
-from reelwright.config.settings import PackSettings
+from reelwright.config.clips import ClipConfig
+from reelwright.config.data import PackSettings
 from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.loader.views import Views
@@ -40,7 +40,7 @@ def test_a_segmenter_keeps_its_range_of_values_and_its_rate(tmp_path, capsys):
     model, numbers = rw.load(file.parent, precision="fp32"), frames * np.float32(100)
     wanted = rw.load(SEGMENTER, precision="fp32").predict(frames, mask=mask).masks
     found = model.predict(numbers, mask=mask, out=tmp_path / "masks")
-    assert "As in training: --source-fps 7.0 --value-range 0.0,25500.0" in capsys.readouterr().err
+    assert "As in training: --source-fps 7.0 --value-range 0,25500" in capsys.readouterr().err
     assert np.array_equal(found.masks, wanted)
     assert rw.open_video(found.overlay).fps == pytest.approx(7)
     stream = model.stream()
@@ -50,10 +50,10 @@ def test_a_segmenter_keeps_its_range_of_values_and_its_rate(tmp_path, capsys):
 def test_no_loop_and_no_segments_undo_the_run():
     pace = Sampling(8, fps=2.5)
     run = Preprocessing(Sampling(8, segments=True, loop=True), (32, 32), Views(), PackSettings(), pace)
-    assert run.changed_by(ViewSettings()).sampling == run.sampling
-    assert run.changed_by(ViewSettings(loop=False)).sampling == Sampling(8, segments=True)
-    assert run.changed_by(ViewSettings(segments=False)).sampling == Sampling(8, fps=2.5, loop=True)
-    assert run.changed_by(ViewSettings(segments=False, loop=False, stride=3)).sampling == Sampling(8, stride=3)
+    assert run.changed_by(ClipConfig()).sampling == run.sampling
+    assert run.changed_by(ClipConfig(loop=False)).sampling == Sampling(8, segments=True)
+    assert run.changed_by(ClipConfig(segments=False)).sampling == Sampling(8, fps=2.5, loop=True)
+    assert run.changed_by(ClipConfig(segments=False, loop=False, stride=3)).sampling == Sampling(8, stride=3)
 
 
 def test_region_none_undoes_the_run(untrained, shapes, tmp_path):

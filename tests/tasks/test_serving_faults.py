@@ -48,7 +48,7 @@ def test_a_forecaster_names_the_remedy(tmp_path):
 
 
 def test_a_segmenter_names_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr("reelwright.tasks.segment.trained.published_segmenter", lambda name: small_feelvos())
+    monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: small_feelvos())
     model, (frames, ids) = rw.load("sam2.1-tiny"), squares(4)
     write_mp4(video := tmp_path / "clip.mp4", frames, 10)
     (masks := tmp_path / "masks").mkdir()

@@ -9,9 +9,10 @@ from small_models import QUICK, Tiny
 import reelwright as rw
 from reelwright.data.loader.sequences import SequenceBatch
 from reelwright.tasks.classify.models import catalogue
-from reelwright.tasks.classify.unrolling import UnrolledClassifier, UnrolledForecaster
+from reelwright.tasks.classify.unrolling import UnrolledClassifier
 from reelwright.tasks.forecast.models.base import Shape
 from reelwright.tasks.forecast.models.convlstm import ConvLSTM
+from reelwright.tasks.forecast.unrolling import UnrolledForecaster
 
 
 def outputs_of(unrolled, inputs, targets):

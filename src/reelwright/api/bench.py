@@ -3,20 +3,24 @@
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
 import torch
+from annotated_types import Interval
 
 from reelwright.api.peers import PeerReader, installed_peers, write_plain_copy
+from reelwright.api.resolving import configure
+from reelwright.config.base import height_and_width, require_valid
+from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
-from reelwright.config.settings import DataSettings, PackSettings, Size, height_and_width, require_within_bounds
+from reelwright.config.types import Frames, SizeLike, Stride
 from reelwright.data.checks.findings import tell
 from reelwright.data.loader.clips import ClipDataset, ClipKey
 from reelwright.data.loader.cropping import Crop
@@ -42,9 +46,13 @@ class _Copy:
 
 
 def bench(
-    data: Data, settings: DataSettings, *, frames: int, stride: int, size: Size, rounds: int, min_side: int = 0
+    data: Data, options: Mapping[str, Any], *, frames: int, stride: int, size: SizeLike, rounds: int, min_side: int = 0
 ) -> dict[str, Any]:
-    require_within_bounds(frames=frames, stride=stride, rounds=rounds, min_side=min_side)
+    require_valid(Frames, frames=frames)
+    require_valid(Stride, stride=stride)
+    require_valid(Annotated[int, Interval(ge=1, le=1000)], rounds=rounds)
+    require_valid(Annotated[int, Interval(ge=0, le=100_000)], min_side=min_side)
+    _, settings = configure("pack", options, data)
     require_frames_fit(frames, height_and_width(size), "--frames or --size")
     source = open_data(data, settings)
     require_applicable(settings, [source])
@@ -61,7 +69,7 @@ def bench(
     readers: dict[tuple[str, str], Callable[[ClipKey], object]] = {_OURS: clips.load}
     result: dict[str, Any] = {"bytes": {"pack": sum(pack.column("length"))}, "luma_psnr": None}
     with tempfile.TemporaryDirectory() as scratch:
-        if all(isinstance(example.video_source, VideoFile) and not example.video_source.inside for example in source):
+        if all(isinstance(example.footage, VideoFile) and not example.footage.inside for example in source):
             (peers, absent), copies = installed_peers(), _plain_copies(pack, Path(scratch))
             files = {"plain copies": [str(copy.path) for copy in copies], "originals": pack.column("source")}
             for kind, paths in files.items():

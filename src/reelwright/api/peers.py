@@ -9,7 +9,7 @@ import av
 import numpy as np
 from av.video.frame import PictureType
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.loader.cropping import planes_of
 from reelwright.media.container import Location
 from reelwright.media.picture import Converter, Pixels

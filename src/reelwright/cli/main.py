@@ -1,14 +1,17 @@
 """The entry point: parses the arguments, runs a command, and turns errors into a message and an exit status."""
 
+import itertools
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from inspect import BoundArguments
 from types import TracebackType
+from typing import Any
 
 from cyclopts import CycloptsError, MissingArgumentError
 
 from reelwright.cli import printing
-from reelwright.cli.commands import app
+from reelwright.cli.commands import build_app
 from reelwright.io.errors import ReelwrightError, UsageError, problems_in
 from reelwright.io.files import require_local
 from reelwright.io.interrupts import immediate_interrupts
@@ -29,10 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     debug = "--debug" in tokens
     tokens = [token for token in tokens if token != "--debug"]
     try:
-        command, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
-        if command.__name__ == "train":
-            # Only what was typed outranks a settings file, so that command is told which flags those were.
-            bound.arguments["typed"] = _typed_flags(tokens)
+        command, bound = _parse(tokens)
         if tokens[:1] not in (["train"], ["pack"], ["demo"]) and (out := bound.arguments.get("out")):
             require_local(out)
         with immediate_interrupts():
@@ -56,6 +56,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             error = ReelwrightError(f"{type(error).__name__}: {error}\nGive --debug to see where this happened.")
         return _fail(error, tokens)
     return int(status or 0)
+
+
+def _parse(tokens: list[str]) -> tuple[Callable[..., Any], BoundArguments]:
+    words = [word for token in tokens for word in (token.split("=", 1) if token.startswith("--task=") else [token])]
+    task = dict(itertools.pairwise(words)).get("--task") if {"--help", "--help-all", "-h"} & set(tokens) else None
+    app = build_app(task, everything="--help-all" in tokens)
+    tokens = ["--help" if token == "--help-all" else token for token in tokens]
+    return app.parse_args(tokens, exit_on_error=False, print_error=False)[:2]
 
 
 def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -83,11 +91,6 @@ def _absent_flag(error: CycloptsError, tokens: Sequence[str]) -> str | None:
 def _resuming(tokens: Sequence[str]) -> str:
     # In train, --overwrite would start again. In pack it only allows dropping videos.
     return command_text(one for one in tokens if tokens[0] == "pack" or one.partition("=")[0] != "--overwrite")
-
-
-def _typed_flags(tokens: Sequence[str]) -> frozenset[str]:
-    flags = (token.partition("=")[0].removeprefix("--") for token in tokens if token.startswith("--"))
-    return frozenset(flag.removeprefix("no-").replace("-", "_") for flag in flags)
 
 
 def _fail(error: ReelwrightError, tokens: Sequence[str]) -> int:

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reelwright.io.progress import printable
+from reelwright.io.progress import discard, printable
+from reelwright.io.tables import format_table
 
 
 def print_line(text: str = "") -> None:
@@ -14,14 +15,17 @@ def print_line(text: str = "") -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(max(map(len, rows)))]
-    for row in rows:
-        print_line("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip())
+    print_line(format_table(rows))
+
+
+def echo(line: str) -> None:
+    """Print a line at once. If the reader has gone, as after `| head`, raise and print nothing more."""
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        discard(sys.stdout)
+        raise
 
 
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
-
-
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"

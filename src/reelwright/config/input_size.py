@@ -16,7 +16,7 @@ _WORKING_FRAMES = 16
 
 
 def require_input_fits(frames: int, size: tuple[int, int], flags: str, channels: int = 3, batch_size: int = 1) -> None:
-    """Checks what a network is given at once. `flags` names those that would make it less."""
+    """Check what a network is given at once. `flags` names those that would make it less."""
     values = frames * math.prod(size) * channels
     clip = _clip_text(frames, size)
     if values > MAX_CLIP_VALUES:
@@ -27,8 +27,8 @@ def require_input_fits(frames: int, size: tuple[int, int], flags: str, channels:
     _require_memory(what, batch_size * values * _LEAST_BYTES_A_VALUE, flags)
 
 
-def require_classifiable(frames: int, size: tuple[int, int], flags: str) -> None:
-    """Checks one clip for a classifier, whose first layers take far more than their input."""
+def require_clip_fits(frames: int, size: tuple[int, int], flags: str) -> None:
+    """Check one clip for a video network, whose first layers take far more than their input."""
     require_input_fits(frames, size, flags)
     values = min(frames, _WORKING_FRAMES) * math.prod(size) * 3
     _require_memory(_clip_text(frames, size), values * _WORKING_BYTES_A_VALUE, flags)
@@ -43,7 +43,7 @@ def _require_memory(what: str, needed: int, flags: str) -> None:
 
 
 def require_frames_fit(frames: int, size: tuple[int, int], flags: str, bytes_a_pixel: int = 3) -> None:
-    """Checks frames that are held together, as a clip, a batch, a sheet or a forecast is."""
+    """Check frames that are held together, as a clip, a batch, a sheet or a forecast is."""
     needed = frames * math.prod(size) * bytes_a_pixel
     limit = min(MAX_READ_BYTES, usable_memory())
     if needed > limit:

@@ -1,22 +1,23 @@
 """Training settings as one flat TOML file."""
 
 import json
-import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
-from reelwright.config.applicable import TRAINING, refuse_unused, unused
-from reelwright.config.train_settings import TrainSettings
+from reelwright.config.base import Config
 from reelwright.io.errors import UsageError
 from reelwright.io.remote import read_bytes
 from reelwright.io.text_files import decode_text
 from reelwright.io.urls import as_path, url_of
 
+Parsed = TypeVar("Parsed", bound=Config)
+
 RECIPES = Path(__file__).parents[1] / "recipes"
-_RIVALS = (
+_EXCLUSIVE = (
     {"minutes", "epochs", "steps"},
     {"stride", "fps", "segments"},
     {"folds", "val"},
@@ -39,45 +40,71 @@ _MISTAKES = (
 """How people mistype a line, each with its remedy. The first that fits is given."""
 
 
-def read_settings_file(path: Path) -> dict[str, Any]:
-    """One flat TOML file, or the name of a recipe that comes with reelwright. Paths start from the file's folder."""
-    recipes = {file.stem: file for file in sorted(RECIPES.glob("*.toml"))}
-    path = path if path.is_file() else recipes.get(str(path), path)
-    try:
-        text = decode_text(read_bytes(path), path, remedy="Save it as UTF-8.")
-    except OSError as error:
-        raise UsageError(
-            f"{path}: cannot be read ({error.strerror}). Give a file, or one of {', '.join(recipes)}."
-        ) from error
-    values = {name.replace("-", "_"): value for name, value in _parsed(path, text).items()}
-    for name in ("root", "val", "labels", "weights", "masks"):
-        if isinstance(values.get(name), str):
-            if _ESCAPED.search(values[name]):  # "C:\new\train" is valid TOML, with a line feed and a tab
-                raise UsageError(f"{path}: {name} is read as {values[name]!r}. {_BACKSLASH}")
-            values[name] = url_of(values[name]) or path.parent / as_path(values[name])
-    try:
-        TrainSettings.of(values)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
-    return as_meant(values)
+@dataclass(frozen=True)
+class SettingsFile:
+    path: Path | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Read a file, or a recipe that comes with reelwright by its name. Paths start from the file's folder."""
+        recipes = {file.stem: file for file in sorted(RECIPES.glob("*.toml"))}
+        path = path if path.is_file() else recipes.get(str(path), path)
+        try:
+            text = decode_text(read_bytes(path), path, remedy="Save it as UTF-8.")
+        except OSError as error:
+            raise UsageError(
+                f"{path}: cannot be read ({error.strerror}). Give a file, or one of {', '.join(recipes)}."
+            ) from error
+        values = {name.replace("-", "_"): value for name, value in _parse_toml(path, text).items()}
+        for name in ("root", "val", "labels", "weights", "masks"):
+            if isinstance(values.get(name), str):
+                if _ESCAPED.search(values[name]):  # "C:\new\train" is valid TOML, with a line feed and a tab
+                    raise UsageError(f"{path}: {name} is read as {values[name]!r}. {_BACKSLASH}")
+                values[name] = url_of(values[name]) or path.parent / as_path(values[name])
+        return cls(path, values)
+
+    def merge(self, given: Mapping[str, Any], parse: Callable[[Mapping[str, Any]], Parsed], own_loss: bool) -> Parsed:
+        """Return the config of both. What is given outranks the file, also by saying the same in another way."""
+        values = {name: value for name, value in self.values.items() if name != "task"}
+        try:
+            stored = parse(values)
+        except UsageError as error:
+            raise UsageError(f"{self.path}: {error}") from error
+        dropped = placeholders(values, stored)
+        for names in _EXCLUSIVE:
+            if any(given.get(name) is not None and given[name] is not False for name in names):
+                dropped |= names
+        if given.get("schedule", values.get("schedule")) != values.get("schedule"):
+            dropped |= {"decay", "decay_every"}
+        if str(given.get("crops")) in ("0", "3"):
+            dropped.add("crop_share")
+
+        def parse_both() -> Parsed:
+            return parse({name: value for name, value in values.items() if name not in dropped} | dict(given))
+
+        dropped |= _unused(parse_both(), own_loss) - _unused(stored)
+        config = parse_both()
+        config.refuse_unused(own_loss=own_loss)
+        return config
 
 
-def as_meant(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A run of format 1 stored false for a switch that was not given, split 1 for no split, and what it ignored."""
+def placeholders(values: Mapping[str, Any], config: Config) -> set[str]:
+    """Return the settings that a run of format 1 stored without meaning them. `config` is `values`, parsed.
+
+    It stored false for a switch that was not given, split 1 for no split, and whatever it ignored.
+    """
     if not all(isinstance(values.get(name), bool) for name in (*_SWITCHES, "nesterov", "skip_bad")):
-        return dict(values)
-    unset = {name for name in _SWITCHES if not values[name]} | _unused(values)
-    if values.get("official_split") == 1:
-        unset.add("official_split")
-    return {name: value for name, value in values.items() if name not in unset}
+        return set()
+    names = {name for name in _SWITCHES if not values[name]} | _unused(config)
+    return names | {"official_split"} if values.get("official_split") == 1 else names
 
 
-def _unused(values: Mapping[str, Any], own_loss: bool = False) -> set[str]:
-    every = vars(TrainSettings()) | dict(values) | {"own_loss": own_loss}
-    return {name for _, names in unused(every, TRAINING) for name in names}
+def _unused(config: Config, own_loss: bool = False) -> set[str]:
+    return {name for rule in config.unused(own_loss=own_loss) for name in rule.names.split()}
 
 
-def _parsed(path: Path, text: str) -> dict[str, Any]:
+def _parse_toml(path: Path, text: str) -> dict[str, Any]:
     lines = re.split(r"\r\n?|\n", text)
     try:
         return tomllib.loads("\n".join(lines))
@@ -90,26 +117,8 @@ def _parsed(path: Path, text: str) -> dict[str, Any]:
         raise UsageError(f"{path}, line {number}: {line[:100]} is not TOML. {advice}") from error
 
 
-def with_settings_file(
-    path: str | os.PathLike[str] | None, given: Mapping[str, Any], own_loss: bool = False
-) -> TrainSettings:
-    """What is given outranks the file, also where it is another way to say the same thing, or leaves it no use."""
-    values = {} if path is None else read_settings_file(as_path(path))
-    for rivals in _RIVALS:
-        if any(given.get(name) is not None and given[name] is not False for name in rivals):
-            values = {name: value for name, value in values.items() if name not in rivals}
-    if given.get("schedule", values.get("schedule")) != values.get("schedule"):
-        values = {name: value for name, value in values.items() if not name.startswith("decay")}
-    if given.get("crops") in (0, 3):
-        values.pop("crop_share", None)
-    outranked = _unused(values | dict(given), own_loss) - _unused(values)
-    settings = TrainSettings.of({name: value for name, value in values.items() if name not in outranked} | dict(given))
-    refuse_unused(settings, TRAINING, own_loss=own_loss)
-    return settings
-
-
 def settings_file_text(values: Mapping[str, Any]) -> str:
-    """JSON spells flat values as TOML does, but for the delete character."""
+    """Return the values as TOML, which spells flat ones as JSON does, but for the delete character."""
     lines = (
         f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items() if value is not None
     )

@@ -1,15 +1,19 @@
-"""Turns a budget into steps. This happens once, and the plan is stored, so that a resumed run is the same run."""
+"""Turns a budget in minutes, epochs or steps into a plan."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import torch
 
-from reelwright.config.train_settings import TrainSettings
+from reelwright.config.training import TrainConfig
+from reelwright.engine.loop import Batches
+from reelwright.engine.train_step import TrainStep
+from reelwright.runtime import distributed
+from reelwright.runtime.run_record import Plan
 
-CALIBRATION_CLIPS = 48
-"""Read at the start of a fit, to standardise the head's input."""
 WATCHED_VIDEOS = 200
 """Validated along the way, by one clip each. Early stopping watches them all."""
 
@@ -17,6 +21,7 @@ _SHARE_PLANNED = 0.93
 _REPORT_SECONDS = 3.0
 _FIT_OVERHEAD_SECONDS = 0.7
 _FEWEST_STEPS = 10
+_LEAST_TIMED_SECONDS = 1.0
 # With less than this, tuning the backbone does worse than a head on its frozen features.
 _EPOCHS_TO_TUNE, _STEPS_TO_TUNE = 5, 100
 _HEAD_STEPS, _HEAD_EPOCHS, HEAD_BATCH, _HEAD_STEP_SECONDS = 300, 30, 64, 0.004
@@ -42,28 +47,18 @@ class Workload:
     train_videos: Mapping[str, int]
     """For each fit."""
     val_videos: Mapping[str, int]
-    clips_a_video: float
-    distinct_videos: int
+    clips_a_video: float = 1
+    distinct_videos: int = 1
+    """The videos that a frozen backbone would compute features of."""
+    freeze: bool | None = False
+    """Whether only the head learns, on features that are computed once. With None the budget decides."""
     least_steps: int = 0
     """With no budget given, the run is lengthened for these, and shortened to `most_steps`."""
     most_steps: float = math.inf
     usual_minutes: float | None = None
     """With no budget given. By default they follow from the number of videos."""
     watched_videos: int = WATCHED_VIDEOS
-    calibration_clips: int = CALIBRATION_CLIPS
-
-
-@dataclass(frozen=True)
-class Plan:
-    steps: dict[str, int]
-    validate_every: dict[str, int]
-    batch_size: int
-    frozen: bool = False
-    """Only the head learns, from features that are computed once for all fits."""
-    views: int = 0
-    """The random clips of each video that those features include, beside its fixed ones."""
-    minutes: float | None = None
-    expected_seconds: float | None = None
+    calibration_clips: int = 0
 
 
 def default_minutes(videos: int, fits: int) -> float:
@@ -78,17 +73,16 @@ def default_batch_size(videos: int, device: str, clip_bytes: int) -> int:
 
 
 def make_plan(
-    settings: TrainSettings,
+    settings: TrainConfig,
     work: Workload,
     batch_size: int,
-    may_freeze: bool,
     measure: Callable[[float], Speed],
     spent: Callable[[], float],
 ) -> Plan:
     """`measure` takes the seconds that it may use, and `spent` gives those used since packing."""
     clips_a_step = batch_size * settings.accumulate
     if settings.steps or settings.epochs:
-        frozen = bool(settings.freeze_backbone)
+        frozen = bool(work.freeze)
         steps = {
             fit: settings.steps or math.ceil((settings.epochs or 1) * videos / clips_a_step)
             for fit, videos in work.train_videos.items()
@@ -103,24 +97,24 @@ def make_plan(
         settings.minutes or work.usual_minutes or default_minutes(work.train_videos["final"], len(work.train_videos))
     )
     speed = measure(min(20, minutes * 60 * 0.02))
-    if not settings.minutes and not may_freeze and not settings.freeze_backbone:
+    if not settings.minutes and work.freeze is False:
         needed = work.least_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + spent()
         minutes = max(minutes, min(_MOST_LENGTHENED_MINUTES, math.ceil(needed / 60)))
     seconds = (minutes * 60 - spent() - _REPORT_SECONDS) * _SHARE_PLANNED
     tuning, tuning_seconds = _tuning_plan(settings, work, batch_size, speed, seconds)
     freezing, freezing_seconds = _freezing_plan(settings, work, speed, seconds)
-    frozen = bool(settings.freeze_backbone)
-    if settings.freeze_backbone is None:
+    frozen = bool(work.freeze)
+    if work.freeze is None:
         steps_made = tuning.steps["final"]
         enough = steps_made >= max(_STEPS_TO_TUNE, _EPOCHS_TO_TUNE * work.train_videos["final"] / clips_a_step)
         # On a huge data set, part of an epoch is all that there is time for.
-        frozen = may_freeze and not enough and (freezing_seconds <= seconds or steps_made < _STEPS_TO_TUNE)
+        frozen = not enough and (freezing_seconds <= seconds or steps_made < _STEPS_TO_TUNE)
     plan, expected = (freezing, freezing_seconds) if frozen else (tuning, tuning_seconds)
     return replace(plan, minutes=minutes, expected_seconds=round(spent() + expected + _REPORT_SECONDS, 1))
 
 
 def _tuning_plan(
-    settings: TrainSettings, work: Workload, batch_size: int, speed: Speed, seconds: float
+    settings: TrainConfig, work: Workload, batch_size: int, speed: Speed, seconds: float
 ) -> tuple[Plan, float]:
     fits, validations = list(work.train_videos), 12 if settings.early_stop else 4
     watched = sum(
@@ -136,7 +130,7 @@ def _tuning_plan(
     return plan, fixed + len(fits) * steps * speed.step_seconds
 
 
-def _freezing_plan(settings: TrainSettings, work: Workload, speed: Speed, seconds: float) -> tuple[Plan, float]:
+def _freezing_plan(settings: TrainConfig, work: Workload, speed: Speed, seconds: float) -> tuple[Plan, float]:
     fits, videos = list(work.train_videos), work.train_videos["final"]
     batch_size = settings.batch_size or HEAD_BATCH
     steps = max(_HEAD_STEPS, math.ceil(_HEAD_EPOCHS * videos / batch_size))
@@ -153,3 +147,18 @@ def _freezing_plan(settings: TrainSettings, work: Workload, speed: Speed, second
 
 def _most_views(work: Workload, feature_bytes: int) -> int:
     return min(_MOST_VIEWS, min(_MOST_HELD_CLIPS, _MOST_HELD_BYTES // feature_bytes) // work.distinct_videos)
+
+
+def time_steps(step: TrainStep, batches: Batches, accumulate: int, seconds: float) -> tuple[float, int]:
+    """Return the seconds of a real step at a learning rate of 0, and how many were made. Two warm it up."""
+    times: list[float] = []
+
+    def wants_more() -> bool:
+        wanted = max(seconds, _LEAST_TIMED_SECONDS) if len(times) < 5 else seconds
+        return bool(distributed.all_reduce_sum([times[-1] - times[1] < wanted])[0])
+
+    with closing(batches):
+        while len(times) < 3 or wants_more():
+            step.step([next(batches) for _ in range(accumulate)], rate=0.0)
+            times.append(time.monotonic())
+    return (times[-1] - times[1]) / (len(times) - 2), len(times)

@@ -1,24 +1,16 @@
-"""Weights and checkpoints as safetensors, so that loading never runs a pickle."""
+"""A fit's checkpoint: its weights, its optimiser and how far it has come."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from reelwright.encoders.transfer import saved_parameters
-from reelwright.encoders.weights.integrity import CHECKSUM_KEY, checksum_metadata, damage_in
-from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import atomic_path
-
-_IF_DAMAGED = "Restore it, or train again with --overwrite."
+from reelwright.encoders.weights.tensor_files import open_tensors, write_tensors
 
 
 @dataclass
@@ -41,42 +33,6 @@ class Position:
 
 def snapshot(network: nn.Module) -> dict[str, Tensor]:
     return {name: value.detach().to("cpu", copy=True) for name, value in network.state_dict().items()}
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-    plain = {
-        name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()
-    }
-    with atomic_path(path) as partial:
-        partial.touch()
-        usual_mode = partial.stat().st_mode
-        try:
-            save_file(plain, partial, (metadata or {}) | checksum_metadata(plain))
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
-        partial.chmod(usual_mode)  # safetensors leaves it to its owner alone
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    with _opened(path) as file:
-        # Cloned, to be aligned as fresh tensors are: a kernel's last bits may depend on that.
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        metadata = file.metadata() or {}
-        damage = damage_in(path, tensors, metadata)
-    if damage:
-        raise ReelwrightError(f"{path}: is damaged ({damage}). {_IF_DAMAGED}")
-    return tensors, {key: value for key, value in metadata.items() if key != CHECKSUM_KEY}
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        # The default backend opens the path twice, and so mixes two files if a save comes between.
-        with safe_open(path, "pt", backend="pread") as file:
-            yield file
-    except (OSError, SafetensorError) as error:
-        raise ReelwrightError(f"{path}: is missing or damaged ({error}). {_IF_DAMAGED}") from error
 
 
 def save_checkpoint(
@@ -132,6 +88,6 @@ def logged_until(checkpoint: Path) -> int:
     """The last step that a fit which resumes from there does not log again."""
     if not checkpoint.exists():
         return 0
-    with _opened(checkpoint) as file:
+    with open_tensors(checkpoint) as file:
         position = Position(**json.loads(file.metadata()["position"]))
     return position.step - bool(position.awaiting_validation)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.remote import status
@@ -11,6 +11,7 @@ from reelwright.io.remote_cache import local_copy
 from reelwright.io.urls import as_path, url_of
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.run_record import RunRecord
 from reelwright.runtime.seen_footage import SeenFootage
 
 
@@ -18,19 +19,23 @@ from reelwright.runtime.seen_footage import SeenFootage
 class FirstWeights:
     path: Path
     """On this machine."""
-    record: dict[str, Any]
-    """Empty unless `path` is a run folder."""
+    record: RunRecord | None
+    """The record, if `path` is a run folder."""
 
     @classmethod
     def at(cls, place: Path) -> Self:
         run = RunFolder(path := _local(place))
-        return cls(path, run.finished() if run.description.is_file() else {})
+        return cls(path, run.finished(RunRecord) if run.description.is_file() else None)
+
+    @property
+    def weights_file(self) -> Path:
+        return RunFolder(self.path).weights if self.record else self.path
 
     def own_file(self) -> Path:
         """For a task that reads no other library's weights, so that a folder must be a run."""
         if not self.path.is_dir():
             return self.path
-        (run := RunFolder(self.path)).finished()
+        (run := RunFolder(self.path)).finished(RunRecord)
         return run.weights
 
 
@@ -52,7 +57,7 @@ def _local(place: Path) -> Path:
     if (stored := status(url)) is None:
         if not (run := RunFolder(place)).description.exists():
             raise ReelwrightError(f"{url}: is no file and no run folder. Correct --weights.")
-        run.finished()
+        run.finished(RunRecord)
         return run.local
     above, _, name = url.rpartition("/")
     if status(f"{above}/run.json") and (copy := RunFolder(as_path(above)).local / name).exists():

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,18 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelwright.engine.checkpoints import Position, load_checkpoint, read_tensors, save_checkpoint, snapshot
+from reelwright.encoders.weights.tensor_files import read_tensors
+from reelwright.engine.checkpoints import Position, load_checkpoint, save_checkpoint, snapshot
 from reelwright.engine.ema import ModelEma
 from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.prefetch import copied_ahead
-from reelwright.engine.train_step import Batch, Objective, TrainStep
+from reelwright.engine.train_step import Batch, Objective, Piece, TrainStep
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.interrupts import deferred_interrupts, immediate_interrupts
 from reelwright.io.progress import ProgressBar, say
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 
-Pairs = Generator[Batch, None, None]
+Batches = Generator[Batch, None, None]
 Log = Callable[[dict[str, float]], None]
 
 _CHECKPOINT_SECONDS, _SECONDS_AT_RISK = 60.0, 3.0
@@ -38,7 +38,7 @@ class Fit:
     title: str
     network: nn.Module
     objective: Objective
-    batches: Callable[[int], Pairs]
+    batches: Callable[[int], Batches]
     """From the given batch on."""
     steps: int
     optimisation: Optimisation
@@ -47,7 +47,7 @@ class Fit:
     checkpoint: Path
     batch_size: int | None = None
     """Over all processes."""
-    saved: Callable[[], None] = lambda: None
+    on_saved: Callable[[], None] = lambda: None
     freeze_norm: bool = False
     checkpoint_steps: int | None = None
     keep: Callable[[int], None] | None = None
@@ -66,7 +66,7 @@ def train(fit: Fit, log: Log) -> Position:
     position, batches_a_step = state.position, fit.optimisation.accumulate
     if position.awaiting_validation:
         log(state.validated())
-    recent: defaultdict[str, list[float]] = defaultdict(list)
+    recent: list[dict[str, float]] = []
     last_step, now = fit.stop_at or fit.steps, time.monotonic()
     with (
         closing(fit.batches(position.step * batches_a_step)) as loaded,
@@ -78,28 +78,17 @@ def train(fit: Fit, log: Log) -> Position:
             pairs = [next(batches) for _ in range(batches_a_step)]
             position.waiting_seconds += time.monotonic() - now
             figures, rate = state.step(pairs)
-            for name, value in figures.items():
-                recent[name].append(value)
+            recent.append(figures)
             validating = fit.validate is not None and _due(position.step, fit.validate_every, last_step)
             if validating or _due(position.step, math.ceil(fit.steps / _RECORDS_A_FIT), last_step):
-                means = {name: float(np.mean(values)) for name, values in recent.items()}
-                record = {"step": position.step, "lr": rate, **means}
+                record = {"step": position.step, "lr": rate, **_means(recent)}
                 recent.clear()
                 if validating:
                     position.awaiting_validation = record
                 else:
                     log(record)
-
             position.seconds, now = position.seconds + time.monotonic() - now, time.monotonic()
-            # Validation can take long and is broken off at once, so what came before it is saved first.
-            at_risk = (validating or position.step == last_step) and now - state.saved_at > _SECONDS_AT_RISK
-            stop, due, at_risk = map(
-                bool, distributed.all_reduce_sum([interrupted.is_set(), state.checkpoint_due(), at_risk])
-            )
-            if stop or due or at_risk:
-                state.save(kept=stop or due)
-            if stop:
-                raise KeyboardInterrupt
+            state.save_if_due(interrupted.is_set(), pausing=validating or position.step == last_step)
             if validating:
                 with immediate_interrupts():
                     if interrupted.is_set():  # while saving
@@ -154,10 +143,19 @@ class _State:
         position.seconds += time.monotonic() - before
         return record
 
-    def checkpoint_due(self) -> bool:
-        if every := self._fit.checkpoint_steps:
-            return self.position.step % every == 0
-        return self.position.step == 1 or time.monotonic() - self._scheduled_at > _CHECKPOINT_SECONDS
+    def save_if_due(self, interrupted: bool, pausing: bool) -> None:
+        """Save if any process finds a checkpoint due, and then raise if any was interrupted."""
+        now = time.monotonic()
+        step = self.position.step
+        every = self._fit.checkpoint_steps
+        due = step % every == 0 if every else step == 1 or now - self._scheduled_at > _CHECKPOINT_SECONDS
+        # Validation can take long and is broken off at once, so what came before it is saved first.
+        at_risk = pausing and now - self.saved_at > _SECONDS_AT_RISK
+        stop, due, at_risk = map(bool, distributed.all_reduce_sum([interrupted, due, at_risk]))
+        if stop or due or at_risk:
+            self.save(kept=stop or due)
+        if stop:
+            raise KeyboardInterrupt
 
     def save(self, kept: bool) -> None:
         fit, position, scaler = self._fit, self.position, self._stepper.scaler
@@ -169,7 +167,7 @@ class _State:
             if fit.keep and kept:
                 fit.keep(position.step)
             save_checkpoint(fit.checkpoint, fit.network, self._stepper.optimizer, copies, position)
-            fit.saved()
+            fit.on_saved()
 
         distributed.run_on_rank0(write)
         self.saved_at = time.monotonic()
@@ -198,6 +196,11 @@ def _watch_for_plateau(fit: Fit, position: Position, loss: float) -> None:
         # The window after a fall is only measured.
         position.plateaus, position.last_window_loss = position.plateaus + flat, None if flat else mean
         position.window_losses.clear()
+
+
+def _means(steps: list[dict[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for figures in steps for name in figures)
+    return {name: float(np.mean([figures[name] for figures in steps if name in figures])) for name in names}
 
 
 def _due(step: int, every: int, last_step: int) -> bool:
@@ -235,3 +238,10 @@ def _diverged(fit: Fit, position: Position) -> ReelwrightError:
         f"The loss or the weights are not finite at step {position.step:,}, so training stopped. {kept} "
         "Train again with --overwrite and a lower --lr, or with --precision fp32."
     )
+
+
+def in_pieces(batches: Batches, pieces: Callable[[Sequence[Tensor], Tensor], Iterator[Piece]]) -> Batches:
+    with closing(batches):
+        for batch in batches:
+            assert isinstance(batch, tuple)
+            yield pieces(*batch)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from reelwright.config.train_settings import TrainSettings
+from reelwright.config.training import OptimConfig
 from reelwright.engine.muon import Muon, hidden_matrices
 
 _RATES = {"sgd": 20.0, "rmsprop": 0.1}
@@ -18,7 +18,7 @@ _SQUARES_KEPT = 0.9
 
 @dataclass(frozen=True)
 class Optimisation:
-    """The fields are those of `TrainSettings`."""
+    """The fields are those of `OptimConfig`."""
 
     optimizer: str
     lr: float
@@ -38,7 +38,7 @@ class Optimisation:
     bias_gradient: float = 1.0
 
     @classmethod
-    def of(cls, settings: TrainSettings, adamw_rate: float, usual: str = "adamw") -> Self:
+    def of(cls, settings: OptimConfig, adamw_rate: float, usual: str = "adamw") -> Self:
         optimizer = settings.optimizer or usual
         defaults: dict[str, Any] = {
             "optimizer": optimizer,

@@ -12,15 +12,16 @@ from torch import Tensor, nn
 
 from reelwright.encoders.per_sample_rng import drawn_for
 from reelwright.encoders.stages import Norm, hold_frozen_norms
+from reelwright.engine.fabric import make_fabric
 from reelwright.engine.optimisers import Optimisation
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.out_of_memory import within_memory
-from reelwright.tasks.classify.models.base import Classifier
-from reelwright.tasks.forecast.models.base import Forecaster
 
 Pair = tuple[Sequence[Tensor], Tensor]
 """A batch, as the network's inputs and the targets."""
+Loss = Callable[[Tensor, Tensor], Tensor]
+"""A user's own loss."""
 Objective = Callable[[Any, Tensor], dict[str, Tensor]]
 """From outputs and targets to `loss`, and other figures to log."""
 
@@ -39,7 +40,18 @@ class Piece(NamedTuple):
 Batch = Pair | Iterator[Piece]
 
 
-class _Judged(nn.Module):
+class WithLoss(nn.Module):
+    """A loss that is a module may have weights of its own, which learn and are saved with the network's."""
+
+    def __init__(self, network: nn.Module, loss: Loss | None) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss if isinstance(loss, nn.Module) else None
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.network(*inputs)
+
+
+class _WithObjective(nn.Module):
     """With the loss inside, DistributedDataParallel sees that a loss's own weights are used."""
 
     def __init__(self, network: nn.Module, objective: Objective, device: torch.device) -> None:
@@ -68,16 +80,16 @@ class TrainStep:
         self._optimisation, self._freeze_norm, self._batch_size = optimisation, freeze_norm, batch_size
         self._untried = hardware.device == "cpu"
         self._hardware = hardware
-        self._fabric = hardware.fabric()
+        self._fabric = make_fabric(hardware)
         # Fabric would round float inputs to half precision, which autocast does not do when the model is used.
         self._fabric.strategy.precision.convert_input = lambda data: data  # type: ignore[method-assign]
         self.scaler: torch.amp.GradScaler | None = getattr(self._fabric.strategy.precision, "scaler", None)
         # Fabric cannot clip scaled gradients for a fused optimiser.
         self.optimizer = optimisation.build(network.to(self._fabric.device), fused=self.scaler is None)
-        ours = (module for module in network.modules() if isinstance(module, Classifier | Forecaster))
+        ours = (module for module in network.modules() if getattr(module, "short_norm_memory", False))
         self._momenta = {norm: norm.momentum or 0.1 for one in ours for norm in one.modules() if isinstance(norm, Norm)}
-        judged = _Judged(network, objective, self._fabric.device)
-        self._network, self._optimizer = self._fabric.setup(judged, self.optimizer)
+        with_objective = _WithObjective(network, objective, self._fabric.device)
+        self._network, self._optimizer = self._fabric.setup(with_objective, self.optimizer)
 
     @property
     def shared_scale(self) -> float:

@@ -1,227 +1,269 @@
-"""What training any task into a run folder takes: its record, and one fit after another, each resumable."""
+"""The one trainer. It plans a task's job, makes one resumable fit after another, and writes the run folder."""
 
 import hashlib
 import json
 import statistics
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from reelwright.config.train_settings import TrainSettings
 from reelwright.data.checks.findings import by_kind
+from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 from reelwright.engine import loop
-from reelwright.engine.budget import Plan
-from reelwright.engine.checkpoints import Position, logged_until, read_tensors, snapshot, write_tensors
-from reelwright.engine.leaks import LeakFilter
-from reelwright.engine.optimisers import Optimisation
+from reelwright.engine.budget import Speed, time_steps
+from reelwright.engine.checkpoints import Position, logged_until, snapshot
+from reelwright.engine.job import TrainingJob
+from reelwright.engine.outcome import TrainResult, write_outcome
+from reelwright.engine.partition import FINAL
 from reelwright.engine.tensorboard import charted
-from reelwright.engine.train_step import Objective
-from reelwright.io.errors import Problem, ReelwrightError
+from reelwright.engine.train_step import TrainStep, WithLoss
+from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import writing_to
 from reelwright.io.progress import count_text, duration_text, say, warn
 from reelwright.runtime import distributed
-from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.distributed import run_on_rank0
 from reelwright.runtime.run_folder import RunFolder
-from reelwright.runtime.seen_footage import SeenFootage
-from reelwright.tasks.classify.loss import Loss, WithLoss
+from reelwright.runtime.run_record import FitRecord, Plan, RunRecord
 
 _FINDINGS_KEPT_A_KIND = 1000
 
 
-def recorded(findings: Iterable[Problem]) -> list[dict[str, str]]:
-    return [asdict(problem) for kind in by_kind(findings) for problem in kind[:_FINDINGS_KEPT_A_KIND]]
+class Trainer:
+    """Every process has one. Only the first touches the run folder."""
 
+    def __init__(self, task: str, job: TrainingJob[Any, Any, Any], folder: RunFolder) -> None:
+        self.task = task
+        self.job = job
+        self.folder = folder
+        self.config = job.config
+        self._learnt = WithLoss(job.network, job.inputs.loss)
+        self._first_weights = snapshot(self._learnt)
 
-def recorded_findings(findings: Sequence[Problem]) -> dict[str, list[dict[str, str]]]:
-    return {
-        "skipped": [asdict(problem) for problem in findings if problem.severity == "error"],
-        "findings": recorded(problem for problem in findings if problem.severity == "warning"),
-    }
+    def run(self) -> TrainResult:
+        """Resume the unfinished run in the folder, or start one, and finish it."""
+        job = self.job
+        with closing(job):
+            self._announce_split()
+            job.announce()
+            record = self._begin()
+            self._announce_plan(record.plan)
+            job.begin(record, self.folder.checkpoints)
+            scored = {name: self._finish_fit(name, record) for name in record.plan.steps}
+            job.network.load_state_dict(run_on_rank0(lambda: read_tensors(self.folder.weights)[0]))
+            record.steps = record.fits[FINAL].step
+            record.hardware = str(job.hardware)
+            return run_on_rank0(lambda: write_outcome(self.folder, job, record, scored))
 
-
-def _layout_digest(tensors: Mapping[str, Tensor]) -> str:
-    shapes = [(name, list(tensor.shape)) for name, tensor in tensors.items()]
-    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()
-
-
-class Run(ABC):
-    run: RunFolder
-    settings: TrainSettings
-    hardware: Hardware
-    network: nn.Module
-    loss: Loss | None
-    optimisation: Optimisation
-    started: float
-    """When packing ended, by `time.monotonic`."""
-
-    @abstractmethod
-    def execute(self) -> None: ...
-
-    @abstractmethod
-    def _new_record(self) -> dict[str, Any]:
-        """With the `plan`. Making it may change the weights."""
-
-    @property
-    def freeze_norm(self) -> bool:
-        return bool(self.settings.freeze_norm)
-
-    def _spent(self) -> float:
-        return time.monotonic() - self.started
-
-    def _begin(self, data_digest: str, history: SeenFootage, screening: LeakFilter[Any]) -> tuple[dict[str, Any], Plan]:
-        """Takes up the unfinished run in the folder or starts one, and leaves the first weights in the network."""
-        if note := screening.leak_note():
-            warn(note)
-        learnt = WithLoss(self.network, self.loss)
-        self._first_weights, self._results = snapshot(learnt), dict[str, dict[str, Any]]()
-        inputs = {"data": data_digest, "model": _layout_digest(self.network.state_dict())}
-        if any(other != inputs for other in distributed.all_gather(inputs)):
-            raise ReelwrightError("The processes found different data or models. Give every machine the same files.")
-        if record := distributed.run_on_rank0(lambda: not self.settings.overwrite and self._resumable(inputs)):
-            say(f"Resuming the unfinished run in {self.run.path}.")
+    def _announce_split(self) -> None:
+        partition = self.job.partition
+        split = partition.split
+        noun = partition.leaks.noun
+        if len(split.folds) > 1:
+            sizes = f"{len(split.folds)} folds of {count_text(len(partition.fits[FINAL].train), noun)}"
         else:
-            new = {"finished": False} | self._new_record()
-            new |= {"settings": self.settings.to_dict(), "optimisation": asdict(self.optimisation), "inputs": inputs}
-            record = distributed.run_on_rank0(lambda: self._written(new))
-        distributed.run_on_rank0(lambda: self.run.write_settings(self.settings))
-        distributed.run_on_rank0(lambda: history.write(self.run))
-        plan = Plan(**record["plan"])
-        self._first_weights = distributed.run_on_rank0(
-            lambda: self._kept_for_folds() if len(plan.steps) > 1 else self._first_weights
-        )
-        if plan.batch_size < distributed.world_size():
-            warn(
-                f"a batch of {plan.batch_size} leaves some of the {distributed.world_size()} processes idle. "
-                "Raise --batch-size."
-            )
-        learnt.load_state_dict(self._first_weights)
-        if plan.minutes and not self.settings.minutes:
+            trained = count_text(len(split.folds[0].train), noun)
+            sizes = f"{trained} to train on and {len(partition.leaks.counted):,} to validate"
+        say(f"{sizes}." if split.by_order else f"{sizes}, split {split.method}.")
+        for caution in filter(None, [split.warning(noun), partition.leaks.leak_note()]):
+            warn(caution)
+
+    def _announce_plan(self, plan: Plan) -> None:
+        if plan.batch_size < (processes := distributed.world_size()):
+            warn(f"a batch of {plan.batch_size} leaves some of the {processes} processes idle. Raise --batch-size.")
+        if plan.minutes and not self.config.minutes:
             say(f"No budget was given, so this run takes up to {plan.minutes:g} min. --minutes sets another.")
         if plan.minutes and (plan.expected_seconds or 0) > plan.minutes * 60:
             needed = duration_text(plan.expected_seconds or 0)
             warn(f"the shortest useful run takes about {needed} here, so this one will go over its budget.")
-        return record, plan
+        samples = count_text(plan.batch_size * self.config.accumulate, self.job.sample_noun)
+        each = " for each fit" if len(plan.steps) > 1 else ""
+        steps = count_text(plan.steps[FINAL], "step")
+        say(f"Training {self.job.subject(plan)} on {self.job.hardware}: {steps} of {samples}{each}.")
 
-    def _resumable(self, inputs: dict[str, str]) -> dict[str, Any] | None:
-        """Version 1 of the run folder knows a model of transformers by the names and order of its installed layers."""
-        layers: dict[str, Tensor] = {}
-        for name, part in self.network.named_children():
-            layers |= part.state_dict(prefix=f"{name}.")
-        if self.run.description.exists() and self.run.read()["inputs"].get("model") == _layout_digest(layers):
-            inputs = inputs | {"model": _layout_digest(layers)}
-        return self.run.resumable(inputs)
-
-    def _written(self, record: dict[str, Any]) -> dict[str, Any]:
-        self.run.clear()
-        self.run.write(record)
+    def _begin(self) -> RunRecord:
+        """Take up the unfinished run's record or write a new one, and leave the first weights in the network."""
+        inputs = {"data": self.job.digest(), "model": _layout_digest(self.job.network.state_dict())}
+        if any(other != inputs for other in distributed.all_gather(inputs)):
+            raise ReelwrightError("The processes found different data or models. Give every machine the same files.")
+        if record := run_on_rank0(lambda: None if self.config.overwrite else self._resumable(inputs)):
+            say(f"Resuming the unfinished run in {self.folder.path}.")
+        else:
+            record = run_on_rank0(partial(self._start_folder, self._new_record(inputs)))
+        run_on_rank0(lambda: self.folder.write_settings(self._settings()))
+        # It is written at once, as a kept checkpoint may start another run.
+        run_on_rank0(lambda: self.job.partition.seen.write(self.folder))
+        self._first_weights = run_on_rank0(partial(self._shared_first_weights, record.plan))
+        self._learnt.load_state_dict(self._first_weights)
         return record
 
-    def _kept_for_folds(self) -> dict[str, Tensor]:
-        """A user's module is trained in place, so on resuming it may have seen what the next fold holds out."""
-        if not (first := self._file("all fits", "first")).exists():
-            write_tensors(first, self._first_weights)
-        return read_tensors(first)[0]
+    def _settings(self) -> dict[str, Any]:
+        return {"task": self.task} | self.config.to_dict()
 
-    def _make_fits(
-        self, record: dict[str, Any], fit: Callable[[str], tuple[Position, Mapping[str, Tensor]]]
-    ) -> Iterator[dict[str, Tensor]]:
-        """Gives what each validated fit scored. In the end the network is the last one, and `record` is filled."""
-        for name in record["plan"]["steps"]:
-            if not distributed.run_on_rank0((done := self._file(name, "done")).exists):
-                WithLoss(self.network, self.loss).load_state_dict(self._first_weights)
-                distributed.run_on_rank0(partial(self._store, name, *fit(name)))
-            tensors, metadata = distributed.run_on_rank0(partial(read_tensors, done))
-            self._results[name] = json.loads(metadata["position"])
-            if tensors:
-                yield tensors
-        self.network.load_state_dict(distributed.run_on_rank0(lambda: read_tensors(self.run.weights)[0]))
-        record |= {"steps": self._results["final"]["step"], "fits": self._results, "hardware": str(self.hardware)}
+    def _resumable(self, inputs: dict[str, str]) -> RunRecord | None:
+        if not self.folder.description.exists():
+            return None
+        record = self.folder.read(self.job.record_type)
+        # Version 1 of the run folder knows a model of transformers by the names and order of its installed layers.
+        layers: dict[str, Tensor] = {}
+        for name, part in self.job.network.named_children():
+            layers |= part.state_dict(prefix=f"{name}.")
+        if record.inputs.get("data") != inputs["data"]:
+            raise self.folder.taken("an unfinished run whose data was different")
+        if record.inputs.get("model") not in (inputs["model"], _layout_digest(layers)):
+            raise self.folder.taken("an unfinished run whose model was different")
+        return record
 
-    def _store(self, name: str, position: Position, scored: Mapping[str, Tensor]) -> None:
-        if name == "final":
-            self._write_weights(self.run.weights)
-        write_tensors(self._file(name, "done"), scored, {"position": json.dumps(asdict(position))})
+    def _new_record(self, inputs: dict[str, str]) -> RunRecord:
+        """Plan the run. That may time some steps, which changes the weights."""
+        job = self.job
+        plan = job.plan(self._measure, lambda: time.monotonic() - job.started)
+        findings = job.partition.findings
+        warnings = by_kind(problem for problem in findings if problem.severity == "warning")
+        return job.record_type(
+            finished=False,
+            task=self.task,
+            model=job.name,
+            data=job.inputs.data.name,
+            value_range=job.value_range,
+            skipped=[problem for problem in findings if problem.severity == "error"],
+            findings=[problem for kind in warnings for problem in kind[:_FINDINGS_KEPT_A_KIND]],
+            settings=self._settings(),
+            optimisation=asdict(job.optimisation),
+            inputs=inputs,
+            plan=plan,
+            **job.record_fields(),
+        )
+
+    def _measure(self, seconds: float) -> Speed:
+        job = self.job
+        fit = next(iter(job.partition.fits))
+        module = WithLoss(job.module, job.inputs.loss)
+        step = TrainStep(module, job.objective(fit), job.optimisation, job.hardware, job.freeze_norm, job.batch_size)
+        batches = job.batches(fit, job.batch_size, 10**9, 0)
+        return job.speed(fit, *time_steps(step, batches, job.optimisation.accumulate, seconds))
+
+    def _start_folder(self, record: RunRecord) -> RunRecord:
+        self.folder.clear()
+        self.folder.write(record)
+        return record
+
+    def _shared_first_weights(self, plan: Plan) -> dict[str, Tensor]:
+        """Return the weights that every fit starts from.
+
+        With folds they are kept in a file: a user's module is trained in place, so on resuming it may have seen what
+        the next fold holds out.
+        """
+        if len(plan.steps) == 1:
+            return self._first_weights
+        if not (file := self._file("all fits", "first")).exists():
+            write_tensors(file, self._first_weights)
+        return read_tensors(file)[0]
+
+    def _finish_fit(self, name: str, record: RunRecord) -> dict[str, Tensor]:
+        """Make a fit unless it is done, note its end in the record, and return its scores as tensors."""
+        done = self._file(name, "done")
+        if not run_on_rank0(done.exists):
+            self._learnt.load_state_dict(self._first_weights)
+            run_on_rank0(partial(self._store, name, *self._fit(name, record)))
+        tensors, metadata = run_on_rank0(partial(read_tensors, done))
+        record.fits[name] = FitRecord.model_validate_json(metadata["position"])
+        return tensors
+
+    def _fit(self, name: str, record: RunRecord) -> tuple[Position, dict[str, Tensor]]:
+        job = self.job
+        if not run_on_rank0(self._file(name, "last").exists):
+            with distributed.single_process():
+                job.begin_fit(name)
+        items = job.scored_items(name)
+        fit = self._describe_fit(name, record, validated=bool(items))
+        with self._logging(name) as log:
+            position = loop.train(fit, log)
+        summary = f"{fit.title}: {count_text(position.step, 'step')} in {duration_text(position.seconds)}"
+        if not record.plan.frozen:
+            summary += f", {position.waiting_seconds / position.seconds:.0%} of it waiting for data"
+        tensors = {}
+        if items:
+            results = dict(zip(items, job.infer(name, items), strict=True))
+            counted = {item: results[item] for item in job.partition.counted(items)}
+            if headline := job.scorer.headline(job.scorer.metrics(counted)):
+                summary += f"; validation {headline}"
+            tensors = job.scorer.to_tensors(list(results.values())) | run_on_rank0(lambda: job.examples(name, counted))
+        say(f"{summary}.")
+        return position, tensors
+
+    def _describe_fit(self, name: str, record: RunRecord, validated: bool) -> loop.Fit:
+        job = self.job
+        config = self.config
+        plan = record.plan
+        title = "Training" if len(plan.steps) == 1 else "All the data" if name == FINAL else name.capitalize()
+        best_steps = [record.fits[fit].best_step for fit in record.fits if fit != name]
+        # The fit on all the data has nothing to watch, so it stops where the folds did best.
+        stops_early = config.early_stop and best_steps and not validated
+        return loop.Fit(
+            title=title,
+            network=WithLoss(job.module, job.inputs.loss),
+            objective=job.objective(name),
+            batches=partial(job.batches, name, plan.batch_size, plan.steps[name]),
+            steps=plan.steps[name],
+            optimisation=job.optimisation,
+            hardware=job.step_hardware,
+            seed=config.seed,
+            checkpoint=self._file(name, "last"),
+            batch_size=plan.batch_size,
+            on_saved=self.folder.saved,
+            freeze_norm=job.freeze_norm,
+            checkpoint_steps=config.checkpoint_steps,
+            keep=self._keep if name == FINAL and config.keep_checkpoints else None,
+            validate=partial(job.validate, name) if validated else None,
+            validate_every=plan.validate_every[name],
+            patience=config.early_stop,
+            stop_at=statistics.median_low(best_steps) if stops_early else None,
+        )
+
+    def _store(self, name: str, position: Position, scores: Mapping[str, Tensor]) -> None:
+        if name == FINAL:
+            self._write_weights(self.folder.weights)
+        write_tensors(self._file(name, "done"), scores, {"position": json.dumps(asdict(position))})
         self._file(name, "last").unlink(missing_ok=True)
-        self.run.saved()
-
-    def _conclude(self, write_outcome: Callable[[], None]) -> None:
-        if not distributed.rank():
-            write_outcome()
-            self.run.clear_checkpoints()
+        self.folder.saved()
 
     @contextmanager
     def _logging(self, name: str) -> Iterator[Callable[[Mapping[str, float]], None]]:
         if distributed.rank():
             yield lambda figures: None
             return
-        self.run.rewind_log(name, logged_until(self._file(name, "last")))
-        with charted(self.run, name) if self.settings.tensorboard else nullcontext() as chart:
+        self.folder.rewind_log(name, logged_until(self._file(name, "last")))
+        with charted(self.folder, name) if self.config.tensorboard else nullcontext() as chart:
 
             def log(figures: Mapping[str, float]) -> None:
-                self.run.log({"fit": name, **figures})
+                self.folder.log({"fit": name, **figures})
                 if chart:
                     chart(figures)
 
             yield log
 
-    def _train(
-        self,
-        name: str,
-        plan: Plan,
-        network: nn.Module,
-        objective: Objective,
-        batches: Callable[[int], loop.Pairs],
-        validate: Callable[[], dict[str, float]] | None,
-        hardware: Hardware,
-    ) -> tuple[Position, str]:
-        """Gives where the fit ended, and the start of a sentence about it."""
-        settings, best_steps = self.settings, [result["best_step"] for result in self._results.values()]
-        title = "Training" if len(plan.steps) == 1 else "All the data" if name == "final" else name.capitalize()
-        fit = loop.Fit(
-            title=title,
-            network=WithLoss(network, self.loss),
-            objective=objective,
-            batches=batches,
-            steps=plan.steps[name],
-            optimisation=self.optimisation,
-            hardware=hardware,
-            seed=settings.seed,
-            checkpoint=self._file(name, "last"),
-            batch_size=plan.batch_size,
-            saved=self.run.saved,
-            freeze_norm=self.freeze_norm,
-            checkpoint_steps=settings.checkpoint_steps,
-            keep=self._keep if name == "final" and settings.keep_checkpoints else None,
-            validate=validate,
-            validate_every=plan.validate_every[name],
-            patience=settings.early_stop,
-            # The fit on all the data has nothing to watch, so it stops where the folds did best.
-            stop_at=statistics.median_low(best_steps) if settings.early_stop and best_steps and not validate else None,
-        )
-        with self._logging(name) as log:
-            position = loop.train(fit, log)
-        summary = f"{title}: {count_text(position.step, 'step')} in {duration_text(position.seconds)}"
-        if not plan.frozen:
-            summary += f", {position.waiting_seconds / position.seconds:.0%} of it waiting for data"
-        return position, summary
-
     def _keep(self, step: int) -> None:
-        self._write_weights(self.run.kept_file(step))
-        for old in self.run.kept_steps()[: -self.settings.keep_checkpoints]:
-            self.run.kept_file(old).unlink()
+        self._write_weights(self.folder.kept_file(step))
+        for old in self.folder.kept_steps()[: -self.config.keep_checkpoints]:
+            self.folder.kept_file(old).unlink()
 
     def _write_weights(self, target: Path) -> None:
-        """By way of the checkpoints, which are cleared in the end: a kill leaves a hidden file of safetensors' own."""
-        write_tensors(staged := self._file("final", "staged"), self.network.state_dict())
+        """Write by way of the checkpoints, which are cleared in the end: a kill leaves a hidden file of safetensors."""
+        staged = self._file(FINAL, "staged")
+        write_tensors(staged, self.job.network.state_dict())
         with writing_to(target):
             staged.replace(target)
 
     def _file(self, fit: str, kind: str) -> Path:
-        return self.run.checkpoints / f"{fit.replace(' ', '-')}.{kind}.safetensors"
+        return self.folder.checkpoints / f"{fit.replace(' ', '-')}.{kind}.safetensors"
+
+
+def _layout_digest(tensors: Mapping[str, Tensor]) -> str:
+    shapes = [(name, list(tensor.shape)) for name, tensor in tensors.items()]
+    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()

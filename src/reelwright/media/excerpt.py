@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from av.video.frame import VideoFrame
 
-from reelwright.config.settings import Deinterlace, PackSettings, Region
+from reelwright.config.data import Deinterlace, PackSettings, Region
 from reelwright.io.errors import Problem, fault
 from reelwright.media.masks import Masks, slice_masks
 from reelwright.media.picture import Pixels
@@ -93,13 +93,13 @@ class Excerpt(VideoSource):
         return tuple(names[number] for number in self._part().numbers)
 
 
-def framed(video_source: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
+def framed(footage: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
     """Apply a region and a deinterlacing mode. A packed source is returned as it is, since packing applied them."""
-    if isinstance(video_source, Excerpt):
-        return replace(video_source, region=region, deinterlace=deinterlace)
-    if isinstance(video_source, Original) and (region or deinterlace != "auto"):
-        return Excerpt(video_source, None, region, deinterlace)
-    return video_source
+    if isinstance(footage, Excerpt):
+        return replace(footage, region=region, deinterlace=deinterlace)
+    if isinstance(footage, Original) and (region or deinterlace != "auto"):
+        return Excerpt(footage, None, region, deinterlace)
+    return footage
 
 
 class _ExcerptVideo(Video):

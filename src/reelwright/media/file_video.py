@@ -15,7 +15,7 @@ import av
 import numpy as np
 from av.video.frame import VideoFrame
 
-from reelwright.config.settings import DataSettings, Deinterlace
+from reelwright.config.data import DataConfig, Deinterlace
 from reelwright.io import remote
 from reelwright.io.errors import Problem, VideoError, fault
 from reelwright.io.file_objects import refuse_file_object
@@ -65,8 +65,8 @@ def open_video(
     """
     refuse_file_object(path)
     refuse_other_url(path)
-    settings = DataSettings.of({"deinterlace": deinterlace, "source_fps": source_fps, "value_range": value_range})
-    location = Location(os.fspath(path), source_fps=settings.source_fps, value_range=settings.black_and_white)
+    settings = DataConfig.of({"deinterlace": deinterlace, "source_fps": source_fps, "value_range": value_range})
+    location = Location(os.fspath(path), source_fps=settings.source_fps, value_range=settings.value_range)
     if url := remote.url_of(path):
         if (stored := remote.status(url)) is None:
             raise fault(url, "missing", "there is no such file", "Check the bucket and the path.")

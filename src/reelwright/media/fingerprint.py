@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import Region
+from reelwright.config.data import Region
 from reelwright.media.signature import Signature
 from reelwright.media.video_source import Arrays, digest_of
 

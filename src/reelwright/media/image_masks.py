@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelwright.config.settings import Mask255
+from reelwright.config.data import Mask255
 from reelwright.io.errors import Problem, fault
 from reelwright.io.processes import heartbeat
 from reelwright.media.mask_ids import IdTable, build_id_table, likely_255, too_many_objects

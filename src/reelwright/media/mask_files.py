@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.config.settings import Mask255
+from reelwright.config.data import Mask255
 from reelwright.io.errors import Problem, ReelwrightError, VideoError, fault
 from reelwright.io.files import Target, atomic_path
 from reelwright.io.progress import count_text, warn

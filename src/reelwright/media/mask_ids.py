@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from reelwright.config.settings import Mask255
+from reelwright.config.data import Mask255
 from reelwright.io.errors import Problem, VideoError, fault
 from reelwright.io.limits import MAX_OBJECTS
 from reelwright.media.mask_values import COLOUR_FLAG, ValueStats

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import Mask255, Region
+from reelwright.config.data import Mask255, Region
 from reelwright.io.errors import Problem, fault
 
 Ids = NDArray[np.int16]

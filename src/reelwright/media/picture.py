@@ -11,7 +11,7 @@ from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from reelwright.config.settings import Deinterlace, PackSettings, Region
+from reelwright.config.data import Deinterlace, PackSettings, Region
 from reelwright.io.errors import fault
 from reelwright.media.tone_mapping import HDR_FORMAT, HLG, PQ, tone_map
 from reelwright.media.value_range import ValueRange

@@ -19,7 +19,7 @@ from av.container import InputContainer
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 
-from reelwright.config.settings import Deinterlace
+from reelwright.config.data import Deinterlace
 from reelwright.io.errors import Problem, UsageError, VideoError
 from reelwright.io.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
 from reelwright.io.redaction import public_name, with_quoted_password
@@ -140,9 +140,9 @@ def _has_protocol(scheme: str) -> bool:
     return True
 
 
-def play(video_source: VideoSource, deinterlace: Deinterlace) -> Playing:
+def play(footage: VideoSource, deinterlace: Deinterlace) -> Playing:
     """Stream uncropped frames, whatever the source's region. A video file gives them as they are decoded."""
-    whole = video_source.original if isinstance(video_source, Excerpt) and not video_source.span else video_source
+    whole = footage.original if isinstance(footage, Excerpt) and not footage.span else footage
     if isinstance(whole, VideoFile):
         return Playing(whole.name, lambda playing: _read_file(playing, whole))
     return Playing(
@@ -166,8 +166,8 @@ def _read_file(playing: Playing, file: VideoFile) -> Moments:
     playing.warnings += scan.result.problems
 
 
-def _read_opened(playing: Playing, video_source: VideoSource) -> Moments:
-    with video_source.open() as video:
+def _read_opened(playing: Playing, footage: VideoSource) -> Moments:
+    with footage.open() as video:
         playing.fps = video.fps
         playing.timed = video.timed
         playing.length_seconds = len(video) / video.fps

@@ -11,7 +11,7 @@ from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.io.errors import Problem
 from reelwright.media.failed_recording import FailureDetector
 from reelwright.media.picture import Converter, Geometry, Pixels, samples_of

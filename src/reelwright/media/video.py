@@ -9,7 +9,7 @@ import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
-from reelwright.config.settings import Deinterlace, PackSettings
+from reelwright.config.data import Deinterlace, PackSettings
 from reelwright.io.errors import FrameIndexError, Problem, ReelwrightError
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.progress import bytes_text

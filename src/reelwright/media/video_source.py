@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reelwright.config.settings import Deinterlace
+from reelwright.config.data import Deinterlace
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import Location, fingerprint, probe_duration
 from reelwright.media.file_video import open_file

@@ -1,17 +1,13 @@
 """Chooses the device and the precision from what the machine really has."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
-from lightning_fabric import Fabric
-from lightning_fabric.plugins.environments.lightning import LightningEnvironment
-from lightning_fabric.strategies.ddp import DDPStrategy
 
-from reelwright.config.settings import Device, Precision
+from reelwright.config.types import Device, Precision
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import owns_process, reuse_freed_memory, usable_cores
 from reelwright.io.progress import count_text
@@ -22,7 +18,6 @@ from reelwright.runtime.float32 import full_float32
 from reelwright.runtime.mps import mps_is_usable
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_FABRIC_PRECISIONS: dict[str, Any] = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}
 _MOST_WORKERS = 16
 
 
@@ -56,25 +51,6 @@ class Hardware:
             f", in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
         )
 
-    def fabric(self) -> Fabric:
-        with _without_fabrics_notes():
-            return self._launched_fabric()
-
-    def _launched_fabric(self) -> Fabric:
-        fabric = Fabric(
-            accelerator=self.device,
-            devices=[torch.cuda.current_device()] if self.device == "cuda" else 1,
-            # Which weights take part can differ from batch to batch, and `loop` shares the buffers when they matter.
-            strategy=DDPStrategy(find_unused_parameters=True, broadcast_buffers=False)
-            if distributed.world_size() > 1
-            else "auto",
-            precision=_FABRIC_PRECISIONS[self.precision],
-            plugins=_Formed(),
-        )
-        if distributed.world_size() > 1:
-            fabric.launch()
-        return fabric
-
     @contextmanager
     def autocast(self) -> Iterator[None]:
         half = _HALF_TYPES.get(self.precision)
@@ -90,17 +66,6 @@ class Hardware:
         return full_float32() if self.precision == "fp32" else nullcontext()
 
 
-@contextmanager
-def _without_fabrics_notes() -> Iterator[None]:
-    logger = logging.getLogger("lightning_fabric.utilities.rank_zero")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def kept_random_state(device: str) -> AbstractContextManager[None]:
     """Gives the caller its random numbers back after `torch.manual_seed`, which seeds every GPU too."""
     if device == "mps":
@@ -112,23 +77,6 @@ def kept_random_state(device: str) -> AbstractContextManager[None]:
 def take_own_gpu() -> None:
     """A launcher may show each process all of its machine's GPUs, or only one."""
     torch.cuda.set_device(launched_place().local_rank % torch.cuda.device_count())
-
-
-class _Formed(LightningEnvironment):
-    """Tells Fabric that the team is there already, whatever started it, and that each process has one device."""
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    def world_size(self) -> int:
-        return distributed.world_size()
-
-    def global_rank(self) -> int:
-        return distributed.rank()
-
-    def local_rank(self) -> int:
-        return 0
 
 
 def _fastest_precision(device: str) -> str:

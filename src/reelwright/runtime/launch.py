@@ -18,7 +18,6 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from reelwright.config.settings import require_within_bounds
 from reelwright.io import ranks
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.runtime import distributed
@@ -37,7 +36,6 @@ _launch_numbers = itertools.count()
 def launch(work: Callable[[], Result], devices: int | None, device: str) -> Result:
     """Call `work` in each process: those of torchrun or srun, or else this one and `devices` - 1 new ones."""
     process = ranks.launched_place()
-    require_within_bounds(devices=devices)
     if process.size > 1 and devices != 1:
         if devices and process.size % devices:
             raise UsageError(f"--devices is {devices}, and {process.size} processes were launched. Leave it out.")

@@ -3,7 +3,7 @@
 import torch
 from torch.torch_version import TorchVersion
 
-from reelwright.config.settings import Device
+from reelwright.config.types import Device
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import say
 

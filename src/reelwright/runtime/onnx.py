@@ -1,14 +1,17 @@
-"""Turns a module into ONNX, and opens the result for a check."""
+"""Exports a module to ONNX. Nothing is written that disagrees with the original in ONNX Runtime."""
 
 import json
 import logging
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from reelwright.data.packs.input_files import InputFiles
@@ -16,7 +19,10 @@ from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.extras import extra
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, Outputs
+from reelwright.io.progress import bytes_text, say
 from reelwright.runtime.run_folder import RunFolder
+
+Array = NDArray[Any]
 
 CHECKED_BATCHES = (1, 3)
 """Neither is the one that is traced."""
@@ -33,26 +39,66 @@ def onnx_file(out: PathLike, run: RunFolder | None, overwrite: bool) -> OutputFi
     return Outputs("export", InputFiles(run.own_files() if run else ()), overwrite).file(path)
 
 
-def traced(
-    name: str,
-    form: nn.Module,
-    inputs: Mapping[str, Tensor],
-    outputs: Sequence[str],
-    axes: list[dict[int, Any]],
-    metadata: Mapping[str, Any],
-    rewrite: bool = True,
-) -> bytes:
-    """Unless `rewrite`, constants are folded, and fusing operations is left to the runtime."""
+@dataclass(frozen=True, kw_only=True)
+class OnnxExport:
+    """What a task gives to be exported."""
+
+    module: nn.Module
+    inputs: Mapping[str, Tensor]
+    """Example inputs by name, for a batch of 2. An input named `state` takes the second output of the step before."""
+    outputs: Sequence[str]
+    metadata: Mapping[str, Any]
+    cases: Callable[[int], Iterable[tuple[dict[str, Array], Array]]]
+    """From a batch size to inputs, each with the output that the original gives by the code that predicts."""
+    compare: Callable[[Array, Array], tuple[float, bool]]
+    """From the original's outputs and the export's to their difference, and whether it is small enough."""
+    unit: str
+    """What the difference is measured in, such as "of the range"."""
+    free_lengths: Collection[str] = ()
+    """The inputs whose second axis may have any length."""
+    rewrite: bool = True
+    """Whether the exporter fuses operations. Otherwise only constants are folded, and the runtime does the rest."""
+
+    def write(self, name: str, target: OutputFile) -> None:
+        say(f"Exporting {name}, which can take a minute.")
+        content = _trace(name, self)
+        with _session(name, content) as session:
+            results = [self.compare(*pair) for batch in CHECKED_BATCHES for pair in self._outputs(session, batch)]
+        difference = float(np.max([difference for difference, _ in results]))
+        if not all(agrees for _, agrees in results):
+            raise ReelwrightError(
+                f"{name}: its export disagrees with it in ONNX Runtime, by up to {difference:.2g} {self.unit}, so "
+                "nothing was written. A module must not be random in eval mode, or branch on its input."
+            )
+        with target.writing() as partial:
+            partial.write_bytes(content)
+        say(f"In ONNX Runtime its {bytes_text(len(content))} give the same results, to {difference:.1g} {self.unit}.")
+
+    def _outputs(self, session: Any, batch: int) -> Iterator[tuple[Array, Array]]:
+        state = (
+            {"state": np.zeros((batch, self.inputs["state"].shape[1]), np.float32)} if "state" in self.inputs else {}
+        )
+        for inputs, expected in self.cases(batch):
+            actual, *next_state = session.run(None, inputs | state)
+            state = dict(zip(state, next_state, strict=True))
+            yield expected, actual
+
+
+def _trace(name: str, export: OnnxExport) -> bytes:
+    batch = torch.export.Dim("batch")
+    axes = [
+        {0: batch, 1: torch.export.Dim("steps")} if key in export.free_lengths else {0: batch} for key in export.inputs
+    ]
     # The exporter swaps in kernels for a free length. Those cached by an earlier export would win, and fix the length.
     for recurrent in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
         getattr(recurrent, "_dispatch_cache", {}).clear()
     try:
         with _quietly(), torch.no_grad():
             program: Any = torch.onnx.export(
-                form,
-                tuple(inputs.values()),
-                input_names=list(inputs),
-                output_names=outputs,
+                export.module.eval(),
+                tuple(export.inputs.values()),
+                input_names=list(export.inputs),
+                output_names=export.outputs,
                 dynamic_shapes=axes,
                 opset_version=_OPSET,
                 dynamo=True,
@@ -60,11 +106,11 @@ def traced(
                 optimize=False,
             )
             _fold_constants(program.model)
-            if rewrite and not _has_epsilon(program.model):
+            if export.rewrite and not _has_epsilon(program.model):
                 program.optimize()
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
-        program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+        program.model.metadata_props.update({key: json.dumps(value) for key, value in export.metadata.items()})
         return bytes(program.model_proto.SerializeToString())
     except Exception as error:  # whatever a module makes the exporter raise
         raise _failed(name, "cannot be exported", error) from error
@@ -85,7 +131,7 @@ def _has_epsilon(model: Any) -> bool:
 
 
 @contextmanager
-def running(name: str, content: bytes) -> Iterator[Any]:
+def _session(name: str, content: bytes) -> Iterator[Any]:
     runtime = extra("onnxruntime", "onnx", "Export")
     options = runtime.SessionOptions()
     options.log_severity_level = 4

@@ -1,72 +1,40 @@
 """A run's report: one HTML page that needs no other file, no network and no script."""
 
 import base64
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-from numpy.typing import NDArray
+from markupsafe import Markup
 
+from reelwright.data.checks.findings import by_kind
 from reelwright.io.errors import Problem
-from reelwright.runtime.plots import curves
+from reelwright.runtime.run_record import RunRecord
 
-_MOST_CLASSES_IN_MATRIX = 20
+_HERE = Path(__file__).parent
 
 
-def page(template: str, /, **values: Any) -> str:
+def render(template: Path, **values: Any) -> Markup:
+    """Fill a Jinja template, with every value escaped."""
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("reelwright", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader(template.parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     pages.filters["base64"] = lambda data: base64.b64encode(data).decode()
     pages.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.1%}"
     pages.filters["figure"] = lambda value: "n/a" if value is None else f"{value:.4g}"
-    return pages.get_template(f"tasks/{template}/report.html.jinja").render(**values)
+    return Markup(pages.get_template(template.name).render(**values))
 
 
-@dataclass(frozen=True)
-class Mistake:
-    id: str
-    truth: str
-    guess: str
-    confidence: float
-    webp: bytes | None
+def default_sections(metrics: dict[str, Any], curves: bytes) -> Markup:
+    """Return a card for each number among the metrics, and the training curves."""
+    numbers = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    return render(_HERE / "sections.html.jinja", numbers=numbers, curves=curves)
 
 
-@dataclass(frozen=True)
-class Page:
-    """What the report of any task shows."""
-
-    title: str
-    scores: Mapping[str, Any]
-    records: Sequence[Mapping[str, Any]]
-    protocol: str
-    cautions: Sequence[str]
-    facts: Mapping[str, str]
-    skipped: Sequence[Mapping[str, str]]
-    findings: Sequence[Sequence[Problem]]
-    """By kind."""
-
-
-@dataclass(frozen=True)
-class Report(Page):
-    classes: Sequence[str]
-    confusion: NDArray[np.int64] | None
-    """None with several labels a video."""
-    totals: Sequence[int]
-    """Of each class."""
-    examined: int
-    videos: int
-    """Those that were scored, and those in training and validation together."""
-    wrong: int
-    mistakes: Sequence[Mistake]
-
-    def html(self) -> str:
-        return page("classify", **vars(self), curves=curves(self.records), shown=self._most_confused())
-
-    def _most_confused(self) -> list[int]:
-        if self.confusion is None:
-            return []
-        errors = self.confusion - np.diag(np.diag(self.confusion))
-        return sorted(np.argsort(-(errors.sum(0) + errors.sum(1)), kind="stable")[:_MOST_CLASSES_IN_MATRIX].tolist())
+def report_page(
+    title: str, protocol: str, record: RunRecord, findings: list[Problem], sections: Markup, facts: dict[str, str]
+) -> str:
+    """Return the whole page, with a task's own sections below the cautions."""
+    warnings = by_kind(problem for problem in findings if problem.severity == "warning")
+    values = {"cautions": record.cautions, "skipped": record.skipped, "findings": warnings, "facts": facts}
+    return render(_HERE / "page.html.jinja", title=title, protocol=protocol, sections=sections, **values)

@@ -4,17 +4,16 @@ import copy
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import filelock
 
-from reelwright.config.settings import flag
-from reelwright.config.settings_file import as_meant, settings_file_text
-from reelwright.config.train_settings import TrainSettings
+from reelwright.config.base import flag
+from reelwright.config.settings_file import settings_file_text
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import (
     atomic_path,
@@ -31,7 +30,11 @@ from reelwright.io.progress import say
 from reelwright.io.remote import named_as
 from reelwright.io.urls import as_path, url_of
 from reelwright.runtime.run_mirror import REPLACEMENT, RunMirror
-from reelwright.runtime.run_record import require_sound_record
+from reelwright.runtime.run_record import RunRecord
+
+RecordT = TypeVar("RecordT", bound=RunRecord)
+Changes = Callable[[RunRecord], list[str]]
+"""From an unfinished run's record to the settings in which a command differs from it."""
 
 FORMAT_VERSION = 2
 
@@ -90,19 +93,18 @@ class RunFolder:
 
     def is_finished(self) -> bool:
         with suppress(ReelwrightError):
-            return self.description.is_file() and bool(self.read()["finished"])
+            return self.description.is_file() and self.read(RunRecord).finished
         return False
 
-    def read(self) -> dict[str, Any]:
+    def read(self, kind: type[RecordT]) -> RecordT:
         with named_as(str(self.path), self.local):
-            record = read_versioned_json(self.description, "run", FORMAT_VERSION)
-            require_sound_record(self.description, record)
-        return record
+            return kind.parse(self.description, read_versioned_json(self.description, "run", FORMAT_VERSION))
 
-    def finished(self) -> dict[str, Any]:
+    def finished(self, kind: type[RecordT]) -> RecordT:
+        """Return the record of a finished run, or raise."""
         if not self.description.exists():
             raise ReelwrightError(f"{self.path}: is not a run folder. Give the folder that train's --out named.")
-        if not (record := self.read())["finished"]:
+        if not (record := self.read(kind)).finished:
             raise ReelwrightError(f"{self.path}: its training did not finish. Run the same train command to resume.")
         return record
 
@@ -122,22 +124,22 @@ class RunFolder:
     def _named_files(self) -> list[Path]:
         return [self.weights, self.log_file, self.report, self.predictions, self.videos, self.trained_on, self.settings]
 
-    def write(self, record: Mapping[str, Any]) -> None:
+    def write(self, record: RunRecord) -> None:
         versions = {}
         for name in _LIBRARIES:
             with suppress(metadata.PackageNotFoundError):
                 versions[name] = metadata.version(name)
         head = {"format": "reelwright-run", "format_version": FORMAT_VERSION}
-        write_json(self.description, head | dict(record) | {"versions": versions})
+        write_json(self.description, head | record.model_dump(mode="json") | {"versions": versions})
         self.saved()
 
-    def write_settings(self, settings: TrainSettings) -> None:
+    def write_settings(self, settings: dict[str, Any]) -> None:
         """Leaves alone the file of a run that resumes, which the user may have edited for another run."""
         if not self.settings.exists():
             # Reusing the file must not replace another run unasked.
-            write_text(self.settings, settings_file_text(settings.to_dict() | {"overwrite": None}))
+            write_text(self.settings, settings_file_text(settings | {"overwrite": None}))
 
-    def refuse_unless_free(self, settings: Mapping[str, Any], overwrite: bool) -> None:
+    def refuse_unless_free(self, changes: Changes, overwrite: bool) -> None:
         """Cheap, so that it can come before any video is read."""
         if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
             names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
@@ -146,32 +148,29 @@ class RunFolder:
                 raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
         elif not overwrite:
             replacement = self._replacement()
-            (replacement if replacement.description.exists() else self)._require_resumable(settings)
+            (replacement if replacement.description.exists() else self)._require_resumable(changes)
 
-    def _require_resumable(self, settings: Mapping[str, Any]) -> None:
-        record = self.read()
-        if record["finished"]:
-            raise self._taken("a finished run")
-        stored = record["settings"]
-        meant = TrainSettings().to_dict() | as_meant(stored)
-        fixed = (name for name in stored if name not in _FREE_TO_CHANGE)
-        if changed := [name for name in fixed if settings.get(name) not in (stored[name], meant.get(name))]:
+    def _require_resumable(self, changes: Changes) -> None:
+        record = self.read(RunRecord)
+        if record.finished:
+            raise self.taken("a finished run")
+        if changed := [name for name in changes(record) if name not in _FREE_TO_CHANGE]:
             model = "a model, and " if self.local != self._home else ""
-            raise self._taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
+            raise self.taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
         for file in (self.report, self.predictions):
             if file.exists() and not self.weights.exists():  # a run writes its weights first
                 raise ReelwrightError(f"{file}: was not written by this run, and would be lost. Move it elsewhere.")
 
-    def _taken(self, what: str) -> ReelwrightError:
+    def taken(self, what: str) -> ReelwrightError:
         return ReelwrightError(f"{self.path}: holds {what}. Give another --out, or --overwrite to replace it.")
 
     @contextmanager
-    def training(self, settings: Mapping[str, Any], overwrite: bool) -> Iterator[None]:
+    def training(self, changes: Changes, overwrite: bool) -> Iterator[None]:
         """Locks the folder for one run. If it holds a model, that stays until the new run is complete."""
         with self.locked():
             self._point_at(self._home)
             self._move_replacement_in()
-            self.refuse_unless_free(settings, overwrite)  # another command may have come first
+            self.refuse_unless_free(changes, overwrite)  # another command may have come first
             replacement = self._replacement()
             if replacement.description.exists() or (overwrite and self.weights.exists()):
                 say(f"The model in {self.path} stays as it is until this run is complete.")
@@ -215,15 +214,6 @@ class RunFolder:
             yield
         finally:
             lock.release()
-
-    def resumable(self, inputs: Mapping[str, str]) -> dict[str, Any] | None:
-        """The record of an unfinished run, if the folder has one. `inputs` are digests of what it must share."""
-        if not self.description.exists():
-            return None
-        record = self.read()
-        if changed := [name for name in inputs if record["inputs"].get(name) != inputs[name]]:
-            raise self._taken(f"an unfinished run whose {changed[0]} was different")
-        return record
 
     def clear(self) -> None:
         """Removes what a run writes, and nothing that the user put here. The description is left to be replaced."""

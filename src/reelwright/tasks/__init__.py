@@ -1,1 +1,26 @@
-"""What is learnt: targets, losses and metrics."""
+"""The tasks. Each is one folder, and this table is all that the rest of the package knows of it."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from reelwright.io.errors import UsageError
+
+if TYPE_CHECKING:
+    from reelwright.tasks.base import Task
+
+TASKS = {
+    "classify": "reelwright.tasks.classify.task",
+    "forecast": "reelwright.tasks.forecast.task",
+    "segment": "reelwright.tasks.segment.task",
+}
+"""The module that has each task's `TASK`. The first is the default."""
+
+
+def get_task(name: object) -> "Task":
+    if not isinstance(name, str) or name not in TASKS:
+        raise UsageError(f"--task is {name!r}. Give one of {', '.join(TASKS)}.")
+    return importlib.import_module(TASKS[name]).TASK
+
+
+def all_tasks() -> "list[Task]":
+    return list(map(get_task, TASKS))

@@ -1,51 +1,73 @@
-"""How a run's data was described. A model of any task reads new data in the same way, unless it is told otherwise."""
+"""Reads new data as a run's data was described, unless the model is told otherwise."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from reelwright.config.settings import DataSettings, flag
+from reelwright.config.base import flag
+from reelwright.config.data import DataConfig
+from reelwright.data.packs.cache import Data, is_several_sources, open_data
+from reelwright.data.sources.data_flags import require_applicable
+from reelwright.data.sources.dataset import Dataset
+from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import say
-from reelwright.media.pictures import as_rgb
-from reelwright.media.value_range import ValueRange
+from reelwright.runtime.run_record import RunRecord
 
-Described = TypeVar("Described", bound=DataSettings)
+ConfigT = TypeVar("ConfigT", bound=DataConfig)
 
-KEPT_FROM_TRAINING = ("shape", "axes", "source_fps")
-
-
-def as_in_training(settings: Described, record: Mapping[str, Any]) -> Described:
-    """Fills in what the settings leave open from the run's record, and says so."""
-    trained_with = record.get("settings", {})
-    usual = {name: trained_with.get(name) for name in KEPT_FROM_TRAINING}
-    usual["value_range"] = ",".join(map(str, value_range_of(record) or ()))
-    kept = {name: value for name, value in usual.items() if value and getattr(settings, name) is None}
-    if kept:
-        say(f"As in training: {' '.join(f'{flag(name)} {value}' for name, value in kept.items())}.")
-    return replace(settings, **kept)
+_STORAGE = ("shape", "axes", "source_fps", "value_range")
+_EXAMPLES = ("background", "label_separator", "official_split")
+_LAYOUT = ("columns", "keys", "mask_255", "davis_year", "davis_resolution")
+"""Other files may be laid out in another way, so these give way where they do not fit."""
 
 
-def value_range_of(record: Mapping[str, Any]) -> ValueRange | None:
-    """Gives the numbers that stood for black and white in training, whether they were detected or given."""
-    if not record.get("preprocessing", {}).get("pictures", True):  # measurements keep their own units
-        return None
-    if used := record.get("value_range"):
-        return used[0], used[1]
-    if record.get("task") == "classify":  # its record has the range whenever that was used
-        return None
-    return DataSettings(value_range=record.get("settings", {}).get("value_range")).black_and_white
+def _inherited(config: DataConfig, record: RunRecord, names: Iterable[str]) -> dict[str, Any]:
+    """Return the run's values of those options that the config leaves open."""
+    trained = record.data_config.replace(value_range=record.black_and_white)
+    return {name: getattr(trained, name) for name in names if trained.changed(name) and not config.changed(name)}
 
 
-def as_bytes(frames: NDArray[Any], record: Mapping[str, Any]) -> NDArray[Any]:
-    """Scales a stream's frames by the run's range of values. Without one they stay as they are."""
-    value_range = value_range_of(record)
-    are_pictures = frames.dtype.kind in "uif" and frames.ndim == 4 and frames.shape[3] in (1, 3) and frames.size
-    if value_range is None or not are_pictures:
-        return frames
-    low, high = value_range
-    if frames.dtype == np.uint8 and not 0 <= low <= frames.max() <= high <= 255:  # as for an array that is predicted
-        return frames
-    return np.stack([as_rgb(frame, value_range, "<stream>") for frame in frames])
+def _announce(config: DataConfig, names: Collection[str]) -> None:
+    if names:
+        values = config.for_data().to_dict()
+        say(f"As in training: {' '.join(f'{flag(name)} {values[name]}' for name in names)}.")
+
+
+def as_in_training(config: ConfigT, record: RunRecord) -> ConfigT:
+    """Fill in from the run how frames are stored, and say so."""
+    inherited = _inherited(config, record, _STORAGE)
+    config = config.replace(**inherited)
+    _announce(config, inherited)
+    return config
+
+
+def open_as_in_training(data: Data, config: DataConfig, record: RunRecord) -> Dataset:
+    """Open labelled data, so that its examples are built as those of training were."""
+
+    def open_with(*names: str) -> Dataset:
+        inherited = _inherited(config, record, names)
+        filled = config.replace(**inherited)
+        source = open_data(data, filled)
+        used = {name for part in source.parts or [source] for name in part.takes}
+        _announce(filled, [name for name in inherited if name in used])
+        return source
+
+    source = None
+    can_reopen = isinstance(data, str | os.PathLike) or is_several_sources(data)  # a generator is read only once
+    if can_reopen and _inherited(config, record, _LAYOUT):
+        with suppress(ReelwrightError):
+            source = open_with(*_EXAMPLES, *_LAYOUT)
+    if source is None:
+        source = open_with(*_EXAMPLES)
+    refuse_data_flags(config, [source], record)
+    return source
+
+
+def refuse_data_flags(
+    config: DataConfig, sources: Iterable[Dataset], record: RunRecord, also_used: Collection[str] = ()
+) -> None:
+    """Refuse the flags that apply to none of the sources. A value that the run would fill in by itself may stay."""
+    trained = _inherited(DataConfig(), record, (*_STORAGE, *_EXAMPLES, *_LAYOUT))
+    same = [name for name, value in trained.items() if getattr(config, name) == value]
+    require_applicable(config, sources, [*same, *also_used])

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.packs.cache import Data, is_several_sources, open_data
 from reelwright.data.packs.input_files import InputFiles, given_paths
 from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
@@ -14,21 +14,22 @@ from reelwright.data.sources.mnist import built_in
 from reelwright.data.sources.names import is_video_name
 from reelwright.data.sources.paths import video_file
 from reelwright.io.errors import UsageError
+from reelwright.io.files import PathLike
+from reelwright.io.outputs import OutputFile, Outputs
 from reelwright.io.remote import status
 from reelwright.io.urls import url_of
 from reelwright.media.playing import is_live
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.video_source import Original
 from reelwright.runtime.run_folder import RunFolder
-from reelwright.tasks.classify.predictions import Prediction
 
 
-def open_inputs(inputs: Data, settings: DataSettings) -> list[Dataset]:
+def open_inputs(inputs: Data, settings: DataConfig) -> list[Dataset]:
     several = inputs if is_several_sources(inputs) else [inputs]
     return [_open(source, settings) for source in several]
 
 
-def _open(source: Data, settings: DataSettings) -> Dataset:
+def _open(source: Data, settings: DataConfig) -> Dataset:
     if isinstance(source, str | os.PathLike) and not built_in(source) and not url_of(source):
         if is_live(source) and not os.path.exists(source):
             raise UsageError("A camera or a stream has no end, so it has no one label. Give --timeline.")
@@ -38,27 +39,37 @@ def _open(source: Data, settings: DataSettings) -> Dataset:
             source = _one_video(name, video_file(name, settings), settings)
     elif (url := url_of(source)) and is_video_name(url):
         source = _one_video(
-            url, RemoteVideo(url, None, settings.source_fps, settings.black_and_white, status(url)), settings
+            url, RemoteVideo(url, None, settings.source_fps, settings.value_range, status(url)), settings
         )
     return open_data(source, settings, labelled=False)
 
 
-def _one_video(name: str, video: Original, settings: DataSettings) -> ExampleTable:
+def _one_video(name: str, video: Original, settings: DataConfig) -> ExampleTable:
     table = ExampleTable.of(name, [Example(name, (), None, None, video)])
     share_an_image_range(table, settings)
     table.opened_with = settings.for_data()
     return table
 
 
-def files_read(run: RunFolder | None, data: Data, settings: DataSettings, examples: Iterable[Example]) -> InputFiles:
+def files_read(run: RunFolder | None, data: Data, settings: DataConfig, examples: Iterable[Example]) -> InputFiles:
     """Gathers what no output may replace: the data, and the model's own files."""
     return InputFiles([*given_paths(data, settings), *(run.own_files() if run else ())], examples)
 
 
-def is_one_video(inputs: Data, predictions: Sequence[Prediction]) -> bool:
-    """Whether the input is itself the video, and does not just hold one."""
-    if len(predictions) != 1:
-        return False
+def is_the_video(inputs: Data, names: Sequence[str]) -> bool:
+    """Tell whether the input is itself the one video of these names, and does not just hold it."""
     if isinstance(inputs, str | os.PathLike):
-        return Path(predictions[0].path) == Path(inputs).expanduser()
-    return predictions[0].path == "<array>"
+        return list(map(Path, names)) == [Path(inputs).expanduser()]
+    return list(names) == ["<array>"]
+
+
+def table_file(out: PathLike | None, inputs: InputFiles, overwrite: bool) -> OutputFile | None:
+    """Return the CSV that `predict` or `eval` writes. `out` is a .csv, or a folder for predictions.csv."""
+    if out is None:
+        return None
+    path = Path(out).expanduser()
+    if path.suffix.lower() != ".csv":
+        if path.is_file():
+            raise UsageError(f"--out is {path}, which is a file of another kind. Give a .csv or a folder.")
+        path /= "predictions.csv"
+    return Outputs("table of predictions", inputs, overwrite).file(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.io.files import write_csv
+from reelwright.tasks import all_tasks
 
 _FILE = Path(__file__).with_suffix(".csv")
 
@@ -30,8 +31,23 @@ def list_models() -> list[dict[str, Any]]:
         ]
 
 
-if __name__ == "__main__":
-    from reelwright.tasks.classify.models.catalogue import counted_models
+def count_models() -> list[dict[str, Any]]:
+    """Return what the file must hold. This builds every model, which takes a quarter of a minute."""
+    from reelwright.encoders.transfer import learnt_tensors
 
-    models = counted_models()
+    return [
+        {
+            "name": model["name"],
+            "task": task.name,
+            "parameters": sum(tensor.numel() for tensor in learnt_tensors(model["network"]).values()),
+            "classes": model.get("classes"),
+            "pretrained": model["pretrained"],
+        }
+        for task in all_tasks()
+        for model in task.count_models()
+    ]
+
+
+if __name__ == "__main__":
+    models = count_models()
     write_csv(_FILE, list(models[0]), (list(model.values()) for model in models))

@@ -7,12 +7,12 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from configs import train_config
 from drawn import difference, numbers_of, picture, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 
 import reelwright as rw
-from reelwright.config.train_settings import TrainSettings
 from reelwright.data.loader import batches
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.clips import ClipKey
@@ -21,7 +21,7 @@ from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.loader.views import Views
 from reelwright.engine.prefetch import copied_ahead
-from reelwright.tasks.classify.loss import Uint8Input
+from reelwright.tasks.classify.inference import Uint8Input
 
 
 def pictures(clip):
@@ -160,7 +160,7 @@ def test_rendering_agrees_with_scaling_in_rgb(size, flipped):
 
 def test_colours_changed_on_the_device_are_those_of_the_loader(numbered, tmp_path):
     pack, found = rw.pack(numbered, tmp_path / "pack"), []
-    reading = Preprocessing.choose(TrainSettings(frames=3, size=32), pack)
+    reading = Preprocessing.choose(train_config(frames=3, size=32), pack)
     for varied in (Augmentation(jitter=0.5), Augmentation(jitter=0.5, on_device=True), Augmentation()):
         (batch,) = reading.loader(pack, 3, augmentation=varied).load([[ClipKey(0, 0), ClipKey(1, 2), ClipKey(2)]])
         found.append(Uint8Input(torch.nn.Identity())(*batch.inputs) * 255)
@@ -262,6 +262,6 @@ def test_memory_and_open_files_stay_flat(shapes):
 )
 def test_the_default_clip_fits_the_usual_video(tmp_path, frames, rate, wanted):
     pack = rw.pack(write_video(tmp_path / "a.mp4", frames, rate=rate), tmp_path / "pack")
-    sampling = Preprocessing.choose(TrainSettings(), pack).sampling
+    sampling = Preprocessing.choose(train_config(), pack).sampling
     assert (sampling.frames, sampling.fps) == pytest.approx(wanted)
     assert not sampling.pads(frames, rate)

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from configs import train_config
 from drawn import numbers_of
 from hypothesis import given
 from hypothesis import strategies as st
 from small_models import QUICK, Tiny
 
 import reelwright as rw
-from reelwright.config.clip_settings import ClipSettings
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.cropping import Crop
@@ -17,8 +17,8 @@ from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.loader.views import Views
 from reelwright.tasks.classify.labels import LabelledVideos
-from reelwright.tasks.classify.loss import Judged
 from reelwright.tasks.classify.pooling import Pooling
+from reelwright.tasks.classify.scorer import pool_logits
 
 
 def clips_of(views, sampling, count):
@@ -64,9 +64,10 @@ def test_crops_are_the_published_ones():
 def test_pooling_and_clip_accuracy_worked_out_by_hand(pool, wanted):
     logits = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.1, 0.9], [0.3, 0.7]]).log()
     draws = [ClipKey(0, None, 0), ClipKey(0, None, 1), ClipKey(0, None, 2), ClipKey(1, None, 0)]
-    judged = Judged.of(logits, draws, LabelledVideos(None, ("a", "b"), np.array([0, 1]), np.arange(2)), Pooling(pool))
-    assert judged.probabilities == pytest.approx(np.array([wanted, [0.3, 0.7]]))
-    assert (judged.clips.tolist(), judged.clips_right.tolist()) == ([3, 1], [1, 1])
+    data = LabelledVideos(None, ("a", "b"), np.array([0, 1]), np.arange(2))
+    probabilities, clips, right = zip(*pool_logits(logits, draws, data, Pooling(pool)).values(), strict=True)
+    assert np.array(probabilities) == pytest.approx(np.array([wanted, [0.3, 0.7]]))
+    assert (clips, right) == ((3, 1), (1, 1))
 
 
 def test_eval_and_predict_take_the_same_views(shapes, tmp_path):
@@ -96,7 +97,7 @@ def test_the_last_frame_is_what_tsn_says_of_it_alone(stand_in_weights, shapes, t
 
 
 def training_clips(numbered, tmp_path, **options):
-    settings, pack = ClipSettings(frames=5, size="64,96", min_crop=1, **options), rw.pack(numbered, tmp_path / "pack")
+    settings, pack = train_config(frames=5, size="64,96", min_crop=1, **options), rw.pack(numbered, tmp_path / "pack")
     clips = Preprocessing.choose(settings, pack).dataset(pack, Augmentation.of(settings))
     return [clips.load(ClipKey(0, epoch)).frames.permute(0, 2, 3, 1) for epoch in range(30)]
 

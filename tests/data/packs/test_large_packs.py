@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from configs import train_config
 
 import reelwright as rw
-from reelwright.config.train_settings import TrainSettings
 from reelwright.data.checks import survey
+from reelwright.data.loader.mixing import Mix
 from reelwright.data.packs import mapping
-from reelwright.tasks.classify.data import partition
+from reelwright.tasks.classify.data import prepare
 
 
 def resident_kilobytes(path):
@@ -50,6 +51,6 @@ def test_train_says_that_it_compares_very_many_videos_only_as_files(shapes, tmp_
     def leaks(problems):
         return sorted(Path(problem.path).stem for problem in problems if problem.code == "leak")
 
-    assert leaks(partition(pack, None, TrainSettings(), False).findings) == ["same"]
+    assert leaks(prepare(pack, None, train_config(), False, Mix()).partition.findings) == ["same"]
     assert "has over 30 videos, so their pictures are not compared" in capsys.readouterr().err
     assert leaks(rw.check(pack).problems) == ["padded", "same"]

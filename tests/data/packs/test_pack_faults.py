@@ -75,12 +75,12 @@ def content(folder, rows=None):
     found = [pack.classes, asdict(pack.settings), pack.has_masks(), len(pack)]
     for example in pack if rows is None else pack.select(rows):
         found += [example.id, example.labels, example.group, example.split]
-        if (features := example.video_source.arrays().get("features")) is not None:
+        if (features := example.footage.arrays().get("features")) is not None:
             found.append(features.tolist())
             continue
         video = example.video
         found += [video.frames(range(len(video))).tobytes(), video.timestamps.tolist(), video.fps, video.size]
-        found += [example.masks.tobytes(), example.mask_frames] if example.video_source.has_masks else []
+        found += [example.masks.tobytes(), example.mask_frames] if example.footage.has_masks else []
     return found + [pack.column(name) for name in ("frames", "fps", "height", "source_digest")]
 
 
@@ -127,7 +127,7 @@ def test_check_names_just_the_video_with_the_flipped_byte(packed, cli, kind):
     result = cli("check", folder, "--json")
     assert result.status == 1
     assert [(one["path"], one["code"]) for one in errors_of(result)] == [
-        (rw.open_dataset(folder)[1].video_source.name, "damaged")
+        (rw.open_dataset(folder)[1].footage.name, "damaged")
     ]
     assert shard.name in errors_of(result)[0]["message"]
 
@@ -190,7 +190,7 @@ def test_damage_is_not_copied_into_another_pack(packed, tmp_path, kind):
     flip(shard, places[min(100, len(places) // 2)])
     with pytest.raises(BadVideosError, match="fails its checksum") as caught:
         rw.pack(folder, tmp_path / "copy")
-    assert [problem.path for problem in caught.value.problems] == [rw.open_dataset(folder)[1].video_source.name]
+    assert [problem.path for problem in caught.value.problems] == [rw.open_dataset(folder)[1].footage.name]
 
 
 def test_a_pack_with_no_checksums_of_its_index_is_checked_too(tmp_path, cli):

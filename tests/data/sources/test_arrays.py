@@ -42,7 +42,7 @@ def test_npy_is_mapped_and_takes_labels_from_a_file(tmp_path):
     for labels in ("y.npy", "y.txt", "floats.txt", "y.csv"):
         data = rw.open_dataset(tmp_path / "x.npy", labels=tmp_path / labels)
         assert_reads_them(rw.pack(data, tmp_path / "pack", lossless=True))
-    assert isinstance(data[0].video_source.store.read().base, np.memmap)
+    assert isinstance(data[0].footage.store.read().base, np.memmap)
 
 
 def test_an_ambiguous_order_asks_for_axes():

@@ -11,7 +11,6 @@ import pytest
 from paths import TESTS
 
 import reelwright as rw
-from reelwright.api.data import holds_masks
 
 CASES = TESTS / "cases"
 VOID = 255
@@ -25,8 +24,8 @@ def seen_in(example):
         "labels": lambda: list(example.labels),
         "split": lambda: example.split,
         "frames": lambda: len(video),
-        "start_s": lambda: pytest.approx(example.video_source.span.start),
-        "end_s": lambda: pytest.approx(example.video_source.span.end),
+        "start_s": lambda: pytest.approx(example.footage.span.start),
+        "end_s": lambda: pytest.approx(example.footage.span.end),
         "first_frame": lambda: getattr(video, "numbers", [0])[0],
         "frame_0_min": lambda: video.frames([0]).min(),
         "frame_0_max": lambda: video.frames([0]).max(),
@@ -47,7 +46,7 @@ def check_dataset(data, options, examples, task=None, or_refused_with=None):
     for example, expected in zip(opened, examples, strict=True):
         measures = seen_in(example)
         assert {key: measures[key]() for key in expected} == expected
-    assert holds_masks(opened) == (task == "segment" or "masks" in options)
+    assert opened.has_masks() == (task == "segment" or "masks" in options)
 
 
 def check_video(data, frames, read, every_pixel_equals):

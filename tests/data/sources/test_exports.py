@@ -88,9 +88,7 @@ def test_boris_finds_every_interval_among_shuffled_rows(tmp_path_factory, tracks
     path = touch(tmp_path_factory.getbasetemp() / "shuffled", "a.mp4") / "export.csv"
     path.write_text(tabular(*events))
     data = rw.open_dataset(path)
-    assert {(label, e.video_source.span.start, e.video_source.span.end) for e in data for label in e.labels} == set(
-        wanted
-    )
+    assert {(label, e.footage.span.start, e.footage.span.end) for e in data for label in e.labels} == set(wanted)
 
 
 def test_boris_names_unpaired_rows_and_can_go_on_without_them(opened):

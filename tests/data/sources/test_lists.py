@@ -75,7 +75,7 @@ def test_each_form_reads_as_the_clean_one(tmp_path, name):
     (tmp_path / name).write_bytes(FORMS[name]())
     data = rw.open_dataset(tmp_path / name)
     assert described(data) == [(path, (label,), None, None) for path, label in ROWS]
-    assert [example.video_source.name for example in data] == [str(tmp_path / path) for path, _ in ROWS]
+    assert [example.footage.name for example in data] == [str(tmp_path / path) for path, _ in ROWS]
 
 
 @pytest.fixture(scope="module")
@@ -221,7 +221,7 @@ def test_ucf_lists_with_their_groups_and_splits(tmp_path):
         (("HandstandPushups",), "HandStandPushups_g08", "train"),
         (("Archery",), "Archery_g01", "test"),
     ]
-    assert data[0].video_source.name == str(tmp_path / "UCF" / data[0].id)
+    assert data[0].footage.name == str(tmp_path / "UCF" / data[0].id)
     assert rw.open_dataset(tmp_path, official_split=2)[0].group == "Archery_g09"
     ucf11 = touch(tmp_path / "UCF11", "biking/v_biking_03/v_biking_03_01.mpg")
     assert described(rw.open_dataset(ucf11))[0][1:3] == (("biking",), "biking_03")

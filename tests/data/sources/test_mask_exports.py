@@ -88,7 +88,7 @@ def mots(folder, **videos):
 def test_the_ignore_region_is_void_with_or_without_objects(tmp_path):
     folder = mots(tmp_path / "data", a=(10_000, 2003), b=(10_000, 0), c=(1001, 2003))
     for data in (rw.open_dataset(folder), rw.pack(folder, tmp_path / "pack")):
-        found = [example.video_source.masks() for example in data]
+        found = [example.footage.masks() for example in data]
         assert [masks.read(0)[[10, 40], 20].tolist() for masks in found] == [[-1, 1], [-1, 0], [1, 2]]
         assert [list(masks.first_seen) for masks in found] == [[1], [], [1, 2]]
 

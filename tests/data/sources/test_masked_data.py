@@ -14,10 +14,9 @@ from PIL import Image
 from recorded import encoded, example, framed
 
 import reelwright as rw
-from reelwright.api.data import with_stated_task, with_task_of
-from reelwright.config.clip_settings import WindowSettings
-from reelwright.config.settings import DataSettings, PackSettings
-from reelwright.data.packs.cache import cached_pack, holds_masks, open_data, open_validation
+from reelwright.api.resolving import configure, task_for
+from reelwright.config.data import DataConfig, PackSettings
+from reelwright.data.packs.cache import cached_pack, open_data, open_validation
 from reelwright.data.sources.annotated.image_sets import read_image_set
 from reelwright.data.sources.annotated.meta import read_meta
 from reelwright.io.errors import UsageError, VideoError
@@ -52,7 +51,7 @@ def test_davis_follows_its_lists_and_says_what_it_chose(davis, capsys):
     assert [(p.code, "elk" in p.message) for p in data.warnings] == [("unlisted", True)]
     said = capsys.readouterr().err
     assert all(words in said for words in ("lists of 2017", "using 480p", "read as an object"))
-    masks = data[0].video_source.masks()
+    masks = data[0].footage.masks()
     assert (shown_numbers(masks), masks.first_seen) == (EACH, {255: 0})
     assert places(rw.open_dataset(davis.parent)) == places(data)
 
@@ -60,9 +59,7 @@ def test_davis_follows_its_lists_and_says_what_it_chose(davis, capsys):
 def test_davis_by_year_by_resolution_and_by_list(davis):
     older = rw.open_dataset(davis, davis_year=2016)
     assert places(older) == [("elk", "train"), ("bear", "val")]
-    assert [(p.code, "00004" in p.message) for p in older[0].video_source.masks().warnings] == [
-        ("missing-frames", True)
-    ]
+    assert [(p.code, "00004" in p.message) for p in older[0].footage.masks().warnings] == [("missing-frames", True)]
     large = rw.open_dataset(davis, davis_resolution="1080p", skip_bad=True)
     assert (large[0].mask_frames, [p.code for p in large.skipped]) == ((0, 1), ["missing", "missing"])
     assert [one.id for one in rw.open_dataset(davis / "ImageSets/2017/trainval.txt")] == ["bear", "car"]
@@ -87,15 +84,16 @@ def test_the_lists_of_2016_merge_the_objects_of_2017(tmp_path):
 
 def test_one_sequence_is_one_video_with_or_without_its_masks(davis):
     (scored,) = rw.open_dataset(davis / "JPEGImages/480p/car")
-    (given,) = open_data(davis / "JPEGImages/480p/car", DataSettings(), labelled=False)
-    assert scored.video_source.frame_names() == given.video_source.frame_names() == ("00000", "00001", "00002", "00003")
+    (given,) = open_data(davis / "JPEGImages/480p/car", DataConfig(), labelled=False)
+    assert scored.footage.frame_names() == given.footage.frame_names() == ("00000", "00001", "00002", "00003")
     assert (scored.mask_frames, given.masks) == ((0, 1, 2, 3), None)
 
 
 def test_masks_imply_the_task_and_other_tasks_ignore_them(davis, tmp_path):
     def task(data, **options):
-        stated = with_stated_task(WindowSettings(**options), data)
-        return with_task_of(stated, source := open_data(data, stated)).task, len(source), holds_masks(source)
+        stated, config = configure("check", options, data)
+        source = open_data(data, config)
+        return task_for(source, stated).name, len(source), source.has_masks()
 
     assert task(davis) == ("segment", 3, True)
     assert task(davis, task="forecast") == task(davis, horizon=2) == ("forecast", 3, False)
@@ -111,10 +109,10 @@ def test_255_has_one_reading_for_the_data_set(tmp_path, capsys):
     save(tmp_path / "Annotations/480p/b/00001.png", squares(1, (255,)))
     data = rw.open_dataset(tmp_path)
     assert "read as void" in capsys.readouterr().err
-    assert (data[1].video_source.masks().read(1).min(), data[1].masks[1].max()) == (-1, 255)
-    assert rw.open_dataset(tmp_path, mask_255="object")[1].video_source.masks().first_seen == {1: 0, 2: 0, 255: 1}
+    assert (data[1].footage.masks().read(1).min(), data[1].masks[1].max()) == (-1, 255)
+    assert rw.open_dataset(tmp_path, mask_255="object")[1].footage.masks().first_seen == {1: 0, 2: 0, 255: 1}
     shutil.rmtree(tmp_path / "Annotations/480p/a")  # no sampled mask holds 255 now
-    assert [p.code for p in rw.open_dataset(tmp_path)[1].video_source.masks().warnings] == ["mask-255"]
+    assert [p.code for p in rw.open_dataset(tmp_path)[1].footage.masks().warnings] == ["mask-255"]
 
 
 def test_youtube_vos(tmp_path):
@@ -128,10 +126,10 @@ def test_youtube_vos(tmp_path):
     save_masks(tmp_path / "train/Annotations/train1", [20], (1, 2), palette=OWN_COLOURS)
     data = rw.open_dataset(tmp_path)
     assert places(data) == [("train1", "train"), ("valid1", "val")]
-    full, first_only = (one.video_source.masks() for one in data)
+    full, first_only = (one.footage.masks() for one in data)
     assert (shown_numbers(full), full.first_seen, full.warnings) == ({0: 10, 1: 15, 2: 20}, {1: 0, 2: 2}, ())
     assert (first_only.frames, [p.code for p in first_only.warnings]) == ((0,), ["missing-masks"])
-    assert rw.open_dataset(tmp_path / "valid")[0].video_source.frame_names() == tuple(names)
+    assert rw.open_dataset(tmp_path / "valid")[0].footage.frame_names() == tuple(names)
     write(tmp_path / "valid/meta.json", '{"videos": {"lost": {}}}')
     with pytest.raises(rw.ReelwrightError, match=r"lost.*meta\.json names this video"):
         rw.open_dataset(tmp_path)
@@ -146,21 +144,21 @@ def test_feelvos_records_by_split_and_with_frames_that_are_not_annotated(tmp_pat
     records("val", [encoded(squares(0), "PNG")] * 2)
     data = rw.open_dataset(tmp_path)
     assert places(data) == [("train", "train"), ("val", "val")]
-    assert (shown_numbers(masks := data[0].video_source.masks()), masks.first_seen) == ({0: 0, 2: 2}, {255: 0})
+    assert (shown_numbers(masks := data[0].footage.masks()), masks.first_seen) == ({0: 0, 2: 2}, {255: 0})
     with pytest.raises(VideoError, match="2 masks for 3 frames"):
-        data[1].video_source.masks()
-    assert not holds_masks(rw.open_dataset(tmp_path, task="forecast"))
+        data[1].footage.masks()
+    assert not rw.open_dataset(tmp_path, task="forecast").has_masks()
 
 
 def test_a_folder_beside_a_video_is_its_masks_unless_it_holds_frames(tmp_path):
     video = video_with_masks(tmp_path / "one", numbers=[0, 2, 3, 5, 6], frames=7)
     for path in (video, video.parent):
         (one,) = rw.open_dataset(path)
-        assert (one.video_source.frame_names(), one.mask_frames) == (None, (0, 2, 3, 5, 6))
+        assert (one.footage.frame_names(), one.mask_frames) == (None, (0, 2, 3, 5, 6))
         assert np.array_equal(one.masks, [squares(number) for number in (0, 2, 3, 5, 6)])
     assert [one.masks for one in rw.open_dataset(video.parent, task="forecast")] == [None]
     save_frames(tmp_path / "two/a", range(4), "{}.png")
-    assert not holds_masks(rw.open_dataset(write_video(tmp_path / "two/a.mp4", 4, size=SIZE)))
+    assert not rw.open_dataset(write_video(tmp_path / "two/a.mp4", 4, size=SIZE)).has_masks()
 
 
 @pytest.mark.parametrize(
@@ -178,7 +176,7 @@ def test_folders_of_frames_beside_folders_of_masks(tmp_path, frames, masks, expe
         save_masks(tmp_path / "root" / masks.format(name), range(4))
     data = rw.open_dataset(tmp_path / "root")
     assert places(data) == expected
-    assert (shown_numbers(data[-1].video_source.masks()), numbers_of(data[-1].video)) == (EACH, [0, 1, 2, 3])
+    assert (shown_numbers(data[-1].footage.masks()), numbers_of(data[-1].video)) == (EACH, [0, 1, 2, 3])
 
 
 def test_single_images_are_examples_of_one_frame(tmp_path):
@@ -187,8 +185,8 @@ def test_single_images_are_examples_of_one_frame(tmp_path):
     save_masks(tmp_path / "masks", [5], name="x{}_mask.png")
     data = rw.open_dataset(tmp_path, skip_bad=True)
     assert [(one.id, numbers_of(one.video)) for one in data] == [("x3", [3]), ("x5", [5]), ("x7", [7])]
-    assert [shown_numbers(one.video_source.masks()) for one in data[:2]] == [{0: 3}, {0: 5}]
-    assert (holds_masks(data[2:]), [p.path[-6:] for p in data.skipped]) == (False, ["x9.png"])
+    assert [shown_numbers(one.footage.masks()) for one in data[:2]] == [{0: 3}, {0: 5}]
+    assert (data[2:].has_masks(), [p.path[-6:] for p in data.skipped]) == (False, ["x9.png"])
 
 
 def test_masks_may_be_given_for_one_video_or_for_many(tmp_path):
@@ -196,8 +194,8 @@ def test_masks_may_be_given_for_one_video_or_for_many(tmp_path):
     given = save_masks(tmp_path / "data/drawn/here/a", range(4)).parent
     assert [one.mask_frames for one in rw.open_dataset(tmp_path / "data", masks=given)] == [(0, 1, 2, 3), ()]
     one = rw.open_dataset(videos[1], masks=given / "a")
-    assert shown_numbers(one[0].video_source.masks()) == EACH
-    assert not holds_masks(open_validation(videos[0], one.opened_with, one))
+    assert shown_numbers(one[0].footage.masks()) == EACH
+    assert not open_validation(videos[0], one.opened_with, one).has_masks()
     with pytest.raises(UsageError, match="one video's masks"):
         rw.open_dataset(videos, masks=given / "a")
     with pytest.raises(rw.ReelwrightError, match="has no masks for"):
@@ -213,18 +211,18 @@ def test_a_clip_and_a_region_have_their_own_masks_in_a_pack_too(tmp_path):
     pack = rw.pack(data, tmp_path / "pack")
     expected = squares(5, (4, 255, 9)).astype(int)[:24, 2:42]
     for clip, bare in (data, pack):
-        masks = pickle.loads(pickle.dumps(clip.video_source.masks()))
+        masks = pickle.loads(pickle.dumps(clip.footage.masks()))
         assert (masks.frames, masks.first_seen, masks.size) == ((1, 3), {4: 1, 9: 3}, (24, 40))
         assert np.array_equal(masks.read(3), np.where(expected == 255, -1, expected))
         assert (masks.palette, bare.masks) == (OWN_COLOURS, None)
-        assert clip.video_source.frame_names() == ("00002", "00003", "00004", "00005", "00006")
+        assert clip.footage.frame_names() == ("00002", "00003", "00004", "00005", "00006")
     with pytest.raises(UsageError, match="act in packing"):
         rw.open_dataset(pack.path, mask_255="object")
     with open(pack.path / pack.column("shard")[0], "r+b") as shard:
         shard.seek(pack.column("arrays_offset")[0] + 20)
         shard.write(b"harm")
     with pytest.raises(VideoError, match="checksum at mask 1"):
-        pack[0].video_source.masks().read(1)
+        pack[0].footage.masks().read(1)
 
 
 def test_a_pack_scales_frames_and_not_masks_and_follows_their_changes(tmp_path):
@@ -235,10 +233,10 @@ def test_a_pack_scales_frames_and_not_masks_and_follows_their_changes(tmp_path):
     pack = rw.pack(before[0].filter(bool), tmp_path / "pack")
     assert (pack[0].video.size, pack[0].masks.shape) == ((480, 540), (1, 512, 576))
     assert np.array_equal(pack[0].masks[0], mask)
-    keys = {data[0].video_source.fingerprint() for data in before}
+    keys = {data[0].footage.fingerprint() for data in before}
     save(tmp_path / "data/masks/a.png", mask[::-1])
     changed = rw.pack(tmp_path / "data", tmp_path / "pack", mask_255="void")
-    assert len({*keys, before[0][0].video_source.fingerprint()}) == 3
+    assert len({*keys, before[0][0].footage.fingerprint()}) == 3
     assert np.array_equal(changed[0].masks[0], mask[::-1])
     assert changed.mask_digest(0) != pack.mask_digest(0)
     assert PackSettings.for_masks("721,1280").short_side == 722

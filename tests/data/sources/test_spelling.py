@@ -11,7 +11,7 @@ from paths import TESTS
 from small_models import Tiny
 
 import reelwright as rw
-from reelwright.config.settings import DataSettings, PackSettings
+from reelwright.config.data import DataConfig, PackSettings
 from reelwright.data.packs.cache import open_data, open_validation
 from reelwright.data.packs.writer import write_pack
 from reelwright.data.sources.detect import open_source
@@ -42,7 +42,7 @@ def test_folders_arrays_and_joined_data(tmp_path):
 
 def test_validation_data_is_spelt_as_the_training_data(tmp_path):
     train = rw.open_dataset(listed(tmp_path / "train.csv", "a.mp4,right,p1", "b.mp4,left,p2"))
-    val = open_validation(listed(tmp_path / "val.csv", "c.mp4,Right,P1", "d.mp4,Right,P3"), DataSettings(), train)
+    val = open_validation(listed(tmp_path / "val.csv", "c.mp4,Right,P1", "d.mp4,Right,P3"), DataConfig(), train)
     assert [row[1:3] for row in described(val)] == [(("right",), "p1"), (("right",), "P3")]
 
 
@@ -58,11 +58,10 @@ def test_a_pack_that_holds_two_spellings(tmp_path):
         write_video(tmp_path / f"{name}.mp4", 4)
     path = listed(tmp_path / "list.csv", "a.mp4,left,q", "b.mp4,right,p", "c.mp4,Right,P")
     assert (
-        len(write_pack(open_source(path, DataSettings()), tmp_path / "pack", PackSettings(), skip_bad=False).classes)
-        == 3
+        len(write_pack(open_source(path, DataConfig()), tmp_path / "pack", PackSettings(), skip_bad=False).classes) == 3
     )
     assert rw.open_dataset(tmp_path / "pack").classes == ("left", "right")
-    data = open_data(tmp_path / "pack", DataSettings())
+    data = open_data(tmp_path / "pack", DataConfig())
     assert [row[1:3] for row in described(data[::-2])] == [(("right",), "p"), (("left",), "q")]
 
 

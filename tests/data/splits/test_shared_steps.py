@@ -6,7 +6,7 @@ from drawn import gliding, waves
 from numpy.lib.stride_tricks import sliding_window_view
 
 import reelwright as rw
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.checks.steps import keys_of, step_links
 from reelwright.data.packs.recordings import open_recordings
 from reelwright.data.splits.recordings import by_video

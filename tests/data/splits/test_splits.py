@@ -66,7 +66,7 @@ def test_a_run_says_how_many_videos_the_gap_costs(shapes, tmp_path, capsys):
 
 def test_folds_by_order_name_the_most_that_one_leaves_out():
     split = cross_validation(np.repeat([0, 1], 10), np.zeros(20, int), 5, 0)
-    assert "keep up to 4 videos out of training" in split.cost("video")  # a neighbour on each side, in each class
+    assert "keep up to 4 videos out of training" in split.warning("video")  # a neighbour on each side, in each class
 
 
 def test_one_rare_class_does_not_undo_the_groups():
@@ -96,10 +96,10 @@ def test_only_the_groups_that_hold_a_whole_class_are_torn():
 
 
 def test_a_copy_of_a_held_out_row_is_not_trained_on():
-    video_source = np.array([9, *range(1, 20)])
+    footage = np.array([9, *range(1, 20)])
 
     def copies(held):
-        return np.isin(video_source, video_source[held])
+        return np.isin(footage, footage[held])
 
     assert 0 not in hold_out(np.repeat([0, 1], 10), np.zeros(20, int), 0, copies).folds[0].train
 

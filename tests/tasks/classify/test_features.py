@@ -14,8 +14,8 @@ from small_models import QUICK, Tiny
 
 import reelwright as rw
 from reelwright.data.loader.sequences import SequenceBatch, SequenceLoader
+from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.layers import vectors_from
-from reelwright.tasks.classify.loss import Uint8Input
 from reelwright.tasks.classify.models import catalogue
 
 

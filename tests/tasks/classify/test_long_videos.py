@@ -1,18 +1,21 @@
 """A long video's answer comes from all of it."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
 from drawn import write_video
 from hypothesis import given
 from hypothesis import strategies as st
+from paths import TESTS
 from torch import nn
 
 import reelwright as rw
-from reelwright.data.loader.preprocessing import input_spec_from_dict
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.loader.views import Views
 from reelwright.tasks.classify.pooling import background_class
+from reelwright.tasks.classify.record import ClassifierRecord
 
 RATE = 5
 
@@ -141,4 +144,5 @@ def test_slowed_segments_come_from_anywhere_in_the_video():
 def test_an_earlier_run_with_segments_takes_its_window_from_its_pace():
     clip = {"frames": 8, "stride": None, "fps": None, "segments": True, "loop": False}
     stored = {"sampling": clip, "pace": clip | {"segments": False, "fps": 4.0}, "size": [8, 8], "views": {}, "pack": {}}
-    assert input_spec_from_dict(stored).sampling.window == 2
+    values = json.loads((TESTS / "formats" / "run-v1" / "run.json").read_text()) | {"preprocessing": stored}
+    assert ClassifierRecord.parse(TESTS, values).preprocessing.sampling.window == 2

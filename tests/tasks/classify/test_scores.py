@@ -7,11 +7,10 @@ from sklearn import metrics as reference
 
 from reelwright.engine.optimisers import Optimisation
 from reelwright.tasks.classify.labels import LabelledVideos
-from reelwright.tasks.classify.loss import Objective
+from reelwright.tasks.classify.loss import ClassificationLoss
 from reelwright.tasks.classify.metrics import (
     accuracy_interval,
     classifier_scores,
-    confusion_matrix,
     multi_label_scores,
     threshold_table,
 )
@@ -44,7 +43,6 @@ def test_scores_agree_with_scikit_learn(classes):
             },
         }
     )
-    assert np.array_equal(confusion_matrix(guesses, truth, classes), metrics.confusion_matrix(truth, guesses))
 
 
 def test_what_one_class_cannot_give_is_none():
@@ -67,7 +65,9 @@ def test_loss_worked_out_by_hand():
 
     def loss(balance, smoothing):
         data = LabelledVideos(None, ("a", "b"), labels, labels)
-        return float(Objective(data, np.arange(4), balance, smoothing, None)(logits, torch.from_numpy(labels))["loss"])
+        return float(
+            ClassificationLoss(data, np.arange(4), balance, smoothing, None)(logits, torch.from_numpy(labels))["loss"]
+        )
 
     common, rare = -np.log([0.8, 0.2])
     assert loss(False, 0) == pytest.approx(0.75 * common + 0.25 * rare)

@@ -22,7 +22,7 @@ from reelwright.data.loader.sampling import Sampling
 from reelwright.media import playing
 from reelwright.tasks.classify import timeline_files
 from reelwright.tasks.classify.events import EventFinder, ScoredInterval
-from reelwright.tasks.classify.stream import Picker
+from reelwright.tasks.streaming import FramePicker
 
 COLOURS = {"blue": (20, 20, 220), "red": (220, 20, 20)}
 
@@ -73,7 +73,7 @@ def assert_red_in_the_middle(events):
 @given(st.floats(1, 60), st.floats(1, 120), st.integers(2, 30))
 def test_a_stream_picks_the_frames_that_a_clip_has(model_fps, fps, frames):
     sampling, times = Sampling(frames, fps=model_fps), np.arange(int(frames * fps / model_fps) + 2) / fps
-    picker = Picker(sampling, fps)
+    picker = FramePicker(sampling, fps)
     picked = [number for number, seconds in enumerate(times) for _ in range(picker.copies(seconds))]
     assert picked[:frames] == sampling.at(0, times).tolist()
 

@@ -6,17 +6,17 @@ import math
 import numpy as np
 import pytest
 import torch
+from configs import train_config
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 from skimage import metrics as reference
 
-from reelwright.config.settings import PackSettings
-from reelwright.config.train_settings import TrainSettings
+from reelwright.config.data import PackSettings
 from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.input_spec import WindowSpec
-from reelwright.tasks.forecast.loss import Objective, chance_of_truth
-from reelwright.tasks.forecast.metrics import Errors
+from reelwright.tasks.forecast.loss import ForecastLoss, chance_of_truth
+from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.similarity import ms_ssim
 from reelwright.tasks.forecast.units import Units
 
@@ -28,7 +28,7 @@ def scored(frames, predicted, units, pictures):
     steps = {"context": frames.shape[1] - predicted.shape[1], "horizon": predicted.shape[1]}
     sizes = {"stride": None, "fps": None, "size": None, "usual_size": frames.shape[2:4]}
     reading = WindowSpec(**steps, **sizes, pictures=pictures, units=units, pack=PackSettings())
-    errors = Errors.none(len(frames), reading)
+    errors = VideoErrors.zeros(len(frames), reading)
     errors.add(range(len(frames)), units.normalised(frames), units.normalised(predicted), reading)
     return errors.metrics(reading)
 
@@ -92,7 +92,7 @@ def test_sharpness_and_gradient_difference_by_hand():
     found = scored(truth, truth[:, 1:] * 0, Units.of_pictures(1), True)
     assert found["sharpness"] == pytest.approx(10 * math.log10(16 / 4))
     frames = Units.of_pictures(1).normalised(truth)
-    assert Objective({"gdl": 1}, Units.of_pictures(1))(frames * 0, frames)["loss"] == pytest.approx(4 / 16)
+    assert ForecastLoss({"gdl": 1}, Units.of_pictures(1))(frames * 0, frames)["loss"] == pytest.approx(4 / 16)
 
 
 def test_a_weighted_sum_of_losses():
@@ -102,8 +102,8 @@ def test_a_weighted_sum_of_losses():
     ssim = np.mean([reference.structural_similarity(*pair, data_range=1, **GAUSSIAN) for pair in pairs])
     bce, error = torch.nn.functional.binary_cross_entropy(predicted, truth), predicted - truth
     expected = error.square().mean() + 2 * error.abs().mean() + 0.5 * bce + 0.1 * (1 - ssim)
-    weights = TrainSettings(loss="mse, MAE=2,bce=.5,ssim=0.1").loss_weights
-    assert Objective(weights, Units.of_pictures(1))(predicted, truth)["loss"] == pytest.approx(
+    weights = train_config(task="forecast", loss="mse, MAE=2,bce=.5,ssim=0.1").loss
+    assert ForecastLoss(weights, Units.of_pictures(1))(predicted, truth)["loss"] == pytest.approx(
         float(expected), rel=1e-4
     )
 
@@ -125,7 +125,7 @@ def test_ms_ssim_is_the_weighted_product_over_scales(side, scales):
 def test_each_loss_leads_to_the_truth_also_from_a_noisy_negative(name):
     truth = torch.from_numpy(textures((1, 1, 24, 24, 1))).float().movedim(-1, 2)
     logits = (torch.logit(1 - truth, 0.01) + torch.randn(24, 24, generator=torch.manual_seed(0))).requires_grad_()
-    optimiser, objective = torch.optim.Adam([logits], 0.1), Objective({name: 1}, Units.of_pictures(1))
+    optimiser, objective = torch.optim.Adam([logits], 0.1), ForecastLoss({name: 1}, Units.of_pictures(1))
     losses = []
     for _ in range(80):
         optimiser.zero_grad()
@@ -137,14 +137,14 @@ def test_each_loss_leads_to_the_truth_also_from_a_noisy_negative(name):
 
 def test_bce_pulls_back_what_is_no_probability():
     predicted = torch.tensor([-0.5, 1.5], requires_grad=True)
-    Objective({"bce": 1}, Units.of_pictures(1))(predicted, torch.tensor([0.5, 0.5]))["loss"].backward()
+    ForecastLoss({"bce": 1}, Units.of_pictures(1))(predicted, torch.tensor([0.5, 0.5]))["loss"].backward()
     assert predicted.grad.sign().tolist() == [-1, 1]
 
 
 @given(st.text("msea-l=,.01 gdinf", max_size=14))
 def test_any_loss_is_parsed_or_refused(text):
     try:
-        weights = TrainSettings(loss=text).loss_weights
+        weights = train_config(task="forecast", loss=text).loss
     except UsageError:
         return
     assert weights
@@ -154,7 +154,7 @@ def test_any_loss_is_parsed_or_refused(text):
 @pytest.mark.parametrize("text", ["l2", "mse=-1", "mse=0", "mse,mse", "mse=nan", "", "mse="])
 def test_a_wrong_loss_names_the_right_ones(text):
     with pytest.raises(UsageError, match="ms-ssim"):
-        TrainSettings(loss=text)
+        train_config(task="forecast", loss=text)
 
 
 def test_true_frames_give_way_within_any_run():

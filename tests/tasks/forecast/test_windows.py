@@ -7,36 +7,30 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from configs import forecast_data
 from drawn import gliding, numbers_of, waves, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import reelwright as rw
-from reelwright.config.train_settings import TrainSettings
-from reelwright.data.packs.cache import open_data
 from reelwright.data.packs.recordings import FrameRange
 from reelwright.data.sources import mnist
 from reelwright.data.splits.recordings import by_time
 from reelwright.media.writing import write_mp4
-from reelwright.tasks.forecast.data import ForecastData
+from reelwright.tasks.forecast.data import measure_units
 from reelwright.tasks.forecast.windows import Windows
 
 
-def opened(source, **options):
-    settings = TrainSettings(task="forecast", **options)
-    return ForecastData.open([open_data(source, settings)], settings)
-
-
 def all_of(data):
-    return list(map(FrameRange.whole, dict.fromkeys(s.recording for side in data.division.folds[0] for s in side)))
+    return list(map(FrameRange.whole, dict.fromkeys(s.recording for side in data.folds[0] for s in side)))
 
 
 def drawn(data, count, exhaustive=False):
     """Training windows (N, T, H, W, C), in the data's units."""
-    windows = Windows(all_of(data), data.reading, data.variation)
+    windows = Windows(all_of(data), data.spec, data.augmentation)
     windows.hold()
-    return data.reading.units.restored(windows.batch(next(windows.for_training(count, exhaustive, 0))))
+    return data.spec.units.restored(windows.batch(next(windows.for_training(count, exhaustive, 0))))
 
 
 def counters(lengths):
@@ -52,7 +46,7 @@ def test_an_epoch_holds_every_window_once_and_none_crosses_an_end(lengths, conte
         for video, length in enumerate(lengths)
         for start in range(length - span + 1)
     ]
-    data = opened(counters(lengths), context=context, horizon=horizon, stride=stride)
+    data = forecast_data(counters(lengths), context=context, horizon=horizon, stride=stride)
     assert sorted(map(tuple, drawn(data, len(expected), True)[:, :, 0, 0, 0].round())) == expected
     assert set(map(tuple, drawn(data, 40)[:, :, 0, 0, 0].round())) <= set(expected)
     assert sum(problem.code == "too-short" for problem in data.findings) == sum(length < span for length in lengths)
@@ -60,8 +54,8 @@ def test_an_epoch_holds_every_window_once_and_none_crosses_an_end(lengths, conte
 
 @pytest.mark.parametrize("exhaustive", [False, True])
 def test_a_batch_depends_on_its_number_alone(exhaustive):
-    data = opened(counters([9, 12]), context=2, horizon=2)
-    windows = Windows(all_of(data), data.reading)
+    data = forecast_data(counters([9, 12]), context=2, horizon=2)
+    windows = Windows(all_of(data), data.spec)
     from_the_start = list(itertools.islice(windows.for_training(4, exhaustive, 0), 9))
     assert next(windows.for_training(4, exhaustive, 8)) == from_the_start[8] != from_the_start[7]
 
@@ -82,9 +76,9 @@ def test_a_split_by_time_keeps_a_gap(length, window, folds):
 def test_units_come_from_the_training_times_alone():
     series = waves(500)
     series[400:] += 1000
-    data = opened(series, context=4, horizon=4)
-    ((_, first, stop),), _ = data.division.folds[0]
-    units = data.reading_for(data.division.folds[0].train, TrainSettings()).units
+    data = forecast_data(series, context=4, horizon=4)
+    ((_, first, stop),), _ = data.folds[0]
+    units = measure_units("", data.spec, data.folds[0].train, None, {}).units
     assert (first, stop) == (0, 390)
     assert units.mean == pytest.approx(series[:390].mean(0), rel=1e-12)
     assert units.deviation == pytest.approx(series[:390].std(0), rel=1e-6)
@@ -93,7 +87,7 @@ def test_units_come_from_the_training_times_alone():
 def test_groups_and_copies_stay_on_one_side():
     videos, groups = gliding(20), np.arange(20) // 2
     videos[19] = videos[0]
-    for train, val in opened({"video": videos, "group": groups}, folds=3).division.folds:
+    for train, val in forecast_data({"video": videos, "group": groups}, folds=3).folds:
         for trait in ("group", "digest"):
             assert not {getattr(s.recording, trait) for s in train} & {getattr(s.recording, trait) for s in val}
 
@@ -117,27 +111,27 @@ def test_groups_and_copies_stay_on_one_side():
     ],
 )
 def test_axes_are_told_and_said(shape, dtype, axes, capsys):
-    data = opened(np.random.default_rng(0).uniform(0, 200, shape).astype(dtype), context=2, horizon=1)
-    assert all_of(data)[0].recording.video_source.extent[0] == shape[axes.index("T")]
+    data = forecast_data(np.random.default_rng(0).uniform(0, 200, shape).astype(dtype), context=2, horizon=1)
+    assert all_of(data)[0].recording.footage.extent[0] == shape[axes.index("T")]
     assert f"as {axes}:" in " ".join(capsys.readouterr().err.split()) or "N" in axes
 
 
 def test_time_first_is_told_from_the_frames(tmp_path):
     np.save(tmp_path / "a.npy", (videos := gliding(9, 20))[..., 0].swapaxes(0, 1))
-    items = sorted((s.recording for s in all_of(opened(tmp_path / "a.npy"))), key=lambda item: item.name)
+    items = sorted((s.recording for s in all_of(forecast_data(tmp_path / "a.npy"))), key=lambda item: item.name)
     assert np.array_equal([item.read(np.arange(20)) for item in items], videos)
 
 
 def test_an_ensemble_is_not_taken_for_time():
     members = gliding(1, 20) + np.random.default_rng(0).normal(size=(6, 20, 32, 32, 1))
     with pytest.raises(rw.ReelwrightError, match="--axes TNHWC if it is time, and otherwise --axes NTHWC"):
-        opened(members)
-    assert {stretch.recording.length for stretch in all_of(opened(members, axes="NTHWC"))} == {20}
+        forecast_data(members)
+    assert {stretch.recording.length for stretch in all_of(forecast_data(members, axes="NTHWC"))} == {20}
 
 
 def test_a_mask_is_never_dropped():
     with pytest.raises(rw.ReelwrightError, match="1 of its values are masked"):
-        opened(np.ma.masked_equal(np.arange(90.0), 7))
+        forecast_data(np.ma.masked_equal(np.arange(90.0), 7))
 
 
 def test_targets_are_the_exact_pixels_of_games_in_their_layout(tmp_path):
@@ -145,7 +139,7 @@ def test_targets_are_the_exact_pixels_of_games_in_their_layout(tmp_path):
     for (game, step), _ in np.ndenumerate(games[:, :, 0, 0, 0]):
         (folder := tmp_path / ("Train" if game else "Test") / f"{game:04}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(games[game, step]).save(folder / f"{step:05}.png")
-    found = drawn(opened(tmp_path, context=3, horizon=3), 3, True).round().astype(np.uint8)
+    found = drawn(forecast_data(tmp_path, context=3, horizon=3), 3, True).round().astype(np.uint8)
     assert sorted(one.tobytes() for one in found) == sorted(one.tobytes() for one in games[1:])
 
 
@@ -154,7 +148,7 @@ def test_the_groups_of_ucf101_and_ucf11_stay_whole(tmp_path, layout):
     for seed, (c, g, n) in enumerate(itertools.product(("biking", "diving"), (1, 2, 3), (1, 2))):
         noise = np.random.default_rng(seed).integers(0, 256, (6, 16, 16, 3), np.uint8)
         write_mp4(tmp_path / layout.format(c=c, g=g, n=n), noise, 10)
-    train, val = opened(tmp_path, context=2, horizon=2).division.folds[0]
+    train, val = forecast_data(tmp_path, context=2, horizon=2).folds[0]
     assert len({s.recording.group for s in train + val}) == 6
     assert not {s.recording.group for s in train} & {s.recording.group for s in val}
 
@@ -163,7 +157,7 @@ def test_a_rate_picks_frames_by_time_and_never_repeats_one(tmp_path):
     write_video(tmp_path / "a.mp4", frames=60)
     rate = rw.open_video(tmp_path / "a.mp4").fps
     frames = drawn(
-        opened(
+        forecast_data(
             tmp_path / "a.mp4",
             context=2,
             horizon=2,
@@ -178,14 +172,15 @@ def test_a_rate_picks_frames_by_time_and_never_repeats_one(tmp_path):
         [n, n + 3, n + 6, n + 9] for n in range(51)
     ]
     with pytest.raises(rw.ReelwrightError, match="lower --fps"):
-        opened(tmp_path / "a.mp4", fps=rate * 2)
+        forecast_data(tmp_path / "a.mp4", fps=rate * 2)
 
 
 def test_the_motion_filter_draws_a_still_crop_again():
     videos = np.zeros((2, 4, 64, 64, 1), np.uint8)
     videos[:, ::2, 50:58, 50:58] = [[[[[255]]]], [[[[254]]]]]
     moving = [
-        drawn(opened(videos, context=2, crop=24, motion=motion), 100).any((1, 2, 3, 4)).mean() for motion in (None, 0)
+        drawn(forecast_data(videos, context=2, crop=24, motion=motion), 100).any((1, 2, 3, 4)).mean()
+        for motion in (None, 0)
     ]
     assert moving[0] == 1
     assert moving[1] < 0.3
@@ -193,16 +188,16 @@ def test_the_motion_filter_draws_a_still_crop_again():
 
 def test_one_crop_and_one_distortion_hold_for_a_whole_window():
     still = np.random.default_rng(0).integers(80, 170, (2, 1, 24, 24, 3), np.uint8).repeat(6, 1)
-    found = drawn(opened(still, context=3, crop=16, flip=True, jitter=0.2), 30)
+    found = drawn(forecast_data(still, context=3, crop=16, flip=True, jitter=0.2), 30)
     assert found.shape == (30, 6, 16, 16, 3)
     assert (found == found[:, :1]).all()
     assert np.ptp(found.mean((1, 2, 3, 4))) > 50
 
 
 def test_grey_videos_get_one_channel_and_size_scales_them():
-    assert drawn(opened(gliding(3).repeat(3, -1), size=(16, 24)), 1).shape == (1, 8, 16, 24, 1)
-    assert opened(gliding(3, channels=3)).reading.channels == 3
-    assert opened(gliding(3, channels=3), grey=True).reading.channels == 1
+    assert drawn(forecast_data(gliding(3).repeat(3, -1), size=(16, 24)), 1).shape == (1, 8, 16, 24, 1)
+    assert forecast_data(gliding(3, channels=3)).spec.channels == 3
+    assert forecast_data(gliding(3, channels=3), grey=True).spec.channels == 1
 
 
 def test_every_fault_is_named_before_training(tmp_path, cli):
@@ -216,14 +211,14 @@ def test_every_fault_is_named_before_training(tmp_path, cli):
         ("#3", "not-finite"),
     ]
     with pytest.raises(rw.ReelwrightError, match=r"(?s)step 5 in channel 1.*#3.*--skip-bad"):
-        opened(path)
-    assert len(all_of(opened(path, skip_bad=True))) == 2
+        forecast_data(path)
+    assert len(all_of(forecast_data(path, skip_bad=True))) == 2
 
 
 def test_a_lossy_pack_is_refused_and_a_lossless_one_is_used(shapes, tmp_path):
     with pytest.raises(rw.ReelwrightError, match="--lossless"):
-        opened(rw.pack(shapes, tmp_path / "lossy", limit=4))
-    assert len(all_of(opened(rw.pack(shapes, tmp_path / "exact", limit=4, task="forecast")))) == 4
+        forecast_data(rw.pack(shapes, tmp_path / "lossy", limit=4))
+    assert len(all_of(forecast_data(rw.pack(shapes, tmp_path / "exact", limit=4, task="forecast")))) == 4
 
 
 def test_show_draws_windows(tmp_path):
@@ -253,8 +248,8 @@ def test_a_digit_moves_and_bounces_by_the_standard_rule():
 
 
 def test_moving_mnist_is_endless_and_validates_on_fixed_test_digits(digits):
-    data = opened(f"moving-mnist:{digits}", horizon=15, limit=6)
-    train, val = (Windows(side, data.reading, data.variation) for side in data.division.folds[0])
+    data = forecast_data(f"moving-mnist:{digits}", horizon=15, limit=6)
+    train, val = (Windows(side, data.spec, data.augmentation) for side in data.folds[0])
     batches = [train.batch(job) * 255 for job in itertools.islice(train.for_training(8, False, 0), 3)]
     assert batches[0].shape == (8, 25, 1, 64, 64)
     assert len({window.numpy().tobytes() for batch in batches for window in batch}) == 24

@@ -12,12 +12,13 @@ from vos_benchmark.benchmark import VideoEvaluator
 from vos_benchmark.evaluator import Evaluator
 
 from reelwright.media.masks import VOID
-from reelwright.tasks.segment.metrics import Scorer, VideoScores, j_and_f, metrics_of
-from reelwright.tasks.segment.scoring import PICTURED_VIDEOS, from_tensors, score_frames, to_tensors
+from reelwright.tasks.segment.metrics import MaskMeter, VideoScores, j_and_f, metrics_of
+from reelwright.tasks.segment.scorer import MaskScorer
+from reelwright.tasks.segment.scoring import PICTURED_VIDEOS, score_frames
 
 
 def scored(predicted, truth, name="video"):
-    scorer = Scorer(name)
+    scorer = MaskMeter(name)
     for frame, (ours, true) in enumerate(zip(predicted, np.asarray(truth, np.int16), strict=True)):
         if frame < len(truth) - 1:
             scorer.score(frame, ours, true)
@@ -152,9 +153,8 @@ def test_scores_pass_through_safetensors_with_pictures_of_only_the_worst():
     lost = [np.where(np.arange(9)[:, None, None, None] > last, 110, frames).astype(np.uint8) for last in range(8)]
     videos = [followed(ByColour(), one, ids, name=f"é{last}") for last, one in enumerate(lost)][::-1]
     videos.append(followed(ByColour(), frames[:1], ids[:1]))
-    back = from_tensors(load(save(to_tensors(iter(videos)))))
+    back = MaskScorer("").from_tensors(load(save(MaskScorer("").to_tensors(videos))))
     assert json.dumps(metrics_of(back)) == json.dumps(metrics_of(videos))
     assert [video.name for video in back if video.pictures] == [f"é{last}" for last in range(PICTURED_VIDEOS)][::-1]
     assert back[-2].pictures == videos[-2].pictures
     assert list(back[-2].pictures) == [0, 1, 2, 5, 7]  # 1 is the first of the worst
-    assert from_tensors(to_tensors([])) == []

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from configs import train_config
 from masked import save_frames, save_masks
 from PIL import Image
 from safetensors.torch import load_file, save_file
@@ -14,7 +15,6 @@ from small_feelvos import SMALL
 from small_sam2 import small_sam2
 
 import reelwright as rw
-from reelwright.config.train_settings import TrainSettings
 from reelwright.data.loader.mixing import Mix
 from reelwright.data.sources.moving_shapes import draw_annotated_shapes, draw_moving_shapes
 from reelwright.engine import loop
@@ -151,7 +151,7 @@ def test_the_last_layers_take_their_own_rate(model, videos, tmp_path):
 
 
 def test_the_polynomial_schedule_with_a_slow_start():
-    settings = TrainSettings(schedule="polynomial", lr=7e-4, slow_start=1e-4, warmup=0.1)
+    settings = train_config(schedule="polynomial", lr=7e-4, slow_start=1e-4, warmup=0.1)
     rates = [Optimisation.of(settings, 0).rate(step, 1000) for step in (0, 99, 100, 500)]
     assert rates == pytest.approx([1e-4, 1e-4, 7e-4 * 0.9**0.9, 7e-4 * 0.5**0.9])
 
@@ -269,9 +269,9 @@ def test_mix_draws_from_each_data_set_by_its_odds(task, tmp_path, monkeypatch):
         ("--mix 0.5,0.5", 2, "2 values for 1 data set"),
         ("--mix 1,-1", 2, "--mix"),
         ("--config feelvos-davis --slow-start 1e-4", 2, "--warmup 0"),
-        ("--loss dice --hard-pixels 0.5", 2, "add softmax"),
+        ("--loss dice --hard-pixels 0.5", 2, "no cross-entropy"),
         ("--loss mse", 2, "softmax"),
-        ("--frames 2", 2, "3 or more"),
+        ("--frames 2", 2, "3 to 10,000"),
         ("--context 2 --paste 0.5", 2, "--paste"),
         ("--label-smoothing 0", 2, "classify"),
         ("--backbone resnet19", 2, "timm"),

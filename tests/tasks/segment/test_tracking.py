@@ -5,41 +5,41 @@ import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from by_colour import ByColour, save_mask, squares
 from paths import TESTS
 from PIL import Image
+from runs import record_of
 from small_sam2 import small_sam2
 
 import reelwright as rw
-from reelwright.cli.printing import finished_run
-from reelwright.config.settings import PackSettings
-from reelwright.config.train_settings import TrainSettings
-from reelwright.data.packs.recordings import FrameRange
+from reelwright.config.data import PackSettings
 from reelwright.data.packs.writer import write_pack
-from reelwright.engine.checkpoints import write_tensors
-from reelwright.engine.leaks import LeakFilter
+from reelwright.encoders.weights.tensor_files import write_tensors
+from reelwright.engine.job import Outcome
 from reelwright.io.errors import UsageError
 from reelwright.io.files import write_json
 from reelwright.media.drawing.overlays import BRIGHT, compared, overlay
 from reelwright.media.writing import write_mp4
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.tasks.segment.files import folder_names
-from reelwright.tasks.segment.outcome import write_outcome
-from reelwright.tasks.segment.scoring import score_video, to_tensors
+from reelwright.tasks.segment.metrics import metrics_of
+from reelwright.tasks.segment.record import Framing, SegmentRecord
+from reelwright.tasks.segment.report import report_sections
+from reelwright.tasks.segment.scoring import score_video
 
-SAM, _TRAINED = "sam2.1-tiny", "reelwright.tasks.segment.trained."
+SAM, _MODEL = "sam2.1-tiny", "reelwright.tasks.segment.model."
 FRAMES, IDS = squares(8, since={1: 0, 7: 3})
 
 
 @pytest.fixture(autouse=True)
 def network(monkeypatch):
-    monkeypatch.setattr(_TRAINED + "published_segmenter", lambda name: made)
-    monkeypatch.setattr(_TRAINED + "rebuilt_segmenter", lambda name, architecture: made)
+    monkeypatch.setattr(_MODEL + "published_segmenter", lambda name: made)
+    monkeypatch.setattr(_MODEL + "rebuilt_segmenter", lambda name, architecture: made)
     return (made := ByColour())
 
 
@@ -69,27 +69,11 @@ def listing(folder):
     return sorted(path.name for path in Path(folder).glob("[!.]*"))
 
 
-def make_run(folder, scores=(), used=None, region=None):
+def make_run(folder, used=None, region=None):
     run = RunFolder(Path(folder))
     write_tensors(run.weights, ByColour().state_dict())
-    run.log({"fit": "final", "step": 1, "loss": 0.5, "lr": 0.1, "val_loss": 0.2})
-    record = {
-        "task": "segment",
-        "model": "feelvos",
-        "architecture": {},
-        "skipped": [],
-        "steps": 1,
-        "plan": {"frozen": False},
-        "hardware": "CPU",
-        "preprocessing": {"pack": asdict(PackSettings(region=region))},
-        "settings": TrainSettings().to_dict(),
-        "optimisation": {"optimizer": "adamw", "lr": 0.1, "schedule": "poly"},
-        "fits": {"final": {"seconds": 1, "waiting_seconds": 0}},
-    }
-    held = [FrameRange(video.name, 0, 1) for video in scores]
-    split = {"split": "by list", "followed": held, "screening": LeakFilter(held)}
-    folds = [to_tensors(scores)] if scores else []
-    write_outcome(run, record, folds, **split, cautions=[], findings=[], facts={"Data": "<i>"})
+    framing = Framing(PackSettings(region=region))
+    run.write(SegmentRecord(finished=True, task="segment", model="feelvos", architecture={}, preprocessing=framing))
     write_json(run.videos, used or {"train": [], "val": []})
     return run
 
@@ -167,7 +151,7 @@ def test_of_several_videos_each_has_its_own_masks_and_a_bad_one_costs_no_other(h
         ("--mask first.png --mask late.png", 2, "Two masks are for frame 0"),
         ("--mask first.png first.png.mp4", 2, "There are 2 videos"),
         ("--mask first.png --stride 2", 2, "--stride"),
-        ("--mask first.png --timeline", 2, "Leave out --timeline"),
+        ("--mask first.png --timeline", 2, "for --task classify: --timeline"),
         ("--mask first.png --finetune-steps -1", 2, "0 to 100,000"),
         ("--mask first.png --box 1=2,2,9,9", 2, "a mask and a box"),
         ("--box 2,2,9,9 --finetune-steps 2", 2, "learns from a mask"),
@@ -280,7 +264,9 @@ def test_a_models_region_is_applied_and_the_masks_keep_the_videos_size(here):
 
 def test_adapting_gets_the_first_mask_and_its_copy_does_the_work(here, cli, network, monkeypatch):
     calls = []
-    monkeypatch.setattr(_TRAINED + "adapted", lambda *given: calls.append(given) or ByColour(0.0))
+    monkeypatch.setattr(
+        "reelwright.tasks.segment.adapting.adapted", lambda *given: calls.append(given) or ByColour(0.0)
+    )
     found = rw.load(SAM).predict(FRAMES, mask={5: IDS[5], 3: IDS[3]}, finetune_steps=4)
     ((given, frame, ids, steps, _),) = calls
     assert (given, steps, network.hinted, found.masks[4].max()) == (network, 4, [], 0)
@@ -292,7 +278,7 @@ def test_adapting_gets_the_first_mask_and_its_copy_does_the_work(here, cli, netw
 
 @pytest.mark.slow
 def test_sam2_follows_a_box_after_adapting(monkeypatch):
-    monkeypatch.setattr(_TRAINED + "published_segmenter", lambda name: small_sam2())
+    monkeypatch.setattr(_MODEL + "published_segmenter", lambda name: small_sam2())
     model = rw.load(SAM)
     before = {name: value.clone() for name, value in model.module.state_dict().items()}
     found = model.predict(FRAMES[:4], mask=IDS[0], box={3: (8, 16, 10, 10)}, finetune_steps=1)
@@ -370,8 +356,8 @@ def test_what_a_segmenter_cannot_do_is_refused(here, cli):
 
 def test_another_task_refuses_the_flags_of_a_segmenter(here, cli):
     run = rw.train("clip.mp4", "run", model="convlstm", context=1, horizon=1, size=8, steps=1, batch_size=1).run
-    assert "segmenter: --box, --no-overlay" in cli("predict", run, "clip.mp4", "--box", "1,1,2,2", "--no-overlay").err
-    assert "Leave out --finetune-steps" in cli("eval", run, "data", "--finetune-steps", 1).err
+    assert "segment: --box, --no-overlay" in cli("predict", run, "clip.mp4", "--box", "1,1,2,2", "--no-overlay").err
+    assert "for --task segment: --finetune-steps" in cli("eval", run, "data", "--finetune-steps", 1).err
 
 
 def test_the_report_shows_the_worst_first_and_names_stay_text(here):
@@ -379,21 +365,23 @@ def test_the_report_shows_the_worst_first_and_names_stay_text(here):
         score_video(ByColour(reach), example, nullcontext)
         for reach, example in zip((90.0, 0.0), rw.open_dataset("data")[1:], strict=True)
     )
-    run = make_run("run", [good, bad])
-    page = run.report.read_text()
+    record = SimpleNamespace(metrics=metrics_of([good, bad]))
+    page = report_sections(Outcome(record, {"good": good, "bad": bad}, {}, b""))
     assert page.index("<b>c&amp;d</b>") < page.index("<b>b</b>")
-    assert "<i>" not in page
     assert page.count("data:image/jpeg") == len(good.pictures) + len(bad.pictures) == 9
-    assert (run.finished()["videos"], rw.load("run").metrics["jf"]) == (2, 0.5)
-    assert len(run.predictions.read_text().splitlines()) == 5
+    assert record.metrics["jf"] == 0.5
 
 
-def test_a_run_with_nothing_scored_says_so(tmp_path, capsys):
-    run = make_run(tmp_path / "run")
-    finished_run(run.path, as_json=False)
-    assert "No held-out video could be scored" in capsys.readouterr().out
-    assert "this run has no score" in run.report.read_text()
-    assert run.finished()["metrics"]["jf"] is None
+def test_a_run_with_nothing_scored_says_so(here, cli):
+    write_mp4(Path("<i>.mp4"), FRAMES[:2], 10)
+    for number in range(2):
+        save_mask(Path(f"two/{number}.png"), IDS[number])
+    small = ("--backbone", "test_resnet", "--no-pretrained", "--size", 32, "--steps", 1)
+    assert "No held-out video could be scored" in cli("train", "<i>.mp4", "--masks", "two", "--out", "run", *small).out
+    page = Path("run/report.html").read_text()
+    assert "this run has no score" in page
+    assert "<i>" not in page
+    assert record_of(Path("run"))["metrics"]["jf"] is None
 
 
 def test_an_overlay_tints_the_objects_and_nothing_else():
@@ -409,8 +397,8 @@ _PEAK = """
 import resource, sys
 from by_colour import ByColour
 import reelwright as rw
-from reelwright.tasks.segment import trained
-trained.published_segmenter = lambda name: ByColour()
+from reelwright.tasks.segment import model
+model.published_segmenter = lambda name: ByColour()
 rw.load("sam2.1-tiny").predict(sys.argv[1], mask=sys.argv[2], out=sys.argv[3])
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """

@@ -39,10 +39,10 @@ def _row_findings(parts: Sequence[Dataset], counts: dict[str, int]) -> Iterator[
     for part in parts:
         for row, labels in enumerate(part.column("labels")):
             if not labels:
-                yield _warning(part[row].video_source.name, "no-label", "has no label", "Give it one, or leave it out.")
+                yield _warning(part[row].footage.name, "no-label", "has no label", "Give it one, or leave it out.")
             for label in preferred.keys() & labels if preferred else ():
                 message = f"its label {label!r} differs from {preferred[label]!r} only in case or spacing"
-                yield _warning(part[row].video_source.name, "label-spelling", message, remedy)
+                yield _warning(part[row].footage.name, "label-spelling", message, remedy)
 
 
 def _absent_classes(data: Dataset, val: Dataset | None, counts: dict[str, int]) -> Iterator[Problem]:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.clip_settings import ClipSettings
+from reelwright.config.clips import AugmentConfig
 from reelwright.media.picture import Pixels
 
 ColourChange = NDArray[np.float64]
@@ -29,11 +29,10 @@ class Augmentation:
     """The loader only draws each clip's change of colours, and the model's device makes it."""
 
     @classmethod
-    def of(cls, settings: ClipSettings) -> Self:
+    def of(cls, settings: AugmentConfig) -> Self:
+        speeds = (settings.speed[0], settings.speed[1]) if settings.speed else cls.speeds
         reverse = settings.reverse == "clips"
-        return cls(
-            bool(settings.flip), settings.jitter or 0.0, settings.speeds, reverse, settings.min_crop or cls.min_crop
-        )
+        return cls(bool(settings.flip), settings.jitter or 0.0, speeds, reverse, settings.min_crop or cls.min_crop)
 
     def playback(self, rng: np.random.Generator) -> tuple[float, bool]:
         """Draw a log-uniform speed, and whether the clip plays backwards."""

@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
 
+from reelwright.config.base import require_valid
 from reelwright.config.input_size import require_frames_fit
-from reelwright.config.settings import require_within_bounds
+from reelwright.config.types import BatchSize, Workers
 from reelwright.data.loader.clips import ClipDataset, ClipKey
 from reelwright.data.loader.order import epoch_order
 from reelwright.data.loader.workers import explain_memory_error, iterate_checked, move_to_shared_memory
@@ -96,7 +97,8 @@ def clip_loader(clips: ClipDataset, batch_size: int = 8, workers: int = 0) -> "C
             loss = cross_entropy(network(batch.frames / 255), batch.labels)
         ```
     """
-    require_within_bounds(batch_size=batch_size, workers=workers)
+    require_valid(BatchSize, batch_size=batch_size)
+    require_valid(Workers, workers=workers)
     require_frames_fit(min(batch_size, len(clips)) * clips.sampling.frames, clips.size, "batch_size")
     return ClipLoader(clips, batch_size, workers)
 

@@ -12,8 +12,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reelwright.config.base import height_and_width, require_valid
+from reelwright.config.clips import require_one_sampling
+from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.input_size import require_frames_fit
-from reelwright.config.settings import DataSettings, PackSettings, Size, height_and_width, require_within_bounds
+from reelwright.config.types import Fps, Frames, Seed, SizeLike, Step, Stride
 from reelwright.data.checks.findings import tell
 from reelwright.data.loader.augmentation import Augmentation, ColourChange, recolour
 from reelwright.data.loader.cropping import Crop, planes_of, render
@@ -91,7 +94,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         stride: int | None = None,
         fps: float | None = None,
         segments: bool = False,
-        size: Size = 224,
+        size: SizeLike = 224,
         train: bool = False,
         flip: bool = False,
         seed: int = 0,
@@ -99,14 +102,18 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         split: str | None = None,
         transform: Callable[[Tensor], Any] | None = None,
     ) -> None:
+        require_valid(Frames, frames=frames)
+        require_valid(Stride, stride=stride)
+        require_valid(Fps, fps=fps)
+        require_one_sampling(stride, fps, segments)
         self.sampling = Sampling(frames, stride, fps, segments)
         self.size = height_and_width(size)
         require_frames_fit(frames, self.size, "frames or size")
-        require_within_bounds(seed=seed)
+        require_valid(Seed, seed=seed)
         split = None if split is None else parse_split(split)
         if transform is not None and not callable(transform):
             raise UsageError(f"transform is a {type(transform).__name__}. Give a callable, such as v2.Compose([...]).")
-        source = open_data(data, DataSettings())
+        source = open_data(data, DataConfig())
         pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
         if pack is not source:  # data that was opened with skip_bad may have lost videos just now
             tell(pack.skipped)
@@ -139,7 +146,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch's draws. Workers that are already running follow."""
-        require_within_bounds(epoch=epoch)
+        require_valid(Step, epoch=epoch)
         self._epoch.fill_(epoch)
 
     def __getitem__(self, index: int) -> Clip:

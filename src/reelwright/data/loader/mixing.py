@@ -28,9 +28,7 @@ class Mix:
 
     @classmethod
     def of(cls, parts: Sequence[Dataset], odds: Sequence[float] | None) -> Self:
-        return cls(
-            [part.name for part in parts], [frozenset(e.video_source.name for e in part) for part in parts], odds
-        )
+        return cls([part.name for part in parts], [frozenset(e.footage.name for e in part) for part in parts], odds)
 
     def part_of(self, video: str) -> int:
         return next(number for number, names in enumerate(self.videos) if video in names)

@@ -1,17 +1,20 @@
 """How a video becomes a model's input. It is saved with the model, and every use of the model goes through it."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Protocol, Self
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Protocol, Self
 
 import numpy as np
 import torch
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from reelwright.config.clip_settings import ViewSettings
-from reelwright.config.input_size import require_classifiable
-from reelwright.config.settings import PackSettings, height_and_width
+from reelwright.config.base import no_other_keys
+from reelwright.config.clips import FEATURES_RULE, ClipConfig
+from reelwright.config.data import PackSettings
+from reelwright.config.input_size import require_clip_fits
+from reelwright.config.types import Size
 from reelwright.data.checks.recorded import RATES_ALIKE
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.batches import ClipLoader, in_batches
@@ -23,7 +26,6 @@ from reelwright.data.loader.sequences import SequenceLoader, require_width
 from reelwright.data.loader.views import Views
 from reelwright.data.packs.reader import Pack
 from reelwright.io.progress import count_text
-from reelwright.media.container import FALLBACK_FPS
 from reelwright.media.video import Video
 
 _SMALLEST_SIDE = 64
@@ -50,47 +52,32 @@ class ClipShape:
 _USUAL_SHAPE = ClipShape()
 
 
+@no_other_keys
 @dataclass(frozen=True)
 class Preprocessing:
     sampling: Sampling
-    size: tuple[int, int]
+    size: Size
     views: Views
     pack: PackSettings
     pace: Sampling
     """For a stream, which has no segments: the rate at which they came in the usual training video."""
-    given_pace: bool = field(default=False, compare=False)
+    given_pace: Annotated[bool, Field(exclude=True)] = field(default=False, compare=False)
     """A flag has replaced the run's stride or rate, so it is yet to be seen whether the new one suits the videos."""
 
     def __post_init__(self) -> None:
-        require_classifiable(self.sampling.frames, self.size, "--frames or --size")
+        require_clip_fits(self.sampling.frames, self.size, "--frames or --size")
 
     @classmethod
-    def choose(cls, settings: ViewSettings, pack: Pack, shape: ClipShape = _USUAL_SHAPE) -> Self:
+    def choose(cls, settings: ClipConfig, pack: Pack, shape: ClipShape = _USUAL_SHAPE) -> Self:
         """Fills in what the settings leave open, so that the usual video is neither padded nor enlarged."""
         pack.require_pictures()
-        counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
-        fps, stride = settings.fps, settings.stride
-        segments = settings.segments or (shape.segments and settings.segments is None and not (fps or stride))
-        if not (fps or stride or segments):
-            # A short video is sampled more densely before the clip is given fewer frames.
-            filling = ((settings.frames or shape.frames) - 1) / max(_usual((counts - 1) / rates), 1e-9)
-            fps, stride = (min(_usual(rates[timed]), max(shape.fps, filling)), None) if timed.any() else (None, 1)
-        steps = np.where(timed, rates / fps, 1) if fps else stride or 1
-        fitting = shape.frames if shape.fixed_frames else int(_usual((counts - 1) / steps) + 1 + 1e-6)
-        frames = settings.frames or min(shape.frames, fitting)
+        sampling, pace = _choose_sampling(settings, pack, shape)
         short_side = int(_usual(np.minimum(pack.column("height"), pack.column("width"))))
         side = shape.side
         if short_side < side and not shape.fixed_side:
             side = min(side, max(short_side // 32 * 32, shape.least_side, _SMALLEST_SIDE))
-        sampling = pace = Sampling(frames, stride, fps, segments, bool(settings.loop), source_fps=_shared_rate(pack))
-        if settings.fps or settings.stride:
-            require_motion(pack, sampling)
-        if segments and timed.any():
-            pace = Sampling(frames, fps=frames / _usual((counts / rates)[timed]))
-        elif segments:
-            pace = Sampling(frames, stride=max(1, round(_usual(counts) / frames)))
         views = Views(crop_share=shape.crop_share).changed_by(settings, sampling)
-        return cls(sampling, height_and_width(settings.size or side), views, pack.settings, pace)
+        return cls(sampling, settings.size or (side, side), views, pack.settings, pace)
 
     @classmethod
     def published(cls, shape: ClipShape) -> Self:
@@ -99,14 +86,14 @@ class Preprocessing:
         views = Views(crops=1, crop_share=shape.crop_share)
         return cls(sampling, (shape.side, shape.side), views, PackSettings.for_size(shape.side), sampling)
 
-    def changed_by(self, settings: ViewSettings) -> Self:
+    def changed_by(self, settings: ClipConfig) -> Self:
         # Without its segments, a model takes frames at the pace at which they came in the usual training video.
         sampling = self.pace if settings.segments is False else self.sampling
         loop = self.sampling.loop if settings.loop is None else settings.loop
         sampling = replace(sampling, frames=settings.frames or sampling.frames, loop=loop)
         if settings.stride or settings.fps or settings.segments:
             sampling = replace(sampling, stride=settings.stride, fps=settings.fps, segments=bool(settings.segments))
-        size = height_and_width(settings.size or self.size)
+        size = settings.size or self.size
         pack = replace(self.pack, short_side=max(self.pack.short_side, PackSettings.for_size(settings.size).short_side))
         pace = replace(self.pace, frames=sampling.frames) if sampling.segments else sampling
         views = self.views.changed_by(settings, sampling)
@@ -115,9 +102,6 @@ class Preprocessing:
     def trained_on(self, pack: Pack) -> Self:
         """Gives this clip with what follows from the videos of another run."""
         return replace(self, pack=pack.settings, sampling=replace(self.sampling, source_fps=_shared_rate(pack)))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "given_pace"}
 
     def __str__(self) -> str:
         return f"{self.sampling}, {self.size[1]}x{self.size[0]}"
@@ -171,23 +155,21 @@ class Preprocessing:
             yield from views.permute(0, 1, 4, 2, 3).split(self.batch_size)
 
 
+@no_other_keys
 @dataclass(frozen=True)
 class Sequences:
     """In place of `Preprocessing`, for a model that takes features."""
 
-    width: int
+    width: PositiveInt
     views: Views = field(default_factory=Views)
     """Only for its `pool`."""
     pack: PackSettings = field(default_factory=PackSettings)
     batch_size = 32
-    protocol = "whole"
+    protocol = "each taken whole"
 
-    def changed_by(self, settings: ViewSettings) -> Self:
-        settings.refuse_for_features()
+    def changed_by(self, settings: ClipConfig) -> Self:
+        settings.refuse_unused(FEATURES_RULE)
         return replace(self, views=Views(pool=settings.pool or self.views.pool))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"width": self.width, "views": asdict(self.views)}
 
     def __str__(self) -> str:
         return f"a whole sequence of {self.width:,} features a step"
@@ -220,15 +202,26 @@ class Loader(Protocol):
     def close(self) -> None: ...
 
 
-def input_spec_from_dict(plain: Mapping[str, Any]) -> InputSpec:
-    views = Views(**plain["views"])
-    if "width" in plain:
-        return Sequences(plain["width"], views)
-    sampling, pace = Sampling(**plain["sampling"]), Sampling(**plain["pace"])
-    if sampling.segments and "window" not in plain["sampling"]:  # an earlier run, whose pace gives the usual length
-        step_seconds = 1 / pace.fps if pace.fps else (pace.stride or 1) / FALLBACK_FPS
-        sampling = replace(sampling, window=pace.frames * step_seconds)
-    return Preprocessing(sampling, height_and_width(plain["size"]), views, PackSettings(**plain["pack"]), pace)
+def _choose_sampling(settings: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[Sampling, Sampling]:
+    """Return the sampling of a video, and that of a stream."""
+    counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
+    fps, stride = settings.fps, settings.stride
+    segments = settings.segments or (shape.segments and settings.segments is None and not (fps or stride))
+    if not (fps or stride or segments):
+        # A short video is sampled more densely before the clip is given fewer frames.
+        filling = ((settings.frames or shape.frames) - 1) / max(_usual((counts - 1) / rates), 1e-9)
+        fps, stride = (min(_usual(rates[timed]), max(shape.fps, filling)), None) if timed.any() else (None, 1)
+    steps = np.where(timed, rates / fps, 1) if fps else stride or 1
+    fitting = shape.frames if shape.fixed_frames else int(_usual((counts - 1) / steps) + 1 + 1e-6)
+    frames = settings.frames or min(shape.frames, fitting)
+    sampling = pace = Sampling(frames, stride, fps, segments, bool(settings.loop), source_fps=_shared_rate(pack))
+    if settings.fps or settings.stride:
+        require_motion(pack, sampling)
+    if segments and timed.any():
+        pace = Sampling(frames, fps=frames / _usual((counts / rates)[timed]))
+    elif segments:
+        pace = Sampling(frames, stride=max(1, round(_usual(counts) / frames)))
+    return sampling, pace
 
 
 def _shared_rate(pack: Pack) -> float | None:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat, PositiveInt
 
-from reelwright.config.clip_settings import check_sampling
+from reelwright.config.types import Stride
 
 Indices = NDArray[np.int64]
 
@@ -31,18 +32,15 @@ class Sampling:
     again.
     """
 
-    frames: int
-    stride: int | None = None
-    fps: float | None = None
+    frames: PositiveInt
+    stride: Stride | None = None
+    fps: PositiveFloat | None = None
     segments: bool = False
     loop: bool = False
-    window: float | None = None
+    window: PositiveFloat | None = None
     """With segments, a video much longer than these seconds (the median in training) is scored in such windows."""
-    source_fps: float | None = None
+    source_fps: PositiveFloat | None = None
     """A video with no frame rate is taken to have this one, which all the training videos had."""
-
-    def __post_init__(self) -> None:
-        check_sampling(self.frames, self.stride, self.fps, self.segments)
 
     def __str__(self) -> str:
         if self.segments:

@@ -1,9 +1,5 @@
 """Selects the videos of `ClipDataset(split=...)`."""
 
-from collections import Counter
-
-import numpy as np
-
 from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.reader import Pack
@@ -11,7 +7,8 @@ from reelwright.data.packs.recordings import packed_recordings
 from reelwright.data.sources.dataset import SPLIT_NAMES
 from reelwright.data.splits.grouping import grouping
 from reelwright.data.splits.recordings import by_video
-from reelwright.data.splits.stratified import hold_out
+from reelwright.data.splits.split import distinct_rows
+from reelwright.data.splits.stratified import hold_out, rarest_labels
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import count_text, say
 
@@ -39,13 +36,10 @@ def select_split(pack: Pack, split: str, seed: int) -> Pack:
 
 
 def _automatic_split(pack: Pack, seed: int) -> tuple[Pack, Pack]:
-    first_rows: dict[tuple[str, ...], int] = {}
-    for row, (source, labels) in enumerate(zip(pack.column("source"), pack.column("labels"), strict=True)):
-        first_rows.setdefault((source, *labels), row)
-    rows = list(first_rows.values())
+    rows = distinct_rows(pack, range(len(pack)))
     if len(rows) < 2:
         raise ReelwrightError(f"{pack.name}: has too few videos to hold one out. Add videos, or leave out split=.")
-    labels_differ = len({key[1:] for key in first_rows}) > 1
+    labels_differ = len(set(map(tuple, pack.column("labels")))) > 1
     train_rows, val_rows, method = (_split_by_class if labels_differ else _split_by_video)(pack, rows, seed)
     train = pack.select(train_rows)
     copies = find_overlaps(pack_fingerprints(pack.select(val_rows)), pack_fingerprints(train))
@@ -58,8 +52,7 @@ def _automatic_split(pack: Pack, seed: int) -> tuple[Pack, Pack]:
 def _split_by_class(pack: Pack, rows: list[int], seed: int) -> tuple[list[int], list[int], str]:
     numbers = {name: number for number, name in enumerate(pack.classes)}
     videos = [[numbers[name] for name in names] for names in pack.select(rows).column("labels")]
-    counts = Counter(label for labels in videos for label in labels)
-    rarest = np.array([min(labels, key=counts.__getitem__, default=len(numbers)) for labels in videos], np.int64)
+    rarest = rarest_labels(videos, len(numbers))
     found = grouping(Survey(pack, quick=True), rows, rarest, None)
     split = hold_out(rarest, found.groups, seed, found.copies)
     (fold,) = split.folds

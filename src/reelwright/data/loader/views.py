@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.clip_settings import Offset, Pool, ViewSettings
+from reelwright.config.clips import ClipConfig, Crops, CropShare, Offset, Overlap, Pool
+from reelwright.config.types import Frames
 from reelwright.data.loader.cropping import Crop
 from reelwright.data.loader.sampling import Sampling, Start, Window
 from reelwright.io.errors import UsageError
@@ -25,15 +26,15 @@ _POOLS = {"mean": "the mean over", "max": "the maximum over", "last": "the mean 
 class Views:
     """The clips and crops to take from a video, and how their scores are pooled."""
 
-    clips: int | None = None
-    overlap: int | None = None
+    clips: Frames | None = None
+    overlap: Overlap | None = None
     offset: Offset | None = None
-    crops: int = 0
-    crop_share: float = 0.875
+    crops: Crops = 0
+    crop_share: CropShare = 0.875
     pool: Pool = "mean"
     pool_given: bool = False
 
-    def changed_by(self, settings: ViewSettings, sampling: Sampling) -> Self:
+    def changed_by(self, settings: ClipConfig, sampling: Sampling) -> Self:
         given = {name: value for name in vars(self) if (value := getattr(settings, name, None)) is not None}
         given["pool_given"] = self.pool_given or settings.pool is not None
         placing = {"clips": None, "overlap": None, "offset": None}

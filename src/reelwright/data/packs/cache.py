@@ -6,16 +6,14 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from reelwright.config.settings import DEINTERLACE_FLAGS, DataSettings, PackSettings
+from reelwright.config.data import DEINTERLACE_FLAGS, DataConfig, PackSettings
 from reelwright.data.packs.layout import FORMAT_VERSION
 from reelwright.data.packs.reader import Pack, PackedSource, is_pack
 from reelwright.data.packs.writer import write_pack
 from reelwright.data.sources.annotated.layouts import subfolders
-from reelwright.data.sources.annotated.table import LAYOUTS
 from reelwright.data.sources.dataset import Dataset, ExampleTable, joined, limited
 from reelwright.data.sources.detect import file_kind, open_shards, open_source
 from reelwright.data.sources.groups import with_useful_groups
@@ -50,7 +48,7 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
     )
 
 
-def open_data(data: Data, settings: DataSettings, labelled: bool = True, lazy: bool = False) -> Dataset:
+def open_data(data: Data, settings: DataConfig, labelled: bool = True, lazy: bool = False) -> Dataset:
     """Open any data. Flags that do not apply to it are passed over, so a command also calls `require_applicable`.
 
     With `lazy`, a pack's groups are not read, and stay as they were stored.
@@ -61,13 +59,13 @@ def open_data(data: Data, settings: DataSettings, labelled: bool = True, lazy: b
     return limited(opened, settings.limit)
 
 
-def with_agreed_names(data: Dataset, settings: DataSettings) -> Dataset:
+def with_agreed_names(data: Dataset, settings: DataConfig) -> Dataset:
     """Give each label and group one spelling, and drop the groups that say nothing. Parts must be joined first."""
     background = () if settings.background is None else (as_name(settings.background),)
     return with_useful_groups(with_groups_respelt(with_labels_respelt(data, background)))
 
 
-def _open(data: Data, settings: DataSettings, labelled: bool) -> Dataset:
+def _open(data: Data, settings: DataConfig, labelled: bool) -> Dataset:
     if is_several_sources(data):
         paths = [as_path(part) for part in data if isinstance(part, str | os.PathLike)]
         if len(data) > 1 and _are_one_videos_masks(settings.masks):
@@ -98,21 +96,21 @@ def limited_together(parts: Sequence[Dataset], limit: int | None) -> list[Datase
     return [limited(part, counts[place]) for place, part in enumerate(parts)]
 
 
-def _joined(parts: Sequence[Dataset], settings: DataSettings) -> Dataset:
+def _joined(parts: Sequence[Dataset], settings: DataConfig) -> Dataset:
     whole = joined(parts)
     if isinstance(whole, ExampleTable) and len({part.value_range for part in parts}) > 1:
         share_an_image_range(whole, settings)
     return whole
 
 
-def open_validation(val: Data, settings: DataSettings, data: Dataset) -> Dataset:
+def open_validation(val: Data, settings: DataConfig, data: Dataset) -> Dataset:
     """Described and framed as the data is. Of data that names a val split, only that."""
     framing = data.settings if isinstance(data, Pack) else PackSettings().framed_as(data.opened_with)
     described: dict[str, Any] = {"region": framing.region, "labels": None}
     described["deinterlace"] = DEINTERLACE_FLAGS[framing.deinterlace]
     described["masks"] = None if _are_one_videos_masks(settings.masks) or _is_opened(val) else settings.masks
     described["value_range"] = settings.value_range or data.value_range
-    opened = open_data(val, DataSettings.of(settings.for_data().to_dict() | described))
+    opened = open_data(val, settings.replace(**described))
     opened = with_groups_respelt(with_labels_respelt(opened, data.classes), set(data.column("group")))
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
     return opened.select(rows) if rows else opened
@@ -123,19 +121,10 @@ def holds_features(data: Dataset) -> bool:
         return data[:1].column("track") == ["features"]
     for example in data:
         with suppress(VideoError):  # reported when it is packed
-            if isinstance(video_source := example.video_source, PackedSource):
-                return holds_features(video_source.pack)
-            return not getattr(video_source, "has_pictures", True)
+            if isinstance(footage := example.footage, PackedSource):
+                return holds_features(footage.pack)
+            return not getattr(footage, "has_pictures", True)
     return False
-
-
-def holds_masks(data: Dataset) -> bool:
-    return data.has_masks()
-
-
-def require_masks(data: Dataset) -> None:
-    if not data.has_masks():
-        raise ReelwrightError(f"{data.name}: has no masks, which the task segment needs. {LAYOUTS}")
 
 
 def _are_one_videos_masks(folder: Path | None) -> bool:
@@ -146,16 +135,16 @@ def _is_opened(data: Data) -> bool:
     return isinstance(data, Dataset) or (isinstance(data, str | os.PathLike) and is_pack(Path(data).expanduser()))
 
 
-def _require_masks_as_packed(pack: Dataset, settings: DataSettings) -> None:
+def _require_masks_as_packed(pack: Dataset, settings: DataConfig) -> None:
     cells = pack.column("masks") if settings.mask_255 else []
     if settings.masks or any(cell and cell["mask_255"] not in (None, settings.mask_255) for cell in cells):
         raise UsageError(f"{pack.name}: is a pack, and --masks and --mask-255 act in packing. Give the originals.")
 
 
-def _framed(data: Dataset, settings: DataSettings) -> Dataset:
+def _framed(data: Dataset, settings: DataConfig) -> Dataset:
     if isinstance(data, Pack):
         if settings.deinterlace is data.manifest["settings"].get("deinterlace"):  # an older pack stores the flag itself
-            settings = replace(settings, deinterlace=None)
+            settings = settings.replace(deinterlace=None)
         if data.settings.framed_as(settings) != data.settings:
             raise UsageError(
                 f"{data.name}: is a pack, and --region and --deinterlace act in packing. Give the originals."
@@ -163,7 +152,7 @@ def _framed(data: Dataset, settings: DataSettings) -> Dataset:
     elif settings.region or settings.deinterlace is not None:
         data, earlier = copy.copy(data), data.opened_with
         deinterlace = earlier.deinterlace if settings.deinterlace is None else settings.deinterlace
-        data.opened_with = replace(earlier, region=settings.region or earlier.region, deinterlace=deinterlace)
+        data.opened_with = earlier.replace(region=settings.region or earlier.region, deinterlace=deinterlace)
     return data
 
 

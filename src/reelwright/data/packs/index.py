@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs import checksums, layout
 from reelwright.data.packs.shards import Shard
 from reelwright.data.sources.dataset import Example, class_counts
@@ -109,7 +109,7 @@ def _example_columns(example: Example) -> dict[str, Any]:
         "labels": [layout.to_valid_utf8(label) for label in example.labels],
         "group": example.group and layout.to_valid_utf8(example.group),
         "split": example.split,
-        "source": layout.to_valid_utf8(example.video_source.name),
+        "source": layout.to_valid_utf8(example.footage.name),
     }
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.packs.cache import Data, is_several_sources
 from reelwright.data.sources.annotated.table import whole
 from reelwright.data.sources.annotated.video_source import Annotated
@@ -32,7 +32,7 @@ def _identities(paths: Iterable[str | Path]) -> set[Identity]:
     return set(filter(None, map(_identity, paths)))
 
 
-def given_paths(data: Data | None, settings: DataSettings | None = None) -> list[Path]:
+def given_paths(data: Data | None, settings: DataConfig | None = None) -> list[Path]:
     """Return the files and folders that were named as data, or in its settings."""
     parts = [*(data if data is not None and is_several_sources(data) else [data])]
     names = [part.name if isinstance(part, Dataset) else part for part in parts]
@@ -68,8 +68,8 @@ class InputFiles:
 
 
 def _example_paths(example: Example) -> Iterator[str]:
-    video_source = whole(example.video_source)
-    yield video_source.name
-    yield video_source.name.rpartition("#")[0]  # the file of an array's row or of a record
-    if isinstance(video_source, Annotated):
-        yield str(video_source.place)
+    footage = whole(example.footage)
+    yield footage.name
+    yield footage.name.rpartition("#")[0]  # the file of an array's row or of a record
+    if isinstance(footage, Annotated):
+        yield str(footage.place)

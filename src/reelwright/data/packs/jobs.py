@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs.tracks import Job, Track, make_tracks
 from reelwright.io.errors import Problem
 from reelwright.io.limits import DECODER_SILENCE_SECONDS

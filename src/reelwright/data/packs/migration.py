@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.io.errors import Problem, ReelwrightError
 
 _MASK_COLUMNS = ("frame_names", "masks")

@@ -14,7 +14,7 @@ from av.video.frame import VideoFrame
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs.layout import KEYFRAME, REFERENCE
 from reelwright.data.packs.migration import stored_warning
 from reelwright.data.packs.store import Store

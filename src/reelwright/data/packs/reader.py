@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs import checksums, layout, old_signatures
 from reelwright.data.packs.mapping import MappedIndex
 from reelwright.data.packs.migration import add_mask_columns

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import PackSettings, Region
+from reelwright.config.data import PackSettings, Region
 from reelwright.data.packs.cache import cached_pack, holds_features
 from reelwright.data.packs.reader import Pack, PackedSource
 from reelwright.data.packs.writer import SKIP_BAD_ADVICE
@@ -77,7 +77,7 @@ class Packed(Recording):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class InArray(Recording):
-    video_source: ArraySource
+    footage: ArraySource
     first: int = 0
     corner: tuple[int, int] = (0, 0)
 
@@ -85,7 +85,7 @@ class InArray(Recording):
         positions = self.first + indices
         gaps = np.diff(indices)
         step = int(gaps[0]) if len(gaps) and gaps[0] and (gaps == gaps[0]).all() else None
-        values = self.video_source.steps(slice(int(positions[0]), int(positions[-1]) + 1, step))
+        values = self.footage.steps(slice(int(positions[0]), int(positions[-1]) + 1, step))
         values = values if step else values[indices - indices[0]]
         top, left = self.corner
         height, width = self.size
@@ -97,13 +97,13 @@ class InArray(Recording):
 class Generated(Recording):
     """Generates a sequence as long as a window needs. In training, every draw is a new sequence."""
 
-    video_source: MovingDigits
+    footage: MovingDigits
 
     def read(self, indices: Indices) -> Frames:
-        return self.video_source.sequence(int(indices[-1]) + 1)[indices]
+        return self.footage.sequence(int(indices[-1]) + 1)[indices]
 
     def fresh(self, number: int) -> Self:
-        return replace(self, video_source=replace(self.video_source, number=number)) if self.split == "train" else self
+        return replace(self, footage=replace(self.footage, number=number)) if self.split == "train" else self
 
 
 class FrameRange(NamedTuple):
@@ -172,42 +172,42 @@ def _scan_arrays(data: Dataset, region: Region | None) -> tuple[list[Recording],
 
 def read_in_place(example: Example, region: Region | None) -> Recording | None:
     """Open an array or a generated sequence as a recording. Return None for what has to be decoded."""
-    video_source: VideoSource = example.video_source
+    footage: VideoSource = example.footage
     span = None
-    common = {"name": video_source.name, "group": example.group, "split": example.split}
-    if isinstance(video_source, MovingDigits) and not region:
-        shape: dict[str, Any] = {"length": FRAMES, "size": (SIDE, SIDE), "channels": 1, "fps": video_source.fps}
-        return Generated(video_source=video_source, digest=video_source.content_digest(), **shape, **common)  # type: ignore[arg-type]
-    if isinstance(video_source, Excerpt):
-        span = video_source.span
-        video_source = video_source.original
-    video_source = video_source.array() if isinstance(video_source, ArrayFile) else video_source
-    if not isinstance(video_source, ArraySource):
-        packed_features = isinstance(video_source, PackedSource) and holds_features(video_source.pack)
-        if getattr(video_source, "has_pictures", not packed_features):
+    common = {"name": footage.name, "group": example.group, "split": example.split}
+    if isinstance(footage, MovingDigits) and not region:
+        shape: dict[str, Any] = {"length": FRAMES, "size": (SIDE, SIDE), "channels": 1, "fps": footage.fps}
+        return Generated(footage=footage, digest=footage.content_digest(), **shape, **common)  # type: ignore[arg-type]
+    if isinstance(footage, Excerpt):
+        span = footage.span
+        footage = footage.original
+    footage = footage.array() if isinstance(footage, ArrayFile) else footage
+    if not isinstance(footage, ArraySource):
+        packed_features = isinstance(footage, PackedSource) and holds_features(footage.pack)
+        if getattr(footage, "has_pictures", not packed_features):
             return None
-        video_source = ArraySource(video_source.name, InMemory(video_source.arrays()["features"]), "TF", 0, None)
-    return replace(in_array(video_source, span, region), **common)  # type: ignore[arg-type]
+        footage = ArraySource(footage.name, InMemory(footage.arrays()["features"]), "TF", 0, None)
+    return replace(in_array(footage, span, region), **common)  # type: ignore[arg-type]
 
 
-def in_array(video_source: ArraySource, span: Span | None, region: Region | None) -> InArray:
-    name = video_source.name
-    length, height, width, channels = video_source.extent
+def in_array(footage: ArraySource, span: Span | None, region: Region | None) -> InArray:
+    name = footage.name
+    length, height, width, channels = footage.extent
     if not length * height * width * channels:
-        raise fault(name, "unreadable", f"is empty, with the shape {video_source.store.shape}")
+        raise fault(name, "unreadable", f"is empty, with the shape {footage.store.shape}")
     frames = range(length)
     if span:
-        rate = video_source.fps or 1
-        timing = Timing(np.arange(length) / rate, rate, False, "monotonic" if video_source.fps else "none")
+        rate = footage.fps or 1
+        timing = Timing(np.arange(length) / rate, rate, False, "monotonic" if footage.fps else "none")
         frames, _ = span.frames(name, timing)
     return InArray(
         name=name,
         length=len(frames),
         size=Geometry(width, height).within(name, region).upright_size,
         channels=channels,
-        dtype=video_source.store.dtype,
-        fps=video_source.fps,
-        video_source=video_source,
+        dtype=footage.store.dtype,
+        fps=footage.fps,
+        footage=footage,
         first=frames.start,
         corner=(region[1], region[0]) if region else (0, 0),
     )
@@ -235,7 +235,7 @@ def _check_and_hash(recording: Recording) -> Recording:
 
 
 def _require_lossless(data: Dataset) -> Dataset:
-    sources = (example.video_source for example in data)
+    sources = (example.footage for example in data)
     packs = [data] if isinstance(data, Pack) else [item.pack for item in sources if isinstance(item, PackedSource)]
     if lossy := next((pack for pack in packs if not pack.settings.lossless), None):
         raise ReelwrightError(
@@ -292,8 +292,8 @@ def _drop_duplicates(name: str, items: list[Recording]) -> list[Recording]:
 
 def tell_axes(name: str, items: Sequence[Recording], given: str | None) -> None:
     if not given and (array := next((item for item in items if isinstance(item, InArray)), None)):
-        store = array.video_source.store
-        axes = array.video_source.axes
+        store = array.footage.store
+        axes = array.footage.axes
         height, width = array.size
         step = f"{width}x{height} with {count_text(array.channels, 'channel')}"
         step = count_text(array.channels, "feature") if array.size == (1, 1) else step

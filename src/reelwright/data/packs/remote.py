@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs import checksums, layout
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.shards import finished_shards, write_placeholder

@@ -10,7 +10,7 @@ import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs.encode import Encoder
 from reelwright.data.packs.layout import to_valid_utf8
 from reelwright.data.packs.packed_masks import encode_masks

@@ -29,9 +29,7 @@ def read_verified_track(pack: Pack, row: int) -> Track:
     masks = pack.masks(row)
     packets = (track.row[f"packet_{name}"] or () for name in ("offset", "length", "crc32"))
     if any(zlib.crc32(track.mp4[start : start + length]) != crc for start, length, crc in zip(*packets, strict=True)):
-        raise damaged_shard_error(
-            pack[row].video_source.name, pack.store.locate(track.row["shard"]), "fails its checksum"
-        )
+        raise damaged_shard_error(pack[row].footage.name, pack.store.locate(track.row["shard"]), "fails its checksum")
     pack.arrays(row)
     if masks is not None:
         for frame in masks.frames:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import filelock
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.packs import layout
 from reelwright.data.packs.index import publish, remove_partial_files, remove_unused
 from reelwright.data.packs.jobs import KeyedJob, encode_locally, track_key
@@ -58,13 +58,13 @@ def write_pack(
         remove_partial_files(folder)
         examples = list(data)
         versions: dict[str, str] = {}
-        keys: list[str | Problem] = [_key(example.video_source, settings, versions) for example in examples]
-        wanted = {key: example.video_source for example, key in _pair_with_keys(examples, keys)}
+        keys: list[str | Problem] = [_key(example.footage, settings, versions) for example in examples]
+        wanted = {key: example.footage for example, key in _pair_with_keys(examples, keys)}
         if not overwrite:
             _refuse_to_lose_videos(folder, wanted, settings)
         shards = finished_shards(folder)
         packed = {key for shard in shards for key in shard.keys}
-        if new := {key: video_source for key, video_source in wanted.items() if key not in packed}:
+        if new := {key: footage for key, footage in wanted.items() if key not in packed}:
             failed = _encode(new, folder, settings, ray, keep_days > 0, leaves_disk)
             keys = [failed.get(key, key) if isinstance(key, str) else key for key in keys]
             shards = finished_shards(folder)
@@ -126,20 +126,20 @@ def _lock_folder(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _original_and_span(video_source: VideoSource) -> tuple[Original, Span | None]:
-    if isinstance(video_source, Excerpt):
-        return video_source.original, video_source.span
-    assert isinstance(video_source, Original)
-    return video_source, None
+def _original_and_span(footage: VideoSource) -> tuple[Original, Span | None]:
+    if isinstance(footage, Excerpt):
+        return footage.original, footage.span
+    assert isinstance(footage, Original)
+    return footage, None
 
 
-def _key(video_source: VideoSource, settings: PackSettings, versions: dict[str, str]) -> str | Problem:
+def _key(footage: VideoSource, settings: PackSettings, versions: dict[str, str]) -> str | Problem:
     """Return a video's key in the pack. `versions` remembers each recording's fingerprint for its other clips."""
-    if isinstance(video_source, PackedSource):
-        if video_source.pack.settings != settings:
-            raise UsageError(f"{video_source.pack.name}: was packed with other settings. Give the original videos.")
-        return video_source.pack.key(video_source.row)
-    original, span = _original_and_span(video_source)
+    if isinstance(footage, PackedSource):
+        if footage.pack.settings != settings:
+            raise UsageError(f"{footage.pack.name}: was packed with other settings. Give the original videos.")
+        return footage.pack.key(footage.row)
+    original, span = _original_and_span(footage)
     try:
         version = (span and versions.get(original.name)) or original.fingerprint()
     except VideoError as error:
@@ -159,7 +159,7 @@ def _legacy_keys(wanted: Iterable[VideoSource], settings: PackSettings) -> Itera
 def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, VideoSource], settings: PackSettings) -> None:
     """Raise if the pack holds videos that the data lacks, since it may be the only copy that is left."""
     lost = []
-    names = {os.path.abspath(video_source.name) for video_source in wanted.values()}
+    names = {os.path.abspath(footage.name) for footage in wanted.values()}
     try:
         old = Pack(folder)
         keys = set(wanted)
@@ -183,14 +183,14 @@ def _produce_tracks(
 ) -> Generator[tuple[str, Track | Problem], None, None]:
     """Yield each key with its track or its problem. All the clips of a recording are one job."""
     by_source: dict[str, KeyedJob] = {}
-    for key, video_source in new.items():
-        if isinstance(video_source, PackedSource):
+    for key, footage in new.items():
+        if isinstance(footage, PackedSource):
             try:
-                yield key, read_verified_track(video_source.pack, video_source.row)
+                yield key, read_verified_track(footage.pack, footage.row)
             except VideoError as error:
                 yield key, error.problem
             continue
-        original, span = _original_and_span(video_source)
+        original, span = _original_and_span(footage)
         keyed = by_source.setdefault(original.name if span else key, KeyedJob(Job(original, [], settings), []))
         keyed.job.spans.append(span)
         keyed.keys.append(key)
@@ -208,7 +208,7 @@ def _encode(
     cached: bool,
     leaves_disk: bool,
 ) -> dict[str, Problem]:
-    noun = noun_for(video_source.name for video_source in new.values())
+    noun = noun_for(footage.name for footage in new.values())
     say(f"Reading and packing {count_text(len(new), noun)} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
     videos_per_shard = min(1000, max(8, len(new) // 16))

@@ -1,10 +1,10 @@
 """Refuses a flag that describes data which the command was not given."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import replace
 from typing import Any, TypeVar
 
-from reelwright.config.settings import DataSettings, flag
+from reelwright.config.base import flag
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.image_range import holds_images, source_of
@@ -13,7 +13,7 @@ from reelwright.io.errors import UsageError
 from reelwright.io.progress import say
 from reelwright.media.video_source import VideoFile
 
-Given = TypeVar("Given", bound=DataSettings)
+Given = TypeVar("Given", bound=DataConfig)
 
 _IS_FOR = {
     "root": "the paths in a label list or an LMDB database",
@@ -43,7 +43,7 @@ _BY_FOOTAGE: dict[str, Callable[[Any], bool]] = {
 """The flags that apply wherever one video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
 
 
-def require_applicable(given: DataSettings, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
+def require_applicable(given: DataConfig, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
     """Raise if no source uses one of the flags. `given` must hold only what the user gave, and nothing from a run.
 
     `also_used` are the settings that the command itself has a use for.
@@ -62,10 +62,10 @@ def fitted_to(sources: Iterable[Dataset], settings: Given, typed: Collection[str
     unused: dict[str, Any] = dict.fromkeys(_unused(settings, list(_parts(sources)), typed))
     if unused:
         say(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
-    return replace(settings, **unused)
+    return settings.replace(**unused)
 
 
-def _unused(given: DataSettings, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
+def _unused(given: DataConfig, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
     names = (name for name in _IS_FOR if name not in exempt and given.changed(name))
     return [name for name in names if not any(_uses(part, name, given) for part in parts)]
 
@@ -75,19 +75,19 @@ def _parts(sources: Iterable[Dataset]) -> Iterator[Dataset]:
         yield from _parts(source.parts) if source.parts else [source]
 
 
-def _value(settings: DataSettings, name: str) -> object:
+def _value(settings: DataConfig, name: str) -> object:
     return settings.for_data().to_dict()[name]
 
 
-def _uses(data: Dataset, name: str, given: DataSettings) -> bool:
+def _uses(data: Dataset, name: str, given: DataConfig) -> bool:
     if name == "mask_255":
         return data.has_masks()
-    if name == "value_range" and given.task == "forecast":  # it scales the frames of any data
+    if name == "value_range" and given.needs.raw_arrays:  # it scales the frames of any data
         return True
     if _value(data.opened_with, name) != _value(given, name):
         return False
     if name == "value_range" and data.value_range:
         return True
     if name in _BY_FOOTAGE and name not in data.takes:
-        return any(_BY_FOOTAGE[name](source_of(example.video_source)) for example in data)
+        return any(_BY_FOOTAGE[name](source_of(example.footage)) for example in data)
     return name in data.takes

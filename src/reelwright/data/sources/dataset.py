@@ -13,7 +13,7 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.limits import MAX_READ_BYTES
@@ -53,22 +53,18 @@ class Example:
     """Examples of one group never lie on both sides of a split."""
     split: str | None
     """This is `train`, `val` or `test`, or None where the data does not say."""
-    video_source: VideoSource = field(repr=False)
-
-    @property
-    def footage(self) -> VideoSource:
-        """Returns `video_source`, from which `masks().read(frame)` reads one mask as int16 (H, W), with void as -1."""
-        return self.video_source
+    footage: VideoSource = field(repr=False)
+    """Where its frames lie. `footage.masks().read(frame)` reads one mask as int16 (H, W), with void as -1."""
 
     @property
     def video(self) -> Video:
         """Opens the video anew each time, so keep the result."""
-        return self.video_source.open()
+        return self.footage.open()
 
     @property
     def features(self) -> NDArray[np.float32] | None:
         """Returns float32 (steps, features) where the source has these in place of frames, and otherwise None."""
-        return self.video_source.arrays().get("features")
+        return self.footage.arrays().get("features")
 
     @property
     def masks(self) -> NDArray[np.uint8] | None:
@@ -76,11 +72,11 @@ class Example:
 
         The background is 0 and void is 255.
         """
-        if (masks := self.video_source.masks()) is None:
+        if (masks := self.footage.masks()) is None:
             return None
         if (needed := len(masks.frames) * masks.size[0] * masks.size[1]) > MAX_READ_BYTES:
             raise ReelwrightError(
-                f"{self.video_source.name}: its masks would take {bytes_text(needed)}, past the limit of "
+                f"{self.footage.name}: its masks would take {bytes_text(needed)}, past the limit of "
                 f"{bytes_text(MAX_READ_BYTES)} for one read. Read one at a time: example.footage.masks().read(frame)."
             )
         stacked = np.empty((len(masks.frames), *masks.size), np.uint8)
@@ -91,7 +87,7 @@ class Example:
     @property
     def mask_frames(self) -> tuple[int, ...]:
         """Returns the numbers of the annotated frames, counted from 0."""
-        masks = self.video_source.masks()
+        masks = self.footage.masks()
         return () if masks is None else masks.frames
 
 
@@ -106,7 +102,7 @@ class Dataset(Sequence[Example]):
     """
 
     name: str
-    opened_with = DataSettings()
+    opened_with = DataConfig()
     value_range: tuple[float, float] | None = None
     """These values stand for black and white, where the data stores numbers that are not bytes."""
     skipped: tuple[Problem, ...] = ()
@@ -158,7 +154,7 @@ class Dataset(Sequence[Example]):
     def noun(self) -> str:
         """Returns what its examples are called in messages, judged by an even sample of them."""
         rows = range(0, len(self), max(1, len(self) // _NOUN_SAMPLE_SIZE))
-        return noun_for(self._example(row).video_source.name for row in rows)
+        return noun_for(self._example(row).footage.name for row in rows)
 
     def filter(self, keep: Callable[[Example], object]) -> Self:
         """Selects examples by a condition.
@@ -198,11 +194,11 @@ class Dataset(Sequence[Example]):
 class ExampleTable(Dataset):
     """Stores examples by column and makes each video source on demand, so that a million rows are cheap."""
 
-    def __init__(self, name: str, columns: dict[str, list[Any]], video_source: Callable[[int], VideoSource]) -> None:
+    def __init__(self, name: str, columns: dict[str, list[Any]], footage: Callable[[int], VideoSource]) -> None:
         """Takes the columns id, labels, group and split, and a function that makes the source of a row."""
         self.name = name
         self._columns = _redact_urls(columns)
-        self._make_source = video_source
+        self._make_source = footage
         self._rows: Sequence[int] = range(len(columns["id"]))
         self._annotated: set[int] = set()
 
@@ -210,8 +206,8 @@ class ExampleTable(Dataset):
     def of(cls, name: str, examples: Iterable[Example]) -> Self:
         listed = list(examples)
         columns = {field: [getattr(e, field) for e in listed] for field in ("id", "labels", "group", "split")}
-        table = cls(name, columns, [example.video_source for example in listed].__getitem__)
-        table._annotated = {row for row, example in enumerate(listed) if example.video_source.has_masks}
+        table = cls(name, columns, [example.footage for example in listed].__getitem__)
+        table._annotated = {row for row, example in enumerate(listed) if example.footage.has_masks}
         return table
 
     def has_masks(self) -> bool:
@@ -243,15 +239,15 @@ class ExampleTable(Dataset):
     def _example(self, row: int) -> Example:
         index = self._rows[row]
         columns = self._columns
-        video_source = self._make_source(index)
+        footage = self._make_source(index)
         if self.opened_with.region or self.opened_with.deinterlace is not None:
-            video_source = framed(video_source, self.opened_with.box, self.opened_with.deinterlacing)
+            footage = framed(footage, self.opened_with.kept_region, self.opened_with.deinterlacing)
         return Example(
             columns["id"][index],
             columns["labels"][index],
             columns["group"][index],
             columns["split"][index],
-            video_source,
+            footage,
         )
 
     def column(self, name: str) -> list[Any]:

@@ -4,11 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.beside import (
     attach_given_masks,
     attach_masks,
@@ -47,7 +46,7 @@ _UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 _DAVIS_SETTINGS = ("davis_year", "davis_resolution", "encoding")
 
 
-def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> ExampleTable:
+def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> ExampleTable:
     """Reads a path, a URL or a Python object. Unless `labelled`, the names of subfolders do not matter."""
     if has_url(data, settings):
         return open_remote(
@@ -65,14 +64,14 @@ def open_source(data: Any, settings: DataSettings, labelled: bool = True) -> Exa
         takes |= {"masks"}
     table = apply_mask_reading(table, settings)
     table.takes = takes
-    if settings.task != "forecast":  # which keeps an array's own units
+    if not settings.needs.raw_arrays:  # which keeps an array's own units
         set_array_range(table, settings)
     share_an_image_range(table, settings)
     table.opened_with = settings
     return table
 
 
-def open_shards(files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+def open_shards(files: Sequence[Path], settings: DataConfig) -> ExampleTable:
     """Reads the files that a shell gives for train-* as one data set, so that they share a range of values."""
     table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, require_all_shards=False)
     share_an_image_range(table, settings)
@@ -114,7 +113,7 @@ def matching_shards(path: Path) -> list[Path]:
     return [Path(name) for name in sorted(found, key=natural_order) if file_kind(Path(name)) == "records"]
 
 
-def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
+def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable:
     name = str(path)
     if path.is_dir():
         return _open_folder(path, settings, labelled)
@@ -141,7 +140,7 @@ def _open_path(path: Path, settings: DataSettings, labelled: bool) -> ExampleTab
     return attach_nearby_masks(table, path, settings) if labelled else table
 
 
-def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> ExampleTable:
+def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleTable:
     if (folder / DATA_FILE).is_file():
         return _mark_applicable(read_vmz_database(folder, settings), "root")
     if found := find_in_folder(folder, settings):
@@ -158,7 +157,7 @@ def _open_folder(folder: Path, settings: DataSettings, labelled: bool) -> Exampl
     files = exclude_outputs(folder, exclude_masks(folder, files, mask_folders.values(), settings.masks), outputs)
     table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
     if mask_folders:
-        if settings.task is None and table.classes[1:]:
+        if settings.needs.masks == "detected" and table.classes[1:]:
             first = min(mask_folders.values())
             say(f"{folder}: folders such as {first} are read as masks. --task classify ignores them.")
         return attach_masks(table, mask_folders)
@@ -193,7 +192,7 @@ def _mark_applicable(table: ExampleTable, *names: str) -> ExampleTable:
     return table
 
 
-def _infer_root(videos: Sequence[Path], settings: DataSettings) -> DataSettings:
+def _infer_root(videos: Sequence[Path], settings: DataConfig) -> DataConfig:
     """Infers --root for a download that holds both the official lists and the class folders."""
     roots = {path.parent.parent for path in videos}
-    return replace(settings, root=roots.pop()) if len(roots) == 1 and settings.root is None else settings
+    return settings.replace(root=roots.pop()) if len(roots) == 1 and settings.root is None else settings

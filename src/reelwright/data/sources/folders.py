@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.data.sources.frames import frame_series
 from reelwright.data.sources.names import VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
@@ -92,7 +92,7 @@ def _find_failed_extractions(folder: Path, files: Sequence[Path], frame_folders:
     return [path for path in siblings if path not in with_media]
 
 
-def read_class_folders(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+def read_class_folders(folder: Path, files: Sequence[Path], settings: DataConfig) -> ExampleTable:
     paths = [path.relative_to(folder) for path in find_videos(folder, files)]
     top_folders = {path.parts[0] for path in paths if len(path.parts) > 1}
     has_splits = _has_split_folders(folder, paths, top_folders)
@@ -126,6 +126,6 @@ def _has_split_folders(folder: Path, paths: Sequence[Path], top_folders: set[str
     return True
 
 
-def read_unlabelled_folder(folder: Path, files: Sequence[Path], settings: DataSettings) -> ExampleTable:
+def read_unlabelled_folder(folder: Path, files: Sequence[Path], settings: DataConfig) -> ExampleTable:
     paths = list(map(str, find_videos(folder, files)))
     return ExampleTable.of(str(folder), (Example(path, (), None, None, footage_at(path, settings)) for path in paths))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.video_source import Annotated, map_base_source
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import ExampleTable
@@ -33,7 +33,7 @@ _FRAMES_OF_A_FILE = 32
 _FRAMES_OF_AN_ARRAY = 8
 
 
-def set_array_range(table: ExampleTable, settings: DataSettings) -> None:
+def set_array_range(table: ExampleTable, settings: DataConfig) -> None:
     """Sets one range for all arrays, judged by frames spread over them."""
     extremes = Extremes()
     byte_extremes = Extremes()
@@ -45,7 +45,7 @@ def set_array_range(table: ExampleTable, settings: DataSettings) -> None:
                 if settings.value_range or not is_bytes:
                     steps = video.steps(slice(None, None, max(1, video.extent[0] // _FRAMES_OF_AN_ARRAY)))
                     (byte_extremes if is_bytes else extremes).see(steps)
-    given = settings.black_and_white
+    given = settings.value_range
     if extremes.low <= extremes.high:
         table.value_range = given or extremes.announced_range(table.name)
     # A range that was meant for floats, as a run's may be, leaves ordinary bytes alone.
@@ -55,9 +55,9 @@ def set_array_range(table: ExampleTable, settings: DataSettings) -> None:
         _apply_range(table, table.value_range, lambda source: isinstance(source, ArraySource | ArrayFile))
 
 
-def share_an_image_range(table: ExampleTable, settings: DataSettings) -> None:
+def share_an_image_range(table: ExampleTable, settings: DataConfig) -> None:
     """Sets one range for all deep images and grey videos, or a dim video would look as bright as the others."""
-    value_range = settings.black_and_white
+    value_range = settings.value_range
     probe = _measure_extremes(table, _VIDEOS_PROBED, frames=8)
     if probe.low <= probe.high:
         value_range = value_range or _measure_extremes(table, _VIDEOS_SAMPLED).announced_range(table.name)
@@ -86,7 +86,7 @@ def _measure_extremes(table: ExampleTable, videos: int, frames: int | None = Non
 
 
 def _sample_evenly(table: ExampleTable, videos: int) -> list[Any]:
-    return [source_of(example.video_source) for example in table[:: math.ceil(len(table) / videos) or 1]]
+    return [source_of(example.footage) for example in table[:: math.ceil(len(table) / videos) or 1]]
 
 
 def _sample_recordings(table: ExampleTable, videos: int) -> list[Any]:
@@ -113,19 +113,19 @@ def _sample_images(table: ExampleTable, videos: int) -> Iterator[Pictures]:
                 yield stack_pictures(location)
 
 
-def source_of(video_source: VideoSource) -> Any:
+def source_of(footage: VideoSource) -> Any:
     """Returns the source that holds the frames, beneath any cut and any masks."""
-    if isinstance(video_source, Excerpt):
-        return source_of(video_source.original)
-    return video_source.video if isinstance(video_source, Annotated) else video_source
+    if isinstance(footage, Excerpt):
+        return source_of(footage.original)
+    return footage.video if isinstance(footage, Annotated) else footage
 
 
-def holds_images(video_source: VideoSource) -> bool:
-    if isinstance(video_source, VideoFile):
-        return video_source.name.lower().endswith(TIFF_SUFFIXES)
-    if isinstance(video_source, RecordSource):
-        return video_source.layout.kind == "images"
-    return isinstance(video_source, FrameFolder | Still)
+def holds_images(footage: VideoSource) -> bool:
+    if isinstance(footage, VideoFile):
+        return footage.name.lower().endswith(TIFF_SUFFIXES)
+    if isinstance(footage, RecordSource):
+        return footage.layout.kind == "images"
+    return isinstance(footage, FrameFolder | Still)
 
 
 def _apply_range(table: ExampleTable, value_range: ValueRange, applies: Callable[[VideoSource], bool]) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import ExampleTable
@@ -51,7 +51,7 @@ def built_in(data: Any) -> str | None:
     return name if name in (MOVING, STILL) else None
 
 
-def read_built_in(data: Any, settings: DataSettings) -> ExampleTable:
+def read_built_in(data: Any, settings: DataConfig) -> ExampleTable:
     name = os.fspath(data)
     kind, _, given_folder = name.partition(":")
     folder = Path(given_folder).expanduser() if given_folder else None
@@ -66,7 +66,7 @@ def read_built_in(data: Any, settings: DataSettings) -> ExampleTable:
         labels = [(str(digit),) for digit in np.concatenate(digits).tolist()]
     digit_sets = {"train": _Digits.of(train), "test": _Digits.of(test)}
 
-    def video_source(row: int) -> VideoSource:
+    def footage(row: int) -> VideoSource:
         split, number = rows[row]
         display_name = f"{name}#{split}/{number}"
         digit_set = digit_sets["train" if split == "train" else "test"]
@@ -76,7 +76,7 @@ def read_built_in(data: Any, settings: DataSettings) -> ExampleTable:
 
     ids = [f"{split}/{number}" for split, number in rows]
     splits = [split for split, _ in rows]
-    return ExampleTable(name, {"id": ids, "labels": labels, "group": [None] * len(ids), "split": splits}, video_source)
+    return ExampleTable(name, {"id": ids, "labels": labels, "group": [None] * len(ids), "split": splits}, footage)
 
 
 def _idx(folder: Path | None, stem: str) -> Bytes:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.video_source import ArrayFile
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.names import is_video_name
@@ -12,7 +12,7 @@ from reelwright.io.redaction import public_name
 from reelwright.media.video_source import Original, VideoFile
 
 
-def footage_at(path: str, settings: DataSettings) -> Original:
+def footage_at(path: str, settings: DataConfig) -> Original:
     if not is_video_name(path):
         if os.path.isdir(path):
             return FrameFolder(fetched(path), settings.source_fps)
@@ -21,8 +21,8 @@ def footage_at(path: str, settings: DataSettings) -> Original:
     return video_file(path, settings)
 
 
-def video_file(path: str, settings: DataSettings) -> VideoFile:
-    return VideoFile(path, fps=settings.source_fps, value_range=settings.black_and_white)
+def video_file(path: str, settings: DataConfig) -> VideoFile:
+    return VideoFile(path, fps=settings.source_fps, value_range=settings.value_range)
 
 
 def resolve(root: str, written: str) -> str:

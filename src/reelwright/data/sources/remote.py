@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.video_source import map_base_source
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import ExampleTable
@@ -25,13 +25,11 @@ from reelwright.media.video_source import VideoFile, VideoSource
 _READ_BESIDE_VIDEOS = (*IMAGE_SUFFIXES, *LIST_SUFFIXES, ".json", ".mdb")
 
 
-def has_url(data: object, settings: DataSettings) -> bool:
+def has_url(data: object, settings: DataConfig) -> bool:
     return any(map(url_of, (data, settings.root, settings.masks, settings.labels)))
 
 
-def open_remote(
-    data: Any, settings: DataSettings, open_local: Callable[[Any, DataSettings], ExampleTable]
-) -> ExampleTable:
+def open_remote(data: Any, settings: DataConfig, open_local: Callable[[Any, DataConfig], ExampleTable]) -> ExampleTable:
     local = settings
     mirrors = []
     url = url_of(data)

@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,6 +12,7 @@ from reelwright.data.checks.steps import sharing_steps, step_digests, step_keys,
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, Packed, Recording
 from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.split import Fold, Split
 from reelwright.data.splits.stratified import balanced, deal
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import count_text
@@ -23,28 +22,9 @@ _GAP_SHARE = 0.02
 _LARGEST_GROUP_SHARE = 0.8
 
 
-class Sides(NamedTuple):
-    train: list[FrameRange]
-    val: list[FrameRange]
-
-
-@dataclass(frozen=True)
-class Division:
-    folds: list[Sides]
-    method: str
-    caution: str | None = None
-
-
-def fits_of(division: Division) -> dict[str, Sides]:
-    """By name. The last one gives the model that is kept."""
-    if len(folds := division.folds) == 1:
-        return {"final": folds[0]}
-    everything = dict.fromkeys(stretch.recording for fold in folds for stretch in fold.val)
-    final = Sides(list(map(FrameRange.whole, everything)), [])
-    return {f"fold {number}": fold for number, fold in enumerate(folds, 1)} | {"final": final}
-
-
-def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int) -> Division:
+def by_video(
+    items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int
+) -> Split[list[FrameRange]]:
     """`survey` is of the pack that holds them, if one does. No side shares footage or steps with the other."""
     overlaps = _Overlaps(items, survey)
     named = merged_groups([item.group for item in items], [item.digest for item in items])
@@ -65,7 +45,7 @@ def by_video(items: Sequence[Recording], survey: Survey | None, folds: int | Non
         fifth = min(np.unique(part_of), key=lambda part: abs((part_of == part).mean() - 0.2))
         sides = [_sides(items, part_of != part, part_of == part) for part in (range(folds) if folds else [fifth])]
         whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
-        return Division(sides, f"by video{whole}", caution)
+        return Split(sides, f"by video{whole}", caution)
     return _by_order(items, overlaps, folds)
 
 
@@ -108,7 +88,7 @@ class _Overlaps:
         return found | np.isin(self._digests, self._digests[held])
 
 
-def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Division:
+def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Split[list[FrameRange]]:
     """For videos that all belong together: the last fifth is held out, or each fold's part in turn."""
     if folds and folds > len(items):
         raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(items)}. Lower --folds.")
@@ -127,14 +107,14 @@ def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None
     caution = "The videos are of one group or overlap one another, so expect less on footage from elsewhere."
     if left_out:
         caution += f" {count_text(left_out, 'video')} with steps of the held-out ones will not be trained on."
-    return Division(sides, "by order, with no steps on both sides", caution)
+    return Split(sides, "by order, with no steps on both sides", caution)
 
 
-def _sides(items: Sequence[Recording], train: Mask, val: Mask) -> Sides:
-    return Sides(*([FrameRange.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
+def _sides(items: Sequence[Recording], train: Mask, val: Mask) -> Fold[list[FrameRange]]:
+    return Fold(*([FrameRange.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
 
 
-def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Division:
+def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Split[list[FrameRange]]:
     """The last fifth is held out, or each part but the first in turn. Only earlier times are trained on.
 
     `window` and `horizon` are in the recording's frames.
@@ -144,13 +124,13 @@ def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Di
     cuts = np.linspace(0, length, folds + 2).astype(int).tolist()[1:] if folds else cuts
     sides = []
     for first, stop in itertools.pairwise(cuts):
-        sides.append(Sides([FrameRange(item, 0, first - gap)], [FrameRange(item, first, stop)]))
+        sides.append(Fold([FrameRange(item, 0, first - gap)], [FrameRange(item, first, stop)]))
         if min(stop - first, first - gap) < window:
             raise ReelwrightError(
                 f"{item.name}: its {length:,} frames are too few to split by time, as each side needs {window:,} and "
                 f"the gap {gap:,}. Lower --context{', --folds' if folds else ''} or --horizon, or add videos."
             )
-    return Division(sides, f"by time, with a gap of {gap:,} frames")
+    return Split(sides, f"by time, with a gap of {gap:,} frames")
 
 
 def _count(groups: Rows) -> int:

@@ -1,14 +1,14 @@
 """Splits that are stratified by class and keep groups together, or else go by order with a gap."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.checks.groups import Mask, Rows
+from reelwright.data.splits.split import Fold, Split
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text
 
 Copies = Callable[[Mask], Mask]
 """From the held-out rows to the others that share footage with one of them."""
@@ -16,27 +16,10 @@ _PARTS_OF_A_HOLD_OUT = 5
 _GAP_SHARE = 0.02
 
 
-@dataclass(frozen=True)
-class Fold:
-    train: Rows
-    val: Rows
-
-
-@dataclass(frozen=True)
-class Split:
-    folds: list[Fold]
-    method: str
-    """How it was made, in words for the user."""
-    by_order: bool = False
-    left_out: int = 0
-    """The most rows that a fold has on neither side."""
-
-    def cost(self, noun: str) -> str:
-        """A sentence to add to a warning, or nothing if every row is used."""
-        if not self.left_out:
-            return ""
-        count = ("up to " if len(self.folds) > 1 else "") + count_text(self.left_out, noun)
-        return f" The gap and the copies of validation {noun}s keep {count} out of training."
+def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> Rows:
+    """Return the class to stratify each video by: the rarest of its labels, or for none one past the last class."""
+    counts = Counter(label for labels in videos for label in labels)
+    return np.array([min(labels, key=counts.__getitem__, default=classes) for labels in videos], np.int64)
 
 
 def leave_enough(labels: Rows, groups: Rows, folds: int | None) -> bool:
@@ -50,7 +33,7 @@ def balanced(groups: Rows, folds: int | None = None) -> bool:
     return bool(len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)
 
 
-def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None) -> Split:
+def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None) -> Split[Rows]:
     """About a fifth for validation. Every class stays in training. `copies` of a held-out row are left out."""
     groups = np.unique(groups, return_inverse=True)[1]
     if _groups_suffice(labels, groups):
@@ -73,7 +56,7 @@ def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None
     return _by_order([_with_gap(labels, val, torn, copies)], labels, groups, torn)
 
 
-def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: Copies | None = None) -> Split:
+def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: Copies | None = None) -> Split[Rows]:
     """Every row is validated exactly once."""
     groups = np.unique(groups, return_inverse=True)[1]
     if folds > len(labels):
@@ -96,7 +79,7 @@ def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: 
     return _by_order(parts, labels, groups, torn)
 
 
-def _by_order(folds: list[Fold], labels: Rows, groups: Rows, torn: Mask) -> Split:
+def _by_order(folds: list[Fold[Rows]], labels: Rows, groups: Rows, torn: Mask) -> Split[Rows]:
     left_out = len(labels) - min(len(fold.train) + len(fold.val) for fold in folds)
     return Split(folds, _ordered_method(labels, groups, torn), by_order=True, left_out=left_out)
 
@@ -173,7 +156,7 @@ def _gap(labels: Rows) -> int:
     return max(1, round(_GAP_SHARE * len(labels) / len(np.unique(labels))))
 
 
-def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Copies | None) -> Fold:
+def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Copies | None) -> Fold[Rows]:
     """Torn neighbours in the list, or within a class, share too much. They are left out, but never a class's last."""
     gap = _gap(labels[torn])
 

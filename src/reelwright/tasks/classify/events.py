@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelwright.tasks.classify.loss import Probabilities
+from reelwright.tasks.classify.pooling import Probabilities
 
 
 @dataclass(frozen=True)

@@ -1,65 +1,80 @@
-"""ONNX with the preprocessing inside. Nothing is written that does not agree with the original in ONNX Runtime."""
+"""A classifier as ONNX, with its preprocessing inside."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelwright.config.settings import PackSettings
-from reelwright.data.loader.preprocessing import Preprocessing, Sequences
+from reelwright.config.data import PackSettings
+from reelwright.data.loader.preprocessing import Sequences
 from reelwright.data.loader.views import Views
-from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.outputs import OutputFile
-from reelwright.io.progress import say
-from reelwright.runtime.hardware import Hardware
-from reelwright.runtime.onnx import CHECKED_BATCHES, running, traced
+from reelwright.runtime.onnx import Array, OnnxExport
 from reelwright.tasks.classify.export_forms import Step, Whole
-from reelwright.tasks.classify.loss import Probabilities, probabilities_of
+from reelwright.tasks.classify.inference import probabilities_of
 from reelwright.tasks.classify.stream import Stream
-from reelwright.tasks.classify.trained import Trained
+
+if TYPE_CHECKING:
+    from reelwright.tasks.classify.model import ClassifierModel
 
 _TOLERANCE, _LOG_TOLERANCE = 1e-3, 0.05
 
 
-def export(model: Trained, target: OutputFile, stateful: bool, forget: bool | None) -> float:
-    """Gives the largest difference in a probability that the check found."""
-    if forget and not stateful:
-        raise UsageError("--forget is for the one-frame step. Give --stateful as well.")
-    forget = forget is not False
-    model.require_classes()
+def describe_export(model: ClassifierModel, stateful: bool, forget: bool) -> OnnxExport:
+    whole = Whole(model.module, model.multi_label, model.spec.views.pool)
+    module: nn.Module = whole
+    inputs = _named(_examples(model, 2))
     if stateful:
-        model.preprocessing("--stateful")
-    say(f"Exporting {model.name}, which can take a minute.")
-    try:
-        on_cpu = replace(model, network=model.network.cpu().eval(), hardware=Hardware("cpu", "fp32", 0))
-        form: nn.Module = Whole(model.network.network, model.multi_label, model.reading.views.pool)
-        if isinstance(form, Whole) and stateful:
-            form = Step(form, _examples(model, 1, 1)[0], model.preprocessing("--stateful").sampling.frames, forget)
-        content = _traced(model, form.eval())
-        with running(model.name, content) as session:
-            pairs = [pair for batch in CHECKED_BATCHES for pair in _both_answers(on_cpu, form, session, batch, forget)]
-    finally:
-        model.network.to(model.hardware.device)
-    ours, theirs = (np.concatenate(side) for side in zip(*pairs, strict=True))
-    difference = float(np.abs(ours - theirs).max())
+        length = model.clip_spec("--stateful").sampling.frames
+        module = step = Step(whole, _examples(model, 1, 1)[0], length, forget)
+        inputs = {"frames": _examples(model, 2, 1)[0], "state": torch.zeros(2, step.state_size)}
+    return OnnxExport(
+        module=module,
+        inputs=inputs,
+        outputs=["probabilities", "next_state"] if stateful else ["probabilities"],
+        metadata=_metadata(model, module),
+        cases=partial(_stream_cases, model, forget) if stateful else partial(_clip_cases, model),
+        compare=_compare,
+        unit="in a probability",
+        free_lengths=["features"],
+    )
+
+
+def _named(inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+    return dict(zip(("features", "lengths") if inputs[1:] else ("frames",), inputs, strict=True))
+
+
+def _compare(expected: Array, actual: Array) -> tuple[float, bool]:
+    difference = float(np.abs(expected - actual).max())
     # Probabilities near 0 and 1 would agree however wrong the logits were.
-    if not (difference <= _TOLERANCE and np.abs(np.log((ours + 1e-6) / (theirs + 1e-6))).max() <= _LOG_TOLERANCE):
-        raise ReelwrightError(
-            f"{model.name}: its export disagrees with it in ONNX Runtime, by up to {difference:.2g} in a probability, "
-            "so nothing was written. A module must not be random in eval mode, or branch on its input."
-        )
-    with target.writing() as partial:
-        partial.write_bytes(content)
-    return difference
+    log_ratio = np.abs(np.log((expected + 1e-6) / (actual + 1e-6))).max()
+    return difference, bool(difference <= _TOLERANCE and log_ratio <= _LOG_TOLERANCE)
 
 
-def _examples(model: Trained, batch: int, frames: int | None = None) -> tuple[Tensor, ...]:
+def _clip_cases(model: ClassifierModel, batch: int) -> Iterator[tuple[dict[str, Array], Array]]:
+    first, *lengths = inputs = _examples(model, batch)
+    logits = model.call(model.logits, first if lengths else first.permute(0, 1, 4, 2, 3), *lengths)
+    yield {name: tensor.numpy() for name, tensor in _named(inputs).items()}, probabilities_of(logits, model.multi_label)
+
+
+def _stream_cases(model: ClassifierModel, forget: bool, batch: int) -> Iterator[tuple[dict[str, Array], Array]]:
+    spec = model.clip_spec("--stateful")
+    uncropped = replace(spec, views=Views(pool=spec.views.pool), pack=PackSettings.for_size(spec.size))
+    streams = [Stream(model.with_preprocessing(uncropped), None, forget) for _ in range(batch)]
+    for frames in _examples(model, batch, spec.sampling.frames + 2)[0].numpy().swapaxes(0, 1):
+        answers = [stream.step(frame).probabilities for stream, frame in zip(streams, frames, strict=True)]
+        yield {"frames": frames[:, None]}, np.array([list(answer.values()) for answer in answers])
+
+
+def _examples(model: ClassifierModel, batch: int, frames: int | None = None) -> tuple[Tensor, ...]:
     """Smooth patterns that drift. Noise would look the same to a network in every clip. A third clip stands still."""
-    generator, reading = torch.Generator().manual_seed(batch), model.reading
+    generator, reading = torch.Generator().manual_seed(batch), model.spec
     if isinstance(reading, Sequences):
         return torch.randn(batch, 4 + 2 * batch, reading.width, generator=generator), 5 + torch.arange(batch)
     frames = frames or reading.sampling.frames
@@ -69,25 +84,8 @@ def _examples(model: Trained, batch: int, frames: int | None = None) -> tuple[Te
     return ((smooth * 255).to(torch.uint8).permute(0, 2, 3, 4, 1).contiguous(),)
 
 
-def _traced(model: Trained, form: nn.Module) -> bytes:
-    batch, outputs = torch.export.Dim("batch"), ["probabilities"]
-    if isinstance(form, Step):
-        inputs = {"frames": _examples(model, 2, 1)[0], "state": torch.zeros(2, form.state_size)}
-        outputs.append("next_state")
-    else:
-        inputs = dict(
-            zip(
-                ("features", "lengths") if isinstance(model.reading, Sequences) else ("frames",),
-                _examples(model, 2),
-                strict=True,
-            )
-        )
-    axes = [{0: batch} | ({1: torch.export.Dim("steps")} if name == "features" else {}) for name in inputs]
-    return traced(model.name, form, inputs, outputs, axes, _metadata(model, form))
-
-
-def _metadata(model: Trained, form: nn.Module) -> dict[str, Any]:
-    reading, described = model.reading, {"classes": model.classes, "multi_label": model.multi_label}
+def _metadata(model: ClassifierModel, form: nn.Module) -> dict[str, Any]:
+    reading, described = model.spec, {"classes": model.classes, "multi_label": model.multi_label}
     if isinstance(reading, Sequences):
         return described | {"features": reading.width}
     sampling, views = reading.pace if isinstance(form, Step) else reading.sampling, reading.views
@@ -102,30 +100,3 @@ def _metadata(model: Trained, form: nn.Module) -> dict[str, Any]:
         "region": reading.pack.region,
         "state_size": form.state_size if isinstance(form, Step) else None,
     }
-
-
-def _both_answers(
-    model: Trained, form: nn.Module, session: Any, batch: int, forget: bool
-) -> Iterator[tuple[Probabilities, Any]]:
-    """The original's, by the code that predicts and streams, and the export's."""
-    reading = model.reading
-    if not isinstance(form, Step):
-        first, *more = _examples(model, batch)
-        logits = model.run(
-            model.network.for_pool(reading.views.pool), first if more else first.permute(0, 1, 4, 2, 3), *more
-        )
-        feed = {given.name: tensor.numpy() for given, tensor in zip(session.get_inputs(), (first, *more), strict=True)}
-        yield probabilities_of(logits, model.multi_label), session.run(None, feed)[0]
-        return
-    assert isinstance(reading, Preprocessing)
-    uncropped = replace(reading, views=Views(pool=reading.views.pool), pack=PackSettings.for_size(reading.size))
-    streams = [Stream(replace(model, reading=uncropped), None, forget) for _ in range(batch)]
-    state = np.zeros((batch, form.state_size), np.float32)
-    for frames in _examples(model, batch, reading.sampling.frames + 2)[0].numpy().swapaxes(0, 1):
-        theirs, state = session.run(None, {"frames": frames[:, None], "state": state})
-        yield (
-            np.array(
-                [list(stream.step(frame).probabilities.values()) for stream, frame in zip(streams, frames, strict=True)]
-            ),
-            theirs,
-        )

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from reelwright.config.clip_settings import Pool
+from reelwright.config.clips import Pool
 from reelwright.tasks.classify.models.base import Classifier, State
 
 
@@ -51,7 +51,7 @@ class Step(nn.Module):
         if isinstance(network, Classifier) and network.causal:
             return network.advance(clip, state, self._memory, self.whole.last)
         if isinstance(network, Classifier) and network.framewise:
-            window = self._slide(network.features(clip), state)
+            window = self._slide(network.forward_features(clip), state)
             return network.last_of(window) if self.whole.last else network.head(window)
         return self.whole.logits(self._slide(clip, state))
 

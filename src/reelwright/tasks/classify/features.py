@@ -1,9 +1,11 @@
 """A vector for each video, clip or frame."""
 
-from contextlib import closing
+from __future__ import annotations
+
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,22 +13,31 @@ from numpy.typing import NDArray
 from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.loader.preprocessing import Preprocessing
+from reelwright.data.packs.cache import Data
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.feature_file import SUFFIXES, write_feature_file
 from reelwright.data.sources.dataset import Example
 from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.split import split_name
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
-from reelwright.io.outputs import OutputFile
+from reelwright.io.outputs import OutputFile, Outputs
 from reelwright.io.progress import count_text, say
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.media.video_source import digest_of
+from reelwright.runtime.inference import run_inference
 from reelwright.runtime.seen_footage import SeenFootage
-from reelwright.tasks.classify.feeds import outputs_for
+from reelwright.runtime.selection import Selection
+from reelwright.tasks.as_trained import open_as_in_training
+from reelwright.tasks.classify.config import FeaturesConfig, Per
+from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.layers import vectors_from
-from reelwright.tasks.classify.trained import Trained
+from reelwright.tasks.classify.models.base import Classifier
+from reelwright.tasks.inputs import files_read
 
-Per = Literal["video", "clip", "frame"]
+if TYPE_CHECKING:
+    from reelwright.tasks.classify.model import ClassifierModel
+
 
 _VIEWS_AT_ONCE = 2**15
 
@@ -43,8 +54,33 @@ class Features:
     starts: NDArray[np.float64] = field(repr=False)
     """Where its clip begins: in seconds, or in frames if the video has no rate."""
 
+    def counts(self) -> dict[str, int]:
+        """Return the numbers of videos and of vectors, and a vector's width."""
+        return {"videos": int(self.videos[-1]) + 1, "vectors": len(self.features), "width": self.features.shape[1]}
+
     def __repr__(self) -> str:
         return f"<Features: {len(self.features):,} vectors of {self.features.shape[1]:,}>"
+
+
+def extract_features(model: ClassifierModel, data: Data, out: PathLike | None, config: FeaturesConfig) -> Features:
+    path = features_path(out)
+    split = split_name(config.split) or "all"
+    if config.per == "frame" and isinstance(model.module, Classifier) and not model.module.framewise:
+        raise UsageError(
+            f"{model.name} looks at motion, which one frame lacks. Give --per clip, or take a tsn- or lstm- model."
+        )
+    placed = bool(config.changed("clips", "overlap", "offset"))
+    model = model.with_preprocessing(covering(model.clip_spec("`features`"), config.per, placed))
+    source = open_as_in_training(data, config, model.record)
+    outputs = Outputs("features file", files_read(model.folder, data, config, source), config.overwrite)
+    with outputs.file(path).locked() if path else nullcontext() as target:
+        history = SeenFootage.read(model.folder, "give a model that has it")
+        pack = model.pack(Selection(source, split, history), config.skip_bad)
+        fingerprints = marked_fingerprints(pack, history)
+        found = features_of(model, pack, config.layer, config.per)
+        if target:
+            write_features(target, found, pack, fingerprints)
+    return found
 
 
 def features_path(out: PathLike | None) -> Path | None:
@@ -57,18 +93,16 @@ def features_path(out: PathLike | None) -> Path | None:
 
 def covering(reading: Preprocessing, per: Per, placed: bool) -> Preprocessing:
     """Unless the user has `placed` the clips, those that each get a vector follow one another through the video."""
-    if per not in ("video", "clip", "frame"):
-        raise UsageError(f"--per is {per!r}. Give video, clip or frame.")
     if per == "video" or (per == "clip" and placed):
         return reading
     sampling = reading.pace if per == "clip" else replace(reading.pace, frames=1)
     return replace(reading, sampling=sampling, views=replace(reading.views, clips=None, overlap=0, offset=None))
 
 
-def features_of(model: Trained, pack: Pack, layer: str | None, per: Per) -> Features:
-    reading = model.preprocessing("`features`")
+def features_of(model: ClassifierModel, pack: Pack, layer: str | None, per: Per) -> Features:
+    reading = model.clip_spec("`features`")
     pack.require_pictures()
-    function = vectors_from(model.network, layer)
+    function = vectors_from(Uint8Input(model.module), layer)
     crops = reading.views.crops or 1
     counts = np.array([len(reading.starts(pack, row)) for row in range(len(pack))])
     # Some videos at a time, so that the vectors of all their clips are never held only to be averaged.
@@ -80,7 +114,7 @@ def features_of(model: Trained, pack: Pack, layer: str | None, per: Per) -> Feat
     ):
         for rows in np.split(np.arange(len(pack)), np.flatnonzero(np.diff(lots)) + 1):
             title = f"Features from video {rows[0] + 1:,} on" if lots[-1] else "Features"
-            views = outputs_for(function, loader, reading.draws(pack, rows.tolist()), model.hardware, title)
+            views = run_inference(function, loader, reading.draws(pack, rows.tolist()), model.hardware, title)
             clips = views.unflatten(0, (-1, crops)).mean(1).numpy()
             own = counts[rows]
             if per == "video":

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,54 +12,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelwright.config.train_settings import TrainSettings
-from reelwright.data.checks.groups import Rows
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.batches import endless_batches, in_batches
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import InputSpec, Loader, Sequences
 from reelwright.data.loader.views import SHORT_VIDEO_CLIPS
 from reelwright.data.packs.reader import Pack
-from reelwright.engine.budget import CALIBRATION_CLIPS
-from reelwright.engine.checkpoints import read_tensors, write_tensors
-from reelwright.engine.loop import Pairs
+from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
+from reelwright.engine.loop import Batches, in_pieces
+from reelwright.engine.partition import FINAL
 from reelwright.engine.train_step import training_mode
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.classify.data import Partition
-from reelwright.tasks.classify.loss import Uint8Input
+from reelwright.runtime.inference import run_inference
+from reelwright.tasks.classify.config import ClassifyTrainConfig
+from reelwright.tasks.classify.data import ClassifierData
+from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.models.base import Classifier
 from reelwright.tasks.classify.network import Learner
-from reelwright.tasks.classify.unrolling import UnrolledClassifier, in_pieces
+from reelwright.tasks.classify.unrolling import UnrolledClassifier
 
+CALIBRATION_CLIPS = 48
+"""So many are read at the start of a fit, to standardise the head's input."""
 _BATCHES_A_PIECE = 16
 _CALIBRATION_SEQUENCES = 512
-
-
-def outputs_for(
-    function: Callable[..., Tensor], loader: Loader, draws: Sequence[ClipKey], hardware: Hardware, title: str = ""
-) -> Tensor:
-    """A row for each draw. With a title, progress is shown."""
-    batches_of_all = in_batches(loader.best_order(draws), loader.batch_size)
-    outputs, places = torch.empty(0), distributed.shard(batches_of_all)
-    with (
-        torch.no_grad(),
-        hardware.autocast(),
-        ProgressBar(title, sum(map(len, places))) if title else nullcontext() as bar,
-        closing(loader.load([[draws[place] for place in job] for job in places])) as batches,
-    ):
-        for job, batch in zip(places, batches, strict=True):
-            output = function(*(tensor.to(hardware.device) for tensor in batch.inputs))
-            if job is places[0]:  # one block, as small ones that outlive each batch would splinter the heap
-                outputs = torch.empty(len(draws), *output.shape[1:])
-            outputs[job] = output.to(outputs)
-            if bar:
-                bar.advance(len(output))
-    if distributed.world_size() > 1:
-        rows = torch.cat(distributed.gather_shards([outputs[job] for job in places]))
-        return rows[torch.tensor([place for job in batches_of_all for place in job]).argsort()]
-    return outputs
 
 
 def few_draws(reading: InputSpec, pack: Pack, rows: Iterable[int]) -> list[ClipKey]:
@@ -80,12 +57,12 @@ class Feed(Protocol):
     def learner(self) -> nn.Module:
         """The part of the network that the loop trains."""
 
-    def begin(self, rows: Rows) -> None:
+    def begin(self, rows: list[int]) -> None:
         """Ready the network for a fit on these training rows."""
 
-    def batches(self, rows: Rows, batch_size: int, first: int) -> Pairs: ...
+    def batches(self, rows: list[int], batch_size: int, first: int) -> Batches: ...
 
-    def logits(self, rows: Rows, quick: bool) -> tuple[Tensor, list[ClipKey]]:
+    def logits(self, rows: list[int], quick: bool) -> tuple[Tensor, list[ClipKey]]:
         """For the fixed views of these validation rows. If `quick`, one clip a video will do."""
 
 
@@ -93,16 +70,16 @@ class InputFeed:
     def __init__(
         self,
         learner: Learner,
-        parts: Partition,
+        dataset: ClassifierData,
         reading: InputSpec,
-        settings: TrainSettings,
+        settings: ClassifyTrainConfig,
         hardware: Hardware,
         batch_size: int,
     ) -> None:
-        self.parts, self.reading, self.settings, self.hardware = parts, reading, settings, hardware
+        self.dataset, self.reading, self.settings, self.hardware = dataset, reading, settings, hardware
         self.on_bytes, self.to_calibrate = Uint8Input(learner.network).to(hardware.device), learner.to_calibrate
         self.learner = UnrolledClassifier(learner.network, settings.unroll) if settings.unroll else self.on_bytes
-        data, held, pin = parts.data, parts.held, hardware.device == "cuda"
+        data, held, pin = dataset.data, dataset.held, hardware.device == "cuda"
         augmentation = replace(Augmentation.of(settings), on_device=pin and not settings.unroll)
         how = {"augmentation": augmentation, "seed": settings.seed, "backwards_from": data.backwards_from}
         self.loader = reading.loader(data.pack, batch_size, hardware.workers, pin, **how)
@@ -116,52 +93,52 @@ class InputFeed:
         self.held_loader.close()
 
     def through(self, function: Callable[..., Tensor], loader: Loader, draws: Sequence[ClipKey]) -> Tensor:
-        return outputs_for(lambda *inputs: function(*self.on_bytes.floats(*inputs)), loader, draws, self.hardware)
+        return run_inference(lambda *inputs: function(*self.on_bytes.floats(*inputs)), loader, draws, self.hardware)
 
-    def begin(self, rows: Rows) -> None:
+    def begin(self, rows: list[int]) -> None:
         if (network := self.to_calibrate) is not None:
             torch.manual_seed(self.settings.seed)
             training_mode(network, bool(self.settings.freeze_norm))
             count = _CALIBRATION_SEQUENCES if isinstance(self.reading, Sequences) else CALIBRATION_CLIPS
-            draws = next(endless_batches(rows.tolist(), count, self.settings.seed, 0, self.parts.data.pack.pieces()))
+            draws = next(endless_batches(rows, count, self.settings.seed, 0, self.dataset.data.pack.pieces()))
             draws = draws[
                 : max(1, count // self.loader.batch_size) * self.loader.batch_size
             ]  # BatchNorm wants no batch of one
             network.calibrate(self.through(network.to_calibrate, self.loader, draws))
 
-    def batches(self, rows: Rows, batch_size: int, first: int) -> Pairs:
+    def batches(self, rows: list[int], batch_size: int, first: int) -> Batches:
         whole = self._whole_batches(rows, first)
         return in_pieces(whole, self.learner.pieces) if isinstance(self.learner, UnrolledClassifier) else whole
 
-    def _whole_batches(self, rows: Rows, first: int) -> Pairs:
+    def _whole_batches(self, rows: list[int], first: int) -> Batches:
         seed = self.settings.seed
-        whole = self.parts.jobs(rows, lambda own, start: self.loader.training_jobs(own, seed, start), seed, first)
+        whole = self.dataset.jobs(rows, lambda own, start: self.loader.training_jobs(own, seed, start), seed, first)
         jobs, same_jobs = itertools.tee(map(distributed.local_batch, whole))
         with closing(self.loader.load(jobs)) as batches:
             for batch, draws in zip(batches, same_jobs, strict=False):
-                yield batch.inputs, self.parts.data.targets(np.array([draw.row for draw in draws]))
+                yield batch.inputs, self.dataset.data.targets(np.array([draw.row for draw in draws]))
 
-    def logits(self, rows: Rows, quick: bool) -> tuple[Tensor, list[ClipKey]]:
-        draws = list(map(ClipKey, rows.tolist())) if quick else self.reading.draws(self.parts.held.pack, rows.tolist())
+    def logits(self, rows: list[int], quick: bool) -> tuple[Tensor, list[ClipKey]]:
+        draws = list(map(ClipKey, rows)) if quick else self.reading.draws(self.dataset.held.pack, rows)
         function = self.on_bytes.for_pool(self.reading.views.pool)
-        return outputs_for(function, self.held_loader, draws, self.hardware, "" if quick else "Scoring"), draws
+        return run_inference(function, self.held_loader, draws, self.hardware, "" if quick else "Scoring"), draws
 
 
 class FrozenFeed:
     def __init__(self, clips: InputFeed, views: int, folder: Path) -> None:
-        network, parts, reading = clips.on_bytes.network.eval(), clips.parts, clips.reading
+        network, dataset, reading = clips.on_bytes.network.eval(), clips.dataset, clips.reading
         assert isinstance(network, Classifier)
         self.learner: nn.Module = network.head
         self.hardware = replace(clips.hardware, precision="fp32")
         self._clips, self._network = clips, network
         # A long video is judged by all its clips. To learn from it, a few of them do.
-        few = draws = few_draws(reading, parts.data.pack, range(len(parts.data.pack)))
-        if parts.held is parts.data:
-            validated = np.concatenate([fold.val for fold in parts.split.folds]).tolist()
-            draws = self._held_draws = sorted({*few, *reading.draws(parts.data.pack, validated)})
+        few = draws = few_draws(reading, dataset.data.pack, range(len(dataset.data.pack)))
+        if dataset.held is dataset.data:
+            validated = [row for fold in dataset.partition.fits.values() for row in fold.val]
+            draws = self._held_draws = sorted({*few, *reading.draws(dataset.data.pack, validated)})
         else:
-            self._held_draws = reading.draws(parts.held.pack, range(len(parts.held.pack)))
-        draws = draws + [ClipKey(row, epoch) for epoch in range(views) for row in parts.fits["final"].train.tolist()]
+            self._held_draws = reading.draws(dataset.held.pack, range(len(dataset.held.pack)))
+        draws = draws + [ClipKey(row, epoch) for epoch in range(views) for row in dataset.partition.fits[FINAL].train]
 
         def features(name: str, loader: Loader, wanted: list[ClipKey]) -> Tensor:
             """Stored in pieces, so that an interruption loses little. On other hardware they have another size."""
@@ -171,7 +148,7 @@ class FrozenFeed:
                     if not distributed.run_on_rank0(
                         (file := folder / f"{name}-features-from-{done}.safetensors").exists
                     ):
-                        made = {"features": clips.through(network.features, loader, wanted[done : done + size])}
+                        made = {"features": clips.through(network.forward_features, loader, wanted[done : done + size])}
                         distributed.run_on_rank0(partial(write_tensors, file, made))
                     pieces.append(distributed.run_on_rank0(partial(read_tensors, file))[0]["features"])
                     done += len(pieces[-1])
@@ -179,7 +156,7 @@ class FrozenFeed:
             return torch.cat(pieces)
 
         self._features = self._held_features = features("data", clips.loader, draws)
-        if parts.held is not parts.data:
+        if dataset.held is not dataset.data:
             self._held_features = features("held", clips.held_loader, self._held_draws)
         self._places: dict[int, list[int]] = {}
         learnt = set(few)
@@ -187,18 +164,18 @@ class FrozenFeed:
             if draw.epoch is not None or draw in learnt:
                 self._places.setdefault(draw.row, []).append(place)
 
-    def begin(self, rows: Rows) -> None:
+    def begin(self, rows: list[int]) -> None:
         if self._clips.to_calibrate is not None:
-            self._network.calibrate(self._features[[place for row in rows.tolist() for place in self._places[row]]])
+            self._network.calibrate(self._features[[place for row in rows for place in self._places[row]]])
 
-    def batches(self, rows: Rows, batch_size: int, first: int) -> Pairs:
-        parts, seed = self._clips.parts, self._clips.settings.seed
-        whole = parts.jobs(rows, lambda own, start: endless_batches(own, batch_size, seed, start), seed, first)
+    def batches(self, rows: list[int], batch_size: int, first: int) -> Batches:
+        dataset, seed = self._clips.dataset, self._clips.settings.seed
+        whole = dataset.jobs(rows, lambda own, start: endless_batches(own, batch_size, seed, start), seed, first)
         for draws in map(distributed.local_batch, whole):
             places = [self._places[row][(row + (epoch or 0)) % len(self._places[row])] for row, epoch, _ in draws]
-            yield (self._features[places],), parts.data.targets(np.array([draw.row for draw in draws]))
+            yield (self._features[places],), dataset.data.targets(np.array([draw.row for draw in draws]))
 
-    def logits(self, rows: Rows, quick: bool) -> tuple[Tensor, list[ClipKey]]:
+    def logits(self, rows: list[int], quick: bool) -> tuple[Tensor, list[ClipKey]]:
         places = np.flatnonzero(np.isin([draw.row for draw in self._held_draws], rows)).tolist()
         head = self._network.eval().last_of if self._clips.reading.views.pool == "last" else self.learner.eval()
         with torch.no_grad():

@@ -1,6 +1,5 @@
 """A classifier's data: its labels as numbers, and the checks on them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,6 +14,7 @@ from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import groups_for_scoring
+from reelwright.data.splits.stratified import rarest_labels
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import count_text, say
 
@@ -60,17 +60,6 @@ def require_known_classes(data: Dataset, classes: Sequence[str]) -> None:
         )
 
 
-def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
-    """A row that is listed again would count twice in a score."""
-    sources, labels = pack.column("source"), pack.column("labels")
-    first: dict[tuple[str, ...], int] = {}
-    for row in rows:
-        first.setdefault((sources[row], *labels[row]), row)
-    if len(first) < len(rows):
-        say(f"{pack.name}: {count_text(len(rows) - len(first), 'repeated row')} will count once.")
-    return list(first.values())
-
-
 @dataclass(frozen=True)
 class LabelledVideos:
     """A pack with its labels as class numbers, and its groups as numbers too."""
@@ -89,8 +78,7 @@ class LabelledVideos:
         require_known_classes(pack, classes)
         numbers = {name: number for number, name in enumerate(classes)}
         every = [[numbers[label] for label in labels] for labels in pack.column("labels")]
-        counts = Counter(label for labels in every for label in labels)
-        labels = np.array([min(own, key=counts.__getitem__, default=len(classes)) for own in every], np.int64)
+        labels = rarest_labels(every, len(classes))
         # Copies of one file belong together whatever the list says.
         groups = merged_groups(pack.column("group"), pack.column("source_digest"))
         return cls(pack, tuple(classes), labels, groups, every if multi_label else None)
@@ -134,3 +122,13 @@ class LabelledVideos:
     def names(self, rows: Rows) -> list[str]:
         sources = self.pack.column("source")
         return [sources[row] + REVERSED * bool(row >= (self.backwards_from or len(sources))) for row in rows]
+
+
+def require_two_classes(data: Dataset, multi_label: bool = False) -> None:
+    """Where a video may have no label, that counts as a class."""
+    if len(data.classes) + (multi_label and not all(data.column("labels"))) < 2:
+        has = f"only the class {data.classes[0]!r}" if data.classes else "no videos"
+        raise ReelwrightError(
+            f"{data.name}: has {has} to train on, and a classifier needs two classes or more. "
+            "Give the folder that holds the class folders, or add videos of another class."
+        )

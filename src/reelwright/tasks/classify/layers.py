@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.io.errors import UsageError
-from reelwright.tasks.classify.loss import Uint8Input
+from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.models.base import Classifier
 
 _NAMES_SHOWN = 40
@@ -18,7 +18,7 @@ def vectors_from(on_bytes: Uint8Input, layer: str | None) -> Callable[..., Tenso
     """A layer's output is averaged over time and space. With no layer, it is what goes into the head."""
     network = on_bytes.eval().network
     if layer is None and isinstance(network, Classifier):
-        return lambda *inputs: _averaged(network.features(*on_bytes.floats(*inputs)), len(inputs[0]), True)
+        return lambda *inputs: _averaged(network.forward_features(*on_bytes.floats(*inputs)), len(inputs[0]), True)
     module = _last_linear(network) if layer is None else _named(network, layer)
 
     def vectors(*inputs: Tensor) -> Tensor:

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 from scipy.stats import t as student
+from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 
 from reelwright.data.checks.groups import Rows
-from reelwright.tasks.classify.labels import LabelledVideos
-from reelwright.tasks.classify.loss import Judged, Probabilities
+from reelwright.tasks.classify.pooling import Probabilities
 
 Truth = NDArray[np.bool_]
 """(videos, classes)."""
@@ -22,30 +21,17 @@ _NORMAL_95 = 1.959964
 _ENOUGH_GROUPS = 10
 
 
-def scores_of(judged: Judged, data: LabelledVideos, rows: Rows) -> dict[str, Any]:
-    truth = data.truth(rows)
-    groups = data.groups[rows]
-    if np.ptp(data.groups) == 0 and not any(data.pack.column("group")):
-        groups = rows  # All the data shows one scene, and the score is for that scene.
-    if data.several is None:
-        scores = classifier_scores(judged.probabilities, data.labels[rows], groups, data.classes)
-    else:
-        scores = multi_label_scores(judged.probabilities, truth, groups, data.classes)
-    if clips := int(judged.clips[truth.any(1)].sum()):
-        scores |= {"clip_accuracy": int(judged.clips_right.sum()) / clips, "clips": clips}
-    return scores | {"thresholds": threshold_table(judged.probabilities, truth, data.classes)}
-
-
 def classifier_scores(
     probabilities: NDArray[np.float64], truth: NDArray[np.int64], groups: NDArray[np.int64], classes: Sequence[str]
 ) -> dict[str, Any]:
     """`probabilities` is (videos, classes). A score that the data cannot give is None."""
     guesses = probabilities.argmax(1)
     right, counts = guesses == truth, np.bincount(truth, minlength=len(classes))
-    recall = {name: float(right[truth == k].mean()) if counts[k] else None for k, name in enumerate(classes)}
-    # A tie counts against the model, so that equal probabilities do not score.
+    recalls = recall_score(truth, guesses, labels=range(len(classes)), average=None, zero_division=0)
+    recall = {name: float(recalls[k]) if counts[k] else None for k, name in enumerate(classes)}
+    # top_k_accuracy_score breaks a tie by the class's number, so equal probabilities would score. Here they do not.
     rank = (probabilities >= probabilities[np.arange(len(truth)), truth, None]).sum(1)
-    areas = [_area_under_roc(probabilities[:, k], truth == k) for k in np.flatnonzero(counts) if counts[k] < len(truth)]
+    areas = [roc_auc_score(truth == k, probabilities[:, k]) for k in np.flatnonzero(counts) if counts[k] < len(truth)]
     return {
         "accuracy": float(right.mean()),
         "accuracy_interval": accuracy_interval(right, groups),
@@ -62,7 +48,7 @@ def multi_label_scores(
 ) -> dict[str, Any]:
     """Scores that rank a video's classes are over the videos that have a label. Ties count against the model."""
     present, labelled = np.flatnonzero(truth.any(0)).tolist(), truth.any(1)
-    precisions = {classes[k]: _average_precision(probabilities[:, k], truth[:, k]) for k in present}
+    precisions = {classes[k]: float(average_precision_score(truth[:, k], probabilities[:, k])) for k in present}
     order = np.lexsort((truth[labelled], -probabilities[labelled]))[:, : max(_MULTI_LABEL_KS)]
     hits = np.take_along_axis(truth[labelled], order, 1)
     right = (probabilities >= 0.5) == truth
@@ -81,11 +67,6 @@ def multi_label_scores(
     }
 
 
-def _average_precision(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> float:
-    """The mean, over the positives, of the precision among all that score as much or more."""
-    return float((rankdata(-scores[positive], "max") / rankdata(-scores, "max")[positive]).mean())
-
-
 def threshold_table(probabilities: Probabilities, truth: Truth, classes: Sequence[str]) -> list[dict[str, Any]]:
     """If a class is reported wherever it is at least so probable, as events are: over all classes, and for each."""
 
@@ -99,16 +80,6 @@ def threshold_table(probabilities: Probabilities, truth: Truth, classes: Sequenc
         each = {name: figures(*own) for name, own in zip(classes, counts.tolist(), strict=True) if any(own)}
         table.append({"threshold": threshold, **figures(*counts.sum(0).tolist()), "per_class": each})
     return table
-
-
-def confusion_matrix(guesses: NDArray[np.int64], truth: NDArray[np.int64], classes: int) -> NDArray[np.int64]:
-    """A row for each true class."""
-    return np.bincount(truth * classes + guesses, minlength=classes**2).reshape(classes, classes)
-
-
-def _area_under_roc(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> float:
-    count = int(positive.sum())
-    return float((rankdata(scores)[positive].sum() - count * (count + 1) / 2) / (count * (len(scores) - count)))
 
 
 def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> list[float]:

@@ -1,217 +1,248 @@
-"""A trained classifier, as its users hold it."""
+"""A trained classifier."""
 
-import os
-from contextlib import nullcontext
-from dataclasses import fields, replace
-from functools import partial
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Self, Unpack
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from reelwright.config.applicable import EVALUATION, FEATURES, refuse_unused
-from reelwright.config.clip_settings import TimelineSettings, ViewSettings
-from reelwright.config.settings import Device, Precision, require_within_bounds
-from reelwright.data.packs.cache import Data, with_labels
-from reelwright.engine.selection import Selection, split_name
-from reelwright.io.errors import UsageError
+from reelwright.config.clips import LOOP_RULE, ClipConfig
+from reelwright.data.checks.findings import reading_findings, tell
+from reelwright.data.checks.overlap import pack_fingerprints
+from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, untimed_note
+from reelwright.data.loader.views import Views
+from reelwright.data.packs.cache import Data, cached_pack, with_labels
+from reelwright.data.packs.reader import Pack
+from reelwright.data.splits.split import distinct_rows
+from reelwright.encoders.transfer import load_stored
+from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
-from reelwright.io.outputs import Outputs
-from reelwright.io.progress import bytes_text, say
-from reelwright.media.drawing.notebook import report_html
-from reelwright.runtime import distributed
+from reelwright.io.progress import count_text, say, warn
 from reelwright.runtime.hardware import Hardware
-from reelwright.runtime.launch import launch
-from reelwright.runtime.onnx import onnx_file
-from reelwright.runtime.run_folder import RunFolder
-from reelwright.runtime.seen_footage import SeenFootage
-from reelwright.tasks.classify.evaluating import Evaluation, evaluate, packed_split
+from reelwright.runtime.onnx import OnnxExport
+from reelwright.runtime.out_of_memory import use_within_memory
+from reelwright.runtime.selection import Selection
+from reelwright.tasks.as_trained import as_in_training
+from reelwright.tasks.classify.config import ClassifyExportConfig, ClassifyPredictConfig
 from reelwright.tasks.classify.events import Event
-from reelwright.tasks.classify.export import export
-from reelwright.tasks.classify.features import (
-    Features,
-    Per,
-    covering,
-    features_of,
-    features_path,
-    marked_fingerprints,
-    write_features,
-)
-from reelwright.tasks.classify.models.base import Classifier
-from reelwright.tasks.classify.predicting import judge_predictions, predict_all
-from reelwright.tasks.classify.predictions import Prediction
+from reelwright.tasks.classify.export import describe_export
+from reelwright.tasks.classify.features import Features, extract_features
+from reelwright.tasks.classify.inference import Uint8Input
+from reelwright.tasks.classify.models import catalogue
+from reelwright.tasks.classify.models.movinet import refuse_hub_address
+from reelwright.tasks.classify.predicting import predict_labels
+from reelwright.tasks.classify.record import ClassifierRecord
 from reelwright.tasks.classify.stream import Stream
-from reelwright.tasks.classify.svm import evaluate_by_svm
 from reelwright.tasks.classify.timeline import Timeline
-from reelwright.tasks.classify.trained import Trained
-from reelwright.tasks.examples import open_as_in_training
-from reelwright.tasks.forecast.model import ForecastModel
-from reelwright.tasks.forecast.trained import TrainedForecaster
-from reelwright.tasks.inputs import files_read, is_one_video
-from reelwright.tasks.listing import list_models
-from reelwright.tasks.segment.mask_folder import MaskFolder, holds_masks
-from reelwright.tasks.segment.model import SegmentModel
-from reelwright.tasks.segment.models.catalogue import is_segmenter
-from reelwright.tasks.segment.trained import TrainedSegmenter
-from reelwright.tasks.table import holding, table_file
+from reelwright.tasks.predictions import Echo, Predictions
+from reelwright.tasks.trained_model import TrainedModel
+
+if TYPE_CHECKING:
+    from reelwright.keywords import FeaturesKeywords, PredictKeywords
+    from reelwright.tasks.base import Task
 
 
-def load(
-    run: PathLike,
-    *,
-    module: nn.Module | None = None,
-    checkpoint: int | None = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
-) -> "Model | ForecastModel | SegmentModel | MaskFolder":
-    """Load a run folder, or a pretrained model by its name. A folder of masks can be loaded too, to `evaluate` them.
+class ClassifierModel(TrainedModel[ClassifierRecord]):
+    """A classifier. Its `module` goes from float clips (B, T, C, H, W) between 0 and 1 to logits (B, classes)."""
 
-    A run of your own module needs an instance of it, which receives the weights. `checkpoint` is the step of one that
-    the run kept.
-    """
-    require_within_bounds(checkpoint=checkpoint)
-    folder, hardware = RunFolder(Path(run).expanduser()), Hardware.detect(device, precision)
-    task = folder.finished()["task"] if folder.description.exists() else None
-    if task == "forecast":
-        return ForecastModel(TrainedForecaster.from_run(folder, module, device, precision, checkpoint))
-    if task == "segment":
-        return SegmentModel(TrainedSegmenter.from_run(folder, module, device, precision, checkpoint))
-    if task or module is not None or checkpoint is not None:
-        return Model(Trained.from_run(folder, module, hardware, checkpoint))
-    if is_segmenter(name := os.fspath(run)):
-        return SegmentModel(TrainedSegmenter.published(name, hardware))
-    if holds_masks(folder.path) and name not in {model["name"] for model in list_models()}:
-        return MaskFolder(folder.path)
-    return Model(Trained.published(name, hardware))
+    record_type = ClassifierRecord
+    noun = "classifier"
 
+    @classmethod
+    def build(cls, record: ClassifierRecord) -> nn.Module:
+        return catalogue.find_model(str(record.model), architecture=record.architecture).build(len(record.classes))
 
-class Model:
-    """`classes` are in the order of the logits, `metrics` are from validation, and `module` is the network itself."""
+    @classmethod
+    def published(cls, task: Task, name: str, hardware: Hardware) -> Self:
+        refuse_hub_address(name)
+        try:
+            entry = catalogue.find_model(name, pretrained=True)
+        except UsageError as error:
+            raise ReelwrightError(
+                f"{name}: is not a run folder. Give the folder that train's --out named, or a pretrained model's name."
+                + ("" if Path(name).exists() or Path(name).parent.name else f" {error}")
+            ) from None
+        if entry.published is None:
+            raise ReelwrightError(f"{name}: has no weights to download. Train it, and give the run folder.")
+        stored = entry.published()
+        classes = stored.classes or (entry.class_names() if entry.class_names else ())
+        with torch.random.fork_rng(devices=[]):
+            module = entry.build(len(classes) or 1)
+        transfer = load_stored(module, stored)
+        if classes and "head.linear.weight" not in transfer.loaded:
+            raise ReelwrightError(
+                f"{stored.source}: its head does not fit its {len(classes):,} class names. Fetch both again."
+            )
+        transfer.require_whole(with_head=bool(classes))
+        transfer.tell()
+        spec = Preprocessing.published(entry.published_clip or entry.defaults.clip)
+        record = ClassifierRecord.model_construct(
+            finished=True,
+            task=task.name,
+            model=name,
+            architecture=dict(entry.architecture or {}),
+            preprocessing=spec if classes else replace(spec, views=Views()),
+            classes=classes,
+            multi_label=False,
+        )
+        return cls(task, name, module.to(hardware.device).eval(), record, hardware)
 
-    def __init__(self, trained: Trained) -> None:
-        self._trained = trained
-        self.run = trained.folder.path if trained.folder else None
-        self.classes, self.module = trained.classes, trained.network.network
-        self.metrics = dict(trained.record.get("metrics", {}))
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of the logits. Image weights have none, and give only features."""
+        return self.record.classes
+
+    @property
+    def multi_label(self) -> bool:
+        return self.record.multi_label
+
+    @property
+    def spec(self) -> InputSpec:
+        return self.record.preprocessing
 
     def __repr__(self) -> str:
-        return f"<Model {self._trained.name!r}: {len(self.classes)} classes; {self._trained.reading}>"
+        return f"<ClassifierModel {self.name!r}: {len(self.classes)} classes; {self.spec}>"
 
-    def _repr_html_(self) -> str | None:
-        return report_html(self._trained.folder.report) if self._trained.folder else None
+    def timeline(self, inputs: Data, *, out: PathLike | None = None, **options: Unpack[PredictKeywords]) -> list[Event]:
+        """Find the events in long videos, a camera or a stream.
 
-    def predict(self, inputs: Data, *, out: PathLike | None = None, **options: Any) -> Prediction | list[Prediction]:
-        """One prediction for one video; a list for any other data, or for several paths.
+        Args:
+            inputs: Videos, `camera:0`, or a stream's URL.
+            out: A .jsonl or a .csv for the events, or a folder for them and the scores.
+            **options: The flags of `reelwright predict --timeline`, such as `threshold`.
 
-        `out` is a CSV file, or a folder for predictions.csv. The options are the flags of `reelwright predict`.
-        Without `skip_bad`, bad videos raise an error at the end, after the others were written to `out`.
+        Returns:
+            The events by video and start, with their times in seconds.
+
+        Example:
+            ```python
+            [(event.label, event.start) for event in model.timeline("day.mp4")]
+            ```
         """
-        if "timeline" in options:
-            raise UsageError("From Python, labels over time come from model.timeline(...).")
-        settings = ViewSettings.of(options)
-        predictions, problems = predict_all(self._trained, inputs, out, settings)
-        judge_predictions(len(predictions), problems, settings.skip_bad)
-        return predictions[0] if is_one_video(inputs, predictions) else predictions
-
-    def timeline(self, inputs: Data, *, out: PathLike | None = None, **options: Any) -> list[Event]:
-        """The events in long videos, a camera or a stream. The options are the flags of `predict --timeline`."""
-        own = {field.name: options.pop(field.name) for field in fields(TimelineSettings) if field.name in options}
-        settings, events = ViewSettings.of(options), list[tuple[int, Event]]()
-        timeline = Timeline(self._trained, inputs, out, settings, TimelineSettings.of(own))
-        timeline.run(lambda place, event: events.append((place, event)))
-        timeline.raise_for_faults()
-        return [event for _, event in sorted(events, key=lambda pair: (pair[0], pair[1].start))]
+        options["timeline"] = True
+        found = self.predict_all(inputs, out=out, **options)
+        found.raise_for_problems()
+        return [event for video in found.results for event in sorted(video.events, key=lambda event: event.start)]
 
     def stream(self, fps: float | None = None, *, forget: bool = True) -> Stream:
-        """For frames that you feed at `fps`. With None, every one is used as it comes.
+        """Return a stream, whose `step` takes a uint8 frame (H, W, 3) and gives the prediction so far.
 
-        The answer is for about the last clip. With `forget=False`, a causal model answers for all that it has seen,
-        which suits only a video that is about as long as its training clips.
+        Args:
+            fps: The rate at which you feed frames. With None, every one is used as it comes.
+            forget: The answer is for about the last clip. With False, a causal model answers for all that it has
+                seen, which suits only a video that is about as long as its training clips.
+
+        Example:
+            ```python
+            stream = model.stream(fps=30)
+            labels = [stream.step(frame).label for frame in frames]
+            ```
         """
-        return Stream(self._trained, fps, forget)
+        return Stream(self, fps, forget)
 
-    def evaluate(
-        self,
-        data: Data,
-        *,
-        split: str | None = None,
-        out: PathLike | None = None,
-        method: Literal["head", "svm"] = "head",
-        layer: str | None = None,
-        devices: int | None = None,
-        **options: Any,
-    ) -> Evaluation:
-        """Score labelled data, each video once. `out` and the options are as for `predict`.
+    def features(self, data: Data, *, out: PathLike | None = None, **options: Unpack[FeaturesKeywords]) -> Features:
+        """Compute a feature vector for each video, clip or frame.
 
-        `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
-        Footage that the model was trained on is left out, unless `split` is all or train.
-        For data that names no splits, train and val are the videos that this run used for each; val is also so
-        for data that names only train and test. The `method` svm fits a linear SVM on the features of `layer`, in place
-        of the model's own head.
+        Args:
+            data: Any videos.
+            out: A .npz or .h5 file, which `train` takes as data.
+            **options: The flags of `reelwright features`, such as `per` and `layer`.
+
+        Example:
+            ```python
+            rw.load("tsn-resnet18").features("videos/").features.shape  # (videos, 512)
+            ```
         """
-        if method not in ("head", "svm") or (layer and method == "head"):
-            raise UsageError("--method is head or svm, and only svm takes a --layer.")
-        data, split = with_labels(data, options), split_name(split)
-        settings = self._trained.as_in_training(ViewSettings.of(options))
-        model = self._trained.viewed(settings)
-        source = open_as_in_training(data, settings, model.record)
-        target = table_file(out, files_read(model.folder, data, settings, source), settings.overwrite)
-        refuse_unused(settings, EVALUATION, out=out, method=method)
-        if method == "svm":
-            model.preprocessing("the SVM")
-            if devices not in (None, 1):
-                raise UsageError("The SVM is fitted in one process. Leave out --devices.")
-            work = partial(evaluate_by_svm, model, source, split, layer, settings.skip_bad, target)
-            work = partial(distributed.run_on_rank0, work)  # once, under a launcher too
-        else:
-            work = partial(evaluate, model, source, split, settings.skip_bad, target)
-        return launch(partial(holding, target, work), devices, model.hardware.device)
+        given = dict(options)
+        data = with_labels(data, given)
+        config = self.task.config("features", given)
+        config.refuse_unused(out=out)
+        return extract_features(self.configured(config), data, out, as_in_training(config, self.record))
 
-    def features(
-        self,
-        data: Data,
-        *,
-        out: PathLike | None = None,
-        layer: str | None = None,
-        per: Per = "video",
-        split: str | None = None,
-        **options: Any,
-    ) -> Features:
-        """A vector for each video, clip or frame, from `layer` or else from what goes into the head.
+    def configured(self, config: ClipConfig) -> Self:
+        spec = self.spec.changed_by(config)
+        if isinstance(spec, Preprocessing) and spec.sampling.segments:
+            config.refuse_unused(LOOP_RULE)
+        return self.with_preprocessing(spec)
 
-        `out` is a .npz or .h5 file, which `train` takes as data. The options are as for `predict`.
-        """
-        data, path, split = with_labels(data, options), features_path(out), split_name(split)
-        settings = self._trained.as_in_training(ViewSettings.of(options))
-        model = self._trained.viewed(settings)
-        refuse_unused(settings, FEATURES, out=out, per=per)
-        network = model.network.network
-        if per == "frame" and isinstance(network, Classifier) and not network.framewise:
-            raise UsageError(
-                f"{model.name} looks at motion, which one frame lacks. Give --per clip, or take a tsn- or lstm- model."
+    def _predict(
+        self, inputs: Data, out: PathLike | None, config: ClassifyPredictConfig, keep: bool, echo: Echo | None
+    ) -> Predictions:
+        self.require_classes()
+        if config.timeline:
+            return Timeline(self, inputs, out, config).run(echo)
+        return predict_labels(self, inputs, out, config)
+
+    def _onnx(self, config: ClassifyExportConfig) -> OnnxExport:
+        self.require_classes()
+        return describe_export(self, config.stateful, config.forget is not False)
+
+    @property
+    def logits(self) -> Callable[..., Tensor]:
+        """The function from uint8 clips to the logits that are pooled."""
+        return Uint8Input(self.module).for_pool(self.spec.views.pool)
+
+    def require_classes(self) -> None:
+        if not self.classes:
+            raise ReelwrightError(
+                f"{self.name}: its published weights name no classes of videos. Train it on yours, or use it for "
+                "`features` or `eval --method svm`."
             )
-        placed = any(value is not None for value in (settings.clips, settings.overlap, settings.offset))
-        model = replace(model, reading=covering(model.preprocessing("`features`"), per, placed))
-        source = open_as_in_training(data, settings, model.record)
-        outputs = Outputs("features file", files_read(model.folder, data, settings, source), settings.overwrite)
-        with outputs.file(path).locked() if path else nullcontext() as target:
-            history = SeenFootage.read(model.folder, "give a model that has it")
-            pack = packed_split(model, Selection.of(source, split or "all", history), settings.skip_bad)
-            fingerprints = marked_fingerprints(pack, history)
-            found = features_of(model, pack, layer, per)
-            if target:
-                write_features(target, found, pack, fingerprints)
-        return found
 
-    def export(
-        self, out: PathLike, *, stateful: bool = False, forget: bool | None = None, overwrite: bool = False
-    ) -> Path:
-        """Write ONNX from uint8 frames to probabilities. `stateful` is one step of `stream`, with its state.
+    def clip_spec(self, purpose: str) -> Preprocessing:
+        """Return the preprocessing, or raise for a model that takes features."""
+        if not isinstance(self.spec, Preprocessing):
+            raise ReelwrightError(f"{self.name}: takes features, and {purpose} needs a model that takes pictures.")
+        return self.spec
 
-        That step forgets as `stream` does, unless `forget` is False.
-        """
-        with onnx_file(out, self._trained.folder, overwrite).locked() as target:
-            difference = export(self._trained, target, stateful, forget)
-        size = bytes_text(target.path.stat().st_size)
-        say(f"In ONNX Runtime its {size} give the same probabilities, to {difference:.1g}.")
-        return target.path
+    @cached_property
+    def _native_clip(self) -> ClipShape | None:
+        if self.record.model is None:
+            return None
+        return catalogue.find_model(self.record.model, architecture=self.record.architecture).defaults.clip
+
+    @contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        shape = self._native_clip
+        advice = "lower --frames or --size"
+        if not isinstance(self.spec, Preprocessing):
+            advice = "give shorter sequences"
+        elif shape and (shape.fixed_frames or shape.fixed_side):
+            advice = "take a smaller model"
+        with (
+            use_within_memory(self.name, self.hardware.device, advice),
+            catalogue.refusing_wrong_shapes(self.name, shape, self.spec) if shape else nullcontext(),
+        ):
+            yield
+
+    def pack(self, selection: Selection, skip_bad: bool) -> Pack:
+        """Pack the selected videos as the model reads them, each once."""
+        pack = cached_pack(selection.data, self.spec.pack, skip_bad)
+        if selection.run_split:
+            wanted = {row: one for row, one in enumerate(pack_fingerprints(pack)) if selection.part_of(one)}
+            selection.require_some(wanted)
+            pack = pack.select(list(wanted))
+        pack = pack.select(distinct_rows(pack, range(len(pack))))
+        tell(reading_findings(pack))
+        self.note_untimed(pack.column("timed").count(False))
+        return pack
+
+    def note_untimed(self, count: int) -> None:
+        """Say how this many videos with no frame rate are sampled."""
+        if not (count and isinstance(self.spec, Preprocessing) and self.spec.sampling.fps):
+            return
+        sampling = self.spec.sampling
+        if sampling.source_fps:
+            say(
+                f"With no frame rate, {count_text(count, 'video')} will be taken to have the {sampling.source_fps:.4g} "
+                f"fps of training, or to be one clip if no longer than {sampling.frames} frames. "
+                "--source-fps gives one."
+            )
+        else:
+            warn(f"the model takes {sampling}. {untimed_note(count)}")

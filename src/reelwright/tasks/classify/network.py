@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from timm.layers import DropPath
 from torch import nn
 
-from reelwright.config.train_settings import TrainSettings
-from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, Sequences, input_spec_from_dict
+from reelwright.config.clips import FEATURES_RULE
+from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, Sequences
 from reelwright.data.loader.sequences import require_width
 from reelwright.data.packs.reader import Pack
 from reelwright.encoders.transfer import Transfer, learnt_tensors, load_stored
@@ -19,9 +19,12 @@ from reelwright.engine.init_weights import FirstWeights
 from reelwright.engine.optimisers import Optimisation
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import say, warn
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.models import catalogue
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 from reelwright.tasks.classify.models.movinet import MoViNet
+from reelwright.tasks.classify.record import ClassifierRecord
 
 _FOR_OWN_MODULES = Defaults(least_tuned_side=0, head_lr_scale=None, least_steps=0)
 _HEAD_NAMES = ("head", "classifier", "fc")
@@ -31,7 +34,7 @@ _HEAD_NAMES = ("head", "classifier", "fc")
 class Start:
     """Settled before packing, so that a wrong name or file costs no time."""
 
-    settings: TrainSettings
+    settings: ClassifyTrainConfig
     module: nn.Module | None
     name: str | None
     entry: Entry | None
@@ -40,34 +43,30 @@ class Start:
     """Of the run that the weights come from, if it was of the same model."""
 
     @classmethod
-    def resolve(cls, settings: TrainSettings, module: nn.Module | None, features: bool) -> Self:
+    def resolve(cls, settings: ClassifyTrainConfig, module: nn.Module | None, features: bool) -> Self:
         stored = None
-        record: dict[str, Any] = {}
+        record = None
         if features:
-            settings.refuse_for_features()
+            settings.refuse_unused(FEATURES_RULE)
         if settings.weights:
             first = FirstWeights.at(settings.weights)
-            record = first.record
-            stored = replace(catalogue.given_weights(first.path), classes=tuple(record.get("classes", ())))
+            if first.record and first.record.task == "classify":
+                record = RunFolder(first.path).finished(ClassifierRecord)
+            stored = replace(catalogue.given_weights(first.path), classes=record.classes if record else ())
         if module is not None:
             _require_state(module, settings.unroll)
             return cls(settings, module, None, None, stored, None)
-        name = settings.model or record.get("model") or _default_name(stored, features)
-        same = name == record.get("model")
-        entry = catalogue.find_model(name, settings.pretrained and not stored, record["architecture"] if same else None)
-        if features and entry.family != "features":
-            raise UsageError(
-                f"The data holds features, and {name} takes pictures. Give features-pool or features-lstm."
-            )
-        if entry.family == "features" and not features:
-            raise UsageError(f"The data holds pictures, and {name} takes features. `reelwright features` makes those.")
+        name = settings.model or (record and record.model) or _default_name(stored, features)
+        same = record if record and record.model == name else None
+        entry = catalogue.find_model(name, settings.pretrained and not stored, same.architecture if same else None)
+        _require_input_kind(name, entry, features)
         if settings.unroll:
             _require_state(catalogue.outline(entry), settings.unroll)
         if stored is None and settings.pretrained:
             stored = catalogue.published_weights(name, entry)
         if stored and not features:
             catalogue.require_fit(name, catalogue.outline(entry), stored)
-        return cls(settings, None, name, entry, stored, input_spec_from_dict(record["preprocessing"]) if same else None)
+        return cls(settings, None, name, entry, stored, same.preprocessing if same else None)
 
     @property
     def defaults(self) -> Defaults:
@@ -93,6 +92,13 @@ class Start:
         shape: ClipShape = self.defaults.clip
         shape = replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
         return _with_window(Preprocessing.choose(self.settings, pack, shape), pack)
+
+
+def _require_input_kind(name: str, entry: Entry, features: bool) -> None:
+    if features and entry.family != "features":
+        raise UsageError(f"The data holds features, and {name} takes pictures. Give features-pool or features-lstm.")
+    if entry.family == "features" and not features:
+        raise UsageError(f"The data holds pictures, and {name} takes features. `reelwright features` makes those.")
 
 
 def _with_window(reading: Preprocessing, pack: Pack) -> Preprocessing:

@@ -6,15 +6,15 @@ nothing happens. So where the model can say that nothing happens, a long video i
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from reelwright.config.clip_settings import Pool
+from reelwright.config.clips import Pool
 from reelwright.data.loader.preprocessing import InputSpec, Preprocessing
 from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import Problem
@@ -53,11 +53,13 @@ class Pooling:
     """It is given only where a long video is labelled by its events."""
 
     @classmethod
-    def of(cls, reading: InputSpec, classes: Sequence[str], multi_label: bool, settings: Mapping[str, Any]) -> Self:
-        """`settings` are those of the training run."""
+    def of(
+        cls, reading: InputSpec, classes: Sequence[str], multi_label: bool, background: str | None, pool: str | None
+    ) -> Self:
+        """`background` and `pool` are the flags of the training run."""
         views = reading.views
-        nothing = background_class(classes, settings.get("background"))
-        seeks_events = views.seeks_events and not settings.get("pool") and (multi_label or nothing is not None)
+        nothing = background_class(classes, background)
+        seeks_events = views.seeks_events and not pool and (multi_label or nothing is not None)
         if isinstance(reading, Preprocessing) and seeks_events:
             return cls(views.pool, multi_label, nothing, reading)
         return cls(views.pool, multi_label)

@@ -1,22 +1,24 @@
 """What a classifier says of a video, and the table of that."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import Target, write_csv
-from reelwright.tasks.classify.loss import Probabilities
+from reelwright.tasks.classify.pooling import Probabilities
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a classifier says of one video."""
+
     path: str
     label: str
     """The most probable class."""
     probabilities: dict[str, float]
+    """The probability of each class, from 0 to 1."""
     labels: tuple[str, ...]
     """For a multi-label model, every class at 0.5 or more; otherwise just `label`."""
 
@@ -32,21 +34,28 @@ class Prediction:
         labels = tuple(classes[label] for label in sorted(present, key=lambda label: -probabilities[label]))
         return cls(path, classes[best], dict(zip(classes, probabilities.tolist(), strict=True)), labels)
 
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
 
-def write_predictions(
-    target: Target, predictions: Sequence[Prediction], multi_label: bool, truth: Sequence[tuple[str, ...]] | None = None
-) -> None:
-    """A row for each video. `label` is what was predicted, and is `correct` if it is among the true ones."""
-    header = ["path", "label", "confidence", *["labels"] * multi_label, *(["true_label", "correct"] if truth else [])]
-    rows = (
-        [
-            found.path,
-            found.label,
-            round(found.probabilities[found.label], 6),
-            *[";".join(found.labels)] * multi_label,
-            *([";".join(truth[place]), int(found.label in truth[place])] if truth else []),
-            *(round(value, 6) for value in found.probabilities.values()),
+    def cells(self) -> list[str]:
+        cells = [cell for label in self.labels for cell in (label, f"{self.probabilities[label]:.3f}")]
+        return [
+            self.path,
+            *(cells or [f"no class; the nearest is {self.label}", f"{self.probabilities[self.label]:.3f}"]),
         ]
-        for place, found in enumerate(predictions)
-    )
-    write_csv(target, [*header, *(f"p({name})" for name in predictions[0].probabilities)], rows)
+
+
+def prediction_table(
+    predictions: Sequence[Prediction], multi_label: bool, truth: Sequence[tuple[str, ...]] | None = None
+) -> tuple[list[str], list[list[object]]]:
+    """Return a header and a row for each video. `label` is the prediction, which is `correct` if it is a true one."""
+    records = []
+    for place, found in enumerate(predictions):
+        record: dict[str, object] = {"path": found.path, "label": found.label}
+        record["confidence"] = round(found.probabilities[found.label], 6)
+        if multi_label:
+            record["labels"] = ";".join(found.labels)
+        if truth:
+            record |= {"true_label": ";".join(truth[place]), "correct": int(found.label in truth[place])}
+        records.append(record | {f"p({name})": round(value, 6) for name, value in found.probabilities.items()})
+    return list(records[0]), [list(record.values()) for record in records]

@@ -1,32 +1,38 @@
 """Judges a video's last clip at intervals, as its frames come."""
 
+from __future__ import annotations
+
 import sys
 from collections import deque
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.loader.pace import refuse_pace, shows_one_frame
 from reelwright.media.playing import Moment, Playing
 from reelwright.tasks.classify.events import ScoredInterval
-from reelwright.tasks.classify.loss import Probabilities
-from reelwright.tasks.classify.stream import Follower, Picker
-from reelwright.tasks.classify.trained import Trained
+from reelwright.tasks.classify.pooling import Probabilities
+from reelwright.tasks.classify.stream import Follower
+from reelwright.tasks.streaming import FramePicker
+
+if TYPE_CHECKING:
+    from reelwright.tasks.classify.model import ClassifierModel
 
 
 class SlidingWindowClassifier:
     """A judgement stands for the time around its clip's middle, and is handed on once that time has been played."""
 
-    def __init__(self, model: Trained, playing: Playing, framing: PackSettings, every: float | None) -> None:
+    def __init__(self, model: ClassifierModel, playing: Playing, framing: PackSettings, every: float | None) -> None:
         self._pace, self._playing, self._framing, self._every = (
-            model.preprocessing("--timeline").pace,
+            model.clip_spec("--timeline").pace,
             playing,
             framing,
             every,
         )
-        self._given_pace = model.preprocessing("--timeline").given_pace
+        self._given_pace = model.clip_spec("--timeline").given_pace
         self._follower = Follower(model, forget=True)
         self._times: deque[float] = deque(maxlen=self._follower.length)
-        self._picker: Picker | None = None
+        self._picker: FramePicker | None = None
         self._pending: list[ScoredInterval] = []
         self._until_next, self._judged_until, self._played_until = self._follower.length, 0.0, 0.0
         self.latest: Probabilities | None = None
@@ -46,14 +52,14 @@ class SlidingWindowClassifier:
         del self._pending[: len(over)]
         return over
 
-    def _first_picker(self) -> Picker:
+    def _first_picker(self) -> FramePicker:
         """The video's rate is known only from its first frame on."""
         playing = self._playing
         fps = playing.fps if playing.timed else None
         frames = round(playing.length_seconds * playing.fps) if playing.length_seconds else sys.maxsize
         if self._given_pace and shows_one_frame(self._pace, frames, fps):
             refuse_pace(playing.name, self._pace)
-        return Picker(self._pace, fps)
+        return FramePicker(self._pace, fps)
 
     def finish(self) -> list[ScoredInterval]:
         self._judge(end := self._played_until)

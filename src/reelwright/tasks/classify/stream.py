@@ -1,59 +1,40 @@
 """A classifier that is given one frame after another."""
 
-import math
-from collections import deque
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from collections import deque
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
 import torch
 from torch import Tensor
 
-from reelwright.config.settings import PackSettings, require_within_bounds
+from reelwright.config.base import require_valid
+from reelwright.config.data import PackSettings
+from reelwright.config.types import Fps
 from reelwright.data.loader.cropping import planes_of, render
 from reelwright.data.loader.sampling import Sampling
-from reelwright.io.errors import UsageError
 from reelwright.media.picture import Converter, Geometry
 from reelwright.media.playing import Moment
-from reelwright.tasks.as_trained import as_bytes
-from reelwright.tasks.classify.loss import Probabilities, as_float, probabilities_of
+from reelwright.tasks.classify.inference import as_float, probabilities_of
 from reelwright.tasks.classify.models.base import Classifier, State
+from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.predictions import Prediction
-from reelwright.tasks.classify.trained import Trained
+from reelwright.tasks.streaming import STREAM_NAME, FramePicker, as_frames
 
-_NAME = "<stream>"
+if TYPE_CHECKING:
+    from reelwright.tasks.classify.model import ClassifierModel
+
 _FRAMES_A_CHUNK = 16
-
-
-class Picker:
-    """Which of the frames that come are the model's, by the rule of `Sampling`."""
-
-    def __init__(self, pace: Sampling, fps: float | None) -> None:
-        """With no `fps`, frames are counted and not timed."""
-        self._rate, self._fps = pace.fps if fps else None, fps or 1.0
-        self._stride, self._offered, self._picked = pace.stride or 1, 0, 0
-
-    def step_seconds(self, fps: float) -> float:
-        return 1 / self._rate if self._rate else self._stride / fps
-
-    def copies(self, seconds: float) -> int:
-        """More than one where frames come more slowly than the model takes them."""
-        due = (
-            math.floor((seconds + 0.5 / self._fps + 1e-6) * self._rate if self._rate else self._offered / self._stride)
-            + 1
-        )
-        copies, self._picked, self._offered = due - self._picked, due, self._offered + 1
-        return copies
 
 
 class Follower:
     """Holds what a model needs of the past: a causal one's state, or else the last clip, as features if it can."""
 
-    def __init__(self, model: Trained, forget: bool) -> None:
+    def __init__(self, model: ClassifierModel, forget: bool) -> None:
         model.require_classes()
-        self._model, self._reading = model, model.preprocessing("a stream")
-        network, self.length = model.network.eval().network, self._reading.sampling.frames
+        self._model, self._reading = model, model.clip_spec("a stream")
+        network, self.length = model.module.eval(), self._reading.sampling.frames
         self._stepwise = network if isinstance(network, Classifier) and (network.causal or network.framewise) else None
         self._causal, self._memory = bool(self._stepwise and self._stepwise.causal), self.length if forget else None
         self._state: State = {}
@@ -87,15 +68,15 @@ class Follower:
         self._waiting.clear()
         if network is None:
             self._window.extend(frames)
-            self._logits = model.run(model.network.for_pool(self._reading.views.pool), _as_clip(self._full_window()))
+            self._logits = model.call(model.logits, _as_clip(self._full_window()))
         elif network.causal:
-            self._logits = model.run(
+            self._logits = model.call(
                 lambda clip: network.advance(as_float(clip), self._state, self._memory, last), _as_clip(frames)
             )
         else:
-            self._window.extend(model.run(lambda clip: network.features(as_float(clip)), _as_clip(frames))[0])
+            self._window.extend(model.call(lambda clip: network.forward_features(as_float(clip)), _as_clip(frames))[0])
             head = network.last_of if last else network.head
-            self._logits = model.run(head, torch.stack(self._full_window())[None])
+            self._logits = model.call(head, torch.stack(self._full_window())[None])
 
     def _full_window(self) -> list[Tensor]:
         """Until there are frames enough the last repeats, as in a short video."""
@@ -109,34 +90,21 @@ def _as_clip(frames: list[Tensor]) -> Tensor:
 class Stream:
     """For one video. Streams of one model do not disturb each other."""
 
-    def __init__(self, model: Trained, fps: float | None, forget: bool) -> None:
-        require_within_bounds(fps=fps)
+    def __init__(self, model: ClassifierModel, fps: float | None, forget: bool) -> None:
+        require_valid(Fps, fps=fps)
         self._model, self._fps, self._forget = model, fps, forget
         self.reset()
 
     def reset(self) -> None:
         """Begin another video."""
         self._follower, self._count = Follower(self._model, self._forget), 0
-        self._picker = Picker(self._model.preprocessing("a stream").pace if self._fps else Sampling(1), self._fps)
+        self._picker = FramePicker(self._model.clip_spec("a stream").pace if self._fps else Sampling(1), self._fps)
 
     def step(self, frame: Any) -> Prediction:
         """Take uint8 RGB (H, W, 3) of any size, or several frames as (T, H, W, 3), and give the answer so far."""
         model = self._model
-        for pixels in as_frames(frame, model.record):
+        for pixels in as_frames(frame, model.record.black_and_white):
             if copies := self._picker.copies(seconds := self._count / (self._fps or 1)):
-                self._follower.add(Moment.of(seconds, pixels), copies, _NAME, model.reading.pack)
+                self._follower.add(Moment.of(seconds, pixels), copies, STREAM_NAME, model.spec.pack)
             self._count += 1
-        return Prediction.of(_NAME, self._follower.probabilities(), model.classes, model.multi_label)
-
-
-def as_frames(given: Any, record: Mapping[str, Any]) -> Any:
-    """Gives uint8 RGB (T, H, W, 3). `record` is that of the run, whose range of values holds for a stream too."""
-    values = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
-    frames = values[..., None] if values.ndim == 2 else values
-    frames = frames[None] if frames.ndim == 3 else frames
-    if frames.ndim == 4 and frames.shape[1] in (1, 3) and frames.shape[3] > 4:  # as ClipDataset gives them
-        frames = np.moveaxis(frames, 1, 3)
-    frames = as_bytes(frames, record)
-    if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] not in (1, 3) or not frames.size:
-        raise UsageError(f"The frame is {values.dtype} of shape {values.shape}. Give uint8 RGB as (height, width, 3).")
-    return np.broadcast_to(frames, (*frames.shape[:3], 3))
+        return Prediction.of(STREAM_NAME, self._follower.probabilities(), model.classes, model.multi_label)

@@ -1,6 +1,9 @@
 """Labels over time, for long files, cameras and streams."""
 
+from __future__ import annotations
+
 import itertools
+import json
 import math
 import os
 import re
@@ -11,23 +14,24 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from reelwright.config.applicable import TIMELINE, refuse_unused
-from reelwright.config.clip_settings import TimelineSettings, ViewSettings
-from reelwright.config.settings import PackSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import tell
 from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Example
-from reelwright.io.errors import BadVideosError, Problem, UsageError, fault
+from reelwright.io.errors import Problem, UsageError, fault
 from reelwright.io.files import PathLike
 from reelwright.io.interrupts import deferred_interrupts
 from reelwright.io.outputs import Outputs
 from reelwright.io.progress import ProgressBar, count_text, say
 from reelwright.io.redaction import public_names
 from reelwright.media.playing import Moments, Playing, is_live, play, play_live
+from reelwright.tasks.as_trained import refuse_data_flags
+from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.events import Event, EventFinder, ScoredInterval
-from reelwright.tasks.classify.predicting import named_background, noting_faults
+from reelwright.tasks.classify.predicting import named_background
 from reelwright.tasks.classify.predictions import Prediction
 from reelwright.tasks.classify.sliding_window import SlidingWindowClassifier
 from reelwright.tasks.classify.timeline_files import (
@@ -37,9 +41,11 @@ from reelwright.tasks.classify.timeline_files import (
     Drawing,
     RowWriter,
 )
-from reelwright.tasks.classify.trained import Trained
-from reelwright.tasks.examples import refuse_data_flags
 from reelwright.tasks.inputs import files_read, open_inputs
+from reelwright.tasks.predictions import Echo, Predictions, collect_problems
+
+if TYPE_CHECKING:
+    from reelwright.tasks.classify.model import ClassifierModel
 
 
 @dataclass(frozen=True)
@@ -49,22 +55,36 @@ class Job:
     drawn: Path | None = None
 
 
+@dataclass(frozen=True)
+class VideoEvents:
+    path: str
+    events: list[Event]
+    output: Path | None
+    drawn: Path | None
+
+    def to_dict(self) -> dict[str, Any]:
+        files = {"output": self.output and str(self.output), "video": self.drawn and str(self.drawn)}
+        return {"path": self.path, "events": list(map(asdict, self.events))} | files
+
+    def cells(self) -> list[str]:
+        return []  # its events were printed as they ended
+
+
 class Timeline:
     """All that can be refused is refused on making it."""
 
     def __init__(
-        self, model: Trained, inputs: Data, out: PathLike | None, views: ViewSettings, settings: TimelineSettings
+        self, model: ClassifierModel, inputs: Data, out: PathLike | None, config: ClassifyPredictConfig
     ) -> None:
-        refuse_unused(views, TIMELINE, out=out or settings.scores or settings.draw)
-        if (views.crops or 0) > 1 or views.pool == "max":
-            raise UsageError("A timeline judges one view at a time. Give --crops 0 or 1, and --pool mean or last.")
-        model.require_classes()
-        self._background = named_background(model, views.background)
-        self._skip_bad = views.skip_bad
-        views = replace(views, background=None)
-        model.preprocessing("--timeline")
-        self._model, self._settings, self.problems = model.viewed(views), settings, list[Problem]()
-        self.out, self._scores = None if out is None else Path(out).expanduser(), settings.scores
+        if (config.crops or 0) > 1 or config.pool == "max":
+            raise UsageError("A timeline takes one view at a time. Give --crops 0 or 1, and --pool mean or last.")
+        model.clip_spec("--timeline")
+        self._background = named_background(model, config.background)
+        config = config.replace(background=None)
+        self._model = model
+        self._config = config
+        self.problems: list[Problem] = []
+        self.out, self._scores = None if out is None else Path(out).expanduser(), config.scores
         if self.out and self.out.suffix.lower() not in ROW_SUFFIXES:
             if self.out.suffix and not self.out.is_dir():
                 raise UsageError(f"--out is {self.out}. Give a .jsonl, a .csv or a folder. A video goes in --draw.")
@@ -72,34 +92,28 @@ class Timeline:
         if self._scores and (self._scores.suffix.lower() not in ROW_SUFFIXES or self._scores == self.out):
             raise UsageError(f"--scores is {self._scores}. Give a .csv or a .jsonl of its own.")
         self._examples: list[Example] = []
-        self.jobs = _with_drawings(list(self._open(inputs, model.as_in_training(views)))[: views.limit], settings.draw)
-        self.sound: list[int] = []
-        """The places of the jobs that went well."""
-        read = files_read(model.folder, inputs, views, self._examples)
-        events, scores = (Outputs(f"table of {rows}", read, views.overwrite) for rows in ("events", "scores"))
+        self.jobs = _with_drawings(list(self._open(inputs, config))[: config.limit], config.draw)
+        read = files_read(model.folder, inputs, config, self._examples)
+        events, scores = (Outputs(f"table of {rows}", read, config.overwrite) for rows in ("events", "scores"))
         self._event_file = events.file(self.out) if self.out else None
         self._score_file = scores.file(self._scores) if self._scores else None
-        drawings = Outputs("labelled video", read, views.overwrite)
+        drawings = Outputs("labelled video", read, config.overwrite)
         self._drawings = {job.drawn: drawings.file(job.drawn) for job in self.jobs if job.drawn}
 
-    @property
-    def writes_files(self) -> bool:
-        return bool(self._event_file or self._score_file or self._drawings)
-
-    def _open(self, inputs: Data, settings: ViewSettings) -> Iterator[Job]:
-        framing = self._model.reading.pack.framed_as(settings)
+    def _open(self, inputs: Data, config: ClassifyPredictConfig) -> Iterator[Job]:
+        framing = self._model.spec.pack.framed_as(config)
         several = inputs if is_several_sources(inputs) else [inputs]
         streams = [one for one in several if isinstance(one, str) and is_live(one) and not os.path.isfile(one)]
         names = dict(zip(streams, public_names(streams), strict=True))
         opened = {
-            place: open_inputs(one, settings)[0]
+            place: open_inputs(one, config)[0]
             for place, one in enumerate(several)
             if not (isinstance(one, str) and one in names)
         }
-        refuse_data_flags(settings, opened.values(), self._model.record, ["source_fps"] if streams else [])
+        refuse_data_flags(config, opened.values(), self._model.record, ["source_fps"] if streams else [])
         for place, given in enumerate(several):
             if isinstance(given, str) and given in names:
-                yield Job(play_live(given, names[given], source_fps=settings.source_fps), framing)
+                yield Job(play_live(given, names[given], source_fps=config.source_fps), framing)
                 continue
             source = opened[place]
             own = framing.framed_as(source.opened_with)
@@ -111,34 +125,43 @@ class Timeline:
                 self.problems += source.skipped
             for example in source:
                 self._examples.append(example)
-                playing = play(example.video_source, own.deinterlace)
+                playing = play(example.footage, own.deinterlace)
                 yield Job(playing, replace(own, deinterlace="never") if playing.deinterlaced else own)
 
-    def run(self, report: Callable[[int, Event], None]) -> None:
-        """`report` is given each event as it ends, with its job's place. Ctrl-C is the usual end of a live source."""
+    def run(self, echo: Echo | None) -> Predictions:
+        """Return each video's events. Without --out, `echo` gets each as it ends. Ctrl-C ends a live source."""
         self._drawn: list[Path] = []
+        self._echo = echo if self.out is None else None
+        found = Predictions(problems=self.problems)
         with ExitStack() as files, deferred_interrupts() as stop:
             self._events = RowWriter(self._event_file, EVENT_COLUMNS, (), files)
             self._score_rows = RowWriter(self._score_file, SCORE_COLUMNS, self._model.classes, files)
-            for place, job in enumerate(self.jobs):
-                faults = self._follow(job, partial(report, place), stop)
+            for job in self.jobs:
+                video = VideoEvents(job.playing.name, [], self.out, job.drawn)
+                faults = self._follow(job, partial(self._report, video), stop)
                 tell(job.playing.warnings)
-                self.problems += faults
-                self.sound += [] if faults else [place]
+                found.problems += faults
+                if video.events or not faults:
+                    found.results.append(video)
+                    found.unfinished += bool(faults)
                 if stop.is_set():
+                    found.interrupted = not (job.playing.live and job is self.jobs[-1])
                     break
         written = [str(rows.target) for rows in (self._events, self._score_rows) if rows.begun]
         written += [count_text(len(self._drawn), "video")] if len(self._drawn) > 1 else map(str, self._drawn)
         if written:
             say(f"Wrote {', '.join(written)}.")
-        if stop.is_set() and not (job.playing.live and job is self.jobs[-1]):
-            raise KeyboardInterrupt
+        return found
 
-    def raise_for_faults(self) -> None:
-        if self.problems and not (self._skip_bad and self.sound):
-            total = len(self.sound) + len(self.problems)
-            raise BadVideosError(self.problems, total, "Whatever came before a fault has been reported.")
-        tell(self.problems)
+    def _report(self, video: VideoEvents, event: Event) -> None:
+        video.events.append(event)
+        try:
+            if self._echo:
+                self._echo(json.dumps(asdict(event)))
+        except BrokenPipeError:  # as after `| head`
+            if not (self._score_file or self._drawings):
+                raise
+            self._echo = None
 
     def _note_unrepeatable(self, job: Job) -> None:
         """No later command could make the record of a camera again, so none may replace it unasked."""
@@ -153,9 +176,9 @@ class Timeline:
 
     def _follow(self, job: Job, report: Callable[[Event], None], stop: threading.Event) -> list[Problem]:
         """After a fault or a stop, all that was seen is still written."""
-        model, settings, name, faults = self._model, self._settings, job.playing.name, list[Problem]()
-        judge = SlidingWindowClassifier(model, job.playing, job.framing, settings.every)
-        finder = EventFinder(name, model.classes, settings.threshold, self._background)
+        model, config, name, faults = self._model, self._config, job.playing.name, list[Problem]()
+        judge = SlidingWindowClassifier(model, job.playing, job.framing, config.every)
+        finder = EventFinder(name, model.classes, config.threshold, self._background)
 
         def end(events: list[Event]) -> None:
             for event in events:
@@ -174,8 +197,8 @@ class Timeline:
 
         with ExitStack() as files:
             drawn = job.drawn and files.enter_context(self._drawings[job.drawn].locked())
-            drawing = drawn and Drawing(drawn, model.classes, settings.threshold, files, job.framing.deinterlace)
-            with noting_faults(name, faults), closing(_shown(job.playing, settings.duration)) as moments:
+            drawing = drawn and Drawing(drawn, model.classes, config.threshold, files, job.framing.deinterlace)
+            with collect_problems(name, faults), closing(_shown(job.playing, config.duration)) as moments:
                 for moment in itertools.takewhile(lambda _: not stop.is_set(), moments):
                     stretches = judge.add(moment)
                     if drawing:

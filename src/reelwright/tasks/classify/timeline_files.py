@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from av.video.frame import VideoFrame
 
-from reelwright.config.settings import Deinterlace
+from reelwright.config.data import Deinterlace
 from reelwright.io.files import inert
 from reelwright.io.outputs import OutputFile
 from reelwright.media.picture import Converter, Pixels
@@ -19,7 +19,7 @@ from reelwright.media.playing import Moment
 from reelwright.media.writing import mp4_writer
 from reelwright.tasks.classify.banner import banner
 from reelwright.tasks.classify.events import ScoredInterval
-from reelwright.tasks.classify.loss import Probabilities
+from reelwright.tasks.classify.pooling import Probabilities
 
 ROW_SUFFIXES = (".csv", ".jsonl", ".ndjson")
 EVENT_COLUMNS = ("path", "label", "start", "end", "confidence", "peak")

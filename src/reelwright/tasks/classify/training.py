@@ -1,176 +1,255 @@
-"""Trains a classifier into a run folder: plans the work, makes each fit, and keeps the last."""
+"""A classifier's training job."""
 
 import math
+import time
 from contextlib import closing
-from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from markupsafe import Markup
+from torch import Tensor, nn
 
+from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_input_fits
-from reelwright.data.checks.groups import Rows
+from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import Preprocessing, Sequences, untimed_note
-from reelwright.data.splits.stratified import Fold
-from reelwright.engine import budget, loop
-from reelwright.engine.checkpoints import Position
-from reelwright.engine.trainer import Run, recorded
+from reelwright.data.packs.cache import holds_features
+from reelwright.engine import budget
+from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
+from reelwright.engine.loop import Batches
+from reelwright.engine.partition import FINAL
+from reelwright.io.errors import UsageError
 from reelwright.io.progress import count_text, say, warn
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
-from reelwright.runtime.run_folder import RunFolder
-from reelwright.tasks.classify import trials
-from reelwright.tasks.classify.data import Partition, split_cautions
-from reelwright.tasks.classify.feeds import Feed, FrozenFeed, InputFeed, few_draws
-from reelwright.tasks.classify.loss import Judged, Loss, Objective
+from reelwright.runtime.inference import run_inference
+from reelwright.runtime.run_record import Plan
+from reelwright.tasks.classify.config import ClassifyTrainConfig
+from reelwright.tasks.classify.data import check_labels, prepare
+from reelwright.tasks.classify.feeds import CALIBRATION_CLIPS, Feed, FrozenFeed, InputFeed, few_draws
+from reelwright.tasks.classify.inference import Uint8Input
+from reelwright.tasks.classify.loss import ClassificationLoss
+from reelwright.tasks.classify.models.base import Classifier
+from reelwright.tasks.classify.models.catalogue import refusing_wrong_shapes
 from reelwright.tasks.classify.network import Learner, Start
 from reelwright.tasks.classify.pooling import Pooling
-from reelwright.tasks.classify.report import write_outcome
+from reelwright.tasks.classify.record import ClassifierRecord
+from reelwright.tasks.classify.report import report_sections
+from reelwright.tasks.classify.scorer import ClassScorer, VideoResult, pool_logits
 
-_SEQUENCE_STEPS, _SEQUENCE_EPOCHS = 500, 30
+_SEQUENCE_STEPS = 500
+_SEQUENCE_EPOCHS = 30
 
 
-class ClassifierRun(Run):
-    def __init__(self, run: RunFolder, parts: Partition, start: Start, hardware: Hardware, loss: Loss | None) -> None:
-        self.run, self.parts, self.settings, self.hardware, self.loss = run, parts, start.settings, hardware, loss
-        self.reading = start.reading(parts.data.pack.select(parts.fits["final"].train.tolist()))
-        if isinstance(self.reading, Preprocessing) and self.settings.batch_size:
-            frames = min(self.reading.sampling.frames, self.settings.unroll or self.reading.sampling.frames)
-            share = math.ceil(self.settings.batch_size / distributed.world_size())
-            require_input_fits(frames, self.reading.size, "--batch-size, --frames or --size", batch_size=share)
-        torch.manual_seed(self.settings.seed)
-        self.learner = Learner(start, parts.classes, self.reading)
-        self.network, self.optimisation = self.learner.network, self.learner.optimisation
-        clip_bytes = trials.try_network(self.learner, parts, self.reading, hardware, self.settings.unroll)
-        fewest = min(len(fold.train) for fold in parts.fits.values())
-        usual = budget.default_batch_size(fewest, hardware.device, clip_bytes)
-        if isinstance(self.reading, Sequences):
-            usual = max(usual, min(fewest // 4, self.reading.batch_size))
-        self.batch_size = self.settings.batch_size or usual
-        self.inputs = InputFeed(self.learner, parts, self.reading, self.settings, hardware, self.batch_size)
+class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
+    record_type = ClassifierRecord
+    sample_noun = "clip"
+    scorer: ClassScorer
 
-    def execute(self) -> None:
-        with closing(self.inputs):
-            self._execute()
+    def __init__(self, inputs: TrainingInputs[ClassifyTrainConfig]) -> None:
+        super().__init__(inputs)
+        config = self.config
+        self.multi_label = check_labels(inputs.data, inputs.val, config.multi_label)
+        start = Start.resolve(config, inputs.module, holds_features(inputs.data))
+        self.dataset = prepare(*self.pack(PackSettings.for_size(start.size)), config, self.multi_label, inputs.mix)
+        self.partition = self.dataset.partition
+        self.data = self.dataset.data
+        self.spec = start.reading(self.data.pack.select(self.partition.fits[FINAL].train))
+        if isinstance(self.spec, Preprocessing) and config.batch_size:
+            frames = min(self.spec.sampling.frames, config.unroll or self.spec.sampling.frames)
+            share = math.ceil(config.batch_size / distributed.world_size())
+            require_input_fits(frames, self.spec.size, "--batch-size, --frames or --size", batch_size=share)
+        torch.manual_seed(config.seed)
+        self.learner = Learner(start, self.data.classes, self.spec)
+        self.network = self.learner.network
+        self.name = self.learner.name
+        self.optimisation = self.learner.optimisation
+        self.scorer = ClassScorer(self.dataset.held, self.spec.protocol)
+        self.batch_size = self._choose_batch_size()
+        self.clips = InputFeed(self.learner, self.dataset, self.spec, config, self.hardware, self.batch_size)
+        self.feed: Feed = self.clips
 
-    def _execute(self) -> None:
-        self._describe_data()
-        record, plan = self._begin(self.parts.digest(), self.parts.history, self.parts.screening)
-        self._describe_plan(plan)
-        if not plan.frozen and plan.batch_size != self.batch_size:  # it began on other hardware
-            self.inputs.loader.batch_size = plan.batch_size
-        feed: Feed = FrozenFeed(self.inputs, plan.views, self.run.checkpoints) if plan.frozen else self.inputs
-        scored = self._make_fits(record, lambda name: self._fit(name, self.parts.fits[name], feed, plan))
-        judged = [Judged(**{name: tensor.numpy() for name, tensor in tensors.items()}) for tensors in scored]
-        self._conclude(lambda: write_outcome(self.run, record, self.parts, self.reading, judged))
+    def _choose_batch_size(self) -> int:
+        clip_bytes = self._try_network()
+        fewest = min(len(fold.train) for fold in self.partition.fits.values())
+        usual = budget.default_batch_size(fewest, self.hardware.device, clip_bytes)
+        if isinstance(self.spec, Sequences):
+            usual = max(usual, min(fewest // 4, self.spec.batch_size))
+        return self.config.batch_size or usual
 
-    def _new_record(self) -> dict[str, Any]:
-        plan = budget.make_plan(
-            self.settings,
-            self._workload(),
-            self.batch_size,
-            may_freeze=self.learner.may_freeze,
-            measure=lambda seconds: trials.measure(
-                self.learner, self.inputs, self._objective(self.parts.fits["final"].train), self.loss, seconds
-            ),
-            spent=self._spent,
-        )
+    def _try_network(self) -> int:
+        """Check the output's shape, and return the bytes that a clip leaves for the backward pass, or 0 if unknown."""
+        count = 1 if self.name else 2
+        saved: dict[int, Tensor] = {}
+        with closing(self.spec.loader(self.data.pack, count)) as loader:
+            (batch,) = loader.load([[ClipKey(0)] * count])
+
+        def note(tensor: Tensor) -> None:
+            if not tensor.is_leaf:
+                saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
+
+        network = Uint8Input(self.network).to(self.hardware.device).eval()
+        with (
+            torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)) if self.name else torch.no_grad(),
+            self.hardware.autocast(),
+            refusing_wrong_shapes(self.name or "", self.learner.defaults.clip, self.spec),
+        ):
+            first, *more = (tensor.to(self.hardware.device) for tensor in batch.inputs)
+            output = network(first[:, : self.config.unroll], *more)
+        if not isinstance(output, Tensor) or output.shape != (count, len(self.data.classes)):
+            gave = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+            axes = "steps, features), and their lengths" if more else "frames, channels, height, width)"
+            raise UsageError(
+                f"For float clips of shape {tuple(first.shape)}, which is (batch, {axes}, the model gave {gave}. "
+                f"It must give logits of shape ({count}, {len(self.data.classes)})."
+            )
+        return sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
+
+    def identity(self) -> object:
+        sides = [
+            (side.pack.column("source_digest"), side.several or side.labels.tolist())
+            for side in (self.data, self.dataset.held)
+        ]
+        return [self.data.classes, sides, list(self.partition.fits.values())[: len(self.partition.split.folds)]]
+
+    def record_fields(self) -> dict[str, Any]:
         return {
-            "task": "classify",
-            "model": self.learner.name,
             "architecture": self.learner.architecture,
-            "classes": self.parts.classes,
-            "multi_label": self.parts.multi_label,
-            "preprocessing": self.reading.to_dict(),
+            "preprocessing": self.spec,
+            "classes": self.data.classes,
+            "multi_label": self.multi_label,
             "weights": self.learner.transfer and self.learner.transfer.to_dict(),
             "head_lr": self.learner.head_rate,
             "frozen_stages": self.learner.frozen_stages,
-            "data": self.parts.data.pack.name,
-            "skipped": [asdict(p) for p in dict.fromkeys(self.parts.data.pack.skipped + self.parts.held.pack.skipped)],
-            "findings": recorded(self.parts.findings),
-            "value_range": self.parts.data.pack.value_range,
-            "sampled_by_frame_number": self.parts.data.pack.column("timed").count(False),
-            "plan": asdict(plan),
+            "sampled_by_frame_number": self.data.pack.column("timed").count(False),
         }
 
-    def _workload(self) -> budget.Workload:
-        parts, pack = self.parts, self.parts.held.pack
-        sample = range(0, len(pack), max(1, len(pack) // 1000))
-        most_steps = max(_SEQUENCE_STEPS, _SEQUENCE_EPOCHS * len(parts.data.pack) // self.batch_size)
+    @property
+    def _freeze(self) -> bool | None:
+        given = self.config.freeze_backbone
+        return given if given is not None or self.learner.may_freeze else False
+
+    def workload(self) -> budget.Workload:
+        held = self.dataset.held
+        sample = range(0, len(held.pack), max(1, len(held.pack) // 1000))
+        most_steps = max(_SEQUENCE_STEPS, _SEQUENCE_EPOCHS * len(self.data.pack) // self.batch_size)
         return budget.Workload(
-            train_videos={name: len(fold.train) for name, fold in parts.fits.items()},
-            val_videos={name: len(fold.val) for name, fold in parts.fits.items()},
-            clips_a_video=len(few_draws(self.reading, pack, sample)) / len(sample),  # or long ones would eat the steps
-            distinct_videos=len(parts.data.pack) + (0 if parts.held is parts.data else len(pack)),
+            train_videos={name: len(fold.train) for name, fold in self.partition.fits.items()},
+            val_videos={name: len(fold.val) for name, fold in self.partition.fits.items()},
+            # Only a few clips of a long video count here, or scoring would eat the steps.
+            clips_a_video=len(few_draws(self.spec, held.pack, sample)) / len(sample),
+            distinct_videos=len(self.data.pack) + (0 if held is self.data else len(held.pack)),
+            freeze=self._freeze,
             least_steps=self.learner.defaults.least_steps,
-            most_steps=most_steps if isinstance(self.reading, Sequences) else math.inf,
+            most_steps=most_steps if isinstance(self.spec, Sequences) else math.inf,
+            calibration_clips=CALIBRATION_CLIPS,
         )
 
-    def _objective(self, rows: Rows) -> Objective:
-        return Objective(self.parts.data, rows, self.settings.balance, self.settings.label_smoothing, self.loss)
+    def speed(self, fit: str, step_seconds: float, steps: int) -> budget.Speed:
+        clips = self.clips
+        count = self.batch_size * distributed.world_size() * max(1, steps // 3)
+        keys = [ClipKey(int(row)) for row in np.resize(self.partition.fits[FINAL].train, count)]
+        before = time.monotonic()
+        run_inference(clips.on_bytes.eval(), clips.loader, keys, self.hardware)
+        clip_seconds = (time.monotonic() - before) / len(keys)
+        if not isinstance(self.network, Classifier) or self._freeze is False:
+            return budget.Speed(step_seconds, clip_seconds)
+        features = clips.through(self.network.forward_features, clips.loader, keys[:1]).to(self.hardware.device)
+        head_seconds = _time_head(self.network, features.repeat_interleave(budget.HEAD_BATCH, 0)) / budget.HEAD_BATCH
+        return budget.Speed(step_seconds, clip_seconds, head_seconds, features.nbytes)
 
-    def _fit(self, name: str, fold: Fold, feed: Feed, plan: budget.Plan) -> tuple[Position, dict[str, Tensor]]:
-        settings, objective = self.settings, self._objective(fold.train)
-        counted = self.parts.counted(fold.val)
-        watched = counted if settings.early_stop else counted[:: -(-len(counted) // budget.WATCHED_VIDEOS) or 1]
+    def begin(self, record: ClassifierRecord, checkpoints: Path) -> None:
+        if record.plan.frozen:
+            self.feed = FrozenFeed(self.clips, record.plan.views, checkpoints)
+        else:  # the run may have begun on other hardware
+            self.clips.loader.batch_size = record.plan.batch_size
 
-        def validate() -> dict[str, float]:
-            logits, draws = feed.logits(watched, quick=True)
-            targets, device = self.parts.held.targets(np.array([draw.row for draw in draws])), feed.hardware.device
-            with torch.no_grad():
-                figures = objective(logits.to(device), targets.to(device))
-            return {f"val_{figure}": float(value) for figure, value in figures.items()}
+    @property
+    def module(self) -> nn.Module:
+        return self.feed.learner
 
-        def batches(first: int) -> loop.Pairs:
-            return feed.batches(fold.train, plan.batch_size, first)
+    @property
+    def step_hardware(self) -> Hardware:
+        return self.feed.hardware
 
-        if not distributed.run_on_rank0(self._file(name, "last").exists):
-            with distributed.single_process():
-                feed.begin(fold.train)
-        validated = len(fold.val) > 0
-        position, summary = self._train(
-            name, plan, feed.learner, objective, batches, validate if validated else None, feed.hardware
-        )
-        scored = {}
-        if validated:
-            pooling = Pooling.of(self.reading, self.parts.classes, self.parts.multi_label, settings.to_dict())
-            judged = Judged.of(*feed.logits(fold.val, quick=False), self.parts.held, pooling)
-            scored = {name: torch.from_numpy(values) for name, values in vars(judged).items()}
-            if (truth := self.parts.held.truth(counted)).any():
-                right = truth[np.arange(len(truth)), judged.probabilities[np.isin(fold.val, counted)].argmax(1)]
-                summary += f"; validation accuracy {right[truth.any(1)].mean():.3f}"
-        say(summary + ".")
-        return position, scored
+    def begin_fit(self, fit: str) -> None:
+        self.feed.begin(self.partition.fits[fit].train)
 
-    def _describe_data(self) -> None:
-        parts, pack, folds = self.parts, self.parts.data.pack, self.parts.split.folds
-        sizes = f"{len(folds)} folds of {len(pack):,} {pack.noun}s"
-        if len(folds) == 1:
-            sizes = f"{len(folds[0].train):,} {pack.noun}s to train on and {len(parts.screening.counted):,} to validate"
-        how = "" if parts.split.by_order else f", split {parts.split.method}"
-        say(f"{len(parts.classes):,} classes{', each judged by itself' * parts.multi_label}; {sizes}{how}.")
-        for caution in split_cautions(parts):
+    def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
+        return self.feed.batches(self.partition.fits[fit].train, batch_size, first)
+
+    def objective(self, fit: str) -> ClassificationLoss:
+        rows = np.array(self.partition.fits[fit].train)
+        return ClassificationLoss(self.data, rows, self.config.balance, self.config.label_smoothing, self.inputs.loss)
+
+    def validate(self, fit: str) -> dict[str, float]:
+        rows = self.partition.counted(self.partition.fits[fit].val)
+        if not self.config.early_stop:
+            rows = rows[:: math.ceil(len(rows) / budget.WATCHED_VIDEOS) or 1]
+        logits, keys = self.feed.logits(rows, quick=True)
+        targets = self.dataset.held.targets(np.array([key.row for key in keys]))
+        with torch.no_grad():
+            figures = self.objective(fit)(logits.to(self.hardware.device), targets.to(self.hardware.device))
+        return {f"val_{name}": float(value) for name, value in figures.items()}
+
+    def infer(self, fit: str, items: list[int]) -> list[VideoResult]:
+        pooling = Pooling.of(self.spec, self.data.classes, self.multi_label, self.config.background, self.config.pool)
+        results = pool_logits(*self.feed.logits(items, quick=False), self.dataset.held, pooling)
+        return [results[row] for row in items]
+
+    def announce(self) -> None:
+        for caution in self.cautions():
             warn(caution)
-        if isinstance(self.reading, Preprocessing):
-            self._describe_clips(self.reading)
-
-    def _describe_clips(self, reading: Preprocessing) -> None:
-        pack = self.parts.data.pack
-        sampling, timed = reading.sampling, pack.column("timed")
+        classes = f"{len(self.data.classes):,} classes" + (", each scored by itself." if self.multi_label else ".")
+        if not isinstance(self.spec, Preprocessing):
+            return say(classes)
+        pack = self.data.pack
+        sampling = self.spec.sampling
+        timed = pack.column("timed")
         if not all(timed):
             say(untimed_note(timed.count(False)))
         rates = np.where(timed, pack.column("fps"), sampling.fps or 1)
         short = sum(map(sampling.pads, pack.column("frames"), rates))
         filling = "the video plays again" if sampling.loop else "the last frame repeats"
         padding = f" In {count_text(short, pack.noun)} too short for that, {filling}." if short else ""
-        say(f"A clip is {reading}.{padding}")
+        return say(f"{classes} A clip is {self.spec}.{padding}")
 
-    def _describe_plan(self, plan: budget.Plan) -> None:
-        name = self.learner.name or type(self.network).__name__
-        if not plan.frozen and self.learner.frozen_stages:
-            name += f", with its first {count_text(self.learner.frozen_stages, 'stage')} frozen,"
-        what = f"the head of {name}, on features that are computed once," if plan.frozen else name
-        clips = plan.batch_size * self.settings.accumulate
-        each = " for each fit" if len(plan.steps) > 1 else ""
-        say(f"Training {what} on {self.hardware}: {plan.steps['final']:,} steps of {clips} clips{each}.")
+    def subject(self, plan: Plan) -> str:
+        name = super().subject(plan)
+        if plan.frozen:
+            return f"the head of {name}, on features that are computed once,"
+        stages = self.learner.frozen_stages
+        return f"{name}, with its first {count_text(stages, 'stage')} frozen," if stages else name
+
+    def cautions(self) -> list[str]:
+        return self.dataset.cautions()
+
+    def facts(self, record: ClassifierRecord) -> dict[str, str]:
+        facts = {"Input": str(self.spec)}
+        if record.model:
+            facts["Model"] = f"{record.model} from {record.weights['source'] if record.weights else self.origin}"
+            if record.plan.frozen:
+                facts["Model"] += ", with only its head trained"
+            elif record.frozen_stages:
+                facts["Model"] += f", with {count_text(record.frozen_stages, 'stage')} frozen"
+        return facts
+
+    def report_sections(self, outcome: Outcome[int, VideoResult]) -> Markup:
+        held = self.dataset.held
+        videos = len(self.data.pack) + (0 if held is self.data else len(held.pack))
+        return report_sections(outcome, self.scorer, self.spec, videos)
+
+    def close(self) -> None:
+        self.clips.close()
+
+
+def _time_head(network: Classifier, features: Tensor) -> float:
+    times = []
+    for _ in range(3):
+        before = time.monotonic()
+        network.head.train()(features).sum().backward()
+        times.append(time.monotonic() - before)
+    network.zero_grad()
+    return 1.5 * min(times)  # with the optimiser's part

@@ -1,23 +1,23 @@
 """`check` for a forecaster."""
 
 from collections import Counter
-from dataclasses import asdict
 
 import numpy as np
 
-from reelwright.config.clip_settings import ClipSettings, WindowSettings
 from reelwright.data.checks.findings import CheckReport
 from reelwright.data.checks.recorded import rate_findings, recording_findings, survey_of
 from reelwright.data.packs.recordings import open_recordings
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import BadVideosError, Problem
-from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings
-from reelwright.tasks.forecast.windows import usable
+from reelwright.tasks.checking import count_splits
+from reelwright.tasks.forecast.config import ForecastCheckConfig
+from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, usable
 
 
-def check_for_forecast(source: Dataset, held: Dataset | None, settings: WindowSettings, ray: str | None) -> CheckReport:
-    videos, pack = len(source) + len(held or ()), pack_settings(None)
-    splits = dict(Counter([*filter(None, source.column("split")), *["val"] * len(held or ())]))
+def check(source: Dataset, held: Dataset | None, settings: ForecastCheckConfig, ray: str | None) -> CheckReport:
+    videos = len(source) + len(held or ())
+    pack = pack_settings(None)
+    splits = count_splits(source, held)
     try:
         data = open_recordings(source, pack, True, ray)
         val = None if held is None else open_recordings(held, pack, True, ray)
@@ -25,7 +25,7 @@ def check_for_forecast(source: Dataset, held: Dataset | None, settings: WindowSe
         return CheckReport(source.name, "forecast", videos, {}, splits, {}, error.problems)
     items = [*data.items, *(val.items if val else ())]
     problems: list[Problem] = [*recording_findings(data, val, survey_of(data, val)), *rate_findings(items)]
-    kept, unfit = usable(items, WindowSpec.choose(ClipSettings.of(asdict(settings)), items, pack))
+    kept, unfit = usable(items, WindowSpec.choose(settings, items, pack))
     problems += unfit
     if not kept:
         problems.append(Problem(source.name, "too-short", "has no video that holds a window", unfit[0].remedy))

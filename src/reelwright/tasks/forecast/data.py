@@ -1,114 +1,84 @@
 """What a forecaster trains on, what it is scored on, and how both are read."""
 
-import hashlib
-import json
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from reelwright.config.train_settings import TrainSettings
+from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import tell
 from reelwright.data.checks.recorded import rate_findings, recording_findings, survey_of
 from reelwright.data.loader.preprocessing import untimed_note
 from reelwright.data.packs.reader import Pack
-from reelwright.data.packs.recordings import FrameRange, Generated, open_recordings
+from reelwright.data.packs.recordings import FrameRange, Generated, Recording, Recordings
 from reelwright.data.sources.dataset import Dataset
-from reelwright.data.splits.recordings import Division, Sides, by_time, fits_of
-from reelwright.engine.leaks import LeakFilter, screen_fits
-from reelwright.engine.unseen import unseen_division
-from reelwright.io.errors import Problem, ReelwrightError, UsageError
-from reelwright.io.progress import count_text, say
-from reelwright.media.value_range import ValueRange
-from reelwright.runtime.seen_footage import SeenFootage
-from reelwright.tasks.classify.data import rows_of
-from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings
+from reelwright.data.splits.recordings import by_time
+from reelwright.data.splits.split import Fold, assign_rows, rows_of
+from reelwright.engine.job import TrainingInputs
+from reelwright.engine.partition import Partition, partition_recordings
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.progress import say
+from reelwright.tasks.forecast.config import ForecastTrainConfig
+from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, require_usable
 from reelwright.tasks.forecast.units import Units
-from reelwright.tasks.forecast.windows import WindowAugmentation, require_usable
+from reelwright.tasks.forecast.windows import WindowAugmentation
 
 
-@dataclass(frozen=True)
-class ForecastData:
-    name: str
-    reading: WindowSpec
-    variation: WindowAugmentation
-    division: Division
-    fits: dict[str, Sides]
-    """By name. The last one gives the model that is kept."""
-    screening: LeakFilter[FrameRange]
-    history: SeenFootage
-    findings: list[Problem]
-    packed_at: float
-    """By `time.monotonic`."""
-    value_range: ValueRange | None
+def choose_pack(source: Dataset, size: tuple[int, int] | None) -> PackSettings:
+    wanted = pack_settings(size)
+    pack = replace(source.settings, short_side=wanted.short_side) if isinstance(source, Pack) else wanted
+    return pack.framed_as(source.opened_with)
 
-    @classmethod
-    def open(cls, sources: Sequence[Dataset], settings: TrainSettings) -> "ForecastData":
-        """The sources are the data, and validation data if there is any."""
-        source, wanted = sources[0], pack_settings(settings.size)
-        pack = replace(source.settings, short_side=wanted.short_side) if isinstance(source, Pack) else wanted
-        pack = pack.framed_as(source.opened_with)
-        data, *given = (open_recordings(part, pack, settings.skip_bad) for part in sources)
-        packed_at, val = time.monotonic(), given[0] if given else None
-        if tests := data.of_split("test"):
-            say(f"The test split, {count_text(len(tests), source.noun)}, is left for `reelwright eval`.")
-        pool, held = data.of_split(None, "train"), list(val.items if val else data.of_split("val"))
-        if val and data.of_split("val"):
-            say("--val is used in place of the data's own val split.")
-        if not pool:
+
+def prepare(
+    inputs: TrainingInputs[ForecastTrainConfig], data: Recordings, val: Recordings | None, pack: PackSettings
+) -> tuple[Partition[FrameRange], WindowSpec, WindowAugmentation]:
+    """Check the recordings, choose their windows, and split them. A single one is split by time."""
+    config = inputs.config
+    pool, held = _assign(data, val, inputs.data.noun, config.folds)
+    spec = WindowSpec.choose(config, pool, pack, held)
+    survey = survey_of(data, val)
+    findings = recording_findings(data, val, survey) + ([] if spec.fps else rate_findings(pool + held))
+    pool, unfit = require_usable(pool, spec, config.skip_bad)
+    held, unfit_held = require_usable(held, spec, config.skip_bad) if held else ([], [])
+    findings += unfit + unfit_held
+    tell(findings)
+    if spec.fps and (untimed := sum(not item.fps for item in pool + held)):
+        say(untimed_note(untimed))
+    split = None
+    if len(pool) == 1 and not held:
+        split = by_time(
+            pool[0], spec.frames_for(pool[0], spec.steps), spec.frames_for(pool[0], spec.horizon), config.folds
+        )
+    given = inputs.val or inputs.data.select(rows_of(inputs.data, "val"))
+    partition = partition_recordings((val or data).name, Fold(pool, held), config, findings, survey, given, split)
+    return partition, spec, WindowAugmentation.of(config, config.seed, spec, pool)
+
+
+def _assign(data: Recordings, val: Recordings | None, noun: str, folds: int | None) -> Fold[list[Recording]]:
+    rows = assign_rows([item.split for item in data.items], noun, val is not None, folds)
+    pool, held = ([data.items[row] for row in side] for side in rows)
+    if not pool:
+        raise ReelwrightError(f"{data.name}: has no videos to train on. Give data with a train split, or with none.")
+    if folds and isinstance(pool[0], Generated):
+        raise UsageError(f"{data.name}: is endless, and has validation sequences of its own. Leave out --folds.")
+    return Fold(pool, list(val.items) if val else held)
+
+
+def measure_units(
+    name: str,
+    spec: WindowSpec,
+    train: Sequence[FrameRange],
+    value_range: tuple[float, float] | None,
+    loss: Mapping[str, float],
+) -> WindowSpec:
+    """Return the spec with the units of these frames alone, so that validation data chooses nothing."""
+    if spec.pictures:
+        return spec
+    units = Units.measured((piece for item, first, stop in train for piece in item.pieces(first, stop)), value_range)
+    if "bce" in loss:
+        if min(units.low) < 0 or max(units.high) > 1:
             raise ReelwrightError(
-                f"{data.name}: has no videos to train on. Give data with a train split, or with none."
+                f"{name}: its values run from {min(units.low):.4g} to {max(units.high):.4g}, and bce needs 0 to 1. "
+                "Give another --loss."
             )
-        if settings.folds and isinstance(pool[0], Generated):
-            raise UsageError(f"{data.name}: is endless, and has validation sequences of its own. Leave out --folds.")
-        if settings.folds and held:
-            say("The folds are made from the train and val splits together.")
-            pool, held = pool + held, []
-
-        reading, survey = WindowSpec.choose(settings, pool, pack, held), survey_of(data, val)
-        findings = recording_findings(data, val, survey) + ([] if reading.fps else rate_findings(pool + held))
-        pool, unfit = require_usable(pool, reading, settings.skip_bad)
-        held, unfit_held = require_usable(held, reading, settings.skip_bad) if held else ([], [])
-        tell(findings := findings + unfit + unfit_held)
-        if reading.fps and (untimed := sum(not item.fps for item in pool + held)):
-            say(untimed_note(untimed))
-        if held:
-            division = Division(
-                [Sides(*(list(map(FrameRange.whole, side)) for side in (pool, held)))], "as it was given"
-            )
-        elif len(pool) == 1:
-            window, horizon = (reading.frames_for(pool[0], steps) for steps in (reading.steps, reading.horizon))
-            division = by_time(pool[0], window, horizon, settings.folds)
-        else:
-            division = unseen_division(pool, survey, settings)
-        chosen = sources[1] if val else source.select(rows_of(source, "val")) if held else None
-        screened = screen_fits((val or data).name, fits_of(division), settings.weights, chosen)
-        return cls(
-            data.name,
-            reading,
-            WindowAugmentation.of(settings, reading, pool),
-            division,
-            *screened,
-            findings,
-            packed_at,
-            source.value_range,
-        )
-
-    def reading_for(self, train: Sequence[FrameRange], settings: TrainSettings) -> WindowSpec:
-        """With units from these frames alone."""
-        if self.reading.pictures:
-            return self.reading
-        units = Units.measured(
-            (p for item, first, stop in train for p in item.pieces(first, stop)), settings.black_and_white
-        )
-        if "bce" in settings.loss_weights:
-            if min(units.low) < 0 or max(units.high) > 1:
-                raise ReelwrightError(
-                    f"{self.name}: its values run from {min(units.low):.4g} to {max(units.high):.4g}, and bce needs 0 "
-                    "to 1. Give another --loss."
-                )
-            units = Units.of_pictures(self.reading.channels, (0, 1))
-        return replace(self.reading, units=units)
-
-    def digest(self) -> str:
-        sides = [[(s.recording.digest, s.first, s.stop) for s in side] for fold in self.division.folds for side in fold]
-        return hashlib.sha256(json.dumps(sides).encode()).hexdigest()
+        units = Units.of_pictures(spec.channels, (0, 1))
+    return replace(spec, units=units)

@@ -9,31 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelwright.config.settings import Device, Precision
 from reelwright.data.loader.batches import Loader, in_batches
-from reelwright.engine.loop import Pairs
+from reelwright.engine.loop import Batches
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.forecast.metrics import Errors
+from reelwright.tasks.forecast.inference import VALUES_A_BATCH, scoring_batch_size
+from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.windows import Window, Windows
-
-_VALUES_A_BATCH, _MOST_WINDOWS_A_BATCH = 2**21, 1024
-
-
-def hardware_for(pictures: bool, device: Device, precision: Precision, workers: int | None = None) -> Hardware:
-    """Half precision has three digits, which is enough for pictures and not for measurements."""
-    return Hardware.detect(device, "fp32" if precision == "auto" and not pictures else precision, workers)
-
-
-def scoring_batch_size(steps: int, channels: int, size: tuple[int, int]) -> int:
-    return max(1, min(_MOST_WINDOWS_A_BATCH, _VALUES_A_BATCH // (steps * channels * math.prod(size))))
 
 
 def training_batches(
     windows: Windows, jobs: Iterator[list[Window]], hardware: Hardware, chances: Callable[[], float] | None
-) -> Pairs:
+) -> Batches:
     """`chances` gives each batch's chance of a true frame, for a network that is taught."""
     jobs = map(distributed.local_batch, jobs)
     reading, first = windows.reading, next(jobs)
@@ -55,7 +44,7 @@ def forecasts(
         jobs += in_batches(list(alike), scoring_batch_size(reading.steps, reading.channels, size))
     jobs = list(distributed.shard(jobs))
     network.to(hardware.device).eval()
-    with closing(Loader(windows.batch, 4 * _VALUES_A_BATCH, 0, False, False)) as loader:
+    with closing(Loader(windows.batch, 4 * VALUES_A_BATCH, 0, False, False)) as loader:
         for job, frames in zip(jobs, loader.load(jobs), strict=True):
             frames = frames.to(hardware.device)
             with torch.no_grad(), hardware.autocast():
@@ -63,8 +52,8 @@ def forecasts(
             yield job, frames, predicted
 
 
-def errors_of(network: nn.Module, windows: Windows, chosen: Sequence[Window], hardware: Hardware) -> Errors:
-    errors = Errors.none(len(windows.stretches), windows.reading)
+def errors_of(network: nn.Module, windows: Windows, chosen: Sequence[Window], hardware: Hardware) -> list[VideoErrors]:
+    errors = VideoErrors.zeros(len(windows.stretches), windows.reading)
     with ProgressBar("Scoring", len(chosen)) as bar:
         for job, frames, predicted in forecasts(network, windows, chosen, hardware):
             if not predicted.isfinite().all():
@@ -74,6 +63,5 @@ def errors_of(network: nn.Module, windows: Windows, chosen: Sequence[Window], ha
                 raise ReelwrightError(f"{name}: its forecast is not finite. Check its units, or lower --horizon.")
             errors.add([window.stretch for window in job], frames, predicted, windows.reading)
             bar.advance(len(job) * distributed.world_size())
-    return Errors(
-        *(np.sum(parts, 0) for parts in zip(*distributed.all_gather(list(vars(errors).values())), strict=True))
-    )
+    totals = (np.sum(parts, 0) for parts in zip(*distributed.all_gather(errors), strict=True))
+    return list(map(VideoErrors, *totals))

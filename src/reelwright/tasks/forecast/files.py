@@ -19,7 +19,7 @@ from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.io.progress import say
 from reelwright.media.picture import Pixels
 from reelwright.media.writing import gif_pause, write_mp4
-from reelwright.tasks.forecast.pictures import as_pixels, in_rows
+from reelwright.tasks.forecast.pixels import as_pixels, in_rows
 
 _FORMATS = ("mp4", "gif", "png", "npy")
 _USUAL_FPS, _MOST_SIDE_BY_SIDE = 5.0, 16

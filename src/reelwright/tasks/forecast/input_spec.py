@@ -3,43 +3,49 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat, PositiveInt
 
-from reelwright.config.clip_settings import ClipSettings, ViewSettings
+from reelwright.config.base import no_other_keys
+from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.input_size import require_input_fits
-from reelwright.config.settings import PackSettings, height_and_width
+from reelwright.config.types import Frames as FrameCount
+from reelwright.config.types import Size, Stride
 from reelwright.data.checks.recorded import RATES_ALIKE
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, Generated, Indices, Recording
-from reelwright.io.errors import ReelwrightError, UsageError, fault
+from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError, fault
 from reelwright.io.progress import count_text, say
+from reelwright.tasks.forecast.config import WindowAugmentConfig, WindowConfig
 from reelwright.tasks.forecast.units import Units
 
+_IF_SHORT = "Lower --context or --horizon."
 _USUAL_STEPS = 10
 _MOST_THINNING = 6
 _SAMPLED, _GREY_TOLERANCE = 64, 2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
-def pack_settings(size: str | None) -> PackSettings:
-    return PackSettings(short_side=max(height_and_width(size)), lossless=True) if size else PackSettings(lossless=True)
+def pack_settings(size: tuple[int, int] | None) -> PackSettings:
+    return PackSettings(short_side=max(size), lossless=True) if size else PackSettings(lossless=True)
 
 
+@no_other_keys
 @dataclass(frozen=True, kw_only=True)
 class WindowSpec:
-    context: int
-    horizon: int
-    stride: int | None
-    fps: float | None
-    size: tuple[int, int] | None
+    context: FrameCount
+    horizon: FrameCount
+    stride: Stride | None
+    fps: PositiveFloat | None
+    size: Size | None
     """Frames are scaled to this. Without it they keep their own, and pictures at most the pack's short side."""
-    usual_size: tuple[int, int]
+    usual_size: tuple[PositiveInt, PositiveInt]
     """Of the frames that it learnt from, after any scaling."""
     pictures: bool
     units: Units
@@ -47,28 +53,20 @@ class WindowSpec:
 
     @classmethod
     def choose(
-        cls, settings: ClipSettings, items: Sequence[Recording], pack: PackSettings, held: Sequence[Recording] = ()
+        cls, settings: WindowConfig, items: Sequence[Recording], pack: PackSettings, held: Sequence[Recording] = ()
     ) -> Self:
         """A field's units are yet to be measured. Of the `held` out recordings, only the frame rates count."""
         first = items[0]
-        for item in items:
-            if item.is_picture != first.is_picture or not (first.is_picture or item.channels == first.channels):
-                raise ReelwrightError(
-                    f"{item.name}: holds {_kind(item)}, and {first.name} holds {_kind(first)}. One model takes one "
-                    "kind, so convert one of them, or check --axes."
-                )
-        if not first.is_picture and (given := settings.changed("grey", "jitter")):
-            raise UsageError(f"{first.name}: holds {_kind(first)} and not pictures, so leave out {', '.join(given)}.")
-        grey = first.is_picture and (_all_grey(items) if settings.grey is None else settings.grey)
+        channels = _choose_channels(settings, items)
         chosen = cls(
             context=1,
             horizon=1,
             stride=settings.stride,
             fps=settings.fps or (None if settings.stride else _common_rate([*items, *held])),
-            size=height_and_width(settings.size) if settings.size else None,
+            size=settings.size,
             usual_size=first.size,
             pictures=first.is_picture,
-            units=Units.of_pictures(1 if grey else 3 if first.is_picture else first.channels),
+            units=Units.of_pictures(channels),
             pack=pack,
         )
         steps = int(statistics.median_low(1 + (item.length - 1) / chosen.step(item) for item in items))
@@ -90,16 +88,7 @@ class WindowSpec:
         flags = "--batch-size, --horizon or --size" if batch_size > 1 else "--horizon or --size"
         require_input_fits(self.steps, size, flags, self.channels, batch_size)
 
-    @classmethod
-    def from_dict(cls, plain: Mapping[str, Any]) -> Self:
-        units = Units(**{name: tuple(values) for name, values in plain["units"].items()})
-        sizes = {name: plain[name] and tuple(plain[name]) for name in ("size", "usual_size")}
-        return cls(**{**plain, **sizes, "units": units, "pack": PackSettings(**plain["pack"])})
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def changed_by(self, settings: ViewSettings) -> Self:
+    def changed_by(self, settings: WindowConfig) -> Self:
         if settings.context not in (None, self.context):
             raise UsageError(f"--context is {settings.context}, and this model takes {self.context}. Leave it out.")
         changed = replace(self, horizon=settings.horizon or self.horizon)
@@ -107,8 +96,8 @@ class WindowSpec:
             changed = replace(changed, stride=settings.stride, fps=settings.fps)
         if settings.size:
             pack = replace(self.pack, short_side=pack_settings(settings.size).short_side)
-            changed = replace(changed, size=height_and_width(settings.size), pack=pack)
-        return replace(changed, pack=changed.pack.framed_as(settings))
+            changed = replace(changed, size=settings.size, pack=pack)
+        return replace(changed, pack=changed.pack.framed_as(settings)) if isinstance(settings, DataConfig) else changed
 
     def __str__(self) -> str:
         (height, width), channels = self.size or self.usual_size, self.channels
@@ -169,6 +158,22 @@ class WindowSpec:
         return with_channels(resized(frames, self.scaled_size(frames.shape[1:3])), self.channels)
 
 
+def _choose_channels(settings: WindowConfig, items: Sequence[Recording]) -> int:
+    first = items[0]
+    for item in items:
+        if item.is_picture != first.is_picture or not (first.is_picture or item.channels == first.channels):
+            raise ReelwrightError(
+                f"{item.name}: holds {_kind(item)}, and {first.name} holds {_kind(first)}. One model takes one "
+                "kind, so convert one of them, or check --axes."
+            )
+    options = settings if isinstance(settings, WindowAugmentConfig) else WindowAugmentConfig()
+    if first.is_picture:
+        return 1 if (_all_grey(items) if options.grey is None else options.grey) else 3
+    if given := options.changed("grey", "jitter"):
+        raise UsageError(f"{first.name}: holds {_kind(first)} and not pictures, so leave out {', '.join(given)}.")
+    return first.channels
+
+
 def resized(frames: Frames, size: tuple[int, int]) -> Frames:
     """Bytes stay bytes, and other numbers become float64."""
     if frames.shape[1:3] == size:
@@ -222,3 +227,34 @@ def _all_grey(items: Sequence[Recording]) -> bool:
     if coloured:
         say("The videos are grey, so the model gets one channel. --no-grey keeps three.")
     return True
+
+
+def usable(
+    items: Sequence[Recording], reading: WindowSpec, if_short: str = _IF_SHORT
+) -> tuple[list[Recording], list[Problem]]:
+    """Those that hold a window; and what is wrong with the others, where being short is only a warning."""
+    kept, problems = [], []
+    for item in items:
+        try:
+            reading.require_fit(item)
+        except VideoError as error:
+            problems.append(error.problem)
+            continue
+        if reading.starts(item, 0, item.length):
+            kept.append(item)
+        else:
+            needed = reading.frames_for(item, reading.steps)
+            cause = f"is not used: it has {count_text(item.length, 'frame')}, and a window takes {needed:,}"
+            problems.append(Problem(item.name, "too-short", cause, if_short, "warning"))
+    return kept, problems
+
+
+def require_usable(
+    items: Sequence[Recording], reading: WindowSpec, skip_bad: bool, if_short: str = _IF_SHORT
+) -> tuple[list[Recording], list[Problem]]:
+    kept, problems = usable(items, reading, if_short)
+    if not kept:
+        raise BadVideosError.for_all([replace(problem, severity="error") for problem in problems])
+    if not skip_bad and (errors := [problem for problem in problems if problem.severity == "error"]):
+        raise BadVideosError(errors, len(items), "Mend or remove them, or give --skip-bad to go on without them.")
+    return kept, problems

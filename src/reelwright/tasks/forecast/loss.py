@@ -1,49 +1,20 @@
-"""Forecasting as a task: any horizon from any network, and the losses."""
+"""A forecaster's losses, and the schedule of its teacher forcing."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
+from reelwright.engine.train_step import Loss
 from reelwright.io.errors import UsageError
-from reelwright.tasks.classify.loss import Loss
 from reelwright.tasks.forecast.similarity import gradients, ms_ssim, ssim
 from reelwright.tasks.forecast.units import Units
 
 _LEAST_PROBABILITY = 1e-7
 _SAMPLING_STEEPNESS = 12
-
-
-class Rollout(nn.Module):
-    """Feeds a network its own frames until there are `horizon` of them."""
-
-    def __init__(self, network: nn.Module, horizon: int, pictures: bool) -> None:
-        super().__init__()
-        self.network, self._horizon, self._pictures = network, horizon, pictures
-
-    def forward(self, past: Tensor, *teaching: Tensor) -> Tensor:
-        parts: list[Tensor] = []
-        while (count := sum(part.shape[1] for part in parts)) < self._horizon:
-            if count:
-                past = torch.cat([past, parts[-1]], 1)[:, -past.shape[1] :]
-            frames = _checked(self.network(past, *teaching), past).float()
-            # In training, a pixel that overshoots must keep its gradient.
-            parts.append(frames.clamp(0, 1) if self._pictures and not self.training else frames)
-        return (torch.cat(parts, 1) if len(parts) > 1 else parts[0])[:, : self._horizon]
-
-
-def _checked(output: object, past: Tensor) -> Tensor:
-    if isinstance(output, Tensor) and output.ndim == 5 and output.shape[1] and output.shape[2:] == past.shape[2:]:
-        return output
-    gave = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-    batch, _, channels, height, width = past.shape
-    raise UsageError(
-        f"For past frames of shape {tuple(past.shape)}, which is (batch, frames, channels, height, width), the model "
-        f"gave {gave}. It must give one future frame or more: ({batch}, frames, {channels}, {height}, {width})."
-    )
 
 
 def chance_of_truth(done: float, share: float) -> float:
@@ -70,7 +41,7 @@ _ON_RANGE: dict[str, Loss] = {
 
 
 @dataclass(frozen=True)
-class Objective:
+class ForecastLoss:
     weights: Mapping[str, float]
     units: Units
     own: Loss | None = None

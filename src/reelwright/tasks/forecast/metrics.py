@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,28 +17,22 @@ METRICS = ("mse", "mae", "frame_sse", "frame_sae", "psnr", "ssim", "ssim_uniform
 _MOST_DECIBELS = 99.0
 
 
-@dataclass(frozen=True)
-class Errors:
-    """Sums over the windows of each video. The axis of 2 is the model, and then repeating the last frame."""
+class VideoErrors(NamedTuple):
+    """Sums over the windows of a video, or of each of several along a first axis.
+
+    The axis of 2 is the model, and then repeating the last frame.
+    """
 
     windows: NDArray[np.float64]
-    """(videos,)"""
     by_step: NDArray[np.float64]
-    """(videos, 2, horizon, metrics)"""
+    """(2, horizon, metrics)"""
     by_channel: NDArray[np.float64]
-    """(videos, 2, channels): MSE."""
+    """(2, channels): MSE."""
 
     @classmethod
-    def none(cls, videos: int, reading: WindowSpec) -> Self:
+    def zeros(cls, videos: int, reading: WindowSpec) -> Self:
         shapes = (videos,), (videos, 2, reading.horizon, len(METRICS)), (videos, 2, reading.channels)
         return cls(*map(np.zeros, shapes))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate(same) for same in zip(*(vars(part).values() for part in parts), strict=True)))
-
-    def select(self, videos: Sequence[int]) -> Self:
-        return type(self)(*(values[list(videos)] for values in vars(self).values()))
 
     def add(self, videos: Sequence[int], frames: Tensor, predicted: Tensor, reading: WindowSpec) -> None:
         """`frames` are whole windows."""
@@ -51,7 +44,7 @@ class Errors:
             np.add.at(self.by_channel[:, side], videos, by_channel)
 
     def metrics(self, reading: WindowSpec) -> dict[str, Any]:
-        """Every window counts the same."""
+        """Return the scores of several videos, in which every window counts the same."""
         count = self.windows.sum()
         sides: list[dict[str, Any]] = []
         for steps, channels in zip(self.by_step.sum(0) / count, self.by_channel.sum(0) / count, strict=True):
@@ -68,9 +61,9 @@ class Errors:
         gain = 1 - model["mse"] / repeating["mse"] if repeating["mse"] and model["mse"] is not None else None
         return model | {"repeat_last": repeating, "skill": gain, "range": ranges, "windows": int(count)}
 
-    def by_video(self) -> NDArray[np.float64]:
-        """(videos, 2, metrics)"""
-        return self.by_step.mean(2) / np.maximum(self.windows, 1)[:, None, None]
+    def means(self) -> NDArray[np.float64]:
+        """Return one video's means over its windows and steps, as (2, metrics)."""
+        return self.by_step.mean(1) / max(self.windows, 1)
 
 
 def _plain(values: NDArray[np.float64]) -> list[float | None]:

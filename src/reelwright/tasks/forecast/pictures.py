@@ -16,17 +16,14 @@ from reelwright.io.progress import printable
 from reelwright.media.drawing.sheets import Canvas, fitted, spread
 from reelwright.media.picture import Pixels
 from reelwright.runtime.plots import as_svg, tidy
+from reelwright.tasks.forecast.pixels import MOST_CHANNELS, Values, apply_colormap, as_pixels
 
 MODEL_COLOUR, BASELINE_COLOUR = "#2563eb", "#78716c"
-MOST_CHANNELS = 4
 
 _GAP, _LINE, _BORDER, _LABELS = 8, 17, 2, 72
 _ANIMATION_SIDE, _TIMELINE_SIDE, _FRAME_MILLISECONDS = 192, 96, 200
 _MOST_PAST, _MOST_FUTURE, _MOST_ANIMATED = 3, 10, 30
 _QUIET = "#57534e"
-
-Values = NDArray[Any]
-"""(T, H, W, C), with the data's range at 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -40,28 +37,12 @@ class Example:
         """Past, truth, prediction and error. The error's colours end at half of the range."""
         error = np.abs(self.predicted - self.truth)
         past, truth, predicted = (as_pixels(values, pictures) for values in (self.past, self.truth, self.predicted))
-        return past, truth, predicted, _coloured(2 * (error.mean(-1, keepdims=True) if pictures else error), "inferno")
-
-
-def as_pixels(values: Values, pictures: bool) -> Pixels:
-    """RGB. The first channels of a field lie in rows of two."""
-    if not pictures:
-        return _coloured(values, "viridis")
-    return np.broadcast_to((values.clip(0, 1) * 255).round().astype(np.uint8), (*values.shape[:3], 3)).copy()
-
-
-def _coloured(values: Values, colours: str) -> Pixels:
-    channels = np.moveaxis(values[..., :MOST_CHANNELS], -1, 0).clip(0, 1)
-    tiles = matplotlib.colormaps[colours](channels, bytes=True)[..., :3]
-    if len(tiles) == 1:
-        return np.ascontiguousarray(tiles[0])
-    return in_rows([np.pad(tile, ((0, 0), (0, 1), (0, 1), (0, 0)), constant_values=255) for tile in tiles], 2, 255)
-
-
-def in_rows(clips: list[Pixels], across: int, blank: int) -> Pixels:
-    """Clips of one shape as one. The shade `blank` fills the last row."""
-    cells = clips + [np.full_like(clips[0], blank)] * (-len(clips) % across)
-    return np.concatenate([np.concatenate(cells[at : at + across], 2) for at in range(0, len(cells), across)], 1)
+        return (
+            past,
+            truth,
+            predicted,
+            apply_colormap(2 * (error.mean(-1, keepdims=True) if pictures else error), "inferno"),
+        )
 
 
 def animation(examples: Sequence[Example], pictures: bool) -> bytes:

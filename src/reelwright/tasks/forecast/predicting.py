@@ -1,19 +1,19 @@
 """Forecasts the frames that follow the end of each input."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from reelwright.config.applicable import FORECASTS, refuse_unused
-from reelwright.config.clip_settings import ViewSettings
+from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
-from reelwright.config.settings import PackSettings
 from reelwright.data.checks.findings import tell
 from reelwright.data.loader.batches import in_batches
 from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
@@ -39,13 +39,16 @@ from reelwright.io.outputs import Outputs
 from reelwright.io.progress import ProgressBar, count_text
 from reelwright.io.urls import as_path
 from reelwright.media.video import Video
-from reelwright.tasks.classify.predicting import noting_faults
-from reelwright.tasks.examples import refuse_data_flags
-from reelwright.tasks.forecast.feed import scoring_batch_size
+from reelwright.tasks.as_trained import refuse_data_flags
+from reelwright.tasks.forecast.config import ForecastPredictConfig
 from reelwright.tasks.forecast.files import Destination, Future
+from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
-from reelwright.tasks.forecast.trained import TrainedForecaster, like
-from reelwright.tasks.inputs import files_read, open_inputs
+from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
+from reelwright.tasks.predictions import Predictions, collect_problems
+
+if TYPE_CHECKING:
+    from reelwright.tasks.forecast.model import ForecastModel
 
 _VIDEOS_SAMPLED = 64
 
@@ -61,6 +64,12 @@ class Forecast:
     def output(self) -> Path | None:
         """The first of the files that were written."""
         return self.files[0] if self.files else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"path": self.path, "output": str(self.output), "files": list(map(str, self.files))}
+
+    def cells(self) -> list[str]:
+        return [self.path, *map(str, self.files)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -86,43 +95,37 @@ def is_array_input(source: Any) -> bool:
 
 
 def forecast_all(
-    model: TrainedForecaster,
-    inputs: Data,
-    out: PathLike | None,
-    formats: str | None,
-    settings: ViewSettings,
-    keep: bool,
-) -> tuple[list[Forecast], list[Problem]]:
-    """Unless `keep`, the frames are only written. One bad input does not cost the others."""
-    refuse_unused(settings, FORECASTS, out=out)
-    model, settings = model.viewed(settings)
+    model: ForecastModel, inputs: Data, out: PathLike | None, settings: ForecastPredictConfig, keep: bool
+) -> Predictions:
+    """Forecast each input. Unless `keep`, the frames are only written. One bad input does not cost the others."""
     problems: list[Problem] = []
     jobs = list(_jobs(model, inputs, settings, problems))
     names = [name for name, _ in jobs]
     read = files_read(model.folder, inputs, settings, [source for _, source in jobs if isinstance(source, Example)])
-    destination = Destination.of(out, formats, names, Outputs("forecast", read, settings.overwrite))
+    destination = Destination.of(out, settings.format, names, Outputs("forecast", read, settings.overwrite))
     found: list[Forecast] = []
     with ProgressBar("WindowSpec", len(jobs)) as bar:
         for name, source in jobs:
-            with noting_faults(name, problems):
-                items = _recordings(name, source, settings, model.reading)
+            with collect_problems(name, problems):
+                items = _recordings(name, source, settings, model.spec)
                 tell_axes(name, [] if found else items, settings.axes)
                 future = _future(model, name, items, settings)
                 files = destination.write(name, future) if destination else ()
                 found.append(Forecast(name, future.as_given() if keep else np.empty(0), files))
             bar.advance()
-    return found, problems
+    single = is_array_input(inputs) or is_the_video(inputs, [forecast.path for forecast in found])
+    return Predictions(found, problems, single)
 
 
 def _jobs(
-    model: TrainedForecaster, inputs: Data, settings: ViewSettings, problems: list[Problem]
+    model: ForecastModel, inputs: Data, settings: ForecastPredictConfig, problems: list[Problem]
 ) -> Iterator[tuple[str, Any]]:
     """One for each result: a whole array, or an example of any other data."""
     several = inputs if is_several_sources(inputs) else [inputs]
     opened = {place: open_inputs(one, settings)[0] for place, one in enumerate(several) if not is_array_input(one)}
     of_arrays = ("axes", "source_fps", "value_range") if len(opened) < len(several) else ()
     refuse_data_flags(settings, opened.values(), model.record, of_arrays)
-    pack = model.reading.pack
+    pack = model.spec.pack
     for place, source in enumerate(several):
         if place not in opened:
             yield "<array>" if is_one_array(source) else os.path.expanduser(source), source  # type: ignore[arg-type]
@@ -131,10 +134,10 @@ def _jobs(
         problems += data.skipped
         if isinstance(data, Pack):
             tell_differences(data, pack)
-        yield from {example.video_source.name: example for example in data}.items()
+        yield from {example.footage.name: example for example in data}.items()
 
 
-def _recordings(name: str, source: Any, settings: ViewSettings, reading: WindowSpec) -> list[Recording]:
+def _recordings(name: str, source: Any, settings: ForecastPredictConfig, reading: WindowSpec) -> list[Recording]:
     pack = reading.pack
     if not isinstance(source, Example):
         store = InMemory(as_array(source)) if is_one_array(source) else next(iter(stores_in(Path(name)).values()))
@@ -146,18 +149,18 @@ def _recordings(name: str, source: Any, settings: ViewSettings, reading: WindowS
         footages = (
             ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, settings.source_fps) for row in rows
         )
-        return [in_array(video_source, None, pack.region) for video_source in footages]
+        return [in_array(footage, None, pack.region) for footage in footages]
     if item := read_in_place(source, pack.region):
-        if isinstance(item, InArray) and "N" in item.video_source.axes:  # it is one video of many
-            video_source = item.video_source
+        if isinstance(item, InArray) and "N" in item.footage.axes:  # it is one video of many
+            footage = item.footage
             item = replace(
                 item,
-                video_source=ArraySource(
+                footage=ArraySource(
                     name,
-                    InMemory(video_source.steps()),
-                    "THWC" if video_source.has_pictures else "TF",
+                    InMemory(footage.steps()),
+                    "THWC" if footage.has_pictures else "TF",
                     0,
-                    video_source.fps,
+                    footage.fps,
                 ),
             )
         return [item]
@@ -178,22 +181,24 @@ def _past(item: Recording, reading: WindowSpec) -> Frames:
     return frames
 
 
-def _future(model: TrainedForecaster, name: str, items: list[Recording], settings: ViewSettings) -> Future:
+def _future(model: ForecastModel, name: str, items: list[Recording], settings: ForecastPredictConfig) -> Future:
     """The items are alike in all but their values."""
-    reading, first = model.reading, items[0]
+    reading, first = model.spec, items[0]
     reading.require_room(reading.scaled_size(first.size))
     pixel_bytes = first.channels * first.dtype.itemsize
     require_frames_fit(len(items) * reading.horizon, first.size, "--horizon or --limit", pixel_bytes)
     samples = (_past(item, reading) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
-    units, results = model.units_of(name, samples, settings.black_and_white), []
+    units, results = model.units_of(name, samples, settings.value_range), []
     for batch in in_batches(
         items, scoring_batch_size(reading.steps, reading.channels, reading.scaled_size(first.size))
     ):
         past = torch.stack([units.normalised(reading.shaped(_past(item, reading))) for item in batch])
-        results += [like(one, units, first.size, first.channels, first.dtype) for one in model.future_of(name, past)]
+        results += [
+            restore_frames(one, units, first.size, first.channels, first.dtype) for one in model.future_of(name, past)
+        ]
     return Future(
         frames=np.stack(results),
-        axes=first.video_source.axes if isinstance(first, InArray) else None,
+        axes=first.footage.axes if isinstance(first, InArray) else None,
         fps=first.fps / reading.step(first) if first.fps else reading.fps,
         pictures=reading.pictures,
         low=units.low,

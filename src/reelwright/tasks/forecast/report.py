@@ -1,87 +1,88 @@
-"""A forecaster's report, and the words that go with its scores."""
+"""A forecaster's sections of the report: its scores by step, and examples beside the truth."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from markupsafe import Markup
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from reelwright.runtime.plots import as_svg, curves, tidy
-from reelwright.runtime.report import Page, page
-from reelwright.tasks.forecast import pictures as forecasts
+from reelwright.data.packs.recordings import FrameRange
+from reelwright.engine.job import Outcome
+from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.plots import as_svg, tidy
+from reelwright.runtime.report import render
+from reelwright.tasks.forecast import pictures
+from reelwright.tasks.forecast.feed import forecasts
+from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
+from reelwright.tasks.forecast.pixels import MOST_CHANNELS
+from reelwright.tasks.forecast.scorer import TITLES, conventions, verdict
+from reelwright.tasks.forecast.windows import Window, Windows
 
-TITLES = {
-    "mse": "MSE, per pixel",
-    "frame_sse": "frame_sse, summed over a frame",
-    "mae": "MAE, per pixel",
-    "frame_sae": "frame_sae, summed over a frame",
-    "psnr": "PSNR, dB",
-    "ssim": "SSIM",
-    "ssim_uniform": "SSIM, uniform 7x7 window",
-    "sharpness": "Sharpness difference, dB",
-}
-_MOST_RANGES = 4
+_EXAMPLES = 4
 
 
-def verdict(scores: Mapping[str, Any]) -> str:
-    if (skill := scores["skill"]) is None:
-        return "Nothing changes in these windows, so repeating the last frame is exact."
-    if skill <= 0:
-        return f"The model does not beat repeating the last frame: its MSE is {-skill:.1%} higher."
-    return f"The model's MSE is {skill:.1%} lower than that of repeating the last frame."
+def draw_examples(
+    network: nn.Module,
+    windows: Windows,
+    scored: Sequence[Window],
+    errors: Mapping[FrameRange, VideoErrors],
+    hardware: Hardware,
+) -> dict[str, Tensor]:
+    """Forecast windows from the best video to the worst, so that the pictures do not flatter."""
+    mse = {video: own.means()[0, METRICS.index("mse")] for video, own in errors.items()}
+    ranked = sorted(scored, key=lambda window: mse[windows.stretches[window.stretch]])
+    places = np.unique(((np.arange(_EXAMPLES) + 0.5) * len(ranked) / _EXAMPLES).astype(int))[: len(ranked)]
+    units = windows.reading.units
+    examples = {"places": torch.tensor([ranked[place][:2] for place in places])}
+    for number, place in enumerate(places):
+        ((_, frames, predicted),) = forecasts(network, windows, [ranked[place]], hardware)
+        examples[f"example {number}"] = units.in_range(torch.cat([frames[0], predicted[0]])).movedim(1, -1).cpu()
+    return examples | {"range": torch.tensor([units.low, units.high], dtype=torch.float64)}
 
 
-def _range_text(low: float, high: float) -> str:
-    digits = 4 + math.floor(math.log10(max(1, abs(low) / (high - low))))
-    return f"{low:.{digits}g} to {high:.{digits}g}"
-
-
-def conventions(scores: Mapping[str, Any]) -> str:
-    ranges = list(dict.fromkeys(_range_text(low, high) for low, high in scores["range"]))
-    if ranges == ["0 to 1"]:
-        return "Values run from 0 to 1, which is also the range of PSNR and SSIM."
-    listed = ", ".join(ranges[:_MOST_RANGES]) + (" and others" if len(ranges) > _MOST_RANGES else "")
-    return f"Errors are in the data's own units. PSNR and SSIM take each channel's range as {listed}."
-
-
-@dataclass(frozen=True)
-class ForecastReport(Page):
-    examples: Sequence[forecasts.Example]
-    pictures: bool
-    ranges: NDArray[np.float64]
-    """(2, channels): what 0 and 1 stand for in the examples."""
-
-    def html(self) -> str:
-        series = self.examples[0].past.shape[1:3] == (1, 1)
-        return page(
-            "forecast",
-            **vars(self),
-            titles={name: title for name, title in TITLES.items() if self.scores[name] is not None},
-            verdict=verdict(self.scores),
-            conventions=conventions(self.scores),
-            by_step=self._by_step(),
-            lines=forecasts.lines(self.examples, self.ranges) if series else None,
-            animation=None if series else forecasts.animation(self.examples, self.pictures),
-            timeline=None if series else forecasts.timeline(self.examples, self.pictures),
-            most_channels=forecasts.MOST_CHANNELS,
-            curves=curves(self.records),
+def report_sections(outcome: Outcome[FrameRange, VideoErrors], validated: Sequence[FrameRange]) -> Markup:
+    """`validated` are the videos of the fit that the examples come from."""
+    spec = outcome.record.preprocessing
+    scores = outcome.record.metrics
+    examples = [
+        pictures.Example(
+            f"{Path(validated[video].recording.name).name}, from frame {start:,}",
+            *np.split(outcome.examples[f"example {number}"].numpy(), [spec.context, spec.steps]),
         )
+        for number, (video, start) in enumerate(outcome.examples["places"].tolist())
+    ]
+    series = examples[0].past.shape[1:3] == (1, 1)
+    return render(
+        Path(__file__).with_name("report.html.jinja"),
+        scores=scores,
+        curves=outcome.curves,
+        pictures=spec.pictures,
+        titles={name: title for name, title in TITLES.items() if scores[name] is not None},
+        verdict=verdict(scores),
+        conventions=conventions(scores),
+        by_step=_plot_by_step(scores),
+        lines=pictures.lines(examples, outcome.examples["range"].numpy()) if series else None,
+        animation=None if series else pictures.animation(examples, spec.pictures),
+        timeline=None if series else pictures.timeline(examples, spec.pictures),
+        most_channels=MOST_CHANNELS,
+    )
 
-    def _by_step(self) -> bytes:
-        figure = Figure(figsize=(11, 3), layout="constrained")
-        names = ("frame_sse", "psnr", "mae" if self.scores["ssim"] is None else "ssim")
-        sides = (
-            (self.scores, "model", forecasts.MODEL_COLOUR),
-            (self.scores["repeat_last"], "repeat last", forecasts.BASELINE_COLOUR),
-        )
-        for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
-            for scores, label, colour in sides:
-                values = scores["per_step"][name]
-                axes.plot(range(1, len(values) + 1), values, color=colour, label=label, marker="." * (len(values) < 30))
-            axes.set(title=TITLES[name], xlabel="steps ahead", ylim=(0 if name in ("frame_sse", "mae") else None, None))
-            tidy(axes)
-        figure.axes[0].legend(frameon=False)
-        return as_svg(figure)
+
+def _plot_by_step(scores: Mapping[str, Any]) -> bytes:
+    figure = Figure(figsize=(11, 3), layout="constrained")
+    names = ("frame_sse", "psnr", "mae" if scores["ssim"] is None else "ssim")
+    sides = ((scores, "model", pictures.MODEL_COLOUR), (scores["repeat_last"], "repeat last", pictures.BASELINE_COLOUR))
+    for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
+        for side, label, colour in sides:
+            values = side["per_step"][name]
+            axes.plot(
+                range(1, len(values) + 1), values, color=colour, label=label, marker="." if len(values) < 30 else ""
+            )
+        axes.set(title=TITLES[name], xlabel="steps ahead", ylim=(0 if name in ("frame_sse", "mae") else None, None))
+        tidy(axes)
+    figure.axes[0].legend(frameon=False)
+    return as_svg(figure)

@@ -1,26 +1,29 @@
 """A forecaster that is given one frame after another."""
 
+from __future__ import annotations
+
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelwright.config.settings import require_within_bounds
+from reelwright.config.base import require_valid
+from reelwright.config.types import Fps
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, require_finite
 from reelwright.data.sources.arrays.objects import as_array
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import count_text
 from reelwright.media.picture import Geometry
-from reelwright.tasks.as_trained import value_range_of
-from reelwright.tasks.classify.stream import Picker
-from reelwright.tasks.forecast.trained import TrainedForecaster, like
+from reelwright.tasks.forecast.inference import restore_frames
+from reelwright.tasks.streaming import STREAM_NAME, FramePicker
 
-_NAME = "<stream>"
+if TYPE_CHECKING:
+    from reelwright.tasks.forecast.model import ForecastModel
 
 
 @dataclass(frozen=True)
@@ -34,24 +37,24 @@ class Outlook:
 class ForecastStream:
     """For one video. Streams of one model do not disturb each other."""
 
-    def __init__(self, model: TrainedForecaster, fps: float | None) -> None:
-        require_within_bounds(fps=fps)
+    def __init__(self, model: ForecastModel, fps: float | None) -> None:
+        require_valid(Fps, fps=fps)
         self._model, self._fps = model, fps
-        self._value_range = value_range_of(model.record)
+        self._value_range = model.record.black_and_white
         self.reset()
 
     def reset(self) -> None:
         """Begin another video."""
-        reading = self._model.reading
-        self._picker = Picker(Sampling(1, reading.stride, reading.fps) if self._fps else Sampling(1), self._fps)
+        reading = self._model.spec
+        self._picker = FramePicker(Sampling(1, reading.stride, reading.fps) if self._fps else Sampling(1), self._fps)
         self._past: deque[Tensor] = deque(maxlen=reading.context)
         self._count, self._future = 0, torch.empty(0)
 
     def step(self, frame: Any) -> Outlook:
         """Take (H, W, C), (H, W) or a series' (F,), and give what follows the last frame that the model used."""
-        given, reading = as_array(frame), self._model.reading
+        given, reading = as_array(frame), self._model.spec
         frames = self._as_frames(given)
-        units = self._model.units_of(_NAME, [frames], self._value_range)
+        units = self._model.units_of(STREAM_NAME, [frames], self._value_range)
         if copies := self._picker.copies(self._count / (self._fps or 1)):
             reading.require_room(reading.scaled_size(frames.shape[1:3]))
             latest = units.normalised(reading.shaped(frames))[0]
@@ -59,14 +62,14 @@ class ForecastStream:
                 raise UsageError(f"The frame's shape is now {given.shape}. Keep one size, or call reset() first.")
             self._past.extend([latest] * min(copies, reading.context))
             past = [self._past[0]] * (reading.context - len(self._past)) + list(self._past)
-            self._future = self._model.future_of(_NAME, torch.stack(past)[None])[0]
+            self._future = self._model.future_of(STREAM_NAME, torch.stack(past)[None])[0]
         self._count += 1
-        future = like(self._future, units, frames.shape[1:3], frames.shape[3], given.dtype)
+        future = restore_frames(self._future, units, frames.shape[1:3], frames.shape[3], given.dtype)
         shape = given.shape if given.ndim < 2 else (*frames.shape[1:3], *given.shape[2:])
         return Outlook(future.reshape(-1, *shape), len(self._past) == reading.context)
 
     def _as_frames(self, given: NDArray[Any]) -> Frames:
-        reading = self._model.reading
+        reading = self._model.spec
         frames = (
             given.reshape(1, 1, 1, -1) if given.ndim < 2 else given[None, ..., None] if given.ndim == 2 else given[None]
         )
@@ -80,8 +83,8 @@ class ForecastStream:
             wanted = f"measurements in {count_text(reading.channels, 'channel')}"
         if not (fits and frames.ndim == 4 and frames.size):
             raise UsageError(f"The frame is {given.dtype} of shape {given.shape}. Give one frame, with {wanted} last.")
-        require_finite(_NAME, frames, self._count)
+        require_finite(STREAM_NAME, frames, self._count)
         if region := reading.pack.region:
-            Geometry(frames.shape[2], frames.shape[1], 1, 0, False).within(_NAME, region)
+            Geometry(frames.shape[2], frames.shape[1], 1, 0, False).within(STREAM_NAME, region)
             frames = frames[:, region[1] : region[1] + region[3], region[0] : region[0] + region[2]]
         return frames

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-import torch
+from annotated_types import MinLen
 from numpy.typing import NDArray
-from torch import Tensor
 
 from reelwright.data.packs.recordings import Frames
 from reelwright.media.value_range import ValueRange
 
-Channels = tuple[float, ...]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Channels = Annotated[tuple[float, ...], MinLen(1)]
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,21 @@ class Units:
         )
         return cls(*(tuple(column.tolist()) for column in columns))
 
-    def normalised(self, frames: Frames) -> Tensor:
+    def normalised(self, frames: Frames) -> "Tensor":
         """From (..., H, W, C) to float32 (..., C, H, W)."""
+        import torch  # late, as `check` needs no torch
+
         kind = np.float32 if frames.dtype == np.uint8 else np.float64
         values: NDArray[Any] = np.array(np.moveaxis(frames, -1, -3), kind, order="C")
         values -= np.array(self.mean, kind)[:, None, None]
         values /= np.array(self.deviation, kind)[:, None, None]
         return torch.from_numpy(values.astype(np.float32, copy=False))
 
-    def restored(self, frames: Tensor) -> NDArray[np.float64]:
+    def restored(self, frames: "Tensor") -> NDArray[np.float64]:
         """The other way round."""
         return frames.movedim(-3, -1).cpu().numpy() * np.array(self.deviation) + np.array(self.mean)
 
-    def in_range(self, frames: Tensor) -> Tensor:
+    def in_range(self, frames: "Tensor") -> "Tensor":
         """A network's (..., C, H, W), with `low` at 0 and `high` at 1."""
         mean, deviation, low, high = map(np.array, (self.mean, self.deviation, self.low, self.high))
         gain, offset = deviation / (high - low), (mean - low) / (high - low)

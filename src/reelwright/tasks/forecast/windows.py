@@ -3,15 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reelwright.config.clip_settings import ClipSettings
-from reelwright.config.settings import height_and_width
 from reelwright.data.loader.order import epoch_order, fits_one_window
 from reelwright.data.packs.recordings import (
     FrameRange,
@@ -23,12 +21,12 @@ from reelwright.data.packs.recordings import (
     pieces_of,
     remote_pack_of,
 )
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
-from reelwright.io.progress import ProgressBar, count_text
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.progress import ProgressBar
+from reelwright.tasks.forecast.config import WindowAugmentConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.units import Units
 
-_IF_SHORT = "Lower --context or --horizon."
 _USUAL_CROP, _MOST_UNCROPPED_PIXELS = 64, 96 * 96
 _USUAL_MOTION, _CROPS_TRIED = 25.0, 100
 _MOST_HELD_BYTES = 2 * 2**30
@@ -55,14 +53,12 @@ class WindowAugmentation:
     seed: int = 0
 
     @classmethod
-    def of(cls, settings: ClipSettings, reading: WindowSpec, items: Sequence[Recording]) -> Self:
-        if settings.reverse == "classes":
-            raise UsageError("A forecaster has no classes. To play windows backwards, give --reverse clips.")
+    def of(cls, settings: WindowAugmentConfig, seed: int, reading: WindowSpec, items: Sequence[Recording]) -> Self:
         sizes = {reading.scaled_size(item.size): item for item in items}
         least = min(height for height, _ in sizes), min(width for _, width in sizes)
         crop = (min(least[0], _USUAL_CROP), min(least[1], _USUAL_CROP))
         crop = least if math.prod(least) <= _MOST_UNCROPPED_PIXELS else crop
-        crop = least if settings.crop == "0" else height_and_width(settings.crop) if settings.crop else crop
+        crop = least if settings.crop == 0 else settings.crop or crop
         for (height, width), item in sizes.items():
             if height < crop[0] or width < crop[1]:
                 raise ReelwrightError(
@@ -73,38 +69,7 @@ class WindowAugmentation:
             raise UsageError("--motion chooses among crops, and these frames are taken whole. Give a smaller --crop.")
         motion = _USUAL_MOTION * reading.pictures if settings.motion is None else settings.motion
         cropped = None if set(sizes) == {crop} else crop
-        return cls(cropped, motion, bool(settings.flip), bool(settings.reverse), settings.jitter or 0.0, settings.seed)
-
-
-def usable(
-    items: Sequence[Recording], reading: WindowSpec, if_short: str = _IF_SHORT
-) -> tuple[list[Recording], list[Problem]]:
-    """Those that hold a window; and what is wrong with the others, where being short is only a warning."""
-    kept, problems = [], []
-    for item in items:
-        try:
-            reading.require_fit(item)
-        except VideoError as error:
-            problems.append(error.problem)
-            continue
-        if reading.starts(item, 0, item.length):
-            kept.append(item)
-        else:
-            needed = reading.frames_for(item, reading.steps)
-            cause = f"is not used: it has {count_text(item.length, 'frame')}, and a window takes {needed:,}"
-            problems.append(Problem(item.name, "too-short", cause, if_short, "warning"))
-    return kept, problems
-
-
-def require_usable(
-    items: Sequence[Recording], reading: WindowSpec, skip_bad: bool, if_short: str = _IF_SHORT
-) -> tuple[list[Recording], list[Problem]]:
-    kept, problems = usable(items, reading, if_short)
-    if not kept:
-        raise BadVideosError.for_all([replace(problem, severity="error") for problem in problems])
-    if not skip_bad and (errors := [problem for problem in problems if problem.severity == "error"]):
-        raise BadVideosError(errors, len(items), "Mend or remove them, or give --skip-bad to go on without them.")
-    return kept, problems
+        return cls(cropped, motion, bool(settings.flip), bool(settings.reverse), settings.jitter or 0.0, seed)
 
 
 class Windows:

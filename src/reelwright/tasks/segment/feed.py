@@ -13,7 +13,7 @@ from torch import Tensor
 
 from reelwright.data.loader.batches import Loader
 from reelwright.data.loader.clips import ClipKey
-from reelwright.engine.loop import Pairs
+from reelwright.engine.loop import Batches
 from reelwright.media.masks import VOID
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
@@ -47,7 +47,7 @@ def training_batches(
     with_flow: bool,
     hardware: Hardware,
     hard_share: Callable[[], float],
-) -> Pairs:
+) -> Batches:
     """As a `SegmentationLoss` takes them."""
     jobs = map(distributed.local_batch, jobs)
     how, first = samples.sampling, next(jobs)

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from reelwright.engine.train_step import Loss
 from reelwright.media.masks import VOID
-from reelwright.tasks.classify.loss import Loss
 from reelwright.tasks.segment.models.base import Segmenter
 from reelwright.tasks.segment.models.feelvos import Feelvos, some_cells
 from reelwright.tasks.segment.models.matching import global_distances
@@ -57,7 +57,7 @@ class SegmentationLoss(nn.Module):
         ids, terms = ids.long(), dict[str, Tensor]()
         if "triplet" in self._weights:
             assert isinstance(self.network, Feelvos)
-            embeddings = self.network.maps(frames.flatten(0, 1))["embedding"].unflatten(0, ids.shape[:2])
+            embeddings = self.network.forward_features(frames.flatten(0, 1))["embedding"].unflatten(0, ids.shape[:2])
             terms["triplet"] = torch.stack(list(map(triplet, embeddings, _shrunk(ids, embeddings)))).mean()
         if set(self._weights) != {"triplet"}:
             logits = self.network(frames, torch.stack([ids[:, 0], previous.long()], 1), *flow).float()

@@ -86,7 +86,7 @@ class VideoScores:
         return float(np.mean(each)) if each else math.inf
 
 
-class Scorer:
+class MaskMeter:
     """Takes one video's annotated frames in order. For each: `score`, unless it is the last, and then `admit`."""
 
     def __init__(self, name: str) -> None:

@@ -1,114 +1,124 @@
-"""A segmenter, as its users hold it."""
+"""A trained segmenter, and a folder of masks that can be scored like one."""
+
+from __future__ import annotations
 
 import os
-from functools import partial
-from typing import Any, NoReturn
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from reelwright.config.applicable import WRITING, refuse_unused
-from reelwright.config.clip_settings import ViewSettings
-from reelwright.config.settings import require_within_bounds
+import torch
+from torch import nn
+
+from reelwright.config.base import require_valid
+from reelwright.config.data import DataConfig, PackSettings
+from reelwright.config.types import Fps
 from reelwright.data.packs.cache import Data
-from reelwright.engine.selection import split_name
-from reelwright.io.errors import UsageError
+from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
-from reelwright.media.drawing.notebook import report_html
-from reelwright.runtime.launch import launch
-from reelwright.tasks.classify.evaluating import Evaluation
-from reelwright.tasks.classify.predicting import judge_predictions
-from reelwright.tasks.examples import open_as_in_training
-from reelwright.tasks.inputs import files_read
-from reelwright.tasks.segment.evaluating import evaluate
-from reelwright.tasks.segment.predicting import Request, Segmentation, segment_all
-from reelwright.tasks.segment.prompts import UserPrompts
+from reelwright.media.masks import Ids
+from reelwright.media.picture import Pixels
+from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.out_of_memory import use_within_memory
+from reelwright.tasks.predictions import Echo, Predictions
+from reelwright.tasks.segment.config import SegmentEvalConfig, SegmentPredictConfig
+from reelwright.tasks.segment.models.base import Segmenter
+from reelwright.tasks.segment.models.catalogue import is_segmenter, published_segmenter, rebuilt_segmenter
+from reelwright.tasks.segment.predicting import segment_all
+from reelwright.tasks.segment.record import Framing, SegmentRecord
 from reelwright.tasks.segment.stream import SegmentStream
-from reelwright.tasks.segment.trained import TrainedSegmenter
-from reelwright.tasks.table import holding, table_file
+from reelwright.tasks.trained_model import TrainedModel
+
+if TYPE_CHECKING:
+    from reelwright.tasks.base import Task
 
 
-class SegmentModel:
-    """`metrics` are from validation, and `module` is the network itself."""
+class SegmentModel(TrainedModel[SegmentRecord]):
+    """A segmenter, which tracks objects from a first mask, and as SAM 2 also from a box or a click.
 
-    def __init__(self, trained: TrainedSegmenter) -> None:
-        self._trained, self.module = trained, trained.network
-        self.run = trained.folder.path if trained.folder else None
-        self.metrics = dict(trained.record.get("metrics", {}))
+    In `predict`, `mask`, `box` and `click` are as on the command line, or as in a stream's `step`, or dicts of either
+    by frame. With none of them, each object starts from its first mask in the data.
+    """
 
-    def __repr__(self) -> str:
-        return f"<SegmentModel {self._trained.name!r}>"
+    record_type = SegmentRecord
+    noun = "segmenter"
+    memory_advice = "follow fewer objects at once"
+    module: Segmenter
 
-    def _repr_html_(self) -> str | None:
-        return report_html(self._trained.folder.report) if self._trained.folder else None
+    @classmethod
+    def build(cls, record: SegmentRecord) -> nn.Module:
+        return rebuilt_segmenter(str(record.model), record.architecture)
 
-    def predict(
-        self,
-        inputs: Data,
-        *,
-        mask: Any = None,
-        box: Any = None,
-        click: Any = None,
-        out: PathLike | None = None,
-        split: str | None = None,
-        finetune_steps: int = 0,
-        overlay: bool = True,
-        **options: Any,
-    ) -> Segmentation | list[Segmentation]:
-        """A mask for every frame: one result for one video, and a list for any other data.
+    @property
+    def framing(self) -> PackSettings:
+        return self.record.preprocessing.pack
 
-        `mask`, `box` and `click` are as on the command line, or as in a stream's `step`, or dicts of either by frame.
-        With none of them, each object starts from its first mask in the data. With `out`, the masks go to that folder
-        as they come, and are not held. The options are the flags of `reelwright predict`.
-        """
-        if "timeline" in options:
-            self.timeline()
+    def predict_all(self, inputs: Data, **options: Any) -> Predictions:
         if not isinstance(options.get("masks"), str | os.PathLike | None):
             raise UsageError("masks= is a folder of true masks. Give the ones to start from as mask=.")
-        prompts, settings = UserPrompts.of(mask, box, click), ViewSettings.of(options)
-        request = Request(prompts, settings, out, split_name(split), finetune_steps, overlay)
-        result = segment_all(self._trained, inputs, request)
-        judge_predictions(len(result.found), result.problems, settings.skip_bad)
-        return result.found[0] if result.one_video else result.found
-
-    def evaluate(
-        self,
-        data: Data,
-        *,
-        split: str | None = None,
-        out: PathLike | None = None,
-        finetune_steps: int = 0,
-        devices: int | None = None,
-        **options: Any,
-    ) -> Evaluation:
-        """Score annotated videos by J and F, beside repeating the first mask. `out` is a CSV file with a row an object.
-
-        `split` is train, val, test or all. By default it is the data's test split, else its val split, else all of it.
-        Footage that the model was trained on is left out, unless `split` is all or train.
-        For data that names no splits, train and val are the videos or the times that this run used for each.
-        """
-        require_within_bounds(finetune_steps=finetune_steps)
-        given = ViewSettings.of(options)
-        refuse_unused(given, WRITING, out=out)
-        model, settings = self._trained.viewed(given)
-        split = split_name(split)
-        source = open_as_in_training(data, settings, model.record)
-        target = table_file(out, files_read(model.folder, data, settings, source), given.overwrite)
-        work = partial(evaluate, model, source, split, finetune_steps, settings.skip_bad, target)
-        return launch(partial(holding, target, work), devices, model.hardware.device)
+        return super().predict_all(inputs, **options)
 
     def stream(self, fps: float | None = None) -> SegmentStream:
-        """For frames that you feed. Every one gets a mask, so `fps` changes nothing."""
-        require_within_bounds(fps=fps)
-        return SegmentStream(self._trained)
+        """Return a stream, whose `step` takes a uint8 frame (H, W, 3) and gives its object ids (H, W).
 
-    def timeline(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise UsageError(f"{self._trained.name} is a segmenter, and a timeline has labels. Leave out --timeline.")
+        Args:
+            fps: It changes nothing, as every frame gets a mask.
 
-    def features(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise UsageError(
-            f"{self._trained.name} is a segmenter, and features come from a classifier. Give one, or a model's name."
+        Example:
+            ```python
+            stream = model.stream()
+            stream.step(frames[0], first_mask)
+            ids = [stream.step(frame) for frame in frames[1:]]
+            ```
+        """
+        require_valid(Fps, fps=fps)
+        return SegmentStream(self)
+
+    def configured(self, config: DataConfig) -> Self:
+        return self.with_preprocessing(Framing(self.framing.framed_as(config)))
+
+    def _predict(
+        self, inputs: Data, out: PathLike | None, config: SegmentPredictConfig, keep: bool, echo: Echo | None
+    ) -> Predictions:
+        if out is None and not keep:
+            raise UsageError(f"{self.name} is a segmenter. Give --out DIR.")
+        return segment_all(self, inputs, out, config)
+
+    def adapted_to(self, frame: Pixels, ids: Ids, steps: int) -> Self:
+        """Return a copy that has learnt from this one mask."""
+        from reelwright.tasks.segment.adapting import adapted  # late, as this alone trains
+
+        with use_within_memory(self.name, self.hardware.device, "leave out --finetune-steps"):
+            return replace(self, module=adapted(self.module, frame, ids, steps, self.hardware).eval())
+
+
+class MaskFolder(TrainedModel[SegmentRecord]):
+    """Masks that any tool made, which `evaluate` scores. The folder has NAME/*.png for each video, or one's PNGs."""
+
+    def configured(self, config: SegmentEvalConfig) -> Self:
+        if config.finetune_steps:
+            raise UsageError(f"{self.name}: is a folder of masks, which cannot learn. Leave out --finetune-steps.")
+        if config.devices not in (None, 1):
+            raise UsageError(f"{self.name}: is a folder of masks, which one process scores. Leave out --devices.")
+        return self
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise ReelwrightError(
+            f"{self.name}: is not a run folder. It holds pictures, which `eval` can score as masks. "
+            "Give the folder that train's --out named, or a pretrained model's name."
         )
 
-    def export(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise UsageError(
-            f"{self._trained.name} is a segmenter, and only classifiers and forecasters are exported. "
-            "From Python, model.stream() takes one frame at a time."
-        )
+    def predict_all(self, inputs: Data, **options: Any) -> NoReturn:
+        self._refuse("")
+
+
+def load_published(task: Task, name: str, hardware: Hardware) -> TrainedModel[SegmentRecord] | None:
+    framing = Framing(PackSettings.for_masks())
+    record = SegmentRecord(finished=True, task=task.name, model=name, architecture={}, preprocessing=framing)
+    if is_segmenter(name):
+        with torch.random.fork_rng(devices=[]):
+            return SegmentModel(task, name, published_segmenter(name).to(hardware.device).eval(), record, hardware)
+    folder = Path(name).expanduser()
+    if any(any(folder.glob(pattern)) for pattern in ("[!.]*.[pP][nN][gG]", "*/[!.]*.[pP][nN][gG]")):
+        return MaskFolder(task, str(folder), nn.Identity(), record, Hardware("cpu", "fp32", 0))
+    return None

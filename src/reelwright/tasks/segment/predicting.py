@@ -1,43 +1,45 @@
 """Gives a mask for every frame of each input."""
 
+from __future__ import annotations
+
 import functools
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.config.applicable import WRITING, refuse_unused
-from reelwright.config.clip_settings import ViewSettings
-from reelwright.config.settings import DataSettings, require_within_bounds
 from reelwright.data.checks.findings import tell
 from reelwright.data.packs.cache import Data, is_several_sources, open_data, tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.objects import is_one_array, stacked_if_frames
 from reelwright.data.sources.dataset import Example
-from reelwright.engine.selection import named_split
-from reelwright.io.errors import Problem, ReelwrightError, UsageError, fault
+from reelwright.data.splits.split import named_split, split_name
+from reelwright.io.errors import ReelwrightError, UsageError, VideoError, fault
 from reelwright.io.files import PathLike
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.outputs import Outputs
 from reelwright.io.progress import ProgressBar, bytes_text, count_text, say
 from reelwright.media.playing import is_live
 from reelwright.media.video import Video
-from reelwright.tasks.classify.predicting import noting_faults
-from reelwright.tasks.examples import refuse_data_flags
-from reelwright.tasks.inputs import files_read, open_inputs
+from reelwright.tasks.as_trained import refuse_data_flags
+from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
+from reelwright.tasks.predictions import Predictions, collect_problems
+from reelwright.tasks.segment.config import SegmentPredictConfig
 from reelwright.tasks.segment.files import Destination, folder_names, mask_names, output_folder
 from reelwright.tasks.segment.opening import Whole
 from reelwright.tasks.segment.prompts import UserPrompts
 from reelwright.tasks.segment.schedule import Schedule
 from reelwright.tasks.segment.scoring import frames_at_size, masks_of
 from reelwright.tasks.segment.tracking import Area, Tracking
-from reelwright.tasks.segment.trained import TrainedSegmenter
+
+if TYPE_CHECKING:
+    from reelwright.tasks.segment.model import SegmentModel
 
 
 @dataclass(frozen=True)
@@ -59,76 +61,73 @@ class Segmentation:
             return np.asarray(self._held)
         return np.stack([np.asarray(Image.open(self.output / f"{name}.png")) for name in self._held])
 
+    def to_dict(self) -> dict[str, Any]:
+        files = {"output": str(self.output), "overlay": self.overlay and str(self.overlay)}
+        return {"path": self.path, **files, "frames": self.frames, "objects": self.objects}
 
-@dataclass(frozen=True)
-class Request:
-    prompts: UserPrompts
-    settings: ViewSettings
-    out: PathLike | None = None
-    split: str | None = None
-    finetune_steps: int = 0
-    overlay: bool = True
+    def cells(self) -> list[str]:
+        masks = f"{count_text(self.frames, 'mask')} of {count_text(len(self.objects), 'object')} in {self.output}"
+        return [self.path, masks, str(self.overlay or "")]
 
 
-@dataclass
-class Segmented:
-    found: list[Segmentation] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    one_video: bool = False
-    """The input is itself the video, and does not just hold one."""
-
-
-def segment_all(model: TrainedSegmenter, inputs: Data, request: Request) -> Segmented:
-    """Of several videos, a bad one does not cost the others."""
-    require_within_bounds(finetune_steps=request.finetune_steps)
-    refuse_unused(request.settings, WRITING, out=request.out)
-    request.prompts.require_taken_by(model)
-    out = None if request.out is None else output_folder(request.out)
-    model, settings = model.viewed(request.settings)
-    if request.prompts and settings.masks:
+def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config: SegmentPredictConfig) -> Predictions:
+    """Track the objects of each video. Of several videos, a bad one does not cost the others."""
+    prompts = UserPrompts.of(config.mask, config.box, config.click)
+    prompts.require_taken_by(model)
+    folder = None if out is None else output_folder(out)
+    if prompts and config.masks:
         raise UsageError("--masks gives true masks, of which each object's first is used. Give either it or --mask.")
-    result = Segmented()
-    jobs = _jobs(model, inputs, settings, request, result)
-    if len(jobs) > 1 and not request.prompts.only_folders:
-        raise UsageError(
-            f"There are {len(jobs):,} videos, and one mask, box or click is for one of them. "
-            "Give them one at a time, or give --mask a folder that has a subfolder of masks for each."
-        )
-    if not request.prompts and any(example.video_source.has_masks for _, example in jobs):
-        say("With no --mask, each object is followed from its first mask in the data.")
-    read = files_read(model.folder, inputs, settings, [example for _, example in jobs])
-    read.add(request.prompts.paths)
-    outputs = Outputs("mask", read, request.settings.overwrite)
+    found = Predictions()
+    jobs = _jobs(model, inputs, config, bool(prompts), found)
+    _require_prompts_for_each(prompts, [example for _, example in jobs])
+    read = files_read(model.folder, inputs, config, [example for _, example in jobs])
+    read.add(prompts.paths)
+    outputs = Outputs("mask", read, config.overwrite)
     for place, (name, example) in enumerate(jobs):
         with ExitStack() as stack:
-            if not result.one_video:
-                stack.enter_context(noting_faults(example.video_source.name, result.problems))
-            whole = Whole.of(example.video_source, model.framing)
-            video = stack.enter_context(whole.video_source.open())
+            if not found.single:
+                stack.enter_context(collect_problems(example.footage.name, found.problems))
+            whole = Whole.of(example.footage, model.framing)
+            video = stack.enter_context(whole.footage.open())
             tell(video.warnings)
-            area, frame_names = Area(video.name, whole.size(video), whole.region), whole.video_source.frame_names()
-            if prompts := _prompts_for(request.prompts, name, example, len(jobs) > 1):
-                schedule = Schedule.given(prompts, area, frame_names, len(video), settings.mask_255)
-            elif whole.video_source.has_masks:
-                schedule = Schedule.from_truth(masks_of(whole.video_source, video), area)
+            area = Area(video.name, whole.size(video), whole.region)
+            frame_names = whole.footage.frame_names()
+            if own := _prompts_for(prompts, name, example, len(jobs) > 1):
+                schedule = Schedule.given(own, area, frame_names, len(video), config.mask_255)
+            elif whole.footage.has_masks:
+                schedule = Schedule.from_truth(masks_of(whole.footage, video), area)
             else:
-                remedy = "Give --mask first.png" + (", --box or --click." if model.network.takes_points else ".")
-                if result.one_video:
-                    raise UsageError(f"{video.name}: nothing says which objects to follow. {remedy}")
-                raise fault(example.video_source.name, "no-masks", "has no mask to start from", remedy)
+                raise _no_prompt(model, example.footage.name, found.single)
             destination = None
-            if out:
+            if folder:
                 read.add(schedule.files)
                 names = mask_names(frame_names, len(video))
-                destination = Destination.of(outputs, out, None if result.one_video else name, names, request.overlay)
-            title = "Following" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
-            own = _adapted(model, video, area, schedule, request.finetune_steps)
-            result.found.append(_follow(Tracking(own, area), video, schedule, destination, title))
-    return result
+                destination = Destination.of(outputs, folder, None if found.single else name, names, config.overlay)
+            title = "Tracking" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
+            tracking = Tracking(_adapted(model, video, area, schedule, config.finetune_steps), area)
+            found.results.append(_follow(tracking, video, schedule, destination, title))
+    return found
+
+
+def _require_prompts_for_each(prompts: UserPrompts, examples: list[Example]) -> None:
+    if len(examples) > 1 and not prompts.only_folders:
+        raise UsageError(
+            f"There are {len(examples):,} videos, and one mask, box or click is for one of them. "
+            "Give them one at a time, or give --mask a folder that has a subfolder of masks for each."
+        )
+    if not prompts and any(example.footage.has_masks for example in examples):
+        say("With no --mask, each object is followed from its first mask in the data.")
+
+
+def _no_prompt(model: SegmentModel, name: str, single: bool) -> UsageError | VideoError:
+    remedy = "Give --mask first.png" + (", --box or --click." if model.module.takes_points else ".")
+    if single:
+        return UsageError(f"{name}: nothing says which objects to follow. {remedy}")
+    return fault(name, "no-masks", "has no mask to start from", remedy)
 
 
 def _jobs(
-    model: TrainedSegmenter, inputs: Data, settings: DataSettings, request: Request, result: Segmented
+    model: SegmentModel, inputs: Data, settings: SegmentPredictConfig, prompted: bool, result: Predictions
 ) -> list[tuple[str, Example]]:
     """Each video with its name among the others. The names do not depend on the split."""
     sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stacked_if_frames(inputs)]
@@ -136,24 +135,22 @@ def _jobs(
     if any(is_live(source) and not os.path.exists(source) for source in sources):
         raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
     # Only the second looks for masks beside a video.
-    opened = [open_inputs(one, settings)[0] if request.prompts else open_data(one, settings) for one in sources]
+    opened = [open_inputs(one, settings)[0] if prompted else open_data(one, settings) for one in sources]
     refuse_data_flags(settings, opened, model.record, ["mask_255"])  # which also applies to --mask
     for data in opened:
         if isinstance(data, Pack):
             tell_differences(data, model.framing)
-        chosen, split = named_split(data, request.split or "all")
+        chosen, split = named_split(data, split_name(settings.split) or "all")
         if split:
             raise ReelwrightError(f"{data.name}: names no {split} split. Leave out --split.")
         result.problems += data.skipped
-        examples |= {example.video_source.name: example for example in data}
-        wanted.update(example.video_source.name for example in chosen)
-    result.one_video = len(sources) == len(examples) == 1 and _is_the_video(sources[0], *examples)
+        examples |= {example.footage.name: example for example in data}
+        wanted.update(example.footage.name for example in chosen)
+    result.single = len(sources) == len(examples) == 1 and (
+        is_one_array(sources[0]) or is_the_video(sources[0], [*examples])
+    )
     names = folder_names([example.id for example in examples.values()])
-    return [(name, one) for name, one in zip(names, examples.values(), strict=True) if one.video_source.name in wanted]
-
-
-def _is_the_video(source: Any, name: str) -> bool:
-    return Path(source).expanduser() == Path(name) if isinstance(source, str | os.PathLike) else is_one_array(source)
+    return [(name, one) for name, one in zip(names, examples.values(), strict=True) if one.footage.name in wanted]
 
 
 def _prompts_for(prompts: UserPrompts, name: str, example: Example, several: bool) -> UserPrompts:
@@ -164,14 +161,12 @@ def _prompts_for(prompts: UserPrompts, name: str, example: Example, several: boo
             if (source / name).is_dir():
                 source = source / name
             elif several:
-                raise fault(
-                    example.video_source.name, "no-masks", f"there is no {source / name}", "Put its masks there."
-                )
+                raise fault(example.footage.name, "no-masks", f"there is no {source / name}", "Put its masks there.")
         masks.append((frame, source))
     return replace(prompts, masks=masks)
 
 
-def _adapted(model: TrainedSegmenter, video: Video, area: Area, schedule: Schedule, steps: int) -> TrainedSegmenter:
+def _adapted(model: SegmentModel, video: Video, area: Area, schedule: Schedule, steps: int) -> SegmentModel:
     if not steps:
         return model
     if not schedule.masks:

@@ -1,16 +1,20 @@
 """What the user says about the objects, before it is laid against a video."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.file_objects import refuse_file_object
 from reelwright.tasks.segment.points import Point, frame_number, points_by_frame
-from reelwright.tasks.segment.trained import TrainedSegmenter
+
+if TYPE_CHECKING:
+    from reelwright.tasks.segment.model import SegmentModel
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ class UserPrompts:
     def only_folders(self) -> bool:
         return not self.points and sum(path.is_dir() for path in self.paths) == len(self.masks)
 
-    def require_taken_by(self, model: TrainedSegmenter) -> None:
-        if self.points and not model.network.takes_points:
+    def require_taken_by(self, model: SegmentModel) -> None:
+        if self.points and not model.module.takes_points:
             raise UsageError(
                 f"{model.name} starts from a mask, and not from a {self.points[0].kind}. Give --mask, or take "
                 "sam2.1-tiny, whose first mask will also do for this model."

@@ -1,42 +1,28 @@
-"""A segmenter's report, and the words that go with its scores."""
+"""A segmenter's sections of the report: its scores, its worst videos and its objects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from reelwright.engine.job import Outcome
 from reelwright.media.drawing.overlays import BRIGHT
-from reelwright.runtime.plots import as_svg, curves, tidy
-from reelwright.runtime.report import Page, page
+from reelwright.runtime.plots import as_svg, tidy
+from reelwright.runtime.report import render
+from reelwright.tasks.segment.metrics import MODEL, REPEATING, VideoScores
+from reelwright.tasks.segment.scorer import TITLES, unscored_text, verdict, void_note
+from reelwright.tasks.segment.scoring import with_few_pictures
 
-TITLES = {"jf": "J&F", "j": "J, region overlap", "f": "F, boundary accuracy"}
 _MOST_ROWS, _MOST_IN_A_LEGEND, _MOST_POINTS = 100, 10, 500
 
 
-def verdict(scores: Mapping[str, Any]) -> str:
-    if scores["jf"] is None:
-        return "Nothing was scored."
-    if (gain := scores["jf"] - scores["repeat_first"]["jf"]) <= 0:
-        return "The masks do not beat repeating the first one."
-    return f"J&F is {gain:.3f} higher than that of repeating the first mask."
-
-
-def void_note(scores: Mapping[str, Any]) -> str:
-    if not (plain := scores.get("void_as_background")):
-        return ""
-    figures = "J&F is {jf:.3f}, J {j:.3f} and F {f:.3f}".format(**plain)
-    return f"Void pixels are left out. With them as background, as in DAVIS's own tool, {figures}."
-
-
-def unscored_text(entry: Mapping[str, Any]) -> str:
-    return entry["video"] + (f", object {entry['object']}" if entry["object"] else "") + f": {entry['reason']}"
-
-
 @dataclass(frozen=True)
-class Followed:
+class TrackedVideo:
     name: str
     jf: float
     pictures: Mapping[int, bytes]
@@ -67,18 +53,24 @@ def _thinned(track: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.stack([part[part[:, 1].argmin()] for part in np.array_split(track, min(len(track), _MOST_POINTS))])
 
 
-@dataclass(frozen=True)
-class SegmentReport(Page):
-    worst: Sequence[Followed]
+def report_sections(outcome: Outcome[Any, VideoScores]) -> Markup:
+    metrics = outcome.record.metrics
+    pictured = [video for video in with_few_pictures(outcome.results.values()) if video.scored and video.pictures]
+    return render(
+        Path(__file__).with_name("report.html.jinja"),
+        scores=metrics,
+        curves=outcome.curves,
+        worst=sorted(map(_tracked, pictured), key=lambda video: video.jf),
+        titles=TITLES,
+        verdict=verdict(metrics),
+        void_note=void_note(metrics),
+        rows=sorted(metrics["per_object"], key=lambda row: row["jf"])[:_MOST_ROWS],
+        unscored=list(map(unscored_text, metrics["unscored"][:_MOST_ROWS])),
+    )
 
-    def html(self) -> str:
-        return page(
-            "segment",
-            **vars(self),
-            titles=TITLES,
-            verdict=verdict(self.scores),
-            void_note=void_note(self.scores),
-            rows=sorted(self.scores["per_object"], key=lambda row: row["jf"])[:_MOST_ROWS],
-            unscored=list(map(unscored_text, self.scores["unscored"][:_MOST_ROWS])),
-            curves=curves(self.records),
-        )
+
+def _tracked(video: VideoScores) -> TrackedVideo:
+    table = np.column_stack([video.frames, video.values[:, [MODEL, REPEATING], 0]])
+    return TrackedVideo(
+        video.name, video.jf, video.pictures, {one: table[video.objects == one] for one in video.scored}
+    )

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from reelwright.config.settings import Mask255
+from reelwright.config.data import Mask255
 from reelwright.data.checks.findings import tell
 from reelwright.data.sources.arrays.objects import as_array
 from reelwright.io.errors import UsageError, fault

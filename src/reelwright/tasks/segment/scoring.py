@@ -1,8 +1,7 @@
 """Follows the objects of an annotated video from their first masks, and scores the result."""
 
 import io
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
@@ -10,7 +9,6 @@ import cv2
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from reelwright.data.sources.dataset import Example
 from reelwright.io.errors import fault
@@ -20,25 +18,20 @@ from reelwright.media.masks import Masks
 from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
 from reelwright.media.video_source import Original, VideoSource
-from reelwright.tasks.segment.metrics import Scorer, VideoScores
+from reelwright.tasks.segment.metrics import MaskMeter, VideoScores
 from reelwright.tasks.segment.models.base import Prompt, Segmenter
 
 Autocast = Callable[[], AbstractContextManager[object]]
 
 PICTURED_VIDEOS = 6
 _SPREAD_PICTURES, _PICTURE_SIDE, _FRAMES_A_READ = 4, 320, 8
-_TABLES = ("frames", "objects", "values")
 
 
-def masks_of(video_source: VideoSource, video: Video) -> Masks:
+def masks_of(footage: VideoSource, video: Video) -> Masks:
     """`video` is the footage, opened. That spares decoding it again."""
-    masks = (
-        video_source.masks_for(len(video), video.size) if isinstance(video_source, Original) else video_source.masks()
-    )
+    masks = footage.masks_for(len(video), video.size) if isinstance(footage, Original) else footage.masks()
     if masks is None:
-        raise fault(
-            video_source.name, "no-masks", "has no masks", "Give its folder of masks with --masks, or leave it out."
-        )
+        raise fault(footage.name, "no-masks", "has no masks", "Give its folder of masks with --masks, or leave it out.")
     return masks
 
 
@@ -47,7 +40,7 @@ def score_video(
 ) -> VideoScores:
     """Only the frames from `first` up to `stop` are seen. The caller puts the network in evaluation mode."""
     with example.video as video:
-        return score_frames(network, example.id, video, masks_of(example.video_source, video), autocast, first, stop)
+        return score_frames(network, example.id, video, masks_of(example.footage, video), autocast, first, stop)
 
 
 def score_frames(
@@ -61,7 +54,7 @@ def score_frames(
     advance: Callable[[], None] = lambda: None,
 ) -> VideoScores:
     """`advance` is called for each annotated frame."""
-    scorer, tracker = Scorer(name), network.tracker()
+    scorer, tracker = MaskMeter(name), network.tracker()
     if not (annotated := [frame for frame in masks.frames if first <= frame < (len(video) if stop is None else stop)]):
         return scorer.result()
     followed = [] if masks.only_first else annotated[:-1]
@@ -110,37 +103,3 @@ def with_few_pictures(scores: Iterable[VideoScores]) -> list[VideoScores]:
             del pictured[best := max(pictured, key=pictured.__getitem__)]
             kept[best] = replace(kept[best], pictures={})
     return kept
-
-
-def to_tensors(scores: Iterable[VideoScores]) -> dict[str, Tensor]:
-    """For safetensors. No videos give no tensors."""
-    if not (videos := with_few_pictures(scores)):
-        return {}
-    notes = [
-        {
-            "name": video.name,
-            "given": list(video.given.items()),
-            "rows": len(video.frames),
-            "has_void": video.has_void,
-            "pictures": [(frame, len(picture)) for frame, picture in video.pictures.items()],
-        }
-        for video in videos
-    ]
-    pictures = b"".join(picture for video in videos for picture in video.pictures.values())
-    arrays = {name: np.concatenate([getattr(video, name) for video in videos]) for name in _TABLES}
-    arrays |= {"notes": np.frombuffer(json.dumps(notes).encode(), np.uint8), "jpegs": np.frombuffer(pictures, np.uint8)}
-    return {name: torch.tensor(array) for name, array in arrays.items()}
-
-
-def from_tensors(tensors: Mapping[str, Tensor]) -> list[VideoScores]:
-    if not tensors:
-        return []
-    videos, row, jpegs = [], 0, io.BytesIO(tensors["jpegs"].numpy().tobytes())
-    for note in json.loads(tensors["notes"].numpy().tobytes()):
-        frames, objects, values = (tensors[name][row : row + note["rows"]].numpy() for name in _TABLES)
-        pictures = {frame: jpegs.read(length) for frame, length in note["pictures"]}
-        videos.append(
-            VideoScores(note["name"], dict(note["given"]), frames, objects, values, note["has_void"], pictures)
-        )
-        row += note["rows"]
-    return videos

@@ -1,26 +1,28 @@
 """A segmenter that is given one frame after another."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.io.errors import UsageError
-from reelwright.tasks.classify.stream import as_frames
 from reelwright.tasks.segment.prompts import UserPrompts
 from reelwright.tasks.segment.schedule import Schedule
 from reelwright.tasks.segment.tracking import Area, Tracking
-from reelwright.tasks.segment.trained import TrainedSegmenter
+from reelwright.tasks.streaming import STREAM_NAME, as_frames
 
-_NAME = "<stream>"
+if TYPE_CHECKING:
+    from reelwright.tasks.segment.model import SegmentModel
 
 
 class SegmentStream:
     """For one video. Streams of one model do not disturb each other."""
 
-    def __init__(self, model: TrainedSegmenter) -> None:
+    def __init__(self, model: SegmentModel) -> None:
         self._model = model
         self.reset()
 
@@ -36,12 +38,12 @@ class SegmentStream:
         An array speaks only of the ids in it, so one of zeros changes nothing.
         `box` is (x, y, width, height) and `click` is (x, y); each may be a list, or a dict by id.
         """
-        if len(frames := as_frames(frame, self._model.record)) != 1:
+        if len(frames := as_frames(frame, self._model.record.black_and_white)) != 1:
             raise UsageError(f"These are {len(frames):,} frames. Give one at a time, as (height, width, 3).")
         if isinstance(masks, str | os.PathLike):  # files that are read one by one could give two colours one id
             raise UsageError(f"A stream takes masks as arrays. Give numpy.asarray(PIL.Image.open({str(masks)!r})).")
         size = frames.shape[1:3]
-        tracking = self._tracking or Tracking(self._model, Area(_NAME, size, self._model.framing.region))
+        tracking = self._tracking or Tracking(self._model, Area(STREAM_NAME, size, self._model.framing.region))
         if size != tracking.area.size:
             raise UsageError(f"The frame's size is now {size[1]}x{size[0]}. Keep one size, or call reset() first.")
         masks = None if isinstance(masks, Mapping) and not masks else masks

@@ -1,16 +1,19 @@
 """Follows objects in whole frames, of which the model may see only a region."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from reelwright.config.settings import Region
+from reelwright.config.data import Region
 from reelwright.media.picture import Geometry, Pixels
 from reelwright.tasks.segment.models.base import Prompt, Prompts
-from reelwright.tasks.segment.trained import TrainedSegmenter
+
+if TYPE_CHECKING:
+    from reelwright.tasks.segment.model import SegmentModel
 
 
 class Area:
@@ -40,13 +43,13 @@ class Area:
 
 
 class Tracking:
-    def __init__(self, model: TrainedSegmenter, area: Area) -> None:
-        self.area, self._model, self._tracker = area, model, model.network.tracker()
+    def __init__(self, model: SegmentModel, area: Area) -> None:
+        self.area, self._model, self._tracker = area, model, model.module.tracker()
 
     def step(self, frame: Pixels, hints: Prompts) -> NDArray[np.uint8]:
         """Outside the area all is background."""
         area, ids = self.area, np.zeros(self.area.size, np.uint8)
         moved = {number: area.moved(hint) for number, hint in hints.items()}
-        with torch.no_grad(), self._model.hardware.autocast(), self._model.explaining_failures():
+        with self._model.inference():
             area.of(ids)[:] = self._tracker.step(np.require(area.of(frame), requirements=["C", "W"]), moved)
         return ids

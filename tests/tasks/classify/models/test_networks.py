@@ -16,6 +16,7 @@ from reelwright.encoders.narrow_norm import NarrowBatchNorm2d
 from reelwright.encoders.transfer import load_stored
 from reelwright.encoders.weights.stored import Stored
 from reelwright.tasks.classify.models import catalogue, torchvision_video, transformers_video, tsm
+from reelwright.tasks.listing import count_models
 
 LISTED = {model["name"]: model["parameters"] for model in rw.list_models()}
 
@@ -36,7 +37,7 @@ def perturb(network):
 
 @pytest.mark.slow
 def test_the_listing_is_what_the_built_networks_have():
-    assert rw.list_models() == catalogue.counted_models()
+    assert rw.list_models() == count_models()
 
 
 def test_parameter_totals_are_the_published_ones():

@@ -9,7 +9,7 @@ from PIL import Image
 from small_sam2 import small_architecture, small_sam2
 from torch.nn import functional
 
-from reelwright.engine.checkpoints import read_tensors, write_tensors
+from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.tasks.segment.models.base import ABSENT, Prompt
 from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2, sam2_architecture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, find_frames_and_masks, subfolders
 from reelwright.data.sources.annotated.table import FoundExamples, annotated_table, replace_recording
 from reelwright.data.sources.annotated.video_source import Annotated
@@ -27,7 +27,7 @@ _FLAT_SHARE = 0.7
 _FOLDERS_PROBED = 3
 
 
-def find_mask_folders(videos: Sequence[Path], files: Sequence[Path], settings: DataSettings) -> dict[Path, Path]:
+def find_mask_folders(videos: Sequence[Path], files: Sequence[Path], settings: DataConfig) -> dict[Path, Path]:
     """Maps each video that has a folder of masks beside it to that folder."""
     folders = {os.path.dirname(path) for path in files}
     found = {}
@@ -40,7 +40,7 @@ def find_mask_folders(videos: Sequence[Path], files: Sequence[Path], settings: D
             found[video] = Path(name)
     # Frames are often extracted into just such a folder.
     probed = list(found.values())[:_FOLDERS_PROBED]
-    return found if settings.task == "segment" or any(map(_looks_like_masks, probed)) else {}
+    return found if settings.needs.masks == "required" or any(map(_looks_like_masks, probed)) else {}
 
 
 def _looks_like_masks(folder: Path) -> bool:
@@ -72,20 +72,20 @@ def attach_masks(table: ExampleTable, folders: Mapping[Path, Path]) -> ExampleTa
     """Gives each video the masks that `folders` has for its path."""
     examples = []
     for example in table:
-        video = source_of(example.video_source)
+        video = source_of(example.footage)
         if isinstance(video, Original) and (mask_path := folders.get(Path(video.name))):
             example = replace_recording(example, Annotated(video, mask_path))
         examples.append(example)
     return annotated_table(table.name, FoundExamples(examples, [*table.skipped, *table.warnings]))
 
 
-def attach_nearby_masks(table: ExampleTable, path: Path, settings: DataSettings) -> ExampleTable:
+def attach_nearby_masks(table: ExampleTable, path: Path, settings: DataConfig) -> ExampleTable:
     """Finds masks outside the given path, which may be one video or a part of a larger layout."""
     if not settings.reads_masks or settings.masks:
         return table
     found: dict[Path, Path] = {}
     if mirror := _parallel_mask_folder(path):
-        for video in (Path(example.video_source.name) for example in table):
+        for video in (Path(example.footage.name) for example in table):
             mask_path = mirror / video.relative_to(path) if video != path else mirror
             mask_path = mask_path if video.is_dir() else mask_path.with_suffix("")
             if mask_path.is_dir():
@@ -114,7 +114,7 @@ def attach_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
         other = " To predict from this one, give it as --mask." if given.is_file() else ""
         raise ReelwrightError(f"{given}: is not a folder. Give --masks the folder that holds the masks.{other}")
     given = export_mask_folder(given)
-    videos = [(example.id, source_of(example.video_source)) for example in table]
+    videos = [(example.id, source_of(example.footage)) for example in table]
     if not all(isinstance(video, VideoFile | FrameFolder | Still) for _, video in videos):
         raise UsageError(f"{table.name}: --masks is for video files and folders of frames. Leave it out.")
     found = {Path(video.name): mask_path for id_, video in videos if (mask_path := _find_masks(given, id_, video))}

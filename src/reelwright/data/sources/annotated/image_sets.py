@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from unicodedata import normalize
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.names import split_in_name, trimmed, visible_entries
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import say
@@ -37,7 +37,7 @@ def read_image_set(path: Path, encoding: str | None) -> dict[str, tuple[str, ...
     return {video: tuple(frames) for video, frames in videos.items()}
 
 
-def choose_lists(image_sets: Path, resolution: str | None, settings: DataSettings) -> dict[Path, str | None]:
+def choose_lists(image_sets: Path, resolution: str | None, settings: DataConfig) -> dict[Path, str | None]:
     """Returns each list that is to be read, with its split. One that joins splits, as trainval does, comes last."""
     folders = {entry.name: Path(entry.path) for entry in visible_entries(image_sets) if entry.is_dir()}
     years = {int(name): folder for name, folder in folders.items() if re.fullmatch(r"20[0-9][0-9]", name)}
@@ -58,7 +58,7 @@ def choose_lists(image_sets: Path, resolution: str | None, settings: DataSetting
     return lists[year]
 
 
-def merges_objects(path: Path, settings: DataSettings) -> bool:
+def merges_objects(path: Path, settings: DataConfig) -> bool:
     """Tells whether a list is from DAVIS 2016, which has one object a video.
 
     The download of 2017 has those lists beside masks that tell the objects apart. A folder 2016 by itself may be a

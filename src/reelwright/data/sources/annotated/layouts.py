@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.image_sets import choose_lists, merges_objects, read_image_set
 from reelwright.data.sources.annotated.meta import read_meta
 from reelwright.data.sources.annotated.table import FoundExamples
@@ -63,7 +63,7 @@ def find_frames_and_masks(root: Path) -> tuple[Path, Path] | None:
     return (frames[0], masks) if masks else None
 
 
-def find_in_folder(folder: Path, settings: DataSettings) -> FoundExamples | None:
+def find_in_folder(folder: Path, settings: DataConfig) -> FoundExamples | None:
     """Returns None for a folder that is laid out in some other way."""
     if pair := find_frames_and_masks(folder):
         return _find_in_root(folder, *pair, settings)
@@ -91,7 +91,7 @@ def find_in_folder(folder: Path, settings: DataSettings) -> FoundExamples | None
     return found
 
 
-def find_in_list(path: Path, settings: DataSettings) -> FoundExamples:
+def find_in_list(path: Path, settings: DataConfig) -> FoundExamples:
     """Finds the videos of one list of ImageSets that was given by itself."""
     parents = Path(os.path.abspath(path)).parents
     root = settings.root or Path(
@@ -100,7 +100,7 @@ def find_in_list(path: Path, settings: DataSettings) -> FoundExamples:
     if not (frames := _find_folders(root, FRAMES_FOLDERS)):
         raise ReelwrightError(f"{path}: there is no JPEGImages in {root}. Give the folder that holds it with --root.")
     if settings.davis_resolution is None and _RESOLUTION.fullmatch(parents[0].name):
-        settings = replace(settings, davis_resolution=parents[0].name)
+        settings = settings.replace(davis_resolution=parents[0].name)
     pair = find_frames_and_masks(root) or (frames[0], root / "Annotations")
     frames_folder, masks = _choose_resolution(*pair, settings)
     found = _select_listed(
@@ -110,7 +110,7 @@ def find_in_list(path: Path, settings: DataSettings) -> FoundExamples:
 
 
 def _find_in_root(
-    root: Path, frames: Path, masks: Path, settings: DataSettings, one_video: bool = False
+    root: Path, frames: Path, masks: Path, settings: DataConfig, one_video: bool = False
 ) -> FoundExamples:
     frames, masks = _choose_resolution(frames, masks, settings)
     entries = visible_entries(frames)
@@ -118,8 +118,8 @@ def _find_in_root(
         exported = is_voc(masks) and are_video_frames([entry.name for entry in entries])
         if not (one_video or exported or frames.name.lower() == "frames"):
             return _find_stills(frames, masks, image_splits(root, settings) if is_voc(masks) else {})
-        video_source = Annotated(FrameFolder(str(frames), settings.source_fps), stable_id_masks(masks))
-        return FoundExamples([Example(Path(os.path.abspath(root)).name, (), None, None, video_source)])
+        footage = Annotated(FrameFolder(str(frames), settings.source_fps), stable_id_masks(masks))
+        return FoundExamples([Example(Path(os.path.abspath(root)).name, (), None, None, footage)])
     found = _find_videos(frames, masks, settings)
     if is_voc(masks):  # whose lists name frames, and not videos
         return found
@@ -146,7 +146,7 @@ def _apply_meta(found: FoundExamples, meta: Mapping[str, VideoListing], root: Pa
     found.benchmark = None if SPLIT_NAMES.get(root.name.lower()) == "train" else "YouTube-VOS"
 
 
-def _choose_resolution(frames: Path, masks: Path, settings: DataSettings) -> tuple[Path, Path]:
+def _choose_resolution(frames: Path, masks: Path, settings: DataConfig) -> tuple[Path, Path]:
     available = [name for name in subfolders(frames) if _RESOLUTION.fullmatch(name)]
     if not available:
         return frames, masks
@@ -160,12 +160,12 @@ def _choose_resolution(frames: Path, masks: Path, settings: DataSettings) -> tup
     return frames / name, masks / name
 
 
-def _find_videos(frames: Path, masks: Path, settings: DataSettings) -> FoundExamples:
+def _find_videos(frames: Path, masks: Path, settings: DataConfig) -> FoundExamples:
     found = FoundExamples()
     for relative, video in _walk_videos(frames, Path(), settings):
-        video_source = Annotated(video, masks / relative) if (masks / relative).is_dir() else video
+        footage = Annotated(video, masks / relative) if (masks / relative).is_dir() else video
         split = SPLIT_NAMES.get(relative.parts[0].lower()) if len(relative.parts) > 1 else None
-        found.examples.append(Example(relative.as_posix(), (), None, split, video_source))
+        found.examples.append(Example(relative.as_posix(), (), None, split, footage))
     tops = {example.id.partition("/")[0] for example in found.examples}
     for name, folder in subfolders(masks).items() if masks.is_dir() else ():
         if name not in tops:
@@ -175,7 +175,7 @@ def _find_videos(frames: Path, masks: Path, settings: DataSettings) -> FoundExam
     return found
 
 
-def _walk_videos(frames: Path, relative: Path, settings: DataSettings) -> Iterator[tuple[Path, Original]]:
+def _walk_videos(frames: Path, relative: Path, settings: DataConfig) -> Iterator[tuple[Path, Original]]:
     for entry in visible_entries(frames / relative):
         if not entry.is_dir():
             if is_video_name(entry.name) or is_animated(entry):
@@ -203,8 +203,8 @@ def _find_stills(images: Path, masks: Path, splits: Mapping[str, str]) -> FoundE
     for name in names:
         stem = Path(name).stem
         still = Still(str(images / name))
-        video_source = Annotated(still, by_stem[stem]) if stem in by_stem else still
-        found.examples.append(Example(stem, (), None, splits.get(stem), video_source))
+        footage = Annotated(still, by_stem[stem]) if stem in by_stem else still
+        found.examples.append(Example(stem, (), None, splits.get(stem), footage))
     for path in (path for stem, path in by_stem.items() if stem not in stems):
         cause = f"is a mask, and {images} has no picture of that name"
         remedy = "Restore the picture, or remove it."
@@ -216,7 +216,7 @@ def _select_listed(
     available: FoundExamples,
     frames: Path,
     lists: Mapping[Path, str | None],
-    settings: DataSettings,
+    settings: DataConfig,
     whole_dataset: bool,
 ) -> FoundExamples:
     """Keeps the videos that the lists name. The others belong to another year or split of the benchmark."""
@@ -247,8 +247,8 @@ def _select_listed(
 
 
 def _attach_listing(example: Example, listed: VideoListing) -> Example:
-    if isinstance(example.video_source, Annotated):
-        return replace(example, video_source=replace(example.video_source, listed=listed))
+    if isinstance(example.footage, Annotated):
+        return replace(example, footage=replace(example.footage, listed=listed))
     return example
 
 

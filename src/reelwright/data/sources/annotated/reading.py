@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from reelwright.config.settings import Mask255
+from reelwright.config.data import Mask255
 from reelwright.io.errors import VideoError
 from reelwright.io.progress import say
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading

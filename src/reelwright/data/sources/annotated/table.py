@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.reading import decide_reading
 from reelwright.data.sources.annotated.video_source import Annotated
 from reelwright.data.sources.dataset import Example, ExampleTable
@@ -35,30 +35,30 @@ def annotated_table(name: str, found: FoundExamples) -> ExampleTable:
     return table
 
 
-def whole(video_source: VideoSource) -> VideoSource:
-    return video_source.original if isinstance(video_source, Excerpt) else video_source
+def whole(footage: VideoSource) -> VideoSource:
+    return footage.original if isinstance(footage, Excerpt) else footage
 
 
-def replace_recording(example: Example, video_source: VideoSource) -> Example:
+def replace_recording(example: Example, footage: VideoSource) -> Example:
     """Replaces the example's recording. A clip of it stays that clip."""
-    if isinstance(example.video_source, Excerpt):
-        video_source = replace(example.video_source, original=video_source)  # type: ignore[arg-type]
-    return replace(example, video_source=video_source)
+    if isinstance(example.footage, Excerpt):
+        footage = replace(example.footage, original=footage)  # type: ignore[arg-type]
+    return replace(example, footage=footage)
 
 
-def apply_mask_reading(table: ExampleTable, settings: DataSettings) -> ExampleTable:
+def apply_mask_reading(table: ExampleTable, settings: DataConfig) -> ExampleTable:
     """Settles what 255 means. For another task it takes the masks away."""
     examples = list(table) if table.has_masks() else []
-    recordings = (whole(example.video_source) for example in examples)
+    recordings = (whole(example.footage) for example in examples)
     annotated = {row: source for row, source in enumerate(recordings) if isinstance(source, Annotated)}
     if not annotated:
         return table
     reading = None
     if settings.reads_masks:
         reading = decide_reading(table.name, [source.mask_images for source in annotated.values()], settings.mask_255)
-    for row, video_source in annotated.items():
+    for row, footage in annotated.items():
         examples[row] = replace_recording(
-            examples[row], replace(video_source, reading=reading) if reading else video_source.video
+            examples[row], replace(footage, reading=reading) if reading else footage.video
         )
     return annotated_table(
         table.name, FoundExamples(examples, [*table.skipped, *table.warnings], table.provenance.benchmark)

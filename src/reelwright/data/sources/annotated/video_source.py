@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from reelwright.config.settings import Deinterlace
+from reelwright.config.data import Deinterlace
 from reelwright.data.sources.frames import Still, file_states
 from reelwright.io.errors import Problem
 from reelwright.io.progress import count_text
@@ -106,10 +106,10 @@ class Annotated(Original):
         return self.video.content_digest()
 
 
-def map_base_source(video_source: Any, change: Callable[[Any], Any]) -> Any:
+def map_base_source(footage: Any, change: Callable[[Any], Any]) -> Any:
     """Changes the source that holds the frames, and keeps any cut and any masks around it."""
-    if isinstance(video_source, Excerpt):
-        return replace(video_source, original=map_base_source(video_source.original, change))
-    if isinstance(video_source, Annotated):
-        return replace(video_source, video=map_base_source(video_source.video, change))
-    return change(video_source)
+    if isinstance(footage, Excerpt):
+        return replace(footage, original=map_base_source(footage.original, change))
+    if isinstance(footage, Annotated):
+        return replace(footage, video=map_base_source(footage.video, change))
+    return change(footage)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.image_sets import choose_lists, read_image_set
 from reelwright.data.sources.names import is_video_name, visible_entries
 from reelwright.io.errors import ReelwrightError, VideoError
@@ -78,7 +78,7 @@ def _object_classes(objects: Path, classes: Path) -> dict[int, int]:
     return {}
 
 
-def image_splits(root: Path, settings: DataSettings) -> dict[str, str]:
+def image_splits(root: Path, settings: DataConfig) -> dict[str, str]:
     """Returns each image's split by its name. Here the lists of ImageSets name images, and not videos."""
     splits: dict[str, str] = {}
     if (folder := root / "ImageSets" / "Segmentation").is_dir():

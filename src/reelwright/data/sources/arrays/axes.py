@@ -1,6 +1,6 @@
 """Infers which axis of an array is which."""
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.forecast_axes import infer_forecast_axes
 from reelwright.data.sources.arrays.stores import Store
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -17,13 +17,13 @@ _SMALLEST_SIDE = 5
 _STEPS_THAT_COULD_BE_VIDEOS = 1000
 
 
-def axes_of(name: str, store: Store, settings: DataSettings, videos: int | None, single: bool = False) -> str:
+def axes_of(name: str, store: Store, settings: DataConfig, videos: int | None, single: bool = False) -> str:
     """Returns a letter for each axis, such as NTHWC.
 
     `videos` is the number of labels, if there are any. A `single` video has no N, and an error about it can be skipped.
     """
     shape = store.shape
-    forecast = settings.task == "forecast"
+    forecast = settings.needs.raw_arrays
     if store.dtype.kind not in "buif":
         store.read((slice(0, 0),) * len(shape))  # raises a clearer error for a file of Python objects
         cause = f"holds {store.dtype}, and a video needs real numbers"

@@ -76,9 +76,7 @@ def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:
     ]
     table = ExampleTable.of(name, examples)
     if stores.keys() >= set(ARRAY_NAMES):
-        numbers = {
-            example.video_source.name: int(videos[start]) for example, start in zip(examples, edges, strict=False)
-        }
+        numbers = {example.footage.name: int(videos[start]) for example, start in zip(examples, edges, strict=False)}
         table.provenance = Provenance(feature_sources=(functools.partial(_read_fingerprints, name, stores, numbers),))
     return table
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.axes import axes_of
 from reelwright.data.sources.arrays.feature_file import VERSION_KEY, read_feature_file
 from reelwright.data.sources.arrays.labels_file import read_labels_file
@@ -58,15 +58,15 @@ def keys_by_role(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> d
     return roles | {role: key for role, key in chosen.items() if key in keys}
 
 
-def read_array_file(path: Path, settings: DataSettings) -> ExampleTable:
+def read_array_file(path: Path, settings: DataConfig) -> ExampleTable:
     stores = stores_in(path)
     if VERSION_KEY in stores:
         return read_feature_file(str(path), stores)
     return read_named_arrays(str(path), stores, settings)
 
 
-def read_named_arrays(name: str, stores: Mapping[str, Store], settings: DataSettings) -> ExampleTable:
-    chosen = settings.key_names
+def read_named_arrays(name: str, stores: Mapping[str, Store], settings: DataConfig) -> ExampleTable:
+    chosen = settings.keys
     if absent := [key for key in chosen.values() if key not in stores]:
         raise _keys_error(name, f"has no array {absent[0]!r}", stores)
     large = [key for key, store in stores.items() if len(store.shape) >= 3]
@@ -95,19 +95,19 @@ def _keys_by_split(keys: Iterable[str]) -> dict[str | None, list[str]]:
 
 
 def _read_stacks(
-    name: str, by_split: Mapping[str | None, list[str]], stores: Mapping[str, Store], settings: DataSettings
+    name: str, by_split: Mapping[str | None, list[str]], stores: Mapping[str, Store], settings: DataConfig
 ) -> ExampleTable:
     """Reads one stack of videos for each split, with the arrays that go with it."""
     examples: list[Example] = []
     for split, keys in by_split.items():
-        roles = keys_by_role(name, keys, settings.key_names)
+        roles = keys_by_role(name, keys, settings.keys)
         large = [key for key in keys if len(stores[key].shape) >= 3]
         if "video" not in roles and len(large) != 1:
             raise _keys_error(name, "it is not clear which array holds the videos", stores)
         if "video" not in roles:
             roles["video"] = large[0]
         lengths = [(length,) for length in stores[roles["video"]].shape[:2]]
-        if "id" in roles and "id" not in settings.key_names and stores[roles["id"]].shape[:1] not in lengths:
+        if "id" in roles and "id" not in settings.keys and stores[roles["id"]].shape[:1] not in lengths:
             del roles["id"]  # the names of the classes, perhaps
         if unused := [key for key in keys if key not in roles.values()]:
             say(f"{name}: these arrays are not used: {', '.join(unused[:20])}. --keys can name one, as in label=KEY.")
@@ -115,9 +115,7 @@ def _read_stacks(
     return array_table(name, examples)
 
 
-def _stack_examples(
-    name: str, stores: dict[str, Store], split: str | None, settings: DataSettings
-) -> Iterator[Example]:
+def _stack_examples(name: str, stores: dict[str, Store], split: str | None, settings: DataConfig) -> Iterator[Example]:
     video = stores.pop("video")
     columns: dict[str, Any] = {role: np.atleast_1d(store.read()) for role, store in stores.items()}
     if settings.labels is not None:
@@ -136,7 +134,7 @@ def _stack_examples(
 
 
 def _read_array_per_video(
-    name: str, keys: list[str], stores: Mapping[str, Store], settings: DataSettings
+    name: str, keys: list[str], stores: Mapping[str, Store], settings: DataConfig
 ) -> ExampleTable:
     """Takes a video's label from its attribute, an array beside it, one array for all, or its HDF5 group's name."""
     keys = sorted([key for key in keys if "/" in key and _role(key) == "video"] or keys, key=natural_order)
@@ -176,7 +174,7 @@ def _metadata_keys(stores: Mapping[str, Store]) -> defaultdict[str, dict[str, st
 
 
 def _read_shared_columns(
-    roles: Mapping[str, str], stores: Mapping[str, Store], videos: int, settings: DataSettings
+    roles: Mapping[str, str], stores: Mapping[str, Store], videos: int, settings: DataConfig
 ) -> dict[str, Any]:
     """Reads the arrays that have a value for each video, and --labels."""
     columns: dict[str, Any] = {
@@ -198,12 +196,12 @@ def _fields_in_key(key: str) -> dict[str, Any]:
     return {"split": split, "label": groups[1:2] if split else groups[:1]}
 
 
-def array_example(default_id: str, fields: Mapping[str, Any], video_source: VideoSource) -> Example:
+def array_example(default_id: str, fields: Mapping[str, Any], footage: VideoSource) -> Example:
     """Builds an example whose labels `array_table` is still to decode."""
     id_ = as_name(fields.get("id"))
     group = as_name(fields.get("group"))
-    split = as_split(fields.get("split"), video_source.name)
-    return Example(id_ or default_id, label_names(fields.get("label")), group or None, split, video_source)
+    split = as_split(fields.get("split"), footage.name)
+    return Example(id_ or default_id, label_names(fields.get("label")), group or None, split, footage)
 
 
 def array_table(name: str, examples: list[Example], problems: Sequence[Problem] = ()) -> ExampleTable:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.axes import axes_of
 from reelwright.data.sources.arrays.named import array_example, array_table, keys_by_role, read_named_arrays
 from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
@@ -35,7 +35,7 @@ from reelwright.media.video import Video
 from reelwright.media.video_source import VideoSource
 
 
-def read_object(data: Any, settings: DataSettings) -> ExampleTable:
+def read_object(data: Any, settings: DataConfig) -> ExampleTable:
     refuse_file_object(data)
     if isinstance(data, Video):  # it can be iterated, so each frame would be taken for a video
         raise UsageError(
@@ -46,7 +46,7 @@ def read_object(data: Any, settings: DataSettings) -> ExampleTable:
         return _read_columns("<DataFrame>", _dataframe_columns(data), settings)
     if isinstance(data, Mapping):
         return _read_columns("<dict>", _dict_columns(data), settings)
-    if settings.task == "forecast" and is_one_array(data):
+    if settings.needs.raw_arrays and is_one_array(data):
         return read_named_arrays("<array>", {"video": InMemory(as_array(data))}, settings)
     if _is_array(data) and not isinstance(data, list):
         return _read_columns("<array>", {"video": data}, settings)
@@ -70,7 +70,7 @@ def _dict_columns(data: Mapping[Any, Any]) -> dict[str, Any]:
     return {str(name): column for name, column in data.items()}
 
 
-def _read_iterable(data: Any, settings: DataSettings) -> ExampleTable:
+def _read_iterable(data: Any, settings: DataConfig) -> ExampleTable:
     if callable(data) and not hasattr(data, "__getitem__"):
         data = data()
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, Iterable):  # torch's Dataset
@@ -134,7 +134,7 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
 
 
-def _read_columns(name: str, columns: dict[str, Any], settings: DataSettings) -> ExampleTable:
+def _read_columns(name: str, columns: dict[str, Any], settings: DataConfig) -> ExampleTable:
     if scalars := [key for key, column in columns.items() if not isinstance(column, Iterable) or _is_path(column)]:
         say(f"{name}: these are not a value for each video, and are not used: {', '.join(scalars)}.")
         columns = {key: column for key, column in columns.items() if key not in scalars}
@@ -147,7 +147,7 @@ def _read_columns(name: str, columns: dict[str, Any], settings: DataSettings) ->
     return _read_lists(name, {key: list(column) for key, column in columns.items()}, settings)
 
 
-def _read_lists(name: str, lists: dict[str, list[Any]], settings: DataSettings) -> ExampleTable:
+def _read_lists(name: str, lists: dict[str, list[Any]], settings: DataConfig) -> ExampleTable:
     """Reads columns as a label list, unless one of them holds videos."""
     for column in lists.values():
         refuse_open_file(column[0] if column else None)
@@ -158,7 +158,7 @@ def _read_lists(name: str, lists: dict[str, list[Any]], settings: DataSettings) 
     )
 
 
-def _read_items(name: str, items: Iterable[Any], settings: DataSettings, spool: "_Spool | None" = None) -> ExampleTable:
+def _read_items(name: str, items: Iterable[Any], settings: DataConfig, spool: "_Spool | None" = None) -> ExampleTable:
     examples = []
     problems = []
     for number, item in enumerate(items):
@@ -176,7 +176,7 @@ def _read_items(name: str, items: Iterable[Any], settings: DataSettings, spool: 
     return table
 
 
-def _video_source(name: str, video: Any, settings: DataSettings, spool: "_Spool | None") -> VideoSource:
+def _video_source(name: str, video: Any, settings: DataConfig, spool: "_Spool | None") -> VideoSource:
     if _is_path(video):
         return footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
     refuse_file_object(video)
@@ -184,14 +184,14 @@ def _video_source(name: str, video: Any, settings: DataSettings, spool: "_Spool 
         store = InMemory(as_array(video))
     except ValueError as error:
         raise unreadable(name, "its frames differ in size", "Give them one size.") from error
-    video_source = ArraySource(name, store, axes_of(name, store, settings, None, single=True), 0, settings.source_fps)
-    return replace(video_source, store=spool.add(store.values), known_digest=store.version()) if spool else video_source
+    footage = ArraySource(name, store, axes_of(name, store, settings, None, single=True), 0, settings.source_fps)
+    return replace(footage, store=spool.add(store.values), known_digest=store.version()) if spool else footage
 
 
-def _item_fields(where: str, item: Any, settings: DataSettings, report_unused: bool) -> dict[str, Any]:
+def _item_fields(where: str, item: Any, settings: DataConfig, report_unused: bool) -> dict[str, Any]:
     if isinstance(item, Mapping):
         named = {str(key): value for key, value in item.items()}
-        roles = keys_by_role(where, list(named), settings.key_names)
+        roles = keys_by_role(where, list(named), settings.keys)
         if "video" not in roles:
             raise ReelwrightError(f"{where}: its keys are {', '.join(named)}. Give keys='video=KEY,label=KEY'.")
         if report_unused and (unused := [key for key in named if key not in roles.values()]):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.axes import axes_of
 from reelwright.data.sources.arrays.stores import Index, InMemory, Store, stores_in
 from reelwright.io.errors import fault
@@ -96,10 +96,10 @@ def _index(axes: str, **indices: int | slice) -> Index:
 class _FrameReader:
     """Reads chunks of frames, so that a long video is never held whole and a file is not opened for each."""
 
-    def __init__(self, video_source: ArraySource) -> None:
-        self._source = video_source
-        self.dtype = video_source.store.dtype
-        self.shape = tuple(map(video_source._size, "THWC"))
+    def __init__(self, footage: ArraySource) -> None:
+        self._source = footage
+        self.dtype = footage.store.dtype
+        self.shape = tuple(map(footage._size, "THWC"))
         frame_bytes = max(1, int(np.prod(self.shape[1:])) * self.dtype.itemsize)
         self._chunk_frames = max(1, _BYTES_READ_AT_ONCE // frame_bytes)
         self._chunk: tuple[int, Any] = (-1, None)
@@ -121,7 +121,7 @@ class ArrayFile(PictureSource):
     """Reads a .npy file that is one video among many. Like a video file, it is not opened until it is needed."""
 
     name: str
-    settings: DataSettings
+    settings: DataConfig
     value_range: ValueRange = (0, 255)
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.exports.intervals import Interval
 from reelwright.data.sources.exports.reading import read_export
@@ -15,7 +15,7 @@ from reelwright.media.excerpt import Span
 _POINT_MARGIN_SECONDS = 0.5
 
 
-def open_export(path: Path, settings: DataSettings) -> ExampleTable | None:
+def open_export(path: Path, settings: DataConfig) -> ExampleTable | None:
     """Return an example for each interval, or None if no annotation tool made the file."""
     root = root_of(path, settings)
     export = read_export(path, settings, root)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.exports.video_finder import VideoFinder
 from reelwright.data.sources.lists.cells import parse_seconds
 from reelwright.data.sources.names import as_name
@@ -49,7 +49,7 @@ class ExportFile:
     """Describes a file that may be an export, with all that a reader needs beside its content."""
 
     path: Path
-    settings: DataSettings
+    settings: DataConfig
     videos: VideoFinder
     explicit: dict[str, list[str]]
     """These are the names that --columns gives for label, group and split."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.exports import activitynet, boris, charades, elan, elan_text, label_studio, via
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, schema_errors
 from reelwright.data.sources.exports.table import HEAD_ROWS, clean_rows, separator_candidates
@@ -25,7 +25,7 @@ _EXPORT_KEYS = re.compile(r'"(annotations|completions|actions|annotation_id|time
 _SELECTABLE_ROLES = ("label", "group", "split")
 
 
-def read_export(path: Path, settings: DataSettings, root: str) -> Export | None:
+def read_export(path: Path, settings: DataConfig, root: str) -> Export | None:
     """Return an export's intervals and what could not be used, or None for a file that is a plain list."""
     explicit = _explicit_columns(path, settings.columns)
     if explicit is None:

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 import av
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.names import files_below, is_video_name
 from reelwright.data.sources.paths import resolve, video_file
 from reelwright.data.sources.skeleton import as_stored, outline_of
@@ -49,7 +49,7 @@ def _loose_stem(name: str) -> str:
 class VideoFinder:
     """Looks for a path as it is written, and then for its name anywhere below the root."""
 
-    def __init__(self, root: str, settings: DataSettings) -> None:
+    def __init__(self, root: str, settings: DataConfig) -> None:
         self.root = root
         self._settings = settings
         self._found: dict[str, str | None] = {}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.lists.cells import NA_VALUES, parse_labels
@@ -43,19 +43,19 @@ class Listing:
     splits: list[str | None]
 
 
-def root_of(path: Path, settings: DataSettings) -> str:
+def root_of(path: Path, settings: DataConfig) -> str:
     """Return the folder that the list's paths are relative to."""
     if settings.root is not None and not settings.root.is_dir():
         raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
     return os.fspath(path.parent if settings.root is None else settings.root)
 
 
-def read_label_list(path: Path, settings: DataSettings) -> ExampleTable:
+def read_label_list(path: Path, settings: DataConfig) -> ExampleTable:
     root = root_of(path, settings)
     return examples_in(read_sheet(path, settings, root), settings, root)
 
 
-def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable:
+def examples_in(sheet: Sheet, settings: DataConfig, root: str) -> ExampleTable:
     sheet, roles = assign_roles(sheet, settings, root)
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
@@ -78,7 +78,7 @@ def examples_in(sheet: Sheet, settings: DataSettings, root: str) -> ExampleTable
     return table
 
 
-def examples_from_listing(listing: Listing, settings: DataSettings, root: str) -> ExampleTable:
+def examples_from_listing(listing: Listing, settings: DataConfig, root: str) -> ExampleTable:
     """Give each row its id, its group and its footage, and add the background if the settings ask for it."""
     locate = _locator(root, settings)
     paths = listing.paths
@@ -104,10 +104,10 @@ def examples_from_listing(listing: Listing, settings: DataSettings, root: str) -
     if spans:
         columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
 
-    def video_source(row: int) -> VideoSource:
+    def footage(row: int) -> VideoSource:
         return Excerpt(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
-    table = ExampleTable(listing.name, columns, video_source)
+    table = ExampleTable(listing.name, columns, footage)
     table.takes = frozenset({"root", "background"} if cuts_clips else {"root"})
     return table
 
@@ -119,11 +119,11 @@ def _unify_paths(paths: list[str], root: str) -> list[str]:
     return list(map(unified.__getitem__, paths))
 
 
-def _locator(root: str, settings: DataSettings) -> Callable[[str], Original]:
+def _locator(root: str, settings: DataConfig) -> Callable[[str], Original]:
     return lambda path: footage_at(resolve(root, path), settings)
 
 
-def _row_labels(sheet: Sheet, roles: Roles, settings: DataSettings) -> list[tuple[str, ...]]:
+def _row_labels(sheet: Sheet, roles: Roles, settings: DataConfig) -> list[tuple[str, ...]]:
     columns = [parse_labels(sheet, index, settings.label_separator) for index in roles.get("label", [])]
     if columns and columns[0][0] and is_video_name(columns[0][0][0]):
         raise ReelwrightError(

@@ -2,14 +2,14 @@
 
 import re
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.lists.headings import header_roles, looks_like_a_file, plain
 
 _CERTAIN_HEADINGS = ("id", "name", "label", "labels", "class")
 _PATH_LIKE = re.compile(r"^\S*[/\\]\S*$|\w\.\w{1,4}$")
 
 
-def find_header(rows: list[list[str]], settings: DataSettings, space_separated: bool) -> tuple[list[str] | None, int]:
+def find_header(rows: list[list[str]], settings: DataConfig, space_separated: bool) -> tuple[list[str] | None, int]:
     """Return the header, if there is one, and the index of the first row of data."""
     requested = {plain(pair.partition("=")[2]) for pair in (settings.columns or "").split(",")} - {""}
     first_file = _first_row_with_file(rows)

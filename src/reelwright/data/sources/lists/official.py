@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.lists.examples import root_of
 from reelwright.data.sources.names import trimmed, ucf_group
@@ -26,7 +26,7 @@ def is_official_list(path: Path) -> bool:
     return bool(_UCF.fullmatch(path.name) or _HMDB.fullmatch(path.name))
 
 
-def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataSettings) -> ExampleTable:
+def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataConfig) -> ExampleTable:
     if len({bool(_UCF.fullmatch(path.name)) for path in lists}) > 1:
         raise ReelwrightError(f"{folder}: has lists of both UCF101 and HMDB51. Give one list, or a folder of one kind.")
     number = settings.official_split or 1
@@ -39,7 +39,7 @@ def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataSett
     )
 
 
-def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings) -> ExampleTable:
+def read_official_lists(name: str, lists: Sequence[Path], settings: DataConfig) -> ExampleTable:
     root = root_of(lists[0], settings)
     rows = [row for path in lists for row in (_ucf_rows if _UCF.fullmatch(path.name) else _hmdb_rows)(path, settings)]
     if unused := sum(split is None for *_, split in rows):
@@ -59,12 +59,12 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataSettings
     return table
 
 
-def _lines(path: Path, settings: DataSettings) -> Iterator[tuple[str, str]]:
+def _lines(path: Path, settings: DataConfig) -> Iterator[tuple[str, str]]:
     lines = map(trimmed, read_text(path, settings.encoding).split("\n"))
     return ((f"{path}, line {number}", line) for number, line in enumerate(lines, 1) if line)
 
 
-def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:
+def _ucf_rows(path: Path, settings: DataConfig) -> Iterator[tuple[str, str, str | None]]:
     index = path.with_name("classInd.txt")
     names = _class_names(index, settings)
     spellings = {name.casefold(): name for name in names.values()}
@@ -86,7 +86,7 @@ def _ucf_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, st
         yield video, label or number[0], split
 
 
-def _class_names(index: Path, settings: DataSettings) -> dict[str, str]:
+def _class_names(index: Path, settings: DataConfig) -> dict[str, str]:
     """Read the name of each class number from classInd.txt, if it is there."""
     return {line.split()[0]: line.split(None, 1)[-1] for _, line in _lines(index, settings)} if index.exists() else {}
 
@@ -99,7 +99,7 @@ def _has_one_class_per_folder(lines: Iterable[str]) -> bool:
     return len(pairs) == len({folder for folder, _ in pairs})
 
 
-def _hmdb_rows(path: Path, settings: DataSettings) -> Iterator[tuple[str, str, str | None]]:
+def _hmdb_rows(path: Path, settings: DataConfig) -> Iterator[tuple[str, str, str | None]]:
     label = path.name.rpartition("_test_split")[0]
     for where, line in _lines(path, settings):
         *video, number = line.rsplit(None, 1)

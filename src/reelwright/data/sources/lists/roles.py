@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.groups import is_placeholder
 from reelwright.data.sources.lists.ambiguity import require_one_reading
 from reelwright.data.sources.lists.headerless import holds_splits, infer_roles, is_row_index
@@ -54,7 +54,7 @@ class _Candidate(NamedTuple):
     column: int
 
 
-def assign_roles(sheet: Sheet, settings: DataSettings, root: str) -> tuple[Sheet, Roles]:
+def assign_roles(sheet: Sheet, settings: DataConfig, root: str) -> tuple[Sheet, Roles]:
     """Choose the roles and print them. The sheet comes back with as many columns as they describe."""
     parts = [part.partition("=") for part in settings.columns.split(",")] if settings.columns else []
     names = [name.strip() for name, _, _ in parts]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.lists.formats import (
     HEADER_SEARCH_ROWS,
     cell_text,
@@ -56,7 +56,7 @@ class Sheet:
         return self.header[index] if self.header and index < len(self.header) else ""
 
 
-def read_sheet(path: Path, settings: DataSettings, root: str) -> Sheet:
+def read_sheet(path: Path, settings: DataConfig, root: str) -> Sheet:
     start = read_magic(path)
     if start == XLSX_MAGIC:
         return _build_sheet(str(path), workbook_rows(path), settings)
@@ -86,7 +86,7 @@ def read_magic(path: Path) -> bytes:
     return start
 
 
-def read_list_text(path: Path, settings: DataSettings) -> str:
+def read_list_text(path: Path, settings: DataConfig) -> str:
     text = read_text(path, settings.encoding)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -103,7 +103,7 @@ def sheet_of_columns(name: str, columns: Mapping[Any, Iterable[Any]], lines: Seq
     return Sheet(name, list(map(str, columns)), cells, lines or range(1, len(cells[0]) + 1))
 
 
-def _build_sheet(name: str, numbered: Rows, settings: DataSettings, space_separated: bool = False) -> Sheet:
+def _build_sheet(name: str, numbered: Rows, settings: DataConfig, space_separated: bool = False) -> Sheet:
     """Drop the title, empty rows, comments and totals, and store the rest by column."""
     stripped = ((line, [cell.strip(INVISIBLE) for cell in cells]) for line, cells in numbered)
     rows = (row for row in stripped if any(row[1]))
@@ -121,9 +121,7 @@ def _build_sheet(name: str, numbered: Rows, settings: DataSettings, space_separa
     return Sheet(name, header, columns, lines, space_separated)
 
 
-def _split_header(
-    name: str, rows: Rows, settings: DataSettings, space_separated: bool
-) -> tuple[list[str] | None, Rows]:
+def _split_header(name: str, rows: Rows, settings: DataConfig, space_separated: bool) -> tuple[list[str] | None, Rows]:
     """Return the header and the rows below it, and print what had to be guessed."""
     head = list(itertools.islice(rows, HEADER_SEARCH_ROWS))
     header, first = find_header([cells for _, cells in head], settings, space_separated)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.reading import decide_reading
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.names import as_split, decoded_labels, split_in_name, ucf_group
@@ -46,15 +46,13 @@ class _Row:
     file: VideoFile | None
 
 
-def read_record_files(
-    name: str, files: Sequence[Path], settings: DataSettings, require_all_shards: bool
-) -> ExampleTable:
+def read_record_files(name: str, files: Sequence[Path], settings: DataConfig, require_all_shards: bool) -> ExampleTable:
     """With `require_all_shards`, a shard that the others' names imply must be there."""
     numbered = all(_split_number(path) is not None for path in files)
     files = _official_split(name, files, settings)
     problems = list(_missing_shards(files)) if require_all_shards else []
     layout, rows, extremes = _scan(files, settings, problems)
-    value_range = settings.black_and_white or extremes.announced_range(name) if extremes.low <= extremes.high else None
+    value_range = settings.value_range or extremes.announced_range(name) if extremes.low <= extremes.high else None
     if layout.masks:
         videos = [RecordSource(row.location, layout, None).mask_images for row in rows]
         layout = replace(layout, reading=decide_reading(name, videos, settings.mask_255))
@@ -67,9 +65,7 @@ def read_record_files(
     return table
 
 
-def _scan(
-    files: Sequence[Path], settings: DataSettings, problems: list[Problem]
-) -> tuple[Layout, list[_Row], Extremes]:
+def _scan(files: Sequence[Path], settings: DataConfig, problems: list[Problem]) -> tuple[Layout, list[_Row], Extremes]:
     """Parses every record, and adds those that cannot be used to `problems`."""
     splits = _splits_by_name(files)
     layout = None
@@ -92,7 +88,9 @@ def _scan(
             problems.append(Problem(location.name, "damaged", f"the record does not parse: {error}", REMEDY))
         except ShapeMismatchError as error:
             mismatches.append(error)
-            problems.append(Problem(location.name, "damaged", f"does not fit --shape {settings.shape}", REMEDY))
+            problems.append(
+                Problem(location.name, "damaged", f"does not fit --shape {settings.to_dict()['shape']}", REMEDY)
+            )
             if len(mismatches) == _MAX_SHAPE_MISMATCHES:
                 raise mismatches[0] from None
     if layout is None or not rows:
@@ -112,7 +110,7 @@ def _records(files: Sequence[Path]) -> Iterator[tuple[Path, tuple[RecordLocation
 
 
 def _parse_row(
-    location: RecordLocation, record: Record, layout: Layout, split: str | None, settings: DataSettings
+    location: RecordLocation, record: Record, layout: Layout, split: str | None, settings: DataConfig
 ) -> _Row:
     roles = keys_by_role(record, settings)
 
@@ -151,8 +149,8 @@ def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
             or (stored and ucf_group(stored[max(0, stored.find("_v_") + 1) :]))
             or (stored if shared else None)
         )
-        video_source: Original = row.file or RecordSource(row.location, layout, row.fps)
-        yield Example(id_, labels, group or None, row.split, video_source)
+        footage: Original = row.file or RecordSource(row.location, layout, row.fps)
+        yield Example(id_, labels, group or None, row.split, footage)
 
 
 def _split_number(path: Path) -> int | None:
@@ -160,7 +158,7 @@ def _split_number(path: Path) -> int | None:
     return int(found[1]) if found else None
 
 
-def _official_split(name: str, files: Sequence[Path], settings: DataSettings) -> Sequence[Path]:
+def _official_split(name: str, files: Sequence[Path], settings: DataConfig) -> Sequence[Path]:
     """Keeps one of M-PACT's numbered split folders, since each holds the same videos."""
     by_number = defaultdict(list)
     for path in files:

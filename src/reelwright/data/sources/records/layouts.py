@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.records.features import Record
 from reelwright.data.sources.records.shapes import Shape, likely_shapes, rank_shapes
 from reelwright.data.sources.records.video_source import Layout, fits_shape, flat_values, stored_shape
@@ -21,14 +21,14 @@ class ShapeMismatchError(ReelwrightError):
     """A record does not fit --shape. Either of the two may be at fault."""
 
 
-def keys_by_role(record: Record, settings: DataSettings) -> dict[str, str]:
+def keys_by_role(record: Record, settings: DataConfig) -> dict[str, str]:
     """Returns the key for each role that this record fills, such as video or label."""
     spellings = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
     found = {role: [spellings[key] for key in keys.split() if key in spellings] for role, keys in IN_RECORDS.items()}
-    return {role: keys[0] for role, keys in found.items() if keys} | settings.key_names
+    return {role: keys[0] for role, keys in found.items() if keys} | settings.keys
 
 
-def detect_layout(name: str, record: Record, settings: DataSettings) -> Layout:
+def detect_layout(name: str, record: Record, settings: DataConfig) -> Layout:
     roles = keys_by_role(record, settings)
     listing = f"Its keys are {', '.join(record.keys()) or 'none'}. Name the right ones: --keys video=KEY,label=KEY."
     if absent := [key for key in roles.values() if key not in record]:
@@ -38,10 +38,10 @@ def detect_layout(name: str, record: Record, settings: DataSettings) -> Layout:
     return _layout(name, record, roles, settings)
 
 
-def _layout(name: str, record: Record, roles: dict[str, str], settings: DataSettings) -> Layout:
+def _layout(name: str, record: Record, roles: dict[str, str], settings: DataConfig) -> Layout:
     key = roles["video"]
     head = _first_bytes(record, key)
-    shape = settings.record_shape or stored_shape(record, 3)
+    shape = settings.shape or stored_shape(record, 3)
     if key == "image/encoded" or (head.startswith(_IMAGE_MAGICS) and key != "Data"):
         return Layout("images", (key,), masks=roles.get("masks") if settings.reads_masks else None)
     if head[4:8] == b"ftyp" or head[8:12] == b"AVI " or head.startswith(b"\x1a\x45\xdf\xa3"):
@@ -51,11 +51,11 @@ def _layout(name: str, record: Record, roles: dict[str, str], settings: DataSett
         return Layout("features", (key, audio) if audio in record else (key,))
     float_bytes = _are_floats(flat_values(record, key, False), shape)
     values = flat_values(record, key, float_bytes)
-    if shape is None or (settings.record_shape and not fits_shape(len(values), shape)):
+    if shape is None or (settings.shape and not fits_shape(len(values), shape)):
         raise _shape_error(name, key, values, settings)
-    channels = 3 if settings.record_shape else _likely_channels(record, values)
+    channels = 3 if settings.shape else _likely_channels(record, values)
     bgr = key == "Data" and "Frames" in record
-    return Layout("numbers", (key,), None, bgr, settings.record_shape, channels, float_bytes)
+    return Layout("numbers", (key,), None, bgr, settings.shape, channels, float_bytes)
 
 
 def _first_bytes(record: Record, key: str) -> bytes:
@@ -74,10 +74,10 @@ def _likely_channels(record: Record, values: NDArray[Any]) -> int:
     return rank_shapes(values, shapes)[0][3] if shapes else 3
 
 
-def _shape_error(name: str, key: str, values: NDArray[Any], settings: DataSettings) -> ReelwrightError:
+def _shape_error(name: str, key: str, values: NDArray[Any], settings: DataConfig) -> ReelwrightError:
     fitting = " or ".join(",".join(map(str, shape)) for shape in likely_shapes(values))
-    cause = f"do not fit --shape {settings.shape}" if settings.record_shape else "have no stored shape"
-    return (ShapeMismatchError if settings.record_shape else ReelwrightError)(
+    cause = f"do not fit --shape {settings.to_dict()['shape']}" if settings.shape else "have no stored shape"
+    return (ShapeMismatchError if settings.shape else ReelwrightError)(
         f"{name}: the {len(values):,} values of {key!r} {cause}. Give --shape frames,height,width,channels. "
         + (f"These fit, likeliest first: {fitting}." if fitting else "No common shape fits; check --keys.")
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reelwright.config.settings import DataSettings
+from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import Example, ExampleTable, natural_order
 from reelwright.data.sources.lists.examples import root_of
 from reelwright.data.sources.lists.spans import next_starts
@@ -34,7 +34,7 @@ class _Row:
     video_id: int | None
 
 
-def read_vmz_database(path: Path, settings: DataSettings) -> ExampleTable:
+def read_vmz_database(path: Path, settings: DataConfig) -> ExampleTable:
     file = path / DATA_FILE if path.is_dir() else path
     rows = []
     problems = []
@@ -79,7 +79,7 @@ def _parse_row(key: str, data: Buffer, value: ByteRange | MalformedError) -> _Ro
     return _Row(key, video, labels, first_frame, video_id)
 
 
-def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataSettings) -> Iterator[Example]:
+def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataConfig) -> Iterator[Example]:
     root = _root(file, [row.video for row in rows[:50] if isinstance(row.video, str)], settings)
     starts = [max(0, row.first_frame or 0) for row in rows]
     ids_repeat = len({row.video_id for row in rows}) < len(rows)
@@ -100,7 +100,7 @@ def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataSettin
             yield Example(f"{id_}#{span}", row.labels, group or id_, None, Excerpt(original, span))
 
 
-def _root(file: Path, video_paths: Sequence[str], settings: DataSettings) -> str:
+def _root(file: Path, video_paths: Sequence[str], settings: DataConfig) -> str:
     """Returns the folder that holds the database, unless the videos are found inside the database's own."""
     if settings.root is not None or file.name != DATA_FILE:
         return root_of(file, settings)

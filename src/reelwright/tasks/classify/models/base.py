@@ -21,6 +21,8 @@ class Classifier(nn.Module):
     """Maps float RGB clips (B, T, C, H, W) from 0 to 1 to logits (B, classes), which `head.linear` gives."""
 
     head: Any
+    short_norm_memory = True
+    """Early in training, its BatchNorm layers forget faster."""
     causal = False
     """Whether it looks only back in time, and so implements `advance`."""
     framewise = False
@@ -31,9 +33,6 @@ class Classifier(nn.Module):
     def forward_features(self, clips: Tensor) -> Tensor:
         """Returns the head's input, which is (B, F) or (B, T, F)."""
         raise NotImplementedError
-
-    def features(self, *inputs: Tensor) -> Tensor:
-        return self.forward_features(*inputs)
 
     def stages(self) -> list[Stage]:
         """Groups all parameters but the head's into stages, from the input on."""

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from reelwright.config.settings import require_within_bounds
 from reelwright.data.loader.preprocessing import ClipShape
-from reelwright.encoders.transfer import fits, learnt_tensors, load_stored, match
+from reelwright.encoders.transfer import fits, load_stored, match
 from reelwright.encoders.weights.files import read_weights
 from reelwright.encoders.weights.stored import Stored
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -34,9 +33,7 @@ from reelwright.tasks.classify.models import (
 )
 from reelwright.tasks.classify.models.base import Classifier, Entry
 from reelwright.tasks.classify.models.framewise import LISTED_BACKBONES
-from reelwright.tasks.forecast.models.base import Shape
-from reelwright.tasks.forecast.models.catalogue import FORECASTERS
-from reelwright.tasks.segment.models.catalogue import SEGMENTERS, is_segmenter, rebuilt_segmenter
+from reelwright.tasks.listing import list_models
 
 DEFAULT_CLASSIFIER, DEFAULT_FOR_FEATURES = "motion-resnet18", "features-pool"
 
@@ -86,15 +83,16 @@ def _is_for_transformers(name: str) -> bool:
 def _built_in(name: str) -> Entry:
     if name in MODELS:
         return MODELS[name]
-    if name in FORECASTERS:
-        raise UsageError(f"{name} is a forecaster, and has no weights to download. Train it with --task forecast.")
+    listed = {model["name"]: model["task"] for model in list_models()}
+    if name in listed:
+        raise UsageError(f"{name} is not a classifier. Train it with --task {listed[name]}.")
     movinet.refuse_hub_address(name)
     for prefix, entry in _ON_TIMM.items():
         if name.startswith(prefix):
             return entry(name.removeprefix(prefix))
     if Path(name).expanduser().exists():
         raise UsageError(f"{name}: is not a transformers folder. A run or a checkpoint goes in --weights.")
-    names = [*MODELS, *transformers_video.NAMED, *FORECASTERS]
+    names = list(listed)
     close = [known for known in names if name.lower() in known][:4] or difflib.get_close_matches(name.lower(), names)
     advice = f"Did you mean {' or '.join(close)}? " if close else ""
     raise UsageError(f"There is no model {name!r}. {advice}`reelwright models` lists them.")
@@ -132,32 +130,7 @@ def published_weights(name: str, entry: Entry) -> Stored | None:
     return entry.published() if entry.published else None
 
 
-def create_model(
-    name: str = DEFAULT_CLASSIFIER,
-    *,
-    num_classes: int | None = None,
-    pretrained: bool = True,
-    weights: PathLike | None = None,
-    context: int = Shape.context,
-    horizon: int = Shape.horizon,
-    channels: int = Shape.channels,
-) -> nn.Module:
-    """A network from float clips (B, T, C, H, W), RGB from 0 to 1, to logits (B, num_classes).
-
-    `weights` is a file or folder as for `train`, and takes the place of the download.
-    A forecaster goes from (B, context, channels, H, W) to the frames that follow, and starts from random weights.
-    """
-    require_within_bounds(num_classes=num_classes, context=context, horizon=horizon, channels=channels)
-    if is_segmenter(name):
-        raise UsageError(
-            f"{name} follows objects from frame to frame. Take it from `train` or `load`, and its stream()."
-        )
-    if name in FORECASTERS:
-        if num_classes or weights:
-            raise UsageError(f"{name} is a forecaster. Give only context, horizon and channels.")
-        return FORECASTERS[name].build(Shape(context, horizon, channels))
-    if num_classes is None or Shape(context, horizon, channels) != Shape():
-        raise UsageError(f"{name} is a classifier. Give num_classes, and no context, horizon or channels.")
+def create_model(name: str, num_classes: int, pretrained: bool = True, weights: PathLike | None = None) -> nn.Module:
     entry = find_model(name, pretrained and weights is None)
     stored = None
     if weights is not None:
@@ -177,38 +150,12 @@ def given_weights(path: Path) -> Stored:
     return read_weights(path / "model.safetensors" if (path / "run.json").is_file() else path)
 
 
-def counted_models() -> list[dict[str, Any]]:
-    """What `listing.csv` must hold. This builds every model, which takes a quarter of a minute."""
+def count_models() -> list[dict[str, Any]]:
     entries = {name: find_model(name) for name in (*MODELS, *transformers_video.NAMED)}
-    return (
-        [
-            {
-                "name": name,
-                "task": "classify",
-                "parameters": sum(tensor.numel() for tensor in learnt_tensors(outline(entry)).values()),
-                "classes": entry.classes,
-                "pretrained": entry.published is not None,
-            }
-            for name, entry in entries.items()
-        ]
-        + [
-            {
-                "name": name,
-                "task": "forecast",
-                "parameters": sum(tensor.numel() for tensor in learnt_tensors(entry.build(Shape())).values()),
-                "classes": None,
-                "pretrained": False,
-            }
-            for name, entry in FORECASTERS.items()
-        ]
-        + [_counted_segmenter(name) for name in SEGMENTERS]
-    )
-
-
-def _counted_segmenter(name: str) -> dict[str, Any]:
-    with torch.device("meta"):
-        count = sum(tensor.numel() for tensor in learnt_tensors(rebuilt_segmenter(name)).values())
-    return {"name": name, "task": "segment", "parameters": count, "classes": None, "pretrained": True}
+    return [
+        {"name": name, "network": outline(entry), "classes": entry.classes, "pretrained": entry.published is not None}
+        for name, entry in entries.items()
+    ]
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class Shape:
 class Forecaster(nn.Module):
     """Maps float frames (B, context, C, H, W) to the next ones (B, horizon, C, H, W), at any height and width."""
 
+    short_norm_memory = True
+    """Early in training, its BatchNorm layers forget faster."""
     stride: ClassVar[int] = 1
     min_width: ClassVar[int] = 1
     outputs_logits: ClassVar[bool] = False

@@ -100,9 +100,6 @@ class Feelvos(Segmenter):
     def forward_features(self, frames: Tensor) -> dict[str, Tensor]:
         """Maps uint8 frames (N, 3, H, W) to named maps (N, C, h, w). With `Design.classes`, `classes` has logits."""
 
-    def maps(self, frames: Tensor) -> dict[str, Tensor]:
-        return self.forward_features(frames)
-
     @abstractmethod
     def appearances(self, encoded: FrameFeatures, labels: Tensor, objects: int, given: bool) -> list[Appearance | None]:
         """Describes each object in the labels (H, W), with None for one that they lack."""

@@ -55,10 +55,10 @@ class PackedRange:
 
     @property
     def name(self) -> str:
-        return self.pack[self.row].video_source.name
+        return self.pack[self.row].footage.name
 
     def numbers(self) -> Sequence[int]:
-        masks = self.pack[self.row].video_source.masks()
+        masks = self.pack[self.row].footage.masks()
         if masks is None or not masks.first_seen:
             return []
         # Until an object appears there is nothing to track.
@@ -70,7 +70,7 @@ class PackedRange:
         key = self.pack.path, self.pack.key(self.row)
         pairs = {number: _cache.get((key, number)) for number in numbers}
         if missing := [number for number, pair in pairs.items() if pair is None]:
-            masks = self.pack[self.row].video_source.masks()
+            masks = self.pack[self.row].footage.masks()
             assert masks is not None
             for number, picture in zip(missing, self.pack.video(self.row).frames(missing), strict=True):
                 ids = cv2.resize(masks.read(number), picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)

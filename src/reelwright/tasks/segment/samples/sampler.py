@@ -8,12 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.config.clip_settings import ClipSettings
-from reelwright.config.settings import height_and_width
 from reelwright.data.loader.augmentation import Augmentation
-from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.errors import ReelwrightError
 from reelwright.media.masks import VOID, Ids
 from reelwright.media.picture import Pixels
+from reelwright.tasks.segment.config import SampleConfig
 from reelwright.tasks.segment.models.zoom import MAX_ZOOM, bounding_box, box_margin, full_frame_scale
 from reelwright.tasks.segment.samples import pasting
 from reelwright.tasks.segment.samples.annotated import AnnotatedVideo, Pair
@@ -35,7 +34,7 @@ _OFF_CENTRE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """The defaults are FEELVOS's. What is not explained here is a field of `ClipSettings`."""
+    """The defaults are FEELVOS's. What is not explained here is a field of `SampleConfig`."""
 
     frames: int = 3
     strides: tuple[int, ...] = (1,)
@@ -56,26 +55,20 @@ class Sampling:
     """If any, these ids keep their places, whatever the reference holds."""
     seed: int = 0
 
-    def changed_by(self, settings: ClipSettings, usual_size: Sequence[int]) -> Self:
-        if settings.frames is not None and settings.frames < 3:
-            raise UsageError(
-                f"--frames is {settings.frames}. Give 3 or more: a reference, and two that follow each other."
-            )
-        if settings.reverse == "classes":
-            raise UsageError("--reverse classes is for a classifier. Give --reverse clips.")
+    def changed_by(self, settings: SampleConfig, seed: int, usual_size: Sequence[int]) -> Self:
         given: dict[str, Any] = {
-            name: getattr(settings, name)
-            for name in ("frames", "flip", "jitter", "damage", "synthetic", "paste", "seed")
+            name: getattr(settings, name) for name in ("frames", "flip", "jitter", "damage", "synthetic", "paste")
         } | {
             "strides": settings.stride and (settings.stride,),
-            "short_side": settings.size and min(height_and_width(settings.size)),
-            "scale": settings.scales,
+            "short_side": settings.size and min(settings.size),
+            "scale": settings.scale and (*settings.scale[:2], sum(settings.scale[2:])),
+            "seed": seed,
             "reverse": settings.reverse and True,
         }
         changed = replace(self, **{name: value for name, value in given.items() if value is not None})
         if settings.crop is None:
             return changed.fitted_to(usual_size)
-        return replace(changed, crop=None if settings.crop == "0" else height_and_width(settings.crop))
+        return replace(changed, crop=settings.crop or None)
 
     def fitted_to(self, size: Sequence[int]) -> Self:
         """Shrinks the crop, so that frames of this size are padded no more than they need."""

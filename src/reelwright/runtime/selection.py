@@ -1,40 +1,17 @@
 """Which videos of some data a model is scored on, for any task."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
 
-from reelwright.data.sources.dataset import SPLIT_NAMES, Dataset
-from reelwright.engine.leaks import Item, LeakFilter, official_benchmark
-from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import count_text, say, warn
+from reelwright.data.sources.dataset import Dataset
+from reelwright.data.splits.split import named_split
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import count_text, warn
 from reelwright.media.fingerprint import Fingerprint
+from reelwright.runtime.leaks import Item, LeakFilter, official_benchmark
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.seen_footage import SeenFootage
-from reelwright.tasks.classify.data import rows_of
-
-
-def split_name(split: str | None) -> str | None:
-    if split not in (None, "all", *SPLIT_NAMES):
-        raise UsageError(f"--split is {split!r}. Give train, val, test or all.")
-    return SPLIT_NAMES.get(split or "", split)
-
-
-def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None]:
-    """That split of data that names its splits. Other data comes back whole, with the split that is yet to take."""
-    if not (named := set(source.column("split")) - {None}):
-        return source, None if split == "all" else split
-    if split == "val" and "val" not in named and "train" in named:  # the run held some of these out
-        return source.select(rows_of(source, None, "train")), split
-    if split is None:
-        split = next((name for name in ("test", "val") if name in named), "all")
-        if split != "all":
-            say(f"Scoring the {split} split. --split chooses another.")
-    if split == "all":
-        return source, None
-    if not (rows := rows_of(source, split)):
-        raise ReelwrightError(f"{source.name}: has no videos in the {split} split. Give another --split, or all.")
-    return source.select(rows), None
 
 
 def history_for_scoring(run: RunFolder | None, split: str | None) -> SeenFootage:
@@ -65,16 +42,27 @@ def require_unseen(name: str, screening: LeakFilter[Item]) -> None:
 
 @dataclass(frozen=True)
 class Selection:
-    data: Dataset
-    """The part of the data that has to be read."""
-    run_split: str | None
-    """Where the data does not name the wanted split, it is the one that the run made."""
-    keeps_seen: bool
+    source: Dataset
+    split: str | None
     history: SeenFootage
 
-    @classmethod
-    def of(cls, source: Dataset, split: str | None, history: SeenFootage) -> Self:
-        return cls(*named_split(source, split), split in ("all", "train"), history)
+    @functools.cached_property
+    def _named(self) -> tuple[Dataset, str | None]:
+        return named_split(self.source, self.split)
+
+    @property
+    def data(self) -> Dataset:
+        """The part of the data that has to be read."""
+        return self._named[0]
+
+    @property
+    def run_split(self) -> str | None:
+        """The wanted split, if the data does not name it, so that it is the one that the run made."""
+        return self._named[1]
+
+    @property
+    def keeps_seen(self) -> bool:
+        return self.split in ("all", "train")
 
     def part_of(self, whole: Fingerprint) -> Fingerprint | None:
         """What is wanted of this example. Of a recording that the run split by time, that is the held-out end."""

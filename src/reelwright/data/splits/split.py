@@ -1,0 +1,105 @@
+"""A split of data into training and validation sides, and which of a data set's own splits a run uses."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from reelwright.data.packs.reader import Pack
+from reelwright.data.sources.dataset import SPLIT_NAMES, Dataset
+from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.progress import count_text, say
+
+Side = TypeVar("Side")
+Other = TypeVar("Other")
+
+AS_GIVEN = "as it was given"
+
+
+class Fold(NamedTuple, Generic[Side]):
+    train: Side
+    val: Side
+
+
+@dataclass(frozen=True)
+class Split(Generic[Side]):
+    folds: list[Fold[Side]]
+    method: str
+    """How it was made, in words that follow "The data was split"."""
+    caution: str | None = None
+    by_order: bool = False
+    """Groups had to be parted, which `method` explains."""
+    left_out: int = 0
+    """The most rows that a fold has on neither side."""
+
+    def map(self, convert: Callable[[Side], Other]) -> "Split[Other]":
+        folds = [Fold(convert(train), convert(val)) for train, val in self.folds]
+        return Split(folds, self.method, self.caution, self.by_order, self.left_out)
+
+    def warning(self, noun: str) -> str | None:
+        """Return what must stand beside a score from this split."""
+        if not self.by_order:
+            return self.caution
+        text = f"The data was split {self.method}."
+        if self.left_out:
+            count = ("up to " if len(self.folds) > 1 else "") + count_text(self.left_out, noun)
+            text += f" The gap and the copies of validation {noun}s keep {count} out of training."
+        return text
+
+
+def rows_of(data: Dataset, *splits: str | None) -> list[int]:
+    """Return the rows that the data itself puts in one of these splits."""
+    return [row for row, split in enumerate(data.column("split")) if split in splits]
+
+
+def assign_rows(splits: Sequence[str | None], noun: str, has_val: bool, folds: int | None) -> Fold[list[int]]:
+    """Return the rows to train on or to split further, and those that the data itself holds out. Say what is unused.
+
+    `has_val` tells whether other validation data was given.
+    """
+    train = [row for row, split in enumerate(splits) if split in (None, "train")]
+    val = [row for row, split in enumerate(splits) if split == "val"]
+    if tests := splits.count("test"):
+        say(f"The test split, {count_text(tests, noun)}, is left for `reelwright eval`.")
+    if 0 < (unnamed := splits.count(None)) < len(splits):
+        say(f"{count_text(unnamed, noun)} with no split will count as training data.")
+    if val and has_val:
+        say("--val is used in place of the data's own val split.")
+        return Fold(train, [])
+    if val and folds:
+        say("The folds are made from the train and val splits together.")
+        return Fold(train + val, [])
+    return Fold(train, val)
+
+
+def split_name(split: str | None) -> str | None:
+    if split not in (None, "all", *SPLIT_NAMES):
+        raise UsageError(f"--split is {split!r}. Give train, val, test or all.")
+    return SPLIT_NAMES.get(split or "", split)
+
+
+def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None]:
+    """That split of data that names its splits. Other data comes back whole, with the split that is yet to take."""
+    if not (named := set(source.column("split")) - {None}):
+        return source, None if split == "all" else split
+    if split == "val" and "val" not in named and "train" in named:  # the run held some of these out
+        return source.select(rows_of(source, None, "train")), split
+    if split is None:
+        split = next((name for name in ("test", "val") if name in named), "all")
+        if split != "all":
+            say(f"Scoring the {split} split. --split chooses another.")
+    if split == "all":
+        return source, None
+    if not (rows := rows_of(source, split)):
+        raise ReelwrightError(f"{source.name}: has no videos in the {split} split. Give another --split, or all.")
+    return source.select(rows), None
+
+
+def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
+    """Return these rows without those that are listed again, which would count twice in a score."""
+    sources, labels = pack.column("source"), pack.column("labels")
+    first: dict[tuple[str, ...], int] = {}
+    for row in rows:
+        first.setdefault((sources[row], *labels[row]), row)
+    if len(first) < len(rows):
+        say(f"{pack.name}: {count_text(len(rows) - len(first), 'repeated row')} will count once.")
+    return list(first.values())

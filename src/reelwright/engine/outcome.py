@@ -1,0 +1,150 @@
+"""What a finished run leaves: its scores, predictions.csv and the report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from reelwright.data.checks.findings import by_kind
+from reelwright.engine.evaluator import Evaluation, Evaluator
+from reelwright.engine.job import Outcome, TrainingJob
+from reelwright.engine.partition import FINAL
+from reelwright.io.errors import Problem
+from reelwright.io.files import write_text
+from reelwright.io.progress import count_text, duration_text
+from reelwright.runtime.plots import curves
+from reelwright.runtime.report import report_page
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.run_record import RunRecord
+
+Job = TrainingJob[Any, Any, Any]
+
+_SELECTED_SCORE = "This score was selected: early stopping chose the weights by the same videos, so it flatters."
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """A finished run."""
+
+    path: Path
+    record: RunRecord
+    scores_text: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `reelwright train --json` prints."""
+        names = {
+            "task",
+            "steps",
+            "videos",
+            "metrics",
+            "split",
+            "cautions",
+            "skipped",
+            "left_out",
+            "trained_on",
+            "official",
+        }
+        paths = {"run": str(self.path), "report": str(self.path / "report.html")}
+        return paths | self.record.model_dump(mode="json", include=names)
+
+    def text(self) -> str:
+        """Return what `reelwright train` prints."""
+        record = self.record
+        videos = count_text(record.videos, record.noun if record.trained_on else f"held-out {record.noun}")
+        heading = f"Scores on {videos}:" if record.videos else "No held-out video could be scored."
+        paths = f"Model: {self.path}\nReport: {self.path / 'report.html'}"
+        return "\n".join(filter(None, [heading, self.scores_text, *record.cautions, paths]))
+
+
+def write_outcome(
+    folder: RunFolder, job: Job, record: RunRecord, scored: Mapping[str, Mapping[str, Tensor]]
+) -> TrainResult:
+    """Finish the run from what each fit scored. It counts as finished only at the very end."""
+    validated = {fit: tensors for fit, tensors in scored.items() if tensors}
+    results: dict[Any, Any] = {}
+    for fit, tensors in validated.items():
+        results |= dict(zip(job.scored_items(fit), job.scorer.from_tensors(tensors), strict=True))
+    evaluator = Evaluator(record.task, job.scorer, job.partition.leaks)
+    evaluation = evaluator.summarise(results)
+    scores = {
+        name: getattr(evaluation, name) for name in ("videos", "noun", "metrics", "official", "left_out", "trained_on")
+    }
+    split = job.partition.split.method
+    record = record.model_copy(update=scores | {"split": split, "cautions": _cautions(job, record, evaluation)})
+    evaluator.write_table(results, folder.predictions)
+
+    outcome = Outcome(record, evaluator.counted(results), next(iter(validated.values()), {}), curves(folder.records()))
+    title = folder.path.absolute().name
+    page = report_page(
+        title,
+        _protocol(job, evaluation),
+        record,
+        job.partition.findings,
+        job.report_sections(outcome),
+        _facts(job, record),
+    )
+    write_text(folder.report, page)
+    record.finished = True
+    folder.write(record)
+    folder.clear_checkpoints()
+    return TrainResult(folder.path, record, evaluation.scores_text)
+
+
+def leakage_warnings(findings: list[Problem]) -> list[str]:
+    """Return the findings that must stand beside a score, as leaving videos out cannot mend them."""
+    titles = {"shared-scene": "Shared scene", "shortcut": "Shortcut"}
+    cautions = []
+    for first, *others in by_kind(problem for problem in findings if problem.code in titles):
+        more = f", and {len(others):,} more like it" if others else ""
+        cautions.append(f"{titles[first.code]}: {first.message}{more}. So the score may flatter.")
+    return cautions
+
+
+def _cautions(job: Job, record: RunRecord, evaluation: Evaluation) -> list[str]:
+    split = job.partition.split
+    cautions = [*evaluation.cautions, *leakage_warnings(job.partition.findings)]
+    if warning := split.warning(evaluation.noun):
+        cautions.append(f"{warning} --val DATA makes the split yours." if split.left_out else warning)
+    cautions += job.cautions()
+    if job.config.early_stop and evaluation.videos:
+        cautions.append(_SELECTED_SCORE)
+    if record.skipped:
+        skipped = count_text(len(record.skipped), evaluation.noun)
+        cautions.append(f"Left out as missing, unreadable or damaged: {skipped}.")
+    return list(dict.fromkeys(cautions))
+
+
+def _protocol(job: Job, evaluation: Evaluation) -> str:
+    split = job.partition.split
+    if not evaluation.videos:
+        return "No held-out video could be scored, so this run has no score."
+    sentences = [f"Scored on {count_text(evaluation.videos, evaluation.noun)}, {evaluation.protocol}."]
+    if len(split.folds) > 1:
+        sentences.append(f"Each was scored by the one of {len(split.folds)} folds that did not train on it.")
+    if not split.by_order:  # which a caution explains
+        sentences.append(f"The data was split {split.method}.")
+    return " ".join(sentences)
+
+
+def _facts(job: Job, record: RunRecord) -> dict[str, str]:
+    seconds = sum(fit.seconds for fit in record.fits.values())
+    waiting = sum(fit.waiting_seconds for fit in record.fits.values())
+    optimisation = job.optimisation
+    head = record.head_lr or optimisation.lr
+    rate = f"{head if record.plan.frozen else optimisation.lr:g}"
+    if rate != f"{head:g}":
+        rate += f" ({head:g} for the head)"
+    samples = count_text(record.plan.batch_size * optimisation.accumulate, job.sample_noun)
+    trained = count_text(len(job.partition.fits[FINAL].train), record.noun)
+    return {
+        "Data": record.data,
+        "Model": f"{record.model} from {job.origin}" if record.model else "your own module",
+        **job.facts(record),
+        "Training": f"{count_text(record.steps, 'step')} of {samples}, from {trained}",
+        "Optimiser": f"{optimisation.optimizer} at a peak rate of {rate}, on a {optimisation.schedule} schedule",
+        "Time in steps": f"{duration_text(seconds)}, {waiting / max(seconds, 1e-9):.0%} of it waiting for data",
+        "Hardware": record.hardware,
+        "Seed": str(job.config.seed),
+    }

@@ -1,0 +1,147 @@
+"""Which videos each fit of a run trains on and is scored on, once leaks are taken out."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from reelwright.config.training import TrainConfig
+from reelwright.data.checks.overlap import find_overlaps, range_fingerprints
+from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.recordings import FrameRange, Recording
+from reelwright.data.sources.dataset import Dataset
+from reelwright.data.splits.recordings import by_video
+from reelwright.data.splits.split import AS_GIVEN, Fold, Split
+from reelwright.engine.init_weights import inherited_footage
+from reelwright.io.errors import Problem, ReelwrightError
+from reelwright.media.fingerprint import Fingerprint
+from reelwright.runtime.leaks import Item, LeakFilter, official_benchmark
+from reelwright.runtime.seen_footage import SeenFootage
+
+Side = TypeVar("Side", bound=Iterable[object])
+
+FINAL = "final"
+"""The name of the fit that gives the model which is kept."""
+_MOST_DRAWS = 50
+
+
+@dataclass(frozen=True)
+class Partition(Generic[Item]):
+    split: Split[list[Item]]
+    fits: dict[str, Fold[list[Item]]]
+    """The fits by name, in their order. Their validation videos are those that the model must be run on."""
+    leaks: LeakFilter[Item]
+    """Tells which of the validation videos count in the score."""
+    seen: SeenFootage
+    findings: list[Problem]
+    """The warnings about the data, and as errors the videos that were skipped."""
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        split: Split[list[Item]],
+        everything: list[Item],
+        fingerprints: Fold[Mapping[Item, Fingerprint]],
+        inherited: Sequence[Fingerprint],
+        given: Dataset | None,
+        findings: list[Problem],
+    ) -> "Partition[Item]":
+        """Take the validation videos out of the score that show footage which the model is trained on.
+
+        After several folds, the last fit trains on `everything`. `inherited` is what the first weights were trained
+        on, and `given` is the validation data if the user chose it.
+        """
+        fits = {FINAL: split.folds[0]}
+        if len(split.folds) > 1:
+            fits = {f"fold {number}": fold for number, fold in enumerate(split.folds, 1)}
+            fits[FINAL] = Fold(everything, [])
+
+        def trained_in(fold: Fold[list[Item]]) -> list[Fingerprint]:
+            return [fingerprints.train[item] for item in fold.train if item in fingerprints.train]
+
+        held = {item: fingerprints.val[item] for fold in split.folds for item in fold.val}
+        copies = LeakFilter.joined(
+            [LeakFilter.of({item: held[item] for item in fold.val}, trained_in(fold)) for fold in split.folds]
+        )
+        leaks = _with_inherited(
+            name, copies, LeakFilter.of(held, inherited, ", which the --weights were trained on"), given
+        )
+        seen = SeenFootage.of(trained_in(fits[FINAL]), [held[item] for item in fits[FINAL].val], inherited)
+        fits = {fit: Fold(fold.train, list(filter(leaks.is_run, fold.val))) for fit, fold in fits.items()}
+        return cls(split, fits, leaks, seen, findings)
+
+    def counted(self, items: Iterable[Item]) -> list[Item]:
+        return list(filter(self.leaks.counts, items))
+
+
+def _with_inherited(
+    name: str, copies: LeakFilter[Item], inherited: LeakFilter[Item], given: Dataset | None
+) -> LeakFilter[Item]:
+    """Join the leaks from the training data to those from the first weights, and stop if nothing is left."""
+    leaks = LeakFilter(copies.items, {**inherited.seen, **copies.seen}, noun=inherited.noun)
+    if given is not None:  # a split of our own says by itself where it had to part a group
+        leaks = replace(leaks, known_groups=copies.known_groups, benchmark=official_benchmark(given))
+    if leaks.counted or not leaks.items:
+        return leaks
+    if given is None and not inherited.seen:  # the data repeats one piece of footage, so no split could do better
+        return replace(leaks, keeps_seen=True)
+    remedy = "Give --val DATA with videos that the model has not seen"
+    if given is not None and not inherited.seen:
+        remedy = "Give other validation videos, or none, so that a part of the training data is held out"
+    raise ReelwrightError(
+        f"{name}: no validation video is left to score, as each shows footage that the model is trained on: "
+        f"{leaks.example()}. {remedy}."
+    )
+
+
+def draw_unseen(
+    draw: Callable[[int], Split[Side]],
+    seed: int,
+    fingerprints: Mapping[Item, Fingerprint],
+    inherited: Sequence[Fingerprint],
+) -> Split[Side]:
+    """Draw splits with rising seeds, until one holds out something that the first weights were not trained on.
+
+    Whole splits are drawn again, so that each keeps its groups and classes. If none will do, the first is returned.
+    """
+    seen = find_overlaps(list(fingerprints.values()), inherited)
+    unseen = {item for place, item in enumerate(fingerprints) if place not in seen}
+    for attempt in range(_MOST_DRAWS if unseen else 0):
+        split = draw(seed + attempt)
+        if len(split.folds) > 1 or not unseen.isdisjoint(split.folds[0].val):
+            return split
+    return draw(seed)
+
+
+def partition_recordings(
+    name: str,
+    recordings: Fold[Sequence[Recording]],
+    config: TrainConfig,
+    findings: list[Problem],
+    survey: Survey | None = None,
+    given: Dataset | None = None,
+    split: Split[list[FrameRange]] | None = None,
+    train_only: Sequence[Recording] = (),
+) -> Partition[FrameRange]:
+    """Partition recordings that have no classes to stratify by.
+
+    `recordings` are those to train on, and those of the `given` validation data. With none of the latter, the former
+    are split by video, unless the task brings its own `split`. `train_only` are added to every fit.
+    """
+    pool, held, extra = (list(map(FrameRange.whole, side)) for side in (*recordings, train_only))
+    inherited = inherited_footage(config.weights)
+    ranges = [one for fold in (split.folds if split else ()) for side in fold for one in side]
+    fingerprints = range_fingerprints([*pool, *held, *extra, *ranges])
+    if held:
+        split = Split([Fold(pool, held)], AS_GIVEN)
+    elif split is None:
+        split = draw_unseen(
+            lambda seed: by_video(recordings.train, survey, config.folds, seed),
+            config.seed,
+            {one: fingerprints[one] for one in pool},
+            inherited,
+        )
+    validated = dict.fromkeys(FrameRange.whole(one.recording) for fold in split.folds for one in fold.val)
+    split = replace(split, folds=[Fold(fold.train + extra, fold.val) for fold in split.folds])
+    both = Fold[Mapping[FrameRange, Fingerprint]](fingerprints, fingerprints)
+    return Partition.of(name, split, [*validated, *extra], both, inherited, given if held else None, findings)

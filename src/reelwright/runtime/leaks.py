@@ -1,0 +1,100 @@
+"""Which videos count in a score, for any task, in training and in `eval`: those that were not trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
+
+from reelwright.data.checks.overlap import find_overlaps
+from reelwright.data.sources.dataset import Dataset
+from reelwright.io.errors import Problem
+from reelwright.io.nouns import noun_for
+from reelwright.io.progress import count_text
+from reelwright.media.fingerprint import Fingerprint
+
+Item = TypeVar("Item")
+"""How a task names a video: a row, or a range of frames."""
+
+_REMEDY = "Score footage that the model was not trained on."
+
+
+@dataclass(frozen=True)
+class LeakFilter(Generic[Item]):
+    items: Sequence[Item]
+    seen: Mapping[Item, Problem] = field(default_factory=dict)
+    """Those that show footage that was trained on."""
+    known_groups: Mapping[Item, str] = field(default_factory=dict)
+    """The others that share a group with training videos."""
+    benchmark: str | None = None
+    """If the items are an official split, its published score is given too."""
+    keeps_seen: bool = False
+    notes: Sequence[str] = ()
+    noun: str = "video"
+    """What the items are called in messages."""
+
+    @classmethod
+    def of(cls, held: Mapping[Item, Fingerprint], trained: Sequence[Fingerprint], whose: str = "") -> Self:
+        """`whose` follows the name of a trained video in a message."""
+        items, fingerprints = list(held), list(held.values())
+        causes = {
+            place: "is a training video" + whose
+            if overlap.known.name == fingerprints[place].name
+            else f"{overlap.relation} {overlap.known.name}{whose}"
+            for place, overlap in find_overlaps(fingerprints, trained).items()
+        }
+        for place, fingerprint in enumerate(fingerprints):
+            if fingerprint.encoder_trained_on:
+                causes.setdefault(place, "has features from a model that was trained on it")
+        seen = {
+            items[place]: Problem(fingerprints[place].name, "trained-on", cause, _REMEDY, "warning")
+            for place, cause in sorted(causes.items())
+        }
+        groups = {fingerprint.group for fingerprint in trained}
+        known_groups = {item: one.group for item, one in held.items() if one.group and one.group in groups}
+        return cls(items, seen, known_groups, noun=noun_for(one.name for one in fingerprints))
+
+    @classmethod
+    def joined(cls, folds: Sequence[Self]) -> Self:
+        return cls(
+            [item for fold in folds for item in fold.items],
+            {item: problem for fold in folds for item, problem in fold.seen.items()},
+            {item: group for fold in folds for item, group in fold.known_groups.items()},
+        )
+
+    @property
+    def counted(self) -> list[Item]:
+        return [item for item in self.items if self.counts(item)]
+
+    def counts(self, item: Item) -> bool:
+        return self.keeps_seen or item not in self.seen
+
+    def is_run(self, item: Item) -> bool:
+        """Whether the model must be run on it, for either score."""
+        return self.benchmark is not None or self.counts(item)
+
+    @property
+    def left_out(self) -> tuple[Problem, ...]:
+        return () if self.keeps_seen else tuple(self.seen.values())
+
+    @property
+    def trained_on(self) -> int:
+        """How many of those that count were trained on."""
+        return len(self.seen) if self.keeps_seen else 0
+
+    def example(self) -> str:
+        first, *others = self.seen.values()
+        return f"{first.path} {first.message}" + (f", and {len(others):,} more like it" if others else "")
+
+    def leak_note(self) -> str | None:
+        if not self.seen:
+            return None
+        share = f"{len(self.seen):,} of {count_text(len(self.items), self.noun)}"
+        if self.keeps_seen:
+            return f"This is not a held-out score: the model was trained on the footage of {share} ({self.example()})."
+        return f"Left out of the score, as the model is trained on their footage: {share}. Leak: {self.example()}."
+
+
+def official_benchmark(held: Dataset) -> str | None:
+    """The benchmark of which these videos are the official validation or test split."""
+    if held.provenance.benchmark and set(held.column("split")) in ({"val"}, {"test"}, {None}):
+        return held.provenance.benchmark
+    return None

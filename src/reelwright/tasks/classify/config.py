@@ -1,0 +1,157 @@
+"""A classifier's options."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from annotated_types import Interval
+from pydantic import model_validator
+
+from reelwright.config.base import Config, Rule, Rules
+from reelwright.config.clips import AugmentConfig, ClipConfig
+from reelwright.config.commands import EvalConfig, ExportConfig, PredictConfig, PreviewConfig
+from reelwright.config.training import TrainConfig
+from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Share
+from reelwright.io.errors import UsageError
+
+Per = Literal["video", "clip", "frame"]
+
+
+class ClassifierOptions(Config):
+    title = "The classifier"
+    rules: ClassVar[Rules] = (
+        Rule("balance", "With --multi-label the classes are never balanced", lambda values: values.multi_label),
+        Rule("drop_path", "With --freeze-backbone the backbone does not learn", lambda values: values.freeze_backbone),
+        Rule(
+            "label_smoothing balance", "Your own loss takes the place of cross-entropy", lambda values: values.own_loss
+        ),
+    )
+
+    multi_label: bool = False
+    """Score each class by itself, and admit videos with no label. It is implied by a video with several."""
+    label_smoothing: Fraction = 0.1
+    """The share of each target that is spread over all classes."""
+    balance: bool = True
+    """Weigh the loss so that each class counts the same. Not with several labels a video."""
+    head_lr: LearningRate | None = None
+    """The head's own peak rate. Else it is --lr, but 60 times that in motion-*; with neither flag, the family's."""
+    dropout: Fraction | None = None
+    """The rate of the model's dropout layers."""
+    drop_path: Fraction | None = None
+    """Stochastic depth: the last layer's rate, for MoViNet."""
+    freeze_backbone: bool | None = None
+    """Train only the head, on features that are computed once. By default this follows from the data and the budget."""
+    freeze_stages: Annotated[int, Interval(ge=0, le=256)] | None = None
+    """Freeze this many first stages of the backbone. By default the family's number, if they were loaded."""
+    unroll: Frames | None = None
+    """Learn from long clips this many frames at a time, carrying the state over: LSTMs and movinet-*-stream."""
+
+    @model_validator(mode="after")
+    def _check_freezing(self) -> Self:
+        if self.freeze_backbone and self.freeze_stages is not None:
+            raise UsageError("Give only one of --freeze-backbone and --freeze-stages.")
+        if self.freeze_backbone and self.unroll:
+            raise UsageError("--freeze-backbone learns from features, which need little memory. Leave out --unroll.")
+        return self
+
+
+class ClassifyTrainConfig(ClassifierOptions, AugmentConfig, ClipConfig, TrainConfig):
+    pass
+
+
+class ClassifyPreviewConfig(AugmentConfig, ClipConfig, PreviewConfig):
+    rules: ClassVar[Rules] = (Rule("clips overlap offset pool", "show draws one clip of each video, and scores none"),)
+
+    @model_validator(mode="after")
+    def _check_reverse(self) -> Self:
+        if self.reverse == "classes":
+            raise UsageError(
+                "--reverse classes adds videos only in training. To see clips backwards, give --reverse clips."
+            )
+        return self
+
+
+class TimelineOptions(Config):
+    title = "Labels over time"
+    common = "timeline"
+    rules: ClassVar[Rules] = (
+        Rule("threshold every scores draw duration", "There is no --timeline", lambda values: not values.timeline),
+        Rule(
+            "clips overlap offset segments loop",
+            "A timeline slides one clip along the video, by --every",
+            lambda values: values.timeline,
+        ),
+    )
+
+    timeline: bool = False
+    """Give events with a start and an end: on stdout as JSON Lines, or in --out (.jsonl, .csv or a folder)."""
+    threshold: Share = 0.5
+    """An event lasts while its class is at least this probable."""
+    every: Fps | None = None
+    """Seconds between predictions. By default half a clip."""
+    scores: Location | None = None
+    """Also write every prediction's probabilities to this .csv or .jsonl."""
+    draw: Location | None = None
+    """Write the video with its labels to this .mp4, or for several videos into this folder."""
+    duration: Annotated[float, Interval(ge=1e-6, le=10**9)] | None = None
+    """Stop after this many seconds of video. Otherwise Ctrl-C ends a camera or a stream."""
+
+
+class ClassifyPredictConfig(ClipConfig, TimelineOptions, PredictConfig):
+    @property
+    def other_outputs(self) -> bool:
+        return bool(self.scores or self.draw)
+
+
+class ClassifyEvalConfig(ClipConfig, EvalConfig):
+    rules: ClassVar[Rules] = (
+        Rule(
+            "pool",
+            "The SVM's features are pooled by their mean",
+            lambda values: values.method == "svm" and values.pool != "mean",
+        ),
+    )
+
+    method: Literal["head", "svm"] = "head"
+    """svm fits a linear SVM on the training videos' features, in place of the model's own head."""
+    layer: str | None = None
+    """The layer that the SVM's features come from. By default, what goes into the head."""
+
+    @model_validator(mode="after")
+    def _check_method(self) -> Self:
+        if self.layer and self.method == "head":
+            raise UsageError("Only --method svm takes a --layer.")
+        if self.method == "svm" and self.devices not in (None, 1):
+            raise UsageError("The SVM is fitted in one process. Leave out --devices.")
+        return self
+
+
+class FeaturesConfig(ClipConfig, PredictConfig):
+    common = "layer per split"
+    rules: ClassVar[Rules] = (
+        Rule("pool", "Features are pooled by their mean", lambda values: values.pool != "mean"),
+        Rule(
+            "frames clips overlap offset segments loop",
+            "--per frame takes each sampled frame by itself",
+            lambda values: values.per == "frame",
+        ),
+        Rule(
+            "segments",
+            "Without --clips, the clips of --per clip follow one another",
+            lambda values: values.per == "clip" and not values.clips,
+        ),
+    )
+
+    layer: str | None = None
+    """The layer that features come from. By default, what goes into the head."""
+    per: Per = "video"
+    """Give a vector for each video, for each consecutive clip, or for each sampled frame."""
+    split: str | None = None
+    """train, val or test. By default, all the videos."""
+
+
+class ClassifyExportConfig(ExportConfig):
+    rules: ClassVar[Rules] = (
+        Rule("forget", "--forget is for the one-frame step of --stateful", lambda values: not values.stateful),
+    )
+
+    forget: bool | None = None
+    """With --stateful, a causal model answers for about the last clip. --no-forget: for all that it has seen."""

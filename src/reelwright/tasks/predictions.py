@@ -1,0 +1,72 @@
+"""What `predict` gives for any task: a result for each input, and the faults of the others."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
+
+import av
+
+from reelwright.data.checks.findings import tell
+from reelwright.io.errors import BadVideosError, Problem, VideoError
+from reelwright.io.tables import format_table
+from reelwright.media.container import unreadable
+
+Echo = Callable[[str], None]
+"""Takes a line of text as soon as it is known."""
+
+
+class Result(Protocol):
+    def to_dict(self) -> dict[str, Any]:
+        """Return the entry of `predict --json`."""
+
+    def cells(self) -> list[str]:
+        """Return the row that `predict` prints."""
+
+
+@dataclass
+class Predictions:
+    results: list[Any] = field(default_factory=list)
+    """A `Result` for each video."""
+    problems: list[Problem] = field(default_factory=list)
+    single: bool = False
+    """The input is itself one video, and does not just hold one."""
+    skip_bad: bool = False
+    unfinished: int = 0
+    """How many of the results are of a video that then failed."""
+    interrupted: bool = False
+    """Ctrl-C ended the work, and the results are those up to then."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `reelwright predict --json` prints."""
+        return {
+            "predictions": [result.to_dict() for result in self.results],
+            "skipped": list(map(asdict, self.problems)),
+        }
+
+    def text(self) -> str:
+        """Return what `reelwright predict` prints."""
+        return format_table([cells for result in self.results if (cells := result.cells())])
+
+    def raise_for_problems(self) -> None:
+        """Raise for the bad videos. With `skip_bad` they are only named, if any other was predicted."""
+        if self.interrupted:
+            raise KeyboardInterrupt
+        done = len(self.results) - self.unfinished
+        if self.problems and not (self.skip_bad and done):
+            advice = "Mend or remove them, or give --skip-bad." if done else "Nothing was predicted."
+            if self.unfinished:
+                advice = "Whatever came before a fault has been reported."
+            raise BadVideosError(self.problems, done + len(self.problems), advice)
+        tell(self.problems)
+
+
+@contextmanager
+def collect_problems(name: str, problems: list[Problem]) -> Iterator[None]:
+    """Add a video's fault to the list and go on, so that one bad video does not cost the others."""
+    try:
+        yield
+    except VideoError as error:
+        problems.append(error.problem)
+    except av.FFmpegError as error:
+        problems.append(unreadable(name, f"its frames cannot be converted ({error.strerror})").problem)

@@ -1,0 +1,57 @@
+"""What the streams of all tasks share: taking frames as they come, and at the model's rate."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reelwright.data.loader.sampling import Sampling
+from reelwright.io.errors import UsageError
+from reelwright.media.pictures import as_rgb
+from reelwright.media.value_range import ValueRange
+
+STREAM_NAME = "<stream>"
+
+
+class FramePicker:
+    """Which of the frames that come are the model's, by the rule of `Sampling`."""
+
+    def __init__(self, pace: Sampling, fps: float | None) -> None:
+        """With no `fps`, frames are counted and not timed."""
+        self._rate, self._fps = pace.fps if fps else None, fps or 1.0
+        self._stride, self._offered, self._picked = pace.stride or 1, 0, 0
+
+    def step_seconds(self, fps: float) -> float:
+        return 1 / self._rate if self._rate else self._stride / fps
+
+    def copies(self, seconds: float) -> int:
+        """More than one where frames come more slowly than the model takes them."""
+        due = (
+            math.floor((seconds + 0.5 / self._fps + 1e-6) * self._rate if self._rate else self._offered / self._stride)
+            + 1
+        )
+        copies, self._picked, self._offered = due - self._picked, due, self._offered + 1
+        return copies
+
+
+def as_frames(given: Any, value_range: ValueRange | None) -> NDArray[np.uint8]:
+    """Return one frame or several as uint8 RGB (T, H, W, 3). `value_range` is that of the training data."""
+    values = np.asarray(given.cpu() if isinstance(given, Tensor) else given)
+    frames = values[..., None] if values.ndim == 2 else values
+    frames = frames[None] if frames.ndim == 3 else frames
+    if frames.ndim == 4 and frames.shape[1] in (1, 3) and frames.shape[3] > 4:  # as ClipDataset gives them
+        frames = np.moveaxis(frames, 1, 3)
+    are_pictures = frames.dtype.kind in "uif" and frames.ndim == 4 and frames.shape[3] in (1, 3) and frames.size
+    if are_pictures and value_range:
+        frames = _scale_to_bytes(frames, *value_range)
+    if not are_pictures or frames.dtype != np.uint8:
+        raise UsageError(f"The frame is {values.dtype} of shape {values.shape}. Give uint8 RGB as (height, width, 3).")
+    return np.broadcast_to(frames, (*frames.shape[:3], 3))
+
+
+def _scale_to_bytes(frames: NDArray[Any], low: float, high: float) -> NDArray[Any]:
+    if frames.dtype == np.uint8 and not 0 <= low <= frames.max() <= high <= 255:  # as for an array that is predicted
+        return frames
+    return np.stack([as_rgb(frame, (low, high), STREAM_NAME) for frame in frames])
