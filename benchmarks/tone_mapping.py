@@ -6,7 +6,7 @@ import av
 import numpy as np
 
 from reelwright.config.data import PackSettings
-from reelwright.media.picture import Converter, Geometry
+from reelwright.media.conversion import Converter, Geometry
 from reelwright.media.tone_mapping import HLG
 
 SDR = 1

@@ -11,7 +11,7 @@ import reelwright as rw
 from reelwright.api.peers import write_plain_copy
 from reelwright.io.files import atomic_path
 from reelwright.io.machine import usable_cores
-from reelwright.io.processes import map_ahead
+from reelwright.io.processes import prefetch_map
 
 LEAST_SIDE, JOINED, MOST_CLIPS = 720, 5, 50
 
@@ -68,7 +68,7 @@ def in_every_form(originals, folder):
             cv2.imwrite(f"{jpegs}/{number}.jpg", frame[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 90])
         return plain, own, jpegs, frames, 10 * np.log10(255**2 / error)
 
-    plain, own, jpegs, frames, psnr = zip(*map_ahead(forms_of, range(len(pack)), usable_cores()), strict=True)
+    plain, own, jpegs, frames, psnr = zip(*prefetch_map(forms_of, range(len(pack)), usable_cores()), strict=True)
     forms = {"originals": pack.column("source"), "plain copies": plain, "pack's MP4s": own}
     sizes = {name: sum(Path(path).stat().st_size for path in paths) for name, paths in forms.items()}
     sizes["JPEG frames"] = sum(file.stat().st_size for one in jpegs for file in one.iterdir())

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reelwright as rw
-from reelwright.io.redaction import public_name, public_names, redacted
+from reelwright.io.redaction import redact_text, redact_url, redact_urls
 
 MARKER = "s3cr3t"
 SIGNED = f"https://bob:{MARKER}@host.invalid/a.mp4?X-Amz-Signature={MARKER}"
@@ -63,8 +63,8 @@ def assert_clean(home, *results):
     ],
 )
 def test_a_public_name_has_no_secret_and_keeps_the_rest(url, name):
-    assert public_name(url) == public_name(name) == name
-    assert redacted(f"It says '{url}': no.") == f"It says '{name}': no."
+    assert redact_url(url) == redact_url(name) == name
+    assert redact_text(f"It says '{url}': no.") == f"It says '{name}': no."
 
 
 @pytest.mark.parametrize(
@@ -81,19 +81,19 @@ def test_a_public_name_has_no_secret_and_keeps_the_rest(url, name):
     ],
 )
 def test_what_has_no_secret_stays_as_it_is(text):
-    assert public_name(text) == redacted(text) == text
+    assert redact_url(text) == redact_text(text) == text
 
 
 @given(st.lists(st.text("a1@/:?#=&%. ", max_size=3), min_size=2, max_size=4), st.sampled_from(["cam", "10.0.0.1:554"]))
 def test_no_part_of_any_password_is_left(pieces, host):
     url = f"rtsp://bob:{MARKER.join(pieces)}@{host}/live?channel=1"
-    assert MARKER not in public_name(url) + public_name(str(Path(url)))
+    assert MARKER not in redact_url(url) + redact_url(str(Path(url)))
 
 
 def test_urls_that_differ_only_in_a_secret_stay_apart():
     urls = ["rtmp://host/live/one", "rtmp://host/live/two", "rtmp://host/live/one", "rtsp://a:b@cam/?channel=1"]
     names = ["rtmp://host/live/***#url1", "rtmp://host/live/***#url2", "rtmp://host/live/***#url1"]
-    assert public_names(urls) == [*names, "rtsp://cam/?channel=1"]
+    assert redact_urls(urls) == [*names, "rtsp://cam/?channel=1"]
 
 
 @pytest.mark.parametrize(

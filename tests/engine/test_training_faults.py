@@ -18,20 +18,20 @@ from torch.nn.functional import cross_entropy
 
 import reelwright as rw
 from reelwright.engine import budget, checkpoints, loop
-from reelwright.runtime import out_of_memory as room
+from reelwright.runtime import out_of_memory
 from reelwright.tasks.classify import feeds
 
 SMALL = ["--model=tsm-test_resnet", "--no-pretrained", "--frames=3", "--size=32", "--precision=fp32", "--flip"]
 
 
-def last_of(run):
+def last_step_logits(run):
     return run / "checkpoints" / "final.last.safetensors"
 
 
 def saved_step(run):
     """From the header alone, since polling must be quicker than a save."""
     try:
-        with safe_open(last_of(run), "pt", backend="pread") as file:
+        with safe_open(last_step_logits(run), "pt", backend="pread") as file:
             return json.loads(file.metadata()["position"])["step"]
     except FileNotFoundError:
         return 0
@@ -170,13 +170,13 @@ def test_on_a_full_disk_the_last_checkpoint_still_loads(shapes, tmp_path):
             rw.train(shapes, run, model=Tiny(), loss=filling, **options)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
-    assert list((run / "checkpoints").iterdir()) == [last_of(run)]
-    assert load_file(last_of(run))["optimizer.0.step"] == 2
+    assert list((run / "checkpoints").iterdir()) == [last_step_logits(run)]
+    assert load_file(last_step_logits(run))["optimizer.0.step"] == 2
     rw.train(shapes, run, model=Tiny(), loss=cross_entropy, **options)
 
 
 def test_a_batch_that_the_memory_cannot_hold_gets_a_remedy(shapes, tmp_path, monkeypatch):
-    monkeypatch.setattr(room, "usable_memory", lambda: 2_000_000)
+    monkeypatch.setattr(out_of_memory, "usable_memory", lambda: 2_000_000)
     with pytest.raises(rw.ReelwrightError, match=r"needs more than.*--batch-size.*--accumulate"):
         rw.train(shapes, tmp_path / "run", model=Tiny(), steps=1, batch_size=16, **QUICK)
     rw.train(shapes, tmp_path / "run", model=Tiny(), steps=1, batch_size=2, accumulate=8, overwrite=True, **QUICK)
@@ -197,7 +197,7 @@ def test_so_does_one_that_is_refused_its_memory(shapes, tmp_path):
 @pytest.mark.parametrize("begun", [False, True], ids=["trial", "validation"])
 def test_so_does_memory_that_runs_out_between_steps(shapes, tmp_path, begun):
     def greedy(module, _):
-        if not module.training and last_of(tmp_path).exists() == begun:
+        if not module.training and last_step_logits(tmp_path).exists() == begun:
             torch.empty(2**60, dtype=torch.uint8)
 
     (model := Tiny()).register_forward_pre_hook(greedy)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import reelwright as rw
-from reelwright.io.download import fetched
+from reelwright.io.download import cached_download
 
 
 class CutShort(BaseHTTPRequestHandler):
@@ -22,5 +22,5 @@ def test_a_download_that_is_cut_short_fails_and_is_not_kept(monkeypatch, tmp_pat
         threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/labels.txt"
         with pytest.raises(rw.ReelwrightError, match=r"labels\.txt failed"):
-            fetched(url, Path.read_text, "weights", lambda url, error: rw.ReelwrightError(f"{url} failed"))
+            cached_download(url, Path.read_text, "weights", lambda url, error: rw.ReelwrightError(f"{url} failed"))
     assert not list((tmp_path / "weights").iterdir())

@@ -23,7 +23,7 @@ from reelwright.data.loader.batches import endless_batches
 from reelwright.data.packs import remote as remote_packs
 from reelwright.data.packs.recordings import FrameRange, packed_recordings
 from reelwright.io import remote, remote_cache, remote_lease
-from reelwright.io.urls import as_path, url_of
+from reelwright.io.urls import as_path, storage_url
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.tasks.forecast.windows import Windows
 
@@ -91,9 +91,9 @@ def by_id(batches):
 
 
 def test_a_url_survives_becoming_a_path():
-    assert url_of(Path("s3://bucket/a b/")) == url_of("s3://bucket/a b") == "s3://bucket/a b"
+    assert storage_url(Path("s3://bucket/a b/")) == storage_url("s3://bucket/a b") == "s3://bucket/a b"
     assert str(as_path(Path("gs://bucket/a")) / "b") == "gs://bucket/a/b"
-    assert not any(map(url_of, ["./s3://bucket/a", "s3:", "s3://", "https://host/a", "c:/a", None]))
+    assert not any(map(storage_url, ["./s3://bucket/a", "s3:", "s3://", "https://host/a", "c:/a", None]))
 
 
 def test_a_url_in_a_local_list_is_never_requested(tmp_path, monkeypatch):
@@ -153,14 +153,14 @@ def test_a_small_cache_stays_small_and_each_piece_is_fetched_about_once(packs, o
     monkeypatch.setattr(remote_cache, "PIECE_BYTES", 8192)
     monkeypatch.setattr(remote_cache, "CACHE_BYTES", 60_000)
     monkeypatch.setattr(order, "PIECES_PER_WINDOW", 3)
-    loader, download = epoch_of(stored), remote.Stored.download
+    loader, download = epoch_of(stored), remote.RemoteObject.download
 
     def counted(self, target, *span):
         download(self, target, *span)
         fetched.append(target)
         sizes.append(sum(path.stat().st_size for path in (cache / "remote" / "pieces").iterdir()))
 
-    monkeypatch.setattr(remote.Stored, "download", counted)
+    monkeypatch.setattr(remote.RemoteObject, "download", counted)
     assert by_id(loader) == by_id(epoch_of(local))
     assert max(sizes) <= 60_000 < sum(local.column("length"))
     assert len(fetched) <= 2 * len(set(fetched))
@@ -248,7 +248,7 @@ def test_packing_resumes_on_another_machine_and_no_stale_bytes_are_served(
     write_video(numbered / "c" / "new.mp4", frames=5)
     assert "packing 1 video " in cli("pack", numbered, "--out", url).err
     assert by_id(epoch_of(url)) == by_id(epoch_of(numbered))
-    assert sum(name.startswith("index-") for name in remote.entries(url)) == 1
+    assert sum(name.startswith("index-") for name in remote.list_folder(url)) == 1
 
 
 @slow
@@ -288,7 +288,7 @@ def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, othe
     other_machine()
     assert same_weights(rw.load(url).module, new.module)
     assert not same_weights(new.module, old.module)
-    assert not [name for name in remote.objects_below(url) if "/" in name]
+    assert not [name for name in remote.list_recursive(url) if "/" in name]
 
 
 @slow
@@ -308,7 +308,7 @@ def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_ma
         patch.setattr(RunFolder, "saved", dying)
         with pytest.raises(KeyboardInterrupt):
             rw.train(stored, url, checkpoint_steps=2, pretrained=False, **TINY)
-    assert any(".last." in name for name in remote.objects_below(url))
+    assert any(".last." in name for name in remote.list_recursive(url))
     other_machine()
     with pytest.raises(rw.ReelwrightError, match=f"^{url}: its training did not finish"):
         rw.load(url)
@@ -316,7 +316,7 @@ def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_ma
     result = cli("train", stored, "--out", url, "--no-pretrained", *flags, "--json")
     assert f"Resuming the unfinished run in {url}" in result.err
     assert (result.json["run"], result.json["report"]) == (url, f"{url}/report.html")
-    assert set(remote.objects_below(url)) == {p.name for p in whole.run.iterdir()} - {".lock"}
+    assert set(remote.list_recursive(url)) == {p.name for p in whole.run.iterdir()} - {".lock"}
 
     other_machine()
     model = rw.load(url, precision="fp32")
@@ -347,7 +347,7 @@ def test_a_second_machine_is_refused_until_the_first_is_dead(url, other_machine,
     remote.write(f"{url}/.lease", b"a machine that died")
     with RunFolder(Path(url)).locked():
         pass
-    assert not remote.objects_below(url)
+    assert not remote.list_recursive(url)
 
 
 @slow
@@ -358,7 +358,7 @@ def test_a_writer_that_was_cut_off_writes_nothing_after_another_has_finished(url
 
     with pytest.raises(rw.ReelwrightError, match="another command"), (run := RunFolder(Path(url))).locked():
         cut_off(run)
-    assert "run.json" not in remote.objects_below(url)
+    assert "run.json" not in remote.list_recursive(url)
 
 
 @slow

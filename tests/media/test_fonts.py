@@ -12,7 +12,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from reelwright.media.drawing import fonts
 from reelwright.media.drawing.sheets import Canvas
 from reelwright.tasks.classify.banner import banner
-from reelwright.tasks.forecast import pictures as forecasts
+from reelwright.tasks.forecast import pictures
 
 
 def font_of_blocks(path, letters):
@@ -68,8 +68,8 @@ def test_with_no_such_font_it_is_spelled_out_and_the_remedy_is_said_once(system_
 @pytest.mark.filterwarnings("error")
 def test_a_plot_keeps_its_titles_as_text():
     steps = np.zeros((3, 1, 1, 1), np.float32)
-    example = forecasts.Example(name="雨<b>.npy", past=steps, truth=steps, predicted=steps)
-    svg = ElementTree.fromstring(forecasts.lines([example], np.array([[0.0], [1.0]])))
+    example = pictures.Example(name="雨<b>.npy", past=steps, truth=steps, predicted=steps)
+    svg = ElementTree.fromstring(pictures.lines([example], np.array([[0.0], [1.0]])))
     assert "雨<b>.npy" in svg.itertext()
 
 

@@ -15,8 +15,9 @@ from recorded import encoded
 
 from reelwright.io.errors import VideoError
 from reelwright.media.image_masks import UNDECIDED, ImageMasks
-from reelwright.media.mask_files import colours, open_mask_files, pair_masks, write_mask
+from reelwright.media.mask_files import open_mask_files, pair_masks, write_mask
 from reelwright.media.mask_values import MaskImage
+from reelwright.media.palettes import colours
 
 ONE, THREE = squares(3), squares(3, (1, 2, 3))
 

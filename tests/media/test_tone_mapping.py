@@ -8,7 +8,7 @@ from PIL import Image
 
 import reelwright as rw
 from reelwright.media.container import Location
-from reelwright.media.picture import Converter
+from reelwright.media.conversion import Converter
 from reelwright.media.scan import Scan
 
 PQ, HLG = 16, 18

@@ -89,9 +89,9 @@ def test_slurms_first_node_is_the_meeting_point(monkeypatch, nodes, first):
 def test_a_batch_script_without_srun_is_one_process(monkeypatch):
     for name, value in {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NTASKS": "8"}.items():
         monkeypatch.setenv(name, value)
-    assert ranks.launched_place().size == 1
+    assert ranks.rank_info().size == 1
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "8")
-    assert ranks.launched_place().size == 8
+    assert ranks.rank_info().size == 8
 
 
 @pytest.mark.slow
@@ -167,7 +167,7 @@ def test_one_process_packs_and_one_speaks(shapes, alone, tmp_path):
 
 
 def test_processes_that_torchrun_restarts_meet_under_a_new_name():
-    store, places = torch.distributed.HashStore(), [ranks.Place(rank, 3) for rank in range(3)]
+    store, places = torch.distributed.HashStore(), [ranks.RankInfo(rank, 3) for rank in range(3)]
     with ThreadPoolExecutor(3) as pool:
         earlier = set(pool.map(launching._agree_on_prefix, [store] * 3, places))
         store.add("questions", 1)  # of one that died as it waited
@@ -233,7 +233,7 @@ def failing_at(step, rank=0):
     steps = iter(range(1, 10**6))
 
     def loss(logits, labels):
-        if logits.requires_grad and next(steps) == step and ranks.launched_place().rank == rank:
+        if logits.requires_grad and next(steps) == step and ranks.rank_info().rank == rank:
             raise ZeroDivisionError("by design")
         return cross_entropy(logits, labels)
 

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from commands import on_linux
 from torch import nn
 
-from reelwright.engine import train_step as stepper
+from reelwright.engine import train_step
 from reelwright.engine.optimisers import Optimisation
 from reelwright.io import cgroups, machine, ranks
 from reelwright.runtime import distributed, local_ranks, watchdog
@@ -27,7 +27,7 @@ POD = {"RANK": 1, "WORLD_SIZE": 2, "MASTER_ADDR": "job-master-0", "MASTER_PORT":
 def place_with(monkeypatch, variables):
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
-    return tuple(ranks.launched_place())
+    return tuple(ranks.rank_info())
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_another_rank_puts_the_first_gpus_tensors_on_its_own(monkeypatch):
 
 def test_all_parameters_of_a_shared_step_lie_on_one_device(monkeypatch):
     monkeypatch.setattr(distributed, "world_size", lambda: 2)
-    judged = stepper._WithObjective(nn.Linear(1, 1, device="meta"), dict, torch.device("meta"))
+    judged = train_step._WithObjective(nn.Linear(1, 1, device="meta"), dict, torch.device("meta"))
     assert [parameter.device.type for parameter in judged.parameters()] == ["meta"] * 3
 
 

@@ -21,7 +21,7 @@ from reelwright.config.base import height_and_width, require_valid
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.config.types import Frames, SizeLike, Stride
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.clips import ClipDataset, ClipKey
 from reelwright.data.loader.cropping import Crop
 from reelwright.data.packs.cache import Data, cached_pack, open_data
@@ -29,9 +29,9 @@ from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.data_flags import require_applicable
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import usable_cores
-from reelwright.io.processes import map_ahead
-from reelwright.io.progress import ProgressBar, say
-from reelwright.media.picture import Pixels
+from reelwright.io.processes import prefetch_map
+from reelwright.io.progress import ProgressBar, info
+from reelwright.media.conversion import Pixels
 from reelwright.media.video_source import VideoFile
 
 _MOST_VIDEOS = 50
@@ -57,12 +57,12 @@ def bench(
     source = open_data(data, settings)
     require_applicable(settings, [source])
     pack = cached_pack(source, PackSettings.for_size(size), settings.skip_bad)
-    tell(pack.skipped)
+    print_findings(pack.skipped)
     rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)
     if not len(rows):
         raise ReelwrightError(f"{source.name}: no video has a short side of {min_side} or more. Lower --min-side.")
     if settings.limit is None and len(rows) > _MOST_VIDEOS:
-        say(f"Timing {_MOST_VIDEOS} of the {len(rows):,} videos, evenly spread. --limit sets another number.")
+        info(f"Timing {_MOST_VIDEOS} of the {len(rows):,} videos, evenly spread. --limit sets another number.")
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_VIDEOS).astype(int)]
     pack = pack.select(rows.tolist())
     clips = ClipDataset(pack, frames, stride=stride, size=size, train=True, flip=True)
@@ -104,7 +104,7 @@ def _plain_copies(pack: Pack, folder: Path) -> list[_Copy]:
 
     copies = []
     with ProgressBar("Making plain copies", len(pack)) as bar:
-        for made in map_ahead(copy, range(len(pack)), usable_cores(), 2 * usable_cores()):
+        for made in prefetch_map(copy, range(len(pack)), usable_cores(), 2 * usable_cores()):
             copies.append(made)
             bar.advance()
     return copies

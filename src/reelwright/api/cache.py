@@ -8,7 +8,7 @@ from pathlib import Path
 from reelwright.io import cache_entries
 from reelwright.io.cache_entries import Entry
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import unwritable
+from reelwright.io.files import write_error
 from reelwright.io.machine import cache_folder
 
 
@@ -40,5 +40,5 @@ def cache(sources: Sequence[str], clear: bool) -> CacheReport:
         removed = cache_entries.clear(chosen) if clear else None
         left = cache_entries.entries() if clear else found
     except OSError as error:
-        raise unwritable(cache_folder(), error) from error
+        raise write_error(cache_folder(), error) from error
     return CacheReport(cache_folder(), limit, list(filter(chosen, reversed(left))), removed)

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from reelwright.api.resolving import configure, task_for
 from reelwright.config.types import SizeLike
-from reelwright.data.checks.findings import CheckReport, reading_findings, tell
+from reelwright.data.checks.findings import CheckReport, pack_findings, print_findings
 from reelwright.data.packs.cache import Data, is_several_sources, open_data, open_validation, with_labels
 from reelwright.data.packs.reader import Pack, is_pack
 from reelwright.data.packs.remote import write_remote_pack
@@ -18,7 +18,7 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import BadVideosError, Problem, VideoError, problems_in
 from reelwright.io.files import PathLike
 from reelwright.io.ray_cluster import require_ray
-from reelwright.io.urls import as_path, url_of
+from reelwright.io.urls import as_path, storage_url
 from reelwright.keywords import CheckKeywords, DataKeywords
 
 
@@ -46,7 +46,7 @@ def open_dataset(data: Data, **options: Unpack[DataKeywords]) -> Dataset:
         if not config.skip_bad:
             advice = "Mend them, or give skip_bad=True to go on without them."
             raise BadVideosError(opened.skipped, len(opened) + len(opened.skipped), advice)
-        tell(opened.skipped)
+        print_findings(opened.skipped)
     return opened
 
 
@@ -85,11 +85,11 @@ def pack(
     if isinstance(source, Pack) and size is None and not wanted.lossless:
         wanted = source.settings
     how: dict[str, Any] = {"skip_bad": config.skip_bad, "overwrite": overwrite, "ray": ray}
-    if url := url_of(out):
+    if url := storage_url(out):
         packed = write_remote_pack(source, url, wanted, leaves_disk=True, **how)
     else:
         packed = write_pack(source, as_path(out), wanted, **how)
-    tell(reading_findings(packed))
+    print_findings(pack_findings(packed))
     return packed
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from reelwright.io import cache_entries
 from reelwright.io.errors import UsageError
 from reelwright.io.machine import cache_folder
-from reelwright.io.progress import command_text, say
+from reelwright.io.progress import format_command, info
 from reelwright.tasks import all_tasks, get_task
 from reelwright.tasks.base import Task
 
@@ -31,8 +31,8 @@ def demo(data: Path | None, out: Path | None, **options: Any) -> "TrainResult":
 
     result = run_training(data, out, **options)
     if arguments:
-        command = command_text(map(str, ("predict", out, *arguments)))
-        say(f"To try the model on video that it has not seen:\n  {command}")
+        command = format_command(map(str, ("predict", out, *arguments)))
+        info(f"To try the model on video that it has not seen:\n  {command}")
     return result
 
 
@@ -44,5 +44,5 @@ def _draw(task: Task) -> tuple[Path, list[str | Path]]:
     unseen = data.with_name(f"{data.name}-unseen")
     for folder in (data, unseen):
         cache_entries.use(folder, "the demo's videos", ("*.mp4", "*.png", "*.partial"))
-    say(f"Drawing videos of shapes {task.demo.description} into {data}.")
+    info(f"Drawing videos of shapes {task.demo.description} into {data}.")
     return data, task.draw_demo(data, unseen)

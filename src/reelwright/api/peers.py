@@ -10,9 +10,9 @@ import numpy as np
 from av.video.frame import PictureType
 
 from reelwright.config.data import PackSettings
-from reelwright.data.loader.cropping import planes_of
+from reelwright.data.loader.cropping import frame_planes
 from reelwright.media.container import Location
-from reelwright.media.picture import Converter, Pixels
+from reelwright.media.conversion import Converter, Pixels
 from reelwright.media.scan import Scan
 from reelwright.media.video import Video
 
@@ -65,7 +65,7 @@ def write_plain_copy(packed: Video, settings: PackSettings, target: Path) -> flo
             if number == 0:
                 convert = Converter.for_pack(packed.name, scan.geometry, settings)
             frame = convert(original)
-            errors.append(np.square(planes_of(frame)[0].astype(np.float32) - planes_of(from_pack)[0]).mean())
+            errors.append(np.square(frame_planes(frame)[0].astype(np.float32) - frame_planes(from_pack)[0]).mean())
             frame.pts, frame.time_base, frame.pict_type = number, 1 / rate, PictureType.NONE
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))

@@ -11,14 +11,14 @@ from reelwright.config.base import require_valid
 from reelwright.data.packs.cache import Data, open_data, with_labels
 from reelwright.data.packs.input_files import InputFiles, given_paths
 from reelwright.data.sources.data_flags import require_applicable
-from reelwright.data.sources.dataset import limited
+from reelwright.data.sources.dataset import limit_examples
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.keywords import ShowKeywords
 from reelwright.media.drawing import sheets
-from reelwright.media.writing import gif_pause
+from reelwright.media.writing import gif_frame_milliseconds
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".gif": "GIF"}
 
@@ -62,15 +62,17 @@ def show(
     task = task_for(source, stated)
     config = task.config("show", given)
     require_applicable(config, [source])
-    chosen = limited(source.select(np.random.default_rng(config.seed).permutation(len(source)).tolist()), count)
+    chosen = limit_examples(source.select(np.random.default_rng(config.seed).permutation(len(source)).tolist()), count)
     output = Outputs("picture", InputFiles(given_paths(data, config), source), config.overwrite).file(target)
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
     clips, fps, description = task.preview(chosen, config, augment)
     with output.writing() as partial:
         if kind == "GIF":
             first, *rest = sheets.animation(clips)
-            first.save(partial, kind, save_all=True, append_images=rest, duration=gif_pause(fps or 10), loop=0)
+            first.save(
+                partial, kind, save_all=True, append_images=rest, duration=gif_frame_milliseconds(fps or 10), loop=0
+            )
         else:
             (sheets.timeline if timeline else sheets.contact_sheet)(clips).save(partial, kind, quality=92)
-    say(f"Drew {count_text(len(clips), 'clip')} of {description}.")
+    info(f"Drew {format_count(len(clips), 'clip')} of {description}.")
     return target

@@ -24,7 +24,7 @@ from reelwright.data.packs.cache import (
 )
 from reelwright.data.packs.input_files import InputFiles, given_paths
 from reelwright.data.sources.data_flags import fitted_to, require_applicable
-from reelwright.data.sources.dataset import Dataset, joined
+from reelwright.data.sources.dataset import Dataset, concat_datasets
 from reelwright.engine.job import TrainingInputs, TrainingJob
 from reelwright.engine.outcome import TrainResult
 from reelwright.engine.tensorboard import require_tensorboard
@@ -32,13 +32,13 @@ from reelwright.engine.train_step import Loss
 from reelwright.engine.trainer import Trainer
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 from reelwright.io.urls import as_path
 from reelwright.keywords import TrainKeywords
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware, kept_random_state
 from reelwright.runtime.launch import launch
-from reelwright.runtime.out_of_memory import run_within_memory
+from reelwright.runtime.out_of_memory import guard_run_memory
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
 from reelwright.tasks import all_tasks
@@ -149,7 +149,7 @@ def _refuse_to_replace_inputs(folder: RunFolder, config: TrainConfig, given: lis
 def _run(folder: RunFolder, prepare: Callable[[bool], tuple[Task, Any]], device: str) -> Trained:
     """Train in one of the processes."""
     writes = distributed.rank() == 0
-    with kept_random_state(device), run_within_memory():
+    with kept_random_state(device), guard_run_memory():
         task, job = distributed.run_rank0_first(lambda: prepare(writes))
         changes = functools.partial(changed_settings, task, job.config)
         with folder.training(changes, job.config.overwrite) if writes else nullcontext():
@@ -182,11 +182,11 @@ def _open_mixed(data: Data, config: TrainConfig) -> tuple[Dataset, Mix]:
     for name, count in config.per_source.items():
         if count > 1 and count != len(several):
             raise UsageError(
-                f"{name} has {count} values for {count_text(len(several), 'data set')}. Give one for each."
+                f"{name} has {count} values for {format_count(len(several), 'data set')}. Give one for each."
             )
     parts = limited_together([open_data(part, config) for part in several], config.limit)
     odds = config.mix and tuple(one / sum(config.mix) for one in config.mix)
-    return with_agreed_names(joined(parts), config), Mix.of(parts, odds)
+    return with_agreed_names(concat_datasets(parts), config), Mix.of(parts, odds)
 
 
 def changed_settings(task: Task, config: TrainConfig, record: RunRecord) -> list[str]:

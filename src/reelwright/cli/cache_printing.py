@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from reelwright.cli.stdout import print_json, print_line, print_table
-from reelwright.io.progress import bytes_text
+from reelwright.io.progress import format_bytes
 
 if TYPE_CHECKING:
     from reelwright.api.cache import CacheReport
@@ -17,12 +17,12 @@ def cache(report: "CacheReport", as_json: bool) -> None:
         lists = {"entries": list(map(_plain, report.entries)), "removed": list(map(_plain, report.removed or ()))}
         return print_json({"folder": str(report.folder), "bytes": total, "limit": report.limit, **lists})
     for entry in report.removed or ():
-        print_line(f"Removed {entry.source} ({bytes_text(entry.bytes)}).")
+        print_line(f"Removed {entry.source} ({format_bytes(entry.bytes)}).")
     if report.entries:
         rows = [
             [
                 entry.path.relative_to(report.folder).as_posix(),
-                f"{bytes_text(entry.bytes):>8}",
+                f"{format_bytes(entry.bytes):>8}",
                 "in use" if entry.in_use else f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}",
                 entry.source,
             ]
@@ -31,8 +31,8 @@ def cache(report: "CacheReport", as_json: bool) -> None:
         print_table([["Entry", "    Size", "Last use", "Source"], *rows])
         if report.removed is not None and any(entry.in_use for entry in report.entries):
             print_line("What a running command uses is kept. Clear again when it has ended.")
-    limit = "no limit" if report.limit is None else f"a limit of {bytes_text(report.limit)}"
-    return print_line(f"{report.folder}: {bytes_text(total) if report.entries else 'no entries'}, with {limit}.")
+    limit = "no limit" if report.limit is None else f"a limit of {format_bytes(report.limit)}"
+    return print_line(f"{report.folder}: {format_bytes(total) if report.entries else 'no entries'}, with {limit}.")
 
 
 def _plain(entry: "Entry") -> dict[str, Any]:

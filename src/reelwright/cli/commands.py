@@ -12,8 +12,8 @@ from reelwright.cli.flags import with_flags
 from reelwright.cli.stdout import echo
 from reelwright.config.types import Device, Precision
 from reelwright.io.errors import BadVideosError, UsageError
-from reelwright.io.progress import say
-from reelwright.io.ranks import is_first
+from reelwright.io.progress import info
+from reelwright.io.ranks import is_rank0
 
 Switch = Annotated[bool, Parameter(negative=(), show_default=False)]
 Json = Annotated[Switch, Parameter(help="Print the result as one JSON object.")]
@@ -81,7 +81,7 @@ def train(
     from reelwright.api.training import run_training
 
     result = run_training([data, *more], out, config=config, **options)
-    if is_first():
+    if is_rank0():
         printing.result(result, json)
 
 
@@ -104,7 +104,7 @@ def evaluate(
     """
     loaded = rw.load(model, checkpoint=checkpoint, device=device, precision=precision)
     result = loaded.evaluate([data, *more], out=out, **options)
-    if is_first():
+    if is_rank0():
         printing.result(result, json)
 
 
@@ -135,7 +135,7 @@ def predict(
     try:
         found.raise_for_problems()
     except BadVideosError as error:  # told here, as the predictions are on stdout already
-        say(f"Error: {error}", style="red")
+        info(f"Error: {error}", style="red")
         return 1
     return 0
 

@@ -16,9 +16,9 @@ from reelwright.io.errors import ReelwrightError, UsageError, problems_in
 from reelwright.io.files import require_local
 from reelwright.io.interrupts import immediate_interrupts
 from reelwright.io.machine import take_over_process
-from reelwright.io.progress import command_text, discard, say
-from reelwright.io.ranks import is_first
-from reelwright.io.redaction import public_name, redacted
+from reelwright.io.progress import discard_stream, format_command, info
+from reelwright.io.ranks import is_rank0
+from reelwright.io.redaction import redact_text, redact_url
 
 _FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
 
@@ -44,10 +44,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             UsageError(f"{_absent_flag(error, tokens) or _without_secrets(error, tokens)} See --help."), tokens
         )
     except KeyboardInterrupt:
-        say("Stopped." + (f" To resume:\n{_resuming(tokens)}" if tokens[:1] in (["train"], ["pack"]) else ""))
+        info("Stopped." + (f" To resume:\n{_resuming(tokens)}" if tokens[:1] in (["train"], ["pack"]) else ""))
         return _INTERRUPTED
     except BrokenPipeError:  # as after `| head`
-        discard(sys.stdout)
+        discard_stream(sys.stdout)
         return _FAULT
     except Exception as error:
         if debug:
@@ -68,7 +68,7 @@ def _parse(tokens: list[str]) -> tuple[Callable[..., Any], BoundArguments]:
 
 def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """Another library's error may quote a URL whole."""
-    sys.stderr.write(redacted("".join(traceback.format_exception(kind, error, trace))))
+    sys.stderr.write(redact_text("".join(traceback.format_exception(kind, error, trace))))
 
 
 def _without_secrets(error: CycloptsError, tokens: Sequence[str]) -> str:
@@ -76,7 +76,7 @@ def _without_secrets(error: CycloptsError, tokens: Sequence[str]) -> str:
     message = str(error)
     for token in tokens:
         value = token.partition("=")[2] if token.startswith("--") else token
-        message = message.replace(value, public_name(value))
+        message = message.replace(value, redact_url(value))
     return message
 
 
@@ -90,11 +90,11 @@ def _absent_flag(error: CycloptsError, tokens: Sequence[str]) -> str | None:
 
 def _resuming(tokens: Sequence[str]) -> str:
     # In train, --overwrite would start again. In pack it only allows dropping videos.
-    return command_text(one for one in tokens if tokens[0] == "pack" or one.partition("=")[0] != "--overwrite")
+    return format_command(one for one in tokens if tokens[0] == "pack" or one.partition("=")[0] != "--overwrite")
 
 
 def _fail(error: ReelwrightError, tokens: Sequence[str]) -> int:
-    say(f"Error: {error}", style="red", from_any_process=True)
-    if "--json" in tokens and is_first():
+    info(f"Error: {error}", style="red", from_any_process=True)
+    if "--json" in tokens and is_rank0():
         printing.failure(str(error), problems_in(error))
     return _WRONG_USAGE if isinstance(error, UsageError) else _FAULT

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from reelwright.cli.stdout import print_json, print_line, print_table
 from reelwright.io.errors import Problem
-from reelwright.io.progress import bytes_text, count_text
+from reelwright.io.progress import format_bytes, format_count
 
 if TYPE_CHECKING:
     from reelwright.data.checks.findings import CheckReport
@@ -53,7 +53,7 @@ def pack(packed: "Pack", as_json: bool) -> None:
     if as_json:
         print_json({"pack": str(packed.path), "videos": len(packed), "bytes": size, "skipped": _plain(packed.skipped)})
     else:
-        print_line(f"{packed.path}: {count_text(len(packed), packed.noun)}, {bytes_text(size)}")
+        print_line(f"{packed.path}: {format_count(len(packed), packed.noun)}, {format_bytes(size)}")
 
 
 def models(listed: Sequence[Mapping[str, Any]], as_json: bool) -> None:
@@ -78,7 +78,7 @@ def models(listed: Sequence[Mapping[str, Any]], as_json: bool) -> None:
 def bench(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         return print_json(result)
-    print_line(f"{count_text(result['videos'], 'video')}; {result['clip']}; one core's CPU time")
+    print_line(f"{format_count(result['videos'], 'video')}; {result['clip']}; one core's CPU time")
     rows = [
         [row["reader"], row["files"], f"{row['ms_per_clip']:.1f}", "{:.1f} to {:.1f}".format(*row["ms_range"])]
         for row in result["readers"]
@@ -91,7 +91,7 @@ def bench(result: Mapping[str, Any], as_json: bool) -> None:
     if not result["luma_psnr"]:
         return None
     ours, plain, psnr = result["bytes"]["pack"], result["bytes"]["plain copies"], result["luma_psnr"]
-    print_line(f"The pack takes {bytes_text(ours)}, {ours / plain:.2f} times the plain copies (x264, crf 20).")
+    print_line(f"The pack takes {format_bytes(ours)}, {ours / plain:.2f} times the plain copies (x264, crf 20).")
     return print_line(
         f"Luma PSNR against the area-scaled originals: mean {psnr['mean']:.1f} dB, lowest {psnr['lowest']:.1f}."
     )

@@ -5,13 +5,13 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reelwright.io.progress import discard, printable
+from reelwright.io.progress import discard_stream, escape_control_characters
 from reelwright.io.tables import format_table
 
 
 def print_line(text: str = "") -> None:
     encoding = sys.stdout.encoding or "utf-8"
-    print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
+    print(escape_control_characters(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -23,7 +23,7 @@ def echo(line: str) -> None:
     try:
         print(line, flush=True)
     except BrokenPipeError:
-        discard(sys.stdout)
+        discard_stream(sys.stdout)
         raise
 
 

@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 
 from reelwright.config.types import Size, SizeLike, alternatives, describe
 from reelwright.io.errors import UsageError
-from reelwright.io.urls import url_of
+from reelwright.io.urls import storage_url
 
 Group = TypeVar("Group", bound="Config")
 
@@ -157,7 +157,7 @@ def _invalid(name: str, value: Any, kind: Any) -> UsageError:
 
 def _as_typed(value: Any) -> Any:
     if isinstance(value, Path):
-        return url_of(value) or os.path.abspath(value)
+        return storage_url(value) or os.path.abspath(value)
     if isinstance(value, dict):
         value = tuple(f"{key}={_as_typed((item,))}" for key, item in value.items())
     if isinstance(value, tuple):

@@ -5,7 +5,7 @@ import math
 from reelwright.io.errors import UsageError
 from reelwright.io.limits import MAX_CLIP_VALUES, MAX_READ_BYTES
 from reelwright.io.machine import usable_memory
-from reelwright.io.progress import bytes_text, count_text
+from reelwright.io.progress import format_bytes, format_count
 
 _LEAST_BYTES_A_VALUE = 12
 """A network holds its input as float32, a normalised copy, and a first layer's output that is no smaller."""
@@ -37,8 +37,8 @@ def require_clip_fits(frames: int, size: tuple[int, int], flags: str) -> None:
 def _require_memory(what: str, needed: int, flags: str) -> None:
     if needed > usable_memory():
         raise UsageError(
-            f"{what} need at least {bytes_text(needed)} of memory, and the limit on this machine is "
-            f"{bytes_text(usable_memory())}. Lower {flags}."
+            f"{what} need at least {format_bytes(needed)} of memory, and the limit on this machine is "
+            f"{format_bytes(usable_memory())}. Lower {flags}."
         )
 
 
@@ -48,10 +48,10 @@ def require_frames_fit(frames: int, size: tuple[int, int], flags: str, bytes_a_p
     limit = min(MAX_READ_BYTES, usable_memory())
     if needed > limit:
         raise UsageError(
-            f"{_clip_text(frames, size)} would take {bytes_text(needed)}, past the limit of {bytes_text(limit)}. "
+            f"{_clip_text(frames, size)} would take {format_bytes(needed)}, past the limit of {format_bytes(limit)}. "
             f"Lower {flags}."
         )
 
 
 def _clip_text(frames: int, size: tuple[int, int]) -> str:
-    return f"{count_text(frames, 'frame')} of {size[1]}x{size[0]}"
+    return f"{format_count(frames, 'frame')} of {size[1]}x{size[0]}"

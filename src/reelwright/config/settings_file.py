@@ -12,7 +12,7 @@ from reelwright.config.base import Config
 from reelwright.io.errors import UsageError
 from reelwright.io.remote import read_bytes
 from reelwright.io.text_files import decode_text
-from reelwright.io.urls import as_path, url_of
+from reelwright.io.urls import as_path, storage_url
 
 Parsed = TypeVar("Parsed", bound=Config)
 
@@ -61,7 +61,7 @@ class SettingsFile:
             if isinstance(values.get(name), str):
                 if _ESCAPED.search(values[name]):  # "C:\new\train" is valid TOML, with a line feed and a tab
                     raise UsageError(f"{path}: {name} is read as {values[name]!r}. {_BACKSLASH}")
-                values[name] = url_of(values[name]) or path.parent / as_path(values[name])
+                values[name] = storage_url(values[name]) or path.parent / as_path(values[name])
         return cls(path, values)
 
     def merge(self, given: Mapping[str, Any], parse: Callable[[Mapping[str, Any]], Parsed], own_loss: bool) -> Parsed:

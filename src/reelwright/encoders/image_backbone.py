@@ -9,7 +9,7 @@ from timm.models import group_parameters
 from torch import nn
 
 from reelwright.encoders.stages import Stage
-from reelwright.encoders.weights.stored import Stored, download_failed
+from reelwright.encoders.weights.stored import StoredWeights, download_failed
 from reelwright.io.errors import UsageError
 
 
@@ -35,7 +35,7 @@ def create_feature_backbone(
     return network.to(memory_format=torch.channels_last), network.feature_info.channels()
 
 
-def image_weights(name: str) -> Stored:
+def download_timm_weights(name: str) -> StoredWeights:
     """Downloads a timm network's weights, with the mean and std that they were trained with."""
     try:
         network = timm.create_model(name, pretrained=True, num_classes=0)
@@ -45,7 +45,7 @@ def image_weights(name: str) -> Stored:
     for tensor in network.state_dict().values():
         if tensor.is_floating_point():  # dead channels leave subnormal numbers, on which a CPU is many times slower
             tensor[tensor.abs() < torch.finfo(tensor.dtype).tiny] = 0
-    return Stored(f"timm/{name}", network.state_dict() | normalisation)
+    return StoredWeights(f"timm/{name}", network.state_dict() | normalisation)
 
 
 def backbone_stages(backbone: Any) -> list[Stage]:

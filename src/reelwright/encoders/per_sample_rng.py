@@ -11,7 +11,7 @@ _shard: ContextVar[tuple[torch.Generator, range, int] | None] = ContextVar("shar
 
 
 @contextmanager
-def drawn_for(generator: torch.Generator, rows: range, batch_size: int) -> Iterator[None]:
+def use_generator(generator: torch.Generator, rows: range, batch_size: int) -> Iterator[None]:
     """Makes `rand_per_sample` draw for the whole batch from `generator`, and keep this process's `rows`."""
     token = _shard.set((generator, rows, batch_size))
     try:

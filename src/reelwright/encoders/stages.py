@@ -6,13 +6,13 @@ from torch import nn
 
 Stage = list[nn.Parameter]
 
-Norm = nn.modules.batchnorm._BatchNorm
+BatchNorm = nn.modules.batchnorm._BatchNorm
 
 
-def hold_frozen_norms(network: nn.Module) -> None:
+def eval_frozen_norms(network: nn.Module) -> None:
     """Puts each frozen BatchNorm in eval mode, as it would otherwise go on changing its statistics."""
     for module in network.modules():
-        if isinstance(module, Norm) and module.weight is not None and not module.weight.requires_grad:
+        if isinstance(module, BatchNorm) and module.weight is not None and not module.weight.requires_grad:
             module.eval()
 
 

@@ -8,11 +8,11 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-from reelwright.data.sources.spelling import folded
-from reelwright.encoders.stages import Norm
-from reelwright.encoders.weights.stored import Stored
+from reelwright.data.sources.spelling import spelling_key
+from reelwright.encoders.stages import BatchNorm
+from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, say, warn
+from reelwright.io.progress import format_count, info, warn
 
 _WRAPPER_PREFIX = re.compile(r"(module|_orig_mod|model|network|net|base_model)\.")
 _OUTPUT_LAYER = "head.linear."
@@ -30,7 +30,7 @@ class RemapsKeys(Protocol):
 
 
 @dataclass(frozen=True)
-class Transfer:
+class LoadReport:
     """Lists what became of each tensor when weights were loaded. Only `unused` has the source's names."""
 
     source: str
@@ -50,7 +50,7 @@ class Transfer:
             head = " The output layer is kept."
         elif new := sorted({name.rpartition(".")[0] for name in self.missing if name.startswith("head.")}):
             head += f" New: {', '.join(new)}."
-        say(f"Loaded {count_text(len(self.loaded), 'tensor')} from {self.source}{inflated}.{head}")
+        info(f"Loaded {format_count(len(self.loaded), 'tensor')} from {self.source}{inflated}.{head}")
         missing = [name for name in self.missing if not name.startswith("head.")]
         for names, what in ((missing, "not loaded, and left random"), (self.unused, "in the weights, and not used")):
             if names:
@@ -58,13 +58,13 @@ class Transfer:
                 more = f", and {extra:,} more{where_listed}" if extra > 0 else ""
                 warn(f"{what}: {', '.join(names[:_MAX_NAMES_LISTED])}{more}.")
 
-    def require_whole(self, with_head: bool) -> None:
+    def require_complete(self, with_head: bool) -> None:
         """Refuses weights that are to answer with no training, if any was dropped or any layer is left random."""
         missing = [name for name in self.missing if with_head or not name.startswith("head.")]
         for names, fault in ((missing, "has no values for"), (self.unused, "the network has no place for its")):
             if names:
                 raise ReelwrightError(
-                    f"{self.source}: {fault} {count_text(len(names), 'tensor')}, such as {names[0]}, so the model "
+                    f"{self.source}: {fault} {format_count(len(names), 'tensor')}, such as {names[0]}, so the model "
                     "would answer wrongly. Fetch the weights again, or train the model and give its run folder."
                 )
 
@@ -72,22 +72,22 @@ class Transfer:
         return {**vars(self), "loaded": len(self.loaded)}
 
 
-def load_stored(network: nn.Module, stored: Stored, classes: Sequence[str] | None = None) -> Transfer:
+def load_weights(network: nn.Module, stored: StoredWeights, classes: Sequence[str] | None = None) -> LoadReport:
     """Loads the weights. Their output layer is kept if it has as many classes, unless the classes' names differ."""
-    values, transfer = match(network, stored, classes)
+    values, transfer = match_weights(network, stored, classes)
     if bad := [name for name, value in values.items() if value.isnan().any()]:
         raise ReelwrightError(f"{stored.source}: {bad[0]} holds NaN. Give weights from before their training diverged.")
     network.load_state_dict(values, strict=False)
     return transfer
 
 
-def fits(transfer: Transfer) -> bool:
+def is_compatible(transfer: LoadReport) -> bool:
     return transfer.share >= _MIN_LOADED_SHARE
 
 
-def match(
-    network: nn.Module, stored: Stored, classes: Sequence[str] | None = None
-) -> tuple[dict[str, Tensor], Transfer]:
+def match_weights(
+    network: nn.Module, stored: StoredWeights, classes: Sequence[str] | None = None
+) -> tuple[dict[str, Tensor], LoadReport]:
     """Finds the network's key for each stored tensor, and returns the state dict to load with its report."""
     state = network.state_dict()
     classes_differ = _classes_differ(classes, stored.classes)
@@ -106,17 +106,17 @@ def match(
         if not any(target in values or target in replaced for target in targets) and _needs_loading(network, name):
             unused.append(f"{name} (its shape is {tuple(value.shape)})" if targets else name)
     loaded, missing, share = _coverage(learnt_tensors(network), values, replaced)
-    return values, Transfer(stored.source, loaded, missing, replaced, unused, inflated, share)
+    return values, LoadReport(stored.source, loaded, missing, replaced, unused, inflated, share)
 
 
 def _classes_differ(first: Sequence[str] | None, second: Sequence[str] | None) -> bool:
-    return bool(first and second and list(map(folded, first)) != list(map(folded, second)))
+    return bool(first and second and list(map(spelling_key, first)) != list(map(spelling_key, second)))
 
 
 def _coverage(
     learnt: dict[str, Tensor], values: dict[str, Tensor], replaced: list[str]
 ) -> tuple[list[str], list[str], float]:
-    """Returns the `loaded`, `missing` and `share` of a `Transfer`."""
+    """Returns the `loaded`, `missing` and `share` of a `LoadReport`."""
     expected = [name for name in learnt if name not in replaced]
     backbone = [name for name in expected if not name.startswith("head.")] or expected
     total = sum(learnt[name].numel() for name in backbone)
@@ -129,7 +129,7 @@ def learnt_tensors(network: nn.Module) -> dict[str, Tensor]:
     statistics = {
         f"{owner}.{name}": buffer
         for owner, module in network.named_modules()
-        if isinstance(module, Norm)
+        if isinstance(module, BatchNorm)
         for name, buffer in module.named_buffers(recurse=False)
         if name.startswith("running")
     }

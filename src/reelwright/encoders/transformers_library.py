@@ -7,12 +7,12 @@ from typing import Any
 
 from reelwright.encoders.weights.stored import download_failed
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.extras import extra
-from reelwright.io.progress import count_text
+from reelwright.io.extras import import_extra
+from reelwright.io.progress import format_count
 
 
 def import_transformers() -> Any:
-    return extra("transformers", "transformers", "This model")
+    return import_extra("transformers", "transformers", "This model")
 
 
 def load_failed(source: str, error: Exception) -> ReelwrightError:
@@ -28,7 +28,8 @@ def refuse_partial_load(source: str, missing: Iterable[str], dropped: Iterable[s
     for names, fault in ((sorted(dropped), "has no place for"), (sorted(missing), "finds no values for")):
         if names:
             raise ReelwrightError(
-                f"{source}: transformers {version} {fault} {count_text(len(names), 'tensor')}, such as {names[0]}, so "
+                f"{source}: transformers {version} {fault} {format_count(len(names), 'tensor')}, such as "
+                f"{names[0]}, so "
                 "the model would answer wrongly. Upgrade transformers, or save or fetch the model again."
             )
 

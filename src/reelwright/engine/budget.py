@@ -52,7 +52,7 @@ class Workload:
     """The videos that a frozen backbone would compute features of."""
     freeze: bool | None = False
     """Whether only the head learns, on features that are computed once. With None the budget decides."""
-    least_steps: int = 0
+    min_steps: int = 0
     """With no budget given, the run is lengthened for these, and shortened to `most_steps`."""
     most_steps: float = math.inf
     usual_minutes: float | None = None
@@ -98,7 +98,7 @@ def make_plan(
     )
     speed = measure(min(20, minutes * 60 * 0.02))
     if not settings.minutes and work.freeze is False:
-        needed = work.least_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + spent()
+        needed = work.min_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + spent()
         minutes = max(minutes, min(_MOST_LENGTHENED_MINUTES, math.ceil(needed / 60)))
     seconds = (minutes * 60 - spent() - _REPORT_SECONDS) * _SHARE_PLANNED
     tuning, tuning_seconds = _tuning_plan(settings, work, batch_size, speed, seconds)

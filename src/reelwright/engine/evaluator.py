@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from reelwright.io.errors import Problem
-from reelwright.io.files import Target, write_csv
-from reelwright.io.progress import count_text, say
+from reelwright.io.files import WriteTarget, write_csv
+from reelwright.io.progress import format_count, info
 from reelwright.io.tables import format_table
 from reelwright.media.drawing.notebook import table_html
 from reelwright.runtime import distributed
@@ -112,7 +112,7 @@ class Evaluation:
 
     def text(self) -> str:
         """Return what `reelwright eval` prints."""
-        videos = count_text(self.videos, self.noun)
+        videos = format_count(self.videos, self.noun)
         if self.trained_on:
             videos += f" ({self.trained_on:,} trained on)"
         return "\n".join([f"Scores on {videos}, {self.protocol}:", self.scores_text, *self.cautions])
@@ -130,20 +130,20 @@ class Evaluator(Generic[Item, Result]):
     leaks: LeakFilter[Item]
     skipped: Sequence[Problem] = ()
 
-    def run(self, infer: Callable[[list[Item]], Sequence[Result]], target: Target | None) -> Evaluation:
+    def run(self, infer: Callable[[list[Item]], Sequence[Result]], target: WriteTarget | None) -> Evaluation:
         """Score the videos that count, and write a row for each to `target`. `infer` runs the model on some."""
         items = list(filter(self.leaks.is_run, self.leaks.items))
         results = dict(zip(items, infer(items), strict=True))
         evaluation = self.summarise(results, detailed=True)
         self.scorer.require_scores(evaluation.metrics)
         if target and not distributed.rank():
-            say(f"Wrote {count_text(self.write_table(results, target), 'row')} to {target}.")
+            info(f"Wrote {format_count(self.write_table(results, target), 'row')} to {target}.")
         return evaluation
 
     def counted(self, results: Mapping[Item, Result]) -> dict[Item, Result]:
         return {item: result for item, result in results.items() if self.leaks.counts(item)}
 
-    def write_table(self, results: Mapping[Item, Result], target: Target) -> int:
+    def write_table(self, results: Mapping[Item, Result], target: WriteTarget) -> int:
         """Write predictions.csv, and return the number of its rows."""
         header, rows = self.scorer.table(self.counted(results))
         write_csv(target, header, rows)
@@ -163,7 +163,7 @@ class Evaluator(Generic[Item, Result]):
             if leaks.left_out:
                 notes.append(
                     f"The official {leaks.benchmark} score, as it is published, counts all "
-                    f"{count_text(len(results), leaks.noun)}: {scorer.headline(published)}."
+                    f"{format_count(len(results), leaks.noun)}: {scorer.headline(published)}."
                 )
         return Evaluation(
             task=self.task,

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.remote import status
+from reelwright.io.remote import stat_object
 from reelwright.io.remote_cache import local_copy
-from reelwright.io.urls import as_path, url_of
+from reelwright.io.urls import as_path, storage_url
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
@@ -52,14 +52,14 @@ def inherited_footage(weights: Path | None) -> Sequence[Fingerprint]:
 
 def _local(place: Path) -> Path:
     """For a URL, a copy: of a run, of a file within its run, or of a file alone."""
-    if (url := url_of(place)) is None:
+    if (url := storage_url(place)) is None:
         return place
-    if (stored := status(url)) is None:
+    if (stored := stat_object(url)) is None:
         if not (run := RunFolder(place)).description.exists():
             raise ReelwrightError(f"{url}: is no file and no run folder. Correct --weights.")
         run.finished(RunRecord)
         return run.local
     above, _, name = url.rpartition("/")
-    if status(f"{above}/run.json") and (copy := RunFolder(as_path(above)).local / name).exists():
+    if stat_object(f"{above}/run.json") and (copy := RunFolder(as_path(above)).local / name).exists():
         return copy
     return local_copy(stored)

@@ -19,7 +19,7 @@ from reelwright.engine.prefetch import copied_ahead
 from reelwright.engine.train_step import Batch, Objective, Piece, TrainStep
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.interrupts import deferred_interrupts, immediate_interrupts
-from reelwright.io.progress import ProgressBar, say
+from reelwright.io.progress import ProgressBar, info
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 
@@ -117,7 +117,7 @@ class _State:
             self._average.restore(copies["average"])
             if self._stepper.scaler and self.position.loss_scaler:
                 self._stepper.scaler.load_state_dict(self.position.loss_scaler)
-            say(f"{fit.title}: resuming after step {self.position.step:,} of {fit.steps:,}.")
+            info(f"{fit.title}: resuming after step {self.position.step:,} of {fit.steps:,}.")
         self.saved_at = self._scheduled_at = time.monotonic()
 
     def step(self, batches: Sequence[Batch]) -> tuple[dict[str, float], float]:

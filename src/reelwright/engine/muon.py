@@ -14,13 +14,13 @@ _ADAMW_BETA2 = 0.99
 
 
 def hidden_matrices(network: nn.Module) -> set[nn.Parameter]:
-    """Return the weights of linear layers and dense convolutions, except those marked with `plain_steps`."""
+    """Return the weights of linear layers and dense convolutions, except those marked with `skip_muon`."""
     return {
         layer.weight  # type: ignore[misc]
         for layer in network.modules()
         if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd)
         and getattr(layer, "groups", 1) == 1
-        and not getattr(layer, "plain_steps", False)
+        and not getattr(layer, "skip_muon", False)
     }
 
 

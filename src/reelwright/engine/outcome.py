@@ -7,13 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-from reelwright.data.checks.findings import by_kind
+from reelwright.data.checks.findings import group_findings
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.engine.job import Outcome, TrainingJob
 from reelwright.engine.partition import FINAL
 from reelwright.io.errors import Problem
 from reelwright.io.files import write_text
-from reelwright.io.progress import count_text, duration_text
+from reelwright.io.progress import format_count, format_duration
 from reelwright.runtime.plots import curves
 from reelwright.runtime.report import report_page
 from reelwright.runtime.run_folder import RunFolder
@@ -52,7 +52,7 @@ class TrainResult:
     def text(self) -> str:
         """Return what `reelwright train` prints."""
         record = self.record
-        videos = count_text(record.videos, record.noun if record.trained_on else f"held-out {record.noun}")
+        videos = format_count(record.videos, record.noun if record.trained_on else f"held-out {record.noun}")
         heading = f"Scores on {videos}:" if record.videos else "No held-out video could be scored."
         paths = f"Model: {self.path}\nReport: {self.path / 'report.html'}"
         return "\n".join(filter(None, [heading, self.scores_text, *record.cautions, paths]))
@@ -96,7 +96,7 @@ def leakage_warnings(findings: list[Problem]) -> list[str]:
     """Return the findings that must stand beside a score, as leaving videos out cannot mend them."""
     titles = {"shared-scene": "Shared scene", "shortcut": "Shortcut"}
     cautions = []
-    for first, *others in by_kind(problem for problem in findings if problem.code in titles):
+    for first, *others in group_findings(problem for problem in findings if problem.code in titles):
         more = f", and {len(others):,} more like it" if others else ""
         cautions.append(f"{titles[first.code]}: {first.message}{more}. So the score may flatter.")
     return cautions
@@ -111,7 +111,7 @@ def _cautions(job: Job, record: RunRecord, evaluation: Evaluation) -> list[str]:
     if job.config.early_stop and evaluation.videos:
         cautions.append(_SELECTED_SCORE)
     if record.skipped:
-        skipped = count_text(len(record.skipped), evaluation.noun)
+        skipped = format_count(len(record.skipped), evaluation.noun)
         cautions.append(f"Left out as missing, unreadable or damaged: {skipped}.")
     return list(dict.fromkeys(cautions))
 
@@ -120,7 +120,7 @@ def _protocol(job: Job, evaluation: Evaluation) -> str:
     split = job.partition.split
     if not evaluation.videos:
         return "No held-out video could be scored, so this run has no score."
-    sentences = [f"Scored on {count_text(evaluation.videos, evaluation.noun)}, {evaluation.protocol}."]
+    sentences = [f"Scored on {format_count(evaluation.videos, evaluation.noun)}, {evaluation.protocol}."]
     if len(split.folds) > 1:
         sentences.append(f"Each was scored by the one of {len(split.folds)} folds that did not train on it.")
     if not split.by_order:  # which a caution explains
@@ -136,15 +136,15 @@ def _facts(job: Job, record: RunRecord) -> dict[str, str]:
     rate = f"{head if record.plan.frozen else optimisation.lr:g}"
     if rate != f"{head:g}":
         rate += f" ({head:g} for the head)"
-    samples = count_text(record.plan.batch_size * optimisation.accumulate, job.sample_noun)
-    trained = count_text(len(job.partition.fits[FINAL].train), record.noun)
+    samples = format_count(record.plan.batch_size * optimisation.accumulate, job.sample_noun)
+    trained = format_count(len(job.partition.fits[FINAL].train), record.noun)
     return {
         "Data": record.data,
         "Model": f"{record.model} from {job.origin}" if record.model else "your own module",
         **job.facts(record),
-        "Training": f"{count_text(record.steps, 'step')} of {samples}, from {trained}",
+        "Training": f"{format_count(record.steps, 'step')} of {samples}, from {trained}",
         "Optimiser": f"{optimisation.optimizer} at a peak rate of {rate}, on a {optimisation.schedule} schedule",
-        "Time in steps": f"{duration_text(seconds)}, {waiting / max(seconds, 1e-9):.0%} of it waiting for data",
+        "Time in steps": f"{format_duration(seconds)}, {waiting / max(seconds, 1e-9):.0%} of it waiting for data",
         "Hardware": record.hardware,
         "Seed": str(job.config.seed),
     }

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any
 
-from reelwright.io.extras import extra
+from reelwright.io.extras import import_extra
 from reelwright.runtime.run_folder import RunFolder
 
 
 def require_tensorboard() -> None:
-    extra("tensorboard", "tensorboard", "--tensorboard")
+    import_extra("tensorboard", "tensorboard", "--tensorboard")
 
 
 @contextmanager

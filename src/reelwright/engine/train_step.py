@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from reelwright.encoders.per_sample_rng import drawn_for
-from reelwright.encoders.stages import Norm, hold_frozen_norms
+from reelwright.encoders.per_sample_rng import use_generator
+from reelwright.encoders.stages import BatchNorm, eval_frozen_norms
 from reelwright.engine.fabric import make_fabric
 from reelwright.engine.optimisers import Optimisation
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
-from reelwright.runtime.out_of_memory import within_memory
+from reelwright.runtime.out_of_memory import guard_step_memory
 
 Pair = tuple[Sequence[Tensor], Tensor]
 """A batch, as the network's inputs and the targets."""
@@ -87,7 +87,9 @@ class TrainStep:
         # Fabric cannot clip scaled gradients for a fused optimiser.
         self.optimizer = optimisation.build(network.to(self._fabric.device), fused=self.scaler is None)
         ours = (module for module in network.modules() if getattr(module, "short_norm_memory", False))
-        self._momenta = {norm: norm.momentum or 0.1 for one in ours for norm in one.modules() if isinstance(norm, Norm)}
+        self._momenta = {
+            norm: norm.momentum or 0.1 for one in ours for norm in one.modules() if isinstance(norm, BatchNorm)
+        }
         with_objective = _WithObjective(network, objective, self._fabric.device)
         self._network, self._optimizer = self._fabric.setup(with_objective, self.optimizer)
 
@@ -136,11 +138,11 @@ class TrainStep:
         share *= len(rows) / batch_size
         device, counting, self._untried = self._fabric.device, self._untried, False
         with (
-            within_memory(counting),
+            guard_step_memory(counting),
             self._fabric.no_backward_sync(self._network, not last) if distributed.world_size() > 1 else nullcontext(),
         ):
             tensors = [t.to(device, non_blocking=t.is_pinned()) for t in (piece.targets, *piece.inputs)]
-            with self._hardware.guard(), drawn_for(generator, rows or range(1), batch_size):
+            with self._hardware.guard(), use_generator(generator, rows or range(1), batch_size):
                 figures = self._network(*tensors)
             with self._hardware.exactness():
                 self._fabric.backward(figures["loss"] * (share * distributed.world_size()))
@@ -175,8 +177,8 @@ def _with_last(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, bool]]:
 
 
 def training_mode(network: nn.Module, freeze_norm: bool) -> None:
-    hold_frozen_norms(network.train())
+    eval_frozen_norms(network.train())
     if freeze_norm:
         for module in network.modules():
-            if isinstance(module, Norm):
+            if isinstance(module, BatchNorm):
                 module.eval()

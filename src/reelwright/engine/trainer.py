@@ -13,7 +13,7 @@ from typing import Any
 
 from torch import Tensor
 
-from reelwright.data.checks.findings import by_kind
+from reelwright.data.checks.findings import group_findings
 from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 from reelwright.engine import loop
 from reelwright.engine.budget import Speed, time_steps
@@ -24,8 +24,8 @@ from reelwright.engine.partition import FINAL
 from reelwright.engine.tensorboard import charted
 from reelwright.engine.train_step import TrainStep, WithLoss
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import writing_to
-from reelwright.io.progress import count_text, duration_text, say, warn
+from reelwright.io.files import explain_write_errors
+from reelwright.io.progress import format_count, format_duration, info, warn
 from reelwright.runtime import distributed
 from reelwright.runtime.distributed import run_on_rank0
 from reelwright.runtime.run_folder import RunFolder
@@ -65,11 +65,11 @@ class Trainer:
         split = partition.split
         noun = partition.leaks.noun
         if len(split.folds) > 1:
-            sizes = f"{len(split.folds)} folds of {count_text(len(partition.fits[FINAL].train), noun)}"
+            sizes = f"{len(split.folds)} folds of {format_count(len(partition.fits[FINAL].train), noun)}"
         else:
-            trained = count_text(len(split.folds[0].train), noun)
+            trained = format_count(len(split.folds[0].train), noun)
             sizes = f"{trained} to train on and {len(partition.leaks.counted):,} to validate"
-        say(f"{sizes}." if split.by_order else f"{sizes}, split {split.method}.")
+        info(f"{sizes}." if split.by_order else f"{sizes}, split {split.method}.")
         for caution in filter(None, [split.warning(noun), partition.leaks.leak_note()]):
             warn(caution)
 
@@ -77,14 +77,14 @@ class Trainer:
         if plan.batch_size < (processes := distributed.world_size()):
             warn(f"a batch of {plan.batch_size} leaves some of the {processes} processes idle. Raise --batch-size.")
         if plan.minutes and not self.config.minutes:
-            say(f"No budget was given, so this run takes up to {plan.minutes:g} min. --minutes sets another.")
+            info(f"No budget was given, so this run takes up to {plan.minutes:g} min. --minutes sets another.")
         if plan.minutes and (plan.expected_seconds or 0) > plan.minutes * 60:
-            needed = duration_text(plan.expected_seconds or 0)
+            needed = format_duration(plan.expected_seconds or 0)
             warn(f"the shortest useful run takes about {needed} here, so this one will go over its budget.")
-        samples = count_text(plan.batch_size * self.config.accumulate, self.job.sample_noun)
+        samples = format_count(plan.batch_size * self.config.accumulate, self.job.sample_noun)
         each = " for each fit" if len(plan.steps) > 1 else ""
-        steps = count_text(plan.steps[FINAL], "step")
-        say(f"Training {self.job.subject(plan)} on {self.job.hardware}: {steps} of {samples}{each}.")
+        steps = format_count(plan.steps[FINAL], "step")
+        info(f"Training {self.job.subject(plan)} on {self.job.hardware}: {steps} of {samples}{each}.")
 
     def _begin(self) -> RunRecord:
         """Take up the unfinished run's record or write a new one, and leave the first weights in the network."""
@@ -92,7 +92,7 @@ class Trainer:
         if any(other != inputs for other in distributed.all_gather(inputs)):
             raise ReelwrightError("The processes found different data or models. Give every machine the same files.")
         if record := run_on_rank0(lambda: None if self.config.overwrite else self._resumable(inputs)):
-            say(f"Resuming the unfinished run in {self.folder.path}.")
+            info(f"Resuming the unfinished run in {self.folder.path}.")
         else:
             record = run_on_rank0(partial(self._start_folder, self._new_record(inputs)))
         run_on_rank0(lambda: self.folder.write_settings(self._settings()))
@@ -124,7 +124,7 @@ class Trainer:
         job = self.job
         plan = job.plan(self._measure, lambda: time.monotonic() - job.started)
         findings = job.partition.findings
-        warnings = by_kind(problem for problem in findings if problem.severity == "warning")
+        warnings = group_findings(problem for problem in findings if problem.severity == "warning")
         return job.record_type(
             finished=False,
             task=self.task,
@@ -184,7 +184,7 @@ class Trainer:
         fit = self._describe_fit(name, record, validated=bool(items))
         with self._logging(name) as log:
             position = loop.train(fit, log)
-        summary = f"{fit.title}: {count_text(position.step, 'step')} in {duration_text(position.seconds)}"
+        summary = f"{fit.title}: {format_count(position.step, 'step')} in {format_duration(position.seconds)}"
         if not record.plan.frozen:
             summary += f", {position.waiting_seconds / position.seconds:.0%} of it waiting for data"
         tensors = {}
@@ -194,7 +194,7 @@ class Trainer:
             if headline := job.scorer.headline(job.scorer.metrics(counted)):
                 summary += f"; validation {headline}"
             tensors = job.scorer.to_tensors(list(results.values())) | run_on_rank0(lambda: job.examples(name, counted))
-        say(f"{summary}.")
+        info(f"{summary}.")
         return position, tensors
 
     def _describe_fit(self, name: str, record: RunRecord, validated: bool) -> loop.Fit:
@@ -257,7 +257,7 @@ class Trainer:
         """Write by way of the checkpoints, which are cleared in the end: a kill leaves a hidden file of safetensors."""
         staged = self._file(FINAL, "staged")
         write_tensors(staged, self.job.network.state_dict())
-        with writing_to(target):
+        with explain_write_errors(target):
             staged.replace(target)
 
     def _file(self, fit: str, kind: str) -> Path:

@@ -35,7 +35,7 @@ import filelock
 
 from reelwright.io.errors import UsageError
 from reelwright.io.machine import cache_folder
-from reelwright.io.progress import bytes_text, say, warn
+from reelwright.io.progress import format_bytes, info, warn
 
 LIMIT_VARIABLE = "REELWRIGHT_CACHE_LIMIT"
 PACK_FILES = ("manifest.json*", "index-*.arrow*", "shard-*.arrow*", "shard-*.tar*", ".lock", ".reelwright-pack")
@@ -136,16 +136,17 @@ def trim() -> None:
                 total -= entry.bytes
                 removed.append(entry)
         if removed:
-            named = ", ".join(f"{entry.source} ({bytes_text(entry.bytes)})" for entry in removed[:_MAX_LISTED])
+            named = ", ".join(f"{entry.source} ({format_bytes(entry.bytes)})" for entry in removed[:_MAX_LISTED])
             more = f", and {len(removed) - _MAX_LISTED:,} more" if len(removed) > _MAX_LISTED else ""
-            say(
-                f"Removed from the cache, to keep it under {bytes_text(limit)}: {named}{more}. "
+            info(
+                f"Removed from the cache, to keep it under {format_bytes(limit)}: {named}{more}. "
                 f"{LIMIT_VARIABLE} sets that limit."
             )
         if total > limit and not session.warned:
             session.warned = True
             warn(
-                f"{root}: the cache holds {bytes_text(total)} that are in use, past its limit of {bytes_text(limit)}. "
+                f"{root}: the cache holds {format_bytes(total)} that are in use, past its limit of "
+                f"{format_bytes(limit)}. "
                 f"A later command may remove them. To keep them, raise {LIMIT_VARIABLE}, or use `reelwright pack`."
             )
 

@@ -9,12 +9,12 @@ from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import atomic_path
 from reelwright.io.machine import cache_folder
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 
 Content = TypeVar("Content")
 
 
-def fetched(
+def cached_download(
     url: str, read: Callable[[Path], Content], folder: str, make_error: Callable[[str, BaseException], ReelwrightError]
 ) -> Content:
     """Return `read` of the cached file. A file that it refuses, such as a proxy's error page, is removed."""
@@ -23,7 +23,7 @@ def fetched(
     if not target.exists():
         import pooch
 
-        say(f"Downloading {url}")
+        info(f"Downloading {url}")
         download = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**16, timeout=30)
         # After a kill, pooch.retrieve would leave a temporary file that the cache cannot tell from the user's own.
         with atomic_path(target) as partial, partial.open("wb") as file:

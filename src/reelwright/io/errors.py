@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from reelwright.io.nouns import noun_for
-from reelwright.io.redaction import redacted
+from reelwright.io.nouns import example_noun
+from reelwright.io.redaction import redact_text
 
 
 class ReelwrightError(Exception):
     """A fault in the data or the run. The command line exits with status 1."""
 
     def __init__(self, *arguments: object) -> None:
-        super().__init__(*(redacted(value) if isinstance(value, str) else value for value in arguments))
+        super().__init__(*(redact_text(value) if isinstance(value, str) else value for value in arguments))
 
 
 class UsageError(ReelwrightError, ValueError):
@@ -36,7 +36,7 @@ class Problem:
     def __post_init__(self) -> None:
         # It may quote another library, or come from a pack that recorded a URL whole.
         for name in ("path", "message"):
-            object.__setattr__(self, name, redacted(getattr(self, name)))
+            object.__setattr__(self, name, redact_text(getattr(self, name)))
 
     @property
     def finding(self) -> str:
@@ -54,7 +54,7 @@ class VideoError(ReelwrightError):
         self.problem = problem
 
 
-def fault(path: str, code: str, cause: str, remedy: str = "Replace the file, or leave it out.") -> VideoError:
+def video_error(path: str, code: str, cause: str, remedy: str = "Replace the file, or leave it out.") -> VideoError:
     return VideoError(Problem(path, code, cause, remedy))
 
 
@@ -63,7 +63,7 @@ class BadVideosError(ReelwrightError):
 
     def __init__(self, problems: Sequence[Problem], total: int, advice: str) -> None:
         lines = "".join(f"\n  [{problem.code}] {problem}" for problem in problems)
-        noun = noun_for(problem.path for problem in problems)
+        noun = example_noun(problem.path for problem in problems)
         super().__init__(f"{len(problems)} of {total} {noun}s cannot be used:{lines}\n{advice}")
         self.problems = list(problems)
         self._total = total

@@ -6,7 +6,7 @@ from typing import Any
 from reelwright.io.errors import ReelwrightError
 
 
-def extra(module: str, name: str, purpose: str) -> Any:
+def import_extra(module: str, name: str, purpose: str) -> Any:
     """Import the module, or say that the extra called `name` brings it."""
     try:
         return importlib.import_module(module)

@@ -15,7 +15,7 @@ import filelock
 
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.machine import cache_folder
-from reelwright.io.urls import refuse_other_url, url_of
+from reelwright.io.urls import refuse_other_url, storage_url
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -29,18 +29,18 @@ class ProtectedOutput(Protocol):
     def writing(self) -> AbstractContextManager[Path]: ...
 
 
-Target = Path | ProtectedOutput
+WriteTarget = Path | ProtectedOutput
 """A bare path is for a folder that is ours and is locked as a whole: a run, a pack or the cache."""
 
 
-def atomic_path(target: Target) -> AbstractContextManager[Path]:
+def atomic_path(target: WriteTarget) -> AbstractContextManager[Path]:
     """Yield a path to write, which takes the target's place once it is whole and on disk."""
     if isinstance(target, Path):
         return atomic_replace(target, target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}"))
     return target.writing()
 
 
-def name_before_partial(name: str) -> str:
+def strip_partial_suffix(name: str) -> str:
     """Return the name of the file that a leftover of `atomic_path` was to become. Any other name stays as it is."""
     return re.sub(rf"\.\d+{re.escape(PARTIAL_SUFFIX)}$", "", name)
 
@@ -49,7 +49,7 @@ def name_before_partial(name: str) -> str:
 def atomic_replace(target: Path, partial: Path) -> Iterator[Path]:
     require_local(target)
     try:
-        with writing_to(target):
+        with explain_write_errors(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             yield partial
             with partial.open("rb+") as file:
@@ -74,16 +74,16 @@ def temporary_lock(path: Path, wait: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def writing_to(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # that is stdout's reader leaving, and no fault of the disk
         raise
     except OSError as error:
-        raise unwritable(path, error) from error
+        raise write_error(path, error) from error
 
 
-def unwritable(path: Path, error: OSError) -> ReelwrightError:
+def write_error(path: Path, error: OSError) -> ReelwrightError:
     cause = os.strerror(error.errno) if "[errno" in str(error) and error.errno else error.strerror  # Arrow's is long
     remedy = "Free some space or choose another place."
     if error.errno not in (None, errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -96,13 +96,13 @@ def unwritable(path: Path, error: OSError) -> ReelwrightError:
 def require_local(path: Path) -> None:
     """Refuse a URL, which would otherwise become a local folder named s3:."""
     refuse_other_url(path)
-    if url := url_of(path):
+    if url := storage_url(path):
         raise UsageError(f"{url}: only packs and run folders can be written to object storage. Give a local --out.")
 
 
 def make_folder(folder: Path) -> None:
     require_local(folder)
-    with writing_to(folder):
+    with explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
 
 
@@ -134,17 +134,17 @@ def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
     return record
 
 
-def write_csv(target: Target, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(target: WriteTarget, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with (
         atomic_path(target) as partial,
         partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(inert, header))
-        writer.writerows(map(inert, row) for row in rows)
+        writer.writerow(map(escape_formula, header))
+        writer.writerows(map(escape_formula, row) for row in rows)
 
 
-def inert(cell: object) -> object:
+def escape_formula(cell: object) -> object:
     """Put an apostrophe before text that starts like a formula, which a spreadsheet would run."""
     if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
         return "'" + cell

@@ -7,6 +7,6 @@ _TIMES = re.compile(r"#[\d.e+-]+-[\d.e+-]*[sf]$")
 """The name of a clip ends like this, as in match.mp4#83.5-87s."""
 
 
-def noun_for(names: Iterable[str]) -> str:
+def example_noun(names: Iterable[str]) -> str:
     """Return the noun for examples whose video sources have these names."""
     return "clip" if any(map(_TIMES.search, names)) else "video"

@@ -15,7 +15,14 @@ from typing import Protocol, Self
 import filelock
 
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.files import PARTIAL_SUFFIX, atomic_replace, make_folder, require_local, temporary_lock, writing_to
+from reelwright.io.files import (
+    PARTIAL_SUFFIX,
+    atomic_replace,
+    explain_write_errors,
+    make_folder,
+    require_local,
+    temporary_lock,
+)
 from reelwright.io.output_manifest import FileDigest, OutputManifest
 
 
@@ -84,7 +91,7 @@ class _Lock:
         with ExitStack() as stack:
             stack.callback(_remove_if_empty, new_folders)
             make_folder(self.folder)
-            with writing_to(self.output):
+            with explain_write_errors(self.output):
                 try:
                     stack.enter_context(temporary_lock(self.folder / f"{self.stem}.lock", wait=False))
                 except filelock.Timeout:
@@ -160,7 +167,7 @@ class OutputFile:
         def append(piece: bytes) -> None:
             nonlocal size
             digest.update(piece)
-            with writing_to(self.path):
+            with explain_write_errors(self.path):
                 self._add_to_manifest(FileDigest(size + len(piece), digest.hexdigest()))
                 try:
                     while piece:
@@ -173,10 +180,10 @@ class OutputFile:
         with self.lock.hold(), ExitStack() as stack:
             with self.writing() as partial:
                 partial.touch()
-            with writing_to(self.path):
+            with explain_write_errors(self.path):
                 file = stack.enter_context(self.path.open("ab", buffering=0))
             yield append
-            with writing_to(self.root):
+            with explain_write_errors(self.root):
                 self.outputs.manifest(self.root).compact()
 
     def _add_to_manifest(self, content: FileDigest) -> None:
@@ -210,5 +217,5 @@ class OutputFolder:
         manifest = self.outputs.manifest(self.root)
         for file in (*self.path.glob(self.pattern), *related_files):
             if manifest.is_unchanged(file, self.outputs.kind) and not self.outputs.inputs.includes(file):
-                with writing_to(file):
+                with explain_write_errors(file):
                     file.unlink()

@@ -33,7 +33,7 @@ _last_heartbeat = 0.0
 
 
 @dataclass(frozen=True)
-class Lost:
+class ProcessFailure:
     """Stands for the result of a job whose process died or timed out."""
 
     cause: str
@@ -49,7 +49,7 @@ def heartbeat() -> None:
 
 def map_in_processes(
     function: Callable[[Job], Result], jobs: Iterable[Job], processes: int, silence_seconds: float
-) -> Generator[Result | Lost, None, None]:
+) -> Generator[Result | ProcessFailure, None, None]:
     """Yield `function(job)` for each job in order. The function must be importable."""
     helpers_by_thread: dict[int, HelperProcess] = {}
     lock = threading.Lock()
@@ -58,7 +58,7 @@ def map_in_processes(
     def run(job: Job) -> Any:
         with lock:
             if stopped:
-                return Lost("was stopped")
+                return ProcessFailure("was stopped")
             helper = helpers_by_thread.get(threading.get_ident())
             if helper is None or helper.killed:
                 helper = helpers_by_thread[threading.get_ident()] = HelperProcess(_ONE_THREAD)
@@ -66,7 +66,7 @@ def map_in_processes(
         return helper.result(silence_seconds)
 
     try:
-        yield from map_ahead(run, jobs, processes, processes * _JOBS_AHEAD, wait=False)
+        yield from prefetch_map(run, jobs, processes, processes * _JOBS_AHEAD, wait=False)
     finally:
         with lock:
             stopped = True
@@ -74,7 +74,7 @@ def map_in_processes(
             helper.kill()
 
 
-def map_ahead(
+def prefetch_map(
     function: Callable[[Job], Result], jobs: Iterable[Job], threads: int, ahead: int = 2, wait: bool = True
 ) -> Generator[Result, None, None]:
     """Yield `function(job)` in order, from threads that work a bounded number of jobs ahead."""
@@ -117,20 +117,20 @@ class HelperProcess:
             self._calls.flush()
 
     def result(self, timeout_seconds: float | None = None) -> Any:
-        """Wait for the call's result, which is `Lost` if the process dies. Each heartbeat restarts the timeout."""
+        """Return the call's result, or a `ProcessFailure` if the process dies. A heartbeat restarts the timeout."""
         while True:
             try:
                 kind, value = self._replies.get(timeout=timeout_seconds)
             except queue.Empty:
                 self.kill()
-                return Lost(f"gave no frame for {timeout_seconds:g} seconds")
+                return ProcessFailure(f"gave no frame for {timeout_seconds:g} seconds")
             if kind == "result":
                 return value
             if kind == "error":
                 raise value
             if kind == "ended":
                 self.kill()
-                return Lost(f"crashed with exit status {self.exit_status}")
+                return ProcessFailure(f"crashed with exit status {self.exit_status}")
 
     def kill(self) -> None:
         """Kill the process and those that it started, such as loader workers."""

@@ -15,8 +15,8 @@ from rich import filesize
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from reelwright.io.ranks import is_first
-from reelwright.io.redaction import redacted
+from reelwright.io.ranks import is_rank0
+from reelwright.io.redaction import redact_text
 
 _LOG_INTERVAL_SECONDS = 15.0
 
@@ -25,10 +25,10 @@ class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Let the work go on when nobody reads its messages, as after `2>&1 | head`. Rich would end the process."""
         self.quiet = True
-        discard(sys.stderr)
+        discard_stream(sys.stderr)
 
 
-def discard(stream: TextIO) -> None:
+def discard_stream(stream: TextIO) -> None:
     """Send the rest of a standard stream nowhere, so that neither printing nor Python's exit fails on it."""
     with open(os.devnull, "wb") as devnull:
         os.dup2(devnull.fileno(), stream.fileno())
@@ -38,16 +38,16 @@ _console = _Console(stderr=True, markup=False, highlight=False, emoji=False, sof
 _replacements: list[tuple[str, str]] = []
 
 
-def printable(text: str) -> str:
+def escape_control_characters(text: str) -> str:
     """Spell out control characters, so that a file name cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
-def say(message: str, style: str | None = None, from_any_process: bool = False) -> None:
-    if from_any_process or is_first():
+def info(message: str, style: str | None = None, from_any_process: bool = False) -> None:
+    if from_any_process or is_rank0():
         for name, shown in _replacements:
             message = message.replace(name, shown)
-        _console.print(printable(redacted(message)), style=style)
+        _console.print(escape_control_characters(redact_text(message)), style=style)
 
 
 @contextmanager
@@ -61,24 +61,24 @@ def replace_in_messages(name: str, shown: str) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}", style="yellow")
+    info(f"Warning: {message}", style="yellow")
 
 
-def duration_text(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
 
 
-def bytes_text(count: float) -> str:
+def format_bytes(count: float) -> str:
     return filesize.decimal(int(count), precision=1 if count >= 1e6 else 0)
 
 
-def count_text(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def counts_text(counts: Mapping[str, int], limit: int) -> str:
+def format_counts(counts: Mapping[str, int], limit: int) -> str:
     more = f", and {len(counts) - limit:,} more" if len(counts) > limit else ""
     return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:limit]) + more
 
@@ -103,7 +103,7 @@ class ProgressBar:
             refresh_per_second=4,
         )
         self._task = self._live.add_task(title, total=self._total, completed=done, detail="")
-        self._on_terminal = (sys.stderr.isatty() or _console.is_jupyter) and is_first()
+        self._on_terminal = (sys.stderr.isatty() or _console.is_jupyter) and is_rank0()
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -118,14 +118,14 @@ class ProgressBar:
         self._done += amount
         now = time.monotonic()
         left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._initial, 1e-9)
-        detail = f"{duration_text(left)} left" + (f", {detail}" if detail else "")
+        detail = f"{format_duration(left)} left" + (f", {detail}" if detail else "")
         if self._on_terminal:
             self._live.update(self._task, completed=self._done, detail=detail)
         elif now >= self._next_line:
             self._next_line = now + _LOG_INTERVAL_SECONDS
-            say(f"{self._title}: {self._done / self._total:.0%}, {detail}")
+            info(f"{self._title}: {self._done / self._total:.0%}, {detail}")
 
 
-def command_text(words: Iterable[str]) -> str:
+def format_command(words: Iterable[str]) -> str:
     """Return a reelwright command, quoted for this system's shell."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(["reelwright", *words])

@@ -9,23 +9,23 @@ _INTERACTIVE_STEP = str(0xFFFFFFFA)
 _silenced = False
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     """This is its rank among the processes of its machine."""
 
 
-def launched_place() -> Place:
-    return _from_variables("RANK", "WORLD_SIZE", "LOCAL_RANK") or _from_slurm() or _from_kubeflow() or Place()
+def rank_info() -> RankInfo:
+    return _from_variables("RANK", "WORLD_SIZE", "LOCAL_RANK") or _from_slurm() or _from_kubeflow() or RankInfo()
 
 
-def _from_variables(*variables: str) -> Place | None:
+def _from_variables(*variables: str) -> RankInfo | None:
     values = [os.environ.get(name, "") for name in variables]
-    return Place(*map(int, values)) if all(map(str.isdecimal, values)) else None
+    return RankInfo(*map(int, values)) if all(map(str.isdecimal, values)) else None
 
 
-def _from_slurm() -> Place | None:
+def _from_slurm() -> RankInfo | None:
     """Read a step's variables, which only srun's tasks have. A batch script has the others, but is one process."""
     found = _from_variables("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID")
     return None if found is None or (found.rank == 0 and _is_interactive()) else found
@@ -45,14 +45,14 @@ def _is_interactive() -> bool:
         return True
 
 
-def _from_kubeflow() -> Place | None:
+def _from_kubeflow() -> RankInfo | None:
     """Read a pod's rank. It has no local one, and its WORLD_SIZE counts on torchrun's processes in each pod."""
     if "MASTER_ADDR" not in os.environ:
         return None
     return _from_variables("RANK", "PET_NNODES") or _from_variables("RANK", "WORLD_SIZE")
 
 
-def neighbours() -> int:
+def local_world_size() -> int:
     """Count the processes that share these cores and this memory. SLURM gives each task its own."""
     return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
 
@@ -69,6 +69,6 @@ def silence_this_rank() -> None:
     _silenced = True
 
 
-def is_first() -> bool:
+def is_rank0() -> bool:
     """Tell whether this process prints messages, which in a process group only rank 0 does."""
     return not _silenced

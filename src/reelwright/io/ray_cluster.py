@@ -10,13 +10,13 @@ from contextlib import contextmanager, redirect_stdout
 from typing import Any, TypeVar
 
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.extras import extra
-from reelwright.io.progress import count_text, say
-from reelwright.io.redaction import public_name
+from reelwright.io.extras import import_extra
+from reelwright.io.progress import format_count, info
+from reelwright.io.redaction import redact_url
 
 RETRIES = 3
 """A task whose worker or node dies is tried this many more times."""
-RESUME = "Then run the same command again: what was packed is kept."
+RESUME_ADVICE = "Then run the same command again: what was packed is kept."
 
 _CONNECT_SECONDS = 10
 Result = TypeVar("Result")
@@ -26,20 +26,20 @@ def require_ray(address: str) -> Any:
     if address in ("", "local"):
         raise UsageError(f"--ray is {address!r}. Give a running cluster's HOST:PORT or auto, or leave it out.")
     url = address if "://" in address else f"ray://{address}"
-    if (name := public_name(url)) != url:
+    if (name := redact_url(url)) != url:
         raise UsageError(f"--ray is {name}, with credentials or parameters. Give HOST:PORT, and set RAY_AUTH_TOKEN.")
-    return extra("ray", "ray", "--ray")
+    return import_extra("ray", "ray", "--ray")
 
 
 @contextmanager
-def joined(address: str, tasks: int) -> Iterator[Any]:
+def connect_to_ray(address: str, tasks: int) -> Iterator[Any]:
     """Connect to the cluster, and yield the module `ray`."""
     ray = require_ray(address)
     with _connection(ray, address):
-        cores = cores_of_nodes(ray)
-        where = f"{count_text(sum(cores), 'core')} on {count_text(len(cores), 'node')}"
+        cores = cores_per_node(ray)
+        where = f"{format_count(sum(cores), 'core')} on {format_count(len(cores), 'node')}"
         waiting = "" if cores else " Waiting for a node."
-        say(f"Ray at {address} has {where}, for {count_text(tasks, 'task')}.{waiting}")
+        info(f"Ray at {address} has {where}, for {format_count(tasks, 'task')}.{waiting}")
         try:
             yield ray
         except ray.exceptions.RayError as error:
@@ -47,7 +47,7 @@ def joined(address: str, tasks: int) -> Iterator[Any]:
                 raise cause from None
             raise ReelwrightError(
                 f"{address}: Ray gave up on a task ({type(cause or error).__name__}: {_summarise(cause or error)}). "
-                f"See that the nodes are up, have memory to spare, and have reelwright installed. {RESUME}"
+                f"See that the nodes are up, have memory to spare, and have reelwright installed. {RESUME_ADVICE}"
             ) from error
 
 
@@ -55,12 +55,12 @@ def map_on_ray(
     function: Callable[..., Result], calls: Sequence[tuple[Any, ...]], address: str
 ) -> Generator[Result, None, None]:
     """Yield the calls' results in order. All are submitted at once, so the results should be small."""
-    with joined(address, len(calls)) as ray:
+    with connect_to_ray(address, len(calls)) as ray:
         remote = ray.remote(max_retries=RETRIES)(function)
         yield from map(ray.get, [remote.remote(*arguments) for arguments in calls])
 
 
-def cores_of_nodes(ray: Any) -> list[int]:
+def cores_per_node(ray: Any) -> list[int]:
     """Count the cores of each node that is up and has some."""
     return [cores for node in ray.nodes() if node["Alive"] and (cores := int(node["Resources"].get("CPU", 0)))]
 

@@ -36,7 +36,7 @@ _HOSTS_OF_COMMITS = ("raw.githubusercontent.com", "huggingface.co")
 """Their paths hold a commit's hash, which looks like a key."""
 
 
-def public_name(url: str) -> str:
+def redact_url(url: str) -> str:
     """Return the URL without its secrets. Anything else, and a URL that has none, comes back as it is."""
     if not (found := _URL.fullmatch(url)):
         return url
@@ -53,10 +53,10 @@ def public_name(url: str) -> str:
     return url if public == rest else f"{start.partition(':')[0]}://{public}{ending}"
 
 
-def public_names(urls: Iterable[str]) -> list[str]:
+def redact_urls(urls: Iterable[str]) -> list[str]:
     """Return each URL's public name. Those that differ only in a secret get a number, so that they stay apart."""
     listed = list(urls)
-    names = {url: public_name(url) for url in listed}
+    names = {url: redact_url(url) for url in listed}
     sharing = Counter(names.values())
     numbered = Counter[str]()
     for url, name in names.items():
@@ -66,11 +66,11 @@ def public_names(urls: Iterable[str]) -> list[str]:
     return [names[url] for url in listed]
 
 
-def redacted(text: str) -> str:
+def redact_text(text: str) -> str:
     """Give each URL its public name, in a text that another library or the user wrote."""
     if not may_hold_url(text):
         return text
-    return _URL_IN_TEXT.sub(lambda found: public_name(found[0]), text)
+    return _URL_IN_TEXT.sub(lambda found: redact_url(found[0]), text)
 
 
 def may_hold_url(text: str) -> bool:
@@ -78,7 +78,7 @@ def may_hold_url(text: str) -> bool:
     return ":/" in text or ":\\" in text
 
 
-def with_quoted_password(url: str) -> str:
+def quote_password(url: str) -> str:
     """Quote a password that was typed with a slash, a question mark or a hash in it, as FFmpeg needs."""
     start, _, rest = url.partition("://")
     address = _without_user(rest)

@@ -15,15 +15,13 @@ from typing import Any, BinaryIO, TypeVar
 import tenacity
 
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.extras import extra
+from reelwright.io.extras import import_extra
 from reelwright.io.files import atomic_path
 from reelwright.io.processes import heartbeat
 from reelwright.io.progress import replace_in_messages, warn
-from reelwright.io.redaction import redacted
+from reelwright.io.redaction import redact_text
 from reelwright.io.transient_errors import is_transient
-from reelwright.io.urls import CREDENTIALS_REMEDIES
-from reelwright.io.urls import as_path as as_path
-from reelwright.io.urls import url_of as url_of
+from reelwright.io.urls import CREDENTIALS_REMEDIES, storage_url
 
 Result = TypeVar("Result")
 
@@ -40,7 +38,7 @@ class StorageError(ReelwrightError):
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class RemoteObject:
     """One version of one object."""
 
     url: str
@@ -60,7 +58,7 @@ class Stored:
         return _request(self.url, send) if start < end else b""
 
     def require_unchanged(self) -> None:
-        if status(self.url) != self:
+        if stat_object(self.url) != self:
             raise StorageError(f"{self.url}: was changed while it was being read. Run the command again.")
 
     def download(self, target: Path, start: int = 0, end: int | None = None) -> None:
@@ -111,7 +109,7 @@ class SeekableReader(io.RawIOBase):
         return b"".join(iter(lambda: self.read(_REQUEST_BYTES), b""))
 
 
-def status(url: str) -> Stored | None:
+def stat_object(url: str) -> RemoteObject | None:
     """Return the object's size and version, or None if there is no such object, as for a folder."""
     try:
         info = _request(url, lambda client: client.info(url))
@@ -120,13 +118,13 @@ def status(url: str) -> Stored | None:
     return _object_from_info(url, info) if info["type"] == "file" else None
 
 
-def required(url: str) -> Stored:
-    if (stored := status(url)) is None:
+def require_object(url: str) -> RemoteObject:
+    if (stored := stat_object(url)) is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
     return stored
 
 
-def entries(url: str) -> dict[str, Stored | None]:
+def list_folder(url: str) -> dict[str, RemoteObject | None]:
     """List what lies directly in a folder, by name. A subfolder is None."""
     try:
         found = _request(url, lambda client: client.ls(f"{url}/", detail=True))
@@ -136,7 +134,7 @@ def entries(url: str) -> dict[str, Stored | None]:
     return {name: _object_from_info(f"{url}/{name}", i) if i["type"] == "file" else None for name, i in named if name}
 
 
-def objects_below(url: str) -> dict[str, Stored]:
+def list_recursive(url: str) -> dict[str, RemoteObject]:
     """List the objects at any depth, by their paths from the folder."""
     try:
         found = _request(url, lambda client: client.find(f"{url}/", detail=True))
@@ -157,7 +155,7 @@ def read(url: str) -> bytes | None:
 
 def read_bytes(place: Path) -> bytes:
     """Read a small file from a disk or from object storage."""
-    return required(url).open().read() if (url := url_of(place)) else place.read_bytes()
+    return require_object(url).open().read() if (url := storage_url(place)) else place.read_bytes()
 
 
 def upload(source: Path, url: str) -> None:
@@ -177,7 +175,7 @@ def remove(url: str) -> None:
 
 
 @contextmanager
-def named_as(url: str, local: Path) -> Iterator[None]:
+def show_as_url(url: str, local: Path) -> Iterator[None]:
     """Show the URL in place of its local copy in messages and errors, except where the local disk is full."""
     try:
         with replace_in_messages(str(local), url):
@@ -206,9 +204,9 @@ def _relative_name(url: str, key: str) -> str:
     return name
 
 
-def _object_from_info(url: str, info: dict[str, Any]) -> Stored:
+def _object_from_info(url: str, info: dict[str, Any]) -> RemoteObject:
     version = next((info[key] for key in ("ETag", "generation", "LastModified") if info.get(key)), "")
-    return Stored(url, int(info["size"]), str(version).strip('"'))
+    return RemoteObject(url, int(info["size"]), str(version).strip('"'))
 
 
 def _client(url: str) -> Any:
@@ -218,10 +216,10 @@ def _client(url: str) -> Any:
         if scheme == "s3":
             # The libraries' own retries would multiply with ours.
             no_retries = {"retries": {"total_max_attempts": 1}}
-            client = extra("s3fs", "s3", url).S3FileSystem(config_kwargs=no_retries, **uncached)
+            client = import_extra("s3fs", "s3", url).S3FileSystem(config_kwargs=no_retries, **uncached)
             client.retries = 1
         else:
-            client = extra("gcsfs", "gcs", url).GCSFileSystem(**uncached)
+            client = import_extra("gcsfs", "gcs", url).GCSFileSystem(**uncached)
         _clients[key] = client
     return _clients[key]
 
@@ -250,7 +248,7 @@ def _request(url: str, send: Callable[[Any], Result]) -> Result:
         raise
     except Exception as error:  # three libraries lie between us and the socket, each with errors of its own
         # A traceback would show the error, which may quote an endpoint or a proxy with its password.
-        origin = error if redacted(str(error)) == str(error) else None
+        origin = error if redact_text(str(error)) == str(error) else None
         cause = _describe(error)
         if not is_transient(error):
             raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from origin
@@ -261,4 +259,4 @@ def _request(url: str, send: Callable[[Any], Result]) -> Result:
 
 
 def _describe(error: BaseException | None) -> str:
-    return " ".join(redacted(str(error)).split()).rstrip(".") or type(error).__name__
+    return " ".join(redact_text(str(error)).split()).rstrip(".") or type(error).__name__

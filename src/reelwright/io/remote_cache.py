@@ -11,10 +11,10 @@ from typing import BinaryIO
 import filelock
 
 from reelwright.io import cache_entries
-from reelwright.io.files import PARTIAL_SUFFIX, make_folder, unwritable
+from reelwright.io.files import PARTIAL_SUFFIX, make_folder, write_error
 from reelwright.io.machine import cache_folder
 from reelwright.io.processes import heartbeat
-from reelwright.io.remote import SeekableReader, Stored
+from reelwright.io.remote import RemoteObject, SeekableReader
 
 PIECE_BYTES = 8 * 2**20
 """The training order of a remote pack depends on this."""
@@ -42,11 +42,11 @@ def piece_download_bytes() -> int:
     return PIECE_BYTES + PIECE_BYTES // 8
 
 
-def folder_for(kind: str, *identity: object) -> Path:
+def entry_folder(kind: str, *identity: object) -> Path:
     return cache_folder() / kind / hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
 
 
-def waited_for(path: Path) -> AbstractContextManager[object]:
+def acquire_lock(path: Path) -> AbstractContextManager[object]:
     """Wait for a lock between processes, and return it for a `with`."""
     make_folder(path.parent)
     lock = filelock.FileLock(path)
@@ -56,10 +56,10 @@ def waited_for(path: Path) -> AbstractContextManager[object]:
         except filelock.Timeout:
             heartbeat()
         except OSError as error:
-            raise unwritable(path, error) from error
+            raise write_error(path, error) from error
 
 
-def local_copy(stored: Stored, start: int = 0, end: int | None = None) -> Path:
+def local_copy(stored: RemoteObject, start: int = 0, end: int | None = None) -> Path:
     """Return a copy that is named after the object's version, so never stale. Open it before it is evicted."""
     end = stored.size if end is None else min(end, stored.size)
     folder = cache_folder() / "remote" / "pieces"
@@ -69,7 +69,7 @@ def local_copy(stored: Stored, start: int = 0, end: int | None = None) -> Path:
         cache_entries.use(folder, "pieces of packs and videos on object storage")
         _next_trim[process] = 0
     if not _touch_if_whole(path, end - start):
-        with waited_for(folder / f"{name[:2]}.lock"):  # so that the workers fetch it once between them
+        with acquire_lock(folder / f"{name[:2]}.lock"):  # so that the workers fetch it once between them
             if not _touch_if_whole(path, end - start):
                 _allowed[process] = _allowed.get(process, 0) - (end - start)
                 if _allowed[process] < 0:
@@ -82,7 +82,7 @@ def local_copy(stored: Stored, start: int = 0, end: int | None = None) -> Path:
     return path
 
 
-def open_in_pieces(stored: Stored, start: int) -> BinaryIO:
+def open_in_pieces(stored: RemoteObject, start: int) -> BinaryIO:
     """Open the object for reading a little from `start` on."""
     piece = start // PIECE_BYTES
     length = piece_download_bytes()

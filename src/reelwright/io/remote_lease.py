@@ -14,7 +14,7 @@ from typing import Self
 from reelwright.io import remote
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import write_text
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 
 NAME = ".lease"
 RENEW_SECONDS = 5.0
@@ -36,7 +36,7 @@ class Lease:
     def __enter__(self) -> Self:
         if (seen := self._read()) and not seen.startswith(self._owner):
             timeout = RENEW_SECONDS * _RENEWALS_MISSED
-            say(f"{self._folder}: another machine wrote here. Watching for up to {timeout:g} s whether it still does.")
+            info(f"{self._folder}: another machine wrote here. Watching for up to {timeout:g} s whether it still does.")
             for _ in range(4 * _RENEWALS_MISSED):
                 time.sleep(RENEW_SECONDS / 4)
                 if not (now := self._read()):

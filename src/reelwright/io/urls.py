@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reelwright.io.errors import UsageError
-from reelwright.io.redaction import public_name
+from reelwright.io.redaction import redact_url
 
 if TYPE_CHECKING:
     _SystemPath = Path
@@ -24,7 +24,7 @@ CREDENTIALS_REMEDIES = {
 }
 
 
-def url_of(place: object) -> str | None:
+def storage_url(place: object) -> str | None:
     """Return the storage URL, or None if this is not one. A Path has only one slash after the colon.
 
     One with credentials is refused, so what this returns may be shown and recorded.
@@ -32,7 +32,7 @@ def url_of(place: object) -> str | None:
     if not isinstance(place, str | os.PathLike) or not (found := _URL.fullmatch(str(os.fspath(place)))):
         return None
     url = f"{found[1]}://{found[2].replace(os.sep, '/').rstrip('/')}"
-    if (name := public_name(url)) != url:
+    if (name := redact_url(url)) != url:
         remedy = CREDENTIALS_REMEDIES[found[1]]
         raise UsageError(f"{name}: a storage URL holds a bucket and a path, and no credentials or signature. {remedy}")
     return url
@@ -41,8 +41,8 @@ def url_of(place: object) -> str | None:
 def refuse_other_url(place: str | os.PathLike[str]) -> None:
     """Refuse any other URL. Taken for a path, it would put its secrets into records and the names of folders."""
     text = os.fspath(place)
-    name = public_name(text)
-    if url_of(text) or (name == text and _MODEL_HUB.search(text)):
+    name = redact_url(text)
+    if storage_url(text) or (name == text and _MODEL_HUB.search(text)):
         return
     if name != text or _OTHER_URL.match(text):
         raise UsageError(
@@ -53,10 +53,10 @@ def refuse_other_url(place: str | os.PathLike[str]) -> None:
 
 class _UrlPath(_SystemPath):
     def __str__(self) -> str:
-        return url_of(text := super().__str__()) or text
+        return storage_url(text := super().__str__()) or text
 
 
 def as_path(place: str | os.PathLike[str]) -> Path:
     """Return a Path. One that is made from a URL still prints as that URL."""
     refuse_other_url(place)
-    return _UrlPath(url) if (url := url_of(place)) else Path(place).expanduser()
+    return _UrlPath(url) if (url := storage_url(place)) else Path(place).expanduser()

@@ -18,7 +18,7 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
-from reelwright.io.errors import VideoError, fault
+from reelwright.io.errors import VideoError, video_error
 from reelwright.io.limits import MAX_FRAME_PIXELS
 from reelwright.media.value_range import ValueRange
 
@@ -61,7 +61,7 @@ class Location:
 
 
 def unreadable(path: str, cause: str, *remedy: str) -> VideoError:
-    return fault(path, "unreadable", cause, *remedy)
+    return video_error(path, "unreadable", cause, *remedy)
 
 
 def missing_remedy(path: str) -> str:
@@ -80,7 +80,7 @@ def file_status(path: str) -> os.stat_result:
         remedy = missing_remedy(path)
         if similar := _find_ignoring_case(path):
             remedy = f"Correct the path: {similar} differs only in case."
-        raise fault(path, "missing", "there is no such file", remedy) from error
+        raise video_error(path, "missing", "there is no such file", remedy) from error
     except OSError as error:
         raise unreadable(path, f"cannot be opened ({error.strerror})", "Check its path and permissions.") from error
     if not stat.S_ISREG(status.st_mode):
@@ -138,7 +138,7 @@ def has_frame_rate(container: InputContainer, stream: VideoStream) -> bool:
     return container.format.name not in _RAW_FORMATS or bool(stream.codec_context.framerate)
 
 
-def deep_grey_frames(location: Location, count: int) -> Iterator[NDArray[Any]]:
+def sample_gray16_frames(location: Location, count: int) -> Iterator[NDArray[Any]]:
     """Yield the raw values of frames spread evenly over a 16-bit grey video, and nothing for any other video."""
     container, stream = open_stream(location)
     with container, suppress(av.FFmpegError, IndexError):  # packing reports the damage

@@ -8,12 +8,12 @@ import numpy as np
 from av.video.frame import VideoFrame
 
 from reelwright.config.data import Deinterlace, PackSettings, Region
-from reelwright.io.errors import Problem, fault
+from reelwright.io.errors import Problem, video_error
+from reelwright.media.conversion import Pixels
 from reelwright.media.masks import Masks, slice_masks
-from reelwright.media.picture import Pixels
 from reelwright.media.timing import Timing
 from reelwright.media.video import OriginalVideo, Video
-from reelwright.media.video_source import Arrays, Original, VideoSource
+from reelwright.media.video_source import Arrays, OriginalSource, VideoSource
 
 _ROUNDING_SECONDS = 0.0006
 _OVERHANG_SECONDS = 0.5
@@ -41,13 +41,13 @@ class Span:
         count = len(timing.seconds)
         seconds = timing.seconds[-1] + 1 / timing.fps
         if timing.clock == "none" and not self.in_frames:
-            raise fault(name, "bad-times", "is cut by seconds, and has no frame rate", "Give --source-fps.")
+            raise video_error(name, "bad-times", "is cut by seconds, and has no frame rate", "Give --source-fps.")
         positions = np.arange(count) if self.in_frames else timing.seconds + _ROUNDING_SECONDS
         frames = range(*np.searchsorted(positions, [self.start, self.end]).tolist())
         length = f"{count:,} frames in {seconds:.2f} s"
         remedy = "Correct its start and end in the list."
         if not frames:
-            raise fault(name, "bad-times", f"no frame lies in this interval; the recording has {length}", remedy)
+            raise video_error(name, "bad-times", f"no frame lies in this interval; the recording has {length}", remedy)
         if (count if self.in_frames else seconds + _OVERHANG_SECONDS) < self.end < math.inf:
             return frames, (Problem(name, "past-end", f"ends after its recording of {length}", remedy, "warning"),)
         return frames, ()
@@ -58,7 +58,7 @@ FULL_SPAN = Span(in_frames=True)
 
 @dataclass(frozen=True)
 class Excerpt(VideoSource):
-    original: Original
+    original: OriginalSource
     span: Span | None = None
     region: Region | None = None
     deinterlace: Deinterlace = "auto"
@@ -93,11 +93,11 @@ class Excerpt(VideoSource):
         return tuple(names[number] for number in self._part().numbers)
 
 
-def framed(footage: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
+def apply_framing(footage: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
     """Apply a region and a deinterlacing mode. A packed source is returned as it is, since packing applied them."""
     if isinstance(footage, Excerpt):
         return replace(footage, region=region, deinterlace=deinterlace)
-    if isinstance(footage, Original) and (region or deinterlace != "auto"):
+    if isinstance(footage, OriginalSource) and (region or deinterlace != "auto"):
         return Excerpt(footage, None, region, deinterlace)
     return footage
 

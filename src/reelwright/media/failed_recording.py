@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.io.errors import Problem
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.media.spots import Spot
 
 FAILURE_CODES = ("black", "frozen")

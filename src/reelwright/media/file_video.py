@@ -17,14 +17,14 @@ from av.video.frame import VideoFrame
 
 from reelwright.config.data import DataConfig, Deinterlace
 from reelwright.io import remote
-from reelwright.io.errors import Problem, VideoError, fault
+from reelwright.io.errors import Problem, VideoError, video_error
 from reelwright.io.file_objects import refuse_file_object
 from reelwright.io.files import PathLike
 from reelwright.io.remote_cache import local_copy
-from reelwright.io.urls import refuse_other_url
+from reelwright.io.urls import refuse_other_url, storage_url
 from reelwright.media.container import Location, open_stream
+from reelwright.media.conversion import plane_rows
 from reelwright.media.open_reader import OpenReader
-from reelwright.media.picture import plane_rows
 from reelwright.media.scan import Scan, decode_packets
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
@@ -67,9 +67,9 @@ def open_video(
     refuse_other_url(path)
     settings = DataConfig.of({"deinterlace": deinterlace, "source_fps": source_fps, "value_range": value_range})
     location = Location(os.fspath(path), source_fps=settings.source_fps, value_range=settings.value_range)
-    if url := remote.url_of(path):
-        if (stored := remote.status(url)) is None:
-            raise fault(url, "missing", "there is no such file", "Check the bucket and the path.")
+    if url := storage_url(path):
+        if (stored := remote.stat_object(url)) is None:
+            raise video_error(url, "missing", "there is no such file", "Check the bucket and the path.")
         location = replace(location, name=url, copy=str(local_copy(stored)))
     return open_file(location, settings.deinterlacing, allow_damage)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reelwright.config.data import Region
 from reelwright.media.signature import Signature
-from reelwright.media.video_source import Arrays, digest_of
+from reelwright.media.video_source import Arrays, hash_parts
 
 ARRAY_NAMES = ("footage_index", "footage_hashes", "footage_scenes", "footage_steps")
 _INDEX_FIELDS = (
@@ -66,7 +66,7 @@ class Fingerprint:
             return cls(name, recording, 0, frames, recording, **fields)
         start, stop = map(int, interval.split("-"))
         # Runs and packs that hold no intervals know a clip by this digest alone.
-        digest = digest_of(recording, str(range(start, stop)))
+        digest = hash_parts(recording, str(range(start, stop)))
         return cls(name, digest, 0, frames, recording, start, **fields)
 
     def part(self, first: int, stop: int) -> Self:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from reelwright.config.data import Mask255
-from reelwright.io.errors import Problem, fault
+from reelwright.io.errors import Problem, video_error
 from reelwright.io.processes import heartbeat
-from reelwright.media.mask_ids import IdTable, build_id_table, likely_255, too_many_objects
+from reelwright.media.mask_ids import IdTable, build_id_table, guess_mask_255, too_many_objects
 from reelwright.media.mask_values import COLOUR_FLAG, MaskImage, ValueStats
 from reelwright.media.masks import Ids, Masks, mark_void
 
@@ -65,7 +65,7 @@ class ImageMasks(Masks):
         self._ids = np.array([ids[value] for value in sorted(ids)], np.uint8)
 
     def _decide_255(self, policy: Reading, objects: set[int]) -> None:
-        self.mask_255 = policy.mask_255 or likely_255(objects, self.palette is not None)
+        self.mask_255 = policy.mask_255 or guess_mask_255(objects, self.palette is not None)
         if not policy.said and objects != {255}:
             meaning, other = ("void", "object") if self.mask_255 == "void" else ("an object", "void")
             cause = f"255 in its masks is read as {meaning}"
@@ -87,7 +87,7 @@ class ImageMasks(Masks):
                 self.size = height, width
             elif (height, width) != self.size:
                 cause = f"{image.label} is {width}x{height}, and the first is {self.size[1]}x{self.size[0]}"
-                raise fault(self._name, "mask-size", cause, "Save every mask at the size of the frames.")
+                raise video_error(self._name, "mask-size", cause, "Save every mask at the size of the frames.")
             present = stats.update(frame, stored.values)
             if len(stats.pixels) > _MAX_DISTINCT_VALUES:
                 raise too_many_objects(self._name, len(stats.pixels))

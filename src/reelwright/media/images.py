@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import BITSPERSAMPLE, TiffImageFile
 
-from reelwright.io.errors import Problem, fault
+from reelwright.io.errors import Problem, video_error
 from reelwright.io.limits import MAX_FRAME_PIXELS
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import unreadable
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.media.pictures import Pictures, as_rgb
 from reelwright.media.value_range import Extremes, ValueRange, is_float_range, warn_if_clipped
 
@@ -26,7 +26,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _PNG_DEPTH_OFFSET = 24
 _SUBFILE_TYPE_TAG = 254
 _REDUCED_RESOLUTION = 1
-FRAMES_SAMPLED = 256
+RANGE_SAMPLE_FRAMES = 256
 """A video's value range is estimated from this many frames."""
 
 
@@ -38,9 +38,9 @@ def translate_errors(name: str, label: str) -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     except UnidentifiedImageError as error:
-        raise fault(name, "damaged", f"{label} is not a picture") from error
+        raise video_error(name, "damaged", f"{label} is not a picture") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error, Image.DecompressionBombError) as error:
-        raise fault(name, "damaged", f"{label} does not decode ({error})") from error
+        raise video_error(name, "damaged", f"{label} does not decode ({error})") from error
 
 
 def open_image(file: BinaryIO | str) -> Image.Image:
@@ -119,7 +119,7 @@ def _decode_16bit_colour(encoded: NDArray[np.uint8], page: int) -> NDArray[Any]:
     return pages[0][..., ::-1]
 
 
-def see_deep_frames(extremes: Extremes, pictures: Pictures, max_frames: int) -> None:
+def update_extremes(extremes: Extremes, pictures: Pictures, max_frames: int) -> None:
     """Update `extremes` from frames spread evenly over an image sequence, unless the frames are 8-bit."""
     if pictures.stored is None or pictures.codec in ("jpg", "jpeg", "bmp", "webp"):
         return
@@ -127,7 +127,7 @@ def see_deep_frames(extremes: Extremes, pictures: Pictures, max_frames: int) -> 
         heartbeat()
         if (values := pictures.stored(number)).dtype == np.uint8:
             return
-        extremes.see(values)
+        extremes.update(values)
 
 
 def image_pictures(
@@ -166,9 +166,9 @@ class _RangeScaler:
 
     def _estimate_range(self, first: NDArray[Any]) -> ValueRange:
         extremes = Extremes(of_images=True)
-        extremes.see(first)
-        see_deep_frames(extremes, self._unscaled, FRAMES_SAMPLED)
-        black, white = extremes.likely_range()
+        extremes.update(first)
+        update_extremes(extremes, self._unscaled, RANGE_SAMPLE_FRAMES)
+        black, white = extremes.infer_range()
         cause = f"its values from {black:g} to {white:g} are scaled to 8 bits"
         self._warnings.append(Problem(self._name, "bit-depth", cause, "--value-range sets others.", "warning"))
         return black, white

@@ -10,16 +10,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.config.data import Mask255
-from reelwright.io.errors import Problem, ReelwrightError, VideoError, fault
-from reelwright.io.files import Target, atomic_path
-from reelwright.io.progress import count_text, warn
+from reelwright.io.errors import Problem, ReelwrightError, VideoError, video_error
+from reelwright.io.files import WriteTarget, atomic_path
+from reelwright.io.progress import format_count, warn
 from reelwright.media.image_masks import ImageMasks, Reading
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.masks import Masks
 from reelwright.media.palettes import colours
 from reelwright.media.pictures import IMAGE_SUFFIXES
-
-__all__ = ["colours", "mask_files_in", "open_mask_files", "pair_masks", "paired", "write_mask"]
 
 
 def open_mask_files(files: Mapping[int, Path], mask_255: Mask255 | None = None, like: Masks | None = None) -> Masks:
@@ -37,26 +35,26 @@ def open_mask_files(files: Mapping[int, Path], mask_255: Mask255 | None = None, 
     return masks
 
 
-def mask_files_in(folder: Path) -> list[Path]:
+def list_mask_files(folder: Path) -> list[Path]:
     """List the mask files. An image beside a PNG of the same name is that mask's frame, and is left out."""
     try:
         names = sorted(n for n in os.listdir(folder) if n.lower().endswith(IMAGE_SUFFIXES) and not n.startswith("."))
     except OSError as error:
         cause = f"cannot be listed ({error.strerror})"
-        raise fault(str(folder), "missing", cause, "Give the folder that holds the masks.") from error
+        raise video_error(str(folder), "missing", cause, "Give the folder that holds the masks.") from error
     pngs = {name[:-4] for name in names if name.lower().endswith(".png")}
     return [folder / name for name in names if name.lower().endswith(".png") or os.path.splitext(name)[0] not in pngs]
 
 
 def pair_masks(folder: Path, frame_names: Sequence[str] | None, length: int) -> dict[int, Path]:
     """Return each mask's path by its frame number. Frames with no names are counted from 0."""
-    files, warnings = paired(str(folder), mask_files_in(folder), frame_names, length)
+    files, warnings = match_masks_to_frames(str(folder), list_mask_files(folder), frame_names, length)
     for problem in warnings:
         warn(str(problem))
     return files
 
 
-def paired(
+def match_masks_to_frames(
     name: str, files: Sequence[Path], frame_names: Sequence[str] | None, length: int
 ) -> tuple[dict[int, Path], list[Problem]]:
     """Return each mask's path by its frame number, and warnings about what had to be assumed."""
@@ -70,7 +68,7 @@ def paired(
     for frame, path in zip(frames, files, strict=True):
         if found.setdefault(frame, path) != path:
             cause = f"the masks {found[frame]} and {path.name} are for the same frame"
-            raise fault(name, "mask-names", cause, "Keep one mask a frame, with all its objects in it.")
+            raise video_error(name, "mask-names", cause, "Keep one mask a frame, with all its objects in it.")
     return dict(sorted(found.items())), warnings
 
 
@@ -98,16 +96,16 @@ def _match_by_number(name: str, files: Sequence[Path], length: int) -> tuple[lis
     found = _frame_numbers([path.stem for path in files])
     if None in found:
         cause = f"the mask {files[found.index(None)]} has no frame number in its name"
-        raise fault(name, "mask-names", cause, "Name each mask by its frame, from 00000.png.")
+        raise video_error(name, "mask-names", cause, "Name each mask by its frame, from 00000.png.")
     numbers = [number for number in found if number is not None]
     first = int(min(numbers) > 0 and max(numbers) == length)
     if unmatched := [path for path, number in zip(files, numbers, strict=True) if number - first >= length]:
-        raise _unmatched_error(name, unmatched, f"the video has {count_text(length, 'frame')}, counted from 0")
+        raise _unmatched_error(name, unmatched, f"the video has {format_count(length, 'frame')}, counted from 0")
     warnings = []
     if min(numbers) > 0:
         earliest = files[numbers.index(min(numbers))].name
         offset = min(numbers) - first
-        position = f"{count_text(offset, 'frame')} after the first" if offset else "the first frame"
+        position = f"{format_count(offset, 'frame')} after the first" if offset else "the first frame"
         cause = f"its masks are taken to count frames from {first}, so {earliest} is for {position}"
         remedy = "If that is wrong, rename them so that the first frame's would be 00000.png."
         warnings.append(Problem(name, "mask-numbers", cause, remedy, "warning"))
@@ -115,11 +113,11 @@ def _match_by_number(name: str, files: Sequence[Path], length: int) -> tuple[lis
 
 
 def _unmatched_error(name: str, unmatched: Sequence[Path], frames: str) -> VideoError:
-    cause = f"has no frame for {count_text(len(unmatched), 'mask')}, such as {unmatched[0]}; {frames}"
-    return fault(name, "missing-frames", cause, "Restore the frames, or remove or rename those masks.")
+    cause = f"has no frame for {format_count(len(unmatched), 'mask')}, such as {unmatched[0]}; {frames}"
+    return video_error(name, "missing-frames", cause, "Restore the frames, or remove or rename those masks.")
 
 
-def write_mask(target: Target, ids: NDArray[np.uint8], palette: bytes | None) -> None:
+def write_mask(target: WriteTarget, ids: NDArray[np.uint8], palette: bytes | None) -> None:
     """Write a palette PNG whose indices are the ids."""
     image = Image.fromarray(np.ascontiguousarray(ids, np.uint8))
     image.putpalette(colours(palette).tobytes())

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from reelwright.config.data import Mask255
-from reelwright.io.errors import Problem, VideoError, fault
+from reelwright.io.errors import Problem, VideoError, video_error
 from reelwright.io.limits import MAX_OBJECTS
 from reelwright.media.mask_values import COLOUR_FLAG, ValueStats
 from reelwright.media.masks import Masks
@@ -76,10 +76,10 @@ def _edge_artefacts(stats: ValueStats, palette: bytes | None) -> list[int]:
 
 def too_many_objects(name: str, count: int) -> VideoError:
     cause = f"its masks hold {count:,} values or more, past the limit of {MAX_OBJECTS} objects"
-    return fault(name, "too-many-objects", cause, f"Check that they are masks. {_SMOOTHING_REMEDY}")
+    return video_error(name, "too-many-objects", cause, f"Check that they are masks. {_SMOOTHING_REMEDY}")
 
 
-def likely_255(ids: Iterable[int], has_palette: bool) -> Mask255:
+def guess_mask_255(ids: Iterable[int], has_palette: bool) -> Mask255:
     """Guess what 255 means: void beside ids such as 1, 2 and 3, but an object alone or beside greys such as 128."""
     others = set(ids) - {0, 255}
     return "void" if others and (has_palette or min(others) < _SMALL_ID) else "object"
@@ -90,7 +90,7 @@ def _threshold(name: str, stats: ValueStats, jpeg: bool, palette: bytes | None) 
     values = sorted(stats.pixels)
     cause = f"its masks are {'JPEG files' if jpeg else 'smoothed'}, with {len(values):,} different values"
     if palette is not None or not _is_white_on_black(stats):
-        raise fault(name, "smoothed-masks", f"{cause}, so objects cannot be told from shades", _SMOOTHING_REMEDY)
+        raise video_error(name, "smoothed-masks", f"{cause}, so objects cannot be told from shades", _SMOOTHING_REMEDY)
     warning = Problem(
         name, "smoothed-masks", f"{cause}; those over 127 are read as one object", _SMOOTHING_REMEDY, "warning"
     )

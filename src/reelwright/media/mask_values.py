@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from reelwright.io.errors import fault
+from reelwright.io.errors import video_error
 from reelwright.media.images import open_single_image
 from reelwright.media.palettes import colour_codes
 from reelwright.media.pictures import file_bytes
@@ -46,7 +46,7 @@ class MaskImage:
             values = _raw_values(ImageOps.exif_transpose(image))
             if values is None:
                 cause = f"{self.label} holds values that are not whole numbers from 0 to 65535"
-                raise fault(name, "bad-mask", cause, "Save it as a PNG with one value for each object.")
+                raise video_error(name, "bad-mask", cause, "Save it as a PNG with one value for each object.")
             return RawMask(values, None if palette == levels else palette or None, image.format == "JPEG")
 
 

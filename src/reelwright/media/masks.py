@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import Mask255, Region
-from reelwright.io.errors import Problem, fault
+from reelwright.io.errors import Problem, video_error
 
 Ids = NDArray[np.int16]
 """A mask is (H, W): 0 for the background, the user's own id from 1 to 255 for an object, or `VOID`."""
@@ -69,7 +69,7 @@ def require_size(masks: Masks, name: str, size: tuple[int, int]) -> None:
     if masks.size != size:
         cause = f"its masks are {masks.size[1]}x{masks.size[0]}, and its frames {size[1]}x{size[0]}"
         remedy = "Save the masks at the size of the upright frames. To resize them, use nearest neighbour."
-        raise fault(name, "mask-size", cause, remedy)
+        raise video_error(name, "mask-size", cause, remedy)
 
 
 def slice_masks(masks: Masks | None, frames: range, region: Region | None) -> Masks | None:

@@ -8,12 +8,12 @@ import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
-from reelwright.io.errors import Problem, VideoError, fault
+from reelwright.io.errors import Problem, VideoError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.limits import MAX_FRAME_PIXELS
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import FALLBACK_FPS, unreadable
-from reelwright.media.picture import Geometry, Pixels
+from reelwright.media.conversion import Geometry, Pixels
 from reelwright.media.scan import ScanResult
 from reelwright.media.timing import Timing, measure_rate
 from reelwright.media.value_range import ValueRange, warn_if_clipped
@@ -86,7 +86,7 @@ class PictureScan:
         self.result = ScanResult(video.pictures.codec, video.geometry, timing, problems)
 
 
-def no_pictures(name: str) -> VideoError:
+def no_pictures_error(name: str) -> VideoError:
     return unreadable(name, "holds features, not pictures", "From Python, read them as example.features.")
 
 
@@ -111,7 +111,7 @@ def file_bytes(path: PathLike, name: str, label: str) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        raise fault(name, "damaged", f"{label} cannot be read ({error.strerror})") from error
+        raise video_error(name, "damaged", f"{label} cannot be read ({error.strerror})") from error
 
 
 def as_rgb(values: NDArray[Any], value_range: ValueRange, name: str) -> Pixels:
@@ -121,6 +121,6 @@ def as_rgb(values: NDArray[Any], value_range: ValueRange, name: str) -> Pixels:
         low, high = value_range
         scaled = (values.astype(np.float32) - low) * (255 / (high - low))
         if not np.isfinite(scaled).all():
-            raise fault(name, "damaged", "holds values that are not finite", "Write it again, or leave it out.")
+            raise video_error(name, "damaged", "holds values that are not finite", "Write it again, or leave it out.")
         values = scaled.round().clip(0, 255).astype(np.uint8)
     return np.broadcast_to(values, (*values.shape[:2], 3))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from reelwright.io import remote
-from reelwright.io.errors import fault
+from reelwright.io.errors import video_error
 from reelwright.io.remote_cache import local_copy
 from reelwright.media.container import Location, missing_remedy, unreadable
 from reelwright.media.video_source import VideoFile
@@ -11,12 +11,12 @@ from reelwright.media.video_source import VideoFile
 
 @dataclass(frozen=True)
 class RemoteVideo(VideoFile):
-    stored: remote.Stored | None = None
+    stored: remote.RemoteObject | None = None
     """This is None if the storage has no such object."""
 
-    def _require_stored(self) -> remote.Stored:
+    def _require_stored(self) -> remote.RemoteObject:
         if self.stored is None:
-            raise fault(self.name, "missing", "there is no such file", missing_remedy(self.name))
+            raise video_error(self.name, "missing", "there is no such file", missing_remedy(self.name))
         if not self.stored.size:
             raise unreadable(self.name, "the file is empty")
         return self.stored

@@ -20,8 +20,8 @@ from reelwright.media.container import (
     real_video_streams,
     unreadable,
 )
+from reelwright.media.conversion import Geometry
 from reelwright.media.damage import PacketStats, capture_demuxer_errors, describe_data_loss
-from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing, frame_timing
 from reelwright.media.tone_mapping import HLG, PQ
 from reelwright.media.value_range import ValueRange, is_float_range, warn_if_clipped
@@ -41,7 +41,7 @@ class ScanResult:
     problems: tuple[Problem, ...]
 
 
-class Pass(Protocol):
+class DecodePass(Protocol):
     """Yields a video's frames as decoded. `geometry` is set by the first frame, and `result` after the last."""
 
     geometry: Geometry

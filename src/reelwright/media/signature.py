@@ -13,8 +13,8 @@ from PIL import Image
 
 from reelwright.config.data import PackSettings
 from reelwright.io.errors import Problem
+from reelwright.media.conversion import Converter, Geometry, Pixels, plane_to_ndarray
 from reelwright.media.failed_recording import FailureDetector
-from reelwright.media.picture import Converter, Geometry, Pixels, samples_of
 from reelwright.media.spots import LAG_SECONDS, Spot, SpotFinder
 from reelwright.media.video import Video
 
@@ -65,7 +65,7 @@ def _yuv_planes(frame: VideoFrame) -> list[Pixels]:
     """Return the Y, U and V of a frame that was converted for a pack."""
     if frame.format.is_rgb:
         frame = frame.reformat(format="yuv444p", threads=1)
-    return [samples_of(plane) for plane in frame.planes]
+    return [plane_to_ndarray(plane) for plane in frame.planes]
 
 
 def _thumbnail(plane: Pixels, side: int) -> Pixels:
@@ -131,7 +131,7 @@ class SignatureBuilder:
         return Signature(frames.view("<u8").reshape(-1, HASH_WORDS), scene), problems
 
 
-def signature_of(video: Video, settings: PackSettings) -> tuple[Signature, list[Problem]]:
+def compute_signature(video: Video, settings: PackSettings) -> tuple[Signature, list[Problem]]:
     """Decode a video at the size that these settings give it, and return its signature and its warnings."""
     builder = SignatureBuilder()
     for seconds, frame in zip(video.timestamps, video.planar(range(len(video)), settings), strict=True):
@@ -175,7 +175,7 @@ def _above_noise(values: NDArray[Any], levels: float | NDArray[Any]) -> NDArray[
 
 
 @functools.cache
-def even_change() -> NDArray[np.uint64]:
+def uniform_change_hash() -> NDArray[np.uint64]:
     """Return the hash of a change that brightens the whole picture alike."""
     return angle_hashes(np.ones((1, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE), np.float32), 2)
 

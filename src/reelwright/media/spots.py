@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 
 LAG_SECONDS = 0.2
 """Change is measured over this time, so that it does not depend on the frame rate."""

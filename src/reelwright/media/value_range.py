@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.io.errors import Problem
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 
 ValueRange = tuple[float, float]
 """The numbers that stand for black and white."""
@@ -28,16 +28,16 @@ class Extremes:
         self.high = -math.inf
         self._are_levels = of_images
 
-    def see(self, values: NDArray[Any]) -> None:
+    def update(self, values: NDArray[Any]) -> None:
         self._are_levels &= values.dtype.kind != "f"
         if values.size:
             low, high = float(values.min()), float(values.max())
             if math.isfinite(low) and math.isfinite(high):
                 self.low, self.high = min(self.low, low), max(self.high, high)
             else:
-                self.see(values[np.isfinite(values)])
+                self.update(values[np.isfinite(values)])
 
-    def likely_range(self) -> ValueRange:
+    def infer_range(self) -> ValueRange:
         if self.low > self.high:
             return 0, 1
         if self._are_levels and self.low >= 0:
@@ -50,9 +50,9 @@ class Extremes:
             return 0, min(_white_level(self.high), _UINT16_MAX)
         return self.low, max(self.high, math.nextafter(self.low + 1e-6, math.inf))
 
-    def announced_range(self, name: str) -> ValueRange:
-        black, white = self.likely_range()
-        say(
+    def infer_and_report_range(self, name: str) -> ValueRange:
+        black, white = self.infer_range()
+        info(
             f"{name}: its values run from {self.low:.4g} to {self.high:.4g}, so {black:g} is taken for black and "
             f"{white:g} for white. --value-range sets others."
         )

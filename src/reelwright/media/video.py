@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from reelwright.config.data import Deinterlace, PackSettings
 from reelwright.io.errors import FrameIndexError, Problem, ReelwrightError
 from reelwright.io.limits import MAX_READ_BYTES
-from reelwright.io.progress import bytes_text
-from reelwright.media.picture import Converter, Geometry, Pixels
+from reelwright.io.progress import format_bytes
+from reelwright.media.conversion import Converter, Geometry, Pixels
 
 
 class Video(ABC):
@@ -63,8 +63,8 @@ class Video(ABC):
         numbers = np.array([self._frame_number(index) for index in indices], np.int64)
         if (needed := len(numbers) * self.size[0] * self.size[1] * 3) > MAX_READ_BYTES:
             raise ReelwrightError(
-                f"{self.name}: {len(numbers):,} frames would take {bytes_text(needed)}, past the limit of "
-                f"{bytes_text(MAX_READ_BYTES)} for one read. Ask for fewer at a time, or iterate over the video."
+                f"{self.name}: {len(numbers):,} frames would take {format_bytes(needed)}, past the limit of "
+                f"{format_bytes(MAX_READ_BYTES)} for one read. Ask for fewer at a time, or iterate over the video."
             )
         clip = np.empty((len(numbers), *self.size, 3), np.uint8)
         ascending = np.unique(numbers).tolist()

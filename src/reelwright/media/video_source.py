@@ -15,7 +15,7 @@ from reelwright.media.container import Location, fingerprint, probe_duration
 from reelwright.media.file_video import open_file
 from reelwright.media.masks import Masks, require_size
 from reelwright.media.pictures import Pictures, PictureScan, PictureVideo
-from reelwright.media.scan import Pass, Scan
+from reelwright.media.scan import DecodePass, Scan
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo, Video
@@ -50,7 +50,7 @@ class VideoSource(ABC):
         return None
 
 
-class Original(VideoSource):
+class OriginalSource(VideoSource):
     """Describes a source that is not in a pack, and can be packed."""
 
     has_pictures = True
@@ -74,7 +74,7 @@ class Original(VideoSource):
             return len(video) / video.fps, video.fps
 
     @abstractmethod
-    def scan(self) -> Pass: ...
+    def scan(self) -> DecodePass: ...
 
     @abstractmethod
     def fingerprint(self) -> str:
@@ -85,7 +85,7 @@ class Original(VideoSource):
         """Return a hash of the content, which is the same for every copy."""
 
 
-class PictureSource(Original):
+class PictureSource(OriginalSource):
     fps: float | None
 
     @abstractmethod
@@ -96,11 +96,11 @@ class PictureSource(Original):
         video.deinterlace = deinterlace
         return video
 
-    def scan(self) -> Pass:
+    def scan(self) -> DecodePass:
         return PictureScan(self.open())
 
 
-def digest_of(*parts: Any) -> str:
+def hash_parts(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part.encode(errors="backslashreplace") if isinstance(part, str) else part)
@@ -108,7 +108,7 @@ def digest_of(*parts: Any) -> str:
 
 
 @dataclass(frozen=True)
-class VideoFile(Original):
+class VideoFile(OriginalSource):
     name: str
     inside: tuple[str, int, int] | None = None
     """The containing file's path, and the video's offset and length in bytes."""
@@ -128,7 +128,7 @@ class VideoFile(Original):
         with _open_lock:
             return _open_cached(self, deinterlace, self.fingerprint())
 
-    def scan(self) -> Pass:
+    def scan(self) -> DecodePass:
         location = self.location
         return PictureScan(open_stack(location)) if is_stack(location) else Scan(location)
 
@@ -144,7 +144,7 @@ class VideoFile(Original):
 
     def content_digest(self) -> str:
         if self.inside:
-            return digest_of(self.location.read(self.location.size()))
+            return hash_parts(self.location.read(self.location.size()))
         digest = hashlib.sha256()
         with open(self.location.path, "rb") as file:
             while chunk := file.read(2**22):

@@ -9,14 +9,14 @@ import av
 from av.video.frame import VideoFrame
 from PIL import Image
 
-from reelwright.io.files import Target, atomic_path
-from reelwright.media.picture import BT601, LIMITED_RANGE, Pixels
+from reelwright.io.files import WriteTarget, atomic_path
+from reelwright.media.conversion import BT601, LIMITED_RANGE, Pixels
 
 _MIN_FPS = 0.01
 """Slower footage, such as hourly radar, is played at this rate."""
 
 
-def write_mp4(target: Target, frames: Iterable[Pixels], fps: float) -> None:
+def write_mp4(target: WriteTarget, frames: Iterable[Pixels], fps: float) -> None:
     with mp4_writer(target, fps) as write:
         for pixels in frames:
             write(VideoFrame.from_ndarray(pixels, "rgb24"), None)
@@ -24,7 +24,7 @@ def write_mp4(target: Target, frames: Iterable[Pixels], fps: float) -> None:
 
 @contextmanager
 def mp4_writer(
-    target: Target, fps: float, preset: str = "medium"
+    target: WriteTarget, fps: float, preset: str = "medium"
 ) -> Iterator[Callable[[VideoFrame, float | None], None]]:
     """Write H.264 that every player opens. An odd side is scaled down by one pixel, as 4:2:0 demands.
 
@@ -55,7 +55,7 @@ def mp4_writer(
         container.mux(stream.encode(None))
 
 
-def gif_pause(fps: float) -> int:
+def gif_frame_milliseconds(fps: float) -> int:
     """Return the milliseconds between frames, within what a GIF can hold and a browser plays."""
     return max(20, round(1000 / max(fps, _MIN_FPS)))
 

@@ -17,7 +17,7 @@ _CONVOLUTIONS = frozenset((torch.conv1d, torch.conv2d, torch.conv3d))
 _ARGUMENTS = ("input", "weight", "bias", "stride", "padding", "dilation", "groups")
 
 
-class FaultyInFloat32(TorchFunctionMode):
+class Float32ConvolutionFallback(TorchFunctionMode):
     """Runs those convolutions in float32. Unlike hooks on our layers, it sees functional calls and users' modules."""
 
     def __torch_function__(

@@ -10,10 +10,10 @@ import torch
 from reelwright.config.types import Device, Precision
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import owns_process, reuse_freed_memory, usable_cores
-from reelwright.io.progress import count_text
-from reelwright.io.ranks import launched_place, neighbours
+from reelwright.io.progress import format_count
+from reelwright.io.ranks import local_world_size, rank_info
 from reelwright.runtime import distributed
-from reelwright.runtime.faulty_convolutions import FaultyInFloat32
+from reelwright.runtime.faulty_convolutions import Float32ConvolutionFallback
 from reelwright.runtime.float32 import full_float32
 from reelwright.runtime.mps import mps_is_usable
 
@@ -37,15 +37,15 @@ class Hardware:
             raise ReelwrightError("--precision fp16 needs a GPU, and this runs on the CPU. Give bf16, fp32 or auto.")
         if chosen == "cpu" and owns_process():
             reuse_freed_memory()
-        if chosen == "cuda" and launched_place().size > 1:
+        if chosen == "cuda" and rank_info().size > 1:
             take_own_gpu()
         if workers is None:
             # On a CPU the model wants every core, and one thread keeps up with it.
-            workers = min(_MOST_WORKERS, max(1, usable_cores() // neighbours()) - 1) if chosen == "cuda" else 0
+            workers = min(_MOST_WORKERS, max(1, usable_cores() // local_world_size()) - 1) if chosen == "cuda" else 0
         return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision, workers)
 
     def __str__(self) -> str:
-        threads = count_text(torch.get_num_threads(), "thread")
+        threads = format_count(torch.get_num_threads(), "thread")
         where = f"the CPU ({threads})" if self.device == "cpu" else self.device.upper()
         return f"{where} in {self.precision}" + (
             f", in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
@@ -59,7 +59,7 @@ class Hardware:
 
     def guard(self) -> AbstractContextManager[object]:
         """For a forward pass whose precision something else sets."""
-        return FaultyInFloat32() if (self.device, self.precision) == ("cpu", "bf16") else self.exactness()
+        return Float32ConvolutionFallback() if (self.device, self.precision) == ("cpu", "bf16") else self.exactness()
 
     def exactness(self) -> AbstractContextManager[object]:
         """Makes fp32 mean all 32 bits, in a forward or a backward pass."""
@@ -76,7 +76,7 @@ def kept_random_state(device: str) -> AbstractContextManager[None]:
 
 def take_own_gpu() -> None:
     """A launcher may show each process all of its machine's GPUs, or only one."""
-    torch.cuda.set_device(launched_place().local_rank % torch.cuda.device_count())
+    torch.cuda.set_device(rank_info().local_rank % torch.cuda.device_count())
 
 
 def _fastest_precision(device: str) -> str:

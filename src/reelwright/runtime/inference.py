@@ -6,7 +6,7 @@ from contextlib import closing, nullcontext
 import torch
 from torch import Tensor
 
-from reelwright.data.loader.batches import in_batches
+from reelwright.data.loader.batches import batched
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import Loader
 from reelwright.io.progress import ProgressBar
@@ -18,7 +18,7 @@ def run_inference(
     forward: Callable[..., Tensor], loader: Loader, keys: Sequence[ClipKey], hardware: Hardware, title: str = ""
 ) -> Tensor:
     """Return a row of outputs for each clip, on the CPU. With a title, progress is shown."""
-    all_batches = in_batches(loader.best_order(keys), loader.batch_size)
+    all_batches = batched(loader.batching_order(keys), loader.batch_size)
     own_batches = distributed.shard(all_batches)
     outputs = torch.empty(0)
     with (

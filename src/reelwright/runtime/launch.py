@@ -35,7 +35,7 @@ _launch_numbers = itertools.count()
 
 def launch(work: Callable[[], Result], devices: int | None, device: str) -> Result:
     """Call `work` in each process: those of torchrun or srun, or else this one and `devices` - 1 new ones."""
-    process = ranks.launched_place()
+    process = ranks.rank_info()
     if process.size > 1 and devices != 1:
         if devices and process.size % devices:
             raise UsageError(f"--devices is {devices}, and {process.size} processes were launched. Leave it out.")
@@ -93,13 +93,13 @@ def _launcher_store() -> Any:
             raise UsageError("RANK and WORLD_SIZE are set. Set MASTER_ADDR and MASTER_PORT too, or give --devices 1.")
         address, port = ranks.slurm_master_address()
         defaults = {"MASTER_ADDR": address, "MASTER_PORT": str(port)}
-    process = ranks.launched_place()
+    process = ranks.rank_info()
     with _set_environment({name: defaults[name] for name in missing}):
         store = next(dist.rendezvous("env://", process.rank, process.size, timeout=_STEP_TIMEOUT))[0]
     return dist.PrefixStore(_agree_on_prefix(dist.PrefixStore("reelwright", store), process), store)
 
 
-def _agree_on_prefix(store: Any, process: ranks.Place) -> str:
+def _agree_on_prefix(store: Any, process: ranks.RankInfo) -> str:
     """Agree on a new prefix for the store's keys.
 
     After a restart, torchrun's store still has the addresses of the dead. Its count of restarts differs by node.
@@ -122,7 +122,7 @@ def _agree_on_prefix(store: Any, process: ranks.Place) -> str:
 
 
 def _run_in_group(work: Callable[[], Result], store: Any, device: str, others: LocalRanks | None = None) -> Result:
-    process = ranks.launched_place()
+    process = ranks.rank_info()
     owns_group = not dist.is_initialized()
     if process.rank:
         ranks.silence_this_rank()

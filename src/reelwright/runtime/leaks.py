@@ -7,8 +7,8 @@ from typing import Generic, Self, TypeVar
 from reelwright.data.checks.overlap import find_overlaps
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import Problem
-from reelwright.io.nouns import noun_for
-from reelwright.io.progress import count_text
+from reelwright.io.nouns import example_noun
+from reelwright.io.progress import format_count
 from reelwright.media.fingerprint import Fingerprint
 
 Item = TypeVar("Item")
@@ -50,7 +50,7 @@ class LeakFilter(Generic[Item]):
         }
         groups = {fingerprint.group for fingerprint in trained}
         known_groups = {item: one.group for item, one in held.items() if one.group and one.group in groups}
-        return cls(items, seen, known_groups, noun=noun_for(one.name for one in fingerprints))
+        return cls(items, seen, known_groups, noun=example_noun(one.name for one in fingerprints))
 
     @classmethod
     def joined(cls, folds: Sequence[Self]) -> Self:
@@ -87,7 +87,7 @@ class LeakFilter(Generic[Item]):
     def leak_note(self) -> str | None:
         if not self.seen:
             return None
-        share = f"{len(self.seen):,} of {count_text(len(self.items), self.noun)}"
+        share = f"{len(self.seen):,} of {format_count(len(self.items), self.noun)}"
         if self.keeps_seen:
             return f"This is not a held-out score: the model was trained on the footage of {share} ({self.example()})."
         return f"Left out of the score, as the model is trained on their footage: {share}. Leak: {self.example()}."

@@ -20,7 +20,7 @@ import torch
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.interrupts import immediate_interrupts
 from reelwright.io.machine import take_over_process
-from reelwright.io.processes import HelperProcess, Lost
+from reelwright.io.processes import HelperProcess, ProcessFailure
 from reelwright.runtime.hardware import take_own_gpu
 
 _GRACE_SECONDS = 10.0
@@ -113,13 +113,13 @@ class LocalRanks:
             helper.kill()
 
 
-def _load_work(call: bytes) -> Lost | None:
+def _load_work(call: bytes) -> ProcessFailure | None:
     global _work
     take_over_process()
     try:
         _work = deserialise_call(call)
     except Exception as error:
-        return Lost(repr(error))
+        return ProcessFailure(repr(error))
     return None
 
 

@@ -5,7 +5,7 @@ from torch.torch_version import TorchVersion
 
 from reelwright.config.types import Device
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 
 _MIN_TORCH_VERSION = "2.14"
 """Before it, MPS has wrong gradients for channels-last BatchNorm, and before 2.12 wrong results from attention."""
@@ -21,5 +21,5 @@ def mps_is_usable(wanted: Device) -> bool:
     remedy = f'pip install --upgrade "torch>={_MIN_TORCH_VERSION}" torchvision'
     if wanted == "mps":
         raise ReelwrightError(f"--device is mps, and {cause}. Give --device cpu, or upgrade: {remedy}")
-    say(f"{cause}, so the CPU is used. To use the GPU: {remedy}")
+    info(f"{cause}, so the CPU is used. To use the GPU: {remedy}")
     return False

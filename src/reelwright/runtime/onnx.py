@@ -16,10 +16,10 @@ from torch import Tensor, nn
 
 from reelwright.data.packs.input_files import InputFiles
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.extras import extra
+from reelwright.io.extras import import_extra
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, Outputs
-from reelwright.io.progress import bytes_text, say
+from reelwright.io.progress import format_bytes, info
 from reelwright.runtime.run_folder import RunFolder
 
 Array = NDArray[Any]
@@ -35,7 +35,7 @@ def onnx_file(out: PathLike, run: RunFolder | None, overwrite: bool) -> OutputFi
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
         raise UsageError(f"--out is {path}. End it in .onnx.")
     for library in ("onnxscript", "onnxruntime"):
-        extra(library, "onnx", "Export")
+        import_extra(library, "onnx", "Export")
     return Outputs("export", InputFiles(run.own_files() if run else ()), overwrite).file(path)
 
 
@@ -60,7 +60,7 @@ class OnnxExport:
     """Whether the exporter fuses operations. Otherwise only constants are folded, and the runtime does the rest."""
 
     def write(self, name: str, target: OutputFile) -> None:
-        say(f"Exporting {name}, which can take a minute.")
+        info(f"Exporting {name}, which can take a minute.")
         content = _trace(name, self)
         with _session(name, content) as session:
             results = [self.compare(*pair) for batch in CHECKED_BATCHES for pair in self._outputs(session, batch)]
@@ -72,7 +72,9 @@ class OnnxExport:
             )
         with target.writing() as partial:
             partial.write_bytes(content)
-        say(f"In ONNX Runtime its {bytes_text(len(content))} give the same results, to {difference:.1g} {self.unit}.")
+        info(
+            f"In ONNX Runtime its {format_bytes(len(content))} give the same results, to {difference:.1g} {self.unit}."
+        )
 
     def _outputs(self, session: Any, batch: int) -> Iterator[tuple[Array, Array]]:
         state = (
@@ -117,7 +119,7 @@ def _trace(name: str, export: OnnxExport) -> bytes:
 
 
 def _fold_constants(model: Any) -> None:
-    optimizer = extra("onnxscript.optimizer", "onnx", "Export")
+    optimizer = import_extra("onnxscript.optimizer", "onnx", "Export")
     optimizer.inline(model)
     optimizer.fold_constants(model, onnx_shape_inference=True)
     optimizer.optimize_ir(model, num_iterations=0)  # only its last passes, which drop what is unused or repeated
@@ -132,7 +134,7 @@ def _has_epsilon(model: Any) -> bool:
 
 @contextmanager
 def _session(name: str, content: bytes) -> Iterator[Any]:
-    runtime = extra("onnxruntime", "onnx", "Export")
+    runtime = import_extra("onnxruntime", "onnx", "Export")
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     try:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import is_out_of_memory, usable_memory
-from reelwright.io.progress import bytes_text
-from reelwright.io.ranks import neighbours
+from reelwright.io.progress import format_bytes
+from reelwright.io.ranks import local_world_size
 
 _SHARE_FOR_ACTIVATIONS = 0.8
 _REMEDY = (
@@ -23,9 +23,9 @@ class OutOfMemoryError(ReelwrightError):
 
 
 @contextmanager
-def within_memory(counting: bool) -> Iterator[None]:
+def guard_step_memory(counting: bool) -> Iterator[None]:
     """Guard a training step. With `counting`, add up its activations, as on a CPU the system would kill it silently."""
-    limit = _SHARE_FOR_ACTIVATIONS * usable_memory() / neighbours() if counting else 0
+    limit = _SHARE_FOR_ACTIVATIONS * usable_memory() / local_world_size() if counting else 0
     counted: set[int] = set()
     total = 0
 
@@ -35,7 +35,7 @@ def within_memory(counting: bool) -> Iterator[None]:
             counted.add(storage.data_ptr())
             total += storage.nbytes()
             if total > limit:
-                raise OutOfMemoryError(f"A batch needs more than the {bytes_text(limit)} of memory for it. {_REMEDY}")
+                raise OutOfMemoryError(f"A batch needs more than the {format_bytes(limit)} of memory for it. {_REMEDY}")
         return tensor.detach()
 
     hooks = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor) if counting else nullcontext()
@@ -43,7 +43,7 @@ def within_memory(counting: bool) -> Iterator[None]:
         yield
 
 
-def run_within_memory() -> AbstractContextManager[None]:
+def guard_run_memory() -> AbstractContextManager[None]:
     """Guard all that is not a step: building the network, trying it, validating and saving."""
     return _explain(
         "The memory ran out. Lower --frames, --size or --batch-size, choose a smaller --model, or give the command "
@@ -51,7 +51,7 @@ def run_within_memory() -> AbstractContextManager[None]:
     )
 
 
-def use_within_memory(name: str, device: str, less: str) -> AbstractContextManager[None]:
+def guard_inference_memory(name: str, device: str, less: str) -> AbstractContextManager[None]:
     """Guard the use of a trained model, which chooses its own batches. `less` says how to ask less of it."""
     more = "Give the command more memory" if device == "cpu" else "Free the GPU's memory or give --device cpu"
     # Adapting takes training steps, whose own remedy is in flags that only `train` has.

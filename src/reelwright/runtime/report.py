@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from reelwright.data.checks.findings import by_kind
+from reelwright.data.checks.findings import group_findings
 from reelwright.io.errors import Problem
 from reelwright.runtime.run_record import RunRecord
 
@@ -35,6 +35,6 @@ def report_page(
     title: str, protocol: str, record: RunRecord, findings: list[Problem], sections: Markup, facts: dict[str, str]
 ) -> str:
     """Return the whole page, with a task's own sections below the cautions."""
-    warnings = by_kind(problem for problem in findings if problem.severity == "warning")
+    warnings = group_findings(problem for problem in findings if problem.severity == "warning")
     values = {"cautions": record.cautions, "skipped": record.skipped, "findings": warnings, "facts": facts}
     return render(_HERE / "page.html.jinja", title=title, protocol=protocol, sections=sections, **values)

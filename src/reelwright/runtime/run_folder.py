@@ -17,18 +17,18 @@ from reelwright.config.settings_file import settings_file_text
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import (
     atomic_path,
+    explain_write_errors,
     make_folder,
-    name_before_partial,
     read_versioned_json,
-    unwritable,
+    strip_partial_suffix,
+    write_error,
     write_json,
     write_text,
-    writing_to,
 )
 from reelwright.io.output_manifest import MANIFEST_NAME
-from reelwright.io.progress import say
-from reelwright.io.remote import named_as
-from reelwright.io.urls import as_path, url_of
+from reelwright.io.progress import info
+from reelwright.io.remote import show_as_url
+from reelwright.io.urls import as_path, storage_url
 from reelwright.runtime.run_mirror import REPLACEMENT, RunMirror
 from reelwright.runtime.run_record import RunRecord
 
@@ -64,7 +64,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         """For a URL, `path` is only its name, and the files are those of a copy in the cache."""
         self.path = path
-        self._mirror = RunMirror(url) if (url := url_of(path)) else None
+        self._mirror = RunMirror(url) if (url := storage_url(path)) else None
         if self._mirror:
             self._mirror.refresh()
             self.path, path = as_path(path), self._mirror.folder
@@ -97,7 +97,7 @@ class RunFolder:
         return False
 
     def read(self, kind: type[RecordT]) -> RecordT:
-        with named_as(str(self.path), self.local):
+        with show_as_url(str(self.path), self.local):
             return kind.parse(self.description, read_versioned_json(self.description, "run", FORMAT_VERSION))
 
     def finished(self, kind: type[RecordT]) -> RecordT:
@@ -143,7 +143,7 @@ class RunFolder:
         """Cheap, so that it can come before any video is read."""
         if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
             names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
-            leftovers = {name for name in names if name != name_before_partial(name) == self.description.name}
+            leftovers = {name for name in names if name != strip_partial_suffix(name) == self.description.name}
             if self.local.is_file() or set(names) - _HARMLESS - leftovers:
                 raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
         elif not overwrite:
@@ -173,7 +173,7 @@ class RunFolder:
             self.refuse_unless_free(changes, overwrite)  # another command may have come first
             replacement = self._replacement()
             if replacement.description.exists() or (overwrite and self.weights.exists()):
-                say(f"The model in {self.path} stays as it is until this run is complete.")
+                info(f"The model in {self.path} stays as it is until this run is complete.")
                 self._point_at(replacement.local)
             try:
                 yield
@@ -209,7 +209,7 @@ class RunFolder:
         except filelock.Timeout:
             raise ReelwrightError(f"{self.path}: another command is training here. Give another --out.") from None
         except OSError as error:
-            raise unwritable(self.path, error) from error
+            raise write_error(self.path, error) from error
         try:
             yield
         finally:
@@ -228,13 +228,13 @@ class RunFolder:
     def clear_checkpoints(self) -> None:
         """Removes the run's own checkpoints and half-written files. The folder stays if the user has files in it."""
         for path in self.checkpoints.glob("*"):
-            if _CHECKPOINT.fullmatch(name_before_partial(path.name)) or _UNFINISHED_TENSORS.fullmatch(path.name):
+            if _CHECKPOINT.fullmatch(strip_partial_suffix(path.name)) or _UNFINISHED_TENSORS.fullmatch(path.name):
                 path.unlink()
         with suppress(OSError):
             self.checkpoints.rmdir()
         own = {file.name for file in (*self._named_files(), self.description)}
         for path in self.local.glob("*"):
-            if path.name != (name := name_before_partial(path.name)) and (name in own or name.startswith("step-")):
+            if path.name != (name := strip_partial_suffix(path.name)) and (name in own or name.startswith("step-")):
                 path.unlink()
 
     def saved(self) -> None:
@@ -243,7 +243,7 @@ class RunFolder:
             self._mirror.push()
 
     def log(self, record: Mapping[str, Any]) -> None:
-        with writing_to(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
+        with explain_write_errors(self.log_file), self.log_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(record) + "\n")
 
     def records(self) -> list[dict[str, Any]]:

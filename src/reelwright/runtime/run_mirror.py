@@ -11,7 +11,7 @@ import filelock
 from reelwright.io import cache_entries, remote
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import PARTIAL_SUFFIX, make_folder, write_json
-from reelwright.io.remote_cache import folder_for, waited_for
+from reelwright.io.remote_cache import acquire_lock, entry_folder
 from reelwright.io.remote_lease import Lease
 
 REPLACEMENT = ".replacement"
@@ -26,7 +26,7 @@ _SUBFOLDERS = ("checkpoints", "tensorboard", REPLACEMENT)
 class RunMirror:
     def __init__(self, url: str) -> None:
         self.url = url
-        self._home = folder_for("runs", url)
+        self._home = entry_folder("runs", url)
         cache_entries.use(self._home, url)
         self.folder = self._home / "run"
         self._record = self._home / "copied.json"
@@ -36,13 +36,13 @@ class RunMirror:
 
     def refresh(self) -> None:
         """Update the copy, unless a command of this machine trains here, which puts it ahead of the storage."""
-        with waited_for(self._home / "turn.lock"), suppress(filelock.Timeout), self._writers_lock():
+        with acquire_lock(self._home / "turn.lock"), suppress(filelock.Timeout), self._writers_lock():
             self._pull()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         refusal = f"{self.url}: another command is training here. Give another --out."
-        with waited_for(self._home / "turn.lock"):  # or a command that only reads would look like a writer
+        with acquire_lock(self._home / "turn.lock"):  # or a command that only reads would look like a writer
             lock = self._writers_lock()
             try:
                 lock.acquire()
@@ -86,20 +86,20 @@ class RunMirror:
     def _upload(self, name: str, state: list[int]) -> list[Any]:
         url = f"{self.url}/{name}"
         remote.upload(self.folder / name, url)
-        stored = remote.status(url)
+        stored = remote.stat_object(url)
         return [stored and stored.version, *state]
 
     def _writers_lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(self._home / "writer.lock", timeout=0)
 
     def _pull(self) -> None:
-        top = remote.entries(self.url)
+        top = remote.list_folder(self.url)
         objects = {}
-        self.names = list(top) or ([self.url] if remote.status(self.url) else [])
+        self.names = list(top) or ([self.url] if remote.stat_object(self.url) else [])
         if _RUN_JSON in top:
             objects = {name: stored for name, stored in top.items() if stored and name.endswith(_SUFFIXES)}
             for folder in top.keys() & _SUBFOLDERS:
-                for name, stored in remote.objects_below(f"{self.url}/{folder}").items():
+                for name, stored in remote.list_recursive(f"{self.url}/{folder}").items():
                     objects[f"{folder}/{name}"] = stored
         make_folder(self.folder)
         synced = self._read_synced()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.split import named_split
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, warn
+from reelwright.io.progress import format_count, warn
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.runtime.leaks import Item, LeakFilter, official_benchmark
 from reelwright.runtime.run_folder import RunFolder
@@ -30,7 +30,7 @@ def require_unseen(name: str, screening: LeakFilter[Item]) -> None:
         which = (
             f"its one {screening.noun}"
             if len(screening.items) == 1
-            else f"all {count_text(len(screening.items), screening.noun)}"
+            else f"all {format_count(len(screening.items), screening.noun)}"
         )
         raise ReelwrightError(
             f"{name}: nothing is left to score, as the model was trained on the footage of {which}: "

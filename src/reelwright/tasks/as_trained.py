@@ -11,7 +11,7 @@ from reelwright.data.packs.cache import Data, is_several_sources, open_data
 from reelwright.data.sources.data_flags import require_applicable
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.runtime.run_record import RunRecord
 
 ConfigT = TypeVar("ConfigT", bound=DataConfig)
@@ -31,7 +31,7 @@ def _inherited(config: DataConfig, record: RunRecord, names: Iterable[str]) -> d
 def _announce(config: DataConfig, names: Collection[str]) -> None:
     if names:
         values = config.for_data().to_dict()
-        say(f"As in training: {' '.join(f'{flag(name)} {values[name]}' for name in names)}.")
+        info(f"As in training: {' '.join(f'{flag(name)} {values[name]}' for name in names)}.")
 
 
 def as_in_training(config: ConfigT, record: RunRecord) -> ConfigT:

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from reelwright.data.sources.dataset import Dataset
     from reelwright.engine.evaluator import Evaluation
     from reelwright.engine.job import TrainingInputs, TrainingJob
-    from reelwright.io.files import Target
-    from reelwright.media.drawing.sheets import Shown
+    from reelwright.io.files import WriteTarget
+    from reelwright.media.drawing.sheets import CaptionedClip
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
     from reelwright.tasks.trained_model import TrainedModel
@@ -47,7 +47,7 @@ LESS_TO_DRAW = "--count, the number of frames or --size"
 
 
 class Preview(NamedTuple):
-    clips: list[Shown]
+    clips: list[CaptionedClip]
     fps: float | None
     description: str
 
@@ -70,7 +70,7 @@ class Task(Protocol):
     def training(self, inputs: TrainingInputs[Any]) -> TrainingJob[Any, Any, Any]:
         """Read and split the data, and build the network."""
 
-    def evaluate(self, model: Any, selection: Selection, config: Any, target: Target | None) -> Evaluation:
+    def evaluate(self, model: Any, selection: Selection, config: Any, target: WriteTarget | None) -> Evaluation:
         """Score a model on the selected data, by giving an `Evaluator` the task's scorer and its results."""
 
     def model_class(self) -> type[TrainedModel[Any]]:

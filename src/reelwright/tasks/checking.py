@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from reelwright.config.data import PackSettings
-from reelwright.data.checks.findings import CheckReport, reading_findings, summary_of, video_findings
+from reelwright.data.checks.findings import CheckReport, pack_findings, summarise_videos, video_findings
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.sources.dataset import Dataset, class_counts
@@ -27,9 +27,9 @@ def check_packed(
     if packs[0] is not None:
         survey = Survey(packs[0], packs[1])
         problems = video_findings(survey) + problems
-        summary = summary_of(survey)
+        summary = summarise_videos(survey)
     elif packs[1] is not None:
-        problems += reading_findings(packs[1])
+        problems += pack_findings(packs[1])
     labels = [*data.column("labels"), *(val.column("labels") if val else ())]
     return CheckReport(data.name, task, len(labels), class_counts(labels), count_splits(data, val), summary, problems)
 

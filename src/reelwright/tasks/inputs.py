@@ -9,18 +9,18 @@ from reelwright.data.packs.cache import Data, is_several_sources, open_data
 from reelwright.data.packs.input_files import InputFiles, given_paths
 from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
 from reelwright.data.sources.detect import file_kind, matching_shards
-from reelwright.data.sources.image_range import share_an_image_range
-from reelwright.data.sources.mnist import built_in
+from reelwright.data.sources.mnist import built_in_name
 from reelwright.data.sources.names import is_video_name
 from reelwright.data.sources.paths import video_file
+from reelwright.data.sources.value_ranges import set_image_range
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, Outputs
-from reelwright.io.remote import status
-from reelwright.io.urls import url_of
-from reelwright.media.playing import is_live
+from reelwright.io.remote import stat_object
+from reelwright.io.urls import storage_url
 from reelwright.media.remote_video import RemoteVideo
-from reelwright.media.video_source import Original
+from reelwright.media.streaming import is_live
+from reelwright.media.video_source import OriginalSource
 from reelwright.runtime.run_folder import RunFolder
 
 
@@ -30,23 +30,23 @@ def open_inputs(inputs: Data, settings: DataConfig) -> list[Dataset]:
 
 
 def _open(source: Data, settings: DataConfig) -> Dataset:
-    if isinstance(source, str | os.PathLike) and not built_in(source) and not url_of(source):
+    if isinstance(source, str | os.PathLike) and not built_in_name(source) and not storage_url(source):
         if is_live(source) and not os.path.exists(source):
             raise UsageError("A camera or a stream has no end, so it has no one label. Give --timeline.")
         path = Path(name := os.path.expanduser(source))
         # A video that is missing is one fault among the others, and does not end the command.
         if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
             source = _one_video(name, video_file(name, settings), settings)
-    elif (url := url_of(source)) and is_video_name(url):
+    elif (url := storage_url(source)) and is_video_name(url):
         source = _one_video(
-            url, RemoteVideo(url, None, settings.source_fps, settings.value_range, status(url)), settings
+            url, RemoteVideo(url, None, settings.source_fps, settings.value_range, stat_object(url)), settings
         )
     return open_data(source, settings, labelled=False)
 
 
-def _one_video(name: str, video: Original, settings: DataConfig) -> ExampleTable:
+def _one_video(name: str, video: OriginalSource, settings: DataConfig) -> ExampleTable:
     table = ExampleTable.of(name, [Example(name, (), None, None, video)])
-    share_an_image_range(table, settings)
+    set_image_range(table, settings)
     table.opened_with = settings.for_data()
     return table
 

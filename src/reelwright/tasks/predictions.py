@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import av
 
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.io.errors import BadVideosError, Problem, VideoError
 from reelwright.io.tables import format_table
 from reelwright.media.container import unreadable
@@ -58,7 +58,7 @@ class Predictions:
             if self.unfinished:
                 advice = "Whatever came before a fault has been reported."
             raise BadVideosError(self.problems, done + len(self.problems), advice)
-        tell(self.problems)
+        print_findings(self.problems)
 
 
 @contextmanager

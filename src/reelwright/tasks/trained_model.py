@@ -24,7 +24,7 @@ from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.launch import launch
 from reelwright.runtime.onnx import OnnxExport, onnx_file
-from reelwright.runtime.out_of_memory import use_within_memory
+from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord, building_from
 from reelwright.runtime.selection import Selection, history_for_scoring
@@ -261,7 +261,7 @@ class TrainedModel(Generic[RecordT]):
             yield
 
     def explaining_failures(self) -> Any:
-        return use_within_memory(self.name, self.hardware.device, self.memory_advice)
+        return guard_inference_memory(self.name, self.hardware.device, self.memory_advice)
 
     def call(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         """Call the network or a part of it, with the inputs moved to its device."""

@@ -16,7 +16,7 @@ import reelwright as rw
 from reelwright.data.loader import batches
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.clips import ClipKey
-from reelwright.data.loader.cropping import Crop, planes_of, render
+from reelwright.data.loader.cropping import Crop, frame_planes, render
 from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.loader.views import Views
@@ -152,7 +152,7 @@ def test_frames_that_a_worker_decoded_serve_every_process(numbered, tmp_path, st
 @pytest.mark.parametrize("size", [(24, 40), (50, 72), (33, 47)])
 def test_rendering_agrees_with_scaling_in_rgb(size, flipped):
     source = cv2.GaussianBlur(picture(5), (0, 0), 2)
-    planes = planes_of(av.VideoFrame.from_ndarray(source, "rgb24").reformat(format="yuv420p"))
+    planes = frame_planes(av.VideoFrame.from_ndarray(source, "rgb24").reformat(format="yuv420p"))
     (ours,) = render([planes], [0], Crop(12, 8, 44, 76, flipped), size)
     wanted = cv2.resize(source[12:56, 8:84], size[::-1])[:, :: -1 if flipped else 1]
     assert difference(ours, wanted) < 5 < difference(ours, np.roll(wanted, 1, 1))

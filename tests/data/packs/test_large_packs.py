@@ -39,7 +39,7 @@ def test_a_large_index_does_not_stay_in_the_memory_of_a_process(shapes, tmp_path
 
 @pytest.mark.slow
 def test_train_says_that_it_compares_very_many_videos_only_as_files(shapes, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(survey, "MOST_COMPARED_QUICKLY", 30)
+    monkeypatch.setattr(survey, "MAX_QUICK_VIDEOS", 30)
     videos = sorted(shapes.rglob("*.mp4"))
     (tmp_path / "same.mp4").write_bytes(videos[0].read_bytes())
     (tmp_path / "padded.mp4").write_bytes(videos[1].read_bytes() + b"\0\0\0\x08free")

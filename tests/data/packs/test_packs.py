@@ -22,7 +22,7 @@ import reelwright as rw
 from reelwright.data.packs.layout import KEYFRAME, REFERENCE
 from reelwright.data.packs.packed_video import packets_needed
 from reelwright.io.errors import BadVideosError
-from reelwright.io.processes import Lost, map_in_processes
+from reelwright.io.processes import ProcessFailure, map_in_processes
 
 
 def shard_times(folder):
@@ -220,11 +220,13 @@ def misbehave(job):
 
 def test_a_job_that_crashes_costs_only_itself():
     results = list(map_in_processes(misbehave, ["a", "crash", "b"], 2, silence_seconds=120))
-    assert results == ["A", Lost("crashed with exit status 7"), "B"]
+    assert results == ["A", ProcessFailure("crashed with exit status 7"), "B"]
 
 
 def test_a_job_that_hangs_is_stopped():
-    assert list(map_in_processes(time.sleep, [600], 1, silence_seconds=0.5)) == [Lost("gave no frame for 0.5 seconds")]
+    assert list(map_in_processes(time.sleep, [600], 1, silence_seconds=0.5)) == [
+        ProcessFailure("gave no frame for 0.5 seconds")
+    ]
 
 
 def test_a_pack_drops_no_video_unasked_and_can_be_cut_down(numbered, tmp_path):

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import reelwright as rw
 from reelwright.config.data import PackSettings
-from reelwright.data.checks.steps import keys_of, step_links
+from reelwright.data.checks.steps import sequence_keys, step_links
 from reelwright.data.packs.recordings import open_recordings
 from reelwright.data.splits.recordings import by_video
 
@@ -38,12 +38,12 @@ def test_windows_that_share_steps_are_split_with_a_gap(tmp_path, folds, shuffled
 def test_sequences_that_share_only_empty_steps_are_not_linked():
     sequences = gliding(30)
     sequences[:, :3] = 0
-    assert len(step_links([keys_of([one]) for one in sequences])) == 0
+    assert len(step_links([sequence_keys([one]) for one in sequences])) == 0
 
 
 def test_keys_do_not_depend_on_how_a_sequence_is_read():
     series = waves(50)
-    assert np.array_equal(keys_of([series]), keys_of([series[:1], series[1:17], series[17:]]))
+    assert np.array_equal(sequence_keys([series]), sequence_keys([series[:1], series[1:17], series[17:]]))
 
 
 @pytest.mark.parametrize("task", ["forecast", "classify"])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from small_models import QUICK, Tiny
 
 import reelwright as rw
-from reelwright.data.checks.groups import merged_groups
+from reelwright.data.checks.groups import groups_from_columns
 from reelwright.data.splits.stratified import cross_validation, hold_out
 
 tables = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=8, max_size=80).map(lambda r: np.array(r).T)
@@ -82,7 +82,7 @@ def test_more_folds_than_groups_is_refused():
 
 
 def test_groups_merge_through_any_shared_value():
-    assert merged_groups(["a", "a", None, None, "b"], [1, 2, 2, 3, 4]).tolist() == [0, 0, 0, 1, 2]
+    assert groups_from_columns(["a", "a", None, None, "b"], [1, 2, 2, 3, 4]).tolist() == [0, 0, 0, 1, 2]
 
 
 def test_only_the_groups_that_hold_a_whole_class_are_torn():

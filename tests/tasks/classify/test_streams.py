@@ -19,7 +19,7 @@ from small_models import QUICK
 
 import reelwright as rw
 from reelwright.data.loader.sampling import Sampling
-from reelwright.media import playing
+from reelwright.media import streaming
 from reelwright.tasks.classify import timeline_files
 from reelwright.tasks.classify.events import EventFinder, ScoredInterval
 from reelwright.tasks.streaming import FramePicker
@@ -162,8 +162,8 @@ class Camera:
 
 def test_a_camera_is_followed(colours, monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", Camera)
-    monkeypatch.setattr(playing, "time", type("Clock", (), {"monotonic": lambda: Camera.frames / 30}))
-    monkeypatch.setattr(playing, "_BACKLOG_FRAMES", 1000)
+    monkeypatch.setattr(streaming, "time", type("Clock", (), {"monotonic": lambda: Camera.frames / 30}))
+    monkeypatch.setattr(streaming, "_BACKLOG_FRAMES", 1000)
     assert_red_in_the_middle(colours.timeline("camera:1", duration=6))
     with pytest.raises(rw.ReelwrightError, match="no such camera"):
         colours.timeline("camera:0")
@@ -211,9 +211,9 @@ def test_a_long_interval_keeps_events_in_place_and_few_frames_waiting(colours, t
 
 def test_frames_that_are_stamped_out_of_order_are_counted():
     def source(_):
-        yield from (playing.Moment.of(stamp / 25, flat("red")) for stamp in (0, 3, 2, 5, 4, 7, 6))
+        yield from (streaming.TimedFrame.of(stamp / 25, flat("red")) for stamp in (0, 3, 2, 5, 4, 7, 6))
 
-    assert [moment.seconds * 25 for moment in playing.Playing("v", source).moments()] == pytest.approx(range(7))
+    assert [moment.seconds * 25 for moment in streaming.FrameStream("v", source).moments()] == pytest.approx(range(7))
 
 
 def test_a_timeline_that_fails_spares_earlier_files_and_its_input(colours, tmp_path):

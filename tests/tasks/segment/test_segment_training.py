@@ -23,7 +23,7 @@ from reelwright.engine.train_step import TrainStep
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.segment.adapting import adapted
 from reelwright.tasks.segment.samples.annotated import PackedRange
-from reelwright.tasks.segment.samples.sampler import Samples, Sampling
+from reelwright.tasks.segment.samples.sampler import SampleGenerator, Sampling
 
 QUICK = SMALL | {"frames": 3, "batch_size": 1, "steps": 2}
 
@@ -208,7 +208,7 @@ def test_masks_that_only_bring_in_objects_are_neither_scored_nor_followed_in_tra
 
 @pytest.mark.parametrize("reference", ["any", "first", "only-first", "ordered"])
 def test_an_object_that_comes_late_and_leaves_soon_is_in_every_reference(reference, fleeting):
-    samples = Samples([fleeting], Sampling(crop=None), [reference])
+    samples = SampleGenerator([fleeting], Sampling(crop=None), [reference])
     assert {samples.make(0, epoch).numbers[0] for epoch in range(8)} == {2}
 
 

@@ -23,7 +23,7 @@ from reelwright.encoders.weights.tensor_files import write_tensors
 from reelwright.engine.job import Outcome
 from reelwright.io.errors import UsageError
 from reelwright.io.files import write_json
-from reelwright.media.drawing.overlays import BRIGHT, compared, overlay
+from reelwright.media.drawing.overlays import OBJECT_COLOURS, comparison_overlay, overlay
 from reelwright.media.writing import write_mp4
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.tasks.segment.files import folder_names
@@ -385,12 +385,16 @@ def test_a_run_with_nothing_scored_says_so(here, cli):
 
 
 def test_an_overlay_tints_the_objects_and_nothing_else():
-    drawn = overlay(FRAMES[4], IDS[4], BRIGHT)
+    drawn = overlay(FRAMES[4], IDS[4], OBJECT_COLOURS)
     assert (drawn[IDS[4] == 0] == FRAMES[4][IDS[4] == 0]).all()
-    assert (drawn[2, 10] == BRIGHT[1]).all()
-    np.testing.assert_allclose(drawn[20, 15], np.mean([FRAMES[4, 20, 15], BRIGHT[7]], 0), atol=1)
-    swapped = compared(FRAMES[4] * 0, np.where(IDS[4], 8 - IDS[4], 0).astype(np.uint8), IDS[4], 64)
-    assert swapped[14:19, 15].tolist() == [[0, 0, 0], *[BRIGHT[7].tolist()] * 2, *[(BRIGHT[1] // 2).tolist()] * 2]
+    assert (drawn[2, 10] == OBJECT_COLOURS[1]).all()
+    np.testing.assert_allclose(drawn[20, 15], np.mean([FRAMES[4, 20, 15], OBJECT_COLOURS[7]], 0), atol=1)
+    swapped = comparison_overlay(FRAMES[4] * 0, np.where(IDS[4], 8 - IDS[4], 0).astype(np.uint8), IDS[4], 64)
+    assert swapped[14:19, 15].tolist() == [
+        [0, 0, 0],
+        *[OBJECT_COLOURS[7].tolist()] * 2,
+        *[(OBJECT_COLOURS[1] // 2).tolist()] * 2,
+    ]
 
 
 _PEAK = """

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.checks.groups import Mask, Rows
+from reelwright.data.checks.groups import BoolArray, IndexArray
 from reelwright.data.checks.neighbours import Hashes, hamming_distance, near_pairs
-from reelwright.media.signature import SPOT_UNIT, Signature, even_change
+from reelwright.media.signature import SPOT_UNIT, Signature, uniform_change_hash
 from reelwright.media.spots import LAG_SECONDS
 
 FrameRecords = NDArray[Any]
@@ -56,7 +56,7 @@ class _Video(NamedTuple):
     """This is true if its picture has so little contrast that its look is mostly noise."""
 
 
-def find_copies(videos: Sequence[Signature], rates: Sequence[float], sides: Rows) -> Iterator[Match]:
+def find_copies(videos: Sequence[Signature], rates: Sequence[float], sides: IndexArray) -> Iterator[Match]:
     """Yield enough pairs to join all that belong together, and for each video one with another side, if it has any."""
     frames = [video.frames for video in videos]
     flat = [np.ptp(video.scene[0]) <= _FLAT_LEVELS for video in videos]
@@ -82,13 +82,13 @@ def _mirror(frames: FrameRecords) -> FrameRecords:
     return flipped
 
 
-def has_motion(frames: FrameRecords) -> Mask:
+def has_motion(frames: FrameRecords) -> BoolArray:
     """Return which frames change. A change of light over the whole picture is alike in every video, and is ignored."""
-    uneven = np.abs(hamming_distance(frames["change"], even_change()) - 0.5) < 0.5 - _EVEN_CHANGE
+    uneven = np.abs(hamming_distance(frames["change"], uniform_change_hash()) - 0.5) < 0.5 - _EVEN_CHANGE
     return np.asarray(frames["change"].any(1) & uneven)
 
 
-def _has_small_spot(frames: FrameRecords) -> Mask:
+def _has_small_spot(frames: FrameRecords) -> BoolArray:
     return np.asarray(frames["small"])
 
 
@@ -101,7 +101,7 @@ def _spot_hashes(frames: FrameRecords) -> Hashes:
     return np.concatenate([np.packbits(np.cos(part @ waves + phases) > 0, axis=1) for part in parts]).view("<u8")
 
 
-def _candidates(videos: Sequence[FrameRecords], sides: Rows) -> Iterator[tuple[int, int, int, int, bool]]:
+def _candidates(videos: Sequence[FrameRecords], sides: IndexArray) -> Iterator[tuple[int, int, int, int, bool]]:
     """Yield a video and its frame, another and its frame, and whether they are alike only in a mirror."""
     count = len(videos)
     step = max(1, -(-sum(map(len, videos)) // _MAX_INDEXED_FRAMES))
@@ -159,7 +159,7 @@ def _count_informative(frames: FrameRecords) -> int:
     return int((frames["change"].any(1) | _has_small_spot(frames)).sum())
 
 
-def _agreement(a: FrameRecords, b: FrameRecords, tolerance: float) -> tuple[Mask, Mask]:
+def _agreement(a: FrameRecords, b: FrameRecords, tolerance: float) -> tuple[BoolArray, BoolArray]:
     """Return the frames in which both videos change, and those in which they change alike."""
     moving = has_motion(a) & has_motion(b)
     alike = moving & (hamming_distance(a["change"], b["change"]) <= _SAME_CHANGE)

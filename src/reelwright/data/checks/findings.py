@@ -13,10 +13,10 @@ from reelwright.data.checks.masks import mask_findings, mask_summary
 from reelwright.data.checks.shortcuts import shortcut_findings
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.migration import stored_warning
-from reelwright.data.packs.old_signatures import is_unfounded
+from reelwright.data.packs.old_signatures import is_false_alarm
 from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import Problem
-from reelwright.io.progress import count_text, counts_text, warn
+from reelwright.io.progress import format_count, format_counts, warn
 
 _TYPICAL_CLIP_FRAMES = 16
 _MAX_LISTED = 6
@@ -67,8 +67,8 @@ class CheckReport:
         facts = {
             f"{self.noun.capitalize()}s": f"{self.videos:,}",
             "Task": self.task or "none, as there are no labels or masks; --task forecast needs none",
-            "Classes": counts_text(self.classes, 20),
-            "Splits": counts_text(self.splits, _MAX_LISTED),
+            "Classes": format_counts(self.classes, 20),
+            "Splits": format_counts(self.splits, _MAX_LISTED),
         }
         if masks := self.summary.get("masks"):
             facts["Objects"] = "{objects:,}, at most {most_objects:,} in a video".format(**masks)
@@ -80,16 +80,16 @@ class CheckReport:
                 text = "{min:,g}" if spread["min"] == spread["max"] else "{min:,g} to {max:,g}, usually {median:,g}"
                 facts[key.capitalize()] = text.format(**spread)
         for key in ("sizes", "rates", "codecs"):
-            facts[key.capitalize()] = counts_text(self.summary.get(key, {}), _MAX_LISTED)
+            facts[key.capitalize()] = format_counts(self.summary.get(key, {}), _MAX_LISTED)
         return {name: text for name, text in facts.items() if text}
 
     def verdict(self) -> str:
         errors = sum(problem.severity == "error" for problem in self.problems)
-        return f"{count_text(errors, 'error')} and {count_text(len(self.problems) - errors, 'warning')}."
+        return f"{format_count(errors, 'error')} and {format_count(len(self.problems) - errors, 'warning')}."
 
     def text(self, every: bool = False) -> str:
         """Return the report as text, with one line for each kind of finding, or for each finding if `every` is set."""
-        kinds = [[problem] for problem in self.problems] if every else by_kind(self.problems)
+        kinds = [[problem] for problem in self.problems] if every else group_findings(self.problems)
         facts = [f"{name:<8} {text}" for name, text in self.facts().items()]
         findings = [f"{kind[0].severity.capitalize()} {_summary_line(kind)}" for kind in kinds]
         return "\n".join([*facts, *findings, self.verdict()])
@@ -100,10 +100,10 @@ class CheckReport:
     def _repr_html_(self) -> str:
         from reelwright.media.drawing.notebook import findings_html
 
-        return findings_html(self.name, self.facts(), by_kind(self.problems), self.verdict())
+        return findings_html(self.name, self.facts(), group_findings(self.problems), self.verdict())
 
 
-def by_kind(problems: Iterable[Problem]) -> list[list[Problem]]:
+def group_findings(problems: Iterable[Problem]) -> list[list[Problem]]:
     """Group the findings by severity and code, with errors first."""
     kinds = defaultdict(list)
     for problem in problems:
@@ -119,24 +119,24 @@ def _summary_line(kind: Sequence[Problem]) -> str:
     return f"[{kind[0].code}] {count}{kind[0]}"
 
 
-def tell(problems: Iterable[Problem]) -> None:
+def print_findings(problems: Iterable[Problem]) -> None:
     """Print one warning for each kind of finding."""
-    for kind in by_kind(problems):
+    for kind in group_findings(problems):
         warn(("left out: " if kind[0].severity == "error" else "") + _summary_line(kind))
 
 
-def reading_findings(pack: Pack) -> Iterator[Problem]:
+def pack_findings(pack: Pack) -> Iterator[Problem]:
     """Yield what packing found: the videos that it left out, and its warnings about the others."""
     yield from pack.skipped
     yield from pack.warnings
     for row, (source, warnings) in enumerate(zip(pack.column("source"), pack.column("warnings"), strict=True)):
         for warning in warnings:
-            if not is_unfounded(pack, row, warning["code"]):
+            if not is_false_alarm(pack, row, warning["code"]):
                 yield stored_warning(source, warning)
 
 
 def video_findings(survey: Survey) -> list[Problem]:
-    found = [problem for pack in survey.packs for problem in reading_findings(pack)]
+    found = [problem for pack in survey.packs for problem in pack_findings(pack)]
     found += mask_findings(survey) if survey.has_masks else _short_videos(survey)
     found += [*copy_findings(survey), *leak_findings(survey), *shortcut_findings(survey)]
     return list(dict.fromkeys(found))
@@ -151,12 +151,12 @@ def _short_videos(survey: Survey) -> Iterator[Problem]:
         return
     for name, count, track in zip(survey.names, counts, survey.column("track"), strict=True):
         if track == "video" and count < max(2, min(_TYPICAL_CLIP_FRAMES, median / 2)):
-            message = f"has only {count_text(count, 'frame')}, and the median video has {median:,g}"
+            message = f"has only {format_count(count, 'frame')}, and the median video has {median:,g}"
             remedy = "Remove it, or its last frame will repeat to fill a clip."
             yield Problem(name, "too-short", message, remedy, "warning")
 
 
-def summary_of(survey: Survey) -> dict[str, Any]:
+def summarise_videos(survey: Survey) -> dict[str, Any]:
     def spread(values: Any) -> dict[str, float]:
         statistics = {"min": np.min(values), "median": np.median(values), "max": np.max(values)}
         return {name: round(float(value), 2) for name, value in statistics.items()}

@@ -5,21 +5,21 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-Rows = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+IndexArray = NDArray[np.int64]
+BoolArray = NDArray[np.bool_]
 
 
-def merged_groups(*columns: Sequence[Hashable | None]) -> Rows:
+def groups_from_columns(*columns: Sequence[Hashable | None]) -> IndexArray:
     """Return a group number for each row. Rows that share a value other than None in any column are one group."""
     count = len(columns[0])
     links = []
     for column in columns:
         first: dict[Hashable, int] = {}
         links += [(row, first.setdefault(value, row)) for row, value in enumerate(column) if value is not None]
-    return linked_groups(count, np.array(links, np.int64))
+    return groups_from_links(count, np.array(links, np.int64))
 
 
-def linked_groups(count: int, links: Rows) -> Rows:
+def groups_from_links(count: int, links: IndexArray) -> IndexArray:
     """Return a group number for each of `count` rows, given pairs of rows that belong together."""
     # Imported late, as `check` needs it only for data with splits.
     from scipy.sparse import coo_array

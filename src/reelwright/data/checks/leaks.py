@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from reelwright.data.checks.groups import linked_groups
+from reelwright.data.checks.groups import groups_from_links
 from reelwright.data.checks.survey import SPLIT_RANKS, Survey
 from reelwright.io.errors import Problem
 
@@ -43,7 +43,7 @@ def leak_findings(survey: Survey) -> Iterator[Problem]:
         yield finding(row, "leak", f"shows the same footage as {other}", LEAK_REMEDY)
     for row, other in across_splits(equal_pairs(groups)):
         yield finding(row, "leak", f"shares the group {groups[row]!r} with {other}", _GROUP_REMEDY)
-    scenes = linked_groups(len(survey), np.array(survey.similar.scenes, np.int64))
+    scenes = groups_from_links(len(survey), np.array(survey.similar.scenes, np.int64))
     for pairs in (survey.similar.scenes, equal_pairs(scenes.tolist())):
         for row, other in across_splits(pairs):
             yield finding(row, "shared-scene", f"shows the same scene as {other}", _SCENE_REMEDY)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from reelwright.data.checks.survey import Survey
 from reelwright.io.errors import Problem
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 from reelwright.media.masks import Masks
 
 _MAX_MISSING_SHARE = 0.3
@@ -34,10 +34,10 @@ def _findings(masks: Masks | None, length: int, names: Sequence[str] | None) -> 
         return
     if missing := _missing_frames(masks.frames, length):
         example = names[missing[0]] if names else missing[0]
-        message = f"has no mask for {count_text(len(missing), 'frame')} among annotated ones, such as {example}"
+        message = f"has no mask for {format_count(len(missing), 'frame')} among annotated ones, such as {example}"
         yield "missing-masks", message, "Restore them. A frame with no object in it needs a mask of zeros."
     if length > 1 and not masks.scored_frames:
-        message = f"has {count_text(len(masks.frames), 'annotated frame')}, too few to score"
+        message = f"has {format_count(len(masks.frames), 'annotated frame')}, too few to score"
         remedy = "To score it, annotate more frames: an object's first mask and the video's last do not count."
         yield "too-few-masks", message, remedy
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.checks.groups import Rows
+from reelwright.data.checks.groups import IndexArray
 
 Hashes = NDArray[np.uint64]
 
@@ -16,8 +16,8 @@ def hamming_distance(first: Hashes, second: Hashes) -> NDArray[Any]:
 
 
 def near_pairs(
-    hashes: Hashes, owners: Rows, sides: Rows, *, radius: float, passes: int, window: int, top_k: int
-) -> tuple[Rows, Rows]:
+    hashes: Hashes, owners: IndexArray, sides: IndexArray, *, radius: float, passes: int, window: int, top_k: int
+) -> tuple[IndexArray, IndexArray]:
     """Return pairs of indices whose hashes are near and whose owners differ, one for each pair of owners.
 
     The hashes are sorted by several choices of their bits, and each is compared only with the next few. An owner keeps
@@ -44,7 +44,7 @@ def near_pairs(
     return first, second
 
 
-def _keep_nearest(pairs: Rows, hashes: Hashes, owners: Rows, sides: Rows, top_k: int) -> Rows:
+def _keep_nearest(pairs: IndexArray, hashes: Hashes, owners: IndexArray, sides: IndexArray, top_k: int) -> IndexArray:
     pairs = pairs[:, np.argsort(hamming_distance(hashes[pairs[0]], hashes[pairs[1]]), kind="stable")]
     pairs = pairs[:, np.sort(np.unique(owners[pairs[0]] * len(sides) + owners[pairs[1]], return_index=True)[1])]
     first, second = owners[pairs]

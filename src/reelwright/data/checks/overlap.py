@@ -11,7 +11,7 @@ from reelwright.data.checks import survey
 from reelwright.data.checks.similar import find_pauses, match_known_videos
 from reelwright.data.checks.steps import feature_keys, step_keys
 from reelwright.data.packs.reader import Pack
-from reelwright.data.packs.recordings import FrameRange, InArray, Packed
+from reelwright.data.packs.recordings import ArrayRecording, FrameRange, PackedRecording
 from reelwright.media.fingerprint import Fingerprint
 
 Matcher = Callable[[Sequence[Fingerprint], Sequence[Fingerprint]], dict[int, int]]
@@ -26,7 +26,7 @@ class Overlap(NamedTuple):
 
 def pack_fingerprints(pack: Pack) -> list[Fingerprint]:
     """Return a fingerprint for each row. Features from a features file are known by the videos behind them."""
-    signatures = pack.signatures() if len(pack) <= survey.MOST_COMPARED_QUICKLY else [None] * len(pack)
+    signatures = pack.signatures() if len(pack) <= survey.MAX_QUICK_VIDEOS else [None] * len(pack)
     columns = map(pack.column, ("source", "source_digest", "frames", "fps", "group"))
     sources = {name: source for read in pack.provenance.feature_sources for name, source in read().items()}
     fingerprints = []
@@ -50,12 +50,12 @@ def range_fingerprints(ranges: Iterable[FrameRange]) -> dict[FrameRange, Fingerp
     by_pack: dict[int, list[Fingerprint]] = {}
     for frame_range in dict.fromkeys(ranges):
         item, first, stop = frame_range
-        if isinstance(item, Packed):
+        if isinstance(item, PackedRecording):
             if id(item.pack) not in by_pack:
                 by_pack[id(item.pack)] = pack_fingerprints(item.pack)
             fingerprints[frame_range] = by_pack[id(item.pack)][item.row].part(first, stop)
         else:
-            steps = step_keys(item, first, stop) if isinstance(item, InArray) else None
+            steps = step_keys(item, first, stop) if isinstance(item, ArrayRecording) else None
             fingerprints[frame_range] = Fingerprint(
                 item.name, item.digest, first, stop, item.digest, group=item.group, steps=steps
             )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.checks.neighbours import near_pairs
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.media.signature import angle_hashes
 
 # These are cosines. Edges that agree in part may do so by chance, so then the colours must agree too.

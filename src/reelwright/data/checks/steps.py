@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.packs.reader import Pack
-from reelwright.data.packs.recordings import InArray, Recording
+from reelwright.data.packs.recordings import ArrayRecording, Recording
 
 Keys = NDArray[np.uint64]
 
@@ -30,12 +30,12 @@ _key_cache: WeakKeyDictionary[Recording, Keys] = WeakKeyDictionary()
 
 def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> Keys:
     """Return the sorted keys of these steps. Packed and generated recordings have none."""
-    if not isinstance(recording, InArray):
-        return keys_of(())
+    if not isinstance(recording, ArrayRecording):
+        return sequence_keys(())
     if first or stop not in (None, recording.length):
-        return keys_of(recording.pieces(first, stop))
+        return sequence_keys(recording.pieces(first, stop))
     if recording not in _key_cache:
-        _key_cache[recording] = keys_of(recording.pieces())
+        _key_cache[recording] = sequence_keys(recording.pieces())
     return _key_cache[recording]
 
 
@@ -43,9 +43,10 @@ def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
     """Return the keys of each sequence of features. Pictures have none, and if `quick` nor has a very large pack."""
     skipped = quick and is_too_large_to_scan(pack)
     tracks = enumerate(pack.column("track"))
-    none = keys_of(())
+    none = sequence_keys(())
     return [
-        keys_of(pack.arrays(row).values()) if track == "features" and not skipped else none for row, track in tracks
+        sequence_keys(pack.arrays(row).values()) if track == "features" and not skipped else none
+        for row, track in tracks
     ]
 
 
@@ -55,7 +56,7 @@ def is_too_large_to_scan(pack: Pack) -> bool:
     return bool(values > _MAX_QUICK_VALUES) and "features" in pack.column("track")
 
 
-def keys_of(pieces: Iterable[NDArray[Any]]) -> Keys:
+def sequence_keys(pieces: Iterable[NDArray[Any]]) -> Keys:
     """Return the sorted keys of a sequence that comes in pieces, each with time as its first axis."""
     digests: list[bytes] = []
     counts = []
@@ -101,14 +102,14 @@ def step_links(keys: Sequence[Keys], ranks: NDArray[Any] | None = None) -> NDArr
     paired with such a one.
     """
     owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
-    all_keys = np.concatenate([keys_of(()), *keys])
+    all_keys = np.concatenate([sequence_keys(()), *keys])
     order = np.lexsort((owners, owners if ranks is None else ranks[owners], all_keys))
     owners = owners[order]
     firsts = owners[np.searchsorted(all_keys[order], all_keys[order])]
     return np.unique(np.stack([firsts, owners], axis=1)[firsts != owners], axis=0)
 
 
-def sharing_steps(keys: Sequence[Keys], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def shares_held_steps(keys: Sequence[Keys], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Return which of the sequences that are not `held` share steps with one that is."""
     first, second = step_links(keys, ~held).T
     return np.isin(np.arange(len(keys)), second[held[first]]) & ~held

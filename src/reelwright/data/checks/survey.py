@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from reelwright.data.checks.copies import Match
-from reelwright.data.checks.groups import Mask
+from reelwright.data.checks.groups import BoolArray
 from reelwright.data.checks.similar import Similarity, find_pauses, find_similar
-from reelwright.data.checks.steps import Keys, feature_keys, is_too_large_to_scan, sharing_steps, step_links
+from reelwright.data.checks.steps import Keys, feature_keys, is_too_large_to_scan, shares_held_steps, step_links
 from reelwright.data.packs.reader import Pack
 from reelwright.io.progress import warn
 from reelwright.media.fingerprint import recording_digest
 from reelwright.media.signature import Signature
 
-MOST_COMPARED_QUICKLY = 100_000
+MAX_QUICK_VIDEOS = 100_000
 """This many videos take half a minute, and every process of a run would spend that at every start."""
 SPLIT_RANKS = {"train": 0, "val": 1, "test": 2}
 
@@ -55,7 +55,7 @@ class Survey:
         overlaps = [Match(a, b, whole=False) for a, b in pairs if digests[a] != digests[b]]
         return replace(found, duplicates=found.duplicates + overlaps)
 
-    def sharing(self, rows: Sequence[int], held: Mask) -> Mask:
+    def sharing(self, rows: Sequence[int], held: BoolArray) -> BoolArray:
         """Return which of these rows themselves share footage with a `held` one, and not only by way of others."""
         columns: list[Sequence[Any]] = [
             self._signatures,
@@ -64,7 +64,7 @@ class Survey:
             self._step_keys,
         ]
         signatures, rates, digests, keys = ([column[row] for row in rows] for column in columns)
-        found = sharing_steps(keys, held)
+        found = shares_held_steps(keys, held)
         for match in find_similar(signatures, rates, digests, held.tolist()).duplicates:
             if held[match.one] != held[match.other]:
                 found[[match.one, match.other]] = True
@@ -83,9 +83,9 @@ class Survey:
     @functools.cached_property
     def _signatures(self) -> list[Signature | None]:
         signatures: list[Signature | None] = [None] * len(self)
-        if self._quick and len(self) > MOST_COMPARED_QUICKLY:
+        if self._quick and len(self) > MAX_QUICK_VIDEOS:
             warn(
-                f"{self.name}: has over {MOST_COMPARED_QUICKLY:,} videos, so their pictures are not compared here, "
+                f"{self.name}: has over {MAX_QUICK_VIDEOS:,} videos, so their pictures are not compared here, "
                 "and only identical files and named groups are known to belong together. "
                 "`reelwright check` compares them all."
             )

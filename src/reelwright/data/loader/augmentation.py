@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.clips import AugmentConfig
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 
 ColourChange = NDArray[np.float64]
 """This (3, 4) matrix maps R, G, B and 1 to the new R, G and B, in levels from 0 to 255."""

@@ -25,9 +25,9 @@ from reelwright.data.loader.clips import ClipDataset, ClipKey
 from reelwright.data.loader.order import epoch_order
 from reelwright.data.loader.workers import explain_memory_error, iterate_checked, move_to_shared_memory
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.processes import map_ahead
-from reelwright.io.progress import bytes_text, warn
-from reelwright.io.ranks import neighbours
+from reelwright.io.processes import prefetch_map
+from reelwright.io.progress import format_bytes, warn
+from reelwright.io.ranks import local_world_size
 
 Item = TypeVar("Item")
 Job = TypeVar("Job")
@@ -138,7 +138,7 @@ class Loader(Generic[Job, Result]):
         if self._processes is not None:
             results = iterate_checked(self._processes)
         elif self._prefetch:  # decoding and scaling release the GIL, so one thread overlaps them with the model
-            results = map_ahead(self._batches.__getitem__, jobs, 1)
+            results = prefetch_map(self._batches.__getitem__, jobs, 1)
         else:
             results = map(self._batches.__getitem__, jobs)
         for result in results:
@@ -175,11 +175,11 @@ class ClipLoader(Loader[Sequence[ClipKey], Batch]):
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[list[ClipKey]]:
         return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.pieces())
 
-    def best_order(self, keys: Sequence[ClipKey]) -> list[int]:
+    def batching_order(self, keys: Sequence[ClipKey]) -> list[int]:
         return list(range(len(keys)))
 
 
-def in_batches(items: Sequence[Item], batch_size: int) -> list[Sequence[Item]]:
+def batched(items: Sequence[Item], batch_size: int) -> list[Sequence[Item]]:
     return [items[start : start + batch_size] for start in range(0, len(items), batch_size)]
 
 
@@ -238,12 +238,12 @@ def _workers_that_fit(workers: int, batch_bytes: int) -> int:
     """Limit the workers to the shared memory that their batches need. A worker dies when that runs out."""
     if not workers or not _SHARED_MEMORY.is_dir():
         return workers
-    free = shutil.disk_usage(_SHARED_MEMORY).free // neighbours()
+    free = shutil.disk_usage(_SHARED_MEMORY).free // local_world_size()
     fit = min(workers, max(0, (free // batch_bytes - 2) // _BATCHES_AHEAD))
     if fit < workers:
         warn(
-            f"{workers} loader workers need {bytes_text((workers * _BATCHES_AHEAD + 2) * batch_bytes)} of shared "
-            f"memory, and {_SHARED_MEMORY} has {bytes_text(free)} free, so {fit} are used. "
+            f"{workers} loader workers need {format_bytes((workers * _BATCHES_AHEAD + 2) * batch_bytes)} of shared "
+            f"memory, and {_SHARED_MEMORY} has {format_bytes(free)} free, so {fit} are used. "
             "Enlarge it (docker run --shm-size) or lower the batch size."
         )
     return fit

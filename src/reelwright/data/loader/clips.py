@@ -17,9 +17,9 @@ from reelwright.config.clips import require_one_sampling
 from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.config.types import Fps, Frames, Seed, SizeLike, Step, Stride
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.augmentation import Augmentation, ColourChange, recolour
-from reelwright.data.loader.cropping import Crop, planes_of, render
+from reelwright.data.loader.cropping import Crop, frame_planes, render
 from reelwright.data.loader.frame_cache import FrameCache
 from reelwright.data.loader.sampling import Indices, Sampling, Start
 from reelwright.data.loader.split import parse_split, select_split
@@ -27,7 +27,7 @@ from reelwright.data.loader.views import Views
 from reelwright.data.packs.cache import Data, cached_pack, open_data
 from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import UsageError
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
 
 _CLIP_STREAM, _PLAYBACK_STREAM, _COLOUR_STREAM, _TRANSFORM_STREAM = range(1, 5)
@@ -116,7 +116,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         source = open_data(data, DataConfig())
         pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
         if pack is not source:  # data that was opened with skip_bad may have lost videos just now
-            tell(pack.skipped)
+            print_findings(pack.skipped)
         pack.require_pictures()
         self.classes = list(pack.classes)
         self.pack = pack if split is None else select_split(pack, split, seed)
@@ -209,7 +209,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         distinct = sorted(set(indices))
         positions = [bisect_left(distinct, number) for number in indices]
         cached = None if self._cache is None else self._cache.planes(key.row, video, distinct)
-        planes = cached or map(planes_of, video.planar(distinct, self.pack.settings))
+        planes = cached or map(frame_planes, video.planar(distinct, self.pack.settings))
         pictures = render(planes, positions, crop, self.size)
         if not self._augmentation.on_device and (change := self._colour_change(key, pictures)) is not None:
             recolour(pictures, change)

@@ -11,7 +11,7 @@ import numpy as np
 from av.video.frame import VideoFrame
 from av.video.reformatter import VideoReformatter
 
-from reelwright.media.picture import Pixels, samples_of
+from reelwright.media.conversion import Pixels, plane_to_ndarray
 
 Planes = Sequence[Pixels]
 """These are Y, U and V at 4:2:0, or R, G and B from a lossless pack."""
@@ -72,11 +72,11 @@ def _even(length: float, limit: int) -> int:
     return min(limit, max(2, round(length / 2) * 2))
 
 
-def planes_of(frame: VideoFrame) -> Planes:
+def frame_planes(frame: VideoFrame) -> Planes:
     """Return the frame's planes, as views of its memory unless it is packed RGB."""
     if (name := frame.format.name) == "rgb24":
         return cv2.split(frame.to_ndarray())  # type: ignore[return-value]
-    planes = [samples_of(plane) for plane in frame.planes]
+    planes = [plane_to_ndarray(plane) for plane in frame.planes]
     return [planes[2], planes[0], planes[1]] if name == "gbrp" else planes
 
 
@@ -142,7 +142,7 @@ class _RgbRenderer:
 def _canvas(height: int, width: int, thread: int) -> tuple[VideoFrame, Planes, VideoReformatter]:
     """Return the thread's frame and converter. Setting up a conversion costs as much as running several."""
     frame = VideoFrame(width, height, "yuv420p")
-    return frame, planes_of(frame), VideoReformatter()
+    return frame, frame_planes(frame), VideoReformatter()
 
 
 class _YuvRenderer:

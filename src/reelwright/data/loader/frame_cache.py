@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.data.loader.cropping import Planes, planes_of
+from reelwright.data.loader.cropping import Planes, frame_planes
 from reelwright.data.packs.reader import Pack
 from reelwright.io.limits import FRAME_CACHE_BYTES, SHARED_FRAMES_SHARE
 from reelwright.io.machine import usable_memory
-from reelwright.io.progress import bytes_text, say
-from reelwright.io.ranks import neighbours
-from reelwright.media.picture import Pixels
+from reelwright.io.progress import format_bytes, info
+from reelwright.io.ranks import local_world_size
+from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
 
 
@@ -33,8 +33,9 @@ class FrameCache:
         self._starts = np.append(0, ends[ends <= capacity])
         held = len(self._starts) - 1
         if held < len(pack):
-            say(
-                f"{pack.name}: its frames take {bytes_text(int(ends[-1]))}, and the cache has {bytes_text(capacity)}. "
+            info(
+                f"{pack.name}: its frames take {format_bytes(int(ends[-1]))}, and the cache has "
+                f"{format_bytes(capacity)}. "
                 f"It holds {held:,} of {len(pack):,} videos, and the others are decoded each time."
             )
         # Unlike torch's shared memory, this turns to a temporary file where /dev/shm is too small.
@@ -53,7 +54,7 @@ class FrameCache:
         frames = np.frombuffer(self._memory, np.uint8)[start:stop].reshape(len(video), -1)
         if not self._filled[row]:
             for slot, frame in zip(frames, video.planar(range(len(video)), self._pack.settings), strict=True):
-                for target, plane in zip(self._split(slot, video.size), planes_of(frame), strict=True):
+                for target, plane in zip(self._split(slot, video.size), frame_planes(frame), strict=True):
                     target[:] = plane
             self._filled[row] = True
         return [self._split(frames[number], video.size) for number in numbers]
@@ -69,4 +70,4 @@ def _capacity() -> int:
     memory = usable_memory()
     capacity = FRAME_CACHE_BYTES if np.isinf(memory) else memory * SHARED_FRAMES_SHARE
     folders = filter(os.path.isdir, ("/dev/shm", tempfile.gettempdir()))
-    return int(min(capacity, max(shutil.disk_usage(folder).free for folder in folders) / 2) / neighbours())
+    return int(min(capacity, max(shutil.disk_usage(folder).free for folder in folders) / 2) / local_world_size())

@@ -11,7 +11,7 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import ReelwrightError
 
 Job = TypeVar("Job")
-JobsOf = Callable[[list[int], int], Iterator[Job]]
+BatchSampler = Callable[[list[int], int], Iterator[Job]]
 """Takes some rows and the number of the first batch, and gives endless batches of those rows."""
 
 _CHOICES_PER_BLOCK = 4096
@@ -34,7 +34,7 @@ class Mix:
         return next(number for number, names in enumerate(self.videos) if video in names)
 
     def jobs(
-        self, rows: Sequence[int], name_of: Callable[[int], str], jobs_of: JobsOf[Job], seed: int, first: int
+        self, rows: Sequence[int], name_of: Callable[[int], str], jobs_of: BatchSampler[Job], seed: int, first: int
     ) -> Iterator[Job]:
         """Return endless batches, from the batch `first` on. Each data set goes through its own epochs."""
         if (odds := self.odds) is None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from reelwright.io import remote_cache
 from reelwright.io.cache_entries import LIMIT_VARIABLE
-from reelwright.io.progress import bytes_text, warn
+from reelwright.io.progress import format_bytes, warn
 
 PIECES_PER_WINDOW = 256
 """So many fit in the cache, and let a batch mix the classes of a pack that is sorted by them."""
@@ -39,7 +39,7 @@ def fits_one_window(pieces: NDArray[np.int64] | None) -> bool:
 def _warn_if_cache_is_small(needed: int, capacity: int) -> None:
     if needed > capacity:
         warn(
-            f"the shuffle of this remote pack reads up to {bytes_text(needed)} at a time, and the cache keeps "
-            f"{bytes_text(capacity)} of it, so pieces may be fetched many times. Set {LIMIT_VARIABLE} to "
-            f"{bytes_text(3 * needed)} or more."
+            f"the shuffle of this remote pack reads up to {format_bytes(needed)} at a time, and the cache keeps "
+            f"{format_bytes(capacity)} of it, so pieces may be fetched many times. Set {LIMIT_VARIABLE} to "
+            f"{format_bytes(3 * needed)} or more."
         )

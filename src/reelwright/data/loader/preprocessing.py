@@ -15,17 +15,17 @@ from reelwright.config.clips import FEATURES_RULE, ClipConfig
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_clip_fits
 from reelwright.config.types import Size
-from reelwright.data.checks.recorded import RATES_ALIKE
+from reelwright.data.checks.recordings import MAX_FPS_RATIO
 from reelwright.data.loader.augmentation import Augmentation
-from reelwright.data.loader.batches import ClipLoader, in_batches
+from reelwright.data.loader.batches import ClipLoader, batched
 from reelwright.data.loader.clips import ClipKey, ModelClips
-from reelwright.data.loader.cropping import planes_of, render
-from reelwright.data.loader.pace import refuse_pace, require_motion, shows_one_frame
+from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.sampling import Sampling, Start
+from reelwright.data.loader.sampling_rate import refuse_sampling_rate, require_motion, shows_one_frame
 from reelwright.data.loader.sequences import SequenceLoader, require_width
 from reelwright.data.loader.views import Views
 from reelwright.data.packs.reader import Pack
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 from reelwright.media.video import Video
 
 _SMALLEST_SIDE = 64
@@ -142,13 +142,13 @@ class Preprocessing:
     def read(self, video: Video) -> Iterator[Tensor]:
         """The same views from any video, a few at a time, as uint8 (views, T, C, H, W)."""
         if self.given_pace and shows_one_frame(self.sampling, len(video), video.fps if video.timed else None):
-            refuse_pace(video.name, self.sampling)
+            refuse_sampling_rate(video.name, self.sampling)
         times = self.sampling.clock(video.timestamps, video.timed)
-        for starts in in_batches(
+        for starts in batched(
             self.views.starts(self.sampling, times), max(1, self.batch_size // (self.views.crops or 1))
         ):
             rising, places = np.unique([self.sampling.at(start, times) for start in starts], return_inverse=True)
-            planes = [planes_of(frame) for frame in video.planar(rising.tolist(), self.framing(video.size))]
+            planes = [frame_planes(frame) for frame in video.planar(rising.tolist(), self.framing(video.size))]
             cuts = self.views.cuts((planes[0][0].shape[0], planes[0][0].shape[1]), self.size)
             clips = np.stack([render(planes, places.ravel().tolist(), cut, self.size) for cut in cuts])
             views = torch.from_numpy(clips).unflatten(1, (len(starts), -1)).transpose(0, 1).flatten(0, 1)
@@ -195,7 +195,7 @@ class Loader(Protocol):
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[Sequence[ClipKey]]:
         """Without end, from the batch `first` on."""
 
-    def best_order(self, draws: Sequence[ClipKey]) -> list[int]: ...
+    def batching_order(self, draws: Sequence[ClipKey]) -> list[int]: ...
 
     def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[Any, None, None]: ...
 
@@ -226,7 +226,7 @@ def _choose_sampling(settings: ClipConfig, pack: Pack, shape: ClipShape) -> tupl
 
 def _shared_rate(pack: Pack) -> float | None:
     rates = pack.column("fps")
-    return _usual(rates) if all(pack.column("timed")) and max(rates) <= RATES_ALIKE * min(rates) else None
+    return _usual(rates) if all(pack.column("timed")) and max(rates) <= MAX_FPS_RATIO * min(rates) else None
 
 
 def _usual(values: Any) -> float:
@@ -235,4 +235,6 @@ def _usual(values: Any) -> float:
 
 
 def untimed_note(count: int) -> str:
-    return f"With no frame rate, {count_text(count, 'video')} will be sampled by frame number. --source-fps gives one."
+    return (
+        f"With no frame rate, {format_count(count, 'video')} will be sampled by frame number. --source-fps gives one."
+    )

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from reelwright.data.loader.batches import endless_batches, in_batches
+from reelwright.data.loader.batches import batched, endless_batches
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.limits import FRAME_CACHE_BYTES
-from reelwright.io.processes import map_ahead
+from reelwright.io.processes import prefetch_map
 
 _BATCHES_SORTED_TOGETHER = 16
 
@@ -57,17 +57,17 @@ class SequenceLoader:
         batches = max(1, min(_BATCHES_SORTED_TOGETHER, len(rows) // self.batch_size))
         first_block, skipped = divmod(first, batches)
         for number, keys in enumerate(endless_batches(rows, batches * self.batch_size, seed, first_block), first_block):
-            buckets = in_batches([keys[index] for index in self.best_order(keys)], self.batch_size)
+            buckets = batched([keys[index] for index in self.batching_order(keys)], self.batch_size)
             yield from (
                 buckets[index] for index in np.random.default_rng([seed, number, 1]).permutation(batches)[skipped:]
             )
             skipped = 0
 
-    def best_order(self, keys: Sequence[ClipKey]) -> list[int]:
+    def batching_order(self, keys: Sequence[ClipKey]) -> list[int]:
         return sorted(range(len(keys)), key=lambda index: self._lengths[keys[index].row])
 
     def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[SequenceBatch, None, None]:
-        return map_ahead(lambda keys: SequenceBatch.of([self._sequence(key.row) for key in keys]), jobs, 1)
+        return prefetch_map(lambda keys: SequenceBatch.of([self._sequence(key.row) for key in keys]), jobs, 1)
 
     def _sequence(self, row: int) -> Tensor:
         if (features := self._cache.get(row)) is None:

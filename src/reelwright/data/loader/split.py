@@ -10,7 +10,7 @@ from reelwright.data.splits.recordings import by_video
 from reelwright.data.splits.split import distinct_rows
 from reelwright.data.splits.stratified import hold_out, rarest_labels
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 
 
 def parse_split(split: str) -> str:
@@ -45,7 +45,10 @@ def _automatic_split(pack: Pack, seed: int) -> tuple[Pack, Pack]:
     copies = find_overlaps(pack_fingerprints(pack.select(val_rows)), pack_fingerprints(train))
     # Where all the data repeats one piece of footage, no split could do better.
     val = pack.select([row for place, row in enumerate(val_rows) if place not in copies] or val_rows)
-    say(f"{pack.name}: is split into {count_text(len(train), pack.noun)} for train and {len(val):,} for val, {method}.")
+    info(
+        f"{pack.name}: is split into {format_count(len(train), pack.noun)} for train and {len(val):,} for val, "
+        f"{method}."
+    )
     return train, val
 
 

@@ -12,7 +12,7 @@ from reelwright.config.types import Frames
 from reelwright.data.loader.cropping import Crop
 from reelwright.data.loader.sampling import Sampling, Start, Window
 from reelwright.io.errors import UsageError
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 
 SHORT_VIDEO_CLIPS = 5
 _SHORT_SECONDS = 10.5
@@ -53,10 +53,10 @@ class Views:
         consecutive = self.overlap is not None or self.offset == "video"
         kind = "consecutive" if consecutive else "random" if self.offset else "evenly spaced"
         if self.clips:
-            clips = ("up to " if consecutive else "") + count_text(self.clips, f"{kind} clip")
+            clips = ("up to " if consecutive else "") + format_count(self.clips, f"{kind} clip")
         else:
             clips = f"all its {kind} clips" if consecutive else f"{kind} clips from all of it"
-        return f"{_POOLS[self.pool]} {clips}" + (f" in {count_text(self.crops, 'crop')}" if self.crops else "")
+        return f"{_POOLS[self.pool]} {clips}" + (f" in {format_count(self.crops, 'crop')}" if self.crops else "")
 
     @property
     def placed(self) -> bool:
@@ -64,7 +64,7 @@ class Views:
         return bool(self.clips or self.offset or self.overlap is not None)
 
     @property
-    def seeks_events(self) -> bool:
+    def uses_default_pooling(self) -> bool:
         """Tell whether it was left open how a long video's clips are chosen and pooled."""
         return self.pool == "mean" and not self.pool_given and not self.placed
 

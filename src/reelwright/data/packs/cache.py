@@ -14,18 +14,18 @@ from reelwright.data.packs.layout import FORMAT_VERSION
 from reelwright.data.packs.reader import Pack, PackedSource, is_pack
 from reelwright.data.packs.writer import write_pack
 from reelwright.data.sources.annotated.layouts import subfolders
-from reelwright.data.sources.dataset import Dataset, ExampleTable, joined, limited
+from reelwright.data.sources.dataset import Dataset, ExampleTable, concat_datasets, limit_examples
 from reelwright.data.sources.detect import file_kind, open_shards, open_source
-from reelwright.data.sources.groups import with_useful_groups
-from reelwright.data.sources.image_range import share_an_image_range
+from reelwright.data.sources.groups import drop_uninformative_groups
 from reelwright.data.sources.names import as_name
-from reelwright.data.sources.spelling import with_groups_respelt, with_labels_respelt
+from reelwright.data.sources.spelling import unify_group_spellings, unify_label_spellings
+from reelwright.data.sources.value_ranges import set_image_range
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
 from reelwright.io.files import PathLike
 from reelwright.io.machine import cache_folder
 from reelwright.io.progress import warn
-from reelwright.io.urls import as_path, url_of
+from reelwright.io.urls import as_path, storage_url
 
 Data = PathLike | Dataset | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
 """A path, a data set, several of these, or arrays, a DataFrame or a generator."""
@@ -55,14 +55,14 @@ def open_data(data: Data, settings: DataConfig, labelled: bool = True, lazy: boo
     """
     settings = settings.for_data()
     opened = _open(data, settings, labelled)
-    opened = with_labels_respelt(opened) if lazy and isinstance(opened, Pack) else with_agreed_names(opened, settings)
-    return limited(opened, settings.limit)
+    opened = unify_label_spellings(opened) if lazy and isinstance(opened, Pack) else with_agreed_names(opened, settings)
+    return limit_examples(opened, settings.limit)
 
 
 def with_agreed_names(data: Dataset, settings: DataConfig) -> Dataset:
     """Give each label and group one spelling, and drop the groups that say nothing. Parts must be joined first."""
     background = () if settings.background is None else (as_name(settings.background),)
-    return with_useful_groups(with_groups_respelt(with_labels_respelt(data, background)))
+    return drop_uninformative_groups(unify_group_spellings(unify_label_spellings(data, background)))
 
 
 def _open(data: Data, settings: DataConfig, labelled: bool) -> Dataset:
@@ -93,13 +93,13 @@ def limited_together(parts: Sequence[Dataset], limit: int | None) -> list[Datase
         return list(parts)
     turns = ((turn, place) for place, part in enumerate(parts) for turn in range(min(len(part), limit)))
     counts = Counter(place for _, place in sorted(turns)[:limit])
-    return [limited(part, counts[place]) for place, part in enumerate(parts)]
+    return [limit_examples(part, counts[place]) for place, part in enumerate(parts)]
 
 
 def _joined(parts: Sequence[Dataset], settings: DataConfig) -> Dataset:
-    whole = joined(parts)
+    whole = concat_datasets(parts)
     if isinstance(whole, ExampleTable) and len({part.value_range for part in parts}) > 1:
-        share_an_image_range(whole, settings)
+        set_image_range(whole, settings)
     return whole
 
 
@@ -111,7 +111,7 @@ def open_validation(val: Data, settings: DataConfig, data: Dataset) -> Dataset:
     described["masks"] = None if _are_one_videos_masks(settings.masks) or _is_opened(val) else settings.masks
     described["value_range"] = settings.value_range or data.value_range
     opened = open_data(val, settings.replace(**described))
-    opened = with_groups_respelt(with_labels_respelt(opened, data.classes), set(data.column("group")))
+    opened = unify_group_spellings(unify_label_spellings(opened, data.classes), set(data.column("group")))
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
     return opened.select(rows) if rows else opened
 
@@ -165,10 +165,10 @@ def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str 
     if isinstance(data, Pack):
         tell_differences(data, settings)
         return data
-    source = url_of(data.name) or os.path.abspath(data.name)
+    source = storage_url(data.name) or os.path.abspath(data.name)
     identity = ascii((source, settings.framed_as(data.opened_with), FORMAT_VERSION))
     entry = cache_folder() / "packs" / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    cache_entries.use(entry, url_of(data.name) or data.name, cache_entries.PACK_FILES)
+    cache_entries.use(entry, storage_url(data.name) or data.name, cache_entries.PACK_FILES)
     pack = write_pack(data, entry, settings, skip_bad=skip_bad, keep_days=_KEEP_DAYS, ray=ray)
     cache_entries.trim()
     return pack

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from reelwright.data.packs import layout
-from reelwright.io.errors import VideoError, fault
+from reelwright.io.errors import VideoError, video_error
 from reelwright.io.files import PathLike
 
 ROW_CRC32_KEY = b"row_crc32"
@@ -67,11 +67,11 @@ def verify_manifest(manifest: Mapping[str, Any], path: str) -> None:
     One flipped byte cannot hide all three.
     """
     if not _CHECKSUM_KEYS.isdisjoint(manifest) and add_checksum(manifest)["sha256"] != manifest.get("sha256"):
-        raise fault(path, "damaged", "the pack's manifest fails its checksum", REMEDY)
+        raise video_error(path, "damaged", "the pack's manifest fails its checksum", REMEDY)
 
 
 def damaged_index(path: str, cause: str) -> VideoError:
-    return fault(path, "damaged", f"the pack's index {cause}", REMEDY)
+    return video_error(path, "damaged", f"the pack's index {cause}", REMEDY)
 
 
 class IndexVerifier:
@@ -129,5 +129,5 @@ class IndexVerifier:
                 valid = False
             if not valid:
                 cause = f"its row in the pack's index {self._path} fails its checksum"
-                raise fault(self._table["source"][row].as_py(), "damaged", cause, REMEDY)
+                raise video_error(self._table["source"][row].as_py(), "damaged", cause, REMEDY)
             self._verified[row] = True

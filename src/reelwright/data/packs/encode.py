@@ -13,7 +13,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from reelwright.data.packs.layout import KEYFRAME, REFERENCE
-from reelwright.media.picture import BT601, LIMITED_RANGE
+from reelwright.media.conversion import BT601, LIMITED_RANGE
 
 # Seven of every eight frames are B-frames that nothing refers to, so a reader may skip them.
 _MPEG4_LAYOUT = {"g": "65", "bf": "7", "sc_threshold": "1000000000", "flags": "+cgop+bitexact"}

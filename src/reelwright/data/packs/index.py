@@ -16,7 +16,7 @@ from reelwright.data.packs import checksums, layout
 from reelwright.data.packs.shards import Shard
 from reelwright.data.sources.dataset import Example, class_counts
 from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.io.files import PARTIAL_SUFFIX, atomic_path, name_before_partial, write_json
+from reelwright.io.files import PARTIAL_SUFFIX, atomic_path, strip_partial_suffix, write_json
 from reelwright.media.value_range import ValueRange
 
 
@@ -72,7 +72,7 @@ def remove_unused(folder: Path, used: set[Path], keep_days: float) -> None:
 def remove_partial_files(folder: Path) -> None:
     """Remove the partial files that a killed command left. The caller holds the folder's lock."""
     for path in folder.glob(f"*{PARTIAL_SUFFIX}"):
-        name = name_before_partial(path.name)
+        name = strip_partial_suffix(path.name)
         if (name == layout.MANIFEST or layout.DATA_FILE.fullmatch(name)) and f".{os.getpid()}." not in path.name:
             with suppress(OSError):
                 path.unlink()

@@ -10,7 +10,7 @@ from reelwright.data.packs.tracks import Job, Track, make_tracks
 from reelwright.io.errors import Problem
 from reelwright.io.limits import DECODER_SILENCE_SECONDS
 from reelwright.io.machine import usable_cores
-from reelwright.io.processes import Lost, map_in_processes
+from reelwright.io.processes import ProcessFailure, map_in_processes
 from reelwright.media.container import unreadable
 from reelwright.media.excerpt import Span
 
@@ -42,7 +42,7 @@ def encode_locally(jobs: Sequence[KeyedJob], processes: int | None = None) -> Ge
     results = map_in_processes(make_tracks, (keyed.job for keyed in jobs), processes, DECODER_SILENCE_SECONDS)
     with closing(results):
         for keyed, tracks in zip(jobs, results, strict=True):
-            if isinstance(tracks, Lost):
+            if isinstance(tracks, ProcessFailure):
                 problem = unreadable(keyed.job.original.name, f"the decoder {tracks.cause}").problem
                 yield JobResult([problem] * len(keyed.keys), crashed=True)
             else:

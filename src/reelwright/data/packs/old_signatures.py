@@ -11,7 +11,7 @@ import numpy as np
 from reelwright.io.errors import Problem, VideoError
 from reelwright.io.progress import warn
 from reelwright.media.failed_recording import FAILURE_CODES
-from reelwright.media.signature import HASH_WORDS, Signature, signature_of
+from reelwright.media.signature import HASH_WORDS, Signature, compute_signature
 
 if TYPE_CHECKING:
     from reelwright.data.packs.reader import Pack
@@ -37,7 +37,7 @@ def complete_signatures(pack: "Pack", stored: Sequence[Signature | None]) -> Ite
         yield Signature(hashes, signature.scene)
 
 
-def is_unfounded(pack: "Pack", row: int, code: str) -> bool:
+def is_false_alarm(pack: "Pack", row: int, code: str) -> bool:
     """Return whether this stored warning calls a video frozen or black whose packed frames show otherwise."""
     if code not in FAILURE_CODES or (stored := next(pack.select([row]).stored_signatures())) is None:
         return False
@@ -49,6 +49,6 @@ def is_unfounded(pack: "Pack", row: int, code: str) -> bool:
 
 def _recompute(pack: "Pack", row: int) -> tuple[Signature, list[Problem]] | None:
     try:
-        return signature_of(pack.video(row), pack.settings)
+        return compute_signature(pack.video(row), pack.settings)
     except VideoError:
         return None  # Whatever needs its frames reports the damage.

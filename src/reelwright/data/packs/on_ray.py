@@ -20,7 +20,7 @@ from reelwright.data.packs.jobs import JobResult, KeyedJob, encode_locally, trac
 from reelwright.data.packs.tracks import Track
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import warn
-from reelwright.io.ray_cluster import RESUME, RETRIES, cores_of_nodes, joined
+from reelwright.io.ray_cluster import RESUME_ADVICE, RETRIES, connect_to_ray, cores_per_node
 
 _TASKS_PER_SLOT = 2
 """This counts tasks that run or wait for their turn to be written, and so bounds what Ray's object store holds."""
@@ -38,7 +38,7 @@ class _Task:
 def encode_on_ray(jobs: Sequence[KeyedJob], address: str, videos_per_shard: int) -> Generator[JobResult, None, None]:
     """Yield one result for each job, in order."""
     tasks = _make_tasks(jobs, videos_per_shard)
-    with joined(address, len(tasks)) as ray:
+    with connect_to_ray(address, len(tasks)) as ray:
         try:
             yield from _run(ray, tasks)
         finally:
@@ -65,7 +65,7 @@ def _run(ray: Any, tasks: list[_Task]) -> Iterator[JobResult]:
     planned = len(tasks)
     environment = os.getcwd(), _versions()
     while tasks:
-        cores = cores_of_nodes(ray) or [1]  # nodes come and go
+        cores = cores_per_node(ray) or [1]  # nodes come and go
         # With fewer shards than cores, a task reads several videos at a time.
         processes = max(1, min(sum(cores) // planned, min(cores)))
         for task in tasks[: _TASKS_PER_SLOT * math.ceil(sum(cores) / processes)]:
@@ -117,7 +117,7 @@ def _encode_shard(
     size = 0
     if _versions() != versions:
         raise ReelwrightError(
-            f"The Ray node {node} has {_versions()}, and this machine has {versions}. Install the same. {RESUME}"
+            f"The Ray node {node} has {_versions()}, and this machine has {versions}. Install the same. {RESUME_ADVICE}"
         )
     # Names may be relative. Where the folder is not there, such a name fails the test below.
     with chdir(folder) if os.access(folder, os.X_OK) else nullcontext():
@@ -148,7 +148,7 @@ def _require_same_source(node: str, keyed: KeyedJob) -> None:
 def _node_access_error(node: str, finding: str) -> ReelwrightError:
     return ReelwrightError(
         f"The Ray node {node} cannot read the sources as this machine does ({finding}). Mount them at the same path on "
-        f"every node, and for compressed or generated data also REELWRIGHT_CACHE. {RESUME}"
+        f"every node, and for compressed or generated data also REELWRIGHT_CACHE. {RESUME_ADVICE}"
     )
 
 

@@ -9,7 +9,7 @@ from reelwright.data.packs.packed_video import damaged_shard_error
 from reelwright.data.packs.store import Store
 from reelwright.io.processes import heartbeat
 from reelwright.media.masks import VOID, Ids, Masks, mark_void
-from reelwright.media.video_source import digest_of
+from reelwright.media.video_source import hash_parts
 
 
 def encode_masks(masks: Masks) -> tuple[bytes, dict[str, Any]]:
@@ -23,7 +23,7 @@ def encode_masks(masks: Masks) -> tuple[bytes, dict[str, Any]]:
         mask_255 = mask_255 or ("void" if ids.min() == VOID else None)
         stored = ids.astype(np.uint8).tobytes()
         compressed.append(zlib.compress(stored))
-        digests.append(digest_of(stored))
+        digests.append(hash_parts(stored))
     return b"".join(compressed), {
         "frames": list(masks.frames),
         "ends": np.cumsum(list(map(len, compressed))).tolist(),
@@ -33,7 +33,7 @@ def encode_masks(masks: Masks) -> tuple[bytes, dict[str, Any]]:
         "first_seen": list(masks.first_seen.values()),
         "palette": masks.palette,
         "mask_255": mask_255,
-        "digest": digest_of(ascii((masks.frames, masks.size, mask_255)), *digests),
+        "digest": hash_parts(ascii((masks.frames, masks.size, mask_255)), *digests),
     }
 
 

@@ -19,7 +19,7 @@ from reelwright.data.packs.layout import KEYFRAME, REFERENCE
 from reelwright.data.packs.migration import stored_warning
 from reelwright.data.packs.store import Store
 from reelwright.io.errors import Problem, VideoError
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
 
 _PACKETS_PER_READ = 64

@@ -25,7 +25,7 @@ from reelwright.io import remote_cache
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.urls import as_path
 from reelwright.media.masks import Masks
-from reelwright.media.pictures import no_pictures
+from reelwright.media.pictures import no_pictures_error
 from reelwright.media.signature import SCENE_SIDE, Signature
 from reelwright.media.video_source import Arrays, VideoSource
 
@@ -171,7 +171,7 @@ class Pack(Dataset):
     def video(self, row: int) -> PackedVideo:
         self._mapped.count_read()
         if self._cell(row, "track").as_py() != "video":
-            raise no_pictures(self._cell(row, "source").as_py())
+            raise no_pictures_error(self._cell(row, "source").as_py())
         return PackedVideo(self.store, lambda name: self._cell(row, name))
 
     def has_masks(self) -> bool:

@@ -17,11 +17,11 @@ from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.mnist import FRAMES, SIDE, MovingDigits
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError, fault
-from reelwright.io.progress import ProgressBar, count_text, say
-from reelwright.io.urls import url_of
+from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError, video_error
+from reelwright.io.progress import ProgressBar, format_count, info
+from reelwright.io.urls import storage_url
+from reelwright.media.conversion import Geometry
 from reelwright.media.excerpt import Excerpt, Span
-from reelwright.media.picture import Geometry
 from reelwright.media.timing import Timing
 from reelwright.media.video_source import VideoSource
 
@@ -64,7 +64,7 @@ class Recording(ABC):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Packed(Recording):
+class PackedRecording(Recording):
     pack: Pack
     row: int
 
@@ -76,7 +76,7 @@ class Packed(Recording):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class InArray(Recording):
+class ArrayRecording(Recording):
     footage: ArraySource
     first: int = 0
     corner: tuple[int, int] = (0, 0)
@@ -94,7 +94,7 @@ class InArray(Recording):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Generated(Recording):
+class GeneratedRecording(Recording):
     """Generates a sequence as long as a window needs. In training, every draw is a new sequence."""
 
     footage: MovingDigits
@@ -124,7 +124,7 @@ class Recordings:
     pack: Pack | None = None
     """This pack holds the items that are packed, in their order."""
 
-    def of_split(self, *splits: str | None) -> list[Recording]:
+    def select_splits(self, *splits: str | None) -> list[Recording]:
         return [item for item in self.items if item.split in splits]
 
 
@@ -147,7 +147,7 @@ def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: 
     if problems and not skip_bad and not isinstance(data, Pack):
         raise BadVideosError(problems, total, SKIP_BAD_ADVICE)
     items = _drop_duplicates(data.name, [*(packed_recordings(pack) if pack else ()), *in_place])
-    tell_axes(data.name, items, data.opened_with.axes)
+    report_axes(data.name, items, data.opened_with.axes)
     return Recordings(data.name, items, tuple(problems), pack)
 
 
@@ -161,7 +161,9 @@ def _scan_arrays(data: Dataset, region: Region | None) -> tuple[list[Recording],
         for row, example in enumerate(data):
             try:
                 if recording := read_in_place(example, region):
-                    in_place.append(recording if isinstance(recording, Generated) else _check_and_hash(recording))
+                    in_place.append(
+                        recording if isinstance(recording, GeneratedRecording) else _check_and_hash(recording)
+                    )
                 else:
                     to_pack.append(row)
             except VideoError as error:
@@ -177,7 +179,7 @@ def read_in_place(example: Example, region: Region | None) -> Recording | None:
     common = {"name": footage.name, "group": example.group, "split": example.split}
     if isinstance(footage, MovingDigits) and not region:
         shape: dict[str, Any] = {"length": FRAMES, "size": (SIDE, SIDE), "channels": 1, "fps": footage.fps}
-        return Generated(footage=footage, digest=footage.content_digest(), **shape, **common)  # type: ignore[arg-type]
+        return GeneratedRecording(footage=footage, digest=footage.content_digest(), **shape, **common)  # type: ignore[arg-type]
     if isinstance(footage, Excerpt):
         span = footage.span
         footage = footage.original
@@ -187,20 +189,20 @@ def read_in_place(example: Example, region: Region | None) -> Recording | None:
         if getattr(footage, "has_pictures", not packed_features):
             return None
         footage = ArraySource(footage.name, InMemory(footage.arrays()["features"]), "TF", 0, None)
-    return replace(in_array(footage, span, region), **common)  # type: ignore[arg-type]
+    return replace(array_recording(footage, span, region), **common)  # type: ignore[arg-type]
 
 
-def in_array(footage: ArraySource, span: Span | None, region: Region | None) -> InArray:
+def array_recording(footage: ArraySource, span: Span | None, region: Region | None) -> ArrayRecording:
     name = footage.name
     length, height, width, channels = footage.extent
     if not length * height * width * channels:
-        raise fault(name, "unreadable", f"is empty, with the shape {footage.store.shape}")
+        raise video_error(name, "unreadable", f"is empty, with the shape {footage.store.shape}")
     frames = range(length)
     if span:
         rate = footage.fps or 1
         timing = Timing(np.arange(length) / rate, rate, False, "monotonic" if footage.fps else "none")
         frames, _ = span.frames(name, timing)
-    return InArray(
+    return ArrayRecording(
         name=name,
         length=len(frames),
         size=Geometry(width, height).within(name, region).upright_size,
@@ -221,7 +223,7 @@ def require_finite(name: str, frames: Frames, first: int) -> None:
             "Cut the recording there, crop the gaps away with --region, or interpolate them from their neighbours. "
             "Zeros in their place would pass for measurements."
         )
-        raise fault(name, "not-finite", cause, remedy)
+        raise video_error(name, "not-finite", cause, remedy)
 
 
 def _check_and_hash(recording: Recording) -> Recording:
@@ -245,12 +247,12 @@ def _require_lossless(data: Dataset) -> Dataset:
     return data
 
 
-def packed_recordings(pack: Pack) -> Iterator[Packed]:
+def packed_recordings(pack: Pack) -> Iterator[PackedRecording]:
     pack.require_pictures()
     names = ("source", "frames", "height", "width", "fps", "timed", "group", "split", "source_digest")
     for row, cells in enumerate(zip(*map(pack.column, names), strict=True)):
         name, length, height, width, fps, timed, group, split, digest = cells
-        yield Packed(
+        yield PackedRecording(
             name=name,
             length=length,
             size=(height, width),
@@ -264,18 +266,18 @@ def packed_recordings(pack: Pack) -> Iterator[Packed]:
         )
 
 
-def remote_pack_of(items: Sequence[Recording]) -> Pack | None:
+def common_remote_pack(items: Sequence[Recording]) -> Pack | None:
     """Return the pack that holds all the items, if there is one and it is on object storage."""
-    packs = {item.pack if isinstance(item, Packed) else None for item in items}
+    packs = {item.pack if isinstance(item, PackedRecording) else None for item in items}
     pack = packs.pop() if len(packs) == 1 else None
-    return pack if pack is not None and url_of(pack.path) else None
+    return pack if pack is not None and storage_url(pack.path) else None
 
 
-def pieces_of(items: Sequence[Recording], indices: Indices | None = None, frames: Any = 0) -> Indices | None:
+def remote_chunks(items: Sequence[Recording], indices: Indices | None = None, frames: Any = 0) -> Indices | None:
     """Return the remote chunks, as `Pack.pieces` does, that hold these `frames` of the items at these `indices`."""
-    if (pack := remote_pack_of(items)) is None:
+    if (pack := common_remote_pack(items)) is None:
         return None
-    rows, lengths = np.array([(item.row, item.length) for item in items if isinstance(item, Packed)]).T
+    rows, lengths = np.array([(item.row, item.length) for item in items if isinstance(item, PackedRecording)]).T
     chosen = slice(None) if indices is None else indices
     return pack.pieces(rows[chosen], frames / lengths[chosen])
 
@@ -286,16 +288,16 @@ def _drop_duplicates(name: str, items: list[Recording]) -> list[Recording]:
     for item in items:
         first.setdefault((item.name, item.split), item)
     if len(first) < len(items):
-        say(f"{name}: {count_text(len(items) - len(first), 'repeated row')} will count once.")
+        info(f"{name}: {format_count(len(items) - len(first), 'repeated row')} will count once.")
     return list(first.values())
 
 
-def tell_axes(name: str, items: Sequence[Recording], given: str | None) -> None:
-    if not given and (array := next((item for item in items if isinstance(item, InArray)), None)):
+def report_axes(name: str, items: Sequence[Recording], given: str | None) -> None:
+    if not given and (array := next((item for item in items if isinstance(item, ArrayRecording)), None)):
         store = array.footage.store
         axes = array.footage.axes
         height, width = array.size
-        step = f"{width}x{height} with {count_text(array.channels, 'channel')}"
-        step = count_text(array.channels, "feature") if array.size == (1, 1) else step
-        steps = count_text(array.length, "step")
-        say(f"{name}: shape {store.shape} is read as {axes}: {steps} of {step}. --axes sets others.")
+        step = f"{width}x{height} with {format_count(array.channels, 'channel')}"
+        step = format_count(array.channels, "feature") if array.size == (1, 1) else step
+        steps = format_count(array.length, "step")
+        info(f"{name}: shape {store.shape} is read as {axes}: {steps} of {step}. --axes sets others.")

@@ -16,8 +16,9 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io import cache_entries, remote
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import write_text
-from reelwright.io.remote_cache import folder_for, waited_for
+from reelwright.io.remote_cache import acquire_lock, entry_folder
 from reelwright.io.remote_lease import Lease
+from reelwright.io.urls import as_path, storage_url
 
 _POLL_SECONDS = 0.5
 
@@ -26,18 +27,20 @@ def write_remote_pack(
     source: Dataset, out: str, settings: PackSettings, *, skip_bad: bool, overwrite: bool, **options: Any
 ) -> Pack:
     """Write a pack as `write_pack` does, which also gets the `options`. The manifest is uploaded last."""
-    url = remote.url_of(out) or out
-    workspace = folder_for("remote", "packing", url)
+    url = storage_url(out) or out
+    workspace = entry_folder("remote", "packing", url)
     store = RemoteStore(url)
-    if remote.status(url) or (any(not name.startswith(".") for name in remote.entries(url)) and not store.is_pack()):
+    if remote.stat_object(url) or (
+        any(not name.startswith(".") for name in remote.list_folder(url)) and not store.is_pack()
+    ):
         raise ReelwrightError(f"{url}: is there already and is not a pack. Give a new or empty folder.")
     store.manifest()  # refuses a newer format
     cache_entries.use(workspace, f"the packing of {url}")
     refusal = f"{url}: another machine is packing here. Wait for it, or give another --out."
     with (
-        waited_for(workspace / layout.LOCK),
+        acquire_lock(workspace / layout.LOCK),
         Lease(url, workspace, refusal) as lease,
-        remote.named_as(url, workspace / "pack"),
+        remote.show_as_url(url, workspace / "pack"),
     ):
         stage = _StagingFolder(url, workspace / "pack", lease)
         with ThreadPoolExecutor(1) as pool:
@@ -49,7 +52,7 @@ def write_remote_pack(
             uploads.result()
         stage.publish()
         shutil.rmtree(stage.folder, ignore_errors=True)
-    pack = Pack(remote.as_path(url), name=source.name)
+    pack = Pack(as_path(url), name=source.name)
     pack.warnings = source.warnings
     pack.value_range = source.value_range
     return pack
@@ -64,7 +67,7 @@ class _StagingFolder:
         self.ended = threading.Event()
         self._lease = lease
         remote.write(f"{url}/{layout.MARKER}", b"")
-        listing = {name: stored for name, stored in remote.entries(url).items() if stored}
+        listing = {name: stored for name, stored in remote.list_folder(url).items() if stored}
         self._uploaded = {name for name in listing if name.endswith(".tar") and f"{name[:-4]}.arrow" in listing}
         self._clear_folder()
         write_text(folder / layout.MARKER, "")
@@ -106,6 +109,6 @@ class _StagingFolder:
         self._lease.require()
         for name in (manifest["index"], layout.MANIFEST):
             remote.upload(self.folder / name, f"{self.url}/{name}")
-        for name, stored in remote.entries(self.url).items():
+        for name, stored in remote.list_folder(self.url).items():
             if stored and layout.DATA_FILE.fullmatch(name) and not (self.folder / name).exists():
                 remote.remove(stored.url)

@@ -8,8 +8,9 @@ from typing import Any, BinaryIO
 from reelwright.data.packs import layout
 from reelwright.io import cache_entries, remote
 from reelwright.io.files import read_versioned_json
-from reelwright.io.progress import bytes_text, say
-from reelwright.io.remote_cache import folder_for, open_in_pieces, waited_for
+from reelwright.io.progress import format_bytes, info
+from reelwright.io.remote_cache import acquire_lock, entry_folder, open_in_pieces
+from reelwright.io.urls import as_path, storage_url
 
 _ANNOUNCE_BYTES = 10**8
 
@@ -48,39 +49,39 @@ class Store:
 class RemoteStore(Store):
     def __init__(self, url: str) -> None:
         self.url = url
-        self.path = remote.as_path(url)
-        self._statuses: dict[str, remote.Stored] = {}
+        self.path = as_path(url)
+        self._statuses: dict[str, remote.RemoteObject] = {}
 
     def locate(self, name: str) -> str:
         return f"{self.url}/{os.path.basename(name)}"
 
-    def _stored(self, name: str) -> remote.Stored:
+    def _stored(self, name: str) -> remote.RemoteObject:
         if name not in self._statuses:
-            self._statuses[name] = remote.required(self.locate(name))
+            self._statuses[name] = remote.require_object(self.locate(name))
         return self._statuses[name]
 
     def is_pack(self) -> bool:
-        if remote.status(self.locate(layout.MARKER)):
+        if remote.stat_object(self.locate(layout.MARKER)):
             return True
-        has_manifest = remote.status(self.locate(layout.MANIFEST)) is not None
-        return has_manifest and any(name.startswith("index-") for name in remote.entries(self.url))
+        has_manifest = remote.stat_object(self.locate(layout.MANIFEST)) is not None
+        return has_manifest and any(name.startswith("index-") for name in remote.list_folder(self.url))
 
     def manifest(self) -> dict[str, Any] | None:
         if (text := remote.read(self.locate(layout.MANIFEST))) is None:
             return None
-        with tempfile.TemporaryDirectory() as folder, remote.named_as(self.url, Path(folder)):
+        with tempfile.TemporaryDirectory() as folder, remote.show_as_url(self.url, Path(folder)):
             Path(folder, layout.MANIFEST).write_bytes(text)
             return Store(Path(folder)).manifest()
 
     def index(self, name: str) -> str:
         stored = self._stored(name)
-        folder = folder_for("remote", stored)
+        folder = entry_folder("remote", stored)
         path = folder / "index.arrow"
         cache_entries.use(folder, f"the index of {self.url}")
-        with waited_for(folder / layout.LOCK):
+        with acquire_lock(folder / layout.LOCK):
             if not path.exists() or path.stat().st_size != stored.size:
                 if stored.size > _ANNOUNCE_BYTES:
-                    say(f"Fetching the index of {self.url}: {bytes_text(stored.size)}.")
+                    info(f"Fetching the index of {self.url}: {format_bytes(stored.size)}.")
                 stored.download(path)
                 cache_entries.trim()
         return str(path)
@@ -90,8 +91,8 @@ class RemoteStore(Store):
 
     def open_whole(self, name: str) -> BinaryIO:
         """Open a file without the cache, since it is the stored bytes that are to be verified."""
-        return remote.required(self.locate(name)).open()
+        return remote.require_object(self.locate(name)).open()
 
 
 def open_store(path: Path) -> Store:
-    return RemoteStore(url) if (url := remote.url_of(path)) else Store(path)
+    return RemoteStore(url) if (url := storage_url(path)) else Store(path)

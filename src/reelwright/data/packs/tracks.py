@@ -16,14 +16,14 @@ from reelwright.data.packs.layout import to_valid_utf8
 from reelwright.data.packs.packed_masks import encode_masks
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.media.container import unreadable
+from reelwright.media.conversion import Converter, Pixels
 from reelwright.media.excerpt import FULL_SPAN, Excerpt, Span
 from reelwright.media.fingerprint import clip_digest
 from reelwright.media.masks import slice_masks
-from reelwright.media.picture import Converter, Pixels
 from reelwright.media.scan import ScanResult
 from reelwright.media.signature import DetailConverter, SignatureBuilder
 from reelwright.media.timing import Timing, measure_rate
-from reelwright.media.video_source import Arrays, Original
+from reelwright.media.video_source import Arrays, OriginalSource
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Track:
 
 @dataclass(frozen=True)
 class Job:
-    original: Original
+    original: OriginalSource
     spans: list[Span | None]
     settings: PackSettings
 
@@ -74,7 +74,7 @@ def decode_arrays(npz: bytes) -> Arrays:
         raise ValueError(str(error)) from error
 
 
-def _feature_track(original: Original) -> Track:
+def _feature_track(original: OriginalSource) -> Track:
     arrays = original.arrays()
     steps, width = arrays["features"].shape
     row = {"track": "features", "frames": steps, "fps": 1.0, "timed": False, "source_codec": "features", "warnings": []}

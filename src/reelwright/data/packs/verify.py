@@ -17,7 +17,7 @@ from reelwright.data.packs.shards import Shard, hash_shard
 from reelwright.data.packs.store import Store
 from reelwright.data.packs.tracks import Track
 from reelwright.io.errors import Problem, VideoError
-from reelwright.io.progress import ProgressBar, count_text, warn
+from reelwright.io.progress import ProgressBar, format_count, warn
 from reelwright.io.ray_cluster import map_on_ray
 
 _MAX_NAMED = 10
@@ -76,7 +76,7 @@ def shard_findings(pack: Pack, ray: str | None) -> Iterator[Problem]:
             bar.advance()
     if ray is not None and unconfirmed:
         warn(
-            f"{pack.name}: Ray's nodes could not read {count_text(unconfirmed, 'shard')}, so this machine did. "
+            f"{pack.name}: Ray's nodes could not read {format_count(unconfirmed, 'shard')}, so this machine did. "
             "Mount the pack at the same path on every node."
         )
 
@@ -116,7 +116,7 @@ def _verify_shard(
         named = ", ".join(source for _, source in videos[:_MAX_NAMED])
         if len(videos) > _MAX_NAMED:
             named += ", ..."
-        cause = f"the shard has changed, though not within the {count_text(len(videos), 'video')} in use ({named})"
+        cause = f"the shard has changed, though not within the {format_count(len(videos), 'video')} in use ({named})"
         yield Problem(location, "damaged", cause, "Restore it from a copy, or delete it and pack again.")
 
 

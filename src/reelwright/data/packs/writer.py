@@ -23,12 +23,12 @@ from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.names import visible_entries
 from reelwright.io import cache_entries
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
-from reelwright.io.files import make_folder, read_versioned_json, unwritable
-from reelwright.io.nouns import noun_for
-from reelwright.io.progress import ProgressBar, bytes_text, count_text, duration_text, say
+from reelwright.io.files import make_folder, read_versioned_json, write_error
+from reelwright.io.nouns import example_noun
+from reelwright.io.progress import ProgressBar, format_bytes, format_count, format_duration, info
 from reelwright.io.ray_cluster import require_ray
 from reelwright.media.excerpt import Excerpt, Span
-from reelwright.media.video_source import Original, VideoSource
+from reelwright.media.video_source import OriginalSource, VideoSource
 
 SKIP_BAD_ADVICE = "Mend or remove them, or give --skip-bad to go on without them."
 _MIN_VIDEOS_FOR_ESTIMATE = 50
@@ -69,7 +69,7 @@ def write_pack(
             keys = [failed.get(key, key) if isinstance(key, str) else key for key in keys]
             shards = finished_shards(folder)
         elif wanted:
-            say(f"Reusing the pack in {folder}.")
+            info(f"Reusing the pack in {folder}.")
         problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
         kept = _pair_with_keys(examples, keys)
         _require_usable(data, len(kept), problems, skip_bad)
@@ -116,20 +116,20 @@ def _lock_folder(folder: Path) -> Iterator[None]:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            say(f"Waiting for another command that is packing {folder}.")
+            info(f"Waiting for another command that is packing {folder}.")
             lock.acquire()
     except OSError as error:
-        raise unwritable(folder, error) from error
+        raise write_error(folder, error) from error
     try:
         yield
     finally:
         lock.release()
 
 
-def _original_and_span(footage: VideoSource) -> tuple[Original, Span | None]:
+def _original_and_span(footage: VideoSource) -> tuple[OriginalSource, Span | None]:
     if isinstance(footage, Excerpt):
         return footage.original, footage.span
-    assert isinstance(footage, Original)
+    assert isinstance(footage, OriginalSource)
     return footage, None
 
 
@@ -173,7 +173,8 @@ def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, VideoSource], sett
             lost = [f"{key} in {shard}" for shard, key in packed if key not in wanted]
     if lost:
         raise ReelwrightError(
-            f"{folder}: holds {count_text(len(lost), noun_for(lost))} that this data does not give, such as {lost[0]}. "
+            f"{folder}: holds {format_count(len(lost), example_noun(lost))} that this data does not give, such "
+            f"as {lost[0]}. "
             "Give another --out, or --overwrite to drop them."
         )
 
@@ -208,8 +209,8 @@ def _encode(
     cached: bool,
     leaves_disk: bool,
 ) -> dict[str, Problem]:
-    noun = noun_for(footage.name for footage in new.values())
-    say(f"Reading and packing {count_text(len(new), noun)} into {folder}.")
+    noun = example_noun(footage.name for footage in new.values())
+    info(f"Reading and packing {format_count(len(new), noun)} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
     videos_per_shard = min(1000, max(8, len(new) // 16))
     writer = ShardWriter(folder, videos_per_shard)
@@ -235,13 +236,13 @@ def _encode(
                 needed = written * len(new) / done
                 if done >= _MIN_VIDEOS_FOR_ESTIMATE and needed > 1.5 * free and not leaves_disk:
                     raise ReelwrightError(
-                        f"{folder}: the pack needs about {bytes_text(needed)}, and {bytes_text(free)} are free. "
+                        f"{folder}: the pack needs about {format_bytes(needed)}, and {format_bytes(free)} are free. "
                         "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE or --out to a "
                         "larger disk. The finished shards are kept."
                     )
-                bar.advance(detail=f"{done:,} of {len(new):,} {noun}s, will take about {bytes_text(needed)} of disk")
+                bar.advance(detail=f"{done:,} of {len(new):,} {noun}s, will take about {format_bytes(needed)} of disk")
     finally:
         writer.flush()
-    took = duration_text(time.monotonic() - started)
-    say(f"Packed {count_text(len(new) - len(failed), noun)} in {took}: {bytes_text(written)}.")
+    took = format_duration(time.monotonic() - started)
+    info(f"Packed {format_count(len(new) - len(failed), noun)} in {took}: {format_bytes(written)}.")
     return failed

@@ -7,10 +7,10 @@ from reelwright.config.base import flag
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset
-from reelwright.data.sources.image_range import holds_images, source_of
 from reelwright.data.sources.records.video_source import RecordSource
+from reelwright.data.sources.value_ranges import base_source, holds_images
 from reelwright.io.errors import UsageError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.media.video_source import VideoFile
 
 Given = TypeVar("Given", bound=DataConfig)
@@ -61,7 +61,7 @@ def fitted_to(sources: Iterable[Dataset], settings: Given, typed: Collection[str
     """Drops what a settings file says of other data, so that a run's file serves for new data. `typed` is kept."""
     unused: dict[str, Any] = dict.fromkeys(_unused(settings, list(_parts(sources)), typed))
     if unused:
-        say(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
+        info(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
     return settings.replace(**unused)
 
 
@@ -89,5 +89,5 @@ def _uses(data: Dataset, name: str, given: DataConfig) -> bool:
     if name == "value_range" and data.value_range:
         return True
     if name in _BY_FOOTAGE and name not in data.takes:
-        return any(_BY_FOOTAGE[name](source_of(example.footage)) for example in data)
+        return any(_BY_FOOTAGE[name](base_source(example.footage)) for example in data)
     return name in data.takes

@@ -17,10 +17,10 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.limits import MAX_READ_BYTES
-from reelwright.io.nouns import noun_for
-from reelwright.io.progress import bytes_text
-from reelwright.io.redaction import may_hold_url, public_names
-from reelwright.media.excerpt import framed
+from reelwright.io.nouns import example_noun
+from reelwright.io.progress import format_bytes
+from reelwright.io.redaction import may_hold_url, redact_urls
+from reelwright.media.excerpt import apply_framing
 from reelwright.media.video import Video
 from reelwright.media.video_source import VideoSource
 
@@ -76,8 +76,8 @@ class Example:
             return None
         if (needed := len(masks.frames) * masks.size[0] * masks.size[1]) > MAX_READ_BYTES:
             raise ReelwrightError(
-                f"{self.footage.name}: its masks would take {bytes_text(needed)}, past the limit of "
-                f"{bytes_text(MAX_READ_BYTES)} for one read. Read one at a time: example.footage.masks().read(frame)."
+                f"{self.footage.name}: its masks would take {format_bytes(needed)}, past the limit of "
+                f"{format_bytes(MAX_READ_BYTES)} for one read. Read one at a time: example.footage.masks().read(frame)."
             )
         stacked = np.empty((len(masks.frames), *masks.size), np.uint8)
         for index, frame in enumerate(masks.frames):
@@ -154,7 +154,7 @@ class Dataset(Sequence[Example]):
     def noun(self) -> str:
         """Returns what its examples are called in messages, judged by an even sample of them."""
         rows = range(0, len(self), max(1, len(self) // _NOUN_SAMPLE_SIZE))
-        return noun_for(self._example(row).footage.name for row in rows)
+        return example_noun(self._example(row).footage.name for row in rows)
 
     def filter(self, keep: Callable[[Example], object]) -> Self:
         """Selects examples by a condition.
@@ -181,7 +181,7 @@ class Dataset(Sequence[Example]):
         from reelwright.media.drawing.notebook import dataset_html
 
         thumbnails = []
-        for example in limited(self, _NOTEBOOK_VIDEOS):
+        for example in limit_examples(self, _NOTEBOOK_VIDEOS):
             caption = ", ".join(example.labels) or example.id
             try:
                 with example.video as video:
@@ -241,7 +241,7 @@ class ExampleTable(Dataset):
         columns = self._columns
         footage = self._make_source(index)
         if self.opened_with.region or self.opened_with.deinterlace is not None:
-            footage = framed(footage, self.opened_with.kept_region, self.opened_with.deinterlacing)
+            footage = apply_framing(footage, self.opened_with.kept_region, self.opened_with.deinterlacing)
         return Example(
             columns["id"][index],
             columns["labels"][index],
@@ -272,23 +272,23 @@ def _redact_urls(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
     names = itertools.chain(columns["id"], filter(None, columns["group"]), *dict.fromkeys(columns["labels"]))
     if not (urls := list(filter(may_hold_url, names))):
         return columns
-    public = dict(zip(urls, public_names(urls), strict=True))
+    public = dict(zip(urls, redact_urls(urls), strict=True))
     changed: dict[str, list[Any]] = {key: [public.get(name, name) for name in columns[key]] for key in ("id", "group")}
     changed["labels"] = [tuple(public.get(label, label) for label in labels) for labels in columns["labels"]]
     return columns | changed
 
 
-def natural_order(text: str) -> tuple[list[str | int], str]:
+def natural_sort_key(text: str) -> tuple[list[str | int], str]:
     """Returns a sort key under which clip2 comes before clip10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]{1,18})", text))], text
 
 
 def class_counts(labels: Sequence[Sequence[str]]) -> dict[str, int]:
     counts = Counter(itertools.chain.from_iterable(labels))
-    return {name: counts[name] for name in sorted(counts, key=natural_order)}
+    return {name: counts[name] for name in sorted(counts, key=natural_sort_key)}
 
 
-def limited(data: Dataset, limit: int | None) -> Dataset:
+def limit_examples(data: Dataset, limit: int | None) -> Dataset:
     """Takes the first examples of each class and split in turn, as the first of a sorted list would be of one class."""
     if limit is None or limit >= len(data):
         return data
@@ -302,7 +302,7 @@ def limited(data: Dataset, limit: int | None) -> Dataset:
     return part
 
 
-def joined(parts: Sequence[Dataset]) -> Dataset:
+def concat_datasets(parts: Sequence[Dataset]) -> Dataset:
     """Concatenates data sets, which then share the first one's region."""
     if len(parts) == 1:
         return parts[0]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from reelwright.io import cache_entries
 from reelwright.io.files import atomic_path
 from reelwright.io.machine import cache_folder
-from reelwright.io.progress import say
-from reelwright.media.video_source import digest_of
+from reelwright.io.progress import info
+from reelwright.media.video_source import hash_parts
 
 CHUNK_BYTES = 2**20
 _BYTES_WORTH_A_NOTE = 2**28
@@ -17,7 +17,7 @@ _BYTES_WORTH_A_NOTE = 2**28
 
 def decompress_to_cache(name: str, version: str, chunks: Callable[[], Iterator[bytes]]) -> tuple[str, bool]:
     """Returns the copy's path, and whether the stream broke off. `version` changes whenever the source does."""
-    path = cache_folder() / "unzipped" / digest_of(version)
+    path = cache_folder() / "unzipped" / hash_parts(version)
     broken = path.with_suffix(".broken")
     cache_entries.use(path, name)
     if not path.exists():
@@ -25,7 +25,7 @@ def decompress_to_cache(name: str, version: str, chunks: Callable[[], Iterator[b
             try:
                 for chunk in chunks():
                     if file.tell() < _BYTES_WORTH_A_NOTE <= file.tell() + len(chunk):
-                        say(f"Decompressing {name} into {path.parent}.")
+                        info(f"Decompressing {name} into {path.parent}.")
                     file.write(chunk)
             except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile):
                 broken.touch()

@@ -21,24 +21,24 @@ from reelwright.data.sources.annotated.table import annotated_table, apply_mask_
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.data.sources.arrays.objects import read_object
 from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
-from reelwright.data.sources.dataset import Example, ExampleTable, natural_order
+from reelwright.data.sources.dataset import Example, ExampleTable, natural_sort_key
 from reelwright.data.sources.earlier_outputs import exclude_outputs, find_outputs
 from reelwright.data.sources.exports.examples import open_export
 from reelwright.data.sources.folders import read_class_folders, read_unlabelled_folder, video_files
-from reelwright.data.sources.image_range import set_array_range, share_an_image_range
 from reelwright.data.sources.lists.examples import read_label_list
 from reelwright.data.sources.lists.official import is_official_list, read_official_folder, read_official_lists
 from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
-from reelwright.data.sources.mnist import built_in, read_built_in
-from reelwright.data.sources.names import files_below, is_video_name
+from reelwright.data.sources.mnist import built_in_name, read_built_in
+from reelwright.data.sources.names import is_video_name, list_files
 from reelwright.data.sources.paths import video_file
 from reelwright.data.sources.records.examples import is_record_name, read_record_files
 from reelwright.data.sources.records.lmdb_file import starts_like_lmdb
 from reelwright.data.sources.records.tfrecord import starts_with_a_record
 from reelwright.data.sources.records.vmz import DATA_FILE, read_vmz_database
 from reelwright.data.sources.remote import has_url, open_remote
+from reelwright.data.sources.value_ranges import set_array_range, set_image_range
 from reelwright.io.errors import ReelwrightError, VideoError
-from reelwright.io.progress import say, warn
+from reelwright.io.progress import info, warn
 from reelwright.media.container import file_status
 
 FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
@@ -52,7 +52,7 @@ def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> Examp
         return open_remote(
             data, settings, lambda local_data, local_settings: open_source(local_data, local_settings, labelled)
         )
-    if built_in(data):
+    if built_in_name(data):
         table = read_built_in(data, settings)
     elif isinstance(data, str | os.PathLike):
         table = _open_path(Path(data).expanduser(), settings, labelled)
@@ -66,7 +66,7 @@ def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> Examp
     table.takes = takes
     if not settings.needs.raw_arrays:  # which keeps an array's own units
         set_array_range(table, settings)
-    share_an_image_range(table, settings)
+    set_image_range(table, settings)
     table.opened_with = settings
     return table
 
@@ -74,7 +74,7 @@ def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> Examp
 def open_shards(files: Sequence[Path], settings: DataConfig) -> ExampleTable:
     """Reads the files that a shell gives for train-* as one data set, so that they share a range of values."""
     table = read_record_files(f"{files[0]} and {len(files) - 1:,} more", files, settings, require_all_shards=False)
-    share_an_image_range(table, settings)
+    set_image_range(table, settings)
     table.opened_with = settings
     return table
 
@@ -110,7 +110,7 @@ def matching_shards(path: Path) -> list[Path]:
     """Returns the record files that a pattern stands for: train-*, train@10, or the stem of shards."""
     stem = glob.escape(re.sub(r"@\d+$", "", str(path)))
     found = glob.glob(str(path)) if re.search(r"[*?]", str(path)) else glob.glob(f"{stem}-[0-9]*-of-[0-9]*")
-    return [Path(name) for name in sorted(found, key=natural_order) if file_kind(Path(name)) == "records"]
+    return [Path(name) for name in sorted(found, key=natural_sort_key) if file_kind(Path(name)) == "records"]
 
 
 def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable:
@@ -145,7 +145,7 @@ def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleT
         return _mark_applicable(read_vmz_database(folder, settings), "root")
     if found := find_in_folder(folder, settings):
         return _mark_applicable(annotated_table(str(folder), found), *_DAVIS_SETTINGS)
-    files = files_below(folder)
+    files = list_files(folder)
     outputs = find_outputs(folder, files)
     videos = [path for path in video_files(files) if path not in outputs]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
@@ -159,7 +159,7 @@ def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleT
     if mask_folders:
         if settings.needs.masks == "detected" and table.classes[1:]:
             first = min(mask_folders.values())
-            say(f"{folder}: folders such as {first} are read as masks. --task classify ignores them.")
+            info(f"{folder}: folders such as {first} are read as masks. --task classify ignores them.")
         return attach_masks(table, mask_folders)
     return attach_nearby_masks(table, folder, settings) if labelled else table
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reelwright.data.sources.names import VIDEO_SUFFIXES
 from reelwright.io.output_manifest import MANIFEST_NAME, OutputManifest
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.media.pictures import IMAGE_SUFFIXES
 
 _MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, ".npy")
@@ -28,8 +28,8 @@ def exclude_outputs(folder: Path, files: list[Path], outputs: set[Path]) -> list
     if not outputs:
         return files
     if skipped := [file for file in files if file in outputs and _is_media(file)]:
-        say(
-            f"{folder}: passed over {count_text(len(skipped), 'file')} that reelwright wrote, such as {skipped[0]}. "
+        info(
+            f"{folder}: passed over {format_count(len(skipped), 'file')} that reelwright wrote, such as {skipped[0]}. "
             f"To use them as data, delete the hidden {MANIFEST_NAME} in their --out folder."
         )
     return [file for file in files if file not in outputs]

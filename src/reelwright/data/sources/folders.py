@@ -11,9 +11,9 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.data.sources.frames import frame_series
 from reelwright.data.sources.names import VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
-from reelwright.data.sources.paths import footage_at
+from reelwright.data.sources.paths import video_source_at
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, warn
+from reelwright.io.progress import format_count, warn
 from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.stacks import ANIMATED_SUFFIXES, is_animated
 
@@ -60,7 +60,7 @@ def find_videos(folder: Path, files: Sequence[Path]) -> list[Path]:
             "or a CSV with the columns path and label, which may name files of any extension."
         )
     if others:
-        warn(f"{folder}: passed over {count_text(len(others), 'file')} with no video extension, such as {others[0]}.")
+        warn(f"{folder}: passed over {format_count(len(others), 'file')} with no video extension, such as {others[0]}.")
     return [*videos, *_find_failed_extractions(folder, files, frame_folders)]
 
 
@@ -109,7 +109,7 @@ def read_class_folders(folder: Path, files: Sequence[Path], settings: DataConfig
         "group": list(map(ucf_group, ids)),
         "split": [SPLIT_NAMES[parts[0].lower()] if has_splits and parts else None for parts in parents],
     }
-    return ExampleTable(str(folder), columns, lambda row: footage_at(str(folder / paths[row]), settings))
+    return ExampleTable(str(folder), columns, lambda row: video_source_at(str(folder / paths[row]), settings))
 
 
 def _has_split_folders(folder: Path, paths: Sequence[Path], top_folders: set[str]) -> bool:
@@ -128,4 +128,6 @@ def _has_split_folders(folder: Path, paths: Sequence[Path], top_folders: set[str
 
 def read_unlabelled_folder(folder: Path, files: Sequence[Path], settings: DataConfig) -> ExampleTable:
     paths = list(map(str, find_videos(folder, files)))
-    return ExampleTable.of(str(folder), (Example(path, (), None, None, footage_at(path, settings)) for path in paths))
+    return ExampleTable.of(
+        str(folder), (Example(path, (), None, None, video_source_at(path, settings)) for path in paths)
+    )

@@ -16,7 +16,7 @@ from reelwright.media.container import fingerprint, unreadable
 from reelwright.media.images import decode_image, image_pictures
 from reelwright.media.pictures import IMAGE_SUFFIXES, Pictures, file_bytes
 from reelwright.media.value_range import ValueRange
-from reelwright.media.video_source import PictureSource, digest_of
+from reelwright.media.video_source import PictureSource, hash_parts
 
 
 def frame_series(names: Iterable[str]) -> list[list[str]]:
@@ -80,12 +80,12 @@ class FrameFolder(PictureSource):
         return image_pictures(self.name, len(names), read, codec, self.value_range, warnings)
 
     def fingerprint(self) -> str:
-        return digest_of(
+        return hash_parts(
             os.path.abspath(self.name), ascii((file_states(self.name), self.fps)), str(self.value_range or "")
         )
 
     def content_digest(self) -> str:
-        return digest_of(*(digest_of(self._bytes(name)) for name in self.files()[0]))
+        return hash_parts(*(hash_parts(self._bytes(name)) for name in self.files()[0]))
 
 
 @dataclass(frozen=True)
@@ -112,4 +112,4 @@ class Still(PictureSource):
         return fingerprint(self.name) + str(self.value_range or "")
 
     def content_digest(self) -> str:
-        return digest_of(self._bytes())
+        return hash_parts(self._bytes())

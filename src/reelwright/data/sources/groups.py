@@ -4,7 +4,7 @@ import re
 
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.names import ucf_group
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 
 _PLACEHOLDER = re.compile(
     r"no focal subject|no subject|n/?a|#n/a|<na>|nan|none|null|unknown|undefined|unspecified|not specified|[-?.]*",
@@ -18,7 +18,7 @@ def is_placeholder(group: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(group))
 
 
-def with_useful_groups(data: Dataset) -> Dataset:
+def drop_uninformative_groups(data: Dataset) -> Dataset:
     """Drop placeholders, and a single group that would hide several recordings. Print what was dropped."""
     groups = data.column("group")
     named = set(groups) - {None}
@@ -29,15 +29,15 @@ def with_useful_groups(data: Dataset) -> Dataset:
     pairs = list(zip(recordings, groups, strict=True))
     real = named - placeholders
     if len(real) == 1 and not real & set(recordings) and len({r for r, group in pairs if r and group}) > 1:
-        say(f"{data.name}: has only the group {min(real)!r}, so each recording is a group instead.")
+        info(f"{data.name}: has only the group {min(real)!r}, so each recording is a group instead.")
         return data.with_column("group", [group and (recording or min(real)) for recording, group in pairs])
     return _drop_placeholders(data, pairs, placeholders) if placeholders else data
 
 
 def _drop_placeholders(data: Dataset, pairs: list[tuple[str | None, str | None]], placeholders: set[str]) -> Dataset:
     """Give each row with a placeholder the group of its recording. `pairs` are the rows' recordings and groups."""
-    rows = count_text(sum(group in placeholders for _, group in pairs), "row")
-    say(f"{data.name}: the group {min(placeholders)!r}, in {rows}, is a placeholder and is not used.")
+    rows = format_count(sum(group in placeholders for _, group in pairs), "row")
+    info(f"{data.name}: the group {min(placeholders)!r}, in {rows}, is a placeholder and is not used.")
     known: dict[str | None, str] = {
         recording: group for recording, group in pairs if recording and group is not None and group not in placeholders
     }

@@ -16,10 +16,10 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import ExampleTable
-from reelwright.io.download import fetched
+from reelwright.io.download import cached_download
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.pictures import Pictures, array_pictures
-from reelwright.media.video_source import PictureSource, VideoSource, digest_of
+from reelwright.media.video_source import PictureSource, VideoSource, hash_parts
 
 MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist"
 CHECKSUMS = {
@@ -43,7 +43,7 @@ _BYTES_MAGIC = b"\0\0\x08"
 Bytes = NDArray[np.uint8]
 
 
-def built_in(data: Any) -> str | None:
+def built_in_name(data: Any) -> str | None:
     """Returns the name of the built-in data set, unless a file or folder has that name."""
     if not isinstance(data, str | os.PathLike) or os.path.exists(data):
         return None
@@ -81,7 +81,9 @@ def read_built_in(data: Any, settings: DataConfig) -> ExampleTable:
 
 def _idx(folder: Path | None, stem: str) -> Bytes:
     if folder is None:
-        return fetched(f"{MIRROR}/{stem}.gz", lambda path: _read_idx(path, stem, CHECKSUMS[stem]), "mnist", _failed)
+        return cached_download(
+            f"{MIRROR}/{stem}.gz", lambda path: _read_idx(path, stem, CHECKSUMS[stem]), "mnist", _failed
+        )
     for name in (f"{stem}.gz", stem, stem.replace("-idx", ".idx")):
         if (folder / name).is_file():
             return _read_idx(folder / name, stem)
@@ -124,7 +126,7 @@ class _Digits:
 
     @classmethod
     def of(cls, images: Bytes) -> "_Digits":
-        return cls(images, digest_of(images))
+        return cls(images, hash_parts(images))
 
 
 def bounce(start: float, velocity: float, frames: int) -> list[int]:
@@ -171,4 +173,4 @@ class MovingDigits(PictureSource):
         return ascii((self.content_digest(), self.fps))
 
     def content_digest(self) -> str:
-        return digest_of(self.digits.digest, f"{self.split}/{self.number}")
+        return hash_parts(self.digits.digest, f"{self.split}/{self.number}")

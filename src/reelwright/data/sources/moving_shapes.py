@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.media.conversion import Pixels
 from reelwright.media.mask_files import write_mask
-from reelwright.media.picture import Pixels
 from reelwright.media.writing import write_mp4
 
 DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}

@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from reelwright.data.sources.dataset import SPLIT_NAMES, natural_order
+from reelwright.data.sources.dataset import SPLIT_NAMES, natural_sort_key
 from reelwright.io.errors import ReelwrightError
 
 VIDEO_SUFFIXES = tuple(
@@ -36,10 +36,10 @@ def visible_entries(folder: Path | str, only_folders: bool = False) -> list[os.D
             kept = [entry for entry in kept if entry.is_dir()] if only_folders else kept
     except OSError as error:
         raise ReelwrightError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from error
-    return sorted(kept, key=lambda entry: natural_order(entry.name))
+    return sorted(kept, key=lambda entry: natural_sort_key(entry.name))
 
 
-def files_below(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
+def list_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
     """Lists the files at any depth, in natural order, without hidden and system files."""
     real = folder.resolve()
     if real in ancestors:  # a link back to a folder that holds it
@@ -47,7 +47,7 @@ def files_below(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[
     return [
         path
         for entry in visible_entries(folder)
-        for path in (files_below(Path(entry.path), ancestors | {real}) if entry.is_dir() else [Path(entry.path)])
+        for path in (list_files(Path(entry.path), ancestors | {real}) if entry.is_dir() else [Path(entry.path)])
     ]
 
 
@@ -57,11 +57,11 @@ def ucf_group(path: str) -> str | None:
     return found[1] if found else None
 
 
-def trimmed(text: str) -> str:
+def strip_invisible(text: str) -> str:
     return text.strip(INVISIBLE)
 
 
-def stored_text(value: bytes | memoryview) -> str:
+def decode_bytes(value: bytes | memoryview) -> str:
     """Decodes UTF-8 and escapes any other bytes, so that different names never become one."""
     return bytes(value).decode(errors="backslashreplace")
 
@@ -72,19 +72,19 @@ def as_name(value: Any) -> str:
         value = value.tolist()
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
-    text = trimmed(stored_text(value) if isinstance(value, bytes | memoryview) else str(value))
+    text = strip_invisible(decode_bytes(value) if isinstance(value, bytes | memoryview) else str(value))
     if "." in text and _WRITTEN_AS_A_FLOAT.fullmatch(text) and (number := Decimal(text)) == int(number):
         return str(int(number))
     return unicodedata.normalize("NFC", text)
 
 
 def label_names(value: Any) -> tuple[str, ...]:
-    """Converts one example's labels to text, and keeps repeats for `decoded_labels`."""
+    """Converts one example's labels to text, and keeps repeats for `decode_labels`."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return tuple(filter(None, map(as_name, value if isinstance(value, list | tuple | set) else [value])))
 
 
-def decoded_labels(rows: Sequence[tuple[str, ...]], names: Sequence[str] = ()) -> list[tuple[str, ...]]:
+def decode_labels(rows: Sequence[tuple[str, ...]], names: Sequence[str] = ()) -> list[tuple[str, ...]]:
     """Decodes one-hot and multi-hot rows to the indices of their ones, or to `names`. Other rows lose their repeats."""
     distinct = set(rows)
     multi_hot = len(set(map(len, distinct))) == 1 and all(

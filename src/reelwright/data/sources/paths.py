@@ -7,17 +7,17 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.video_source import ArrayFile
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.names import is_video_name
-from reelwright.data.sources.skeleton import fetched, placeholder_for_url
-from reelwright.io.redaction import public_name
-from reelwright.media.video_source import Original, VideoFile
+from reelwright.data.sources.remote_mirror import fetch_placeholder, placeholder_for_url
+from reelwright.io.redaction import redact_url
+from reelwright.media.video_source import OriginalSource, VideoFile
 
 
-def footage_at(path: str, settings: DataConfig) -> Original:
+def video_source_at(path: str, settings: DataConfig) -> OriginalSource:
     if not is_video_name(path):
         if os.path.isdir(path):
-            return FrameFolder(fetched(path), settings.source_fps)
+            return FrameFolder(fetch_placeholder(path), settings.source_fps)
         if path.lower().endswith(".npy"):
-            return ArrayFile(fetched(path), settings)
+            return ArrayFile(fetch_placeholder(path), settings)
     return video_file(path, settings)
 
 
@@ -29,7 +29,7 @@ def resolve(root: str, written: str) -> str:
     """Finds a list's path on this system. It may have been written on Windows, or in another Unicode normal form."""
     if "://" in written and (placeholder := placeholder_for_url(root, written)):
         return placeholder
-    written = public_name(written)  # any other URL is never requested, and only its name is needed
+    written = redact_url(written)  # any other URL is never requested, and only its name is needed
     path = os.path.join(root, written)
     if ("\\" in written or not written.isascii()) and not os.path.exists(path):
         path = os.path.join(root, written.replace("\\", "/"))

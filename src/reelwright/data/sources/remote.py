@@ -15,10 +15,10 @@ from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.data.sources.names import is_video_name
 from reelwright.data.sources.records.examples import is_record_name
-from reelwright.data.sources.skeleton import RemoteMirror, as_stored
+from reelwright.data.sources.remote_mirror import RemoteMirror, resolve_placeholder
 from reelwright.io import remote
 from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.io.urls import url_of
+from reelwright.io.urls import storage_url
 from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.video_source import VideoFile, VideoSource
 
@@ -26,25 +26,25 @@ _READ_BESIDE_VIDEOS = (*IMAGE_SUFFIXES, *LIST_SUFFIXES, ".json", ".mdb")
 
 
 def has_url(data: object, settings: DataConfig) -> bool:
-    return any(map(url_of, (data, settings.root, settings.masks, settings.labels)))
+    return any(map(storage_url, (data, settings.root, settings.masks, settings.labels)))
 
 
 def open_remote(data: Any, settings: DataConfig, open_local: Callable[[Any, DataConfig], ExampleTable]) -> ExampleTable:
     local = settings
     mirrors = []
-    url = url_of(data)
+    url = storage_url(data)
     with ExitStack() as stack:
 
         def local_path(mirror: RemoteMirror, name: str = "") -> Path:
             mirrors.append(mirror)
-            stack.enter_context(remote.named_as(mirror.url, mirror.folder))
+            stack.enter_context(remote.show_as_url(mirror.url, mirror.folder))
             return mirror.folder / name
 
-        if root := url_of(settings.root):
+        if root := storage_url(settings.root):
             local = replace(local, root=local_path(_mirror_folder(root, " Correct --root.")))
-        if masks := url_of(settings.masks):
+        if masks := storage_url(settings.masks):
             local = replace(local, masks=local_path(_fetch_non_videos(_mirror_folder(masks, " Correct --masks."))))
-        if labels := url_of(settings.labels):
+        if labels := storage_url(settings.labels):
             local = replace(local, labels=local_path(*_mirror_data(labels, has_root=True)))
         table = open_local(local_path(*_mirror_data(url, settings.root is not None)) if url else data, local)
 
@@ -66,11 +66,11 @@ def open_remote(data: Any, settings: DataConfig, open_local: Callable[[Any, Data
 
 
 def _resolve_video(source: VideoSource) -> VideoSource:
-    return as_stored(source) if type(source) is VideoFile else source
+    return resolve_placeholder(source) if type(source) is VideoFile else source
 
 
 def _mirror_folder(url: str, remedy: str) -> RemoteMirror:
-    if not (objects := remote.objects_below(url)):
+    if not (objects := remote.list_recursive(url)):
         raise ReelwrightError(f"{url}: there is no such folder.{remedy}")
     return RemoteMirror(url, objects)
 
@@ -88,12 +88,12 @@ def _mirror_data(url: str, has_root: bool) -> tuple[RemoteMirror, str]:
     """Returns a mirror of what the URL names, and the name to open in it."""
     parent, _, name = url.rpartition("/")
     is_bucket = parent.endswith("/")
-    if is_bucket or (stored := remote.status(url)) is None:
-        if objects := remote.objects_below(url):
+    if is_bucket or (stored := remote.stat_object(url)) is None:
+        if objects := remote.list_recursive(url):
             return _fetch_non_videos(RemoteMirror(url, objects)), ""
         # train-*, train@10, or the stem of shards
         pattern = name if re.search(r"[*?]", name) else re.sub(r"@\d+$", "", name) + "-[0-9]*-of-[0-9]*"
-        siblings = {} if is_bucket else remote.entries(parent)
+        siblings = {} if is_bucket else remote.list_folder(parent)
         shards = {key: entry for key, entry in siblings.items() if entry and fnmatch.fnmatchcase(key, pattern)}
         if not shards:
             raise ReelwrightError(f"{url}: there is no such file or folder. Check the bucket and the path.")
@@ -101,9 +101,9 @@ def _mirror_data(url: str, has_root: bool) -> tuple[RemoteMirror, str]:
     if is_video_name(name):
         return RemoteMirror(parent, {name: stored}, url), name
     if has_root or is_record_name(name) or name.lower().endswith(ARRAY_SUFFIXES):
-        classes = remote.status(f"{parent}/classInd.txt") if name.endswith(".txt") else None
+        classes = remote.stat_object(f"{parent}/classInd.txt") if name.endswith(".txt") else None
         objects = {name: stored} | ({"classInd.txt": classes} if classes else {})
         return _fetch_non_videos(RemoteMirror(parent, objects, url)), name
-    mirror = RemoteMirror(parent, remote.objects_below(parent))  # a list's paths start from its folder
+    mirror = RemoteMirror(parent, remote.list_recursive(parent))  # a list's paths start from its folder
     mirror.fetch({name, "classInd.txt"} & mirror.objects.keys())
     return mirror, name

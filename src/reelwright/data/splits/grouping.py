@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from reelwright.data.checks.groups import Rows, linked_groups, merged_groups
+from reelwright.data.checks.groups import IndexArray, groups_from_columns, groups_from_links
 from reelwright.data.checks.similar import Similarity
 from reelwright.data.checks.survey import Survey
 from reelwright.data.splits.stratified import Copies, balanced, leave_enough
@@ -14,38 +14,40 @@ from reelwright.data.splits.stratified import Copies, balanced, leave_enough
 
 @dataclass(frozen=True)
 class Grouping:
-    groups: Rows
+    groups: IndexArray
     copies: Copies
     note: str | None = None
 
 
-def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[Rows, Rows]:
+def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[IndexArray, IndexArray]:
     """By footage alone, and by names, footage and scenes. Scenes join only videos that name no group."""
     duplicates = [(match.one, match.other) for match in similar.duplicates]
     scenes = [(one, other) for one, other in similar.scenes if named[one] is None and named[other] is None]
-    copies, seen = (linked_groups(len(named), np.array(links, np.int64)) for links in (duplicates, duplicates + scenes))
-    return copies, merged_groups(named, seen.tolist())
+    copies, seen = (
+        groups_from_links(len(named), np.array(links, np.int64)) for links in (duplicates, duplicates + scenes)
+    )
+    return copies, groups_from_columns(named, seen.tolist())
 
 
-def groups_for_scoring(survey: Survey) -> Rows:
+def groups_for_scoring(survey: Survey) -> IndexArray:
     """Return the groups whose videos may fail together. Where one scene is most of the data, it is no group."""
     named = survey.column("group")
     duplicates, groups = found_groups(named, survey.similar)
-    return groups if balanced(groups) else merged_groups(named, duplicates.tolist())
+    return groups if balanced(groups) else groups_from_columns(named, duplicates.tolist())
 
 
-def grouping(survey: Survey, rows: Sequence[int], labels: Rows, folds: int | None) -> Grouping:
+def grouping(survey: Survey, rows: Sequence[int], labels: IndexArray, folds: int | None) -> Grouping:
     """For these rows of the videos that were compared, which have these labels."""
     named = survey.column("group")
     duplicates, groups = (numbers[list(rows)] for numbers in found_groups(named, survey.similar))
     copies = partial(survey.sharing, rows)
     given = [named[row] for row in rows]
     count = len(np.unique(groups))
-    if None not in given or count == len(np.unique(merged_groups(given))):
+    if None not in given or count == len(np.unique(groups_from_columns(given))):
         return Grouping(groups, copies)
     if leave_enough(labels, groups, folds):
         return Grouping(groups, copies, f"Videos that share footage or a scene are kept together: {count:,} groups.")
     note = f"Most videos share footage or a scene, which leaves too few groups ({count:,}) to keep them together."
     if any(given):
-        return Grouping(merged_groups(given, duplicates.tolist()), copies, note)
+        return Grouping(groups_from_columns(given, duplicates.tolist()), copies, note)
     return Grouping(np.zeros(len(rows), np.int64), copies, note)

@@ -7,15 +7,15 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from reelwright.data.checks.groups import Mask, Rows, linked_groups, merged_groups
-from reelwright.data.checks.steps import sharing_steps, step_digests, step_keys, step_links
+from reelwright.data.checks.groups import BoolArray, IndexArray, groups_from_columns, groups_from_links
+from reelwright.data.checks.steps import shares_held_steps, step_digests, step_keys, step_links
 from reelwright.data.checks.survey import Survey
-from reelwright.data.packs.recordings import FrameRange, Packed, Recording
+from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording
 from reelwright.data.splits.grouping import found_groups
 from reelwright.data.splits.split import Fold, Split
 from reelwright.data.splits.stratified import balanced, deal
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 
 _PARTS_OF_A_HOLD_OUT = 5
 _GAP_SHARE = 0.02
@@ -27,8 +27,8 @@ def by_video(
 ) -> Split[list[FrameRange]]:
     """`survey` is of the pack that holds them, if one does. No side shares footage or steps with the other."""
     overlaps = _Overlaps(items, survey)
-    named = merged_groups([item.group for item in items], [item.digest for item in items])
-    groups = merged_groups(named.tolist(), linked_groups(len(items), overlaps.links).tolist())
+    named = groups_from_columns([item.group for item in items], [item.digest for item in items])
+    groups = groups_from_columns(named.tolist(), groups_from_links(len(items), overlaps.links).tolist())
     caution = None
     if survey is not None and overlaps.rows:
         seen = found_groups(survey.column("group"), survey.similar)[1][overlaps.rows]
@@ -53,7 +53,7 @@ class _Overlaps:
     """Which recordings share footage or steps."""
 
     def __init__(self, items: Sequence[Recording], survey: Survey | None) -> None:
-        rows = [item.row for item in items if isinstance(item, Packed)]
+        rows = [item.row for item in items if isinstance(item, PackedRecording)]
         self.rows = rows if len(rows) == len(items) else []
         """Their rows in the pack, if it holds them all."""
         self._items = items
@@ -66,7 +66,7 @@ class _Overlaps:
             pairs = [(places.get(match.one), places.get(match.other)) for match in self._survey.similar.duplicates]
             self.links = np.array([pair for pair in pairs if None not in pair], np.int64).reshape(-1, 2)
 
-    def order(self) -> Rows:
+    def order(self) -> IndexArray:
         """Return an order in which those that overlap are neighbours, even if the data was shuffled."""
         count = len(self._keys)
         if not len(self.links):
@@ -76,13 +76,13 @@ class _Overlaps:
         # Windows that were given in the order of time keep it, so that the latest are held out.
         return max(order, order[::-1], key=lambda rows: float(rows @ np.arange(count, dtype=np.float64)))
 
-    def sharing(self, held: Mask) -> Mask:
+    def sharing(self, held: BoolArray) -> BoolArray:
         if self._survey is not None:
             return self._survey.sharing(self.rows, held)
-        found = sharing_steps(self._keys, held)
+        found = shares_held_steps(self._keys, held)
         # The next windows along may share too few steps for a key. There a single one is no accident.
-        if len(beyond := np.flatnonzero(sharing_steps(self._keys, held | found))):
-            edge = np.flatnonzero(sharing_steps(self._keys, found) & held)
+        if len(beyond := np.flatnonzero(shares_held_steps(self._keys, held | found))):
+            edge = np.flatnonzero(shares_held_steps(self._keys, found) & held)
             steps = set[bytes]().union(*(step_digests(self._items[place]) for place in edge.tolist()))
             found[beyond] = [not steps.isdisjoint(step_digests(self._items[place])) for place in beyond.tolist()]
         return found | np.isin(self._digests, self._digests[held])
@@ -106,11 +106,11 @@ def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None
     left_out = len(items) - min(len(side.train) + len(side.val) for side in sides)
     caution = "The videos are of one group or overlap one another, so expect less on footage from elsewhere."
     if left_out:
-        caution += f" {count_text(left_out, 'video')} with steps of the held-out ones will not be trained on."
+        caution += f" {format_count(left_out, 'video')} with steps of the held-out ones will not be trained on."
     return Split(sides, "by order, with no steps on both sides", caution)
 
 
-def _sides(items: Sequence[Recording], train: Mask, val: Mask) -> Fold[list[FrameRange]]:
+def _sides(items: Sequence[Recording], train: BoolArray, val: BoolArray) -> Fold[list[FrameRange]]:
     return Fold(*([FrameRange.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
 
 
@@ -133,5 +133,5 @@ def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Sp
     return Split(sides, f"by time, with a gap of {gap:,} frames")
 
 
-def _count(groups: Rows) -> int:
+def _count(groups: IndexArray) -> int:
     return len(np.unique(groups))

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import SPLIT_NAMES, Dataset
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 
 Side = TypeVar("Side")
 Other = TypeVar("Other")
@@ -41,7 +41,7 @@ class Split(Generic[Side]):
             return self.caution
         text = f"The data was split {self.method}."
         if self.left_out:
-            count = ("up to " if len(self.folds) > 1 else "") + count_text(self.left_out, noun)
+            count = ("up to " if len(self.folds) > 1 else "") + format_count(self.left_out, noun)
             text += f" The gap and the copies of validation {noun}s keep {count} out of training."
         return text
 
@@ -59,14 +59,14 @@ def assign_rows(splits: Sequence[str | None], noun: str, has_val: bool, folds: i
     train = [row for row, split in enumerate(splits) if split in (None, "train")]
     val = [row for row, split in enumerate(splits) if split == "val"]
     if tests := splits.count("test"):
-        say(f"The test split, {count_text(tests, noun)}, is left for `reelwright eval`.")
+        info(f"The test split, {format_count(tests, noun)}, is left for `reelwright eval`.")
     if 0 < (unnamed := splits.count(None)) < len(splits):
-        say(f"{count_text(unnamed, noun)} with no split will count as training data.")
+        info(f"{format_count(unnamed, noun)} with no split will count as training data.")
     if val and has_val:
-        say("--val is used in place of the data's own val split.")
+        info("--val is used in place of the data's own val split.")
         return Fold(train, [])
     if val and folds:
-        say("The folds are made from the train and val splits together.")
+        info("The folds are made from the train and val splits together.")
         return Fold(train + val, [])
     return Fold(train, val)
 
@@ -86,7 +86,7 @@ def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None
     if split is None:
         split = next((name for name in ("test", "val") if name in named), "all")
         if split != "all":
-            say(f"Scoring the {split} split. --split chooses another.")
+            info(f"Scoring the {split} split. --split chooses another.")
     if split == "all":
         return source, None
     if not (rows := rows_of(source, split)):
@@ -101,5 +101,5 @@ def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
     for row in rows:
         first.setdefault((sources[row], *labels[row]), row)
     if len(first) < len(rows):
-        say(f"{pack.name}: {count_text(len(rows) - len(first), 'repeated row')} will count once.")
+        info(f"{pack.name}: {format_count(len(rows) - len(first), 'repeated row')} will count once.")
     return list(first.values())

@@ -6,34 +6,34 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.checks.groups import Mask, Rows
+from reelwright.data.checks.groups import BoolArray, IndexArray
 from reelwright.data.splits.split import Fold, Split
 from reelwright.io.errors import ReelwrightError
 
-Copies = Callable[[Mask], Mask]
+Copies = Callable[[BoolArray], BoolArray]
 """From the held-out rows to the others that share footage with one of them."""
 _PARTS_OF_A_HOLD_OUT = 5
 _GAP_SHARE = 0.02
 
 
-def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> Rows:
+def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> IndexArray:
     """Return the class to stratify each video by: the rarest of its labels, or for none one past the last class."""
     counts = Counter(label for labels in videos for label in labels)
     return np.array([min(labels, key=counts.__getitem__, default=classes) for labels in videos], np.int64)
 
 
-def leave_enough(labels: Rows, groups: Rows, folds: int | None) -> bool:
+def leave_enough(labels: IndexArray, groups: IndexArray, folds: int | None) -> bool:
     """Whether groups that were found, and not given, allow a split that is worth having."""
     return balanced(groups, folds) and _groups_suffice(labels, groups)
 
 
-def balanced(groups: Rows, folds: int | None = None) -> bool:
+def balanced(groups: IndexArray, folds: int | None = None) -> bool:
     """Whether there are several groups, and none has most of the videos."""
     sizes = np.unique(groups, return_counts=True)[1]
     return bool(len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)
 
 
-def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None) -> Split[Rows]:
+def hold_out(labels: IndexArray, groups: IndexArray, seed: int, copies: Copies | None = None) -> Split[IndexArray]:
     """About a fifth for validation. Every class stays in training. `copies` of a held-out row are left out."""
     groups = np.unique(groups, return_inverse=True)[1]
     if _groups_suffice(labels, groups):
@@ -56,7 +56,9 @@ def hold_out(labels: Rows, groups: Rows, seed: int, copies: Copies | None = None
     return _by_order([_with_gap(labels, val, torn, copies)], labels, groups, torn)
 
 
-def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: Copies | None = None) -> Split[Rows]:
+def cross_validation(
+    labels: IndexArray, groups: IndexArray, folds: int, seed: int, copies: Copies | None = None
+) -> Split[IndexArray]:
     """Every row is validated exactly once."""
     groups = np.unique(groups, return_inverse=True)[1]
     if folds > len(labels):
@@ -79,12 +81,14 @@ def cross_validation(labels: Rows, groups: Rows, folds: int, seed: int, copies: 
     return _by_order(parts, labels, groups, torn)
 
 
-def _by_order(folds: list[Fold[Rows]], labels: Rows, groups: Rows, torn: Mask) -> Split[Rows]:
+def _by_order(
+    folds: list[Fold[IndexArray]], labels: IndexArray, groups: IndexArray, torn: BoolArray
+) -> Split[IndexArray]:
     left_out = len(labels) - min(len(fold.train) + len(fold.val) for fold in folds)
     return Split(folds, _ordered_method(labels, groups, torn), by_order=True, left_out=left_out)
 
 
-def _whole_groups(labels: Rows, groups: Rows, among: Mask, seed: int) -> Mask:
+def _whole_groups(labels: IndexArray, groups: IndexArray, among: BoolArray, seed: int) -> BoolArray:
     """About a fifth of these rows, with as many of their classes as can be spared."""
     part_of = np.full(len(labels), -1)
     part_of[among] = deal(labels[among], groups[among], _PARTS_OF_A_HOLD_OUT, seed)
@@ -98,20 +102,20 @@ def _whole_groups(labels: Rows, groups: Rows, among: Mask, seed: int) -> Mask:
     )
 
 
-def _torn(labels: Rows, groups: Rows) -> Mask:
+def _torn(labels: IndexArray, groups: IndexArray) -> BoolArray:
     """The rows of groups that hold all of some class, and so cannot stay whole. If none does, every row."""
     classes, counts = np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)
     torn = np.isin(groups, groups[np.isin(labels, classes[counts == 1])])
     return torn if torn.any() else ~torn
 
 
-def _groups_suffice(labels: Rows, groups: Rows) -> bool:
+def _groups_suffice(labels: IndexArray, groups: IndexArray) -> bool:
     """A rare class in a single group is no reason to tear all the others apart."""
     groups_a_class = np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)[1]
     return bool((groups_a_class > 1).sum() >= max(2, len(groups_a_class) / 2))
 
 
-def deal(labels: Rows, groups: Rows, parts: int, seed: int) -> Rows:
+def deal(labels: IndexArray, groups: IndexArray, parts: int, seed: int) -> IndexArray:
     """Each group, largest first, goes to the part that has the least of its classes.
 
     scikit-learn's StratifiedGroupKFold has the same aim, but takes time in groups times classes, and can leave
@@ -143,7 +147,7 @@ def deal(labels: Rows, groups: Rows, parts: int, seed: int) -> Rows:
     return part_of
 
 
-def _place_in_class(labels: Rows) -> NDArray[np.float64]:
+def _place_in_class(labels: IndexArray) -> NDArray[np.float64]:
     """From 0 to 1, in the data's own order."""
     place = np.empty(len(labels))
     for label in np.unique(labels):
@@ -152,15 +156,15 @@ def _place_in_class(labels: Rows) -> NDArray[np.float64]:
     return place
 
 
-def _gap(labels: Rows) -> int:
+def _gap(labels: IndexArray) -> int:
     return max(1, round(_GAP_SHARE * len(labels) / len(np.unique(labels))))
 
 
-def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Copies | None) -> Fold[Rows]:
+def _with_gap(labels: IndexArray, val: BoolArray, torn: BoolArray, copies: Copies | None) -> Fold[IndexArray]:
     """Torn neighbours in the list, or within a class, share too much. They are left out, but never a class's last."""
     gap = _gap(labels[torn])
 
-    def near(mask: Mask) -> Mask:
+    def near(mask: BoolArray) -> BoolArray:
         return np.convolve(mask, np.ones(2 * gap + 1))[gap:-gap] > 0
 
     train = ~val & ~(torn & near(val & torn))
@@ -174,13 +178,13 @@ def _with_gap(labels: Rows, val: Mask, torn: Mask, copies: Copies | None) -> Fol
     return Fold(np.flatnonzero(train), np.flatnonzero(val))
 
 
-def _grouped_method(groups: Rows) -> str:
+def _grouped_method(groups: IndexArray) -> str:
     if groups.max() + 1 == len(groups):
         return "at random within each class, as the data names no groups"
     return f"stratified by class, with each of {groups.max() + 1:,} groups kept whole"
 
 
-def _ordered_method(labels: Rows, groups: Rows, torn: Mask) -> str:
+def _ordered_method(labels: IndexArray, groups: IndexArray, torn: BoolArray) -> str:
     order, advice = f"by order with a gap of {_gap(labels[torn])}", "expect less on footage from elsewhere"
     if torn.all():
         return f"{order}, as there are too few groups ({groups.max() + 1}) to keep them apart; {advice}"

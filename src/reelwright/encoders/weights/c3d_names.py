@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.weights.stored import StoredWeights
 
 _KEY = re.compile(r"(?:.*/)?(?P<layer>c[12]|c[345][ab]|d[12]|out)/(?P<leaf>kernel|weights|bias|biases)(?::0)?")
 _DENSE = {"d1": "fc6", "d2": "fc7", "out": "head.linear"}
@@ -17,7 +17,7 @@ def is_c3d(arrays: Mapping[str, NDArray[Any]]) -> bool:
     return any((match := _KEY.fullmatch(key)) and match["layer"] == "c1" for key in arrays)
 
 
-def from_c3d(source: str, arrays: Mapping[str, NDArray[Any]]) -> Stored:
+def from_c3d(source: str, arrays: Mapping[str, NDArray[Any]]) -> StoredWeights:
     tensors = {}
     for key, values in arrays.items():
         if match := _KEY.fullmatch(key):
@@ -28,4 +28,4 @@ def from_c3d(source: str, arrays: Mapping[str, NDArray[Any]]) -> Stored:
                 tensors[f"{layer}.bias"] = values
         elif not _OPTIMISER_STATE.search(key):
             tensors[key] = values
-    return Stored.from_arrays(source, tensors, "c3d")
+    return StoredWeights.from_arrays(source, tensors, "c3d")

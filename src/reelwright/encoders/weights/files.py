@@ -9,10 +9,10 @@ import torch
 from safetensors import safe_open
 
 from reelwright.encoders.weights.c3d_names import from_c3d, is_c3d
-from reelwright.encoders.weights.integrity import damage_in
+from reelwright.encoders.weights.integrity import find_damage
 from reelwright.encoders.weights.movinet_names import from_movinet
 from reelwright.encoders.weights.pickles import read_pickled_arrays
-from reelwright.encoders.weights.stored import Stored, unusable
+from reelwright.encoders.weights.stored import StoredWeights, weights_error
 from reelwright.encoders.weights.tensorflow import find_index, read_archive, read_checkpoint
 from reelwright.encoders.weights.vmz_names import from_vmz, is_vmz
 
@@ -24,33 +24,33 @@ _OLD_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module")
 
 
-def read_weights(path: Path) -> Stored:
+def read_weights(path: Path) -> StoredWeights:
     source = str(path)
     if index := find_index(path):
         return from_movinet(source, read_checkpoint(index))
     if not path.is_file():
         if (path / "config.json").is_file():
-            raise unusable(path, "is a transformers model", "Give it as --model, in place of --weights.")
-        raise unusable(
+            raise weights_error(path, "is a transformers model", "Give it as --model, in place of --weights.")
+        raise weights_error(
             path, "holds no weights" if os.path.exists(path) else "there is no such file or folder", _SUPPORTED_FORMATS
         )
     try:
         with path.open("rb") as file:
             head = file.read(512)
     except OSError as error:
-        raise unusable(path, f"cannot be read ({error.strerror})", "Check its permissions.") from error
+        raise weights_error(path, f"cannot be read ({error.strerror})", "Check its permissions.") from error
     if head.startswith(b"version https://git-lfs"):
-        raise unusable(path, "is a Git LFS pointer, and not the weights", "Fetch them with git lfs pull.")
+        raise weights_error(path, "is a Git LFS pointer, and not the weights", "Fetch them with git lfs pull.")
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         return from_movinet(source, read_archive(path))
     if head.startswith(b"PK") or _OLD_TORCH_MAGIC in head[:32] or (head[8:9] == b"{" and head[5:8] == bytes(3)):
-        return Stored(source, _read_state_dict(path, is_safetensors=head[8:9] == b"{"))
+        return StoredWeights(source, _read_state_dict(path, is_safetensors=head[8:9] == b"{"))
     arrays = read_pickled_arrays(path) if head.startswith((b"\x80", b"(", b"}", b"\x93NUMPY")) else {}
     if is_vmz(arrays):
         return from_vmz(source, arrays)
     if is_c3d(arrays):
         return from_c3d(source, arrays)
-    raise unusable(path, "holds no weights of a kind that is read here", _SUPPORTED_FORMATS)
+    raise weights_error(path, "holds no weights of a kind that is read here", _SUPPORTED_FORMATS)
 
 
 def _read_state_dict(path: Path, is_safetensors: bool) -> dict[str, torch.Tensor]:
@@ -59,18 +59,18 @@ def _read_state_dict(path: Path, is_safetensors: bool) -> dict[str, torch.Tensor
         if is_safetensors:  # through one handle, since a training may be replacing the file
             with safe_open(path, "pt", backend="pread") as file:
                 content: Any = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                damage = damage_in(path, content, file.metadata() or {})
+                damage = find_damage(path, content, file.metadata() or {})
         else:
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the readers raise many kinds
         if "GLOBAL" in str(error) or "TorchScript" in str(error):
             cause = "holds Python objects beside tensors, and loading those could run any code"
-            raise unusable(path, cause, "Save the weights alone: torch.save(model.state_dict(), FILE).") from error
-        raise unusable(path, f"is damaged, or is not PyTorch's ({type(error).__name__})") from error
+            raise weights_error(path, cause, "Save the weights alone: torch.save(model.state_dict(), FILE).") from error
+        raise weights_error(path, f"is damaged, or is not PyTorch's ({type(error).__name__})") from error
     if damage:
-        raise unusable(path, f"is damaged ({damage})", "Restore it, or fetch it again.")
+        raise weights_error(path, f"is damaged ({damage})", "Restore it, or fetch it again.")
     if not (tensors := _unwrap_state_dict(content)):
-        raise unusable(path, "holds no state dict", "Save one with torch.save(model.state_dict(), FILE).")
+        raise weights_error(path, "holds no state dict", "Save one with torch.save(model.state_dict(), FILE).")
     return tensors
 
 

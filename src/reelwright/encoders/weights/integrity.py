@@ -20,7 +20,7 @@ def checksum_metadata(tensors: Mapping[str, Tensor]) -> dict[str, str]:
     return {CHECKSUM_KEY: f"{checksum:08x}"}
 
 
-def damage_in(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str | None:
+def find_damage(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str]) -> str | None:
     """Says how the file that these were read from is damaged, or gives None."""
     if CHECKSUM_KEY in metadata:
         return None if checksum_metadata(tensors)[CHECKSUM_KEY] == metadata[CHECKSUM_KEY] else "its checksum is wrong"

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reelwright.encoders.weights.stored import Stored, unusable
+from reelwright.encoders.weights.stored import StoredWeights, weights_error
 from reelwright.encoders.weights.tensorflow import Arrays
 
 _UNITS = {
@@ -30,10 +30,12 @@ _KEY = re.compile(r"(?:.*-(?P<layer>\d+)/)?(?P<rest>.*)")
 _PART = re.compile(r"(?P<unit>.*?)/_(?P<kind>conv|batch_norm)(?P<temporal>_temporal)?/(?:_conv/)?(?P<leaf>\w+)")
 
 
-def from_movinet(source: str, arrays: Arrays) -> Stored:
+def from_movinet(source: str, arrays: Arrays) -> StoredWeights:
     if not any("_stem/" in key for key in arrays):
-        raise unusable(source, "is a TensorFlow checkpoint, and not of a MoViNet", "Give one of the Model Garden's.")
-    return Stored.from_arrays(source, dict(_convert(key, values) for key, values in arrays.items()), "movinet")
+        raise weights_error(
+            source, "is a TensorFlow checkpoint, and not of a MoViNet", "Give one of the Model Garden's."
+        )
+    return StoredWeights.from_arrays(source, dict(_convert(key, values) for key, values in arrays.items()), "movinet")
 
 
 def _convert(key: str, values: NDArray[Any]) -> tuple[str, NDArray[Any]]:

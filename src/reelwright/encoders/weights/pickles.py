@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.encoders.weights.stored import unusable
+from reelwright.encoders.weights.stored import weights_error
 
 
 class _ForbiddenGlobal(Exception):
@@ -76,9 +76,11 @@ def read_pickled_arrays(path: Path) -> dict[str, NDArray[Any]]:
             return dict(_flatten(_ArrayUnpickler(file, encoding="latin1").load(), ""))
     except _ForbiddenGlobal as error:
         cause = f"asks for {error}, and only arrays are admitted, as a pickle can run any code"
-        raise unusable(path, cause, "Save a plain dict of arrays.") from None
+        raise weights_error(path, cause, "Save a plain dict of arrays.") from None
     except Exception as error:  # a damaged pickle raises nearly anything
-        raise unusable(path, f"is damaged, or is not a file of weights ({type(error).__name__}: {error})") from error
+        raise weights_error(
+            path, f"is damaged, or is not a file of weights ({type(error).__name__}: {error})"
+        ) from error
 
 
 def _flatten(value: Any, name: str) -> Iterator[tuple[str, NDArray[Any]]]:

@@ -13,7 +13,7 @@ from reelwright.io.errors import ReelwrightError
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredWeights:
     source: str
     tensors: dict[str, Tensor]
     """They have PyTorch's order of axes. Another system's names are changed to ours, where they are understood."""
@@ -23,12 +23,12 @@ class Stored:
     """The family of models that the weights are for, if the file's format tells."""
 
     @classmethod
-    def from_arrays(cls, source: str, arrays: Mapping[str, NDArray[Any]], family: str) -> "Stored":
+    def from_arrays(cls, source: str, arrays: Mapping[str, NDArray[Any]], family: str) -> "StoredWeights":
         tensors = {name: torch.from_numpy(np.array(a, np.float32, order="C")) for name, a in arrays.items()}
         return cls(source, tensors, family=family)
 
 
-def unusable(source: object, cause: str, remedy: str = "Fetch or copy the file again.") -> ReelwrightError:
+def weights_error(source: object, cause: str, remedy: str = "Fetch or copy the file again.") -> ReelwrightError:
     return ReelwrightError(f"{source}: {cause}. {remedy}")
 
 

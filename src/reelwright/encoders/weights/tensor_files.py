@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from reelwright.encoders.weights.integrity import CHECKSUM_KEY, checksum_metadata, damage_in
+from reelwright.encoders.weights.integrity import CHECKSUM_KEY, checksum_metadata, find_damage
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import atomic_path
 
@@ -37,7 +37,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         # Cloned, to be aligned as fresh tensors are: a kernel's last bits may depend on that.
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         metadata = file.metadata() or {}
-        damage = damage_in(path, tensors, metadata)
+        damage = find_damage(path, tensors, metadata)
     if damage:
         raise ReelwrightError(f"{path}: is damaged ({damage}). {_IF_DAMAGED}")
     return tensors, {key: value for key, value in metadata.items() if key != CHECKSUM_KEY}

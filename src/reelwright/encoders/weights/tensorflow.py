@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.sources.dataset import natural_order
+from reelwright.data.sources.dataset import natural_sort_key
 from reelwright.data.sources.records.protos import MalformedError, parse, read_varint
 from reelwright.data.sources.records.tfrecord import masked_crc
-from reelwright.encoders.weights.stored import unusable
+from reelwright.encoders.weights.stored import weights_error
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48
@@ -42,7 +42,7 @@ def _choose_index(indices: list[str], pointer: bytes) -> str | None:
     """Returns the index that the text file `checkpoint` names, and otherwise the last."""
     named = re.search(r'model_checkpoint_path: *"(?:.*[/\\])?(.*)"', pointer.decode(errors="replace"))
     indices = [index for index in indices if named and Path(index).stem == named[1]] or indices
-    return max(indices, key=natural_order, default=None)
+    return max(indices, key=natural_sort_key, default=None)
 
 
 def read_checkpoint(index: Path) -> Arrays:
@@ -63,10 +63,10 @@ def read_archive(path: Path) -> Arrays:
             pointer = next((content(name) for name in members if Path(name).name == "checkpoint"), b"")
             indices = [name for name in members if name.endswith(".index") and not Path(name).name.startswith(".")]
             if (index := _choose_index(indices, pointer)) is None:
-                raise unusable(path, "holds no TensorFlow checkpoint", "Unpack it, and give the weights inside.")
+                raise weights_error(path, "holds no TensorFlow checkpoint", "Unpack it, and give the weights inside.")
             return _read(str(path), index, content)
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
-        raise unusable(path, f"is a damaged archive ({error})") from error
+        raise weights_error(path, f"is a damaged archive ({error})") from error
 
 
 def _read(source: str, index: str, content: Callable[[str], bytes]) -> Arrays:
@@ -82,10 +82,10 @@ def _read(source: str, index: str, content: Callable[[str], bytes]) -> Arrays:
                     shards[variable.shard_id] = content(name)
                 arrays[key.removesuffix(_SUFFIX)] = _array(key, variable, shards[variable.shard_id])
     except MalformedError as error:
-        raise unusable(source, f"is a damaged TensorFlow checkpoint: {error}") from error
+        raise weights_error(source, f"is a damaged TensorFlow checkpoint: {error}") from error
     except OSError as error:
         cause = f"its part {Path(error.filename or index).name} cannot be read ({error.strerror})"
-        raise unusable(source, cause, "Keep the .index file and its .data files together.") from error
+        raise weights_error(source, cause, "Keep the .index file and its .data files together.") from error
     return arrays
 
 

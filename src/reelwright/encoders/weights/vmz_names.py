@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.weights.stored import StoredWeights
 
 _LEAVES = {"w": "weight", "s": "weight", "b": "bias", "rm": "running_mean", "riv": "running_var"}
 _STEM = {
@@ -26,7 +26,7 @@ def _blob_name(key: str) -> str:
     return key.rpartition("/")[2]
 
 
-def from_vmz(source: str, arrays: Mapping[str, NDArray[Any]]) -> Stored:
+def from_vmz(source: str, arrays: Mapping[str, NDArray[Any]]) -> StoredWeights:
     blobs = {_blob_name(key): values for key, values in arrays.items() if not key.endswith("_momentum")}
     # Blocks are counted across the stages, and each stage but the first begins with a projection.
     starts = sorted({0, *(int(match[1]) for name in blobs if (match := _SHORTCUT.match(name)))})
@@ -56,4 +56,4 @@ def from_vmz(source: str, arrays: Mapping[str, NDArray[Any]]) -> Stored:
             layer = conv_name(unit, unit) if unit == "conv1" else _STEM.get(unit, "")
         return f"{layer}.{_LEAVES[leaf]}" if layer and leaf in _LEAVES else name
 
-    return Stored.from_arrays(source, {convert(name): values for name, values in blobs.items()}, "resnet3d")
+    return StoredWeights.from_arrays(source, {convert(name): values for name, values in blobs.items()}, "resnet3d")

@@ -9,8 +9,8 @@ from pathlib import Path
 from PIL import Image
 
 from reelwright.io.errors import Problem
-from reelwright.io.progress import counts_text
-from reelwright.media.picture import Pixels
+from reelwright.io.progress import format_counts
+from reelwright.media.conversion import Pixels
 
 _MAX_CLASSES = 30
 _MAX_FILES = 50
@@ -33,7 +33,7 @@ def dataset_html(
         f"{'' if picture is None else _image_html(picture)}<figcaption>{escape(caption)}</figcaption></figure>"
         for caption, picture in previews
     )
-    counts = counts_text(classes, _MAX_CLASSES) or "none"
+    counts = format_counts(classes, _MAX_CLASSES) or "none"
     return table_html({"Data": name, f"{noun.capitalize()}s": f"{videos:,}", "Classes": counts}) + figures
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw
 
+from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.fonts import font_runs, spell_out_missing
-from reelwright.media.picture import Pixels
 
 _GAP = 8
 _LINE_HEIGHT = 17
@@ -23,7 +23,7 @@ _MARK_COLOUR = "#2563eb"
 
 
 @dataclass(frozen=True)
-class Shown:
+class CaptionedClip:
     frames: Pixels
     label: str
     name: str
@@ -52,7 +52,7 @@ class Canvas:
     def _width(self, text: str) -> float:
         return sum(font.getlength(piece) for piece, font in font_runs(text, self._size))
 
-    def caption(self, x: int, y: int, clip: Shown, max_width: int) -> None:
+    def caption(self, x: int, y: int, clip: CaptionedClip, max_width: int) -> None:
         used = self.text(x, y, clip.label, max_width) + (_GAP if clip.label else 0)
         if max_width - used > 60:
             self.text(x + used, y, clip.name, max_width - used, _MUTED_COLOUR)
@@ -62,17 +62,17 @@ class Canvas:
         self.image.paste(Image.fromarray(frame).resize(size, scaling), (x, y))
 
 
-def fitted(frames: Pixels, side: int) -> tuple[int, int]:
+def fit_size(frames: Pixels, side: int) -> tuple[int, int]:
     height, width = frames.shape[1:3]
     return max(1, round(width * side / max(height, width))), max(1, round(height * side / max(height, width)))
 
 
-def spread(count: int, max_count: int) -> list[int]:
+def evenly_spaced(count: int, max_count: int) -> list[int]:
     return list(np.linspace(0, count - 1, min(count, max_count)).round().astype(int))
 
 
-def _grid(clips: Sequence[Shown], frames: Sequence[int], columns: int, side: int) -> Image.Image:
-    width, height = fitted(clips[0].frames, side)
+def _grid(clips: Sequence[CaptionedClip], frames: Sequence[int], columns: int, side: int) -> Image.Image:
+    width, height = fit_size(clips[0].frames, side)
     cell_width = len(frames) * (width + 1) + _GAP
     cell_height = height + _LINE_HEIGHT + _GAP
     columns = min(columns, len(clips))
@@ -85,20 +85,20 @@ def _grid(clips: Sequence[Shown], frames: Sequence[int], columns: int, side: int
     return canvas.image
 
 
-def contact_sheet(clips: Sequence[Shown]) -> Image.Image:
+def contact_sheet(clips: Sequence[CaptionedClip]) -> Image.Image:
     """Draw each clip's first, middle and last frame."""
-    return _grid(clips, spread(len(clips[0].frames), _FRAMES_PER_CELL), 3, _CELL_SIDE)
+    return _grid(clips, evenly_spaced(len(clips[0].frames), _FRAMES_PER_CELL), 3, _CELL_SIDE)
 
 
-def animation(clips: Sequence[Shown]) -> list[Image.Image]:
+def animation(clips: Sequence[CaptionedClip]) -> list[Image.Image]:
     columns = math.ceil(math.sqrt(len(clips)))
     return [_grid(clips, [frame], columns, 192) for frame in range(len(clips[0].frames))]
 
 
-def timeline(clips: Sequence[Shown]) -> Image.Image:
+def timeline(clips: Sequence[CaptionedClip]) -> Image.Image:
     """Draw a row for each clip: its frames with their times, over a bar that shows where in the video they lie."""
-    frames = spread(len(clips[0].frames), _MAX_TIMELINE_FRAMES)
-    width, height = fitted(clips[0].frames, _TIMELINE_SIDE)
+    frames = evenly_spaced(len(clips[0].frames), _MAX_TIMELINE_FRAMES)
+    width, height = fit_size(clips[0].frames, _TIMELINE_SIDE)
     cell_width = max(400, len(frames) * (width + 1))
     cell_height = height + 2 * _LINE_HEIGHT + 3 * _GAP
     canvas = Canvas(cell_width + 2 * _GAP, len(clips) * cell_height + _GAP)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.sheets import Canvas
-from reelwright.media.picture import Pixels
 
 _PAPER, _TRACK, _ON, _OFF, _INK = "#1c1917", "#292524", "#2563eb", "#57534e", "#fafaf9"
 

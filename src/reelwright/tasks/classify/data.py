@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reelwright.data.checks.findings import tell, video_findings
-from reelwright.data.checks.groups import Rows
+from reelwright.data.checks.findings import print_findings, video_findings
+from reelwright.data.checks.groups import IndexArray
 from reelwright.data.checks.labels import label_findings
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.checks.survey import Survey
-from reelwright.data.loader.mixing import Job, JobsOf, Mix
+from reelwright.data.loader.mixing import BatchSampler, Job, Mix
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import grouping
@@ -19,7 +19,7 @@ from reelwright.data.splits.stratified import cross_validation, hold_out
 from reelwright.engine.init_weights import inherited_footage
 from reelwright.engine.partition import Partition, draw_unseen
 from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.labels import (
@@ -41,7 +41,7 @@ class ClassifierData:
     partition: Partition[int]
     mix: Mix
 
-    def jobs(self, rows: list[int], jobs_of: JobsOf[Job], seed: int, first: int) -> Iterator[Job]:
+    def jobs(self, rows: list[int], jobs_of: BatchSampler[Job], seed: int, first: int) -> Iterator[Job]:
         """Yield the training batches of these rows."""
         return self.mix.jobs(rows, lambda row: self.data.pack[row].footage.name, jobs_of, seed, first)
 
@@ -81,8 +81,8 @@ def check_labels(data: Dataset, val: Dataset | None, multi_label: bool) -> bool:
     for part in parts:
         if several := with_several_labels(part):
             first = part[several[0]]
-            say(
-                f"{count_text(len(several), part.noun)} with several labels, such as {first.id} "
+            info(
+                f"{format_count(len(several), part.noun)} with several labels, such as {first.id} "
                 f"({', '.join(first.labels)}), will make this multi-label."
             )
             return True
@@ -110,14 +110,14 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
     if val is not None:
         val = val.select(distinct_rows(val, range(len(val))))
         held = LabelledVideos.of(val, pool.classes, multi_label).with_found_groups()
-        split: Split[Rows] = Split([Fold(np.arange(len(pool)), np.arange(len(val)))], AS_GIVEN)
+        split: Split[IndexArray] = Split([Fold(np.arange(len(pool)), np.arange(len(val)))], AS_GIVEN)
     else:
         found = grouping(survey, rows, data.labels, config.folds)
         if found.note:
-            say(found.note)
+            info(found.note)
         data = held = replace(data, groups=found.groups)
 
-        def draw(seed: int) -> Split[Rows]:
+        def draw(seed: int) -> Split[IndexArray]:
             if config.folds:
                 return cross_validation(data.labels, found.groups, config.folds, seed, found.copies)
             return hold_out(data.labels, found.groups, seed, found.copies)
@@ -138,14 +138,14 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
 
 def _check(pack: Pack, val: Pack | None, survey: Survey) -> list[Problem]:
     findings = [*video_findings(survey), *label_findings(pack, val)]
-    tell(findings)
+    print_findings(findings)
     skipped = dict.fromkeys([*pack.skipped, *(val.skipped if val else ())])
     return [*skipped, *(problem for problem in findings if problem.severity == "warning")]
 
 
 def _add_reversed(
-    data: LabelledVideos, held: LabelledVideos, split: Split[Rows]
-) -> tuple[LabelledVideos, LabelledVideos, Split[Rows]]:
+    data: LabelledVideos, held: LabelledVideos, split: Split[IndexArray]
+) -> tuple[LabelledVideos, LabelledVideos, Split[IndexArray]]:
     """Add every video backwards, on the side on which it lies."""
     folds = [Fold(np.r_[train, train + len(data.pack)], np.r_[val, val + len(held.pack)]) for train, val in split.folds]
     doubled = data.with_reversed()

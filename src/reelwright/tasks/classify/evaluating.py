@@ -3,9 +3,9 @@
 from contextlib import closing
 
 from reelwright.data.checks.overlap import pack_fingerprints
-from reelwright.data.sources.spelling import with_labels_respelt
+from reelwright.data.sources.spelling import unify_label_spellings
 from reelwright.engine.evaluator import Evaluation, Evaluator
-from reelwright.io.files import Target
+from reelwright.io.files import WriteTarget
 from reelwright.runtime import distributed
 from reelwright.runtime.inference import run_inference
 from reelwright.runtime.selection import Selection
@@ -24,7 +24,7 @@ from reelwright.tasks.classify.svm import evaluate_by_svm
 
 
 def evaluate(
-    model: ClassifierModel, selection: Selection, config: ClassifyEvalConfig, target: Target | None
+    model: ClassifierModel, selection: Selection, config: ClassifyEvalConfig, target: WriteTarget | None
 ) -> Evaluation:
     if config.method == "svm":
         return distributed.run_on_rank0(lambda: evaluate_by_svm(model, selection, config, target))
@@ -32,7 +32,7 @@ def evaluate(
     settings = model.record.settings
     reversible = settings.get("reverse") == "classes"
     merged = MergedClasses(model.name, model.classes[: len(model.classes) // 2] if reversible else model.classes)
-    selection = Selection(with_labels_respelt(selection.source, merged.names), selection.split, selection.history)
+    selection = Selection(unify_label_spellings(selection.source, merged.names), selection.split, selection.history)
     require_labels(selection.data, model.multi_label)
     require_known_classes(selection.data, merged.names)
     if not model.multi_label:

@@ -52,7 +52,7 @@ class Step(nn.Module):
             return network.advance(clip, state, self._memory, self.whole.last)
         if isinstance(network, Classifier) and network.framewise:
             window = self._slide(network.forward_features(clip), state)
-            return network.last_of(window) if self.whole.last else network.head(window)
+            return network.last_step_logits(window) if self.whole.last else network.head(window)
         return self.whole.logits(self._slide(clip, state))
 
     def _slide(self, latest: Tensor, state: State) -> Tensor:

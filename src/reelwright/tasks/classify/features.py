@@ -22,9 +22,9 @@ from reelwright.data.splits.split import split_name
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, Outputs
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.media.fingerprint import Fingerprint
-from reelwright.media.video_source import digest_of
+from reelwright.media.video_source import hash_parts
 from reelwright.runtime.inference import run_inference
 from reelwright.runtime.seen_footage import SeenFootage
 from reelwright.runtime.selection import Selection
@@ -147,7 +147,7 @@ def marked_fingerprints(pack: Pack, history: SeenFootage) -> list[Fingerprint]:
     """Of the videos that get features. Those that the model was trained on are marked, so that no score counts them."""
     fingerprints = pack_fingerprints(pack)
     if seen := find_overlaps(fingerprints, history.trained):
-        say(
+        info(
             f"The model was trained on {len(seen):,} of these {len(pack):,} {pack.noun}s. "
             "A features file marks them, so "
             "that a head can learn from them and is not scored on them."
@@ -157,7 +157,7 @@ def marked_fingerprints(pack: Pack, history: SeenFootage) -> list[Fingerprint]:
 
 def write_features(target: OutputFile, found: Features, pack: Pack, fingerprints: list[Fingerprint]) -> None:
     write_feature_file(target, found.features, _with_groups(pack), found.videos, found.starts, fingerprints)
-    say(f"Wrote {count_text(len(found.features), 'vector')} of {found.features.shape[1]:,} to {target}.")
+    info(f"Wrote {format_count(len(found.features), 'vector')} of {found.features.shape[1]:,} to {target}.")
 
 
 def _with_groups(pack: Pack) -> list[Example]:
@@ -169,5 +169,5 @@ def _with_groups(pack: Pack) -> list[Example]:
     sizes = np.bincount(groups)
     for group, digest in zip(groups, pack.column("source_digest"), strict=True):
         if sizes[group] > 1:  # named by a member, as a number would name another group in another file
-            names.setdefault(group, f"alike-{digest_of(digest)[:8]}")
+            names.setdefault(group, f"alike-{hash_parts(digest)[:8]}")
     return [replace(example, group=names.get(group)) for example, group in zip(pack, groups, strict=True)]

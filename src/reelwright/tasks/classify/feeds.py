@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.data.loader.augmentation import Augmentation
-from reelwright.data.loader.batches import endless_batches, in_batches
+from reelwright.data.loader.batches import batched, endless_batches
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import InputSpec, Loader, Sequences
 from reelwright.data.loader.views import SHORT_VIDEO_CLIPS
@@ -44,7 +44,7 @@ def few_draws(reading: InputSpec, pack: Pack, rows: Iterable[int]) -> list[ClipK
     crops = reading.views.crops or 1
     few = []
     for _, views in itertools.groupby(reading.draws(pack, rows), key=lambda draw: draw.row):
-        clips = in_batches(list(views), crops)
+        clips = batched(list(views), crops)
         count = len(clips) if reading.views.placed else min(len(clips), SHORT_VIDEO_CLIPS)
         few += [draw for place in np.linspace(0, len(clips) - 1, count).round() for draw in clips[int(place)]]
     return few
@@ -177,7 +177,9 @@ class FrozenFeed:
 
     def logits(self, rows: list[int], quick: bool) -> tuple[Tensor, list[ClipKey]]:
         places = np.flatnonzero(np.isin([draw.row for draw in self._held_draws], rows)).tolist()
-        head = self._network.eval().last_of if self._clips.reading.views.pool == "last" else self.learner.eval()
+        head = (
+            self._network.eval().last_step_logits if self._clips.reading.views.pool == "last" else self.learner.eval()
+        )
         with torch.no_grad():
             logits = head(self._held_features[places].to(self.hardware.device))
         return logits.cpu(), [self._held_draws[place] for place in places]

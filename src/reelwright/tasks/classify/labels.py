@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelwright.data.checks.groups import Rows, merged_groups
+from reelwright.data.checks.groups import IndexArray, groups_from_columns
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import groups_for_scoring
 from reelwright.data.splits.stratified import rarest_labels
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 
 REVERSED = " (reversed)"
 
@@ -29,12 +29,12 @@ def require_labels(data: Dataset, multi_label: bool) -> None:
         none = " To learn the next frames from them, give --task forecast."
         none = " If they are of no class, give --multi-label." if len(bare) < len(data) else none
         raise ReelwrightError(
-            f"{data.name}: there is no label for {count_text(len(bare), data.noun)}: {', '.join(bare[:5])}"
+            f"{data.name}: there is no label for {format_count(len(bare), data.noun)}: {', '.join(bare[:5])}"
             f"{' and others' if len(bare) > 5 else ''}. Put each video in a folder named after its class, "
             f"or give the list that labels them. For an array give --labels, and for records --keys label=KEY.{none}"
         )
     if bare:
-        say(f"{data.name}: {count_text(len(bare), data.noun)} with no label will count as being of no class.")
+        info(f"{data.name}: {format_count(len(bare), data.noun)} with no label will count as being of no class.")
 
 
 def with_several_labels(data: Dataset) -> list[int]:
@@ -45,7 +45,7 @@ def require_single_labels(data: Dataset, why: str) -> None:
     if several := with_several_labels(data):
         first = data[several[0]]
         raise ReelwrightError(
-            f"{data.name}: has {count_text(len(several), data.noun)} with several labels, such as {first.id} "
+            f"{data.name}: has {format_count(len(several), data.noun)} with several labels, such as {first.id} "
             f"({', '.join(first.labels)}), and {why}. Keep one label for each, "
             "or give --label-separator none if that is one name."
         )
@@ -66,9 +66,9 @@ class LabelledVideos:
 
     pack: Pack
     classes: tuple[str, ...]
-    labels: Rows
+    labels: IndexArray
     """Of several the rarest, for splitting; and for none, one past the last class."""
-    groups: Rows
+    groups: IndexArray
     several: list[list[int]] | None = None
     """Each video's classes, where each class is judged by itself."""
     backwards_from: int | None = None
@@ -80,7 +80,7 @@ class LabelledVideos:
         every = [[numbers[label] for label in labels] for labels in pack.column("labels")]
         labels = rarest_labels(every, len(classes))
         # Copies of one file belong together whatever the list says.
-        groups = merged_groups(pack.column("group"), pack.column("source_digest"))
+        groups = groups_from_columns(pack.column("group"), pack.column("source_digest"))
         return cls(pack, tuple(classes), labels, groups, every if multi_label else None)
 
     def with_found_groups(self, survey: Survey | None = None) -> Self:
@@ -100,14 +100,14 @@ class LabelledVideos:
             backwards_from=count,
         )
 
-    def truth(self, rows: Rows) -> NDArray[np.bool_]:
+    def truth(self, rows: IndexArray) -> NDArray[np.bool_]:
         """(videos, classes)."""
         truth = np.zeros((len(rows), len(self.classes)), bool)
         for place, row in enumerate(rows):
             truth[place, self._own(row)] = True
         return truth
 
-    def targets(self, rows: Rows) -> Tensor:
+    def targets(self, rows: IndexArray) -> Tensor:
         """For the loss: class numbers, or ones and zeros."""
         return (
             torch.from_numpy(self.labels[rows]) if self.several is None else torch.from_numpy(self.truth(rows)).float()
@@ -116,10 +116,10 @@ class LabelledVideos:
     def _own(self, row: int) -> list[int]:
         return [self.labels[row]] if self.several is None else self.several[row]
 
-    def label_names(self, rows: Rows) -> list[tuple[str, ...]]:
+    def label_names(self, rows: IndexArray) -> list[tuple[str, ...]]:
         return [tuple(self.classes[label] for label in self._own(row)) for row in rows]
 
-    def names(self, rows: Rows) -> list[str]:
+    def names(self, rows: IndexArray) -> list[str]:
         sources = self.pack.column("source")
         return [sources[row] + REVERSED * bool(row >= (self.backwards_from or len(sources))) for row in rows]
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reelwright.data.checks.groups import Rows
+from reelwright.data.checks.groups import IndexArray
 from reelwright.engine.train_step import Loss
 from reelwright.tasks.classify.labels import LabelledVideos
 
@@ -16,7 +16,9 @@ class ClassificationLoss:
     With several labels a video it is binary, and is not balanced, so that a threshold keeps its meaning.
     """
 
-    def __init__(self, data: LabelledVideos, rows: Rows, balance: bool, smoothing: float, loss: Loss | None) -> None:
+    def __init__(
+        self, data: LabelledVideos, rows: IndexArray, balance: bool, smoothing: float, loss: Loss | None
+    ) -> None:
         counts = np.bincount(data.labels[rows], minlength=len(data.classes))
         weights = len(rows) / np.count_nonzero(counts) / np.maximum(counts, 1) if balance else np.ones(len(counts))
         self._weights, self._smoothing, self._loss = torch.tensor(weights, dtype=torch.float32), smoothing, loss

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reelwright.data.sources.spelling import folded
-from reelwright.io.progress import say
+from reelwright.data.sources.spelling import spelling_key
+from reelwright.io.progress import info
 
 
 class MergedClasses:
     def __init__(self, model_name: str, classes: Sequence[str]) -> None:
         places: dict[str, list[int]] = {}
         for place, name in enumerate(classes):
-            places.setdefault(folded(name), []).append(place)
+            places.setdefault(spelling_key(name), []).append(place)
         self._places = list(places.values())
         self._count = len(classes)
         self.names = tuple(classes[same[0]] for same in self._places)
         if twins := [" and ".join(repr(classes[place]) for place in same) for same in self._places if same[1:]]:
-            say(f"{model_name}: its classes {'; '.join(twins[:5])} differ only in case, and are scored as one.")
+            info(f"{model_name}: its classes {'; '.join(twins[:5])} differ only in case, and are scored as one.")
 
     def logits(self, logits: Tensor, multi_label: bool) -> Tensor:
         """Rivals add their probabilities. Where each class is judged by itself, the likelier counts."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import t as student
 from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 
-from reelwright.data.checks.groups import Rows
+from reelwright.data.checks.groups import IndexArray
 from reelwright.tasks.classify.pooling import Probabilities
 
 Truth = NDArray[np.bool_]
@@ -44,7 +44,7 @@ def classifier_scores(
 
 
 def multi_label_scores(
-    probabilities: Probabilities, truth: Truth, groups: Rows, classes: Sequence[str]
+    probabilities: Probabilities, truth: Truth, groups: IndexArray, classes: Sequence[str]
 ) -> dict[str, Any]:
     """Scores that rank a video's classes are over the videos that have a label. Ties count against the model."""
     present, labelled = np.flatnonzero(truth.any(0)).tolist(), truth.any(1)

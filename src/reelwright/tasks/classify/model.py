@@ -13,20 +13,20 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.config.clips import LOOP_RULE, ClipConfig
-from reelwright.data.checks.findings import reading_findings, tell
+from reelwright.data.checks.findings import pack_findings, print_findings
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, untimed_note
 from reelwright.data.loader.views import Views
 from reelwright.data.packs.cache import Data, cached_pack, with_labels
 from reelwright.data.packs.reader import Pack
 from reelwright.data.splits.split import distinct_rows
-from reelwright.encoders.transfer import load_stored
+from reelwright.encoders.transfer import load_weights
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
-from reelwright.io.progress import count_text, say, warn
+from reelwright.io.progress import format_count, info, warn
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.onnx import OnnxExport
-from reelwright.runtime.out_of_memory import use_within_memory
+from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.as_trained import as_in_training
 from reelwright.tasks.classify.config import ClassifyExportConfig, ClassifyPredictConfig
@@ -74,12 +74,12 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         classes = stored.classes or (entry.class_names() if entry.class_names else ())
         with torch.random.fork_rng(devices=[]):
             module = entry.build(len(classes) or 1)
-        transfer = load_stored(module, stored)
+        transfer = load_weights(module, stored)
         if classes and "head.linear.weight" not in transfer.loaded:
             raise ReelwrightError(
                 f"{stored.source}: its head does not fit its {len(classes):,} class names. Fetch both again."
             )
-        transfer.require_whole(with_head=bool(classes))
+        transfer.require_complete(with_head=bool(classes))
         transfer.tell()
         spec = Preprocessing.published(entry.published_clip or entry.defaults.clip)
         record = ClassifierRecord.model_construct(
@@ -216,7 +216,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         elif shape and (shape.fixed_frames or shape.fixed_side):
             advice = "take a smaller model"
         with (
-            use_within_memory(self.name, self.hardware.device, advice),
+            guard_inference_memory(self.name, self.hardware.device, advice),
             catalogue.refusing_wrong_shapes(self.name, shape, self.spec) if shape else nullcontext(),
         ):
             yield
@@ -229,7 +229,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
             selection.require_some(wanted)
             pack = pack.select(list(wanted))
         pack = pack.select(distinct_rows(pack, range(len(pack))))
-        tell(reading_findings(pack))
+        print_findings(pack_findings(pack))
         self.note_untimed(pack.column("timed").count(False))
         return pack
 
@@ -239,8 +239,9 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
             return
         sampling = self.spec.sampling
         if sampling.source_fps:
-            say(
-                f"With no frame rate, {count_text(count, 'video')} will be taken to have the {sampling.source_fps:.4g} "
+            info(
+                f"With no frame rate, {format_count(count, 'video')} will be taken to have the "
+                f"{sampling.source_fps:.4g} "
                 f"fps of training, or to be one clip if no longer than {sampling.frames} frames. "
                 "--source-fps gives one."
             )

@@ -13,12 +13,12 @@ from reelwright.config.clips import FEATURES_RULE
 from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, Sequences
 from reelwright.data.loader.sequences import require_width
 from reelwright.data.packs.reader import Pack
-from reelwright.encoders.transfer import Transfer, learnt_tensors, load_stored
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.transfer import LoadReport, learnt_tensors, load_weights
+from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.engine.init_weights import FirstWeights
 from reelwright.engine.optimisers import Optimisation
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import say, warn
+from reelwright.io.progress import info, warn
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.models import catalogue
@@ -26,7 +26,7 @@ from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 from reelwright.tasks.classify.models.movinet import MoViNet
 from reelwright.tasks.classify.record import ClassifierRecord
 
-_FOR_OWN_MODULES = Defaults(least_tuned_side=0, head_lr_scale=None, least_steps=0)
+_FOR_OWN_MODULES = Defaults(min_pretrained_side=0, head_lr_scale=None, min_steps=0)
 _HEAD_NAMES = ("head", "classifier", "fc")
 
 
@@ -38,7 +38,7 @@ class Start:
     module: nn.Module | None
     name: str | None
     entry: Entry | None
-    stored: Stored | None
+    stored: StoredWeights | None
     earlier: InputSpec | None
     """Of the run that the weights come from, if it was of the same model."""
 
@@ -90,7 +90,7 @@ class Start:
                 warn("the run of the --weights had --region or a flag for deinterlacing. Give them again.")
             return _with_window(self.earlier.changed_by(self.settings).trained_on(pack), pack)
         shape: ClipShape = self.defaults.clip
-        shape = replace(shape, least_side=self.defaults.least_tuned_side) if self.stored else shape
+        shape = replace(shape, least_side=self.defaults.min_pretrained_side) if self.stored else shape
         return _with_window(Preprocessing.choose(self.settings, pack, shape), pack)
 
 
@@ -110,18 +110,18 @@ def _with_window(reading: Preprocessing, pack: Pack) -> Preprocessing:
 
 
 def _require_state(network: nn.Module, unroll: int | None) -> None:
-    if unroll and not (isinstance(network, Classifier) and network.unrolls):
+    if unroll and not (isinstance(network, Classifier) and network.supports_unroll):
         raise UsageError(
             "--unroll needs a model that carries a state. Give --model lstm-resnet18, movinet-a0-stream or one of "
             "their siblings, or features-lstm."
         )
 
 
-def _default_name(stored: Stored | None, features: bool) -> str:
+def _default_name(stored: StoredWeights | None, features: bool) -> str:
     if stored is None:
         return catalogue.DEFAULT_FOR_FEATURES if features else catalogue.DEFAULT_CLASSIFIER
     if name := catalogue.model_for(stored):
-        say(f"The weights are those of {name}.")
+        info(f"The weights are those of {name}.")
         return name
     raise UsageError(f"{stored.source}: does not say which model it is for. Give --model as well.")
 
@@ -135,10 +135,10 @@ class Learner:
             entry = catalogue.find_model(self.name, architecture={"width": reading.width})
         self.architecture = entry and entry.architecture
         self.network: nn.Module = entry.build(len(classes)) if entry else start.module  # type: ignore[assignment]
-        self.transfer: Transfer | None = None
+        self.transfer: LoadReport | None = None
         if start.stored:
             catalogue.require_fit(self.name or "your module", self.network, start.stored)
-            self.transfer = load_stored(self.network, start.stored, classes)
+            self.transfer = load_weights(self.network, start.stored, classes)
             self.transfer.tell(" in run.json")
         names = set(self.transfer.loaded if self.transfer else ())
         self._loaded = {id(parameter) for name, parameter in learnt_tensors(self.network).items() if name in names}
@@ -147,7 +147,7 @@ class Learner:
         self.frozen_stages = self._freeze()
         self._regularise()
         self.optimisation = Optimisation.of(
-            start.settings, self.defaults.tuning_lr if self._tuning else self.defaults.lr
+            start.settings, self.defaults.finetune_lr if self._tuning else self.defaults.lr
         )
         self._set_head_rate()
         if not any(parameter.requires_grad for parameter in self.network.parameters()):

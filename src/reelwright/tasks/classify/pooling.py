@@ -59,8 +59,8 @@ class Pooling:
         """`background` and `pool` are the flags of the training run."""
         views = reading.views
         nothing = background_class(classes, background)
-        seeks_events = views.seeks_events and not pool and (multi_label or nothing is not None)
-        if isinstance(reading, Preprocessing) and seeks_events:
+        uses_default_pooling = views.uses_default_pooling and not pool and (multi_label or nothing is not None)
+        if isinstance(reading, Preprocessing) and uses_default_pooling:
             return cls(views.pool, multi_label, nothing, reading)
         return cls(views.pool, multi_label)
 

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.preprocessing import InputSpec, Sequences
 from reelwright.data.loader.sequences import SequenceBatch, require_width
 from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.detect import file_kind
-from reelwright.data.sources.spelling import spelt_as
+from reelwright.data.sources.spelling import match_spelling
 from reelwright.io.errors import Problem, UsageError
 from reelwright.io.files import PathLike, write_csv
 from reelwright.io.machine import usable_cores
-from reelwright.io.processes import map_ahead
-from reelwright.io.progress import ProgressBar, count_text, say
+from reelwright.io.processes import prefetch_map
+from reelwright.io.progress import ProgressBar, format_count, info
 from reelwright.media.container import unreadable
-from reelwright.media.excerpt import framed
+from reelwright.media.excerpt import apply_framing
 from reelwright.media.video_source import VideoSource
 from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.classify.config import ClassifyPredictConfig
@@ -58,7 +58,7 @@ def predict_labels(
         predictions, problems = _predict(model, pooling, sources, config.limit)
         if target and predictions:
             write_csv(target, *prediction_table(predictions, model.multi_label))
-            say(f"Wrote {count_text(len(predictions), 'row')} to {target}.")
+            info(f"Wrote {format_count(len(predictions), 'row')} to {target}.")
     return Predictions(predictions, problems, is_the_video(inputs, [found.path for found in predictions]))
 
 
@@ -67,7 +67,7 @@ def named_background(model: ClassifierModel, given: str | None) -> str | None:
     name = given or model.record.data_config.background
     if name is None:
         return None
-    found = spelt_as(name, model.classes)
+    found = match_spelling(name, model.classes)
     if given and found not in model.classes:
         some = ", ".join(model.classes[:_CLASSES_NAMED]) + (", ..." if len(model.classes) > _CLASSES_NAMED else "")
         raise UsageError(f"For --background, the model has no class {given!r}. Give one of {some}.")
@@ -94,7 +94,7 @@ def _predict(
         how = replace(model.spec, pack=model.spec.pack.framed_as(source.opened_with))
         jobs += [(example.footage, how) for example in source]
     jobs, threads, untimed = jobs[:limit], min(usable_cores(), _MOST_READING_THREADS), 0
-    with closing(map_ahead(_begin, jobs, threads, threads)) as readings, ProgressBar("Predicting", len(jobs)) as bar:
+    with closing(prefetch_map(_begin, jobs, threads, threads)) as readings, ProgressBar("Predicting", len(jobs)) as bar:
         for read in readings:
             logits = [model.call(model.logits, *batch).cpu() for batch in read.batches]
             notes += read.notes
@@ -106,7 +106,7 @@ def _predict(
                 predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label))
             bar.advance()
     model.note_untimed(untimed)
-    tell(note for note in dict.fromkeys(notes) if note.severity == "warning")
+    print_findings(note for note in dict.fromkeys(notes) if note.severity == "warning")
     return predictions, [note for note in dict.fromkeys(notes) if note.severity == "error"]
 
 
@@ -140,7 +140,7 @@ def _batches(footage: VideoSource, reading: InputSpec, read: _Read) -> Iterator[
             yield SequenceBatch.of([torch.tensor(features, dtype=torch.float32)]).inputs
             return
         try:
-            with framed(footage, reading.pack.region, reading.pack.deinterlace).open() as video:
+            with apply_framing(footage, reading.pack.region, reading.pack.deinterlace).open() as video:
                 read.timed, read.notes[:] = video.timed, video.warnings
                 read.spans = spans_of(reading, video.timestamps, video.timed)
                 yield from ((clips,) for clips in reading.read(video))

@@ -7,7 +7,7 @@ import numpy as np
 from markupsafe import Markup
 from sklearn.metrics import confusion_matrix
 
-from reelwright.data.loader.cropping import planes_of, render
+from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.preprocessing import InputSpec, Preprocessing
 from reelwright.engine.job import Outcome
 from reelwright.media.writing import animated_webp
@@ -81,5 +81,5 @@ def _thumbnail(data: LabelledVideos, row: int, spec: Preprocessing) -> bytes:
     if row >= (data.backwards_from or len(data.pack)):
         indices = indices[::-1]
     rising, places = (part.tolist() for part in np.unique(indices, return_inverse=True))
-    frames = render(map(planes_of, video.planar(rising, spec.pack)), places, None, (height, width))
+    frames = render(map(frame_planes, video.planar(rising, spec.pack)), places, None, (height, width))
     return animated_webp(list(frames), _THUMBNAIL_FPS)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from reelwright.data.loader.clips import ClipKey
 from reelwright.engine.evaluator import Metrics, Scorer
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 from reelwright.io.tables import format_score, format_table
 from reelwright.tasks.classify.inference import probabilities_of
 from reelwright.tasks.classify.labels import LabelledVideos
@@ -103,7 +103,7 @@ def _overall_rows(metrics: Metrics) -> list[list[str]]:
         rows.insert(0, ["mAP", format_score(metrics["map"]), f"guessing gets {metrics['map_baseline']:.3f}"])
     if "clips" in metrics:
         rows.append(
-            ["Clip accuracy", format_score(metrics["clip_accuracy"]), f"of {count_text(metrics['clips'], 'clip')}"]
+            ["Clip accuracy", format_score(metrics["clip_accuracy"]), f"of {format_count(metrics['clips'], 'clip')}"]
         )
     for name in (
         "majority_baseline",

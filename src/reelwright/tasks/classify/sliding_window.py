@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from reelwright.config.data import PackSettings
-from reelwright.data.loader.pace import refuse_pace, shows_one_frame
-from reelwright.media.playing import Moment, Playing
+from reelwright.data.loader.sampling_rate import refuse_sampling_rate, shows_one_frame
+from reelwright.media.streaming import FrameStream, TimedFrame
 from reelwright.tasks.classify.events import ScoredInterval
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.stream import Follower
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 class SlidingWindowClassifier:
     """A judgement stands for the time around its clip's middle, and is handed on once that time has been played."""
 
-    def __init__(self, model: ClassifierModel, playing: Playing, framing: PackSettings, every: float | None) -> None:
+    def __init__(
+        self, model: ClassifierModel, playing: FrameStream, framing: PackSettings, every: float | None
+    ) -> None:
         self._pace, self._playing, self._framing, self._every = (
             model.clip_spec("--timeline").pace,
             playing,
@@ -37,7 +39,7 @@ class SlidingWindowClassifier:
         self._until_next, self._judged_until, self._played_until = self._follower.length, 0.0, 0.0
         self.latest: Probabilities | None = None
 
-    def add(self, moment: Moment) -> list[ScoredInterval]:
+    def add(self, moment: TimedFrame) -> list[ScoredInterval]:
         playing, length = self._playing, self._follower.length
         self._picker = self._picker or self._first_picker()
         if copies := self._picker.copies(moment.seconds):
@@ -58,7 +60,7 @@ class SlidingWindowClassifier:
         fps = playing.fps if playing.timed else None
         frames = round(playing.length_seconds * playing.fps) if playing.length_seconds else sys.maxsize
         if self._given_pace and shows_one_frame(self._pace, frames, fps):
-            refuse_pace(playing.name, self._pace)
+            refuse_sampling_rate(playing.name, self._pace)
         return FramePicker(self._pace, fps)
 
     def finish(self) -> list[ScoredInterval]:

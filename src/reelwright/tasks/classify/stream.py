@@ -12,10 +12,10 @@ from torch import Tensor
 from reelwright.config.base import require_valid
 from reelwright.config.data import PackSettings
 from reelwright.config.types import Fps
-from reelwright.data.loader.cropping import planes_of, render
+from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.sampling import Sampling
-from reelwright.media.picture import Converter, Geometry
-from reelwright.media.playing import Moment
+from reelwright.media.conversion import Converter, Geometry
+from reelwright.media.streaming import TimedFrame
 from reelwright.tasks.classify.inference import as_float, probabilities_of
 from reelwright.tasks.classify.models.base import Classifier, State
 from reelwright.tasks.classify.pooling import Probabilities
@@ -43,14 +43,14 @@ class Follower:
         self._converter: tuple[Geometry, Converter] | None = None
         self._logits = torch.empty(0)
 
-    def add(self, moment: Moment, copies: int, name: str, framing: PackSettings) -> None:
+    def add(self, moment: TimedFrame, copies: int, name: str, framing: PackSettings) -> None:
         reading, geometry = self._reading, moment.geometry
         if self._converter is None or self._converter[0] != geometry:
             framing = replace(reading, pack=framing).framing(geometry.within(name, framing.region).upright_size)
             self._converter = geometry, Converter.for_pack(name, geometry, framing)
         frame = self._converter[1](moment.frame)
         picture = render(
-            [planes_of(frame)], [0], reading.views.centre((frame.height, frame.width), reading.size), reading.size
+            [frame_planes(frame)], [0], reading.views.centre((frame.height, frame.width), reading.size), reading.size
         )
         # After a long gap, more copies than a clip has would add only work.
         self._waiting.extend([torch.from_numpy(picture[0])] * min(copies, max(self.length, _FRAMES_A_CHUNK)))
@@ -75,7 +75,7 @@ class Follower:
             )
         else:
             self._window.extend(model.call(lambda clip: network.forward_features(as_float(clip)), _as_clip(frames))[0])
-            head = network.last_of if last else network.head
+            head = network.last_step_logits if last else network.head
             self._logits = model.call(head, torch.stack(self._full_window())[None])
 
     def _full_window(self) -> list[Tensor]:
@@ -105,6 +105,6 @@ class Stream:
         model = self._model
         for pixels in as_frames(frame, model.record.black_and_white):
             if copies := self._picker.copies(seconds := self._count / (self._fps or 1)):
-                self._follower.add(Moment.of(seconds, pixels), copies, STREAM_NAME, model.spec.pack)
+                self._follower.add(TimedFrame.of(seconds, pixels), copies, STREAM_NAME, model.spec.pack)
             self._count += 1
         return Prediction.of(STREAM_NAME, self._follower.probabilities(), model.classes, model.multi_label)

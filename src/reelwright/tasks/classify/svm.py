@@ -11,8 +11,8 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from reelwright.data.checks.findings import tell, video_findings
-from reelwright.data.checks.groups import Rows
+from reelwright.data.checks.findings import print_findings, video_findings
+from reelwright.data.checks.groups import IndexArray
 from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.cache import cached_pack
@@ -22,8 +22,8 @@ from reelwright.data.splits.split import Fold, distinct_rows, named_split, rows_
 from reelwright.data.splits.stratified import cross_validation
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.io.errors import UsageError
-from reelwright.io.files import Target
-from reelwright.io.progress import count_text, warn
+from reelwright.io.files import WriteTarget
+from reelwright.io.progress import format_count, warn
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.runtime.leaks import LeakFilter, official_benchmark
 from reelwright.runtime.seen_footage import SeenFootage
@@ -41,7 +41,7 @@ _FOLDS = 5
 
 
 def evaluate_by_svm(
-    model: ClassifierModel, selection: Selection, config: ClassifyEvalConfig, target: Target | None
+    model: ClassifierModel, selection: Selection, config: ClassifyEvalConfig, target: WriteTarget | None
 ) -> Evaluation:
     model.clip_spec("the SVM")
     source = selection.source
@@ -60,7 +60,7 @@ def evaluate_by_svm(
     pack = cached_pack(source, model.spec.pack, config.skip_bad)
     pack = pack.select(distinct_rows(pack, range(len(pack))))
     survey = Survey(pack)
-    tell(video_findings(survey))
+    print_findings(video_findings(survey))
     data = LabelledVideos.of(pack, pack.classes).with_found_groups(survey)
     history = selection.history
     fingerprints = pack_fingerprints(pack)
@@ -82,7 +82,7 @@ def evaluate_by_svm(
     return Evaluator("classify", scorer, screening, pack.skipped).run(infer, target)
 
 
-def _screened(folds: list[Fold[Rows]], fingerprints: list[Fingerprint], history: SeenFootage) -> LeakFilter[int]:
+def _screened(folds: list[Fold[IndexArray]], fingerprints: list[Fingerprint], history: SeenFootage) -> LeakFilter[int]:
     """What the SVM is fitted on has been trained on too."""
     each = [
         LeakFilter.of(
@@ -96,7 +96,7 @@ def _screened(folds: list[Fold[Rows]], fingerprints: list[Fingerprint], history:
 
 def _folds(
     data: LabelledVideos, survey: Survey, fingerprints: list[Fingerprint], history: SeenFootage, split: str | None
-) -> tuple[list[Fold[Rows]], str]:
+) -> tuple[list[Fold[IndexArray]], str]:
     """The data's own splits, or else the run's, or else cross-validation by group."""
     pack = data.pack
     seen = find_overlaps(fingerprints, history.trained)
@@ -111,13 +111,13 @@ def _folds(
     ):
         if train and val and split != "all":
             require_two_classes(pack.select(train))
-            return [Fold(np.array(train), np.array(val))], f"fitted on {count_text(len(train), 'training video')}"
+            return [Fold(np.array(train), np.array(val))], f"fitted on {format_count(len(train), 'training video')}"
     if split not in (None, "all"):
         raise UsageError(f"{pack.name}: does not have both a train and a {split} split. Leave --split out.")
     return _cross_validation(pack, survey, data.labels)
 
 
-def _cross_validation(pack: Pack, survey: Survey, labels: Rows) -> tuple[list[Fold[Rows]], str]:
+def _cross_validation(pack: Pack, survey: Survey, labels: IndexArray) -> tuple[list[Fold[IndexArray]], str]:
     found = grouping(survey, range(len(pack)), labels, None)
     count = min(_FOLDS, groups if (groups := len(np.unique(found.groups))) > 1 else int(np.bincount(labels).max()))
     split = cross_validation(labels, found.groups, max(2, count), 0, found.copies)
@@ -126,7 +126,7 @@ def _cross_validation(pack: Pack, survey: Survey, labels: Rows) -> tuple[list[Fo
     return split.folds, f"over {len(split.folds)} folds" + ("" if split.by_order else f", {split.method}")
 
 
-def _fitted_and_applied(vectors: NDArray[np.float32], data: LabelledVideos, fold: Fold[Rows]) -> Probabilities:
+def _fitted_and_applied(vectors: NDArray[np.float32], data: LabelledVideos, fold: Fold[IndexArray]) -> Probabilities:
     """A softmax of its margins ranks the classes as it does, and is not calibrated."""
     margins, known = np.full((len(fold.val), len(data.classes)), -np.inf), np.unique(data.labels[fold.train])
     if len(known) == 1:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from reelwright.data.sources.dataset import Dataset
     from reelwright.engine.evaluator import Evaluation
     from reelwright.engine.job import TrainingInputs
-    from reelwright.io.files import Target
+    from reelwright.io.files import WriteTarget
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
     from reelwright.tasks.classify.model import ClassifierModel
@@ -43,7 +43,7 @@ class Classify(Task):
 
         return ClassifierJob(inputs)
 
-    def evaluate(self, model: Any, selection: Selection, config: Any, target: Target | None) -> Evaluation:
+    def evaluate(self, model: Any, selection: Selection, config: Any, target: WriteTarget | None) -> Evaluation:
         from reelwright.tasks.classify.evaluating import evaluate
 
         return evaluate(model, selection, config, target)

@@ -17,17 +17,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reelwright.config.data import PackSettings
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Example
-from reelwright.io.errors import Problem, UsageError, fault
+from reelwright.io.errors import Problem, UsageError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.interrupts import deferred_interrupts
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import ProgressBar, count_text, say
-from reelwright.io.redaction import public_names
-from reelwright.media.playing import Moments, Playing, is_live, play, play_live
+from reelwright.io.progress import ProgressBar, format_count, info
+from reelwright.io.redaction import redact_urls
+from reelwright.media.streaming import FrameStream, TimedFrames, is_live, stream_live, stream_source
 from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.events import Event, EventFinder, ScoredInterval
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Job:
-    playing: Playing
+    playing: FrameStream
     framing: PackSettings
     drawn: Path | None = None
 
@@ -104,7 +104,7 @@ class Timeline:
         framing = self._model.spec.pack.framed_as(config)
         several = inputs if is_several_sources(inputs) else [inputs]
         streams = [one for one in several if isinstance(one, str) and is_live(one) and not os.path.isfile(one)]
-        names = dict(zip(streams, public_names(streams), strict=True))
+        names = dict(zip(streams, redact_urls(streams), strict=True))
         opened = {
             place: open_inputs(one, config)[0]
             for place, one in enumerate(several)
@@ -113,7 +113,7 @@ class Timeline:
         refuse_data_flags(config, opened.values(), self._model.record, ["source_fps"] if streams else [])
         for place, given in enumerate(several):
             if isinstance(given, str) and given in names:
-                yield Job(play_live(given, names[given], source_fps=config.source_fps), framing)
+                yield Job(stream_live(given, names[given], source_fps=config.source_fps), framing)
                 continue
             source = opened[place]
             own = framing.framed_as(source.opened_with)
@@ -121,11 +121,11 @@ class Timeline:
                 tell_differences(source, own)
                 own = replace(own, region=None)
             else:
-                tell(source.warnings)
+                print_findings(source.warnings)
                 self.problems += source.skipped
             for example in source:
                 self._examples.append(example)
-                playing = play(example.footage, own.deinterlace)
+                playing = stream_source(example.footage, own.deinterlace)
                 yield Job(playing, replace(own, deinterlace="never") if playing.deinterlaced else own)
 
     def run(self, echo: Echo | None) -> Predictions:
@@ -139,7 +139,7 @@ class Timeline:
             for job in self.jobs:
                 video = VideoEvents(job.playing.name, [], self.out, job.drawn)
                 faults = self._follow(job, partial(self._report, video), stop)
-                tell(job.playing.warnings)
+                print_findings(job.playing.warnings)
                 found.problems += faults
                 if video.events or not faults:
                     found.results.append(video)
@@ -148,9 +148,9 @@ class Timeline:
                     found.interrupted = not (job.playing.live and job is self.jobs[-1])
                     break
         written = [str(rows.target) for rows in (self._events, self._score_rows) if rows.begun]
-        written += [count_text(len(self._drawn), "video")] if len(self._drawn) > 1 else map(str, self._drawn)
+        written += [format_count(len(self._drawn), "video")] if len(self._drawn) > 1 else map(str, self._drawn)
         if written:
-            say(f"Wrote {', '.join(written)}.")
+            info(f"Wrote {', '.join(written)}.")
         return found
 
     def _report(self, video: VideoEvents, event: Event) -> None:
@@ -210,18 +210,18 @@ class Timeline:
         return faults
 
 
-def _shown(playing: Playing, duration: float | None) -> Moments:
+def _shown(playing: FrameStream, duration: float | None) -> TimedFrames:
     """Its moments up to the duration, with progress."""
     with closing(playing.moments()) as moments, ExitStack() as showing:
         bar, done = None, 0
         for number, moment in enumerate(moments):
             if not playing.timed:
                 cause = "has no frame rate, so its events would have no times"
-                raise fault(playing.name, "bad-times", cause, "Give --source-fps.")
+                raise video_error(playing.name, "bad-times", cause, "Give --source-fps.")
             if duration and moment.seconds >= duration - 1e-6:
                 return
             if number == 0 and playing.live:
-                say(f"Following {playing.name}. Ctrl-C ends it.")
+                info(f"Following {playing.name}. Ctrl-C ends it.")
             elif number == 0 and playing.length_seconds:
                 bar = showing.enter_context(
                     ProgressBar("Timeline", round(min(playing.length_seconds, duration or math.inf)))

@@ -12,10 +12,10 @@ import numpy as np
 from av.video.frame import VideoFrame
 
 from reelwright.config.data import Deinterlace
-from reelwright.io.files import inert
+from reelwright.io.files import escape_formula
 from reelwright.io.outputs import OutputFile
-from reelwright.media.picture import Converter, Pixels
-from reelwright.media.playing import Moment
+from reelwright.media.conversion import Converter, Pixels
+from reelwright.media.streaming import TimedFrame
 from reelwright.media.writing import mp4_writer
 from reelwright.tasks.classify.banner import banner
 from reelwright.tasks.classify.events import ScoredInterval
@@ -59,7 +59,7 @@ class RowWriter:
 
 
 def _csv_line(cells: Sequence[object]) -> bytes:
-    csv.writer(line := io.StringIO()).writerow(map(inert, cells))
+    csv.writer(line := io.StringIO()).writerow(map(escape_formula, cells))
     return line.getvalue().encode(errors="backslashreplace")
 
 
@@ -76,7 +76,7 @@ class Drawing:
         self._write: Callable[[VideoFrame, float | None], None] | None = None
         self._strip: tuple[Probabilities | None, Pixels] | None = None
 
-    def add(self, moment: Moment, fps: float, latest: Probabilities | None) -> None:
+    def add(self, moment: TimedFrame, fps: float, latest: Probabilities | None) -> None:
         if self._convert is None:
             height, width = moment.geometry.shown_size
             scale = min(max(1, _LEAST_WIDTH / width), (_MOST_PIXELS / height / width) ** 0.5)

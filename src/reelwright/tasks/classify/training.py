@@ -21,7 +21,7 @@ from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
 from reelwright.engine.loop import Batches
 from reelwright.engine.partition import FINAL
 from reelwright.io.errors import UsageError
-from reelwright.io.progress import count_text, say, warn
+from reelwright.io.progress import format_count, info, warn
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.inference import run_inference
@@ -142,7 +142,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             clips_a_video=len(few_draws(self.spec, held.pack, sample)) / len(sample),
             distinct_videos=len(self.data.pack) + (0 if held is self.data else len(held.pack)),
             freeze=self._freeze,
-            least_steps=self.learner.defaults.least_steps,
+            min_steps=self.learner.defaults.min_steps,
             most_steps=most_steps if isinstance(self.spec, Sequences) else math.inf,
             calibration_clips=CALIBRATION_CLIPS,
         )
@@ -204,24 +204,24 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             warn(caution)
         classes = f"{len(self.data.classes):,} classes" + (", each scored by itself." if self.multi_label else ".")
         if not isinstance(self.spec, Preprocessing):
-            return say(classes)
+            return info(classes)
         pack = self.data.pack
         sampling = self.spec.sampling
         timed = pack.column("timed")
         if not all(timed):
-            say(untimed_note(timed.count(False)))
+            info(untimed_note(timed.count(False)))
         rates = np.where(timed, pack.column("fps"), sampling.fps or 1)
         short = sum(map(sampling.pads, pack.column("frames"), rates))
         filling = "the video plays again" if sampling.loop else "the last frame repeats"
-        padding = f" In {count_text(short, pack.noun)} too short for that, {filling}." if short else ""
-        return say(f"{classes} A clip is {self.spec}.{padding}")
+        padding = f" In {format_count(short, pack.noun)} too short for that, {filling}." if short else ""
+        return info(f"{classes} A clip is {self.spec}.{padding}")
 
     def subject(self, plan: Plan) -> str:
         name = super().subject(plan)
         if plan.frozen:
             return f"the head of {name}, on features that are computed once,"
         stages = self.learner.frozen_stages
-        return f"{name}, with its first {count_text(stages, 'stage')} frozen," if stages else name
+        return f"{name}, with its first {format_count(stages, 'stage')} frozen," if stages else name
 
     def cautions(self) -> list[str]:
         return self.dataset.cautions()
@@ -233,7 +233,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             if record.plan.frozen:
                 facts["Model"] += ", with only its head trained"
             elif record.frozen_stages:
-                facts["Model"] += f", with {count_text(record.frozen_stages, 'stage')} frozen"
+                facts["Model"] += f", with {format_count(record.frozen_stages, 'stage')} frozen"
         return facts
 
     def report_sections(self, outcome: Outcome[int, VideoResult]) -> Markup:

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from reelwright.data.checks.findings import CheckReport
-from reelwright.data.checks.recorded import rate_findings, recording_findings, survey_of
+from reelwright.data.checks.recordings import rate_findings, recording_findings, survey_recordings
 from reelwright.data.packs.recordings import open_recordings
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import BadVideosError, Problem
@@ -24,7 +24,7 @@ def check(source: Dataset, held: Dataset | None, settings: ForecastCheckConfig, 
     except BadVideosError as error:
         return CheckReport(source.name, "forecast", videos, {}, splits, {}, error.problems)
     items = [*data.items, *(val.items if val else ())]
-    problems: list[Problem] = [*recording_findings(data, val, survey_of(data, val)), *rate_findings(items)]
+    problems: list[Problem] = [*recording_findings(data, val, survey_recordings(data, val)), *rate_findings(items)]
     kept, unfit = usable(items, WindowSpec.choose(settings, items, pack))
     problems += unfit
     if not kept:

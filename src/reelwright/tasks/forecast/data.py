@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from reelwright.config.data import PackSettings
-from reelwright.data.checks.findings import tell
-from reelwright.data.checks.recorded import rate_findings, recording_findings, survey_of
+from reelwright.data.checks.findings import print_findings
+from reelwright.data.checks.recordings import rate_findings, recording_findings, survey_recordings
 from reelwright.data.loader.preprocessing import untimed_note
 from reelwright.data.packs.reader import Pack
-from reelwright.data.packs.recordings import FrameRange, Generated, Recording, Recordings
+from reelwright.data.packs.recordings import FrameRange, GeneratedRecording, Recording, Recordings
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.recordings import by_time
 from reelwright.data.splits.split import Fold, assign_rows, rows_of
 from reelwright.engine.job import TrainingInputs
 from reelwright.engine.partition import Partition, partition_recordings
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.tasks.forecast.config import ForecastTrainConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, require_usable
 from reelwright.tasks.forecast.units import Units
@@ -35,14 +35,14 @@ def prepare(
     config = inputs.config
     pool, held = _assign(data, val, inputs.data.noun, config.folds)
     spec = WindowSpec.choose(config, pool, pack, held)
-    survey = survey_of(data, val)
+    survey = survey_recordings(data, val)
     findings = recording_findings(data, val, survey) + ([] if spec.fps else rate_findings(pool + held))
     pool, unfit = require_usable(pool, spec, config.skip_bad)
     held, unfit_held = require_usable(held, spec, config.skip_bad) if held else ([], [])
     findings += unfit + unfit_held
-    tell(findings)
+    print_findings(findings)
     if spec.fps and (untimed := sum(not item.fps for item in pool + held)):
-        say(untimed_note(untimed))
+        info(untimed_note(untimed))
     split = None
     if len(pool) == 1 and not held:
         split = by_time(
@@ -58,7 +58,7 @@ def _assign(data: Recordings, val: Recordings | None, noun: str, folds: int | No
     pool, held = ([data.items[row] for row in side] for side in rows)
     if not pool:
         raise ReelwrightError(f"{data.name}: has no videos to train on. Give data with a train split, or with none.")
-    if folds and isinstance(pool[0], Generated):
+    if folds and isinstance(pool[0], GeneratedRecording):
         raise UsageError(f"{data.name}: is endless, and has validation sequences of its own. Leave out --folds.")
     return Fold(pool, list(val.items) if val else held)
 

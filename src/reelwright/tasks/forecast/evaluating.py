@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from reelwright.data.checks.findings import reading_findings, tell
+from reelwright.data.checks.findings import pack_findings, print_findings
 from reelwright.data.checks.overlap import range_fingerprints
 from reelwright.data.loader.preprocessing import untimed_note
 from reelwright.data.packs.recordings import FrameRange, open_recordings
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import Target
+from reelwright.io.files import WriteTarget
 from reelwright.io.progress import warn
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
@@ -28,13 +28,13 @@ _FRAMES_SAMPLED = 8
 
 
 def evaluate(
-    model: ForecastModel, selection: Selection, config: ForecastEvalConfig, target: Target | None
+    model: ForecastModel, selection: Selection, config: ForecastEvalConfig, target: WriteTarget | None
 ) -> Evaluation:
     spec = model.spec
     name = selection.source.name
     recordings = distributed.run_rank0_first(lambda: open_recordings(selection.data, spec.pack, config.skip_bad))
     items, unfit = require_usable(recordings.items, spec, config.skip_bad, "Lower --horizon.")
-    tell([*recordings.skipped, *(reading_findings(recordings.pack) if recordings.pack else ()), *unfit])
+    print_findings([*recordings.skipped, *(pack_findings(recordings.pack) if recordings.pack else ()), *unfit])
     if spec.fps and (untimed := sum(not item.fps for item in items)):
         warn(f"the model takes {spec.fps:.3g} frames a second. {untimed_note(untimed)}")
     wanted = {

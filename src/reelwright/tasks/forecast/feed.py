@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from reelwright.data.loader.batches import Loader, in_batches
+from reelwright.data.loader.batches import Loader, batched
 from reelwright.engine.loop import Batches
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import ProgressBar
@@ -41,7 +41,7 @@ def forecasts(
     """This process's batches of whole windows, each with what the network makes of its past alone."""
     reading, jobs = windows.reading, list[Sequence[Window]]()
     for size, alike in itertools.groupby(chosen, windows.size_of):
-        jobs += in_batches(list(alike), scoring_batch_size(reading.steps, reading.channels, size))
+        jobs += batched(list(alike), scoring_batch_size(reading.steps, reading.channels, size))
     jobs = list(distributed.shard(jobs))
     network.to(hardware.device).eval()
     with closing(Loader(windows.batch, 4 * VALUES_A_BATCH, 0, False, False)) as loader:

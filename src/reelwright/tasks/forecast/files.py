@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.io.errors import UsageError, fault
+from reelwright.io.errors import UsageError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
-from reelwright.io.progress import say
-from reelwright.media.picture import Pixels
-from reelwright.media.writing import gif_pause, write_mp4
+from reelwright.io.progress import info
+from reelwright.media.conversion import Pixels
+from reelwright.media.writing import gif_frame_milliseconds, write_mp4
 from reelwright.tasks.forecast.pixels import as_pixels, in_rows
 
 _FORMATS = ("mp4", "gif", "png", "npy")
@@ -104,9 +104,9 @@ class Destination:
             for kind in self.formats or usual
         }
         if future.is_series and set(targets) != {"npy"}:
-            raise fault(name, "wrong-kind", "is a series, which has no pictures", "Give --format npy.")
+            raise video_error(name, "wrong-kind", "is a series, which has no pictures", "Give --format npy.")
         if len(future.frames) > _MOST_SIDE_BY_SIDE and {"mp4", "gif"} & set(targets):
-            say(f"{name}: its video shows the first {_MOST_SIDE_BY_SIDE} of {len(future.frames):,} forecasts.")
+            info(f"{name}: its video shows the first {_MOST_SIDE_BY_SIDE} of {len(future.frames):,} forecasts.")
         with ExitStack() as locks:  # all the places are free before any is written
             files = {
                 kind: locks.enter_context(self.outputs.file(path).locked())
@@ -139,7 +139,7 @@ def _write_video(target: OutputFile, future: Future) -> None:
 
 def _write_gif(target: OutputFile, future: Future) -> None:
     first, *rest = map(Image.fromarray, future.side_by_side())
-    pause = gif_pause(future.fps or _USUAL_FPS)
+    pause = gif_frame_milliseconds(future.fps or _USUAL_FPS)
     with target.writing() as partial:
         first.save(partial, "GIF", save_all=True, append_images=rest, duration=pause, loop=0)
 

@@ -17,11 +17,11 @@ from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.config.types import Frames as FrameCount
 from reelwright.config.types import Size, Stride
-from reelwright.data.checks.recorded import RATES_ALIKE
+from reelwright.data.checks.recordings import MAX_FPS_RATIO
 from reelwright.data.loader.sampling import Sampling
-from reelwright.data.packs.recordings import Frames, Generated, Indices, Recording
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError, fault
-from reelwright.io.progress import count_text, say
+from reelwright.data.packs.recordings import Frames, GeneratedRecording, Indices, Recording
+from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError, video_error
+from reelwright.io.progress import format_count, info
 from reelwright.tasks.forecast.config import WindowAugmentConfig, WindowConfig
 from reelwright.tasks.forecast.units import Units
 
@@ -71,7 +71,7 @@ class WindowSpec:
         )
         steps = int(statistics.median_low(1 + (item.length - 1) / chosen.step(item) for item in items))
         fixed = settings.context or settings.horizon
-        room = _USUAL_STEPS if isinstance(first, Generated) else steps - fixed if fixed else steps // 2
+        room = _USUAL_STEPS if isinstance(first, GeneratedRecording) else steps - fixed if fixed else steps // 2
         usual = max(1, min(_USUAL_STEPS, room))
         return replace(
             chosen,
@@ -101,10 +101,10 @@ class WindowSpec:
 
     def __str__(self) -> str:
         (height, width), channels = self.size or self.usual_size, self.channels
-        kind = ("grey" if channels == 1 else "colour") if self.pictures else f"with {count_text(channels, 'channel')}"
-        each = count_text(channels, "feature") if (height, width) == (1, 1) else f"{width}x{height}, {kind}"
+        kind = ("grey" if channels == 1 else "colour") if self.pictures else f"with {format_count(channels, 'channel')}"
+        each = format_count(channels, "feature") if (height, width) == (1, 1) else f"{width}x{height}, {kind}"
         pace = f" at {self.fps:.3g} fps" if self.fps else f" at stride {self.stride}" if self.stride else ""
-        return f"{count_text(self.context, 'frame')} to the next {self.horizon}{pace}, of {each}"
+        return f"{format_count(self.context, 'frame')} to the next {self.horizon}{pace}, of {each}"
 
     @property
     def channels(self) -> int:
@@ -123,7 +123,7 @@ class WindowSpec:
 
     def starts(self, item: Recording, first: int, stop: int) -> int:
         """How many frames from `first` on can begin a window that ends before `stop`."""
-        if isinstance(item, Generated):
+        if isinstance(item, GeneratedRecording):
             return 1
         if not (self.fps and item.fps):
             return max(0, stop - first - self.frames_for(item, self.steps) + 1)
@@ -132,19 +132,19 @@ class WindowSpec:
 
     def indices(self, item: Recording, start: int, steps: Iterable[int]) -> Indices:
         offsets = np.fromiter(steps, np.int64)
-        if self.fps and item.fps and not isinstance(item, Generated):
+        if self.fps and item.fps and not isinstance(item, GeneratedRecording):
             return Sampling(1, fps=self.fps).after(start, offsets, item.times())
         return start + np.round(offsets * self.step(item)).astype(np.int64)
 
     def require_fit(self, item: Recording) -> None:
         if self.fps and item.fps and item.fps < 0.98 * self.fps:
             cause = f"has {item.fps:.4g} frames a second, so at the model's {self.fps:.4g} some would repeat"
-            raise fault(item.name, "too-slow", cause, "Give a lower --fps, or --stride 1.")
+            raise video_error(item.name, "too-slow", cause, "Give a lower --fps, or --stride 1.")
         takes = item.channels in (1, 3) if self.pictures else item.channels == self.channels and not item.is_picture
         if not takes:
-            wanted = "pictures" if self.pictures else f"measurements in {count_text(self.channels, 'channel')}"
+            wanted = "pictures" if self.pictures else f"measurements in {format_count(self.channels, 'channel')}"
             remedy = "Give data like that of training, in the same units, or check --axes."
-            raise fault(item.name, "wrong-kind", f"holds {_kind(item)}, and the model takes {wanted}", remedy)
+            raise video_error(item.name, "wrong-kind", f"holds {_kind(item)}, and the model takes {wanted}", remedy)
 
     def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = min(1, self.pack.short_side / min(size)) if self.pictures else 1
@@ -205,10 +205,10 @@ def _common_rate(items: Sequence[Recording]) -> float | None:
     A recording that is far slower than the usual one does not set it, and is then named as too slow.
     """
     rates = sorted(item.fps for item in items if item.fps)
-    if not rates or rates[-1] <= RATES_ALIKE * rates[0]:
+    if not rates or rates[-1] <= MAX_FPS_RATIO * rates[0]:
         return None
     rate = next(rate for rate in rates if rate * _MOST_THINNING >= statistics.median_low(rates))
-    say(
+    info(
         f"The videos have {rates[0]:.4g} to {rates[-1]:.4g} frames a second, so a forecaster takes them all at "
         f"{rate:.4g}. --fps sets another rate, and --stride 1 takes every frame."
     )
@@ -216,7 +216,7 @@ def _common_rate(items: Sequence[Recording]) -> float | None:
 
 
 def _kind(item: Recording) -> str:
-    return "pictures" if item.is_picture else f"{item.dtype} in {count_text(item.channels, 'channel')}"
+    return "pictures" if item.is_picture else f"{item.dtype} in {format_count(item.channels, 'channel')}"
 
 
 def _all_grey(items: Sequence[Recording]) -> bool:
@@ -225,7 +225,7 @@ def _all_grey(items: Sequence[Recording]) -> bool:
         if np.ptp(item.read(np.linspace(0, item.length - 1, 5).astype(np.int64)), axis=3).max() > _GREY_TOLERANCE:
             return False
     if coloured:
-        say("The videos are grey, so the model gets one channel. --no-grey keeps three.")
+        info("The videos are grey, so the model gets one channel. --no-grey keeps three.")
     return True
 
 
@@ -244,7 +244,7 @@ def usable(
             kept.append(item)
         else:
             needed = reading.frames_for(item, reading.steps)
-            cause = f"is not used: it has {count_text(item.length, 'frame')}, and a window takes {needed:,}"
+            cause = f"is not used: it has {format_count(item.length, 'frame')}, and a window takes {needed:,}"
             problems.append(Problem(item.name, "too-short", cause, if_short, "warning"))
     return kept, problems
 

@@ -10,7 +10,7 @@ from reelwright.config.data import DataConfig
 from reelwright.config.types import Device, Precision
 from reelwright.data.packs.cache import Data
 from reelwright.data.packs.recordings import Frames
-from reelwright.io.errors import UsageError, fault
+from reelwright.io.errors import UsageError, video_error
 from reelwright.io.files import PathLike
 from reelwright.media.value_range import Extremes
 from reelwright.runtime.hardware import Hardware
@@ -103,13 +103,13 @@ class ForecastModel(TrainedModel[ForecastRecord]):
         extremes = Extremes()
         for frames in samples:
             if frames.dtype != "uint8":
-                extremes.see(frames)
+                extremes.update(frames)
         if extremes.low > extremes.high:
             return self.spec.units
-        return Units.of_pictures(self.spec.channels, given or extremes.announced_range(name))
+        return Units.of_pictures(self.spec.channels, given or extremes.infer_and_report_range(name))
 
     def future_of(self, name: str, past: Tensor) -> Tensor:
         future = self.call(self.rollout, past)
         if not future.isfinite().all():
-            raise fault(name, "not-finite", "its forecast is not finite", "Check its units, or lower --horizon.")
+            raise video_error(name, "not-finite", "its forecast is not finite", "Check its units, or lower --horizon.")
         return future.cpu()

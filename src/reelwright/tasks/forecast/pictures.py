@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.io.progress import printable
-from reelwright.media.drawing.sheets import Canvas, fitted, spread
-from reelwright.media.picture import Pixels
+from reelwright.io.progress import escape_control_characters
+from reelwright.media.conversion import Pixels
+from reelwright.media.drawing.sheets import Canvas, evenly_spaced, fit_size
 from reelwright.runtime.plots import as_svg, tidy
 from reelwright.tasks.forecast.pixels import MOST_CHANNELS, Values, apply_colormap, as_pixels
 
@@ -49,9 +49,9 @@ def animation(examples: Sequence[Example], pictures: bool) -> bytes:
     """A GIF with a row for each example. The other columns are dimmed until the input has played."""
     rows = [example.rows(pictures) for example in examples]
     context, horizon = len(rows[0][0]), len(rows[0][1])
-    sizes, across = [fitted(row[0], _ANIMATION_SIDE) for row in rows], _ANIMATION_SIDE + _GAP
+    sizes, across = [fit_size(row[0], _ANIMATION_SIDE) for row in rows], _ANIMATION_SIDE + _GAP
     frames = []
-    for step in [*range(-min(context, _MOST_ANIMATED), 0), *spread(horizon, _MOST_ANIMATED)]:
+    for step in [*range(-min(context, _MOST_ANIMATED), 0), *evenly_spaced(horizon, _MOST_ANIMATED)]:
         canvas, top = Canvas(4 * across, _LINE + sum(height + _LINE + _GAP for _, height in sizes)), _LINE
         titles = [f"Input {context + min(step, -1) + 1} of {context}", "Truth", "Prediction", "Error"]
         for column, title in enumerate(titles):
@@ -74,8 +74,8 @@ def animation(examples: Sequence[Example], pictures: bool) -> bytes:
 def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
     """A PNG in which time runs from left to right."""
     rows = [example.rows(pictures) for example in examples]
-    past, future = range(-min(len(rows[0][0]), _MOST_PAST), 0), spread(len(rows[0][1]), _MOST_FUTURE)
-    sizes = [fitted(row[0], _TIMELINE_SIDE) for row in rows]
+    past, future = range(-min(len(rows[0][0]), _MOST_PAST), 0), evenly_spaced(len(rows[0][1]), _MOST_FUTURE)
+    sizes = [fit_size(row[0], _TIMELINE_SIDE) for row in rows]
     across, downs = (
         max(40, *(width + _BORDER for width, _ in sizes)),
         [3 * (h + _BORDER) + _LINE + _GAP for _, h in sizes],
@@ -113,7 +113,7 @@ def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
         axes.plot(ahead, [past[-1], *truth], color="#1c1917", label="truth")
         axes.plot(ahead, [past[-1], *predicted], color=MODEL_COLOUR, label="prediction")
         axes.set(ylabel="" if column else f"feature {feature}", xlabel="step" if feature == count - 1 else "")
-        axes.set_title("" if feature else printable(example.name[-36:]), fontsize=9, parse_math=False)
+        axes.set_title("" if feature else escape_control_characters(example.name[-36:]), fontsize=9, parse_math=False)
         tidy(axes)
     figure.axes[0].legend(frameon=False)
     # The titles stay text, which the browser draws in any script, whatever Matplotlib's own font lacks.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 
 MOST_CHANNELS = 4
 

@@ -14,29 +14,29 @@ from numpy.typing import NDArray
 
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
-from reelwright.data.checks.findings import tell
-from reelwright.data.loader.batches import in_batches
+from reelwright.data.checks.findings import print_findings
+from reelwright.data.loader.batches import batched
 from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import (
+    ArrayRecording,
     Frames,
-    InArray,
     Indices,
     Recording,
-    in_array,
+    array_recording,
     read_in_place,
+    report_axes,
     require_finite,
-    tell_axes,
 )
-from reelwright.data.sources.arrays.axes import axes_of
-from reelwright.data.sources.arrays.objects import as_array, is_one_array
-from reelwright.data.sources.arrays.stores import InMemory, stores_in
+from reelwright.data.sources.arrays.axes import infer_axes
+from reelwright.data.sources.arrays.objects import as_array, is_numeric_array
+from reelwright.data.sources.arrays.stores import InMemory, open_stores
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import Example
-from reelwright.io.errors import Problem, fault
+from reelwright.io.errors import Problem, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import ProgressBar, count_text
+from reelwright.io.progress import ProgressBar, format_count
 from reelwright.io.urls import as_path
 from reelwright.media.video import Video
 from reelwright.tasks.as_trained import refuse_data_flags
@@ -91,7 +91,7 @@ class _Decoded(Recording):
 
 def is_array_input(source: Any) -> bool:
     is_file = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".npy")
-    return (is_file and not as_path(source).is_dir()) or is_one_array(source)
+    return (is_file and not as_path(source).is_dir()) or is_numeric_array(source)
 
 
 def forecast_all(
@@ -108,7 +108,7 @@ def forecast_all(
         for name, source in jobs:
             with collect_problems(name, problems):
                 items = _recordings(name, source, settings, model.spec)
-                tell_axes(name, [] if found else items, settings.axes)
+                report_axes(name, [] if found else items, settings.axes)
                 future = _future(model, name, items, settings)
                 files = destination.write(name, future) if destination else ()
                 found.append(Forecast(name, future.as_given() if keep else np.empty(0), files))
@@ -128,7 +128,7 @@ def _jobs(
     pack = model.spec.pack
     for place, source in enumerate(several):
         if place not in opened:
-            yield "<array>" if is_one_array(source) else os.path.expanduser(source), source  # type: ignore[arg-type]
+            yield "<array>" if is_numeric_array(source) else os.path.expanduser(source), source  # type: ignore[arg-type]
             continue
         data = opened[place]
         problems += data.skipped
@@ -140,18 +140,18 @@ def _jobs(
 def _recordings(name: str, source: Any, settings: ForecastPredictConfig, reading: WindowSpec) -> list[Recording]:
     pack = reading.pack
     if not isinstance(source, Example):
-        store = InMemory(as_array(source)) if is_one_array(source) else next(iter(stores_in(Path(name)).values()))
+        store = InMemory(as_array(source)) if is_numeric_array(source) else next(iter(open_stores(Path(name)).values()))
         of_series = reading.usual_size == (1, 1) and len(store.shape) == 3 and not settings.axes
-        axes = "NTF" if of_series else axes_of(name, store, settings, None)
+        axes = "NTF" if of_series else infer_axes(name, store, settings, None)
         rows = range(store.shape[axes.index("N")] if "N" in axes else 1)[: settings.limit]
         if not rows:
-            raise fault(name, "unreadable", f"is empty, with the shape {store.shape}")
+            raise video_error(name, "unreadable", f"is empty, with the shape {store.shape}")
         footages = (
             ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, settings.source_fps) for row in rows
         )
-        return [in_array(footage, None, pack.region) for footage in footages]
+        return [array_recording(footage, None, pack.region) for footage in footages]
     if item := read_in_place(source, pack.region):
-        if isinstance(item, InArray) and "N" in item.footage.axes:  # it is one video of many
+        if isinstance(item, ArrayRecording) and "N" in item.footage.axes:  # it is one video of many
             footage = item.footage
             item = replace(
                 item,
@@ -165,7 +165,7 @@ def _recordings(name: str, source: Any, settings: ForecastPredictConfig, reading
             )
         return [item]
     video = source.video
-    tell(video.warnings)
+    print_findings(video.warnings)
     size = pack.region[:1:-1] if pack.region else video.shown_size
     fps = video.fps if video.timed else None
     return [_Decoded(name=name, length=len(video), size=size, channels=3, fps=fps, video=video, settings=pack)]
@@ -174,8 +174,8 @@ def _recordings(name: str, source: Any, settings: ForecastPredictConfig, reading
 def _past(item: Recording, reading: WindowSpec) -> Frames:
     reading.require_fit(item)
     if item.length < (needed := reading.frames_for(item, reading.context)):
-        cause = f"has {count_text(item.length, 'frame')}, and the model takes the last {needed:,}"
-        raise fault(item.name, "too-short", cause, "Give a longer one. For an array, check --axes.")
+        cause = f"has {format_count(item.length, 'frame')}, and the model takes the last {needed:,}"
+        raise video_error(item.name, "too-short", cause, "Give a longer one. For an array, check --axes.")
     frames = item.read(indices := reading.indices(item, item.length - 1, range(1 - reading.context, 1)).clip(0))
     require_finite(item.name, frames, int(indices[0]))
     return frames
@@ -189,16 +189,14 @@ def _future(model: ForecastModel, name: str, items: list[Recording], settings: F
     require_frames_fit(len(items) * reading.horizon, first.size, "--horizon or --limit", pixel_bytes)
     samples = (_past(item, reading) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
     units, results = model.units_of(name, samples, settings.value_range), []
-    for batch in in_batches(
-        items, scoring_batch_size(reading.steps, reading.channels, reading.scaled_size(first.size))
-    ):
+    for batch in batched(items, scoring_batch_size(reading.steps, reading.channels, reading.scaled_size(first.size))):
         past = torch.stack([units.normalised(reading.shaped(_past(item, reading))) for item in batch])
         results += [
             restore_frames(one, units, first.size, first.channels, first.dtype) for one in model.future_of(name, past)
         ]
     return Future(
         frames=np.stack(results),
-        axes=first.footage.axes if isinstance(first, InArray) else None,
+        axes=first.footage.axes if isinstance(first, ArrayRecording) else None,
         fps=first.fps / reading.step(first) if first.fps else reading.fps,
         pictures=reading.pictures,
         low=units.low,

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from reelwright.config.input_size import require_frames_fit
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.packs.recordings import FrameRange, open_recordings
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import UsageError
-from reelwright.media.drawing.sheets import Shown
+from reelwright.media.drawing.sheets import CaptionedClip
 from reelwright.tasks.base import LESS_TO_DRAW, Preview
 from reelwright.tasks.forecast.config import ForecastPreviewConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, require_usable
@@ -21,7 +21,7 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
     recordings = open_recordings(data, pack, config.skip_bad)
     spec = WindowSpec.choose(config, recordings.items, pack)
     items, short = require_usable(recordings.items, spec, config.skip_bad)
-    tell([*recordings.skipped, *short])
+    print_findings([*recordings.skipped, *short])
     if spec.usual_size == (1, 1):
         raise UsageError(f"{data.name}: is a series, and has no pictures to draw. A run's report plots it.")
     require_frames_fit(len(items) * spec.steps, spec.usual_size, LESS_TO_DRAW)
@@ -37,5 +37,5 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
         frames = spec.units.in_range(windows.batch([window])[0]).movedim(1, -1).numpy()
         places = [min(1, index / max(1, item.length - 1)) for index in indices]
         times = [f"{'past' if step < spec.context else 'future'} {index}" for step, index in enumerate(indices)]
-        shown.append(Shown(as_pixels(frames, spec.pictures), "", item.name, places, times))
+        shown.append(CaptionedClip(as_pixels(frames, spec.pictures), "", item.name, places, times))
     return Preview(shown, spec.fps, str(spec))

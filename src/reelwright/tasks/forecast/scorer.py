@@ -9,7 +9,7 @@ import numpy as np
 
 from reelwright.data.packs.recordings import FrameRange
 from reelwright.engine.evaluator import Metrics, Scorer
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 from reelwright.io.tables import format_table
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
@@ -48,7 +48,7 @@ class FrameScorer(Scorer[FrameRange, VideoErrors]):
         return f"MSE {_cell(metrics['mse'])}, against {_cell(metrics['repeat_last']['mse'])} for repeating"
 
     def protocol(self, metrics: Metrics) -> str:
-        return f"in {count_text(metrics['windows'], 'window')} {self.spacing} ({self.spec})"
+        return f"in {format_count(metrics['windows'], 'window')} {self.spacing} ({self.spec})"
 
     def table(self, results: Mapping[FrameRange, VideoErrors]) -> tuple[list[str], list[list[object]]]:
         header = ["path", "first_frame", "windows", *METRICS, *(f"repeat_last_{name}" for name in METRICS)]

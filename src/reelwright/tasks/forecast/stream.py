@@ -17,8 +17,8 @@ from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, require_finite
 from reelwright.data.sources.arrays.objects import as_array
 from reelwright.io.errors import UsageError
-from reelwright.io.progress import count_text
-from reelwright.media.picture import Geometry
+from reelwright.io.progress import format_count
+from reelwright.media.conversion import Geometry
 from reelwright.tasks.forecast.inference import restore_frames
 from reelwright.tasks.streaming import STREAM_NAME, FramePicker
 
@@ -80,7 +80,7 @@ class ForecastStream:
         else:
             is_picture = is_picture and frames.shape[1:3] != (1, 1)  # one pixel is a step of a series
             fits = given.dtype.kind in "buif" and frames.shape[-1] == reading.channels and not is_picture
-            wanted = f"measurements in {count_text(reading.channels, 'channel')}"
+            wanted = f"measurements in {format_count(reading.channels, 'channel')}"
         if not (fits and frames.ndim == 4 and frames.size):
             raise UsageError(f"The frame is {given.dtype} of shape {given.shape}. Give one frame, with {wanted} last.")
         require_finite(STREAM_NAME, frames, self._count)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from reelwright.data.sources.dataset import Dataset
     from reelwright.engine.evaluator import Evaluation
     from reelwright.engine.job import TrainingInputs
-    from reelwright.io.files import Target
+    from reelwright.io.files import WriteTarget
     from reelwright.runtime.selection import Selection
     from reelwright.tasks.forecast.model import ForecastModel
     from reelwright.tasks.forecast.training import ForecastJob
@@ -43,7 +43,7 @@ class Forecast(Task):
 
         return ForecastJob(inputs)
 
-    def evaluate(self, model: Any, selection: Selection, config: Any, target: Target | None) -> Evaluation:
+    def evaluate(self, model: Any, selection: Selection, config: Any, target: WriteTarget | None) -> Evaluation:
         from reelwright.tasks.forecast.evaluating import evaluate
 
         return evaluate(model, selection, config, target)
@@ -54,15 +54,15 @@ class Forecast(Task):
         return ForecastModel
 
     def is_implied(self, options: Mapping[str, Any], data: object) -> bool:
-        from reelwright.data.sources.mnist import MOVING, built_in
+        from reelwright.data.sources.mnist import MOVING, built_in_name
 
-        return bool(options.get("context") or options.get("horizon")) or built_in(data) == MOVING
+        return bool(options.get("context") or options.get("horizon")) or built_in_name(data) == MOVING
 
     def pack_settings(self, data: Dataset, size: SizeLike | None, lossless: bool) -> PackSettings:
         from reelwright.data.packs.reader import Pack
-        from reelwright.data.packs.recordings import InArray, read_in_place
+        from reelwright.data.packs.recordings import ArrayRecording, read_in_place
 
-        if not isinstance(data, Pack) and isinstance(read_in_place(data[0], None), InArray):
+        if not isinstance(data, Pack) and isinstance(read_in_place(data[0], None), ArrayRecording):
             raise UsageError(
                 f"{data.name}: a forecaster reads arrays where they lie, and exactly. Train on it as it is."
             )

@@ -21,7 +21,7 @@ from reelwright.engine.loop import Batches, in_pieces
 from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.partition import FINAL
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.forecast import report
@@ -106,8 +106,8 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
             built = self.network.shape
             if any(getattr(built, name) != getattr(self.shape, name) for name in ("context", "channels", "pictures")):
                 raise UsageError(
-                    f"The model was built for {count_text(built.context, 'frame')} of "
-                    f"{'pictures' if built.pictures else 'measurements'} in {count_text(built.channels, 'channel')}, "
+                    f"The model was built for {format_count(built.context, 'frame')} of "
+                    f"{'pictures' if built.pictures else 'measurements'} in {format_count(built.channels, 'channel')}, "
                     f"and this run goes from {self.spec}. Give the model's name in its place."
                 )
 
@@ -222,14 +222,14 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
 
     def announce(self) -> None:
         crop = self.augmentation.crop
-        say(
+        info(
             f"The model goes from {self.spec}."
             + (f" It learns from random crops of {crop[1]}x{crop[0]}." if crop else "")
         )
 
     def cautions(self) -> list[str]:
         short = sum(problem.code == "too-short" for problem in self.partition.findings)
-        return [f"Left out as too short: {count_text(short, self.partition.leaks.noun)}."] if short else []
+        return [f"Left out as too short: {format_count(short, self.partition.leaks.noun)}."] if short else []
 
     def facts(self, record: ForecastRecord) -> dict[str, str]:
         crop = self.augmentation.crop

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from reelwright.engine.train_step import Piece
 from reelwright.io.errors import UsageError
-from reelwright.tasks.forecast.models.convlstm import Carried, ConvLSTM
+from reelwright.tasks.forecast.models.convlstm import ConvLSTM, ConvLSTMState
 
 
 class UnrolledForecaster(nn.Module):
@@ -15,7 +15,7 @@ class UnrolledForecaster(nn.Module):
         super().__init__()
         if not isinstance(network, ConvLSTM):
             raise UsageError("--unroll needs a model that carries a state. Give --model convlstm.")
-        self.network, self._unroll, self._carried = network, unroll, Carried()
+        self.network, self._unroll, self._carried = network, unroll, ConvLSTMState()
 
     def pieces(self, inputs: Sequence[Tensor], future: Tensor) -> Iterator[Piece]:
         """Each segment of the context forecasts what follows it, or no gradient would reach the cells that read it.
@@ -35,7 +35,7 @@ class UnrolledForecaster(nn.Module):
             yield Piece((torch.tensor(number == 0), read, truth, *chance), truth, truth.shape[1] / total)
 
     def forward(self, first: Tensor, past: Tensor, future: Tensor, chance: Tensor | None = None) -> Tensor:
-        carried = Carried() if first else self._carried
+        carried = ConvLSTMState() if first else self._carried
         frames = self.network.next_segment(carried, past, future, chance)
         self._carried = carried.detached()
         return frames

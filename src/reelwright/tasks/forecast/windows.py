@@ -14,12 +14,12 @@ from reelwright.data.loader.order import epoch_order, fits_one_window
 from reelwright.data.packs.recordings import (
     FrameRange,
     Frames,
-    Generated,
+    GeneratedRecording,
     Indices,
-    Packed,
+    PackedRecording,
     Recording,
-    pieces_of,
-    remote_pack_of,
+    common_remote_pack,
+    remote_chunks,
 )
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import ProgressBar
@@ -89,7 +89,7 @@ class Windows:
         self._held_bytes = sum(
             (stop - first) * math.prod(reading.scaled_size(item.size)) * reading.channels
             for item, first, stop in stretches
-            if isinstance(item, Packed)
+            if isinstance(item, PackedRecording)
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,7 +102,7 @@ class Windows:
             return
         with ProgressBar("Decoding", len(self.stretches)) as bar:
             for number, (item, first, stop) in enumerate(self.stretches):
-                if isinstance(item, Packed):
+                if isinstance(item, PackedRecording):
                     self._held[number] = np.concatenate(list(map(self.reading.shaped, item.pieces(first, stop))))
                 bar.advance()
 
@@ -146,13 +146,13 @@ class Windows:
         An epoch has one window from each run of starts, and a run is as long as a window, or one start.
         """
         items, seed = [stretch.recording for stretch in self.stretches], self.variation.seed
-        if remote_pack_of(items) is None:
+        if common_remote_pack(items) is None:
             return None
         lengths = np.array([1 if exhaustive else self.reading.frames_for(item, self.reading.steps) for item in items])
         runs = -(-self._starts // lengths)
         owners = np.repeat(np.arange(len(items)), runs)
         offsets = (np.arange(len(owners)) - (np.cumsum(runs) - runs)[owners]) * lengths[owners]
-        pieces = pieces_of(items, owners, np.array([stretch.first for stretch in self.stretches])[owners] + offsets)
+        pieces = remote_chunks(items, owners, np.array([stretch.first for stretch in self.stretches])[owners] + offsets)
         if fits_one_window(pieces):
             return None
         lowest = (self._ends - self._starts)[owners] + offsets
@@ -185,7 +185,7 @@ class Windows:
         results, last = [], None
         for window in windows:
             item = self.stretches[window.stretch].recording
-            if last is None or last[0] != window[:2] or isinstance(item, Generated):
+            if last is None or last[0] != window[:2] or isinstance(item, GeneratedRecording):
                 last = window[:2], self._frames(window)
             units = self.reading.units if item.is_picture else self._of_numbers
             results.append(
@@ -200,7 +200,7 @@ class Windows:
         if (held := self._held.get(window.stretch)) is not None:
             in_a_row = (np.diff(indices) == 1).all()
             return held[indices[0] - first : indices[-1] - first + 1] if in_a_row else held[indices - first]
-        if isinstance(item, Generated) and window.serial is not None:
+        if isinstance(item, GeneratedRecording) and window.serial is not None:
             item = item.fresh(self.variation.seed * _SEQUENCES_A_SEED + window.serial)
         return self.reading.shaped(item.read(indices))
 

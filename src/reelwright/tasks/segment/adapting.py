@@ -11,8 +11,8 @@ from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.train_step import TrainStep
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import ProgressBar
+from reelwright.media.conversion import Pixels
 from reelwright.media.masks import Ids
-from reelwright.media.picture import Pixels
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware, kept_random_state
 from reelwright.tasks.segment.feed import training_batches
@@ -20,8 +20,8 @@ from reelwright.tasks.segment.loss import SegmentationLoss, figures_of
 from reelwright.tasks.segment.models.base import Segmenter
 from reelwright.tasks.segment.models.catalogue import find_segmenter, name_of
 from reelwright.tasks.segment.models.feelvos import Feelvos
-from reelwright.tasks.segment.samples.annotated import Pair, Still
-from reelwright.tasks.segment.samples.sampler import Samples
+from reelwright.tasks.segment.samples.annotated import AnnotatedFrame, StillFrame
+from reelwright.tasks.segment.samples.sampler import SampleGenerator
 
 _HARD_SHARE = 0.25
 
@@ -34,11 +34,13 @@ def adapted(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: H
         if network.design.classes:
             raise UsageError("With --loss classes a model does not learn from a mask. Leave out --finetune-steps.")
         network.requires_grad_(False)
-        for part in network.adaptable():
+        for part in network.adaptable_modules():
             part.requires_grad_(True)
         sampling = replace(sampling, short_side=network.design.short_side)
         weights = {"triplet": 1.0} if network.design.embedding_only else weights
-    samples = Samples([Still("The first frame", Pair(frame, ids))], sampling.fitted_to(ids.shape))
+    samples = SampleGenerator(
+        [StillFrame("The first frame", AnnotatedFrame(frame, ids))], sampling.fitted_to(ids.shape)
+    )
     how = Optimisation("adamw", entry.adapting_rate, weight_decay=0, warmup=0.2, clip_grad=1)
     jobs, hardware = endless_batches([0], 1, 0, 0), replace(hardware, workers=0)
     with (

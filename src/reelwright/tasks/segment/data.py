@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from reelwright.data.checks.findings import tell, video_findings
+from reelwright.data.checks.findings import print_findings, video_findings
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.reader import Pack
-from reelwright.data.packs.recordings import FrameRange, Packed, Recording, packed_recordings
+from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording, packed_recordings
 from reelwright.data.splits.split import Fold, Split, assign_rows, rows_of
 from reelwright.engine.partition import Partition, partition_recordings
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.tasks.segment.config import SegmentTrainConfig
 from reelwright.tasks.segment.samples.annotated import PackedRange
 
@@ -20,7 +20,7 @@ _HELD_SHARE, _GAP_SHARE = 0.2, 0.05
 
 def annotated(stretch: FrameRange) -> PackedRange:
     item = stretch.recording
-    assert isinstance(item, Packed)
+    assert isinstance(item, PackedRecording)
     return PackedRange(item.pack, item.row, stretch.first, stretch.stop)
 
 
@@ -32,12 +32,12 @@ def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[P
     pool, held = ([items[row] for row in side] for side in rows)
     held = held if val is None else list(packed_recordings(val))
     findings = video_findings(survey)
-    tell(findings)
+    print_findings(findings)
     objects, scorable = _read_objects([*pool, *held])
     ids = sorted({number for item in objects if item.pack is pack for number in objects[item]})
     pool = _drop_empty(pack.name, pool, objects)
     if held and scorable.isdisjoint(held):
-        say("No validation video has enough annotated frames to be scored, so training data is held out instead.")
+        info("No validation video has enough annotated frames to be scored, so training data is held out instead.")
     long, held = (list(filter(scorable.__contains__, side)) for side in (pool, held))
     partition = partition_recordings(
         (val or pack).name,
@@ -52,7 +52,7 @@ def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[P
     return partition, ids
 
 
-def _read_objects(items: Sequence[Packed]) -> tuple[dict[Packed, list[int]], set[Packed]]:
+def _read_objects(items: Sequence[PackedRecording]) -> tuple[dict[PackedRecording, list[int]], set[PackedRecording]]:
     """Return the object ids of each video that has any, and the videos that can be scored."""
     objects = {}
     scorable = set()
@@ -64,9 +64,13 @@ def _read_objects(items: Sequence[Packed]) -> tuple[dict[Packed, list[int]], set
     return objects, scorable
 
 
-def _drop_empty(name: str, pool: list[Packed], objects: dict[Packed, list[int]]) -> list[Packed]:
+def _drop_empty(
+    name: str, pool: list[PackedRecording], objects: dict[PackedRecording, list[int]]
+) -> list[PackedRecording]:
     if empty := [item for item in pool if item not in objects]:
-        say(f"{count_text(len(empty), 'video')} with no object in any mask will be left out, such as {empty[0].name}.")
+        info(
+            f"{format_count(len(empty), 'video')} with no object in any mask will be left out, such as {empty[0].name}."
+        )
     if len(empty) == len(pool):
         raise ReelwrightError(
             f"{name}: has no annotated videos to train on. Give data with a train split, or with none."

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.packs.cache import tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.io.errors import BadVideosError, Problem
-from reelwright.io.files import Target
-from reelwright.io.progress import ProgressBar, count_text, warn
+from reelwright.io.files import WriteTarget
+from reelwright.io.progress import ProgressBar, format_count, warn
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.media.video_source import VideoSource
 from reelwright.runtime import distributed
@@ -33,7 +33,9 @@ class _Job:
     annotated: int
 
 
-def evaluate(model: SegmentModel, selection: Selection, config: SegmentEvalConfig, target: Target | None) -> Evaluation:
+def evaluate(
+    model: SegmentModel, selection: Selection, config: SegmentEvalConfig, target: WriteTarget | None
+) -> Evaluation:
     problems = [*selection.source.skipped]
     if isinstance(selection.data, Pack):
         tell_differences(selection.data, model.framing)
@@ -46,7 +48,7 @@ def evaluate(model: SegmentModel, selection: Selection, config: SegmentEvalConfi
         with ProgressBar("Scoring", sum(job.annotated for job in own)) as bar:
             return distributed.gather_shards([_scored(model, job, steps, bar) for job in own])
 
-    adaptation = f", after {count_text(steps, 'step')} on its first mask" if steps else ""
+    adaptation = f", after {format_count(steps, 'step')} on its first mask" if steps else ""
     scorer = MaskScorer(selection.source.name, adaptation)
     return Evaluator("segment", scorer, selection.screen(wanted), problems).run(infer, target)
 
@@ -56,7 +58,7 @@ def annotated_part(data: Dataset) -> Dataset:
     bare = [example.id for example in data if not example.footage.has_masks]
     if len(bare) in (0, len(data)):
         return data
-    warn(f"{count_text(len(bare), 'video')} with no masks will not be scored, such as {bare[0]}.")
+    warn(f"{format_count(len(bare), 'video')} with no masks will not be scored, such as {bare[0]}.")
     return data.filter(lambda example: example.footage.has_masks)
 
 
@@ -78,7 +80,7 @@ def _checked(model: SegmentModel, selection: Selection, problems: list[Problem])
                     frames = range(part.first, part.stop)
                     yield _Job(example.id, footage, frames, sum(frame in frames for frame in masks.frames)), part
             bar.advance()
-    tell(notes)
+    print_findings(notes)
 
 
 def _scored(model: SegmentModel, job: _Job, steps: int, bar: ProgressBar) -> VideoScores:
@@ -100,4 +102,4 @@ def require_sound(problems: Sequence[Problem], sound: int, skip_bad: bool) -> No
         raise BadVideosError.for_all(problems)
     if problems and not skip_bad:
         raise BadVideosError(problems, sound + len(problems), "Mend or remove them, or give --skip-bad.")
-    tell(problems)
+    print_findings(problems)

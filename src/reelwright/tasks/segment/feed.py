@@ -19,12 +19,12 @@ from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.samples.geometry import MEAN_PIXEL
-from reelwright.tasks.segment.samples.sampler import Samples
+from reelwright.tasks.segment.samples.sampler import SampleGenerator
 
 _BYTES_A_PIXEL = 3 + 2 + 8
 
 
-def batch_of(samples: Samples, with_flow: bool, draws: Sequence[ClipKey]) -> list[Tensor]:
+def batch_of(samples: SampleGenerator, with_flow: bool, draws: Sequence[ClipKey]) -> list[Tensor]:
     """Frames (B, T, H, W, 3), ids, previous masks and perhaps the flow, padded to one size."""
     made = [samples.make(draw.row, draw.epoch or 0) for draw in draws]
     height, width = np.max([sample.previous.shape for sample in made], 0).tolist()
@@ -42,7 +42,7 @@ def batch_of(samples: Samples, with_flow: bool, draws: Sequence[ClipKey]) -> lis
 
 
 def training_batches(
-    samples: Samples,
+    samples: SampleGenerator,
     jobs: Iterator[list[ClipKey]],
     with_flow: bool,
     hardware: Hardware,

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from reelwright.data.sources.names import is_video_name
 from reelwright.io.errors import UsageError
 from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
+from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.overlays import overlay
-from reelwright.media.mask_files import colours, write_mask
-from reelwright.media.picture import Pixels
+from reelwright.media.mask_files import write_mask
+from reelwright.media.palettes import colours
 from reelwright.media.stacks import ANIMATED_SUFFIXES
 from reelwright.media.video import Video
 from reelwright.media.writing import mp4_writer

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from reelwright.engine.train_step import Loss
 from reelwright.media.masks import VOID
 from reelwright.tasks.segment.models.base import Segmenter
-from reelwright.tasks.segment.models.feelvos import Feelvos, some_cells
+from reelwright.tasks.segment.models.feelvos import Feelvos, subsample_cells
 from reelwright.tasks.segment.models.matching import global_distances
 
 _ANCHORS, _TRIPLET_WEIGHT, _TRIPLET_MARGIN = 256, 3.0, 1.0
@@ -37,7 +37,7 @@ def dice(logits: Tensor, ids: Tensor, objects: int) -> Tensor:
 def triplet(embeddings: Tensor, ids: Tensor) -> Tensor:
     """Anchors in the first of (T, C, h, w) should be nearer to their own object in later frames than to others."""
     cells, owners = embeddings.movedim(1, 3).flatten(1, 2), ids.flatten(1)
-    anchors = some_cells(owners[0] != VOID, _ANCHORS)
+    anchors = subsample_cells(owners[0] != VOID, _ANCHORS)
     pool, pool_owners, margins = cells[1:].flatten(0, 1), owners[1:].flatten(), []
     for number in owners[0, anchors].unique().tolist():
         own, same = cells[0, anchors[owners[0, anchors] == number]], pool_owners == number

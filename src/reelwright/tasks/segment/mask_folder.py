@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reelwright.config.data import PackSettings
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.sources.dataset import Example
 from reelwright.engine.evaluator import Evaluation, Evaluator
-from reelwright.io.errors import ReelwrightError, fault
-from reelwright.io.files import Target
-from reelwright.io.progress import ProgressBar, count_text, warn
+from reelwright.io.errors import ReelwrightError, video_error
+from reelwright.io.files import WriteTarget
+from reelwright.io.progress import ProgressBar, format_count, warn
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.runtime.leaks import LeakFilter, official_benchmark
 from reelwright.runtime.selection import Selection
@@ -27,7 +27,9 @@ from reelwright.tasks.segment.tracking import Area
 _MOST_NAMED = 8
 
 
-def evaluate_masks(folder: Path, selection: Selection, config: SegmentEvalConfig, target: Target | None) -> Evaluation:
+def evaluate_masks(
+    folder: Path, selection: Selection, config: SegmentEvalConfig, target: WriteTarget | None
+) -> Evaluation:
     source = selection.source
     if selection.run_split:
         raise ReelwrightError(f"{source.name}: names no {selection.run_split} split. Leave out --split.")
@@ -52,20 +54,24 @@ def _subfolder(folder: Path, example: Example, name: str, alone: bool) -> Path:
     if alone and any(folder.glob("*.[pP][nN][gG]")):
         return folder
     remedy = "Put its masks there, or choose the videos with --split."
-    raise fault(example.footage.name, "no-masks", f"there is no {folder / name}", remedy)
+    raise video_error(example.footage.name, "no-masks", f"there is no {folder / name}", remedy)
 
 
 def _scored(folder: Path, example: Example) -> VideoScores:
     whole = Whole.of(example.footage, PackSettings())
     with whole.footage.open() as video:
         truth, length = masks_of(whole.footage, video), len(video)
-    tell(truth.warnings)
+    print_findings(truth.warnings)
     area, frame_names = Area(example.footage.name, truth.size, whole.region), whole.footage.frame_names()
     files, needed = pair_masks(folder, frame_names, length), truth.scored_frames
     if missing := [frame for frame in needed if frame not in files]:
         names = mask_names(frame_names, length)
-        cause = f"{folder} lacks {count_text(len(missing), 'mask')}: {_listed([f'{names[at]}.png' for at in missing])}"
-        raise fault(area.name, "missing-masks", cause, "Write one for every annotated frame, even if it is empty.")
+        cause = (
+            f"{folder} lacks {format_count(len(missing), 'mask')}: {_listed([f'{names[at]}.png' for at in missing])}"
+        )
+        raise video_error(
+            area.name, "missing-masks", cause, "Write one for every annotated frame, even if it is empty."
+        )
     theirs = open_mask_files({frame: files[frame] for frame in needed}, like=truth) if needed else None
     if theirs:
         require_size(f"the masks in {folder} have", theirs.size, area)

@@ -16,10 +16,10 @@ from reelwright.config.types import Fps
 from reelwright.data.packs.cache import Data
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
+from reelwright.media.conversion import Pixels
 from reelwright.media.masks import Ids
-from reelwright.media.picture import Pixels
 from reelwright.runtime.hardware import Hardware
-from reelwright.runtime.out_of_memory import use_within_memory
+from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.tasks.predictions import Echo, Predictions
 from reelwright.tasks.segment.config import SegmentEvalConfig, SegmentPredictConfig
 from reelwright.tasks.segment.models.base import Segmenter
@@ -88,7 +88,7 @@ class SegmentModel(TrainedModel[SegmentRecord]):
         """Return a copy that has learnt from this one mask."""
         from reelwright.tasks.segment.adapting import adapted  # late, as this alone trains
 
-        with use_within_memory(self.name, self.hardware.device, "leave out --finetune-steps"):
+        with guard_inference_memory(self.name, self.hardware.device, "leave out --finetune-steps"):
             return replace(self, module=adapted(self.module, frame, ids, steps, self.hardware).eval())
 
 

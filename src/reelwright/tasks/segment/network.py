@@ -7,12 +7,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from reelwright.encoders.image_backbone import image_weights
+from reelwright.encoders.image_backbone import download_timm_weights
 from reelwright.encoders.weights.files import read_weights
-from reelwright.encoders.weights.stored import unusable
+from reelwright.encoders.weights.stored import weights_error
 from reelwright.engine.init_weights import FirstWeights
 from reelwright.io.errors import UsageError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.tasks.segment.config import FeelvosOptions, PaperFeelvosOptions, SegmentTrainConfig
 from reelwright.tasks.segment.models.base import Segmenter
 from reelwright.tasks.segment.models.catalogue import DEFAULT_SEGMENTER, Entry, find_segmenter, rebuilt_segmenter
@@ -51,7 +51,7 @@ class Start:
                 _load(network, name, str(path), read_weights(first.weights_file).tensors, settings.reset_head),
             )
         elif settings.pretrained and isinstance(network, Feelvos):
-            stored = image_weights(network.design.backbone)
+            stored = download_timm_weights(network.design.backbone)
             origin, whole = stored.source, _load(network, name, stored.source, stored.tensors, False)
         return cls(name, entry, network, origin, path is not None or settings.pretrained, not whole)
 
@@ -64,7 +64,7 @@ class Start:
         network.backbone.requires_grad_(share > 0)
         vars(network.backbone)["lr_scale"] = share
         for layer in network.backbone.modules():
-            vars(layer)["plain_steps"] = self.loaded
+            vars(layer)["skip_muon"] = self.loaded
         if settings.head_lr:
             vars(network.head)["lr_scale"] = settings.head_lr / rate
 
@@ -123,8 +123,8 @@ def _load(network: Segmenter, name: str, source: str, tensors: Mapping[str, Tens
     wanted = [key for key in wanted if key in tensors or not key.endswith("num_batches_tracked")]
     if unfit := [key for key in wanted if key not in tensors or tensors[key].shape != own[key].shape]:
         remedy = "Give the --model and --backbone that they were trained with, or --reset-head for another head."
-        raise unusable(source, f"these weights do not fit {name}, first at {unfit[0]}", remedy)
+        raise weights_error(source, f"these weights do not fit {name}, first at {unfit[0]}", remedy)
     network.load_state_dict({key: tensors[key] for key in wanted}, strict=False)
     if reset_head:
-        say(f"Only the backbone is taken from {source}.")
+        info(f"Only the backbone is taken from {source}.")
     return whole

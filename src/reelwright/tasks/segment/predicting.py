@@ -14,18 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.packs.cache import Data, is_several_sources, open_data, tell_differences
 from reelwright.data.packs.reader import Pack
-from reelwright.data.sources.arrays.objects import is_one_array, stacked_if_frames
+from reelwright.data.sources.arrays.objects import is_numeric_array, stack_if_frames
 from reelwright.data.sources.dataset import Example
 from reelwright.data.splits.split import named_split, split_name
-from reelwright.io.errors import ReelwrightError, UsageError, VideoError, fault
+from reelwright.io.errors import ReelwrightError, UsageError, VideoError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import ProgressBar, bytes_text, count_text, say
-from reelwright.media.playing import is_live
+from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
+from reelwright.media.streaming import is_live
 from reelwright.media.video import Video
 from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
@@ -66,7 +66,7 @@ class Segmentation:
         return {"path": self.path, **files, "frames": self.frames, "objects": self.objects}
 
     def cells(self) -> list[str]:
-        masks = f"{count_text(self.frames, 'mask')} of {count_text(len(self.objects), 'object')} in {self.output}"
+        masks = f"{format_count(self.frames, 'mask')} of {format_count(len(self.objects), 'object')} in {self.output}"
         return [self.path, masks, str(self.overlay or "")]
 
 
@@ -89,7 +89,7 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
                 stack.enter_context(collect_problems(example.footage.name, found.problems))
             whole = Whole.of(example.footage, model.framing)
             video = stack.enter_context(whole.footage.open())
-            tell(video.warnings)
+            print_findings(video.warnings)
             area = Area(video.name, whole.size(video), whole.region)
             frame_names = whole.footage.frame_names()
             if own := _prompts_for(prompts, name, example, len(jobs) > 1):
@@ -116,21 +116,21 @@ def _require_prompts_for_each(prompts: UserPrompts, examples: list[Example]) -> 
             "Give them one at a time, or give --mask a folder that has a subfolder of masks for each."
         )
     if not prompts and any(example.footage.has_masks for example in examples):
-        say("With no --mask, each object is followed from its first mask in the data.")
+        info("With no --mask, each object is followed from its first mask in the data.")
 
 
 def _no_prompt(model: SegmentModel, name: str, single: bool) -> UsageError | VideoError:
     remedy = "Give --mask first.png" + (", --box or --click." if model.module.takes_points else ".")
     if single:
         return UsageError(f"{name}: nothing says which objects to follow. {remedy}")
-    return fault(name, "no-masks", "has no mask to start from", remedy)
+    return video_error(name, "no-masks", "has no mask to start from", remedy)
 
 
 def _jobs(
     model: SegmentModel, inputs: Data, settings: SegmentPredictConfig, prompted: bool, result: Predictions
 ) -> list[tuple[str, Example]]:
     """Each video with its name among the others. The names do not depend on the split."""
-    sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stacked_if_frames(inputs)]
+    sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stack_if_frames(inputs)]
     examples, wanted = dict[str, Example](), set[str]()
     if any(is_live(source) and not os.path.exists(source) for source in sources):
         raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
@@ -147,7 +147,7 @@ def _jobs(
         examples |= {example.footage.name: example for example in data}
         wanted.update(example.footage.name for example in chosen)
     result.single = len(sources) == len(examples) == 1 and (
-        is_one_array(sources[0]) or is_the_video(sources[0], [*examples])
+        is_numeric_array(sources[0]) or is_the_video(sources[0], [*examples])
     )
     names = folder_names([example.id for example in examples.values()])
     return [(name, one) for name, one in zip(names, examples.values(), strict=True) if one.footage.name in wanted]
@@ -161,7 +161,9 @@ def _prompts_for(prompts: UserPrompts, name: str, example: Example, several: boo
             if (source / name).is_dir():
                 source = source / name
             elif several:
-                raise fault(example.footage.name, "no-masks", f"there is no {source / name}", "Put its masks there.")
+                raise video_error(
+                    example.footage.name, "no-masks", f"there is no {source / name}", "Put its masks there."
+                )
         masks.append((frame, source))
     return replace(prompts, masks=masks)
 
@@ -182,8 +184,9 @@ def _follow(
     size, found = tracking.area.size, Segmentation(video.name, schedule.objects, len(video))
     if destination is None and (needed := len(video) * size[0] * size[1]) > MAX_READ_BYTES:
         raise ReelwrightError(
-            f"{video.name}: the masks of its {count_text(len(video), 'frame')} would take {bytes_text(needed)}, past "
-            f"the limit of {bytes_text(MAX_READ_BYTES)}. Give out=, or use stream()."
+            f"{video.name}: the masks of its {format_count(len(video), 'frame')} would take "
+            f"{format_bytes(needed)}, past "
+            f"the limit of {format_bytes(MAX_READ_BYTES)}. Give out=, or use stream()."
         )
     held = np.empty((0 if destination else len(video), *size), np.uint8)
     with ExitStack() as stack:

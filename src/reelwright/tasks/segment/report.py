@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from reelwright.engine.job import Outcome
-from reelwright.media.drawing.overlays import BRIGHT
+from reelwright.media.drawing.overlays import OBJECT_COLOURS
 from reelwright.runtime.plots import as_svg, tidy
 from reelwright.runtime.report import render
 from reelwright.tasks.segment.metrics import MODEL, REPEATING, VideoScores
@@ -35,7 +35,7 @@ class TrackedVideo:
         axes = figure.subplots()
         for number, track in self.tracks.items():
             frames, model, repeating = _thinned(track).T
-            style: dict[str, Any] = {"color": BRIGHT[number] / 255, "marker": "." * (len(frames) < 15)}
+            style: dict[str, Any] = {"color": OBJECT_COLOURS[number] / 255, "marker": "." * (len(frames) < 15)}
             axes.plot(frames, model, label=f"object {number}", **style)
             axes.plot(frames, repeating, linestyle=":", linewidth=1, **style)
         for frame in self.pictures:

@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 
 from reelwright.config.data import Mask255
-from reelwright.data.checks.findings import tell
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.sources.arrays.objects import as_array
-from reelwright.io.errors import UsageError, fault
-from reelwright.io.progress import count_text, say, warn
+from reelwright.io.errors import UsageError, video_error
+from reelwright.io.progress import format_count, info, warn
 from reelwright.media.mask_files import open_mask_files, pair_masks
-from reelwright.media.mask_ids import likely_255
+from reelwright.media.mask_ids import guess_mask_255
 from reelwright.media.masks import VOID, Ids, Masks
 from reelwright.tasks.segment.files import mask_names
 from reelwright.tasks.segment.metrics import objects_in
@@ -52,9 +52,11 @@ class Schedule:
     @classmethod
     def from_truth(cls, masks: Masks, area: Area) -> Self:
         """Each object's first true mask, and no later one."""
-        tell(masks.warnings)
+        print_findings(masks.warnings)
         if not masks.first_seen:
-            raise fault(area.name, "empty-mask", "none of its masks has an object", "Give --mask, or leave it out.")
+            raise video_error(
+                area.name, "empty-mask", "none of its masks has an object", "Give --mask, or leave it out."
+            )
         given = {
             frame: GivenMask(
                 functools.partial(masks.read, frame), [one for one, at in masks.first_seen.items() if at == frame]
@@ -90,11 +92,13 @@ class Schedule:
             elif frame in of_folders:
                 empty.append(name)
             elif not may_be_blank or (mask.read() > 0).any():
-                raise fault(area.name, "empty-mask", f"{name} has no object in {area}", _EMPTY_REMEDY)
+                raise video_error(area.name, "empty-mask", f"{name} has no object in {area}", _EMPTY_REMEDY)
         if empty and not (masks or prompts.points):
-            raise fault(area.name, "empty-mask", f"no mask beside {empty[0]} has an object in {area}", _EMPTY_REMEDY)
+            raise video_error(
+                area.name, "empty-mask", f"no mask beside {empty[0]} has an object in {area}", _EMPTY_REMEDY
+            )
         if empty:
-            warn(f"passed over {count_text(len(empty), 'mask')} with no object, such as {empty[0]}.")
+            warn(f"passed over {format_count(len(empty), 'mask')} with no object, such as {empty[0]}.")
         for point in prompts.points:
             _require_within(point, area, length)
         points = as_prompts(prompts.points, {*known, *(one for mask in masks.values() for one in mask.objects)})
@@ -122,7 +126,9 @@ _EMPTY_REMEDY = "Give one in which the background is 0, or black, and each objec
 def require_size(what_has: str, size: Sequence[int], area: Area) -> None:
     if tuple(size) != area.size:
         cause = f"{what_has} {size[1]}x{size[0]} pixels, and the video's frames have {area.size[1]}x{area.size[0]}"
-        raise fault(area.name, "mask-size", cause, "Draw it on an upright frame, or scale it by nearest neighbour.")
+        raise video_error(
+            area.name, "mask-size", cause, "Draw it on an upright frame, or scale it by nearest neighbour."
+        )
 
 
 def _placed(
@@ -133,8 +139,10 @@ def _placed(
     for frame, source in prompts.masks:
         if isinstance(source, Path) and source.is_dir():
             if not (own := pair_masks(source, frame_names, length)):
-                raise fault(video, "no-masks", f"{source} has no PNG for any of its frames", "Name them like these.")
-            say(f"{source}: using {count_text(len(own), 'mask')}, from frame {min(own):,} to {max(own):,}.")
+                raise video_error(
+                    video, "no-masks", f"{source} has no PNG for any of its frames", "Name them like these."
+                )
+            info(f"{source}: using {format_count(len(own), 'mask')}, from frame {min(own):,} to {max(own):,}.")
             of_folders.update(own)
         else:
             own = {_frame_by_name(source, mask_names(frame_names, length)) if frame is None else frame: source}
@@ -151,7 +159,7 @@ def _frame_by_name(path: Path, names: Sequence[str]) -> int:
     """A mask that is named like a frame, as our own are, is for that frame. Any other is for the first."""
     if path.stem in names:
         if frame := names.index(path.stem):
-            say(f"{path}: by its name, this is the mask of frame {frame:,}. FRAME:PATH gives another.")
+            info(f"{path}: by its name, this is the mask of frame {frame:,}. FRAME:PATH gives another.")
         return frame
     if path.stem.isdecimal() and int(path.stem):
         raise UsageError(
@@ -159,14 +167,14 @@ def _frame_by_name(path: Path, names: Sequence[str]) -> int:
             f"Say which frame it is for, counted from 0, as in --mask 0:{path}."
         )
     if path.stem.rstrip("0")[-1:].isdecimal():
-        say(f"{path}: is taken as the mask of the first frame. FRAME:PATH gives another.")
+        info(f"{path}: is taken as the mask of the first frame. FRAME:PATH gives another.")
     return 0
 
 
 def _require_frame(frame: int, what: str, video: str, length: int) -> None:
     if frame >= length:
-        cause = f"has {count_text(length, 'frame')}, and {what} is given for frame {frame:,}"
-        raise fault(video, "past-end", cause, f"Give a frame from 0 to {length - 1:,}.")
+        cause = f"has {format_count(length, 'frame')}, and {what} is given for frame {frame:,}"
+        raise video_error(video, "past-end", cause, f"Give a frame from 0 to {length - 1:,}.")
 
 
 def _require_within(point: Point, area: Area, length: int) -> None:
@@ -175,7 +183,7 @@ def _require_within(point: Point, area: Area, length: int) -> None:
     reaches = min(x + point.values[2], y + point.values[3]) > 0 if point.kind == "box" else min(x, y) >= 0
     if not (reaches and x < area.width and y < area.height):
         remedy = "Count pixels from the top left corner of the upright frame, with x to the right."
-        raise fault(area.name, "outside", f"{point} lies outside {area}", remedy)
+        raise video_error(area.name, "outside", f"{point} lies outside {area}", remedy)
 
 
 def _of_array(name: str, given: Any, area: Area, mask_255: Mask255 | None) -> GivenMask:
@@ -186,7 +194,7 @@ def _of_array(name: str, given: Any, area: Area, mask_255: Mask255 | None) -> Gi
             ids[_whole_numbers(name, own, area) > 0] = object_id(number)
         return GivenMask(lambda: ids, sorted(map(int, given)))
     ids = _whole_numbers(name, given, area)
-    if 255 in (objects := objects_in(ids)) and (mask_255 or likely_255(objects, False)) == "void":
+    if 255 in (objects := objects_in(ids)) and (mask_255 or guess_mask_255(objects, False)) == "void":
         if mask_255 is None:
             warn(f"255 in {name} is read as void. If it is an object, give it another id.")
         ids[ids == 255] = VOID

@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from reelwright.data.sources.dataset import Example
-from reelwright.io.errors import fault
-from reelwright.media.drawing.overlays import compared
-from reelwright.media.drawing.sheets import spread
+from reelwright.io.errors import video_error
+from reelwright.media.conversion import Pixels
+from reelwright.media.drawing.overlays import comparison_overlay
+from reelwright.media.drawing.sheets import evenly_spaced
 from reelwright.media.masks import Masks
-from reelwright.media.picture import Pixels
 from reelwright.media.video import Video
-from reelwright.media.video_source import Original, VideoSource
+from reelwright.media.video_source import OriginalSource, VideoSource
 from reelwright.tasks.segment.metrics import MaskMeter, VideoScores
 from reelwright.tasks.segment.models.base import Prompt, Segmenter
 
@@ -29,9 +29,11 @@ _SPREAD_PICTURES, _PICTURE_SIDE, _FRAMES_A_READ = 4, 320, 8
 
 def masks_of(footage: VideoSource, video: Video) -> Masks:
     """`video` is the footage, opened. That spares decoding it again."""
-    masks = footage.masks_for(len(video), video.size) if isinstance(footage, Original) else footage.masks()
+    masks = footage.masks_for(len(video), video.size) if isinstance(footage, OriginalSource) else footage.masks()
     if masks is None:
-        raise fault(footage.name, "no-masks", "has no masks", "Give its folder of masks with --masks, or leave it out.")
+        raise video_error(
+            footage.name, "no-masks", "has no masks", "Give its folder of masks with --masks, or leave it out."
+        )
     return masks
 
 
@@ -58,7 +60,7 @@ def score_frames(
     if not (annotated := [frame for frame in masks.frames if first <= frame < (len(video) if stop is None else stop)]):
         return scorer.result()
     followed = [] if masks.only_first else annotated[:-1]
-    shown, pictures = {followed[at] for at in spread(len(followed), _SPREAD_PICTURES)}, dict[int, Pixels]()
+    shown, pictures = {followed[at] for at in evenly_spaced(len(followed), _SPREAD_PICTURES)}, dict[int, Pixels]()
     has_truth, lowest, worst = set(followed), 1.0, dict[int, Pixels]()
     numbers = range(followed[0], followed[-1] + 1) if followed else range(0)
     for number, frame in zip(numbers, frames_at_size(video, numbers, masks.size), strict=True):
@@ -69,9 +71,9 @@ def score_frames(
         if truth is None:
             continue
         if (j := scorer.score(number, predicted, truth)) is not None and j < lowest:
-            lowest, worst = j, {number: compared(frame, predicted, truth, _PICTURE_SIDE)}
+            lowest, worst = j, {number: comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)}
         if number in shown:
-            pictures[number] = compared(frame, predicted, truth, _PICTURE_SIDE)
+            pictures[number] = comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)
         scorer.admit(number, truth, newcomers)
         advance()
     for number in annotated[len(followed) :]:

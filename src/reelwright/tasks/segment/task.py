@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from reelwright.data.sources.dataset import Dataset
     from reelwright.engine.evaluator import Evaluation
     from reelwright.engine.job import TrainingInputs
-    from reelwright.io.files import Target
+    from reelwright.io.files import WriteTarget
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
     from reelwright.tasks.segment.model import SegmentModel
@@ -40,7 +40,7 @@ class Segment(Task):
 
         return SegmentJob(inputs)
 
-    def evaluate(self, model: Any, selection: Selection, config: Any, target: Target | None) -> Evaluation:
+    def evaluate(self, model: Any, selection: Selection, config: Any, target: WriteTarget | None) -> Evaluation:
         from reelwright.runtime.distributed import run_on_rank0
         from reelwright.tasks.segment.evaluating import evaluate
         from reelwright.tasks.segment.mask_folder import evaluate_masks
@@ -63,10 +63,10 @@ class Segment(Task):
         return data.has_masks()
 
     def require_data(self, data: Dataset) -> None:
-        from reelwright.data.sources.annotated.table import LAYOUTS
+        from reelwright.data.sources.annotated.table import MASK_LAYOUTS_HELP
 
         if not data.has_masks():
-            raise ReelwrightError(f"{data.name}: has no masks, which the task segment needs. {LAYOUTS}")
+            raise ReelwrightError(f"{data.name}: has no masks, which the task segment needs. {MASK_LAYOUTS_HELP}")
 
     def pack_settings(self, data: Dataset, size: SizeLike | None, lossless: bool) -> PackSettings:
         return replace(PackSettings.for_masks(size), lossless=lossless)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import Region
-from reelwright.media.picture import Geometry, Pixels
+from reelwright.media.conversion import Geometry, Pixels
 from reelwright.tasks.segment.models.base import Prompt, Prompts
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from torch import nn
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.data.loader.batches import endless_batches
-from reelwright.data.packs.recordings import FrameRange, pieces_of
+from reelwright.data.packs.recordings import FrameRange, remote_chunks
 from reelwright.engine.budget import Speed, Workload
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob, loss_text
 from reelwright.engine.loop import Batches
@@ -38,7 +38,7 @@ from reelwright.tasks.segment.models.feelvos_light import LightFeelvos
 from reelwright.tasks.segment.network import Start
 from reelwright.tasks.segment.record import Framing, SegmentRecord
 from reelwright.tasks.segment.report import report_sections
-from reelwright.tasks.segment.samples.sampler import Samples, Sampling
+from reelwright.tasks.segment.samples.sampler import SampleGenerator, Sampling
 from reelwright.tasks.segment.scorer import MaskScorer
 from reelwright.tasks.segment.scoring import score_video, with_few_pictures
 
@@ -155,16 +155,16 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
             pairs = [torch.from_numpy(samples.make(key.row, key.epoch or 0).frames[:2]) for key in keys]
             self.network.eval().calibrate(pair.to(self.hardware.device).movedim(3, 1) for pair in pairs)
 
-    def _samples(self, fit: str) -> Samples:
+    def _samples(self, fit: str) -> SampleGenerator:
         train = self.partition.fits[fit].train
         given = self.config.references
         references = [given[self.inputs.mix.part_of(video.recording.name) if given[1:] else 0] for video in train]
-        return Samples(list(map(annotated, train)), self.sampling, references)
+        return SampleGenerator(list(map(annotated, train)), self.sampling, references)
 
     def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
         config = self.config
         train = self.partition.fits[fit].train
-        pieces = pieces_of([video.recording for video in train])
+        pieces = remote_chunks([video.recording for video in train])
         jobs = self.inputs.mix.jobs(
             range(len(train)),
             lambda row: train[row].recording.name,

@@ -13,8 +13,8 @@ from torch.nn import functional
 import reelwright as rw
 from reelwright.encoders.depthwise import depthwise_3d
 from reelwright.encoders.narrow_norm import NarrowBatchNorm2d
-from reelwright.encoders.transfer import load_stored
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.transfer import load_weights
+from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.tasks.classify.models import catalogue, torchvision_video, transformers_video, tsm
 from reelwright.tasks.listing import count_models
 
@@ -176,7 +176,9 @@ def test_an_inflated_network_begins_as_its_2d_twin(stand_in_weights):
 @pytest.mark.slow
 def test_googlenet_fills_i3d():
     twin = torchvision.models.googlenet(weights=None, aux_logits=False, init_weights=False)
-    transfer = load_stored(rw.create_model("i3d", num_classes=2, pretrained=False), Stored("twin", twin.state_dict()))
+    transfer = load_weights(
+        rw.create_model("i3d", num_classes=2, pretrained=False), StoredWeights("twin", twin.state_dict())
+    )
     assert (transfer.share, transfer.unused, transfer.inflated) == (1, ["fc.weight", "fc.bias"], True)
 
 

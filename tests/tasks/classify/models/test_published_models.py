@@ -8,7 +8,7 @@ import torch
 
 import reelwright as rw
 from reelwright.data.loader.preprocessing import Preprocessing
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.tasks.classify.models import catalogue
 
 
@@ -38,7 +38,7 @@ def published(monkeypatch):
     """The tensors that movinet-a0 downloads."""
     entry = catalogue.MODELS["movinet-a0"]
     tensors = entry.build(2).state_dict()
-    stand_in = replace(entry, published=lambda: Stored("a0.tar.gz", tensors, ("a", "b")))
+    stand_in = replace(entry, published=lambda: StoredWeights("a0.tar.gz", tensors, ("a", "b")))
     monkeypatch.setitem(catalogue.MODELS, "movinet-a0", stand_in)
     return tensors
 

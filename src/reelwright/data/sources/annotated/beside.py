@@ -14,13 +14,13 @@ from reelwright.data.sources.annotated.video_source import Annotated
 from reelwright.data.sources.annotated.voc import export_mask_folder
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
-from reelwright.data.sources.image_range import source_of
+from reelwright.data.sources.value_ranges import base_source
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
-from reelwright.io.progress import say, warn
-from reelwright.media.mask_files import mask_files_in
+from reelwright.io.progress import info, warn
+from reelwright.media.mask_files import list_mask_files
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.pictures import IMAGE_SUFFIXES
-from reelwright.media.video_source import Original, VideoFile, VideoSource
+from reelwright.media.video_source import OriginalSource, VideoFile, VideoSource
 
 _FEW_VALUES = 32
 _FLAT_SHARE = 0.7
@@ -36,7 +36,7 @@ def find_mask_folders(videos: Sequence[Path], files: Sequence[Path], settings: D
         names = [stem, f"{stem}_masks"]
         if len(videos) == 1:
             names += [os.path.join(os.path.dirname(video), name) for name in MASKS_FOLDERS]
-        if name := next((name for name in names if name in folders and mask_files_in(Path(name))), None):
+        if name := next((name for name in names if name in folders and list_mask_files(Path(name))), None):
             found[video] = Path(name)
     # Frames are often extracted into just such a folder.
     probed = list(found.values())[:_FOLDERS_PROBED]
@@ -45,7 +45,7 @@ def find_mask_folders(videos: Sequence[Path], files: Sequence[Path], settings: D
 
 def _looks_like_masks(folder: Path) -> bool:
     """Looks for few values, or for the large flat areas of black or white in a smoothed mask. A photo has neither."""
-    files = mask_files_in(folder)
+    files = list_mask_files(folder)
     for path in (files[len(files) // 2], files[0]):
         with suppress(VideoError):
             values = MaskImage.at(path).decode(str(folder)).values
@@ -72,8 +72,8 @@ def attach_masks(table: ExampleTable, folders: Mapping[Path, Path]) -> ExampleTa
     """Gives each video the masks that `folders` has for its path."""
     examples = []
     for example in table:
-        video = source_of(example.footage)
-        if isinstance(video, Original) and (mask_path := folders.get(Path(video.name))):
+        video = base_source(example.footage)
+        if isinstance(video, OriginalSource) and (mask_path := folders.get(Path(video.name))):
             example = replace_recording(example, Annotated(video, mask_path))
         examples.append(example)
     return annotated_table(table.name, FoundExamples(examples, [*table.skipped, *table.warnings]))
@@ -92,11 +92,11 @@ def attach_nearby_masks(table: ExampleTable, path: Path, settings: DataConfig) -
                 found[video] = mask_path
     elif path.is_file():
         folders = [path.with_suffix(""), path.with_name(f"{path.stem}_masks")]
-        masks = [file for folder in folders if folder.is_dir() for file in mask_files_in(folder)[:1]]
+        masks = [file for folder in folders if folder.is_dir() for file in list_mask_files(folder)[:1]]
         found = find_mask_folders([path], masks, settings)
     if not found:
         return table
-    say(f"{path}: using the masks in {next(iter(found.values())) if len(found) == 1 else mirror}.")
+    info(f"{path}: using the masks in {next(iter(found.values())) if len(found) == 1 else mirror}.")
     return attach_masks(table, found)
 
 
@@ -114,12 +114,12 @@ def attach_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
         other = " To predict from this one, give it as --mask." if given.is_file() else ""
         raise ReelwrightError(f"{given}: is not a folder. Give --masks the folder that holds the masks.{other}")
     given = export_mask_folder(given)
-    videos = [(example.id, source_of(example.footage)) for example in table]
+    videos = [(example.id, base_source(example.footage)) for example in table]
     if not all(isinstance(video, VideoFile | FrameFolder | Still) for _, video in videos):
         raise UsageError(f"{table.name}: --masks is for video files and folders of frames. Leave it out.")
     found = {Path(video.name): mask_path for id_, video in videos if (mask_path := _find_masks(given, id_, video))}
     paths = {Path(video.name) for _, video in videos}
-    if not found and len(paths) == 1 and mask_files_in(given):
+    if not found and len(paths) == 1 and list_mask_files(given):
         found = {paths.pop(): given}
     if not found and table.has_masks():
         warn(f"{given}: has no masks for {table.name}, which keeps its own.")

@@ -5,9 +5,9 @@ from pathlib import Path
 from unicodedata import normalize
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.names import split_in_name, trimmed, visible_entries
+from reelwright.data.sources.names import split_in_name, strip_invisible, visible_entries
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.io.text_files import read_text
 
 _FRAME = re.compile(r"(?:^|/)JPEGImages/(?:[^/]+/)??([^/]+)/([^/]+?)\.(?:jpe?g|png)(?:[\s,]|$)", re.IGNORECASE)
@@ -23,7 +23,7 @@ def read_image_set(path: Path, encoding: str | None) -> dict[str, tuple[str, ...
     """Returns the videos in their order, each with the frames that are named for it."""
     videos: dict[str, list[str]] = {}
     for number, raw_line in enumerate(read_text(path, encoding).split("\n"), 1):
-        line = normalize("NFC", trimmed(raw_line)).replace("\\", "/")
+        line = normalize("NFC", strip_invisible(raw_line)).replace("\\", "/")
         if not line or line.startswith("#"):
             continue
         frame = _FRAME.search(line)
@@ -54,7 +54,7 @@ def choose_lists(image_sets: Path, resolution: str | None, settings: DataConfig)
     # The lists of 2019 add only test videos to those of 2017.
     year = settings.davis_year or max(lists, key=lambda y: ("train" in lists[y].values(), y))
     if len(years) > 1 and settings.davis_year is None:
-        say(f"{image_sets}: using the lists of {year}. --davis-year chooses another year.")
+        info(f"{image_sets}: using the lists of {year}. --davis-year chooses another year.")
     return lists[year]
 
 

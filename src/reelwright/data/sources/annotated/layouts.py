@@ -26,11 +26,11 @@ from reelwright.data.sources.frames import FrameFolder, Still, frame_series
 from reelwright.data.sources.names import is_video_name, visible_entries
 from reelwright.data.sources.paths import video_file
 from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.io.progress import count_text, say
-from reelwright.media.mask_files import mask_files_in
+from reelwright.io.progress import format_count, info
+from reelwright.media.mask_files import list_mask_files
 from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.stacks import is_animated
-from reelwright.media.video_source import Original
+from reelwright.media.video_source import OriginalSource
 
 FRAMES_FOLDERS = ("JPEGImages", "frames", "images", "videos")
 MASKS_FOLDERS = ("annotations", "masks", "instances", *VOC_FOLDERS)
@@ -156,7 +156,7 @@ def _choose_resolution(frames: Path, masks: Path, settings: DataConfig) -> tuple
     if name is None:
         name = max(available, key=lambda resolution: ((masks / resolution).is_dir(), resolution == "480p"))
         if len(available) > 1:
-            say(f"{frames}: using {name}. --davis-resolution chooses another.")
+            info(f"{frames}: using {name}. --davis-resolution chooses another.")
     return frames / name, masks / name
 
 
@@ -175,7 +175,7 @@ def _find_videos(frames: Path, masks: Path, settings: DataConfig) -> FoundExampl
     return found
 
 
-def _walk_videos(frames: Path, relative: Path, settings: DataConfig) -> Iterator[tuple[Path, Original]]:
+def _walk_videos(frames: Path, relative: Path, settings: DataConfig) -> Iterator[tuple[Path, OriginalSource]]:
     for entry in visible_entries(frames / relative):
         if not entry.is_dir():
             if is_video_name(entry.name) or is_animated(entry):
@@ -193,11 +193,11 @@ def _walk_videos(frames: Path, relative: Path, settings: DataConfig) -> Iterator
 def _find_stills(images: Path, masks: Path, splits: Mapping[str, str]) -> FoundExamples:
     names = [entry.name for entry in visible_entries(images) if entry.name.lower().endswith(IMAGE_SUFFIXES)]
     if len(names) > 1 and len(series := frame_series(names)) == 1 and re.search(r"\d", series[0][0]):
-        say(f"{images}: each picture is an example of its own. If they are one video, name the folder frames.")
+        info(f"{images}: each picture is an example of its own. If they are one video, name the folder frames.")
     stems = {Path(name).stem for name in names}
     by_stem = {
         path.stem if path.stem in stems else re.sub(r"(?i)[_.-]mask$", "", path.stem): path
-        for path in mask_files_in(masks)
+        for path in list_mask_files(masks)
     }
     found = FoundExamples()
     for name in names:
@@ -225,7 +225,7 @@ def _select_listed(
     splits: dict[str, set[str | None]] = {}
     first = next(iter(lists))
     if merged := merges_objects(first, settings):
-        say(f"{first.parent}: as in DAVIS 2016, all the objects of a video count as one.")
+        info(f"{first.parent}: as in DAVIS 2016, all the objects of a video count as one.")
     for path, split in lists.items():
         if not (listed := read_image_set(path, settings.encoding)):
             empty = Problem(str(path), "unlisted", "names no videos", "Write the name of a video on each line.")
@@ -240,7 +240,7 @@ def _select_listed(
             else:
                 found.problems.append(_missing_video(frames / name, path))
     if whole_dataset and (others := [name for name in by_name if name not in splits]):
-        cause = f"has {count_text(len(others), 'video')} that no list in {first.parent} names, such as {others[0]}"
+        cause = f"has {format_count(len(others), 'video')} that no list in {first.parent} names, such as {others[0]}"
         remedy = "Those are left out. To use one, add its name to a list."
         found.problems.append(Problem(str(frames), "unlisted", cause, remedy, "warning"))
     return found

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from reelwright.config.data import Mask255
 from reelwright.io.errors import VideoError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
 from reelwright.media.mask_values import MaskImage
 
@@ -29,9 +29,9 @@ def decide_reading(
                 counted |= bool(sample.first_seen) and sample.mask_255 is None
     # An object that is lost as void leaves no trace in a score, so a video of only 0 and 255 settles it.
     if "object" in votes:
-        say(f"{name}: 255 in its masks is read as an object. If it marks pixels to ignore, give --mask-255 void.")
+        info(f"{name}: 255 in its masks is read as an object. If it marks pixels to ignore, give --mask-255 void.")
         return Reading("object", said=True)
     if "void" in votes:
-        say(f"{name}: 255 in its masks is read as void, and ignored. If it is an object, give --mask-255 object.")
+        info(f"{name}: 255 in its masks is read as void, and ignored. If it is an object, give --mask-255 object.")
         return Reading("void", said=True)
     return Reading("void", said=False) if counted else UNDECIDED

@@ -11,7 +11,7 @@ from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
 from reelwright.media.excerpt import Excerpt
 from reelwright.media.video_source import VideoSource
 
-LAYOUTS = (
+MASK_LAYOUTS_HELP = (
     "Masks are found in DAVIS and YouTube-VOS folders, in FEELVOS's records, in a folder NAME beside NAME.mp4, in "
     "masks/NAME beside frames/NAME, and in masks/x.png beside images/x.jpg. Otherwise give their folder with --masks."
 )
@@ -27,7 +27,9 @@ class FoundExamples:
 def annotated_table(name: str, found: FoundExamples) -> ExampleTable:
     errors = tuple(problem for problem in found.problems if problem.severity == "error")
     if not found.examples:
-        raise BadVideosError.for_all(errors) if errors else ReelwrightError(f"{name}: has no videos. {LAYOUTS}")
+        raise (
+            BadVideosError.for_all(errors) if errors else ReelwrightError(f"{name}: has no videos. {MASK_LAYOUTS_HELP}")
+        )
     table = ExampleTable.of(name, found.examples)
     table.skipped = errors
     table.warnings = tuple(problem for problem in found.problems if problem not in errors)
@@ -35,7 +37,7 @@ def annotated_table(name: str, found: FoundExamples) -> ExampleTable:
     return table
 
 
-def whole(footage: VideoSource) -> VideoSource:
+def unwrap_excerpt(footage: VideoSource) -> VideoSource:
     return footage.original if isinstance(footage, Excerpt) else footage
 
 
@@ -49,7 +51,7 @@ def replace_recording(example: Example, footage: VideoSource) -> Example:
 def apply_mask_reading(table: ExampleTable, settings: DataConfig) -> ExampleTable:
     """Settles what 255 means. For another task it takes the masks away."""
     examples = list(table) if table.has_masks() else []
-    recordings = (whole(example.footage) for example in examples)
+    recordings = (unwrap_excerpt(example.footage) for example in examples)
     annotated = {row: source for row, source in enumerate(recordings) if isinstance(source, Annotated)}
     if not annotated:
         return table

@@ -8,16 +8,16 @@ from typing import Any
 from reelwright.config.data import Deinterlace
 from reelwright.data.sources.frames import Still, file_states
 from reelwright.io.errors import Problem
-from reelwright.io.progress import count_text
+from reelwright.io.progress import format_count
 from reelwright.media.container import fingerprint
 from reelwright.media.excerpt import Excerpt
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
-from reelwright.media.mask_files import mask_files_in, paired
+from reelwright.media.mask_files import list_mask_files, match_masks_to_frames
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.masks import Masks, require_size
-from reelwright.media.scan import Pass
+from reelwright.media.scan import DecodePass
 from reelwright.media.video import OriginalVideo
-from reelwright.media.video_source import Original, digest_of
+from reelwright.media.video_source import OriginalSource, hash_parts
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class VideoListing:
 
 
 @dataclass(frozen=True)
-class Annotated(Original):
-    video: Original
+class Annotated(OriginalSource):
+    video: OriginalSource
     place: Path
     """This is the folder of masks, or the one mask of a still."""
     listed: VideoListing = field(default_factory=VideoListing)
@@ -53,7 +53,7 @@ class Annotated(Original):
     def open_shared(self, deinterlace: Deinterlace) -> OriginalVideo:
         return self.video.open_shared(deinterlace)
 
-    def scan(self) -> Pass:
+    def scan(self) -> DecodePass:
         return self.video.scan()
 
     def frame_names(self) -> tuple[str, ...] | None:
@@ -61,7 +61,7 @@ class Annotated(Original):
 
     def mask_images(self) -> dict[int, MaskImage]:
         """Returns the masks in the order of their names, not yet paired with frames."""
-        files = [self.place] if isinstance(self.video, Still) else mask_files_in(self.place)
+        files = [self.place] if isinstance(self.video, Still) else list_mask_files(self.place)
         return dict(enumerate(map(MaskImage.at, files)))
 
     def masks(self) -> Masks | None:
@@ -74,7 +74,7 @@ class Annotated(Original):
             files = {0: self.place}
             notes: list[Problem] = []
         else:
-            files, notes = paired(self.name, mask_files_in(self.place), names, length)
+            files, notes = match_masks_to_frames(self.name, list_mask_files(self.place), names, length)
         if not files:
             return None
         images = {frame: MaskImage.at(path) for frame, path in files.items()}
@@ -88,7 +88,7 @@ class Annotated(Original):
         where = self.listed.where
         remedy = "Restore the files, or correct the list."
         if names and (lost := sorted(set(self.listed.frames) - set(names))):
-            cause = f"lacks {count_text(len(lost), 'frame')} that {where} names, such as {lost[0]}"
+            cause = f"lacks {format_count(len(lost), 'frame')} that {where} names, such as {lost[0]}"
             found.append(Problem(self.name, "missing-frames", cause, remedy, "warning"))
         if unseen := sorted(set(self.listed.objects) - set(masks.first_seen)):
             cause = f"no mask shows object {', '.join(map(str, unseen))}, which {where} names"
@@ -99,7 +99,7 @@ class Annotated(Original):
         place = str(self.place)
         states = fingerprint(place) if isinstance(self.video, Still) else file_states(place)
         listed = self.listed.frames, self.listed.objects, self.listed.merged
-        return digest_of(self.video.fingerprint(), ascii((str(self.place.resolve()), states, listed, self.reading)))
+        return hash_parts(self.video.fingerprint(), ascii((str(self.place.resolve()), states, listed, self.reading)))
 
     def content_digest(self) -> str:
         """Hashes the frames alone, so that a copy with other masks is still recognised as a leak."""

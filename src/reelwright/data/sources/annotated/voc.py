@@ -12,8 +12,8 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.image_sets import choose_lists, read_image_set
 from reelwright.data.sources.names import is_video_name, visible_entries
 from reelwright.io.errors import ReelwrightError, VideoError
-from reelwright.io.progress import say
-from reelwright.media.mask_files import mask_files_in
+from reelwright.io.progress import info
+from reelwright.media.mask_files import list_mask_files
 from reelwright.media.mask_values import MaskImage
 
 OBJECT_MASKS = "SegmentationObject"
@@ -54,7 +54,7 @@ def stable_id_masks(masks: Path) -> Path:
     classes = masks.with_name(CLASS_MASKS)
     if masks.name != OBJECT_MASKS or not classes.is_dir():
         return masks
-    files = mask_files_in(masks)
+    files = list_mask_files(masks)
     classes_of: defaultdict[int, set[int]] = defaultdict(set)
     for path in files[:: -(-len(files) // _MASKS_SAMPLED) or 1]:
         pairs = _object_classes(path, classes / path.name)
@@ -64,7 +64,7 @@ def stable_id_masks(masks: Path) -> Path:
             classes_of[id_].add(class_)
     if all(len(found) == 1 for found in classes_of.values()):
         return masks
-    say(f"{masks}: its ids change from frame to frame, so the masks in {CLASS_MASKS} are used.")
+    info(f"{masks}: its ids change from frame to frame, so the masks in {CLASS_MASKS} are used.")
     return classes
 
 

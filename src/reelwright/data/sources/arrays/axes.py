@@ -17,7 +17,7 @@ _SMALLEST_SIDE = 5
 _STEPS_THAT_COULD_BE_VIDEOS = 1000
 
 
-def axes_of(name: str, store: Store, settings: DataConfig, videos: int | None, single: bool = False) -> str:
+def infer_axes(name: str, store: Store, settings: DataConfig, videos: int | None, single: bool = False) -> str:
     """Returns a letter for each axis, such as NTHWC.
 
     `videos` is the number of labels, if there are any. A `single` video has no N, and an error about it can be skipped.

@@ -15,7 +15,7 @@ from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.names import as_name, as_split
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.extras import extra
+from reelwright.io.extras import import_extra
 from reelwright.io.outputs import OutputFile
 from reelwright.media.fingerprint import ARRAY_NAMES, Fingerprint, from_arrays, to_arrays
 
@@ -50,7 +50,7 @@ def write_feature_file(
             np.savez(file, **arrays, **{name: values[videos] for name, values in texts.items()})
             return
         arrays |= {name: np.char.encode(values[videos], "utf-8", "backslashreplace") for name, values in texts.items()}
-        with extra("h5py", "hdf5", "Writing HDF5").File(file, "w") as hdf5:
+        with import_extra("h5py", "hdf5", "Writing HDF5").File(file, "w") as hdf5:
             hdf5.update(arrays)
 
 

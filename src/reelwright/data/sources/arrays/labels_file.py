@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.data.sources.arrays.stores import NPY_MAGIC, stores_in
-from reelwright.data.sources.lists.headings import role_of
-from reelwright.data.sources.names import as_name, trimmed
+from reelwright.data.sources.arrays.stores import NPY_MAGIC, open_stores
+from reelwright.data.sources.lists.headings import heading_role
+from reelwright.data.sources.names import as_name, strip_invisible
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.text_files import read_text
 
@@ -18,11 +18,11 @@ def read_labels_file(path: Path, encoding: str | None) -> list[Any]:
     try:
         with path.open("rb") as file:
             if file.read(len(NPY_MAGIC)) == NPY_MAGIC:
-                return list(np.atleast_1d(stores_in(path)["video"].read()))
+                return list(np.atleast_1d(open_stores(path)["video"].read()))
         rows = _split_rows(read_text(path, encoding))
     except (OSError, csv.Error) as error:
         raise ReelwrightError(f"{path}: cannot be read ({error}). Correct --labels.") from error
-    label_columns = [n for n, cell in enumerate(rows[0] if rows else ()) if (role_of(cell) or ("",))[0] == "label"]
+    label_columns = [n for n, cell in enumerate(rows[0] if rows else ()) if (heading_role(cell) or ("",))[0] == "label"]
     if label_columns and rows[0] not in rows[1:]:
         return [[row[n] for n in label_columns if n < len(row)] for row in rows[1:]]
     if len(rows) > 2 and len(rows[0]) > 1 and len({tuple(row[:1]) for row in rows}) == len(rows):
@@ -35,4 +35,4 @@ def _split_rows(text: str) -> list[list[str]]:
     lines = text.rstrip().splitlines()
     all_numbers = all(re.fullmatch(r"[-+\d.e ]*", line) for line in lines)
     separator = next((mark for mark in "\t;," if lines and mark in lines[0]), " " if all_numbers else "\t")
-    return [list(map(as_name, row)) for row in csv.reader(map(trimmed, lines), delimiter=separator)]
+    return [list(map(as_name, row)) for row in csv.reader(map(strip_invisible, lines), delimiter=separator)]

@@ -10,38 +10,38 @@ from typing import Any
 import numpy as np
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.arrays.axes import axes_of
+from reelwright.data.sources.aliases import ARRAY_ALIASES
+from reelwright.data.sources.arrays.axes import infer_axes
 from reelwright.data.sources.arrays.feature_file import VERSION_KEY, read_feature_file
 from reelwright.data.sources.arrays.labels_file import read_labels_file
-from reelwright.data.sources.arrays.stores import Store, stores_in
+from reelwright.data.sources.arrays.stores import Store, open_stores
 from reelwright.data.sources.arrays.video_source import ArraySource
-from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable, natural_order
-from reelwright.data.sources.lists.headings import plain, role_of
-from reelwright.data.sources.names import as_name, as_split, decoded_labels, label_names, split_in_name
-from reelwright.data.sources.usual_names import IN_ARRAYS
+from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable, natural_sort_key
+from reelwright.data.sources.lists.headings import heading_key, heading_role
+from reelwright.data.sources.names import as_name, as_split, decode_labels, label_names, split_in_name
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.media.video_source import VideoSource
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5")
 _SPLIT_IN_A_KEY = re.compile("^(?:{0})|(?:{0})$".format("training|train|validation|valid|val|testing|test"))
-_ROLES = {name: role for role, names in IN_ARRAYS.items() for name in names.split()}
+_ROLES = {name: role for role, names in ARRAY_ALIASES.items() for name in names.split()}
 
 
 def _parse_key(key: str) -> tuple[str, str | None]:
     """Separates a key such as x_train, xtrain, trainX or train/x into its normalised word and its split."""
-    word = plain(key.rpartition("/")[2])
+    word = heading_key(key.rpartition("/")[2])
     if found := _SPLIT_IN_A_KEY.search(word):
         return word.replace(found[0], "", 1), SPLIT_NAMES[found[0]]
     return word, split_in_name(key)
 
 
 def _role(key: str) -> str | None:
-    word = plain(key.rpartition("/")[2])
-    as_heading = role_of(word)
+    word = heading_key(key.rpartition("/")[2])
+    as_heading = heading_role(word)
     if not as_heading:
         word = _parse_key(key)[0]
-        as_heading = role_of(word)
+        as_heading = heading_role(word)
     return _ROLES.get(word) or (as_heading[0] if as_heading and as_heading[0] in ("label", "group") else None)
 
 
@@ -59,7 +59,7 @@ def keys_by_role(name: str, keys: Sequence[str], chosen: Mapping[str, str]) -> d
 
 
 def read_array_file(path: Path, settings: DataConfig) -> ExampleTable:
-    stores = stores_in(path)
+    stores = open_stores(path)
     if VERSION_KEY in stores:
         return read_feature_file(str(path), stores)
     return read_named_arrays(str(path), stores, settings)
@@ -110,7 +110,7 @@ def _read_stacks(
         if "id" in roles and "id" not in settings.keys and stores[roles["id"]].shape[:1] not in lengths:
             del roles["id"]  # the names of the classes, perhaps
         if unused := [key for key in keys if key not in roles.values()]:
-            say(f"{name}: these arrays are not used: {', '.join(unused[:20])}. --keys can name one, as in label=KEY.")
+            info(f"{name}: these arrays are not used: {', '.join(unused[:20])}. --keys can name one, as in label=KEY.")
         examples += _stack_examples(name, {role: stores[key] for role, key in roles.items()}, split, settings)
     return array_table(name, examples)
 
@@ -120,7 +120,7 @@ def _stack_examples(name: str, stores: dict[str, Store], split: str | None, sett
     columns: dict[str, Any] = {role: np.atleast_1d(store.read()) for role, store in stores.items()}
     if settings.labels is not None:
         columns["label"] = read_labels_file(settings.labels, settings.encoding)
-    axes = axes_of(name, video, settings, len(columns["label"]) if "label" in columns else None)
+    axes = infer_axes(name, video, settings, len(columns["label"]) if "label" in columns else None)
     count = video.shape[axes.index("N")] if "N" in axes else 1
     for role, column in columns.items():
         if len(column) != count:
@@ -137,11 +137,11 @@ def _read_array_per_video(
     name: str, keys: list[str], stores: Mapping[str, Store], settings: DataConfig
 ) -> ExampleTable:
     """Takes a video's label from its attribute, an array beside it, one array for all, or its HDF5 group's name."""
-    keys = sorted([key for key in keys if "/" in key and _role(key) == "video"] or keys, key=natural_order)
+    keys = sorted([key for key in keys if "/" in key and _role(key) == "video"] or keys, key=natural_sort_key)
     by_parent = _metadata_keys(stores)
     shared = _read_shared_columns(by_parent[""], stores, len(keys), settings)
     if shared:
-        say(f"{name}: its {' and '.join(shared)}s are matched with the videos in the order {', '.join(keys[:3])}, ...")
+        info(f"{name}: its {' and '.join(shared)}s are matched with the videos in the order {', '.join(keys[:3])}, ...")
     used = {*keys, *(by_parent[""].get(role) for role in shared)}
     examples = []
     problems = []
@@ -153,14 +153,14 @@ def _read_array_per_video(
         fields |= {role: stores[metadata_key].read() for role, metadata_key in metadata.items()}
         display_name = f"{name}#{key}"
         try:
-            axes = axes_of(display_name, stores[key], settings, None, single=True)
+            axes = infer_axes(display_name, stores[key], settings, None, single=True)
             examples.append(
                 array_example(key, fields, ArraySource(display_name, stores[key], axes, 0, settings.source_fps))
             )
         except VideoError as error:
             problems.append(error.problem)
     if unused := [key for key in stores if key not in used]:
-        say(f"{name}: {count_text(len(unused), 'array')} will not be used, such as {unused[0]}.")
+        info(f"{name}: {format_count(len(unused), 'array')} will not be used, such as {unused[0]}.")
     return array_table(name, examples, problems)
 
 
@@ -209,7 +209,7 @@ def array_table(name: str, examples: list[Example], problems: Sequence[Problem] 
         raise BadVideosError.for_all(problems)
     if not examples:
         raise ReelwrightError(f"{name}: holds no videos. Give at least one.")
-    labels = decoded_labels([example.labels for example in examples])
+    labels = decode_labels([example.labels for example in examples])
     table = ExampleTable.of(
         name, (replace(example, labels=names) for example, names in zip(examples, labels, strict=True))
     )

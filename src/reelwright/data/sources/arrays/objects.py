@@ -14,22 +14,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.arrays.axes import axes_of
+from reelwright.data.sources.arrays.axes import infer_axes
 from reelwright.data.sources.arrays.named import array_example, array_table, keys_by_role, read_named_arrays
 from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import ExampleTable
-from reelwright.data.sources.lists.examples import examples_in
+from reelwright.data.sources.lists.examples import examples_from_sheet
 from reelwright.data.sources.lists.headings import looks_like_a_file
-from reelwright.data.sources.lists.sheet import sheet_of_columns, sheet_of_rows
+from reelwright.data.sources.lists.sheet import sheet_from_columns, sheet_from_records
 from reelwright.data.sources.names import ucf_group
-from reelwright.data.sources.paths import footage_at, resolve
+from reelwright.data.sources.paths import resolve, video_source_at
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
 from reelwright.io.file_objects import refuse_file_object, refuse_open_file
-from reelwright.io.files import make_folder, unwritable
+from reelwright.io.files import make_folder, write_error
 from reelwright.io.machine import cache_folder
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.media.container import unreadable
 from reelwright.media.video import Video
 from reelwright.media.video_source import VideoSource
@@ -46,7 +46,7 @@ def read_object(data: Any, settings: DataConfig) -> ExampleTable:
         return _read_columns("<DataFrame>", _dataframe_columns(data), settings)
     if isinstance(data, Mapping):
         return _read_columns("<dict>", _dict_columns(data), settings)
-    if settings.needs.raw_arrays and is_one_array(data):
+    if settings.needs.raw_arrays and is_numeric_array(data):
         return read_named_arrays("<array>", {"video": InMemory(as_array(data))}, settings)
     if _is_array(data) and not isinstance(data, list):
         return _read_columns("<array>", {"video": data}, settings)
@@ -81,18 +81,20 @@ def _read_iterable(data: Any, settings: DataConfig) -> ExampleTable:
     first = list(itertools.islice(items, 1))
     rows = itertools.chain(first, items)
     if first and isinstance(first[0], Mapping) and not any(map(_is_array, first[0].values())):
-        return examples_in(sheet_of_rows("<rows>", enumerate(rows, 1)), settings, os.fspath(settings.root or ""))
+        return examples_from_sheet(
+            sheet_from_records("<rows>", enumerate(rows, 1)), settings, os.fspath(settings.root or "")
+        )
     return _read_items("<videos>", rows, settings, spool=None if isinstance(data, list | tuple) else _Spool())
 
 
-def is_one_array(value: Any) -> bool:
+def is_numeric_array(value: Any) -> bool:
     """Tells whether the value is an array of numbers, from any library."""
     return hasattr(value, "dtype") and hasattr(value, "shape") and as_array(value).dtype.kind in "buif"
 
 
-def stacked_if_frames(data: Any) -> Any:
+def stack_if_frames(data: Any) -> Any:
     """Stacks a list of RGB frames into one array. Anything else stays as it is."""
-    if not (isinstance(data, list | tuple) and data and all(map(is_one_array, data))):
+    if not (isinstance(data, list | tuple) and data and all(map(is_numeric_array, data))):
         return data
     if any(len(frame.shape) != 3 or frame.shape[2] != 3 for frame in data):
         return data
@@ -136,7 +138,7 @@ def as_array(value: Any) -> NDArray[Any]:
 
 def _read_columns(name: str, columns: dict[str, Any], settings: DataConfig) -> ExampleTable:
     if scalars := [key for key, column in columns.items() if not isinstance(column, Iterable) or _is_path(column)]:
-        say(f"{name}: these are not a value for each video, and are not used: {', '.join(scalars)}.")
+        info(f"{name}: these are not a value for each video, and are not used: {', '.join(scalars)}.")
         columns = {key: column for key, column in columns.items() if key not in scalars}
     ranks = [len(getattr(column, "shape", (0,))) for column in columns.values()]
     if ranks and (max(ranks) > 2 or min(ranks) > 1):
@@ -152,7 +154,7 @@ def _read_lists(name: str, lists: dict[str, list[Any]], settings: DataConfig) ->
     for column in lists.values():
         refuse_open_file(column[0] if column else None)
     if len(set(map(len, lists.values()))) > 1 or not any(column and _is_array(column[0]) for column in lists.values()):
-        return examples_in(sheet_of_columns(name, lists), settings, os.fspath(settings.root or ""))
+        return examples_from_sheet(sheet_from_columns(name, lists), settings, os.fspath(settings.root or ""))
     return _read_items(
         name, (dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)), settings
     )
@@ -178,13 +180,13 @@ def _read_items(name: str, items: Iterable[Any], settings: DataConfig, spool: "_
 
 def _video_source(name: str, video: Any, settings: DataConfig, spool: "_Spool | None") -> VideoSource:
     if _is_path(video):
-        return footage_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
+        return video_source_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
     refuse_file_object(video)
     try:
         store = InMemory(as_array(video))
     except ValueError as error:
         raise unreadable(name, "its frames differ in size", "Give them one size.") from error
-    footage = ArraySource(name, store, axes_of(name, store, settings, None, single=True), 0, settings.source_fps)
+    footage = ArraySource(name, store, infer_axes(name, store, settings, None, single=True), 0, settings.source_fps)
     return replace(footage, store=spool.add(store.values), known_digest=store.version()) if spool else footage
 
 
@@ -195,7 +197,7 @@ def _item_fields(where: str, item: Any, settings: DataConfig, report_unused: boo
         if "video" not in roles:
             raise ReelwrightError(f"{where}: its keys are {', '.join(named)}. Give keys='video=KEY,label=KEY'.")
         if report_unused and (unused := [key for key in named if key not in roles.values()]):
-            say(f"{where}: these keys are not used: {', '.join(unused)}. keys= can name one, as in label=KEY.")
+            info(f"{where}: these keys are not used: {', '.join(unused)}. keys= can name one, as in label=KEY.")
         return {role: named[key] for role, key in roles.items()}
     if isinstance(item, tuple | list) and len(item) in (2, 3) and not _is_array(item[1]):
         return dict(zip(("video", "label", "group"), item, strict=False))
@@ -218,7 +220,7 @@ class _Spool:
                 offset = file.tell()
                 file.write(values.tobytes())
         except OSError as error:
-            raise unwritable(self._folder, error) from error
+            raise write_error(self._folder, error) from error
         return Mapped(self._path, offset, values.shape, values.dtype, owner=self)
 
 

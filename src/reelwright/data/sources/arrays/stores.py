@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.sources.decompression import CHUNK_BYTES, decompress_to_cache
-from reelwright.io.errors import fault
-from reelwright.io.extras import extra
+from reelwright.io.errors import video_error
+from reelwright.io.extras import import_extra
 from reelwright.media.container import file_status, fingerprint, unreadable
-from reelwright.media.video_source import digest_of
+from reelwright.media.video_source import hash_parts
 
 NPY_MAGIC = b"\x93NUMPY"
 HDF5_MAGIC = b"\x89HDF"
@@ -54,7 +54,7 @@ class InMemory:
         return np.asarray(self.values[index])
 
     def version(self) -> str:
-        return digest_of(ascii((self.shape, self.dtype)), np.ascontiguousarray(self.values))
+        return hash_parts(ascii((self.shape, self.dtype)), np.ascontiguousarray(self.values))
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Mapped:
         try:
             return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[index])
         except (OSError, ValueError) as error:
-            raise fault(self.path, "damaged", f"cannot be mapped ({error})") from error
+            raise video_error(self.path, "damaged", f"cannot be mapped ({error})") from error
 
     def version(self) -> str:
         return f"{fingerprint(self.path)}|{self.offset}"
@@ -95,13 +95,13 @@ class InHdf5:
             with _open_hdf5(self.path) as file:
                 return np.asarray(file[self.key][index])
         except _HDF5_ERRORS as error:
-            raise fault(self.path, "damaged", f"{self.key} cannot be read ({error})") from error
+            raise video_error(self.path, "damaged", f"{self.key} cannot be read ({error})") from error
 
     def version(self) -> str:
         return f"{fingerprint(self.path)}|{self.key}"
 
 
-def stores_in(path: Path) -> dict[str, Store]:
+def open_stores(path: Path) -> dict[str, Store]:
     """Returns a file's arrays by name. A .npy file's one array is called video."""
     name = os.path.abspath(path)
     file_status(str(path))  # names a missing or empty file
@@ -114,7 +114,7 @@ def stores_in(path: Path) -> dict[str, Store]:
             if head.startswith(b"PK"):
                 return dict(_npz_stores(str(path), name, file))
     except (*_NPY_ERRORS, OSError, zipfile.BadZipFile, RuntimeError) as error:
-        raise fault(str(path), "damaged", f"its arrays cannot be read ({error})") from error
+        raise video_error(str(path), "damaged", f"its arrays cannot be read ({error})") from error
     if path.suffix.lower() in (".npy", ".npz"):
         raise unreadable(str(path), "is not a NumPy file", "Save it again with np.save or np.savez.")
     return _hdf5_stores(str(path), name)
@@ -128,7 +128,7 @@ def _map_npy(display_name: str, path: str, file: IO[bytes]) -> Mapped:
     needed = math.prod(shape) * dtype.itemsize
     available = os.path.getsize(path) - file.tell()
     if min(shape, default=0) < 0 or (needed > available and not dtype.hasobject):
-        raise fault(
+        raise video_error(
             display_name, "damaged", f"is truncated: an array of {shape} needs {needed:,} bytes, and has {available:,}"
         )
     return Mapped(path, file.tell(), shape, dtype, "F" if fortran else "C")
@@ -151,13 +151,13 @@ def _npz_stores(display_name: str, path: str, file: IO[bytes]) -> Iterator[tuple
 
             copy, broken = decompress_to_cache(display_name, f"{fingerprint(path)}|{member.filename}", chunks)
             if broken:
-                raise fault(display_name, "damaged", f"{member.filename} does not decompress")
+                raise video_error(display_name, "damaged", f"{member.filename} does not decompress")
             with open(copy, "rb") as uncompressed:
                 yield member.filename[:-4], _map_npy(display_name, copy, uncompressed)
 
 
 def _open_hdf5(path: str) -> Any:
-    return extra("h5py", "hdf5", f"{path}: reading HDF5").File(path, "r", locking=False)
+    return import_extra("h5py", "hdf5", f"{path}: reading HDF5").File(path, "r", locking=False)
 
 
 def _hdf5_stores(display_name: str, path: str) -> dict[str, Store]:

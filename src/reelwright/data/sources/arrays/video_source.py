@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.arrays.axes import axes_of
-from reelwright.data.sources.arrays.stores import Index, InMemory, Store, stores_in
-from reelwright.io.errors import fault
+from reelwright.data.sources.arrays.axes import infer_axes
+from reelwright.data.sources.arrays.stores import Index, InMemory, Store, open_stores
+from reelwright.io.errors import video_error
 from reelwright.io.limits import MAX_FRAME_PIXELS
 from reelwright.media.container import fingerprint
-from reelwright.media.pictures import Pictures, array_pictures, no_pictures
+from reelwright.media.pictures import Pictures, array_pictures, no_pictures_error
 from reelwright.media.value_range import ValueRange
-from reelwright.media.video_source import Arrays, PictureSource, digest_of
+from reelwright.media.video_source import Arrays, PictureSource, hash_parts
 
 _BYTES_READ_AT_ONCE = 2**27
 
@@ -51,7 +51,7 @@ class ArraySource(PictureSource):
         _, height, width, _ = self.extent
         if height * width > MAX_FRAME_PIXELS:
             cause = f"its frames of {width}x{height} are past the limit of {MAX_FRAME_PIXELS:,} pixels"
-            raise fault(self.name, "unreadable", cause, "Scale it down first, or check --axes.")
+            raise video_error(self.name, "unreadable", cause, "Scale it down first, or check --axes.")
         values = self.store.read(_index(self.axes, N=self.row, T=wanted))
         axes = self.axes.replace("N", "")
         order = "THWC" if self.has_pictures else "TF"
@@ -65,7 +65,7 @@ class ArraySource(PictureSource):
 
     def pictures(self) -> Pictures:
         if not self.has_pictures:
-            raise no_pictures(self.name)
+            raise no_pictures_error(self.name)
         low, high = self.value_range
         applies = self.store.dtype != np.uint8 or (
             0 <= low < high <= 255 and self.steps(slice(1)).max(initial=0) <= high
@@ -77,7 +77,7 @@ class ArraySource(PictureSource):
             return {}
         features = self.steps().astype(np.float32)
         if not features.size or not np.isfinite(features).all():
-            raise fault(self.name, "damaged", "is empty, or holds values that are not finite")
+            raise video_error(self.name, "damaged", "is empty, or holds values that are not finite")
         return {"features": features}
 
     def fingerprint(self) -> str:
@@ -86,7 +86,7 @@ class ArraySource(PictureSource):
 
     def content_digest(self) -> str:
         frames = _FrameReader(self)
-        return digest_of(*(digest_of(np.ascontiguousarray(frames[number])) for number in range(len(frames))))
+        return hash_parts(*(hash_parts(np.ascontiguousarray(frames[number])) for number in range(len(frames))))
 
 
 def _index(axes: str, **indices: int | slice) -> Index:
@@ -129,8 +129,8 @@ class ArrayFile(PictureSource):
         return self.settings.source_fps
 
     def array(self) -> ArraySource:
-        store = next(iter(stores_in(Path(self.name)).values()), InMemory(np.empty(0)))
-        axes = axes_of(self.name, store, self.settings, None, single=True)
+        store = next(iter(open_stores(Path(self.name)).values()), InMemory(np.empty(0)))
+        axes = infer_axes(self.name, store, self.settings, None, single=True)
         return ArraySource(self.name, store, axes, 0, self.fps, self.value_range)
 
     @property

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from reelwright.data.sources.exports.boris_observations import Event, Observation, place_events
 from reelwright.data.sources.exports.intervals import Export, ExportFile, require_seconds
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
-from reelwright.data.sources.lists.headings import plain
+from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.excerpt import Span
@@ -31,7 +31,7 @@ class _EventRow:
 
 
 def recognises(head: Sequence[Row], file: ExportFile) -> bool:
-    has_preamble = {"observationid", "observationdate"} <= {plain(row.first) for row in head}
+    has_preamble = {"observationid", "observationdate"} <= {heading_key(row.first) for row in head}
     return has_preamble or any(map(_is_header, head))
 
 
@@ -63,7 +63,9 @@ def _sections(rows: Sequence[Row], file: ExportFile) -> Iterator[tuple[Sequence[
     headers = [index for index, row in enumerate(rows) if _is_header(row)]
     preamble_start = 0
     for header, following in itertools.pairwise([*headers, len(rows)]):
-        end = next((n for n in range(header + 1, following) if plain(rows[n].first) == "observationid"), following)
+        end = next(
+            (n for n in range(header + 1, following) if heading_key(rows[n].first) == "observationid"), following
+        )
         yield rows[preamble_start:header], Table(file, rows[header], rows[header + 1 : end])
         preamble_start = end
 
@@ -87,7 +89,7 @@ def _events(table: Table, preamble: Sequence[Row]) -> dict[Observation, list[Eve
     modifiers = [column for column, name in enumerate(table.header.names) if name.startswith("modifier")]
     event_rows: dict[Observation, list[_EventRow]] = defaultdict(list)
     for row, observation in zip(table.rows, _observations(table, preamble, media), strict=True):
-        subject_name = "" if plain(row.cell(subject)) == "nofocalsubject" else as_name(row.value(subject))
+        subject_name = "" if heading_key(row.cell(subject)) == "nofocalsubject" else as_name(row.value(subject))
         event = Event(
             where=row.where,
             media=next(iter(_playlist(row.value(media))), ""),
@@ -118,7 +120,7 @@ def _observations(table: Table, preamble: Sequence[Row], media: int | None) -> I
     stated: dict[str, list[str]] = defaultdict(list)
     for row in preamble:
         key, *values = filter(None, row.cells)
-        stated[plain(key)] += values[:1]
+        stated[heading_key(key)] += values[:1]
     columns = {
         name: table.column(name)
         for name in ("observationid", "observationdate", "source", "mediadurations", "totallength", "timeoffsets")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from reelwright.data.sources.exports.intervals import ExportFile, Interval, shift_span
 from reelwright.data.sources.exports.video_finder import VideoFinder
-from reelwright.io.errors import VideoError, fault
-from reelwright.io.progress import say, warn
+from reelwright.io.errors import VideoError, video_error
+from reelwright.io.progress import info, warn
 from reelwright.media.excerpt import Span
 
 _TOLERANCE_SECONDS = 0.5
@@ -97,7 +97,7 @@ def _file_starts_from_rows(
         return list(zip(files, edges, strict=False))
     if all(time <= last - first for time, first, last in named):
         return []
-    raise fault(
+    raise video_error(
         files[0],
         "bad-times",
         "its times run across files that the export does not name",
@@ -138,7 +138,7 @@ def _groups(placed: Sequence[tuple[Observation, Event, Interval]], file: ExportF
     observations = _merge_overlapping(list(by_observation.values()))
     linked = _merge_overlapping([*by_observation.values(), *by_subject.values()])
     if len(linked) == 1 and len(observations) > 1:
-        say(f"{file.path}: its subjects link all the recordings, so each observation is a group.")
+        info(f"{file.path}: its subjects link all the recordings, so each observation is a group.")
         subjects.clear()
         linked = observations
     groups: dict[str, str] = {}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
-from reelwright.data.sources.lists.headings import plain
+from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.excerpt import Span
@@ -43,7 +43,7 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
     actions = table.require("label", heading)
     group = table.assign("group", "group", "subject")
     split = table.assign("split", "split")
-    if plain(table.header.cell(actions)) == heading:
+    if heading_key(table.header.cell(actions)) == heading:
         table.roles["times"] = table.roles["label"]
     intervals = []
     for row in table.rows:

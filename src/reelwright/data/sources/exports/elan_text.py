@@ -15,9 +15,9 @@ from reelwright.data.sources.lists.cells import parse_seconds
 from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.names import as_name, is_video_name
 from reelwright.data.sources.paths import resolve
-from reelwright.data.sources.skeleton import fetched
+from reelwright.data.sources.remote_mirror import fetch_placeholder
 from reelwright.io.errors import ReelwrightError, VideoError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.io.text_files import read_text
 from reelwright.media.excerpt import Span
 
@@ -159,7 +159,7 @@ def _find_video(named: str, media: Sequence[elan.Media], row: Row, file: ExportF
             f"{row.where}: this ELAN export names no video, and none below {file.videos.root} is called {stem}. "
             "Name the export like its video, give --root, or give the .eaf file."
         )
-    say(f"{file.path}: names no video, and is taken to describe the only one there, {only[0]}.")
+    info(f"{file.path}: names no video, and is taken to describe the only one there, {only[0]}.")
     return replace(video, path=only[0])
 
 
@@ -168,7 +168,7 @@ def _eaf_media(name: str, file: ExportFile) -> list[elan.Media]:
     found = file.videos.find(name)
     if not found:
         return []
-    path = Path(fetched(resolve(file.videos.root, found)))
+    path = Path(fetch_placeholder(resolve(file.videos.root, found)))
     return elan.linked_media(elan.parse(path, read_text(path)), path)
 
 

@@ -8,8 +8,8 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.exports.intervals import Interval
 from reelwright.data.sources.exports.reading import read_export
-from reelwright.data.sources.lists.examples import Listing, examples_from_listing, root_of
-from reelwright.io.progress import count_text, say
+from reelwright.data.sources.lists.examples import Listing, examples_from_listing, list_root
+from reelwright.io.progress import format_count, info
 from reelwright.media.excerpt import Span
 
 _POINT_MARGIN_SECONDS = 0.5
@@ -17,13 +17,13 @@ _POINT_MARGIN_SECONDS = 0.5
 
 def open_export(path: Path, settings: DataConfig) -> ExampleTable | None:
     """Return an example for each interval, or None if no annotation tool made the file."""
-    root = root_of(path, settings)
+    root = list_root(path, settings)
     export = read_export(path, settings, root)
     if export is None:
         return None
     intervals = export.intervals
     if points := sum(map(_is_point, intervals)):
-        say(f"{path}: has {count_text(points, 'point event')}. The clip of each is the second around it.")
+        info(f"{path}: has {format_count(points, 'point event')}. The clip of each is the second around it.")
     clips = _merge_identical([_widen(interval) if _is_point(interval) else interval for interval in intervals])
     spans = [clip.span for clip in clips]
     listing = Listing(

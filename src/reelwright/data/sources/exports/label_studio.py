@@ -15,10 +15,10 @@ from reelwright.data.sources.exports.intervals import (
     select_tiers,
 )
 from reelwright.data.sources.exports.table import Row, Table
-from reelwright.data.sources.lists.headings import plain
+from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name, as_split, is_video_name, label_names
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.media.excerpt import Span
 
 _METADATA_KEYS = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "wascancelled"}
@@ -67,7 +67,7 @@ def _is_flat(record: Any) -> bool:
 
 
 def _has_label_studio_keys(keys: Iterable[str]) -> bool:
-    return {"annotationid", "leadtime"} <= set(map(plain, keys))
+    return {"annotationid", "leadtime"} <= set(map(heading_key, keys))
 
 
 def recognises(head: Sequence[Row], file: ExportFile) -> bool:
@@ -135,7 +135,7 @@ def _flat_annotations(records: Mapping[str, Mapping[str, Any]], file: ExportFile
                     results.append((name, item))
                 elif name in texts and as_name(item):
                     results.append((name, {"choices": [item]}))
-        fields = {plain(name): value for name, value in record.items()}
+        fields = {heading_key(name): value for name, value in record.items()}
         task = (as_name(fields.get("id")), record.get(_video_key(record)))
         annotations.append(_Annotation(where, task, record, results, (False, as_name(fields.get("updatedat")))))
     return annotations
@@ -148,9 +148,9 @@ def _text_controls(records: Sequence[Mapping[str, Any]], file: ExportFile) -> li
         return [key for key in keys if key.casefold() in map(str.casefold, wanted)]
     if any(map(_has_regions, records)):
         return []
-    others = {*_METADATA_KEYS, *_RATE_KEYS, "group", "split", *(plain(_video_key(record)) for record in records)}
-    keys = [key for key in keys if plain(key) not in others and any(record.get(key) for record in records)]
-    keys = [key for key in keys if plain(key) in _COMMON_CONTROLS] or keys
+    others = {*_METADATA_KEYS, *_RATE_KEYS, "group", "split", *(heading_key(_video_key(record)) for record in records)}
+    keys = [key for key in keys if heading_key(key) not in others and any(record.get(key) for record in records)]
+    keys = [key for key in keys if heading_key(key) in _COMMON_CONTROLS] or keys
     if len(keys) > 1:
         raise ReelwrightError(
             f"{file.path}: in this Label Studio export, any of {', '.join(keys)} may hold the labels. "
@@ -168,9 +168,9 @@ def _build_export(name: str, annotations: Sequence[_Annotation], file: ExportFil
     best = {annotation.task: annotation for annotation in annotations}
     best |= {annotation.task: annotation for annotation in sorted(annotations, key=lambda annotation: annotation.rank)}
     if superseded := len(annotations) - len(best):
-        say(
+        info(
             f"{file.path}: where a task has several annotations, the ground truth or else the latest is read. "
-            f"That leaves out {count_text(superseded, 'annotation')}."
+            f"That leaves out {format_count(superseded, 'annotation')}."
         )
     roles: dict[str, str] = {}
     intervals = []
@@ -187,7 +187,7 @@ def _build_export(name: str, annotations: Sequence[_Annotation], file: ExportFil
     kept, roles["label"] = select_tiers(labelled, intervals, "control")
     if any(interval.span and interval.span.in_frames for interval in kept):
         _require_ranges_within_videos(kept, file)
-        say(
+        info(
             f"{file.path}: does not state the project's frameRate, so its ranges are taken for the videos' own frames. "
             "If the project counted at another rate, such as Label Studio's default, give it: --source-fps 24."
         )
@@ -264,7 +264,7 @@ def _rate(annotation: _Annotation, file: ExportFile, roles: dict[str, str], shar
 
 
 def _field(data: Mapping[str, Any], role: str, names: Sequence[str], roles: dict[str, str]) -> str:
-    key = next((key for key in data if plain(key) in map(plain, names)), None)
+    key = next((key for key in data if heading_key(key) in map(heading_key, names)), None)
     if key is None:
         return ""
     roles[role] = key
@@ -286,5 +286,5 @@ def _spans(value: Mapping[str, Any], rate: float | None, where: str) -> Sequence
 def _video_key(data: Mapping[str, Any]) -> str:
     texts = {key: value for key, value in data.items() if isinstance(value, str) and value}
     by_value = [key for key, value in texts.items() if is_video_name(value) or is_video_name(value.partition("?")[0])]
-    by_name = [key for key in texts if plain(key) in ("video", "videourl")]
+    by_name = [key for key in texts if heading_key(key) in ("video", "videourl")]
     return next(iter([key for key in by_name if key in by_value] or by_value or by_name), "")

@@ -16,8 +16,8 @@ from reelwright.data.sources.lists.formats import workbook_sheets
 from reelwright.data.sources.lists.sheet import PARQUET_MAGIC, XLSX_MAGIC, json_text, read_list_text, read_magic
 from reelwright.data.sources.names import label_names
 from reelwright.io.errors import BadVideosError, ReelwrightError, UsageError, VideoError
-from reelwright.io.progress import count_text, say, warn
-from reelwright.io.redaction import public_name
+from reelwright.io.progress import format_count, info, warn
+from reelwright.io.redaction import redact_url
 
 _TABLE_READERS = (boris, via, label_studio, charades, elan_text)
 _JSON_READERS = (label_studio, via, activitynet)
@@ -34,7 +34,7 @@ def read_export(path: Path, settings: DataConfig, root: str) -> Export | None:
     if not (exports := list(_read_exports(file))):
         return None
     roles = ", ".join(f"{role}={name}" for role, name in exports[0].roles.items() if name)
-    say(f"{path}: read as {exports[0].format}, with {roles}.")
+    info(f"{path}: read as {exports[0].format}, with {roles}.")
     intervals = [interval for export in exports for interval in export.intervals]
     separator = settings.label_separator
     if separator not in (None, "none"):
@@ -126,7 +126,7 @@ def _split_labels(labels: Sequence[str], separator: str | None) -> tuple[str, ..
 def _usable_intervals(intervals: Sequence[Interval], file: ExportFile) -> Iterator[Interval]:
     if unlabelled := [interval for interval in intervals if not interval.labels]:
         others = f" The same goes for {len(unlabelled) - 1:,} more." if unlabelled[1:] else ""
-        say(f"{unlabelled[0].where}: has no label, and is not used.{others}")
+        info(f"{unlabelled[0].where}: has no label, and is not used.{others}")
     for interval in intervals:
         span = interval.span
         if not interval.labels:
@@ -152,13 +152,13 @@ def _locate_videos(intervals: Sequence[Interval], file: ExportFile) -> list[Inte
             file.skip(where, error.problem.code, error.problem.finding, error.problem.remedy)
     for written, other in videos.collisions().items():
         if found.pop(written, None):
-            cause = f"{public_name(written)} and {public_name(other)} both lead to the one file {videos.find(written)}"
+            cause = f"{redact_url(written)} and {redact_url(other)} both lead to the one file {videos.find(written)}"
             remedy = f"Put each video into a folder below {videos.root} that is named as in its path."
             file.skip(first_named[written], "ambiguous-name", cause, remedy)
     paths = {written: path or videos.expected_path(written) for written, path in found.items()}
     if missing := [path for written, path in paths.items() if not found[written]]:
         warn(
-            f"{file.path}: {len(missing):,} of its {count_text(len(paths), 'video')} cannot be found below "
+            f"{file.path}: {len(missing):,} of its {format_count(len(paths), 'video')} cannot be found below "
             f"{videos.root}, such as {missing[0]}. Give --root the folder that holds them."
         )
     return [replace(interval, path=paths[interval.path]) for interval in intervals if interval.path in paths]

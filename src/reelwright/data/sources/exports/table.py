@@ -10,10 +10,10 @@ from pathlib import Path
 
 from reelwright.data.sources.exports.intervals import ExportFile
 from reelwright.data.sources.lists.cells import NA_VALUES
-from reelwright.data.sources.lists.headings import plain
+from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.lists.sheet import COMMENT_PREFIXES, TOTAL_WORDS
 from reelwright.data.sources.lists.text import iter_lines
-from reelwright.data.sources.names import as_split, trimmed
+from reelwright.data.sources.names import as_split, strip_invisible
 from reelwright.io.errors import ReelwrightError
 
 HEAD_ROWS = 100
@@ -42,12 +42,12 @@ class Row:
     @property
     def names(self) -> list[str]:
         """Return the cells as headings, in lower case and without punctuation."""
-        return list(map(plain, self.cells))
+        return list(map(heading_key, self.cells))
 
 
 def clean_rows(name: str, numbered: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
     for line, raw in numbered:
-        cells = list(map(trimmed, raw))
+        cells = list(map(strip_invisible, raw))
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -103,7 +103,7 @@ class Table:
 
     def explicit_columns(self, role: str) -> list[int]:
         """Return the columns that --columns names for a role."""
-        found = {name: self.column(plain(name)) for name in self.file.explicit.get(role, []) if name}
+        found = {name: self.column(heading_key(name)) for name in self.file.explicit.get(role, []) if name}
         if unknown := [name for name, column in found.items() if column is None]:
             raise ReelwrightError(
                 f"{self.header.where}: has no column {unknown[0]!r}. "
@@ -119,7 +119,7 @@ class Table:
         return column
 
     def require(self, role: str, heading: str, *others: str) -> int:
-        column = self.assign(role, plain(heading), *others)
+        column = self.assign(role, heading_key(heading), *others)
         if column is None:
             raise ReelwrightError(
                 f"{self.header.where}: has no column {heading!r}, which this tool's export has. Export the "
@@ -136,4 +136,4 @@ def is_comment_or_total(row: Row) -> bool:
     if row.first.startswith(COMMENT_PREFIXES):
         return True
     others = (cell for cell in row.cells if cell != row.first)
-    return plain(row.first) in TOTAL_WORDS and not any(re.search(r"[^\W\d]", cell) for cell in others)
+    return heading_key(row.first) in TOTAL_WORDS and not any(re.search(r"[^\W\d]", cell) for cell in others)

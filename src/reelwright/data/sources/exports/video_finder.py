@@ -14,11 +14,11 @@ from urllib.parse import unquote, urlsplit
 import av
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.names import files_below, is_video_name
+from reelwright.data.sources.names import is_video_name, list_files
 from reelwright.data.sources.paths import resolve, video_file
-from reelwright.data.sources.skeleton import as_stored, outline_of
-from reelwright.io.errors import VideoError, fault
-from reelwright.io.redaction import public_name
+from reelwright.data.sources.remote_mirror import duration_and_fps, resolve_placeholder
+from reelwright.io.errors import VideoError, video_error
+from reelwright.io.redaction import redact_url
 from reelwright.media.container import open_stream
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
@@ -57,7 +57,7 @@ class VideoFinder:
     @functools.cached_property
     def files(self) -> list[str]:
         """List the videos and ELAN files below the root."""
-        below = files_below(Path(self.root))
+        below = list_files(Path(self.root))
         wanted = (path for path in below if is_video_name(path.name) or path.suffix.lower() == ".eaf")
         return [path.relative_to(self.root).as_posix() for path in wanted]
 
@@ -104,8 +104,8 @@ class VideoFinder:
         most = max(map(shared_folders, candidates), default=0)
         best = [path for path in candidates if shared_folders(path) == most]
         if len(best) > 1:
-            raise fault(
-                public_name(written),
+            raise video_error(
+                redact_url(written),
                 "ambiguous-name",
                 f"may be {best[0]} or {best[1]} below {self.root}",
                 "Give --root the folder that holds the right one.",
@@ -135,7 +135,7 @@ class VideoFinder:
         """Return the length of a video in its own frames, or None if it cannot be found or opened."""
         with suppress(VideoError):  # which is reported with its clips
             if path := self.find(written):
-                seconds, fps = outline_of(video_file(resolve(self.root, path), self._settings))
+                seconds, fps = duration_and_fps(video_file(resolve(self.root, path), self._settings))
                 return round(seconds * fps)
         return None
 
@@ -143,7 +143,7 @@ class VideoFinder:
         """Return a video's length as its container states it, which is what a player goes by."""
         path = self.find(written) or self.expected_path(written)
         video = video_file(resolve(self.root, path), self._settings)
-        container, _ = open_stream(as_stored(video).location)
+        container, _ = open_stream(resolve_placeholder(video).location)
         with container:
             stated = container.duration
-        return stated / av.time_base if stated else outline_of(video)[0]
+        return stated / av.time_base if stated else duration_and_fps(video)[0]

@@ -1,6 +1,6 @@
 """Stops with an error where a table with a header can be read both with times and without."""
 
-from reelwright.data.sources.lists.headings import plain, strip_unit
+from reelwright.data.sources.lists.headings import heading_key, strip_unit
 from reelwright.data.sources.lists.readings import Roles, ambiguity_error, column_name, named_option, unit_readings
 from reelwright.data.sources.lists.sheet import Sheet
 from reelwright.data.sources.lists.time_columns import (
@@ -64,7 +64,7 @@ def _require_no_unused_end(sheet: Sheet, roles: Roles, explicit: Roles, unused: 
     if indices := numeric_columns(sheet, unused):
         options = [{"start": start, edge: indices[0]} for edge in ("end", "duration")]
         raise _time_ambiguity_error(sheet, roles, explicit, options, until_next)
-    if plain(sheet.heading(start)) in _WEAK_START_HEADINGS and [start] not in explicit.values():
+    if heading_key(sheet.heading(start)) in _WEAK_START_HEADINGS and [start] not in explicit.values():
         raise _time_ambiguity_error(sheet, roles, explicit, [{"start": start}], {_NO_TIMES: {"start": []}})
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from reelwright.data.sources.lists.headings import plain
+from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
 from reelwright.data.sources.names import label_names
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 
 NA_VALUES = {"NA", "NaN", "nan", "#N/A", "NULL"}
 """R, pandas, spreadsheets and databases write an empty cell in these ways."""
@@ -71,14 +71,14 @@ def _split_labels(cell: str, separator: str) -> list[str]:
 
 
 def _label_separator(sheet: Sheet, index: int, cells: list[str]) -> str:
-    plural = plain(sheet.heading(index)) in _PLURALS
+    plural = heading_key(sheet.heading(index)) in _PLURALS
     if cells and all(re.fullmatch(r"[\d ]*", cell) for cell in cells):
         return " "
     for separator in ";|,":
         if not (joined := [cell for cell in cells if separator in cell]):
             continue
         if separator != "," or plural:
-            say(f"{sheet.name}: {joined[0]!r} is read as several labels. If it is one, give --label-separator none.")
+            info(f"{sheet.name}: {joined[0]!r} is read as several labels. If it is one, give --label-separator none.")
             return separator
         # A comma may well be part of one name, unless its parts are labels elsewhere too.
         parts = [part.strip() for cell in joined for part in cell.split(separator)]

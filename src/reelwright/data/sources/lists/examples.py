@@ -19,13 +19,13 @@ from reelwright.data.sources.lists.readings import Roles
 from reelwright.data.sources.lists.roles import assign_roles
 from reelwright.data.sources.lists.sheet import Sheet, read_sheet
 from reelwright.data.sources.lists.spans import background_spans, median_duration, parse_spans
-from reelwright.data.sources.names import as_name, as_split, decoded_labels, is_video_name, ucf_group
-from reelwright.data.sources.paths import footage_at, resolve
+from reelwright.data.sources.names import as_name, as_split, decode_labels, is_video_name, ucf_group
+from reelwright.data.sources.paths import resolve, video_source_at
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.media.excerpt import Excerpt, Span
-from reelwright.media.video_source import Original, VideoSource
+from reelwright.media.video_source import OriginalSource, VideoSource
 
 Columns = dict[str, list[Any]]
 
@@ -43,7 +43,7 @@ class Listing:
     splits: list[str | None]
 
 
-def root_of(path: Path, settings: DataConfig) -> str:
+def list_root(path: Path, settings: DataConfig) -> str:
     """Return the folder that the list's paths are relative to."""
     if settings.root is not None and not settings.root.is_dir():
         raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
@@ -51,11 +51,11 @@ def root_of(path: Path, settings: DataConfig) -> str:
 
 
 def read_label_list(path: Path, settings: DataConfig) -> ExampleTable:
-    root = root_of(path, settings)
-    return examples_in(read_sheet(path, settings, root), settings, root)
+    root = list_root(path, settings)
+    return examples_from_sheet(read_sheet(path, settings, root), settings, root)
 
 
-def examples_in(sheet: Sheet, settings: DataConfig, root: str) -> ExampleTable:
+def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> ExampleTable:
     sheet, roles = assign_roles(sheet, settings, root)
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
@@ -119,8 +119,8 @@ def _unify_paths(paths: list[str], root: str) -> list[str]:
     return list(map(unified.__getitem__, paths))
 
 
-def _locator(root: str, settings: DataConfig) -> Callable[[str], Original]:
-    return lambda path: footage_at(resolve(root, path), settings)
+def _locator(root: str, settings: DataConfig) -> Callable[[str], OriginalSource]:
+    return lambda path: video_source_at(resolve(root, path), settings)
 
 
 def _row_labels(sheet: Sheet, roles: Roles, settings: DataConfig) -> list[tuple[str, ...]]:
@@ -130,11 +130,11 @@ def _row_labels(sheet: Sheet, roles: Roles, settings: DataConfig) -> list[tuple[
             f"{sheet.where(0)}: the label {columns[0][0][0]!r} is a video. Give a path and a label a row."
         )
     if len(columns) < 2:
-        return decoded_labels(columns[0]) if columns else [()] * len(sheet.lines)
+        return decode_labels(columns[0]) if columns else [()] * len(sheet.lines)
     join = functools.cache(lambda parts: tuple(label for part in parts for label in part))
     headings = [re.sub(r"^\D+", "", sheet.heading(index)) for index in roles["label"]]
     rows = list(map(join, zip(*columns, strict=True)))
-    return decoded_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
+    return decode_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
 
 
 def _convert_column(
@@ -151,7 +151,7 @@ def _convert_column(
     return list(map(values.__getitem__, column))
 
 
-def _add_background(name: str, columns: Columns, locate: Callable[[str], Original], label: str) -> Columns:
+def _add_background(name: str, columns: Columns, locate: Callable[[str], OriginalSource], label: str) -> Columns:
     """Add clips for the gaps. Each recording's clips come in the order of time, which a split by order relies on."""
     recordings = defaultdict(list)
     for values in zip(*columns.values(), strict=True):
@@ -166,14 +166,14 @@ def _add_background(name: str, columns: Columns, locate: Callable[[str], Origina
             before = [row for row in clips if row["span"].start < span.start]
             gaps.append((before[-1] if before else clips[0]) | {"span": span, "labels": (label,)})
         rows += sorted(clips + gaps, key=lambda row: (row["span"] or Span()).start)
-    say(
+    info(
         f"{name}: the gaps between its clips make {len(rows) - len(columns['id']):,} clips of {label!r}. "
         "A gap under half as long as the median clip is not used."
     )
     return {column: [row[column] for row in rows] for column in columns}
 
 
-def _stale_count_warnings(folders: list[Original], stated: list[str]) -> tuple[Problem, ...]:
+def _stale_count_warnings(folders: list[OriginalSource], stated: list[str]) -> tuple[Problem, ...]:
     problems = []
     for folder, count in zip(folders, stated, strict=True):
         try:

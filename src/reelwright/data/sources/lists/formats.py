@@ -11,7 +11,7 @@ from typing import Any
 
 from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.lists.text import Rows
-from reelwright.data.sources.names import stored_text, trimmed
+from reelwright.data.sources.names import decode_bytes, strip_invisible
 from reelwright.io.errors import ReelwrightError
 
 _JSON_START = re.compile(r"[^\s\ufeff]")
@@ -20,7 +20,7 @@ HEADER_SEARCH_ROWS = 50
 
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
-        return trimmed(value)
+        return strip_invisible(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -28,7 +28,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, datetime.timedelta):
         return f"{value.total_seconds():f}s"
     if isinstance(value, bytes):
-        return stored_text(value)
+        return decode_bytes(value)
     return "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
 
 

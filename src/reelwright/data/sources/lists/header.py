@@ -3,7 +3,7 @@
 import re
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.lists.headings import header_roles, looks_like_a_file, plain
+from reelwright.data.sources.lists.headings import header_roles, heading_key, looks_like_a_file
 
 _CERTAIN_HEADINGS = ("id", "name", "label", "labels", "class")
 _PATH_LIKE = re.compile(r"^\S*[/\\]\S*$|\w\.\w{1,4}$")
@@ -11,7 +11,7 @@ _PATH_LIKE = re.compile(r"^\S*[/\\]\S*$|\w\.\w{1,4}$")
 
 def find_header(rows: list[list[str]], settings: DataConfig, space_separated: bool) -> tuple[list[str] | None, int]:
     """Return the header, if there is one, and the index of the first row of data."""
-    requested = {plain(pair.partition("=")[2]) for pair in (settings.columns or "").split(",")} - {""}
+    requested = {heading_key(pair.partition("=")[2]) for pair in (settings.columns or "").split(",")} - {""}
     first_file = _first_row_with_file(rows)
     if first_file is None:
         header = _header_without_files(rows, requested)
@@ -28,7 +28,7 @@ def find_header(rows: list[list[str]], settings: DataConfig, space_separated: bo
 
 def _header_score(row: list[str], requested: set[str]) -> int:
     """Count the row's known headings. Those that --columns asks for count double."""
-    return len(header_roles(row)) + 2 * len(requested & set(map(plain, row)))
+    return len(header_roles(row)) + 2 * len(requested & set(map(heading_key, row)))
 
 
 def _first_row_with_file(rows: list[list[str]]) -> int | None:
@@ -43,7 +43,7 @@ def _header_without_files(rows: list[list[str]], requested: set[str]) -> int | N
         n
         for n, row in enumerate(rows)
         if header_roles(row) & {"path", "youtube_id"}
-        or requested & set(map(plain, row))
+        or requested & set(map(heading_key, row))
         or _is_header_of_ids(row, rows[n + 1 :])
     ]
     return max(candidates, key=lambda n: _header_score(rows[n], requested), default=None)
@@ -81,5 +81,5 @@ def _first_data_row(rows: list[list[str]], first_file: int) -> int:
 def _is_header_of_ids(row: list[str], below: list[list[str]]) -> bool:
     """Return whether the row is a header such as `id,label`. One word such as "action" may be a label beside an id."""
     roles = header_roles(row)
-    is_certain = len(roles) > 1 or (bool(roles) and any(plain(cell) in _CERTAIN_HEADINGS for cell in row))
+    is_certain = len(roles) > 1 or (bool(roles) and any(heading_key(cell) in _CERTAIN_HEADINGS for cell in row))
     return is_certain and not any(cell and cell in other for other in below for cell in row if other != row)

@@ -2,8 +2,8 @@
 
 import re
 
+from reelwright.data.sources.aliases import LIST_ALIASES
 from reelwright.data.sources.names import is_video_name
-from reelwright.data.sources.usual_names import LIST_ALIASES
 from reelwright.media.pictures import IMAGE_SUFFIXES
 
 _ROLE_AND_RANK = {name: (role, rank) for role, names in LIST_ALIASES.items() for rank, name in enumerate(names.split())}
@@ -29,7 +29,7 @@ ROLES = tuple(dict.fromkeys((*LIST_ALIASES, *TIME_ROLES, "offset", "frames")))
 """`offset` and `frames` are the first frame and the count of MMAction2's lists, and are never taken from a header."""
 
 
-def plain(heading: str) -> str:
+def heading_key(heading: str) -> str:
     """Return the heading in lower case and without punctuation."""
     return re.sub(r"[\W_]+", "", heading.lower())
 
@@ -39,9 +39,9 @@ def heading_words(heading: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
 
 
-def role_of(heading: str) -> tuple[str, int] | None:
+def heading_role(heading: str) -> tuple[str, int] | None:
     """Return the heading's role, and its rank among the names for that role. A lower rank is more certain."""
-    name = plain(heading)
+    name = heading_key(heading)
     if re.fullmatch(r"(label|class|tag)\d+", name):
         return "label", 0
     if name in _ROLE_AND_RANK:
@@ -57,7 +57,7 @@ def role_of(heading: str) -> tuple[str, int] | None:
 
 def unit_suffix(heading: str) -> str:
     """Return the role suffix for the unit in a heading of any language, such as `_min` for "Anfang (min)"."""
-    if known := role_of(heading):
+    if known := heading_role(heading):
         return "".join(known[0].partition("_")[1:]) if known[0] in TIME_ROLES else ""
     words = heading_words(heading)
     return _suffix_for_unit(words[-1]) if len(words) > 1 and words[-2] != "ss" else ""
@@ -65,7 +65,7 @@ def unit_suffix(heading: str) -> str:
 
 def has_time_unit(heading: str) -> bool:
     """Return whether the heading ends in a unit of time, as "End (s)" does and "End" does not."""
-    found = _TIME_HEADING.fullmatch(plain(heading))
+    found = _TIME_HEADING.fullmatch(heading_key(heading))
     return bool(found and found["unit"])
 
 
@@ -86,4 +86,4 @@ def header_roles(row: list[str]) -> set[str]:
     """Return the roles that the row's cells name, or none if the row cannot be a header."""
     if any(map(looks_like_a_file, row)):
         return set()
-    return {found[0] for cell in row if (found := role_of(cell))}
+    return {found[0] for cell in row if (found := heading_role(cell))}

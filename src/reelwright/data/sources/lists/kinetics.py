@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from reelwright.data.sources.names import files_below, is_video_name
-from reelwright.data.sources.skeleton import outline_of
+from reelwright.data.sources.names import is_video_name, list_files
+from reelwright.data.sources.remote_mirror import duration_and_fps
 from reelwright.io.errors import VideoError
 from reelwright.io.progress import warn
 from reelwright.media.excerpt import Span
@@ -20,7 +20,7 @@ def match_downloads(
     name: str, root: str, ids: Sequence[str], spans: Sequence[Span | None] | None, labels: Sequence[tuple[str, ...]]
 ) -> tuple[list[str], list[Span | None]]:
     """Return each row's file, anywhere below the root, and the span that is still to be cut from it."""
-    files = {path.stem: os.path.relpath(path, root) for path in files_below(Path(root)) if is_video_name(path.name)}
+    files = {path.stem: os.path.relpath(path, root) for path in list_files(Path(root)) if is_video_name(path.name)}
     paths = []
     cuts = []
     missing: Counter[str] = Counter()
@@ -50,7 +50,7 @@ def _class_counts(counts: Counter[str]) -> str:
 
 def _is_untrimmed(path: str, span: Span) -> bool:
     try:
-        seconds = outline_of(VideoFile(path))[0]
+        seconds = duration_and_fps(VideoFile(path))[0]
     except VideoError:  # reported when it is read
         return False
     return seconds > span.end - span.start + _TRIMMING_SLACK_SECONDS and seconds > span.start

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import Example, ExampleTable
-from reelwright.data.sources.lists.examples import root_of
-from reelwright.data.sources.names import trimmed, ucf_group
-from reelwright.data.sources.paths import footage_at, resolve
+from reelwright.data.sources.lists.examples import list_root
+from reelwright.data.sources.names import strip_invisible, ucf_group
+from reelwright.data.sources.paths import resolve, video_source_at
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import count_text, say
-from reelwright.io.redaction import public_name
+from reelwright.io.progress import format_count, info
+from reelwright.io.redaction import redact_url
 from reelwright.io.text_files import read_text
 
 _UCF = re.compile(r"(train|test)list0(\d)\.txt", re.IGNORECASE)
@@ -33,24 +33,26 @@ def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataConf
     explicit = [path for path in lists if path.stem[-1] == str(number)]
     if not explicit:
         raise ReelwrightError(f"{folder}: has no lists for split {number}. Give another --official-split.")
-    say(f"{folder}: using official split {number}. --official-split chooses another.")
+    info(f"{folder}: using official split {number}. --official-split chooses another.")
     return read_official_lists(
         str(folder), sorted(explicit, key=lambda p: not p.name.startswith("trainlist")), settings
     )
 
 
 def read_official_lists(name: str, lists: Sequence[Path], settings: DataConfig) -> ExampleTable:
-    root = root_of(lists[0], settings)
+    root = list_root(lists[0], settings)
     rows = [row for path in lists for row in (_ucf_rows if _UCF.fullmatch(path.name) else _hmdb_rows)(path, settings)]
     if unused := sum(split is None for *_, split in rows):
-        say(f"{name}: {count_text(unused, 'row')} that the official split does not use will be left out.")
+        info(f"{name}: {format_count(unused, 'row')} that the official split does not use will be left out.")
     examples = []
     for path, label, split in rows:
         if split is not None:
             # HMDB51's lists leave out the class folder.
             full_path = f"{label}/{path}" if "/" not in path and not os.path.exists(resolve(root, path)) else path
             examples.append(
-                Example(full_path, (label,), ucf_group(path), split, footage_at(resolve(root, full_path), settings))
+                Example(
+                    full_path, (label,), ucf_group(path), split, video_source_at(resolve(root, full_path), settings)
+                )
             )
     if not examples:
         raise ReelwrightError(f"{name}: names no videos. Fetch the lists again.")
@@ -60,7 +62,7 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataConfig) 
 
 
 def _lines(path: Path, settings: DataConfig) -> Iterator[tuple[str, str]]:
-    lines = map(trimmed, read_text(path, settings.encoding).split("\n"))
+    lines = map(strip_invisible, read_text(path, settings.encoding).split("\n"))
     return ((f"{path}, line {number}", line) for number, line in enumerate(lines, 1) if line)
 
 
@@ -73,7 +75,7 @@ def _ucf_rows(path: Path, settings: DataConfig) -> Iterator[tuple[str, str, str 
     folders_are_classes = _has_one_class_per_folder(line for _, line in lines)
     for where, line in lines:
         video, *number = line.rsplit(None, 1) if _CLASS_NUMBER.search(line) else [line]
-        video = public_name(video.replace("\\", "/"))  # or a password could be taken for the class folder
+        video = redact_url(video.replace("\\", "/"))  # or a password could be taken for the class folder
         folder = video.split("/")[-2] if "/" in video and folders_are_classes else ""
         label = spellings.get(folder.casefold(), folder)
         if number and names and names.get(number[0]) != label:

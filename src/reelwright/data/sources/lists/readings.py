@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 
 from reelwright.data.sources.lists.cells import is_bare_number, is_blank_time
-from reelwright.data.sources.lists.headings import plain, strip_unit, unit_suffix
+from reelwright.data.sources.lists.headings import heading_key, strip_unit, unit_suffix
 from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import command_text, say
+from reelwright.io.progress import format_command, info
 
 Roles = dict[str, list[int]]
 """This maps each role to its columns. Only labels have several, and an empty list means that none has the role."""
@@ -32,7 +32,7 @@ def print_roles(sheet: Sheet, roles: Roles, unused: list[int]) -> None:
         if not {"start", "end", "offset"} & set(map(strip_unit, roles)):
             sentences.append("Each row stands for its whole video.")
         sentences.append(f"--columns {'chooses others' if 'label' in roles else 'label=NAME names the labels'}.")
-    say(" ".join(sentences))
+    info(" ".join(sentences))
 
 
 def positional_option(sheet: Sheet, roles: Roles) -> str:
@@ -43,7 +43,7 @@ def positional_option(sheet: Sheet, roles: Roles) -> str:
 
 def named_option(sheet: Sheet, named: Roles, others: Roles) -> str:
     """Return the value of --columns that names the columns of `named`, or gives all by position if headings clash."""
-    headings = [plain(sheet.heading(index)) for index in range(len(sheet.columns))]
+    headings = [heading_key(sheet.heading(index)) for index in range(len(sheet.columns))]
     indices = [index for found in named.values() for index in found]
     if not all(headings[index] and headings.count(headings[index]) == 1 for index in indices):
         return positional_option(sheet, {role: found for role, found in others.items() if role not in named} | named)
@@ -70,7 +70,7 @@ def unit_readings(sheet: Sheet, edges: Mapping[str, int]) -> dict[str, Roles]:
 def ambiguity_error(sheet: Sheet, row: int, cause: str, readings: Mapping[str, str]) -> ReelwrightError:
     """Build the error that shows the --columns for each reading. `readings` maps each meaning to the option's value."""
     options = {
-        meaning: command_text([f"--columns={value}"] if value.startswith("-") else ["--columns", value])
+        meaning: format_command([f"--columns={value}"] if value.startswith("-") else ["--columns", value])
         for meaning, value in readings.items()
     }
     lines = "".join(f"\n  {option.removeprefix('reelwright ')}    ({meaning})" for meaning, option in options.items())

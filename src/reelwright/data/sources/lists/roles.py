@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from reelwright.config.data import DataConfig
+from reelwright.data.sources.aliases import RECORDING_HEADINGS
 from reelwright.data.sources.groups import is_placeholder
 from reelwright.data.sources.lists.ambiguity import require_one_reading
 from reelwright.data.sources.lists.headerless import holds_splits, infer_roles, is_row_index
@@ -16,9 +17,9 @@ from reelwright.data.sources.lists.headings import (
     ROLES,
     TIME_ROLES,
     has_time_unit,
+    heading_key,
+    heading_role,
     looks_like_a_file,
-    plain,
-    role_of,
     strip_unit,
     unit_suffix,
 )
@@ -38,7 +39,6 @@ from reelwright.data.sources.lists.time_columns import (
     is_metadata,
     is_numeric,
 )
-from reelwright.data.sources.usual_names import RECORDING_HEADINGS
 from reelwright.io.errors import ReelwrightError, UsageError
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
@@ -107,7 +107,9 @@ def _explicit_roles(sheet: Sheet, headings: dict[str, str]) -> Roles:
     header = _aligned_header(sheet)
     roles: Roles = {}
     for role, name in headings.items():
-        found = [n for n, heading in enumerate(header) if plain(name) and plain(heading) == plain(name)]
+        found = [
+            n for n, heading in enumerate(header) if heading_key(name) and heading_key(heading) == heading_key(name)
+        ]
         if name and not found:
             raise ReelwrightError(f"{sheet.name}: has no column {name!r}. Give --columns one of: {', '.join(header)}.")
         roles[_add_unit(role, name)] = found[:1]
@@ -144,7 +146,7 @@ def _unused_columns(sheet: Sheet, roles: Roles) -> list[int]:
         column = sheet.columns[index]
         if index == 0 and sheet.header and re.fullmatch(r"(Unnamed: 0|index)?", sheet.heading(0)):
             return column[0].isdigit()
-        return index == 0 and is_row_index(column) and not role_of(sheet.heading(0))
+        return index == 0 and is_row_index(column) and not heading_role(sheet.heading(0))
 
     return [n for n, column in enumerate(sheet.columns) if n not in used and any(column) and not is_index_column(n)]
 
@@ -179,7 +181,7 @@ def _candidates(sheet: Sheet, explicit: Roles) -> dict[str, list[_Candidate]]:
     settled = set(map(strip_unit, explicit))
     candidates = defaultdict(list)
     for index, heading in enumerate(sheet.header or []):
-        role, rank = role_of(heading) or ("", 0)
+        role, rank = heading_role(heading) or ("", 0)
         if role and strip_unit(role) not in settled and index not in taken and _fits_role(sheet, index, role, rank):
             column = sheet.columns[index]
             unfit = role == "path" and not any(map(looks_like_a_file, column[:SAMPLE_ROWS]))
@@ -193,10 +195,12 @@ def _fits_role(sheet: Sheet, index: int, role: str, rank: int) -> bool:
     column = sheet.columns[index]
     if role == "split" and rank:
         return holds_splits(column)
-    if role in TIME_ROLES and plain(sheet.heading(index)) not in _CERTAIN_TIME_HEADINGS:
+    if role in TIME_ROLES and heading_key(sheet.heading(index)) not in _CERTAIN_TIME_HEADINGS:
         return is_numeric(column) or (not rank and role != "duration")
-    if plain(sheet.heading(index)) == "y":
-        return not any(plain(sheet.heading(n)) == "x" and is_numeric(cells) for n, cells in enumerate(sheet.columns))
+    if heading_key(sheet.heading(index)) == "y":
+        return not any(
+            heading_key(sheet.heading(n)) == "x" and is_numeric(cells) for n, cells in enumerate(sheet.columns)
+        )
     return True
 
 
@@ -208,7 +212,7 @@ def _best_candidates(sheet: Sheet, candidates: dict[str, list[_Candidate]]) -> R
     roles: Roles = {}
     for role, ranked in candidates.items():
         best = [index for unfit, rank, index in ranked if (unfit, rank) == min(ranked)[:2]]
-        if len({plain(sheet.heading(index)) for index in best}) < len(best):
+        if len({heading_key(sheet.heading(index)) for index in best}) < len(best):
             raise ReelwrightError(f"{sheet.name}: two columns are called {sheet.heading(best[0])}. Rename one.")
         roles[role] = best if role == "label" else best[:1]
     if "path" not in roles:
@@ -216,7 +220,7 @@ def _best_candidates(sheet: Sheet, candidates: dict[str, list[_Candidate]]) -> R
     if min(candidates["path"]).unfit:
         # "folder" or "video" may hold an id, beside a column of another name that holds the files.
         roles["path"] = _file_columns(sheet)[:1] or roles["path"]
-    elif "start" not in map(strip_unit, roles) and plain(sheet.heading(roles["path"][0])) in RECORDING_HEADINGS:
+    elif "start" not in map(strip_unit, roles) and heading_key(sheet.heading(roles["path"][0])) in RECORDING_HEADINGS:
         # Beside a column that names each row's own file, "video" is the recording that it was cut from.
         with_files = [index for unfit, _, index in sorted(candidates["path"]) if not unfit]
         roles["path"] = [max(with_files, key=lambda index: len(set(sheet.columns[index])))]
@@ -270,7 +274,7 @@ def _implied_roles(sheet: Sheet, roles: Roles) -> Roles:
     needs_group = named is None or (bool(named) and not _has_several_groups(sheet.columns[named[0]]))
     for index in reversed(_unused_columns(sheet, roles)):
         column = sheet.columns[index]
-        heading = plain(sheet.heading(index))
+        heading = heading_key(sheet.heading(index))
         if "split" not in roles and holds_splits(column) and len(set(column)) > 1:
             implied["split"] = [index]
         # A video's id that no two rows share only repeats the path.
@@ -287,7 +291,7 @@ def _holds_fractions(column: list[str]) -> bool:
 
 def _infer_label_column(sheet: Sheet, roles: Roles, explicit: Roles, knows_headings: bool) -> list[int]:
     """Return the only column that can hold the labels, if there is one, for a list where no heading names them."""
-    unused = [index for index in _unused_columns(sheet, roles) if not role_of(sheet.heading(index))]
+    unused = [index for index in _unused_columns(sheet, roles) if not heading_role(sheet.heading(index))]
     likely = [index for index in unused if not _holds_fractions(sheet.columns[index])]
     # Alone beside the paths, a column such as "animal id" is there to be learnt.
     if len(unused) > 1 or (likely and is_file_property(sheet.heading(likely[0]))):

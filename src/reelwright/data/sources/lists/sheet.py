@@ -17,11 +17,11 @@ from reelwright.data.sources.lists.formats import (
     workbook_rows,
 )
 from reelwright.data.sources.lists.header import find_header
-from reelwright.data.sources.lists.headings import header_roles, looks_like_a_file, plain
+from reelwright.data.sources.lists.headings import header_roles, heading_key, looks_like_a_file
 from reelwright.data.sources.lists.text import SPACE, Rows, text_rows
 from reelwright.data.sources.names import INVISIBLE
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.io.text_files import read_text
 
 LIST_SUFFIXES = tuple(".csv .tsv .txt .list .lst .jsonl .ndjson .json .xlsx .xlsm .parquet .eaf".split())
@@ -61,10 +61,10 @@ def read_sheet(path: Path, settings: DataConfig, root: str) -> Sheet:
     if start == XLSX_MAGIC:
         return _build_sheet(str(path), workbook_rows(path), settings)
     if start == PARQUET_MAGIC:
-        return sheet_of_columns(str(path), parquet_columns(path))
+        return sheet_from_columns(str(path), parquet_columns(path))
     text = read_list_text(path, settings)
     if document := json_text(text):
-        return sheet_of_rows(str(path), json_records(path, document))
+        return sheet_from_records(str(path), json_records(path, document))
     rows, separator = text_rows(path, text, root, settings.columns)
     return _build_sheet(str(path), rows, settings, space_separated=separator == SPACE)
 
@@ -94,7 +94,7 @@ def read_list_text(path: Path, settings: DataConfig) -> str:
     return text
 
 
-def sheet_of_columns(name: str, columns: Mapping[Any, Iterable[Any]], lines: Sequence[int] | None = None) -> Sheet:
+def sheet_from_columns(name: str, columns: Mapping[Any, Iterable[Any]], lines: Sequence[int] | None = None) -> Sheet:
     cells = [list(map(cell_text, column)) for column in columns.values()]
     if not cells or not cells[0]:
         raise ReelwrightError(f"{name}: the list is empty. Give it a row for each video.")
@@ -115,7 +115,7 @@ def _build_sheet(name: str, numbered: Rows, settings: DataConfig, space_separate
         cause = "has only a header" if header else "is empty"
         raise ReelwrightError(f"{name}: the list {cause}. Give it a row of path,label for each video.")
     if len(lines) > 1 and _is_total([column[-1] for column in columns], [column[-2] for column in columns]):
-        say(f"{name}: line {lines[-1]} is taken for a row of totals, and is not used.")
+        info(f"{name}: line {lines[-1]} is taken for a row of totals, and is not used.")
         columns = [column[:-1] for column in columns]
         lines = lines[:-1]
     return Sheet(name, header, columns, lines, space_separated)
@@ -126,9 +126,9 @@ def _split_header(name: str, rows: Rows, settings: DataConfig, space_separated: 
     head = list(itertools.islice(rows, HEADER_SEARCH_ROWS))
     header, first = find_header([cells for _, cells in head], settings, space_separated)
     if title_rows := first - (header is not None):
-        say(f"{name}: the list is read from line {head[title_rows][0]}; what stands above is taken for a title.")
+        info(f"{name}: the list is read from line {head[title_rows][0]}; what stands above is taken for a title.")
     if header and not header_roles(header) and not settings.columns:
-        say(f"{name}: line {head[first - 1][0]} is taken for a header.")
+        info(f"{name}: line {head[first - 1][0]} is taken for a header.")
     return header, itertools.chain(head[first:], rows)
 
 
@@ -157,11 +157,11 @@ def _is_comment(cells: list[str]) -> bool:
 
 
 def _is_total(cells: list[str], above: list[str]) -> bool:
-    named = plain(next(filter(None, cells))) in TOTAL_WORDS
+    named = heading_key(next(filter(None, cells))) in TOTAL_WORDS
     return named and any(map(looks_like_a_file, above)) and not any(map(looks_like_a_file, cells))
 
 
-def sheet_of_rows(name: str, rows: Iterable[tuple[int, Any]]) -> Sheet:
+def sheet_from_records(name: str, rows: Iterable[tuple[int, Any]]) -> Sheet:
     """Build a sheet from one mapping for each video, each paired with its line number."""
     columns: dict[str, list[Any]] = {}
     lines: list[int] = []
@@ -178,4 +178,4 @@ def sheet_of_rows(name: str, rows: Iterable[tuple[int, Any]]) -> Sheet:
         for key, column in columns.items():
             column.append(record.get(key))
         lines.append(line)
-    return sheet_of_columns(name, columns, lines)
+    return sheet_from_columns(name, columns, lines)

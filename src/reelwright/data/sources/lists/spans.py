@@ -12,17 +12,17 @@ from reelwright.data.sources.lists.cells import is_bare_number, is_blank_time, p
 from reelwright.data.sources.lists.headings import EDGES, strip_unit
 from reelwright.data.sources.lists.readings import Roles
 from reelwright.data.sources.lists.sheet import Sheet
-from reelwright.data.sources.skeleton import outline_of
+from reelwright.data.sources.remote_mirror import duration_and_fps
 from reelwright.io.errors import ReelwrightError, VideoError
-from reelwright.io.progress import count_text, say
+from reelwright.io.progress import format_count, info
 from reelwright.media.excerpt import Span
-from reelwright.media.video_source import Original
+from reelwright.media.video_source import OriginalSource
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "min": 60}
 
 
 def parse_spans(
-    sheet: Sheet, roles: Roles, paths: Sequence[str], locate: Callable[[str], Original]
+    sheet: Sheet, roles: Roles, paths: Sequence[str], locate: Callable[[str], OriginalSource]
 ) -> list[Span | None] | None:
     """Return each row's span, which is None for a whole video. Return None for a list that has no times."""
     fps = functools.cache(lambda path: _duration_and_fps(locate(path))[1])
@@ -32,7 +32,7 @@ def parse_spans(
             return [default] * len(paths)
         if blank := sum(map(is_blank_time, sheet.columns[roles[role][0]])):
             edge = "end" if default else "beginning"
-            say(f"{sheet.name}: {role} is empty in {count_text(blank, 'row')}, and is taken for the video's {edge}.")
+            info(f"{sheet.name}: {role} is empty in {format_count(blank, 'row')}, and is taken for the video's {edge}.")
         _require_unit(sheet, roles[role][0], role)
         scale = _SECONDS_PER_UNIT.get(role.partition("_")[2], 1)
         return parse_times(sheet, roles[role][0], lambda row: fps(paths[row]), default, scale)
@@ -54,7 +54,7 @@ def parse_spans(
     if not end and length:
         ends = [first + duration for first, duration in zip(starts, ends, strict=True)]
     elif not end:
-        say(f"{sheet.name}: has no column for the end, so each clip lasts until the next of its recording.")
+        info(f"{sheet.name}: has no column for the end, so each clip lasts until the next of its recording.")
         ends = next_starts(paths, starts)
     return _build_spans(sheet, starts, ends, in_frames.pop())
 
@@ -92,9 +92,9 @@ def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[f
     ]
 
 
-def _duration_and_fps(original: Original) -> tuple[float, float]:
+def _duration_and_fps(original: OriginalSource) -> tuple[float, float]:
     try:
-        return outline_of(original)
+        return duration_and_fps(original)
     except VideoError:  # the recording is reported with its clips
         return 0, 1
 
@@ -103,7 +103,7 @@ def median_duration(spans: Sequence[Span | None]) -> float:
     return statistics.median([span.end - span.start for span in spans if span and span.end < math.inf] or [math.inf])
 
 
-def background_spans(original: Original, labelled: Sequence[Span | None], clip_length: float) -> Iterator[Span]:
+def background_spans(original: OriginalSource, labelled: Sequence[Span | None], clip_length: float) -> Iterator[Span]:
     """Yield the gaps in pieces of about `clip_length`, so that length does not give the class away."""
     spans = sorted((span for span in labelled if span), key=lambda span: span.start)
     if len(spans) < len(labelled):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reelwright.data.sources.lists.headings import header_roles, looks_like_a_file
-from reelwright.data.sources.names import VIDEO_SUFFIXES, trimmed
+from reelwright.data.sources.names import VIDEO_SUFFIXES, strip_invisible
 from reelwright.data.sources.paths import resolve
 from reelwright.io.errors import ReelwrightError
 
@@ -92,7 +92,7 @@ def _sniff_separator(head: list[str]) -> str | None:
             parsed = (
                 _space_separated_rows(head) if separator == SPACE else enumerate(csv.reader(head, delimiter=separator))
             )
-            rows = [[trimmed(cell).strip("\"'") for cell in cells] for _, cells in parsed if len(cells) > 1]
+            rows = [[strip_invisible(cell).strip("\"'") for cell in cells] for _, cells in parsed if len(cells) > 1]
         except csv.Error:
             return -1, 0, 0
         # A title may have spaces and a word such as "video" in it, and is no header for that.
@@ -130,7 +130,7 @@ def _csv_rows(path: Path, lines: Iterable[str], separator: str) -> Rows:
 def _space_separated_rows(lines: Iterable[str], leading: int = 0) -> Rows:
     """Split lines at spaces. A path may hold spaces, and ends at its extension or before the line's last numbers."""
     for number, line in enumerate(lines, 1):
-        *before, text = trimmed(line).split(None, 0 if '"' in line else leading) or [""]
+        *before, text = strip_invisible(line).split(None, 0 if '"' in line else leading) or [""]
         if leading and line.startswith(SPACE) and header_roles(line.split()):
             yield number, ["", *line.split()]
             continue

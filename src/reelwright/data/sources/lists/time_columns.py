@@ -4,10 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from reelwright.data.sources.lists.cells import is_bare_number, is_blank_time, is_time, parse_seconds
-from reelwright.data.sources.lists.headings import heading_words, plain
-from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
-from reelwright.data.sources.usual_names import (
+from reelwright.data.sources.aliases import (
     EDGE_WORDS,
     INTERVAL_WORDS,
     LENGTH_WORDS,
@@ -15,6 +12,9 @@ from reelwright.data.sources.usual_names import (
     METADATA_WORDS,
     TIME_WORDS,
 )
+from reelwright.data.sources.lists.cells import is_bare_number, is_blank_time, is_time, parse_seconds
+from reelwright.data.sources.lists.headings import heading_key, heading_words
+from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
 
 _MIN_UNIX_TIME = 1e9  # a number this large is a date
 _NUMERIC = re.compile(r"""[-+.,]?\d[-+\d.,:;/'" TZ]*(?:[^\W\d]{1,5}\.?)?""")
@@ -74,7 +74,7 @@ def holds_clock_times(column: list[str]) -> bool:
 
 def is_measurement(heading: str) -> bool:
     """Return whether the heading rules out times, as "width" and "frame rate" do. "Frame no" does not."""
-    if heading.startswith("p(") or plain(heading).endswith(("rate", "count", "width", "height", "size")):
+    if heading.startswith("p(") or heading_key(heading).endswith(("rate", "count", "width", "height", "size")):
         return True
     counts = _mentions(heading, "n num") and not _mentions(heading, LENGTH_WORDS)
     return (counts or _mentions(heading, MEASUREMENT_WORDS)) and not _is_time_heading(heading)
@@ -133,7 +133,7 @@ def _misnamed_edges(sheet: Sheet, unused: list[int], paths: list[str]) -> list[i
     They differ between the rows of one video, or are two places along a single axis, as x0 and x1 with no y are.
     """
     columns = sheet.columns
-    headings = [plain(sheet.heading(index)) for index in range(len(columns))]
+    headings = [heading_key(sheet.heading(index)) for index in range(len(columns))]
     has_one_axis = not any(re.fullmatch(r"y(\d|min|max)?", heading) for heading in headings)
 
     def may_be_an_edge(index: int) -> bool:
@@ -147,7 +147,7 @@ def _misnamed_edges(sheet: Sheet, unused: list[int], paths: list[str]) -> list[i
 
 def _is_time_of_day(sheet: Sheet, index: int) -> bool:
     """Return whether the column is a "time" behind a "date", which says when a video was recorded."""
-    if not index or plain(sheet.heading(index)) not in ("time", "uhrzeit", "heure", "hora"):
+    if not index or heading_key(sheet.heading(index)) not in ("time", "uhrzeit", "heure", "hora"):
         return False
     dates, times = sheet.columns[index - 1 : index + 1]
     return all(_DATE.match(dates[row]) and _TIME_OF_DAY.fullmatch(times[row]) for row in filled_rows(times))

@@ -12,7 +12,7 @@ import numpy as np
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.reading import decide_reading
 from reelwright.data.sources.dataset import Example, ExampleTable
-from reelwright.data.sources.names import as_split, decoded_labels, split_in_name, ucf_group
+from reelwright.data.sources.names import as_split, decode_labels, split_in_name, ucf_group
 from reelwright.data.sources.provenance import Provenance
 from reelwright.data.sources.records.features import Record, StoredValue, decode_names
 from reelwright.data.sources.records.layouts import ShapeMismatchError, detect_layout, keys_by_role
@@ -20,9 +20,9 @@ from reelwright.data.sources.records.protos import MalformedError
 from reelwright.data.sources.records.tfrecord import REMEDY, RecordLocation, read_records
 from reelwright.data.sources.records.video_source import Layout, RecordSource, flat_values
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
-from reelwright.io.progress import ProgressBar, say
+from reelwright.io.progress import ProgressBar, info
 from reelwright.media.value_range import Extremes
-from reelwright.media.video_source import Original, VideoFile
+from reelwright.media.video_source import OriginalSource, VideoFile
 
 _MAX_SHAPE_MISMATCHES = 4
 """After this many, --shape is at fault and not the records."""
@@ -52,7 +52,9 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataConfig, re
     files = _official_split(name, files, settings)
     problems = list(_missing_shards(files)) if require_all_shards else []
     layout, rows, extremes = _scan(files, settings, problems)
-    value_range = settings.value_range or extremes.announced_range(name) if extremes.low <= extremes.high else None
+    value_range = (
+        settings.value_range or extremes.infer_and_report_range(name) if extremes.low <= extremes.high else None
+    )
     if layout.masks:
         videos = [RecordSource(row.location, layout, None).mask_images for row in rows]
         layout = replace(layout, reading=decide_reading(name, videos, settings.mask_255))
@@ -82,7 +84,7 @@ def _scan(files: Sequence[Path], settings: DataConfig, problems: list[Problem]) 
             layout = layout or detect_layout(location.name, record, settings)
             if layout.kind == "numbers":
                 values = flat_values(record, layout.keys[0], layout.float_bytes)
-                extremes.see(values[:0] if values.dtype == np.uint8 else values)
+                extremes.update(values[:0] if values.dtype == np.uint8 else values)
             rows.append(_parse_row(location, record, layout, splits[path], settings))
         except MalformedError as error:
             problems.append(Problem(location.name, "damaged", f"the record does not parse: {error}", REMEDY))
@@ -137,7 +139,7 @@ def _parse_row(
 def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
     """Groups the records that share a name, since they are clips of one recording."""
     counts = Counter(row.stored_name for row in rows)
-    all_labels = decoded_labels(decode_names([row.labels for row in rows]))
+    all_labels = decode_labels(decode_names([row.labels for row in rows]))
     for row, labels, given in zip(rows, all_labels, decode_names([row.group for row in rows]), strict=True):
         stored = row.stored_name
         position = os.path.basename(row.location.name.removesuffix(f" ({stored})"))
@@ -149,7 +151,7 @@ def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
             or (stored and ucf_group(stored[max(0, stored.find("_v_") + 1) :]))
             or (stored if shared else None)
         )
-        footage: Original = row.file or RecordSource(row.location, layout, row.fps)
+        footage: OriginalSource = row.file or RecordSource(row.location, layout, row.fps)
         yield Example(id_, labels, group or None, row.split, footage)
 
 
@@ -168,7 +170,7 @@ def _official_split(name: str, files: Sequence[Path], settings: DataConfig) -> S
     number = settings.official_split or 1
     if number not in by_number:
         raise ReelwrightError(f"{name}: has no Split{number}. Give another --official-split.")
-    say(f"{name}: using official split {number}. --official-split chooses another.")
+    info(f"{name}: using official split {number}. --official-split chooses another.")
     return by_number[number]
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
+from reelwright.data.sources.aliases import RECORD_ALIASES
 from reelwright.data.sources.records.features import Record
 from reelwright.data.sources.records.shapes import Shape, likely_shapes, rank_shapes
 from reelwright.data.sources.records.video_source import Layout, fits_shape, flat_values, stored_shape
-from reelwright.data.sources.usual_names import IN_RECORDS
 from reelwright.io.errors import ReelwrightError
 
 _AUDIO_KEYS = {"rgb": "audio", "mean_rgb": "mean_audio"}
@@ -24,7 +24,9 @@ class ShapeMismatchError(ReelwrightError):
 def keys_by_role(record: Record, settings: DataConfig) -> dict[str, str]:
     """Returns the key for each role that this record fills, such as video or label."""
     spellings = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
-    found = {role: [spellings[key] for key in keys.split() if key in spellings] for role, keys in IN_RECORDS.items()}
+    found = {
+        role: [spellings[key] for key in keys.split() if key in spellings] for role, keys in RECORD_ALIASES.items()
+    }
     return {role: keys[0] for role, keys in found.items() if keys} | settings.keys
 
 

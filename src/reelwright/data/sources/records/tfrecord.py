@@ -12,9 +12,9 @@ from pathlib import Path
 import google_crc32c
 
 from reelwright.data.sources.decompression import CHUNK_BYTES, decompress_to_cache
-from reelwright.io.errors import Problem, fault
+from reelwright.io.errors import Problem, video_error
 from reelwright.io.limits import MAX_RECORD_BYTES
-from reelwright.io.progress import bytes_text
+from reelwright.io.progress import format_bytes
 from reelwright.media.container import fingerprint
 
 _HEADER = struct.Struct("<QI")
@@ -39,11 +39,11 @@ class RecordLocation:
                 file.seek(self.offset)
                 payload = file.read(self.length)
         except OSError as error:
-            raise fault(
+            raise video_error(
                 self.name, "unreadable", f"cannot be read ({error.strerror})", "Open the data again."
             ) from error
         if masked_crc(payload) != self.crc:
-            raise fault(self.name, "damaged", "has changed since the file was opened", "Open the data again.")
+            raise video_error(self.name, "damaged", "has changed since the file was opened", "Open the data again.")
         return payload
 
 
@@ -126,7 +126,7 @@ def _header_fault(header: bytes, bytes_left: int) -> str | None:
     if not _is_header(header):
         return "has a length that fails its CRC checksum, so nothing from there on can be read as TFRecord"
     if (length := _HEADER.unpack(header)[0]) > MAX_RECORD_BYTES:
-        return f"claims {bytes_text(length)}, past the limit of {bytes_text(MAX_RECORD_BYTES)}"
+        return f"claims {format_bytes(length)}, past the limit of {format_bytes(MAX_RECORD_BYTES)}"
     return (
         f"is truncated: it claims {length:,} bytes, and {max(bytes_left, 0):,} are left"
         if length > bytes_left

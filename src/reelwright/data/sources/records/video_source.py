@@ -13,15 +13,15 @@ from reelwright.data.sources.records.features import Record
 from reelwright.data.sources.records.protos import MalformedError
 from reelwright.data.sources.records.shapes import Shape
 from reelwright.data.sources.records.tfrecord import REMEDY, RecordLocation
-from reelwright.io.errors import fault
+from reelwright.io.errors import video_error
 from reelwright.media.container import fingerprint
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
 from reelwright.media.images import decode_image, image_pictures
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.masks import Masks
-from reelwright.media.pictures import Pictures, array_pictures, no_pictures
+from reelwright.media.pictures import Pictures, array_pictures, no_pictures_error
 from reelwright.media.value_range import ValueRange
-from reelwright.media.video_source import Arrays, PictureSource, digest_of
+from reelwright.media.video_source import Arrays, PictureSource, hash_parts
 
 _SIZE_KEYS = (("frames", "num_frames", "clip/frames"), ("height", "image/height"), ("width", "image/width"))
 _CHANNEL_KEYS = ("channels", "depth", "image/channels")
@@ -48,7 +48,7 @@ def _report_malformed(name: str) -> Iterator[None]:
     try:
         yield
     except MalformedError as error:
-        raise fault(name, "damaged", f"the record does not parse: {error}", REMEDY) from error
+        raise video_error(name, "damaged", f"the record does not parse: {error}", REMEDY) from error
 
 
 def stored_shape(record: Record, channels: int) -> Shape | None:
@@ -93,7 +93,7 @@ class RecordSource(PictureSource):
 
     def pictures(self) -> Pictures:
         if not self.has_pictures:
-            raise no_pictures(self.name)
+            raise no_pictures_error(self.name)
         layout = self.layout
         key = layout.keys[0]
         with _report_malformed(self.name):
@@ -111,7 +111,9 @@ class RecordSource(PictureSource):
             values = flat_values(record, key, layout.float_bytes)
             if shape is None or not fits_shape(len(values), shape):
                 cause = f"its {len(values):,} values do not fit the shape {shape}"
-                raise fault(self.name, "damaged", cause, "If videos differ in length, give --shape with -1 for frames.")
+                raise video_error(
+                    self.name, "damaged", cause, "If videos differ in length, give --shape with -1 for frames."
+                )
             video = values.reshape(-1, *shape[1:])
             return array_pictures(self.name, video[..., 2::-1] if layout.bgr else video, layout.value_range)
 
@@ -143,7 +145,7 @@ class RecordSource(PictureSource):
         if len(blobs) not in (0, 1, length):
             cause = f"has {len(blobs):,} masks for {length:,} frames, so they cannot be paired"
             remedy = "Write it again with a mask for each frame, and an empty value where there is none."
-            raise fault(self.name, "mask-count", cause, remedy)
+            raise video_error(self.name, "mask-count", cause, remedy)
         return {frame: MaskImage(f"mask {frame}", blob) for frame, blob in enumerate(blobs) if blob}
 
     def masks(self) -> Masks | None:
@@ -160,7 +162,7 @@ class RecordSource(PictureSource):
         """Hashes the video alone, so that a copy under another label or name is recognised."""
         with _report_malformed(self.name):
             record = Record(self.record_location.read())
-            return digest_of(*(step.raw_bytes() for key in self.layout.keys for step in record.steps(key)))
+            return hash_parts(*(step.raw_bytes() for key in self.layout.keys for step in record.steps(key)))
 
 
 def _stack_steps(steps: list[NDArray[Any]]) -> NDArray[Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.dataset import Example, ExampleTable, natural_order
-from reelwright.data.sources.lists.examples import root_of
+from reelwright.data.sources.dataset import Example, ExampleTable, natural_sort_key
+from reelwright.data.sources.lists.examples import list_root
 from reelwright.data.sources.lists.spans import next_starts
 from reelwright.data.sources.names import ucf_group
 from reelwright.data.sources.paths import resolve
@@ -16,7 +16,7 @@ from reelwright.data.sources.records.lmdb_file import read_entries
 from reelwright.data.sources.records.protos import Buffer, ByteRange, MalformedError, locate_field, parse
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
 from reelwright.media.excerpt import Excerpt, Span
-from reelwright.media.video_source import Original, VideoFile
+from reelwright.media.video_source import OriginalSource, VideoFile
 
 DATA_FILE = "data.mdb"
 _TENSORS_FIELD = 1
@@ -55,7 +55,7 @@ def read_vmz_database(path: Path, settings: DataConfig) -> ExampleTable:
     if not rows:
         problems = problems or [Problem(str(file), "unreadable", "the database is empty", "Write it again.")]
         raise BadVideosError.for_all(problems)
-    rows.sort(key=lambda row: natural_order(row.key))
+    rows.sort(key=lambda row: natural_sort_key(row.key))
     table = ExampleTable.of(str(path), _examples(path, file, rows, settings))
     table.skipped = tuple(problems)
     return table
@@ -86,7 +86,7 @@ def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataConfig
     for row, start, end in zip(rows, starts, next_starts([row.video for row in rows], starts), strict=True):
         group = str(row.video_id) if ids_repeat and row.video_id is not None else None
         id_ = row.video if isinstance(row.video, str) else row.key
-        original: Original
+        original: OriginalSource
         if isinstance(row.video, str):
             original = VideoFile(resolve(root, row.video))
             group = ucf_group(row.video) or group
@@ -103,6 +103,6 @@ def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataConfig
 def _root(file: Path, video_paths: Sequence[str], settings: DataConfig) -> str:
     """Returns the folder that holds the database, unless the videos are found inside the database's own."""
     if settings.root is not None or file.name != DATA_FILE:
-        return root_of(file, settings)
+        return list_root(file, settings)
     folders = os.path.normpath(file.parent / os.pardir), str(file.parent)
     return max(folders, key=lambda folder: sum(os.path.exists(resolve(folder, path)) for path in video_paths))

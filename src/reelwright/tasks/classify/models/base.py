@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
-from reelwright.encoders.stages import Stage, hold_frozen_norms
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.stages import Stage, eval_frozen_norms
+from reelwright.encoders.weights.stored import StoredWeights
 
 State = dict[str, Tensor]
 """What a causal network carries from chunk to chunk. An absent entry counts as zeros."""
@@ -43,9 +43,9 @@ class Classifier(nn.Module):
 
     def last_step(self, *inputs: Tensor) -> Tensor:
         """Returns the last frame's logits, if each frame has its own, and otherwise the clip's."""
-        return self.last_of(self.forward_features(*inputs))
+        return self.last_step_logits(self.forward_features(*inputs))
 
-    def last_of(self, features: Tensor) -> Tensor:
+    def last_step_logits(self, features: Tensor) -> Tensor:
         """Returns the logits of `last_step` from the result of `forward_features`."""
         return self.head(features)
 
@@ -57,7 +57,7 @@ class Classifier(nn.Module):
         raise NotImplementedError
 
     @property
-    def unrolls(self) -> bool:
+    def supports_unroll(self) -> bool:
         """Tells whether it implements `next_segment`, and so can be trained on a long clip piece by piece."""
         return self.causal
 
@@ -82,7 +82,7 @@ class Classifier(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        hold_frozen_norms(self)
+        eval_frozen_norms(self)
         return self
 
 
@@ -98,16 +98,16 @@ class Defaults:
     """Holds a model's training settings, chosen for a small data set."""
 
     clip: ClipShape = field(default_factory=ClipShape)
-    least_tuned_side: int = 112
+    min_pretrained_side: int = 112
     """Smaller videos are enlarged for loaded weights, which have never seen so few pixels."""
     lr: float = 1e-3
     """AdamW's learning rate from random weights."""
-    tuning_lr: float = 2e-4
+    finetune_lr: float = 2e-4
     head_lr_scale: float | None = 5.0
     """The head's learning rate over the backbone's, when the backbone was loaded."""
     frozen_stages: int = 2
     """How many of the loaded stages are frozen."""
-    least_steps: int = 150
+    min_steps: int = 150
     """With no budget given, a run is lengthened to this many steps."""
 
 
@@ -117,7 +117,7 @@ class Entry:
     build: Callable[[int], Classifier]
     """Builds the network for a number of classes, with random weights."""
     defaults: Defaults
-    published: Callable[[], Stored] | None = None
+    published: Callable[[], StoredWeights] | None = None
     """Downloads its pretrained weights."""
     published_clip: ClipShape | None = None
     """The clip that the authors score those weights on, where it is not the default for training."""

@@ -49,5 +49,5 @@ class C3D(Classifier):
         return self.fc7(self.dropout(self.fc6(grid.movedim(1, -1).flatten(1)).relu())).relu()
 
 
-_DEFAULTS = Defaults(clip=ClipShape(side=112), lr=1e-4, tuning_lr=2e-5, head_lr_scale=25, frozen_stages=4)
+_DEFAULTS = Defaults(clip=ClipShape(side=112), lr=1e-4, finetune_lr=2e-5, head_lr_scale=25, frozen_stages=4)
 MODELS = {"c3d": Entry(family="c3d", build=C3D, defaults=_DEFAULTS, classes=487)}

@@ -11,13 +11,13 @@ import torch
 from torch import nn
 
 from reelwright.data.loader.preprocessing import ClipShape
-from reelwright.encoders.transfer import fits, load_stored, match
+from reelwright.encoders.transfer import is_compatible, load_weights, match_weights
 from reelwright.encoders.weights.files import read_weights
-from reelwright.encoders.weights.stored import Stored
+from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.machine import is_out_of_memory
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.tasks.classify.models import (
     c3d,
     feature_heads,
@@ -104,17 +104,21 @@ def outline(entry: Entry) -> Classifier:
         return entry.build(entry.classes)
 
 
-def model_for(stored: Stored) -> str | None:
+def model_for(stored: StoredWeights) -> str | None:
     """The model that these weights fill, where their format tells the family."""
-    found = {name: match(outline(entry), stored)[1] for name, entry in MODELS.items() if entry.family == stored.family}
+    found = {
+        name: match_weights(outline(entry), stored)[1]
+        for name, entry in MODELS.items()
+        if entry.family == stored.family
+    }
     best = min(found, key=lambda name: len(found[name].missing) + len(found[name].unused), default=None)
-    return best if best and fits(found[best]) else None
+    return best if best and is_compatible(found[best]) else None
 
 
-def require_fit(name: str, network: nn.Module, stored: Stored) -> None:
-    transfer = match(network, stored)[1]
+def require_fit(name: str, network: nn.Module, stored: StoredWeights) -> None:
+    transfer = match_weights(network, stored)[1]
     other = model_for(stored) if transfer.missing or transfer.unused else None
-    if not fits(transfer) or (other and other != name and transfer.share < 1):
+    if not is_compatible(transfer) or (other and other != name and transfer.share < 1):
         remedy = (
             f"They are those of {other}: give --model {other}." if other else "Give the --model that they came from."
         )
@@ -124,9 +128,9 @@ def require_fit(name: str, network: nn.Module, stored: Stored) -> None:
         )
 
 
-def published_weights(name: str, entry: Entry) -> Stored | None:
+def published_weights(name: str, entry: Entry) -> StoredWeights | None:
     if entry.published is None and entry.family != "features":
-        say(f"{name} has no weights to download, so it starts from random ones. --weights PATH loads a file.")
+        info(f"{name} has no weights to download, so it starts from random ones. --weights PATH loads a file.")
     return entry.published() if entry.published else None
 
 
@@ -140,11 +144,11 @@ def create_model(name: str, num_classes: int, pretrained: bool = True, weights: 
     network = entry.build(num_classes)
     if stored:
         require_fit(name, network, stored)
-        load_stored(network, stored).tell()
+        load_weights(network, stored).tell()
     return network
 
 
-def given_weights(path: Path) -> Stored:
+def given_weights(path: Path) -> StoredWeights:
     if not path.exists():
         movinet.refuse_hub_address(path.as_posix())
     return read_weights(path / "model.safetensors" if (path / "run.json").is_file() else path)

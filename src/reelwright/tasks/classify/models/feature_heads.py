@@ -43,7 +43,7 @@ class PoolingClassifier(FeatureClassifier):
 
 
 class LstmClassifier(FeatureClassifier):
-    unrolls = True
+    supports_unroll = True
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()

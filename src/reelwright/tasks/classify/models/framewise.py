@@ -8,9 +8,9 @@ import timm
 from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
-from reelwright.encoders.image_backbone import backbone_stages, create_backbone, image_weights
+from reelwright.encoders.image_backbone import backbone_stages, create_backbone, download_timm_weights
 from reelwright.encoders.layers import Normalise, as_images
-from reelwright.encoders.stages import Norm, Stage
+from reelwright.encoders.stages import BatchNorm, Stage
 from reelwright.io.errors import UsageError
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
@@ -26,7 +26,7 @@ class FramewiseClassifier(Classifier):
         super().__init__()
         self.backbone = create_backbone(backbone)
         for module in self.backbone.modules():
-            if isinstance(module, Norm) and module.weight is not None:
+            if isinstance(module, BatchNorm) and module.weight is not None:
                 nn.init.ones_(module.weight)  # timm shuts each branch at first, which suits only a long run
         self.normalise = Normalise(self.backbone.pretrained_cfg["mean"], self.backbone.pretrained_cfg["std"])
         self.width = getattr(self.backbone, "head_hidden_size", self.backbone.num_features)
@@ -58,5 +58,5 @@ def timm_entry(
         family=family,
         build=partial(build, backbone),
         defaults=Defaults(clip=clip),
-        published=partial(image_weights, backbone) if config.has_weights else None,
+        published=partial(download_timm_weights, backbone) if config.has_weights else None,
     )

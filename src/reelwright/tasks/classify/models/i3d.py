@@ -127,7 +127,7 @@ MODELS = {
     "i3d": Entry(
         family="i3d",
         build=I3D,
-        defaults=Defaults(clip=ClipShape(), least_tuned_side=224),
+        defaults=Defaults(clip=ClipShape(), min_pretrained_side=224),
         published=partial(torchvision_weights, GoogLeNet_Weights.IMAGENET1K_V1, ("aux1.", "aux2.", "fc.")),
     )
 }

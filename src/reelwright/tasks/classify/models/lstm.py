@@ -43,7 +43,7 @@ class ImageLstm(FramewiseClassifier):
     def forward_features(self, clips: Tensor) -> Tensor:
         return torch.cat(list(map(super().forward_features, split_into_chunks(clips))), 1)
 
-    def last_of(self, features: Tensor) -> Tensor:
+    def last_step_logits(self, features: Tensor) -> Tensor:
         return self.head.forward_steps(features)[0][:, -1]
 
     def advance(self, clips: Tensor, state: State, memory: int | None = None, last: bool = False) -> Tensor:

@@ -17,8 +17,8 @@ from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import as_images, init_kaiming_normal, output_layer
 from reelwright.encoders.stages import Stage, group_stages
 from reelwright.encoders.weights.files import read_weights
-from reelwright.encoders.weights.stored import Stored, download_failed
-from reelwright.io.download import fetched
+from reelwright.encoders.weights.stored import StoredWeights, download_failed
+from reelwright.io.download import cached_download
 from reelwright.io.errors import UsageError
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry, State, split_into_chunks
 from reelwright.tasks.classify.models.movinet_layers import (
@@ -181,8 +181,8 @@ def refuse_hub_address(text: str) -> None:
         raise UsageError("That is a TF Hub address. Give --model and a name from `reelwright models`.")
 
 
-def _published(size: str, stream: bool) -> Stored:
-    return fetched(
+def _published(size: str, stream: bool) -> StoredWeights:
+    return cached_download(
         f"{CHECKPOINTS}/movinet_{size}_{'stream' if stream else 'base'}.tar.gz",
         read_weights,
         "weights",
@@ -191,7 +191,7 @@ def _published(size: str, stream: bool) -> Stored:
 
 
 def _class_names() -> tuple[str, ...]:
-    return fetched(
+    return cached_download(
         LABELS,
         lambda path: tuple(path.read_text(encoding="utf-8", errors="replace").strip().splitlines()),
         "weights",
@@ -205,9 +205,9 @@ MODELS = {
         build=partial(MoViNet, size, stream),
         defaults=Defaults(
             clip=ClipShape(frames=8 if variant.fps == 5 else 12, fps=variant.fps, side=variant.side),
-            least_tuned_side=variant.side,
+            min_pretrained_side=variant.side,
             lr=1e-3,
-            tuning_lr=3e-4,
+            finetune_lr=3e-4,
             head_lr_scale=3,
             frozen_stages=4,
         ),

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.depthwise import DepthwiseConv3d
-from reelwright.encoders.image_backbone import image_weights
+from reelwright.encoders.image_backbone import download_timm_weights
 from reelwright.encoders.layers import LinearHead, Normalise, as_volumes, init_kaiming_normal
 from reelwright.encoders.stages import Stage, group_stages
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
@@ -139,8 +139,8 @@ def _entry(kind: str, depth: int) -> Entry:
     return Entry(
         family="resnet3d",
         build=partial(ResNet3d, kind, depth),
-        defaults=Defaults(clip=ClipShape(frames=8 if side == 112 else 16, side=side), least_tuned_side=side),
-        published=partial(image_weights, image_model) if image_model else None,
+        defaults=Defaults(clip=ClipShape(frames=8 if side == 112 else 16, side=side), min_pretrained_side=side),
+        published=partial(download_timm_weights, image_model) if image_model else None,
     )
 
 

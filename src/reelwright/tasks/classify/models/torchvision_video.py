@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise
 from reelwright.encoders.stages import Stage, infer_stages
-from reelwright.encoders.weights.stored import Stored, download_failed
+from reelwright.encoders.weights.stored import StoredWeights, download_failed
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 # Each one's last layer, and the frames and rate that torchvision evaluates it with.
@@ -56,15 +56,17 @@ class TorchvisionVideo(Classifier):
         return self.backbone(self.normalise(clips).transpose(1, 2))
 
 
-def torchvision_weights(weights: Any, skip_prefixes: tuple[str, ...] = ()) -> Stored:
+def torchvision_weights(weights: Any, skip_prefixes: tuple[str, ...] = ()) -> StoredWeights:
     try:
         tensors = weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
     except Exception as error:  # urllib's, the checksum's or the reader's
         raise download_failed(weights.url, error) from error
-    return Stored(f"torchvision's {weights}", {k: v for k, v in tensors.items() if not k.startswith(skip_prefixes)})
+    return StoredWeights(
+        f"torchvision's {weights}", {k: v for k, v in tensors.items() if not k.startswith(skip_prefixes)}
+    )
 
 
-def _download_weights(name: str) -> Stored:
+def _download_weights(name: str) -> StoredWeights:
     weights = _default_weights(name)
     return replace(torchvision_weights(weights), classes=tuple(weights.meta["categories"]))
 
@@ -84,9 +86,9 @@ def _entry(name: str) -> Entry:
         build=partial(TorchvisionVideo, name),
         defaults=Defaults(
             clip=replace(clip, frames=_S3D_TRAINING_FRAMES) if name == "s3d" else clip,
-            least_tuned_side=side,
+            min_pretrained_side=side,
             lr=1e-3 if convolutional else 2e-4,
-            tuning_lr=1e-4 if convolutional else 5e-5,
+            finetune_lr=1e-4 if convolutional else 5e-5,
             head_lr_scale=10 if convolutional else 20,
         ),
         published=partial(_download_weights, name),

@@ -19,9 +19,9 @@ from reelwright.encoders.transformers_library import (
     silence_transformers,
 )
 from reelwright.encoders.transformers_names import PublishedNames, is_key_bias
-from reelwright.encoders.weights.stored import Stored, download_failed
+from reelwright.encoders.weights.stored import StoredWeights, download_failed
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.progress import say
+from reelwright.io.progress import info
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 _SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
@@ -116,7 +116,7 @@ def _read_architecture(source: str) -> dict[str, Any]:
             "Give such a model, or a name from `reelwright models`. A run or a checkpoint goes in --weights."
         )
     if (processor := _read_first_json(source, *_PROCESSOR_FILES)) is None:
-        say(f"{source}: has no {_PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
+        info(f"{source}: has no {_PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
         processor = _DEFAULT_PROCESSORS[config["model_type"]]
     return {
         "config": {k: v for k, v in config.items() if k not in ("id2label", "label2id")},
@@ -124,7 +124,7 @@ def _read_architecture(source: str) -> dict[str, Any]:
     }
 
 
-def _load_weights(source: str) -> Stored:
+def _load_weights(source: str) -> StoredWeights:
     transformers = import_transformers()
     try:
         with silence_transformers():  # we list what was not loaded ourselves
@@ -139,7 +139,7 @@ def _load_weights(source: str) -> Stored:
     dropped = [name for name in report["unexpected_keys"] if _is_in_network(network, name) and not is_key_bias(name)]
     refuse_partial_load(source, missing, dropped)
     tensors = {name: value for name, value in network.state_dict().items() if name not in report["missing_keys"]}
-    return Stored(source, tensors, _class_names(network.config) if "classifier.weight" in tensors else None)
+    return StoredWeights(source, tensors, _class_names(network.config) if "classifier.weight" in tensors else None)
 
 
 def _is_in_network(network: Any, name: str) -> bool:
@@ -181,7 +181,7 @@ def entry(name: str, pretrained: bool, architecture: Mapping[str, Any] | None) -
         family="transformers",
         build=partial(TransformersVideo, architecture),
         defaults=Defaults(
-            clip=clip, lr=2e-4, tuning_lr=5e-5, head_lr_scale=20, frozen_stages=1 + config.num_hidden_layers // 2
+            clip=clip, lr=2e-4, finetune_lr=5e-5, head_lr_scale=20, frozen_stages=1 + config.num_hidden_layers // 2
         ),
         published=partial(_load_weights, source),
         classes=174 if config.model_type == "vjepa2" else 400,

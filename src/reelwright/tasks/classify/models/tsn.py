@@ -17,7 +17,7 @@ class TSN(FramewiseClassifier):
         super().__init__(backbone)
         self.head = LinearHead(self.width, classes, dropout=0.5)
 
-    def last_of(self, features: Tensor) -> Tensor:
+    def last_step_logits(self, features: Tensor) -> Tensor:
         return self.head(features[:, -1])
 
 

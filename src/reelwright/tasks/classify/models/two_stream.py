@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelwright.encoders.image_backbone import backbone_stages, create_backbone, image_weights
+from reelwright.encoders.image_backbone import backbone_stages, create_backbone, download_timm_weights
 from reelwright.encoders.layers import Normalise
 from reelwright.encoders.per_sample_rng import rand_per_sample
 from reelwright.encoders.stages import Stage
@@ -137,13 +137,13 @@ class Head(nn.Module):
             return self.linear(standardised)
 
 
-_DEFAULTS = Defaults(least_tuned_side=0, lr=5e-4, tuning_lr=5e-4, head_lr_scale=None, least_steps=0)
+_DEFAULTS = Defaults(min_pretrained_side=0, lr=5e-4, finetune_lr=5e-4, head_lr_scale=None, min_steps=0)
 MODELS = {
     f"motion-{name}": Entry(
         family="motion",
         build=partial(TwoStream, f"{name}.a1_in1k"),
         defaults=_DEFAULTS,
-        published=partial(image_weights, f"{name}.a1_in1k"),
+        published=partial(download_timm_weights, f"{name}.a1_in1k"),
         classes=2,
     )
     for name in ("resnet18", "resnet50")

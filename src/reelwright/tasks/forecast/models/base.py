@@ -66,5 +66,5 @@ def zero_init_output(layer: nn.Linear | nn.Conv2d) -> nn.Module:
     """Makes an output layer start at zero. Its rows are of different kinds, so Muon leaves it to AdamW."""
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
-    layer.plain_steps = True  # type: ignore[assignment]
+    layer.skip_muon = True  # type: ignore[assignment]
     return layer

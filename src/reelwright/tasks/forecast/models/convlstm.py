@@ -12,17 +12,17 @@ CellState = tuple[Tensor, Tensor]
 
 
 @dataclass
-class Carried:
+class ConvLSTMState:
     """Holds the states of the encoder's and the decoder's cells, and the decoder's next input."""
 
     encoder: list[CellState] = field(default_factory=list)
     decoder: list[CellState] = field(default_factory=list)
     code: Tensor = field(default_factory=lambda: torch.empty(0))
 
-    def detached(self) -> "Carried":
+    def detached(self) -> "ConvLSTMState":
         encoder = [(hidden.detach(), cell.detach()) for hidden, cell in self.encoder]
         decoder = [(hidden.detach(), cell.detach()) for hidden, cell in self.decoder]
-        return Carried(encoder, decoder, self.code.detach())
+        return ConvLSTMState(encoder, decoder, self.code.detach())
 
 
 class ConvLSTMCell(nn.Module):
@@ -65,11 +65,11 @@ class ConvLSTM(Forecaster):
         )
 
     def forward_frames(self, past: Tensor, *teacher: Tensor | None) -> Tensor:
-        state = Carried()
+        state = ConvLSTMState()
         self._encode_past(past, state)
         return self._decode_future(self.shape.horizon, state, *teacher)
 
-    def next_segment(self, state: Carried, past: Tensor, future: Tensor, teacher_ratio: Tensor | None) -> Tensor:
+    def next_segment(self, state: ConvLSTMState, past: Tensor, future: Tensor, teacher_ratio: Tensor | None) -> Tensor:
         """Reads on and forecasts as many frames as `future` has. With no frames in `past`, the last forecast goes on.
 
         Without a `teacher_ratio`, only the length of `future` matters.
@@ -79,7 +79,7 @@ class ConvLSTM(Forecaster):
         teacher = () if teacher_ratio is None else (self._pad_to_stride(future), teacher_ratio)
         return self._crop_and_activate(self._decode_future(future.shape[1], state, *teacher), future)
 
-    def _encode_past(self, past: Tensor, state: Carried) -> None:
+    def _encode_past(self, past: Tensor, state: ConvLSTMState) -> None:
         codes = self._embed(past)
         state.encoder = state.encoder or [(torch.zeros_like(codes[0]),) * 2] * len(self.reader)
         for code in codes:
@@ -88,7 +88,7 @@ class ConvLSTM(Forecaster):
         state.code = codes[-1]
 
     def _decode_future(
-        self, steps: int, state: Carried, future: Tensor | None = None, teacher_ratio: Tensor | None = None
+        self, steps: int, state: ConvLSTMState, future: Tensor | None = None, teacher_ratio: Tensor | None = None
     ) -> Tensor:
         truth = () if future is None else self._embed(future)
         outputs = []

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 
 ABSENT = -1e4
 """The logit of an object that a sample does not have. It is finite in half precision too."""

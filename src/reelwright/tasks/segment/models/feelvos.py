@@ -16,7 +16,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from reelwright.encoders.pooling import adaptive_avg_pool2d
-from reelwright.encoders.stages import hold_frozen_norms
+from reelwright.encoders.stages import eval_frozen_norms
 from reelwright.tasks.segment.models.base import ABSENT, Segmenter, Tracker
 from reelwright.tasks.segment.models.matching import global_distances, local_distances, normalise_distance
 
@@ -79,7 +79,7 @@ class Embedding(nn.Sequential):
             for layer in (spatial, mixing):
                 nn.init.dirac_(layer.weight, layer.groups).add_(torch.randn_like(layer.weight), alpha=noise)
                 nn.init.zeros_(layer.get_parameter("bias"))
-        vars(mixing)["plain_steps"] = True
+        vars(mixing)["skip_muon"] = True
 
 
 class Feelvos(Segmenter):
@@ -108,7 +108,7 @@ class Feelvos(Segmenter):
     def forward_head(self, encoded: FrameFeatures, history: History) -> Tensor:
         """Returns one frame's logits (objects, h, w)."""
 
-    def adaptable(self) -> list[nn.Module]:
+    def adaptable_modules(self) -> list[nn.Module]:
         """Returns the modules that may learn from a single frame."""
         return [part for part in self.children() if part is not self.backbone]
 
@@ -121,7 +121,7 @@ class Feelvos(Segmenter):
         return FeelvosTracker(self)
 
     def train(self, mode: bool = True) -> "Feelvos":
-        hold_frozen_norms(super().train(mode))
+        eval_frozen_norms(super().train(mode))
         return self
 
     def normalise(self, frames: Tensor) -> Tensor:
@@ -214,7 +214,7 @@ def one_hot(labels: Tensor, objects: int) -> Tensor:
     return (labels == torch.arange(objects, device=labels.device)[:, None, None]).float()
 
 
-def some_cells(inside: Tensor, limit: float) -> Tensor:
+def subsample_cells(inside: Tensor, limit: float) -> Tensor:
     """Returns the flat indices of up to `limit` cells of a boolean map."""
     cells = inside.flatten().nonzero()[:, 0]
     if len(cells) <= limit:

@@ -23,7 +23,7 @@ from reelwright.tasks.segment.models.feelvos import (
     History,
     one_hot,
     resize_maps,
-    some_cells,
+    subsample_cells,
 )
 
 _EMBEDDING_WIDTH = 96
@@ -57,7 +57,7 @@ class _Stage(nn.Module):
         self.coarser = _conv(coarser, width, 1) if coarser else None
         self.layers = nn.ModuleList(_conv(width, width, dilation=dilation) for dilation in rates)
         self.logit = _conv(width, 1, 1)
-        vars(self.logit)["plain_steps"] = True
+        vars(self.logit)["skip_muon"] = True
 
     def forward(
         self, evidence: Sequence[Tensor], shared: Tensor, coarser: list[Tensor], finer: "_Stage | None"
@@ -106,7 +106,7 @@ class LightFeelvos(Feelvos):
         self.head = _conv(middle + deep, len(design.classes) + 1) if design.classes else _Head(shallow, middle + deep)
         self.takes_flow = not (design.classes or design.embedding_only)
 
-    def adaptable(self) -> list[nn.Module]:
+    def adaptable_modules(self) -> list[nn.Module]:
         """Leaves out the head's stages. Videos made of one frame would teach them that flow and colour never fail."""
         looks = [self.head.look, self.head.texture] if isinstance(self.head, _Head) else []
         return [self.embedding, *looks]
@@ -155,7 +155,7 @@ class LightFeelvos(Feelvos):
         def cells(name: str, number: int, limit: int) -> Tensor:
             # A small or thin object fills no cell, so those count that hold the most of it.
             share = shares[name][number]
-            return some_cells(share > share.max() / 2, limit)
+            return subsample_cells(share > share.max() / 2, limit)
 
         found = list[Appearance | None]()
         for number, present in enumerate(masks.flatten(1).any(1).tolist()):

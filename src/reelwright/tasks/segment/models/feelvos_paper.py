@@ -15,7 +15,7 @@ from reelwright.tasks.segment.models.feelvos import (
     Feelvos,
     FrameFeatures,
     History,
-    some_cells,
+    subsample_cells,
 )
 
 _WIDTH = 256
@@ -92,7 +92,7 @@ class PaperFeelvos(Feelvos):
         )
         cell_labels = labels[rows][:, columns]
         limit = _TRAINING_KEYS if self.training and given else math.inf
-        chosen = (some_cells(cell_labels == number, limit) for number in range(objects))
+        chosen = (subsample_cells(cell_labels == number, limit) for number in range(objects))
         return [Appearance(embedding.flatten(1).T[cells]) if len(cells) else None for cells in chosen]
 
     def forward_head(self, encoded: FrameFeatures, history: History) -> Tensor:

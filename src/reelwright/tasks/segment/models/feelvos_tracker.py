@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reelwright.io.errors import UsageError
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.base import Prompts, Tracker
 from reelwright.tasks.segment.models.feelvos import Appearance, Feelvos, FrameFeatures, History, one_hot, resize_maps
 from reelwright.tasks.segment.models.flow import backward_flow

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 
 _MIN_SIDE = 64
 """OpenCV can crash on narrower pictures."""

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.base import Prompt, Prompts, Tracker
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
 from reelwright.tasks.segment.models.sam2_memory import MemoryBank

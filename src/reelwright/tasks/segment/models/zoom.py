@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 
 Box = tuple[int, int, int, int]
 """A box's left, top, right and bottom. The last two lie outside it."""

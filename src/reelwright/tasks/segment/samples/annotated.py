@@ -11,11 +11,11 @@ import numpy as np
 
 from reelwright.data.packs.reader import Pack
 from reelwright.io.limits import FRAME_CACHE_BYTES
+from reelwright.media.conversion import Pixels
 from reelwright.media.masks import Ids
-from reelwright.media.picture import Pixels
 
 
-class Pair(NamedTuple):
+class AnnotatedFrame(NamedTuple):
     """A picture (H, W, 3) and its mask (H, W)."""
 
     picture: Pixels
@@ -29,18 +29,18 @@ class AnnotatedVideo(Protocol):
     def numbers(self) -> Sequence[int]:
         """Returns the numbers of the annotated frames that may be used."""
 
-    def read(self, numbers: Sequence[int]) -> list[Pair]: ...
+    def read(self, numbers: Sequence[int]) -> list[AnnotatedFrame]: ...
 
 
 @dataclass(frozen=True)
-class Still:
+class StillFrame:
     name: str
-    pair: Pair
+    pair: AnnotatedFrame
 
     def numbers(self) -> Sequence[int]:
         return [0]
 
-    def read(self, numbers: Sequence[int]) -> list[Pair]:
+    def read(self, numbers: Sequence[int]) -> list[AnnotatedFrame]:
         return [self.pair] * len(numbers)
 
 
@@ -66,7 +66,7 @@ class PackedRange:
         frames = masks.frames[:1] if masks.only_first else masks.frames
         return [n for n in frames if first <= n and (self.stop is None or n < self.stop)]
 
-    def read(self, numbers: Sequence[int]) -> list[Pair]:
+    def read(self, numbers: Sequence[int]) -> list[AnnotatedFrame]:
         key = self.pack.path, self.pack.key(self.row)
         pairs = {number: _cache.get((key, number)) for number in numbers}
         if missing := [number for number, pair in pairs.items() if pair is None]:
@@ -74,7 +74,7 @@ class PackedRange:
             assert masks is not None
             for number, picture in zip(missing, self.pack.video(self.row).frames(missing), strict=True):
                 ids = cv2.resize(masks.read(number), picture.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-                pairs[number] = _cache.put((key, number), Pair(picture.copy(), np.asarray(ids, np.int16)))
+                pairs[number] = _cache.put((key, number), AnnotatedFrame(picture.copy(), np.asarray(ids, np.int16)))
         return [pair for number in numbers if (pair := pairs[number])]
 
 
@@ -82,13 +82,13 @@ class _FrameCache(threading.local):
     """Keeps the frames that were read last, so that a few videos are decoded once. It ends with its thread."""
 
     def __init__(self) -> None:
-        self._pairs = OrderedDict[Any, Pair]()
+        self._pairs = OrderedDict[Any, AnnotatedFrame]()
         self._bytes = 0
 
-    def get(self, key: Any) -> Pair | None:
+    def get(self, key: Any) -> AnnotatedFrame | None:
         return self._pairs.get(key)
 
-    def put(self, key: Any, pair: Pair) -> Pair:
+    def put(self, key: Any, pair: AnnotatedFrame) -> AnnotatedFrame:
         self._pairs[key] = pair
         self._bytes += sum(part.nbytes for part in pair)
         while self._bytes > FRAME_CACHE_BYTES // 2:

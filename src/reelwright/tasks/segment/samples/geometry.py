@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from reelwright.media.masks import VOID, Ids
 from reelwright.tasks.segment.models.zoom import bounding_box, box_area
-from reelwright.tasks.segment.samples.annotated import Pair
+from reelwright.tasks.segment.samples.annotated import AnnotatedFrame
 
 Matrix = NDArray[np.float64]
 MEAN_PIXEL = (124, 116, 104)
@@ -28,7 +28,7 @@ def affine_matrix(source: Matrix, target: Matrix, scale: float, degrees: float =
     return np.c_[linear, np.asarray(target) - linear @ np.asarray(source)]
 
 
-def warp(pair: Pair, matrix: Matrix, size: Sequence[int]) -> Pair:
+def warp(pair: AnnotatedFrame, matrix: Matrix, size: Sequence[int]) -> AnnotatedFrame:
     """Warps a picture and its mask to `size`. What lies outside the frame is the mean pixel, and void."""
     height, width = size
     picture = pair.picture
@@ -38,7 +38,7 @@ def warp(pair: Pair, matrix: Matrix, size: Sequence[int]) -> Pair:
     picture = np.asarray(cv2.warpAffine(picture, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE), np.uint8)
     ids = cv2.warpAffine(pair.ids, matrix, (width, height), flags=cv2.INTER_NEAREST, borderValue=(VOID - 1,))
     picture[ids < VOID] = MEAN_PIXEL
-    return Pair(picture, np.maximum(ids, VOID).astype(np.int16))
+    return AnnotatedFrame(picture, np.maximum(ids, VOID).astype(np.int16))
 
 
 def shift_objects(ids: Ids, rng: np.random.Generator) -> Ids:

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from reelwright.data.loader.augmentation import Augmentation
-from reelwright.media.picture import Pixels
+from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.zoom import bounding_box, box_area
-from reelwright.tasks.segment.samples.annotated import Pair
+from reelwright.tasks.segment.samples.annotated import AnnotatedFrame
 from reelwright.tasks.segment.samples.geometry import Matrix, affine_matrix
 
 Sprite = Pixels
@@ -22,7 +22,7 @@ _BENDING_GRID = 5
 _INPAINTING_SCALE = 4
 
 
-def cut_out(pair: Pair, number: int) -> Sprite:
+def cut_out(pair: AnnotatedFrame, number: int) -> Sprite:
     return np.dstack([pair.picture, (pair.ids == number).view(np.uint8) * np.uint8(255)])
 
 
@@ -62,7 +62,7 @@ def random_sprite(texture: Pixels, rng: np.random.Generator) -> Sprite:
     return sprite
 
 
-def animate(still: Pair, count: int, rng: np.random.Generator) -> list[Pair]:
+def animate(still: AnnotatedFrame, count: int, rng: np.random.Generator) -> list[AnnotatedFrame]:
     """Makes `count` frames of one picture, in which each object moves by itself and the camera moves too."""
     height, width = still.ids.shape
     small = max(1, width // _INPAINTING_SCALE), max(1, height // _INPAINTING_SCALE)
@@ -78,7 +78,7 @@ def animate(still: Pair, count: int, rng: np.random.Generator) -> list[Pair]:
     for matrix in _random_poses(centre, centre, 1, 0, False, min(height, width), 0.3, count, rng):
         picture = cv2.warpAffine(background, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
         ids = cv2.warpAffine(void, matrix, (width, height), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT)
-        pairs.append(Pair(np.asarray(picture, np.uint8), np.asarray(ids, np.int16)))
+        pairs.append(AnnotatedFrame(np.asarray(picture, np.uint8), np.asarray(ids, np.int16)))
     for number in rng.permutation(np.unique(still.ids[still.ids > 0])).tolist():
         sprite = cut_out(still, number)
         centre, side = _centre_and_side(sprite)
@@ -86,7 +86,7 @@ def animate(still: Pair, count: int, rng: np.random.Generator) -> list[Pair]:
     return pairs
 
 
-def paste(sprite: Sprite, pairs: Sequence[Pair], number: int, rng: np.random.Generator) -> None:
+def paste(sprite: Sprite, pairs: Sequence[AnnotatedFrame], number: int, rng: np.random.Generator) -> None:
     """Draws the sprite in place. It moves through all frames but the first, the reference, where it has another pose.
 
     With the number 0 it is only an occluder, and the reference may lack it.
@@ -136,7 +136,7 @@ def _random_poses(
 
 
 def _draw(
-    sprite: Sprite, poses: Iterable[Matrix], pairs: Sequence[Pair], number: int, rng: np.random.Generator
+    sprite: Sprite, poses: Iterable[Matrix], pairs: Sequence[AnnotatedFrame], number: int, rng: np.random.Generator
 ) -> None:
     _, side = _centre_and_side(sprite)
     grid = (_BENDING_GRID, _BENDING_GRID, 2)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.io.errors import ReelwrightError
+from reelwright.media.conversion import Pixels
 from reelwright.media.masks import VOID, Ids
-from reelwright.media.picture import Pixels
 from reelwright.tasks.segment.config import SampleConfig
 from reelwright.tasks.segment.models.zoom import MAX_ZOOM, bounding_box, box_margin, full_frame_scale
 from reelwright.tasks.segment.samples import pasting
-from reelwright.tasks.segment.samples.annotated import AnnotatedVideo, Pair
+from reelwright.tasks.segment.samples.annotated import AnnotatedFrame, AnnotatedVideo
 from reelwright.tasks.segment.samples.geometry import add_blobs, affine_matrix, shift_objects, warp
 
 _CELL = 4
@@ -107,7 +107,7 @@ class Sample(NamedTuple):
     numbers: list[int]
 
 
-class Samples:
+class SampleGenerator:
     def __init__(self, videos: Sequence[AnnotatedVideo], sampling: Sampling, references: Sequence[str] = ()) -> None:
         """`references` has each video's --reference."""
         self.videos = videos
@@ -145,7 +145,7 @@ class Samples:
 
     def _sample_clip(
         self, video: AnnotatedVideo, reference: str, rng: np.random.Generator
-    ) -> tuple[list[int], list[Pair]]:
+    ) -> tuple[list[int], list[AnnotatedFrame]]:
         sampling = self.sampling
         annotated = video.numbers()
         pastes = rng.random() < sampling.paste
@@ -168,7 +168,7 @@ class Samples:
             self._paste_objects(pairs, anywhere, rng)
         return numbers, pairs
 
-    def _paste_objects(self, pairs: Sequence[Pair], track_first: bool, rng: np.random.Generator) -> None:
+    def _paste_objects(self, pairs: Sequence[AnnotatedFrame], track_first: bool, rng: np.random.Generator) -> None:
         objects = np.unique(pairs[1].ids[pairs[1].ids > 0])
         sprite = pasting.cut_out(pairs[1], rng.choice(objects)) if len(objects) else None
         for number in range(rng.integers(1, _MAX_PASTED + 1)):
@@ -186,7 +186,9 @@ class Samples:
         run = [annotated[min(len(annotated) - 1, int(start + step * stride))] for step in range(count)]
         return run[::-1] if self.sampling.reverse and not in_order and rng.random() < 0.5 else run
 
-    def _random_crop(self, pairs: Sequence[Pair], anywhere: bool, rng: np.random.Generator) -> list[Pair]:
+    def _random_crop(
+        self, pairs: Sequence[AnnotatedFrame], anywhere: bool, rng: np.random.Generator
+    ) -> list[AnnotatedFrame]:
         """Gives the frames one random scale, crop and mirroring. With `anywhere`, the crop ignores their objects."""
         sampling = self.sampling
         size = np.array(pairs[0].ids.shape[::-1])
@@ -218,7 +220,7 @@ class Samples:
             (crop,) = self._random_crop([pair], False, rng)
             if len(objects := np.unique(crop.ids[crop.ids > 0])):
                 picture = pasting.random_recolour(crop.picture, rng) if rng.random() < 0.5 else crop.picture
-                return pasting.cut_out(Pair(picture, crop.ids), rng.choice(objects))
+                return pasting.cut_out(AnnotatedFrame(picture, crop.ids), rng.choice(objects))
         return pasting.random_sprite(pair.picture, rng)
 
     def _renumber(self, ids: Ids, strict: bool, rng: np.random.Generator) -> Ids | None:
@@ -237,12 +239,12 @@ class Samples:
         return table[ids]
 
 
-def _pad_to_largest(pairs: Sequence[Pair]) -> list[Pair]:
+def _pad_to_largest(pairs: Sequence[AnnotatedFrame]) -> list[AnnotatedFrame]:
     size = np.max([pair.ids.shape for pair in pairs], 0).tolist()
     return [pair if list(pair.ids.shape) == size else warp(pair, np.eye(2, 3), size) for pair in pairs]
 
 
-def _random_objects_box(pairs: Sequence[Pair], rng: np.random.Generator) -> tuple[int, int, int, int] | None:
+def _random_objects_box(pairs: Sequence[AnnotatedFrame], rng: np.random.Generator) -> tuple[int, int, int, int] | None:
     objects = np.flatnonzero(np.bincount(pairs[0].ids[::2, ::2].clip(0).ravel())[1:]) + 1
     if not len(objects):
         return None

@@ -2,33 +2,33 @@
 
 from collections.abc import Iterator, Sequence
 
-from reelwright.data.checks.findings import reading_findings
+from reelwright.data.checks.findings import pack_findings
 from reelwright.data.checks.leaks import LEAK_REMEDY, leak_findings
 from reelwright.data.checks.steps import step_keys, step_links
 from reelwright.data.checks.survey import Survey
-from reelwright.data.packs.recordings import Packed, Recording, Recordings
+from reelwright.data.packs.recordings import PackedRecording, Recording, Recordings
 from reelwright.io.errors import Problem
 
-RATES_ALIKE = 1.25
+MAX_FPS_RATIO = 1.25
 
 
-def survey_of(data: Recordings, val: Recordings | None) -> Survey | None:
+def survey_recordings(data: Recordings, val: Recordings | None) -> Survey | None:
     return None if data.pack is None else Survey(data.pack, val.pack if val else None)
 
 
 def recording_findings(data: Recordings, val: Recordings | None, survey: Survey | None) -> list[Problem]:
     parts = [data, val] if val else [data]
-    found = [
-        problem for part in parts for problem in (*part.skipped, *(reading_findings(part.pack) if part.pack else ()))
-    ]
+    found = [problem for part in parts for problem in (*part.skipped, *(pack_findings(part.pack) if part.pack else ()))]
     found += leak_findings(survey) if survey else ()
-    found += _array_leaks(data.of_split(None, "train"), [*data.of_split("val", "test"), *(val.items if val else ())])
+    found += _array_leaks(
+        data.select_splits(None, "train"), [*data.select_splits("val", "test"), *(val.items if val else ())]
+    )
     return list(dict.fromkeys(found))
 
 
 def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Iterator[Problem]:
     """Yield the held-out arrays that repeat trained ones. Packed recordings are compared by their pictures instead."""
-    trained = [item for item in trained if not isinstance(item, Packed)]
+    trained = [item for item in trained if not isinstance(item, PackedRecording)]
     if not trained or not held:
         return
     by_digest = {item.digest: item for item in trained}
@@ -46,7 +46,7 @@ def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Ite
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:
     """Warn if the frame rates differ, which matters where frames are taken by number."""
     timed = sorted((item for item in items if item.fps), key=lambda item: item.fps or 0)
-    if not timed or (timed[-1].fps or 0) <= RATES_ALIKE * (timed[0].fps or 0):
+    if not timed or (timed[-1].fps or 0) <= MAX_FPS_RATIO * (timed[0].fps or 0):
         return []
     slow, fast = timed[0], timed[-1]
     message = (

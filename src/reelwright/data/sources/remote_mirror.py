@@ -10,12 +10,12 @@ from contextlib import nullcontext, suppress
 
 from reelwright.io import cache_entries, remote
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import unwritable
-from reelwright.io.processes import map_ahead
-from reelwright.io.progress import ProgressBar, bytes_text, count_text, say
-from reelwright.io.remote_cache import folder_for, waited_for
+from reelwright.io.files import write_error
+from reelwright.io.processes import prefetch_map
+from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
+from reelwright.io.remote_cache import acquire_lock, entry_folder
 from reelwright.media.remote_video import RemoteVideo
-from reelwright.media.video_source import Original, VideoFile
+from reelwright.media.video_source import OriginalSource, VideoFile
 
 _REQUESTS_AT_ONCE = 8
 _LARGE_COPY_BYTES = 10**8
@@ -25,17 +25,17 @@ _mirrors: dict[str, "RemoteMirror"] = {}
 
 
 class RemoteMirror:
-    def __init__(self, url: str, objects: Mapping[str, remote.Stored], chosen_by: str = "") -> None:
+    def __init__(self, url: str, objects: Mapping[str, remote.RemoteObject], chosen_by: str = "") -> None:
         """Takes `objects` by their paths from `url`. `chosen_by` tells apart mirrors of only a part of the folder."""
         self.url = url
         self.objects = objects
-        home = folder_for("remote", "source", url, chosen_by)
+        home = entry_folder("remote", "source", url, chosen_by)
         cache_entries.use(home, chosen_by or url)
         name = url.rpartition("/")[2]
         self.folder = home / "files" / (name if name.strip(".") else "folder")
         self._lock = home / "lock"
         try:
-            with waited_for(self._lock):
+            with acquire_lock(self._lock):
                 self._create_placeholders()
         except FileExistsError as error:
             raise ReelwrightError(
@@ -43,7 +43,7 @@ class RemoteMirror:
                 "Rename one of them."
             ) from error
         except OSError as error:
-            raise unwritable(self.folder, error) from error
+            raise write_error(self.folder, error) from error
         _mirrors[str(self.folder)] = self
 
     def _create_placeholders(self) -> None:
@@ -85,17 +85,17 @@ class RemoteMirror:
         size = sum(self.objects[name].size for name in wanted)
         is_large = size > _LARGE_COPY_BYTES or len(wanted) > _LARGE_COPY_FILES
         if is_large:
-            say(f"Copying {count_text(len(wanted), 'file')} of {self.url} into the cache: {bytes_text(size)}.")
-        with waited_for(self._lock), ProgressBar("Copying", len(wanted)) if is_large else nullcontext() as bar:
+            info(f"Copying {format_count(len(wanted), 'file')} of {self.url} into the cache: {format_bytes(size)}.")
+        with acquire_lock(self._lock), ProgressBar("Copying", len(wanted)) if is_large else nullcontext() as bar:
             left = (name for name in wanted if not self._is_fetched(name))  # another command may have come first
-            for _ in map_ahead(download, left, _REQUESTS_AT_ONCE, 2 * _REQUESTS_AT_ONCE):
+            for _ in prefetch_map(download, left, _REQUESTS_AT_ONCE, 2 * _REQUESTS_AT_ONCE):
                 if bar:
                     bar.advance()
         if is_large:
             cache_entries.trim()
 
 
-def _version_mtime(stored: remote.Stored) -> int:
+def _version_mtime(stored: remote.RemoteObject) -> int:
     """Encodes an object's version as a modification time, so that no separate record can go out of step with it."""
     return 2**29 + 2 * int(hashlib.sha256(stored.version.encode()).hexdigest()[:7], 16)
 
@@ -109,7 +109,7 @@ def _find_mirror(path: str) -> tuple[RemoteMirror, str] | None:
     return None
 
 
-def as_stored(file: VideoFile) -> VideoFile:
+def resolve_placeholder(file: VideoFile) -> VideoFile:
     """Returns the remote video if the file is its placeholder, and otherwise the file."""
     if file.inside or (found := _find_mirror(file.name)) is None:
         return file
@@ -117,9 +117,9 @@ def as_stored(file: VideoFile) -> VideoFile:
     return RemoteVideo(f"{mirror.url}/{name}", None, file.fps, file.value_range, mirror.objects.get(name))
 
 
-def outline_of(original: Original) -> tuple[float, float]:
+def duration_and_fps(original: OriginalSource) -> tuple[float, float]:
     """Returns a video's length in seconds and its frame rate, also where it is a placeholder."""
-    return (as_stored(original) if isinstance(original, VideoFile) else original).outline()
+    return (resolve_placeholder(original) if isinstance(original, VideoFile) else original).outline()
 
 
 def placeholder_for_url(root: str, url: str) -> str | None:
@@ -130,7 +130,7 @@ def placeholder_for_url(root: str, url: str) -> str | None:
     return os.path.join(root, url.removeprefix(f"{mirror.url}/"))
 
 
-def fetched(path: str) -> str:
+def fetch_placeholder(path: str) -> str:
     """Downloads into a placeholder, or into those that lie directly in a folder, and returns the path."""
     if found := _find_mirror(path):
         mirror, name = found

@@ -22,11 +22,11 @@ from av.video.stream import VideoStream
 from reelwright.config.data import Deinterlace
 from reelwright.io.errors import Problem, UsageError, VideoError
 from reelwright.io.limits import MAX_FRAME_PIXELS, STREAM_SILENCE_SECONDS
-from reelwright.io.redaction import public_name, with_quoted_password
-from reelwright.io.urls import url_of
+from reelwright.io.redaction import quote_password, redact_url
+from reelwright.io.urls import storage_url
 from reelwright.media.container import FALLBACK_FPS, has_frame_rate, open_stream, real_video_streams, unreadable
-from reelwright.media.excerpt import Excerpt, framed
-from reelwright.media.picture import Geometry, Pixels
+from reelwright.media.conversion import Geometry, Pixels
+from reelwright.media.excerpt import Excerpt, apply_framing
 from reelwright.media.scan import Scan, decode_packets
 from reelwright.media.stacks import is_stack
 from reelwright.media.video_source import VideoFile, VideoSource
@@ -41,7 +41,7 @@ _REORDERING_SECONDS = 1.0
 _FRAMES_AHEAD = 8
 
 
-class Moment(NamedTuple):
+class TimedFrame(NamedTuple):
     seconds: float
     frame: VideoFrame
     geometry: Geometry
@@ -52,15 +52,15 @@ class Moment(NamedTuple):
         return cls(seconds, frame, Geometry(frame.width, frame.height))
 
 
-Moments = Generator[Moment, None, None]
+TimedFrames = Generator[TimedFrame, None, None]
 
 
 @dataclass
-class Playing:
+class FrameStream:
     """Streams timed frames. `fps` and `timed` are set by the first frame, and `warnings` after the last."""
 
     name: str
-    source: Callable[[Self], Moments]
+    source: Callable[[Self], TimedFrames]
     live: bool = False
     fps: float = FALLBACK_FPS
     timed: bool = True
@@ -69,7 +69,7 @@ class Playing:
     length_seconds: float | None = None
     warnings: list[Problem] = field(default_factory=list)
 
-    def moments(self) -> Moments:
+    def moments(self) -> TimedFrames:
         """Yield the frames, with times that begin at 0 and never decrease."""
         now = 0.0
         latest = None
@@ -88,9 +88,9 @@ class Playing:
         self.warnings.append(Problem(self.name, code, message, remedy, "warning"))
 
 
-def _with_lookahead(moments: Moments, lookahead: int) -> Iterator[tuple[Moment, deque[Moment]]]:
+def _with_lookahead(moments: TimedFrames, lookahead: int) -> Iterator[tuple[TimedFrame, deque[TimedFrame]]]:
     """Yield each frame with those that follow it. The frames before an error are yielded before it is raised."""
-    buffered: deque[Moment] = deque()
+    buffered: deque[TimedFrame] = deque()
     failure = None
     try:
         for moment in moments:
@@ -106,17 +106,17 @@ def _with_lookahead(moments: Moments, lookahead: int) -> Iterator[tuple[Moment, 
 
 
 def is_live(source: object) -> bool:
-    if url_of(source):
+    if storage_url(source):
         return False
     return isinstance(source, str) and bool(re.match(r"camera(:\d+)?$|/dev/video\d+$|[a-z][a-z0-9+]+://", source, re.I))
 
 
-def play_live(address: str, name: str | None = None, source_fps: float | None = None) -> Playing:
+def stream_live(address: str, name: str | None = None, source_fps: float | None = None) -> FrameStream:
     """Stream a camera or a URL. Messages use `name`, by default the URL without its secrets, and never the address."""
     if "://" not in address:
         number = int(re.sub(r"\D", "", address) or 0)
-        return Playing(address, lambda playing: _drop_backlog(playing, _read_camera(playing, number)), live=True)
-    name = name or public_name(address)
+        return FrameStream(address, lambda playing: _drop_backlog(playing, _read_camera(playing, number)), live=True)
+    name = name or redact_url(address)
     if (scheme := address.partition(":")[0].lower()) not in _SCHEMES:
         known = ", ".join(filter(_has_protocol, _SCHEMES))
         raise UsageError(f"{name}: is not a stream that is read here. Give a file, camera:0, or a URL of {known}.")
@@ -126,8 +126,8 @@ def play_live(address: str, name: str | None = None, source_fps: float | None = 
             "`ffmpeg -i URL -c copy -f mpegts udp://127.0.0.1:5000`, and give that address."
         )
     if scheme in _BACKPRESSURE_SCHEMES:
-        return Playing(name, lambda playing: _read_url(playing, address, source_fps), live=True)
-    return Playing(name, lambda playing: _drop_backlog(playing, _read_url(playing, address, source_fps)), live=True)
+        return FrameStream(name, lambda playing: _read_url(playing, address, source_fps), live=True)
+    return FrameStream(name, lambda playing: _drop_backlog(playing, _read_url(playing, address, source_fps)), live=True)
 
 
 def _has_protocol(scheme: str) -> bool:
@@ -140,20 +140,20 @@ def _has_protocol(scheme: str) -> bool:
     return True
 
 
-def play(footage: VideoSource, deinterlace: Deinterlace) -> Playing:
+def stream_source(footage: VideoSource, deinterlace: Deinterlace) -> FrameStream:
     """Stream uncropped frames, whatever the source's region. A video file gives them as they are decoded."""
     whole = footage.original if isinstance(footage, Excerpt) and not footage.span else footage
     if isinstance(whole, VideoFile):
-        return Playing(whole.name, lambda playing: _read_file(playing, whole))
-    return Playing(
-        whole.name, lambda playing: _read_opened(playing, framed(whole, None, deinterlace)), deinterlaced=True
+        return FrameStream(whole.name, lambda playing: _read_file(playing, whole))
+    return FrameStream(
+        whole.name, lambda playing: _read_opened(playing, apply_framing(whole, None, deinterlace)), deinterlaced=True
     )
 
 
-def _read_file(playing: Playing, file: VideoFile) -> Moments:
+def _read_file(playing: FrameStream, file: VideoFile) -> TimedFrames:
     location = file.location
     if is_stack(location):
-        yield from _read_opened(playing, framed(file, None, "never"))
+        yield from _read_opened(playing, apply_framing(file, None, "never"))
         return
     container = open_stream(location)[0]
     with container:
@@ -162,17 +162,17 @@ def _read_file(playing: Playing, file: VideoFile) -> Moments:
     for frame in scan:
         playing.fps = scan.nominal_fps
         playing.timed = scan.timed
-        yield Moment(scan.seconds(), frame, scan.geometry)
+        yield TimedFrame(scan.seconds(), frame, scan.geometry)
     playing.warnings += scan.result.problems
 
 
-def _read_opened(playing: Playing, footage: VideoSource) -> Moments:
+def _read_opened(playing: FrameStream, footage: VideoSource) -> TimedFrames:
     with footage.open() as video:
         playing.fps = video.fps
         playing.timed = video.timed
         playing.length_seconds = len(video) / video.fps
         playing.warnings += video.warnings
-        yield from map(Moment.of, video.timestamps.tolist(), video)
+        yield from map(TimedFrame.of, video.timestamps.tolist(), video)
 
 
 def _open_url(name: str, address: str) -> InputContainer:
@@ -180,7 +180,7 @@ def _open_url(name: str, address: str) -> InputContainer:
     options = {"protocol_whitelist": ",".join((*_SCHEMES, "tls", "crypto", "srtp", "httpproxy"))}
     # FFmpeg would try UDP first, and where that is blocked our timeout ends the wait before it turns to TCP.
     options["rtsp_flags"] = "prefer_tcp"
-    scheme, _, rest = with_quoted_password(address).partition(":")
+    scheme, _, rest = quote_password(address).partition(":")
     try:
         with av.logging.Capture():  # FFmpeg's own lines quote the address
             return av.open(
@@ -205,7 +205,7 @@ def _suppress_logs(items: Iterator[Item]) -> Iterator[Item]:
         yield item
 
 
-def _read_url(playing: Playing, address: str, source_fps: float | None) -> Moments:
+def _read_url(playing: FrameStream, address: str, source_fps: float | None) -> TimedFrames:
     with _open_url(playing.name, address) as container:
         stream = _first_video_stream(playing.name, container)
         if has_frame_rate(container, stream):
@@ -223,7 +223,7 @@ def _read_url(playing: Playing, address: str, source_fps: float | None) -> Momen
             for frame in frames:
                 geometry = geometry or Geometry.of(frame, stream)
                 seconds = float(frame.pts * time_base) if frame.pts is not None and time_base else count / playing.fps
-                yield Moment(seconds, frame, geometry)
+                yield TimedFrame(seconds, frame, geometry)
                 count += 1
     if bad_packets:
         playing.warn("damaged", f"{bad_packets:,} packets did not decode", "Check the connection.")
@@ -246,7 +246,7 @@ def _broken_stream_error(name: str, count: int, reason: str) -> VideoError:
     return unreadable(name, cause, "Check the connection, and run the command again.")
 
 
-def _read_camera(playing: Playing, number: int) -> Moments:
+def _read_camera(playing: FrameStream, number: int) -> TimedFrames:
     remedy = "Check that it is connected, that no other program has it, and that this one may use it."
     camera = cv2.VideoCapture(number)
     try:
@@ -255,15 +255,15 @@ def _read_camera(playing: Playing, number: int) -> Moments:
         rate = camera.get(cv2.CAP_PROP_FPS)
         playing.fps = rate if rate > 0 else FALLBACK_FPS
         while (read := camera.read())[0]:
-            yield Moment.of(time.monotonic(), np.asarray(read[1], np.uint8), "bgr24")
+            yield TimedFrame.of(time.monotonic(), np.asarray(read[1], np.uint8), "bgr24")
         raise unreadable(playing.name, "gives no more frames", remedy)
     finally:
         camera.release()
 
 
-def _drop_backlog(playing: Playing, moments: Moments) -> Moments:
+def _drop_backlog(playing: FrameStream, moments: TimedFrames) -> TimedFrames:
     """Read a sender that does not wait in a thread. If the consumer falls behind, drop and count old frames."""
-    waiting: queue.Queue[Moment | Exception | None] = queue.Queue()
+    waiting: queue.Queue[TimedFrame | Exception | None] = queue.Queue()
     stop = threading.Event()
     dropped = 0
 
@@ -284,9 +284,9 @@ def _drop_backlog(playing: Playing, moments: Moments) -> Moments:
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
-        arrivals: Iterator[Moment | Exception | None] = iter(waiting.get, None)
+        arrivals: Iterator[TimedFrame | Exception | None] = iter(waiting.get, None)
         for arrival in arrivals:
-            if not isinstance(arrival, Moment):
+            if not isinstance(arrival, TimedFrame):
                 raise arrival  # type: ignore[misc]
             yield arrival
     finally:

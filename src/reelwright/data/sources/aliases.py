@@ -61,7 +61,7 @@ TIME_WORDS = (
 )
 """A column with one of these words in its heading may hold times. They make a list ambiguous, and assign no role."""
 
-IN_ARRAYS = {
+ARRAY_ALIASES = {
     "video": "video videos x clip clips frames data images inputs input sequences features arr0",
     "label": "label labels y class target targets category arr1",
     "id": "id ids name names filename filenames",
@@ -70,7 +70,7 @@ IN_ARRAYS = {
 }
 """These are in lower case and without punctuation. A list's names for a label or a group also count, after these."""
 
-IN_RECORDS = {
+RECORD_ALIASES = {
     "video": "image/encoded video data frames video/encoded video_raw clip images image rgb mean_rgb features",
     # DMVR numbers its classes anew for each file that it writes, so only the text can be trusted.
     "label": "clip/label/text clip/label/string clip/label/index label labels class_name class "

@@ -14,11 +14,11 @@ from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
 from reelwright.data.sources.records.video_source import RecordSource
-from reelwright.data.sources.skeleton import as_stored
+from reelwright.data.sources.remote_mirror import resolve_placeholder
 from reelwright.io.errors import VideoError
-from reelwright.media.container import deep_grey_frames
+from reelwright.media.container import sample_gray16_frames
 from reelwright.media.excerpt import Excerpt
-from reelwright.media.images import FRAMES_SAMPLED, see_deep_frames
+from reelwright.media.images import RANGE_SAMPLE_FRAMES, update_extremes
 from reelwright.media.pictures import Pictures
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.stacks import TIFF_SUFFIXES, is_stack, stack_pictures
@@ -44,10 +44,10 @@ def set_array_range(table: ExampleTable, settings: DataConfig) -> None:
                 is_bytes = video.store.dtype == np.uint8
                 if settings.value_range or not is_bytes:
                     steps = video.steps(slice(None, None, max(1, video.extent[0] // _FRAMES_OF_AN_ARRAY)))
-                    (byte_extremes if is_bytes else extremes).see(steps)
+                    (byte_extremes if is_bytes else extremes).update(steps)
     given = settings.value_range
     if extremes.low <= extremes.high:
-        table.value_range = given or extremes.announced_range(table.name)
+        table.value_range = given or extremes.infer_and_report_range(table.name)
     # A range that was meant for floats, as a run's may be, leaves ordinary bytes alone.
     elif given and 0 <= given[0] <= byte_extremes.high <= given[1] <= 255:
         table.value_range = given
@@ -55,12 +55,12 @@ def set_array_range(table: ExampleTable, settings: DataConfig) -> None:
         _apply_range(table, table.value_range, lambda source: isinstance(source, ArraySource | ArrayFile))
 
 
-def share_an_image_range(table: ExampleTable, settings: DataConfig) -> None:
+def set_image_range(table: ExampleTable, settings: DataConfig) -> None:
     """Sets one range for all deep images and grey videos, or a dim video would look as bright as the others."""
     value_range = settings.value_range
     probe = _measure_extremes(table, _VIDEOS_PROBED, frames=8)
     if probe.low <= probe.high:
-        value_range = value_range or _measure_extremes(table, _VIDEOS_SAMPLED).announced_range(table.name)
+        value_range = value_range or _measure_extremes(table, _VIDEOS_SAMPLED).infer_and_report_range(table.name)
         table.value_range = value_range
     elif value_range and any(map(_is_deep_grey_video, _sample_recordings(table, _VIDEOS_PROBED))):
         table.value_range = value_range
@@ -73,20 +73,20 @@ def _measure_extremes(table: ExampleTable, videos: int, frames: int | None = Non
     sample = list(_sample_images(table, videos))
     for pictures in sample:
         with suppress(VideoError):  # reported when it is read
-            see_deep_frames(extremes, pictures, frames or max(8, FRAMES_SAMPLED // len(sample)))
-    files = [as_stored(source) for source in _sample_recordings(table, videos) if _may_be_deep_grey(source)]
+            update_extremes(extremes, pictures, frames or max(8, RANGE_SAMPLE_FRAMES // len(sample)))
+    files = [resolve_placeholder(source) for source in _sample_recordings(table, videos) if _may_be_deep_grey(source)]
     for file in files:
         with suppress(VideoError):
-            count = frames or max(8, min(_FRAMES_OF_A_FILE, FRAMES_SAMPLED // len(files)))
-            for values in deep_grey_frames(file.location, count):
-                extremes.see(values)
+            count = frames or max(8, min(_FRAMES_OF_A_FILE, RANGE_SAMPLE_FRAMES // len(files)))
+            for values in sample_gray16_frames(file.location, count):
+                extremes.update(values)
         if isinstance(file, RemoteVideo) and extremes.low > extremes.high:
             break  # each is fetched whole, so one speaks for the rest
     return extremes
 
 
 def _sample_evenly(table: ExampleTable, videos: int) -> list[Any]:
-    return [source_of(example.footage) for example in table[:: math.ceil(len(table) / videos) or 1]]
+    return [base_source(example.footage) for example in table[:: math.ceil(len(table) / videos) or 1]]
 
 
 def _sample_recordings(table: ExampleTable, videos: int) -> list[Any]:
@@ -96,7 +96,9 @@ def _sample_recordings(table: ExampleTable, videos: int) -> list[Any]:
 
 def _is_deep_grey_video(source: VideoSource) -> bool:
     with suppress(VideoError):
-        return isinstance(source, VideoFile) and bool(list(deep_grey_frames(as_stored(source).location, 1)))
+        return isinstance(source, VideoFile) and bool(
+            list(sample_gray16_frames(resolve_placeholder(source).location, 1))
+        )
     return False
 
 
@@ -109,14 +111,14 @@ def _sample_images(table: ExampleTable, videos: int) -> Iterator[Pictures]:
         with suppress(VideoError):
             if not isinstance(source, VideoFile):
                 yield source.pictures()
-            elif is_stack(location := as_stored(source).location):
+            elif is_stack(location := resolve_placeholder(source).location):
                 yield stack_pictures(location)
 
 
-def source_of(footage: VideoSource) -> Any:
+def base_source(footage: VideoSource) -> Any:
     """Returns the source that holds the frames, beneath any cut and any masks."""
     if isinstance(footage, Excerpt):
-        return source_of(footage.original)
+        return base_source(footage.original)
     return footage.video if isinstance(footage, Annotated) else footage
 
 

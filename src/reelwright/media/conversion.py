@@ -12,7 +12,7 @@ from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
 from reelwright.config.data import Deinterlace, PackSettings, Region
-from reelwright.io.errors import fault
+from reelwright.io.errors import video_error
 from reelwright.media.tone_mapping import HDR_FORMAT, HLG, PQ, tone_map
 from reelwright.media.value_range import ValueRange
 
@@ -28,7 +28,7 @@ _PROGRESSIVE = 1
 """Every field order above this one is interlaced."""
 
 
-def samples_of(plane: Any) -> Pixels:
+def plane_to_ndarray(plane: Any) -> Pixels:
     """Return a view of a plane with one byte a pixel, top row first and without its padding."""
     if (step := plane.line_size) < 0:
         return plane_rows(plane)[:, : plane.width]
@@ -89,7 +89,7 @@ class Geometry:
         whole_height, whole_width = self.upright_size
         if x + width > whole_width or y + height > whole_height:
             cause = f"the region {x},{y},{width},{height} does not fit its picture of {whole_width}x{whole_height}"
-            raise fault(name, "bad-region", cause, "Give a --region that fits, or leave this video out.")
+            raise video_error(name, "bad-region", cause, "Give a --region that fits, or leave this video out.")
         height, width = self.rotate_size(height, width)
         return replace(self, stored_height=height, stored_width=width)
 
