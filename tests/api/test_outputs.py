@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from paths import TESTS
 
 import reelwright as rw
-from reelwright.data.packs.input_files import InputFiles
+from reelwright.data.input_files import InputFiles
 from reelwright.io.output_manifest import MANIFEST_NAME
 from reelwright.io.outputs import Outputs
 from reelwright.media.writing import write_mp4

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from reelwright.api.resolving import early_config, stated_task
 from reelwright.config.settings_file import SettingsFile
 from reelwright.data.loader.mixing import Mix
-from reelwright.data.packs.cache import open_data
+from reelwright.data.opening import open_data
 from reelwright.data.packs.recordings import open_recordings
 from reelwright.engine.job import TrainingInputs
 from reelwright.io.urls import as_path

@@ -24,7 +24,8 @@ from reelwright.config.types import Frames, SizeLike, Stride
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.clips import ClipDataset, ClipKey
 from reelwright.data.loader.cropping import Crop
-from reelwright.data.packs.cache import Data, cached_pack, open_data
+from reelwright.data.opening import Data, open_data
+from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.data_flags import require_applicable
 from reelwright.io.errors import ReelwrightError

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from reelwright.api.resolving import configure, task_for
 from reelwright.config.types import SizeLike
 from reelwright.data.checks.findings import CheckReport, pack_findings, print_findings
-from reelwright.data.packs.cache import Data, is_several_sources, open_data, open_validation, with_labels
+from reelwright.data.opening import Data, is_several_sources, open_data, open_validation, with_labels
 from reelwright.data.packs.reader import Pack, is_pack
 from reelwright.data.packs.remote import write_remote_pack
 from reelwright.data.packs.verify import index_findings, shard_findings

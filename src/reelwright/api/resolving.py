@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from reelwright.config.data import DataConfig, DataNeeds
-from reelwright.data.packs.cache import Data, is_several_sources
+from reelwright.data.opening import Data, is_several_sources
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import UsageError
 from reelwright.tasks import all_tasks, get_task

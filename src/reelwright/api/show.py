@@ -8,8 +8,8 @@ from annotated_types import Interval
 
 from reelwright.api.resolving import configure, task_for
 from reelwright.config.base import require_valid
-from reelwright.data.packs.cache import Data, open_data, with_labels
-from reelwright.data.packs.input_files import InputFiles, given_paths
+from reelwright.data.input_files import InputFiles, given_paths
+from reelwright.data.opening import Data, open_data, with_labels
 from reelwright.data.sources.data_flags import require_applicable
 from reelwright.data.sources.dataset import limit_examples
 from reelwright.io.errors import UsageError

@@ -12,8 +12,9 @@ from torch import nn
 from reelwright.api.resolving import early_config, stated_task, task_for
 from reelwright.config.settings_file import SettingsFile, placeholders
 from reelwright.config.training import TrainConfig
+from reelwright.data.input_files import InputFiles, given_paths
 from reelwright.data.loader.mixing import Mix
-from reelwright.data.packs.cache import (
+from reelwright.data.opening import (
     Data,
     is_several_sources,
     limited_together,
@@ -22,7 +23,6 @@ from reelwright.data.packs.cache import (
     with_agreed_names,
     with_labels,
 )
-from reelwright.data.packs.input_files import InputFiles, given_paths
 from reelwright.data.sources.data_flags import fitted_to, require_applicable
 from reelwright.data.sources.dataset import Dataset, concat_datasets
 from reelwright.engine.job import TrainingInputs, TrainingJob

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reelwright.data.packs.input_files import InputFiles
+from reelwright.data.input_files import InputFiles
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.extras import import_extra
 from reelwright.io.files import PathLike

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from reelwright.config.base import flag
 from reelwright.config.data import DataConfig
-from reelwright.data.packs.cache import Data, is_several_sources, open_data
+from reelwright.data.opening import Data, is_several_sources, open_data
 from reelwright.data.sources.data_flags import require_applicable
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import ReelwrightError

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from reelwright.config.data import DataConfig
-from reelwright.data.packs.cache import Data, is_several_sources, open_data
-from reelwright.data.packs.input_files import InputFiles, given_paths
+from reelwright.data.input_files import InputFiles, given_paths
+from reelwright.data.opening import Data, is_several_sources, open_data
 from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
 from reelwright.data.sources.detect import file_kind, matching_shards
 from reelwright.data.sources.mnist import built_in_name

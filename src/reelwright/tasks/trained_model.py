@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.config.types import Device, Precision
-from reelwright.data.packs.cache import Data, with_labels
+from reelwright.data.opening import Data, with_labels
 from reelwright.data.splits.split import split_name
 from reelwright.encoders.weights.tensor_files import read_tensors
 from reelwright.io.errors import ReelwrightError, UsageError

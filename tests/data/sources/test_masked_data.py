@@ -16,7 +16,8 @@ from recorded import encoded, example, framed
 import reelwright as rw
 from reelwright.api.resolving import configure, task_for
 from reelwright.config.data import DataConfig, PackSettings
-from reelwright.data.packs.cache import cached_pack, open_data, open_validation
+from reelwright.data.opening import open_data, open_validation
+from reelwright.data.packs.cache import cached_pack
 from reelwright.data.sources.annotated.image_sets import read_image_set
 from reelwright.data.sources.annotated.meta import read_meta
 from reelwright.io.errors import UsageError, VideoError

@@ -12,7 +12,7 @@ from small_models import Tiny
 
 import reelwright as rw
 from reelwright.config.data import DataConfig, PackSettings
-from reelwright.data.packs.cache import open_data, open_validation
+from reelwright.data.opening import open_data, open_validation
 from reelwright.data.packs.writer import write_pack
 from reelwright.data.sources.detect import open_source
 

@@ -24,7 +24,8 @@ from reelwright.data.loader.frame_cache import FrameCache
 from reelwright.data.loader.sampling import Indices, Sampling, Start
 from reelwright.data.loader.split import parse_split, select_split
 from reelwright.data.loader.views import Views
-from reelwright.data.packs.cache import Data, cached_pack, open_data
+from reelwright.data.opening import Data, open_data
+from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import UsageError
 from reelwright.media.conversion import Pixels

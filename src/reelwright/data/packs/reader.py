@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from reelwright.data.packs.tracks import Track, decode_arrays
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io import remote_cache
-from reelwright.io.errors import Problem, ReelwrightError
+from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.urls import as_path
 from reelwright.media.masks import Masks
 from reelwright.media.pictures import no_pictures_error
@@ -78,7 +79,7 @@ class Pack(Dataset):
         self._columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
 
     def __getstate__(self) -> dict[str, Any]:
-        mapped = ("_mapped", "_table", "_columns", "_guard")
+        mapped = ("_mapped", "_table", "_columns", "_verifier")
         return {name: value for name, value in vars(self).items() if name not in mapped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -261,3 +262,14 @@ class PackedSource(VideoSource):
 
     def frame_names(self) -> tuple[str, ...] | None:
         return self.pack.frame_names(self.row)
+
+
+def holds_features(data: Dataset) -> bool:
+    if isinstance(data, Pack):
+        return data[:1].column("track") == ["features"]
+    for example in data:
+        with suppress(VideoError):  # reported when it is packed
+            if isinstance(footage := example.footage, PackedSource):
+                return holds_features(footage.pack)
+            return not getattr(footage, "has_pictures", True)
+    return False

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import PackSettings, Region
-from reelwright.data.packs.cache import cached_pack, holds_features
-from reelwright.data.packs.reader import Pack, PackedSource
+from reelwright.data.packs.cache import cached_pack
+from reelwright.data.packs.reader import Pack, PackedSource, holds_features
 from reelwright.data.packs.writer import SKIP_BAD_ADVICE
 from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource

@@ -13,9 +13,9 @@ from reelwright.io.errors import UsageError
 from reelwright.io.progress import info
 from reelwright.media.video_source import VideoFile
 
-Given = TypeVar("Given", bound=DataConfig)
+Config = TypeVar("Config", bound=DataConfig)
 
-_IS_FOR = {
+_PURPOSES = {
     "root": "the paths in a label list or an LMDB database",
     "background": "a label list whose rows cut clips from longer recordings",
     "columns": "a plain label list",
@@ -33,14 +33,16 @@ _IS_FOR = {
     "davis_year": "data laid out as DAVIS is",
     "davis_resolution": "data laid out as DAVIS is",
 }
-_STATE_THEIR_RATE = tuple(".3gp .asf .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mts .mxf .ogv .ts .webm .wmv".split())
-_BY_FOOTAGE: dict[str, Callable[[Any], bool]] = {
-    "source_fps": lambda one: not (isinstance(one, VideoFile) and one.name.lower().endswith(_STATE_THEIR_RATE)),
-    "value_range": lambda one: holds_images(one) or isinstance(one, ArrayFile | ArraySource | RecordSource),
-    "axes": lambda one: isinstance(one, ArrayFile | ArraySource),
-    "shape": lambda one: isinstance(one, RecordSource) and one.layout.kind == "numbers",
+_SUFFIXES_WITH_FPS = tuple(".3gp .asf .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mts .mxf .ogv .ts .webm .wmv".split())
+_APPLIES_TO_SOURCE: dict[str, Callable[[Any], bool]] = {
+    "source_fps": lambda source: (
+        not (isinstance(source, VideoFile) and source.name.lower().endswith(_SUFFIXES_WITH_FPS))
+    ),
+    "value_range": lambda source: holds_images(source) or isinstance(source, ArrayFile | ArraySource | RecordSource),
+    "axes": lambda source: isinstance(source, ArrayFile | ArraySource),
+    "shape": lambda source: isinstance(source, RecordSource) and source.layout.kind == "numbers",
 }
-"""The flags that apply wherever one video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
+"""These flags apply if any video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
 
 
 def require_applicable(given: DataConfig, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
@@ -48,46 +50,46 @@ def require_applicable(given: DataConfig, sources: Iterable[Dataset], also_used:
 
     `also_used` are the settings that the command itself has a use for.
     """
-    parts = list(_parts(sources))
-    for name in _unused(given, parts, also_used):
+    parts = list(_leaf_datasets(sources))
+    for name in _unused_settings(given, parts, also_used):
         names = " or ".join(part.name for part in parts[:3]) or "this input"
-        if parts and all(_value(part.opened_with, name) != _value(given, name) for part in parts):
+        if parts and all(_setting_value(part.opened_with, name) != _setting_value(given, name) for part in parts):
             remedy = "which is packed or open already. Give it where the original files are read"
             raise UsageError(f"{flag(name)} does not apply to {names}, {remedy}.")
-        raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {_IS_FOR[name]}.")
+        raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {_PURPOSES[name]}.")
 
 
-def fitted_to(sources: Iterable[Dataset], settings: Given, typed: Collection[str]) -> Given:
-    """Drops what a settings file says of other data, so that a run's file serves for new data. `typed` is kept."""
-    unused: dict[str, Any] = dict.fromkeys(_unused(settings, list(_parts(sources)), typed))
+def fitted_to(sources: Iterable[Dataset], settings: Config, typed: Collection[str]) -> Config:
+    """Drop the settings that this data has no use for, so that a run's file serves for new data. `typed` are kept."""
+    unused: dict[str, Any] = dict.fromkeys(_unused_settings(settings, list(_leaf_datasets(sources)), typed))
     if unused:
         info(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
     return settings.replace(**unused)
 
 
-def _unused(given: DataConfig, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
-    names = (name for name in _IS_FOR if name not in exempt and given.changed(name))
-    return [name for name in names if not any(_uses(part, name, given) for part in parts)]
+def _unused_settings(given: DataConfig, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
+    names = (name for name in _PURPOSES if name not in exempt and given.changed(name))
+    return [name for name in names if not any(_uses_setting(part, name, given) for part in parts)]
 
 
-def _parts(sources: Iterable[Dataset]) -> Iterator[Dataset]:
+def _leaf_datasets(sources: Iterable[Dataset]) -> Iterator[Dataset]:
     for source in sources:
-        yield from _parts(source.parts) if source.parts else [source]
+        yield from _leaf_datasets(source.parts) if source.parts else [source]
 
 
-def _value(settings: DataConfig, name: str) -> object:
+def _setting_value(settings: DataConfig, name: str) -> object:
     return settings.for_data().to_dict()[name]
 
 
-def _uses(data: Dataset, name: str, given: DataConfig) -> bool:
+def _uses_setting(data: Dataset, name: str, given: DataConfig) -> bool:
     if name == "mask_255":
         return data.has_masks()
     if name == "value_range" and given.needs.raw_arrays:  # it scales the frames of any data
         return True
-    if _value(data.opened_with, name) != _value(given, name):
+    if _setting_value(data.opened_with, name) != _setting_value(given, name):
         return False
     if name == "value_range" and data.value_range:
         return True
-    if name in _BY_FOOTAGE and name not in data.takes:
-        return any(_BY_FOOTAGE[name](base_source(example.footage)) for example in data)
+    if name in _APPLIES_TO_SOURCE and name not in data.takes:
+        return any(_APPLIES_TO_SOURCE[name](base_source(example.footage)) for example in data)
     return name in data.takes

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.loader.preprocessing import Preprocessing
-from reelwright.data.packs.cache import Data
+from reelwright.data.opening import Data
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.feature_file import SUFFIXES, write_feature_file
 from reelwright.data.sources.dataset import Example

@@ -17,7 +17,8 @@ from reelwright.data.checks.findings import pack_findings, print_findings
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, untimed_note
 from reelwright.data.loader.views import Views
-from reelwright.data.packs.cache import Data, cached_pack, with_labels
+from reelwright.data.opening import Data, with_labels
+from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
 from reelwright.data.splits.split import distinct_rows
 from reelwright.encoders.transfer import load_weights

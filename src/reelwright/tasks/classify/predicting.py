@@ -16,7 +16,8 @@ from torch import Tensor
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.preprocessing import InputSpec, Sequences
 from reelwright.data.loader.sequences import SequenceBatch, require_width
-from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
+from reelwright.data.opening import Data, is_several_sources
+from reelwright.data.packs.cache import tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.detect import file_kind

@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
+from reelwright.data.opening import Data, is_several_sources
+from reelwright.data.packs.cache import tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Example
 from reelwright.io.errors import Problem, UsageError, video_error

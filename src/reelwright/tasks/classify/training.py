@@ -15,7 +15,7 @@ from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import Preprocessing, Sequences, untimed_note
-from reelwright.data.packs.cache import holds_features
+from reelwright.data.packs.reader import holds_features
 from reelwright.engine import budget
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
 from reelwright.engine.loop import Batches

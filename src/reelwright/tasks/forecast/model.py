@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from reelwright.config.base import Rule
 from reelwright.config.data import DataConfig
 from reelwright.config.types import Device, Precision
-from reelwright.data.packs.cache import Data
+from reelwright.data.opening import Data
 from reelwright.data.packs.recordings import Frames
 from reelwright.io.errors import UsageError, video_error
 from reelwright.io.files import PathLike

@@ -16,7 +16,8 @@ from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.batches import batched
-from reelwright.data.packs.cache import Data, is_several_sources, tell_differences
+from reelwright.data.opening import Data, is_several_sources
+from reelwright.data.packs.cache import tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import (
     ArrayRecording,

@@ -13,7 +13,7 @@ from torch import nn
 from reelwright.config.base import require_valid
 from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.types import Fps
-from reelwright.data.packs.cache import Data
+from reelwright.data.opening import Data
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
 from reelwright.media.conversion import Pixels

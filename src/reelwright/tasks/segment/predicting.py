@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.packs.cache import Data, is_several_sources, open_data, tell_differences
+from reelwright.data.opening import Data, is_several_sources, open_data
+from reelwright.data.packs.cache import tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.objects import is_numeric_array, stack_if_frames
 from reelwright.data.sources.dataset import Example

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reelwright.config.data import DataConfig
-from reelwright.data.packs.cache import Data, is_several_sources
+from reelwright.data.opening import Data, is_several_sources
 from reelwright.data.sources.annotated.table import unwrap_excerpt
 from reelwright.data.sources.annotated.video_source import Annotated
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
