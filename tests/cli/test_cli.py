@@ -211,3 +211,8 @@ def test_the_help_fits_a_screen_and_the_rest_is_sorted_by_task(cli, monkeypatch)
     assert [flag in one_task for flag in ("--lr", "--grey", "--paste", "--dropout")] == [True, True, False, False]
     everything = cli("train", "--help-all").out
     assert all(flag in everything for flag in ("--lr", "--grey", "--paste", "--dropout"))
+
+
+def test_flags_that_the_short_help_leaves_out_are_parsed_and_suggested(cli, tmp_path):
+    assert "absent" in cli("train", "absent", "--out", tmp_path / "run", "--no-overwrite", "--lr", 0.1).err
+    assert "--weight-decay" in cli("train", "absent", "--out", tmp_path / "run", "--weight-decy", 0.1).err

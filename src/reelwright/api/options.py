@@ -1,12 +1,14 @@
 """Each command's options over all tasks. The flags, their help, the typed keywords and the reference come from here."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from reelwright.config.base import Config
 from reelwright.config.types import Repeatable, alternatives, describe
+from reelwright.io.errors import UsageError
 from reelwright.tasks import TASKS, all_tasks, get_task
 
 _SEVERAL = "Depending on the task"
@@ -55,6 +57,20 @@ def list_options(command: str, task: str | None = None) -> list[Option]:
         Option("task", (Literal[tuple(TASKS)],), choose, Config.title, common=command in ("train", "check", "show"))
     ]
     return options + [_merge(by_task, len(tasks)) for by_task in variants.values()]
+
+
+def check_values(command: str, options: Mapping[str, Any]) -> None:
+    """Refuse values that no task would take, before a model is downloaded. The model's own task checks the rest."""
+    errors = []
+    for task in all_tasks():
+        if command in task.configs and options.keys() <= task.configs[command].options().keys():
+            try:
+                task.config(command, options)
+                return
+            except UsageError as error:
+                errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def _describe(config: type[Config], name: str) -> Option:

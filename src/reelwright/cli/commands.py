@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 import reelwright as rw
+from reelwright.api.options import check_values
 from reelwright.cli import cache_printing, printing
 from reelwright.cli.flags import with_flags
 from reelwright.cli.stdout import echo
@@ -102,6 +103,7 @@ def evaluate(
     Args:
         out: Write a row for each video or object: a .csv, or a folder for predictions.csv.
     """
+    check_values("eval", options)
     loaded = rw.load(model, checkpoint=checkpoint, device=device, precision=precision)
     result = loaded.evaluate([data, *more], out=out, **options)
     if is_rank0():
@@ -129,6 +131,7 @@ def predict(
         raise UsageError(
             f"There is nothing to predict, as {model} is taken for the model. Give MODEL, and then videos."
         )
+    check_values("predict", options)
     loaded = rw.load(model, checkpoint=checkpoint, device=device, precision=precision)
     found = loaded.predict_all(inputs, out=out, keep=False, echo=None if json else echo, **options)
     printing.result(found, json)
@@ -157,6 +160,7 @@ def features(
     Args:
         out: A .npz or .h5 file.
     """
+    check_values("features", options)
     loaded = rw.load(model, checkpoint=checkpoint, device=device, precision=precision)
     printing.written(out, json, **loaded.features([data, *more], out=out, **options).counts())
 
@@ -281,8 +285,11 @@ COMMANDS: dict[str, Any] = {
 }
 
 
-def build_app(task: str | None = None, everything: bool = False) -> App:
-    """Return the parser. Its help shows the common flags, or `everything`, or all of one `task`."""
+def build_app(task: str | None = None, everything: bool = True, command: str | None = None) -> App:
+    """Return the parser, with the tasks' flags for one command or for all.
+
+    Its help shows the flags of one `task`, or `everything`, or else the common ones.
+    """
     app = App(
         name="reelwright",
         help="From your own videos to a trained model in one command. Any command takes --debug, to show tracebacks.",
@@ -291,7 +298,7 @@ def build_app(task: str | None = None, everything: bool = False) -> App:
     )
     for place, (name, function) in enumerate(COMMANDS.items()):
         epilogue = None
-        if "options" in inspect.signature(function).parameters:
+        if command in (None, name) and "options" in inspect.signature(function).parameters:
             function = with_flags(function, "pack" if name == "bench" else name, task, everything)
             epilogue = None if task or everything else "--help-all lists every flag, and --task TASK --help a task's."
         app.command(function, name=name, sort_key=place, help_epilogue=epilogue)

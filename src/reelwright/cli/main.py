@@ -60,8 +60,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parse(tokens: list[str]) -> tuple[Callable[..., Any], BoundArguments]:
     words = [word for token in tokens for word in (token.split("=", 1) if token.startswith("--task=") else [token])]
-    task = dict(itertools.pairwise(words)).get("--task") if {"--help", "--help-all", "-h"} & set(tokens) else None
-    app = build_app(task, everything="--help-all" in tokens)
+    short_help = bool({"--help", "-h"} & set(tokens))
+    task = dict(itertools.pairwise(words)).get("--task") if short_help or "--help-all" in tokens else None
+    app = build_app(task, not short_help, command=tokens[0] if tokens else "")
     tokens = ["--help" if token == "--help-all" else token for token in tokens]
     return app.parse_args(tokens, exit_on_error=False, print_error=False)[:2]
 
