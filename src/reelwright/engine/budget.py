@@ -15,39 +15,46 @@ from reelwright.runtime import distributed
 from reelwright.runtime.run_record import Plan
 
 WATCHED_VIDEOS = 200
-"""Validated along the way, by one clip each. Early stopping watches them all."""
+"""How many videos are validated during a fit, by one clip each. Early stopping uses all of them."""
 
 _SHARE_PLANNED = 0.93
 _REPORT_SECONDS = 3.0
 _FIT_OVERHEAD_SECONDS = 0.7
-_FEWEST_STEPS = 10
-_LEAST_TIMED_SECONDS = 1.0
+_MIN_STEPS = 10
+_MIN_TIMED_SECONDS = 1.0
 # With less than this, tuning the backbone does worse than a head on its frozen features.
-_EPOCHS_TO_TUNE, _STEPS_TO_TUNE = 5, 100
-_HEAD_STEPS, _HEAD_EPOCHS, HEAD_BATCH, _HEAD_STEP_SECONDS = 300, 30, 64, 0.004
-_MOST_VIEWS, _MOST_HELD_CLIPS, _MOST_HELD_BYTES = 16, 60_000, 2**30
-_MOST_LENGTHENED_MINUTES = 10
+_EPOCHS_TO_TUNE = 5
+_STEPS_TO_TUNE = 100
+HEAD_BATCH = 64
+_HEAD_STEPS = 300
+_HEAD_EPOCHS = 30
+_HEAD_STEP_SECONDS = 0.004
+_MAX_VIEWS = 16
+_MAX_CACHED_CLIPS = 60_000
+_MAX_CACHED_BYTES = 2**30
+_MAX_LENGTHENED_MINUTES = 10
 _CPU_ACTIVATION_BYTES = 3 * 2**30
 
 
 @dataclass(frozen=True)
 class Speed:
-    """Measured on this machine, with loading."""
+    """Timings from this machine, which include loading the data."""
 
     step_seconds: float
     clip_seconds: float
-    """For a forward pass alone."""
+    """The time of one clip's forward pass."""
     head_seconds: float = 0.0
-    """For a step of the head alone, for each clip of its batch."""
+    """The time of a step that trains only the head, divided by its batch size."""
     feature_bytes: int = 1
 
 
 @dataclass(frozen=True)
 class Workload:
+    """The amount of work in a run. The video counts are by the fit's name."""
+
     train_videos: Mapping[str, int]
-    """For each fit."""
     val_videos: Mapping[str, int]
-    clips_a_video: float = 1
+    clips_per_video: float = 1
     distinct_videos: int = 1
     """The videos that a frozen backbone would compute features of."""
     freeze: bool | None = False
@@ -56,7 +63,7 @@ class Workload:
     """With no budget given, the run is lengthened for these, and shortened to `most_steps`."""
     most_steps: float = math.inf
     usual_minutes: float | None = None
-    """With no budget given. By default they follow from the number of videos."""
+    """The budget if none is given. By default it follows from the number of videos."""
     watched_videos: int = WATCHED_VIDEOS
     calibration_clips: int = 0
 
@@ -66,87 +73,92 @@ def default_minutes(videos: int, fits: int) -> float:
 
 
 def default_batch_size(videos: int, device: str, clip_bytes: int) -> int:
-    """Small data sets need many steps more than they need large ones. `clip_bytes` is what a backward pass holds."""
-    room = torch.cuda.get_device_properties(None).total_memory // 2 if device == "cuda" else _CPU_ACTIVATION_BYTES
-    usual = 8 if device == "cpu" or videos < 1000 else 32 if videos < 20_000 else 64
-    return max(2, min(videos, usual, room // max(1, clip_bytes)))
+    """Choose a batch size that fits in memory, if each clip holds `clip_bytes` for the backward pass."""
+    memory = torch.cuda.get_device_properties(None).total_memory // 2 if device == "cuda" else _CPU_ACTIVATION_BYTES
+    # Small data sets need many steps more than they need large ones.
+    preferred = 8 if device == "cpu" or videos < 1000 else 32 if videos < 20_000 else 64
+    return max(2, min(videos, preferred, memory // max(1, clip_bytes)))
 
 
 def make_plan(
-    settings: TrainConfig,
+    config: TrainConfig,
     work: Workload,
     batch_size: int,
     measure: Callable[[float], Speed],
-    spent: Callable[[], float],
+    elapsed: Callable[[], float],
 ) -> Plan:
-    """`measure` takes the seconds that it may use, and `spent` gives those used since packing."""
-    clips_a_step = batch_size * settings.accumulate
-    if settings.steps or settings.epochs:
+    """Plan the steps. `measure` takes the seconds that it may use, and `elapsed` returns those used since packing."""
+    clips_per_step = batch_size * config.accumulate
+    if config.steps or config.epochs:
         frozen = bool(work.freeze)
         steps = {
-            fit: settings.steps or math.ceil((settings.epochs or 1) * videos / clips_a_step)
+            fit: config.steps or math.ceil((config.epochs or 1) * videos / clips_per_step)
             for fit, videos in work.train_videos.items()
         }
         every = {
-            fit: math.ceil(min(videos / clips_a_step, steps[fit] / 5) if settings.early_stop else steps[fit] / 5)
+            fit: math.ceil(min(videos / clips_per_step, steps[fit] / 5) if config.early_stop else steps[fit] / 5)
             for fit, videos in work.train_videos.items()
         }
-        return Plan(steps, every, batch_size, frozen, min(4, _most_views(work, 1)) if frozen else 0)
+        return Plan(steps, every, batch_size, frozen, min(4, _max_views(work, 1)) if frozen else 0)
 
     minutes = (
-        settings.minutes or work.usual_minutes or default_minutes(work.train_videos["final"], len(work.train_videos))
+        config.minutes or work.usual_minutes or default_minutes(work.train_videos["final"], len(work.train_videos))
     )
     speed = measure(min(20, minutes * 60 * 0.02))
-    if not settings.minutes and work.freeze is False:
-        needed = work.min_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + spent()
-        minutes = max(minutes, min(_MOST_LENGTHENED_MINUTES, math.ceil(needed / 60)))
-    seconds = (minutes * 60 - spent() - _REPORT_SECONDS) * _SHARE_PLANNED
-    tuning, tuning_seconds = _tuning_plan(settings, work, batch_size, speed, seconds)
-    freezing, freezing_seconds = _freezing_plan(settings, work, speed, seconds)
+    if not config.minutes and work.freeze is False:
+        needed = work.min_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + elapsed()
+        minutes = max(minutes, min(_MAX_LENGTHENED_MINUTES, math.ceil(needed / 60)))
+    seconds = (minutes * 60 - elapsed() - _REPORT_SECONDS) * _SHARE_PLANNED
+    tuning, tuning_seconds = _fine_tuning_plan(config, work, batch_size, speed, seconds)
+    freezing, freezing_seconds = _frozen_plan(config, work, speed, seconds)
     frozen = bool(work.freeze)
     if work.freeze is None:
         steps_made = tuning.steps["final"]
-        enough = steps_made >= max(_STEPS_TO_TUNE, _EPOCHS_TO_TUNE * work.train_videos["final"] / clips_a_step)
+        enough = steps_made >= max(_STEPS_TO_TUNE, _EPOCHS_TO_TUNE * work.train_videos["final"] / clips_per_step)
         # On a huge data set, part of an epoch is all that there is time for.
         frozen = not enough and (freezing_seconds <= seconds or steps_made < _STEPS_TO_TUNE)
     plan, expected = (freezing, freezing_seconds) if frozen else (tuning, tuning_seconds)
-    return replace(plan, minutes=minutes, expected_seconds=round(spent() + expected + _REPORT_SECONDS, 1))
+    return replace(plan, minutes=minutes, expected_seconds=round(elapsed() + expected + _REPORT_SECONDS, 1))
 
 
-def _tuning_plan(
-    settings: TrainConfig, work: Workload, batch_size: int, speed: Speed, seconds: float
+def _fine_tuning_plan(
+    config: TrainConfig, work: Workload, batch_size: int, speed: Speed, seconds: float
 ) -> tuple[Plan, float]:
-    fits, validations = list(work.train_videos), 12 if settings.early_stop else 4
+    fits = list(work.train_videos)
+    validations = 12 if config.early_stop else 4
     watched = sum(
-        videos if settings.early_stop else min(videos, work.watched_videos) for videos in work.val_videos.values()
+        videos if config.early_stop else min(videos, work.watched_videos) for videos in work.val_videos.values()
     )
     clips = (
-        validations * watched + sum(work.val_videos.values()) * work.clips_a_video + len(fits) * work.calibration_clips
+        validations * watched
+        + sum(work.val_videos.values()) * work.clips_per_video
+        + len(fits) * work.calibration_clips
     )
     fixed = clips * speed.clip_seconds + len(fits) * _FIT_OVERHEAD_SECONDS
-    steps = max(_FEWEST_STEPS, int((seconds - fixed) / len(fits) / speed.step_seconds))
-    steps = steps if settings.minutes else int(min(steps, work.most_steps))
+    steps = max(_MIN_STEPS, int((seconds - fixed) / len(fits) / speed.step_seconds))
+    steps = steps if config.minutes else int(min(steps, work.most_steps))
     plan = Plan(dict.fromkeys(fits, steps), dict.fromkeys(fits, math.ceil(steps / validations)), batch_size)
     return plan, fixed + len(fits) * steps * speed.step_seconds
 
 
-def _freezing_plan(settings: TrainConfig, work: Workload, speed: Speed, seconds: float) -> tuple[Plan, float]:
-    fits, videos = list(work.train_videos), work.train_videos["final"]
-    batch_size = settings.batch_size or HEAD_BATCH
+def _frozen_plan(config: TrainConfig, work: Workload, speed: Speed, seconds: float) -> tuple[Plan, float]:
+    fits = list(work.train_videos)
+    videos = work.train_videos["final"]
+    batch_size = config.batch_size or HEAD_BATCH
     steps = max(_HEAD_STEPS, math.ceil(_HEAD_EPOCHS * videos / batch_size))
-    step_seconds = settings.accumulate * max(_HEAD_STEP_SECONDS, speed.head_seconds * batch_size)
-    fixed = work.distinct_videos * work.clips_a_video * speed.clip_seconds
+    step_seconds = config.accumulate * max(_HEAD_STEP_SECONDS, speed.head_seconds * batch_size)
+    fixed = work.distinct_videos * work.clips_per_video * speed.clip_seconds
     if step_seconds > 2 * _HEAD_STEP_SECONDS:  # a large head gets half of the time that is left
-        steps = max(_FEWEST_STEPS, min(steps, int((seconds - fixed) / 2 / len(fits) / step_seconds)))
+        steps = max(_MIN_STEPS, min(steps, int((seconds - fixed) / 2 / len(fits) / step_seconds)))
     fixed += len(fits) * steps * step_seconds
     view_seconds = videos * speed.clip_seconds
-    views = max(0, min(_most_views(work, speed.feature_bytes), int((seconds - fixed) / view_seconds)))
+    views = max(0, min(_max_views(work, speed.feature_bytes), int((seconds - fixed) / view_seconds)))
     plan = Plan(dict.fromkeys(fits, steps), dict.fromkeys(fits, math.ceil(steps / 12)), batch_size, True, views)
     return plan, fixed + views * view_seconds
 
 
-def _most_views(work: Workload, feature_bytes: int) -> int:
-    return min(_MOST_VIEWS, min(_MOST_HELD_CLIPS, _MOST_HELD_BYTES // feature_bytes) // work.distinct_videos)
+def _max_views(work: Workload, feature_bytes: int) -> int:
+    return min(_MAX_VIEWS, min(_MAX_CACHED_CLIPS, _MAX_CACHED_BYTES // feature_bytes) // work.distinct_videos)
 
 
 def time_steps(step: TrainStep, batches: Batches, accumulate: int, seconds: float) -> tuple[float, int]:
@@ -154,7 +166,7 @@ def time_steps(step: TrainStep, batches: Batches, accumulate: int, seconds: floa
     times: list[float] = []
 
     def wants_more() -> bool:
-        wanted = max(seconds, _LEAST_TIMED_SECONDS) if len(times) < 5 else seconds
+        wanted = max(seconds, _MIN_TIMED_SECONDS) if len(times) < 5 else seconds
         return bool(distributed.all_reduce_sum([times[-1] - times[1] < wanted])[0])
 
     with closing(batches):

@@ -10,7 +10,7 @@ from reelwright.encoders.transfer import learnt_tensors
 
 
 class ModelEma:
-    """With no decay it holds nothing, and the network's own weights count."""
+    """An exponential moving average of the weights. With no decay it is empty, and all its methods do nothing."""
 
     def __init__(self, network: nn.Module, decay: float | None) -> None:
         self._decay = decay or 0.0
@@ -24,7 +24,7 @@ class ModelEma:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """Early on it forgets faster, or a short run would end near its first weights."""
+        """Move the average towards the weights. It moves faster at first, or a short run would stay at its start."""
         weight = 1 - min(self._decay, (1 + step) / (10 + step))
         for name, tensor in self._live.items():
             self.tensors[name].lerp_(tensor, weight)
@@ -32,12 +32,13 @@ class ModelEma:
     @torch.no_grad()
     def swap(self) -> None:
         for name, tensor in self._live.items():
-            own = tensor.clone()
+            raw = tensor.clone()
             tensor.copy_(self.tensors[name])
-            self.tensors[name] = own
+            self.tensors[name] = raw
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
+    def applied(self) -> Iterator[None]:
+        """Put the averaged weights into the network for the length of the block."""
         self.swap()
         try:
             yield

@@ -23,7 +23,7 @@ Metrics = dict[str, Any]
 
 
 class Scorer(ABC, Generic[Item, Result]):
-    """A task's metrics, and their words."""
+    """Computes a task's metrics, and puts them into words and tables."""
 
     result_type: Any
     """A named tuple of arrays. A task whose results are something else overrides the two methods that store them."""

@@ -17,14 +17,17 @@ from reelwright.runtime.seen_footage import SeenFootage
 
 @dataclass(frozen=True)
 class FirstWeights:
+    """The weights that a run starts from."""
+
     path: Path
-    """On this machine."""
+    """The local file or folder, which for a URL is a copy in the cache."""
     record: RunRecord | None
     """The record, if `path` is a run folder."""
 
     @classmethod
     def at(cls, place: Path) -> Self:
-        run = RunFolder(path := _local(place))
+        path = _local(place)
+        run = RunFolder(path)
         return cls(path, run.finished(RunRecord) if run.description.is_file() else None)
 
     @property
@@ -32,15 +35,14 @@ class FirstWeights:
         return RunFolder(self.path).weights if self.record else self.path
 
     def own_file(self) -> Path:
-        """For a task that reads no other library's weights, so that a folder must be a run."""
-        if not self.path.is_dir():
-            return self.path
-        (run := RunFolder(self.path)).finished(RunRecord)
-        return run.weights
+        """Return the weights file of a task that reads no other library's folders, so that a folder must be a run."""
+        if self.path.is_dir():
+            RunFolder(self.path).finished(RunRecord)
+        return self.weights_file
 
 
 def inherited_footage(weights: Path | None) -> Sequence[Fingerprint]:
-    """What the first weights were trained on, if they are a run or lie in one."""
+    """Return the footage that the initial weights were trained on, if they are a run or lie in one."""
     if weights is None:
         return ()
     first = FirstWeights.at(weights)
@@ -51,7 +53,7 @@ def inherited_footage(weights: Path | None) -> Sequence[Fingerprint]:
 
 
 def _local(place: Path) -> Path:
-    """For a URL, a copy: of a run, of a file within its run, or of a file alone."""
+    """Return a local path. For a URL that is a copy of a run, of a file within its run, or of a file alone."""
     if (url := storage_url(place)) is None:
         return place
     if (stored := stat_object(url)) is None:

@@ -55,7 +55,7 @@ class Outcome(Generic[Item, Result]):
     results: Mapping[Item, Result]
     """The results of the videos that count in the score."""
     examples: Mapping[str, Tensor]
-    """What `examples` gave for the first fit."""
+    """The tensors that `TrainingJob.examples` returned for the first fit."""
     curves: bytes
     """The training curves, as SVG."""
 
@@ -129,11 +129,11 @@ class TrainingJob(ABC, Generic[ConfigT, Item, Result]):
 
     @abstractmethod
     def validate(self, fit: str) -> dict[str, float]:
-        """Return `val_loss`, and other figures to log. It is called along the way, so it should be quick."""
+        """Return `val_loss`, and other figures to log. It is called during the fit, so it should be quick."""
 
     @property
     def module(self) -> nn.Module:
-        """What a step calls: the network, a part of it, or a wrapper around it."""
+        """The module that a step calls: the network, a part of it, or a wrapper around it."""
         return self.network
 
     @property

@@ -12,13 +12,13 @@ from reelwright.config.training import OptimConfig
 from reelwright.engine.muon import Muon, hidden_matrices
 
 _RATES = {"sgd": 20.0, "rmsprop": 0.1}
-"""Against AdamW's. Momentum makes RMSprop's steps ten times as long."""
-_SQUARES_KEPT = 0.9
+"""Each optimiser's default rate as a multiple of AdamW's. Momentum makes RMSprop's steps ten times as long."""
+_RMSPROP_RHO = 0.9
 
 
 @dataclass(frozen=True)
 class Optimisation:
-    """The fields are those of `OptimConfig`."""
+    """An `OptimConfig` with every default filled in."""
 
     optimizer: str
     lr: float
@@ -38,20 +38,20 @@ class Optimisation:
     bias_gradient: float = 1.0
 
     @classmethod
-    def of(cls, settings: OptimConfig, adamw_rate: float, usual: str = "adamw") -> Self:
-        optimizer = settings.optimizer or usual
+    def of(cls, config: OptimConfig, adamw_rate: float, default_optimizer: str = "adamw") -> Self:
+        optimizer = config.optimizer or default_optimizer
         defaults: dict[str, Any] = {
             "optimizer": optimizer,
             "lr": adamw_rate * _RATES.get(optimizer, 1),
             "weight_decay": 0.05 if optimizer in ("adamw", "muon") else 1e-4,
-            "decay": 0.9 if settings.schedule == "polynomial" else cls.decay,
-            "decay_every": 0.05 if settings.schedule == "plateau" else cls.decay_every,
+            "decay": 0.9 if config.schedule == "polynomial" else cls.decay,
+            "decay_every": 0.05 if config.schedule == "plateau" else cls.decay_every,
         }
-        given = {name: value for name in cls.__dataclass_fields__ if (value := getattr(settings, name)) is not None}
+        given = {name: value for name in cls.__dataclass_fields__ if (value := getattr(config, name)) is not None}
         return cls(**defaults | given)
 
     def build(self, network: nn.Module, fused: bool) -> torch.optim.Optimizer:
-        """A layer with an `lr_scale` learns at that multiple of the rate."""
+        """Build the optimiser. A layer with an `lr_scale` learns at that multiple of the rate."""
         scales = {
             id(parameter): scale
             for module in network.modules()
@@ -75,15 +75,17 @@ class Optimisation:
             return KerasRMSprop(groups, self.lr, self.momentum, self.epsilon)
         return torch.optim.AdamW(groups, self.lr, (self.momentum, 0.999), self.epsilon, fused=fusing)
 
-    def rising(self, steps: int) -> int:
+    def warmup_steps(self, steps: int) -> int:
         return int(self.warmup * steps)
 
     def rate(self, step: int, steps: int, plateaus: int = 0) -> float:
-        """For step 0 to `steps` - 1: a straight rise, then the schedule. No step has a rate of 0."""
-        if step < (rising := self.rising(steps)):
-            return self.slow_start or self.lr * (step + 1) / (rising + 1)
-        rising = 0 if self.slow_start else rising
-        done, period = (step - rising) / (steps - rising), steps * self.decay_every
+        """Return the learning rate of a step from 0 to `steps` - 1. The warm-up is linear, and no rate is 0."""
+        warmup_steps = self.warmup_steps(steps)
+        if step < warmup_steps:
+            return self.slow_start or self.lr * (step + 1) / (warmup_steps + 1)
+        decay_start = 0 if self.slow_start else warmup_steps
+        done = (step - decay_start) / (steps - decay_start)
+        period = steps * self.decay_every
         match self.schedule:
             case "cosine":
                 return self.lr * (1 + math.cos(math.pi * done)) / 2
@@ -92,12 +94,12 @@ class Optimisation:
             case "step":
                 return self.lr * self.decay ** math.floor(step / period + 1e-9)
             case "exponential":
-                return self.lr * self.decay ** ((step - rising) / period)
+                return self.lr * self.decay ** ((step - decay_start) / period)
         return self.lr * self.decay**plateaus
 
 
 class KerasRMSprop(torch.optim.Optimizer):
-    """PyTorch adds epsilon outside the root and applies the rate after the momentum. MoViNet's recipes need neither."""
+    """RMSprop as MoViNet's recipes need it: epsilon is inside the root, and the rate is applied before momentum."""
 
     def __init__(self, groups: Iterable[dict[str, Any]], lr: float, momentum: float, epsilon: float) -> None:
         super().__init__(groups, {"lr": lr, "momentum": momentum, "epsilon": epsilon, "weight_decay": 0.0})
@@ -109,5 +111,5 @@ class KerasRMSprop(torch.optim.Optimizer):
                 if not (state := self.state[parameter]):
                     state.update(squares=torch.zeros_like(parameter), velocity=torch.zeros_like(parameter))
                 gradient = parameter.grad.add(parameter, alpha=group["weight_decay"])
-                root = state["squares"].lerp_(gradient.square(), 1 - _SQUARES_KEPT).add(group["epsilon"]).sqrt_()
+                root = state["squares"].lerp_(gradient.square(), 1 - _RMSPROP_RHO).add(group["epsilon"]).sqrt_()
                 parameter.sub_(state["velocity"].mul_(group["momentum"]).addcdiv_(gradient, root, value=group["lr"]))

@@ -34,20 +34,9 @@ class TrainResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `reelwright train --json` prints."""
-        names = {
-            "task",
-            "steps",
-            "videos",
-            "metrics",
-            "split",
-            "cautions",
-            "skipped",
-            "left_out",
-            "trained_on",
-            "official",
-        }
+        names = "task steps videos metrics split cautions skipped left_out trained_on official".split()
         paths = {"run": str(self.path), "report": str(self.path / "report.html")}
-        return paths | self.record.model_dump(mode="json", include=names)
+        return paths | self.record.model_dump(mode="json", include=set(names))
 
     def text(self) -> str:
         """Return what `reelwright train` prints."""
@@ -76,15 +65,9 @@ def write_outcome(
     evaluator.write_table(results, folder.predictions)
 
     outcome = Outcome(record, evaluator.counted(results), next(iter(validated.values()), {}), curves(folder.records()))
+    sections = job.report_sections(outcome)
     title = folder.path.absolute().name
-    page = report_page(
-        title,
-        _protocol(job, evaluation),
-        record,
-        job.partition.findings,
-        job.report_sections(outcome),
-        _facts(job, record),
-    )
+    page = report_page(title, _protocol(job, evaluation), record, job.partition.findings, sections, _facts(job, record))
     write_text(folder.report, page)
     record.finished = True
     folder.write(record)

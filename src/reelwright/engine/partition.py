@@ -21,7 +21,7 @@ Side = TypeVar("Side", bound=Iterable[object])
 
 FINAL = "final"
 """The name of the fit that gives the model which is kept."""
-_MOST_DRAWS = 50
+_MAX_SPLIT_ATTEMPTS = 50
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Partition(Generic[Item]):
         cls,
         name: str,
         split: Split[list[Item]],
-        everything: list[Item],
+        all_items: list[Item],
         fingerprints: Fold[Mapping[Item, Fingerprint]],
         inherited: Sequence[Fingerprint],
         given: Dataset | None,
@@ -48,13 +48,13 @@ class Partition(Generic[Item]):
     ) -> "Partition[Item]":
         """Take the validation videos out of the score that show footage which the model is trained on.
 
-        After several folds, the last fit trains on `everything`. `inherited` is what the first weights were trained
+        After several folds, the last fit trains on `all_items`. `inherited` is what the initial weights were trained
         on, and `given` is the validation data if the user chose it.
         """
         fits = {FINAL: split.folds[0]}
         if len(split.folds) > 1:
             fits = {f"fold {number}": fold for number, fold in enumerate(split.folds, 1)}
-            fits[FINAL] = Fold(everything, [])
+            fits[FINAL] = Fold(all_items, [])
 
         def trained_in(fold: Fold[list[Item]]) -> list[Fingerprint]:
             return [fingerprints.train[item] for item in fold.train if item in fingerprints.train]
@@ -63,7 +63,7 @@ class Partition(Generic[Item]):
         copies = LeakFilter.joined(
             [LeakFilter.of({item: held[item] for item in fold.val}, trained_in(fold)) for fold in split.folds]
         )
-        leaks = _with_inherited(
+        leaks = _join_leaks(
             name, copies, LeakFilter.of(held, inherited, ", which the --weights were trained on"), given
         )
         seen = SeenFootage.of(trained_in(fits[FINAL]), [held[item] for item in fits[FINAL].val], inherited)
@@ -74,10 +74,10 @@ class Partition(Generic[Item]):
         return list(filter(self.leaks.counts, items))
 
 
-def _with_inherited(
+def _join_leaks(
     name: str, copies: LeakFilter[Item], inherited: LeakFilter[Item], given: Dataset | None
 ) -> LeakFilter[Item]:
-    """Join the leaks from the training data to those from the first weights, and stop if nothing is left."""
+    """Join the leaks from the training data to those from the initial weights, and stop if nothing is left."""
     leaks = LeakFilter(copies.items, {**inherited.seen, **copies.seen}, noun=inherited.noun)
     if given is not None:  # a split of our own says by itself where it had to part a group
         leaks = replace(leaks, known_groups=copies.known_groups, benchmark=official_benchmark(given))
@@ -94,23 +94,23 @@ def _with_inherited(
     )
 
 
-def draw_unseen(
-    draw: Callable[[int], Split[Side]],
+def split_with_unseen(
+    make_split: Callable[[int], Split[Side]],
     seed: int,
     fingerprints: Mapping[Item, Fingerprint],
     inherited: Sequence[Fingerprint],
 ) -> Split[Side]:
-    """Draw splits with rising seeds, until one holds out something that the first weights were not trained on.
+    """Draw splits with rising seeds, until one holds out something that the initial weights were not trained on.
 
     Whole splits are drawn again, so that each keeps its groups and classes. If none will do, the first is returned.
     """
     seen = find_overlaps(list(fingerprints.values()), inherited)
     unseen = {item for place, item in enumerate(fingerprints) if place not in seen}
-    for attempt in range(_MOST_DRAWS if unseen else 0):
-        split = draw(seed + attempt)
+    for attempt in range(_MAX_SPLIT_ATTEMPTS if unseen else 0):
+        split = make_split(seed + attempt)
         if len(split.folds) > 1 or not unseen.isdisjoint(split.folds[0].val):
             return split
-    return draw(seed)
+    return make_split(seed)
 
 
 def partition_recordings(
@@ -130,18 +130,18 @@ def partition_recordings(
     """
     pool, held, extra = (list(map(FrameRange.whole, side)) for side in (*recordings, train_only))
     inherited = inherited_footage(config.weights)
-    ranges = [one for fold in (split.folds if split else ()) for side in fold for one in side]
+    ranges = [item for fold in (split.folds if split else ()) for side in fold for item in side]
     fingerprints = range_fingerprints([*pool, *held, *extra, *ranges])
     if held:
         split = Split([Fold(pool, held)], AS_GIVEN)
     elif split is None:
-        split = draw_unseen(
+        split = split_with_unseen(
             lambda seed: by_video(recordings.train, survey, config.folds, seed),
             config.seed,
-            {one: fingerprints[one] for one in pool},
+            {item: fingerprints[item] for item in pool},
             inherited,
         )
-    validated = dict.fromkeys(FrameRange.whole(one.recording) for fold in split.folds for one in fold.val)
+    validated = dict.fromkeys(FrameRange.whole(item.recording) for fold in split.folds for item in fold.val)
     split = replace(split, folds=[Fold(fold.train + extra, fold.val) for fold in split.folds])
     both = Fold[Mapping[FrameRange, Fingerprint]](fingerprints, fingerprints)
     return Partition.of(name, split, [*validated, *extra], both, inherited, given if held else None, findings)

@@ -9,20 +9,21 @@ from reelwright.engine.train_step import Batch
 
 
 def copied_ahead(batches: Iterator[Batch], device: str) -> Generator[Batch, None, None]:
-    """A batch that comes in pieces is left where it is, since the whole may not fit."""
+    """Yield the batches on the device. Micro-batches are left where they are, since together they may not fit."""
     if device != "cuda":
         yield from batches
         return
-    side, main = torch.cuda.Stream(), torch.cuda.current_stream()  # type: ignore[no-untyped-call]
+    copy_stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    main = torch.cuda.current_stream()
 
     def begin(batch: Batch) -> tuple[Batch, torch.cuda.Event | None]:
         if not isinstance(batch, tuple):
             return batch, None
-        with torch.cuda.stream(side):
+        with torch.cuda.stream(copy_stream):
             targets, *inputs = (tensor.to(device, non_blocking=True) for tensor in (batch[1], *batch[0]))
         for tensor in (targets, *inputs):
             tensor.record_stream(main)  # or its memory could go to the next copy while the step still reads it
-        return (inputs, targets), side.record_event()
+        return (inputs, targets), copy_stream.record_event()
 
     for begun, _ in itertools.pairwise(itertools.chain(map(begin, batches), [None])):
         assert begun is not None

@@ -13,8 +13,8 @@ def require_tensorboard() -> None:
 
 
 @contextmanager
-def charted(run: RunFolder, fit: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Starts from what the log holds, so a resumed fit has each step once."""
+def tensorboard_writer(run: RunFolder, fit: str) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yield a function that writes a log record. The records so far are written again, so each step appears once."""
     from torch.utils.tensorboard import SummaryWriter
 
     folder = run.events / fit.replace(" ", "-")

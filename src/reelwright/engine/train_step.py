@@ -23,40 +23,42 @@ Pair = tuple[Sequence[Tensor], Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
 """A user's own loss."""
 Objective = Callable[[Any, Tensor], dict[str, Tensor]]
-"""From outputs and targets to `loss`, and other figures to log."""
+"""A function from outputs and targets to `loss`, and other figures to log."""
 
 _NORM_MEMORY = 1 / 8
 
 
 class Piece(NamedTuple):
-    """Part of a batch that has a backward pass of its own, such as a segment of long sequences."""
+    """A part of a batch that has its own backward pass, such as a segment of long sequences."""
 
     inputs: Sequence[Tensor]
     targets: Tensor
     weight: float
-    """Of its loss in the batch's."""
+    """The weight of its loss in the batch's loss."""
 
 
 Batch = Pair | Iterator[Piece]
 
 
 class WithLoss(nn.Module):
-    """A loss that is a module may have weights of its own, which learn and are saved with the network's."""
+    """Holds a loss that is a module beside the network, so that the loss's weights learn and are saved too."""
 
     def __init__(self, network: nn.Module, loss: Loss | None) -> None:
         super().__init__()
-        self.network, self.loss = network, loss if isinstance(loss, nn.Module) else None
+        self.network = network
+        self.loss = loss if isinstance(loss, nn.Module) else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.network(*inputs)
 
 
 class _WithObjective(nn.Module):
-    """With the loss inside, DistributedDataParallel sees that a loss's own weights are used."""
+    """Computes the loss in `forward`, so that DistributedDataParallel sees that a loss's own weights are used."""
 
     def __init__(self, network: nn.Module, objective: Objective, device: torch.device) -> None:
         super().__init__()
-        self.network, self._objective = network, objective
+        self.network = network
+        self._objective = objective
         # DistributedDataParallel is told to expect unused weights, and complains, past any filter, if there are none.
         self.unused = nn.Parameter(torch.zeros(1, device=device)) if distributed.world_size() > 1 else None
 
@@ -67,6 +69,8 @@ class _WithObjective(nn.Module):
 
 
 class TrainStep:
+    """Makes optimiser steps. `batch_size` is over all processes, each of which gives its `distributed.local_batch`."""
+
     def __init__(
         self,
         network: nn.Module,
@@ -76,9 +80,10 @@ class TrainStep:
         freeze_norm: bool,
         batch_size: int | None = None,
     ) -> None:
-        """`batch_size` is over all processes, each of which is given its `distributed.local_batch` a batch."""
-        self._optimisation, self._freeze_norm, self._batch_size = optimisation, freeze_norm, batch_size
-        self._untried = hardware.device == "cpu"
+        self._optimisation = optimisation
+        self._freeze_norm = freeze_norm
+        self._batch_size = batch_size
+        self._check_memory = hardware.device == "cpu"
         self._hardware = hardware
         self._fabric = make_fabric(hardware)
         # Fabric would round float inputs to half precision, which autocast does not do when the model is used.
@@ -86,42 +91,42 @@ class TrainStep:
         self.scaler: torch.amp.GradScaler | None = getattr(self._fabric.strategy.precision, "scaler", None)
         # Fabric cannot clip scaled gradients for a fused optimiser.
         self.optimizer = optimisation.build(network.to(self._fabric.device), fused=self.scaler is None)
-        ours = (module for module in network.modules() if getattr(module, "short_norm_memory", False))
+        marked = (module for module in network.modules() if getattr(module, "short_norm_memory", False))
         self._momenta = {
-            norm: norm.momentum or 0.1 for one in ours for norm in one.modules() if isinstance(norm, BatchNorm)
+            norm: norm.momentum or 0.1 for module in marked for norm in module.modules() if isinstance(norm, BatchNorm)
         }
         with_objective = _WithObjective(network, objective, self._fabric.device)
         self._network, self._optimizer = self._fabric.setup(with_objective, self.optimizer)
 
     @property
     def shared_scale(self) -> float:
-        """The multiple of the rate at which all the weights learn, as when only a head does; or else 1."""
+        """The `lr_scale` that all trained weights share, as when only a head learns. It is 1 if they differ."""
         scales = {group["lr_scale"] for group in self.optimizer.param_groups}
         return float(scales.pop()) if len(scales) == 1 else 1.0
 
     def step(self, batches: Sequence[Batch], rate: float, number: int = 0) -> dict[str, float]:
-        """Where the loss or the gradient is not finite, no weight changes, and the returned loss is not finite."""
+        """Make one step and return its figures. If the loss or a gradient is not finite, no weight changes."""
         training_mode(self._network, self._freeze_norm)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
         # A BatchNorm of ours remembers only the last part of the steps so far. With the momentum of a long run, a short
-        # one would end with the statistics of its first weights, and score no better than chance.
-        self._set_least_momentum(1 / (1 + number * _NORM_MEMORY))
+        # one would end with the statistics of its initial weights, and score no better than chance.
+        self._set_min_momentum(1 / (1 + number * _NORM_MEMORY))
         sums: defaultdict[str, Tensor | float] = defaultdict(float)
-        generator = torch.Generator().manual_seed(seed := int(torch.randint(2**62, ())))
+        seed = int(torch.randint(2**62, ()))
+        generator = torch.Generator().manual_seed(seed)
         if distributed.rank():  # or each process would drop out the same units
             torch.manual_seed(seed + distributed.rank())
         for place, batch in enumerate(batches, 1):
             for piece, last in _with_last([Piece(*batch, 1.0)] if isinstance(batch, tuple) else batch):
                 share = piece.weight / len(batches)
-                for name, value in self._learn(piece, share, generator, last and place == len(batches)).items():
+                for name, value in self._backward(piece, share, generator, last and place == len(batches)).items():
                     sums[name] += value
-        self._set_least_momentum(0)
+        self._set_min_momentum(0)
         self._scale_bias_gradients()
         norm = self._clip()
-        totals = dict(
-            zip(names := sorted(sums), distributed.all_reduce_sum([float(sums[name]) for name in names]), strict=True)
-        )
+        names = sorted(sums)
+        totals = dict(zip(names, distributed.all_reduce_sum([float(sums[name]) for name in names]), strict=True))
         values = {name: totals[name] for name in sums}
         # In fp16 an overflow is routine: the scaler passes over that step.
         if self.scaler is None and norm is not None and not norm.isfinite():
@@ -131,26 +136,27 @@ class TrainStep:
         self._optimizer.zero_grad()
         return values
 
-    def _learn(self, piece: Piece, share: float, generator: torch.Generator, last: bool) -> dict[str, Tensor]:
-        """Adds to the gradients, which the processes average after the `last`. Gives this one's part of each figure."""
+    def _backward(self, piece: Piece, share: float, generator: torch.Generator, last: bool) -> dict[str, Tensor]:
+        """Add to the gradients, which are synchronised after the `last`. Return this process's part of each figure."""
         batch_size = self._batch_size or len(piece.inputs[0])
         rows = distributed.batch_rows(batch_size)
         share *= len(rows) / batch_size
-        device, counting, self._untried = self._fabric.device, self._untried, False
+        check_memory = self._check_memory
+        self._check_memory = False  # the first pass shows what all need
         with (
-            guard_step_memory(counting),
+            guard_step_memory(check_memory),
             self._fabric.no_backward_sync(self._network, not last) if distributed.world_size() > 1 else nullcontext(),
         ):
-            tensors = [t.to(device, non_blocking=t.is_pinned()) for t in (piece.targets, *piece.inputs)]
-            with self._hardware.guard(), use_generator(generator, rows or range(1), batch_size):
+            tensors = [t.to(self._fabric.device, non_blocking=t.is_pinned()) for t in (piece.targets, *piece.inputs)]
+            with self._hardware.forward_guard(), use_generator(generator, rows or range(1), batch_size):
                 figures = self._network(*tensors)
-            with self._hardware.exactness():
+            with self._hardware.strict_fp32():
                 self._fabric.backward(figures["loss"] * (share * distributed.world_size()))
         return {name: share * value.detach() for name, value in figures.items()}
 
-    def _set_least_momentum(self, least: float) -> None:
+    def _set_min_momentum(self, minimum: float) -> None:
         for norm, momentum in self._momenta.items():
-            norm.momentum = max(momentum, least)
+            norm.momentum = max(momentum, minimum)
 
     def _scale_bias_gradients(self) -> None:
         if (factor := self._optimisation.bias_gradient) != 1:
@@ -159,14 +165,15 @@ class TrainStep:
                     parameter.grad *= factor
 
     def _clip(self) -> Tensor | None:
-        """Gives the norm of all gradients before."""
-        most, each = self._optimisation.clip_grad or math.inf, self._optimisation.clip_each
+        """Clip the gradients, and return their total norm before that."""
+        max_norm = self._optimisation.clip_grad or math.inf
+        each = self._optimisation.clip_each
         norm = self._fabric.clip_gradients(
-            self._network, self._optimizer, max_norm=math.inf if each else most, error_if_nonfinite=False
+            self._network, self._optimizer, max_norm=math.inf if each else max_norm, error_if_nonfinite=False
         )
         for parameter in self._network.parameters() if each else ():
             if parameter.grad is not None:
-                nn.utils.clip_grad_norm_(parameter, most)
+                nn.utils.clip_grad_norm_(parameter, max_norm)
         return norm
 
 

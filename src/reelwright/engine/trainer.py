@@ -17,11 +17,11 @@ from reelwright.data.checks.findings import group_findings
 from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 from reelwright.engine import loop
 from reelwright.engine.budget import Speed, time_steps
-from reelwright.engine.checkpoints import Position, logged_until, snapshot
+from reelwright.engine.checkpoints import FitProgress, last_logged_step, snapshot
 from reelwright.engine.job import TrainingJob
 from reelwright.engine.outcome import TrainResult, write_outcome
 from reelwright.engine.partition import FINAL
-from reelwright.engine.tensorboard import charted
+from reelwright.engine.tensorboard import tensorboard_writer
 from reelwright.engine.train_step import TrainStep, WithLoss
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import explain_write_errors
@@ -31,19 +31,19 @@ from reelwright.runtime.distributed import run_on_rank0
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import FitRecord, Plan, RunRecord
 
-_FINDINGS_KEPT_A_KIND = 1000
+_FINDINGS_KEPT_PER_KIND = 1000
 
 
 class Trainer:
-    """Every process has one. Only the first touches the run folder."""
+    """Runs a training job. Every process has a trainer, and only rank 0 touches the run folder."""
 
     def __init__(self, task: str, job: TrainingJob[Any, Any, Any], folder: RunFolder) -> None:
         self.task = task
         self.job = job
         self.folder = folder
         self.config = job.config
-        self._learnt = WithLoss(job.network, job.inputs.loss)
-        self._first_weights = snapshot(self._learnt)
+        self._network_with_loss = WithLoss(job.network, job.inputs.loss)
+        self._initial_weights = snapshot(self._network_with_loss)
 
     def run(self) -> TrainResult:
         """Resume the unfinished run in the folder, or start one, and finish it."""
@@ -87,7 +87,7 @@ class Trainer:
         info(f"Training {self.job.subject(plan)} on {self.job.hardware}: {steps} of {samples}{each}.")
 
     def _begin(self) -> RunRecord:
-        """Take up the unfinished run's record or write a new one, and leave the first weights in the network."""
+        """Read the unfinished run's record or write a new one, and leave the initial weights in the network."""
         inputs = {"data": self.job.digest(), "model": _layout_digest(self.job.network.state_dict())}
         if any(other != inputs for other in distributed.all_gather(inputs)):
             raise ReelwrightError("The processes found different data or models. Give every machine the same files.")
@@ -98,8 +98,8 @@ class Trainer:
         run_on_rank0(lambda: self.folder.write_settings(self._settings()))
         # It is written at once, as a kept checkpoint may start another run.
         run_on_rank0(lambda: self.job.partition.seen.write(self.folder))
-        self._first_weights = run_on_rank0(partial(self._shared_first_weights, record.plan))
-        self._learnt.load_state_dict(self._first_weights)
+        self._initial_weights = run_on_rank0(partial(self._shared_initial_weights, record.plan))
+        self._network_with_loss.load_state_dict(self._initial_weights)
         return record
 
     def _settings(self) -> dict[str, Any]:
@@ -114,9 +114,9 @@ class Trainer:
         for name, part in self.job.network.named_children():
             layers |= part.state_dict(prefix=f"{name}.")
         if record.inputs.get("data") != inputs["data"]:
-            raise self.folder.taken("an unfinished run whose data was different")
+            raise self.folder.occupied_error("an unfinished run whose data was different")
         if record.inputs.get("model") not in (inputs["model"], _layout_digest(layers)):
-            raise self.folder.taken("an unfinished run whose model was different")
+            raise self.folder.occupied_error("an unfinished run whose model was different")
         return record
 
     def _new_record(self, inputs: dict[str, str]) -> RunRecord:
@@ -132,7 +132,7 @@ class Trainer:
             data=job.inputs.data.name,
             value_range=job.value_range,
             skipped=[problem for problem in findings if problem.severity == "error"],
-            findings=[problem for kind in warnings for problem in kind[:_FINDINGS_KEPT_A_KIND]],
+            findings=[problem for kind in warnings for problem in kind[:_FINDINGS_KEPT_PER_KIND]],
             settings=self._settings(),
             optimisation=asdict(job.optimisation),
             inputs=inputs,
@@ -153,29 +153,29 @@ class Trainer:
         self.folder.write(record)
         return record
 
-    def _shared_first_weights(self, plan: Plan) -> dict[str, Tensor]:
+    def _shared_initial_weights(self, plan: Plan) -> dict[str, Tensor]:
         """Return the weights that every fit starts from.
 
         With folds they are kept in a file: a user's module is trained in place, so on resuming it may have seen what
         the next fold holds out.
         """
         if len(plan.steps) == 1:
-            return self._first_weights
+            return self._initial_weights
         if not (file := self._file("all fits", "first")).exists():
-            write_tensors(file, self._first_weights)
+            write_tensors(file, self._initial_weights)
         return read_tensors(file)[0]
 
     def _finish_fit(self, name: str, record: RunRecord) -> dict[str, Tensor]:
         """Make a fit unless it is done, note its end in the record, and return its scores as tensors."""
         done = self._file(name, "done")
         if not run_on_rank0(done.exists):
-            self._learnt.load_state_dict(self._first_weights)
+            self._network_with_loss.load_state_dict(self._initial_weights)
             run_on_rank0(partial(self._store, name, *self._fit(name, record)))
         tensors, metadata = run_on_rank0(partial(read_tensors, done))
         record.fits[name] = FitRecord.model_validate_json(metadata["position"])
         return tensors
 
-    def _fit(self, name: str, record: RunRecord) -> tuple[Position, dict[str, Tensor]]:
+    def _fit(self, name: str, record: RunRecord) -> tuple[FitProgress, dict[str, Tensor]]:
         job = self.job
         if not run_on_rank0(self._file(name, "last").exists):
             with distributed.single_process():
@@ -183,10 +183,10 @@ class Trainer:
         items = job.scored_items(name)
         fit = self._describe_fit(name, record, validated=bool(items))
         with self._logging(name) as log:
-            position = loop.train(fit, log)
-        summary = f"{fit.title}: {format_count(position.step, 'step')} in {format_duration(position.seconds)}"
+            progress = loop.train(fit, log)
+        summary = f"{fit.title}: {format_count(progress.step, 'step')} in {format_duration(progress.seconds)}"
         if not record.plan.frozen:
-            summary += f", {position.waiting_seconds / position.seconds:.0%} of it waiting for data"
+            summary += f", {progress.waiting_seconds / progress.seconds:.0%} of it waiting for data"
         tensors = {}
         if items:
             results = dict(zip(items, job.infer(name, items), strict=True))
@@ -195,7 +195,7 @@ class Trainer:
                 summary += f"; validation {headline}"
             tensors = job.scorer.to_tensors(list(results.values())) | run_on_rank0(lambda: job.examples(name, counted))
         info(f"{summary}.")
-        return position, tensors
+        return progress, tensors
 
     def _describe_fit(self, name: str, record: RunRecord, validated: bool) -> loop.Fit:
         job = self.job
@@ -219,17 +219,17 @@ class Trainer:
             on_saved=self.folder.saved,
             freeze_norm=job.freeze_norm,
             checkpoint_steps=config.checkpoint_steps,
-            keep=self._keep if name == FINAL and config.keep_checkpoints else None,
+            on_checkpoint=self._keep_checkpoint if name == FINAL and config.keep_checkpoints else None,
             validate=partial(job.validate, name) if validated else None,
             validate_every=plan.validate_every[name],
             patience=config.early_stop,
             stop_at=statistics.median_low(best_steps) if stops_early else None,
         )
 
-    def _store(self, name: str, position: Position, scores: Mapping[str, Tensor]) -> None:
+    def _store(self, name: str, progress: FitProgress, scores: Mapping[str, Tensor]) -> None:
         if name == FINAL:
             self._write_weights(self.folder.weights)
-        write_tensors(self._file(name, "done"), scores, {"position": json.dumps(asdict(position))})
+        write_tensors(self._file(name, "done"), scores, {"position": json.dumps(asdict(progress))})
         self._file(name, "last").unlink(missing_ok=True)
         self.folder.saved()
 
@@ -238,8 +238,8 @@ class Trainer:
         if distributed.rank():
             yield lambda figures: None
             return
-        self.folder.rewind_log(name, logged_until(self._file(name, "last")))
-        with charted(self.folder, name) if self.config.tensorboard else nullcontext() as chart:
+        self.folder.rewind_log(name, last_logged_step(self._file(name, "last")))
+        with tensorboard_writer(self.folder, name) if self.config.tensorboard else nullcontext() as chart:
 
             def log(figures: Mapping[str, float]) -> None:
                 self.folder.log({"fit": name, **figures})
@@ -248,13 +248,13 @@ class Trainer:
 
             yield log
 
-    def _keep(self, step: int) -> None:
+    def _keep_checkpoint(self, step: int) -> None:
         self._write_weights(self.folder.kept_file(step))
         for old in self.folder.kept_steps()[: -self.config.keep_checkpoints]:
             self.folder.kept_file(old).unlink()
 
     def _write_weights(self, target: Path) -> None:
-        """Write by way of the checkpoints, which are cleared in the end: a kill leaves a hidden file of safetensors."""
+        """Write weights by way of the checkpoints folder, so that a temporary file left by a kill is cleared later."""
         staged = self._file(FINAL, "staged")
         write_tensors(staged, self.job.network.state_dict())
         with explain_write_errors(target):

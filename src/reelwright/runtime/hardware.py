@@ -18,7 +18,7 @@ from reelwright.runtime.float32 import full_float32
 from reelwright.runtime.mps import mps_is_usable
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_MOST_WORKERS = 16
+_MAX_WORKERS = 16
 
 
 @dataclass(frozen=True)
@@ -41,33 +41,32 @@ class Hardware:
             take_own_gpu()
         if workers is None:
             # On a CPU the model wants every core, and one thread keeps up with it.
-            workers = min(_MOST_WORKERS, max(1, usable_cores() // local_world_size()) - 1) if chosen == "cuda" else 0
+            workers = min(_MAX_WORKERS, max(1, usable_cores() // local_world_size()) - 1) if chosen == "cuda" else 0
         return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision, workers)
 
     def __str__(self) -> str:
         threads = format_count(torch.get_num_threads(), "thread")
         where = f"the CPU ({threads})" if self.device == "cpu" else self.device.upper()
-        return f"{where} in {self.precision}" + (
-            f", in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
-        )
+        processes = f", in {distributed.world_size()} processes" if distributed.world_size() > 1 else ""
+        return f"{where} in {self.precision}{processes}"
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
         half = _HALF_TYPES.get(self.precision)
-        with torch.autocast(self.device, half, enabled=half is not None), self.guard():
+        with torch.autocast(self.device, half, enabled=half is not None), self.forward_guard():
             yield
 
-    def guard(self) -> AbstractContextManager[object]:
-        """For a forward pass whose precision something else sets."""
-        return Float32ConvolutionFallback() if (self.device, self.precision) == ("cpu", "bf16") else self.exactness()
+    def forward_guard(self) -> AbstractContextManager[object]:
+        """Return the context that keeps a forward pass correct in this precision. It does not start autocast."""
+        return Float32ConvolutionFallback() if (self.device, self.precision) == ("cpu", "bf16") else self.strict_fp32()
 
-    def exactness(self) -> AbstractContextManager[object]:
-        """Makes fp32 mean all 32 bits, in a forward or a backward pass."""
+    def strict_fp32(self) -> AbstractContextManager[object]:
+        """Return a context in which fp32 means all 32 bits, and not TF32, in a forward or a backward pass."""
         return full_float32() if self.precision == "fp32" else nullcontext()
 
 
 def kept_random_state(device: str) -> AbstractContextManager[None]:
-    """Gives the caller its random numbers back after `torch.manual_seed`, which seeds every GPU too."""
+    """Return a context that restores the caller's random state, also on the GPUs that `torch.manual_seed` seeds."""
     if device == "mps":
         return torch.random.fork_rng([0], device_type="mps")
     on_gpus = device == "cuda" or torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
@@ -75,7 +74,7 @@ def kept_random_state(device: str) -> AbstractContextManager[None]:
 
 
 def take_own_gpu() -> None:
-    """A launcher may show each process all of its machine's GPUs, or only one."""
+    """Select this rank's GPU. A launcher may show each process all of its machine's GPUs, or only one."""
     torch.cuda.set_device(rank_info().local_rank % torch.cuda.device_count())
 
 

@@ -19,26 +19,29 @@ _REMEDY = "Score footage that the model was not trained on."
 
 @dataclass(frozen=True)
 class LeakFilter(Generic[Item]):
+    """Tells which videos count in a score, and why the others are left out."""
+
     items: Sequence[Item]
     seen: Mapping[Item, Problem] = field(default_factory=dict)
-    """Those that show footage that was trained on."""
+    """The items that show footage that was trained on."""
     known_groups: Mapping[Item, str] = field(default_factory=dict)
-    """The others that share a group with training videos."""
+    """The items that share a group with training videos, each with that group."""
     benchmark: str | None = None
-    """If the items are an official split, its published score is given too."""
+    """The benchmark whose official split the items are. Its published score is then given too."""
     keeps_seen: bool = False
     notes: Sequence[str] = ()
     noun: str = "video"
     """What the items are called in messages."""
 
     @classmethod
-    def of(cls, held: Mapping[Item, Fingerprint], trained: Sequence[Fingerprint], whose: str = "") -> Self:
-        """`whose` follows the name of a trained video in a message."""
-        items, fingerprints = list(held), list(held.values())
+    def of(cls, held: Mapping[Item, Fingerprint], trained: Sequence[Fingerprint], suffix: str = "") -> Self:
+        """Compare held-out videos with those trained on. `suffix` follows a training video's name in a message."""
+        items = list(held)
+        fingerprints = list(held.values())
         causes = {
-            place: "is a training video" + whose
+            place: "is a training video" + suffix
             if overlap.known.name == fingerprints[place].name
-            else f"{overlap.relation} {overlap.known.name}{whose}"
+            else f"{overlap.relation} {overlap.known.name}{suffix}"
             for place, overlap in find_overlaps(fingerprints, trained).items()
         }
         for place, fingerprint in enumerate(fingerprints):
@@ -49,8 +52,12 @@ class LeakFilter(Generic[Item]):
             for place, cause in sorted(causes.items())
         }
         groups = {fingerprint.group for fingerprint in trained}
-        known_groups = {item: one.group for item, one in held.items() if one.group and one.group in groups}
-        return cls(items, seen, known_groups, noun=example_noun(one.name for one in fingerprints))
+        known_groups = {
+            item: fingerprint.group
+            for item, fingerprint in held.items()
+            if fingerprint.group and fingerprint.group in groups
+        }
+        return cls(items, seen, known_groups, noun=example_noun(fingerprint.name for fingerprint in fingerprints))
 
     @classmethod
     def joined(cls, folds: Sequence[Self]) -> Self:
@@ -68,7 +75,7 @@ class LeakFilter(Generic[Item]):
         return self.keeps_seen or item not in self.seen
 
     def is_run(self, item: Item) -> bool:
-        """Whether the model must be run on it, for either score."""
+        """Tell whether the model must be run on this item, for the held-out score or the official one."""
         return self.benchmark is not None or self.counts(item)
 
     @property
@@ -77,7 +84,7 @@ class LeakFilter(Generic[Item]):
 
     @property
     def trained_on(self) -> int:
-        """How many of those that count were trained on."""
+        """The number of items that count although they were trained on."""
         return len(self.seen) if self.keeps_seen else 0
 
     def example(self) -> str:
@@ -94,7 +101,7 @@ class LeakFilter(Generic[Item]):
 
 
 def official_benchmark(held: Dataset) -> str | None:
-    """The benchmark of which these videos are the official validation or test split."""
+    """Return the benchmark of which these videos are the official validation or test split."""
     if held.provenance.benchmark and set(held.column("split")) in ({"val"}, {"test"}, {None}):
         return held.provenance.benchmark
     return None

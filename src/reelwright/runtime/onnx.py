@@ -25,13 +25,13 @@ from reelwright.runtime.run_folder import RunFolder
 Array = NDArray[Any]
 
 CHECKED_BATCHES = (1, 3)
-"""Neither is the one that is traced."""
+"""The batch sizes at which an export is verified. Neither is the one that is traced."""
 _OPSET = 18
 _DROPPED_UP_TO = 1.1e-8
 
 
 def onnx_file(out: PathLike, run: RunFolder | None, overwrite: bool) -> OutputFile:
-    """Refuses what would stop an export, before the minute that it takes."""
+    """Return the file to export to. Anything that would stop the export is refused before the minute that it takes."""
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
         raise UsageError(f"--out is {path}. End it in .onnx.")
     for library in ("onnxscript", "onnxruntime"):
@@ -41,7 +41,7 @@ def onnx_file(out: PathLike, run: RunFolder | None, overwrite: bool) -> OutputFi
 
 @dataclass(frozen=True, kw_only=True)
 class OnnxExport:
-    """What a task gives to be exported."""
+    """A task's description of the module to export, and of how to verify the result."""
 
     module: nn.Module
     inputs: Mapping[str, Tensor]
@@ -49,9 +49,9 @@ class OnnxExport:
     outputs: Sequence[str]
     metadata: Mapping[str, Any]
     cases: Callable[[int], Iterable[tuple[dict[str, Array], Array]]]
-    """From a batch size to inputs, each with the output that the original gives by the code that predicts."""
+    """Takes a batch size, and returns inputs, each with the output that the code for predicting gives."""
     compare: Callable[[Array, Array], tuple[float, bool]]
-    """From the original's outputs and the export's to their difference, and whether it is small enough."""
+    """Takes the original's outputs and the export's, and returns their difference and whether it is small enough."""
     unit: str
     """What the difference is measured in, such as "of the range"."""
     free_lengths: Collection[str] = ()
@@ -77,9 +77,9 @@ class OnnxExport:
         )
 
     def _outputs(self, session: Any, batch: int) -> Iterator[tuple[Array, Array]]:
-        state = (
-            {"state": np.zeros((batch, self.inputs["state"].shape[1]), np.float32)} if "state" in self.inputs else {}
-        )
+        state = {}
+        if "state" in self.inputs:
+            state["state"] = np.zeros((batch, self.inputs["state"].shape[1]), np.float32)
         for inputs, expected in self.cases(batch):
             actual, *next_state = session.run(None, inputs | state)
             state = dict(zip(state, next_state, strict=True))
@@ -95,7 +95,7 @@ def _trace(name: str, export: OnnxExport) -> bytes:
     for recurrent in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
         getattr(recurrent, "_dispatch_cache", {}).clear()
     try:
-        with _quietly(), torch.no_grad():
+        with _silenced(), torch.no_grad():
             program: Any = torch.onnx.export(
                 export.module.eval(),
                 tuple(export.inputs.values()),
@@ -126,10 +126,10 @@ def _fold_constants(model: Any) -> None:
 
 
 def _has_epsilon(model: Any) -> bool:
-    """The rewriter takes adding 1e-8 or less for adding nothing, and drops what kept a divisor from being 0."""
-    added = (one for node in model.graph.all_nodes() if node.op_type in ("Add", "Sub") for one in node.inputs)
-    constants = (one.const_value for one in added if one.const_value is not None)
-    return any(one.size == 1 and 0 < abs(one.numpy().item()) <= _DROPPED_UP_TO for one in constants)
+    """Tell whether the graph adds 1e-8 or less. The rewriter drops such a term, though it may guard a division."""
+    added = (value for node in model.graph.all_nodes() if node.op_type in ("Add", "Sub") for value in node.inputs)
+    constants = (value.const_value for value in added if value.const_value is not None)
+    return any(value.size == 1 and 0 < abs(value.numpy().item()) <= _DROPPED_UP_TO for value in constants)
 
 
 @contextmanager
@@ -153,7 +153,7 @@ def _failed(name: str, what: str, error: BaseException) -> ReelwrightError:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _silenced() -> Iterator[None]:
     earlier = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

@@ -17,7 +17,7 @@ _COLOURS = {"training": "#2563eb", "validation": "#ea580c"}
 
 
 def curves(records: Sequence[Mapping[str, Any]]) -> bytes:
-    """Loss, clip accuracy and learning rate by step, with a line for each fit."""
+    """Plot the loss, the clip accuracy and the learning rate by step, with a line for each fit."""
     figure = Figure(figsize=(11, 3), layout="constrained")
     fits = list(dict.fromkeys(record["fit"] for record in records))
     panels = [panel for panel in _PANELS if "accuracy" not in panel[1] or any("accuracy" in one for one in records)]

@@ -34,7 +34,7 @@ from reelwright.runtime.run_record import RunRecord
 
 RecordT = TypeVar("RecordT", bound=RunRecord)
 Changes = Callable[[RunRecord], list[str]]
-"""From an unfinished run's record to the settings in which a command differs from it."""
+"""A function from an unfinished run's record to the settings in which a command differs from it."""
 
 FORMAT_VERSION = 2
 
@@ -61,13 +61,15 @@ _LIBRARIES = ("reelwright", "torch", "timm", "av", "lightning-fabric", "torchvis
 
 
 class RunFolder:
+    """The files of one run. For a URL, `path` is only its name, and the files are those of a copy in the cache."""
+
     def __init__(self, path: Path) -> None:
-        """For a URL, `path` is only its name, and the files are those of a copy in the cache."""
         self.path = path
         self._mirror = RunMirror(url) if (url := storage_url(path)) else None
         if self._mirror:
             self._mirror.refresh()
-            self.path, path = as_path(path), self._mirror.folder
+            self.path = as_path(path)
+            path = self._mirror.folder
         self._home = path
         self._point_at(path)
         if (replacement := self._replacement()).is_finished():  # its command was killed while moving it in
@@ -116,7 +118,7 @@ class RunFolder:
         return sorted(int(number) for number in numbers if number.isdecimal())
 
     def own_files(self) -> list[Path]:
-        """Lists what the run has written beside its checkpoints. The description comes last."""
+        """List the files that the run has written, except its checkpoints. run.json comes last."""
         charts = self.events.glob("*/events.out.tfevents.*")
         files = [*self._named_files(), *map(self.kept_file, self.kept_steps()), *charts, self.description]
         return [file for file in files if file.is_file()]
@@ -134,13 +136,13 @@ class RunFolder:
         self.saved()
 
     def write_settings(self, settings: dict[str, Any]) -> None:
-        """Leaves alone the file of a run that resumes, which the user may have edited for another run."""
+        """Write settings.toml, unless a resumed run has it already: the user may have edited it for another run."""
         if not self.settings.exists():
             # Reusing the file must not replace another run unasked.
             write_text(self.settings, settings_file_text(settings | {"overwrite": None}))
 
     def refuse_unless_free(self, changes: Changes, overwrite: bool) -> None:
-        """Cheap, so that it can come before any video is read."""
+        """Raise unless the folder is new, resumable or to be overwritten. This is cheap, and reads no video."""
         if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
             names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
             leftovers = {name for name in names if name != strip_partial_suffix(name) == self.description.name}
@@ -153,20 +155,20 @@ class RunFolder:
     def _require_resumable(self, changes: Changes) -> None:
         record = self.read(RunRecord)
         if record.finished:
-            raise self.taken("a finished run")
+            raise self.occupied_error("a finished run")
         if changed := [name for name in changes(record) if name not in _FREE_TO_CHANGE]:
             model = "a model, and " if self.local != self._home else ""
-            raise self.taken(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
+            raise self.occupied_error(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
         for file in (self.report, self.predictions):
             if file.exists() and not self.weights.exists():  # a run writes its weights first
                 raise ReelwrightError(f"{file}: was not written by this run, and would be lost. Move it elsewhere.")
 
-    def taken(self, what: str) -> ReelwrightError:
+    def occupied_error(self, what: str) -> ReelwrightError:
         return ReelwrightError(f"{self.path}: holds {what}. Give another --out, or --overwrite to replace it.")
 
     @contextmanager
     def training(self, changes: Changes, overwrite: bool) -> Iterator[None]:
-        """Locks the folder for one run. If it holds a model, that stays until the new run is complete."""
+        """Lock the folder for one run. If it holds a model, that stays until the new run is complete."""
         with self.locked():
             self._point_at(self._home)
             self._move_replacement_in()
@@ -182,7 +184,7 @@ class RunFolder:
             self._move_replacement_in()
 
     def _move_replacement_in(self) -> None:
-        """Copies and then deletes, so that after a kill at any moment one of the two places holds the whole run."""
+        """Move a finished replacement in. It is copied first, so after a kill one of the two places holds it whole."""
         if not (new := self._replacement()).is_finished():
             return
         self.clear()
@@ -216,7 +218,7 @@ class RunFolder:
             lock.release()
 
     def clear(self) -> None:
-        """Removes what a run writes, and nothing that the user put here. The description is left to be replaced."""
+        """Remove what a run writes, and nothing that the user put here. run.json is left to be replaced."""
         self.clear_checkpoints()
         for file in self.own_files():
             if file != self.description:
@@ -226,19 +228,20 @@ class RunFolder:
                 folder.rmdir()
 
     def clear_checkpoints(self) -> None:
-        """Removes the run's own checkpoints and half-written files. The folder stays if the user has files in it."""
+        """Remove the run's own checkpoints and half-written files. The folder stays if the user has files in it."""
         for path in self.checkpoints.glob("*"):
             if _CHECKPOINT.fullmatch(strip_partial_suffix(path.name)) or _UNFINISHED_TENSORS.fullmatch(path.name):
                 path.unlink()
         with suppress(OSError):
             self.checkpoints.rmdir()
-        own = {file.name for file in (*self._named_files(), self.description)}
+        run_files = {file.name for file in (*self._named_files(), self.description)}
         for path in self.local.glob("*"):
-            if path.name != (name := strip_partial_suffix(path.name)) and (name in own or name.startswith("step-")):
+            name = strip_partial_suffix(path.name)
+            if name != path.name and (name in run_files or name.startswith("step-")):
                 path.unlink()
 
     def saved(self) -> None:
-        """Is told whenever the folder holds a new state to resume from."""
+        """Upload the folder if it is remote. Call this whenever it holds a new state to resume from."""
         if self._mirror:
             self._mirror.push()
 

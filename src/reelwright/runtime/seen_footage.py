@@ -1,4 +1,4 @@
-"""What a model was trained on, with all that its first weights had been trained on, and what its run held out."""
+"""What a model was trained on, with all that its initial weights had been trained on, and what its run held out."""
 
 import json
 import sys
@@ -22,26 +22,28 @@ _DAMAGE = (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFil
 class SeenFootage:
     trained: Sequence[Fingerprint] = ()
     digests: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    """Of the examples, for `train` and `val`."""
+    """The digests of the examples, under `train` and `val`."""
     frames: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """Each side's first frame and stop, for a recording that lies on both because it was split by time."""
 
     @classmethod
     def of(cls, train: Sequence[Fingerprint], val: Sequence[Fingerprint], inherited: Sequence[Fingerprint]) -> Self:
         trained: dict[object, Fingerprint] = {}
-        for one in (*train, *inherited):
-            trained.setdefault((one.digest, one.first, one.stop, one.region), one)
-        own = {one.digest: one for one in train}
+        for fingerprint in (*train, *inherited):
+            trained.setdefault(
+                (fingerprint.digest, fingerprint.first, fingerprint.stop, fingerprint.region), fingerprint
+            )
+        by_digest = {fingerprint.digest: fingerprint for fingerprint in train}
         frames = {}
         for held in val:
-            if (learnt := own.get(held.digest)) and learnt.stop <= held.first:
-                frames = {"train": [learnt.first, learnt.stop], "val": [held.first, held.stop]}
+            if (earlier := by_digest.get(held.digest)) and earlier.stop <= held.first:
+                frames = {"train": [earlier.first, earlier.stop], "val": [held.first, held.stop]}
         digests = {"train": _digests(trained.values()), "val": _digests(val)}
         return cls(list(trained.values()), digests, frames)
 
     @classmethod
     def read(cls, run: RunFolder | None, remedy: str) -> Self:
-        """Published weights have no run, and nothing is known of their training."""
+        """Read a run's record of its footage. Published weights have no run, so their record is empty."""
         if run is None:
             return cls()
         file = run.videos
@@ -51,7 +53,8 @@ class SeenFootage:
             frames = dict(used.get("frames", {}))
             if "footage" not in used:
                 return cls(_from_digests(digests, frames), digests, frames)
-            with np.load(file := run.trained_on, allow_pickle=False) as arrays:
+            file = run.trained_on
+            with np.load(file, allow_pickle=False) as arrays:
                 return cls(from_arrays(arrays), digests, frames)
         except _DAMAGE as error:
             raise ReelwrightError(
@@ -67,7 +70,7 @@ class SeenFootage:
         write_json(run.videos, used | {"frames": self.frames, "footage": run.trained_on.name})
 
     def used_as(self, side: str, fingerprint: Fingerprint) -> Fingerprint | None:
-        """The part of this whole example that the run had on that side, if any."""
+        """Return the part of this whole example that the run had on that side, if any."""
         if fingerprint.digest not in self.digests.get(side, ()):
             return None
         return fingerprint.part(*self.frames[side]) if self.split_by_time(fingerprint) else fingerprint
@@ -81,7 +84,7 @@ def _digests(fingerprints: Iterable[Fingerprint]) -> frozenset[str]:
 
 
 def _from_digests(digests: Mapping[str, frozenset[str]], frames: Mapping[str, Sequence[int]]) -> list[Fingerprint]:
-    """For a run that kept no signatures. These recognise the same file, and intervals of it."""
+    """Make fingerprints for a run that kept no signatures. They recognise the same file, and intervals of it."""
     fingerprints = []
     for digest in sorted(digests["train"]):
         first, stop = frames["train"] if frames and digest in digests["val"] else (0, sys.maxsize)

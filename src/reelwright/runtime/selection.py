@@ -15,7 +15,7 @@ from reelwright.runtime.seen_footage import SeenFootage
 
 
 def history_for_scoring(run: RunFolder | None, split: str | None) -> SeenFootage:
-    """Only a score of everything can do without it."""
+    """Read what the run was trained on. Only `--split all` can do without that record."""
     try:
         return SeenFootage.read(run, "give --split all to score every video")
     except ReelwrightError:
@@ -25,23 +25,23 @@ def history_for_scoring(run: RunFolder | None, split: str | None) -> SeenFootage
     return SeenFootage()
 
 
-def require_unseen(name: str, screening: LeakFilter[Item]) -> None:
-    if not screening.counted:
-        which = (
-            f"its one {screening.noun}"
-            if len(screening.items) == 1
-            else f"all {format_count(len(screening.items), screening.noun)}"
-        )
+def require_unseen(name: str, leaks: LeakFilter[Item]) -> None:
+    """Raise if no video is left to score, and warn if some are left out."""
+    if not leaks.counted:
+        count = len(leaks.items)
+        which = f"its one {leaks.noun}" if count == 1 else f"all {format_count(count, leaks.noun)}"
         raise ReelwrightError(
             f"{name}: nothing is left to score, as the model was trained on the footage of {which}: "
-            f"{screening.example()}. Give videos that it has not seen, or --split all to score these all the same."
+            f"{leaks.example()}. Give videos that it has not seen, or --split all to score these all the same."
         )
-    if note := screening.leak_note():
-        warn(note if screening.keeps_seen else f"{note} --split all scores every video.")
+    if note := leaks.leak_note():
+        warn(note if leaks.keeps_seen else f"{note} --split all scores every video.")
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The data that `eval` was given, with the split that is wanted and the footage that the model has seen."""
+
     source: Dataset
     split: str | None
     history: SeenFootage
@@ -65,7 +65,7 @@ class Selection:
         return self.split in ("all", "train")
 
     def part_of(self, whole: Fingerprint) -> Fingerprint | None:
-        """What is wanted of this example. Of a recording that the run split by time, that is the held-out end."""
+        """Return the wanted part of this example. Of a recording that the run split by time, that is one side."""
         if self.run_split:
             return self.history.used_as(self.run_split, whole)
         if not self.keeps_seen and self.history.split_by_time(whole):
@@ -80,17 +80,18 @@ class Selection:
             )
 
     def screen(self, wanted: Mapping[Item, Fingerprint]) -> LeakFilter[Item]:
-        """Stops if the model was trained on all of it, unless that was asked for."""
+        """Find the leaks among the wanted videos. Raise if all were trained on, unless that was asked for."""
         self.require_some(wanted)
-        screening = LeakFilter.of(wanted, self.history.trained)
+        leaks = LeakFilter.of(wanted, self.history.trained)
         if self.keeps_seen or self.run_split:
-            screening = replace(screening, keeps_seen=self.keeps_seen)
+            leaks = replace(leaks, keeps_seen=self.keeps_seen)
         else:
             notes = [
-                f"The model was trained on the start of {one.name}, so its first {one.first:,} frames are left out."
-                for one in wanted.values()
-                if self.history.split_by_time(one)
+                f"The model was trained on the start of {fingerprint.name}, "
+                f"so its first {fingerprint.first:,} frames are left out."
+                for fingerprint in wanted.values()
+                if self.history.split_by_time(fingerprint)
             ]
-            screening = replace(screening, benchmark=official_benchmark(self.data), notes=notes)
-        require_unseen(self.data.name, screening)
-        return screening
+            leaks = replace(leaks, benchmark=official_benchmark(self.data), notes=notes)
+        require_unseen(self.data.name, leaks)
+        return leaks

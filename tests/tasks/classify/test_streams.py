@@ -203,7 +203,7 @@ def test_memory_on_an_hour_is_that_on_a_minute(trained, ffmpeg, tmp_path):
 
 
 def test_a_long_interval_keeps_events_in_place_and_few_frames_waiting(colours, tmp_path, monkeypatch):
-    monkeypatch.setattr(timeline_files, "_MOST_WAITING_PIXELS", 5 * 320 * 214)
+    monkeypatch.setattr(timeline_files, "_MAX_WAITING_PIXELS", 5 * 320 * 214)
     events = colours.timeline(changing(tmp_path / "v.mp4"), every=2.8, draw=tmp_path / "drawn.mp4", background="blue")
     assert [(event.label, event.start, event.end) for event in events] == [("red", 1.6, 4.4)]
     assert len(rw.open_video(tmp_path / "drawn.mp4")) == 180

@@ -29,8 +29,9 @@ from reelwright.io.progress import format_count
 from reelwright.media.video import Video
 
 _SMALLEST_SIDE = 64
-_CLIPS_A_BATCH, _PIXELS_A_BATCH = 8, 8 * 16 * 224 * 224
-_UNVARIED = Augmentation()
+_CLIPS_PER_BATCH = 8
+_PIXELS_PER_BATCH = 8 * 16 * 224 * 224
+_NO_AUGMENTATION = Augmentation()
 
 
 @dataclass(frozen=True)
@@ -46,61 +47,63 @@ class ClipShape:
     crop_share: float = Views.crop_share
     least_side: int = _SMALLEST_SIDE
     loop: bool = False
-    """For published weights whose clip is long: a shorter video begins again, so that no still frame outweighs it."""
+    """Whether a short video is looped, so that a repeated last frame does not fill a published model's long clip."""
 
 
-_USUAL_SHAPE = ClipShape()
+_DEFAULT_SHAPE = ClipShape()
 
 
 @no_other_keys
 @dataclass(frozen=True)
 class Preprocessing:
+    """The frames that make a clip, their size, and the views by which a whole video is scored."""
+
     sampling: Sampling
     size: Size
     views: Views
     pack: PackSettings
     pace: Sampling
-    """For a stream, which has no segments: the rate at which they came in the usual training video."""
-    given_pace: Annotated[bool, Field(exclude=True)] = field(default=False, compare=False)
-    """A flag has replaced the run's stride or rate, so it is yet to be seen whether the new one suits the videos."""
+    """The sampling of a stream. It has no segments, so it takes their rate in the median training video."""
+    rate_overridden: Annotated[bool, Field(exclude=True)] = field(default=False, compare=False)
+    """Whether a flag replaced the run's stride or rate, so that the new one must be checked against the videos."""
 
     def __post_init__(self) -> None:
         require_clip_fits(self.sampling.frames, self.size, "--frames or --size")
 
     @classmethod
-    def choose(cls, settings: ClipConfig, pack: Pack, shape: ClipShape = _USUAL_SHAPE) -> Self:
-        """Fills in what the settings leave open, so that the usual video is neither padded nor enlarged."""
+    def choose(cls, config: ClipConfig, pack: Pack, shape: ClipShape = _DEFAULT_SHAPE) -> Self:
+        """Fill in what the config leaves open, so that the median video is neither padded nor enlarged."""
         pack.require_pictures()
-        sampling, pace = _choose_sampling(settings, pack, shape)
-        short_side = int(_usual(np.minimum(pack.column("height"), pack.column("width"))))
+        sampling, pace = _choose_sampling(config, pack, shape)
+        short_side = int(_median(np.minimum(pack.column("height"), pack.column("width"))))
         side = shape.side
         if short_side < side and not shape.fixed_side:
             side = min(side, max(short_side // 32 * 32, shape.least_side, _SMALLEST_SIDE))
-        views = Views(crop_share=shape.crop_share).changed_by(settings, sampling)
-        return cls(sampling, settings.size or (side, side), views, pack.settings, pace)
+        views = Views(crop_share=shape.crop_share).changed_by(config, sampling)
+        return cls(sampling, config.size or (side, side), views, pack.settings, pace)
 
     @classmethod
     def published(cls, shape: ClipShape) -> Self:
-        """For weights that were trained elsewhere, on crops."""
+        """Return the preprocessing of published weights, which were trained on crops."""
         sampling = Sampling(shape.frames, fps=shape.fps, loop=shape.loop)
         views = Views(crops=1, crop_share=shape.crop_share)
         return cls(sampling, (shape.side, shape.side), views, PackSettings.for_size(shape.side), sampling)
 
-    def changed_by(self, settings: ClipConfig) -> Self:
+    def changed_by(self, config: ClipConfig) -> Self:
         # Without its segments, a model takes frames at the pace at which they came in the usual training video.
-        sampling = self.pace if settings.segments is False else self.sampling
-        loop = self.sampling.loop if settings.loop is None else settings.loop
-        sampling = replace(sampling, frames=settings.frames or sampling.frames, loop=loop)
-        if settings.stride or settings.fps or settings.segments:
-            sampling = replace(sampling, stride=settings.stride, fps=settings.fps, segments=bool(settings.segments))
-        size = settings.size or self.size
-        pack = replace(self.pack, short_side=max(self.pack.short_side, PackSettings.for_size(settings.size).short_side))
+        sampling = self.pace if config.segments is False else self.sampling
+        loop = self.sampling.loop if config.loop is None else config.loop
+        sampling = replace(sampling, frames=config.frames or sampling.frames, loop=loop)
+        if config.stride or config.fps or config.segments:
+            sampling = replace(sampling, stride=config.stride, fps=config.fps, segments=bool(config.segments))
+        size = config.size or self.size
+        pack = replace(self.pack, short_side=max(self.pack.short_side, PackSettings.for_size(config.size).short_side))
         pace = replace(self.pace, frames=sampling.frames) if sampling.segments else sampling
-        views = self.views.changed_by(settings, sampling)
-        return type(self)(sampling, size, views, pack, pace, given_pace=bool(settings.stride or settings.fps))
+        views = self.views.changed_by(config, sampling)
+        return type(self)(sampling, size, views, pack, pace, rate_overridden=bool(config.stride or config.fps))
 
     def trained_on(self, pack: Pack) -> Self:
-        """Gives this clip with what follows from the videos of another run."""
+        """Return the same clip, with the pack settings and the frame rate of another run's videos."""
         return replace(self, pack=pack.settings, sampling=replace(self.sampling, source_fps=_shared_rate(pack)))
 
     def __str__(self) -> str:
@@ -112,43 +115,46 @@ class Preprocessing:
 
     @property
     def batch_size(self) -> int:
-        """Outside training."""
-        return max(1, min(_CLIPS_A_BATCH, _PIXELS_A_BATCH // (self.sampling.frames * math.prod(self.size))))
+        """The batch size for inference."""
+        return max(1, min(_CLIPS_PER_BATCH, _PIXELS_PER_BATCH // (self.sampling.frames * math.prod(self.size))))
 
     def dataset(
-        self, pack: Pack, augmentation: Augmentation = _UNVARIED, seed: int = 0, backwards_from: int | None = None
+        self,
+        pack: Pack,
+        augmentation: Augmentation = _NO_AUGMENTATION,
+        seed: int = 0,
+        backwards_from: int | None = None,
     ) -> ModelClips:
         return ModelClips(pack, self.sampling, self.size, self.views, augmentation, seed, backwards_from or len(pack))
 
-    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **how: Any) -> "Loader":
-        """`how` is for `dataset`. The loader must be closed."""
-        return ClipLoader(self.dataset(pack, **how), batch_size, workers, pin, shielded=True)
+    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "Loader":
+        """Return a loader, which the caller must close. The `options` are those of `dataset`."""
+        return ClipLoader(self.dataset(pack, **options), batch_size, workers, pin, shielded=True)
 
     def starts(self, pack: Pack, row: int) -> list[Start]:
         return self.views.starts(self.sampling, self.sampling.clock(pack.timestamps(row), pack.is_timed(row)))
 
-    def draws(self, pack: Pack, rows: Iterable[int]) -> list[ClipKey]:
-        """The fixed views by which these videos are judged."""
+    def view_keys(self, pack: Pack, rows: Iterable[int]) -> list[ClipKey]:
+        """Return the keys of the fixed views by which these videos are scored."""
         pack.require_pictures()
-        if self.given_pace:
+        if self.rate_overridden:
             require_motion(pack, self.sampling)
         crops = self.views.crops or 1
         return [ClipKey(row, None, view) for row in rows for view in range(len(self.starts(pack, row)) * crops)]
 
     def framing(self, size: tuple[int, int]) -> PackSettings:
-        """For an original of this size. At the model's own size it keeps its exact pixels, as an export takes them."""
+        """Return how to convert an original of this size. At the model's size it is lossless, as in an export."""
         return replace(self.pack, lossless=True, short_side=max(size)) if size == self.size else self.pack
 
     def read(self, video: Video) -> Iterator[Tensor]:
-        """The same views from any video, a few at a time, as uint8 (views, T, C, H, W)."""
-        if self.given_pace and shows_one_frame(self.sampling, len(video), video.fps if video.timed else None):
+        """Yield the fixed views of an unpacked video, a few at a time, as uint8 (views, T, C, H, W)."""
+        if self.rate_overridden and shows_one_frame(self.sampling, len(video), video.fps if video.timed else None):
             refuse_sampling_rate(video.name, self.sampling)
         times = self.sampling.clock(video.timestamps, video.timed)
-        for starts in batched(
-            self.views.starts(self.sampling, times), max(1, self.batch_size // (self.views.crops or 1))
-        ):
-            rising, places = np.unique([self.sampling.at(start, times) for start in starts], return_inverse=True)
-            planes = [frame_planes(frame) for frame in video.planar(rising.tolist(), self.framing(video.size))]
+        clips_per_read = max(1, self.batch_size // (self.views.crops or 1))
+        for starts in batched(self.views.starts(self.sampling, times), clips_per_read):
+            indices, places = np.unique([self.sampling.at(start, times) for start in starts], return_inverse=True)
+            planes = [frame_planes(frame) for frame in video.planar(indices.tolist(), self.framing(video.size))]
             cuts = self.views.cuts((planes[0][0].shape[0], planes[0][0].shape[1]), self.size)
             clips = np.stack([render(planes, places.ravel().tolist(), cut, self.size) for cut in cuts])
             views = torch.from_numpy(clips).unflatten(1, (len(starts), -1)).transpose(0, 1).flatten(0, 1)
@@ -158,29 +164,29 @@ class Preprocessing:
 @no_other_keys
 @dataclass(frozen=True)
 class Sequences:
-    """In place of `Preprocessing`, for a model that takes features."""
+    """The input spec of a model that takes sequences of features. It stands in for `Preprocessing`."""
 
     width: PositiveInt
     views: Views = field(default_factory=Views)
-    """Only for its `pool`."""
+    """Only its `pool` is used."""
     pack: PackSettings = field(default_factory=PackSettings)
     batch_size = 32
     protocol = "each taken whole"
 
-    def changed_by(self, settings: ClipConfig) -> Self:
-        settings.refuse_unused(FEATURES_RULE)
-        return replace(self, views=Views(pool=settings.pool or self.views.pool))
+    def changed_by(self, config: ClipConfig) -> Self:
+        config.refuse_unused(FEATURES_RULE)
+        return replace(self, views=Views(pool=config.pool or self.views.pool))
 
     def __str__(self) -> str:
         return f"a whole sequence of {self.width:,} features a step"
 
-    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **how: Any) -> "Loader":
+    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "Loader":
         pack.require_features()
         for source, width in zip(pack.column("source"), pack.column("width"), strict=True):
             require_width(source, width, self.width)
         return SequenceLoader(pack, batch_size)
 
-    def draws(self, pack: Pack, rows: Iterable[int]) -> list[ClipKey]:
+    def view_keys(self, pack: Pack, rows: Iterable[int]) -> list[ClipKey]:
         return [ClipKey(row, None, 0) for row in rows]
 
 
@@ -188,49 +194,53 @@ InputSpec = Preprocessing | Sequences
 
 
 class Loader(Protocol):
-    """Its batches have `inputs`, the tensors that the network takes."""
+    """Loads batches whose `inputs` are the tensors that the network takes."""
 
     batch_size: int
 
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[Sequence[ClipKey]]:
-        """Without end, from the batch `first` on."""
+        """Yield the keys of each training batch, without end, from the batch `first` on."""
 
-    def batching_order(self, draws: Sequence[ClipKey]) -> list[int]: ...
+    def batching_order(self, keys: Sequence[ClipKey], /) -> list[int]: ...
 
     def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[Any, None, None]: ...
 
     def close(self) -> None: ...
 
 
-def _choose_sampling(settings: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[Sampling, Sampling]:
+def _choose_sampling(config: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[Sampling, Sampling]:
     """Return the sampling of a video, and that of a stream."""
     counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
-    fps, stride = settings.fps, settings.stride
-    segments = settings.segments or (shape.segments and settings.segments is None and not (fps or stride))
+    fps = config.fps
+    stride = config.stride
+    segments = config.segments or (shape.segments and config.segments is None and not (fps or stride))
     if not (fps or stride or segments):
         # A short video is sampled more densely before the clip is given fewer frames.
-        filling = ((settings.frames or shape.frames) - 1) / max(_usual((counts - 1) / rates), 1e-9)
-        fps, stride = (min(_usual(rates[timed]), max(shape.fps, filling)), None) if timed.any() else (None, 1)
+        filling = ((config.frames or shape.frames) - 1) / max(_median((counts - 1) / rates), 1e-9)
+        if timed.any():
+            fps = min(_median(rates[timed]), max(shape.fps, filling))
+        else:
+            stride = 1
     steps = np.where(timed, rates / fps, 1) if fps else stride or 1
-    fitting = shape.frames if shape.fixed_frames else int(_usual((counts - 1) / steps) + 1 + 1e-6)
-    frames = settings.frames or min(shape.frames, fitting)
-    sampling = pace = Sampling(frames, stride, fps, segments, bool(settings.loop), source_fps=_shared_rate(pack))
-    if settings.fps or settings.stride:
+    fitting = shape.frames if shape.fixed_frames else int(_median((counts - 1) / steps) + 1 + 1e-6)
+    frames = config.frames or min(shape.frames, fitting)
+    sampling = pace = Sampling(frames, stride, fps, segments, bool(config.loop), source_fps=_shared_rate(pack))
+    if config.fps or config.stride:
         require_motion(pack, sampling)
     if segments and timed.any():
-        pace = Sampling(frames, fps=frames / _usual((counts / rates)[timed]))
+        pace = Sampling(frames, fps=frames / _median((counts / rates)[timed]))
     elif segments:
-        pace = Sampling(frames, stride=max(1, round(_usual(counts) / frames)))
+        pace = Sampling(frames, stride=max(1, round(_median(counts) / frames)))
     return sampling, pace
 
 
 def _shared_rate(pack: Pack) -> float | None:
     rates = pack.column("fps")
-    return _usual(rates) if all(pack.column("timed")) and max(rates) <= MAX_FPS_RATIO * min(rates) else None
+    return _median(rates) if all(pack.column("timed")) and max(rates) <= MAX_FPS_RATIO * min(rates) else None
 
 
-def _usual(values: Any) -> float:
-    """The median, and of two middle values the lower."""
+def _median(values: Any) -> float:
+    """Return the median, and of two middle values the lower."""
     return float(np.quantile(values, 0.5, method="lower"))
 
 

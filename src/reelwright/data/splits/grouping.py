@@ -9,7 +9,7 @@ import numpy as np
 from reelwright.data.checks.groups import IndexArray, groups_from_columns, groups_from_links
 from reelwright.data.checks.similar import Similarity
 from reelwright.data.checks.survey import Survey
-from reelwright.data.splits.stratified import Copies, balanced, leave_enough
+from reelwright.data.splits.stratified import Copies, balanced, groups_allow_split
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,15 @@ class Grouping:
 
 
 def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[IndexArray, IndexArray]:
-    """By footage alone, and by names, footage and scenes. Scenes join only videos that name no group."""
+    """Group the videos twice: by shared footage alone, and by named groups, footage and scenes together.
+
+    A shared scene joins only videos that name no group.
+    """
     duplicates = [(match.one, match.other) for match in similar.duplicates]
     scenes = [(one, other) for one, other in similar.scenes if named[one] is None and named[other] is None]
-    copies, seen = (
-        groups_from_links(len(named), np.array(links, np.int64)) for links in (duplicates, duplicates + scenes)
-    )
-    return copies, groups_from_columns(named, seen.tolist())
+    by_footage = groups_from_links(len(named), np.array(duplicates, np.int64))
+    by_scene = groups_from_links(len(named), np.array(duplicates + scenes, np.int64))
+    return by_footage, groups_from_columns(named, by_scene.tolist())
 
 
 def groups_for_scoring(survey: Survey) -> IndexArray:
@@ -37,7 +39,7 @@ def groups_for_scoring(survey: Survey) -> IndexArray:
 
 
 def grouping(survey: Survey, rows: Sequence[int], labels: IndexArray, folds: int | None) -> Grouping:
-    """For these rows of the videos that were compared, which have these labels."""
+    """Return the groups that a split of these rows of the survey keeps whole. `labels` has a class for each row."""
     named = survey.column("group")
     duplicates, groups = (numbers[list(rows)] for numbers in found_groups(named, survey.similar))
     copies = partial(survey.sharing, rows)
@@ -45,7 +47,7 @@ def grouping(survey: Survey, rows: Sequence[int], labels: IndexArray, folds: int
     count = len(np.unique(groups))
     if None not in given or count == len(np.unique(groups_from_columns(given))):
         return Grouping(groups, copies)
-    if leave_enough(labels, groups, folds):
+    if groups_allow_split(labels, groups, folds):
         return Grouping(groups, copies, f"Videos that share footage or a scene are kept together: {count:,} groups.")
     note = f"Most videos share footage or a scene, which leaves too few groups ({count:,}) to keep them together."
     if any(given):

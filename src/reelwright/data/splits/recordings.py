@@ -13,19 +13,17 @@ from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording
 from reelwright.data.splits.grouping import found_groups
 from reelwright.data.splits.split import Fold, Split
-from reelwright.data.splits.stratified import balanced, deal
+from reelwright.data.splits.stratified import GAP_SHARE, HOLD_OUT_PARTS, assign_to_parts, balanced
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count
 
-_PARTS_OF_A_HOLD_OUT = 5
-_GAP_SHARE = 0.02
 _LARGEST_GROUP_SHARE = 0.8
 
 
 def by_video(
     items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int
 ) -> Split[list[FrameRange]]:
-    """`survey` is of the pack that holds them, if one does. No side shares footage or steps with the other."""
+    """Split by video, so that the sides share no footage or steps. `survey` describes their pack, if they have one."""
     overlaps = _Overlaps(items, survey)
     named = groups_from_columns([item.group for item in items], [item.digest for item in items])
     groups = groups_from_columns(named.tolist(), groups_from_links(len(items), overlaps.links).tolist())
@@ -36,12 +34,12 @@ def by_video(
             groups = seen
         else:
             caution = "Most videos share a scene, so expect less on footage from elsewhere."
-    parts = folds or _PARTS_OF_A_HOLD_OUT
+    parts = folds or HOLD_OUT_PARTS
     enough = _count(groups) >= (folds or 2) and np.bincount(groups).max() <= _LARGEST_GROUP_SHARE * len(items)
     if enough or 1 < _count(groups) == _count(named):
         if folds and folds > _count(groups):
             raise ReelwrightError(f"{folds} folds need as many groups, and there are {_count(groups)}. Lower --folds.")
-        part_of = deal(np.zeros(len(items), np.int64), groups, parts, seed)
+        part_of = assign_to_parts(np.zeros(len(items), np.int64), groups, parts, seed)
         fifth = min(np.unique(part_of), key=lambda part: abs((part_of == part).mean() - 0.2))
         sides = [_sides(items, part_of != part, part_of == part) for part in (range(folds) if folds else [fifth])]
         whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
@@ -50,12 +48,12 @@ def by_video(
 
 
 class _Overlaps:
-    """Which recordings share footage or steps."""
+    """Finds which recordings share footage or steps."""
 
     def __init__(self, items: Sequence[Recording], survey: Survey | None) -> None:
         rows = [item.row for item in items if isinstance(item, PackedRecording)]
         self.rows = rows if len(rows) == len(items) else []
-        """Their rows in the pack, if it holds them all."""
+        """The recordings' rows in their pack, or nothing if some are not packed."""
         self._items = items
         self._survey = survey if self.rows else None
         self._digests = np.array([item.digest for item in items])
@@ -89,11 +87,11 @@ class _Overlaps:
 
 
 def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Split[list[FrameRange]]:
-    """For videos that all belong together: the last fifth is held out, or each fold's part in turn."""
+    """Split videos that all belong together. The last fifth is held out, or each fold's part in turn."""
     if folds and folds > len(items):
         raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(items)}. Lower --folds.")
     order = overlaps.order()
-    parts = np.array_split(order, folds) if folds else [order[-max(1, len(items) // _PARTS_OF_A_HOLD_OUT) :]]
+    parts = np.array_split(order, folds) if folds else [order[-max(1, len(items) // HOLD_OUT_PARTS) :]]
     sides = []
     for part in parts:
         held = np.isin(np.arange(len(items)), part)
@@ -115,13 +113,16 @@ def _sides(items: Sequence[Recording], train: BoolArray, val: BoolArray) -> Fold
 
 
 def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Split[list[FrameRange]]:
-    """The last fifth is held out, or each part but the first in turn. Only earlier times are trained on.
+    """Split one recording by time. The last fifth is held out, or each part but the first in turn.
 
-    `window` and `horizon` are in the recording's frames.
+    Only earlier times are trained on. `window` and `horizon` are in the recording's frames.
     """
-    length, gap = item.length, max(horizon, round(_GAP_SHARE * item.length))
-    cuts = [length - max(window, length // _PARTS_OF_A_HOLD_OUT), length]
-    cuts = np.linspace(0, length, folds + 2).astype(int).tolist()[1:] if folds else cuts
+    length = item.length
+    gap = max(horizon, round(GAP_SHARE * length))
+    if folds:
+        cuts = np.linspace(0, length, folds + 2).astype(int).tolist()[1:]
+    else:
+        cuts = [length - max(window, length // HOLD_OUT_PARTS), length]
     sides = []
     for first, stop in itertools.pairwise(cuts):
         sides.append(Fold([FrameRange(item, 0, first - gap)], [FrameRange(item, first, stop)]))

@@ -27,7 +27,7 @@ class Split(Generic[Side]):
     """How it was made, in words that follow "The data was split"."""
     caution: str | None = None
     by_order: bool = False
-    """Groups had to be parted, which `method` explains."""
+    """Whether groups had to be split by order, which `method` explains."""
     left_out: int = 0
     """The most rows that a fold has on neither side."""
 
@@ -78,7 +78,7 @@ def split_name(split: str | None) -> str | None:
 
 
 def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None]:
-    """That split of data that names its splits. Other data comes back whole, with the split that is yet to take."""
+    """Select a split that the data names. Other data comes back whole, with the split that is yet to be selected."""
     if not (named := set(source.column("split")) - {None}):
         return source, None if split == "all" else split
     if split == "val" and "val" not in named and "train" in named:  # the run held some of these out

@@ -11,9 +11,9 @@ from reelwright.data.splits.split import Fold, Split
 from reelwright.io.errors import ReelwrightError
 
 Copies = Callable[[BoolArray], BoolArray]
-"""From the held-out rows to the others that share footage with one of them."""
-_PARTS_OF_A_HOLD_OUT = 5
-_GAP_SHARE = 0.02
+"""A function from the held-out rows to the other rows that share footage with one of them."""
+HOLD_OUT_PARTS = 5
+GAP_SHARE = 0.02
 
 
 def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> IndexArray:
@@ -22,44 +22,44 @@ def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> IndexArray:
     return np.array([min(labels, key=counts.__getitem__, default=classes) for labels in videos], np.int64)
 
 
-def leave_enough(labels: IndexArray, groups: IndexArray, folds: int | None) -> bool:
-    """Whether groups that were found, and not given, allow a split that is worth having."""
+def groups_allow_split(labels: IndexArray, groups: IndexArray, folds: int | None) -> bool:
+    """Tell whether groups that were detected, and not given, allow a useful split."""
     return balanced(groups, folds) and _groups_suffice(labels, groups)
 
 
 def balanced(groups: IndexArray, folds: int | None = None) -> bool:
-    """Whether there are several groups, and none has most of the videos."""
+    """Tell whether there are several groups, and none has most of the videos."""
     sizes = np.unique(groups, return_counts=True)[1]
     return bool(len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)
 
 
 def hold_out(labels: IndexArray, groups: IndexArray, seed: int, copies: Copies | None = None) -> Split[IndexArray]:
-    """About a fifth for validation. Every class stays in training. `copies` of a held-out row are left out."""
+    """Hold out about a fifth, with every class left in training. The `copies` of a held-out row are on neither side."""
     groups = np.unique(groups, return_inverse=True)[1]
     if _groups_suffice(labels, groups):
         val = _whole_groups(labels, groups, np.ones(len(labels), bool), seed)
         for label in np.setdiff1d(labels, labels[val]):  # so that a small class is scored too
-            own, sizes = np.unique(groups[np.isin(groups, groups[labels == label])], return_counts=True)
-            more = val | (groups == own[sizes.argmin()])
+            candidates, sizes = np.unique(groups[np.isin(groups, groups[labels == label])], return_counts=True)
+            more = val | (groups == candidates[sizes.argmin()])
             if label not in labels[val] and more.mean() <= 0.4 and np.isin(labels, labels[~more]).all():
                 val = more
         if len(np.unique(labels[val])) > 1:
             return Split([Fold(np.flatnonzero(~val), np.flatnonzero(val))], _grouped_method(groups))
-    torn = _torn(labels, groups)
-    val = _whole_groups(labels, groups, ~torn, seed)
-    for label in np.unique(labels[torn]):
-        rows = np.flatnonzero(torn & (labels == label))
-        val[rows] = _place_in_class(labels[rows]) >= 1 - 1 / _PARTS_OF_A_HOLD_OUT
+    ordered = _rows_to_split_by_order(labels, groups)
+    val = _whole_groups(labels, groups, ~ordered, seed)
+    for label in np.unique(labels[ordered]):
+        rows = np.flatnonzero(ordered & (labels == label))
+        val[rows] = _place_in_class(labels[rows]) >= 1 - 1 / HOLD_OUT_PARTS
         val[rows[-1]] = len(rows) > 1
     if not val.any():
         raise ReelwrightError("Each class has one video, so none can be held out. Add videos, or give --val DATA.")
-    return _by_order([_with_gap(labels, val, torn, copies)], labels, groups, torn)
+    return _by_order([_with_gap(labels, val, ordered, copies)], labels, groups, ordered)
 
 
 def cross_validation(
     labels: IndexArray, groups: IndexArray, folds: int, seed: int, copies: Copies | None = None
 ) -> Split[IndexArray]:
-    """Every row is validated exactly once."""
+    """Split into folds, so that every row is validated exactly once."""
     groups = np.unique(groups, return_inverse=True)[1]
     if folds > len(labels):
         raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(labels)}. Lower --folds.")
@@ -69,54 +69,58 @@ def cross_validation(
                 f"{folds} folds need as many groups, and there are {groups.max() + 1}. "
                 f"Give --folds {groups.max() + 1}, so that no group lies on both sides."
             )
-        part_of = deal(labels, groups, folds, seed)
+        part_of = assign_to_parts(labels, groups, folds, seed)
         parts = [Fold(np.flatnonzero(part_of != part), np.flatnonzero(part_of == part)) for part in range(folds)]
         return Split(parts, _grouped_method(groups))
-    torn, part_of = _torn(labels, groups), np.empty(len(labels), np.int64)
-    part_of[torn] = _place_in_class(labels[torn]) * folds
-    part_of[~torn] = deal(labels[~torn], groups[~torn], folds, seed)
+    ordered = _rows_to_split_by_order(labels, groups)
+    part_of = np.empty(len(labels), np.int64)
+    part_of[ordered] = _place_in_class(labels[ordered]) * folds
+    part_of[~ordered] = assign_to_parts(labels[~ordered], groups[~ordered], folds, seed)
     if len(np.unique(part_of)) < folds:
         raise ReelwrightError(f"The classes have too few videos for {folds} folds. Lower --folds.")
-    parts = [_with_gap(labels, part_of == part, torn, copies) for part in range(folds)]
-    return _by_order(parts, labels, groups, torn)
+    parts = [_with_gap(labels, part_of == part, ordered, copies) for part in range(folds)]
+    return _by_order(parts, labels, groups, ordered)
 
 
 def _by_order(
-    folds: list[Fold[IndexArray]], labels: IndexArray, groups: IndexArray, torn: BoolArray
+    folds: list[Fold[IndexArray]], labels: IndexArray, groups: IndexArray, ordered: BoolArray
 ) -> Split[IndexArray]:
     left_out = len(labels) - min(len(fold.train) + len(fold.val) for fold in folds)
-    return Split(folds, _ordered_method(labels, groups, torn), by_order=True, left_out=left_out)
+    return Split(folds, _ordered_method(labels, groups, ordered), by_order=True, left_out=left_out)
 
 
 def _whole_groups(labels: IndexArray, groups: IndexArray, among: BoolArray, seed: int) -> BoolArray:
-    """About a fifth of these rows, with as many of their classes as can be spared."""
+    """Choose whole groups that make about a fifth of these rows, with as many of their classes as can be spared."""
     part_of = np.full(len(labels), -1)
-    part_of[among] = deal(labels[among], groups[among], _PARTS_OF_A_HOLD_OUT, seed)
+    part_of[among] = assign_to_parts(labels[among], groups[among], HOLD_OUT_PARTS, seed)
     candidates = []
-    for part in range(_PARTS_OF_A_HOLD_OUT):
+    for part in range(HOLD_OUT_PARTS):
         val = part_of == part
         only_here = np.isin(labels, labels[~val], invert=True)
         candidates.append(val & ~np.isin(groups, groups[only_here]))
-    return min(
-        candidates, key=lambda v: (-len(np.unique(labels[v])), abs(v.sum() - among.sum() / _PARTS_OF_A_HOLD_OUT))
-    )
+    return min(candidates, key=lambda v: (-len(np.unique(labels[v])), abs(v.sum() - among.sum() / HOLD_OUT_PARTS)))
 
 
-def _torn(labels: IndexArray, groups: IndexArray) -> BoolArray:
-    """The rows of groups that hold all of some class, and so cannot stay whole. If none does, every row."""
-    classes, counts = np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)
-    torn = np.isin(groups, groups[np.isin(labels, classes[counts == 1])])
-    return torn if torn.any() else ~torn
+def _groups_per_class(labels: IndexArray, groups: IndexArray) -> tuple[IndexArray, IndexArray]:
+    """Return the classes that occur, and the number of groups that each occurs in."""
+    return np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)
+
+
+def _rows_to_split_by_order(labels: IndexArray, groups: IndexArray) -> BoolArray:
+    """Mark the rows of groups that hold all of some class, and so cannot stay whole. If none does, mark every row."""
+    classes, counts = _groups_per_class(labels, groups)
+    ordered = np.isin(groups, groups[np.isin(labels, classes[counts == 1])])
+    return ordered if ordered.any() else ~ordered
 
 
 def _groups_suffice(labels: IndexArray, groups: IndexArray) -> bool:
-    """A rare class in a single group is no reason to tear all the others apart."""
-    groups_a_class = np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)[1]
-    return bool((groups_a_class > 1).sum() >= max(2, len(groups_a_class) / 2))
+    """Tell whether most classes have several groups. A rare class in one group is no reason to split the others."""
+    counts = _groups_per_class(labels, groups)[1]
+    return bool((counts > 1).sum() >= max(2, len(counts) / 2))
 
 
-def deal(labels: IndexArray, groups: IndexArray, parts: int, seed: int) -> IndexArray:
-    """Each group, largest first, goes to the part that has the least of its classes.
+def assign_to_parts(labels: IndexArray, groups: IndexArray, parts: int, seed: int) -> IndexArray:
+    """Return each row's part. Each group, largest first, goes to the part that has the least of its classes.
 
     scikit-learn's StratifiedGroupKFold has the same aim, but takes time in groups times classes, and can leave
     a part empty.
@@ -126,7 +130,8 @@ def deal(labels: IndexArray, groups: IndexArray, parts: int, seed: int) -> Index
     groups = np.unique(groups, return_inverse=True)[1]
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     share = 1 / np.maximum(np.bincount(labels), 1)
-    held, sizes = np.zeros((parts, len(share))), np.zeros(parts)
+    held = np.zeros((parts, len(share)))
+    sizes = np.zeros(parts)
     part_of = np.empty(len(labels), np.int64)
     shuffled = np.random.default_rng(seed).permutation(len(members)).tolist()
     largest_first = [members[group] for group in sorted(shuffled, key=lambda group: -len(members[group]))]
@@ -140,15 +145,16 @@ def deal(labels: IndexArray, groups: IndexArray, parts: int, seed: int) -> Index
     by_class, counts, shares = held.T.tolist(), sizes.tolist(), share.tolist()
     singles = np.array([rows[0] for rows in largest_first if len(rows) == 1], np.int64)
     for row, label in zip(singles.tolist(), labels[singles].tolist(), strict=True):
-        own, weight = by_class[label], shares[label]
-        part_of[row] = chosen = min([(round(own[p] * weight * 1e12), counts[p], p) for p in range(parts)])[2]
-        own[chosen] += weight
+        class_held = by_class[label]
+        weight = shares[label]
+        part_of[row] = chosen = min([(round(class_held[p] * weight * 1e12), counts[p], p) for p in range(parts)])[2]
+        class_held[chosen] += weight
         counts[chosen] += 1
     return part_of
 
 
 def _place_in_class(labels: IndexArray) -> NDArray[np.float64]:
-    """From 0 to 1, in the data's own order."""
+    """Return each row's position within its class, from 0 to 1, in the data's own order."""
     place = np.empty(len(labels))
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
@@ -157,22 +163,22 @@ def _place_in_class(labels: IndexArray) -> NDArray[np.float64]:
 
 
 def _gap(labels: IndexArray) -> int:
-    return max(1, round(_GAP_SHARE * len(labels) / len(np.unique(labels))))
+    return max(1, round(GAP_SHARE * len(labels) / len(np.unique(labels))))
 
 
-def _with_gap(labels: IndexArray, val: BoolArray, torn: BoolArray, copies: Copies | None) -> Fold[IndexArray]:
-    """Torn neighbours in the list, or within a class, share too much. They are left out, but never a class's last."""
-    gap = _gap(labels[torn])
+def _with_gap(labels: IndexArray, val: BoolArray, ordered: BoolArray, copies: Copies | None) -> Fold[IndexArray]:
+    """Leave a gap around the rows that are held out by order, in the list and in each class. No class is emptied."""
+    gap = _gap(labels[ordered])
 
     def near(mask: BoolArray) -> BoolArray:
         return np.convolve(mask, np.ones(2 * gap + 1))[gap:-gap] > 0
 
-    train = ~val & ~(torn & near(val & torn))
+    train = ~val & ~(ordered & near(val & ordered))
     if copies is not None:
         train &= ~copies(val)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        train[rows] &= ~(torn[rows] & near((val & torn)[rows]))
+        train[rows] &= ~(ordered[rows] & near((val & ordered)[rows]))
         if not train[rows].any():
             train[rows[~val[rows]][:1]] = True
     return Fold(np.flatnonzero(train), np.flatnonzero(val))
@@ -184,11 +190,12 @@ def _grouped_method(groups: IndexArray) -> str:
     return f"stratified by class, with each of {groups.max() + 1:,} groups kept whole"
 
 
-def _ordered_method(labels: IndexArray, groups: IndexArray, torn: BoolArray) -> str:
-    order, advice = f"by order with a gap of {_gap(labels[torn])}", "expect less on footage from elsewhere"
-    if torn.all():
+def _ordered_method(labels: IndexArray, groups: IndexArray, ordered: BoolArray) -> str:
+    order = f"by order with a gap of {_gap(labels[ordered])}"
+    advice = "expect less on footage from elsewhere"
+    if ordered.all():
         return f"{order}, as there are too few groups ({groups.max() + 1}) to keep them apart; {advice}"
     return (
-        f"{order} within {len(np.unique(groups[torn])):,} of its {groups.max() + 1:,} groups, as each of those holds "
-        f"all of a class, and otherwise with groups kept whole; {advice}"
+        f"{order} within {len(np.unique(groups[ordered])):,} of its {groups.max() + 1:,} groups, as each of those "
+        f"holds all of a class, and otherwise with groups kept whole; {advice}"
     )

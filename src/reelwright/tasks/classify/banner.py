@@ -7,19 +7,25 @@ import numpy as np
 from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.sheets import Canvas
 
-_PAPER, _TRACK, _ON, _OFF, _INK = "#1c1917", "#292524", "#2563eb", "#57534e", "#fafaf9"
+_BACKGROUND = "#1c1917"
+_TRACK = "#292524"
+_ON = "#2563eb"
+_OFF = "#57534e"
+_TEXT = "#fafaf9"
 
 
 def banner(lines: Sequence[tuple[str, float]], threshold: float, width: int) -> Pixels:
-    """A bar for each class and its probability. Those that reach the threshold are in colour."""
+    """Draw a bar for each class and its probability. Those that reach the threshold are in colour."""
     size = max(11, width // 45)
-    line, gap = size * 8 // 10 * 2, 4
-    canvas = Canvas(width, len(lines) * (line + gap) + gap, size, _PAPER)
+    line = size * 8 // 10 * 2
+    gap = 4
+    bar_width = width - 2 * gap
+    canvas = Canvas(width, len(lines) * (line + gap) + gap, size, _BACKGROUND)
     for place, (label, probability) in enumerate(lines):
-        top, room = gap + place * (line + gap), width - 2 * gap
+        top = gap + place * (line + gap)
         for share, colour in ((1, _TRACK), (probability, _ON if probability >= threshold else _OFF)):
-            canvas.draw.rectangle((gap, top, gap + round(share * (room - 1)), top + line - 1), colour)
+            canvas.draw.rectangle((gap, top, gap + round(share * (bar_width - 1)), top + line - 1), colour)
         middle = top + (line - size) // 2 - 1
-        canvas.text(2 * gap, middle, label, room - 4 * size, _INK)
-        canvas.text(width - 3 * size - gap, middle, f"{probability:.2f}", 3 * size, _INK)
+        canvas.text(2 * gap, middle, label, bar_width - 4 * size, _TEXT)
+        canvas.text(width - 3 * size - gap, middle, f"{probability:.2f}", 3 * size, _TEXT)
     return np.asarray(canvas.image)

@@ -1,6 +1,6 @@
 """Which videos a classifier trains on, and which it is scored on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,24 +10,26 @@ from reelwright.data.checks.groups import IndexArray
 from reelwright.data.checks.labels import label_findings
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.checks.survey import Survey
-from reelwright.data.loader.mixing import BatchSampler, Job, Mix
+from reelwright.data.loader.clips import ClipKey
+from reelwright.data.loader.mixing import BatchSampler, Mix
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import grouping
 from reelwright.data.splits.split import AS_GIVEN, Fold, Split, assign_rows, distinct_rows, rows_of
 from reelwright.data.splits.stratified import cross_validation, hold_out
 from reelwright.engine.init_weights import inherited_footage
-from reelwright.engine.partition import Partition, draw_unseen
+from reelwright.engine.partition import Partition, split_with_unseen
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import format_count, info
 from reelwright.media.fingerprint import Fingerprint
+from reelwright.runtime import distributed
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.labels import (
     LabelledVideos,
+    multi_label_rows,
     require_known_classes,
     require_labels,
     require_two_classes,
-    with_several_labels,
 )
 
 _CLASSES_NAMED = 20
@@ -37,25 +39,32 @@ _CLASSES_NAMED = 20
 class ClassifierData:
     data: LabelledVideos
     held: LabelledVideos
-    """Where the validation rows lie: `data` itself, unless a validation set was given."""
+    """The videos that the validation rows refer to. This is `data` itself, unless validation data was given."""
     partition: Partition[int]
     mix: Mix
 
-    def jobs(self, rows: list[int], jobs_of: BatchSampler[Job], seed: int, first: int) -> Iterator[Job]:
-        """Yield the training batches of these rows."""
-        return self.mix.jobs(rows, lambda row: self.data.pack[row].footage.name, jobs_of, seed, first)
+    def batch_keys(
+        self, rows: list[int], sampler: BatchSampler[Sequence[ClipKey]], seed: int, first: int
+    ) -> Iterator[Sequence[ClipKey]]:
+        """Yield the keys of this process's part of each training batch of these rows."""
+        batches = self.mix.jobs(rows, lambda row: self.data.pack[row].footage.name, sampler, seed, first)
+        return map(distributed.local_batch, batches)
+
+    @property
+    def video_count(self) -> int:
+        """The number of training and validation videos together."""
+        return len(self.data.pack) + (0 if self.held is self.data else len(self.held.pack))
 
     def cautions(self) -> list[str]:
         """Name the classes that the split leaves unscored or unlearnt."""
         folds = self.partition.split.folds
         scored = [_classes_in(self.held, self.partition.counted(fold.val)) for fold in folds]
         unlearnt = set[str]().union(
-            *(own - _classes_in(self.data, fold.train) for own, fold in zip(scored, folds, strict=True))
+            *(names - _classes_in(self.data, fold.train) for names, fold in zip(scored, folds, strict=True))
         )
+        unscored = set(self.data.classes).difference(*scored)
         sentences = {
-            "No validation video is of these classes, so they are not scored": set(self.data.classes).difference(
-                *scored
-            ),
+            "No validation video is of these classes, so they are not scored": unscored,
             "These classes lie in a single fold, which cannot learn them and so gets them wrong": unlearnt,
         }
         return [f"{sentence}: {self._list(names)}." for sentence, names in sentences.items() if names]
@@ -79,7 +88,7 @@ def check_labels(data: Dataset, val: Dataset | None, multi_label: bool) -> bool:
         require_known_classes(part, used.classes)
     require_two_classes(used, multi_label)
     for part in parts:
-        if several := with_several_labels(part):
+        if several := multi_label_rows(part):
             first = part[several[0]]
             info(
                 f"{format_count(len(several), part.noun)} with several labels, such as {first.id} "
@@ -91,7 +100,7 @@ def check_labels(data: Dataset, val: Dataset | None, multi_label: bool) -> bool:
 
 def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_label: bool, mix: Mix) -> ClassifierData:
     """Check the packed videos, and split them unless validation data is given."""
-    rows, own_val = assign_rows(pack.column("split"), pack.noun, val is not None, config.folds)
+    rows, val_rows = assign_rows(pack.column("split"), pack.noun, val is not None, config.folds)
     if val is not None:
         pack = pack.select(rows_of(pack, None, "train", "test"))
         rows = rows_of(pack, None, "train")
@@ -99,7 +108,7 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
     if config.folds:
         survey.splits = ["train" if split == "val" else split for split in survey.splits]
     findings = _check(pack, val, survey)
-    val = pack.select(own_val) if own_val else val
+    val = pack.select(val_rows) if val_rows else val
     rows = distinct_rows(pack, sorted(rows))
     pool = pack.select(rows)
     require_two_classes(pool, multi_label)
@@ -117,19 +126,19 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
             info(found.note)
         data = held = replace(data, groups=found.groups)
 
-        def draw(seed: int) -> Split[IndexArray]:
+        def make_split(seed: int) -> Split[IndexArray]:
             if config.folds:
                 return cross_validation(data.labels, found.groups, config.folds, seed, found.copies)
             return hold_out(data.labels, found.groups, seed, found.copies)
 
-        split = draw_unseen(draw, config.seed, trained, inherited)
+        split = split_with_unseen(make_split, config.seed, trained, inherited)
     if config.reverse == "classes":
         data, held, split = _add_reversed(data, held, split)
 
     fingerprints = Fold[Mapping[int, Fingerprint]](trained, dict(enumerate(pack_fingerprints(held.pack))))
-    everything = list(range(len(data.pack)))
+    all_rows = list(range(len(data.pack)))
     partition = Partition.of(
-        held.pack.name, split.map(np.ndarray.tolist), everything, fingerprints, inherited, val, findings
+        held.pack.name, split.map(np.ndarray.tolist), all_rows, fingerprints, inherited, val, findings
     )
     if not _classes_in(held, partition.leaks.counted):
         raise ReelwrightError(f"{held.pack.name}: no validation video has a label. Add videos, or give --val DATA.")

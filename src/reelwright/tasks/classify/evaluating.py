@@ -44,7 +44,7 @@ def evaluate(
     pooling = Pooling.of(spec, data.classes, model.multi_label, settings.get("background"), settings.get("pool"))
 
     def infer(rows: list[int]) -> list[VideoResult]:
-        keys = spec.draws(data.pack, rows)
+        keys = spec.view_keys(data.pack, rows)
         loader = spec.loader(data.pack, spec.batch_size, model.hardware.workers, backwards_from=data.backwards_from)
         with closing(loader), model.explaining_failures():
             logits = run_inference(model.logits, loader, keys, model.hardware, "Scoring")

@@ -1,4 +1,4 @@
-"""Labels over time: stretches with their probabilities, and the events that they merge into."""
+"""Labels over time: intervals with their probabilities, and the events that they merge into."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from reelwright.tasks.classify.pooling import Probabilities
 
 @dataclass(frozen=True)
 class ScoredInterval:
-    """The seconds that one judgement stands for. Each begins where the one before ended."""
+    """The seconds that one prediction stands for. Each interval begins where the one before ended."""
 
     start: float
     end: float
@@ -19,30 +19,52 @@ class ScoredInterval:
 
 @dataclass(frozen=True)
 class Event:
+    """A span of a video in which one class stays at or above the threshold.
+
+    Attributes:
+        path: The video, camera or stream.
+        label: The class.
+        start: When the event begins, in seconds from the start of the video.
+        end: When it ends, in seconds.
+        confidence: The class's mean probability during the event, from 0 to 1.
+        peak: The class's highest probability during the event.
+
+    Example:
+        ```python
+        for event in model.timeline("day.mp4"):
+            print(event.label, event.end - event.start)
+        ```
+    """
+
     path: str
     label: str
     start: float
     end: float
     confidence: float
-    """The mean probability over its time."""
     peak: float
 
 
 class EventFinder:
+    """Merges consecutive scored intervals into events."""
+
     def __init__(self, path: str, classes: Sequence[str], threshold: float, background: str | None) -> None:
-        self._path, self._classes, self._threshold, self._background = path, classes, threshold, background
+        self._path = path
+        self._classes = classes
+        self._threshold = threshold
+        self._background = background
         self._open: dict[int, tuple[float, float, float]] = {}
         """Each running event's start, its probability summed over time, and its peak."""
         self._end = 0.0
 
-    def add(self, stretch: ScoredInterval) -> list[Event]:
-        """Gives the events that were over when this stretch began."""
-        present = np.flatnonzero(stretch.probabilities >= self._threshold).tolist()
+    def add(self, interval: ScoredInterval) -> list[Event]:
+        """Take the next interval, and return the events that were over when it began."""
+        present = np.flatnonzero(interval.probabilities >= self._threshold).tolist()
         ended = [self._close(label) for label in list(self._open) if label not in present]
         for label in (label for label in present if self._classes[label] != self._background):
-            (start, area, peak), now = self._open.get(label, (stretch.start, 0, 0)), float(stretch.probabilities[label])
-            self._open[label] = start, area + now * (stretch.end - stretch.start), max(peak, now)
-        self._end = stretch.end
+            start, area, peak = self._open.get(label, (interval.start, 0, 0))
+            probability = float(interval.probabilities[label])
+            self._open[label] = start, area + probability * (interval.end - interval.start), max(peak, probability)
+        self._end = interval.end
         return ended
 
     def finish(self) -> list[Event]:

@@ -16,23 +16,24 @@ from reelwright.config.data import PackSettings
 from reelwright.data.loader.preprocessing import Sequences
 from reelwright.data.loader.views import Views
 from reelwright.runtime.onnx import Array, OnnxExport
-from reelwright.tasks.classify.export_forms import Step, Whole
-from reelwright.tasks.classify.inference import probabilities_of
+from reelwright.tasks.classify.export_modules import ClipModule, StreamModule
+from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.stream import Stream
 
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel
 
-_TOLERANCE, _LOG_TOLERANCE = 1e-3, 0.05
+_TOLERANCE = 1e-3
+_LOG_TOLERANCE = 0.05
 
 
 def describe_export(model: ClassifierModel, stateful: bool, forget: bool) -> OnnxExport:
-    whole = Whole(model.module, model.multi_label, model.spec.views.pool)
-    module: nn.Module = whole
-    inputs = _named(_examples(model, 2))
+    clip_module = ClipModule(model.module, model.multi_label, model.spec.views.pool)
+    module: nn.Module = clip_module
+    inputs = _name_inputs(_examples(model, 2))
     if stateful:
         length = model.clip_spec("--stateful").sampling.frames
-        module = step = Step(whole, _examples(model, 1, 1)[0], length, forget)
+        module = step = StreamModule(clip_module, _examples(model, 1, 1)[0], length, forget)
         inputs = {"frames": _examples(model, 2, 1)[0], "state": torch.zeros(2, step.state_size)}
     return OnnxExport(
         module=module,
@@ -46,7 +47,7 @@ def describe_export(model: ClassifierModel, stateful: bool, forget: bool) -> Onn
     )
 
 
-def _named(inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+def _name_inputs(inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
     return dict(zip(("features", "lengths") if inputs[1:] else ("frames",), inputs, strict=True))
 
 
@@ -60,7 +61,10 @@ def _compare(expected: Array, actual: Array) -> tuple[float, bool]:
 def _clip_cases(model: ClassifierModel, batch: int) -> Iterator[tuple[dict[str, Array], Array]]:
     first, *lengths = inputs = _examples(model, batch)
     logits = model.call(model.logits, first if lengths else first.permute(0, 1, 4, 2, 3), *lengths)
-    yield {name: tensor.numpy() for name, tensor in _named(inputs).items()}, probabilities_of(logits, model.multi_label)
+    yield (
+        {name: tensor.numpy() for name, tensor in _name_inputs(inputs).items()},
+        to_probabilities(logits, model.multi_label),
+    )
 
 
 def _stream_cases(model: ClassifierModel, forget: bool, batch: int) -> Iterator[tuple[dict[str, Array], Array]]:
@@ -73,30 +77,33 @@ def _stream_cases(model: ClassifierModel, forget: bool, batch: int) -> Iterator[
 
 
 def _examples(model: ClassifierModel, batch: int, frames: int | None = None) -> tuple[Tensor, ...]:
-    """Smooth patterns that drift. Noise would look the same to a network in every clip. A third clip stands still."""
-    generator, reading = torch.Generator().manual_seed(batch), model.spec
-    if isinstance(reading, Sequences):
-        return torch.randn(batch, 4 + 2 * batch, reading.width, generator=generator), 5 + torch.arange(batch)
-    frames = frames or reading.sampling.frames
+    """Make smooth patterns that drift, as noise would look alike to a network. A third clip stands still."""
+    generator = torch.Generator().manual_seed(batch)
+    spec = model.spec
+    if isinstance(spec, Sequences):
+        return torch.randn(batch, 4 + 2 * batch, spec.width, generator=generator), 5 + torch.arange(batch)
+    frames = frames or spec.sampling.frames
     coarse = torch.rand(batch, 3, 1 + frames // 4, 7, 7, generator=generator)
-    smooth = functional.interpolate(coarse, (frames, *reading.size), mode="trilinear", align_corners=True)
+    smooth = functional.interpolate(coarse, (frames, *spec.size), mode="trilinear", align_corners=True)
     smooth[2:] = smooth[2:, :, :1].clone()
     return ((smooth * 255).to(torch.uint8).permute(0, 2, 3, 4, 1).contiguous(),)
 
 
-def _metadata(model: ClassifierModel, form: nn.Module) -> dict[str, Any]:
-    reading, described = model.spec, {"classes": model.classes, "multi_label": model.multi_label}
-    if isinstance(reading, Sequences):
-        return described | {"features": reading.width}
-    sampling, views = reading.pace if isinstance(form, Step) else reading.sampling, reading.views
+def _metadata(model: ClassifierModel, module: nn.Module) -> dict[str, Any]:
+    spec = model.spec
+    described = {"classes": model.classes, "multi_label": model.multi_label}
+    if isinstance(spec, Sequences):
+        return described | {"features": spec.width}
+    sampling = spec.pace if isinstance(module, StreamModule) else spec.sampling
+    views = spec.views
     return described | {
-        "frames": 1 if isinstance(form, Step) else sampling.frames,
-        "size": reading.size,
+        "frames": 1 if isinstance(module, StreamModule) else sampling.frames,
+        "size": spec.size,
         "fps": sampling.fps,
         "stride": sampling.stride,
         "segments": sampling.segments,
         "resize": "centre-crop" if views.crops else "stretch",
         "crop_share": views.share if views.crops else None,
-        "region": reading.pack.region,
-        "state_size": form.state_size if isinstance(form, Step) else None,
+        "region": spec.pack.region,
+        "state_size": module.state_size if isinstance(module, StreamModule) else None,
     }

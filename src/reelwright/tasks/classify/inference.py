@@ -18,17 +18,18 @@ class Uint8Input(nn.Module):
         self.network = network
 
     def floats(self, first: Tensor, *more: Tensor) -> tuple[Tensor, ...]:
-        """After clips may come their colour changes, and after features come their lengths."""
+        """Convert the inputs. Clips may be followed by their colour changes, and features by their lengths."""
         if first.dtype == torch.uint8:
-            first, more = _recoloured(as_float(first), *more) if more else as_float(first), ()
-        # A user's module may call .view, which needs the plain layout.
+            first = _recoloured(as_float(first), *more) if more else as_float(first)
+            more = ()
+        # A user's module may call .view, which needs contiguous memory.
         return first if isinstance(self.network, Classifier) else first.contiguous(), *more
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.network(*self.floats(*inputs))
 
     def for_pool(self, pool: Pool) -> Callable[..., Tensor]:
-        """What gives the logits that are pooled."""
+        """Return the function from uint8 clips to the logits that this kind of pooling takes."""
         network = self.eval().network
         if pool == "last" and isinstance(network, Classifier):
             return lambda *inputs: network.last_step(*self.floats(*inputs))
@@ -46,6 +47,6 @@ def _recoloured(clips: Tensor, changes: Tensor) -> Tensor:
     return changed.clamp_(0, 1).view(pixels.shape).movedim(-1, 2)
 
 
-def probabilities_of(logits: Tensor, multi_label: bool) -> Probabilities:
+def to_probabilities(logits: Tensor, multi_label: bool) -> Probabilities:
     logits = logits.cpu().double()
     return (logits.sigmoid() if multi_label else logits.softmax(-1)).numpy()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from reelwright.data.checks.groups import IndexArray, groups_from_columns
 from reelwright.data.checks.survey import Survey
+from reelwright.data.loader.clips import ClipKey
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import groups_for_scoring
@@ -21,28 +22,31 @@ from reelwright.io.progress import format_count, info
 REVERSED = " (reversed)"
 
 
+def _first(names: Sequence[str], count: int) -> str:
+    return ", ".join(names[:count]) + (" and others" if len(names) > count else "")
+
+
 def require_labels(data: Dataset, multi_label: bool) -> None:
-    """With `multi_label`, a video may have none."""
-    labels = data.column("labels")
-    bare = [id_ for id_, own in zip(data.column("id"), labels, strict=True) if not own]
-    if bare and (not multi_label or len(bare) == len(data)):
-        none = " To learn the next frames from them, give --task forecast."
-        none = " If they are of no class, give --multi-label." if len(bare) < len(data) else none
+    """Raise if a video has no label. With `multi_label`, raise only if none has one."""
+    unlabelled = [id_ for id_, labels in zip(data.column("id"), data.column("labels"), strict=True) if not labels]
+    if unlabelled and (not multi_label or len(unlabelled) == len(data)):
+        hint = " To learn the next frames from them, give --task forecast."
+        hint = " If they are of no class, give --multi-label." if len(unlabelled) < len(data) else hint
         raise ReelwrightError(
-            f"{data.name}: there is no label for {format_count(len(bare), data.noun)}: {', '.join(bare[:5])}"
-            f"{' and others' if len(bare) > 5 else ''}. Put each video in a folder named after its class, "
-            f"or give the list that labels them. For an array give --labels, and for records --keys label=KEY.{none}"
+            f"{data.name}: there is no label for {format_count(len(unlabelled), data.noun)}: {_first(unlabelled, 5)}. "
+            "Put each video in a folder named after its class, "
+            f"or give the list that labels them. For an array give --labels, and for records --keys label=KEY.{hint}"
         )
-    if bare:
-        info(f"{data.name}: {format_count(len(bare), data.noun)} with no label will count as being of no class.")
+    if unlabelled:
+        info(f"{data.name}: {format_count(len(unlabelled), data.noun)} with no label will count as being of no class.")
 
 
-def with_several_labels(data: Dataset) -> list[int]:
+def multi_label_rows(data: Dataset) -> list[int]:
     return [row for row, labels in enumerate(data.column("labels")) if len(labels) > 1]
 
 
 def require_single_labels(data: Dataset, why: str) -> None:
-    if several := with_several_labels(data):
+    if several := multi_label_rows(data):
         first = data[several[0]]
         raise ReelwrightError(
             f"{data.name}: has {format_count(len(several), data.noun)} with several labels, such as {first.id} "
@@ -55,8 +59,7 @@ def require_known_classes(data: Dataset, classes: Sequence[str]) -> None:
     if unknown := sorted(set(data.classes) - set(classes)):
         raise ReelwrightError(
             f"{data.name}: has labels that are not among the training classes: {', '.join(map(repr, unknown[:10]))}. "
-            f"Those are {', '.join(map(repr, classes[:20]))}{' and others' if len(classes) > 20 else ''}. "
-            "Correct the labels, or remove those videos."
+            f"Those are {_first(list(map(repr, classes)), 20)}. Correct the labels, or remove those videos."
         )
 
 
@@ -67,11 +70,12 @@ class LabelledVideos:
     pack: Pack
     classes: tuple[str, ...]
     labels: IndexArray
-    """Of several the rarest, for splitting; and for none, one past the last class."""
+    """Each video's class. For splitting, several labels give the rarest, and none gives one past the last class."""
     groups: IndexArray
-    several: list[list[int]] | None = None
-    """Each video's classes, where each class is judged by itself."""
+    label_sets: list[list[int]] | None = None
+    """Each video's classes, for multi-label data only."""
     backwards_from: int | None = None
+    """The first row that is played backwards."""
 
     @classmethod
     def of(cls, pack: Pack, classes: Sequence[str], multi_label: bool = False) -> Self:
@@ -88,44 +92,47 @@ class LabelledVideos:
         return replace(self, groups=groups_for_scoring(survey or Survey(self.pack, quick=True)))
 
     def with_reversed(self) -> Self:
-        """Every video again after the last, played backwards, and of a class of its own."""
-        count, shift = len(self.pack), len(self.classes)
+        """Append every video again, played backwards and with a class of its own."""
+        count = len(self.pack)
+        shift = len(self.classes)
         return replace(
             self,
             pack=self.pack.select([*range(count)] * 2),
             classes=(*self.classes, *(name + REVERSED for name in self.classes)),
             labels=np.concatenate([self.labels, self.labels + shift]),
             groups=np.tile(self.groups, 2),
-            several=self.several and [*self.several, *([label + shift for label in own] for own in self.several)],
+            label_sets=self.label_sets and self.label_sets + [[k + shift for k in ks] for ks in self.label_sets],
             backwards_from=count,
         )
 
     def truth(self, rows: IndexArray) -> NDArray[np.bool_]:
-        """(videos, classes)."""
+        """Return the labels of these rows as a boolean matrix (videos, classes)."""
         truth = np.zeros((len(rows), len(self.classes)), bool)
         for place, row in enumerate(rows):
-            truth[place, self._own(row)] = True
+            truth[place, self._classes_of(row)] = True
         return truth
 
-    def targets(self, rows: IndexArray) -> Tensor:
-        """For the loss: class numbers, or ones and zeros."""
-        return (
-            torch.from_numpy(self.labels[rows]) if self.several is None else torch.from_numpy(self.truth(rows)).float()
-        )
+    def targets(self, keys: Sequence[ClipKey]) -> Tensor:
+        """Return the loss's targets for these clips: class numbers, or for multi-label data ones and zeros."""
+        rows = np.array([key.row for key in keys])
+        if self.label_sets is None:
+            return torch.from_numpy(self.labels[rows])
+        return torch.from_numpy(self.truth(rows)).float()
 
-    def _own(self, row: int) -> list[int]:
-        return [self.labels[row]] if self.several is None else self.several[row]
+    def _classes_of(self, row: int) -> list[int]:
+        return [self.labels[row]] if self.label_sets is None else self.label_sets[row]
 
     def label_names(self, rows: IndexArray) -> list[tuple[str, ...]]:
-        return [tuple(self.classes[label] for label in self._own(row)) for row in rows]
+        return [tuple(self.classes[label] for label in self._classes_of(row)) for row in rows]
 
     def names(self, rows: IndexArray) -> list[str]:
         sources = self.pack.column("source")
-        return [sources[row] + REVERSED * bool(row >= (self.backwards_from or len(sources))) for row in rows]
+        first_reversed = self.backwards_from or len(sources)
+        return [sources[row] + (REVERSED if row >= first_reversed else "") for row in rows]
 
 
 def require_two_classes(data: Dataset, multi_label: bool = False) -> None:
-    """Where a video may have no label, that counts as a class."""
+    """Raise unless there are two classes. In multi-label data, having no label counts as a class."""
     if len(data.classes) + (multi_label and not all(data.column("labels"))) < 2:
         has = f"only the class {data.classes[0]!r}" if data.classes else "no videos"
         raise ReelwrightError(

@@ -14,24 +14,24 @@ from reelwright.tasks.classify.models.base import Classifier
 _NAMES_SHOWN = 40
 
 
-def vectors_from(on_bytes: Uint8Input, layer: str | None) -> Callable[..., Tensor]:
-    """A layer's output is averaged over time and space. With no layer, it is what goes into the head."""
-    network = on_bytes.eval().network
+def vectors_from(uint8_network: Uint8Input, layer: str | None) -> Callable[..., Tensor]:
+    """Return a function that gives a layer's output, averaged over time and space. The default is the head's input."""
+    network = uint8_network.eval().network
     if layer is None and isinstance(network, Classifier):
-        return lambda *inputs: _averaged(network.forward_features(*on_bytes.floats(*inputs)), len(inputs[0]), True)
-    module = _last_linear(network) if layer is None else _named(network, layer)
+        return lambda *inputs: _averaged(network.forward_features(*uint8_network.floats(*inputs)), len(inputs[0]), True)
+    module = _last_linear(network) if layer is None else _find_layer(network, layer)
 
     def vectors(*inputs: Tensor) -> Tensor:
         seen: list[Tensor] = []
 
-        def note(_: nn.Module, given: tuple[Any, ...], output: Any) -> None:
+        def hook(_: nn.Module, given: tuple[Any, ...], output: Any) -> None:
             value = given if layer is None else output
             while isinstance(value, tuple | list | dict):
                 value = next(iter(value.values() if isinstance(value, dict) else value))
             seen.append(_averaged(value, len(inputs[0]), _ends_with_channels(module, value)))
 
-        with module.register_forward_hook(note):
-            on_bytes(*inputs)
+        with module.register_forward_hook(hook):
+            uint8_network(*inputs)
         if not seen:
             raise UsageError(
                 f"--layer {layer} only holds other layers, or is never run. {_choices(module, f'{layer}.')}"
@@ -47,7 +47,7 @@ def _averaged(values: Tensor, clips: int, channels_last: bool) -> Tensor:
 
 
 def _ends_with_channels(module: nn.Module, output: Tensor) -> bool:
-    """Convolutions put them second, and the layers of a transformer last."""
+    """Tell whether the output's channels come last, as in a transformer, and not second, as in a convolution."""
     last = [module, *(part for part in module.modules() if isinstance(getattr(part, "weight", None), Tensor))][-1]
     dense = isinstance(last, nn.Linear | nn.LayerNorm) and last.weight is not None
     return output.ndim < 4 or (dense and len(last.get_parameter("weight")) == output.shape[-1] != output.shape[1])
@@ -59,12 +59,11 @@ def _last_linear(network: nn.Module) -> nn.Module:
     return linear[-1]
 
 
-def _named(network: nn.Module, layer: str) -> nn.Module:
+def _find_layer(network: nn.Module, layer: str) -> nn.Module:
     modules = dict(network.named_modules())
     if layer not in modules:
-        close = [name for name in modules if name.endswith(f".{layer}")][:3] or difflib.get_close_matches(
-            layer, modules
-        )
+        close = [name for name in modules if name.endswith(f".{layer}")][:3]
+        close = close or difflib.get_close_matches(layer, modules)
         advice = f"Did you mean {' or '.join(close)}? " if close else ""
         raise UsageError(f"The model has no layer {layer!r}. {advice}{_choices(network)}")
     return modules[layer]

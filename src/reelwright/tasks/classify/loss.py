@@ -21,10 +21,13 @@ class ClassificationLoss:
     ) -> None:
         counts = np.bincount(data.labels[rows], minlength=len(data.classes))
         weights = len(rows) / np.count_nonzero(counts) / np.maximum(counts, 1) if balance else np.ones(len(counts))
-        self._weights, self._smoothing, self._loss = torch.tensor(weights, dtype=torch.float32), smoothing, loss
+        self._weights = torch.tensor(weights, dtype=torch.float32)
+        self._smoothing = smoothing
+        self._loss = loss
 
     def __call__(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
-        logits, guesses = logits.float(), logits.argmax(1)
+        guesses = logits.argmax(1)
+        logits = logits.float()
         if self._loss is not None:
             loss = self._loss(logits, targets).mean()
         elif targets.ndim == 2:

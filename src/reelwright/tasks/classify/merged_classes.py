@@ -21,7 +21,7 @@ class MergedClasses:
             info(f"{model_name}: its classes {'; '.join(twins[:5])} differ only in case, and are scored as one.")
 
     def logits(self, logits: Tensor, multi_label: bool) -> Tensor:
-        """Rivals add their probabilities. Where each class is judged by itself, the likelier counts."""
+        """Merge the logits. Exclusive classes add their probabilities, and multi-label ones take the larger."""
         if len(self._places) == self._count:
             return logits
         merge = torch.amax if multi_label else torch.logsumexp

@@ -12,7 +12,7 @@ from reelwright.data.checks.groups import IndexArray
 from reelwright.tasks.classify.pooling import Probabilities
 
 Truth = NDArray[np.bool_]
-"""(videos, classes)."""
+"""The true labels, as a matrix (videos, classes)."""
 
 _TOP_KS = (3, 5)
 _MULTI_LABEL_KS = (1, 3, 5, 20)
@@ -24,9 +24,10 @@ _ENOUGH_GROUPS = 10
 def classifier_scores(
     probabilities: NDArray[np.float64], truth: NDArray[np.int64], groups: NDArray[np.int64], classes: Sequence[str]
 ) -> dict[str, Any]:
-    """`probabilities` is (videos, classes). A score that the data cannot give is None."""
+    """Score single-label `probabilities` (videos, classes). A score that the data cannot give is None."""
     guesses = probabilities.argmax(1)
-    right, counts = guesses == truth, np.bincount(truth, minlength=len(classes))
+    right = guesses == truth
+    counts = np.bincount(truth, minlength=len(classes))
     recalls = recall_score(truth, guesses, labels=range(len(classes)), average=None, zero_division=0)
     recall = {name: float(recalls[k]) if counts[k] else None for k, name in enumerate(classes)}
     # top_k_accuracy_score breaks a tie by the class's number, so equal probabilities would score. Here they do not.
@@ -46,8 +47,9 @@ def classifier_scores(
 def multi_label_scores(
     probabilities: Probabilities, truth: Truth, groups: IndexArray, classes: Sequence[str]
 ) -> dict[str, Any]:
-    """Scores that rank a video's classes are over the videos that have a label. Ties count against the model."""
-    present, labelled = np.flatnonzero(truth.any(0)).tolist(), truth.any(1)
+    """Score multi-label probabilities. Ranking scores skip videos with no label, and ties count against the model."""
+    present = np.flatnonzero(truth.any(0)).tolist()
+    labelled = truth.any(1)
     precisions = {classes[k]: float(average_precision_score(truth[:, k], probabilities[:, k])) for k in present}
     order = np.lexsort((truth[labelled], -probabilities[labelled]))[:, : max(_MULTI_LABEL_KS)]
     hits = np.take_along_axis(truth[labelled], order, 1)
@@ -68,7 +70,7 @@ def multi_label_scores(
 
 
 def threshold_table(probabilities: Probabilities, truth: Truth, classes: Sequence[str]) -> list[dict[str, Any]]:
-    """If a class is reported wherever it is at least so probable, as events are: over all classes, and for each."""
+    """Return the precision and the recall at each threshold, over all classes and for each."""
 
     def figures(right: int, reported: int, real: int) -> dict[str, float | None]:
         return {"precision": right / reported if reported else None, "recall": right / real if real else None}
@@ -77,7 +79,7 @@ def threshold_table(probabilities: Probabilities, truth: Truth, classes: Sequenc
     for threshold in _THRESHOLDS:
         reported = probabilities >= threshold
         counts = np.stack([(reported & truth).sum(0), reported.sum(0), truth.sum(0)], 1)
-        each = {name: figures(*own) for name, own in zip(classes, counts.tolist(), strict=True) if any(own)}
+        each = {name: figures(*row) for name, row in zip(classes, counts.tolist(), strict=True) if any(row)}
         table.append({"threshold": threshold, **figures(*counts.sum(0).tolist()), "per_class": each})
     return table
 

@@ -218,7 +218,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
             advice = "take a smaller model"
         with (
             guard_inference_memory(self.name, self.hardware.device, advice),
-            catalogue.refusing_wrong_shapes(self.name, shape, self.spec) if shape else nullcontext(),
+            catalogue.explain_shape_errors(self.name, shape, self.spec) if shape else nullcontext(),
         ):
             yield
 
@@ -226,7 +226,11 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         """Pack the selected videos as the model reads them, each once."""
         pack = cached_pack(selection.data, self.spec.pack, skip_bad)
         if selection.run_split:
-            wanted = {row: one for row, one in enumerate(pack_fingerprints(pack)) if selection.part_of(one)}
+            wanted = {
+                row: fingerprint
+                for row, fingerprint in enumerate(pack_fingerprints(pack))
+                if selection.part_of(fingerprint)
+            }
             selection.require_some(wanted)
             pack = pack.select(list(wanted))
         pack = pack.select(distinct_rows(pack, range(len(pack))))
@@ -242,9 +246,8 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         if sampling.source_fps:
             info(
                 f"With no frame rate, {format_count(count, 'video')} will be taken to have the "
-                f"{sampling.source_fps:.4g} "
-                f"fps of training, or to be one clip if no longer than {sampling.frames} frames. "
-                "--source-fps gives one."
+                f"{sampling.source_fps:.4g} fps of training, or to be one clip if no longer than {sampling.frames} "
+                "frames. --source-fps gives one."
             )
         else:
             warn(f"the model takes {sampling}. {untimed_note(count)}")

@@ -31,42 +31,42 @@ _HEAD_NAMES = ("head", "classifier", "fc")
 
 
 @dataclass(frozen=True)
-class Start:
-    """Settled before packing, so that a wrong name or file costs no time."""
+class ModelChoice:
+    """The model and the weights that a run starts from. They are resolved before packing, so a mistake fails fast."""
 
-    settings: ClassifyTrainConfig
+    config: ClassifyTrainConfig
     module: nn.Module | None
     name: str | None
     entry: Entry | None
     stored: StoredWeights | None
     earlier: InputSpec | None
-    """Of the run that the weights come from, if it was of the same model."""
+    """The input spec of the run that the weights come from, if it trained the same model."""
 
     @classmethod
-    def resolve(cls, settings: ClassifyTrainConfig, module: nn.Module | None, features: bool) -> Self:
+    def resolve(cls, config: ClassifyTrainConfig, module: nn.Module | None, features: bool) -> Self:
         stored = None
         record = None
         if features:
-            settings.refuse_unused(FEATURES_RULE)
-        if settings.weights:
-            first = FirstWeights.at(settings.weights)
+            config.refuse_unused(FEATURES_RULE)
+        if config.weights:
+            first = FirstWeights.at(config.weights)
             if first.record and first.record.task == "classify":
                 record = RunFolder(first.path).finished(ClassifierRecord)
-            stored = replace(catalogue.given_weights(first.path), classes=record.classes if record else ())
+            stored = replace(catalogue.read_given_weights(first.path), classes=record.classes if record else ())
         if module is not None:
-            _require_state(module, settings.unroll)
-            return cls(settings, module, None, None, stored, None)
-        name = settings.model or (record and record.model) or _default_name(stored, features)
+            _require_unrollable(module, config.unroll)
+            return cls(config, module, None, None, stored, None)
+        name = config.model or (record and record.model) or _default_name(stored, features)
         same = record if record and record.model == name else None
-        entry = catalogue.find_model(name, settings.pretrained and not stored, same.architecture if same else None)
+        entry = catalogue.find_model(name, config.pretrained and not stored, same.architecture if same else None)
         _require_input_kind(name, entry, features)
-        if settings.unroll:
-            _require_state(catalogue.outline(entry), settings.unroll)
-        if stored is None and settings.pretrained:
+        if config.unroll:
+            _require_unrollable(catalogue.outline(entry), config.unroll)
+        if stored is None and config.pretrained:
             stored = catalogue.published_weights(name, entry)
         if stored and not features:
             catalogue.require_fit(name, catalogue.outline(entry), stored)
-        return cls(settings, None, name, entry, stored, same.preprocessing if same else None)
+        return cls(config, None, name, entry, stored, same.preprocessing if same else None)
 
     @property
     def defaults(self) -> Defaults:
@@ -76,22 +76,25 @@ class Start:
     def size(self) -> str | int | tuple[int, int]:
         """The largest that the input may become."""
         earlier = self.earlier.size if isinstance(self.earlier, Preprocessing) else None
-        return self.settings.size or earlier or self.defaults.clip.side
+        return self.config.size or earlier or self.defaults.clip.side
 
-    def reading(self, pack: Pack) -> InputSpec:
-        """For these training videos."""
+    def input_spec(self, pack: Pack) -> InputSpec:
+        """Choose the input spec for these training videos."""
         if pack.column("track")[0] == "features":
             if isinstance(self.earlier, Sequences):
                 require_width(pack.name, pack.column("width")[0], self.earlier.width)
-            return Sequences(pack.column("width")[0]).changed_by(self.settings)
+            return Sequences(pack.column("width")[0]).changed_by(self.config)
         if isinstance(self.earlier, Preprocessing):
-            before, now = self.earlier.pack, pack.settings
-            if (before.region and not now.region) or before.deinterlace not in ("auto", now.deinterlace):
+            before = self.earlier.pack
+            if (before.region and not pack.settings.region) or before.deinterlace not in (
+                "auto",
+                pack.settings.deinterlace,
+            ):
                 warn("the run of the --weights had --region or a flag for deinterlacing. Give them again.")
-            return _with_window(self.earlier.changed_by(self.settings).trained_on(pack), pack)
+            return _with_window(self.earlier.changed_by(self.config).trained_on(pack), pack)
         shape: ClipShape = self.defaults.clip
         shape = replace(shape, least_side=self.defaults.min_pretrained_side) if self.stored else shape
-        return _with_window(Preprocessing.choose(self.settings, pack, shape), pack)
+        return _with_window(Preprocessing.choose(self.config, pack, shape), pack)
 
 
 def _require_input_kind(name: str, entry: Entry, features: bool) -> None:
@@ -101,15 +104,15 @@ def _require_input_kind(name: str, entry: Entry, features: bool) -> None:
         raise UsageError(f"The data holds pictures, and {name} takes features. `reelwright features` makes those.")
 
 
-def _with_window(reading: Preprocessing, pack: Pack) -> Preprocessing:
-    """A clip of segments spans a training video, so their usual length is what the model knows."""
-    if not reading.sampling.segments:
-        return reading
+def _with_window(spec: Preprocessing, pack: Pack) -> Preprocessing:
+    """Record the median video's length for a model of segments, since its clips span a whole training video."""
+    if not spec.sampling.segments:
+        return spec
     seconds = float(np.median(np.divide(pack.column("frames"), pack.column("fps"))))
-    return replace(reading, sampling=replace(reading.sampling, window=seconds))
+    return replace(spec, sampling=replace(spec.sampling, window=seconds))
 
 
-def _require_state(network: nn.Module, unroll: int | None) -> None:
+def _require_unrollable(network: nn.Module, unroll: int | None) -> None:
     if unroll and not (isinstance(network, Classifier) and network.supports_unroll):
         raise UsageError(
             "--unroll needs a model that carries a state. Give --model lstm-resnet18, movinet-a0-stream or one of "
@@ -126,19 +129,22 @@ def _default_name(stored: StoredWeights | None, features: bool) -> str:
     raise UsageError(f"{stored.source}: does not say which model it is for. Give --model as well.")
 
 
-class Learner:
-    """The network, ready for its first step."""
+class NetworkSetup:
+    """Builds the network, loads and freezes its weights, and chooses its learning rates."""
 
-    def __init__(self, start: Start, classes: Sequence[str], reading: InputSpec) -> None:
-        self._settings, self.name, self.defaults, entry = start.settings, start.name, start.defaults, start.entry
-        if entry and self.name and isinstance(reading, Sequences):
-            entry = catalogue.find_model(self.name, architecture={"width": reading.width})
+    def __init__(self, choice: ModelChoice, classes: Sequence[str], spec: InputSpec) -> None:
+        self._config = choice.config
+        self.name = choice.name
+        self.defaults = choice.defaults
+        entry = choice.entry
+        if entry and self.name and isinstance(spec, Sequences):
+            entry = catalogue.find_model(self.name, architecture={"width": spec.width})
         self.architecture = entry and entry.architecture
-        self.network: nn.Module = entry.build(len(classes)) if entry else start.module  # type: ignore[assignment]
+        self.network: nn.Module = entry.build(len(classes)) if entry else choice.module  # type: ignore[assignment]
         self.transfer: LoadReport | None = None
-        if start.stored:
-            catalogue.require_fit(self.name or "your module", self.network, start.stored)
-            self.transfer = load_weights(self.network, start.stored, classes)
+        if choice.stored:
+            catalogue.require_fit(self.name or "your module", self.network, choice.stored)
+            self.transfer = load_weights(self.network, choice.stored, classes)
             self.transfer.tell(" in run.json")
         names = set(self.transfer.loaded if self.transfer else ())
         self._loaded = {id(parameter) for name, parameter in learnt_tensors(self.network).items() if name in names}
@@ -146,18 +152,17 @@ class Learner:
         self._tuning = any(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
         self.frozen_stages = self._freeze()
         self._regularise()
-        self.optimisation = Optimisation.of(
-            start.settings, self.defaults.finetune_lr if self._tuning else self.defaults.lr
-        )
+        rate = self.defaults.finetune_lr if self._tuning else self.defaults.lr
+        self.optimisation = Optimisation.of(choice.config, rate)
         self._set_head_rate()
         if not any(parameter.requires_grad for parameter in self.network.parameters()):
             raise UsageError("The model has no parameters to train. Give a module with some that require gradients.")
 
     @property
     def may_freeze(self) -> bool:
-        """Unasked. Inflated image weights see no motion until they have learnt."""
+        """Whether the backbone may be frozen unasked. Inflated image weights see no motion until they have learnt."""
         whole = self._tuning and all(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
-        asked_to_tune = self._settings.freeze_stages is not None or self._settings.unroll
+        asked_to_tune = self._config.freeze_stages is not None or self._config.unroll
         return bool(whole and self.transfer and not self.transfer.inflated and not asked_to_tune)
 
     @property
@@ -169,34 +174,38 @@ class Learner:
         return network if network.always_calibrated or self._tuning else None
 
     def _freeze(self) -> int:
-        settings, stages = self._settings, self._stages
-        if (settings.freeze_backbone or settings.freeze_stages) and not self._tuning:
+        config, stages = self._config, self._stages
+        if (config.freeze_backbone or config.freeze_stages) and not self._tuning:
             raise UsageError(
                 "Only loaded weights are frozen, so --freeze-backbone and --freeze-stages need one of reelwright's "
                 "video models with its pretrained weights or --weights. In your own module, call requires_grad_(False)."
             )
-        count = settings.freeze_stages
+        count = config.freeze_stages
         if count is None:
-            usual = 1 if self.transfer and self.transfer.inflated else self.defaults.frozen_stages
+            default_count = 1 if self.transfer and self.transfer.inflated else self.defaults.frozen_stages
             loaded = itertools.takewhile(lambda stage: all(id(p) in self._loaded for p in stage), stages)
-            count = len(stages) if settings.freeze_backbone else min(usual, len(list(loaded)), max(0, len(stages) - 1))
+            count = (
+                len(stages)
+                if config.freeze_backbone
+                else min(default_count, len(list(loaded)), max(0, len(stages) - 1))
+            )
         if count > len(stages):
             raise UsageError(f"--freeze-stages is {count}, and {self.name} has {len(stages)}. Give at most that.")
         frozen = [parameter for stage in stages[:count] for parameter in stage]
-        if settings.freeze_backbone and (random := sum(id(parameter) not in self._loaded for parameter in frozen)):
+        if config.freeze_backbone and (random := sum(id(parameter) not in self._loaded for parameter in frozen)):
             warn(f"--freeze-backbone leaves the {random:,} tensors that were not loaded as they are.")
         for parameter in frozen:
-            parameter.requires_grad_(id(parameter) not in self._loaded and not settings.freeze_backbone)
+            parameter.requires_grad_(id(parameter) not in self._loaded and not config.freeze_backbone)
         return count
 
     def _regularise(self) -> None:
-        if (rate := self._settings.dropout) is not None:
+        if (rate := self._config.dropout) is not None:
             layers = [module for module in self.network.modules() if isinstance(module, nn.Dropout)]
             if rate and not layers:
                 raise UsageError(f"{self.name or 'Your module'} has no dropout layer, so leave out --dropout.")
             for layer in layers:
                 layer.p = rate
-        if rate := self._settings.drop_path:
+        if rate := self._config.drop_path:
             if not isinstance(self.network, MoViNet):
                 raise UsageError("--drop-path is for the MoViNets. Leave it out.")
             paths = [module for module in self.network.modules() if isinstance(module, DropPath)]
@@ -214,11 +223,11 @@ class Learner:
 
     def _set_head_rate(self) -> None:
         head = self._head
-        if self._settings.head_lr:
+        if self._config.head_lr:
             if head is None:
                 raise ReelwrightError(
                     f"--head-lr needs a head. Give your module's one of the names {', '.join(_HEAD_NAMES)}."
                 )
-            head.lr_scale = self._settings.head_lr / self.optimisation.lr  # type: ignore[assignment]
-        elif head is not None and self._tuning and self.defaults.head_lr_scale and not self._settings.lr:
+            head.lr_scale = self._config.head_lr / self.optimisation.lr  # type: ignore[assignment]
+        elif head is not None and self._tuning and self.defaults.head_lr_scale and not self._config.lr:
             head.lr_scale = self.defaults.head_lr_scale  # type: ignore[assignment]

@@ -32,8 +32,8 @@ from reelwright.media.excerpt import apply_framing
 from reelwright.media.video_source import VideoSource
 from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.classify.config import ClassifyPredictConfig
-from reelwright.tasks.classify.inference import probabilities_of
-from reelwright.tasks.classify.pooling import Pooling, Spans, disagreement, spans_of
+from reelwright.tasks.classify.inference import to_probabilities
+from reelwright.tasks.classify.pooling import Pooling, Spans, long_video_spans, mixed_class_warnings
 from reelwright.tasks.classify.predictions import Prediction, prediction_table
 from reelwright.tasks.inputs import files_read, is_the_video, open_inputs, table_file
 from reelwright.tasks.predictions import Predictions, collect_problems
@@ -41,7 +41,7 @@ from reelwright.tasks.predictions import Predictions, collect_problems
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel
 
-_MOST_READING_THREADS = 8
+_MAX_READING_THREADS = 8
 _CLASSES_NAMED = 20
 
 
@@ -50,7 +50,7 @@ def predict_labels(
 ) -> Predictions:
     background = named_background(model, config.background)
     pooling = Pooling.of(model.spec, model.classes, model.multi_label, background, model.record.settings.get("pool"))
-    if not _has_a_list(inputs):  # In a list with times it also labels the gaps.
+    if not _includes_list_file(inputs):  # In a list with times it also labels the gaps.
         config = config.replace(background=None)
     sources = open_inputs(inputs, config)
     refuse_data_flags(config, sources, model.record)
@@ -64,7 +64,7 @@ def predict_labels(
 
 
 def named_background(model: ClassifierModel, given: str | None) -> str | None:
-    """Gives the class that makes no events: the one that is named, or else that of training."""
+    """Return the class that makes no events: the one that is given, or else that of training."""
     name = given or model.record.data_config.background
     if name is None:
         return None
@@ -75,7 +75,7 @@ def named_background(model: ClassifierModel, given: str | None) -> str | None:
     return found
 
 
-def _has_a_list(inputs: Data) -> bool:
+def _includes_list_file(inputs: Data) -> bool:
     several = inputs if is_several_sources(inputs) else [inputs]
     paths = [Path(one).expanduser() for one in several if isinstance(one, str | os.PathLike)]
     return any(os.path.isfile(path) and file_kind(path) == "list" for path in paths)
@@ -92,18 +92,23 @@ def _predict(
             tell_differences(source, model.spec.pack)
         else:
             notes += [*source.skipped, *source.warnings]
-        how = replace(model.spec, pack=model.spec.pack.framed_as(source.opened_with))
-        jobs += [(example.footage, how) for example in source]
-    jobs, threads, untimed = jobs[:limit], min(usable_cores(), _MOST_READING_THREADS), 0
-    with closing(prefetch_map(_begin, jobs, threads, threads)) as readings, ProgressBar("Predicting", len(jobs)) as bar:
-        for read in readings:
+        spec = replace(model.spec, pack=model.spec.pack.framed_as(source.opened_with))
+        jobs += [(example.footage, spec) for example in source]
+    jobs = jobs[:limit]
+    threads = min(usable_cores(), _MAX_READING_THREADS)
+    untimed = 0
+    with (
+        closing(prefetch_map(_start_reading, jobs, threads, threads)) as videos,
+        ProgressBar("Predicting", len(jobs)) as bar,
+    ):
+        for read in videos:
             logits = [model.call(model.logits, *batch).cpu() for batch in read.batches]
             notes += read.notes
             untimed += not read.timed
             if all(note.severity == "warning" for note in read.notes):
-                views = probabilities_of(torch.cat(logits), model.multi_label)
+                views = to_probabilities(torch.cat(logits), model.multi_label)
                 found = pooling(views, read.spans)
-                notes += disagreement(read.name, views, read.spans, model.classes)
+                notes += mixed_class_warnings(read.name, views, read.spans, model.classes)
                 predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label))
             bar.advance()
     model.note_untimed(untimed)
@@ -112,8 +117,8 @@ def _predict(
 
 
 @dataclass
-class _Read:
-    """The last three are complete when the batches end."""
+class _VideoRead:
+    """A video that is being read. `timed`, `spans` and `notes` are complete only when the batches end."""
 
     name: str
     batches: Iterator[tuple[Tensor, ...]] = field(init=False)
@@ -122,28 +127,29 @@ class _Read:
     notes: list[Problem] = field(default_factory=list)
 
 
-def _begin(job: tuple[VideoSource, InputSpec]) -> _Read:
-    """Opens the video and reads its first views, which are usually all. A long one's are never held together."""
-    read = _Read(job[0].name)
+def _start_reading(job: tuple[VideoSource, InputSpec]) -> _VideoRead:
+    """Open the video and read its first batch of views, which is usually all. Later batches are read on demand."""
+    read = _VideoRead(job[0].name)
     batches = _batches(*job, read)
     read.batches = itertools.chain(list(itertools.islice(batches, 1)), batches)
     return read
 
 
-def _batches(footage: VideoSource, reading: InputSpec, read: _Read) -> Iterator[tuple[Tensor, ...]]:
+def _batches(footage: VideoSource, spec: InputSpec, read: _VideoRead) -> Iterator[tuple[Tensor, ...]]:
     with collect_problems(footage.name, read.notes):
-        if isinstance(reading, Sequences):
+        if isinstance(spec, Sequences):
             if (features := footage.arrays().get("features")) is None:
                 raise unreadable(
                     footage.name, "holds no features, which this model takes", "`reelwright features` makes them."
                 )
-            require_width(footage.name, features.shape[1], reading.width)
+            require_width(footage.name, features.shape[1], spec.width)
             yield SequenceBatch.of([torch.tensor(features, dtype=torch.float32)]).inputs
             return
         try:
-            with apply_framing(footage, reading.pack.region, reading.pack.deinterlace).open() as video:
-                read.timed, read.notes[:] = video.timed, video.warnings
-                read.spans = spans_of(reading, video.timestamps, video.timed)
-                yield from ((clips,) for clips in reading.read(video))
+            with apply_framing(footage, spec.pack.region, spec.pack.deinterlace).open() as video:
+                read.timed = video.timed
+                read.notes[:] = video.warnings
+                read.spans = long_video_spans(spec, video.timestamps, video.timed)
+                yield from ((clips,) for clips in spec.read(video))
         except OSError as error:
             raise unreadable(footage.name, f"cannot be read ({error.strerror})") from error

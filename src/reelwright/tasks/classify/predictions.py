@@ -12,15 +12,25 @@ from reelwright.tasks.classify.pooling import Probabilities
 
 @dataclass(frozen=True)
 class Prediction:
-    """What a classifier says of one video."""
+    """A classifier's answer for one video.
+
+    Attributes:
+        path: The video.
+        label: The most probable class.
+        probabilities: The probability of each class, from 0 to 1.
+        labels: For a multi-label model, every class at 0.5 or more, most probable first. Otherwise just `label`.
+
+    Example:
+        ```python
+        prediction = model.predict("clip.mp4")
+        prediction.probabilities[prediction.label]
+        ```
+    """
 
     path: str
     label: str
-    """The most probable class."""
     probabilities: dict[str, float]
-    """The probability of each class, from 0 to 1."""
     labels: tuple[str, ...]
-    """For a multi-label model, every class at 0.5 or more; otherwise just `label`."""
 
     @classmethod
     def of(cls, path: str, probabilities: Probabilities, classes: Sequence[str], multi_label: bool) -> Self:
@@ -39,10 +49,8 @@ class Prediction:
 
     def cells(self) -> list[str]:
         cells = [cell for label in self.labels for cell in (label, f"{self.probabilities[label]:.3f}")]
-        return [
-            self.path,
-            *(cells or [f"no class; the nearest is {self.label}", f"{self.probabilities[self.label]:.3f}"]),
-        ]
+        nearest = [f"no class; the nearest is {self.label}", f"{self.probabilities[self.label]:.3f}"]
+        return [self.path, *(cells or nearest)]
 
 
 def prediction_table(

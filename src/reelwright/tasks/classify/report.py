@@ -16,7 +16,7 @@ from reelwright.tasks.classify.labels import LabelledVideos
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult
 
 _MISTAKES_SHOWN = 12
-_MOST_CLASSES_IN_MATRIX = 20
+_MAX_CLASSES_IN_MATRIX = 20
 _THUMBNAIL_SIDE = 256
 _THUMBNAIL_FPS = 10
 _THUMBNAIL_FRAMES = 30
@@ -31,7 +31,7 @@ class Mistake(NamedTuple):
 
 
 def report_sections(outcome: Outcome[int, VideoResult], scorer: ClassScorer, spec: InputSpec, videos: int) -> Markup:
-    """`videos` counts those of training and validation together."""
+    """Render the sections. `videos` counts those of training and validation together."""
     data = scorer.data
     rows = np.array(sorted(outcome.results))
     probabilities = np.stack([outcome.results[row].probabilities for row in rows])
@@ -40,11 +40,11 @@ def report_sections(outcome: Outcome[int, VideoResult], scorer: ClassScorer, spe
     wrong = [place for place, found in enumerate(predictions) if set(found.labels) != set(truth[place])]
     confusion = None
     shown = []
-    if data.several is None:
+    if data.label_sets is None:
         confidence = probabilities.max(1)
         confusion = confusion_matrix(data.labels[rows], probabilities.argmax(1), labels=range(len(data.classes)))
         errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
-        shown = sorted(np.argsort(-errors, kind="stable")[:_MOST_CLASSES_IN_MATRIX].tolist())
+        shown = sorted(np.argsort(-errors, kind="stable")[:_MAX_CLASSES_IN_MATRIX].tolist())
     else:
         confidence = np.abs(probabilities - data.truth(rows)).max(1)
     mistakes = [
@@ -80,6 +80,6 @@ def _thumbnail(data: LabelledVideos, row: int, spec: Preprocessing) -> bytes:
     indices = np.linspace(0, len(video) - 1, count).round().astype(np.int64)
     if row >= (data.backwards_from or len(data.pack)):
         indices = indices[::-1]
-    rising, places = (part.tolist() for part in np.unique(indices, return_inverse=True))
-    frames = render(map(frame_planes, video.planar(rising, spec.pack)), places, None, (height, width))
+    distinct, places = (part.tolist() for part in np.unique(indices, return_inverse=True))
+    frames = render(map(frame_planes, video.planar(distinct, spec.pack)), places, None, (height, width))
     return animated_webp(list(frames), _THUMBNAIL_FPS)

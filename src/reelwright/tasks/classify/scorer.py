@@ -9,16 +9,17 @@ from torch import Tensor
 
 from reelwright.data.loader.clips import ClipKey
 from reelwright.engine.evaluator import Metrics, Scorer
+from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count
 from reelwright.io.tables import format_score, format_table
-from reelwright.tasks.classify.inference import probabilities_of
+from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.labels import LabelledVideos
 from reelwright.tasks.classify.metrics import classifier_scores, multi_label_scores, threshold_table
 from reelwright.tasks.classify.pooling import Pooling, Probabilities
 from reelwright.tasks.classify.predictions import Prediction, prediction_table
 
-_MOST_CLASSES = 20
-_MOST_COLUMNS = 4
+_MAX_CLASSES = 20
+_MAX_COLUMNS = 4
 
 
 class VideoResult(NamedTuple):
@@ -32,7 +33,7 @@ def pool_logits(
 ) -> dict[int, VideoResult]:
     """Return each video's result by its row. A video's views follow one another in `keys`."""
     starts = [place for place, key in enumerate(keys) if not key.view]
-    videos = np.split(probabilities_of(logits, pooling.multi_label), starts[1:])
+    videos = np.split(to_probabilities(logits, pooling.multi_label), starts[1:])
     rows = [keys[start].row for start in starts]
     return {
         row: VideoResult(pooling(views, pooling.spans_in(data.pack, row)), len(views), truth[views.argmax(1)].sum())
@@ -56,7 +57,7 @@ class ClassScorer(Scorer[int, VideoResult]):
         groups = data.groups[rows]
         if np.ptp(data.groups) == 0 and not any(data.pack.column("group")):
             groups = rows  # All the data shows one scene, and the score is for that scene.
-        if data.several is None:
+        if data.label_sets is None:
             scores = classifier_scores(probabilities, data.labels[rows], groups, data.classes)
         else:
             scores = multi_label_scores(probabilities, truth, groups, data.classes)
@@ -74,18 +75,27 @@ class ClassScorer(Scorer[int, VideoResult]):
     def predictions(self, results: Mapping[int, VideoResult]) -> list[Prediction]:
         rows = np.array(sorted(results))
         return [
-            Prediction.of(name, results[row].probabilities, self.data.classes, self.data.several is not None)
+            Prediction.of(name, results[row].probabilities, self.data.classes, self.data.label_sets is not None)
             for row, name in zip(rows, self.data.names(rows), strict=True)
         ]
 
     def table(self, results: Mapping[int, VideoResult]) -> tuple[list[str], list[list[object]]]:
         truth = self.data.label_names(np.array(sorted(results)))
-        return prediction_table(self.predictions(results), self.data.several is not None, truth)
+        return prediction_table(self.predictions(results), self.data.label_sets is not None, truth)
+
+    def require_scores(self, metrics: Metrics) -> None:
+        if not metrics:
+            raise ReelwrightError(
+                f"{self.data.pack.name}: none of the videos that are left to score has a label. "
+                "Give labelled videos that the model has not seen."
+            )
 
     def format(self, metrics: Metrics, detailed: bool) -> str:
+        if not metrics:
+            return ""
         title, per_class = ("AP", "per_class_ap") if "map" in metrics else ("Recall", "per_class_recall")
         each = {name: value for name, value in metrics[per_class].items() if value is not None}
-        worst = set(sorted(each, key=each.__getitem__)[:_MOST_CLASSES])
+        worst = set(sorted(each, key=each.__getitem__)[:_MAX_CLASSES])
         rows = [[f"{title} of {name}", format_score(value)] for name, value in each.items() if name in worst]
         parts = [format_table(_overall_rows(metrics) + rows)]
         if len(each) > len(worst):
@@ -102,14 +112,10 @@ def _overall_rows(metrics: Metrics) -> list[list[str]]:
     if "map" in metrics:
         rows.insert(0, ["mAP", format_score(metrics["map"]), f"guessing gets {metrics['map_baseline']:.3f}"])
     if "clips" in metrics:
-        rows.append(
-            ["Clip accuracy", format_score(metrics["clip_accuracy"]), f"of {format_count(metrics['clips'], 'clip')}"]
-        )
-    for name in (
-        "majority_baseline",
-        "balanced_accuracy",
-        *(name for name in metrics if name.startswith("top") or "_at_" in name),
-    ):
+        clips = format_count(metrics["clips"], "clip")
+        rows.append(["Clip accuracy", format_score(metrics["clip_accuracy"]), f"of {clips}"])
+    ranking = [name for name in metrics if name.startswith("top") or "_at_" in name]
+    for name in ("majority_baseline", "balanced_accuracy", *ranking):
         rows.append([name.replace("top", "top-").replace("_", " ").capitalize(), format_score(metrics[name])])
     if metrics.get("auc") is not None:
         rows.append(["AUC", format_score(metrics["auc"])])
@@ -117,7 +123,7 @@ def _overall_rows(metrics: Metrics) -> list[list[str]]:
 
 
 def _format_thresholds(table: Sequence[Metrics]) -> str:
-    names = list(table[0]["per_class"]) if len(table[0]["per_class"]) <= _MOST_COLUMNS else []
+    names = list(table[0]["per_class"]) if len(table[0]["per_class"]) <= _MAX_COLUMNS else []
     rows = [["Threshold", "All classes", *names]]
     for row in table:
         parts = [row, *(row["per_class"].get(name, {}) for name in names)]

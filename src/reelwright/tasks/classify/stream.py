@@ -16,7 +16,7 @@ from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.sampling import Sampling
 from reelwright.media.conversion import Converter, Geometry
 from reelwright.media.streaming import TimedFrame
-from reelwright.tasks.classify.inference import as_float, probabilities_of
+from reelwright.tasks.classify.inference import as_float, to_probabilities
 from reelwright.tasks.classify.models.base import Classifier, State
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.predictions import Prediction
@@ -25,46 +25,51 @@ from reelwright.tasks.streaming import STREAM_NAME, FramePicker, as_frames
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel
 
-_FRAMES_A_CHUNK = 16
+_FRAMES_PER_CHUNK = 16
 
 
-class Follower:
+class FrameBuffer:
     """Holds what a model needs of the past: a causal one's state, or else the last clip, as features if it can."""
 
     def __init__(self, model: ClassifierModel, forget: bool) -> None:
         model.require_classes()
-        self._model, self._reading = model, model.clip_spec("a stream")
-        network, self.length = model.module.eval(), self._reading.sampling.frames
+        self._model = model
+        self._spec = model.clip_spec("a stream")
+        self.length = self._spec.sampling.frames
+        network = model.module.eval()
         self._stepwise = network if isinstance(network, Classifier) and (network.causal or network.framewise) else None
-        self._causal, self._memory = bool(self._stepwise and self._stepwise.causal), self.length if forget else None
+        self._causal = bool(self._stepwise and self._stepwise.causal)
+        self._memory = self.length if forget else None
         self._state: State = {}
         self._waiting: deque[Tensor] = deque(maxlen=None if self._causal else self.length)
         self._window: deque[Tensor] = deque(maxlen=self.length)
         self._converter: tuple[Geometry, Converter] | None = None
         self._logits = torch.empty(0)
 
-    def add(self, moment: TimedFrame, copies: int, name: str, framing: PackSettings) -> None:
-        reading, geometry = self._reading, moment.geometry
+    def add(self, timed_frame: TimedFrame, copies: int, name: str, framing: PackSettings) -> None:
+        spec = self._spec
+        geometry = timed_frame.geometry
         if self._converter is None or self._converter[0] != geometry:
-            framing = replace(reading, pack=framing).framing(geometry.within(name, framing.region).upright_size)
+            framing = replace(spec, pack=framing).framing(geometry.within(name, framing.region).upright_size)
             self._converter = geometry, Converter.for_pack(name, geometry, framing)
-        frame = self._converter[1](moment.frame)
-        picture = render(
-            [frame_planes(frame)], [0], reading.views.centre((frame.height, frame.width), reading.size), reading.size
-        )
+        frame = self._converter[1](timed_frame.frame)
+        crop = spec.views.centre((frame.height, frame.width), spec.size)
+        picture = render([frame_planes(frame)], [0], crop, spec.size)
         # After a long gap, more copies than a clip has would add only work.
-        self._waiting.extend([torch.from_numpy(picture[0])] * min(copies, max(self.length, _FRAMES_A_CHUNK)))
-        if self._causal and len(self._waiting) >= _FRAMES_A_CHUNK:
-            self._take_waiting()
+        self._waiting.extend([torch.from_numpy(picture[0])] * min(copies, max(self.length, _FRAMES_PER_CHUNK)))
+        if self._causal and len(self._waiting) >= _FRAMES_PER_CHUNK:
+            self._consume_waiting()
 
     def probabilities(self) -> Probabilities:
         if self._waiting:
-            self._take_waiting()
-        return probabilities_of(self._logits[0], self._model.multi_label)
+            self._consume_waiting()
+        return to_probabilities(self._logits[0], self._model.multi_label)
 
-    def _take_waiting(self) -> None:
-        model, network, frames = self._model, self._stepwise, list(self._waiting)
-        last = self._reading.views.pool == "last"
+    def _consume_waiting(self) -> None:
+        model = self._model
+        network = self._stepwise
+        frames = list(self._waiting)
+        last = self._spec.views.pool == "last"
         self._waiting.clear()
         if network is None:
             self._window.extend(frames)
@@ -79,7 +84,7 @@ class Follower:
             self._logits = model.call(head, torch.stack(self._full_window())[None])
 
     def _full_window(self) -> list[Tensor]:
-        """Until there are frames enough the last repeats, as in a short video."""
+        """Return the window. Until there are enough frames the last one repeats, as in a short video."""
         return [*self._window, *[self._window[-1]] * (self.length - len(self._window))]
 
 
@@ -88,23 +93,39 @@ def _as_clip(frames: list[Tensor]) -> Tensor:
 
 
 class Stream:
-    """For one video. Streams of one model do not disturb each other."""
+    """Classifies one video as its frames arrive. Streams of the same model do not disturb each other.
+
+    Example:
+        ```python
+        stream = model.stream(fps=30)
+        for frame in frames:
+            print(stream.step(frame).label)
+        ```
+    """
 
     def __init__(self, model: ClassifierModel, fps: float | None, forget: bool) -> None:
         require_valid(Fps, fps=fps)
-        self._model, self._fps, self._forget = model, fps, forget
+        self._model = model
+        self._fps = fps
+        self._forget = forget
         self.reset()
 
     def reset(self) -> None:
-        """Begin another video."""
-        self._follower, self._count = Follower(self._model, self._forget), 0
+        """Forget all frames, to begin another video."""
+        self._buffer = FrameBuffer(self._model, self._forget)
+        self._count = 0
         self._picker = FramePicker(self._model.clip_spec("a stream").pace if self._fps else Sampling(1), self._fps)
 
     def step(self, frame: Any) -> Prediction:
-        """Take uint8 RGB (H, W, 3) of any size, or several frames as (T, H, W, 3), and give the answer so far."""
+        """Add a frame, and return the prediction for the video so far.
+
+        Args:
+            frame: A uint8 RGB frame (H, W, 3) of any size, or several as (T, H, W, 3).
+        """
         model = self._model
         for pixels in as_frames(frame, model.record.black_and_white):
-            if copies := self._picker.copies(seconds := self._count / (self._fps or 1)):
-                self._follower.add(TimedFrame.of(seconds, pixels), copies, STREAM_NAME, model.spec.pack)
+            seconds = self._count / (self._fps or 1)
+            if copies := self._picker.copies(seconds):
+                self._buffer.add(TimedFrame.of(seconds, pixels), copies, STREAM_NAME, model.spec.pack)
             self._count += 1
-        return Prediction.of(STREAM_NAME, self._follower.probabilities(), model.classes, model.multi_label)
+        return Prediction.of(STREAM_NAME, self._buffer.probabilities(), model.classes, model.multi_label)

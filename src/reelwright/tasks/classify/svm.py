@@ -29,7 +29,7 @@ from reelwright.runtime.leaks import LeakFilter, official_benchmark
 from reelwright.runtime.seen_footage import SeenFootage
 from reelwright.runtime.selection import Selection, require_unseen
 from reelwright.tasks.classify.config import ClassifyEvalConfig
-from reelwright.tasks.classify.features import features_of
+from reelwright.tasks.classify.features import compute_features
 from reelwright.tasks.classify.labels import LabelledVideos, require_labels, require_single_labels, require_two_classes
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult
@@ -51,8 +51,8 @@ def evaluate_by_svm(
             "The SVM is fitted on the train split, so that cannot be scored. Give --split val, test or all."
         )
     if split != "all" and rows_of(source, "val", "test") and rows_of(source, "train", None):
-        named, of_the_run = named_split(source, split)
-        split = of_the_run or named[0].split
+        named, run_split = named_split(source, split)
+        split = run_split or named[0].split
         source = source.select(rows_of(source, "train", None, split))
     require_labels(source, multi_label=False)
     require_single_labels(source, "the SVM gives one a video")
@@ -62,48 +62,42 @@ def evaluate_by_svm(
     survey = Survey(pack)
     print_findings(video_findings(survey))
     data = LabelledVideos.of(pack, pack.classes).with_found_groups(survey)
-    history = selection.history
+    seen_footage = selection.history
     fingerprints = pack_fingerprints(pack)
-    folds, how = _folds(data, survey, fingerprints, history, split)
-    screening = _screened(folds, fingerprints, history)
-    screening = replace(screening, keeps_seen=split == "all")
-    if len(folds) == 1:
-        screening = replace(screening, benchmark=official_benchmark(pack.select(screening.items)))
-    require_unseen(pack.name, screening)
-
-    def infer(rows: list[int]) -> list[VideoResult]:
-        vectors = normalize(features_of(model, pack, config.layer, "video").features)
-        found: dict[int, Probabilities] = {}
-        for fold in folds:
-            found |= dict(zip(fold.val.tolist(), _fitted_and_applied(vectors, data, fold), strict=True))
-        return [VideoResult(found[row], 0, 0) for row in rows]
-
-    scorer = ClassScorer(data, f"by a linear SVM {how}")
-    return Evaluator("classify", scorer, screening, pack.skipped).run(infer, target)
-
-
-def _screened(folds: list[Fold[IndexArray]], fingerprints: list[Fingerprint], history: SeenFootage) -> LeakFilter[int]:
-    """What the SVM is fitted on has been trained on too."""
-    each = [
+    folds, method = _folds(data, survey, fingerprints, seen_footage, split)
+    leaks_by_fold = [
         LeakFilter.of(
             {row: fingerprints[row] for row in fold.val.tolist()},
-            [*history.trained, *(fingerprints[row] for row in fold.train)],
+            [*seen_footage.trained, *(fingerprints[row] for row in fold.train)],  # the SVM trains on the latter
         )
         for fold in folds
     ]
-    return LeakFilter.joined(each)
+    leaks = replace(LeakFilter.joined(leaks_by_fold), keeps_seen=split == "all")
+    if len(folds) == 1:
+        leaks = replace(leaks, benchmark=official_benchmark(pack.select(leaks.items)))
+    require_unseen(pack.name, leaks)
+
+    def infer(rows: list[int]) -> list[VideoResult]:
+        vectors = normalize(compute_features(model, pack, config.layer, "video").features)
+        found: dict[int, Probabilities] = {}
+        for fold in folds:
+            found |= dict(zip(fold.val.tolist(), _fit_and_predict(vectors, data, fold), strict=True))
+        return [VideoResult(found[row], 0, 0) for row in rows]
+
+    scorer = ClassScorer(data, f"by a linear SVM {method}")
+    return Evaluator("classify", scorer, leaks, pack.skipped).run(infer, target)
 
 
 def _folds(
-    data: LabelledVideos, survey: Survey, fingerprints: list[Fingerprint], history: SeenFootage, split: str | None
+    data: LabelledVideos, survey: Survey, fingerprints: list[Fingerprint], seen_footage: SeenFootage, split: str | None
 ) -> tuple[list[Fold[IndexArray]], str]:
-    """The data's own splits, or else the run's, or else cross-validation by group."""
+    """Return the data's own splits, or else the run's, or else cross-validation by group, with words that say so."""
     pack = data.pack
-    seen = find_overlaps(fingerprints, history.trained)
+    seen = find_overlaps(fingerprints, seen_footage.trained)
     unseen = [
         row
-        for row, one in enumerate(fingerprints)
-        if row not in seen and (split is None or history.used_as(split, one))
+        for row, fingerprint in enumerate(fingerprints)
+        if row not in seen and (split is None or seen_footage.used_as(split, fingerprint))
     ]
     for train, val in (
         (rows_of(pack, "train", None), rows_of(pack, "val", "test")),
@@ -119,23 +113,22 @@ def _folds(
 
 def _cross_validation(pack: Pack, survey: Survey, labels: IndexArray) -> tuple[list[Fold[IndexArray]], str]:
     found = grouping(survey, range(len(pack)), labels, None)
-    count = min(_FOLDS, groups if (groups := len(np.unique(found.groups))) > 1 else int(np.bincount(labels).max()))
+    groups = len(np.unique(found.groups))
+    count = min(_FOLDS, groups if groups > 1 else int(np.bincount(labels).max()))
     split = cross_validation(labels, found.groups, max(2, count), 0, found.copies)
     if split.by_order:
         warn(str(split.warning(pack.noun)))
     return split.folds, f"over {len(split.folds)} folds" + ("" if split.by_order else f", {split.method}")
 
 
-def _fitted_and_applied(vectors: NDArray[np.float32], data: LabelledVideos, fold: Fold[IndexArray]) -> Probabilities:
-    """A softmax of its margins ranks the classes as it does, and is not calibrated."""
-    margins, known = np.full((len(fold.val), len(data.classes)), -np.inf), np.unique(data.labels[fold.train])
+def _fit_and_predict(vectors: NDArray[np.float32], data: LabelledVideos, fold: Fold[IndexArray]) -> Probabilities:
+    """Fit the SVM, and return a softmax of its validation margins. That ranks the classes, and is not calibrated."""
+    margins = np.full((len(fold.val), len(data.classes)), -np.inf)
+    known = np.unique(data.labels[fold.train])
     if len(known) == 1:
         margins[:, known] = 0
     else:
-        found = (
-            LinearSVC(random_state=0)
-            .fit(vectors[fold.train], data.labels[fold.train])
-            .decision_function(vectors[fold.val])
-        )
+        svm = LinearSVC(random_state=0).fit(vectors[fold.train], data.labels[fold.train])
+        found = svm.decision_function(vectors[fold.val])
         margins[:, known] = np.stack([-found, found], 1) if found.ndim == 1 else found
     return np.asarray(softmax(margins, axis=1))

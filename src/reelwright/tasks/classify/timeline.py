@@ -39,7 +39,7 @@ from reelwright.tasks.classify.timeline_files import (
     EVENT_COLUMNS,
     ROW_SUFFIXES,
     SCORE_COLUMNS,
-    Drawing,
+    LabelledVideoWriter,
     RowWriter,
 )
 from reelwright.tasks.inputs import files_read, open_inputs
@@ -50,10 +50,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Job:
-    playing: FrameStream
+class _TimelineJob:
+    stream: FrameStream
     framing: PackSettings
-    drawn: Path | None = None
+    video_path: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,10 @@ class VideoEvents:
     path: str
     events: list[Event]
     output: Path | None
-    drawn: Path | None
+    video_path: Path | None
 
     def to_dict(self) -> dict[str, Any]:
-        files = {"output": self.output and str(self.output), "video": self.drawn and str(self.drawn)}
+        files = {"output": self.output and str(self.output), "video": self.video_path and str(self.video_path)}
         return {"path": self.path, "events": list(map(asdict, self.events))} | files
 
     def cells(self) -> list[str]:
@@ -72,7 +72,7 @@ class VideoEvents:
 
 
 class Timeline:
-    """All that can be refused is refused on making it."""
+    """Finds the events in some videos. The constructor makes every check, so that `run` refuses nothing."""
 
     def __init__(
         self, model: ClassifierModel, inputs: Data, out: PathLike | None, config: ClassifyPredictConfig
@@ -85,71 +85,70 @@ class Timeline:
         self._model = model
         self._config = config
         self.problems: list[Problem] = []
-        self.out, self._scores = None if out is None else Path(out).expanduser(), config.scores
-        if self.out and self.out.suffix.lower() not in ROW_SUFFIXES:
-            if self.out.suffix and not self.out.is_dir():
-                raise UsageError(f"--out is {self.out}. Give a .jsonl, a .csv or a folder. A video goes in --draw.")
-            self.out, self._scores = self.out / "events.jsonl", self._scores or self.out / "scores.csv"
-        if self._scores and (self._scores.suffix.lower() not in ROW_SUFFIXES or self._scores == self.out):
-            raise UsageError(f"--scores is {self._scores}. Give a .csv or a .jsonl of its own.")
+        self.out, scores_path = _table_paths(out, config.scores)
         self._examples: list[Example] = []
-        self.jobs = _with_drawings(list(self._open(inputs, config))[: config.limit], config.draw)
+        self.jobs = _assign_output_videos(list(self._open(inputs, config))[: config.limit], config.draw)
         read = files_read(model.folder, inputs, config, self._examples)
         events, scores = (Outputs(f"table of {rows}", read, config.overwrite) for rows in ("events", "scores"))
         self._event_file = events.file(self.out) if self.out else None
-        self._score_file = scores.file(self._scores) if self._scores else None
-        drawings = Outputs("labelled video", read, config.overwrite)
-        self._drawings = {job.drawn: drawings.file(job.drawn) for job in self.jobs if job.drawn}
+        self._score_file = scores.file(scores_path) if scores_path else None
+        video_outputs = Outputs("labelled video", read, config.overwrite)
+        self._video_files = {job.video_path: video_outputs.file(job.video_path) for job in self.jobs if job.video_path}
 
-    def _open(self, inputs: Data, config: ClassifyPredictConfig) -> Iterator[Job]:
+    def _open(self, inputs: Data, config: ClassifyPredictConfig) -> Iterator[_TimelineJob]:
         framing = self._model.spec.pack.framed_as(config)
         several = inputs if is_several_sources(inputs) else [inputs]
-        streams = [one for one in several if isinstance(one, str) and is_live(one) and not os.path.isfile(one)]
+        streams = [item for item in several if isinstance(item, str) and is_live(item) and not os.path.isfile(item)]
         names = dict(zip(streams, redact_urls(streams), strict=True))
         opened = {
-            place: open_inputs(one, config)[0]
-            for place, one in enumerate(several)
-            if not (isinstance(one, str) and one in names)
+            place: open_inputs(item, config)[0]
+            for place, item in enumerate(several)
+            if not (isinstance(item, str) and item in names)
         }
         refuse_data_flags(config, opened.values(), self._model.record, ["source_fps"] if streams else [])
         for place, given in enumerate(several):
             if isinstance(given, str) and given in names:
-                yield Job(stream_live(given, names[given], source_fps=config.source_fps), framing)
+                yield _TimelineJob(stream_live(given, names[given], source_fps=config.source_fps), framing)
                 continue
             source = opened[place]
-            own = framing.framed_as(source.opened_with)
+            source_framing = framing.framed_as(source.opened_with)
             if isinstance(source, Pack):
-                tell_differences(source, own)
-                own = replace(own, region=None)
+                tell_differences(source, source_framing)
+                source_framing = replace(source_framing, region=None)
             else:
                 print_findings(source.warnings)
                 self.problems += source.skipped
             for example in source:
                 self._examples.append(example)
-                playing = stream_source(example.footage, own.deinterlace)
-                yield Job(playing, replace(own, deinterlace="never") if playing.deinterlaced else own)
+                stream = stream_source(example.footage, source_framing.deinterlace)
+                progressive = replace(source_framing, deinterlace="never")
+                yield _TimelineJob(stream, progressive if stream.deinterlaced else source_framing)
 
     def run(self, echo: Echo | None) -> Predictions:
         """Return each video's events. Without --out, `echo` gets each as it ends. Ctrl-C ends a live source."""
-        self._drawn: list[Path] = []
+        self._written_videos: list[Path] = []
         self._echo = echo if self.out is None else None
         found = Predictions(problems=self.problems)
         with ExitStack() as files, deferred_interrupts() as stop:
             self._events = RowWriter(self._event_file, EVENT_COLUMNS, (), files)
             self._score_rows = RowWriter(self._score_file, SCORE_COLUMNS, self._model.classes, files)
             for job in self.jobs:
-                video = VideoEvents(job.playing.name, [], self.out, job.drawn)
-                faults = self._follow(job, partial(self._report, video), stop)
-                print_findings(job.playing.warnings)
-                found.problems += faults
-                if video.events or not faults:
+                video = VideoEvents(job.stream.name, [], self.out, job.video_path)
+                errors = self._classify(job, partial(self._report, video), stop)
+                print_findings(job.stream.warnings)
+                found.problems += errors
+                if video.events or not errors:
                     found.results.append(video)
-                    found.unfinished += bool(faults)
+                    found.unfinished += bool(errors)
                 if stop.is_set():
-                    found.interrupted = not (job.playing.live and job is self.jobs[-1])
+                    found.interrupted = not (job.stream.live and job is self.jobs[-1])
                     break
         written = [str(rows.target) for rows in (self._events, self._score_rows) if rows.begun]
-        written += [format_count(len(self._drawn), "video")] if len(self._drawn) > 1 else map(str, self._drawn)
+        written += (
+            [format_count(len(self._written_videos), "video")]
+            if len(self._written_videos) > 1
+            else map(str, self._written_videos)
+        )
         if written:
             info(f"Wrote {', '.join(written)}.")
         return found
@@ -160,87 +159,109 @@ class Timeline:
             if self._echo:
                 self._echo(json.dumps(asdict(event)))
         except BrokenPipeError:  # as after `| head`
-            if not (self._score_file or self._drawings):
+            if not (self._score_file or self._video_files):
                 raise
             self._echo = None
 
-    def _note_unrepeatable(self, job: Job) -> None:
-        """No later command could make the record of a camera again, so none may replace it unasked."""
-        for file in (self._event_file, self._score_file, job.drawn and self._drawings[job.drawn]):
+    def _mark_unrepeatable(self, job: _TimelineJob) -> None:
+        """Mark the outputs as unrepeatable. No later command could record a camera again, so none may replace them."""
+        for file in (self._event_file, self._score_file, job.video_path and self._video_files[job.video_path]):
             if file:
                 file.repeatable = False
 
-    def _score_row(self, name: str, stretch: ScoredInterval) -> dict[str, object]:
-        found = Prediction.of(name, stretch.probabilities.round(6), self._model.classes, self._model.multi_label)
-        values = name, round(stretch.start, 3), round(stretch.end, 3), found.label, found.probabilities[found.label]
+    def _score_row(self, name: str, interval: ScoredInterval) -> dict[str, object]:
+        found = Prediction.of(name, interval.probabilities.round(6), self._model.classes, self._model.multi_label)
+        values = name, round(interval.start, 3), round(interval.end, 3), found.label, found.probabilities[found.label]
         return dict(zip(SCORE_COLUMNS, values, strict=True)) | {"probabilities": found.probabilities}
 
-    def _follow(self, job: Job, report: Callable[[Event], None], stop: threading.Event) -> list[Problem]:
-        """After a fault or a stop, all that was seen is still written."""
-        model, config, name, faults = self._model, self._config, job.playing.name, list[Problem]()
-        judge = SlidingWindowClassifier(model, job.playing, job.framing, config.every)
+    def _classify(self, job: _TimelineJob, report: Callable[[Event], None], stop: threading.Event) -> list[Problem]:
+        """Classify one video and return its errors. After an error or a stop, all that was seen is still written."""
+        model = self._model
+        config = self._config
+        name = job.stream.name
+        errors: list[Problem] = []
+        classifier = SlidingWindowClassifier(model, job.stream, job.framing, config.every)
         finder = EventFinder(name, model.classes, config.threshold, self._background)
 
-        def end(events: list[Event]) -> None:
+        def write_events(events: list[Event]) -> None:
             for event in events:
                 self._events.write(asdict(event))
                 report(event)
 
-        def take(stretches: list[ScoredInterval]) -> None:
-            for stretch in stretches:
-                if job.playing.live and not job.playing.length_seconds:
-                    self._note_unrepeatable(job)
+        def write_intervals(intervals: list[ScoredInterval]) -> None:
+            for interval in intervals:
+                if job.stream.live and not job.stream.length_seconds:
+                    self._mark_unrepeatable(job)
                 self._events.begin()
-                self._score_rows.write(self._score_row(name, stretch))
-                end(finder.add(stretch))
-                if drawing:
-                    drawing.label(stretch)
+                self._score_rows.write(self._score_row(name, interval))
+                write_events(finder.add(interval))
+                if writer:
+                    writer.label(interval)
 
         with ExitStack() as files:
-            drawn = job.drawn and files.enter_context(self._drawings[job.drawn].locked())
-            drawing = drawn and Drawing(drawn, model.classes, config.threshold, files, job.framing.deinterlace)
-            with collect_problems(name, faults), closing(_shown(job.playing, config.duration)) as moments:
-                for moment in itertools.takewhile(lambda _: not stop.is_set(), moments):
-                    stretches = judge.add(moment)
-                    if drawing:
-                        drawing.add(moment, job.playing.fps, judge.latest)
-                    take(stretches)
-            take(judge.finish())
-            end(finder.finish())
-        self._drawn += [job.drawn] if job.drawn and judge.latest is not None else []
-        return faults
+            target = job.video_path and files.enter_context(self._video_files[job.video_path].locked())
+            writer = target and LabelledVideoWriter(
+                target, model.classes, config.threshold, files, job.framing.deinterlace
+            )
+            with (
+                collect_problems(name, errors),
+                closing(_frames_with_progress(job.stream, config.duration)) as timed_frames,
+            ):
+                for timed_frame in itertools.takewhile(lambda _: not stop.is_set(), timed_frames):
+                    intervals = classifier.add(timed_frame)
+                    if writer:
+                        writer.add(timed_frame, job.stream.fps, classifier.latest)
+                    write_intervals(intervals)
+            write_intervals(classifier.finish())
+            write_events(finder.finish())
+        if job.video_path and classifier.latest is not None:
+            self._written_videos.append(job.video_path)
+        return errors
 
 
-def _shown(playing: FrameStream, duration: float | None) -> TimedFrames:
-    """Its moments up to the duration, with progress."""
-    with closing(playing.moments()) as moments, ExitStack() as showing:
-        bar, done = None, 0
-        for number, moment in enumerate(moments):
-            if not playing.timed:
+def _table_paths(out: PathLike | None, scores: Path | None) -> tuple[Path | None, Path | None]:
+    """Return the files for the events and for the scores. A folder gets both."""
+    events = None if out is None else Path(out).expanduser()
+    if events and events.suffix.lower() not in ROW_SUFFIXES:
+        if events.suffix and not events.is_dir():
+            raise UsageError(f"--out is {events}. Give a .jsonl, a .csv or a folder. A video goes in --draw.")
+        scores = scores or events / "scores.csv"
+        events /= "events.jsonl"
+    if scores and (scores.suffix.lower() not in ROW_SUFFIXES or scores == events):
+        raise UsageError(f"--scores is {scores}. Give a .csv or a .jsonl of its own.")
+    return events, scores
+
+
+def _frames_with_progress(stream: FrameStream, duration: float | None) -> TimedFrames:
+    """Yield the stream's frames up to the duration, and show the progress."""
+    with closing(stream.moments()) as timed_frames, ExitStack() as showing:
+        bar = None
+        done = 0
+        for number, timed_frame in enumerate(timed_frames):
+            if not stream.timed:
                 cause = "has no frame rate, so its events would have no times"
-                raise video_error(playing.name, "bad-times", cause, "Give --source-fps.")
-            if duration and moment.seconds >= duration - 1e-6:
+                raise video_error(stream.name, "bad-times", cause, "Give --source-fps.")
+            if duration and timed_frame.seconds >= duration - 1e-6:
                 return
-            if number == 0 and playing.live:
-                info(f"Following {playing.name}. Ctrl-C ends it.")
-            elif number == 0 and playing.length_seconds:
-                bar = showing.enter_context(
-                    ProgressBar("Timeline", round(min(playing.length_seconds, duration or math.inf)))
-                )
-            if bar and moment.seconds >= done + 1:
-                bar.advance(int(moment.seconds) - done)
-                done = int(moment.seconds)
-            yield moment
+            if number == 0 and stream.live:
+                info(f"Following {stream.name}. Ctrl-C ends it.")
+            elif number == 0 and stream.length_seconds:
+                seconds = round(min(stream.length_seconds, duration or math.inf))
+                bar = showing.enter_context(ProgressBar("Timeline", seconds))
+            if bar and timed_frame.seconds >= done + 1:
+                bar.advance(int(timed_frame.seconds) - done)
+                done = int(timed_frame.seconds)
+            yield timed_frame
 
 
-def _with_drawings(jobs: list[Job], draw: Path | None) -> list[Job]:
+def _assign_output_videos(jobs: list[_TimelineJob], draw: Path | None) -> list[_TimelineJob]:
     if draw is None:
         return jobs
     if draw.suffix and not draw.is_dir():
         if len(jobs) != 1 or draw.suffix.lower() != ".mp4":
             raise UsageError(f"--draw is {draw}. Give an .mp4 for one video, or a folder.")
-        return [replace(jobs[0], drawn=draw)]
-    stems = [re.sub(r"[^\w.-]+", "-", Path(job.playing.name).stem)[:100] for job in jobs]
+        return [replace(jobs[0], video_path=draw)]
+    stems = [re.sub(r"[^\w.-]+", "-", Path(job.stream.name).stem)[:100] for job in jobs]
     counts = Counter(stem.casefold() for stem in stems)
     names = [stem if counts[stem.casefold()] == 1 else f"{stem}-{place}" for place, stem in enumerate(stems)]
-    return [replace(job, drawn=draw / f"{name}.labelled.mp4") for job, name in zip(jobs, names, strict=True)]
+    return [replace(job, video_path=draw / f"{name}.labelled.mp4") for job, name in zip(jobs, names, strict=True)]

@@ -25,19 +25,22 @@ ROW_SUFFIXES = (".csv", ".jsonl", ".ndjson")
 EVENT_COLUMNS = ("path", "label", "start", "end", "confidence", "peak")
 SCORE_COLUMNS = ("path", "start", "end", "label", "confidence")
 
-_MOST_LINES = 3
-_LEAST_WIDTH, _MOST_PIXELS = 320, 1280 * 720
-_MOST_WAITING_PIXELS = 200 * _MOST_PIXELS
+_MAX_LINES = 3
+_MIN_WIDTH = 320
+_MAX_PIXELS = 1280 * 720
+_MAX_WAITING_PIXELS = 200 * _MAX_PIXELS
 
 
 class RowWriter:
-    """Each row reaches the file at once, so that another program can follow it. An earlier file lasts until `begin`."""
+    """Writes each row at once, so that another program can follow the file. An earlier file lasts until `begin`."""
 
     def __init__(
         self, target: OutputFile | None, columns: Sequence[str], classes: Sequence[str], files: ExitStack
     ) -> None:
         self.target = target and files.enter_context(target.locked())
-        self._columns, self._classes, self._files = columns, classes, files
+        self._columns = columns
+        self._classes = classes
+        self._files = files
         self._append: Callable[[bytes], None] | None = None
         self._csv = target is not None and target.path.suffix.lower() == ".csv"
 
@@ -59,36 +62,42 @@ class RowWriter:
 
 
 def _csv_line(cells: Sequence[object]) -> bytes:
-    csv.writer(line := io.StringIO()).writerow(map(escape_formula, cells))
+    line = io.StringIO()
+    csv.writer(line).writerow(map(escape_formula, cells))
     return line.getvalue().encode(errors="backslashreplace")
 
 
-class Drawing:
-    """A frame waits for the judgement that stands for its time. If too many wait, the oldest gets the latest one."""
+class LabelledVideoWriter:
+    """Writes a labelled video. A frame waits for its prediction, or gets the latest one if too many frames wait."""
 
     def __init__(
         self, target: OutputFile, classes: Sequence[str], threshold: float, files: ExitStack, deinterlace: Deinterlace
     ) -> None:
         self._deinterlace = deinterlace
-        self._target, self._classes, self._threshold, self._files = target, classes, threshold, files
+        self._target = target
+        self._classes = classes
+        self._threshold = threshold
+        self._files = files
         self._waiting: deque[tuple[float, VideoFrame]] = deque()
         self._convert: Converter | None = None
         self._write: Callable[[VideoFrame, float | None], None] | None = None
         self._strip: tuple[Probabilities | None, Pixels] | None = None
 
-    def add(self, moment: TimedFrame, fps: float, latest: Probabilities | None) -> None:
+    def add(self, timed_frame: TimedFrame, fps: float, latest: Probabilities | None) -> None:
         if self._convert is None:
-            height, width = moment.geometry.shown_size
-            scale = min(max(1, _LEAST_WIDTH / width), (_MOST_PIXELS / height / width) ** 0.5)
+            height, width = timed_frame.geometry.shown_size
+            scale = min(max(1, _MIN_WIDTH / width), (_MAX_PIXELS / height / width) ** 0.5)
             size = max(2, round(height * scale / 2) * 2), max(16, round(width * scale / 2) * 2)
-            self._convert, self._fps = Converter(moment.geometry, size, "yuv420p", self._deinterlace), fps
-        self._waiting.append((moment.seconds, frame := self._convert(moment.frame)))
-        if len(self._waiting) * frame.height * frame.width > _MOST_WAITING_PIXELS:
+            self._convert = Converter(timed_frame.geometry, size, "yuv420p", self._deinterlace)
+            self._fps = fps
+        frame = self._convert(timed_frame.frame)
+        self._waiting.append((timed_frame.seconds, frame))
+        if len(self._waiting) * frame.height * frame.width > _MAX_WAITING_PIXELS:
             self._draw_oldest(latest)
 
-    def label(self, stretch: ScoredInterval) -> None:
-        while self._waiting and self._waiting[0][0] < stretch.end:
-            self._draw_oldest(stretch.probabilities)
+    def label(self, interval: ScoredInterval) -> None:
+        while self._waiting and self._waiting[0][0] < interval.end:
+            self._draw_oldest(interval.probabilities)
 
     def _draw_oldest(self, probabilities: Probabilities | None) -> None:
         seconds, frame = self._waiting.popleft()
@@ -100,10 +109,8 @@ class Drawing:
 
     def _lines(self, probabilities: Probabilities | None) -> list[tuple[str, float]]:
         if probabilities is None:
-            return [("", 0.0)] * min(_MOST_LINES, len(self._classes))
-        shown = np.argsort(-probabilities, kind="stable")[:_MOST_LINES].tolist()
-        # A few classes keep their places, which is calmer to watch.
-        return [
-            (self._classes[k], float(probabilities[k]))
-            for k in (sorted(shown) if len(self._classes) <= _MOST_LINES else shown)
-        ]
+            return [("", 0.0)] * min(_MAX_LINES, len(self._classes))
+        shown = np.argsort(-probabilities, kind="stable")[:_MAX_LINES].tolist()
+        if len(self._classes) <= _MAX_LINES:
+            shown.sort()  # a few classes keep their places, which is calmer to watch
+        return [(self._classes[k], float(probabilities[k])) for k in shown]

@@ -28,12 +28,12 @@ from reelwright.runtime.inference import run_inference
 from reelwright.runtime.run_record import Plan
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.data import check_labels, prepare
-from reelwright.tasks.classify.feeds import CALIBRATION_CLIPS, Feed, FrozenFeed, InputFeed, few_draws
+from reelwright.tasks.classify.feeds import CALIBRATION_CLIPS, FrozenFeed, InputFeed, few_view_keys
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.loss import ClassificationLoss
 from reelwright.tasks.classify.models.base import Classifier
-from reelwright.tasks.classify.models.catalogue import refusing_wrong_shapes
-from reelwright.tasks.classify.network import Learner, Start
+from reelwright.tasks.classify.models.catalogue import explain_shape_errors
+from reelwright.tasks.classify.network import ModelChoice, NetworkSetup
 from reelwright.tasks.classify.pooling import Pooling
 from reelwright.tasks.classify.record import ClassifierRecord
 from reelwright.tasks.classify.report import report_sections
@@ -52,32 +52,32 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         super().__init__(inputs)
         config = self.config
         self.multi_label = check_labels(inputs.data, inputs.val, config.multi_label)
-        start = Start.resolve(config, inputs.module, holds_features(inputs.data))
-        self.dataset = prepare(*self.pack(PackSettings.for_size(start.size)), config, self.multi_label, inputs.mix)
+        choice = ModelChoice.resolve(config, inputs.module, holds_features(inputs.data))
+        self.dataset = prepare(*self.pack(PackSettings.for_size(choice.size)), config, self.multi_label, inputs.mix)
         self.partition = self.dataset.partition
         self.data = self.dataset.data
-        self.spec = start.reading(self.data.pack.select(self.partition.fits[FINAL].train))
+        self.spec = choice.input_spec(self.data.pack.select(self.partition.fits[FINAL].train))
         if isinstance(self.spec, Preprocessing) and config.batch_size:
             frames = min(self.spec.sampling.frames, config.unroll or self.spec.sampling.frames)
             share = math.ceil(config.batch_size / distributed.world_size())
             require_input_fits(frames, self.spec.size, "--batch-size, --frames or --size", batch_size=share)
         torch.manual_seed(config.seed)
-        self.learner = Learner(start, self.data.classes, self.spec)
-        self.network = self.learner.network
-        self.name = self.learner.name
-        self.optimisation = self.learner.optimisation
+        self.setup = NetworkSetup(choice, self.data.classes, self.spec)
+        self.network = self.setup.network
+        self.name = self.setup.name
+        self.optimisation = self.setup.optimisation
         self.scorer = ClassScorer(self.dataset.held, self.spec.protocol)
         self.batch_size = self._choose_batch_size()
-        self.clips = InputFeed(self.learner, self.dataset, self.spec, config, self.hardware, self.batch_size)
-        self.feed: Feed = self.clips
+        self.clips = InputFeed(self.setup, self.dataset, self.spec, config, self.hardware, self.batch_size)
+        self.feed: InputFeed | FrozenFeed = self.clips
 
     def _choose_batch_size(self) -> int:
         clip_bytes = self._try_network()
         fewest = min(len(fold.train) for fold in self.partition.fits.values())
-        usual = budget.default_batch_size(fewest, self.hardware.device, clip_bytes)
+        default = budget.default_batch_size(fewest, self.hardware.device, clip_bytes)
         if isinstance(self.spec, Sequences):
-            usual = max(usual, min(fewest // 4, self.spec.batch_size))
-        return self.config.batch_size or usual
+            default = max(default, min(fewest // 4, self.spec.batch_size))
+        return self.config.batch_size or default
 
     def _try_network(self) -> int:
         """Check the output's shape, and return the bytes that a clip leaves for the backward pass, or 0 if unknown."""
@@ -86,15 +86,17 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         with closing(self.spec.loader(self.data.pack, count)) as loader:
             (batch,) = loader.load([[ClipKey(0)] * count])
 
-        def note(tensor: Tensor) -> None:
+        def record_activation(tensor: Tensor) -> None:
             if not tensor.is_leaf:
                 saved[tensor.untyped_storage().data_ptr()] = tensor.detach()
 
         network = Uint8Input(self.network).to(self.hardware.device).eval()
         with (
-            torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)) if self.name else torch.no_grad(),
+            torch.autograd.graph.saved_tensors_hooks(record_activation, lambda _: torch.empty(0))
+            if self.name
+            else torch.no_grad(),
             self.hardware.autocast(),
-            refusing_wrong_shapes(self.name or "", self.learner.defaults.clip, self.spec),
+            explain_shape_errors(self.name or "", self.setup.defaults.clip, self.spec),
         ):
             first, *more = (tensor.to(self.hardware.device) for tensor in batch.inputs)
             output = network(first[:, : self.config.unroll], *more)
@@ -109,27 +111,27 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
 
     def identity(self) -> object:
         sides = [
-            (side.pack.column("source_digest"), side.several or side.labels.tolist())
+            (side.pack.column("source_digest"), side.label_sets or side.labels.tolist())
             for side in (self.data, self.dataset.held)
         ]
         return [self.data.classes, sides, list(self.partition.fits.values())[: len(self.partition.split.folds)]]
 
     def record_fields(self) -> dict[str, Any]:
         return {
-            "architecture": self.learner.architecture,
+            "architecture": self.setup.architecture,
             "preprocessing": self.spec,
             "classes": self.data.classes,
             "multi_label": self.multi_label,
-            "weights": self.learner.transfer and self.learner.transfer.to_dict(),
-            "head_lr": self.learner.head_rate,
-            "frozen_stages": self.learner.frozen_stages,
+            "weights": self.setup.transfer and self.setup.transfer.to_dict(),
+            "head_lr": self.setup.head_rate,
+            "frozen_stages": self.setup.frozen_stages,
             "sampled_by_frame_number": self.data.pack.column("timed").count(False),
         }
 
     @property
     def _freeze(self) -> bool | None:
         given = self.config.freeze_backbone
-        return given if given is not None or self.learner.may_freeze else False
+        return given if given is not None or self.setup.may_freeze else False
 
     def workload(self) -> budget.Workload:
         held = self.dataset.held
@@ -139,10 +141,10 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             train_videos={name: len(fold.train) for name, fold in self.partition.fits.items()},
             val_videos={name: len(fold.val) for name, fold in self.partition.fits.items()},
             # Only a few clips of a long video count here, or scoring would eat the steps.
-            clips_a_video=len(few_draws(self.spec, held.pack, sample)) / len(sample),
-            distinct_videos=len(self.data.pack) + (0 if held is self.data else len(held.pack)),
+            clips_per_video=len(few_view_keys(self.spec, held.pack, sample)) / len(sample),
+            distinct_videos=self.dataset.video_count,
             freeze=self._freeze,
-            min_steps=self.learner.defaults.min_steps,
+            min_steps=self.setup.defaults.min_steps,
             most_steps=most_steps if isinstance(self.spec, Sequences) else math.inf,
             calibration_clips=CALIBRATION_CLIPS,
         )
@@ -152,11 +154,11 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         count = self.batch_size * distributed.world_size() * max(1, steps // 3)
         keys = [ClipKey(int(row)) for row in np.resize(self.partition.fits[FINAL].train, count)]
         before = time.monotonic()
-        run_inference(clips.on_bytes.eval(), clips.loader, keys, self.hardware)
+        run_inference(clips.uint8_network.eval(), clips.loader, keys, self.hardware)
         clip_seconds = (time.monotonic() - before) / len(keys)
         if not isinstance(self.network, Classifier) or self._freeze is False:
             return budget.Speed(step_seconds, clip_seconds)
-        features = clips.through(self.network.forward_features, clips.loader, keys[:1]).to(self.hardware.device)
+        features = clips.apply(self.network.forward_features, clips.loader, keys[:1]).to(self.hardware.device)
         head_seconds = _time_head(self.network, features.repeat_interleave(budget.HEAD_BATCH, 0)) / budget.HEAD_BATCH
         return budget.Speed(step_seconds, clip_seconds, head_seconds, features.nbytes)
 
@@ -168,14 +170,14 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
 
     @property
     def module(self) -> nn.Module:
-        return self.feed.learner
+        return self.feed.module
 
     @property
     def step_hardware(self) -> Hardware:
         return self.feed.hardware
 
     def begin_fit(self, fit: str) -> None:
-        self.feed.begin(self.partition.fits[fit].train)
+        self.feed.calibrate(self.partition.fits[fit].train)
 
     def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
         return self.feed.batches(self.partition.fits[fit].train, batch_size, first)
@@ -189,7 +191,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         if not self.config.early_stop:
             rows = rows[:: math.ceil(len(rows) / budget.WATCHED_VIDEOS) or 1]
         logits, keys = self.feed.logits(rows, quick=True)
-        targets = self.dataset.held.targets(np.array([key.row for key in keys]))
+        targets = self.dataset.held.targets(keys)
         with torch.no_grad():
             figures = self.objective(fit)(logits.to(self.hardware.device), targets.to(self.hardware.device))
         return {f"val_{name}": float(value) for name, value in figures.items()}
@@ -220,7 +222,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         name = super().subject(plan)
         if plan.frozen:
             return f"the head of {name}, on features that are computed once,"
-        stages = self.learner.frozen_stages
+        stages = self.setup.frozen_stages
         return f"{name}, with its first {format_count(stages, 'stage')} frozen," if stages else name
 
     def cautions(self) -> list[str]:
@@ -237,9 +239,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         return facts
 
     def report_sections(self, outcome: Outcome[int, VideoResult]) -> Markup:
-        held = self.dataset.held
-        videos = len(self.data.pack) + (0 if held is self.data else len(held.pack))
-        return report_sections(outcome, self.scorer, self.spec, videos)
+        return report_sections(outcome, self.scorer, self.spec, self.dataset.video_count)
 
     def close(self) -> None:
         self.clips.close()

@@ -16,10 +16,13 @@ class UnrolledClassifier(nn.Module):
     def __init__(self, network: nn.Module, unroll: int) -> None:
         super().__init__()
         assert isinstance(network, Classifier)
-        self.network, self._floats, self._unroll, self._state = network, Uint8Input(network).floats, unroll, State()
+        self.network = network
+        self._floats = Uint8Input(network).floats
+        self._unroll = unroll
+        self._state = State()
 
     def pieces(self, inputs: Sequence[Tensor], targets: Tensor) -> Iterator[Piece]:
-        """Each is judged by the logits of all frames so far, which are a mean over them.
+        """Yield a batch's segments. Each one's loss is on the logits of all frames so far, which are a mean.
 
         So its weight grows with their number, and each frame has the same part in the gradient.
         """
@@ -30,7 +33,7 @@ class UnrolledClassifier(nn.Module):
         bounds = [(start, min(start + self._unroll, steps)) for start in range(0, steps, self._unroll)]
         total = sum(stop for _, stop in bounds)
         for start, stop in bounds:
-            left = [(own - start).clamp(0, stop - start) for own in lengths]
+            left = [(length - start).clamp(0, stop - start) for length in lengths]
             yield Piece((torch.tensor(start == 0), whole[:, start:stop], *left), targets, stop / total)
 
     def forward(self, first: Tensor, *inputs: Tensor) -> Tensor:

@@ -35,7 +35,8 @@ from reelwright.tasks.classify.models.base import Classifier, Entry
 from reelwright.tasks.classify.models.framewise import LISTED_BACKBONES
 from reelwright.tasks.listing import list_models
 
-DEFAULT_CLASSIFIER, DEFAULT_FOR_FEATURES = "motion-resnet18", "features-pool"
+DEFAULT_CLASSIFIER = "motion-resnet18"
+DEFAULT_FOR_FEATURES = "features-pool"
 
 _ON_TIMM: dict[str, Callable[[str], Entry]] = {
     "tsn-diff-": tsn.difference_entry,
@@ -60,7 +61,7 @@ MODELS: dict[str, Entry] = {
 
 
 def find_model(name: str, pretrained: bool = False, architecture: Mapping[str, Any] | None = None) -> Entry:
-    """`architecture` is what an entry of this name had before."""
+    """Return the entry of this name. `architecture` is what a run stored to build it again."""
     if name in feature_heads.entries() and architecture:
         return feature_heads.entries(architecture["width"])[name]
     if architecture or _is_for_transformers(name):
@@ -69,7 +70,7 @@ def find_model(name: str, pretrained: bool = False, architecture: Mapping[str, A
 
 
 def check_model_name(name: str) -> None:
-    """With no download."""
+    """Raise if there is no such model, without downloading anything."""
     if not _is_for_transformers(name):
         _built_in(name)
 
@@ -99,13 +100,13 @@ def _built_in(name: str) -> Entry:
 
 
 def outline(entry: Entry) -> Classifier:
-    """Shapes alone, which cost no memory."""
+    """Build the network on the meta device, where it has shapes and takes no memory."""
     with torch.device("meta"):
         return entry.build(entry.classes)
 
 
 def model_for(stored: StoredWeights) -> str | None:
-    """The model that these weights fill, where their format tells the family."""
+    """Return the name of the model that these weights fit, if their format tells the family."""
     found = {
         name: match_weights(outline(entry), stored)[1]
         for name, entry in MODELS.items()
@@ -138,7 +139,7 @@ def create_model(name: str, num_classes: int, pretrained: bool = True, weights: 
     entry = find_model(name, pretrained and weights is None)
     stored = None
     if weights is not None:
-        stored = given_weights(Path(weights).expanduser())
+        stored = read_given_weights(Path(weights).expanduser())
     elif pretrained:
         stored = published_weights(name, entry)
     network = entry.build(num_classes)
@@ -148,7 +149,7 @@ def create_model(name: str, num_classes: int, pretrained: bool = True, weights: 
     return network
 
 
-def given_weights(path: Path) -> StoredWeights:
+def read_given_weights(path: Path) -> StoredWeights:
     if not path.exists():
         movinet.refuse_hub_address(path.as_posix())
     return read_weights(path / "model.safetensors" if (path / "run.json").is_file() else path)
@@ -163,14 +164,15 @@ def count_models() -> list[dict[str, Any]]:
 
 
 @contextmanager
-def refusing_wrong_shapes(name: str, shape: ClipShape, given: object) -> Iterator[None]:
-    """Each library has its own way to fail on an input that a network was not made for."""
+def explain_shape_errors(name: str, shape: ClipShape, given: object) -> Iterator[None]:
+    """Turn any library's failure on an input of the wrong fixed shape into one clear error."""
     try:
         yield
     except (AssertionError, RuntimeError, ValueError) as error:
         if not (shape.fixed_frames or shape.fixed_side) or isinstance(error, UsageError) or is_out_of_memory(error):
             raise
-        made_for = f"{shape.frames} frames of " * shape.fixed_frames + f"{shape.side}x{shape.side}"
+        frames = f"{shape.frames} frames of " if shape.fixed_frames else ""
+        made_for = f"{frames}{shape.side}x{shape.side}"
         raise UsageError(
             f"{name} cannot take {given}: it is made for {made_for}. Leave out --frames and --size."
         ) from error

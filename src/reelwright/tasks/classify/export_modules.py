@@ -9,30 +9,35 @@ from reelwright.config.clips import Pool
 from reelwright.tasks.classify.models.base import Classifier, State
 
 
-class Whole(nn.Module):
-    """Takes frames (B, T, H, W, 3), or features and their lengths."""
+class ClipModule(nn.Module):
+    """Classifies a whole clip: frames (B, T, H, W, 3), or features and their lengths."""
 
     def __init__(self, network: nn.Module, multi_label: bool, pool: Pool) -> None:
         super().__init__()
-        self.network, self._multi_label, self.last = network, multi_label, pool == "last"
+        self.network = network
+        self.use_last_step = pool == "last"
+        self._multi_label = multi_label
 
     def forward(self, first: Tensor, lengths: Tensor | None = None) -> Tensor:
         return self.probabilities(self.logits(_as_clips(first)) if lengths is None else self.logits(first, lengths))
 
     def logits(self, *inputs: Tensor) -> Tensor:
-        network = self.network
-        return network.last_step(*inputs) if self.last and isinstance(network, Classifier) else network(*inputs)
+        if self.use_last_step and isinstance(self.network, Classifier):
+            return self.network.last_step(*inputs)
+        return self.network(*inputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:
         return logits.sigmoid() if self._multi_label else logits.softmax(1)
 
 
-class Step(nn.Module):
-    """Takes one frame (B, 1, H, W, 3) and the state, which is one flat tensor that starts as zeros."""
+class StreamModule(nn.Module):
+    """Classifies a stream. It takes one frame (B, 1, H, W, 3) and the state, a flat tensor that starts as zeros."""
 
-    def __init__(self, whole: Whole, frame: Tensor, length: int, forget: bool) -> None:
+    def __init__(self, clip_module: ClipModule, frame: Tensor, length: int, forget: bool) -> None:
         super().__init__()
-        self.whole, self._length, self._memory = whole, length, length if forget else None
+        self.clip_module = clip_module
+        self._length = length
+        self._memory = length if forget else None
         state: State = {}
         with torch.no_grad():
             self._advance(_as_clips(frame), state)
@@ -44,22 +49,23 @@ class Step(nn.Module):
         parts = zip(self._shapes.items(), flat.split(self._sizes, 1), strict=True)
         state = {name: part.reshape(-1, *shape) for (name, shape), part in parts}
         logits = self._advance(_as_clips(frame), state)
-        return self.whole.probabilities(logits), torch.cat([state[name].flatten(1) for name in self._shapes], 1)
+        return self.clip_module.probabilities(logits), torch.cat([state[name].flatten(1) for name in self._shapes], 1)
 
     def _advance(self, clip: Tensor, state: State) -> Tensor:
-        network = self.whole.network
+        network = self.clip_module.network
         if isinstance(network, Classifier) and network.causal:
-            return network.advance(clip, state, self._memory, self.whole.last)
+            return network.advance(clip, state, self._memory, self.clip_module.use_last_step)
         if isinstance(network, Classifier) and network.framewise:
             window = self._slide(network.forward_features(clip), state)
-            return network.last_step_logits(window) if self.whole.last else network.head(window)
-        return self.whole.logits(self._slide(clip, state))
+            return network.last_step_logits(window) if self.clip_module.use_last_step else network.head(window)
+        return self.clip_module.logits(self._slide(clip, state))
 
     def _slide(self, latest: Tensor, state: State) -> Tensor:
-        """The last clip. Until there are frames enough, the latest fills it."""
+        """Add a frame to the window, and return it. Until there are enough frames, the latest fills the rest."""
         filled = latest.expand(-1, self._length, *latest.shape[2:])
         seen = state["frames"] if "frames" in state else latest.new_zeros(latest.shape[0], 1)
-        earlier, shape = state.get("window", filled), (-1, self._length, *[1] * (latest.ndim - 2))
+        earlier = state.get("window", filled)
+        shape = (-1, self._length, *[1] * (latest.ndim - 2))
         places = torch.arange(self._length)
         filling = torch.where((places < seen).view(shape), earlier, filled)
         full = (seen >= self._length).expand(-1, self._length).reshape(shape)
