@@ -13,7 +13,7 @@ from small_models import same_weights, tiny_transformer
 from torch.nn.functional import cross_entropy
 
 import reelwright as rw
-from reelwright.encoders import transformers_names
+from reelwright.encoders import transformers_library
 from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 
 transformers = pytest.importorskip("transformers")
@@ -58,7 +58,7 @@ def test_such_a_run_is_taken_whole_as_first_weights(name, clips, tmp_path, capsy
 @pytest.mark.parametrize("kind", ["videomae", "vivit"])
 def test_tensors_have_their_published_names_by_transformers_own_renamings(kind, tmp_path, monkeypatch):
     """Without our table of past renamings, as for one that a later version brings."""
-    monkeypatch.setattr(transformers_names, "_RENAMED", {})
+    monkeypatch.setattr(transformers_library, "_RENAMED", {})
     network = rw.create_model(str(tiny_transformer(kind, tmp_path)), num_classes=3)
     published = load_file(OLD_RUNS / f"{kind}-5.0.0" / "model.safetensors")
     assert {name for name in network.state_dict() if ".layer.1." not in name} == set(published)
@@ -92,7 +92,7 @@ def test_an_unfinished_run_with_the_layers_own_names_resumes(clips, tmp_path, mo
     options |= {"pretrained": False, "lr": 0.01, "average": 0.9, "precision": "fp32"}
     whole = rw.train(clips, tmp_path / "whole", loss=cross_entropy, **options)
     with monkeypatch.context() as patch:
-        patch.setattr(transformers_names.PublishedNames, "use_in_state_dict", lambda *arguments: None)
+        patch.setattr(transformers_library.PublishedNames, "use_in_state_dict", lambda *arguments: None)
         with pytest.raises(Crash):
             rw.train(clips, tmp_path / "run", loss=loss_that(crash, 4), **options)
     (checkpoint,) = (tmp_path / "run").rglob("*.last.safetensors")

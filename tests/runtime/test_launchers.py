@@ -17,7 +17,7 @@ from torch import nn
 
 from reelwright.engine import train_step
 from reelwright.engine.optimisers import Optimisation
-from reelwright.io import cgroups, machine, ranks
+from reelwright.io import machine, ranks
 from reelwright.runtime import distributed, local_ranks, watchdog
 
 STEP = {"SLURM_PROCID": 0, "SLURM_LOCALID": 0, "SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_ID": 0}
@@ -90,8 +90,8 @@ def test_the_tightest_limit_above_the_process_holds(monkeypatch, tmp_path, membe
     for name, text in (files | {"memberships": memberships}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
-    monkeypatch.setattr(cgroups, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(machine, "_MOUNT", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert machine.usable_cores() == 3
     assert machine.usable_memory() == 5000

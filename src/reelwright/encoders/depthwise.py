@@ -42,17 +42,11 @@ class _Depthwise(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
-        arguments: Any = (
-            grad_output.contiguous(memory_format=torch.channels_last_3d),
-            *ctx.saved_tensors,
-            *ctx.geometry,
-        )
-        return (
-            _input_gradient(*arguments) if ctx.needs_input_grad[0] else None,
-            _kernel_gradient(*arguments) if ctx.needs_input_grad[1] else None,
-            None,
-            None,
-        )
+        grad_output = grad_output.contiguous(memory_format=torch.channels_last_3d)
+        arguments: Any = grad_output, *ctx.saved_tensors, *ctx.geometry
+        grad_input = _input_gradient(*arguments) if ctx.needs_input_grad[0] else None
+        grad_kernel = _kernel_gradient(*arguments) if ctx.needs_input_grad[1] else None
+        return grad_input, grad_kernel, None, None
 
 
 def _input_gradient(grad_output: Tensor, volumes: Tensor, kernel: Tensor, stride: Triple, padding: Triple) -> Tensor:

@@ -1,7 +1,7 @@
 """Puts stored weights into a network, and accounts for every tensor on both sides."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -149,21 +149,14 @@ def _needs_loading(network: nn.Module, name: str) -> bool:
 
 
 def _target_keys(network: nn.Module, name: str, state: dict[str, Tensor]) -> list[str]:
-    for bare in _strip_prefixes(name):
-        if bare in state:
-            return [bare]
-        remapped = network.remap_key(bare) if isinstance(network, RemapsKeys) else []
-        if targets := [target for target in remapped if target in state]:
-            return targets
-    return []
-
-
-def _strip_prefixes(name: str) -> Iterator[str]:
-    """Yields the name, and then what is left after each wrapper's prefix, such as `module.`, is removed."""
-    yield name
-    while prefix := _WRAPPER_PREFIX.match(name):
-        name = name[prefix.end() :]
-        yield name
+    """Tries the name, and then what is left after each wrapper's prefix, such as `module.`, is removed."""
+    if name in state:
+        return [name]
+    remapped = network.remap_key(name) if isinstance(network, RemapsKeys) else []
+    if targets := [target for target in remapped if target in state]:
+        return targets
+    prefix = _WRAPPER_PREFIX.match(name)
+    return _target_keys(network, name[prefix.end() :], state) if prefix else []
 
 
 def _adapt_shape(value: Tensor, shape: torch.Size) -> Tensor | None:

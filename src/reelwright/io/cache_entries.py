@@ -27,7 +27,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -159,11 +159,8 @@ def clear(predicate: Callable[[Entry], bool]) -> list[Entry]:
         return [entry for entry in _entries(root) if predicate(entry) and not entry.in_use and _remove(root, entry)]
 
 
-@contextmanager
-def _lock_index(root: Path) -> Iterator[None]:
-    (root / _INDEX_FOLDER).mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(root / _INDEX_FOLDER / "guard"):
-        yield
+def _lock_index(root: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(root / _INDEX_FOLDER / "guard")  # it makes the folder
 
 
 def _record_path(root: Path, name: str) -> Path:
@@ -232,13 +229,8 @@ def _read_records(root: Path) -> Iterator[tuple[Path, str, str, Sequence[str], f
             record.unlink()  # its writer was killed
     for marker in root.glob(f"packs/*/{PACK_FILES[-1]}"):
         if (name := f"packs/{marker.parent.name}") not in seen and _NAMED_BY_US.fullmatch(name):
-            yield (
-                _record_path(root, name),
-                name,
-                "a pack whose source is not recorded",
-                PACK_FILES,
-                marker.stat().st_mtime,
-            )
+            source = "a pack whose source is not recorded"
+            yield _record_path(root, name), name, source, PACK_FILES, marker.stat().st_mtime
 
 
 def _entry_files(path: Path, names: Sequence[str]) -> list[Path]:

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 
@@ -22,11 +22,9 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         yield interrupted
 
 
-@contextmanager
-def immediate_interrupts() -> Iterator[None]:
+def immediate_interrupts() -> AbstractContextManager[None]:
     """Let SIGTERM act as Ctrl-C does, so that what is open gets closed."""
-    with _signal_handler(signal.default_int_handler):
-        yield
+    return _signal_handler(signal.default_int_handler)
 
 
 @contextmanager

@@ -1,30 +1,35 @@
-"""Finds this machine's cores, memory and cache folder."""
+"""Finds this machine's cores, memory and cache folder.
+
+Under SLURM or systemd the limits stand on a control group far down. joblib's `cpu_count` reads only the root group, and
+no memory.
+"""
 
 import ctypes
 import math
 import os
 import platform
+from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import platformdirs
-
-from reelwright.io import cgroups
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 _owns_process = False
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+_MOUNT = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
     """Count the cores that this process may use, within its affinity and the quota of its container or job."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, round(min([cores, *cgroups.core_quotas()])))
+    return max(1, round(min([cores, *_core_quotas()])))
 
 
 def usable_memory() -> float:
     """Return the bytes of memory within the container's or job's limit, or infinity if the system does not tell."""
-    found = [math.inf, *cgroups.memory_limits()]
+    found = [math.inf, *_memory_limits()]
     with suppress(AttributeError, OSError, ValueError):
         found.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     return min(found)
@@ -59,3 +64,40 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def _core_quotas() -> Iterator[float]:
+    for folder in _cgroups("cpu"):
+        words = _read_words(folder, "cpu.max") or _read_words(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        if len(words) == 2 and words[0].isdecimal():  # no limit is "max" in version 2, and -1 in version 1
+            yield int(words[0]) / int(words[1])
+
+
+def _memory_limits() -> Iterator[int]:
+    for folder in _cgroups("memory"):
+        words = _read_words(folder, "memory.max") or _read_words(folder, "memory.limit_in_bytes")
+        yield from map(int, filter(str.isdecimal, words))
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Yield the process's own group and all above it, since each of their limits holds.
+
+    A container may have its own group mounted as the root. The folders below that are then missing, and tell nothing.
+    """
+    roots = {"": _MOUNT, controller: _MOUNT / controller}  # version 2 names no controller
+    yield from roots.values()
+    for line in _read_text(_MEMBERSHIPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        leaf = PurePosixPath(path.lstrip("/"))
+        for name in roots.keys() & controllers.split(","):
+            yield from (roots[name] / group for group in (leaf, *leaf.parents))
+
+
+def _read_words(folder: Path, *names: str) -> list[str]:
+    return [word for name in names for word in _read_text(folder / name).split()]
+
+
+def _read_text(path: Path) -> str:
+    with suppress(OSError):
+        return path.read_text(encoding="utf-8", errors="surrogateescape")
+    return ""

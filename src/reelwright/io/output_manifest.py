@@ -34,6 +34,7 @@ class OutputManifest:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = folder / MANIFEST_NAME
+        self._lock_file = folder / f"{MANIFEST_NAME}.lock"
         self._versions: dict[str, list[tuple[str, FileDigest]]] = defaultdict(list)
         self._bytes_read = 0
         self._compacted = False
@@ -43,12 +44,8 @@ class OutputManifest:
         self._reload()
         known = [content for its_kind, content in self._versions.get(self._name(file), ()) if its_kind == kind]
         with suppress(OSError):
-            size = file.stat().st_size
-            return (
-                not file.is_symlink()
-                and any(content.size == size for content in known)
-                and FileDigest.of(file) in known
-            )
+            if not file.is_symlink() and file.stat().st_size in {content.size for content in known}:
+                return FileDigest.of(file) in known
         return False
 
     def files(self) -> Iterator[Path]:
@@ -81,10 +78,6 @@ class OutputManifest:
             lines = [_line(name, *version) for name, versions in self._versions.items() for version in versions]
             if self._file.read_bytes().count(b"\n") > 2 * len(lines) + _SPARE_LINES:
                 write_text(self._file, "".join(lines))
-
-    @property
-    def _lock_file(self) -> Path:
-        return self._folder / f"{MANIFEST_NAME}.lock"
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self._folder).as_posix()

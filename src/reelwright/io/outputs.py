@@ -59,7 +59,7 @@ class Outputs:
     def folder(self, path: Path, root: Path, names: Iterable[str], pattern: str) -> "OutputFolder":
         """Return a set of files that belong together, such as a video's masks. `pattern` finds an earlier set's."""
         lock = _Lock(path, path, ".reelwright")
-        target = OutputFolder(self, path, root, [OutputFile(self, path / n, root, lock) for n in names], pattern, lock)
+        target = OutputFolder(self, path, root, lock, [OutputFile(self, path / n, root, lock) for n in names], pattern)
         target.require_free()
         return target
 
@@ -111,11 +111,25 @@ def _remove_if_empty(folders: Iterable[Path]) -> None:
 
 
 @dataclass
-class OutputFile:
+class _Output:
     outputs: Outputs
     path: Path
     root: Path
     lock: _Lock
+
+    def require_free(self) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def locked(self) -> Iterator[Self]:
+        """Keep other commands away during the work that leads to this output."""
+        with self.lock.hold():
+            self.require_free()
+            yield self
+
+
+@dataclass
+class OutputFile(_Output):
     repeatable: bool = True
     """What cannot be made again, such as the record of a camera, counts as the user's own file."""
 
@@ -142,13 +156,6 @@ class OutputFile:
                 f"{path}: is there already, and would be lost: it is not an earlier {outputs.kind} that reelwright can "
                 "make again, or it has been changed since. Give another place, or --overwrite to replace it."
             )
-
-    @contextmanager
-    def locked(self) -> Iterator[Self]:
-        """Keep other commands away during the work that leads to this file."""
-        with self.lock.hold():
-            self.require_free()
-            yield self
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
@@ -192,25 +199,15 @@ class OutputFile:
 
 
 @dataclass
-class OutputFolder:
-    outputs: Outputs
-    path: Path
-    root: Path
+class OutputFolder(_Output):
     files: list[OutputFile]
     pattern: str
-    lock: _Lock
 
     def require_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"{self.path}: is a file, where a folder is needed. Move it, or give another place.")
         for file in self.files:
             file.require_free()
-
-    @contextmanager
-    def locked(self) -> Iterator[Self]:
-        with self.lock.hold():
-            self.require_free()
-            yield self
 
     def remove_earlier(self, *related_files: Path) -> None:
         """Remove what is left of an earlier set, which would pass for part of this one. The user's files stay."""

@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from types import TracebackType
 from typing import Self, TextIO
 
 from rich import filesize
@@ -110,7 +109,7 @@ class ProgressBar:
             self._live.start()
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         if self._on_terminal:
             self._live.stop()
 

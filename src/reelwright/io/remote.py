@@ -20,7 +20,6 @@ from reelwright.io.files import atomic_path
 from reelwright.io.processes import heartbeat
 from reelwright.io.progress import replace_in_messages, warn
 from reelwright.io.redaction import redact_text
-from reelwright.io.transient_errors import is_transient
 from reelwright.io.urls import CREDENTIALS_REMEDIES, storage_url
 
 Result = TypeVar("Result")
@@ -31,6 +30,11 @@ RETRY_SECONDS = 120.0
 _REQUEST_BYTES = 16 * 2**20
 # A forked child cannot use its parent's client, and must not close it either.
 _clients: dict[tuple[int, str], Any] = {}
+_PERMANENT_ERRORS = (FileNotFoundError, PermissionError, ValueError, ReelwrightError)
+_ABOUT_CREDENTIALS = re.compile(r"Credential|Profile|ParamValidation|NoRegion|SSLError|SSO|TokenRetrieval|RefreshError")
+_TRANSIENT_STATUSES = {408, 409, 429, 499}
+_TRANSIENT_CODES = {"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch", "Throttling"}
+"""S3 gives these the status 400."""
 
 
 class StorageError(ReelwrightError):
@@ -111,11 +115,8 @@ class SeekableReader(io.RawIOBase):
 
 def stat_object(url: str) -> RemoteObject | None:
     """Return the object's size and version, or None if there is no such object, as for a folder."""
-    try:
-        info = _request(url, lambda client: client.info(url))
-    except FileNotFoundError:
-        return None
-    return _object_from_info(url, info) if info["type"] == "file" else None
+    info = _request_if_found(url, lambda client: client.info(url))
+    return _object_from_info(url, info) if info and info["type"] == "file" else None
 
 
 def require_object(url: str) -> RemoteObject:
@@ -126,20 +127,14 @@ def require_object(url: str) -> RemoteObject:
 
 def list_folder(url: str) -> dict[str, RemoteObject | None]:
     """List what lies directly in a folder, by name. A subfolder is None."""
-    try:
-        found = _request(url, lambda client: client.ls(f"{url}/", detail=True))
-    except FileNotFoundError:
-        return {}
+    found = _request_if_found(url, lambda client: client.ls(f"{url}/", detail=True)) or []
     named = ((_relative_name(url, info["name"]), info) for info in found)
     return {name: _object_from_info(f"{url}/{name}", i) if i["type"] == "file" else None for name, i in named if name}
 
 
 def list_recursive(url: str) -> dict[str, RemoteObject]:
     """List the objects at any depth, by their paths from the folder."""
-    try:
-        found = _request(url, lambda client: client.find(f"{url}/", detail=True))
-    except FileNotFoundError:
-        return {}
+    found = _request_if_found(url, lambda client: client.find(f"{url}/", detail=True)) or {}
     # A name that ends in a slash only marks a folder.
     files = ((_relative_name(url, key), i) for key, i in found.items() if i["type"] == "file" and not key.endswith("/"))
     return {name: _object_from_info(f"{url}/{name}", info) for name, info in files if name}
@@ -147,10 +142,7 @@ def list_recursive(url: str) -> dict[str, RemoteObject]:
 
 def read(url: str) -> bytes | None:
     """Read a small object in one request, or return None if there is none."""
-    try:
-        return bytes(_request(url, lambda client: client.cat_file(url)))
-    except FileNotFoundError:
-        return None
+    return _request_if_found(url, lambda client: bytes(client.cat_file(url)))
 
 
 def read_bytes(place: Path) -> bytes:
@@ -160,18 +152,15 @@ def read_bytes(place: Path) -> bytes:
 
 def upload(source: Path, url: str) -> None:
     """Upload a file. The object appears whole or not at all."""
-    with _explain_missing_bucket(url):
-        _request(url, lambda client: client.put_file(str(source), url))
+    _request_write(url, lambda client: client.put_file(str(source), url))
 
 
 def write(url: str, data: bytes) -> None:
-    with _explain_missing_bucket(url):
-        _request(url, lambda client: client.pipe_file(url, data))
+    _request_write(url, lambda client: client.pipe_file(url, data))
 
 
 def remove(url: str) -> None:
-    with suppress(FileNotFoundError):
-        _request(url, lambda client: client.rm_file(url))
+    _request_if_found(url, lambda client: client.rm_file(url))
 
 
 @contextmanager
@@ -186,10 +175,15 @@ def show_as_url(url: str, local: Path) -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _explain_missing_bucket(url: str) -> Iterator[None]:
+def _request_if_found(url: str, send: Callable[[Any], Result]) -> Result | None:
+    with suppress(FileNotFoundError):
+        return _request(url, send)
+    return None
+
+
+def _request_write(url: str, send: Callable[[Any], object]) -> None:
     try:
-        yield
+        _request(url, send)
     except FileNotFoundError as error:
         raise StorageError(f"{url}: cannot be written ({error}). Make the bucket, or correct its name.") from error
 
@@ -235,7 +229,7 @@ def _request(url: str, send: Callable[[Any], Result]) -> Result:
             warn(f"{url}: the storage fails ({cause}). Trying again for up to {RETRY_SECONDS:g} s.")
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_transient),
+        retry=tenacity.retry_if_exception(_is_transient),
         wait=tenacity.wait_exponential(0.25, max=4),
         stop=lambda _: deadline() <= time.monotonic(),
         before=lambda _: heartbeat(),
@@ -250,7 +244,7 @@ def _request(url: str, send: Callable[[Any], Result]) -> Result:
         # A traceback would show the error, which may quote an endpoint or a proxy with its password.
         origin = error if redact_text(str(error)) == str(error) else None
         cause = _describe(error)
-        if not is_transient(error):
+        if not _is_transient(error):
             raise StorageError(f"{url}: cannot be used ({cause}). {CREDENTIALS_REMEDIES[url[:2]]}") from origin
         raise StorageError(
             f"{url}: the storage has failed for {RETRY_SECONDS:g} s ({cause}). Check its address and the "
@@ -260,3 +254,24 @@ def _request(url: str, send: Callable[[Any], Result]) -> Result:
 
 def _describe(error: BaseException | None) -> str:
     return " ".join(redact_text(str(error)).split()).rstrip(".") or type(error).__name__
+
+
+def _is_transient(error: BaseException) -> bool:
+    """Tell whether a retry may help. gcsfs and s3fs are optional and share no errors, so this reads their fields."""
+    if not isinstance(error, Exception) or isinstance(error, _PERMANENT_ERRORS):
+        return False
+    if isinstance(error, OSError) and str(error).startswith("Forbidden"):  # all that gcsfs keeps of a 403
+        return False
+    if _ABOUT_CREDENTIALS.search(type(error).__name__):
+        return getattr(error, "retryable", False)
+    return not any(300 <= status < 500 and status not in _TRANSIENT_STATUSES for status in _statuses(error))
+
+
+def _statuses(error: Exception) -> Iterator[int]:
+    """Yield the HTTP statuses: the code of gcsfs's HttpError, or that of the botocore error behind s3fs's."""
+    if str(code := getattr(error, "code", "")).isdecimal():
+        yield int(code)
+    for candidate in (error, error.__cause__):
+        response = getattr(candidate, "response", None)
+        if isinstance(response, dict) and response.get("Error", {}).get("Code") not in _TRANSIENT_CODES:
+            yield response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)

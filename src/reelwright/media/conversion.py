@@ -104,25 +104,18 @@ class Geometry:
         return mirror + rotations.get(self.degrees_clockwise, [("rotate", f"{self.degrees_clockwise}*PI/180")])
 
 
+@dataclass
 class Converter:
     """Converts the frames of one video. The result depends on the frame alone, never on those before it."""
 
-    def __init__(
-        self,
-        geometry: Geometry,
-        size: tuple[int, int],
-        pixel_format: str,
-        deinterlace: Deinterlace,
-        region: Region | None = None,
-    ) -> None:
-        self._geometry = geometry
-        self._size = size
-        self._format = pixel_format
-        self._deinterlace = deinterlace
-        self._region = region
-        self._graph: Graph | None = None
-        self._after_tone_mapping: Graph | None = None
-        self._graph_key: tuple[object, ...] = ()
+    geometry: Geometry
+    size: tuple[int, int]
+    pixel_format: str
+    deinterlace: Deinterlace
+    region: Region | None = None
+    _graph: Graph | None = None
+    _after_tone_mapping: Graph | None = None
+    _graph_key: tuple[object, ...] = ()
 
     @classmethod
     def for_pack(cls, name: str, geometry: Geometry, settings: PackSettings) -> Self:
@@ -135,12 +128,12 @@ class Converter:
         return cls(geometry, (height, width), pixel_format, settings.deinterlace, settings.region)
 
     def __call__(self, frame: VideoFrame) -> VideoFrame:
-        flagged = frame.interlaced_frame or self._geometry.interlaced
-        one_field = self._deinterlace == "always" or (self._deinterlace == "auto" and flagged)
+        flagged = frame.interlaced_frame or self.geometry.interlaced
+        one_field = self.deinterlace == "always" or (self.deinterlace == "auto" and flagged)
         hdr = frame.color_trc in (PQ, HLG)
         graph_key = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field, hdr)
         if self._graph is None or graph_key != self._graph_key:
-            self._graph = _build_graph(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self._format))
+            self._graph = _build_graph(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self.pixel_format))
             self._graph_key = graph_key
         scaled = _apply_graph(self._graph, frame)
         if not hdr:
@@ -148,24 +141,23 @@ class Converter:
         # Tone mapping comes after scaling down, where it has fewer pixels to work on.
         picture = tone_map(scaled, frame.color_trc, frame.color_primaries)
         if self._after_tone_mapping is None:
-            self._after_tone_mapping = _build_graph(picture, _scale_filters(picture, self._size, self._format))
+            self._after_tone_mapping = _build_graph(picture, _scale_filters(picture, self.size, self.pixel_format))
         return _apply_graph(self._after_tone_mapping, picture)
 
     def _filters(self, frame: VideoFrame, one_field: bool, pixel_format: str) -> list[Filter]:
-        geometry = self._geometry
+        geometry = self.geometry
         filters: list[Filter] = [("field", "top")] if one_field and frame.height > 1 else []
         if geometry.value_range:
             black, white = geometry.value_range
             filters += [("format", "gray16le"), ("lut", f"c0='clip((val-({black}))*65535/{white - black},0,65535)'")]
-        if self._region is None:  # rotating is cheaper after scaling down
-            filters += (
-                _scale_filters(frame, geometry.rotate_size(*self._size), pixel_format) + geometry.orientation_filters()
-            )
+        if self.region is None:  # rotating is cheaper after scaling down
+            filters += _scale_filters(frame, geometry.rotate_size(*self.size), pixel_format)
+            filters += geometry.orientation_filters()
         else:
             if one_field or (frame.width, frame.height) != (geometry.stored_width, geometry.stored_height):
                 filters.append(("scale", f"w={geometry.stored_width}:h={geometry.stored_height}"))
-            filters += [*geometry.orientation_filters(), ("crop", "x={}:y={}:w={}:h={}:exact=1".format(*self._region))]
-            filters += _scale_filters(frame, self._size, pixel_format)
+            filters += [*geometry.orientation_filters(), ("crop", "x={}:y={}:w={}:h={}:exact=1".format(*self.region))]
+            filters += _scale_filters(frame, self.size, pixel_format)
         return filters
 
 

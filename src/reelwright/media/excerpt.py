@@ -108,8 +108,7 @@ class _ExcerptVideo(Video):
         self.fps = whole.fps
         self.timed = whole.timed
         self.whole = whole
-        timing = Timing(whole.timestamps, whole.fps, False, "monotonic" if whole.timed else "none")
-        self.numbers, warnings = (excerpt.span or FULL_SPAN).frames(self.name, timing)
+        self.numbers, warnings = (excerpt.span or FULL_SPAN).frames(self.name, whole.timing)
         self.warnings = whole.warnings + warnings
         self.timestamps = whole.timestamps[self.numbers] - whole.timestamps[self.numbers.start]
         geometry = whole.geometry.within(self.name, excerpt.region)

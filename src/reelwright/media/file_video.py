@@ -89,12 +89,7 @@ class FileVideo(OriginalVideo, OpenReader[Iterator[tuple[int, VideoFrame]]]):
             if frame.key_frame:
                 keyframes.append(number)
         result = scan.result
-        self.name = location.name
-        self.warnings = result.problems
-        self.timestamps = result.timing.seconds
-        self.fps = result.timing.fps
-        self.timed = scan.timed
-        self._set_geometry(result.geometry)
+        super().__init__(location.name, result.geometry, result.timing, result.problems)
         self._location = location
         if not (location.inside or location.copy):
             self._location = replace(location, name=os.path.abspath(location.name))

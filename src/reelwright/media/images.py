@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -144,31 +144,29 @@ def image_pictures(
     return replace(unscaled, read=_RangeScaler(name, unscaled, value_range, all_warnings))
 
 
+@dataclass
 class _RangeScaler:
     """Scales frames to 8 bits. It is a class and no closure, so that an open video can be pickled."""
 
-    def __init__(
-        self, name: str, unscaled: Pictures, value_range: ValueRange | None, all_warnings: list[Problem]
-    ) -> None:
-        self._name = name
-        self._unscaled = unscaled
-        self._range = value_range
-        self._warnings = all_warnings
+    name: str
+    unscaled: Pictures
+    value_range: ValueRange | None
+    warnings: list[Problem]
 
     def __call__(self, number: int) -> Pixels:
-        values = self._unscaled.read(number)
+        values = self.unscaled.read(number)
         if values.dtype == np.uint8:
             return values
-        if self._range is None or (is_float_range(self._range) and values.dtype.kind == "u"):
-            self._range = self._estimate_range(values)
-        warn_if_clipped(self._name, values, self._range, self._warnings)
-        return as_rgb(values, self._range, self._name)
+        if self.value_range is None or (is_float_range(self.value_range) and values.dtype.kind == "u"):
+            self.value_range = self._estimate_range(values)
+        warn_if_clipped(self.name, values, self.value_range, self.warnings)
+        return as_rgb(values, self.value_range, self.name)
 
     def _estimate_range(self, first: NDArray[Any]) -> ValueRange:
         extremes = Extremes(of_images=True)
         extremes.update(first)
-        update_extremes(extremes, self._unscaled, RANGE_SAMPLE_FRAMES)
+        update_extremes(extremes, self.unscaled, RANGE_SAMPLE_FRAMES)
         black, white = extremes.infer_range()
         cause = f"its values from {black:g} to {white:g} are scaled to 8 bits"
-        self._warnings.append(Problem(self._name, "bit-depth", cause, "--value-range sets others.", "warning"))
+        self.warnings.append(Problem(self.name, "bit-depth", cause, "--value-range sets others.", "warning"))
         return black, white

@@ -43,18 +43,13 @@ class PictureVideo(OriginalVideo):
         height, width = pictures.read(0).shape[:2]
         if not 0 < height * width <= MAX_FRAME_PIXELS:
             raise unreadable(name, f"its frames are {width}x{height}, and must have 1 to {MAX_FRAME_PIXELS:,} pixels")
-        self.name = name
         self.pictures = pictures
-        self.warnings = tuple(pictures.warnings)
-        self.fps = fps or FALLBACK_FPS
-        self.timed = fps is not None
-        self.timestamps = np.arange(pictures.count) / self.fps
-        self.variable_rate = False
-        if pictures.seconds is not None:
-            self.timed = True
-            self.timestamps = pictures.seconds[:-1]
-            self.fps, self.variable_rate = measure_rate(self.timestamps, pictures.count / float(pictures.seconds[-1]))
-        self._set_geometry(Geometry(width, height))
+        if (edges := pictures.seconds) is not None:
+            timing = Timing(edges[:-1], *measure_rate(edges[:-1], pictures.count / float(edges[-1])), "monotonic")
+        else:
+            rate = fps or FALLBACK_FPS
+            timing = Timing(np.arange(pictures.count) / rate, rate, False, "none" if fps is None else "monotonic")
+        super().__init__(name, Geometry(width, height), timing, pictures.warnings)
 
     def _decode(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
         return (VideoFrame.from_ndarray(np.ascontiguousarray(self.pictures.read(n)), "rgb24") for n in indices)
@@ -82,8 +77,7 @@ class PictureScan:
         if resized:
             cause = "its frames differ in size, and all are scaled to the first size"
             problems += (Problem(video.name, "size-changes", cause, "Check that they belong together.", "warning"),)
-        timing = Timing(video.timestamps, video.fps, video.variable_rate, "monotonic" if video.timed else "none")
-        self.result = ScanResult(video.pictures.codec, video.geometry, timing, problems)
+        self.result = ScanResult(video.pictures.codec, video.geometry, video.timing, problems)
 
 
 def no_pictures_error(name: str) -> VideoError:

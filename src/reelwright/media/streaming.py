@@ -228,7 +228,11 @@ def _read_url(playing: FrameStream, address: str, source_fps: float | None) -> T
     if bad_packets:
         playing.warn("damaged", f"{bad_packets:,} packets did not decode", "Check the connection.")
     if end_error or not count:
-        raise _broken_stream_error(playing.name, count, end_error or "no frame decodes")
+        reason = end_error or "no frame decodes"
+        if "exit requested" in reason:
+            reason = f"it was silent for {STREAM_SILENCE_SECONDS:g} s"
+        cause = f"broke off after {count:,} frames ({reason})"
+        raise unreadable(playing.name, cause, "Check the connection, and run the command again.")
 
 
 def _first_video_stream(name: str, container: InputContainer) -> VideoStream:
@@ -237,13 +241,6 @@ def _first_video_stream(name: str, container: InputContainer) -> VideoStream:
             stream.codec_context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
             return stream
     raise unreadable(name, "has no video stream", "Check the address.")
-
-
-def _broken_stream_error(name: str, count: int, reason: str) -> VideoError:
-    if "exit requested" in reason:
-        reason = f"it was silent for {STREAM_SILENCE_SECONDS:g} s"
-    cause = f"broke off after {count:,} frames ({reason})"
-    return unreadable(name, cause, "Check the connection, and run the command again.")
 
 
 def _read_camera(playing: FrameStream, number: int) -> TimedFrames:
@@ -284,11 +281,10 @@ def _drop_backlog(playing: FrameStream, moments: TimedFrames) -> TimedFrames:
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     try:
-        arrivals: Iterator[TimedFrame | Exception | None] = iter(waiting.get, None)
-        for arrival in arrivals:
-            if not isinstance(arrival, TimedFrame):
-                raise arrival  # type: ignore[misc]
+        while isinstance(arrival := waiting.get(), TimedFrame):
             yield arrival
+        if arrival is not None:
+            raise arrival
     finally:
         stop.set()
         reader.join(1)

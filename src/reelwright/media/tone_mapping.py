@@ -86,7 +86,6 @@ def _sdr_table() -> NDArray[np.uint8]:
     return np.asarray(np.round(255 * np.linspace(0, 1, _LEVELS) ** (2 / _SDR_GAMMA)), np.uint8)
 
 
-@functools.cache
 def _to_xyz(primaries: int) -> Light:
     *colours, white = (np.array([x, y, 1 - x - y]) / y for x, y in (*_PRIMARIES[primaries], _WHITE_POINT))
     matrix = np.stack(colours, axis=1)

@@ -14,6 +14,7 @@ from reelwright.io.errors import FrameIndexError, Problem, ReelwrightError
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.progress import format_bytes
 from reelwright.media.conversion import Converter, Geometry, Pixels
+from reelwright.media.timing import Timing
 
 
 class Video(ABC):
@@ -99,11 +100,16 @@ class Video(ABC):
 class OriginalVideo(Video):
     """Reads a video as its source has it, at any size and in any pixel format."""
 
-    geometry: Geometry
     deinterlace: Deinterlace = "auto"
     """This applies to `frames` and to iteration. `planar` follows the settings that it is given."""
 
-    def _set_geometry(self, geometry: Geometry) -> None:
+    def __init__(self, name: str, geometry: Geometry, timing: Timing, warnings: Iterable[Problem]) -> None:
+        self.name = name
+        self.warnings = tuple(warnings)
+        self.timing = timing
+        self.timestamps = timing.seconds
+        self.fps = timing.fps
+        self.timed = timing.clock != "none"
         self.geometry = geometry
         self.size = geometry.upright_size
         self.shown_size = geometry.shown_size

@@ -123,7 +123,7 @@ class Loader(Generic[Job, Result]):
                 num_workers=workers,
                 prefetch_factor=_BATCHES_AHEAD,
                 persistent_workers=True,
-                worker_init_fn=_init_shielded_worker if shielded else _init_worker,
+                worker_init_fn=functools.partial(_init_worker, shielded),
                 pin_memory=pin,
                 generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
             )
@@ -223,15 +223,12 @@ def _load_batch(dataset: ClipDataset, keys: Sequence[ClipKey]) -> Batch:
     return Batch(frames.permute(0, 1, 4, 2, 3), indices, labels, ids, colours)
 
 
-def _init_worker(worker: int) -> None:
+def _init_worker(shielded: bool, worker: int) -> None:
     cv2.setNumThreads(0)
     gc.freeze()  # a collection would write to every object of the parent, and so copy them all
-
-
-def _init_shielded_worker(worker: int) -> None:
-    _init_worker(worker)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+    if shielded:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _workers_that_fit(workers: int, batch_bytes: int) -> int:

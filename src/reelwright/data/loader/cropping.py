@@ -88,8 +88,8 @@ def render(frames: Iterable[Planes], positions: Sequence[int], crop: Crop | None
         slots.setdefault(position, []).append(slot)
     for position, planes in enumerate(frames):
         if position == 0:
-            renderer_type = _RgbRenderer if planes[1].shape == planes[0].shape else _YuvRenderer
-            draw = renderer_type(crop or Crop(0, 0, *planes[0].shape[:2]), size)
+            make_renderer = _rgb_renderer if planes[1].shape == planes[0].shape else _YuvRenderer
+            draw = make_renderer(crop or Crop(0, 0, *planes[0].shape[:2]), size)
         first, *repeats = slots[position]
         draw(planes, clip[first])
         for slot in repeats:
@@ -130,12 +130,9 @@ def _bilinear(size: tuple[int, int], new_size: tuple[int, int], flipped: bool) -
     return lambda plane, target: cv2.warpAffine(plane, matrix, shape, target, _BILINEAR, cv2.BORDER_REPLICATE)
 
 
-class _RgbRenderer:
-    def __init__(self, crop: Crop, size: tuple[int, int]) -> None:
-        self._scale = _Scaler(crop, 1, size)
-
-    def __call__(self, planes: Planes, target: Pixels) -> None:
-        self._scale(cv2.merge(list(planes)), target)
+def _rgb_renderer(crop: Crop, size: tuple[int, int]) -> Callable[[Planes, Pixels], None]:
+    scale = _Scaler(crop, 1, size)
+    return lambda planes, target: scale(cv2.merge(list(planes)), target)
 
 
 @functools.lru_cache(16)

@@ -1,6 +1,7 @@
 """Mixes several data sets in one run. Each batch comes from one of them, drawn with its odds."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -43,9 +44,7 @@ class Mix:
             np.random.default_rng([seed, block, 2]).choice(len(odds), _CHOICES_PER_BLOCK, p=odds).tolist()
             for block in itertools.count()
         )
-        batches_done = np.bincount(
-            np.fromiter(itertools.islice(choices, first), np.int64), minlength=len(odds)
-        ).tolist()
+        batches_done = Counter(itertools.islice(choices, first))
         names = list(map(name_of, rows))
         streams = {}
         for part in np.flatnonzero(odds).tolist():

@@ -8,7 +8,6 @@ import signal
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor
@@ -58,29 +57,20 @@ def _start_workers(loader: DataLoader[Any]) -> tuple[Any, bool]:
     A worker that is not forked would run the script again, with all that no `__main__` guard holds back. So the script
     is hidden from multiprocessing, unless the data cannot be pickled without it.
     """
-    with _preserve_process_state():
-        script = sys.modules["__main__"]
-        if (loader.multiprocessing_context or multiprocessing).get_start_method() == "fork":
-            return iter(loader), False
-        sys.modules["__main__"] = types.ModuleType("__main__")
-        try:
-            return iter(loader), False
-        except pickle.PicklingError:
-            sys.modules["__main__"] = script
-            return iter(loader), True
-        finally:
-            sys.modules["__main__"] = script
-
-
-@contextmanager
-def _preserve_process_state() -> Iterator[None]:
-    """Keep starting workers from fixing the program's start method and installing torch's handler for SIGCHLD."""
+    script = sys.modules["__main__"]
+    # Starting workers would also fix the program's start method, and install torch's handler for SIGCHLD.
     method = multiprocessing.get_start_method(allow_none=True)
     has_handler = signal_handling._SIGCHLD_handler_set
     signal_handling._SIGCHLD_handler_set = True
     try:
-        yield
+        if (loader.multiprocessing_context or multiprocessing).get_start_method() != "fork":
+            sys.modules["__main__"] = types.ModuleType("__main__")
+        return iter(loader), False
+    except pickle.PicklingError:
+        sys.modules["__main__"] = script
+        return iter(loader), True
     finally:
+        sys.modules["__main__"] = script
         signal_handling._SIGCHLD_handler_set = has_handler
         multiprocessing.set_start_method(method, force=True)
 

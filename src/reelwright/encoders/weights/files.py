@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from safetensors import safe_open
 
-from reelwright.encoders.weights.c3d_names import from_c3d, is_c3d
-from reelwright.encoders.weights.integrity import find_damage
-from reelwright.encoders.weights.movinet_names import from_movinet
+from reelwright.encoders.weights.conversion import from_c3d, from_movinet, from_vmz, is_c3d, is_vmz
 from reelwright.encoders.weights.pickles import read_pickled_arrays
 from reelwright.encoders.weights.stored import StoredWeights, weights_error
+from reelwright.encoders.weights.tensor_files import find_damage
 from reelwright.encoders.weights.tensorflow import find_index, read_archive, read_checkpoint
-from reelwright.encoders.weights.vmz_names import from_vmz, is_vmz
 
 _SUPPORTED_FORMATS = (
     "Give a run folder, a PyTorch state dict (.pt, .safetensors), a MoViNet's TensorFlow checkpoint, "

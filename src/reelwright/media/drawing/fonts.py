@@ -19,6 +19,7 @@ _PREFERRED_WORDS = ("sans", "gothic", "hei", "regular")
 _AVOIDED_WORDS = ("bold", "italic", "oblique", "light", "thin", "black", "mono", "condensed", "serif")
 _PLACEHOLDER_FONTS = ("lastresort", "adobeblank")
 """These fonts claim every character, and draw none."""
+_font = functools.cache(ImageFont.truetype)
 
 
 def spell_out_missing(text: str) -> str:
@@ -93,8 +94,3 @@ def _characters(file: str) -> NDArray[np.uint32]:
         if (font := FT2Font(file)).scalable:
             return np.fromiter(font.get_charmap(), np.uint32)
     return np.empty(0, np.uint32)
-
-
-@functools.cache
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(file, size)

@@ -14,8 +14,7 @@ from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.tasks.segment.models.base import ABSENT, Prompt
 from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2, sam2_architecture
 from reelwright.tasks.segment.models.sam2_encoder import ImageEncoder
-from reelwright.tasks.segment.models.sam2_memory import MAX_PROMPTED_FRAMES, Memory
-from reelwright.tasks.segment.models.sam2_sampling import TRACKED, CellSample, sample_cells
+from reelwright.tasks.segment.models.sam2_memory import MAX_PROMPTED_FRAMES, TRACKED, CellSample, Memory, sample_cells
 from reelwright.tasks.segment.models.sam2_steps import Sam2Steps
 
 transformers = pytest.importorskip("transformers")

@@ -56,15 +56,11 @@ def _pad_same(volumes: Tensor, kernel: Triple, stride: Triple) -> Tensor:
     return functional.pad(volumes, [pad for pair in reversed(pairs) for pad in pair])
 
 
-class MaxPool3dSame(nn.Module):
+class MaxPool3dSame(nn.MaxPool3d):
     """Max-pools with TensorFlow's padding. It follows a ReLU, so zeros can pad it."""
 
-    def __init__(self, kernel: Triple, stride: Triple) -> None:
-        super().__init__()
-        self._window = kernel, stride
-
-    def forward(self, volumes: Tensor) -> Tensor:
-        return functional.max_pool3d(_pad_same(volumes, *self._window), *self._window)
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(_pad_same(input, self.kernel_size, self.stride))  # type: ignore[arg-type]
 
 
 class ConvNormAct(nn.Module):

@@ -8,6 +8,7 @@ import itertools
 import re
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -182,21 +183,13 @@ def refuse_hub_address(text: str) -> None:
 
 
 def _published(size: str, stream: bool) -> StoredWeights:
-    return cached_download(
-        f"{CHECKPOINTS}/movinet_{size}_{'stream' if stream else 'base'}.tar.gz",
-        read_weights,
-        "weights",
-        download_failed,
-    )
+    url = f"{CHECKPOINTS}/movinet_{size}_{'stream' if stream else 'base'}.tar.gz"
+    return cached_download(url, read_weights, "weights", download_failed)
 
 
 def _class_names() -> tuple[str, ...]:
-    return cached_download(
-        LABELS,
-        lambda path: tuple(path.read_text(encoding="utf-8", errors="replace").strip().splitlines()),
-        "weights",
-        download_failed,
-    )
+    text = cached_download(LABELS, Path.read_bytes, "weights", download_failed).decode(errors="replace")
+    return tuple(text.strip().splitlines())
 
 
 MODELS = {

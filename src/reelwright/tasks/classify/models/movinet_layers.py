@@ -162,11 +162,9 @@ class InvertedBottleneck(nn.Module):
                 channels, channels, (frames, side, side), (1, stride, stride), groups=channels, bias=False
             )
         self.depthwise = ConvNormAct(conv, create_activation(stream))
-        self.temporal = (
-            ConvNormAct(CausalConv(name, channels, frames), create_activation(stream))
-            if stream and frames > 1
-            else None
-        )
+        self.temporal = None
+        if stream and frames > 1:
+            self.temporal = ConvNormAct(CausalConv(name, channels, frames), create_activation(stream))
         self.gate = SqueezeExcite(f"{name}_mean", channels, stream, positional)
         self.project = pointwise_conv(channels, out_chs)
         # The original starts at 0, which leaves a short run from random weights with hardly any of its branches.

@@ -43,7 +43,7 @@ def _norm(channels: int) -> nn.BatchNorm3d:
     return nn.BatchNorm3d(channels, eps=1e-3)
 
 
-class FactorisedConv(nn.Module):
+class FactorisedConv(nn.Sequential):
     """Does the work of one 3D convolution with two."""
 
     def __init__(self, middle: nn.Conv3d, last: nn.Conv3d, relu: bool = True) -> None:
@@ -52,9 +52,6 @@ class FactorisedConv(nn.Module):
         self.middle_bn = _norm(middle.out_channels)
         self.activation = nn.ReLU(inplace=True) if relu else nn.Identity()
         self.last = last
-
-    def forward(self, volumes: Tensor) -> Tensor:
-        return self.last(self.activation(self.middle_bn(self.middle(volumes))))
 
 
 def _two_plus_one(in_chs: int, out_chs: int, stride: int) -> nn.Module:

@@ -13,12 +13,12 @@ from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise
 from reelwright.encoders.stages import Stage, infer_stages
 from reelwright.encoders.transformers_library import (
+    PublishedNames,
+    explain_load_errors,
     import_transformers,
-    load_failed,
+    is_key_bias,
     refuse_partial_load,
-    silence_transformers,
 )
-from reelwright.encoders.transformers_names import PublishedNames, is_key_bias
 from reelwright.encoders.weights.stored import StoredWeights, download_failed
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import info
@@ -125,14 +125,9 @@ def _read_architecture(source: str) -> dict[str, Any]:
 
 
 def _load_weights(source: str) -> StoredWeights:
-    transformers = import_transformers()
-    try:
-        with silence_transformers():  # we list what was not loaded ourselves
-            network, report = transformers.AutoModelForVideoClassification.from_pretrained(
-                source, output_loading_info=True
-            )
-    except Exception as error:  # as many kinds as there are ways to fail
-        raise load_failed(source, error) from error
+    loader = import_transformers().AutoModelForVideoClassification
+    with explain_load_errors(source):
+        network, report = loader.from_pretrained(source, output_loading_info=True)
     # A checkpoint from pretraining has a decoder or a pooler of its own, and lacks the layers that only classify.
     encoder = f"{network.base_model_prefix}."
     missing = [name for name in report["missing_keys"] if name.startswith(encoder)]

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.encoders.image_backbone import backbone_stages, create_backbone, download_timm_weights
-from reelwright.encoders.layers import Normalise
+from reelwright.encoders.layers import Normalise, Standardise, as_images
 from reelwright.encoders.per_sample_rng import rand_per_sample
 from reelwright.encoders.stages import Stage
 from reelwright.tasks.classify.models import motion
@@ -93,7 +93,7 @@ def _to_image_range(values: Tensor) -> Tensor:
 
 def _pool_features(backbone: Any, images: Tensor, change: Tensor) -> Tensor:
     """Maps images (B, N, 3, H, W) to (B, 2 * F): their features' mean, and the mean weighted by `change`."""
-    maps = backbone.forward_features(images.flatten(0, 1).contiguous(memory_format=torch.channels_last)).float()
+    maps = backbone.forward_features(as_images(images)).float()
     change = change.flatten(0, 1)
     cell = math.ceil(change.shape[-2] / maps.shape[-2]), math.ceil(change.shape[-1] / maps.shape[-1])
     change = functional.interpolate(functional.avg_pool2d(change, cell, ceil_mode=True), maps.shape[-2:])
@@ -102,18 +102,14 @@ def _pool_features(backbone: Any, images: Tensor, change: Tensor) -> Tensor:
     return pooled.unflatten(0, (-1, images.shape[1])).mean(1)
 
 
-class Head(nn.Module):
+class Head(Standardise):
     """A linear layer over standardised blocks of features, each with the same weight whatever its width."""
 
     lr_scale = 60.0
-    mean: Tensor
-    scale: Tensor
 
     def __init__(self, widths: Sequence[int], num_classes: int) -> None:
-        super().__init__()
+        super().__init__(sum(widths))
         self._widths = list(widths)
-        self.register_buffer("mean", torch.zeros(sum(widths)))
-        self.register_buffer("scale", torch.ones(sum(widths)))
         self.dropout = nn.Dropout(_DROPOUT)
         self.linear = nn.Linear(sum(widths), num_classes)
         nn.init.zeros_(self.linear.weight)
@@ -128,7 +124,7 @@ class Head(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            standardised = self.dropout((features.float() - self.mean) * self.scale)
+            standardised = self.dropout(super().forward(features))
             if self.training and self.dropout.p:
                 # Each block is sometimes missing, so that each must tell the classes apart without the others.
                 kept = torch.rand(len(features), len(self._widths), device=features.device) >= _BLOCK_DROPOUT

@@ -26,10 +26,10 @@ class ConvLSTMState:
 
 
 class ConvLSTMCell(nn.Module):
-    def __init__(self, width: int, kernel: int = 3) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.given = nn.Conv2d(width, 4 * width, kernel, padding=kernel // 2)
-        self.hidden = nn.Conv2d(width, 4 * width, kernel, padding=kernel // 2, bias=False)
+        self.given = nn.Conv2d(width, 4 * width, 3, padding=1)
+        self.hidden = nn.Conv2d(width, 4 * width, 3, padding=1, bias=False)
         nn.init.xavier_uniform_(self.given.weight)
         nn.init.orthogonal_(self.hidden.weight)
         self.given.bias = nn.Parameter(torch.tensor([0.0, 1, 0, 0]).repeat_interleave(width))

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.tasks.forecast.models.base import Forecaster, Shape, zero_init_output
-from reelwright.tasks.forecast.models.neighbours import cell_centres
 from reelwright.tasks.forecast.models.splatting import patchify, splat, unpatchify, upsample_2x
-from reelwright.tasks.forecast.models.tracking import CELL, Tracks, track_cells
+from reelwright.tasks.forecast.models.tracking import CELL, Tracks, cell_centres, track_cells
 
 _FRAMES_TRACKED = 10
 _FRAMES_SEEN = 2

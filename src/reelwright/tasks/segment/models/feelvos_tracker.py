@@ -100,7 +100,7 @@ class FeelvosTracker(Tracker):
 
     def _draw_ids(self, scores: Tensor, view: View, object_ids: list[int], ids: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Writes each pixel's best object into `ids`, one object at a time, as a frame may be large and hold many."""
-        inside = ids[view.rows, view.columns]
+        inside = ids[view.region]
         best = resize_maps(scores[0], inside.shape, self._network.aligns_corners)
         for id_, score in zip(object_ids[1:], scores[1:], strict=True):
             score = resize_maps(score, inside.shape, self._network.aligns_corners)

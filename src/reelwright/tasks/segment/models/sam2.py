@@ -11,13 +11,13 @@ from torch.nn.functional import logsigmoid
 from torch.utils.checkpoint import checkpoint
 
 from reelwright.encoders.transformers_library import (
+    PublishedNames,
+    explain_load_errors,
     import_transformers,
-    load_failed,
     refuse_partial_load,
     silence_transformers,
 )
-from reelwright.encoders.transformers_names import PublishedNames
-from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.errors import UsageError
 from reelwright.tasks.segment.models.base import ABSENT, Segmenter
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
 from reelwright.tasks.segment.models.sam2_memory import Memory
@@ -106,19 +106,14 @@ class Sam2(Segmenter):
         transformers = import_transformers()
         folder = Path(name_or_folder).expanduser()
         source = SAM2_NAMES.get(str(name_or_folder)) or str(folder if folder.is_dir() else name_or_folder)
-        try:
-            with silence_transformers():
-                config, _ = transformers.Sam2VideoConfig.get_config_dict(source)
-                if odd := [key for key, value in _REQUIRED_CONFIG.items() if config.get(key) != value]:
-                    raise UsageError(
-                        f"{source}: is not a SAM 2.1 video model (see {odd[0]} in its config.json). "
-                        f"Give such a model, or one of {', '.join(SAM2_NAMES)}."
-                    )
-                network, report = transformers.Sam2VideoModel.from_pretrained(source, output_loading_info=True)
-        except ReelwrightError:
-            raise
-        except Exception as error:  # as many kinds as there are ways to fail
-            raise load_failed(source, error) from error
+        with explain_load_errors(source):
+            config, _ = transformers.Sam2VideoConfig.get_config_dict(source)
+            if odd := [key for key, value in _REQUIRED_CONFIG.items() if config.get(key) != value]:
+                raise UsageError(
+                    f"{source}: is not a SAM 2.1 video model (see {odd[0]} in its config.json). "
+                    f"Give such a model, or one of {', '.join(SAM2_NAMES)}."
+                )
+            network, report = transformers.Sam2VideoModel.from_pretrained(source, output_loading_info=True)
         refuse_partial_load(source, report["missing_keys"], report["unexpected_keys"])
         model = cls({"config": {key: value for key, value in config.items() if key[0] != "_"}}, exact)
         model.network.load_state_dict(network.state_dict())

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reelwright.tasks.segment.models.sam2_encoder import pointwise
-from reelwright.tasks.segment.models.sam2_memory import Memory
-from reelwright.tasks.segment.models.sam2_sampling import CellSample
+from reelwright.tasks.segment.models.sam2_memory import CellSample, Memory
 
 _BASE = 10_000.0
 """The base of the wavelengths, in all three encodings of position."""

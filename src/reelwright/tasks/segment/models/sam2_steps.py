@@ -9,8 +9,7 @@ from torch.nn import functional
 from reelwright.tasks.segment.models.base import Prompt
 from reelwright.tasks.segment.models.sam2_attention import MemoryAttention
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid, ImageEncoder
-from reelwright.tasks.segment.models.sam2_memory import Memory, MemoryBank
-from reelwright.tasks.segment.models.sam2_sampling import CURRENT, PROMPTED, TRACKED, sample_cells
+from reelwright.tasks.segment.models.sam2_memory import CURRENT, PROMPTED, TRACKED, Memory, MemoryBank, sample_cells
 
 _NO_POINT, _TOP_LEFT, _BOTTOM_RIGHT = -1, 2, 3
 """Labels of points, beside 0 for a click off the object and 1 for one on it."""

@@ -41,8 +41,8 @@ def box_area(box: Box) -> int:
     return (box[2] - box[0]) * (box[3] - box[1])
 
 
-def full_frame_scale(size: Sequence[int], short_side: int) -> float:
-    return min(MAX_ZOOM, short_side / min(size))
+def full_frame_scale(size: Sequence[int], short_side: int, zooms: bool) -> float:
+    return min(MAX_ZOOM if zooms else 1, short_side / min(size))
 
 
 @dataclass(frozen=True)
@@ -52,20 +52,16 @@ class View:
     """The height and width that it is scaled to."""
 
     @property
-    def rows(self) -> slice:
-        return slice(self.box[1], self.box[3])
-
-    @property
-    def columns(self) -> slice:
-        return slice(self.box[0], self.box[2])
+    def region(self) -> tuple[slice, slice]:
+        return slice(self.box[1], self.box[3]), slice(self.box[0], self.box[2])
 
     def crop_frame(self, frame: Pixels) -> Pixels:
-        part = frame[self.rows, self.columns]
+        part = frame[self.region]
         interpolation = cv2.INTER_AREA if self.size[0] < len(part) else cv2.INTER_LINEAR
         return np.asarray(cv2.resize(part, self.size[::-1], interpolation=interpolation), np.uint8)
 
     def crop_labels(self, labels: NDArray[Any]) -> NDArray[Any]:
-        return cv2.resize(labels[self.rows, self.columns], self.size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        return cv2.resize(labels[self.region], self.size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
 
     def warp_from(self, maps: NDArray[np.float32], source: "View") -> NDArray[np.float32]:
         """Warps maps (N, H, W) from another view to this one, with 0 for what that did not hold."""
@@ -88,7 +84,7 @@ class Zoom:
         self._size = size
         self._zooms = zooms
         self._loose_for = 0
-        self._scale = full_frame_scale(size, short_side) if zooms else min(1, short_side / min(size))
+        self._scale = full_frame_scale(size, short_side, zooms)
         self.view = self.full_frame = self._scaled_view((0, 0, size[1], size[0]), self._scale)
 
     def reset(self, boxes: Sequence[Box | None]) -> None:

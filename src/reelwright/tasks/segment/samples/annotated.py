@@ -68,7 +68,7 @@ class PackedRange:
 
     def read(self, numbers: Sequence[int]) -> list[AnnotatedFrame]:
         key = self.pack.path, self.pack.key(self.row)
-        pairs = {number: _cache.get((key, number)) for number in numbers}
+        pairs = {number: _cache.pairs.get((key, number)) for number in numbers}
         if missing := [number for number, pair in pairs.items() if pair is None]:
             masks = self.pack[self.row].footage.masks()
             assert masks is not None
@@ -82,17 +82,14 @@ class _FrameCache(threading.local):
     """Keeps the frames that were read last, so that a few videos are decoded once. It ends with its thread."""
 
     def __init__(self) -> None:
-        self._pairs = OrderedDict[Any, AnnotatedFrame]()
+        self.pairs = OrderedDict[Any, AnnotatedFrame]()
         self._bytes = 0
 
-    def get(self, key: Any) -> AnnotatedFrame | None:
-        return self._pairs.get(key)
-
     def put(self, key: Any, pair: AnnotatedFrame) -> AnnotatedFrame:
-        self._pairs[key] = pair
+        self.pairs[key] = pair
         self._bytes += sum(part.nbytes for part in pair)
         while self._bytes > FRAME_CACHE_BYTES // 2:
-            self._bytes -= sum(part.nbytes for part in self._pairs.popitem(last=False)[1])
+            self._bytes -= sum(part.nbytes for part in self.pairs.popitem(last=False)[1])
         return pair
 
 

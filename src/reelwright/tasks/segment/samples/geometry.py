@@ -41,15 +41,19 @@ def warp(pair: AnnotatedFrame, matrix: Matrix, size: Sequence[int]) -> Annotated
     return AnnotatedFrame(picture, np.maximum(ids, VOID).astype(np.int16))
 
 
+def centre_and_side(mask: NDArray[np.bool_]) -> tuple[Matrix, float]:
+    box = bounding_box(mask) or (0, 0, 1, 1)
+    return np.add(box[:2], box[2:]) / 2, box_area(box) ** 0.5
+
+
 def shift_objects(ids: Ids, rng: np.random.Generator) -> Ids:
     """Imitates a predicted mask: each object is moved a little, in random order."""
     result = np.minimum(ids, 0)
     for number in rng.permutation(np.unique(ids[ids > 0])):
         mask = ids == number
-        box = bounding_box(mask)
-        assert box is not None
-        centre = np.add(box[:2], box[2:]) / 2 - 0.5
-        shift = rng.uniform(-_SHIFT, _SHIFT, 2) * box_area(box) ** 0.5
+        centre, side = centre_and_side(mask)
+        centre -= 0.5
+        shift = rng.uniform(-_SHIFT, _SHIFT, 2) * side
         matrix = affine_matrix(
             centre, centre + shift, 1 + rng.uniform(-_GROWTH, _GROWTH), rng.uniform(-_DEGREES, _DEGREES)
         )

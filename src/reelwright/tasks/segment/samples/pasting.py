@@ -7,9 +7,8 @@ import numpy as np
 
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.media.conversion import Pixels
-from reelwright.tasks.segment.models.zoom import bounding_box, box_area
 from reelwright.tasks.segment.samples.annotated import AnnotatedFrame
-from reelwright.tasks.segment.samples.geometry import Matrix, affine_matrix
+from reelwright.tasks.segment.samples.geometry import Matrix, affine_matrix, centre_and_side
 
 Sprite = Pixels
 """An image (H, W, 4) of RGB and opacity."""
@@ -81,7 +80,7 @@ def animate(still: AnnotatedFrame, count: int, rng: np.random.Generator) -> list
         pairs.append(AnnotatedFrame(np.asarray(picture, np.uint8), np.asarray(ids, np.int16)))
     for number in rng.permutation(np.unique(still.ids[still.ids > 0])).tolist():
         sprite = cut_out(still, number)
-        centre, side = _centre_and_side(sprite)
+        centre, side = centre_and_side(sprite[..., 3] > 0)
         _draw(sprite, _random_poses(centre, centre, 1, 0, False, side, 1, count, rng), pairs, number, rng)
     return pairs
 
@@ -91,7 +90,7 @@ def paste(sprite: Sprite, pairs: Sequence[AnnotatedFrame], number: int, rng: np.
 
     With the number 0 it is only an occluder, and the reference may lack it.
     """
-    centre, side = _centre_and_side(sprite)
+    centre, side = centre_and_side(sprite[..., 3] > 0)
     size = np.array(pairs[0].ids.shape[::-1])
     new_side = size.min() * np.exp(rng.uniform(-1.6, -0.35))
     degrees = rng.normal(0, 40)
@@ -110,11 +109,6 @@ def paste(sprite: Sprite, pairs: Sequence[AnnotatedFrame], number: int, rng: np.
             if part.size:
                 part[:] = random_recolour(part, rng)
         _draw(earlier, [pose], pairs[:1], number, rng)
-
-
-def _centre_and_side(sprite: Sprite) -> tuple[Matrix, float]:
-    box = bounding_box(sprite[..., 3] > 0) or (0, 0, 1, 1)
-    return np.add(box[:2], box[2:]) / 2, box_area(box) ** 0.5
 
 
 def _random_poses(
@@ -138,7 +132,7 @@ def _random_poses(
 def _draw(
     sprite: Sprite, poses: Iterable[Matrix], pairs: Sequence[AnnotatedFrame], number: int, rng: np.random.Generator
 ) -> None:
-    _, side = _centre_and_side(sprite)
+    _, side = centre_and_side(sprite[..., 3] > 0)
     grid = (_BENDING_GRID, _BENDING_GRID, 2)
     bend = rng.normal(0, _BENDING * side, grid)
     if len(pairs) != 1:

@@ -74,11 +74,11 @@ class Sampling:
         """Shrinks the crop, so that frames of this size are padded no more than they need."""
         if self.crop is None:
             return self
+        scale = full_frame_scale(size, self.short_side, self.zooms)
         if not self.zooms:
-            scale = min(1, self.short_side / min(size))
             height, width = (min(limit, math.ceil(side * scale)) for limit, side in zip(self.crop, size, strict=True))
             return replace(self, crop=(height, width))
-        side = 16 * math.ceil(min(size) * full_frame_scale(size, self.short_side) * 0.7 / 16)
+        side = 16 * math.ceil(min(size) * scale * 0.7 / 16)
         return replace(self, crop=(min(self.crop[0], side), min(self.crop[1], side)))
 
 
@@ -194,11 +194,7 @@ class SampleGenerator:
         size = np.array(pairs[0].ids.shape[::-1])
         low, high, step = sampling.scale
         factor = low + step * rng.integers(int((high - low) / step + 1e-9) + 1) if step else rng.uniform(low, high)
-        scale = (
-            full_frame_scale(size.tolist(), sampling.short_side)
-            if sampling.zooms
-            else min(1, sampling.short_side / size.min())
-        )
+        scale = full_frame_scale(size.tolist(), sampling.short_side, sampling.zooms)
         box = _random_objects_box(pairs, rng) if sampling.zooms and sampling.crop and not anywhere else None
         if box and sampling.crop:
             window = np.minimum(np.subtract(box[2:], box[:2]) + 2 * box_margin(box, size.min()), size)
