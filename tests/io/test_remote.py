@@ -185,10 +185,10 @@ def test_a_forecaster_reads_few_pieces_at_a_time(url, shapes, monkeypatch, exhau
     epoch = windows.epoch(exhaustive)
 
     def steps(first):
-        return list(itertools.islice(windows.for_training(6, exhaustive, first), 2 * epoch // 6 - first))
+        return list(itertools.islice(windows.training_windows(6, exhaustive, first), 2 * epoch // 6 - first))
 
     assert steps(0)[5:] == steps(5)
-    starts = [(window.stretch, window.start) for step in steps(0) for window in step]
+    starts = [(window.range_index, window.start) for step in steps(0) for window in step]
     run = 1 if exhaustive else 4  # 12 frames have 9 starts
     everything = [(video, start // run) for video in range(12) for start in range(0, 9, run)]
     assert sorted((video, start // run) for video, start in starts[:epoch]) == everything
@@ -196,7 +196,7 @@ def test_a_forecaster_reads_few_pieces_at_a_time(url, shapes, monkeypatch, exhau
 
     monkeypatch.setattr(remote_cache, "PIECE_BYTES", 2**30)  # a piece is then a shard, which has 8 videos or 4
     monkeypatch.setattr(order, "PIECES_PER_WINDOW", 1)
-    shards = [pack.column("shard")[window.stretch] for step in steps(0) for window in step][:epoch]
+    shards = [pack.column("shard")[window.range_index] for step in steps(0) for window in step][:epoch]
     assert len(list(itertools.groupby(shards))) == len(set(shards)) == 2
 
 

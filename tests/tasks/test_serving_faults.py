@@ -55,7 +55,7 @@ def test_a_segmenter_names_the_remedy(tmp_path, monkeypatch):
     for number, mask in enumerate(ids):
         save_mask(masks / f"{number:05}.png", mask)
     for use in (model.predict, model.evaluate):
-        with short_of_memory("follow fewer objects"):
+        with short_of_memory("track fewer objects"):
             use(video, masks=masks)
         with short_of_memory("leave out --finetune-steps"):
             use(video, masks=masks, finetune_steps=1)

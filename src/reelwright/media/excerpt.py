@@ -67,10 +67,7 @@ class Excerpt(VideoSource):
     def name(self) -> str:  # type: ignore[override]
         return self.original.name + (f"#{self.span}" if self.span else "")
 
-    def open(self) -> Video:
-        return self._part()
-
-    def _part(self) -> "_ExcerptVideo":
+    def open(self) -> "_ExcerptVideo":
         opener = self.original.open_shared if self.span else self.original.open
         return _ExcerptVideo(self, opener(self.deinterlace))
 
@@ -84,13 +81,13 @@ class Excerpt(VideoSource):
     def masks(self) -> Masks | None:
         if not self.has_masks:
             return None
-        part = self._part()
+        part = self.open()
         return slice_masks(self.original.masks_for(len(part.whole), part.whole.size), part.numbers, self.region)
 
     def frame_names(self) -> tuple[str, ...] | None:
         if (names := self.original.frame_names()) is None or self.span is None:
             return names
-        return tuple(names[number] for number in self._part().numbers)
+        return tuple(names[number] for number in self.open().numbers)
 
 
 def apply_framing(footage: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:

@@ -1,4 +1,4 @@
-"""Reads new data as a run's data was described, unless the model is told otherwise."""
+"""Reads new data with the data options of a run, unless the command sets others."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -19,7 +19,7 @@ ConfigT = TypeVar("ConfigT", bound=DataConfig)
 _STORAGE = ("shape", "axes", "source_fps", "value_range")
 _EXAMPLES = ("background", "label_separator", "official_split")
 _LAYOUT = ("columns", "keys", "mask_255", "davis_year", "davis_resolution")
-"""Other files may be laid out in another way, so these give way where they do not fit."""
+"""Other files may be laid out in another way, so these options are dropped where they do not fit."""
 
 
 def _inherited(config: DataConfig, record: RunRecord, names: Iterable[str]) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def _announce(config: DataConfig, names: Collection[str]) -> None:
 
 
 def as_in_training(config: ConfigT, record: RunRecord) -> ConfigT:
-    """Fill in from the run how frames are stored, and say so."""
+    """Fill in the run's options for how frames are stored, and log them."""
     inherited = _inherited(config, record, _STORAGE)
     config = config.replace(**inherited)
     _announce(config, inherited)

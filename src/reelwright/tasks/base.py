@@ -1,4 +1,4 @@
-"""The protocol of a task: all that differs between classifying, forecasting and segmenting.
+"""Defines the protocol of a task: all that differs between classifying, forecasting and segmenting.
 
 Nothing heavy is imported here or in a task's `task.py`, so that --help and `check` need no torch.
 """
@@ -123,17 +123,17 @@ class Task(Protocol):
         """Validate a command's options. Those of other tasks are refused, unless they ask for nothing."""
         if options.get("task") not in (None, self.name):
             raise UsageError(f"--task is {options['task']}, and this model's task is {self.name}. Leave out --task.")
-        kind = self.configs[command]
-        own = {name: value for name, value in options.items() if name != "task"}
+        config_type = self.configs[command]
+        values = {name: value for name, value in options.items() if name != "task"}
         refused: defaultdict[str, list[str]] = defaultdict(list)
-        for name in [name for name in own if name not in kind.options()]:
+        for name in [name for name in values if name not in config_type.options()]:
             if owners := _tasks_with_option(command, name):
-                value = own.pop(name)
+                value = values.pop(name)
                 if is_given(value, owners[0].configs[command].options()[name]):
                     refused[" or ".join(task.name for task in owners)].append(flag(name, value))
         for others, flags in refused.items():
             raise UsageError(f"The task is {self.name}, so leave out what is for --task {others}: {', '.join(flags)}.")
-        config = kind.of(own)
+        config = config_type.of(values)
         return config.replace(needs=self.needs) if isinstance(config, DataConfig) else config
 
 

@@ -1,6 +1,7 @@
-"""What a model is asked to predict."""
+"""Opens the inputs of `predict`, and names their outputs."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -24,36 +25,36 @@ from reelwright.media.video_source import OriginalSource
 from reelwright.runtime.run_folder import RunFolder
 
 
-def open_inputs(inputs: Data, settings: DataConfig) -> list[Dataset]:
+def open_inputs(inputs: Data, config: DataConfig) -> list[Dataset]:
     several = inputs if is_several_sources(inputs) else [inputs]
-    return [_open(source, settings) for source in several]
+    return [_open(source, config) for source in several]
 
 
-def _open(source: Data, settings: DataConfig) -> Dataset:
+def _open(source: Data, config: DataConfig) -> Dataset:
     if isinstance(source, str | os.PathLike) and not built_in_name(source) and not storage_url(source):
         if is_live(source) and not os.path.exists(source):
             raise UsageError("A camera or a stream has no end, so it has no one label. Give --timeline.")
-        path = Path(name := os.path.expanduser(source))
+        name = os.path.expanduser(source)
+        path = Path(name)
         # A video that is missing is one fault among the others, and does not end the command.
         if not path.is_dir() and file_kind(path) == "video" and (path.exists() or not matching_shards(path)):
-            source = _one_video(name, video_file(name, settings), settings)
+            source = _single_video_table(name, video_file(name, config), config)
     elif (url := storage_url(source)) and is_video_name(url):
-        source = _one_video(
-            url, RemoteVideo(url, None, settings.source_fps, settings.value_range, stat_object(url)), settings
-        )
-    return open_data(source, settings, labelled=False)
+        video = RemoteVideo(url, None, config.source_fps, config.value_range, stat_object(url))
+        source = _single_video_table(url, video, config)
+    return open_data(source, config, labelled=False)
 
 
-def _one_video(name: str, video: OriginalSource, settings: DataConfig) -> ExampleTable:
+def _single_video_table(name: str, video: OriginalSource, config: DataConfig) -> ExampleTable:
     table = ExampleTable.of(name, [Example(name, (), None, None, video)])
-    set_image_range(table, settings)
-    table.opened_with = settings.for_data()
+    set_image_range(table, config)
+    table.opened_with = config.for_data()
     return table
 
 
-def files_read(run: RunFolder | None, data: Data, settings: DataConfig, examples: Iterable[Example]) -> InputFiles:
-    """Gathers what no output may replace: the data, and the model's own files."""
-    return InputFiles([*given_paths(data, settings), *(run.own_files() if run else ())], examples)
+def files_read(run: RunFolder | None, data: Data, config: DataConfig, examples: Iterable[Example]) -> InputFiles:
+    """Return the files that no output may replace: the data, and the model's own files."""
+    return InputFiles([*given_paths(data, config), *(run.own_files() if run else ())], examples)
 
 
 def is_the_video(inputs: Data, names: Sequence[str]) -> bool:
@@ -61,6 +62,24 @@ def is_the_video(inputs: Data, names: Sequence[str]) -> bool:
     if isinstance(inputs, str | os.PathLike):
         return list(map(Path, names)) == [Path(inputs).expanduser()]
     return list(names) == ["<array>"]
+
+
+def sanitise_name(name: str) -> str:
+    """Replace the characters that a file's name cannot hold on some system."""
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f]+', "-", name)
+
+
+def deduplicate_names(names: Iterable[str]) -> list[str]:
+    """Append -2, -3 and so on to each name that an earlier one has, in any case of letters."""
+    unique: dict[str, str] = {}
+    for name in names:
+        candidate = name
+        number = 1
+        while candidate.casefold() in unique:
+            number += 1
+            candidate = f"{name}-{number}"
+        unique[candidate.casefold()] = candidate
+    return list(unique.values())
 
 
 def table_file(out: PathLike | None, inputs: InputFiles, overwrite: bool) -> OutputFile | None:

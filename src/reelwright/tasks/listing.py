@@ -1,4 +1,4 @@
-"""The list of models, which is read from a file so that it is instant. A test holds the file to the built networks.
+"""Lists the models from a file, so that it is instant. A test holds the file to the built networks.
 
 After a change to the catalogue, `python -m reelwright.tasks.listing` writes the file again.
 """
@@ -14,10 +14,16 @@ _FILE = Path(__file__).with_suffix(".csv")
 
 
 def list_models() -> list[dict[str, Any]]:
-    """Each model's name, task, parameters, the classes that those are counted with, and whether weights download.
+    """Return a dict for each model that can be trained or loaded by name. This builds and downloads nothing.
 
-    BatchNorm's means and variances count as parameters, as in TensorFlow. A forecaster is counted for 10 grey frames
-    to 10.
+    Its keys are `name`, `task`, `parameters`, `classes` (the number that the parameters are counted with) and
+    `pretrained` (whether it has weights to download). BatchNorm's means and variances count as parameters, as in
+    TensorFlow. A forecaster is counted for 10 grey frames to 10.
+
+    Example:
+        ```python
+        [model["name"] for model in rw.list_models() if model["task"] == "forecast"]
+        ```
     """
     with _FILE.open(encoding="utf-8", newline="") as file:
         return [

@@ -1,4 +1,4 @@
-"""What `predict` gives for any task: a result for each input, and the faults of the others."""
+"""Holds what `predict` gives for any task: a result for each input, and the faults of the others."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from reelwright.io.tables import format_table
 from reelwright.media.container import unreadable
 
 Echo = Callable[[str], None]
-"""Takes a line of text as soon as it is known."""
+"""A callback that takes a line of text as soon as it is known."""
 
 
 class Result(Protocol):

@@ -1,4 +1,4 @@
-"""What the streams of all tasks share: taking frames as they come, and at the model's rate."""
+"""Converts the frames that any task's stream is fed, and resamples them to the model's rate."""
 
 import math
 from typing import Any
@@ -16,23 +16,24 @@ STREAM_NAME = "<stream>"
 
 
 class FramePicker:
-    """Which of the frames that come are the model's, by the rule of `Sampling`."""
+    """Picks the incoming frames that the model takes, by the rule of `Sampling`."""
 
-    def __init__(self, pace: Sampling, fps: float | None) -> None:
+    def __init__(self, sampling: Sampling, fps: float | None) -> None:
         """With no `fps`, frames are counted and not timed."""
-        self._rate, self._fps = pace.fps if fps else None, fps or 1.0
-        self._stride, self._offered, self._picked = pace.stride or 1, 0, 0
+        self._rate = sampling.fps if fps else None
+        self._fps = fps or 1.0
+        self._stride = sampling.stride or 1
+        self._offered = self._picked = 0
 
     def step_seconds(self, fps: float) -> float:
         return 1 / self._rate if self._rate else self._stride / fps
 
     def copies(self, seconds: float) -> int:
-        """More than one where frames come more slowly than the model takes them."""
-        due = (
-            math.floor((seconds + 0.5 / self._fps + 1e-6) * self._rate if self._rate else self._offered / self._stride)
-            + 1
-        )
-        copies, self._picked, self._offered = due - self._picked, due, self._offered + 1
+        """Return how often the model takes the next frame, which is more than once if frames come too slowly."""
+        position = (seconds + 0.5 / self._fps + 1e-6) * self._rate if self._rate else self._offered / self._stride
+        copies = math.floor(position) + 1 - self._picked
+        self._picked += copies
+        self._offered += 1
         return copies
 
 

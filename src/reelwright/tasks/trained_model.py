@@ -1,4 +1,4 @@
-"""The trained model that every task's model extends. Using one imports no training code."""
+"""Defines the trained model that every task's model extends. Using one imports no training code."""
 
 from __future__ import annotations
 
@@ -72,11 +72,8 @@ class TrainedModel(Generic[RecordT]):
     ) -> Self:
         record: Any = folder.finished(cls.record_type)
         if checkpoint is not None and checkpoint not in (kept := folder.kept_steps()):
-            has = (
-                f"It has those of the steps {', '.join(map(str, kept))}."
-                if kept
-                else "Train with --keep-checkpoints N."
-            )
+            steps = ", ".join(map(str, kept))
+            has = f"It has those of the steps {steps}." if kept else "Train with --keep-checkpoints N."
             raise ReelwrightError(f"{folder.path}: has no checkpoint of step {checkpoint}. {has}")
         if module is None and record.model is None:
             raise ReelwrightError(

@@ -159,9 +159,9 @@ def test_a_network_built_for_other_data_is_refused(tmp_path):
 
 def test_a_stream_gives_what_predict_does(model):
     video, stream = gliding(1, size=(24, 40), seed=6)[0], model.stream()
-    outlooks = [stream.step(frame) for frame in video]
-    assert [outlook.ready for outlook in outlooks] == [False] * 3 + [True] * 5
-    assert np.array_equal(outlooks[-1].frames, model.predict(video).frames)
+    forecasts = [stream.step(frame) for frame in video]
+    assert [forecast.ready for forecast in forecasts] == [False] * 3 + [True] * 5
+    assert np.array_equal(forecasts[-1].frames, model.predict(video).frames)
     with pytest.raises(ValueError, match="reset"):
         stream.step(video[0, :20])
     stream.reset()

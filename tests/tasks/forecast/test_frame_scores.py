@@ -15,7 +15,7 @@ from skimage import metrics as reference
 from reelwright.config.data import PackSettings
 from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.input_spec import WindowSpec
-from reelwright.tasks.forecast.loss import ForecastLoss, chance_of_truth
+from reelwright.tasks.forecast.loss import ForecastLoss, teacher_forcing_probability
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.similarity import ms_ssim
 from reelwright.tasks.forecast.units import Units
@@ -27,10 +27,10 @@ def scored(frames, predicted, units, pictures):
     """Both are (N, T, H, W, C), in the data's units."""
     steps = {"context": frames.shape[1] - predicted.shape[1], "horizon": predicted.shape[1]}
     sizes = {"stride": None, "fps": None, "size": None, "usual_size": frames.shape[2:4]}
-    reading = WindowSpec(**steps, **sizes, pictures=pictures, units=units, pack=PackSettings())
-    errors = VideoErrors.zeros(len(frames), reading)
-    errors.add(range(len(frames)), units.normalised(frames), units.normalised(predicted), reading)
-    return errors.metrics(reading)
+    spec = WindowSpec(**steps, **sizes, pictures=pictures, units=units, pack=PackSettings())
+    errors = VideoErrors.zeros(len(frames), spec)
+    errors.add(range(len(frames)), units.normalise(frames), units.normalise(predicted), spec)
+    return errors.metrics(spec)
 
 
 def textures(shape, seed=0):
@@ -42,7 +42,7 @@ def textures(shape, seed=0):
 def test_pictures_score_as_in_scikit_image_at_each_step(channels):
     frames = (textures((3, 5, 30, 41, channels)) * 255).astype(np.uint8)
     predicted = (frames[:, 2:] + np.random.default_rng(1).normal(0, 20, frames[:, 2:].shape)).clip(0, 255)
-    found = scored(frames, predicted, Units.of_pictures(channels), True)
+    found = scored(frames, predicted, Units.for_pictures(channels), True)
     for side, guesses in ((found, predicted), (found["repeat_last"], frames[:, [1, 1, 1]])):
         for step in range(3):
             pairs = list(zip(frames[:, 2 + step] / 255, guesses[:, step] / 255, strict=True))
@@ -64,7 +64,7 @@ def test_pictures_score_as_in_scikit_image_at_each_step(channels):
 def test_fields_score_in_their_own_units_and_ranges():
     frames = textures((2, 3, 16, 16, 2)) * [40, 0.01] + [250, 0]
     predicted = frames[:, 2:] + [2, 0.001]
-    units = Units.measured(frames, None)
+    units = Units.measure(frames, None)
     found = scored(frames, predicted, units, False)
     assert found["per_channel_mse"] == pytest.approx([4, 1e-6], rel=1e-4)
     assert found["mae"] == pytest.approx((2 + 0.001) / 2, rel=1e-4)
@@ -79,7 +79,7 @@ def test_fields_score_in_their_own_units_and_ranges():
 
 def test_identical_frames_have_finite_scores():
     frames = np.full((1, 2, 12, 12, 1), 7, np.uint8)
-    found = scored(frames, frames[:, 1:], Units.of_pictures(1), True)
+    found = scored(frames, frames[:, 1:], Units.for_pictures(1), True)
     assert (found["mse"], found["psnr"], found["sharpness"], found["skill"]) == (0, 99, 99, None)
     assert found["ssim"] == pytest.approx(1, abs=1e-4)
     json.dumps(found, allow_nan=False)
@@ -89,10 +89,10 @@ def test_sharpness_and_gradient_difference_by_hand():
     truth = np.zeros((1, 2, 4, 4, 1), np.uint8)
     truth[:, :, 1, 1] = 255
     # Against black, the one bright pixel makes two steps along each axis: 4 over 16 pixels.
-    found = scored(truth, truth[:, 1:] * 0, Units.of_pictures(1), True)
+    found = scored(truth, truth[:, 1:] * 0, Units.for_pictures(1), True)
     assert found["sharpness"] == pytest.approx(10 * math.log10(16 / 4))
-    frames = Units.of_pictures(1).normalised(truth)
-    assert ForecastLoss({"gdl": 1}, Units.of_pictures(1))(frames * 0, frames)["loss"] == pytest.approx(4 / 16)
+    frames = Units.for_pictures(1).normalise(truth)
+    assert ForecastLoss({"gdl": 1}, Units.for_pictures(1))(frames * 0, frames)["loss"] == pytest.approx(4 / 16)
 
 
 def test_a_weighted_sum_of_losses():
@@ -103,7 +103,7 @@ def test_a_weighted_sum_of_losses():
     bce, error = torch.nn.functional.binary_cross_entropy(predicted, truth), predicted - truth
     expected = error.square().mean() + 2 * error.abs().mean() + 0.5 * bce + 0.1 * (1 - ssim)
     weights = train_config(task="forecast", loss="mse, MAE=2,bce=.5,ssim=0.1").loss
-    assert ForecastLoss(weights, Units.of_pictures(1))(predicted, truth)["loss"] == pytest.approx(
+    assert ForecastLoss(weights, Units.for_pictures(1))(predicted, truth)["loss"] == pytest.approx(
         float(expected), rel=1e-4
     )
 
@@ -125,7 +125,7 @@ def test_ms_ssim_is_the_weighted_product_over_scales(side, scales):
 def test_each_loss_leads_to_the_truth_also_from_a_noisy_negative(name):
     truth = torch.from_numpy(textures((1, 1, 24, 24, 1))).float().movedim(-1, 2)
     logits = (torch.logit(1 - truth, 0.01) + torch.randn(24, 24, generator=torch.manual_seed(0))).requires_grad_()
-    optimiser, objective = torch.optim.Adam([logits], 0.1), ForecastLoss({name: 1}, Units.of_pictures(1))
+    optimiser, objective = torch.optim.Adam([logits], 0.1), ForecastLoss({name: 1}, Units.for_pictures(1))
     losses = []
     for _ in range(80):
         optimiser.zero_grad()
@@ -137,7 +137,7 @@ def test_each_loss_leads_to_the_truth_also_from_a_noisy_negative(name):
 
 def test_bce_pulls_back_what_is_no_probability():
     predicted = torch.tensor([-0.5, 1.5], requires_grad=True)
-    ForecastLoss({"bce": 1}, Units.of_pictures(1))(predicted, torch.tensor([0.5, 0.5]))["loss"].backward()
+    ForecastLoss({"bce": 1}, Units.for_pictures(1))(predicted, torch.tensor([0.5, 0.5]))["loss"].backward()
     assert predicted.grad.sign().tolist() == [-1, 1]
 
 
@@ -158,7 +158,7 @@ def test_a_wrong_loss_names_the_right_ones(text):
 
 
 def test_true_frames_give_way_within_any_run():
-    chances = [chance_of_truth(step / 100, 0.5) for step in range(100)]
+    chances = [teacher_forcing_probability(step / 100, 0.5) for step in range(100)]
     assert chances == sorted(chances, reverse=True)
     assert (chances[0] > 0.99, chances[25], chances[50]) == (True, 0.5, 0)
-    assert chance_of_truth(0, 0) == 0
+    assert teacher_forcing_probability(0, 0) == 0

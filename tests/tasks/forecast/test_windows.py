@@ -29,8 +29,8 @@ def all_of(data):
 def drawn(data, count, exhaustive=False):
     """Training windows (N, T, H, W, C), in the data's units."""
     windows = Windows(all_of(data), data.spec, data.augmentation)
-    windows.hold()
-    return data.spec.units.restored(windows.batch(next(windows.for_training(count, exhaustive, 0))))
+    windows.preload()
+    return data.spec.units.denormalise(windows.batch(next(windows.training_windows(count, exhaustive, 0))))
 
 
 def counters(lengths):
@@ -56,8 +56,8 @@ def test_an_epoch_holds_every_window_once_and_none_crosses_an_end(lengths, conte
 def test_a_batch_depends_on_its_number_alone(exhaustive):
     data = forecast_data(counters([9, 12]), context=2, horizon=2)
     windows = Windows(all_of(data), data.spec)
-    from_the_start = list(itertools.islice(windows.for_training(4, exhaustive, 0), 9))
-    assert next(windows.for_training(4, exhaustive, 8)) == from_the_start[8] != from_the_start[7]
+    from_the_start = list(itertools.islice(windows.training_windows(4, exhaustive, 0), 9))
+    assert next(windows.training_windows(4, exhaustive, 8)) == from_the_start[8] != from_the_start[7]
 
 
 @given(st.integers(1, 400), st.integers(2, 20), st.sampled_from([None, 2, 3, 5]))
@@ -126,7 +126,7 @@ def test_an_ensemble_is_not_taken_for_time():
     members = gliding(1, 20) + np.random.default_rng(0).normal(size=(6, 20, 32, 32, 1))
     with pytest.raises(rw.ReelwrightError, match="--axes TNHWC if it is time, and otherwise --axes NTHWC"):
         forecast_data(members)
-    assert {stretch.recording.length for stretch in all_of(forecast_data(members, axes="NTHWC"))} == {20}
+    assert {range_index.recording.length for range_index in all_of(forecast_data(members, axes="NTHWC"))} == {20}
 
 
 def test_a_mask_is_never_dropped():
@@ -250,13 +250,13 @@ def test_a_digit_moves_and_bounces_by_the_standard_rule():
 def test_moving_mnist_is_endless_and_validates_on_fixed_test_digits(digits):
     data = forecast_data(f"moving-mnist:{digits}", horizon=15, limit=6)
     train, val = (Windows(side, data.spec, data.augmentation) for side in data.folds[0])
-    batches = [train.batch(job) * 255 for job in itertools.islice(train.for_training(8, False, 0), 3)]
+    batches = [train.batch(job) * 255 for job in itertools.islice(train.training_windows(8, False, 0), 3)]
     assert batches[0].shape == (8, 25, 1, 64, 64)
     assert len({window.numpy().tobytes() for batch in batches for window in batch}) == 24
     assert set(batches[0].round().unique().tolist()) == {0, 100, 110, 120}
-    held = val.batch(val.for_scoring()) * 255
+    held = val.batch(val.scoring_windows()) * 255
     assert set(held.round().unique().tolist()) <= {0, 200, 210}
-    assert (held == val.batch(val.for_scoring()) * 255).all()
+    assert (held == val.batch(val.scoring_windows()) * 255).all()
     assert ((held > 0).sum((2, 3, 4)) >= 28 * 28).all()
 
 

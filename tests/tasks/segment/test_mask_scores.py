@@ -12,7 +12,7 @@ from vos_benchmark.benchmark import VideoEvaluator
 from vos_benchmark.evaluator import Evaluator
 
 from reelwright.media.masks import VOID
-from reelwright.tasks.segment.metrics import MaskMeter, VideoScores, j_and_f, metrics_of
+from reelwright.tasks.segment.metrics import MaskMeter, VideoScores, compute_metrics, j_and_f
 from reelwright.tasks.segment.scorer import MaskScorer
 from reelwright.tasks.segment.scoring import PICTURED_VIDEOS, score_frames
 
@@ -22,7 +22,7 @@ def scored(predicted, truth, name="video"):
     for frame, (ours, true) in enumerate(zip(predicted, np.asarray(truth, np.int16), strict=True)):
         if frame < len(truth) - 1:
             scorer.score(frame, ours, true)
-        scorer.admit(frame, true, scorer.newcomers(true))
+        scorer.add_objects(frame, true, scorer.new_objects(true))
     return scorer.result()
 
 
@@ -60,7 +60,7 @@ def test_random_shapes_score_as_in_vos_benchmark(seed):
             if random.random() < 0.8:
                 cv2.fillPoly(predicted[frame], [corners + random.integers(-4, 5, (5, 2))], number)
     predicted[random.random(predicted.shape) < 0.0005] = 2
-    rows = metrics_of([scored(predicted, truth)])["per_object"]
+    rows = compute_metrics([scored(predicted, truth)])["per_object"]
     assert len(rows) >= 3
     for row in rows:
         first = next(frame for frame in range(9) if (truth[frame] == row["object"]).any())
@@ -78,7 +78,7 @@ def test_real_masks_score_as_in_vos_benchmark(real_data, tmp_path, folder):
     paths = sorted((real_data / folder).glob("*.png"))
     truth = np.stack([np.asarray(Image.open(path)) for path in paths])
     sides = {"late": np.roll(truth, 2, 0), "still": truth[:1].repeat(len(truth), 0)}
-    rows = metrics_of([scored(sides["late"], truth)])["per_object"]
+    rows = compute_metrics([scored(sides["late"], truth)])["per_object"]
     for side, ours in (("late", rows), ("still", [row["repeat_first"] for row in rows])):
         (out := tmp_path / side / paths[0].parent.name).mkdir(parents=True)
         for path, ids in zip(paths, sides[side], strict=True):
@@ -90,9 +90,9 @@ def test_real_masks_score_as_in_vos_benchmark(real_data, tmp_path, folder):
 
 def test_void_counts_in_neither_score_and_the_figures_of_davis_stand_beside():
     truth = np.where(box(10, 10, 20, 20), 1, VOID * box(10, 30, 20, 20).astype(np.int16))
-    metrics = metrics_of([scored([box(10, 10, 20, 40)] * 3, [truth] * 3)])
+    metrics = compute_metrics([scored([box(10, 10, 20, 40)] * 3, [truth] * 3)])
     assert (metrics["j"], metrics["f"]) == (1, 1)
-    plain = metrics_of([scored([box(10, 10, 20, 40)] * 3, [truth.clip(0)] * 3)])
+    plain = compute_metrics([scored([box(10, 10, 20, 40)] * 3, [truth.clip(0)] * 3)])
     assert metrics["void_as_background"] == {name: plain[name] for name in ("j", "f", "jf")}
     assert plain["j"] == 0.5
     assert "void_as_background" not in plain
@@ -103,7 +103,7 @@ def test_objects_count_the_same_with_their_recall_and_decay():
         values = np.broadcast_to(np.array(j, float)[:, None, None], (len(j), 3, 2))
         return VideoScores("v", dict.fromkeys(objects, 0), np.arange(len(j)), np.array(objects), values)
 
-    metrics = metrics_of([video([4] * 7, [1, 0.9, 0.8, 0.5, 0.4, 0.4, 0.2]), video([1, 2], [0, 0.3])])
+    metrics = compute_metrics([video([4] * 7, [1, 0.9, 0.8, 0.5, 0.4, 0.4, 0.2]), video([1, 2], [0, 0.3])])
     row = metrics["per_object"][0]
     # Of seven frames, the first quarter is frames 0 to 2, and the last is 5 and 6.
     assert (row["j"], row["j_recall"], row["j_decay"]) == pytest.approx((0.6, 3 / 7, 0.9 - 0.3))
@@ -112,7 +112,7 @@ def test_objects_count_the_same_with_their_recall_and_decay():
 
 def test_what_cannot_be_scored_is_named():
     _, ids = squares(2)
-    metrics = metrics_of([scored(ids, ids, "short"), scored(ids, ids * 0, "empty")])
+    metrics = compute_metrics([scored(ids, ids, "short"), scored(ids, ids * 0, "empty")])
     assert (metrics["jf"], metrics["repeat_first"]["jf"], metrics["objects"]) == (None, None, 0)
     assert [(one["video"], one["object"]) for one in metrics["unscored"]] == [
         *(("short", 1), ("short", 7), ("empty", None))
@@ -132,7 +132,7 @@ def followed(network, frames, ids, annotated=None, name="video", **stretch):
 
 def test_each_object_is_given_once_and_frames_without_masks_are_followed():
     network, (frames, ids) = ByColour(), squares(12, since={1: 0, 7: 3, 3: 10})
-    metrics = metrics_of([scores := followed(network, frames, ids, (0, 2, 4, 6, 8, 10))])
+    metrics = compute_metrics([scores := followed(network, frames, ids, (0, 2, 4, 6, 8, 10))])
     assert network.hinted == [[1], [], [], [], [7], [], [], [], []]
     assert list(zip(scores.frames, scores.objects, strict=True)) == [(2, 1), (4, 1), (6, 1), (6, 7), (8, 1), (8, 7)]
     assert metrics["jf"] == 1
@@ -144,7 +144,7 @@ def test_each_object_is_given_once_and_frames_without_masks_are_followed():
 def test_a_stretch_starts_from_its_own_first_masks_and_small_frames_are_scored_at_the_masks_size():
     frames, ids = squares(12)
     scores = followed(ByColour(60.0), frames[:, ::2, ::2], ids, first=5, stop=10)
-    assert (scores.given, sorted(set(scores.frames))) == ({1: 5, 7: 5}, [6, 7, 8])
+    assert (scores.first_frames, sorted(set(scores.frames))) == ({1: 5, 7: 5}, [6, 7, 8])
     assert scores.jf > 0.95
 
 
@@ -154,7 +154,7 @@ def test_scores_pass_through_safetensors_with_pictures_of_only_the_worst():
     videos = [followed(ByColour(), one, ids, name=f"é{last}") for last, one in enumerate(lost)][::-1]
     videos.append(followed(ByColour(), frames[:1], ids[:1]))
     back = MaskScorer("").from_tensors(load(save(MaskScorer("").to_tensors(videos))))
-    assert json.dumps(metrics_of(back)) == json.dumps(metrics_of(videos))
+    assert json.dumps(compute_metrics(back)) == json.dumps(compute_metrics(videos))
     assert [video.name for video in back if video.pictures] == [f"é{last}" for last in range(PICTURED_VIDEOS)][::-1]
     assert back[-2].pictures == videos[-2].pictures
     assert list(back[-2].pictures) == [0, 1, 2, 5, 7]  # 1 is the first of the worst

@@ -21,7 +21,7 @@ from reelwright.engine import loop
 from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.train_step import TrainStep
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.segment.adapting import adapted
+from reelwright.tasks.segment.finetuning import finetune
 from reelwright.tasks.segment.samples.annotated import PackedRange
 from reelwright.tasks.segment.samples.sampler import SampleGenerator, Sampling
 
@@ -232,7 +232,7 @@ def test_adapting_learns_from_the_first_frame_and_leaves_the_model(model, videos
     example, before = rw.open_dataset(videos)[0], load_file(model.run / "model.safetensors")
     frame, ids = example.video.frames([0])[0], example.masks[0].astype(np.int16)
     with torch.no_grad():
-        copy = adapted(model.module, frame, ids, 2, Hardware("cpu", "fp32", 0))
+        copy = finetune(model.module, frame, ids, 2, Hardware("cpu", "fp32", 0))
     assert changed(before, copy.state_dict()) == {"embedding", "head"}
     assert not changed(before, model.module.state_dict())
 

@@ -27,7 +27,7 @@ from reelwright.media.drawing.overlays import OBJECT_COLOURS, comparison_overlay
 from reelwright.media.writing import write_mp4
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.tasks.segment.files import folder_names
-from reelwright.tasks.segment.metrics import metrics_of
+from reelwright.tasks.segment.metrics import compute_metrics
 from reelwright.tasks.segment.record import Framing, SegmentRecord
 from reelwright.tasks.segment.report import report_sections
 from reelwright.tasks.segment.scoring import score_video
@@ -265,7 +265,7 @@ def test_a_models_region_is_applied_and_the_masks_keep_the_videos_size(here):
 def test_adapting_gets_the_first_mask_and_its_copy_does_the_work(here, cli, network, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "reelwright.tasks.segment.adapting.adapted", lambda *given: calls.append(given) or ByColour(0.0)
+        "reelwright.tasks.segment.finetuning.finetune", lambda *given: calls.append(given) or ByColour(0.0)
     )
     found = rw.load(SAM).predict(FRAMES, mask={5: IDS[5], 3: IDS[3]}, finetune_steps=4)
     ((given, frame, ids, steps, _),) = calls
@@ -365,7 +365,7 @@ def test_the_report_shows_the_worst_first_and_names_stay_text(here):
         score_video(ByColour(reach), example, nullcontext)
         for reach, example in zip((90.0, 0.0), rw.open_dataset("data")[1:], strict=True)
     )
-    record = SimpleNamespace(metrics=metrics_of([good, bad]))
+    record = SimpleNamespace(metrics=compute_metrics([good, bad]))
     page = report_sections(Outcome(record, {"good": good, "bad": bad}, {}, b""))
     assert page.index("<b>c&amp;d</b>") < page.index("<b>b</b>")
     assert page.count("data:image/jpeg") == len(good.pictures) + len(bad.pictures) == 9

@@ -1,1 +1,1 @@
-"""Forecasting: the frames that follow a video's last ones."""
+"""Forecasts the frames that follow a video's last ones."""

@@ -1,4 +1,4 @@
-"""`check` for a forecaster."""
+"""Checks a forecaster's data."""
 
 from collections import Counter
 
@@ -11,24 +11,24 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import BadVideosError, Problem
 from reelwright.tasks.checking import count_splits
 from reelwright.tasks.forecast.config import ForecastCheckConfig
-from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, usable
+from reelwright.tasks.forecast.input_spec import WindowSpec, filter_usable, pack_settings
 
 
-def check(source: Dataset, held: Dataset | None, settings: ForecastCheckConfig, ray: str | None) -> CheckReport:
-    videos = len(source) + len(held or ())
+def check(source: Dataset, val_source: Dataset | None, config: ForecastCheckConfig, ray: str | None) -> CheckReport:
+    videos = len(source) + len(val_source or ())
     pack = pack_settings(None)
-    splits = count_splits(source, held)
+    splits = count_splits(source, val_source)
     try:
         data = open_recordings(source, pack, True, ray)
-        val = None if held is None else open_recordings(held, pack, True, ray)
+        val = None if val_source is None else open_recordings(val_source, pack, True, ray)
     except BadVideosError as error:
         return CheckReport(source.name, "forecast", videos, {}, splits, {}, error.problems)
     items = [*data.items, *(val.items if val else ())]
     problems: list[Problem] = [*recording_findings(data, val, survey_recordings(data, val)), *rate_findings(items)]
-    kept, unfit = usable(items, WindowSpec.choose(settings, items, pack))
-    problems += unfit
+    kept, unusable = filter_usable(items, WindowSpec.choose(config, items, pack))
+    problems += unusable
     if not kept:
-        problems.append(Problem(source.name, "too-short", "has no video that holds a window", unfit[0].remedy))
+        problems.append(Problem(source.name, "too-short", "has no video that holds a window", unusable[0].remedy))
     lengths = [item.length for item in items]
     summary = {
         "frames": {"min": min(lengths), "median": float(np.median(lengths)), "max": max(lengths)},

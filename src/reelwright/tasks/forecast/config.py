@@ -1,4 +1,4 @@
-"""A forecaster's options."""
+"""Defines a forecaster's options."""
 
 from typing import Annotated, ClassVar, Literal, Self
 

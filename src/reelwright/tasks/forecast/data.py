@@ -1,4 +1,4 @@
-"""What a forecaster trains on, what it is scored on, and how both are read."""
+"""Splits a forecaster's data, and chooses how it is read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -37,9 +37,9 @@ def prepare(
     spec = WindowSpec.choose(config, pool, pack, held)
     survey = survey_recordings(data, val)
     findings = recording_findings(data, val, survey) + ([] if spec.fps else rate_findings(pool + held))
-    pool, unfit = require_usable(pool, spec, config.skip_bad)
-    held, unfit_held = require_usable(held, spec, config.skip_bad) if held else ([], [])
-    findings += unfit + unfit_held
+    pool, unusable = require_usable(pool, spec, config.skip_bad)
+    held, unusable_val = require_usable(held, spec, config.skip_bad) if held else ([], [])
+    findings += unusable + unusable_val
     print_findings(findings)
     if spec.fps and (untimed := sum(not item.fps for item in pool + held)):
         info(untimed_note(untimed))
@@ -73,12 +73,12 @@ def measure_units(
     """Return the spec with the units of these frames alone, so that validation data chooses nothing."""
     if spec.pictures:
         return spec
-    units = Units.measured((piece for item, first, stop in train for piece in item.pieces(first, stop)), value_range)
+    units = Units.measure((piece for item, first, stop in train for piece in item.pieces(first, stop)), value_range)
     if "bce" in loss:
         if min(units.low) < 0 or max(units.high) > 1:
             raise ReelwrightError(
                 f"{name}: its values run from {min(units.low):.4g} to {max(units.high):.4g}, and bce needs 0 to 1. "
                 "Give another --loss."
             )
-        units = Units.of_pictures(spec.channels, (0, 1))
+        units = Units.for_pictures(spec.channels, (0, 1))
     return replace(spec, units=units)

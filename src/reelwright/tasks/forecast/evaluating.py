@@ -16,7 +16,7 @@ from reelwright.io.progress import warn
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.forecast.config import ForecastEvalConfig
-from reelwright.tasks.forecast.feed import errors_of
+from reelwright.tasks.forecast.feed import compute_errors
 from reelwright.tasks.forecast.input_spec import require_usable
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.model import ForecastModel
@@ -33,8 +33,8 @@ def evaluate(
     spec = model.spec
     name = selection.source.name
     recordings = distributed.run_rank0_first(lambda: open_recordings(selection.data, spec.pack, config.skip_bad))
-    items, unfit = require_usable(recordings.items, spec, config.skip_bad, "Lower --horizon.")
-    print_findings([*recordings.skipped, *(pack_findings(recordings.pack) if recordings.pack else ()), *unfit])
+    items, unusable = require_usable(recordings.items, spec, config.skip_bad, "Lower --horizon.")
+    print_findings([*recordings.skipped, *(pack_findings(recordings.pack) if recordings.pack else ()), *unusable])
     if spec.fps and (untimed := sum(not item.fps for item in items)):
         warn(f"the model takes {spec.fps:.3g} frames a second. {untimed_note(untimed)}")
     wanted = {
@@ -46,12 +46,12 @@ def evaluate(
     def infer(ranges: list[FrameRange]) -> list[VideoErrors]:
         sampled = [item for item in items[:: math.ceil(len(items) / _VIDEOS_SAMPLED)] if item.dtype != np.uint8]
         samples = (item.read(np.linspace(0, item.length - 1, _FRAMES_SAMPLED).astype(np.int64)) for item in sampled)
-        windows = Windows(ranges, spec, of_numbers=model.units_of(name, samples, config.value_range))
-        if not (chosen := windows.for_scoring(config.windows == "all")):
+        windows = Windows(ranges, spec, non_byte_units=model.infer_units(name, samples, config.value_range))
+        if not (chosen := windows.scoring_windows(config.windows == "all")):
             raise ReelwrightError(f"{name}: what is to be scored of it is too short for {spec}. Lower --horizon.")
         with model.explaining_failures():
-            return errors_of(model.rollout, windows, chosen, model.hardware)
+            return compute_errors(model.rollout, windows, chosen, model.hardware)
 
     spacing = "at every frame" if config.windows == "all" else "one horizon apart"
-    scorer = FrameScorer(replace(spec, usual_size=spec.commonest_size(items)), spacing)
-    return Evaluator("forecast", scorer, selection.screen(wanted), [*recordings.skipped, *unfit]).run(infer, target)
+    scorer = FrameScorer(replace(spec, usual_size=spec.most_common_size(items)), spacing)
+    return Evaluator("forecast", scorer, selection.screen(wanted), [*recordings.skipped, *unusable]).run(infer, target)

@@ -1,4 +1,4 @@
-"""A forecaster as ONNX, in the data's own units."""
+"""Exports a forecaster as ONNX, in the data's own units."""
 
 from __future__ import annotations
 
@@ -24,20 +24,19 @@ if TYPE_CHECKING:
     from reelwright.tasks.forecast.model import ForecastModel
 
 _TOLERANCE = 0.002
-"""Of the mean difference, as a share of the range. Single pixels may differ more, as rounding can tip a match."""
+"""The largest mean difference, as a share of the range. Single pixels may differ more, as rounding can tip a match."""
 
 
-class Whole(nn.Module):
-    """From (B, context, H, W, C) to (B, horizon, H, W, C): uint8 for pictures, and otherwise float32."""
+class WindowGraph(nn.Module):
+    """Maps (B, context, H, W, C) to (B, horizon, H, W, C), in uint8 for pictures and otherwise in float32."""
 
     def __init__(self, model: ForecastModel) -> None:
         super().__init__()
-        units, self._pictures = model.spec.units, model.spec.pictures
-        self.rollout, self.mean, self.deviation = (
-            model.rollout,
-            nn.Buffer(torch.tensor(units.mean)),
-            nn.Buffer(torch.tensor(units.deviation)),
-        )
+        units = model.spec.units
+        self._pictures = model.spec.pictures
+        self.rollout = model.rollout
+        self.mean = nn.Buffer(torch.tensor(units.mean))
+        self.deviation = nn.Buffer(torch.tensor(units.deviation))
 
     def forward(self, frames: Tensor) -> Tensor:
         past = ((frames.float() - self.mean) / self.deviation).permute(0, 1, 4, 2, 3)
@@ -45,22 +44,24 @@ class Whole(nn.Module):
         return future.round().to(torch.uint8) if self._pictures else future
 
 
-class Step(nn.Module):
-    """Takes one frame (B, 1, H, W, C) and the state, which starts as zeros: a mark that it has begun, and the past."""
+class StreamGraph(nn.Module):
+    """Takes one frame (B, 1, H, W, C) and the state, which starts as zeros and holds a started flag and the past."""
 
-    def __init__(self, whole: Whole, context: int) -> None:
+    def __init__(self, graph: WindowGraph, context: int) -> None:
         super().__init__()
-        self.whole, self._context = whole, context
+        self.graph = graph
+        self._context = context
 
     def forward(self, frame: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        latest, begun = frame.float(), state[:, :1]
+        latest = frame.float()
+        begun = state[:, :1]
         past = state[:, 1:].unflatten(1, (self._context, *frame.shape[2:]))
         past = torch.cat([torch.where(begun[..., None, None, None] > 0, past, latest), latest], 1)[:, 1:]
-        return self.whole(past), torch.cat([torch.ones_like(begun), past.flatten(1)], 1)
+        return self.graph(past), torch.cat([torch.ones_like(begun), past.flatten(1)], 1)
 
 
 def describe_export(model: ForecastModel, stateful: bool, size: tuple[int, int] | None) -> OnnxExport:
-    _tell_lost_precision(model)
+    _warn_of_lost_precision(model)
     trained = model.spec
     size = size or trained.usual_size
     spec = replace(trained, size=size, pack=replace(trained.pack, region=None))
@@ -79,7 +80,7 @@ def describe_export(model: ForecastModel, stateful: bool, size: tuple[int, int] 
         return difference, difference <= _TOLERANCE
 
     return OnnxExport(
-        module=Step(Whole(model), spec.context) if stateful else Whole(model),
+        module=StreamGraph(WindowGraph(model), spec.context) if stateful else WindowGraph(model),
         inputs=inputs,
         outputs=["future", "next_state"] if stateful else ["future"],
         metadata=metadata | {"resize": "stretch" if trained.size else None},
@@ -93,10 +94,8 @@ def describe_export(model: ForecastModel, stateful: bool, size: tuple[int, int] 
 def _window_cases(model: ForecastModel, batch: int) -> Iterator[tuple[dict[str, Frames], Frames]]:
     units = model.spec.units
     frames = _examples(model, batch, model.spec.context)
-    yield (
-        {"frames": frames},
-        as_type(units.restored(model.future_of(model.name, units.normalised(frames))), frames.dtype),
-    )
+    future = model.forecast_batch(model.name, units.normalise(frames))
+    yield {"frames": frames}, as_type(units.denormalise(future), frames.dtype)
 
 
 def _stream_cases(model: ForecastModel, batch: int) -> Iterator[tuple[dict[str, Frames], Frames]]:
@@ -106,8 +105,8 @@ def _stream_cases(model: ForecastModel, batch: int) -> Iterator[tuple[dict[str, 
         yield {"frames": frames[:, None]}, np.stack(futures)
 
 
-def _tell_lost_precision(model: ForecastModel) -> None:
-    """The check cannot see this, as it gives both sides float32."""
+def _warn_of_lost_precision(model: ForecastModel) -> None:
+    """Warn if float32 rounds the data coarsely. The export's check cannot see this, as both sides get float32."""
     units = model.spec.units
     shares = np.abs(units.mean) * np.finfo(np.float32).eps / units.deviation
     if shares.max() > _TOLERANCE:
@@ -119,16 +118,12 @@ def _tell_lost_precision(model: ForecastModel) -> None:
 
 
 def _examples(model: ForecastModel, batch: int, steps: int) -> Frames:
-    """Smooth patterns that travel."""
-    reading, (height, width) = model.spec, model.spec.scaled_size(model.spec.usual_size)
-    coarse = torch.rand(
-        batch,
-        reading.channels,
-        2 + height // 6,
-        2 + (width + steps) // 6,
-        generator=torch.Generator().manual_seed(batch),
-    )
+    """Return smooth patterns that move, as (batch, steps, H, W, C) in the data's units."""
+    spec = model.spec
+    height, width = spec.scaled_size(spec.usual_size)
+    generator = torch.Generator().manual_seed(batch)
+    coarse = torch.rand(batch, spec.channels, 2 + height // 6, 2 + (width + steps) // 6, generator=generator)
     wide = functional.interpolate(coarse, (height, width + steps), mode="bilinear", align_corners=True)
     shares = torch.stack([wide[..., step : step + width] for step in range(steps)], 1).movedim(2, -1).numpy()
-    values = np.array(reading.units.low) + shares * np.subtract(reading.units.high, reading.units.low)
-    return np.ascontiguousarray(as_type(values, np.dtype(np.uint8 if reading.pictures else np.float32)))
+    values = np.array(spec.units.low) + shares * np.subtract(spec.units.high, spec.units.low)
+    return np.ascontiguousarray(as_type(values, np.dtype(np.uint8 if spec.pictures else np.float32)))

@@ -1,4 +1,4 @@
-"""Windows on their way to a network: to learn from, or to be scored."""
+"""Loads batches of windows for training and for scoring."""
 
 import itertools
 import math
@@ -15,53 +15,56 @@ from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.forecast.inference import VALUES_A_BATCH, scoring_batch_size
+from reelwright.tasks.forecast.inference import VALUES_PER_BATCH, scoring_batch_size
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.windows import Window, Windows
 
 
 def training_batches(
-    windows: Windows, jobs: Iterator[list[Window]], hardware: Hardware, chances: Callable[[], float] | None
+    windows: Windows, jobs: Iterator[list[Window]], hardware: Hardware, next_probability: Callable[[], float] | None
 ) -> Batches:
-    """`chances` gives each batch's chance of a true frame, for a network that is taught."""
+    """Yield training batches. With teacher forcing, `next_probability` gives each one's probability of a true frame."""
     jobs = map(distributed.local_batch, jobs)
-    reading, first = windows.reading, next(jobs)
-    size = windows.variation.crop or windows.size_of(first[0])
-    batch_bytes = 4 * len(first) * reading.steps * reading.channels * math.prod(size)
+    spec = windows.spec
+    first = next(jobs)
+    size = windows.augmentation.crop or windows.frame_size(first[0])
+    batch_bytes = 4 * len(first) * spec.steps * spec.channels * math.prod(size)
     with closing(Loader(windows.batch, batch_bytes, hardware.workers, hardware.device == "cuda", True)) as loader:
         for frames in loader.load(itertools.chain([first], jobs)):
-            past, future = frames[:, : reading.context], frames[:, reading.context :]
-            chance = chances() if chances else 0
-            yield ((past, future, torch.tensor(chance)) if chance else (past,)), future
+            past, future = frames[:, : spec.context], frames[:, spec.context :]
+            probability = next_probability() if next_probability else 0
+            yield ((past, future, torch.tensor(probability)) if probability else (past,)), future
 
 
-def forecasts(
+def forecast_batches(
     network: nn.Module, windows: Windows, chosen: Sequence[Window], hardware: Hardware
 ) -> Iterator[tuple[Sequence[Window], Tensor, Tensor]]:
-    """This process's batches of whole windows, each with what the network makes of its past alone."""
-    reading, jobs = windows.reading, list[Sequence[Window]]()
-    for size, alike in itertools.groupby(chosen, windows.size_of):
-        jobs += batched(list(alike), scoring_batch_size(reading.steps, reading.channels, size))
+    """Yield this process's batches of whole windows, each with the network's forecast from its past."""
+    spec = windows.spec
+    jobs = list[Sequence[Window]]()
+    for size, alike in itertools.groupby(chosen, windows.frame_size):
+        jobs += batched(list(alike), scoring_batch_size(spec.steps, spec.channels, size))
     jobs = list(distributed.shard(jobs))
     network.to(hardware.device).eval()
-    with closing(Loader(windows.batch, 4 * VALUES_A_BATCH, 0, False, False)) as loader:
+    with closing(Loader(windows.batch, 4 * VALUES_PER_BATCH, 0, False, False)) as loader:
         for job, frames in zip(jobs, loader.load(jobs), strict=True):
             frames = frames.to(hardware.device)
             with torch.no_grad(), hardware.autocast():
-                predicted = network(frames[:, : reading.context])
+                predicted = network(frames[:, : spec.context])
             yield job, frames, predicted
 
 
-def errors_of(network: nn.Module, windows: Windows, chosen: Sequence[Window], hardware: Hardware) -> list[VideoErrors]:
-    errors = VideoErrors.zeros(len(windows.stretches), windows.reading)
+def compute_errors(
+    network: nn.Module, windows: Windows, chosen: Sequence[Window], hardware: Hardware
+) -> list[VideoErrors]:
+    errors = VideoErrors.zeros(len(windows.ranges), windows.spec)
     with ProgressBar("Scoring", len(chosen)) as bar:
-        for job, frames, predicted in forecasts(network, windows, chosen, hardware):
+        for job, frames, predicted in forecast_batches(network, windows, chosen, hardware):
             if not predicted.isfinite().all():
-                name = windows.stretches[
-                    job[int(predicted.isfinite().flatten(1).all(1).int().argmin())].stretch
-                ].recording.name
+                window = job[int(predicted.isfinite().flatten(1).all(1).int().argmin())]
+                name = windows.ranges[window.range_index].recording.name
                 raise ReelwrightError(f"{name}: its forecast is not finite. Check its units, or lower --horizon.")
-            errors.add([window.stretch for window in job], frames, predicted, windows.reading)
+            errors.add([window.range_index for window in job], frames, predicted, windows.spec)
             bar.advance(len(job) * distributed.world_size())
     totals = (np.sum(parts, 0) for parts in zip(*distributed.all_gather(errors), strict=True))
     return list(map(VideoErrors, *totals))

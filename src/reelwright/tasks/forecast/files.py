@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -19,18 +18,22 @@ from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.io.progress import info
 from reelwright.media.conversion import Pixels
 from reelwright.media.writing import gif_frame_milliseconds, write_mp4
-from reelwright.tasks.forecast.pixels import as_pixels, in_rows
+from reelwright.tasks.forecast.pixels import as_pixels, encode_gif, tile_clips
+from reelwright.tasks.inputs import deduplicate_names, sanitise_name
 
 _FORMATS = ("mp4", "gif", "png", "npy")
-_USUAL_FPS, _MOST_SIDE_BY_SIDE = 5.0, 16
+_DEFAULT_FPS = 5.0
+_MAX_GRID_CELLS = 16
 
 
 @dataclass(frozen=True)
-class Future:
+class ForecastFrames:
+    """The forecast frames of one input, with what is needed to write them."""
+
     frames: NDArray[Any]
     """(N, T, H, W, C)."""
     axes: str | None
-    """Of an input that is an array."""
+    """The input's axes, if it is an array."""
     fps: float | None
     pictures: bool
     low: Sequence[float]
@@ -40,7 +43,7 @@ class Future:
     def is_series(self) -> bool:
         return self.frames.shape[2:4] == (1, 1)
 
-    def as_given(self) -> NDArray[Any]:
+    def in_input_axes(self) -> NDArray[Any]:
         axes = (self.axes or "THWC").replace("F", "C")
         kept = self.frames[tuple(slice(None) if axis in axes else 0 for axis in "NTHWC")]
         order = [axis for axis in "NTHWC" if axis in axes]
@@ -52,12 +55,13 @@ class Future:
             return frames if frames.shape[3] == 3 else frames.repeat(3, 3)
         return as_pixels((frames - np.array(self.low)) / np.subtract(self.high, self.low), self.pictures)
 
-    def side_by_side(self) -> Pixels:
-        """In rows, with a grey line between them."""
-        if (count := min(len(self.frames), _MOST_SIDE_BY_SIDE)) == 1:
+    def grid(self) -> Pixels:
+        """Return the forecasts as a grid, with a grey line between them."""
+        count = min(len(self.frames), _MAX_GRID_CELLS)
+        if count == 1:
             return self.pixels(0)
         cells = [np.pad(self.pixels(n), ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128) for n in range(count)]
-        return in_rows(cells, math.ceil(math.sqrt(count)), 0)
+        return tile_clips(cells, math.ceil(math.sqrt(count)), 0)
 
 
 @dataclass(frozen=True)
@@ -83,30 +87,18 @@ class Destination:
                 )
             outputs.file(target)  # to be refused before the work
             return cls({name: target.with_suffix("") for name in names}, [target.suffix[1:]], outputs)
-        stems: dict[str, Path] = {}
-        taken: set[str] = set()
-        for name in names:
-            stem = plain = _stem(name)
-            number = 1
-            while stem.casefold() in taken:
-                stem = f"{plain}-{(number := number + 1)}"
-            taken.add(stem.casefold())
-            stems.setdefault(name, target / stem)
-        return cls(stems, wanted, outputs)
+        distinct = dict.fromkeys(names)
+        stems = deduplicate_names(map(_stem, distinct))
+        return cls({name: target / stem for name, stem in zip(distinct, stems, strict=True)}, wanted, outputs)
 
-    def write(self, name: str, future: Future) -> tuple[Path, ...]:
-        stem, usual = (
-            self.stems[name],
-            ["npy"] * bool(future.axes or future.is_series) + ["mp4"] * (not future.is_series),
-        )
-        targets = {
-            kind.lower(): stem if kind == "png" else stem.with_name(f"{stem.name}.{kind}")
-            for kind in self.formats or usual
-        }
+    def write(self, name: str, future: ForecastFrames) -> tuple[Path, ...]:
+        stem = self.stems[name]
+        formats = self.formats or (["npy"] if future.is_series else ["npy", "mp4"] if future.axes else ["mp4"])
+        targets = {kind.lower(): stem if kind == "png" else stem.with_name(f"{stem.name}.{kind}") for kind in formats}
         if future.is_series and set(targets) != {"npy"}:
             raise video_error(name, "wrong-kind", "is a series, which has no pictures", "Give --format npy.")
-        if len(future.frames) > _MOST_SIDE_BY_SIDE and {"mp4", "gif"} & set(targets):
-            info(f"{name}: its video shows the first {_MOST_SIDE_BY_SIDE} of {len(future.frames):,} forecasts.")
+        if len(future.frames) > _MAX_GRID_CELLS and {"mp4", "gif"} & set(targets):
+            info(f"{name}: its video shows the first {_MAX_GRID_CELLS} of {len(future.frames):,} forecasts.")
         with ExitStack() as locks:  # all the places are free before any is written
             files = {
                 kind: locks.enter_context(self.outputs.file(path).locked())
@@ -125,33 +117,32 @@ def _stem(name: str) -> str:
     path, mark, part = name.rpartition("#") if not os.path.exists(name) else ("", "", name)
     file = Path(os.path.abspath(path if mark else part))
     stem = (file.name if file.is_dir() else file.stem) + (f"-{part}" if mark else "")
-    return re.sub(r'[<>:"/\\|?*\x00-\x1f]+', "-", stem).strip("-. ")[:200] or "forecast"
+    return sanitise_name(stem).strip("-. ")[:200] or "forecast"
 
 
-def _write_npy(target: OutputFile, future: Future) -> None:
+def _write_npy(target: OutputFile, future: ForecastFrames) -> None:
     with target.writing() as partial, partial.open("wb") as file:
-        np.save(file, future.as_given())
+        np.save(file, future.in_input_axes())
 
 
-def _write_video(target: OutputFile, future: Future) -> None:
-    write_mp4(target, future.side_by_side(), future.fps or _USUAL_FPS)
+def _write_video(target: OutputFile, future: ForecastFrames) -> None:
+    write_mp4(target, future.grid(), future.fps or _DEFAULT_FPS)
 
 
-def _write_gif(target: OutputFile, future: Future) -> None:
-    first, *rest = map(Image.fromarray, future.side_by_side())
-    pause = gif_frame_milliseconds(future.fps or _USUAL_FPS)
+def _write_gif(target: OutputFile, future: ForecastFrames) -> None:
+    images = list(map(Image.fromarray, future.grid()))
     with target.writing() as partial:
-        first.save(partial, "GIF", save_all=True, append_images=rest, duration=pause, loop=0)
+        partial.write_bytes(encode_gif(images, gif_frame_milliseconds(future.fps or _DEFAULT_FPS)))
 
 
-def _png_names(future: Future) -> list[str]:
-    """A batch gets a folder for each of its videos."""
+def _png_names(future: ForecastFrames) -> list[str]:
+    """Return the PNGs' paths. A batch gets a folder for each of its videos."""
     videos, steps = future.frames.shape[:2]
     folders = [f"{number:05}/" for number in range(videos)] if "N" in (future.axes or "") else [""]
     return [f"{folder}{step:05}.png" for folder in folders for step in range(steps)]
 
 
-def _write_pngs(folder: OutputFolder, future: Future) -> None:
+def _write_pngs(folder: OutputFolder, future: ForecastFrames) -> None:
     folder.remove_earlier()
     frames = (frame for number in range(len(future.frames)) for frame in future.pixels(number))
     for file, frame in zip(folder.files, frames, strict=True):

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from reelwright.config.types import Precision
 from reelwright.data.packs.recordings import Frames
 from reelwright.io.errors import UsageError
-from reelwright.tasks.forecast.input_spec import resized, with_channels
+from reelwright.tasks.forecast.input_spec import convert_channels, resize
 from reelwright.tasks.forecast.units import Units, as_type
 
-VALUES_A_BATCH = 2**21
-_MOST_WINDOWS_A_BATCH = 1024
+VALUES_PER_BATCH = 2**21
+_MAX_WINDOWS_PER_BATCH = 1024
 
 
 class Rollout(nn.Module):
@@ -22,20 +22,22 @@ class Rollout(nn.Module):
 
     def __init__(self, network: nn.Module, horizon: int, pictures: bool) -> None:
         super().__init__()
-        self.network, self._horizon, self._pictures = network, horizon, pictures
+        self.network = network
+        self._horizon = horizon
+        self._pictures = pictures
 
-    def forward(self, past: Tensor, *teaching: Tensor) -> Tensor:
+    def forward(self, past: Tensor, *teacher_inputs: Tensor) -> Tensor:
         parts: list[Tensor] = []
         while (count := sum(part.shape[1] for part in parts)) < self._horizon:
             if count:
                 past = torch.cat([past, parts[-1]], 1)[:, -past.shape[1] :]
-            frames = _checked(self.network(past, *teaching), past).float()
+            frames = _check_output(self.network(past, *teacher_inputs), past).float()
             # In training, a pixel that overshoots must keep its gradient.
             parts.append(frames.clamp(0, 1) if self._pictures and not self.training else frames)
         return (torch.cat(parts, 1) if len(parts) > 1 else parts[0])[:, : self._horizon]
 
 
-def _checked(output: object, past: Tensor) -> Tensor:
+def _check_output(output: object, past: Tensor) -> Tensor:
     if isinstance(output, Tensor) and output.ndim == 5 and output.shape[1] and output.shape[2:] == past.shape[2:]:
         return output
     gave = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
@@ -47,16 +49,16 @@ def _checked(output: object, past: Tensor) -> Tensor:
 
 
 def choose_precision(precision: Precision, pictures: bool) -> Precision:
-    """Keep measurements in float32 unless told, as the three digits of half precision suit only pictures."""
+    """Keep measurements in float32 by default, as the three digits of half precision suit only pictures."""
     return "fp32" if precision == "auto" and not pictures else precision
 
 
 def scoring_batch_size(steps: int, channels: int, size: tuple[int, int]) -> int:
-    return max(1, min(_MOST_WINDOWS_A_BATCH, VALUES_A_BATCH // (steps * channels * math.prod(size))))
+    return max(1, min(_MAX_WINDOWS_PER_BATCH, VALUES_PER_BATCH // (steps * channels * math.prod(size))))
 
 
 def restore_frames(future: Tensor, units: Units, size: tuple[int, int], channels: int, dtype: np.dtype[Any]) -> Frames:
     """Return a network's (T, C, H, W) as frames of the input's own kind."""
     if dtype == np.uint8:  # large pictures are scaled as bytes
-        return resized(as_type(with_channels(units.restored(future), channels), dtype), size)
-    return as_type(with_channels(resized(units.restored(future), size), channels), dtype)
+        return resize(as_type(convert_channels(units.denormalise(future), channels), dtype), size)
+    return as_type(convert_channels(resize(units.denormalise(future), size), channels), dtype)

@@ -1,4 +1,4 @@
-"""How a forecaster reads its data: which frames, at what size, and in what units. A run stores this."""
+"""Specifies a forecaster's input: which frames, at what size, and in what units. A run stores this."""
 
 import math
 import statistics
@@ -20,15 +20,17 @@ from reelwright.config.types import Size, Stride
 from reelwright.data.checks.recordings import MAX_FPS_RATIO
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, GeneratedRecording, Indices, Recording
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError, video_error
+from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, video_error
 from reelwright.io.progress import format_count, info
+from reelwright.tasks.checking import refuse_bad_videos
 from reelwright.tasks.forecast.config import WindowAugmentConfig, WindowConfig
 from reelwright.tasks.forecast.units import Units
 
-_IF_SHORT = "Lower --context or --horizon."
-_USUAL_STEPS = 10
-_MOST_THINNING = 6
-_SAMPLED, _GREY_TOLERANCE = 64, 2
+_SHORT_REMEDY = "Lower --context or --horizon."
+_DEFAULT_STEPS = 10
+_MAX_SUBSAMPLING = 6
+_VIDEOS_SAMPLED = 64
+_GREY_TOLERANCE = 2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -46,61 +48,62 @@ class WindowSpec:
     size: Size | None
     """Frames are scaled to this. Without it they keep their own, and pictures at most the pack's short side."""
     usual_size: tuple[PositiveInt, PositiveInt]
-    """Of the frames that it learnt from, after any scaling."""
+    """The most common size of the training frames, after any scaling."""
     pictures: bool
     units: Units
     pack: PackSettings
 
     @classmethod
     def choose(
-        cls, settings: WindowConfig, items: Sequence[Recording], pack: PackSettings, held: Sequence[Recording] = ()
+        cls, config: WindowConfig, items: Sequence[Recording], pack: PackSettings, held: Sequence[Recording] = ()
     ) -> Self:
-        """A field's units are yet to be measured. Of the `held` out recordings, only the frame rates count."""
+        """Choose all but the units of measurements. Of the `held` out recordings, only the frame rates count."""
         first = items[0]
-        channels = _choose_channels(settings, items)
+        channels = _choose_channels(config, items)
         chosen = cls(
             context=1,
             horizon=1,
-            stride=settings.stride,
-            fps=settings.fps or (None if settings.stride else _common_rate([*items, *held])),
-            size=settings.size,
+            stride=config.stride,
+            fps=config.fps or (None if config.stride else _common_rate([*items, *held])),
+            size=config.size,
             usual_size=first.size,
             pictures=first.is_picture,
-            units=Units.of_pictures(channels),
+            units=Units.for_pictures(channels),
             pack=pack,
         )
         steps = int(statistics.median_low(1 + (item.length - 1) / chosen.step(item) for item in items))
-        fixed = settings.context or settings.horizon
-        room = _USUAL_STEPS if isinstance(first, GeneratedRecording) else steps - fixed if fixed else steps // 2
-        usual = max(1, min(_USUAL_STEPS, room))
+        fixed = config.context or config.horizon
+        available = _DEFAULT_STEPS if isinstance(first, GeneratedRecording) else steps - fixed if fixed else steps // 2
+        default_steps = max(1, min(_DEFAULT_STEPS, available))
         return replace(
             chosen,
-            context=settings.context or usual,
-            horizon=settings.horizon or min(usual, settings.context or usual),
-            usual_size=chosen.commonest_size(items),
+            context=config.context or default_steps,
+            horizon=config.horizon or min(default_steps, config.context or default_steps),
+            usual_size=chosen.most_common_size(items),
         )
 
     def __post_init__(self) -> None:
-        self.require_room(self.size or (1, 1))
+        self.require_input_size(self.size or (1, 1))
 
-    def require_room(self, size: tuple[int, int], batch_size: int = 1) -> None:
-        """Refuses windows of frames of this size that are too large for a network."""
+    def require_input_size(self, size: tuple[int, int], batch_size: int = 1) -> None:
+        """Refuse frames of this size if their windows are too large for a network."""
         flags = "--batch-size, --horizon or --size" if batch_size > 1 else "--horizon or --size"
         require_input_fits(self.steps, size, flags, self.channels, batch_size)
 
-    def changed_by(self, settings: WindowConfig) -> Self:
-        if settings.context not in (None, self.context):
-            raise UsageError(f"--context is {settings.context}, and this model takes {self.context}. Leave it out.")
-        changed = replace(self, horizon=settings.horizon or self.horizon)
-        if settings.stride or settings.fps:
-            changed = replace(changed, stride=settings.stride, fps=settings.fps)
-        if settings.size:
-            pack = replace(self.pack, short_side=pack_settings(settings.size).short_side)
-            changed = replace(changed, size=settings.size, pack=pack)
-        return replace(changed, pack=changed.pack.framed_as(settings)) if isinstance(settings, DataConfig) else changed
+    def changed_by(self, config: WindowConfig) -> Self:
+        if config.context not in (None, self.context):
+            raise UsageError(f"--context is {config.context}, and this model takes {self.context}. Leave it out.")
+        changed = replace(self, horizon=config.horizon or self.horizon)
+        if config.stride or config.fps:
+            changed = replace(changed, stride=config.stride, fps=config.fps)
+        if config.size:
+            pack = replace(self.pack, short_side=pack_settings(config.size).short_side)
+            changed = replace(changed, size=config.size, pack=pack)
+        return replace(changed, pack=changed.pack.framed_as(config)) if isinstance(config, DataConfig) else changed
 
     def __str__(self) -> str:
-        (height, width), channels = self.size or self.usual_size, self.channels
+        (height, width) = self.size or self.usual_size
+        channels = self.channels
         kind = ("grey" if channels == 1 else "colour") if self.pictures else f"with {format_count(channels, 'channel')}"
         each = format_count(channels, "feature") if (height, width) == (1, 1) else f"{width}x{height}, {kind}"
         pace = f" at {self.fps:.3g} fps" if self.fps else f" at stride {self.stride}" if self.stride else ""
@@ -115,14 +118,14 @@ class WindowSpec:
         return self.context + self.horizon
 
     def step(self, item: Recording) -> float:
-        """The recording's frames for one of the model's."""
+        """Return the number of the recording's frames in one step of the model."""
         return item.fps / self.fps if self.fps and item.fps else self.stride or 1
 
     def frames_for(self, item: Recording, steps: int) -> int:
         return round((steps - 1) * self.step(item)) + 1
 
     def starts(self, item: Recording, first: int, stop: int) -> int:
-        """How many frames from `first` on can begin a window that ends before `stop`."""
+        """Count the frames from `first` on that can begin a window which ends before `stop`."""
         if isinstance(item, GeneratedRecording):
             return 1
         if not (self.fps and item.fps):
@@ -136,7 +139,7 @@ class WindowSpec:
             return Sampling(1, fps=self.fps).after(start, offsets, item.times())
         return start + np.round(offsets * self.step(item)).astype(np.int64)
 
-    def require_fit(self, item: Recording) -> None:
+    def require_compatible(self, item: Recording) -> None:
         if self.fps and item.fps and item.fps < 0.98 * self.fps:
             cause = f"has {item.fps:.4g} frames a second, so at the model's {self.fps:.4g} some would repeat"
             raise video_error(item.name, "too-slow", cause, "Give a lower --fps, or --stride 1.")
@@ -150,15 +153,15 @@ class WindowSpec:
         scale = min(1, self.pack.short_side / min(size)) if self.pictures else 1
         return self.size or (round(size[0] * scale), round(size[1] * scale))
 
-    def commonest_size(self, items: Iterable[Recording]) -> tuple[int, int]:
+    def most_common_size(self, items: Iterable[Recording]) -> tuple[int, int]:
         return Counter(self.scaled_size(item.size) for item in items).most_common(1)[0][0]
 
-    def shaped(self, frames: Frames) -> Frames:
-        """At the model's size and with its channels, in their own units."""
-        return with_channels(resized(frames, self.scaled_size(frames.shape[1:3])), self.channels)
+    def conform(self, frames: Frames) -> Frames:
+        """Return the frames at the model's size and with its channels, in their own units."""
+        return convert_channels(resize(frames, self.scaled_size(frames.shape[1:3])), self.channels)
 
 
-def _choose_channels(settings: WindowConfig, items: Sequence[Recording]) -> int:
+def _choose_channels(config: WindowConfig, items: Sequence[Recording]) -> int:
     first = items[0]
     for item in items:
         if item.is_picture != first.is_picture or not (first.is_picture or item.channels == first.channels):
@@ -166,7 +169,7 @@ def _choose_channels(settings: WindowConfig, items: Sequence[Recording]) -> int:
                 f"{item.name}: holds {_kind(item)}, and {first.name} holds {_kind(first)}. One model takes one "
                 "kind, so convert one of them, or check --axes."
             )
-    options = settings if isinstance(settings, WindowAugmentConfig) else WindowAugmentConfig()
+    options = config if isinstance(config, WindowAugmentConfig) else WindowAugmentConfig()
     if first.is_picture:
         return 1 if (_all_grey(items) if options.grey is None else options.grey) else 3
     if given := options.changed("grey", "jitter"):
@@ -174,23 +177,24 @@ def _choose_channels(settings: WindowConfig, items: Sequence[Recording]) -> int:
     return first.channels
 
 
-def resized(frames: Frames, size: tuple[int, int]) -> Frames:
-    """Bytes stay bytes, and other numbers become float64."""
+def resize(frames: Frames, size: tuple[int, int]) -> Frames:
+    """Resize frames (T, H, W, C). Bytes stay bytes, and other numbers become float64."""
     if frames.shape[1:3] == size:
         return frames
-    how = cv2.INTER_AREA if math.prod(size) < math.prod(frames.shape[1:3]) else cv2.INTER_LINEAR
-    result: NDArray[Any] = np.empty(
-        (len(frames), *size, frames.shape[3]), np.uint8 if frames.dtype == np.uint8 else np.float64
-    )
+    interpolation = cv2.INTER_AREA if math.prod(size) < math.prod(frames.shape[1:3]) else cv2.INTER_LINEAR
+    dtype = np.uint8 if frames.dtype == np.uint8 else np.float64
+    result: NDArray[Any] = np.empty((len(frames), *size, frames.shape[3]), dtype)
     for frame, target in zip(frames, result, strict=True):
         for first in range(0, frame.shape[2], 4):  # OpenCV's limit
             part = np.ascontiguousarray(frame[..., first : first + 4], result.dtype)
-            target[..., first : first + 4] = cv2.resize(part, size[::-1], interpolation=how).reshape(*size, -1)
+            target[..., first : first + 4] = cv2.resize(part, size[::-1], interpolation=interpolation).reshape(
+                *size, -1
+            )
     return result
 
 
-def with_channels(frames: Frames, channels: int) -> Frames:
-    """Between grey and colour."""
+def convert_channels(frames: Frames, channels: int) -> Frames:
+    """Convert frames between grey and colour."""
     if frames.shape[-1] == channels:
         return frames
     if channels == 3:
@@ -200,14 +204,14 @@ def with_channels(frames: Frames, channels: int) -> Frames:
 
 
 def _common_rate(items: Sequence[Recording]) -> float | None:
-    """Gives the rate at which a step is one length of time in all of these, or None if their rates are alike.
+    """Return the rate at which a step is one length of time in all of these, or None if their rates are alike.
 
     A recording that is far slower than the usual one does not set it, and is then named as too slow.
     """
     rates = sorted(item.fps for item in items if item.fps)
     if not rates or rates[-1] <= MAX_FPS_RATIO * rates[0]:
         return None
-    rate = next(rate for rate in rates if rate * _MOST_THINNING >= statistics.median_low(rates))
+    rate = next(rate for rate in rates if rate * _MAX_SUBSAMPLING >= statistics.median_low(rates))
     info(
         f"The videos have {rates[0]:.4g} to {rates[-1]:.4g} frames a second, so a forecaster takes them all at "
         f"{rate:.4g}. --fps sets another rate, and --stride 1 takes every frame."
@@ -221,7 +225,7 @@ def _kind(item: Recording) -> str:
 
 def _all_grey(items: Sequence[Recording]) -> bool:
     coloured = [item for item in items if item.channels == 3]
-    for item in coloured[:: -(-len(coloured) // _SAMPLED) or 1]:
+    for item in coloured[:: -(-len(coloured) // _VIDEOS_SAMPLED) or 1]:
         if np.ptp(item.read(np.linspace(0, item.length - 1, 5).astype(np.int64)), axis=3).max() > _GREY_TOLERANCE:
             return False
     if coloured:
@@ -229,32 +233,29 @@ def _all_grey(items: Sequence[Recording]) -> bool:
     return True
 
 
-def usable(
-    items: Sequence[Recording], reading: WindowSpec, if_short: str = _IF_SHORT
+def filter_usable(
+    items: Sequence[Recording], spec: WindowSpec, short_remedy: str = _SHORT_REMEDY
 ) -> tuple[list[Recording], list[Problem]]:
-    """Those that hold a window; and what is wrong with the others, where being short is only a warning."""
+    """Return the recordings that hold a window, and the problems of the others. Being short is only a warning."""
     kept, problems = [], []
     for item in items:
         try:
-            reading.require_fit(item)
+            spec.require_compatible(item)
         except VideoError as error:
             problems.append(error.problem)
             continue
-        if reading.starts(item, 0, item.length):
+        if spec.starts(item, 0, item.length):
             kept.append(item)
         else:
-            needed = reading.frames_for(item, reading.steps)
+            needed = spec.frames_for(item, spec.steps)
             cause = f"is not used: it has {format_count(item.length, 'frame')}, and a window takes {needed:,}"
-            problems.append(Problem(item.name, "too-short", cause, if_short, "warning"))
+            problems.append(Problem(item.name, "too-short", cause, short_remedy, "warning"))
     return kept, problems
 
 
 def require_usable(
-    items: Sequence[Recording], reading: WindowSpec, skip_bad: bool, if_short: str = _IF_SHORT
+    items: Sequence[Recording], spec: WindowSpec, skip_bad: bool, short_remedy: str = _SHORT_REMEDY
 ) -> tuple[list[Recording], list[Problem]]:
-    kept, problems = usable(items, reading, if_short)
-    if not kept:
-        raise BadVideosError.for_all([replace(problem, severity="error") for problem in problems])
-    if not skip_bad and (errors := [problem for problem in problems if problem.severity == "error"]):
-        raise BadVideosError(errors, len(items), "Mend or remove them, or give --skip-bad to go on without them.")
+    kept, problems = filter_usable(items, spec, short_remedy)
+    refuse_bad_videos(problems, len(kept), skip_bad)
     return kept, problems

@@ -1,4 +1,4 @@
-"""A forecaster's losses, and the schedule of its teacher forcing."""
+"""Computes a forecaster's losses, and the schedule of its teacher forcing."""
 
 import math
 from collections.abc import Mapping
@@ -13,19 +13,19 @@ from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.similarity import gradients, ms_ssim, ssim
 from reelwright.tasks.forecast.units import Units
 
-_LEAST_PROBABILITY = 1e-7
+_MIN_PROBABILITY = 1e-7
 _SAMPLING_STEEPNESS = 12
 
 
-def chance_of_truth(done: float, share: float) -> float:
-    """Scheduled sampling's inverse sigmoid, fitted to the run: it ends when `share` of the steps are `done`."""
+def teacher_forcing_probability(done: float, share: float) -> float:
+    """Return scheduled sampling's inverse sigmoid, which reaches 0 when `share` of the steps are `done`."""
     return 1 / (1 + math.exp(_SAMPLING_STEEPNESS * (done / share - 0.5))) if done < share else 0.0
 
 
 def _bce(predicted: Tensor, truth: Tensor) -> Tensor:
-    held = predicted.clamp(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    clamped = predicted.clamp(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY)
     # Clamping has no gradient, so what lies outside is pulled back by its distance.
-    return ((predicted - held).abs() - truth * held.log() - (1 - truth) * (-held).log1p()).mean()
+    return ((predicted - clamped).abs() - truth * clamped.log() - (1 - truth) * (-clamped).log1p()).mean()
 
 
 def _gdl(predicted: Tensor, truth: Tensor) -> Tensor:
@@ -44,18 +44,18 @@ _ON_RANGE: dict[str, Loss] = {
 class ForecastLoss:
     weights: Mapping[str, float]
     units: Units
-    own: Loss | None = None
+    custom: Loss | None = None
 
     def __call__(self, predicted: Tensor, truth: Tensor) -> dict[str, Tensor]:
         predicted = predicted.float()
-        if self.own is None:
+        if self.custom is None:
             terms = [weight * self._term(name, predicted, truth) for name, weight in self.weights.items()]
             return {"loss": torch.stack(terms).sum()}
-        if not isinstance(loss := self.own(predicted, truth), Tensor) or loss.numel() != 1:
+        if not isinstance(loss := self.custom(predicted, truth), Tensor) or loss.numel() != 1:
             raise UsageError("loss(predicted, truth) must give a tensor with one number. Take its mean.")
         return {"loss": loss.reshape(())}
 
     def _term(self, name: str, predicted: Tensor, truth: Tensor) -> Tensor:
         if name in _ON_RANGE:
-            return _ON_RANGE[name](self.units.in_range(predicted), self.units.in_range(truth))
+            return _ON_RANGE[name](self.units.to_unit_range(predicted), self.units.to_unit_range(truth))
         return _ON_VALUES[name](predicted, truth)

@@ -1,4 +1,4 @@
-"""Scores of predicted frames, for each step of the horizon and beside repeating the last frame."""
+"""Scores predicted frames for each step of the horizon, beside repeating the last frame."""
 
 import math
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reelwright.tasks.forecast.input_spec import WindowSpec
-from reelwright.tasks.forecast.similarity import LEAST_SIDE, gradients, ssim
+from reelwright.tasks.forecast.similarity import MIN_SIDE, gradients, ssim
 
 METRICS = ("mse", "mae", "frame_sse", "frame_sae", "psnr", "ssim", "ssim_uniform", "sharpness")
 
-_MOST_DECIBELS = 99.0
+_MAX_DECIBELS = 99.0
 
 
 class VideoErrors(NamedTuple):
-    """Sums over the windows of a video, or of each of several along a first axis.
+    """Holds sums over the windows of a video, or of each of several along a first axis.
 
     The axis of 2 is the model, and then repeating the last frame.
     """
@@ -30,34 +30,30 @@ class VideoErrors(NamedTuple):
     """(2, channels): MSE."""
 
     @classmethod
-    def zeros(cls, videos: int, reading: WindowSpec) -> Self:
-        shapes = (videos,), (videos, 2, reading.horizon, len(METRICS)), (videos, 2, reading.channels)
+    def zeros(cls, videos: int, spec: WindowSpec) -> Self:
+        shapes = (videos,), (videos, 2, spec.horizon, len(METRICS)), (videos, 2, spec.channels)
         return cls(*map(np.zeros, shapes))
 
-    def add(self, videos: Sequence[int], frames: Tensor, predicted: Tensor, reading: WindowSpec) -> None:
-        """`frames` are whole windows."""
-        truth, last = frames[:, reading.context :], frames[:, reading.context - 1 : reading.context]
+    def add(self, videos: Sequence[int], frames: Tensor, predicted: Tensor, spec: WindowSpec) -> None:
+        """Add the errors of a batch, whose `frames` are whole windows."""
+        truth, last = frames[:, spec.context :], frames[:, spec.context - 1 : spec.context]
         np.add.at(self.windows, videos, 1)
-        for side, guess in enumerate((predicted, last)):
-            by_step, by_channel = _scores(guess, truth, reading)
+        for side, forecast in enumerate((predicted, last)):
+            by_step, by_channel = _scores(forecast, truth, spec)
             np.add.at(self.by_step[:, side], videos, by_step)
             np.add.at(self.by_channel[:, side], videos, by_channel)
 
-    def metrics(self, reading: WindowSpec) -> dict[str, Any]:
+    def metrics(self, spec: WindowSpec) -> dict[str, Any]:
         """Return the scores of several videos, in which every window counts the same."""
         count = self.windows.sum()
         sides: list[dict[str, Any]] = []
         for steps, channels in zip(self.by_step.sum(0) / count, self.by_channel.sum(0) / count, strict=True):
-            side: dict[str, Any] = dict(zip(METRICS, _plain(steps.mean(0)), strict=True))
-            side["per_step"] = dict(zip(METRICS, map(_plain, steps.T), strict=True))
-            sides.append(side | {"per_channel_mse": _plain(channels)})
+            side: dict[str, Any] = dict(zip(METRICS, _to_json(steps.mean(0)), strict=True))
+            side["per_step"] = dict(zip(METRICS, map(_to_json, steps.T), strict=True))
+            sides.append(side | {"per_channel_mse": _to_json(channels)})
         model, repeating = sides
-        units = reading.units
-        ranges = (
-            [[0, 1]] * reading.channels
-            if reading.pictures
-            else list(map(list, zip(units.low, units.high, strict=True)))
-        )
+        limits = zip(spec.units.low, spec.units.high, strict=True)
+        ranges = [[0, 1] if spec.pictures else [low, high] for low, high in limits]
         gain = 1 - model["mse"] / repeating["mse"] if repeating["mse"] and model["mse"] is not None else None
         return model | {"repeat_last": repeating, "skill": gain, "range": ranges, "windows": int(count)}
 
@@ -66,26 +62,29 @@ class VideoErrors(NamedTuple):
         return self.by_step.mean(1) / max(self.windows, 1)
 
 
-def _plain(values: NDArray[np.float64]) -> list[float | None]:
+def _to_json(values: NDArray[np.float64]) -> list[float | None]:
     return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
-def _scores(guess: Tensor, truth: Tensor, reading: WindowSpec) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """(B, horizon, metrics) and (B, channels). Pictures run from 0 to 1, and other data keeps its units."""
-    units, values = reading.units, math.prod(truth.shape[2:])
-    difference = guess - truth
+def _scores(predicted: Tensor, truth: Tensor, spec: WindowSpec) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return (B, horizon, metrics) and (B, channels). Pictures run from 0 to 1, and other data keeps its units."""
+    units = spec.units
+    values = math.prod(truth.shape[2:])
+    difference = predicted - truth
     squared, absolute = (error.mean((3, 4)).cpu().double().numpy() for error in (difference.square(), difference.abs()))
-    scale = np.ones(reading.channels) if reading.pictures else np.array(units.deviation)
-    of_range = (squared * (np.array(units.deviation) / np.subtract(units.high, units.low)) ** 2).mean(2)
+    scale = np.ones(spec.channels) if spec.pictures else np.array(units.deviation)
+    relative_mse = (squared * (np.array(units.deviation) / np.subtract(units.high, units.low)) ** 2).mean(2)
     mse, mae = (squared * scale**2).mean(2), (absolute * scale).mean(2)
     structural = [np.full_like(mse, np.nan)] * 3
-    if min(truth.shape[3:]) >= LEAST_SIDE:
-        guess, truth = units.in_range(guess), units.in_range(truth)
-        blur = (torch.add(*gradients(guess)) - torch.add(*gradients(truth))).abs().mean((2, 3, 4))
-        structural = [t.cpu().double().numpy() for t in (ssim(guess, truth), ssim(guess, truth, uniform=True), blur)]
-    columns = [mse, mae, mse * values, mae * values, _decibels(of_range), *structural[:2], _decibels(structural[2])]
+    if min(truth.shape[3:]) >= MIN_SIDE:
+        predicted, truth = units.to_unit_range(predicted), units.to_unit_range(truth)
+        blur = (torch.add(*gradients(predicted)) - torch.add(*gradients(truth))).abs().mean((2, 3, 4))
+        structural = [
+            t.cpu().double().numpy() for t in (ssim(predicted, truth), ssim(predicted, truth, uniform=True), blur)
+        ]
+    columns = [mse, mae, mse * values, mae * values, _decibels(relative_mse), *structural[:2], _decibels(structural[2])]
     return np.stack(columns, 2), (squared * scale**2).mean(1)
 
 
 def _decibels(error: NDArray[np.float64]) -> NDArray[np.float64]:
-    return -10 * np.log10(np.maximum(error, 10 ** (-_MOST_DECIBELS / 10)))
+    return -10 * np.log10(np.maximum(error, 10 ** (-_MAX_DECIBELS / 10)))

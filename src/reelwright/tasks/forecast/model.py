@@ -1,4 +1,4 @@
-"""A trained forecaster."""
+"""Defines a trained forecaster."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -28,7 +28,7 @@ from reelwright.tasks.forecast.units import Units
 from reelwright.tasks.predictions import Echo, Predictions
 from reelwright.tasks.trained_model import TrainedModel
 
-_OWN_UNITS = Rule("value_range", "This model takes measurements in the units of its training")
+_KEEPS_TRAINING_UNITS = Rule("value_range", "This model takes measurements in the units of its training")
 
 
 class ForecastModel(TrainedModel[ForecastRecord]):
@@ -79,7 +79,7 @@ class ForecastModel(TrainedModel[ForecastRecord]):
 
     def configured(self, config: WindowConfig) -> Self:
         if isinstance(config, DataConfig) and not self.spec.pictures:
-            config.refuse_unused(_OWN_UNITS)
+            config.refuse_unused(_KEEPS_TRAINING_UNITS)
         return self.with_preprocessing(self.spec.changed_by(config))
 
     def _predict(
@@ -96,7 +96,7 @@ class ForecastModel(TrainedModel[ForecastRecord]):
     def rollout(self) -> Rollout:
         return Rollout(self.module, self.spec.horizon, self.spec.pictures).eval()
 
-    def units_of(self, name: str, samples: Iterable[Frames], given: tuple[float, float] | None) -> Units:
+    def infer_units(self, name: str, samples: Iterable[Frames], given: tuple[float, float] | None) -> Units:
         """Return the units of new data. A model of pictures must know black and white, unless it is given bytes."""
         if not self.spec.pictures:
             return self.spec.units
@@ -106,9 +106,9 @@ class ForecastModel(TrainedModel[ForecastRecord]):
                 extremes.update(frames)
         if extremes.low > extremes.high:
             return self.spec.units
-        return Units.of_pictures(self.spec.channels, given or extremes.infer_and_report_range(name))
+        return Units.for_pictures(self.spec.channels, given or extremes.infer_and_report_range(name))
 
-    def future_of(self, name: str, past: Tensor) -> Tensor:
+    def forecast_batch(self, name: str, past: Tensor) -> Tensor:
         future = self.call(self.rollout, past)
         if not future.isfinite().all():
             raise video_error(name, "not-finite", "its forecast is not finite", "Check its units, or lower --horizon.")

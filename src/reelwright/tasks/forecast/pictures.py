@@ -1,29 +1,34 @@
-"""Forecasts beside the truth: as an animation, as a timeline, or for a series as lines."""
+"""Draws forecasts beside the truth: as an animation, as a timeline, or for a series as lines."""
 
 import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import Image
 
 from reelwright.io.progress import escape_control_characters
 from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.sheets import Canvas, evenly_spaced, fit_size
 from reelwright.runtime.plots import as_svg, tidy
-from reelwright.tasks.forecast.pixels import MOST_CHANNELS, Values, apply_colormap, as_pixels
+from reelwright.tasks.forecast.pixels import MAX_CHANNELS, Values, apply_colormap, as_pixels, encode_gif
 
 MODEL_COLOUR, BASELINE_COLOUR = "#2563eb", "#78716c"
 
-_GAP, _LINE, _BORDER, _LABELS = 8, 17, 2, 72
-_ANIMATION_SIDE, _TIMELINE_SIDE, _FRAME_MILLISECONDS = 192, 96, 200
-_MOST_PAST, _MOST_FUTURE, _MOST_ANIMATED = 3, 10, 30
-_QUIET = "#57534e"
+_GAP = 8
+_LINE = 17
+_BORDER = 2
+_LABELS = 72
+_ANIMATION_SIDE = 192
+_TIMELINE_SIDE = 96
+_FRAME_MILLISECONDS = 200
+_MAX_PAST = 3
+_MAX_FUTURE = 10
+_MAX_ANIMATED = 30
+_CAPTION_COLOUR = "#57534e"
 
 
 @dataclass(frozen=True)
@@ -34,58 +39,53 @@ class Example:
     predicted: Values
 
     def rows(self, pictures: bool) -> tuple[Pixels, Pixels, Pixels, Pixels]:
-        """Past, truth, prediction and error. The error's colours end at half of the range."""
+        """Return the past, truth, prediction and error. The error's colours end at half of the range."""
         error = np.abs(self.predicted - self.truth)
         past, truth, predicted = (as_pixels(values, pictures) for values in (self.past, self.truth, self.predicted))
-        return (
-            past,
-            truth,
-            predicted,
-            apply_colormap(2 * (error.mean(-1, keepdims=True) if pictures else error), "inferno"),
-        )
+        heatmap = apply_colormap(2 * (error.mean(-1, keepdims=True) if pictures else error), "inferno")
+        return past, truth, predicted, heatmap
 
 
 def animation(examples: Sequence[Example], pictures: bool) -> bytes:
-    """A GIF with a row for each example. The other columns are dimmed until the input has played."""
+    """Return a GIF with a row for each example. The other columns are dimmed until the input has played."""
     rows = [example.rows(pictures) for example in examples]
     context, horizon = len(rows[0][0]), len(rows[0][1])
-    sizes, across = [fit_size(row[0], _ANIMATION_SIDE) for row in rows], _ANIMATION_SIDE + _GAP
+    sizes = [fit_size(row[0], _ANIMATION_SIDE) for row in rows]
+    across = _ANIMATION_SIDE + _GAP
     frames = []
-    for step in [*range(-min(context, _MOST_ANIMATED), 0), *evenly_spaced(horizon, _MOST_ANIMATED)]:
-        canvas, top = Canvas(4 * across, _LINE + sum(height + _LINE + _GAP for _, height in sizes)), _LINE
+    for step in [*range(-min(context, _MAX_ANIMATED), 0), *evenly_spaced(horizon, _MAX_ANIMATED)]:
+        canvas = Canvas(4 * across, _LINE + sum(height + _LINE + _GAP for _, height in sizes))
+        top = _LINE
         titles = [f"Input {context + min(step, -1) + 1} of {context}", "Truth", "Prediction", "Error"]
         for column, title in enumerate(titles):
             canvas.text(column * across, 0, title + (f" +{step + 1}" if column and step >= 0 else ""), across)
-        for example, row, size in zip(examples, rows, sizes, strict=True):
-            shown = (
-                [row[0][step], *[row[0][step] // 3] * 2, 0 * row[0][0]]
-                if step < 0
-                else [row[0][-1], *(part[step] for part in row[1:])]
-            )
+        for example, (past, *futures), size in zip(examples, rows, sizes, strict=True):
+            if step < 0:
+                shown = [past[step], past[step] // 3, past[step] // 3, np.zeros_like(past[0])]
+            else:
+                shown = [past[-1], *(future[step] for future in futures)]
             for column, frame in enumerate(shown):
                 canvas.picture(column * across, top, frame, size)
-            canvas.text(0, top + size[1] + 1, example.name, 4 * across, _QUIET)
+            canvas.text(0, top + size[1] + 1, example.name, 4 * across, _CAPTION_COLOUR)
             top += size[1] + _LINE + _GAP
         frames.append(canvas.image)
     pauses = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [5 * _FRAME_MILLISECONDS]
-    return _encoded(frames[0], "GIF", save_all=True, append_images=frames[1:], duration=pauses, loop=0)
+    return encode_gif(frames, pauses)
 
 
 def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
-    """A PNG in which time runs from left to right."""
+    """Return a PNG in which time runs from left to right."""
     rows = [example.rows(pictures) for example in examples]
-    past, future = range(-min(len(rows[0][0]), _MOST_PAST), 0), evenly_spaced(len(rows[0][1]), _MOST_FUTURE)
+    past, future = range(-min(len(rows[0][0]), _MAX_PAST), 0), evenly_spaced(len(rows[0][1]), _MAX_FUTURE)
     sizes = [fit_size(row[0], _TIMELINE_SIDE) for row in rows]
-    across, downs = (
-        max(40, *(width + _BORDER for width, _ in sizes)),
-        [3 * (h + _BORDER) + _LINE + _GAP for _, h in sizes],
-    )
-    canvas, top = Canvas(_LABELS + (len(past) + len(future)) * across + _GAP, _LINE + sum(downs)), _LINE
+    across = max(40, *(width + _BORDER for width, _ in sizes))
+    downs = [3 * (h + _BORDER) + _LINE + _GAP for _, h in sizes]
+    canvas = Canvas(_LABELS + (len(past) + len(future)) * across + _GAP, _LINE + sum(downs))
+    top = _LINE
     places = [_LABELS + column * across + _GAP * (column >= len(past)) for column in range(len(past) + len(future))]
     for left, step in zip(places, [*past, *future], strict=True):
-        canvas.text(
-            left, 0, f"{step + 1:+}" if step >= 0 else f"input {step + 1}" if step < -1 else "last input", across
-        )
+        title = f"{step + 1:+}" if step >= 0 else f"input {step + 1}" if step < -1 else "last input"
+        canvas.text(left, 0, title, across)
     for example, row, size, down in zip(examples, rows, sizes, downs, strict=True):
         for left, step in zip(places, past, strict=False):
             canvas.picture(left, top, row[0][step], size)
@@ -94,17 +94,20 @@ def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
             canvas.text(places[len(past)] - _LABELS if line else 0, y + size[1] // 2 - _LINE // 2, title, _LABELS)
             for left, step in zip(places[len(past) :], future, strict=True):
                 canvas.picture(left, y, row[1 + line][step], size)
-        canvas.text(_LABELS, top + down - _LINE - _GAP, example.name, canvas.image.width - _LABELS, _QUIET)
+        canvas.text(_LABELS, top + down - _LINE - _GAP, example.name, canvas.image.width - _LABELS, _CAPTION_COLOUR)
         top += down
-    return _encoded(canvas.image, "PNG")
+    buffer = io.BytesIO()
+    canvas.image.save(buffer, "PNG")
+    return buffer.getvalue()
 
 
 def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
-    """An SVG of series in their own units: a column for each example, and a row for each of the first features."""
-    count = min(MOST_CHANNELS, examples[0].past.shape[-1])
+    """Return an SVG of series in their own units, with a column for each example and a row for each feature."""
+    count = min(MAX_CHANNELS, examples[0].past.shape[-1])
     figure = Figure(figsize=(11, 0.6 + 1.8 * count), layout="constrained")
     for (feature, column), axes in np.ndenumerate(figure.subplots(count, len(examples), squeeze=False, sharex=True)):
-        example, (low, high) = examples[column], ranges[:, feature]
+        example = examples[column]
+        (low, high) = ranges[:, feature]
         past, truth, predicted = (
             low + (high - low) * v[:, 0, 0, feature] for v in (example.past, example.truth, example.predicted)
         )
@@ -120,8 +123,3 @@ def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         return as_svg(figure)
-
-
-def _encoded(image: Image.Image, kind: str, **options: Any) -> bytes:
-    image.save(buffer := io.BytesIO(), kind, **options)
-    return buffer.getvalue()

@@ -42,7 +42,7 @@ from reelwright.io.urls import as_path
 from reelwright.media.video import Video
 from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.forecast.config import ForecastPredictConfig
-from reelwright.tasks.forecast.files import Destination, Future
+from reelwright.tasks.forecast.files import Destination, ForecastFrames
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
@@ -56,9 +56,21 @@ _VIDEOS_SAMPLED = 64
 
 @dataclass(frozen=True)
 class Forecast:
+    """The frames that follow one input. A forecaster's `predict` returns it.
+
+    Attributes:
+        path: The input's name.
+        frames: For a video, uint8 RGB (horizon, H, W, 3). For an array, values of its dtype, axes and units.
+        files: The files and folders that were written to `out`.
+
+    Example:
+        ```python
+        rw.load("runs/radar").predict("today.mp4", horizon=6).frames.shape  # (6, H, W, 3)
+        ```
+    """
+
     path: str
     frames: NDArray[Any] = field(repr=False)
-    """For an array, of its dtype and axes. For a video, uint8 RGB (T, H, W, 3)."""
     files: tuple[Path, ...] = ()
 
     @property
@@ -74,11 +86,11 @@ class Forecast:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Decoded(Recording):
-    """Its frames come as a pack would hold them, and `size` is the video's own."""
+class _DecodedRecording(Recording):
+    """Decodes a video's frames as a pack would hold them. Its `size` is the video's own."""
 
     video: Video
-    settings: PackSettings
+    pack: PackSettings
 
     def times(self) -> NDArray[np.float64]:
         return self.video.timestamps
@@ -86,7 +98,7 @@ class _Decoded(Recording):
     def read(self, indices: Indices) -> Frames:
         rising, places = np.unique(indices, return_inverse=True)
         with self.video as video:
-            frames = [frame.to_ndarray(format="rgb24") for frame in video.planar(rising.tolist(), self.settings)]
+            frames = [frame.to_ndarray(format="rgb24") for frame in video.planar(rising.tolist(), self.pack)]
         return np.stack(frames)[places]
 
 
@@ -96,36 +108,38 @@ def is_array_input(source: Any) -> bool:
 
 
 def forecast_all(
-    model: ForecastModel, inputs: Data, out: PathLike | None, settings: ForecastPredictConfig, keep: bool
+    model: ForecastModel, inputs: Data, out: PathLike | None, config: ForecastPredictConfig, keep: bool
 ) -> Predictions:
     """Forecast each input. Unless `keep`, the frames are only written. One bad input does not cost the others."""
     problems: list[Problem] = []
-    jobs = list(_jobs(model, inputs, settings, problems))
+    jobs = list(_jobs(model, inputs, config, problems))
     names = [name for name, _ in jobs]
-    read = files_read(model.folder, inputs, settings, [source for _, source in jobs if isinstance(source, Example)])
-    destination = Destination.of(out, settings.format, names, Outputs("forecast", read, settings.overwrite))
-    found: list[Forecast] = []
-    with ProgressBar("WindowSpec", len(jobs)) as bar:
+    read = files_read(model.folder, inputs, config, [source for _, source in jobs if isinstance(source, Example)])
+    destination = Destination.of(out, config.format, names, Outputs("forecast", read, config.overwrite))
+    results: list[Forecast] = []
+    with ProgressBar("Forecasting", len(jobs)) as bar:
         for name, source in jobs:
             with collect_problems(name, problems):
-                items = _recordings(name, source, settings, model.spec)
-                report_axes(name, [] if found else items, settings.axes)
-                future = _future(model, name, items, settings)
+                items = _recordings(name, source, config, model.spec)
+                report_axes(name, [] if results else items, config.axes)
+                future = _future(model, name, items, config)
                 files = destination.write(name, future) if destination else ()
-                found.append(Forecast(name, future.as_given() if keep else np.empty(0), files))
+                results.append(Forecast(name, future.in_input_axes() if keep else np.empty(0), files))
             bar.advance()
-    single = is_array_input(inputs) or is_the_video(inputs, [forecast.path for forecast in found])
-    return Predictions(found, problems, single)
+    single = is_array_input(inputs) or is_the_video(inputs, [forecast.path for forecast in results])
+    return Predictions(results, problems, single)
 
 
 def _jobs(
-    model: ForecastModel, inputs: Data, settings: ForecastPredictConfig, problems: list[Problem]
+    model: ForecastModel, inputs: Data, config: ForecastPredictConfig, problems: list[Problem]
 ) -> Iterator[tuple[str, Any]]:
-    """One for each result: a whole array, or an example of any other data."""
+    """Yield a name and a source for each result: a whole array, or an example of any other data."""
     several = inputs if is_several_sources(inputs) else [inputs]
-    opened = {place: open_inputs(one, settings)[0] for place, one in enumerate(several) if not is_array_input(one)}
-    of_arrays = ("axes", "source_fps", "value_range") if len(opened) < len(several) else ()
-    refuse_data_flags(settings, opened.values(), model.record, of_arrays)
+    opened = {
+        place: open_inputs(source, config)[0] for place, source in enumerate(several) if not is_array_input(source)
+    }
+    array_flags = ("axes", "source_fps", "value_range") if len(opened) < len(several) else ()
+    refuse_data_flags(config, opened.values(), model.record, array_flags)
     pack = model.spec.pack
     for place, source in enumerate(several):
         if place not in opened:
@@ -138,68 +152,67 @@ def _jobs(
         yield from {example.footage.name: example for example in data}.items()
 
 
-def _recordings(name: str, source: Any, settings: ForecastPredictConfig, reading: WindowSpec) -> list[Recording]:
-    pack = reading.pack
+def _array_recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:
+    """Return a recording for each video of an array, or of a .npy file."""
+    store = InMemory(as_array(source)) if is_numeric_array(source) else next(iter(open_stores(Path(name)).values()))
+    is_series = spec.usual_size == (1, 1) and len(store.shape) == 3 and not config.axes
+    axes = "NTF" if is_series else infer_axes(name, store, config, None)
+    rows = range(store.shape[axes.index("N")] if "N" in axes else 1)[: config.limit]
+    if not rows:
+        raise video_error(name, "unreadable", f"is empty, with the shape {store.shape}")
+    videos = (
+        ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, config.source_fps) for row in rows
+    )
+    return [array_recording(video, None, spec.pack.region) for video in videos]
+
+
+def _recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:
     if not isinstance(source, Example):
-        store = InMemory(as_array(source)) if is_numeric_array(source) else next(iter(open_stores(Path(name)).values()))
-        of_series = reading.usual_size == (1, 1) and len(store.shape) == 3 and not settings.axes
-        axes = "NTF" if of_series else infer_axes(name, store, settings, None)
-        rows = range(store.shape[axes.index("N")] if "N" in axes else 1)[: settings.limit]
-        if not rows:
-            raise video_error(name, "unreadable", f"is empty, with the shape {store.shape}")
-        footages = (
-            ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, settings.source_fps) for row in rows
-        )
-        return [array_recording(footage, None, pack.region) for footage in footages]
+        return _array_recordings(name, source, config, spec)
+    pack = spec.pack
     if item := read_in_place(source, pack.region):
         if isinstance(item, ArrayRecording) and "N" in item.footage.axes:  # it is one video of many
-            footage = item.footage
-            item = replace(
-                item,
-                footage=ArraySource(
-                    name,
-                    InMemory(footage.steps()),
-                    "THWC" if footage.has_pictures else "TF",
-                    0,
-                    footage.fps,
-                ),
-            )
+            axes = "THWC" if item.footage.has_pictures else "TF"
+            item = replace(item, footage=ArraySource(name, InMemory(item.footage.steps()), axes, 0, item.footage.fps))
         return [item]
     video = source.video
     print_findings(video.warnings)
     size = pack.region[:1:-1] if pack.region else video.shown_size
     fps = video.fps if video.timed else None
-    return [_Decoded(name=name, length=len(video), size=size, channels=3, fps=fps, video=video, settings=pack)]
+    return [_DecodedRecording(name=name, length=len(video), size=size, channels=3, fps=fps, video=video, pack=pack)]
 
 
-def _past(item: Recording, reading: WindowSpec) -> Frames:
-    reading.require_fit(item)
-    if item.length < (needed := reading.frames_for(item, reading.context)):
+def _past(item: Recording, spec: WindowSpec) -> Frames:
+    spec.require_compatible(item)
+    needed = spec.frames_for(item, spec.context)
+    if item.length < needed:
         cause = f"has {format_count(item.length, 'frame')}, and the model takes the last {needed:,}"
         raise video_error(item.name, "too-short", cause, "Give a longer one. For an array, check --axes.")
-    frames = item.read(indices := reading.indices(item, item.length - 1, range(1 - reading.context, 1)).clip(0))
+    indices = spec.indices(item, item.length - 1, range(1 - spec.context, 1)).clip(0)
+    frames = item.read(indices)
     require_finite(item.name, frames, int(indices[0]))
     return frames
 
 
-def _future(model: ForecastModel, name: str, items: list[Recording], settings: ForecastPredictConfig) -> Future:
-    """The items are alike in all but their values."""
-    reading, first = model.spec, items[0]
-    reading.require_room(reading.scaled_size(first.size))
+def _future(model: ForecastModel, name: str, items: list[Recording], config: ForecastPredictConfig) -> ForecastFrames:
+    """Forecast the recordings of one input, which are alike in all but their values."""
+    spec = model.spec
+    first = items[0]
+    spec.require_input_size(spec.scaled_size(first.size))
     pixel_bytes = first.channels * first.dtype.itemsize
-    require_frames_fit(len(items) * reading.horizon, first.size, "--horizon or --limit", pixel_bytes)
-    samples = (_past(item, reading) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
-    units, results = model.units_of(name, samples, settings.value_range), []
-    for batch in batched(items, scoring_batch_size(reading.steps, reading.channels, reading.scaled_size(first.size))):
-        past = torch.stack([units.normalised(reading.shaped(_past(item, reading))) for item in batch])
-        results += [
-            restore_frames(one, units, first.size, first.channels, first.dtype) for one in model.future_of(name, past)
-        ]
-    return Future(
+    require_frames_fit(len(items) * spec.horizon, first.size, "--horizon or --limit", pixel_bytes)
+    samples = (_past(item, spec) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
+    units = model.infer_units(name, samples, config.value_range)
+    results = []
+    for batch in batched(items, scoring_batch_size(spec.steps, spec.channels, spec.scaled_size(first.size))):
+        past = torch.stack([units.normalise(spec.conform(_past(item, spec))) for item in batch])
+        futures = model.forecast_batch(name, past)
+        results += [restore_frames(future, units, first.size, first.channels, first.dtype) for future in futures]
+    return ForecastFrames(
         frames=np.stack(results),
         axes=first.footage.axes if isinstance(first, ArrayRecording) else None,
-        fps=first.fps / reading.step(first) if first.fps else reading.fps,
-        pictures=reading.pictures,
+        fps=first.fps / spec.step(first) if first.fps else spec.fps,
+        pictures=spec.pictures,
         low=units.low,
         high=units.high,
     )

@@ -1,4 +1,4 @@
-"""The windows that a forecaster is given, for `show`."""
+"""Draws the windows that a forecaster is given, for `show`."""
 
 from dataclasses import replace
 
@@ -27,14 +27,14 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
     require_frames_fit(len(items) * spec.steps, spec.usual_size, LESS_TO_DRAW)
     if not spec.pictures:
         pieces = (piece for item in items for piece in item.pieces())
-        spec = replace(spec, units=Units.measured(pieces, config.value_range))
+        spec = replace(spec, units=Units.measure(pieces, config.value_range))
     augmentation = WindowAugmentation.of(config, config.seed, spec, items)
     shown = []
     for number, item in enumerate(items):
         windows = Windows([FrameRange.whole(item)], spec, augmentation)
-        (window,) = next(windows.for_training(1, False, number)) if augment else windows.for_scoring()[:1]
+        (window,) = next(windows.training_windows(1, False, number)) if augment else windows.scoring_windows()[:1]
         indices = spec.indices(item, window.start, range(spec.steps)).tolist()
-        frames = spec.units.in_range(windows.batch([window])[0]).movedim(1, -1).numpy()
+        frames = spec.units.to_unit_range(windows.batch([window])[0]).movedim(1, -1).numpy()
         places = [min(1, index / max(1, item.length - 1)) for index in indices]
         times = [f"{'past' if step < spec.context else 'future'} {index}" for step, index in enumerate(indices)]
         shown.append(CaptionedClip(as_pixels(frames, spec.pictures), "", item.name, places, times))

@@ -1,4 +1,4 @@
-"""A forecaster's run.json."""
+"""Defines a forecaster's run.json."""
 
 from typing import Any
 

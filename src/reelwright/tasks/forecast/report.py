@@ -1,4 +1,4 @@
-"""A forecaster's sections of the report: its scores by step, and examples beside the truth."""
+"""Renders a forecaster's sections of the report: its scores by step, and examples beside the truth."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,9 +16,9 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.plots import as_svg, tidy
 from reelwright.runtime.report import render
 from reelwright.tasks.forecast import pictures
-from reelwright.tasks.forecast.feed import forecasts
+from reelwright.tasks.forecast.feed import forecast_batches
 from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
-from reelwright.tasks.forecast.pixels import MOST_CHANNELS
+from reelwright.tasks.forecast.pixels import MAX_CHANNELS
 from reelwright.tasks.forecast.scorer import TITLES, conventions, verdict
 from reelwright.tasks.forecast.windows import Window, Windows
 
@@ -33,19 +33,19 @@ def draw_examples(
     hardware: Hardware,
 ) -> dict[str, Tensor]:
     """Forecast windows from the best video to the worst, so that the pictures do not flatter."""
-    mse = {video: own.means()[0, METRICS.index("mse")] for video, own in errors.items()}
-    ranked = sorted(scored, key=lambda window: mse[windows.stretches[window.stretch]])
+    mse = {video: video_errors.means()[0, METRICS.index("mse")] for video, video_errors in errors.items()}
+    ranked = sorted(scored, key=lambda window: mse[windows.ranges[window.range_index]])
     places = np.unique(((np.arange(_EXAMPLES) + 0.5) * len(ranked) / _EXAMPLES).astype(int))[: len(ranked)]
-    units = windows.reading.units
+    units = windows.spec.units
     examples = {"places": torch.tensor([ranked[place][:2] for place in places])}
     for number, place in enumerate(places):
-        ((_, frames, predicted),) = forecasts(network, windows, [ranked[place]], hardware)
-        examples[f"example {number}"] = units.in_range(torch.cat([frames[0], predicted[0]])).movedim(1, -1).cpu()
+        ((_, frames, predicted),) = forecast_batches(network, windows, [ranked[place]], hardware)
+        examples[f"example {number}"] = units.to_unit_range(torch.cat([frames[0], predicted[0]])).movedim(1, -1).cpu()
     return examples | {"range": torch.tensor([units.low, units.high], dtype=torch.float64)}
 
 
 def report_sections(outcome: Outcome[FrameRange, VideoErrors], validated: Sequence[FrameRange]) -> Markup:
-    """`validated` are the videos of the fit that the examples come from."""
+    """Render the sections. `validated` are the videos of the fit that the examples come from."""
     spec = outcome.record.preprocessing
     scores = outcome.record.metrics
     examples = [
@@ -68,7 +68,7 @@ def report_sections(outcome: Outcome[FrameRange, VideoErrors], validated: Sequen
         lines=pictures.lines(examples, outcome.examples["range"].numpy()) if series else None,
         animation=None if series else pictures.animation(examples, spec.pictures),
         timeline=None if series else pictures.timeline(examples, spec.pictures),
-        most_channels=MOST_CHANNELS,
+        most_channels=MAX_CHANNELS,
     )
 
 
@@ -79,9 +79,8 @@ def _plot_by_step(scores: Mapping[str, Any]) -> bytes:
     for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
         for side, label, colour in sides:
             values = side["per_step"][name]
-            axes.plot(
-                range(1, len(values) + 1), values, color=colour, label=label, marker="." if len(values) < 30 else ""
-            )
+            marker = "." if len(values) < 30 else ""
+            axes.plot(range(1, len(values) + 1), values, color=colour, label=label, marker=marker)
         axes.set(title=TITLES[name], xlabel="steps ahead", ylim=(0 if name in ("frame_sse", "mae") else None, None))
         tidy(axes)
     figure.axes[0].legend(frameon=False)

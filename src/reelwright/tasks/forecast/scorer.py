@@ -1,4 +1,4 @@
-"""A forecaster's scores in numbers and words."""
+"""Gives a forecaster's scores in numbers and words."""
 
 import math
 from collections.abc import Mapping
@@ -24,8 +24,8 @@ TITLES = {
     "ssim_uniform": "SSIM, uniform 7x7 window",
     "sharpness": "Sharpness difference, dB",
 }
-_MOST_RANGES = 4
-_MOST_STEPS = 20
+_MAX_RANGES = 4
+_MAX_STEPS = 20
 
 
 @dataclass
@@ -65,8 +65,8 @@ class FrameScorer(Scorer[FrameRange, VideoErrors]):
         overall = [["", "Model", "Repeat last"], *([TITLES[n], _cell(metrics[n]), _cell(baseline[n])] for n in names)]
         names = [name for name in names if name in ("frame_sse", "psnr", "ssim")]
         horizon = len(metrics["per_step"]["mse"])
-        by_step = [["Step", *names]]
-        for step in sorted({*range(0, horizon, math.ceil(horizon / _MOST_STEPS)), horizon - 1}):
+        by_step = [["StreamGraph", *names]]
+        for step in sorted({*range(0, horizon, math.ceil(horizon / _MAX_STEPS)), horizon - 1}):
             cells = [f"{_cell(metrics['per_step'][n][step])} ({_cell(baseline['per_step'][n][step])})" for n in names]
             by_step.append([str(step + 1), *cells])
         heading = "By step, with repeating the last frame in brackets; --json gives every metric:"
@@ -95,5 +95,5 @@ def conventions(scores: Mapping[str, Any]) -> str:
     ranges = list(dict.fromkeys(_range_text(low, high) for low, high in scores["range"]))
     if ranges == ["0 to 1"]:
         return "Values run from 0 to 1, which is also the range of PSNR and SSIM."
-    listed = ", ".join(ranges[:_MOST_RANGES]) + (" and others" if len(ranges) > _MOST_RANGES else "")
+    listed = ", ".join(ranges[:_MAX_RANGES]) + (" and others" if len(ranges) > _MAX_RANGES else "")
     return f"Errors are in the data's own units. PSNR and SSIM take each channel's range as {listed}."

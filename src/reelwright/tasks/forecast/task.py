@@ -1,4 +1,4 @@
-"""Forecasting as a task."""
+"""Defines forecasting as a task."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from reelwright.tasks.forecast.training import ForecastJob
 
 
-class Forecast(Task):
+class ForecastTask(Task):
     name = "forecast"
     configs = SHARED_CONFIGS | {
         "train": configs.ForecastTrainConfig,
@@ -105,4 +105,4 @@ class Forecast(Task):
         return find_forecaster(str(name)).build(shape)
 
 
-TASK = Forecast()
+TASK = ForecastTask()

@@ -1,4 +1,4 @@
-"""A forecaster's training job."""
+"""Defines a forecaster's training job."""
 
 import itertools
 import math
@@ -27,25 +27,25 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.forecast import report
 from reelwright.tasks.forecast.config import ForecastTrainConfig
 from reelwright.tasks.forecast.data import choose_pack, measure_units, prepare
-from reelwright.tasks.forecast.feed import errors_of, forecasts, training_batches
+from reelwright.tasks.forecast.feed import compute_errors, forecast_batches, training_batches
 from reelwright.tasks.forecast.inference import Rollout, choose_precision, scoring_batch_size
-from reelwright.tasks.forecast.loss import ForecastLoss, chance_of_truth
+from reelwright.tasks.forecast.loss import ForecastLoss, teacher_forcing_probability
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.models.base import Forecaster, Shape
 from reelwright.tasks.forecast.models.catalogue import Entry, default_forecaster, find_forecaster
 from reelwright.tasks.forecast.record import ForecastRecord
 from reelwright.tasks.forecast.scorer import FrameScorer
-from reelwright.tasks.forecast.similarity import LEAST_SIDE
+from reelwright.tasks.forecast.similarity import MIN_SIDE
 from reelwright.tasks.forecast.unrolling import UnrolledForecaster
 from reelwright.tasks.forecast.windows import Window, Windows
 
-_USUAL_MINUTES = 10
-_LEAST_STEPS = 1000
-_MOST_EPOCHS = 100
+_DEFAULT_MINUTES = 10
+_MIN_STEPS = 1000
+_MAX_EPOCHS = 100
 _PIXELS_SCORED = 1000 * 20 * 64 * 64
 _WINDOWS_SCORED = (32, 20_000)
-_WATCHED_SHARE = 8
-_USUAL_SAMPLING = 0.5
+_MONITORED_DIVISOR = 8
+_DEFAULT_SCHEDULED_SAMPLING = 0.5
 
 
 class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
@@ -69,11 +69,11 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         entry = self._build_network()
         self.rollout = Rollout(self.network, self.spec.horizon, self.spec.pictures)
         self.unrolled = UnrolledForecaster(self.network, config.unroll) if config.unroll else None
-        self.optimisation = Optimisation.of(config, entry.rate, entry.optimizer)
+        self.optimisation = Optimisation.of(config, entry.lr, entry.optimizer)
         self.batch_size = config.batch_size or entry.batch_size
         self.exhaustive = config.windows == "all"
         self.scorer = FrameScorer(self.specs[FINAL], "spread over them")
-        self._held: dict[str, Windows] = {}
+        self._preloaded: dict[str, Windows] = {}
         if config.scheduled_sampling is not None and not self._teacher_forcing:
             raise UsageError("--scheduled-sampling is for a model that feeds itself: give --model convlstm.")
 
@@ -86,13 +86,12 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         self.name = config.model or earlier or default_forecaster(size) if self.inputs.module is None else None
         entry = find_forecaster(self.name) if self.name else Entry(Forecaster)
         self.loss_weights = config.loss or {entry.loss if spec.pictures and self.inputs.loss is None else "mse": 1.0}
-        if min(size) < LEAST_SIDE and {"ssim", "ms-ssim", "gdl"} & set(self.loss_weights):
+        if min(size) < MIN_SIDE and {"ssim", "ms-ssim", "gdl"} & set(self.loss_weights):
             raise UsageError(f"Frames of {size[1]}x{size[0]} have no structure to compare. Give --loss mse or mae.")
-        spec.require_room(size, math.ceil((config.batch_size or 1) / distributed.world_size()))
+        spec.require_input_size(size, math.ceil((config.batch_size or 1) / distributed.world_size()))
         cropped = self.augmentation.crop is not None
-        self.shape = Shape(
-            spec.context, spec.horizon, spec.channels, spec.pictures, "bce" in self.loss_weights, cropped
-        )
+        uses_bce = "bce" in self.loss_weights
+        self.shape = Shape(spec.context, spec.horizon, spec.channels, spec.pictures, uses_bce, cropped)
         torch.manual_seed(config.seed)
         self.network = entry.build(self.shape) if self.inputs.module is None else self.inputs.module
         self._require_shape()
@@ -145,23 +144,28 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         }
 
     def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
-        if fit not in self._held:  # one fit's frames are held at a time
-            self._held = {fit: Windows(self.partition.fits[fit].train, self.specs[fit], self.augmentation)}
-            self._held[fit].hold()
-        windows = self._held[fit]
-        share = _USUAL_SAMPLING if self.config.scheduled_sampling is None else self.config.scheduled_sampling
-        chances = (
-            chance_of_truth(number // self.config.accumulate / steps, share) for number in itertools.count(first)
+        if fit not in self._preloaded:  # one fit's frames are held at a time
+            self._preloaded = {fit: Windows(self.partition.fits[fit].train, self.specs[fit], self.augmentation)}
+            self._preloaded[fit].preload()
+        windows = self._preloaded[fit]
+        share = (
+            _DEFAULT_SCHEDULED_SAMPLING if self.config.scheduled_sampling is None else self.config.scheduled_sampling
+        )
+        probabilities = (
+            teacher_forcing_probability(number // self.config.accumulate / steps, share)
+            for number in itertools.count(first)
         )
         jobs = self.inputs.mix.jobs(
-            range(len(windows.stretches)),
-            lambda row: windows.stretches[row].recording.name,
-            lambda rows, start: windows.for_training_on(rows, batch_size, self.exhaustive, start),
+            range(len(windows.ranges)),
+            lambda row: windows.ranges[row].recording.name,
+            lambda rows, start: windows.training_windows_from(rows, batch_size, self.exhaustive, start),
             self.config.seed,
             first,
         )
-        whole = training_batches(windows, jobs, self.hardware, chances.__next__ if self._teacher_forcing else None)
-        return in_pieces(whole, self.unrolled.pieces) if self.unrolled else whole
+        batches = training_batches(
+            windows, jobs, self.hardware, probabilities.__next__ if self._teacher_forcing else None
+        )
+        return in_pieces(batches, self.unrolled.pieces) if self.unrolled else batches
 
     def objective(self, fit: str) -> ForecastLoss:
         return ForecastLoss(self.loss_weights, self.specs[fit].units, self.inputs.loss)
@@ -174,28 +178,25 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         spec = self.specs[fit]
         windows = Windows(self.partition.fits[fit].val, spec)
         most = int(np.clip(_PIXELS_SCORED // (spec.steps * math.prod(spec.usual_size)), *_WINDOWS_SCORED))
-        every = windows.for_scoring(self.exhaustive)
-        counted = [window for window in every if self.partition.leaks.counts(windows.stretches[window.stretch])]
+        every = windows.scoring_windows(self.exhaustive)
+        counted = [window for window in every if self.partition.leaks.counts(windows.ranges[window.range_index])]
         left_out = sorted(set(every) - set(counted))
-        return (
-            windows,
-            _spread(counted, most),
-            _spread(left_out, math.ceil(most * len(left_out) / max(1, len(counted)))),
-        )
+        most_left_out = math.ceil(most * len(left_out) / max(1, len(counted)))
+        return windows, _subsample(counted, most), _subsample(left_out, most_left_out)
 
     def validate(self, fit: str) -> dict[str, float]:
         windows, counted, _ = self._validation(fit)
-        watched = counted if self.config.early_stop else _spread(counted, _watched(len(counted)))
+        monitored = counted if self.config.early_stop else _subsample(counted, _count_monitored(len(counted)))
         objective = self.objective(fit)
         total = 0.0
-        for batch, frames, predicted in forecasts(self.rollout, windows, watched, self.hardware):
+        for batch, frames, predicted in forecast_batches(self.rollout, windows, monitored, self.hardware):
             with torch.no_grad():
                 total += len(batch) * float(objective(predicted, frames[:, self.spec.context :])["loss"])
-        return {"val_loss": sum(distributed.all_gather(total)) / len(watched)}
+        return {"val_loss": sum(distributed.all_gather(total)) / len(monitored)}
 
     def infer(self, fit: str, items: list[FrameRange]) -> list[VideoErrors]:
         windows, counted, left_out = self._validation(fit)
-        return errors_of(self.rollout, windows, counted + left_out, self.hardware)
+        return compute_errors(self.rollout, windows, counted + left_out, self.hardware)
 
     def workload(self) -> Workload:
         train = {fit: Windows(fold.train, self.spec) for fit, fold in self.partition.fits.items()}
@@ -203,9 +204,9 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         return Workload(
             train_videos={fit: windows.epoch(self.exhaustive) for fit, windows in train.items()},
             val_videos=scored,
-            most_steps=max(_LEAST_STEPS, _MOST_EPOCHS * train[FINAL].epoch(exhaustive=True) // self.batch_size),
-            usual_minutes=_USUAL_MINUTES,
-            watched_videos=_watched(max(scored.values())),
+            most_steps=max(_MIN_STEPS, _MAX_EPOCHS * train[FINAL].epoch(exhaustive=True) // self.batch_size),
+            usual_minutes=_DEFAULT_MINUTES,
+            watched_videos=_count_monitored(max(scored.values())),
         )
 
     def speed(self, fit: str, step_seconds: float, steps: int) -> Speed:
@@ -213,7 +214,7 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         spec = self.spec
         timed = counted[: distributed.world_size() * scoring_batch_size(spec.steps, spec.channels, spec.usual_size)]
         before = time.monotonic()
-        errors_of(self.rollout, windows, timed, self.hardware)
+        compute_errors(self.rollout, windows, timed, self.hardware)
         return Speed(step_seconds, (time.monotonic() - before) / len(timed))
 
     def examples(self, fit: str, results: Mapping[FrameRange, VideoErrors]) -> dict[str, Tensor]:
@@ -222,10 +223,8 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
 
     def announce(self) -> None:
         crop = self.augmentation.crop
-        info(
-            f"The model goes from {self.spec}."
-            + (f" It learns from random crops of {crop[1]}x{crop[0]}." if crop else "")
-        )
+        cropped = f" It learns from random crops of {crop[1]}x{crop[0]}." if crop else ""
+        info(f"The model goes from {self.spec}.{cropped}")
 
     def cautions(self) -> list[str]:
         short = sum(problem.code == "too-short" for problem in self.partition.findings)
@@ -240,11 +239,11 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         return report.report_sections(outcome, next(fold.val for fold in self.partition.fits.values() if fold.val))
 
 
-def _watched(scored: int) -> int:
-    return max(_WATCHED_SHARE, scored // _WATCHED_SHARE)
+def _count_monitored(scored: int) -> int:
+    return max(_MONITORED_DIVISOR, scored // _MONITORED_DIVISOR)
 
 
-def _spread(windows: list[Window], most: int) -> list[Window]:
+def _subsample(windows: list[Window], most: int) -> list[Window]:
     if len(windows) <= most:
         return windows
     return [windows[place] for place in np.linspace(0, len(windows) - 1, most).astype(int)]

@@ -1,4 +1,4 @@
-"""Between the data's own units and the numbers that a network sees."""
+"""Converts between the data's own units and the numbers that a network sees."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,19 +27,22 @@ class Units:
     high: Channels
 
     @classmethod
-    def of_pictures(cls, channels: int, value_range: ValueRange = (0, 255)) -> Self:
-        """From 0 to 1."""
+    def for_pictures(cls, channels: int, value_range: ValueRange = (0, 255)) -> Self:
+        """Return the units that map black to 0 and white to 1."""
         black, white = value_range
         return cls(*((float(value),) * channels for value in (black, white - black, black, white)))
 
     @classmethod
-    def measured(cls, pieces: Iterable[Frames], value_range: ValueRange | None) -> Self:
-        """Of each channel. Sums are taken about the first value, so that a large offset costs no precision."""
-        count, origin, parts = 0, None, []
+    def measure(cls, pieces: Iterable[Frames], value_range: ValueRange | None) -> Self:
+        """Measure each channel. Sums are taken about the first value, so that a large offset costs no precision."""
+        count = 0
+        origin = None
+        parts = []
         for piece in pieces:
             values = np.ascontiguousarray(piece.reshape(-1, piece.shape[-1]).T, np.float64)
             origin = values[:, 0] if origin is None else origin
-            offsets, count = values - origin[:, None], count + values.shape[1]
+            offsets = values - origin[:, None]
+            count = count + values.shape[1]
             parts.append([offsets.sum(1), np.square(offsets).sum(1), values.min(1), values.max(1)])
         sums, squares, lows, highs = np.array(parts).swapaxes(0, 1)
         mean, low, high = sums.sum(0) / count, lows.min(0), highs.max(0)
@@ -47,16 +50,12 @@ class Units:
         if value_range:
             low, high = (np.full_like(low, end) for end in value_range)
         # A constant channel has no scale of its own.
-        columns = (
-            origin + mean,
-            np.where(deviation > 0, deviation, 1),
-            low,
-            np.where(high > low, high, low + np.maximum(1, np.abs(low))),
-        )
-        return cls(*(tuple(column.tolist()) for column in columns))
+        deviation = np.where(deviation > 0, deviation, 1)
+        high = np.where(high > low, high, low + np.maximum(1, np.abs(low)))
+        return cls(*(tuple(column.tolist()) for column in (origin + mean, deviation, low, high)))
 
-    def normalised(self, frames: Frames) -> "Tensor":
-        """From (..., H, W, C) to float32 (..., C, H, W)."""
+    def normalise(self, frames: Frames) -> "Tensor":
+        """Convert the data's (..., H, W, C) to a network's float32 (..., C, H, W)."""
         import torch  # late, as `check` needs no torch
 
         kind = np.float32 if frames.dtype == np.uint8 else np.float64
@@ -65,12 +64,12 @@ class Units:
         values /= np.array(self.deviation, kind)[:, None, None]
         return torch.from_numpy(values.astype(np.float32, copy=False))
 
-    def restored(self, frames: "Tensor") -> NDArray[np.float64]:
-        """The other way round."""
+    def denormalise(self, frames: "Tensor") -> NDArray[np.float64]:
+        """Convert a network's (..., C, H, W) to (..., H, W, C) in the data's units."""
         return frames.movedim(-3, -1).cpu().numpy() * np.array(self.deviation) + np.array(self.mean)
 
-    def in_range(self, frames: "Tensor") -> "Tensor":
-        """A network's (..., C, H, W), with `low` at 0 and `high` at 1."""
+    def to_unit_range(self, frames: "Tensor") -> "Tensor":
+        """Rescale a network's (..., C, H, W), so that `low` is 0 and `high` is 1."""
         mean, deviation, low, high = map(np.array, (self.mean, self.deviation, self.low, self.high))
         gain, offset = deviation / (high - low), (mean - low) / (high - low)
         if (gain == 1).all() and not offset.any():
@@ -79,7 +78,7 @@ class Units:
 
 
 def as_type(values: NDArray[np.float64], dtype: np.dtype[Any]) -> Frames:
-    """Held within the type's range, and rounded if it is a whole one."""
+    """Cast values to a dtype, clipped to its range, and rounded for an integer type."""
     if dtype.kind == "b":
         return values >= 0.5
     if dtype.kind in "iu":

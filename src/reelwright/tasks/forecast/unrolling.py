@@ -15,15 +15,21 @@ class UnrolledForecaster(nn.Module):
         super().__init__()
         if not isinstance(network, ConvLSTM):
             raise UsageError("--unroll needs a model that carries a state. Give --model convlstm.")
-        self.network, self._unroll, self._carried = network, unroll, ConvLSTMState()
+        self.network = network
+        self._unroll = unroll
+        self._carried = ConvLSTMState()
 
     def pieces(self, inputs: Sequence[Tensor], future: Tensor) -> Iterator[Piece]:
-        """Each segment of the context forecasts what follows it, or no gradient would reach the cells that read it.
+        """Split a batch into segments, of which the last of the context forecasts the whole horizon.
 
-        The last one's forecast goes on through the horizon.
+        Each earlier one forecasts what follows it, or no gradient would reach the cells that read it.
         """
-        past, chance, unroll = inputs[0], inputs[2:], self._unroll
-        frames, context, horizon = torch.cat([past, future], 1), past.shape[1], future.shape[1]
+        past = inputs[0]
+        probability = inputs[2:]
+        unroll = self._unroll
+        frames = torch.cat([past, future], 1)
+        context = past.shape[1]
+        horizon = future.shape[1]
         # Counted back from the end, so that the real forecast follows a full segment.
         stops = range(context, 0, -unroll)[::-1]
         parts = [
@@ -32,10 +38,10 @@ class UnrolledForecaster(nn.Module):
         parts += [(past[:, :0], later) for later in future.split(unroll, 1)[1:]]
         total = sum(truth.shape[1] for _, truth in parts)
         for number, (read, truth) in enumerate(parts):
-            yield Piece((torch.tensor(number == 0), read, truth, *chance), truth, truth.shape[1] / total)
+            yield Piece((torch.tensor(number == 0), read, truth, *probability), truth, truth.shape[1] / total)
 
-    def forward(self, first: Tensor, past: Tensor, future: Tensor, chance: Tensor | None = None) -> Tensor:
+    def forward(self, first: Tensor, past: Tensor, future: Tensor, probability: Tensor | None = None) -> Tensor:
         carried = ConvLSTMState() if first else self._carried
-        frames = self.network.next_segment(carried, past, future, chance)
+        frames = self.network.next_segment(carried, past, future, probability)
         self._carried = carried.detached()
         return frames

@@ -1,4 +1,4 @@
-"""Windows of past and future frames. None crosses the end of its stretch, and none is padded."""
+"""Samples windows of past and future frames. None crosses the end of its frame range, and none is padded."""
 
 import itertools
 import math
@@ -27,23 +27,25 @@ from reelwright.tasks.forecast.config import WindowAugmentConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.units import Units
 
-_USUAL_CROP, _MOST_UNCROPPED_PIXELS = 64, 96 * 96
-_USUAL_MOTION, _CROPS_TRIED = 25.0, 100
-_MOST_HELD_BYTES = 2 * 2**30
-_CROPS_OF_A_DECODED_WINDOW = 4
-_SEQUENCES_A_SEED = 2**40
+_DEFAULT_CROP = 64
+_MAX_UNCROPPED_PIXELS = 96 * 96
+_DEFAULT_MOTION = 25.0
+_CROPS_TRIED = 100
+_MAX_PRELOADED_BYTES = 2 * 2**30
+_CROPS_PER_DECODED_WINDOW = 4
+_SEQUENCES_PER_SEED = 2**40
 
 
 class Window(NamedTuple):
-    stretch: int
+    range_index: int
     start: int
-    serial: int | None = None
+    sample_index: int | None = None
     """Its place among all the windows of training, which decides its crop and distortion. In scoring it has none."""
 
 
 @dataclass(frozen=True)
 class WindowAugmentation:
-    """One draw of these holds for a whole window."""
+    """The augmentation of training windows. One random draw holds for all the frames of a window."""
 
     crop: tuple[int, int] | None = None
     motion: float = 0
@@ -53,106 +55,111 @@ class WindowAugmentation:
     seed: int = 0
 
     @classmethod
-    def of(cls, settings: WindowAugmentConfig, seed: int, reading: WindowSpec, items: Sequence[Recording]) -> Self:
-        sizes = {reading.scaled_size(item.size): item for item in items}
+    def of(cls, config: WindowAugmentConfig, seed: int, spec: WindowSpec, items: Sequence[Recording]) -> Self:
+        sizes = {spec.scaled_size(item.size): item for item in items}
         least = min(height for height, _ in sizes), min(width for _, width in sizes)
-        crop = (min(least[0], _USUAL_CROP), min(least[1], _USUAL_CROP))
-        crop = least if math.prod(least) <= _MOST_UNCROPPED_PIXELS else crop
-        crop = least if settings.crop == 0 else settings.crop or crop
+        crop = (min(least[0], _DEFAULT_CROP), min(least[1], _DEFAULT_CROP))
+        crop = least if math.prod(least) <= _MAX_UNCROPPED_PIXELS else crop
+        crop = least if config.crop == 0 else config.crop or crop
         for (height, width), item in sizes.items():
             if height < crop[0] or width < crop[1]:
                 raise ReelwrightError(
                     f"{item.name}: its frames are {width}x{height} for the model, too small for a crop of "
                     f"{crop[1]}x{crop[0]}. Lower --crop, or give a larger --size."
                 )
-        if set(sizes) == {crop} and settings.motion:
+        if set(sizes) == {crop} and config.motion:
             raise UsageError("--motion chooses among crops, and these frames are taken whole. Give a smaller --crop.")
-        motion = _USUAL_MOTION * reading.pictures if settings.motion is None else settings.motion
+        motion = config.motion
+        if motion is None:
+            motion = _DEFAULT_MOTION if spec.pictures else 0.0
         cropped = None if set(sizes) == {crop} else crop
-        return cls(cropped, motion, bool(settings.flip), bool(settings.reverse), settings.jitter or 0.0, seed)
+        return cls(cropped, motion, bool(config.flip), bool(config.reverse), config.jitter or 0.0, seed)
 
 
 class Windows:
     def __init__(
         self,
-        stretches: Sequence[FrameRange],
-        reading: WindowSpec,
-        variation: WindowAugmentation = WindowAugmentation(),
-        of_numbers: Units | None = None,
+        ranges: Sequence[FrameRange],
+        spec: WindowSpec,
+        augmentation: WindowAugmentation = WindowAugmentation(),
+        non_byte_units: Units | None = None,
     ) -> None:
-        """`of_numbers` is for pictures that are not stored as bytes."""
-        self.stretches, self.reading, self.variation = stretches, reading, variation
-        self._of_numbers = of_numbers or reading.units
-        self._starts = np.array([reading.starts(*stretch) for stretch in stretches], np.int64)
+        """`non_byte_units` are the units of pictures that are not stored as bytes."""
+        self.ranges = ranges
+        self.spec = spec
+        self.augmentation = augmentation
+        self._non_byte_units = non_byte_units or spec.units
+        self._starts = np.array([spec.starts(*frame_range) for frame_range in ranges], np.int64)
         self._ends = np.cumsum(self._starts)
-        self._held: dict[int, Frames] = {}
-        self._held_bytes = sum(
-            (stop - first) * math.prod(reading.scaled_size(item.size)) * reading.channels
-            for item, first, stop in stretches
+        self._preloaded: dict[int, Frames] = {}
+        self._decoded_bytes = sum(
+            (stop - first) * math.prod(spec.scaled_size(item.size)) * spec.channels
+            for item, first, stop in ranges
             if isinstance(item, PackedRecording)
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        """A forked worker shares the held frames. A spawned one decodes, and does not get a copy."""
+        """Leave out the preloaded frames. A forked worker shares them, and a spawned one decodes."""
         return vars(self) | {"_held": {}}
 
-    def hold(self) -> None:
-        """Decodes the packed frames once, if they fit."""
-        if self._held_bytes > _MOST_HELD_BYTES or self._held:
+    def preload(self) -> None:
+        """Decode the packed frames once, if they fit in memory."""
+        if self._decoded_bytes > _MAX_PRELOADED_BYTES or self._preloaded:
             return
-        with ProgressBar("Decoding", len(self.stretches)) as bar:
-            for number, (item, first, stop) in enumerate(self.stretches):
+        with ProgressBar("Decoding", len(self.ranges)) as bar:
+            for number, (item, first, stop) in enumerate(self.ranges):
                 if isinstance(item, PackedRecording):
-                    self._held[number] = np.concatenate(list(map(self.reading.shaped, item.pieces(first, stop))))
+                    self._preloaded[number] = np.concatenate(list(map(self.spec.conform, item.pieces(first, stop))))
                 bar.advance()
 
     def epoch(self, exhaustive: bool) -> int:
-        """Every window, or as many as lie side by side."""
-        lengths = np.array([self.reading.frames_for(item, self.reading.steps) for item, _, _ in self.stretches])
+        """Count the windows of an epoch: all of them, or as many as lie side by side."""
+        lengths = np.array([self.spec.frames_for(item, self.spec.steps) for item, _, _ in self.ranges])
         return int(self._ends[-1] if exhaustive else np.ceil(self._starts / lengths).sum())
 
-    def for_scoring(self, exhaustive: bool = False) -> list[Window]:
-        """Every window, or those whose futures lie side by side."""
-        return [
-            Window(number, start)
-            for number, ((item, first, _), count) in enumerate(zip(self.stretches, self._starts, strict=True))
-            for start in range(
-                first, first + count, 1 if exhaustive else max(1, round(self.reading.horizon * self.reading.step(item)))
-            )
-        ]
+    def scoring_windows(self, exhaustive: bool = False) -> list[Window]:
+        """Return every window, or those whose futures lie side by side."""
+        windows = []
+        for index, ((item, first, _), count) in enumerate(zip(self.ranges, self._starts, strict=True)):
+            spacing = 1 if exhaustive else max(1, round(self.spec.horizon * self.spec.step(item)))
+            windows += [Window(index, start) for start in range(first, first + count, spacing)]
+        return windows
 
-    def for_training(self, batch_size: int, exhaustive: bool, first_batch: int) -> Iterator[list[Window]]:
-        """Endless. A batch depends on the seed and its number alone."""
-        total, seed, order = int(self._ends[-1]), self.variation.seed, (-1, np.empty(0, np.int64))
+    def training_windows(self, batch_size: int, exhaustive: bool, first_batch: int) -> Iterator[list[Window]]:
+        """Yield batches without end. A batch depends on the seed and its number alone."""
+        total = int(self._ends[-1])
+        seed = self.augmentation.seed
         # Decoding costs more than learning does, so where it cannot be avoided a window gives several crops.
-        share = _CROPS_OF_A_DECODED_WINDOW if self.variation.crop and self._held_bytes > _MOST_HELD_BYTES else 1
-        share, drawn = (1, batch_size) if exhaustive else (share, math.ceil(batch_size / share))
-        nearby = self._in_remote_order(exhaustive, first_batch * drawn)
+        reuses_windows = not exhaustive and self.augmentation.crop and self._decoded_bytes > _MAX_PRELOADED_BYTES
+        repeats = _CROPS_PER_DECODED_WINDOW if reuses_windows else 1
+        distinct = math.ceil(batch_size / repeats)
+        order = self._remote_order(exhaustive, first_batch * distinct)
+        if order is None and exhaustive:
+            epoch, skipped = divmod(first_batch * batch_size, total)
+            epochs = (np.random.default_rng([seed, number]).permutation(total) for number in itertools.count(epoch))
+            order = itertools.islice(itertools.chain.from_iterable(epochs), skipped, None)
         for batch in itertools.count(first_batch):
-            serials = range(batch * batch_size, (batch + 1) * batch_size)
-            if nearby:
-                yield list(map(self._numbered, np.fromiter(nearby, np.int64, drawn).repeat(share).tolist(), serials))
-                continue
-            numbers = np.random.default_rng([seed, batch]).integers(total, size=batch_size).repeat(share)[:batch_size]
-            for place, serial in enumerate(serials if exhaustive else ()):
-                if order[0] != serial // total:
-                    order = serial // total, np.random.default_rng([seed, serial // total]).permutation(total)
-                numbers[place] = order[1][serial % total]
-            yield list(map(self._numbered, numbers.tolist(), serials))
+            if order:
+                numbers = np.fromiter(order, np.int64, distinct)
+            else:
+                numbers = np.random.default_rng([seed, batch]).integers(total, size=batch_size)
+            sample_indices = range(batch * batch_size, (batch + 1) * batch_size)
+            yield list(map(self._window_at, numbers.repeat(repeats).tolist(), sample_indices))
 
-    def _in_remote_order(self, exhaustive: bool, first: int) -> Iterator[int] | None:
-        """Window numbers that stay among few pieces at a time. None where the reads may go anywhere.
+    def _remote_order(self, exhaustive: bool, first: int) -> Iterator[int] | None:
+        """Return window numbers that stay among few remote chunks at a time, or None if reads may go anywhere.
 
         An epoch has one window from each run of starts, and a run is as long as a window, or one start.
         """
-        items, seed = [stretch.recording for stretch in self.stretches], self.variation.seed
+        items = [item for item, _, _ in self.ranges]
+        seed = self.augmentation.seed
         if common_remote_pack(items) is None:
             return None
-        lengths = np.array([1 if exhaustive else self.reading.frames_for(item, self.reading.steps) for item in items])
+        lengths = np.array([1 if exhaustive else self.spec.frames_for(item, self.spec.steps) for item in items])
         runs = -(-self._starts // lengths)
         owners = np.repeat(np.arange(len(items)), runs)
         offsets = (np.arange(len(owners)) - (np.cumsum(runs) - runs)[owners]) * lengths[owners]
-        pieces = remote_chunks(items, owners, np.array([stretch.first for stretch in self.stretches])[owners] + offsets)
+        pieces = remote_chunks(items, owners, np.array([start for _, start, _ in self.ranges])[owners] + offsets)
         if fits_one_window(pieces):
             return None
         lowest = (self._ends - self._starts)[owners] + offsets
@@ -165,73 +172,77 @@ class Windows:
         epoch, skipped = divmod(first, len(owners))
         return itertools.islice(itertools.chain.from_iterable(map(numbers, itertools.count(epoch))), skipped, None)
 
-    def for_training_on(
+    def training_windows_from(
         self, rows: Sequence[int], batch_size: int, exhaustive: bool, first_batch: int
     ) -> Iterator[list[Window]]:
-        """From these stretches alone."""
-        part = Windows([self.stretches[row] for row in rows], self.reading, self.variation)
-        for batch in part.for_training(batch_size, exhaustive, first_batch):
-            yield [window._replace(stretch=rows[window.stretch]) for window in batch]
+        """Yield training batches from these frame ranges alone."""
+        part = Windows([self.ranges[row] for row in rows], self.spec, self.augmentation)
+        for batch in part.training_windows(batch_size, exhaustive, first_batch):
+            yield [window._replace(range_index=rows[window.range_index]) for window in batch]
 
-    def _numbered(self, number: int, serial: int) -> Window:
+    def _window_at(self, number: int, sample_index: int) -> Window:
         at = int(np.searchsorted(self._ends, number, "right"))
-        return Window(at, self.stretches[at].first + number - int(self._ends[at] - self._starts[at]), serial)
+        return Window(at, self.ranges[at].first + number - int(self._ends[at] - self._starts[at]), sample_index)
 
-    def size_of(self, window: Window) -> tuple[int, int]:
-        return self.reading.scaled_size(self.stretches[window.stretch].recording.size)
+    def frame_size(self, window: Window) -> tuple[int, int]:
+        return self.spec.scaled_size(self.ranges[window.range_index].recording.size)
 
     def batch(self, windows: Sequence[Window]) -> Tensor:
-        """(B, context + horizon, C, H, W), as the network sees them."""
-        results, last = [], None
+        """Return the windows as the network sees them: (B, context + horizon, C, H, W)."""
+        results = []
+        last = None
         for window in windows:
-            item = self.stretches[window.stretch].recording
+            item = self.ranges[window.range_index].recording
             if last is None or last[0] != window[:2] or isinstance(item, GeneratedRecording):
                 last = window[:2], self._frames(window)
-            units = self.reading.units if item.is_picture else self._of_numbers
-            results.append(
-                units.normalised(last[1]) if window.serial is None else self._varied(last[1], units, window.serial)
-            )
+            units = self.spec.units if item.is_picture else self._non_byte_units
+            if window.sample_index is None:
+                results.append(units.normalise(last[1]))
+            else:
+                results.append(self._augment(last[1], units, window.sample_index))
         # No torch operation runs here: in the loader's thread it would start threads that halve the model's speed.
         return torch.from_numpy(np.stack([result.numpy() for result in results]))
 
     def _frames(self, window: Window) -> Frames:
-        item, first, _ = self.stretches[window.stretch]
-        indices = self.reading.indices(item, window.start, range(self.reading.steps))
-        if (held := self._held.get(window.stretch)) is not None:
+        item, first, _ = self.ranges[window.range_index]
+        indices = self.spec.indices(item, window.start, range(self.spec.steps))
+        if (held := self._preloaded.get(window.range_index)) is not None:
             in_a_row = (np.diff(indices) == 1).all()
             return held[indices[0] - first : indices[-1] - first + 1] if in_a_row else held[indices - first]
-        if isinstance(item, GeneratedRecording) and window.serial is not None:
-            item = item.fresh(self.variation.seed * _SEQUENCES_A_SEED + window.serial)
-        return self.reading.shaped(item.read(indices))
+        if isinstance(item, GeneratedRecording) and window.sample_index is not None:
+            item = item.fresh(self.augmentation.seed * _SEQUENCES_PER_SEED + window.sample_index)
+        return self.spec.conform(item.read(indices))
 
-    def _varied(self, frames: Frames, units: Units, serial: int) -> Tensor:
-        variation, rng = self.variation, np.random.default_rng([self.variation.seed, serial, 1])
+    def _augment(self, frames: Frames, units: Units, sample_index: int) -> Tensor:
+        augmentation = self.augmentation
+        rng = np.random.default_rng([self.augmentation.seed, sample_index, 1])
         backwards, mirrored, contrast, brightness = rng.uniform(-1, 1, 4).tolist()
-        frames = frames[::-1] if variation.reverse and backwards > 0 else frames
-        frames = self._cropped(frames, variation.crop, units, rng) if variation.crop else frames
-        values = units.normalised(frames[:, :, ::-1] if variation.flip and mirrored > 0 else frames)
-        if variation.jitter:
-            plain = values.numpy()
-            mean = plain[: self.reading.context].mean()  # the future's would give it away
-            plain = (plain - mean) * (1 + variation.jitter * contrast) + mean + variation.jitter * brightness
-            return torch.from_numpy(plain.clip(0, 1))
+        frames = frames[::-1] if augmentation.reverse and backwards > 0 else frames
+        frames = self._random_crop(frames, augmentation.crop, units, rng) if augmentation.crop else frames
+        values = units.normalise(frames[:, :, ::-1] if augmentation.flip and mirrored > 0 else frames)
+        if augmentation.jitter:
+            pixels = values.numpy()
+            mean = pixels[: self.spec.context].mean()  # the future's would give it away
+            pixels = (pixels - mean) * (1 + augmentation.jitter * contrast) + mean + augmentation.jitter * brightness
+            return torch.from_numpy(pixels.clip(0, 1))
         return values
 
-    def _cropped(self, frames: Frames, size: tuple[int, int], units: Units, rng: np.random.Generator) -> Frames:
-        """The first crop whose past moves enough, or else the one that moves most.
+    def _random_crop(self, frames: Frames, size: tuple[int, int], units: Units, rng: np.random.Generator) -> Frames:
+        """Return the first random crop whose past moves enough, or else the one that moves most.
 
         As in TensorLight, motion is the sum of squared changes on a scale of -1 to 1, for each past frame.
         """
-        context, best = self.reading.context, (-1.0, frames)
+        context = self.spec.context
+        best = (-1.0, frames)
         corners = rng.integers([frames.shape[1] - size[0] + 1, frames.shape[2] - size[1] + 1], size=(_CROPS_TRIED, 2))
         for top, left in corners.tolist():
             crop = frames[:, top : top + size[0], left : left + size[1]]
-            if not self.variation.motion or context < 2:
+            if not self.augmentation.motion or context < 2:
                 return crop
             changes = np.subtract(crop[1:context], crop[: context - 1], dtype=np.result_type(crop, np.float32))
             changes = changes.reshape(-1, crop.shape[3])
             motion = 4 * float((changes.T @ changes).diagonal() @ np.power(units.deviation, -2.0)) / context
-            if motion >= self.variation.motion:
+            if motion >= self.augmentation.motion:
                 return crop
             best = (motion, crop) if motion > best[0] else best
         return best[1]

@@ -1,1 +1,1 @@
-"""Video object segmentation: a mask for each object in every frame."""
+"""Segments objects in video, with a mask for each object in every frame."""

@@ -1,4 +1,4 @@
-"""A segmenter's options."""
+"""Defines a segmenter's options."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 

@@ -1,4 +1,4 @@
-"""What a segmenter trains on, and what it is scored on."""
+"""Splits annotated videos into those that a segmenter trains on and those that it is scored on."""
 
 from collections.abc import Sequence
 
@@ -13,15 +13,16 @@ from reelwright.io.progress import format_count, info
 from reelwright.tasks.segment.config import SegmentTrainConfig
 from reelwright.tasks.segment.samples.annotated import PackedRange
 
-_FEWEST_SCORED = 3
-"""Annotated frames: the first is given, and the last is not scored."""
-_HELD_SHARE, _GAP_SHARE = 0.2, 0.05
+_MIN_ANNOTATED_FRAMES = 3
+"""The annotated frames that a score needs, as the first is the prompt and the last is not scored."""
+_VAL_SHARE = 0.2
+_GAP_SHARE = 0.05
 
 
-def annotated(stretch: FrameRange) -> PackedRange:
-    item = stretch.recording
+def annotated(frame_range: FrameRange) -> PackedRange:
+    item = frame_range.recording
     assert isinstance(item, PackedRecording)
-    return PackedRange(item.pack, item.row, stretch.first, stretch.stop)
+    return PackedRange(item.pack, item.row, frame_range.first, frame_range.stop)
 
 
 def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[Partition[FrameRange], list[int]]:
@@ -38,7 +39,8 @@ def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[P
     pool = _drop_empty(pack.name, pool, objects)
     if held and scorable.isdisjoint(held):
         info("No validation video has enough annotated frames to be scored, so training data is held out instead.")
-    long, held = (list(filter(scorable.__contains__, side)) for side in (pool, held))
+    long = [item for item in pool if item in scorable]
+    held = [item for item in held if item in scorable]
     partition = partition_recordings(
         (val or pack).name,
         Fold(long, held),
@@ -46,7 +48,7 @@ def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[P
         findings,
         survey,
         given=val or pack.select(rows_of(pack, "val")),
-        split=None if held or len(long) > 1 else _split_alone(pack.name, long, config),
+        split=None if held or len(long) > 1 else _split_single_video(pack.name, long, config),
         train_only=[item for item in pool if item not in scorable],
     )
     return partition, ids
@@ -68,9 +70,8 @@ def _drop_empty(
     name: str, pool: list[PackedRecording], objects: dict[PackedRecording, list[int]]
 ) -> list[PackedRecording]:
     if empty := [item for item in pool if item not in objects]:
-        info(
-            f"{format_count(len(empty), 'video')} with no object in any mask will be left out, such as {empty[0].name}."
-        )
+        count = format_count(len(empty), "video")
+        info(f"{count} with no object in any mask will be left out, such as {empty[0].name}.")
     if len(empty) == len(pool):
         raise ReelwrightError(
             f"{name}: has no annotated videos to train on. Give data with a train split, or with none."
@@ -78,11 +79,13 @@ def _drop_empty(
     return [item for item in pool if item in objects]
 
 
-def _split_alone(name: str, one_or_none: Sequence[Recording], config: SegmentTrainConfig) -> Split[list[FrameRange]]:
+def _split_single_video(
+    name: str, one_or_none: Sequence[Recording], config: SegmentTrainConfig
+) -> Split[list[FrameRange]]:
     """Split data in which at most one video can be scored."""
     if config.folds:
         raise ReelwrightError(
-            f"{name}: --folds needs a video with {_FEWEST_SCORED} annotated frames or more for each fold, and "
+            f"{name}: --folds needs a video with {_MIN_ANNOTATED_FRAMES} annotated frames or more for each fold, and "
             f"there {'is one' if one_or_none else 'are none'}. Leave it out."
         )
     split = _by_time(one_or_none)
@@ -97,8 +100,9 @@ def _split_alone(name: str, one_or_none: Sequence[Recording], config: SegmentTra
 def _by_time(one_or_none: Sequence[Recording]) -> Split[list[FrameRange]]:
     for item in one_or_none:
         numbers = annotated(FrameRange.whole(item)).numbers()
-        held, gap = max(_FEWEST_SCORED, round(_HELD_SHARE * len(numbers))), int(_GAP_SHARE * len(numbers))
-        if len(numbers) - held - gap >= _FEWEST_SCORED:
+        held = max(_MIN_ANNOTATED_FRAMES, round(_VAL_SHARE * len(numbers)))
+        gap = int(_GAP_SHARE * len(numbers))
+        if len(numbers) - held - gap >= _MIN_ANNOTATED_FRAMES:
             sides = Fold([FrameRange(item, 0, numbers[-held - gap])], [FrameRange(item, numbers[-held], item.length)])
             caution = "The same objects and scene lie on both sides, so expect less on other videos."
             return Split([sides], f"by time: the last {held:,} annotated frames of the one video are held out", caution)

@@ -1,6 +1,6 @@
 """Scores a segmenter on annotated videos, which are read where they lie."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from reelwright.data.checks.findings import print_findings
@@ -8,20 +8,21 @@ from reelwright.data.packs.cache import tell_differences
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.engine.evaluator import Evaluation, Evaluator
-from reelwright.io.errors import BadVideosError, Problem
+from reelwright.io.errors import Problem
 from reelwright.io.files import WriteTarget
 from reelwright.io.progress import ProgressBar, format_count, warn
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.media.video_source import VideoSource
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
+from reelwright.tasks.checking import refuse_bad_videos
 from reelwright.tasks.predictions import collect_problems
 from reelwright.tasks.segment.config import SegmentEvalConfig
+from reelwright.tasks.segment.framing import FramedSource
 from reelwright.tasks.segment.metrics import VideoScores, objects_in
 from reelwright.tasks.segment.model import SegmentModel
-from reelwright.tasks.segment.opening import Whole
 from reelwright.tasks.segment.scorer import MaskScorer
-from reelwright.tasks.segment.scoring import frames_at_size, masks_of, score_frames
+from reelwright.tasks.segment.scoring import frames_at_size, require_masks, score_frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class _Job:
     name: str
     footage: VideoSource
     frames: range
-    """The annotated ones among these are scored."""
+    """The frames whose annotations are scored."""
     annotated: int
 
 
@@ -39,43 +40,47 @@ def evaluate(
     problems = [*selection.source.skipped]
     if isinstance(selection.data, Pack):
         tell_differences(selection.data, model.framing)
-    wanted = dict(_checked(model, selection, problems))
-    require_sound(problems, len(wanted), config.skip_bad)
+    wanted = dict(_open_jobs(model, selection, problems))
+    refuse_bad_videos(problems, len(wanted), config.skip_bad)
+    print_findings(problems)
     steps = config.finetune_steps
 
     def infer(jobs: list[_Job]) -> list[VideoScores]:
-        own = distributed.shard(jobs)
-        with ProgressBar("Scoring", sum(job.annotated for job in own)) as bar:
-            return distributed.gather_shards([_scored(model, job, steps, bar) for job in own])
+        shard = distributed.shard(jobs)
+        with ProgressBar("Scoring", sum(job.annotated for job in shard)) as bar:
+            return distributed.gather_shards([_score_job(model, job, steps, bar) for job in shard])
 
     adaptation = f", after {format_count(steps, 'step')} on its first mask" if steps else ""
     scorer = MaskScorer(selection.source.name, adaptation)
     return Evaluator("segment", scorer, selection.screen(wanted), problems).run(infer, target)
 
 
-def annotated_part(data: Dataset) -> Dataset:
-    """Beside annotated videos, one with no masks is no fault."""
-    bare = [example.id for example in data if not example.footage.has_masks]
-    if len(bare) in (0, len(data)):
+def keep_annotated(data: Dataset) -> Dataset:
+    """Return the videos that have masks, and warn of the others. If none has any, return all."""
+    unannotated = [example.id for example in data if not example.footage.has_masks]
+    if len(unannotated) in (0, len(data)):
         return data
-    warn(f"{format_count(len(bare), 'video')} with no masks will not be scored, such as {bare[0]}.")
+    warn(f"{format_count(len(unannotated), 'video')} with no masks will not be scored, such as {unannotated[0]}.")
     return data.filter(lambda example: example.footage.has_masks)
 
 
-def _checked(model: SegmentModel, selection: Selection, problems: list[Problem]) -> Iterator[tuple[_Job, Fingerprint]]:
-    """Opens every video, so that a bad one is named before the model spends time on any."""
-    data = annotated_part(selection.data)
+def _open_jobs(
+    model: SegmentModel, selection: Selection, problems: list[Problem]
+) -> Iterator[tuple[_Job, Fingerprint]]:
+    """Open every video, so that a bad one is named before the model spends time on any."""
+    data = keep_annotated(selection.data)
     notes = [*data.warnings]
     with ProgressBar("Checking", len(data)) as bar:
         for name, example in {example.footage.name: example for example in data}.items():
-            whole = Whole.of(example.footage, model.framing)
-            with collect_problems(name, problems), (footage := whole.seen()).open() as video:
+            framed = FramedSource.of(example.footage, model.framing)
+            footage = framed.cropped()
+            with collect_problems(name, problems), footage.open() as video:
                 if selection.history.trained:
-                    fingerprint = whole.fingerprint(video, example.group, model.framing)
+                    fingerprint = framed.fingerprint(video, example.group, model.framing)
                 else:  # there is nothing to recognise it by, so it need not be read
                     fingerprint = Fingerprint.of(name, "", len(video))
                 if part := selection.part_of(fingerprint):
-                    masks = masks_of(footage, video)
+                    masks = require_masks(footage, video)
                     notes += [*video.warnings, *masks.warnings]
                     frames = range(part.first, part.stop)
                     yield _Job(example.id, footage, frames, sum(frame in frames for frame in masks.frames)), part
@@ -83,23 +88,17 @@ def _checked(model: SegmentModel, selection: Selection, problems: list[Problem])
     print_findings(notes)
 
 
-def _scored(model: SegmentModel, job: _Job, steps: int, bar: ProgressBar) -> VideoScores:
+def _score_job(model: SegmentModel, job: _Job, steps: int, bar: ProgressBar) -> VideoScores:
     with job.footage.open() as video:
-        masks, frames = masks_of(job.footage, video), job.frames
+        masks = require_masks(job.footage, video)
+        frames = job.frames
         with_objects = (frame for frame in masks.frames if frame in frames and objects_in(masks.read(frame)))
-        if steps and (first := next(with_objects, None)) is not None:
+        first = next(with_objects, None) if steps else None
+        if first is not None:
             (frame,) = frames_at_size(video, range(first, first + 1), masks.size)
-            model = model.adapted_to(frame, masks.read(first), steps)
+            model = model.finetuned_on(frame, masks.read(first), steps)
         with model.explaining_failures():
             scores = score_frames(
                 model.module, job.name, video, masks, model.hardware.autocast, frames.start, frames.stop, bar.advance
             )
     return replace(scores, pictures={})
-
-
-def require_sound(problems: Sequence[Problem], sound: int, skip_bad: bool) -> None:
-    if problems and not sound:
-        raise BadVideosError.for_all(problems)
-    if problems and not skip_bad:
-        raise BadVideosError(problems, sound + len(problems), "Mend or remove them, or give --skip-bad.")
-    print_findings(problems)

@@ -1,4 +1,4 @@
-"""Samples on their way to a segmenter."""
+"""Loads batches of samples for a segmenter's training."""
 
 import functools
 import itertools
@@ -21,23 +21,26 @@ from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.samples.geometry import MEAN_PIXEL
 from reelwright.tasks.segment.samples.sampler import SampleGenerator
 
-_BYTES_A_PIXEL = 3 + 2 + 8
+_BYTES_PER_PIXEL = 3 + 2 + 8
 
 
-def batch_of(samples: SampleGenerator, with_flow: bool, draws: Sequence[ClipKey]) -> list[Tensor]:
-    """Frames (B, T, H, W, 3), ids, previous masks and perhaps the flow, padded to one size."""
-    made = [samples.make(draw.row, draw.epoch or 0) for draw in draws]
-    height, width = np.max([sample.previous.shape for sample in made], 0).tolist()
-    frames = np.empty((len(made), samples.sampling.frames, height, width, 3), np.uint8)
+def make_batch(samples: SampleGenerator, with_flow: bool, draws: Sequence[ClipKey]) -> list[Tensor]:
+    """Return frames (B, T, H, W, 3), ids, previous masks and perhaps the flow, padded to one size."""
+    batch = [samples.make(draw.row, draw.epoch or 0) for draw in draws]
+    height, width = np.max([sample.previous.shape for sample in batch], 0).tolist()
+    frames = np.empty((len(batch), samples.sampling.frames, height, width, 3), np.uint8)
     frames[:] = np.full((height, width, 3), MEAN_PIXEL, np.uint8)
-    ids, previous = np.full(frames.shape[:4], VOID, np.int16), np.full((len(made), height, width), VOID, np.int16)
-    for number, sample in enumerate(made):
+    ids = np.full(frames.shape[:4], VOID, np.int16)
+    previous = np.full((len(batch), height, width), VOID, np.int16)
+    for number, sample in enumerate(batch):
         rows, columns = map(slice, sample.previous.shape)
-        frames[number, :, rows, columns], ids[number, :, rows, columns] = sample.frames, sample.ids
+        frames[number, :, rows, columns] = sample.frames
+        ids[number, :, rows, columns] = sample.ids
         previous[number, rows, columns] = sample.previous
     arrays: list[NDArray[np.generic]] = [frames, ids, previous]
     if with_flow:
-        arrays.append(np.array([list(itertools.starmap(backward_flow, itertools.pairwise(own[1:]))) for own in frames]))
+        flows = [[backward_flow(*pair) for pair in itertools.pairwise(clip[1:])] for clip in frames]
+        arrays.append(np.array(flows))
     return list(map(torch.from_numpy, arrays))
 
 
@@ -46,13 +49,15 @@ def training_batches(
     jobs: Iterator[list[ClipKey]],
     with_flow: bool,
     hardware: Hardware,
-    hard_share: Callable[[], float],
+    hard_pixel_share: Callable[[], float],
 ) -> Batches:
-    """As a `SegmentationLoss` takes them."""
+    """Yield batches as a `SegmentationLoss` takes them."""
     jobs = map(distributed.local_batch, jobs)
-    how, first = samples.sampling, next(jobs)
-    batch_bytes = _BYTES_A_PIXEL * len(first) * how.frames * math.prod(how.crop or (how.short_side, 2 * how.short_side))
-    make = functools.partial(batch_of, samples, with_flow)
+    sampling = samples.sampling
+    first = next(jobs)
+    size = sampling.crop or (sampling.short_side, 2 * sampling.short_side)
+    batch_bytes = _BYTES_PER_PIXEL * len(first) * sampling.frames * math.prod(size)
+    make = functools.partial(make_batch, samples, with_flow)
     with closing(Loader(make, batch_bytes, hardware.workers, hardware.device == "cuda", True)) as loader:
         for frames, ids, previous, *flow in loader.load(itertools.chain([first], jobs)):
-            yield (frames.movedim(4, 2), ids, previous, torch.tensor(hard_share()), *flow), torch.empty(0)
+            yield (frames.movedim(4, 2), ids, previous, torch.tensor(hard_pixel_share()), *flow), torch.empty(0)

@@ -1,4 +1,4 @@
-"""A trained segmenter, and a folder of masks that can be scored like one."""
+"""Defines a trained segmenter, and a folder of masks that can be scored like one."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.tasks.predictions import Echo, Predictions
 from reelwright.tasks.segment.config import SegmentEvalConfig, SegmentPredictConfig
 from reelwright.tasks.segment.models.base import Segmenter
-from reelwright.tasks.segment.models.catalogue import is_segmenter, published_segmenter, rebuilt_segmenter
+from reelwright.tasks.segment.models.catalogue import SEGMENTERS, published_segmenter, rebuilt_segmenter
 from reelwright.tasks.segment.predicting import segment_all
 from reelwright.tasks.segment.record import Framing, SegmentRecord
 from reelwright.tasks.segment.stream import SegmentStream
@@ -42,7 +42,7 @@ class SegmentModel(TrainedModel[SegmentRecord]):
 
     record_type = SegmentRecord
     noun = "segmenter"
-    memory_advice = "follow fewer objects at once"
+    memory_advice = "track fewer objects at once"
     module: Segmenter
 
     @classmethod
@@ -84,16 +84,16 @@ class SegmentModel(TrainedModel[SegmentRecord]):
             raise UsageError(f"{self.name} is a segmenter. Give --out DIR.")
         return segment_all(self, inputs, out, config)
 
-    def adapted_to(self, frame: Pixels, ids: Ids, steps: int) -> Self:
-        """Return a copy that has learnt from this one mask."""
-        from reelwright.tasks.segment.adapting import adapted  # late, as this alone trains
+    def finetuned_on(self, frame: Pixels, ids: Ids, steps: int) -> Self:
+        """Return a copy that is fine-tuned on this one mask."""
+        from reelwright.tasks.segment.finetuning import finetune  # late, as this alone trains
 
         with guard_inference_memory(self.name, self.hardware.device, "leave out --finetune-steps"):
-            return replace(self, module=adapted(self.module, frame, ids, steps, self.hardware).eval())
+            return replace(self, module=finetune(self.module, frame, ids, steps, self.hardware).eval())
 
 
 class MaskFolder(TrainedModel[SegmentRecord]):
-    """Masks that any tool made, which `evaluate` scores. The folder has NAME/*.png for each video, or one's PNGs."""
+    """Holds any tool's masks for `evaluate`. The folder has NAME/*.png for each video, or one video's PNGs."""
 
     def configured(self, config: SegmentEvalConfig) -> Self:
         if config.finetune_steps:
@@ -115,7 +115,7 @@ class MaskFolder(TrainedModel[SegmentRecord]):
 def load_published(task: Task, name: str, hardware: Hardware) -> TrainedModel[SegmentRecord] | None:
     framing = Framing(PackSettings.for_masks())
     record = SegmentRecord(finished=True, task=task.name, model=name, architecture={}, preprocessing=framing)
-    if is_segmenter(name):
+    if name in SEGMENTERS:
         with torch.random.fork_rng(devices=[]):
             return SegmentModel(task, name, published_segmenter(name).to(hardware.device).eval(), record, hardware)
     folder = Path(name).expanduser()

@@ -1,4 +1,4 @@
-"""Boxes and clicks, from the command line's text or from Python's numbers."""
+"""Parses boxes and clicks, from the command line's text or from Python's numbers."""
 
 import itertools
 import math
@@ -25,7 +25,7 @@ class Point:
     kind: Kind
     frame: int
     object: int | None
-    """None for a new one."""
+    """The object's id, or None for a new object."""
     values: tuple[float, ...]
     """x, y, and then width and height, or whether the click is on the object."""
 
@@ -46,29 +46,29 @@ def object_id(value: Any) -> int:
 
 
 def points_by_frame(kind: Kind, given: Any) -> list[Point]:
-    """A dict is by frame, and anything else is for the first."""
+    """Parse a dict of points by frame. Anything else is for the first frame."""
     frames = given if isinstance(given, Mapping) else {0: given}
-    return [point for frame, own in frames.items() for point in points_in(kind, own, frame_number(frame))]
+    return [point for frame, value in frames.items() for point in points_in(kind, value, frame_number(frame))]
 
 
 def points_in(kind: Kind, given: Any, frame: int, number: int | None = None) -> Iterator[Point]:
-    """One, a list, or a dict of either by the object's id."""
+    """Parse one point, a list, or a dict of either by the object's id."""
     given = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(given, Mapping):
-        for key, own in given.items():
-            yield from points_in(kind, own, frame, object_id(key))
+        for key, value in given.items():
+            yield from points_in(kind, value, frame, object_id(key))
     elif isinstance(given, Sequence) and not isinstance(given, str) and not (given and _is_number(given[0])):
-        for own in given:
-            yield from points_in(kind, own, frame, number)
+        for value in given:
+            yield from points_in(kind, value, frame, number)
     elif given is not None:
-        yield _parsed(kind, given, frame, number)
+        yield _parse_point(kind, given, frame, number)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) or (np.shape(value) == () and hasattr(value, "item"))
 
 
-def _parsed(kind: Kind, given: Any, frame: int, number: int | None) -> Point:
+def _parse_point(kind: Kind, given: Any, frame: int, number: int | None) -> Point:
     parts = given
     if isinstance(given, str) and (found := re.fullmatch(r"(?:(\d{1,9}):)?(?:(\d{1,9})=)?(.*)", given, re.S)):
         frame, number = int(found[1] or frame), object_id(int(found[2])) if found[2] else number
@@ -77,9 +77,10 @@ def _parsed(kind: Kind, given: Any, frame: int, number: int | None) -> Point:
         values = tuple(float({"on": 1, "off": 0}.get(part, part) if at == 2 else part) for at, part in enumerate(parts))
     except (TypeError, ValueError):
         values = ()
-    values += (1.0,) * (kind == "click" and len(values) == 2)
-    sound = len(values) == 4 and min(values[2:]) > 0 if kind == "box" else len(values) == 3 and values[2] in (0, 1)
-    if not (sound and all(map(math.isfinite, values))):
+    if kind == "click" and len(values) == 2:
+        values += (1.0,)
+    is_valid = len(values) == 4 and min(values[2:]) > 0 if kind == "box" else len(values) == 3 and values[2] in (0, 1)
+    if not (is_valid and all(map(math.isfinite, values))):
         raise UsageError(f"--{kind} is {given!r}. Give {_FORMS[kind]}.")
     if kind == "click" and not values[2] and number is None:
         raise UsageError(f"--click is {given!r}, beside an object. Say which, as in 1=140,90,off.")
@@ -87,16 +88,19 @@ def _parsed(kind: Kind, given: Any, frame: int, number: int | None) -> Point:
 
 
 def as_prompts(points: Sequence[Point], taken: Collection[int]) -> dict[int, dict[int, Prompt]]:
-    """By frame and object. Each point with no id is a new object, which gets the lowest id that is free."""
+    """Return prompts by frame and object. A point with no id is a new object, which gets the lowest free id."""
     used = {*taken, *(point.object for point in points)}
-    free, hints = (number for number in itertools.count(1) if number not in used), dict[int, dict[int, Prompt]]()
+    free = (number for number in itertools.count(1) if number not in used)
+    by_frame: dict[int, dict[int, Prompt]] = {}
     for point in points:
-        own, number = hints.setdefault(point.frame, {}), point.object or object_id(next(free))
-        hint, (x, y, *rest) = own.get(number, Prompt()), point.values
+        prompts = by_frame.setdefault(point.frame, {})
+        number = point.object or object_id(next(free))
+        prompt = prompts.get(number, Prompt())
+        x, y, *rest = point.values
         if point.kind == "click":
-            own[number] = replace(hint, clicks=(*hint.clicks, (x, y, bool(rest[0]))))
-        elif hint.box:
+            prompts[number] = replace(prompt, clicks=(*prompt.clicks, (x, y, bool(rest[0]))))
+        elif prompt.box:
             raise UsageError(f"Object {number} has two boxes in frame {point.frame}. Give one.")
         else:
-            own[number] = replace(hint, box=(x, y, rest[0], rest[1]))
-    return hints
+            prompts[number] = replace(prompt, box=(x, y, rest[0], rest[1]))
+    return by_frame

@@ -33,11 +33,11 @@ from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
 from reelwright.tasks.predictions import Predictions, collect_problems
 from reelwright.tasks.segment.config import SegmentPredictConfig
 from reelwright.tasks.segment.files import Destination, folder_names, mask_names, output_folder
-from reelwright.tasks.segment.opening import Whole
+from reelwright.tasks.segment.framing import FramedSource
 from reelwright.tasks.segment.prompts import UserPrompts
-from reelwright.tasks.segment.schedule import Schedule
-from reelwright.tasks.segment.scoring import frames_at_size, masks_of
-from reelwright.tasks.segment.tracking import Area, Tracking
+from reelwright.tasks.segment.schedule import PromptSchedule
+from reelwright.tasks.segment.scoring import frames_at_size, require_masks
+from reelwright.tasks.segment.tracking import Viewport, ViewportTracker
 
 if TYPE_CHECKING:
     from reelwright.tasks.segment.model import SegmentModel
@@ -45,22 +45,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Segmentation:
+    """The masks of one video. A segmenter's `predict` returns it.
+
+    Attributes:
+        path: The video's name.
+        objects: The ids of the objects that were tracked.
+        frames: The number of frames, each of which has a mask.
+        output: The folder of PNGs, if `out` was given.
+        overlay: The video with the masks drawn on it, if one was written.
+
+    Example:
+        ```python
+        result = rw.load("sam2.1-tiny").predict("dog.mp4", box=(40, 30, 200, 120))
+        areas = (result.masks == 1).sum((1, 2))  # pixels in each frame
+        ```
+    """
+
     path: str
     objects: tuple[int, ...]
-    """The ids that were followed."""
     frames: int
     output: Path | None = None
-    """The folder of PNGs."""
     overlay: Path | None = None
-    _held: NDArray[np.uint8] | Sequence[str] = field(default=(), repr=False, compare=False)
+    _masks: NDArray[np.uint8] | Sequence[str] = field(default=(), repr=False, compare=False)
     """The ids, or the names of their files."""
 
     @functools.cached_property
     def masks(self) -> NDArray[np.uint8]:
-        """Ids (T, H, W). If they were written to a folder, they are read from there when first asked for."""
-        if isinstance(self._held, np.ndarray) or self.output is None:
-            return np.asarray(self._held)
-        return np.stack([np.asarray(Image.open(self.output / f"{name}.png")) for name in self._held])
+        """The uint8 object ids (T, H, W), with 0 for the background. Written ones are read on first use."""
+        if isinstance(self._masks, np.ndarray) or self.output is None:
+            return np.asarray(self._masks)
+        return np.stack([np.asarray(Image.open(self.output / f"{name}.png")) for name in self._masks])
 
     def to_dict(self) -> dict[str, Any]:
         files = {"output": str(self.output), "overlay": self.overlay and str(self.overlay)}
@@ -74,7 +88,7 @@ class Segmentation:
 def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config: SegmentPredictConfig) -> Predictions:
     """Track the objects of each video. Of several videos, a bad one does not cost the others."""
     prompts = UserPrompts.of(config.mask, config.box, config.click)
-    prompts.require_taken_by(model)
+    prompts.require_supported_by(model)
     folder = None if out is None else output_folder(out)
     if prompts and config.masks:
         raise UsageError("--masks gives true masks, of which each object's first is used. Give either it or --mask.")
@@ -88,15 +102,15 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
         with ExitStack() as stack:
             if not found.single:
                 stack.enter_context(collect_problems(example.footage.name, found.problems))
-            whole = Whole.of(example.footage, model.framing)
-            video = stack.enter_context(whole.footage.open())
+            framed = FramedSource.of(example.footage, model.framing)
+            video = stack.enter_context(framed.footage.open())
             print_findings(video.warnings)
-            area = Area(video.name, whole.size(video), whole.region)
-            frame_names = whole.footage.frame_names()
-            if own := _prompts_for(prompts, name, example, len(jobs) > 1):
-                schedule = Schedule.given(own, area, frame_names, len(video), config.mask_255)
-            elif whole.footage.has_masks:
-                schedule = Schedule.from_truth(masks_of(whole.footage, video), area)
+            viewport = Viewport(video.name, framed.size(video), framed.region)
+            frame_names = framed.footage.frame_names()
+            if video_prompts := _prompts_for(prompts, name, example, len(jobs) > 1):
+                schedule = PromptSchedule.from_user(video_prompts, viewport, frame_names, len(video), config.mask_255)
+            elif framed.footage.has_masks:
+                schedule = PromptSchedule.from_truth(require_masks(framed.footage, video), viewport)
             else:
                 raise _no_prompt(model, example.footage.name, found.single)
             destination = None
@@ -104,9 +118,9 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
                 read.add(schedule.files)
                 names = mask_names(frame_names, len(video))
                 destination = Destination.of(outputs, folder, None if found.single else name, names, config.overlay)
-            title = "Tracking" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
-            tracking = Tracking(_adapted(model, video, area, schedule, config.finetune_steps), area)
-            found.results.append(_follow(tracking, video, schedule, destination, title))
+            title = "ViewportTracker" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
+            tracker = ViewportTracker(_finetune(model, video, viewport, schedule, config.finetune_steps), viewport)
+            found.results.append(_track_video(tracker, video, schedule, destination, title))
     return found
 
 
@@ -117,31 +131,32 @@ def _require_prompts_for_each(prompts: UserPrompts, examples: list[Example]) -> 
             "Give them one at a time, or give --mask a folder that has a subfolder of masks for each."
         )
     if not prompts and any(example.footage.has_masks for example in examples):
-        info("With no --mask, each object is followed from its first mask in the data.")
+        info("With no --mask, each object is tracked from its first mask in the data.")
 
 
 def _no_prompt(model: SegmentModel, name: str, single: bool) -> UsageError | VideoError:
     remedy = "Give --mask first.png" + (", --box or --click." if model.module.takes_points else ".")
     if single:
-        return UsageError(f"{name}: nothing says which objects to follow. {remedy}")
+        return UsageError(f"{name}: nothing says which objects to track. {remedy}")
     return video_error(name, "no-masks", "has no mask to start from", remedy)
 
 
 def _jobs(
-    model: SegmentModel, inputs: Data, settings: SegmentPredictConfig, prompted: bool, result: Predictions
+    model: SegmentModel, inputs: Data, config: SegmentPredictConfig, prompted: bool, result: Predictions
 ) -> list[tuple[str, Example]]:
-    """Each video with its name among the others. The names do not depend on the split."""
+    """Return each video with its name among the others. The names do not depend on the split."""
     sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stack_if_frames(inputs)]
-    examples, wanted = dict[str, Example](), set[str]()
+    examples = dict[str, Example]()
+    wanted = set[str]()
     if any(is_live(source) and not os.path.exists(source) for source in sources):
         raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
     # Only the second looks for masks beside a video.
-    opened = [open_inputs(one, settings)[0] if prompted else open_data(one, settings) for one in sources]
-    refuse_data_flags(settings, opened, model.record, ["mask_255"])  # which also applies to --mask
+    opened = [open_inputs(source, config)[0] if prompted else open_data(source, config) for source in sources]
+    refuse_data_flags(config, opened, model.record, ["mask_255"])  # which also applies to --mask
     for data in opened:
         if isinstance(data, Pack):
             tell_differences(data, model.framing)
-        chosen, split = named_split(data, split_name(settings.split) or "all")
+        chosen, split = named_split(data, split_name(config.split) or "all")
         if split:
             raise ReelwrightError(f"{data.name}: names no {split} split. Leave out --split.")
         result.problems += data.skipped
@@ -151,57 +166,60 @@ def _jobs(
         is_numeric_array(sources[0]) or is_the_video(sources[0], [*examples])
     )
     names = folder_names([example.id for example in examples.values()])
-    return [(name, one) for name, one in zip(names, examples.values(), strict=True) if one.footage.name in wanted]
+    named = zip(names, examples.values(), strict=True)
+    return [(name, example) for name, example in named if example.footage.name in wanted]
 
 
 def _prompts_for(prompts: UserPrompts, name: str, example: Example, several: bool) -> UserPrompts:
-    """A folder of masks stands for its subfolder of this name."""
+    """Return one video's prompts, in which a folder of masks stands for its subfolder of this name."""
     masks = []
     for frame, source in prompts.masks:
         if isinstance(source, Path) and source.is_dir():
             if (source / name).is_dir():
                 source = source / name
             elif several:
-                raise video_error(
-                    example.footage.name, "no-masks", f"there is no {source / name}", "Put its masks there."
-                )
+                cause = f"there is no {source / name}"
+                raise video_error(example.footage.name, "no-masks", cause, "Put its masks there.")
         masks.append((frame, source))
     return replace(prompts, masks=masks)
 
 
-def _adapted(model: SegmentModel, video: Video, area: Area, schedule: Schedule, steps: int) -> SegmentModel:
+def _finetune(
+    model: SegmentModel, video: Video, viewport: Viewport, schedule: PromptSchedule, steps: int
+) -> SegmentModel:
     if not steps:
         return model
     if not schedule.masks:
         raise UsageError("--finetune-steps learns from a mask, and not from a box or a click. Give --mask.")
     first = min(schedule.masks)
-    (frame,) = frames_at_size(video, range(first, first + 1), area.size)
-    return model.adapted_to(area.of(frame).copy(), area.of(schedule.masks[first].read()).copy(), steps)
+    (frame,) = frames_at_size(video, range(first, first + 1), viewport.size)
+    return model.finetuned_on(viewport.crop(frame).copy(), viewport.crop(schedule.masks[first].read()).copy(), steps)
 
 
-def _follow(
-    tracking: Tracking, video: Video, schedule: Schedule, destination: Destination | None, title: str
+def _track_video(
+    tracker: ViewportTracker, video: Video, schedule: PromptSchedule, destination: Destination | None, title: str
 ) -> Segmentation:
-    size, found = tracking.area.size, Segmentation(video.name, schedule.objects, len(video))
-    if destination is None and (needed := len(video) * size[0] * size[1]) > MAX_READ_BYTES:
+    size = tracker.viewport.size
+    found = Segmentation(video.name, schedule.objects, len(video))
+    needed = len(video) * size[0] * size[1]
+    if destination is None and needed > MAX_READ_BYTES:
         raise ReelwrightError(
-            f"{video.name}: the masks of its {format_count(len(video), 'frame')} would take "
-            f"{format_bytes(needed)}, past "
-            f"the limit of {format_bytes(MAX_READ_BYTES)}. Give out=, or use stream()."
+            f"{video.name}: the masks of its {format_count(len(video), 'frame')} would take {format_bytes(needed)}, "
+            f"past the limit of {format_bytes(MAX_READ_BYTES)}. Give out=, or use stream()."
         )
-    held = np.empty((0 if destination else len(video), *size), np.uint8)
+    masks = np.empty((0 if destination else len(video), *size), np.uint8)
     with ExitStack() as stack:
         write = stack.enter_context(destination.writer(video, schedule.palette)) if destination else None
         bar = stack.enter_context(ProgressBar(title, len(video)))
         for number, frame in enumerate(frames_at_size(video, range(len(video)), size)):
-            ids = tracking.step(frame, schedule.at(number))
+            ids = tracker.step(frame, schedule.at(number))
             if write:
                 write(frame, ids)
             else:
-                held[number] = ids
+                masks[number] = ids
             bar.advance()
     if destination is None:
-        return replace(found, _held=held)
+        return replace(found, _masks=masks)
     drawn = destination.overlay.path if destination.overlay else None
     names = [file.path.stem for file in destination.folder.files]
-    return replace(found, output=destination.folder.path, overlay=drawn, _held=names)
+    return replace(found, output=destination.folder.path, overlay=drawn, _masks=names)

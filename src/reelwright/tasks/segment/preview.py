@@ -1,4 +1,4 @@
-"""The samples that a segmenter is given, for `show`."""
+"""Draws the samples that a segmenter is given, for `show`."""
 
 import numpy as np
 

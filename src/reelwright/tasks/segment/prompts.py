@@ -1,4 +1,4 @@
-"""What the user says about the objects, before it is laid against a video."""
+"""Parses the user's masks, boxes and clicks, before they are checked against a video."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class UserPrompts:
     def only_folders(self) -> bool:
         return not self.points and sum(path.is_dir() for path in self.paths) == len(self.masks)
 
-    def require_taken_by(self, model: SegmentModel) -> None:
+    def require_supported_by(self, model: SegmentModel) -> None:
         if self.points and not model.module.takes_points:
             raise UsageError(
                 f"{model.name} starts from a mask, and not from a {self.points[0].kind}. Give --mask, or take "
@@ -48,18 +48,18 @@ class UserPrompts:
 
 def _masks(given: Any) -> Iterator[tuple[int | None, Any]]:
     if isinstance(given, Mapping):
-        yield from (_located(frame_number(frame), source) for frame, source in given.items())
-    elif isinstance(given, list | tuple) and all(isinstance(one, str | os.PathLike) for one in given):
-        for one in given:
-            yield from _masks(one)
+        yield from (_resolve_mask(frame_number(frame), source) for frame, source in given.items())
+    elif isinstance(given, list | tuple) and all(isinstance(item, str | os.PathLike) for item in given):
+        for item in given:
+            yield from _masks(item)
     # A drive is a letter, so C:\first.png is no frame.
     elif isinstance(given, str) and not os.path.exists(given) and (found := re.fullmatch(r"(\d{1,9}):(.+)", given)):
-        yield _located(int(found[1]), found[2])
+        yield _resolve_mask(int(found[1]), found[2])
     elif given is not None:
-        yield _located(None, given)
+        yield _resolve_mask(None, given)
 
 
-def _located(frame: int | None, source: Any) -> tuple[int | None, Any]:
+def _resolve_mask(frame: int | None, source: Any) -> tuple[int | None, Any]:
     if not isinstance(source, str | os.PathLike):
         refuse_file_object(source)
         return frame or 0, source

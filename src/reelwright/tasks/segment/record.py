@@ -1,4 +1,4 @@
-"""A segmenter's run.json."""
+"""Defines a segmenter's run.json."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""The hints for each frame of one video, checked before any work starts. Masks in files are read when they are due."""
+"""Checks the prompts for each frame of one video before any work starts. Mask files are read when they are due."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -21,19 +21,21 @@ from reelwright.tasks.segment.metrics import objects_in
 from reelwright.tasks.segment.models.base import Prompt, Prompts
 from reelwright.tasks.segment.points import Point, as_prompts, object_id
 from reelwright.tasks.segment.prompts import UserPrompts
-from reelwright.tasks.segment.tracking import Area
+from reelwright.tasks.segment.tracking import Viewport
+
+_EMPTY_REMEDY = "Give one in which the background is 0, or black, and each object has its own number or colour."
 
 
 @dataclass(frozen=True)
-class GivenMask:
+class MaskPrompt:
     read: Callable[[], Ids]
     objects: Sequence[int]
-    """Those that it speaks of. One with no pixel is not visible."""
+    """The objects that it prompts. One with no pixel is not visible."""
 
 
 @dataclass(frozen=True)
-class Schedule:
-    masks: Mapping[int, GivenMask]
+class PromptSchedule:
+    masks: Mapping[int, MaskPrompt]
     points: Mapping[int, Prompts] = field(default_factory=dict)
     palette: bytes | None = None
     files: Sequence[Path] = ()
@@ -43,120 +45,125 @@ class Schedule:
         return tuple(sorted(set[int]().union(*(mask.objects for mask in self.masks.values()), *self.points.values())))
 
     def at(self, frame: int) -> Prompts:
-        hints = dict(self.points.get(frame, {}))
+        prompts = dict(self.points.get(frame, {}))
         if mask := self.masks.get(frame):
             ids = mask.read()
-            hints |= {number: Prompt(ids == number) for number in mask.objects}
-        return hints
+            prompts |= {number: Prompt(ids == number) for number in mask.objects}
+        return prompts
 
     @classmethod
-    def from_truth(cls, masks: Masks, area: Area) -> Self:
-        """Each object's first true mask, and no later one."""
+    def from_truth(cls, masks: Masks, viewport: Viewport) -> Self:
+        """Prompt each object with its first true mask, and with no later one."""
         print_findings(masks.warnings)
         if not masks.first_seen:
-            raise video_error(
-                area.name, "empty-mask", "none of its masks has an object", "Give --mask, or leave it out."
-            )
-        given = {
-            frame: GivenMask(
-                functools.partial(masks.read, frame), [one for one, at in masks.first_seen.items() if at == frame]
-            )
-            for frame in set(masks.first_seen.values())
-        }
+            remedy = "Give --mask, or leave it out."
+            raise video_error(viewport.name, "empty-mask", "none of its masks has an object", remedy)
+        given = {}
+        for frame in set(masks.first_seen.values()):
+            objects = [number for number, first in masks.first_seen.items() if first == frame]
+            given[frame] = MaskPrompt(functools.partial(masks.read, frame), objects)
         return cls(given, palette=masks.palette)
 
     @classmethod
-    def given(
+    def from_user(
         cls,
         prompts: UserPrompts,
-        area: Area,
+        viewport: Viewport,
         frame_names: Sequence[str] | None,
         length: int,
         mask_255: Mask255 | None = None,
         known: Collection[int] = (),
         may_be_blank: bool = False,
     ) -> Self:
-        sources, of_folders = _placed(prompts, area.name, frame_names, length)
+        """Check the user's prompts against a video. `known` are the objects that are already tracked."""
+        sources, folder_frames = _masks_by_frame(prompts, viewport.name, frame_names, length)
         files = {frame: source for frame, source in sources.items() if isinstance(source, Path)}
         opened = open_mask_files(files, mask_255=mask_255) if files else None
-        masks, empty = {}, []
+        masks: dict[int, MaskPrompt] = {}
+        empty = []
         for frame, source in sorted(sources.items()):
             name = str(files.get(frame, f"the mask of frame {frame}" if length > 1 else "the mask"))
             if opened and frame in files:
-                require_size(f"{name} has", opened.size, area)
-                mask = GivenMask(functools.partial(opened.read, frame), objects_in(area.of(opened.read(frame))))
+                require_size(f"{name} has", opened.size, viewport)
+                mask = MaskPrompt(functools.partial(opened.read, frame), objects_in(viewport.crop(opened.read(frame))))
             else:
-                mask = _of_array(name, source, area, mask_255)
+                mask = _mask_from_array(name, source, viewport, mask_255)
             if mask.objects:
                 masks[frame] = mask
-            elif frame in of_folders:
+            elif frame in folder_frames:
                 empty.append(name)
             elif not may_be_blank or (mask.read() > 0).any():
-                raise video_error(area.name, "empty-mask", f"{name} has no object in {area}", _EMPTY_REMEDY)
+                raise video_error(viewport.name, "empty-mask", f"{name} has no object in {viewport}", _EMPTY_REMEDY)
         if empty and not (masks or prompts.points):
-            raise video_error(
-                area.name, "empty-mask", f"no mask beside {empty[0]} has an object in {area}", _EMPTY_REMEDY
-            )
+            cause = f"no mask beside {empty[0]} has an object in {viewport}"
+            raise video_error(viewport.name, "empty-mask", cause, _EMPTY_REMEDY)
         if empty:
             warn(f"passed over {format_count(len(empty), 'mask')} with no object, such as {empty[0]}.")
-        for point in prompts.points:
-            _require_within(point, area, length)
-        points = as_prompts(prompts.points, {*known, *(one for mask in masks.values() for one in mask.objects)})
-        for frame in points.keys() & masks.keys():
-            if both := points[frame].keys() & masks[frame].objects:
-                raise UsageError(f"Object {min(both)} has a mask and a box or click in frame {frame}. Give only one.")
+        points = _point_prompts(prompts.points, masks, known, viewport, length)
         schedule = cls(masks, points, opened.palette if opened else None, list(files.values()))
-        schedule._require_a_start(known)
+        schedule._require_positive_prompts(known)
         return schedule
 
-    def _require_a_start(self, known: Collection[int]) -> None:
-        """A click beside an object can only correct one that there is."""
+    def _require_positive_prompts(self, known: Collection[int]) -> None:
+        """Refuse an object that starts with only negative clicks, which can only correct one that there is."""
         started = set(known)
         for frame in sorted({*self.masks, *self.points}):
             started.update(self.masks[frame].objects if frame in self.masks else ())
-            for number, hint in self.points.get(frame, {}).items():
-                if not (number in started or hint.box or any(on for _, _, on in hint.clicks)):
+            for number, prompt in self.points.get(frame, {}).items():
+                if not (number in started or prompt.box or any(on for _, _, on in prompt.clicks)):
                     raise UsageError(f"Object {number} has only clicks beside it. Give also a click on it, or a box.")
                 started.add(number)
 
 
-_EMPTY_REMEDY = "Give one in which the background is 0, or black, and each object has its own number or colour."
+def _point_prompts(
+    points: Sequence[Point], masks: Mapping[int, MaskPrompt], known: Collection[int], viewport: Viewport, length: int
+) -> Mapping[int, Prompts]:
+    """Return the boxes and clicks by frame and object, with ids for new objects that no mask uses."""
+    for point in points:
+        _require_within(point, viewport, length)
+    by_frame = as_prompts(points, {*known, *(number for mask in masks.values() for number in mask.objects)})
+    for frame in by_frame.keys() & masks.keys():
+        if both := by_frame[frame].keys() & masks[frame].objects:
+            raise UsageError(f"Object {min(both)} has a mask and a box or click in frame {frame}. Give only one.")
+    return by_frame
 
 
-def require_size(what_has: str, size: Sequence[int], area: Area) -> None:
-    if tuple(size) != area.size:
-        cause = f"{what_has} {size[1]}x{size[0]} pixels, and the video's frames have {area.size[1]}x{area.size[0]}"
-        raise video_error(
-            area.name, "mask-size", cause, "Draw it on an upright frame, or scale it by nearest neighbour."
+def require_size(what_has: str, size: Sequence[int], viewport: Viewport) -> None:
+    if tuple(size) != viewport.size:
+        cause = (
+            f"{what_has} {size[1]}x{size[0]} pixels, and the video's frames have {viewport.size[1]}x{viewport.size[0]}"
         )
+        remedy = "Draw it on an upright frame, or scale it by nearest neighbour."
+        raise video_error(viewport.name, "mask-size", cause, remedy)
 
 
-def _placed(
+def _masks_by_frame(
     prompts: UserPrompts, video: str, frame_names: Sequence[str] | None, length: int
 ) -> tuple[dict[int, Any], set[int]]:
-    """The masks by frame, and which of these frames are a folder's."""
-    sources, of_folders = dict[int, Any](), set[int]()
+    """Return the masks by frame, and those of the frames whose masks come from a folder."""
+    sources = dict[int, Any]()
+    folder_frames = set[int]()
     for frame, source in prompts.masks:
         if isinstance(source, Path) and source.is_dir():
-            if not (own := pair_masks(source, frame_names, length)):
-                raise video_error(
-                    video, "no-masks", f"{source} has no PNG for any of its frames", "Name them like these."
-                )
-            info(f"{source}: using {format_count(len(own), 'mask')}, from frame {min(own):,} to {max(own):,}.")
-            of_folders.update(own)
+            masks = pair_masks(source, frame_names, length)
+            if not masks:
+                cause = f"{source} has no PNG for any of its frames"
+                raise video_error(video, "no-masks", cause, "Name them like these.")
+            info(f"{source}: using {format_count(len(masks), 'mask')}, from frame {min(masks):,} to {max(masks):,}.")
+            folder_frames.update(masks)
         else:
-            own = {_frame_by_name(source, mask_names(frame_names, length)) if frame is None else frame: source}
-        _require_frame(max(own), "a mask", video, length)
-        if twice := own.keys() & sources.keys():
+            masks = {_frame_by_name(source, mask_names(frame_names, length)) if frame is None else frame: source}
+        _require_frame(max(masks), "a mask", video, length)
+        if twice := masks.keys() & sources.keys():
             raise UsageError(
                 f"Two masks are for frame {min(twice)}. Put all its objects in one, or give the other as FRAME:PATH."
             )
-        sources |= own
-    return sources, of_folders
+        sources |= masks
+    return sources, folder_frames
 
 
 def _frame_by_name(path: Path, names: Sequence[str]) -> int:
-    """A mask that is named like a frame, as our own are, is for that frame. Any other is for the first."""
+    """Return the frame that a mask is named after, as our own are. Any other mask is for the first frame."""
     if path.stem in names:
         if frame := names.index(path.stem):
             info(f"{path}: by its name, this is the mask of frame {frame:,}. FRAME:PATH gives another.")
@@ -177,38 +184,39 @@ def _require_frame(frame: int, what: str, video: str, length: int) -> None:
         raise video_error(video, "past-end", cause, f"Give a frame from 0 to {length - 1:,}.")
 
 
-def _require_within(point: Point, area: Area, length: int) -> None:
-    _require_frame(point.frame, f"a {point.kind}", area.name, length)
-    x, y = point.values[0] - area.left, point.values[1] - area.top
+def _require_within(point: Point, viewport: Viewport, length: int) -> None:
+    _require_frame(point.frame, f"a {point.kind}", viewport.name, length)
+    x, y = point.values[0] - viewport.left, point.values[1] - viewport.top
     reaches = min(x + point.values[2], y + point.values[3]) > 0 if point.kind == "box" else min(x, y) >= 0
-    if not (reaches and x < area.width and y < area.height):
+    if not (reaches and x < viewport.width and y < viewport.height):
         remedy = "Count pixels from the top left corner of the upright frame, with x to the right."
-        raise video_error(area.name, "outside", f"{point} lies outside {area}", remedy)
+        raise video_error(viewport.name, "outside", f"{point} lies outside {viewport}", remedy)
 
 
-def _of_array(name: str, given: Any, area: Area, mask_255: Mask255 | None) -> GivenMask:
-    """Ids, or a dict from each id to its own mask."""
+def _mask_from_array(name: str, given: Any, viewport: Viewport, mask_255: Mask255 | None) -> MaskPrompt:
+    """Read a mask from an array of ids, or from a dict of each id's own mask."""
     if isinstance(given, Mapping):
-        ids = np.zeros(area.size, np.int16)
-        for number, own in given.items():
-            ids[_whole_numbers(name, own, area) > 0] = object_id(number)
-        return GivenMask(lambda: ids, sorted(map(int, given)))
-    ids = _whole_numbers(name, given, area)
-    if 255 in (objects := objects_in(ids)) and (mask_255 or guess_mask_255(objects, False)) == "void":
+        ids = np.zeros(viewport.size, np.int16)
+        for number, masks in given.items():
+            ids[_as_ids(name, masks, viewport) > 0] = object_id(number)
+        return MaskPrompt(lambda: ids, sorted(map(int, given)))
+    ids = _as_ids(name, given, viewport)
+    objects = objects_in(ids)
+    if 255 in objects and (mask_255 or guess_mask_255(objects, False)) == "void":
         if mask_255 is None:
             warn(f"255 in {name} is read as void. If it is an object, give it another id.")
         ids[ids == 255] = VOID
-    return GivenMask(lambda: ids, objects_in(area.of(ids)))
+    return MaskPrompt(lambda: ids, objects_in(viewport.crop(ids)))
 
 
-def _whole_numbers(name: str, given: Any, area: Area) -> Ids:
+def _as_ids(name: str, given: Any, viewport: Viewport) -> Ids:
     try:
         values = np.asarray(given) if hasattr(given, "getpalette") else as_array(given)
     except ValueError as error:
         raise UsageError(f"{name} is not one array. Give ids or booleans as (height, width).") from error
     if values.ndim != 2 or values.dtype.kind not in "buif" or not values.size:
         raise UsageError(f"{name} is {values.dtype} of shape {values.shape}. Give ids or booleans as (height, width).")
-    if not (VOID <= values.min() <= values.max() <= 255 and ((ids := values.astype(np.int16)) == values).all()):
+    if not (VOID <= values.min() <= values.max() <= 255 and (values % 1 == 0).all()):
         raise UsageError(f"{name} has values that are not ids. Give whole numbers from 0 to 255, or booleans.")
-    require_size(f"{name} has", values.shape, area)
-    return ids
+    require_size(f"{name} has", values.shape, viewport)
+    return values.astype(np.int16)

@@ -1,4 +1,4 @@
-"""A segmenter's scores in numbers and words."""
+"""Gives a segmenter's scores in numbers and words."""
 
 import io
 import json
@@ -13,13 +13,13 @@ from torch import Tensor
 from reelwright.engine.evaluator import Metrics, Scorer
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.tables import format_score, format_table
-from reelwright.tasks.segment.metrics import FIGURES, PROTOCOL, VideoScores, metrics_of
-from reelwright.tasks.segment.scoring import with_few_pictures
+from reelwright.tasks.segment.metrics import METRICS, PROTOCOL, VideoScores, compute_metrics
+from reelwright.tasks.segment.scoring import drop_extra_pictures
 
 TITLES = {"jf": "J&F", "j": "J, region overlap", "f": "F, boundary accuracy"}
 _TABLES = ("frames", "objects", "values")
-_MOST_OBJECTS = 20
-_MOST_REASONS = 5
+_MAX_OBJECTS = 20
+_MAX_REASONS = 5
 
 
 @dataclass
@@ -30,14 +30,14 @@ class MaskScorer(Scorer[Any, VideoScores]):
     """Words that end the protocol, if the model was adapted to each video."""
 
     def metrics(self, results: Mapping[Any, VideoScores]) -> Metrics:
-        return metrics_of(list(results.values()))
+        return compute_metrics(list(results.values()))
 
     def is_scored(self, result: VideoScores) -> bool:
         return bool(result.scored)
 
     def require_scores(self, metrics: Metrics) -> None:
         if not metrics["objects"]:
-            reasons = "".join(f"\n  {unscored_text(entry)}" for entry in metrics["unscored"][:_MOST_REASONS])
+            reasons = "".join(f"\n  {unscored_text(entry)}" for entry in metrics["unscored"][:_MAX_REASONS])
             raise ReelwrightError(
                 f"{self.name}: has nothing to score:{reasons}\nAn object needs masks in three frames. For data with "
                 "only first masks, `predict` writes the others. --split chooses other videos."
@@ -46,43 +46,35 @@ class MaskScorer(Scorer[Any, VideoScores]):
     def headline(self, metrics: Metrics) -> str:
         if metrics["jf"] is None:
             return ""
-        figures = "J&F {jf:.3f}, J {j:.3f}, F {f:.3f}".format(**metrics)
-        return f"{figures}, against a J&F of {metrics['repeat_first']['jf']:.3f} for repeating"
+        scores = "J&F {jf:.3f}, J {j:.3f}, F {f:.3f}".format(**metrics)
+        return f"{scores}, against a J&F of {metrics['repeat_first']['jf']:.3f} for repeating"
 
     def protocol(self, metrics: Metrics) -> str:
         return PROTOCOL + self.adaptation
 
     def table(self, results: Mapping[Any, VideoScores]) -> tuple[list[str], list[list[object]]]:
-        header = [
-            "path",
-            "object",
-            "first_frame",
-            "frames",
-            *FIGURES,
-            *(f"repeat_first_{name}" for name in FIGURES[:3]),
-        ]
-        rows = [
-            [
-                *(row[name] for name in ("video", "object", "first_frame", "frames")),
-                *(f"{value:.6f}" for value in (*map(row.get, FIGURES), *row["repeat_first"].values())),
-            ]
-            for row in self.metrics(results)["per_object"]
-        ]
+        columns = ["object", "first_frame", "frames"]
+        header = ["path", *columns, *METRICS, *(f"repeat_first_{name}" for name in METRICS[:3])]
+        rows = []
+        for row in self.metrics(results)["per_object"]:
+            scores = [*map(row.get, METRICS), *row["repeat_first"].values()]
+            rows.append([row["video"], *map(row.get, columns), *(f"{score:.6f}" for score in scores)])
         return header, rows
 
     def format(self, metrics: Metrics, detailed: bool) -> str:
         lines = _format_objects(metrics) if metrics["per_object"] else []
-        lines += [f"Not scored: {unscored_text(entry)}." for entry in metrics["unscored"][:_MOST_OBJECTS]]
-        if (more := len(metrics["unscored"]) - _MOST_OBJECTS) > 0:
+        lines += [f"Not scored: {unscored_text(entry)}." for entry in metrics["unscored"][:_MAX_OBJECTS]]
+        more = len(metrics["unscored"]) - _MAX_OBJECTS
+        if more > 0:
             lines.append(f"Nor were {more:,} more; --json gives all.")
         return "\n".join(lines)
 
     def to_tensors(self, results: Sequence[VideoScores]) -> dict[str, Tensor]:
-        videos = with_few_pictures(results)
+        videos = drop_extra_pictures(results)
         notes = [
             {
                 "name": video.name,
-                "given": list(video.given.items()),
+                "given": list(video.first_frames.items()),
                 "rows": len(video.frames),
                 "has_void": video.has_void,
                 "pictures": [(frame, len(picture)) for frame, picture in video.pictures.items()],
@@ -91,14 +83,14 @@ class MaskScorer(Scorer[Any, VideoScores]):
         ]
         pictures = b"".join(picture for video in videos for picture in video.pictures.values())
         arrays = {name: np.concatenate([getattr(video, name) for video in videos]) for name in _TABLES}
-        arrays |= {
-            "notes": np.frombuffer(json.dumps(notes).encode(), np.uint8),
-            "jpegs": np.frombuffer(pictures, np.uint8),
-        }
+        arrays["notes"] = np.frombuffer(json.dumps(notes).encode(), np.uint8)
+        arrays["jpegs"] = np.frombuffer(pictures, np.uint8)
         return {name: torch.tensor(array) for name, array in arrays.items()}
 
     def from_tensors(self, tensors: Mapping[str, Tensor]) -> list[VideoScores]:
-        videos, row, jpegs = [], 0, io.BytesIO(tensors["jpegs"].numpy().tobytes())
+        videos = []
+        row = 0
+        jpegs = io.BytesIO(tensors["jpegs"].numpy().tobytes())
         for note in json.loads(tensors["notes"].numpy().tobytes()):
             frames, objects, values = (tensors[name][row : row + note["rows"]].numpy() for name in _TABLES)
             pictures = {frame: jpegs.read(length) for frame, length in note["pictures"]}
@@ -116,28 +108,29 @@ def _format_objects(metrics: Metrics) -> list[str]:
         overall.append([title, *map(format_score, [metrics[name], metrics["repeat_first"][name], *more])])
     objects = metrics["per_object"]
     worst = [["Video", "Object", "J&F", "J", "F", "Repeat first"]]
-    for row in sorted(objects, key=lambda row: row["jf"])[:_MOST_OBJECTS]:
+    for row in sorted(objects, key=lambda row: row["jf"])[:_MAX_OBJECTS]:
         scores = [*map(row.get, TITLES), row["repeat_first"]["jf"]]
         worst.append([row["video"], str(row["object"]), *map(format_score, scores)])
     lines = [format_table(overall), "", format_table(worst)]
-    if len(objects) > _MOST_OBJECTS:
-        lines.append(f"These are the {_MOST_OBJECTS} lowest of {len(objects):,} objects; --json gives all.")
+    if len(objects) > _MAX_OBJECTS:
+        lines.append(f"These are the {_MAX_OBJECTS} lowest of {len(objects):,} objects; --json gives all.")
     return [*lines, "", f"{verdict(metrics)} {void_note(metrics)}".rstrip()]
 
 
 def verdict(scores: Mapping[str, Any]) -> str:
     if scores["jf"] is None:
         return "Nothing was scored."
-    if (gain := scores["jf"] - scores["repeat_first"]["jf"]) <= 0:
+    gain = scores["jf"] - scores["repeat_first"]["jf"]
+    if gain <= 0:
         return "The masks do not beat repeating the first one."
     return f"J&F is {gain:.3f} higher than that of repeating the first mask."
 
 
 def void_note(scores: Mapping[str, Any]) -> str:
-    if not (plain := scores.get("void_as_background")):
+    if "void_as_background" not in scores:
         return ""
-    figures = "J&F is {jf:.3f}, J {j:.3f} and F {f:.3f}".format(**plain)
-    return f"Void pixels are left out. With them as background, as in DAVIS's own tool, {figures}."
+    text = "J&F is {jf:.3f}, J {j:.3f} and F {f:.3f}".format(**scores["void_as_background"])
+    return f"Void pixels are left out. With them as background, as in DAVIS's own tool, {text}."
 
 
 def unscored_text(entry: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Follows the objects of an annotated video from their first masks, and scores the result."""
+"""Tracks the objects of an annotated video from their first masks, and scores the result."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
@@ -24,25 +24,26 @@ from reelwright.tasks.segment.models.base import Prompt, Segmenter
 Autocast = Callable[[], AbstractContextManager[object]]
 
 PICTURED_VIDEOS = 6
-_SPREAD_PICTURES, _PICTURE_SIDE, _FRAMES_A_READ = 4, 320, 8
+_SPREAD_PICTURES = 4
+_PICTURE_SIDE = 320
+_FRAMES_PER_READ = 8
 
 
-def masks_of(footage: VideoSource, video: Video) -> Masks:
-    """`video` is the footage, opened. That spares decoding it again."""
+def require_masks(footage: VideoSource, video: Video) -> Masks:
+    """Return the footage's masks. `video` is the same footage, opened, which spares decoding it again."""
     masks = footage.masks_for(len(video), video.size) if isinstance(footage, OriginalSource) else footage.masks()
     if masks is None:
-        raise video_error(
-            footage.name, "no-masks", "has no masks", "Give its folder of masks with --masks, or leave it out."
-        )
+        remedy = "Give its folder of masks with --masks, or leave it out."
+        raise video_error(footage.name, "no-masks", "has no masks", remedy)
     return masks
 
 
 def score_video(
     network: Segmenter, example: Example, autocast: Autocast, first: int = 0, stop: int | None = None
 ) -> VideoScores:
-    """Only the frames from `first` up to `stop` are seen. The caller puts the network in evaluation mode."""
+    """Score the frames from `first` up to `stop`. The caller puts the network in evaluation mode."""
     with example.video as video:
-        return score_frames(network, example.id, video, masks_of(example.footage, video), autocast, first, stop)
+        return score_frames(network, example.id, video, require_masks(example.footage, video), autocast, first, stop)
 
 
 def score_frames(
@@ -55,37 +56,43 @@ def score_frames(
     stop: int | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> VideoScores:
-    """`advance` is called for each annotated frame."""
-    scorer, tracker = MaskMeter(name), network.tracker()
-    if not (annotated := [frame for frame in masks.frames if first <= frame < (len(video) if stop is None else stop)]):
-        return scorer.result()
-    followed = [] if masks.only_first else annotated[:-1]
-    shown, pictures = {followed[at] for at in evenly_spaced(len(followed), _SPREAD_PICTURES)}, dict[int, Pixels]()
-    has_truth, lowest, worst = set(followed), 1.0, dict[int, Pixels]()
-    numbers = range(followed[0], followed[-1] + 1) if followed else range(0)
+    """Track and score an open video. `advance` is called for each annotated frame."""
+    meter = MaskMeter(name)
+    tracker = network.tracker()
+    stop = len(video) if stop is None else stop
+    annotated = [frame for frame in masks.frames if first <= frame < stop]
+    tracked = [] if masks.only_first else annotated[:-1]
+    shown = {tracked[at] for at in evenly_spaced(len(tracked), _SPREAD_PICTURES)}
+    pictures = dict[int, Pixels]()
+    has_truth = set(tracked)
+    lowest = 1.0
+    worst = dict[int, Pixels]()
+    numbers = range(tracked[0], tracked[-1] + 1) if tracked else range(0)
     for number, frame in zip(numbers, frames_at_size(video, numbers, masks.size), strict=True):
         truth = masks.read(number) if number in has_truth else None
-        newcomers = [] if truth is None else scorer.newcomers(truth)
+        new_objects = [] if truth is None else meter.new_objects(truth)
         with torch.no_grad(), autocast():
-            predicted = tracker.step(frame, {one: Prompt(np.asarray(truth == one)) for one in newcomers})
+            predicted = tracker.step(frame, {new: Prompt(np.asarray(truth == new)) for new in new_objects})
         if truth is None:
             continue
-        if (j := scorer.score(number, predicted, truth)) is not None and j < lowest:
+        j = meter.score(number, predicted, truth)
+        if j is not None and j < lowest:
             lowest, worst = j, {number: comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)}
         if number in shown:
             pictures[number] = comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)
-        scorer.admit(number, truth, newcomers)
+        meter.add_objects(number, truth, new_objects)
         advance()
-    for number in annotated[len(followed) :]:
-        scorer.admit(number, truth := masks.read(number), scorer.newcomers(truth))  # to be named as not scored
+    for number in annotated[len(tracked) :]:
+        truth = masks.read(number)
+        meter.add_objects(number, truth, meter.new_objects(truth))  # to be named as not scored
         advance()
-    return replace(scorer.result(), pictures={at: _jpeg(one) for at, one in sorted((pictures | worst).items())})
+    return replace(meter.result(), pictures={at: _jpeg(image) for at, image in sorted((pictures | worst).items())})
 
 
 def frames_at_size(video: Video, numbers: range, size: tuple[int, int]) -> Iterator[Pixels]:
-    """A pack's frames may be smaller than its masks. The tracker gets the size that it would get from the original."""
-    for start in range(0, len(numbers), _FRAMES_A_READ):
-        for frame in video.frames(numbers[start : start + _FRAMES_A_READ]):
+    """Yield frames at the original's size, as a pack's frames may be smaller than its masks."""
+    for start in range(0, len(numbers), _FRAMES_PER_READ):
+        for frame in video.frames(numbers[start : start + _FRAMES_PER_READ]):
             yield frame if frame.shape[:2] == size else np.asarray(cv2.resize(frame, size[::-1]), np.uint8)
 
 
@@ -95,13 +102,15 @@ def _jpeg(picture: Pixels) -> bytes:
     return buffer.getvalue()
 
 
-def with_few_pictures(scores: Iterable[VideoScores]) -> list[VideoScores]:
-    """Only the worst videos keep theirs. Given a generator, it never holds more than those."""
-    kept, pictured = list[VideoScores](), dict[int, float]()
+def drop_extra_pictures(scores: Iterable[VideoScores]) -> list[VideoScores]:
+    """Drop the pictures of all but the worst videos. Given a generator, it never holds more than theirs."""
+    kept = list[VideoScores]()
+    pictured = dict[int, float]()
     for place, video in enumerate(scores):
         kept.append(video)
         pictured[place] = video.jf
         if len(pictured) > PICTURED_VIDEOS:
-            del pictured[best := max(pictured, key=pictured.__getitem__)]
+            best = max(pictured, key=pictured.__getitem__)
+            del pictured[best]
             kept[best] = replace(kept[best], pictures={})
     return kept

@@ -1,4 +1,4 @@
-"""Video object segmentation as a task."""
+"""Defines video object segmentation as a task."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from reelwright.tasks.trained_model import TrainedModel
 
 
-class Segment(Task):
+class SegmentTask(Task):
     name = "segment"
     configs = SHARED_CONFIGS | {
         "train": configs.SegmentTrainConfig,
@@ -98,4 +98,4 @@ class Segment(Task):
             return [{"name": name, "network": rebuilt_segmenter(name), "pretrained": True} for name in SEGMENTERS]
 
 
-TASK = Segment()
+TASK = SegmentTask()

@@ -1,4 +1,4 @@
-"""A segmenter's training job."""
+"""Defines a segmenter's training job."""
 
 import itertools
 import math
@@ -30,26 +30,26 @@ from reelwright.runtime.run_record import Plan
 from reelwright.tasks.segment.config import SegmentTrainConfig
 from reelwright.tasks.segment.data import annotated, prepare
 from reelwright.tasks.segment.feed import training_batches
-from reelwright.tasks.segment.loss import SegmentationLoss, figures_of, hard_share
-from reelwright.tasks.segment.metrics import VideoScores, metrics_of
+from reelwright.tasks.segment.loss import SegmentationLoss, hard_pixel_share, pass_losses
+from reelwright.tasks.segment.metrics import VideoScores, compute_metrics
 from reelwright.tasks.segment.models.base import Segmenter
 from reelwright.tasks.segment.models.feelvos import Feelvos
 from reelwright.tasks.segment.models.feelvos_light import LightFeelvos
-from reelwright.tasks.segment.network import Start
+from reelwright.tasks.segment.network import InitialNetwork
 from reelwright.tasks.segment.record import Framing, SegmentRecord
 from reelwright.tasks.segment.report import report_sections
 from reelwright.tasks.segment.samples.sampler import SampleGenerator, Sampling
 from reelwright.tasks.segment.scorer import MaskScorer
-from reelwright.tasks.segment.scoring import score_video, with_few_pictures
+from reelwright.tasks.segment.scoring import drop_extra_pictures, score_video
 
-_USUAL_MINUTES = 10
-_LEAST_STEPS = 300
-_STEPS_A_FRAME = 5
+_DEFAULT_MINUTES = 10
+_MIN_STEPS = 300
+_STEPS_PER_FRAME = 5
 _SCORING_SHARE = 0.3
 """Scoring takes at most this share of a budget in minutes."""
-_WATCHED_VIDEOS = 4
-_WATCHED_FRAMES = 10
-_WATCHED_SHARE = 1 / 6
+_MONITORED_VIDEOS = 4
+_MONITORED_FRAMES = 10
+_MONITORED_SHARE = 1 / 6
 _TIMED_FRAMES = 5
 _CALIBRATION_SAMPLES = 16
 
@@ -66,15 +66,15 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         pack, val = self.pack(PackSettings.for_masks(config.size))
         self.framing = Framing(pack.settings)
         self.partition, ids = prepare(pack, val, config)
-        self.start = Start.of(config, ids)
-        entry = self.start.entry
-        self.name = self.start.name
-        self.origin = self.start.origin
-        self.network = self.start.network.to(self.hardware.device)
+        self.initial = InitialNetwork.of(config, ids)
+        entry = self.initial.entry
+        self.name = self.initial.name
+        self.origin = self.initial.origin
+        self.network = self.initial.network.to(self.hardware.device)
         self.loss_weights = config.loss or dict(entry.loss)
         self.with_loss = SegmentationLoss(self.network, self.loss_weights, config.upsample_logits, inputs.loss)
-        self.optimisation = Optimisation.of(config, entry.rate, entry.optimizer)
-        self.start.set_rates(config, self.optimisation.lr)
+        self.optimisation = Optimisation.of(config, entry.lr, entry.optimizer)
+        self.initial.set_lr_scales(config, self.optimisation.lr)
         self.freeze_norm = config.freeze_norm is not False
         self.batch_size = config.batch_size or entry.batch_size
         self.sampling = self._choose_sampling(entry.sampling)
@@ -88,12 +88,11 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         if "ordered" in self.config.references:
             sampling = replace(sampling, frames=3)
         sizes = sorted((video.recording.size for video in self.partition.fits[FINAL].train), key=min)
-        usual = sizes[len(sizes) // 2]
-        sampling = sampling.changed_by(self.config, self.config.seed, usual)
+        median_size = sizes[len(sizes) // 2]
+        sampling = sampling.changed_by(self.config, self.config.seed, median_size)
         share = math.ceil(self.batch_size / distributed.world_size())
-        require_input_fits(
-            sampling.frames, sampling.crop or usual, "--batch-size, --frames or --crop", batch_size=share
-        )
+        flags = "--batch-size, --frames or --crop"
+        require_input_fits(sampling.frames, sampling.crop or median_size, flags, batch_size=share)
         return sampling
 
     @property
@@ -102,8 +101,8 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
 
     def identity(self) -> object:
         def identify(video: FrameRange) -> tuple[object, ...]:
-            own = annotated(video)
-            return video.recording.digest, own.pack.mask_digest(own.row), own.first, own.stop
+            packed = annotated(video)
+            return video.recording.digest, packed.pack.mask_digest(packed.row), packed.first, packed.stop
 
         return [list(map(identify, side)) for fit in self.partition.fits.values() for side in fit]
 
@@ -120,7 +119,7 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         """Limit the validation frames first, as tracking all of them could take the whole budget."""
         if self.config.steps or self.config.epochs:
             return super().plan(measure, spent)
-        seconds = 60 * (self.config.minutes or _USUAL_MINUTES)
+        seconds = 60 * (self.config.minutes or _DEFAULT_MINUTES)
         speed = measure(min(30, 0.025 * seconds))
         frames = _SCORING_SHARE * seconds / len(self.partition.fits) / max(speed.clip_seconds, 1e-6)
         self.most_scored_frames = max(_TIMED_FRAMES, int(frames))
@@ -132,14 +131,14 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         return Workload(
             train_videos={fit: len(fold.train) for fit, fold in fits.items()},
             val_videos={fit: _count_frames(videos) for fit, videos in scored.items()},
-            most_steps=max(_LEAST_STEPS, _STEPS_A_FRAME * _count_frames(fits[FINAL].train)),
-            usual_minutes=_USUAL_MINUTES,
-            watched_videos=max(_count_frames(_watched(videos)) for videos in scored.values()),
+            most_steps=max(_MIN_STEPS, _STEPS_PER_FRAME * _count_frames(fits[FINAL].train)),
+            usual_minutes=_DEFAULT_MINUTES,
+            watched_videos=max(_count_frames(_monitored(videos)) for videos in scored.values()),
         )
 
     def speed(self, fit: str, step_seconds: float, steps: int) -> Speed:
         held = self.partition.fits[fit].val
-        timed = [_start_of(video, _TIMED_FRAMES) for video in held[:1]]
+        timed = [_first_frames(video, _TIMED_FRAMES) for video in held[:1]]
         before = time.monotonic()
         list(self._track(timed))
         processes = max(1, min(distributed.world_size(), len(held)))
@@ -149,7 +148,7 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         self.most_scored_frames = record.most_scored_frames
 
     def begin_fit(self, fit: str) -> None:
-        if isinstance(self.network, LightFeelvos) and self.start.new_head:
+        if isinstance(self.network, LightFeelvos) and self.initial.new_head:
             samples = self._samples(fit)
             keys = next(endless_batches(range(len(samples.videos)), _CALIBRATION_SAMPLES, self.config.seed, 0))
             pairs = [torch.from_numpy(samples.make(key.row, key.epoch or 0).frames[:2]) for key in keys]
@@ -173,13 +172,13 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
             first,
         )
         shares = (
-            hard_share(number // config.accumulate, steps, config.hard_pixels, config.hard_pixels_after)
+            hard_pixel_share(number // config.accumulate, steps, config.hard_pixels, config.hard_pixels_after)
             for number in itertools.count(first)
         )
         return training_batches(self._samples(fit), jobs, self.network.takes_flow, self.hardware, shares.__next__)
 
     def objective(self, fit: str) -> Objective:
-        return figures_of
+        return pass_losses
 
     def _scored(self, fit: str) -> dict[FrameRange, FrameRange]:
         """Return the validation videos that there is time for, each with the frames of it that are tracked.
@@ -194,7 +193,7 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         order = np.random.default_rng(self.config.seed).permutation(len(held))
         in_time = np.cumsum([_count_frames([held[place]]) for place in order]) <= most
         whole = {held[place]: held[place] for place in np.sort(order[in_time])}
-        return whole or {held[order[0]]: _start_of(held[order[0]], most)}
+        return whole or {held[order[0]]: _first_frames(held[order[0]], most)}
 
     def scored_items(self, fit: str) -> list[FrameRange]:
         return list(self._scored(fit))
@@ -204,22 +203,24 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
 
     def _track(self, videos: Iterable[FrameRange], bar: ProgressBar | None = None) -> Iterator[VideoScores]:
         for video in videos:
-            own = annotated(video)
-            yield score_video(self.network.eval(), own.pack[own.row], self.hardware.autocast, own.first, own.stop)
+            packed = annotated(video)
+            yield score_video(
+                self.network.eval(), packed.pack[packed.row], self.hardware.autocast, packed.first, packed.stop
+            )
             if bar:
                 bar.advance(_count_frames([video]))
 
-    def _track_together(self, videos: Sequence[FrameRange], bar: ProgressBar | None = None) -> list[VideoScores]:
-        return distributed.gather_shards(with_few_pictures(self._track(distributed.shard(videos), bar)))
+    def _track_distributed(self, videos: Sequence[FrameRange], bar: ProgressBar | None = None) -> list[VideoScores]:
+        return distributed.gather_shards(drop_extra_pictures(self._track(distributed.shard(videos), bar)))
 
     def validate(self, fit: str) -> dict[str, float]:
-        videos = self._counted(fit) if self.config.early_stop else _watched(self._counted(fit))
-        return {"val_loss": 1 - (metrics_of(self._track_together(videos))["jf"] or 0)}
+        videos = self._counted(fit) if self.config.early_stop else _monitored(self._counted(fit))
+        return {"val_loss": 1 - (compute_metrics(self._track_distributed(videos))["jf"] or 0)}
 
     def infer(self, fit: str, items: list[FrameRange]) -> list[VideoScores]:
         videos = list(self._scored(fit).values())
         with ProgressBar("Scoring", _count_frames(distributed.shard(videos))) as bar:
-            return self._track_together(videos, bar)
+            return self._track_distributed(videos, bar)
 
     def cautions(self) -> list[str]:
         scored = sum(_count_frames(self._counted(fit)) for fit in self.partition.fits)
@@ -244,13 +245,15 @@ def _count_frames(videos: Iterable[FrameRange]) -> int:
     return sum(video.stop - video.first for video in videos)
 
 
-def _start_of(video: FrameRange, frames: int) -> FrameRange:
+def _first_frames(video: FrameRange, frames: int) -> FrameRange:
     """Return so many first frames, or more if it takes more to have an annotated frame to score."""
     numbers = annotated(video).numbers()
     return FrameRange(video.recording, numbers[0], min(video.stop, max(numbers[0] + frames, numbers[:3][-1] + 1)))
 
 
-def _watched(videos: Sequence[FrameRange]) -> list[FrameRange]:
-    """Return the little that is tracked along the way."""
-    some = videos[:: max(1, math.ceil(len(videos) / _WATCHED_VIDEOS))]
-    return [_start_of(video, min(_WATCHED_FRAMES, int(_WATCHED_SHARE * _count_frames([video])))) for video in some]
+def _monitored(videos: Sequence[FrameRange]) -> list[FrameRange]:
+    """Return the few frames that are tracked for validation during training."""
+    some = videos[:: max(1, math.ceil(len(videos) / _MONITORED_VIDEOS))]
+    return [
+        _first_frames(video, min(_MONITORED_FRAMES, int(_MONITORED_SHARE * _count_frames([video])))) for video in some
+    ]

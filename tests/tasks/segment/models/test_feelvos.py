@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from small_feelvos import small_feelvos
 
 from reelwright.io.errors import UsageError
-from reelwright.tasks.segment.loss import dice, hard_share, hardest_pixels, triplet
+from reelwright.tasks.segment.loss import dice, hard_pixel_cross_entropy, hard_pixel_share, triplet
 from reelwright.tasks.segment.models import cues, matching
 from reelwright.tasks.segment.models.base import ABSENT, Prompt
 from reelwright.tasks.segment.models.catalogue import rebuilt_segmenter
@@ -72,10 +72,10 @@ def test_the_distance_is_the_papers():
 
 
 def test_the_hard_share_falls_as_in_the_paper():
-    assert [hard_share(step, 200_000, 0.15, 0.5) for step in (0, 50_000, 100_000, 150_000)] == pytest.approx(
+    assert [hard_pixel_share(step, 200_000, 0.15, 0.5) for step in (0, 50_000, 100_000, 150_000)] == pytest.approx(
         [1, 0.575, 0.15, 0.15]
     )
-    assert hard_share(0, 100, 0.15, 0) == pytest.approx(0.15)
+    assert hard_pixel_share(0, 100, 0.15, 0) == pytest.approx(0.15)
 
 
 def test_losses_by_hand_and_without_void():
@@ -84,8 +84,8 @@ def test_losses_by_hand_and_without_void():
         torch.stack([1 - probabilities, probabilities]).log().view(1, 2, 1, 5),
         torch.tensor([[[1, 1, 1, 0, -1]]]),
     )
-    assert hardest_pixels(logits, ids, 1) == pytest.approx(-math.log(0.9 * 0.5 * 0.2 * 0.4) / 4)
-    assert hardest_pixels(logits, ids, 0.5) == pytest.approx(-math.log(0.2 * 0.4) / 2)
+    assert hard_pixel_cross_entropy(logits, ids, 1) == pytest.approx(-math.log(0.9 * 0.5 * 0.2 * 0.4) / 4)
+    assert hard_pixel_cross_entropy(logits, ids, 0.5) == pytest.approx(-math.log(0.2 * 0.4) / 2)
     assert dice(logits, ids, 1) == pytest.approx(1 - (2 * 1.6 + 1) / (2.2 + 3 + 1))
     # Anchors at 0 and 2; then 1 is of the first's object and 1.5 of the second's. The margins are -0.25 and 0.25.
     embeddings = torch.tensor([[0, 2, 9], [1, 1.5, 0]]).view(2, 1, 1, 3)

@@ -1,4 +1,4 @@
-"""The forecasters by name."""
+"""Lists the forecasters by name, with their training defaults."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,17 +10,17 @@ from reelwright.tasks.forecast.models.drift import Drift
 from reelwright.tasks.forecast.models.simvp import SimVP
 from reelwright.tasks.forecast.models.small import Series, SmallConv
 
-_LEAST_SIDE_WITH_MOTION = 8
+_MIN_SIDE_WITH_MOTION = 8
 
 
 @dataclass(frozen=True)
 class Entry:
     build: Callable[[Shape], Forecaster]
-    rate: float = 1e-3
+    lr: float = 1e-3
     optimizer: str = "adamw"
     batch_size: int = 16
     loss: str = "mse"
-    """For pictures. For other data it is always mse."""
+    """The default loss for pictures. For other data it is always mse."""
 
 
 FORECASTERS = {
@@ -33,7 +33,7 @@ FORECASTERS = {
 
 
 def default_forecaster(size: tuple[int, int]) -> str:
-    return "drift" if min(size) >= _LEAST_SIDE_WITH_MOTION else "series"
+    return "drift" if min(size) >= _MIN_SIDE_WITH_MOTION else "series"
 
 
 def find_forecaster(name: str) -> Entry:

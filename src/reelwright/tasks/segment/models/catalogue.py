@@ -1,4 +1,4 @@
-"""The segmenters by name."""
+"""Lists the segmenters by name, with their training defaults."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,25 +18,25 @@ DEFAULT_SEGMENTER = "feelvos"
 @dataclass(frozen=True, kw_only=True)
 class Entry:
     sampling: Sampling
-    rate: float
-    """AdamW's."""
-    adapting_rate: float
-    """For the few steps on a video's first frame."""
+    lr: float
+    """The peak learning rate, as for AdamW."""
+    finetune_lr: float
+    """The learning rate of the few steps on a video's first frame."""
     batch_size: int
     optimizer: str = "adamw"
     loss: Mapping[str, float] = field(default_factory=lambda: {"softmax": 1.0})
     build: Callable[[Design], Feelvos] | None = None
     design: Design | None = None
     """This and `build` are for FEELVOS."""
-    backbone_share: float = 0.0
-    """The backbone's rate against the rest's. With 0 it is frozen, if it was loaded."""
+    backbone_lr_scale: float = 0.0
+    """The backbone's learning rate as a share of the rest's. With 0 it is frozen, if it was loaded."""
 
 
 _WITH_DICE = {"softmax": 1.0, "dice": 1.0}
 _SAM2 = Entry(
     sampling=Sampling(crop=None, scale=(1, 1, 0), most_objects=3),
-    rate=2e-5,
-    adapting_rate=1e-5,
+    lr=2e-5,
+    finetune_lr=1e-5,
     batch_size=1,
     loss=_WITH_DICE,
 )
@@ -46,8 +46,8 @@ SEGMENTERS = {
         build=LightFeelvos,
         design=Design(backbone="resnet18.a1_in1k", window=4),
         sampling=LIGHT_SAMPLING,
-        rate=4e-3,
-        adapting_rate=3e-4,
+        lr=4e-3,
+        finetune_lr=3e-4,
         optimizer="muon",
         batch_size=2,
         loss=_WITH_DICE,
@@ -56,16 +56,12 @@ SEGMENTERS = {
         build=PaperFeelvos,
         design=Design(backbone="xception65.tf_in1k", window=15, atrous_rates=(6, 12, 18)),
         sampling=Sampling(),
-        rate=2e-4,
-        adapting_rate=2e-5,
+        lr=2e-4,
+        finetune_lr=2e-5,
         batch_size=1,
-        backbone_share=1.0,
+        backbone_lr_scale=1.0,
     ),
 } | dict.fromkeys(SAM2_NAMES, _SAM2)
-
-
-def is_segmenter(name: str | None) -> bool:
-    return name in SEGMENTERS
 
 
 def find_segmenter(name: str) -> Entry:
@@ -84,13 +80,13 @@ def published_segmenter(name: str) -> Segmenter:
 
 
 def rebuilt_segmenter(name: str, architecture: Mapping[str, Any] | None = None) -> Segmenter:
-    """With random weights, and by default of the usual shape."""
+    """Build a segmenter with random weights, by default in its standard architecture."""
     entry = find_segmenter(name)
     if entry.build is None or entry.design is None:
         return Sam2(architecture or sam2_architecture(name))
     return entry.build(replace(entry.design, **architecture or {}))
 
 
-def name_of(network: Segmenter) -> str:
-    """Of a model whose defaults suit it."""
-    return next((name for name, entry in SEGMENTERS.items() if entry.build is type(network)), next(iter(SAM2_NAMES)))
+def entry_for(network: Segmenter) -> Entry:
+    """Return the defaults that suit a network."""
+    return next((entry for entry in SEGMENTERS.values() if entry.build is type(network)), _SAM2)

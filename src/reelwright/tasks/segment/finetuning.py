@@ -1,6 +1,7 @@
 """Adapts a segmenter to one annotated frame."""
 
 import copy
+import math
 from contextlib import closing
 from dataclasses import replace
 
@@ -16,9 +17,9 @@ from reelwright.media.masks import Ids
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware, kept_random_state
 from reelwright.tasks.segment.feed import training_batches
-from reelwright.tasks.segment.loss import SegmentationLoss, figures_of
+from reelwright.tasks.segment.loss import SegmentationLoss, pass_losses
 from reelwright.tasks.segment.models.base import Segmenter
-from reelwright.tasks.segment.models.catalogue import find_segmenter, name_of
+from reelwright.tasks.segment.models.catalogue import entry_for
 from reelwright.tasks.segment.models.feelvos import Feelvos
 from reelwright.tasks.segment.samples.annotated import AnnotatedFrame, StillFrame
 from reelwright.tasks.segment.samples.sampler import SampleGenerator
@@ -26,10 +27,12 @@ from reelwright.tasks.segment.samples.sampler import SampleGenerator
 _HARD_SHARE = 0.25
 
 
-def adapted(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: Hardware) -> Segmenter:
-    """A copy that has learnt from videos made of this frame. The backbone stays as it is."""
-    entry, network = find_segmenter(name_of(network)), copy.deepcopy(network)
-    sampling, weights = replace(entry.sampling, paste=entry.sampling.paste / 2), entry.loss
+def finetune(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: Hardware) -> Segmenter:
+    """Return a copy that is fine-tuned on videos made of this frame. The backbone stays as it is."""
+    entry = entry_for(network)
+    network = copy.deepcopy(network)
+    sampling = replace(entry.sampling, paste=entry.sampling.paste / 2)
+    weights = entry.loss
     if isinstance(network, Feelvos):
         if network.design.classes:
             raise UsageError("With --loss classes a model does not learn from a mask. Leave out --finetune-steps.")
@@ -38,11 +41,12 @@ def adapted(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: H
             part.requires_grad_(True)
         sampling = replace(sampling, short_side=network.design.short_side)
         weights = {"triplet": 1.0} if network.design.embedding_only else weights
-    samples = SampleGenerator(
-        [StillFrame("The first frame", AnnotatedFrame(frame, ids))], sampling.fitted_to(ids.shape)
-    )
-    how = Optimisation("adamw", entry.adapting_rate, weight_decay=0, warmup=0.2, clip_grad=1)
-    jobs, hardware = endless_batches([0], 1, 0, 0), replace(hardware, workers=0)
+    still = StillFrame("The first frame", AnnotatedFrame(frame, ids))
+    samples = SampleGenerator([still], sampling.fitted_to(ids.shape))
+    optimisation = Optimisation("adamw", entry.finetune_lr, weight_decay=0, warmup=0.2, clip_grad=1)
+    jobs = endless_batches([0], 1, 0, 0)
+    hardware = replace(hardware, workers=0)
+    with_loss = SegmentationLoss(network, weights, True, None)
     with (
         kept_random_state(hardware.device),
         torch.enable_grad(),
@@ -51,9 +55,10 @@ def adapted(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: H
         ProgressBar("Adapting", steps) as bar,
     ):
         torch.manual_seed(0)
-        stepper = TrainStep(SegmentationLoss(network, weights, True, None), figures_of, how, hardware, freeze_norm=True)
+        stepper = TrainStep(with_loss, pass_losses, optimisation, hardware, freeze_norm=True)
         for step in range(steps):
-            if not torch.tensor(stepper.step([next(batches)], how.rate(step, steps), step)["loss"]).isfinite():
+            loss = stepper.step([next(batches)], optimisation.rate(step, steps), step)["loss"]
+            if not math.isfinite(loss):
                 raise ReelwrightError(
                     "Adapting gave a loss that is not finite. Give --precision fp32, or no --finetune-steps."
                 )

@@ -1,4 +1,4 @@
-"""An example's whole frames and masks, with the part of them that a model is to see."""
+"""Opens an example's whole frames and masks, with the region of them that a model sees."""
 
 from dataclasses import dataclass, replace
 
@@ -18,13 +18,13 @@ def _deinterlacing(footage: VideoSource) -> Deinterlace:
 
 
 @dataclass(frozen=True)
-class Whole:
+class FramedSource:
     footage: VideoSource
     region: Region | None
 
     @classmethod
-    def of(cls, footage: VideoSource, framing: PackSettings) -> "Whole":
-        """What the data was opened with outranks `framing`. A pack holds only its region, which is then the whole."""
+    def of(cls, footage: VideoSource, framing: PackSettings) -> "FramedSource":
+        """Apply `framing` where the data was not opened with its own. A pack holds only its region."""
         if isinstance(footage, PackedSource):
             return cls(footage, None)
         region = footage.region if isinstance(footage, Excerpt) else None
@@ -33,25 +33,28 @@ class Whole:
         return cls(whole_frames, region or framing.region)
 
     def fingerprint(self, video: Video, group: str | None, framing: PackSettings) -> Fingerprint:
-        """As a pack would give it. `video` is the one that the model sees, and is decoded for this."""
-        if isinstance(footage := self.footage, PackedSource):
+        """Return the fingerprint that a pack would give. It decodes `video`, which is the cropped footage."""
+        footage = self.footage
+        if isinstance(footage, PackedSource):
             return pack_fingerprints(footage.pack.select([footage.row]))[0]
         original = unwrap_excerpt(footage)
         assert isinstance(original, OriginalSource)
         digest = original.content_digest()
-        if isinstance(footage, Excerpt) and footage.span and len(part := footage._part()) < len(part.whole):
-            digest = clip_digest(digest, part.numbers)
+        if isinstance(footage, Excerpt) and footage.span:
+            part = footage.open()
+            if len(part) < len(part.whole):
+                digest = clip_digest(digest, part.numbers)
         signature, _ = compute_signature(video, replace(framing, region=self.region))
         return Fingerprint.of(
             footage.name, digest, len(video), fps=video.fps, group=group, region=self.region, signature=signature
         )
 
-    def seen(self) -> VideoSource:
-        """Its region, and the masks in it."""
+    def cropped(self) -> VideoSource:
+        """Return the footage and its masks, cropped to the region."""
         return apply_framing(self.footage, self.region, _deinterlacing(self.footage))
 
     def size(self, video: Video) -> tuple[int, int]:
-        """As in the source, where a pack's frames are smaller."""
+        """Return the frames' size in the original video, as a pack's may be smaller."""
         if not isinstance(self.footage, PackedSource):
             return video.size
         row = self.footage.pack.select([self.footage.row])
