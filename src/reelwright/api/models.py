@@ -12,6 +12,7 @@ from reelwright.config.types import Device, Frames, Precision, Step, Width
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import PathLike
 from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
 from reelwright.tasks import TASKS, all_tasks, get_task
@@ -43,6 +44,7 @@ def load(
     require_valid(Step, checkpoint=checkpoint)
     folder = RunFolder(Path(run).expanduser())
     hardware = Hardware.detect(device, precision)
+    memory_guard = guard_inference_memory(os.fspath(run), hardware.device, "take a smaller model")
     if folder.description.exists() or module is not None or checkpoint is not None:
         if (name := folder.finished(RunRecord).task) not in TASKS:
             raise ReelwrightError(
@@ -50,12 +52,14 @@ def load(
                 "Restore the file, or upgrade reelwright."
             )
         task = get_task(name)
-        return task.model_class().from_run(task, folder, module, device, precision, checkpoint)
+        with memory_guard:
+            return task.model_class().from_run(task, folder, module, device, precision, checkpoint)
     name = os.fspath(run)
     owner = task_of_model(name)
-    for task in [owner] if owner else reversed(all_tasks()):  # the default task comes last, as it takes any name
-        if model := task.load_published(name, hardware):
-            return model
+    with memory_guard:
+        for task in [owner] if owner else reversed(all_tasks()):  # the default task comes last, as it takes any name
+            if model := task.load_published(name, hardware):
+                return model
     raise ReelwrightError(f"{name}: has no weights to download. Train it, and give the run folder.")
 
 
