@@ -11,7 +11,7 @@ import numpy as np
 
 import reelwright as rw
 from reelwright.data.checks.survey import Survey
-from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.grouping import detect_groups
 
 COPIES = (
     "-crf 35",
@@ -23,7 +23,7 @@ MIRRORED = ("-vf hflip,scale=320:-2",)
 
 
 def groups_without_their_column(pack):
-    found, given = found_groups([None] * len(pack), Survey(pack).similar)[1], np.array(pack.column("group"))
+    found, given = detect_groups([None] * len(pack), Survey(pack).similar)[1], np.array(pack.column("group"))
     said, true = (np.triu(groups[:, None] == groups, 1) for groups in (found, given))
     right = (said & true).sum()
     print(f"{len(set(found))} groups; pairwise precision {right / said.sum():.3f}, recall {right / true.sum():.3f}")

@@ -12,7 +12,7 @@ from torch import nn
 import reelwright as rw
 from reelwright.io import machine
 from reelwright.runtime import hardware
-from reelwright.runtime.float32 import full_float32
+from reelwright.runtime.tf32 import full_float32
 
 BACKENDS = torch.backends
 OPERATIONS = (BACKENDS.cudnn.conv, BACKENDS.cudnn.rnn, BACKENDS.cuda.matmul, BACKENDS.mkldnn.matmul)

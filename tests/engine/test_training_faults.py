@@ -24,14 +24,14 @@ from reelwright.tasks.classify import feeds
 SMALL = ["--model=tsm-test_resnet", "--no-pretrained", "--frames=3", "--size=32", "--precision=fp32", "--flip"]
 
 
-def last_step_logits(run):
+def last_checkpoint(run):
     return run / "checkpoints" / "final.last.safetensors"
 
 
 def saved_step(run):
     """From the header alone, since polling must be quicker than a save."""
     try:
-        with safe_open(last_step_logits(run), "pt", backend="pread") as file:
+        with safe_open(last_checkpoint(run), "pt", backend="pread") as file:
             return json.loads(file.metadata()["position"])["step"]
     except FileNotFoundError:
         return 0
@@ -170,8 +170,8 @@ def test_on_a_full_disk_the_last_checkpoint_still_loads(shapes, tmp_path):
             rw.train(shapes, run, model=Tiny(), loss=filling, **options)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
-    assert list((run / "checkpoints").iterdir()) == [last_step_logits(run)]
-    assert load_file(last_step_logits(run))["optimizer.0.step"] == 2
+    assert list((run / "checkpoints").iterdir()) == [last_checkpoint(run)]
+    assert load_file(last_checkpoint(run))["optimizer.0.step"] == 2
     rw.train(shapes, run, model=Tiny(), loss=cross_entropy, **options)
 
 
@@ -197,7 +197,7 @@ def test_so_does_one_that_is_refused_its_memory(shapes, tmp_path):
 @pytest.mark.parametrize("begun", [False, True], ids=["trial", "validation"])
 def test_so_does_memory_that_runs_out_between_steps(shapes, tmp_path, begun):
     def greedy(module, _):
-        if not module.training and last_step_logits(tmp_path).exists() == begun:
+        if not module.training and last_checkpoint(tmp_path).exists() == begun:
             torch.empty(2**60, dtype=torch.uint8)
 
     (model := Tiny()).register_forward_pre_hook(greedy)

@@ -18,7 +18,7 @@ from small_feelvos import SMALL
 from small_models import same_weights
 
 import reelwright as rw
-from reelwright.data.loader import order
+from reelwright.data.loader import shuffling
 from reelwright.data.loader.batches import endless_batches
 from reelwright.data.packs import remote as remote_packs
 from reelwright.data.packs.recordings import FrameRange, packed_recordings
@@ -125,7 +125,7 @@ def test_the_remote_order_stays_in_windows_and_depends_only_on_the_step(monkeypa
         return list(itertools.islice(endless_batches(rows, 7, 1, first, given), 100 - first))
 
     assert steps(0, pieces) == steps(0, None)  # it fits one window
-    monkeypatch.setattr(order, "PIECES_PER_WINDOW", 12)
+    monkeypatch.setattr(shuffling, "PIECES_PER_WINDOW", 12)
     assert steps(0, pieces)[50:] == steps(50, pieces)
     epochs = np.array([draw.row for step in steps(0, pieces) for draw in step][:600]).reshape(2, 5, 60)
     assert all(sorted(epoch.flat) == rows for epoch in epochs)
@@ -152,7 +152,7 @@ def test_a_small_cache_stays_small_and_each_piece_is_fetched_about_once(packs, o
     cache, (local, stored), fetched, sizes = other_machine(), packs, [], []
     monkeypatch.setattr(remote_cache, "PIECE_BYTES", 8192)
     monkeypatch.setattr(remote_cache, "CACHE_BYTES", 60_000)
-    monkeypatch.setattr(order, "PIECES_PER_WINDOW", 3)
+    monkeypatch.setattr(shuffling, "PIECES_PER_WINDOW", 3)
     loader, download = epoch_of(stored), remote.RemoteObject.download
 
     def counted(self, target, *span):
@@ -181,7 +181,7 @@ def test_a_forecaster_reads_few_pieces_at_a_time(url, shapes, monkeypatch, exhau
     data = forecast_data(pack, context=2, horizon=2)
     windows = Windows([FrameRange.whole(item) for item in packed_recordings(pack)], data.spec, data.augmentation)
     monkeypatch.setattr(remote_cache, "PIECE_BYTES", 1)
-    monkeypatch.setattr(order, "PIECES_PER_WINDOW", 6)
+    monkeypatch.setattr(shuffling, "PIECES_PER_WINDOW", 6)
     epoch = windows.epoch(exhaustive)
 
     def steps(first):
@@ -195,7 +195,7 @@ def test_a_forecaster_reads_few_pieces_at_a_time(url, shapes, monkeypatch, exhau
     assert starts[:epoch] != starts[epoch:]
 
     monkeypatch.setattr(remote_cache, "PIECE_BYTES", 2**30)  # a piece is then a shard, which has 8 videos or 4
-    monkeypatch.setattr(order, "PIECES_PER_WINDOW", 1)
+    monkeypatch.setattr(shuffling, "PIECES_PER_WINDOW", 1)
     shards = [pack.column("shard")[window.range_index] for step in steps(0) for window in step][:epoch]
     assert len(list(itertools.groupby(shards))) == len(set(shards)) == 2
 

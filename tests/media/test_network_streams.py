@@ -25,7 +25,7 @@ def test_rtsp_comes_over_tcp_unless_the_camera_has_only_udp(tmp_path, monkeypatc
     with rtsp_camera(tmp_path / "a.ts", login, offers, drops_udp) as camera:
         host = f"127.0.0.1:{camera.server_address[1]}"
         stream = streaming.stream_live(f"rtsp://{login}@{host}/live")
-        with closing(stream.moments()) as moments:
+        with closing(stream.timed_frames()) as moments:
             assert len(list(itertools.islice(moments, 5))) == 5
     assert camera.asked_for == asked_for
     assert stream.name == f"rtsp://{host}/live"

@@ -25,8 +25,7 @@ import reelwright as rw
 from reelwright.data.sources.moving_shapes import draw_annotated_shapes
 from reelwright.io import ranks
 from reelwright.io.interrupts import immediate_interrupts
-from reelwright.runtime import distributed
-from reelwright.runtime import launch as launching
+from reelwright.runtime import distributed, launch
 
 EXACT = {"freeze_norm": True, "optimizer": "sgd", "precision": "fp32", "steps": 4}
 CLASSIFIER = {"model": "tsm-test_resnet", "pretrained": False, "frames": 3, "size": 32, "dropout": 0, "lr": 0.05}
@@ -169,9 +168,9 @@ def test_one_process_packs_and_one_speaks(shapes, alone, tmp_path):
 def test_processes_that_torchrun_restarts_meet_under_a_new_name():
     store, places = torch.distributed.HashStore(), [ranks.RankInfo(rank, 3) for rank in range(3)]
     with ThreadPoolExecutor(3) as pool:
-        earlier = set(pool.map(launching._agree_on_prefix, [store] * 3, places))
+        earlier = set(pool.map(launch._agree_on_prefix, [store] * 3, places))
         store.add("questions", 1)  # of one that died as it waited
-        later = set(pool.map(launching._agree_on_prefix, [store] * 3, places[::-1]))
+        later = set(pool.map(launch._agree_on_prefix, [store] * 3, places[::-1]))
     assert (len(earlier), len(later), len(earlier | later)) == (1, 1, 2)
 
 
@@ -188,7 +187,7 @@ def test_the_first_process_can_be_stopped_while_it_waits_for_another(tmp_path):
         distributed.all_gather(None)
 
     with immediate_interrupts(), pytest.raises(KeyboardInterrupt):
-        launching.launch(work, 2, "cpu")
+        launch.launch(work, 2, "cpu")
     assert not (tmp_path / "waited for").exists()
 
 
@@ -226,7 +225,7 @@ def killed_on_rank1():
 )
 def test_a_rank_that_cannot_start_or_is_killed_is_named(work, cause):
     with pytest.raises(rw.ReelwrightError, match=f"Process 1 {cause}"):
-        launching.launch(work, 2, "cpu")
+        launch.launch(work, 2, "cpu")
 
 
 def failing_at(step, rank=0):

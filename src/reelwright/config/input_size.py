@@ -43,7 +43,7 @@ def _require_memory(what: str, needed: int, flags: str) -> None:
 
 
 def require_frames_fit(frames: int, size: tuple[int, int], flags: str, bytes_a_pixel: int = 3) -> None:
-    """Check frames that are held together, as a clip, a batch, a sheet or a forecast is."""
+    """Check frames that are held together, as a clip, a batch or a sheet is."""
     needed = frames * math.prod(size) * bytes_a_pixel
     limit = min(MAX_READ_BYTES, usable_memory())
     if needed > limit:

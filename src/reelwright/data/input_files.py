@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reelwright.config.data import DataConfig
 from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.sources.annotated.table import unwrap_excerpt
+from reelwright.data.sources.annotated.table import unwrap_subclip
 from reelwright.data.sources.annotated.video_source import Annotated
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import Dataset, Example
@@ -68,7 +68,7 @@ class InputFiles:
 
 
 def _example_paths(example: Example) -> Iterator[str]:
-    footage = unwrap_excerpt(example.footage)
+    footage = unwrap_subclip(example.footage)
     yield footage.name
     yield footage.name.rpartition("#")[0]  # the file of an array's row or of a record
     if isinstance(footage, Annotated):

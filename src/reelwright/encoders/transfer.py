@@ -43,7 +43,7 @@ class LoadReport:
     share: float
     """The fraction of the backbone's values that was loaded, or of all values if there is no backbone."""
 
-    def tell(self, where_listed: str = "") -> None:
+    def log(self, where_listed: str = "") -> None:
         inflated = ", with image kernels inflated to 3D" if self.inflated else ""
         head = " The output layer is new, as the classes differ." if self.replaced else ""
         if f"{_OUTPUT_LAYER}weight" in self.loaded:
@@ -74,15 +74,15 @@ class LoadReport:
 
 def load_weights(network: nn.Module, stored: StoredWeights, classes: Sequence[str] | None = None) -> LoadReport:
     """Loads the weights. Their output layer is kept if it has as many classes, unless the classes' names differ."""
-    values, transfer = match_weights(network, stored, classes)
+    values, report = match_weights(network, stored, classes)
     if bad := [name for name, value in values.items() if value.isnan().any()]:
         raise ReelwrightError(f"{stored.source}: {bad[0]} holds NaN. Give weights from before their training diverged.")
     network.load_state_dict(values, strict=False)
-    return transfer
+    return report
 
 
-def is_compatible(transfer: LoadReport) -> bool:
-    return transfer.share >= _MIN_LOADED_SHARE
+def is_compatible(report: LoadReport) -> bool:
+    return report.share >= _MIN_LOADED_SHARE
 
 
 def match_weights(

@@ -9,7 +9,7 @@ from reelwright.data.checks.overlap import find_overlaps, range_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, Recording
 from reelwright.data.sources.dataset import Dataset
-from reelwright.data.splits.recordings import by_video
+from reelwright.data.splits.recordings import split_by_video
 from reelwright.data.splits.split import AS_GIVEN, Fold, Split
 from reelwright.engine.init_weights import inherited_footage
 from reelwright.io.errors import Problem, ReelwrightError
@@ -136,7 +136,7 @@ def partition_recordings(
         split = Split([Fold(pool, held)], AS_GIVEN)
     elif split is None:
         split = split_with_unseen(
-            lambda seed: by_video(recordings.train, survey, config.folds, seed),
+            lambda seed: split_by_video(recordings.train, survey, config.folds, seed),
             config.seed,
             {item: fingerprints[item] for item in pool},
             inherited,

@@ -44,7 +44,7 @@ class Outputs:
     """The outputs of one kind that a command writes."""
 
     kind: str
-    """An example is `forecast`. An earlier output of another kind counts as the user's own file."""
+    """An example is `export`. An earlier output of another kind counts as the user's own file."""
     inputs: Inputs
     overwrite: bool
     _manifests: dict[Path, OutputManifest] = field(default_factory=dict)

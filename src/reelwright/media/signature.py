@@ -13,9 +13,9 @@ from PIL import Image
 
 from reelwright.config.data import PackSettings
 from reelwright.io.errors import Problem
+from reelwright.media.black_or_frozen import FailureDetector
 from reelwright.media.conversion import Converter, Geometry, Pixels, plane_to_ndarray
-from reelwright.media.failed_recording import FailureDetector
-from reelwright.media.spots import LAG_SECONDS, Spot, SpotFinder
+from reelwright.media.motion_spots import LAG_SECONDS, Spot, SpotFinder
 from reelwright.media.video import Video
 
 SCENE_SIDE = 16

@@ -26,9 +26,9 @@ from reelwright.io.redaction import quote_password, redact_url
 from reelwright.io.urls import storage_url
 from reelwright.media.container import FALLBACK_FPS, has_frame_rate, open_stream, real_video_streams, unreadable
 from reelwright.media.conversion import Geometry, Pixels
-from reelwright.media.excerpt import Excerpt, apply_framing
 from reelwright.media.scan import Scan, decode_packets
 from reelwright.media.stacks import is_stack
+from reelwright.media.subclip import Subclip, apply_framing
 from reelwright.media.video_source import VideoFile, VideoSource
 
 Item = TypeVar("Item")
@@ -69,32 +69,35 @@ class FrameStream:
     length_seconds: float | None = None
     warnings: list[Problem] = field(default_factory=list)
 
-    def moments(self) -> TimedFrames:
+    def timed_frames(self) -> TimedFrames:
         """Yield the frames, with times that begin at 0 and never decrease."""
         now = 0.0
         latest = None
         shuffled = False
-        with closing(self.source(self)) as moments:
-            for moment, following in _with_lookahead(moments, 0 if self.live else _FRAMES_AHEAD):
-                times = [moment.seconds if latest is None else latest, *(item.seconds for item in (moment, *following))]
+        with closing(self.source(self)) as frames:
+            for current, following in _with_lookahead(frames, 0 if self.live else _FRAMES_AHEAD):
+                times = [
+                    current.seconds if latest is None else latest,
+                    *(item.seconds for item in (current, *following)),
+                ]
                 # Some AVI files stamp frames in the order of decoding. Theirs are counted.
                 shuffled = shuffled or any(0 < a - b < _REORDERING_SECONDS for a, b in itertools.pairwise(times))
                 if latest is not None:
-                    now += 1 / self.fps if shuffled or moment.seconds <= latest else moment.seconds - latest
-                latest = moment.seconds
-                yield moment._replace(seconds=now)
+                    now += 1 / self.fps if shuffled or current.seconds <= latest else current.seconds - latest
+                latest = current.seconds
+                yield current._replace(seconds=now)
 
     def warn(self, code: str, message: str, remedy: str) -> None:
         self.warnings.append(Problem(self.name, code, message, remedy, "warning"))
 
 
-def _with_lookahead(moments: TimedFrames, lookahead: int) -> Iterator[tuple[TimedFrame, deque[TimedFrame]]]:
+def _with_lookahead(frames: TimedFrames, lookahead: int) -> Iterator[tuple[TimedFrame, deque[TimedFrame]]]:
     """Yield each frame with those that follow it. The frames before an error are yielded before it is raised."""
     buffered: deque[TimedFrame] = deque()
     failure = None
     try:
-        for moment in moments:
-            buffered.append(moment)
+        for current in frames:
+            buffered.append(current)
             if len(buffered) > lookahead:
                 yield buffered.popleft(), buffered
     except VideoError as error:
@@ -115,7 +118,7 @@ def stream_live(address: str, name: str | None = None, source_fps: float | None 
     """Stream a camera or a URL. Messages use `name`, by default the URL without its secrets, and never the address."""
     if "://" not in address:
         number = int(re.sub(r"\D", "", address) or 0)
-        return FrameStream(address, lambda playing: _drop_backlog(playing, _read_camera(playing, number)), live=True)
+        return FrameStream(address, lambda feed: _drop_backlog(feed, _read_camera(feed, number)), live=True)
     name = name or redact_url(address)
     if (scheme := address.partition(":")[0].lower()) not in _SCHEMES:
         known = ", ".join(filter(_has_protocol, _SCHEMES))
@@ -126,8 +129,8 @@ def stream_live(address: str, name: str | None = None, source_fps: float | None 
             "`ffmpeg -i URL -c copy -f mpegts udp://127.0.0.1:5000`, and give that address."
         )
     if scheme in _BACKPRESSURE_SCHEMES:
-        return FrameStream(name, lambda playing: _read_url(playing, address, source_fps), live=True)
-    return FrameStream(name, lambda playing: _drop_backlog(playing, _read_url(playing, address, source_fps)), live=True)
+        return FrameStream(name, lambda feed: _read_url(feed, address, source_fps), live=True)
+    return FrameStream(name, lambda feed: _drop_backlog(feed, _read_url(feed, address, source_fps)), live=True)
 
 
 def _has_protocol(scheme: str) -> bool:
@@ -142,36 +145,36 @@ def _has_protocol(scheme: str) -> bool:
 
 def stream_source(footage: VideoSource, deinterlace: Deinterlace) -> FrameStream:
     """Stream uncropped frames, whatever the source's region. A video file gives them as they are decoded."""
-    whole = footage.original if isinstance(footage, Excerpt) and not footage.span else footage
+    whole = footage.original if isinstance(footage, Subclip) and not footage.span else footage
     if isinstance(whole, VideoFile):
-        return FrameStream(whole.name, lambda playing: _read_file(playing, whole))
+        return FrameStream(whole.name, lambda feed: _read_file(feed, whole))
     return FrameStream(
-        whole.name, lambda playing: _read_opened(playing, apply_framing(whole, None, deinterlace)), deinterlaced=True
+        whole.name, lambda feed: _read_opened(feed, apply_framing(whole, None, deinterlace)), deinterlaced=True
     )
 
 
-def _read_file(playing: FrameStream, file: VideoFile) -> TimedFrames:
+def _read_file(feed: FrameStream, file: VideoFile) -> TimedFrames:
     location = file.location
     if is_stack(location):
-        yield from _read_opened(playing, apply_framing(file, None, "never"))
+        yield from _read_opened(feed, apply_framing(file, None, "never"))
         return
     container = open_stream(location)[0]
     with container:
-        playing.length_seconds = container.duration and container.duration / av.time_base
+        feed.length_seconds = container.duration and container.duration / av.time_base
     scan = Scan(location)
     for frame in scan:
-        playing.fps = scan.nominal_fps
-        playing.timed = scan.timed
+        feed.fps = scan.nominal_fps
+        feed.timed = scan.timed
         yield TimedFrame(scan.seconds(), frame, scan.geometry)
-    playing.warnings += scan.result.problems
+    feed.warnings += scan.result.problems
 
 
-def _read_opened(playing: FrameStream, footage: VideoSource) -> TimedFrames:
+def _read_opened(feed: FrameStream, footage: VideoSource) -> TimedFrames:
     with footage.open() as video:
-        playing.fps = video.fps
-        playing.timed = video.timed
-        playing.length_seconds = len(video) / video.fps
-        playing.warnings += video.warnings
+        feed.fps = video.fps
+        feed.timed = video.timed
+        feed.length_seconds = len(video) / video.fps
+        feed.warnings += video.warnings
         yield from map(TimedFrame.of, video.timestamps.tolist(), video)
 
 
@@ -205,15 +208,15 @@ def _suppress_logs(items: Iterator[Item]) -> Iterator[Item]:
         yield item
 
 
-def _read_url(playing: FrameStream, address: str, source_fps: float | None) -> TimedFrames:
-    with _open_url(playing.name, address) as container:
-        stream = _first_video_stream(playing.name, container)
+def _read_url(feed: FrameStream, address: str, source_fps: float | None) -> TimedFrames:
+    with _open_url(feed.name, address) as container:
+        stream = _first_video_stream(feed.name, container)
         if has_frame_rate(container, stream):
-            playing.fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
+            feed.fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
             time_base = stream.time_base
         else:
-            playing.fps = source_fps or FALLBACK_FPS
-            playing.timed = source_fps is not None
+            feed.fps = source_fps or FALLBACK_FPS
+            feed.timed = source_fps is not None
             time_base = None
         geometry = end_error = None
         count = bad_packets = 0
@@ -222,17 +225,17 @@ def _read_url(playing: FrameStream, address: str, source_fps: float | None) -> T
             end_error = error if packet is None else None
             for frame in frames:
                 geometry = geometry or Geometry.of(frame, stream)
-                seconds = float(frame.pts * time_base) if frame.pts is not None and time_base else count / playing.fps
+                seconds = float(frame.pts * time_base) if frame.pts is not None and time_base else count / feed.fps
                 yield TimedFrame(seconds, frame, geometry)
                 count += 1
     if bad_packets:
-        playing.warn("damaged", f"{bad_packets:,} packets did not decode", "Check the connection.")
+        feed.warn("damaged", f"{bad_packets:,} packets did not decode", "Check the connection.")
     if end_error or not count:
         reason = end_error or "no frame decodes"
         if "exit requested" in reason:
             reason = f"it was silent for {STREAM_SILENCE_SECONDS:g} s"
         cause = f"broke off after {count:,} frames ({reason})"
-        raise unreadable(playing.name, cause, "Check the connection, and run the command again.")
+        raise unreadable(feed.name, cause, "Check the connection, and run the command again.")
 
 
 def _first_video_stream(name: str, container: InputContainer) -> VideoStream:
@@ -243,22 +246,22 @@ def _first_video_stream(name: str, container: InputContainer) -> VideoStream:
     raise unreadable(name, "has no video stream", "Check the address.")
 
 
-def _read_camera(playing: FrameStream, number: int) -> TimedFrames:
+def _read_camera(feed: FrameStream, number: int) -> TimedFrames:
     remedy = "Check that it is connected, that no other program has it, and that this one may use it."
     camera = cv2.VideoCapture(number)
     try:
         if not camera.isOpened():
-            raise unreadable(playing.name, "there is no such camera, or it cannot be opened", remedy)
+            raise unreadable(feed.name, "there is no such camera, or it cannot be opened", remedy)
         rate = camera.get(cv2.CAP_PROP_FPS)
-        playing.fps = rate if rate > 0 else FALLBACK_FPS
+        feed.fps = rate if rate > 0 else FALLBACK_FPS
         while (read := camera.read())[0]:
             yield TimedFrame.of(time.monotonic(), np.asarray(read[1], np.uint8), "bgr24")
-        raise unreadable(playing.name, "gives no more frames", remedy)
+        raise unreadable(feed.name, "gives no more frames", remedy)
     finally:
         camera.release()
 
 
-def _drop_backlog(playing: FrameStream, moments: TimedFrames) -> TimedFrames:
+def _drop_backlog(feed: FrameStream, frames: TimedFrames) -> TimedFrames:
     """Read a sender that does not wait in a thread. If the consumer falls behind, drop and count old frames."""
     waiting: queue.Queue[TimedFrame | Exception | None] = queue.Queue()
     stop = threading.Event()
@@ -267,11 +270,11 @@ def _drop_backlog(playing: FrameStream, moments: TimedFrames) -> TimedFrames:
     def read() -> None:
         nonlocal dropped
         try:
-            with closing(moments):
-                for moment in moments:
+            with closing(frames):
+                for current in frames:
                     if stop.is_set():
                         break
-                    waiting.put(moment)
+                    waiting.put(current)
                     with suppress(queue.Empty):
                         dropped += waiting.qsize() > _BACKLOG_FRAMES and bool(waiting.get_nowait())
             waiting.put(None)
@@ -290,4 +293,4 @@ def _drop_backlog(playing: FrameStream, moments: TimedFrames) -> TimedFrames:
         reader.join(1)
         if dropped:
             message = f"{dropped:,} frames were dropped, as the model fell behind"
-            playing.warn("too-slow", message, "Give a longer --every.")
+            feed.warn("too-slow", message, "Give a longer --every.")

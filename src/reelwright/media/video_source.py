@@ -68,7 +68,7 @@ class OriginalSource(VideoSource):
             require_size(masks, self.name, size)
         return masks
 
-    def outline(self) -> tuple[float, float]:
+    def duration_and_fps(self) -> tuple[float, float]:
         """Return the duration in seconds and the frame rate."""
         with self.open() as video:
             return len(video) / video.fps, video.fps
@@ -132,8 +132,8 @@ class VideoFile(OriginalSource):
         location = self.location
         return PictureScan(open_stack(location)) if is_stack(location) else Scan(location)
 
-    def outline(self) -> tuple[float, float]:
-        return super().outline() if is_stack(self.location) else probe_duration(self.location)
+    def duration_and_fps(self) -> tuple[float, float]:
+        return super().duration_and_fps() if is_stack(self.location) else probe_duration(self.location)
 
     def fingerprint(self) -> str:
         overrides = "".join(f"|{value}" for value in (self.fps, self.value_range) if value)

@@ -14,8 +14,8 @@ from reelwright.io.progress import format_count
 from reelwright.io.ranks import local_world_size, rank_info
 from reelwright.runtime import distributed
 from reelwright.runtime.faulty_convolutions import Float32ConvolutionFallback
-from reelwright.runtime.float32 import full_float32
 from reelwright.runtime.mps import mps_is_usable
+from reelwright.runtime.tf32 import full_float32
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _MAX_WORKERS = 16

@@ -16,7 +16,7 @@ from small_models import QUICK, Tiny
 import reelwright as rw
 from reelwright.data.checks.neighbours import near_pairs
 from reelwright.data.checks.survey import Survey
-from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.grouping import detect_groups
 
 
 def filmed(path, scene, action, frames=range(30), size=(96, 128), **how):
@@ -223,7 +223,7 @@ def test_show_draws_the_clips_that_training_gets(cli, shapes, tmp_path):
 @pytest.mark.slow
 def test_found_groups_agree_with_the_recordings_of_real_clips(real_data, tmp_path):
     pack = rw.pack(real_data / "fight.csv", tmp_path / "pack")
-    ours, given = found_groups([None] * len(pack), Survey(pack).similar)[1], np.array(pack.column("group"))
+    ours, given = detect_groups([None] * len(pack), Survey(pack).similar)[1], np.array(pack.column("group"))
     said, true = (np.triu(groups[:, None] == groups, 1) for groups in (ours, given))
     assert (said & true).sum() / said.sum() > 0.9
     assert (said & true).sum() / true.sum() > 0.28

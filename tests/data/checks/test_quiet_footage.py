@@ -11,7 +11,7 @@ from paths import TESTS
 
 import reelwright as rw
 from reelwright.data.checks.neighbours import hamming_distance
-from reelwright.data.checks.similar import match_known_videos
+from reelwright.data.checks.similarity import match_known_videos
 from reelwright.media.signature import SignatureBuilder
 
 SIZE = (180, 320)

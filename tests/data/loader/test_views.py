@@ -54,10 +54,10 @@ def test_random_offsets_vary_and_repeat():
 
 
 def test_crops_are_the_published_ones():
-    ten = Views(crops=10).cuts((256, 340), (224, 224))
+    ten = Views(crops=10).crop_boxes((256, 340), (224, 224))
     assert [(crop.top, crop.left) for crop in ten] == [(0, 0), (0, 116), (32, 0), (32, 116), (16, 58)] * 2
     assert [(crop.height, crop.width, crop.flipped) for crop in ten] == [(224, 224, False)] * 5 + [(224, 224, True)] * 5
-    assert Views(crops=3).cuts((340, 256), (256, 256)) == [Crop(top, 0, 256, 256) for top in (0, 42, 84)]
+    assert Views(crops=3).crop_boxes((340, 256), (256, 256)) == [Crop(top, 0, 256, 256) for top in (0, 42, 84)]
 
 
 @pytest.mark.parametrize(("pool", "wanted"), [("mean", [0.4, 0.6]), ("max", [0.5, 0.5])])

@@ -11,7 +11,7 @@ from configs import train_config
 import reelwright as rw
 from reelwright.data.checks import survey
 from reelwright.data.loader.mixing import Mix
-from reelwright.data.packs import mapping
+from reelwright.data.packs import mapped_index
 from reelwright.tasks.classify.data import prepare
 
 
@@ -26,7 +26,7 @@ def resident_kilobytes(path):
 @pytest.mark.skipif(sys.platform != "linux", reason="asks Linux what is mapped")
 def test_a_large_index_does_not_stay_in_the_memory_of_a_process(shapes, tmp_path, monkeypatch):
     wanted = [clip.frames for clip in rw.ClipDataset(shapes, 4, size=32)]
-    monkeypatch.setattr(mapping, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(mapped_index, "_SMALL_BYTES", 0)
     pack = rw.pack(shapes, tmp_path / "pack")
     clips, index, resident = rw.ClipDataset(pack, 4, size=32), pack.path / pack.manifest["index"], []
     for row in range(len(pack)):

@@ -7,9 +7,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import reelwright as rw
 from reelwright.config.data import PackSettings
-from reelwright.data.checks.steps import sequence_keys, step_links
+from reelwright.data.checks.shared_steps import sequence_keys, step_links
 from reelwright.data.packs.recordings import open_recordings
-from reelwright.data.splits.recordings import by_video
+from reelwright.data.splits.recordings import split_by_video
 
 
 def windows_of(series, length=20):
@@ -27,7 +27,7 @@ def test_windows_that_share_steps_are_split_with_a_gap(tmp_path, folds, shuffled
     starts = np.random.default_rng(0).permutation(200) if shuffled else np.arange(200)
     items = recordings(tmp_path / "windows.npy", windows_of(waves(219))[starts], "NTF")
     start_of = dict(zip(items, starts, strict=True))
-    for sides in by_video(items, None, folds, 0).folds:
+    for sides in split_by_video(items, None, folds, 0).folds:
         train, val = (np.array([start_of[one.recording] for one in side]) for side in sides)
         assert np.abs(train[:, None] - val).min() >= 20
         assert len(val) >= 40

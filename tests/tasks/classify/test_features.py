@@ -93,7 +93,7 @@ def test_buckets_need_little_padding():
 def test_padding_changes_nothing(name):
     network = catalogue.find_model(name, architecture={"width": 6}).build(3).eval()
     sequences = [torch.randn(length, 6) - 3 for length in (9, 1, 4)]
-    for output in (network, network.last_step):
+    for output in (network, network.forward_last_step):
         alone = torch.cat([output(*SequenceBatch.of([sequence]).inputs) for sequence in sequences])
         torch.testing.assert_close(output(*SequenceBatch.of(sequences).inputs), alone)
 

@@ -213,7 +213,9 @@ def test_frames_that_are_stamped_out_of_order_are_counted():
     def source(_):
         yield from (streaming.TimedFrame.of(stamp / 25, flat("red")) for stamp in (0, 3, 2, 5, 4, 7, 6))
 
-    assert [moment.seconds * 25 for moment in streaming.FrameStream("v", source).moments()] == pytest.approx(range(7))
+    assert [moment.seconds * 25 for moment in streaming.FrameStream("v", source).timed_frames()] == pytest.approx(
+        range(7)
+    )
 
 
 def test_a_timeline_that_fails_spares_earlier_files_and_its_input(colours, tmp_path):

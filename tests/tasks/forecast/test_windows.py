@@ -16,7 +16,7 @@ from PIL import Image
 import reelwright as rw
 from reelwright.data.packs.recordings import FrameRange
 from reelwright.data.sources import mnist
-from reelwright.data.splits.recordings import by_time
+from reelwright.data.splits.recordings import split_by_time
 from reelwright.media.writing import write_mp4
 from reelwright.tasks.forecast.data import measure_units
 from reelwright.tasks.forecast.windows import Windows
@@ -65,7 +65,7 @@ def test_a_split_by_time_keeps_a_gap(length, window, folds):
     item = type("Item", (), {"length": length, "name": "x"})
     division = None
     with suppress(rw.ReelwrightError):
-        division = by_time(item, window, window // 2, folds)
+        division = split_by_time(item, window, window // 2, folds)
     assert division or length < 10 * window
     for train, (val,) in division.folds if division else ():
         assert val.stop - val.first >= window

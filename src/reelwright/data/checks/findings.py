@@ -12,8 +12,8 @@ from reelwright.data.checks.leaks import leak_findings
 from reelwright.data.checks.masks import mask_findings, mask_summary
 from reelwright.data.checks.shortcuts import shortcut_findings
 from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.legacy_signatures import is_false_alarm
 from reelwright.data.packs.migration import stored_warning
-from reelwright.data.packs.old_signatures import is_false_alarm
 from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import Problem
 from reelwright.io.progress import format_count, format_counts, warn

@@ -75,7 +75,7 @@ def copy_findings(survey: Survey) -> Iterator[Problem]:
     """Yield the videos that appear under two labels, or twice in one split."""
     reported = set()
     for match in survey.similar.duplicates:
-        first, second = sorted((match.one, match.other))
+        first, second = sorted((match.first, match.second))
         # A mirror may change the class, and people add mirrored copies on purpose.
         if not match.whole or match.mirrored or second in reported:
             continue

@@ -39,7 +39,7 @@ def leak_findings(survey: Survey) -> Iterator[Problem]:
     groups = survey.column("group")
     for row, other in across_splits(equal_pairs(survey.column("source_digest"))):
         yield finding(row, "leak", f"is the same file as {other}", LEAK_REMEDY)
-    for row, other in across_splits((match.one, match.other) for match in survey.similar.duplicates):
+    for row, other in across_splits((match.first, match.second) for match in survey.similar.duplicates):
         yield finding(row, "leak", f"shows the same footage as {other}", LEAK_REMEDY)
     for row, other in across_splits(equal_pairs(groups)):
         yield finding(row, "leak", f"shares the group {groups[row]!r} with {other}", _GROUP_REMEDY)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from reelwright.data.checks import survey
-from reelwright.data.checks.similar import find_pauses, match_known_videos
-from reelwright.data.checks.steps import feature_keys, step_keys
+from reelwright.data.checks.shared_steps import feature_keys, step_keys
+from reelwright.data.checks.similarity import find_pauses, match_known_videos
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import ArrayRecording, FrameRange, PackedRecording
 from reelwright.media.fingerprint import Fingerprint

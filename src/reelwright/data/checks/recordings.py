@@ -1,10 +1,10 @@
-"""Finds what is wrong with recordings for a forecaster, to which labels mean nothing."""
+"""Finds what is wrong with recordings that are read exactly and need no labels."""
 
 from collections.abc import Iterator, Sequence
 
 from reelwright.data.checks.findings import pack_findings
 from reelwright.data.checks.leaks import LEAK_REMEDY, leak_findings
-from reelwright.data.checks.steps import step_keys, step_links
+from reelwright.data.checks.shared_steps import step_keys, step_links
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import PackedRecording, Recording, Recordings
 from reelwright.io.errors import Problem

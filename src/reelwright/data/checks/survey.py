@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.data.checks.copies import Match
+from reelwright.data.checks.duplicates import Match
 from reelwright.data.checks.groups import BoolArray
-from reelwright.data.checks.similar import Similarity, find_pauses, find_similar
-from reelwright.data.checks.steps import Keys, feature_keys, is_too_large_to_scan, shares_held_steps, step_links
+from reelwright.data.checks.shared_steps import Keys, feature_keys, is_too_large_to_scan, shares_held_steps, step_links
+from reelwright.data.checks.similarity import Similarity, find_pauses, find_similar
 from reelwright.data.packs.reader import Pack
 from reelwright.io.progress import warn
 from reelwright.media.fingerprint import recording_digest
@@ -55,7 +55,7 @@ class Survey:
         overlaps = [Match(a, b, whole=False) for a, b in pairs if digests[a] != digests[b]]
         return replace(found, duplicates=found.duplicates + overlaps)
 
-    def sharing(self, rows: Sequence[int], held: BoolArray) -> BoolArray:
+    def overlapping_held(self, rows: Sequence[int], held: BoolArray) -> BoolArray:
         """Return which of these rows themselves share footage with a `held` one, and not only by way of others."""
         columns: list[Sequence[Any]] = [
             self._signatures,
@@ -66,8 +66,8 @@ class Survey:
         signatures, rates, digests, keys = ([column[row] for row in rows] for column in columns)
         found = shares_held_steps(keys, held)
         for match in find_similar(signatures, rates, digests, held.tolist()).duplicates:
-            if held[match.one] != held[match.other]:
-                found[[match.one, match.other]] = True
+            if held[match.first] != held[match.second]:
+                found[[match.first, match.second]] = True
         return found & ~held
 
     @functools.cached_property

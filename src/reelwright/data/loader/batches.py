@@ -22,7 +22,7 @@ from reelwright.config.base import require_valid
 from reelwright.config.input_size import require_frames_fit
 from reelwright.config.types import BatchSize, Workers
 from reelwright.data.loader.clips import ClipDataset, ClipKey
-from reelwright.data.loader.order import epoch_order
+from reelwright.data.loader.shuffling import epoch_order
 from reelwright.data.loader.workers import explain_memory_error, iterate_checked, move_to_shared_memory
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.processes import prefetch_map
@@ -167,13 +167,17 @@ class ClipLoader(Loader[Sequence[ClipKey], Batch]):
         clips = self._clips
         epoch = clips.epoch
         size = self.batch_size
-        rows = epoch_order(len(clips), clips.seed, epoch, clips.pack.pieces()) if clips.train else np.arange(len(clips))
+        rows = (
+            epoch_order(len(clips), clips.seed, epoch, clips.pack.remote_pieces())
+            if clips.train
+            else np.arange(len(clips))
+        )
         return self.load(
             [clips.draw(row, epoch) for row in rows[at : at + size].tolist()] for at in range(0, len(rows), size)
         )
 
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[list[ClipKey]]:
-        return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.pieces())
+        return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.remote_pieces())
 
     def batching_order(self, keys: Sequence[ClipKey]) -> list[int]:
         return list(range(len(keys)))

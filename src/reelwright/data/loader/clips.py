@@ -173,7 +173,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
             if (cached := self._starts)[0] != key.row:  # a video's views come together, and may be thousands
                 cached = self._starts = key.row, views.starts(sampling, times)
             indices = sampling.at(cached[1][clip_number], times)
-            crop = views.cuts(video.size, self.size)[crop_number]
+            crop = views.crop_boxes(video.size, self.size)[crop_number]
         return indices[::-1] if key.row >= self._backwards_from else indices, crop
 
     def _choose_randomly(self, key: ClipKey, video: Video, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:

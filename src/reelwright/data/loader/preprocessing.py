@@ -45,7 +45,7 @@ class ClipShape:
     fixed_frames: bool = False
     fixed_side: bool = False
     crop_share: float = Views.crop_share
-    least_side: int = _SMALLEST_SIDE
+    min_side: int = _SMALLEST_SIDE
     loop: bool = False
     """Whether a short video is looped, so that a repeated last frame does not fill a published model's long clip."""
 
@@ -78,7 +78,7 @@ class Preprocessing:
         short_side = int(_median(np.minimum(pack.column("height"), pack.column("width"))))
         side = shape.side
         if short_side < side and not shape.fixed_side:
-            side = min(side, max(short_side // 32 * 32, shape.least_side, _SMALLEST_SIDE))
+            side = min(side, max(short_side // 32 * 32, shape.min_side, _SMALLEST_SIDE))
         views = Views(crop_share=shape.crop_share).changed_by(config, sampling)
         return cls(sampling, config.size or (side, side), views, pack.settings, pace)
 
@@ -155,8 +155,8 @@ class Preprocessing:
         for starts in batched(self.views.starts(self.sampling, times), clips_per_read):
             indices, places = np.unique([self.sampling.at(start, times) for start in starts], return_inverse=True)
             planes = [frame_planes(frame) for frame in video.planar(indices.tolist(), self.framing(video.size))]
-            cuts = self.views.cuts((planes[0][0].shape[0], planes[0][0].shape[1]), self.size)
-            clips = np.stack([render(planes, places.ravel().tolist(), cut, self.size) for cut in cuts])
+            crops = self.views.crop_boxes((planes[0][0].shape[0], planes[0][0].shape[1]), self.size)
+            clips = np.stack([render(planes, places.ravel().tolist(), crop, self.size) for crop in crops])
             views = torch.from_numpy(clips).unflatten(1, (len(starts), -1)).transpose(0, 1).flatten(0, 1)
             yield from views.permute(0, 1, 4, 2, 3).split(self.batch_size)
 

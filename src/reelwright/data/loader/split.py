@@ -5,8 +5,8 @@ from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import packed_recordings
 from reelwright.data.sources.dataset import SPLIT_NAMES
-from reelwright.data.splits.grouping import grouping
-from reelwright.data.splits.recordings import by_video
+from reelwright.data.splits.grouping import groups_for_split
+from reelwright.data.splits.recordings import split_by_video
 from reelwright.data.splits.split import distinct_rows
 from reelwright.data.splits.stratified import hold_out, rarest_labels
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -56,7 +56,7 @@ def _split_by_class(pack: Pack, rows: list[int], seed: int) -> tuple[list[int], 
     numbers = {name: number for number, name in enumerate(pack.classes)}
     videos = [[numbers[name] for name in names] for names in pack.select(rows).column("labels")]
     rarest = rarest_labels(videos, len(numbers))
-    found = grouping(Survey(pack, quick=True), rows, rarest, None)
+    found = groups_for_split(Survey(pack, quick=True), rows, rarest, None)
     split = hold_out(rarest, found.groups, seed, found.copies)
     (fold,) = split.folds
     return [rows[place] for place in fold.train], [rows[place] for place in fold.val], split.method
@@ -65,6 +65,6 @@ def _split_by_class(pack: Pack, rows: list[int], seed: int) -> tuple[list[int], 
 def _split_by_video(pack: Pack, rows: list[int], seed: int) -> tuple[list[int], list[int], str]:
     recordings = list(packed_recordings(pack))
     row_of = {id(recordings[row]): row for row in rows}
-    division = by_video([recordings[row] for row in rows], Survey(pack, quick=True), None, seed)
+    division = split_by_video([recordings[row] for row in rows], Survey(pack, quick=True), None, seed)
     train, val = ([row_of[id(frames.recording)] for frames in side] for side in division.folds[0])
     return train, val, division.method

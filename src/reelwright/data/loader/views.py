@@ -59,14 +59,14 @@ class Views:
         return f"{_POOLS[self.pool]} {clips}" + (f" in {format_count(self.crops, 'crop')}" if self.crops else "")
 
     @property
-    def placed(self) -> bool:
+    def placed_by_user(self) -> bool:
         """Tell whether the user has said how many clips there are, or where they lie."""
         return bool(self.clips or self.offset or self.overlap is not None)
 
     @property
     def uses_default_pooling(self) -> bool:
         """Tell whether it was left open how a long video's clips are chosen and pooled."""
-        return self.pool == "mean" and not self.pool_given and not self.placed
+        return self.pool == "mean" and not self.pool_given and not self.placed_by_user
 
     @property
     def share(self) -> float:
@@ -86,7 +86,7 @@ class Views:
         return _evenly_spaced(sampling, times, self.clips)
 
     def _covers_long_video(self, times: NDArray[np.float64]) -> bool:
-        return not self.placed and bool(times[-1] > _SHORT_SECONDS)
+        return not self.placed_by_user and bool(times[-1] > _SHORT_SECONDS)
 
     def spans(self, sampling: Sampling, times: NDArray[np.float64]) -> NDArray[np.float64] | None:
         """Return the seconds at which each part of a long video starts and ends, or None for any other video.
@@ -116,7 +116,7 @@ class Views:
         count = (self.clips or fitting) if sampling.loop else min(self.clips or fitting, fitting)
         return list(sampling.after(first, np.arange(count) * hop, times).tolist())
 
-    def cuts(self, frame: tuple[int, int], size: tuple[int, int]) -> list[Crop | None]:
+    def crop_boxes(self, frame: tuple[int, int], size: tuple[int, int]) -> list[Crop | None]:
         """Return the crops of a frame of this size. None stands for the whole frame."""
         if not self.crops:
             return [None]

@@ -24,7 +24,7 @@ def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str 
     may be reading what this one does not use, so that stays for a while.
     """
     if isinstance(data, Pack):
-        tell_differences(data, settings)
+        check_pack_settings(data, settings)
         return data
     source = storage_url(data.name) or os.path.abspath(data.name)
     identity = ascii((source, settings.framed_as(data.opened_with), FORMAT_VERSION))
@@ -35,7 +35,7 @@ def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str 
     return pack
 
 
-def tell_differences(pack: Pack, wanted: PackSettings) -> None:
+def check_pack_settings(pack: Pack, wanted: PackSettings) -> None:
     """Raise if the pack is framed otherwise than the model needs, and warn if its frames are too small."""
     packed = pack.settings
     remedy = "Give the original videos, or pack them again."

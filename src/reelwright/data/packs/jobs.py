@@ -12,7 +12,7 @@ from reelwright.io.limits import DECODER_SILENCE_SECONDS
 from reelwright.io.machine import usable_cores
 from reelwright.io.processes import ProcessFailure, map_in_processes
 from reelwright.media.container import unreadable
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from reelwright.config.data import PackSettings
-from reelwright.data.packs import checksums, layout, old_signatures
-from reelwright.data.packs.mapping import MappedIndex
+from reelwright.data.packs import checksums, layout, legacy_signatures
+from reelwright.data.packs.mapped_index import MappedIndex
 from reelwright.data.packs.migration import add_mask_columns
 from reelwright.data.packs.packed_masks import PackedMasks
 from reelwright.data.packs.packed_video import PackedVideo, damaged_shard_error
@@ -121,8 +121,8 @@ class Pack(Dataset):
     def _has_track(self, track: str) -> bool:
         return bool(pc.any(pc.equal(self._values("track"), track)).as_py())
 
-    def pieces(self, rows: NDArray[np.int64] | None = None, along: Any = 0) -> NDArray[np.int64] | None:
-        """Return for each video the number of the remote chunk that holds it, or None for a pack on a disk.
+    def remote_pieces(self, rows: NDArray[np.int64] | None = None, along: Any = 0) -> NDArray[np.int64] | None:
+        """Return for each video the number of the remote piece that holds it, or None for a pack on a disk.
 
         `along` tells for each of the `rows` how far into the video to look, from 0 to 1.
         """
@@ -157,7 +157,7 @@ class Pack(Dataset):
 
     def signatures(self) -> Iterator[Signature | None]:
         """Yield views of the index, completed where an earlier version wrote them. Features have no signature."""
-        return old_signatures.complete_signatures(self, list(self.stored_signatures()))
+        return legacy_signatures.complete_signatures(self, list(self.stored_signatures()))
 
     def stored_signatures(self) -> Iterator[Signature | None]:
         self._verifier.verify_columns("hashes", "scene")  # far quicker than verifying each row

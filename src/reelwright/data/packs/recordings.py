@@ -21,7 +21,7 @@ from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, Video
 from reelwright.io.progress import ProgressBar, format_count, info
 from reelwright.io.urls import storage_url
 from reelwright.media.conversion import Geometry
-from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.subclip import Span, Subclip
 from reelwright.media.timing import Timing
 from reelwright.media.video_source import VideoSource
 
@@ -56,7 +56,7 @@ class Recording(ABC):
     def read(self, indices: Indices) -> Frames:
         """Read the frames at these indices, which must not decrease."""
 
-    def pieces(self, first: int = 0, stop: int | None = None) -> Iterator[Frames]:
+    def chunks(self, first: int = 0, stop: int | None = None) -> Iterator[Frames]:
         """Yield the frames from `first` up to `stop`, a few at a time."""
         stop = self.length if stop is None else stop
         count = max(1, _VALUES_PER_CHUNK // (self.size[0] * self.size[1] * self.channels))
@@ -102,7 +102,7 @@ class GeneratedRecording(Recording):
     def read(self, indices: Indices) -> Frames:
         return self.footage.sequence(int(indices[-1]) + 1)[indices]
 
-    def fresh(self, number: int) -> Self:
+    def redrawn(self, number: int) -> Self:
         return replace(self, footage=replace(self.footage, number=number)) if self.split == "train" else self
 
 
@@ -180,7 +180,7 @@ def read_in_place(example: Example, region: Region | None) -> Recording | None:
     if isinstance(footage, MovingDigits) and not region:
         shape: dict[str, Any] = {"length": FRAMES, "size": (SIDE, SIDE), "channels": 1, "fps": footage.fps}
         return GeneratedRecording(footage=footage, digest=footage.content_digest(), **shape, **common)  # type: ignore[arg-type]
-    if isinstance(footage, Excerpt):
+    if isinstance(footage, Subclip):
         span = footage.span
         footage = footage.original
     footage = footage.array() if isinstance(footage, ArrayFile) else footage
@@ -229,7 +229,7 @@ def require_finite(name: str, frames: Frames, first: int) -> None:
 def _check_and_hash(recording: Recording) -> Recording:
     digest = hashlib.sha256(ascii((recording.size, recording.channels, recording.dtype)).encode())
     first = 0
-    for frames in recording.pieces():
+    for frames in recording.chunks():
         require_finite(recording.name, frames, first)
         digest.update(np.ascontiguousarray(frames).data)
         first += len(frames)
@@ -273,13 +273,13 @@ def common_remote_pack(items: Sequence[Recording]) -> Pack | None:
     return pack if pack is not None and storage_url(pack.path) else None
 
 
-def remote_chunks(items: Sequence[Recording], indices: Indices | None = None, frames: Any = 0) -> Indices | None:
-    """Return the remote chunks, as `Pack.pieces` does, that hold these `frames` of the items at these `indices`."""
+def remote_pieces(items: Sequence[Recording], indices: Indices | None = None, frames: Any = 0) -> Indices | None:
+    """Return the `Pack.remote_pieces` that hold these `frames` of the items at these `indices`."""
     if (pack := common_remote_pack(items)) is None:
         return None
     rows, lengths = np.array([(item.row, item.length) for item in items if isinstance(item, PackedRecording)]).T
     chosen = slice(None) if indices is None else indices
-    return pack.pieces(rows[chosen], frames / lengths[chosen])
+    return pack.remote_pieces(rows[chosen], frames / lengths[chosen])
 
 
 def _drop_duplicates(name: str, items: list[Recording]) -> list[Recording]:

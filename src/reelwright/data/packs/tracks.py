@@ -17,11 +17,11 @@ from reelwright.data.packs.packed_masks import encode_masks
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.media.container import unreadable
 from reelwright.media.conversion import Converter, Pixels
-from reelwright.media.excerpt import FULL_SPAN, Excerpt, Span
 from reelwright.media.fingerprint import clip_digest
 from reelwright.media.masks import slice_masks
 from reelwright.media.scan import ScanResult
 from reelwright.media.signature import DetailConverter, SignatureBuilder
+from reelwright.media.subclip import FULL_SPAN, Span, Subclip
 from reelwright.media.timing import Timing, measure_rate
 from reelwright.media.video_source import Arrays, OriginalSource
 
@@ -120,7 +120,7 @@ def _video_tracks(job: Job) -> list[Track | Problem]:
     tracks: list[Track | Problem] = []
     for index, span in enumerate(job.spans):
         try:
-            frames, span_warnings = (span or FULL_SPAN).frames(Excerpt(job.original, span).name, result.timing)
+            frames, span_warnings = (span or FULL_SPAN).frames(Subclip(job.original, span).name, result.timing)
         except VideoError as error:
             tracks.append(error.problem)
             continue

@@ -14,7 +14,7 @@ from reelwright.data.packs import layout
 from reelwright.data.packs.index import publish, remove_partial_files, remove_unused
 from reelwright.data.packs.jobs import KeyedJob, encode_locally, track_key
 from reelwright.data.packs.migration import legacy_settings
-from reelwright.data.packs.on_ray import encode_on_ray
+from reelwright.data.packs.ray_encoding import encode_on_ray
 from reelwright.data.packs.reader import Pack, PackedSource
 from reelwright.data.packs.shards import SHARD_BYTES, ShardWriter, finished_shards
 from reelwright.data.packs.tracks import Job, Track
@@ -27,7 +27,7 @@ from reelwright.io.files import make_folder, read_versioned_json, write_error
 from reelwright.io.nouns import example_noun
 from reelwright.io.progress import ProgressBar, format_bytes, format_count, format_duration, info
 from reelwright.io.ray_cluster import require_ray
-from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.subclip import Span, Subclip
 from reelwright.media.video_source import OriginalSource, VideoSource
 
 SKIP_BAD_ADVICE = "Mend or remove them, or give --skip-bad to go on without them."
@@ -127,7 +127,7 @@ def _lock_folder(folder: Path) -> Iterator[None]:
 
 
 def _original_and_span(footage: VideoSource) -> tuple[OriginalSource, Span | None]:
-    if isinstance(footage, Excerpt):
+    if isinstance(footage, Subclip):
         return footage.original, footage.span
     assert isinstance(footage, OriginalSource)
     return footage, None

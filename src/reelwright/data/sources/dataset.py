@@ -20,7 +20,7 @@ from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.nouns import example_noun
 from reelwright.io.progress import format_bytes
 from reelwright.io.redaction import may_hold_url, redact_urls
-from reelwright.media.excerpt import apply_framing
+from reelwright.media.subclip import apply_framing
 from reelwright.media.video import Video
 from reelwright.media.video_source import VideoSource
 

@@ -119,7 +119,7 @@ def resolve_placeholder(file: VideoFile) -> VideoFile:
 
 def duration_and_fps(original: OriginalSource) -> tuple[float, float]:
     """Returns a video's length in seconds and its frame rate, also where it is a placeholder."""
-    return (resolve_placeholder(original) if isinstance(original, VideoFile) else original).outline()
+    return (resolve_placeholder(original) if isinstance(original, VideoFile) else original).duration_and_fps()
 
 
 def placeholder_for_url(root: str, url: str) -> str | None:

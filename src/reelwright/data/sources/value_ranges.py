@@ -17,11 +17,11 @@ from reelwright.data.sources.records.video_source import RecordSource
 from reelwright.data.sources.remote_mirror import resolve_placeholder
 from reelwright.io.errors import VideoError
 from reelwright.media.container import sample_gray16_frames
-from reelwright.media.excerpt import Excerpt
 from reelwright.media.images import RANGE_SAMPLE_FRAMES, update_extremes
 from reelwright.media.pictures import Pictures
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.stacks import TIFF_SUFFIXES, is_stack, stack_pictures
+from reelwright.media.subclip import Subclip
 from reelwright.media.value_range import Extremes, ValueRange
 from reelwright.media.video_source import VideoFile, VideoSource
 
@@ -117,7 +117,7 @@ def _sample_images(table: ExampleTable, videos: int) -> Iterator[Pictures]:
 
 def base_source(footage: VideoSource) -> Any:
     """Returns the source that holds the frames, beneath any cut and any masks."""
-    if isinstance(footage, Excerpt):
+    if isinstance(footage, Subclip):
         return base_source(footage.original)
     return footage.video if isinstance(footage, Annotated) else footage
 

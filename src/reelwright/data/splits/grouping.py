@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from reelwright.data.checks.groups import IndexArray, groups_from_columns, groups_from_links
-from reelwright.data.checks.similar import Similarity
+from reelwright.data.checks.similarity import Similarity
 from reelwright.data.checks.survey import Survey
-from reelwright.data.splits.stratified import Copies, balanced, groups_allow_split
+from reelwright.data.splits.stratified import Copies, groups_allow_split, is_balanced
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,13 @@ class Grouping:
     note: str | None = None
 
 
-def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[IndexArray, IndexArray]:
+def detect_groups(named: Sequence[str | None], similar: Similarity) -> tuple[IndexArray, IndexArray]:
     """Group the videos twice: by shared footage alone, and by named groups, footage and scenes together.
 
     A shared scene joins only videos that name no group.
     """
-    duplicates = [(match.one, match.other) for match in similar.duplicates]
-    scenes = [(one, other) for one, other in similar.scenes if named[one] is None and named[other] is None]
+    duplicates = [(match.first, match.second) for match in similar.duplicates]
+    scenes = [(a, b) for a, b in similar.scenes if named[a] is None and named[b] is None]
     by_footage = groups_from_links(len(named), np.array(duplicates, np.int64))
     by_scene = groups_from_links(len(named), np.array(duplicates + scenes, np.int64))
     return by_footage, groups_from_columns(named, by_scene.tolist())
@@ -34,15 +34,15 @@ def found_groups(named: Sequence[str | None], similar: Similarity) -> tuple[Inde
 def groups_for_scoring(survey: Survey) -> IndexArray:
     """Return the groups whose videos may fail together. Where one scene is most of the data, it is no group."""
     named = survey.column("group")
-    duplicates, groups = found_groups(named, survey.similar)
-    return groups if balanced(groups) else groups_from_columns(named, duplicates.tolist())
+    duplicates, groups = detect_groups(named, survey.similar)
+    return groups if is_balanced(groups) else groups_from_columns(named, duplicates.tolist())
 
 
-def grouping(survey: Survey, rows: Sequence[int], labels: IndexArray, folds: int | None) -> Grouping:
+def groups_for_split(survey: Survey, rows: Sequence[int], labels: IndexArray, folds: int | None) -> Grouping:
     """Return the groups that a split of these rows of the survey keeps whole. `labels` has a class for each row."""
     named = survey.column("group")
-    duplicates, groups = (numbers[list(rows)] for numbers in found_groups(named, survey.similar))
-    copies = partial(survey.sharing, rows)
+    duplicates, groups = (numbers[list(rows)] for numbers in detect_groups(named, survey.similar))
+    copies = partial(survey.overlapping_held, rows)
     given = [named[row] for row in rows]
     count = len(np.unique(groups))
     if None not in given or count == len(np.unique(groups_from_columns(given))):

@@ -8,19 +8,19 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from reelwright.data.checks.groups import BoolArray, IndexArray, groups_from_columns, groups_from_links
-from reelwright.data.checks.steps import shares_held_steps, step_digests, step_keys, step_links
+from reelwright.data.checks.shared_steps import shares_held_steps, step_digests, step_keys, step_links
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording
-from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.grouping import detect_groups
 from reelwright.data.splits.split import Fold, Split
-from reelwright.data.splits.stratified import GAP_SHARE, HOLD_OUT_PARTS, assign_to_parts, balanced
+from reelwright.data.splits.stratified import GAP_SHARE, HOLD_OUT_PARTS, assign_to_parts, is_balanced
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count
 
 _LARGEST_GROUP_SHARE = 0.8
 
 
-def by_video(
+def split_by_video(
     items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int
 ) -> Split[list[FrameRange]]:
     """Split by video, so that the sides share no footage or steps. `survey` describes their pack, if they have one."""
@@ -29,8 +29,8 @@ def by_video(
     groups = groups_from_columns(named.tolist(), groups_from_links(len(items), overlaps.links).tolist())
     caution = None
     if survey is not None and overlaps.rows:
-        seen = found_groups(survey.column("group"), survey.similar)[1][overlaps.rows]
-        if balanced(seen, folds) or _count(seen) == _count(groups):
+        seen = detect_groups(survey.column("group"), survey.similar)[1][overlaps.rows]
+        if is_balanced(seen, folds) or _count(seen) == _count(groups):
             groups = seen
         else:
             caution = "Most videos share a scene, so expect less on footage from elsewhere."
@@ -61,7 +61,7 @@ class _Overlaps:
         self.links = step_links(self._keys)
         if self._survey is not None:
             places = {row: place for place, row in enumerate(rows)}
-            pairs = [(places.get(match.one), places.get(match.other)) for match in self._survey.similar.duplicates]
+            pairs = [(places.get(match.first), places.get(match.second)) for match in self._survey.similar.duplicates]
             self.links = np.array([pair for pair in pairs if None not in pair], np.int64).reshape(-1, 2)
 
     def order(self) -> IndexArray:
@@ -74,9 +74,9 @@ class _Overlaps:
         # Windows that were given in the order of time keep it, so that the latest are held out.
         return max(order, order[::-1], key=lambda rows: float(rows @ np.arange(count, dtype=np.float64)))
 
-    def sharing(self, held: BoolArray) -> BoolArray:
+    def overlapping_held(self, held: BoolArray) -> BoolArray:
         if self._survey is not None:
-            return self._survey.sharing(self.rows, held)
+            return self._survey.overlapping_held(self.rows, held)
         found = shares_held_steps(self._keys, held)
         # The next windows along may share too few steps for a key. There a single one is no accident.
         if len(beyond := np.flatnonzero(shares_held_steps(self._keys, held | found))):
@@ -95,7 +95,7 @@ def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None
     sides = []
     for part in parts:
         held = np.isin(np.arange(len(items)), part)
-        sides.append(_sides(items, ~held & ~overlaps.sharing(held), held))
+        sides.append(_sides(items, ~held & ~overlaps.overlapping_held(held), held))
         if not sides[-1].train:
             raise ReelwrightError(
                 f"{items[0].name}: all {len(items):,} videos share footage or steps with those that would be held "
@@ -112,7 +112,7 @@ def _sides(items: Sequence[Recording], train: BoolArray, val: BoolArray) -> Fold
     return Fold(*([FrameRange.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
 
 
-def by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Split[list[FrameRange]]:
+def split_by_time(item: Recording, window: int, horizon: int, folds: int | None) -> Split[list[FrameRange]]:
     """Split one recording by time. The last fifth is held out, or each part but the first in turn.
 
     Only earlier times are trained on. `window` and `horizon` are in the recording's frames.

@@ -24,10 +24,10 @@ def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> IndexArray:
 
 def groups_allow_split(labels: IndexArray, groups: IndexArray, folds: int | None) -> bool:
     """Tell whether groups that were detected, and not given, allow a useful split."""
-    return balanced(groups, folds) and _groups_suffice(labels, groups)
+    return is_balanced(groups, folds) and _groups_suffice(labels, groups)
 
 
-def balanced(groups: IndexArray, folds: int | None = None) -> bool:
+def is_balanced(groups: IndexArray, folds: int | None = None) -> bool:
     """Tell whether there are several groups, and none has most of the videos."""
     sizes = np.unique(groups, return_counts=True)[1]
     return bool(len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)

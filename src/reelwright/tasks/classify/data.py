@@ -14,7 +14,7 @@ from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.mixing import BatchSampler, Mix
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
-from reelwright.data.splits.grouping import grouping
+from reelwright.data.splits.grouping import groups_for_split
 from reelwright.data.splits.split import AS_GIVEN, Fold, Split, assign_rows, distinct_rows, rows_of
 from reelwright.data.splits.stratified import cross_validation, hold_out
 from reelwright.engine.init_weights import inherited_footage
@@ -118,10 +118,10 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
     data = held = LabelledVideos.of(pool, pool.classes, multi_label)
     if val is not None:
         val = val.select(distinct_rows(val, range(len(val))))
-        held = LabelledVideos.of(val, pool.classes, multi_label).with_found_groups()
+        held = LabelledVideos.of(val, pool.classes, multi_label).with_detected_groups()
         split: Split[IndexArray] = Split([Fold(np.arange(len(pool)), np.arange(len(val)))], AS_GIVEN)
     else:
-        found = grouping(survey, rows, data.labels, config.folds)
+        found = groups_for_split(survey, rows, data.labels, config.folds)
         if found.note:
             info(found.note)
         data = held = replace(data, groups=found.groups)

@@ -38,7 +38,7 @@ def evaluate(
     if not model.multi_label:
         require_single_labels(selection.data, "this model gives one a video")
     pack = distributed.run_rank0_first(lambda: model.pack(selection, config.skip_bad))
-    data = LabelledVideos.of(pack, merged.names, model.multi_label).with_found_groups()
+    data = LabelledVideos.of(pack, merged.names, model.multi_label).with_detected_groups()
     data = data.with_reversed() if reversible else data
     spec = model.spec
     pooling = Pooling.of(spec, data.classes, model.multi_label, settings.get("background"), settings.get("pool"))

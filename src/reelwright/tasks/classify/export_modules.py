@@ -23,7 +23,7 @@ class ClipModule(nn.Module):
 
     def logits(self, *inputs: Tensor) -> Tensor:
         if self.use_last_step and isinstance(self.network, Classifier):
-            return self.network.last_step(*inputs)
+            return self.network.forward_last_step(*inputs)
         return self.network(*inputs)
 
     def probabilities(self, logits: Tensor) -> Tensor:

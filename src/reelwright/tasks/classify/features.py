@@ -17,7 +17,7 @@ from reelwright.data.opening import Data
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.feature_file import SUFFIXES, write_feature_file
 from reelwright.data.sources.dataset import Example
-from reelwright.data.splits.grouping import found_groups
+from reelwright.data.splits.grouping import detect_groups
 from reelwright.data.splits.split import split_name
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
@@ -161,7 +161,7 @@ def _with_groups(pack: Pack) -> list[Example]:
     """Return the examples with groups for those that share footage or a scene, which features cannot show."""
     if None not in (named := pack.column("group")):
         return list(pack)
-    groups = found_groups(named, Survey(pack).similar)[1].tolist()
+    groups = detect_groups(named, Survey(pack).similar)[1].tolist()
     names = {group: name for group, name in zip(groups, named, strict=True) if name}
     sizes = np.bincount(groups)
     for group, digest in zip(groups, pack.column("source_digest"), strict=True):

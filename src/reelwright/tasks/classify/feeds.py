@@ -43,7 +43,7 @@ def few_view_keys(spec: InputSpec, pack: Pack, rows: Iterable[int]) -> list[Clip
     few = []
     for _, views in itertools.groupby(spec.view_keys(pack, rows), key=lambda key: key.row):
         clips = batched(list(views), spec.views.crops or 1)
-        count = len(clips) if spec.views.placed else min(len(clips), SHORT_VIDEO_CLIPS)
+        count = len(clips) if spec.views.placed_by_user else min(len(clips), SHORT_VIDEO_CLIPS)
         few += [key for place in np.linspace(0, len(clips) - 1, count).round() for key in clips[int(place)]]
     return few
 
@@ -64,7 +64,7 @@ class InputFeed:
         self.spec = spec
         self.config = config
         self.hardware = hardware
-        self.to_calibrate = setup.to_calibrate
+        self.uncalibrated = setup.uncalibrated
         self.uint8_network = Uint8Input(setup.network).to(hardware.device)
         self.module = UnrolledClassifier(setup.network, config.unroll) if config.unroll else self.uint8_network
         pin = hardware.device == "cuda"
@@ -86,14 +86,14 @@ class InputFeed:
 
     def calibrate(self, rows: list[int]) -> None:
         """Standardise a new head's input on some of these training rows."""
-        if (network := self.to_calibrate) is not None:
+        if (network := self.uncalibrated) is not None:
             torch.manual_seed(self.config.seed)
             training_mode(network, bool(self.config.freeze_norm))
             count = _CALIBRATION_SEQUENCES if isinstance(self.spec, Sequences) else CALIBRATION_CLIPS
-            keys = next(endless_batches(rows, count, self.config.seed, 0, self.dataset.data.pack.pieces()))
+            keys = next(endless_batches(rows, count, self.config.seed, 0, self.dataset.data.pack.remote_pieces()))
             full_batches = max(1, count // self.loader.batch_size)  # BatchNorm cannot take a batch of one
             keys = keys[: full_batches * self.loader.batch_size]
-            network.calibrate(self.apply(network.to_calibrate, self.loader, keys))
+            network.calibrate(self.apply(network.calibration_features, self.loader, keys))
 
     def batches(self, rows: list[int], batch_size: int, first: int) -> Batches:
         whole = self._whole_batches(rows, first)
@@ -160,7 +160,7 @@ class FrozenFeed:
         return torch.cat(chunks)
 
     def calibrate(self, rows: list[int]) -> None:
-        if self._clips.to_calibrate is not None:
+        if self._clips.uncalibrated is not None:
             self._network.calibrate(self._features[[place for row in rows for place in self._places[row]]])
 
     def batches(self, rows: list[int], batch_size: int, first: int) -> Batches:

@@ -32,7 +32,7 @@ class Uint8Input(nn.Module):
         """Return the function from uint8 clips to the logits that this kind of pooling takes."""
         network = self.eval().network
         if pool == "last" and isinstance(network, Classifier):
-            return lambda *inputs: network.last_step(*self.floats(*inputs))
+            return lambda *inputs: network.forward_last_step(*self.floats(*inputs))
         return self
 
 

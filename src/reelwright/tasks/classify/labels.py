@@ -87,7 +87,7 @@ class LabelledVideos:
         groups = groups_from_columns(pack.column("group"), pack.column("source_digest"))
         return cls(pack, tuple(classes), labels, groups, every if multi_label else None)
 
-    def with_found_groups(self, survey: Survey | None = None) -> Self:
+    def with_detected_groups(self, survey: Survey | None = None) -> Self:
         """Join the videos that share footage or a scene, which a score's interval must not count as unrelated."""
         return replace(self, groups=groups_for_scoring(survey or Survey(self.pack, quick=True)))
 

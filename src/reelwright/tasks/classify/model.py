@@ -81,7 +81,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
                 f"{stored.source}: its head does not fit its {len(classes):,} class names. Fetch both again."
             )
         transfer.require_complete(with_head=bool(classes))
-        transfer.tell()
+        transfer.log()
         spec = Preprocessing.published(entry.published_clip or entry.defaults.clip)
         record = ClassifierRecord.model_construct(
             finished=True,

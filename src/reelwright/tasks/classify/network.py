@@ -61,11 +61,11 @@ class ModelChoice:
         entry = catalogue.find_model(name, config.pretrained and not stored, same.architecture if same else None)
         _require_input_kind(name, entry, features)
         if config.unroll:
-            _require_unrollable(catalogue.outline(entry), config.unroll)
+            _require_unrollable(catalogue.build_on_meta(entry), config.unroll)
         if stored is None and config.pretrained:
             stored = catalogue.published_weights(name, entry)
         if stored and not features:
-            catalogue.require_fit(name, catalogue.outline(entry), stored)
+            catalogue.require_fit(name, catalogue.build_on_meta(entry), stored)
         return cls(config, None, name, entry, stored, same.preprocessing if same else None)
 
     @property
@@ -93,7 +93,7 @@ class ModelChoice:
                 warn("the run of the --weights had --region or a flag for deinterlacing. Give them again.")
             return _with_window(self.earlier.changed_by(self.config).trained_on(pack), pack)
         shape: ClipShape = self.defaults.clip
-        shape = replace(shape, least_side=self.defaults.min_pretrained_side) if self.stored else shape
+        shape = replace(shape, min_side=self.defaults.min_pretrained_side) if self.stored else shape
         return _with_window(Preprocessing.choose(self.config, pack, shape), pack)
 
 
@@ -145,7 +145,7 @@ class NetworkSetup:
         if choice.stored:
             catalogue.require_fit(self.name or "your module", self.network, choice.stored)
             self.transfer = load_weights(self.network, choice.stored, classes)
-            self.transfer.tell(" in run.json")
+            self.transfer.log(" in run.json")
         names = set(self.transfer.loaded if self.transfer else ())
         self._loaded = {id(parameter) for name, parameter in learnt_tensors(self.network).items() if name in names}
         self._stages = self.network.stages() if entry and isinstance(self.network, Classifier) else []
@@ -166,7 +166,7 @@ class NetworkSetup:
         return bool(whole and self.transfer and not self.transfer.inflated and not asked_to_tune)
 
     @property
-    def to_calibrate(self) -> Classifier | None:
+    def uncalibrated(self) -> Classifier | None:
         """The network, if its head is new and its features will stay about as they are."""
         network = self.network
         if not isinstance(network, Classifier) or any(id(p) in self._loaded for p in network.head.parameters()):

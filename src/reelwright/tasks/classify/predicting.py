@@ -17,7 +17,7 @@ from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.preprocessing import InputSpec, Sequences
 from reelwright.data.loader.sequences import SequenceBatch, require_width
 from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.packs.cache import tell_differences
+from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.detect import file_kind
@@ -28,7 +28,7 @@ from reelwright.io.machine import usable_cores
 from reelwright.io.processes import prefetch_map
 from reelwright.io.progress import ProgressBar, format_count, info
 from reelwright.media.container import unreadable
-from reelwright.media.excerpt import apply_framing
+from reelwright.media.subclip import apply_framing
 from reelwright.media.video_source import VideoSource
 from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.classify.config import ClassifyPredictConfig
@@ -89,7 +89,7 @@ def _predict(
     predictions = []
     for source in sources:
         if isinstance(source, Pack):
-            tell_differences(source, model.spec.pack)
+            check_pack_settings(source, model.spec.pack)
         else:
             notes += [*source.skipped, *source.warnings]
         spec = replace(model.spec, pack=model.spec.pack.framed_as(source.opened_with))

@@ -17,7 +17,7 @@ from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
-from reelwright.data.splits.grouping import grouping
+from reelwright.data.splits.grouping import groups_for_split
 from reelwright.data.splits.split import Fold, distinct_rows, named_split, rows_of
 from reelwright.data.splits.stratified import cross_validation
 from reelwright.engine.evaluator import Evaluation, Evaluator
@@ -61,7 +61,7 @@ def evaluate_by_svm(
     pack = pack.select(distinct_rows(pack, range(len(pack))))
     survey = Survey(pack)
     print_findings(video_findings(survey))
-    data = LabelledVideos.of(pack, pack.classes).with_found_groups(survey)
+    data = LabelledVideos.of(pack, pack.classes).with_detected_groups(survey)
     seen_footage = selection.history
     fingerprints = pack_fingerprints(pack)
     folds, method = _folds(data, survey, fingerprints, seen_footage, split)
@@ -112,7 +112,7 @@ def _folds(
 
 
 def _cross_validation(pack: Pack, survey: Survey, labels: IndexArray) -> tuple[list[Fold[IndexArray]], str]:
-    found = grouping(survey, range(len(pack)), labels, None)
+    found = groups_for_split(survey, range(len(pack)), labels, None)
     groups = len(np.unique(found.groups))
     count = min(_FOLDS, groups if groups > 1 else int(np.bincount(labels).max()))
     split = cross_validation(labels, found.groups, max(2, count), 0, found.copies)

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.packs.cache import tell_differences
+from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Example
 from reelwright.io.errors import Problem, UsageError, video_error
@@ -113,7 +113,7 @@ class Timeline:
             source = opened[place]
             source_framing = framing.framed_as(source.opened_with)
             if isinstance(source, Pack):
-                tell_differences(source, source_framing)
+                check_pack_settings(source, source_framing)
                 source_framing = replace(source_framing, region=None)
             else:
                 print_findings(source.warnings)
@@ -234,7 +234,7 @@ def _table_paths(out: PathLike | None, scores: Path | None) -> tuple[Path | None
 
 def _frames_with_progress(stream: FrameStream, duration: float | None) -> TimedFrames:
     """Yield the stream's frames up to the duration, and show the progress."""
-    with closing(stream.moments()) as timed_frames, ExitStack() as showing:
+    with closing(stream.timed_frames()) as timed_frames, ExitStack() as showing:
         bar = None
         done = 0
         for number, timed_frame in enumerate(timed_frames):

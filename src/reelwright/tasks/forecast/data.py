@@ -10,7 +10,7 @@ from reelwright.data.loader.preprocessing import untimed_note
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import FrameRange, GeneratedRecording, Recording, Recordings
 from reelwright.data.sources.dataset import Dataset
-from reelwright.data.splits.recordings import by_time
+from reelwright.data.splits.recordings import split_by_time
 from reelwright.data.splits.split import Fold, assign_rows, rows_of
 from reelwright.engine.job import TrainingInputs
 from reelwright.engine.partition import Partition, partition_recordings
@@ -45,7 +45,7 @@ def prepare(
         info(untimed_note(untimed))
     split = None
     if len(pool) == 1 and not held:
-        split = by_time(
+        split = split_by_time(
             pool[0], spec.frames_for(pool[0], spec.steps), spec.frames_for(pool[0], spec.horizon), config.folds
         )
     given = inputs.val or inputs.data.select(rows_of(inputs.data, "val"))
@@ -73,7 +73,7 @@ def measure_units(
     """Return the spec with the units of these frames alone, so that validation data chooses nothing."""
     if spec.pictures:
         return spec
-    units = Units.measure((piece for item, first, stop in train for piece in item.pieces(first, stop)), value_range)
+    units = Units.measure((piece for item, first, stop in train for piece in item.chunks(first, stop)), value_range)
     if "bce" in loss:
         if min(units.low) < 0 or max(units.high) > 1:
             raise ReelwrightError(

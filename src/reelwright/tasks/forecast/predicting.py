@@ -17,7 +17,7 @@ from reelwright.config.input_size import require_frames_fit
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.batches import batched
 from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.packs.cache import tell_differences
+from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import (
     ArrayRecording,
@@ -148,7 +148,7 @@ def _jobs(
         data = opened[place]
         problems += data.skipped
         if isinstance(data, Pack):
-            tell_differences(data, pack)
+            check_pack_settings(data, pack)
         yield from {example.footage.name: example for example in data}.items()
 
 

@@ -26,7 +26,7 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
         raise UsageError(f"{data.name}: is a series, and has no pictures to draw. A run's report plots it.")
     require_frames_fit(len(items) * spec.steps, spec.usual_size, LESS_TO_DRAW)
     if not spec.pictures:
-        pieces = (piece for item in items for piece in item.pieces())
+        pieces = (piece for item in items for piece in item.chunks())
         spec = replace(spec, units=Units.measure(pieces, config.value_range))
     augmentation = WindowAugmentation.of(config, config.seed, spec, items)
     shown = []

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reelwright.data.loader.order import epoch_order, fits_one_window
+from reelwright.data.loader.shuffling import epoch_order, fits_one_window
 from reelwright.data.packs.recordings import (
     FrameRange,
     Frames,
@@ -19,7 +19,7 @@ from reelwright.data.packs.recordings import (
     PackedRecording,
     Recording,
     common_remote_pack,
-    remote_chunks,
+    remote_pieces,
 )
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import ProgressBar
@@ -109,7 +109,7 @@ class Windows:
         with ProgressBar("Decoding", len(self.ranges)) as bar:
             for number, (item, first, stop) in enumerate(self.ranges):
                 if isinstance(item, PackedRecording):
-                    self._preloaded[number] = np.concatenate(list(map(self.spec.conform, item.pieces(first, stop))))
+                    self._preloaded[number] = np.concatenate(list(map(self.spec.conform, item.chunks(first, stop))))
                 bar.advance()
 
     def epoch(self, exhaustive: bool) -> int:
@@ -159,7 +159,7 @@ class Windows:
         runs = -(-self._starts // lengths)
         owners = np.repeat(np.arange(len(items)), runs)
         offsets = (np.arange(len(owners)) - (np.cumsum(runs) - runs)[owners]) * lengths[owners]
-        pieces = remote_chunks(items, owners, np.array([start for _, start, _ in self.ranges])[owners] + offsets)
+        pieces = remote_pieces(items, owners, np.array([start for _, start, _ in self.ranges])[owners] + offsets)
         if fits_one_window(pieces):
             return None
         lowest = (self._ends - self._starts)[owners] + offsets
@@ -210,7 +210,7 @@ class Windows:
             in_a_row = (np.diff(indices) == 1).all()
             return held[indices[0] - first : indices[-1] - first + 1] if in_a_row else held[indices - first]
         if isinstance(item, GeneratedRecording) and window.sample_index is not None:
-            item = item.fresh(self.augmentation.seed * _SEQUENCES_PER_SEED + window.sample_index)
+            item = item.redrawn(self.augmentation.seed * _SEQUENCES_PER_SEED + window.sample_index)
         return self.spec.conform(item.read(indices))
 
     def _augment(self, frames: Frames, units: Units, sample_index: int) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.packs.cache import tell_differences
+from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.engine.evaluator import Evaluation, Evaluator
@@ -39,7 +39,7 @@ def evaluate(
 ) -> Evaluation:
     problems = [*selection.source.skipped]
     if isinstance(selection.data, Pack):
-        tell_differences(selection.data, model.framing)
+        check_pack_settings(selection.data, model.framing)
     wanted = dict(_open_jobs(model, selection, problems))
     refuse_bad_videos(problems, len(wanted), config.skip_bad)
     print_findings(problems)

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from reelwright.config.data import Deinterlace, PackSettings, Region
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.packs.reader import PackedSource
-from reelwright.data.sources.annotated.table import unwrap_excerpt
-from reelwright.media.excerpt import Excerpt, apply_framing
+from reelwright.data.sources.annotated.table import unwrap_subclip
 from reelwright.media.fingerprint import Fingerprint, clip_digest
 from reelwright.media.signature import compute_signature
+from reelwright.media.subclip import Subclip, apply_framing
 from reelwright.media.video import Video
 from reelwright.media.video_source import OriginalSource, VideoSource
 
 
 def _deinterlacing(footage: VideoSource) -> Deinterlace:
-    return footage.deinterlace if isinstance(footage, Excerpt) else "auto"
+    return footage.deinterlace if isinstance(footage, Subclip) else "auto"
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class FramedSource:
         """Apply `framing` where the data was not opened with its own. A pack holds only its region."""
         if isinstance(footage, PackedSource):
             return cls(footage, None)
-        region = footage.region if isinstance(footage, Excerpt) else None
+        region = footage.region if isinstance(footage, Subclip) else None
         deinterlace = _deinterlacing(footage)
         whole_frames = apply_framing(footage, None, framing.deinterlace if deinterlace == "auto" else deinterlace)
         return cls(whole_frames, region or framing.region)
@@ -37,10 +37,10 @@ class FramedSource:
         footage = self.footage
         if isinstance(footage, PackedSource):
             return pack_fingerprints(footage.pack.select([footage.row]))[0]
-        original = unwrap_excerpt(footage)
+        original = unwrap_subclip(footage)
         assert isinstance(original, OriginalSource)
         digest = original.content_digest()
-        if isinstance(footage, Excerpt) and footage.span:
+        if isinstance(footage, Subclip) and footage.span:
             part = footage.open()
             if len(part) < len(part.whole):
                 digest = clip_digest(digest, part.numbers)

@@ -16,7 +16,7 @@ from PIL import Image
 
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.opening import Data, is_several_sources, open_data
-from reelwright.data.packs.cache import tell_differences
+from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.objects import is_numeric_array, stack_if_frames
 from reelwright.data.sources.dataset import Example
@@ -155,7 +155,7 @@ def _jobs(
     refuse_data_flags(config, opened, model.record, ["mask_255"])  # which also applies to --mask
     for data in opened:
         if isinstance(data, Pack):
-            tell_differences(data, model.framing)
+            check_pack_settings(data, model.framing)
         chosen, split = named_split(data, split_name(config.split) or "all")
         if split:
             raise ReelwrightError(f"{data.name}: names no {split} split. Leave out --split.")

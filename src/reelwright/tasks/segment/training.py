@@ -16,7 +16,7 @@ from torch import nn
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.data.loader.batches import endless_batches
-from reelwright.data.packs.recordings import FrameRange, remote_chunks
+from reelwright.data.packs.recordings import FrameRange, remote_pieces
 from reelwright.engine.budget import Speed, Workload
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob, loss_text
 from reelwright.engine.loop import Batches
@@ -163,7 +163,7 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
     def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
         config = self.config
         train = self.partition.fits[fit].train
-        pieces = remote_chunks([video.recording for video in train])
+        pieces = remote_pieces([video.recording for video in train])
         jobs = self.inputs.mix.jobs(
             range(len(train)),
             lambda row: train[row].recording.name,

@@ -11,8 +11,8 @@ from small_models import tiny_transformer
 from torch.nn import functional
 
 import reelwright as rw
+from reelwright.encoders.batch_norm import NarrowBatchNorm2d
 from reelwright.encoders.depthwise import depthwise_3d
-from reelwright.encoders.narrow_norm import NarrowBatchNorm2d
 from reelwright.encoders.transfer import load_weights
 from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.tasks.classify.models import catalogue, torchvision_video, transformers_video, tsm
@@ -46,7 +46,7 @@ def test_parameter_totals_are_the_published_ones():
     assert [LISTED[f"movinet-a{size}{form}"] for form in ("", "-stream") for size in range(6)] == base + stream
     millions = {"r2plus1d-18": 33.3, "r2plus1d-34": 63.6, "ir-csn-152": 29.6, "ip-csn-152": 32.8}
     for name, published in millions.items():
-        weights = catalogue.outline(catalogue.find_model(name)).parameters()
+        weights = catalogue.build_on_meta(catalogue.find_model(name)).parameters()
         assert sum(tensor.numel() for tensor in weights) / 1e6 == pytest.approx(published, rel=0.008)
 
 
@@ -106,8 +106,8 @@ def test_forgetting_lets_go_of_old_frames():
     for end in range(1, 8):
         found = network.advance(clips[:, end - 1 : end], state, memory=3)
         torch.testing.assert_close(found, network(clips[:, max(0, end - 3) : end]), atol=1e-4, rtol=0)
-    torch.testing.assert_close(network.advance(clips, {}, 3, last=True), network.last_step(clips[:, -3:]))
-    torch.testing.assert_close(network.advance(clips, {}, last=True), network.last_step(clips))
+    torch.testing.assert_close(network.advance(clips, {}, 3, last=True), network.forward_last_step(clips[:, -3:]))
+    torch.testing.assert_close(network.advance(clips, {}, last=True), network.forward_last_step(clips))
 
 
 @torch.no_grad()

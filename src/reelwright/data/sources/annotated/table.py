@@ -8,7 +8,7 @@ from reelwright.data.sources.annotated.video_source import Annotated
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
-from reelwright.media.excerpt import Excerpt
+from reelwright.media.subclip import Subclip
 from reelwright.media.video_source import VideoSource
 
 MASK_LAYOUTS_HELP = (
@@ -37,13 +37,13 @@ def annotated_table(name: str, found: FoundExamples) -> ExampleTable:
     return table
 
 
-def unwrap_excerpt(footage: VideoSource) -> VideoSource:
-    return footage.original if isinstance(footage, Excerpt) else footage
+def unwrap_subclip(footage: VideoSource) -> VideoSource:
+    return footage.original if isinstance(footage, Subclip) else footage
 
 
 def replace_recording(example: Example, footage: VideoSource) -> Example:
     """Replaces the example's recording. A clip of it stays that clip."""
-    if isinstance(example.footage, Excerpt):
+    if isinstance(example.footage, Subclip):
         footage = replace(example.footage, original=footage)  # type: ignore[arg-type]
     return replace(example, footage=footage)
 
@@ -51,7 +51,7 @@ def replace_recording(example: Example, footage: VideoSource) -> Example:
 def apply_mask_reading(table: ExampleTable, settings: DataConfig) -> ExampleTable:
     """Settles what 255 means. For another task it takes the masks away."""
     examples = list(table) if table.has_masks() else []
-    recordings = (unwrap_excerpt(example.footage) for example in examples)
+    recordings = (unwrap_subclip(example.footage) for example in examples)
     annotated = {row: source for row, source in enumerate(recordings) if isinstance(source, Annotated)}
     if not annotated:
         return table

@@ -10,12 +10,12 @@ from reelwright.data.sources.frames import Still, file_states
 from reelwright.io.errors import Problem
 from reelwright.io.progress import format_count
 from reelwright.media.container import fingerprint
-from reelwright.media.excerpt import Excerpt
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
 from reelwright.media.mask_files import list_mask_files, match_masks_to_frames
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.masks import Masks, require_size
 from reelwright.media.scan import DecodePass
+from reelwright.media.subclip import Subclip
 from reelwright.media.video import OriginalVideo
 from reelwright.media.video_source import OriginalSource, hash_parts
 
@@ -108,7 +108,7 @@ class Annotated(OriginalSource):
 
 def map_base_source(footage: Any, change: Callable[[Any], Any]) -> Any:
     """Changes the source that holds the frames, and keeps any cut and any masks around it."""
-    if isinstance(footage, Excerpt):
+    if isinstance(footage, Subclip):
         return replace(footage, original=map_base_source(footage.original, change))
     if isinstance(footage, Annotated):
         return replace(footage, video=map_base_source(footage.video, change))

@@ -6,7 +6,7 @@ from typing import Any
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds
 from reelwright.data.sources.names import as_name, as_split, label_names
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _LIST_KEYS = ("annotations", "actions")
 

@@ -13,7 +13,7 @@ from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, par
 from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _MEDIA_HEADINGS = ("mediafilename", "mediafilepath", "mediafile")
 _BORIS_HEADINGS = {*_MEDIA_HEADINGS, "observationid", "behaviortype", "behavioraltype", "behavioralcategory", "stops"}

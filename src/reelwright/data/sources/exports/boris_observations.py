@@ -11,7 +11,7 @@ from reelwright.data.sources.exports.intervals import ExportFile, Interval, shif
 from reelwright.data.sources.exports.video_finder import VideoFinder
 from reelwright.io.errors import VideoError, video_error
 from reelwright.io.progress import info, warn
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _TOLERANCE_SECONDS = 0.5
 """Two programs may differ by this much on a file's length."""

@@ -8,7 +8,7 @@ from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, par
 from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _ACTION = re.compile(r"\s*(\S.*?)\s+(-?\d+(?:[.,]\d+)?)\s+(-?\d+(?:[.,]\d+)?)\s*")
 _HEADINGS = ("actions", "action", "labels", "label", "annotations", "events")

@@ -19,7 +19,7 @@ from reelwright.data.sources.exports.intervals import (
 from reelwright.data.sources.exports.video_finder import as_path
 from reelwright.data.sources.names import as_name, is_video_name
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 Element = ElementTree.Element
 Times = tuple[float, float]

@@ -19,7 +19,7 @@ from reelwright.data.sources.remote_mirror import fetch_placeholder
 from reelwright.io.errors import ReelwrightError, VideoError
 from reelwright.io.progress import info
 from reelwright.io.text_files import read_text
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _FORMAT = "ELAN's text export"
 _MEDIA_LINE = re.compile(r"(?i)#((?:file:.+?)(?= -- |$)|.+?(?= -- offset))(?: -- offset: (-?\d+))?")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from reelwright.data.sources.exports.table import Row
 from reelwright.data.sources.lists.cells import parse_seconds, timecode_seconds
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _RATES = {"pal": 25.0, "pal50": 50.0, "pal50fps": 50.0, "ntsc": 30000 / 1001}
 _FORMATS_BY_PRECISION = ("ssmsec", "msec", "hhmmssms", *_RATES, "timecode")

@@ -10,7 +10,7 @@ from reelwright.data.sources.exports.intervals import Interval
 from reelwright.data.sources.exports.reading import read_export
 from reelwright.data.sources.lists.examples import Listing, examples_from_listing, list_root
 from reelwright.io.progress import format_count, info
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _POINT_MARGIN_SECONDS = 0.5
 

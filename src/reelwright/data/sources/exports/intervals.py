@@ -11,7 +11,7 @@ from reelwright.data.sources.exports.video_finder import VideoFinder
 from reelwright.data.sources.lists.cells import parse_seconds
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _PLAIN_NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 

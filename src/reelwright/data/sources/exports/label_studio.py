@@ -19,7 +19,7 @@ from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name, as_split, is_video_name, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, info
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _METADATA_KEYS = {"id", "annotator", "annotationid", "createdat", "updatedat", "leadtime", "agreement", "wascancelled"}
 _RATE_KEYS = ("fps", "framerate")

@@ -10,7 +10,7 @@ from reelwright.data.sources.exports.intervals import Export, ExportFile, Interv
 from reelwright.data.sources.exports.table import Row, Table
 from reelwright.data.sources.names import as_name, label_names
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 
 _CHECKBOX = 2
 _UNSET = "_DEFAULT"

@@ -24,7 +24,7 @@ from reelwright.data.sources.paths import resolve, video_source_at
 from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.progress import info
-from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.subclip import Span, Subclip
 from reelwright.media.video_source import OriginalSource, VideoSource
 
 Columns = dict[str, list[Any]]
@@ -105,7 +105,7 @@ def examples_from_listing(listing: Listing, settings: DataConfig, root: str) -> 
         columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
 
     def footage(row: int) -> VideoSource:
-        return Excerpt(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
+        return Subclip(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
     table = ExampleTable(listing.name, columns, footage)
     table.takes = frozenset({"root", "background"} if cuts_clips else {"root"})

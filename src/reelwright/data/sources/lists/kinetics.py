@@ -10,7 +10,7 @@ from reelwright.data.sources.names import is_video_name, list_files
 from reelwright.data.sources.remote_mirror import duration_and_fps
 from reelwright.io.errors import VideoError
 from reelwright.io.progress import warn
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 from reelwright.media.video_source import VideoFile
 
 _TRIMMING_SLACK_SECONDS = 1.5

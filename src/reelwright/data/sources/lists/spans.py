@@ -15,7 +15,7 @@ from reelwright.data.sources.lists.sheet import Sheet
 from reelwright.data.sources.remote_mirror import duration_and_fps
 from reelwright.io.errors import ReelwrightError, VideoError
 from reelwright.io.progress import format_count, info
-from reelwright.media.excerpt import Span
+from reelwright.media.subclip import Span
 from reelwright.media.video_source import OriginalSource
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "min": 60}

@@ -15,7 +15,7 @@ from reelwright.data.sources.paths import resolve
 from reelwright.data.sources.records.lmdb_file import read_entries
 from reelwright.data.sources.records.protos import Buffer, ByteRange, MalformedError, locate_field, parse
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
-from reelwright.media.excerpt import Excerpt, Span
+from reelwright.media.subclip import Span, Subclip
 from reelwright.media.video_source import OriginalSource, VideoFile
 
 DATA_FILE = "data.mdb"
@@ -97,7 +97,7 @@ def _examples(path: Path, file: Path, rows: Sequence[_Row], settings: DataConfig
             yield Example(id_, row.labels, group, None, original)
         else:
             span = Span(start, end, in_frames=True)
-            yield Example(f"{id_}#{span}", row.labels, group or id_, None, Excerpt(original, span))
+            yield Example(f"{id_}#{span}", row.labels, group or id_, None, Subclip(original, span))
 
 
 def _root(file: Path, video_paths: Sequence[str], settings: DataConfig) -> str:

@@ -41,18 +41,18 @@ class Classifier(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.head(self.forward_features(*inputs))
 
-    def last_step(self, *inputs: Tensor) -> Tensor:
+    def forward_last_step(self, *inputs: Tensor) -> Tensor:
         """Returns the last frame's logits, if each frame has its own, and otherwise the clip's."""
         return self.last_step_logits(self.forward_features(*inputs))
 
     def last_step_logits(self, features: Tensor) -> Tensor:
-        """Returns the logits of `last_step` from the result of `forward_features`."""
+        """Returns the logits of `forward_last_step` from the result of `forward_features`."""
         return self.head(features)
 
     def advance(self, clips: Tensor, state: State, memory: int | None = None, last: bool = False) -> Tensor:
         """Takes the next frames, and gives the logits of all so far, or of about the last `memory`.
 
-        With `last` they are those of `last_step`.
+        With `last` they are those of `forward_last_step`.
         """
         raise NotImplementedError
 
@@ -65,11 +65,11 @@ class Classifier(nn.Module):
         """Takes the next segment of `forward`'s inputs, and returns the logits of all the segments so far."""
         return self.advance(inputs[0], state)
 
-    def to_calibrate(self, *inputs: Tensor) -> Tensor:
+    def calibration_features(self, *inputs: Tensor) -> Tensor:
         return self.forward_features(*inputs)
 
     def calibrate(self, features: Tensor) -> None:
-        """Fits the head's standardisation to what `to_calibrate` gave for training data."""
+        """Fits the head's standardisation to what `calibration_features` gave for training data."""
         self.head.calibrate(features)
 
     def remap_key(self, name: str) -> list[str]:

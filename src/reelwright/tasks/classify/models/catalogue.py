@@ -99,7 +99,7 @@ def _built_in(name: str) -> Entry:
     raise UsageError(f"There is no model {name!r}. {advice}`reelwright models` lists them.")
 
 
-def outline(entry: Entry) -> Classifier:
+def build_on_meta(entry: Entry) -> Classifier:
     """Build the network on the meta device, where it has shapes and takes no memory."""
     with torch.device("meta"):
         return entry.build(entry.classes)
@@ -108,7 +108,7 @@ def outline(entry: Entry) -> Classifier:
 def model_for(stored: StoredWeights) -> str | None:
     """Return the name of the model that these weights fit, if their format tells the family."""
     found = {
-        name: match_weights(outline(entry), stored)[1]
+        name: match_weights(build_on_meta(entry), stored)[1]
         for name, entry in MODELS.items()
         if entry.family == stored.family
     }
@@ -117,15 +117,15 @@ def model_for(stored: StoredWeights) -> str | None:
 
 
 def require_fit(name: str, network: nn.Module, stored: StoredWeights) -> None:
-    transfer = match_weights(network, stored)[1]
-    other = model_for(stored) if transfer.missing or transfer.unused else None
-    if not is_compatible(transfer) or (other and other != name and transfer.share < 1):
+    report = match_weights(network, stored)[1]
+    other = model_for(stored) if report.missing or report.unused else None
+    if not is_compatible(report) or (other and other != name and report.share < 1):
         remedy = (
             f"They are those of {other}: give --model {other}." if other else "Give the --model that they came from."
         )
-        example = f", and have names such as {transfer.unused[0]}" if transfer.unused and not other else ""
+        example = f", and have names such as {report.unused[0]}" if report.unused and not other else ""
         raise ReelwrightError(
-            f"{stored.source}: these weights fill only {transfer.share:.0%} of {name}{example}. {remedy}"
+            f"{stored.source}: these weights fill only {report.share:.0%} of {name}{example}. {remedy}"
         )
 
 
@@ -145,7 +145,7 @@ def create_model(name: str, num_classes: int, pretrained: bool = True, weights: 
     network = entry.build(num_classes)
     if stored:
         require_fit(name, network, stored)
-        load_weights(network, stored).tell()
+        load_weights(network, stored).log()
     return network
 
 
@@ -158,7 +158,12 @@ def read_given_weights(path: Path) -> StoredWeights:
 def count_models() -> list[dict[str, Any]]:
     entries = {name: find_model(name) for name in (*MODELS, *transformers_video.NAMED)}
     return [
-        {"name": name, "network": outline(entry), "classes": entry.classes, "pretrained": entry.published is not None}
+        {
+            "name": name,
+            "network": build_on_meta(entry),
+            "classes": entry.classes,
+            "pretrained": entry.published is not None,
+        }
         for name, entry in entries.items()
     ]
 

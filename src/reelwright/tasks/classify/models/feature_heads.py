@@ -53,7 +53,7 @@ class LstmClassifier(FeatureClassifier):
         mask = _padding_mask(clips, lengths)
         return (clips * mask).sum(1) / mask.sum(1)
 
-    def to_calibrate(self, *inputs: Tensor) -> Tensor:
+    def calibration_features(self, *inputs: Tensor) -> Tensor:
         """Takes each sequence's middle step, as single steps vary more than means do."""
         return inputs[0][torch.arange(len(inputs[0])), inputs[1] // 2]
 
@@ -70,7 +70,7 @@ class LstmClassifier(FeatureClassifier):
         state.update(hidden=hidden, cell=cell, total=total, count=count)
         return total / count
 
-    def last_step(self, *inputs: Tensor) -> Tensor:
+    def forward_last_step(self, *inputs: Tensor) -> Tensor:
         features, lengths = inputs
         is_last = _padding_mask(features, lengths) - _padding_mask(features, lengths - 1)
         return (self.head.forward_steps(features)[0] * is_last).sum(1)

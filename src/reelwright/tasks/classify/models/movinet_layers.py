@@ -9,9 +9,9 @@ from timm.layers import DropPath, make_divisible
 from torch import Tensor, nn
 from torch.nn import functional
 
+from reelwright.encoders.batch_norm import NarrowBatchNorm2d
 from reelwright.encoders.depthwise import depthwise_3d
 from reelwright.encoders.layers import init_kaiming_normal, same_padding
-from reelwright.encoders.narrow_norm import NarrowBatchNorm2d
 from reelwright.tasks.classify.models.base import State
 
 _GATE_SLOPE = 0.16667  # TensorFlow's hard sigmoid, which is not quite a sixth

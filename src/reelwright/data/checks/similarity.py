@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reelwright.data.checks.copies import MIN_WHOLE_SHARE, Match, find_copies
-from reelwright.data.checks.faint_copies import faint_overlap
+from reelwright.data.checks.duplicates import MIN_WHOLE_SHARE, Match, find_copies
+from reelwright.data.checks.low_motion_duplicates import faint_overlap
 from reelwright.data.checks.scenes import find_same_scenes
 from reelwright.media.signature import Signature
 
@@ -66,7 +66,7 @@ def match_known_videos(
     count = len(new) + len(known)
     sides = [row < len(new) for row in range(count)]
     found = find_similar([*new, *known], [*new_rates, *known_rates], list(map(str, range(count))), sides)
-    pairs = (sorted((match.one, match.other)) for match in found.duplicates)
+    pairs = (sorted((match.first, match.second)) for match in found.duplicates)
     return {first: second - len(new) for first, second in pairs if first < len(new) <= second}
 
 

@@ -57,7 +57,7 @@ FULL_SPAN = Span(in_frames=True)
 
 
 @dataclass(frozen=True)
-class Excerpt(VideoSource):
+class Subclip(VideoSource):
     original: OriginalSource
     span: Span | None = None
     region: Region | None = None
@@ -67,9 +67,9 @@ class Excerpt(VideoSource):
     def name(self) -> str:  # type: ignore[override]
         return self.original.name + (f"#{self.span}" if self.span else "")
 
-    def open(self) -> "_ExcerptVideo":
+    def open(self) -> "_SubclipVideo":
         opener = self.original.open_shared if self.span else self.original.open
-        return _ExcerptVideo(self, opener(self.deinterlace))
+        return _SubclipVideo(self, opener(self.deinterlace))
 
     def arrays(self) -> Arrays:
         return self.original.arrays()
@@ -92,25 +92,25 @@ class Excerpt(VideoSource):
 
 def apply_framing(footage: VideoSource, region: Region | None, deinterlace: Deinterlace) -> VideoSource:
     """Apply a region and a deinterlacing mode. A packed source is returned as it is, since packing applied them."""
-    if isinstance(footage, Excerpt):
+    if isinstance(footage, Subclip):
         return replace(footage, region=region, deinterlace=deinterlace)
     if isinstance(footage, OriginalSource) and (region or deinterlace != "auto"):
-        return Excerpt(footage, None, region, deinterlace)
+        return Subclip(footage, None, region, deinterlace)
     return footage
 
 
-class _ExcerptVideo(Video):
-    def __init__(self, excerpt: Excerpt, whole: OriginalVideo) -> None:
-        self.name = excerpt.name
+class _SubclipVideo(Video):
+    def __init__(self, subclip: Subclip, whole: OriginalVideo) -> None:
+        self.name = subclip.name
         self.fps = whole.fps
         self.timed = whole.timed
         self.whole = whole
-        self.numbers, warnings = (excerpt.span or FULL_SPAN).frames(self.name, whole.timing)
+        self.numbers, warnings = (subclip.span or FULL_SPAN).frames(self.name, whole.timing)
         self.warnings = whole.warnings + warnings
         self.timestamps = whole.timestamps[self.numbers] - whole.timestamps[self.numbers.start]
-        geometry = whole.geometry.within(self.name, excerpt.region)
+        geometry = whole.geometry.within(self.name, subclip.region)
         self.size, self.shown_size = geometry.upright_size, geometry.shown_size
-        self._left, self._top = excerpt.region[:2] if excerpt.region else (0, 0)
+        self._left, self._top = subclip.region[:2] if subclip.region else (0, 0)
 
     def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:
         for picture in self.whole._rgb([self.numbers[number] for number in indices]):

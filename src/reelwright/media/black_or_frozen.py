@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from reelwright.io.errors import Problem
 from reelwright.media.conversion import Pixels
-from reelwright.media.spots import Spot
+from reelwright.media.motion_spots import Spot
 
 FAILURE_CODES = ("black", "frozen")
 

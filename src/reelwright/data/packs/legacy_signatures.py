@@ -10,7 +10,7 @@ import numpy as np
 
 from reelwright.io.errors import Problem, VideoError
 from reelwright.io.progress import warn
-from reelwright.media.failed_recording import FAILURE_CODES
+from reelwright.media.black_or_frozen import FAILURE_CODES
 from reelwright.media.signature import HASH_WORDS, Signature, compute_signature
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ no other. Light that blinks, a clock or the keyframes of a camera agree at many 
 
 import numpy as np
 
-from reelwright.data.checks.copies import FrameRecords, has_motion
+from reelwright.data.checks.duplicates import FrameRecords, has_motion
 from reelwright.data.checks.neighbours import hamming_distance
 from reelwright.media.signature import Signature
 

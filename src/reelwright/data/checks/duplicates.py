@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from reelwright.data.checks.groups import BoolArray, IndexArray
 from reelwright.data.checks.neighbours import Hashes, hamming_distance, near_pairs
+from reelwright.media.motion_spots import LAG_SECONDS
 from reelwright.media.signature import SPOT_UNIT, Signature, uniform_change_hash
-from reelwright.media.spots import LAG_SECONDS
 
 FrameRecords = NDArray[Any]
 """These are records of the type `FRAME`."""
@@ -39,8 +39,8 @@ _WAVES_ACROSS = 15
 class Match(NamedTuple):
     """Pairs two videos, by their indices, that show the same footage."""
 
-    one: int
-    other: int
+    first: int
+    second: int
     whole: bool
     """This is true if neither has much that the other lacks."""
     mirrored: bool = False

@@ -33,9 +33,9 @@ def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> 
     if not isinstance(recording, ArrayRecording):
         return sequence_keys(())
     if first or stop not in (None, recording.length):
-        return sequence_keys(recording.pieces(first, stop))
+        return sequence_keys(recording.chunks(first, stop))
     if recording not in _key_cache:
-        _key_cache[recording] = sequence_keys(recording.pieces())
+        _key_cache[recording] = sequence_keys(recording.chunks())
     return _key_cache[recording]
 
 
@@ -56,13 +56,13 @@ def is_too_large_to_scan(pack: Pack) -> bool:
     return bool(values > _MAX_QUICK_VALUES) and "features" in pack.column("track")
 
 
-def sequence_keys(pieces: Iterable[NDArray[Any]]) -> Keys:
-    """Return the sorted keys of a sequence that comes in pieces, each with time as its first axis."""
+def sequence_keys(chunks: Iterable[NDArray[Any]]) -> Keys:
+    """Return the sorted keys of a sequence that comes in chunks, each with time as its first axis."""
     digests: list[bytes] = []
     counts = []
     previous = None
-    for piece in pieces:
-        steps = _as_rows(piece)
+    for chunk in chunks:
+        steps = _as_rows(chunk)
         digests += [_digest(step.tobytes()) for step in steps]
         joined = steps if previous is None else np.concatenate([previous, steps])
         changed = joined[1:] != joined[:-1]
@@ -83,12 +83,12 @@ def sequence_keys(pieces: Iterable[NDArray[Any]]) -> Keys:
 
 def step_digests(recording: Recording) -> set[bytes]:
     """Return a digest of each single step."""
-    return {_digest(step.tobytes()) for piece in recording.pieces() for step in _as_rows(piece)}
+    return {_digest(step.tobytes()) for chunk in recording.chunks() for step in _as_rows(chunk)}
 
 
-def _as_rows(piece: NDArray[Any]) -> NDArray[np.float64]:
+def _as_rows(chunk: NDArray[Any]) -> NDArray[np.float64]:
     """Flatten each step to float64, so that a copy saved in a wider type still matches. Adding 0 turns -0 into 0."""
-    return piece.reshape(len(piece), -1).astype(np.float64) + 0
+    return chunk.reshape(len(chunk), -1).astype(np.float64) + 0
 
 
 def _digest(data: bytes) -> bytes:
