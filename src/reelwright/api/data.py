@@ -60,7 +60,7 @@ def pack(
     ray: str | None = None,
     **options: Unpack[DataKeywords],
 ) -> Pack:
-    """Pack data, in its order, into a folder. What that holds already is not packed again.
+    """Pack data into a folder, for fast random clips. Videos that the folder holds already are not packed again.
 
     Args:
         data: Any data that `open_dataset` takes.
@@ -71,9 +71,13 @@ def pack(
         ray: The address of a Ray cluster that does the encoding.
         **options: The flags that describe data.
 
+    Returns:
+        The pack: a `Dataset` of the same examples in the same order, which any function takes as data.
+
     Example:
         ```python
-        rw.pack("labels.csv", "packs/tricks")
+        pack = rw.pack("labels.csv", "packs/tricks")
+        clips = rw.ClipDataset(pack, frames=16)
         ```
     """
     given = dict(options)

@@ -36,9 +36,13 @@ def load(
         device: By default CUDA, then MPS, then the CPU.
         precision: By default bf16 where the hardware has it.
 
+    Returns:
+        The task's trained model: a classifier, a forecaster or a segmenter.
+
     Example:
         ```python
         model = rw.load("runs/tricks")
+        model.predict("new.mp4").label
         ```
     """
     require_valid(Step, checkpoint=checkpoint)
@@ -90,6 +94,7 @@ def create_model(
     Example:
         ```python
         network = rw.create_model("tsm-resnet18", num_classes=5)
+        network(torch.rand(2, 8, 3, 224, 224)).shape  # (2, 5)
         ```
     """
     require_valid(Width, num_classes=num_classes, channels=channels)

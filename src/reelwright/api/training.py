@@ -69,7 +69,10 @@ def train(
             (N, objects + 1, H, W) and ids (N, H, W), where -1 is void.
         val: Validation data. By default the data's own val split, or else a fifth of it that keeps groups together.
         config: A TOML file of options, such as another run's settings.toml, or a recipe's name.
-        **options: The flags of `reelwright train`. They outrank the file.
+        **options: The flags of `reelwright train`. They override the file.
+
+    Returns:
+        The task's trained model, as `load` would return it. Its `metrics` are the validation scores.
 
     Example:
         ```python

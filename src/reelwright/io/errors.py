@@ -25,7 +25,15 @@ class FrameIndexError(ReelwrightError, IndexError):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """One thing that is wrong with one file."""
+    """One thing that is wrong with one file.
+
+    Attributes:
+        path: The file, or the example's name.
+        code: The kind of problem, such as `damaged` or `leak`.
+        message: What is wrong.
+        remedy: What to do about it.
+        severity: An `error` makes the file unusable, and a `warning` does not.
+    """
 
     path: str
     code: str

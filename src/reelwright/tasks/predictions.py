@@ -26,8 +26,14 @@ class Result(Protocol):
 
 @dataclass
 class Predictions:
+    """The outcome of `predict_all`.
+
+    Attributes:
+        results: A `Prediction`, a `Forecast` or a `Segmentation` for each video that could be read.
+        problems: A `Problem` for each video that could not.
+    """
+
     results: list[Any] = field(default_factory=list)
-    """A `Result` for each video."""
     problems: list[Problem] = field(default_factory=list)
     single: bool = False
     """The input is itself one video, and does not just hold one."""

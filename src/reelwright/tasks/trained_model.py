@@ -45,8 +45,7 @@ class TrainedModel(Generic[RecordT]):
     """A network with all that is needed to use it. `rw.train` and `rw.load` return one.
 
     Attributes:
-        module: The network itself, in evaluation mode.
-        record: What its run stored in run.json.
+        module: The `torch.nn.Module` itself, in evaluation mode.
     """
 
     record_type: ClassVar[type[RunRecord]] = RunRecord
@@ -57,6 +56,7 @@ class TrainedModel(Generic[RecordT]):
     name: str
     module: Any
     record: RecordT
+    """What its run stored in run.json."""
     hardware: Hardware
     folder: RunFolder | None = None
 
@@ -140,14 +140,20 @@ class TrainedModel(Generic[RecordT]):
         echo: Echo | None = None,
         **options: Unpack[PredictKeywords],
     ) -> Predictions:
-        """Do what `predict` does, and return the bad videos' faults beside the results, in place of raising.
+        """Run the model as `predict` does, but return the problems of bad videos beside the results.
 
         Args:
             inputs: As for `predict`.
             out: As for `predict`.
-            keep: Without it, frames and masks are only written to `out`, so that memory does not grow.
+            keep: If False, frames and masks are only written to `out`, so that memory does not grow.
             echo: A function that takes each event of a timeline as a line of JSON, as soon as it ends.
             **options: The flags of `reelwright predict`.
+
+        Example:
+            ```python
+            found = model.predict_all("videos/")
+            print(len(found.results), [problem.path for problem in found.problems])
+            ```
         """
         config = self.task.config("predict", options)
         config.refuse_unused(out=out or config.other_outputs)
@@ -157,9 +163,8 @@ class TrainedModel(Generic[RecordT]):
     def evaluate(self, data: Data, *, out: PathLike | None = None, **options: Unpack[EvalKeywords]) -> Evaluation:
         """Score the model, beside a trivial baseline.
 
-        Footage that it was trained on is left out, unless `split` is all or train. For data that names no splits,
-        train and val are the videos or the times that the run used for each; val is also so for data that names only
-        train and test.
+        Footage that it was trained on is left out, unless `split` is all or train. Where the data does not name
+        a val split, val is what the run held out. Where it names no splits at all, train is what the run trained on.
 
         Args:
             data: Any data that the task can train on.

@@ -61,7 +61,7 @@ class ClipKey(NamedTuple):
 
 
 class ClipDataset(torch.utils.data.Dataset[Clip]):
-    """Gives one clip for each video. Data that is not a pack yet is packed into the cache.
+    """A PyTorch data set with one `Clip` for each video. Data that is not a pack yet is packed into the cache.
 
     Args:
         data: A folder, a list of videos, a pack, or anything else that `open_dataset` takes.
@@ -79,6 +79,9 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
             it with the same seed. `classes` is the same list for every split.
         transform: Is called on each clip's uint8 (T, C, H, W) tensor, and its result becomes the clip's `frames`.
             torch's random numbers are seeded for each call from the seed, the epoch and the index.
+
+    Attributes:
+        classes (list[str]): The class names. A clip's `label` is an index into them.
 
     Example:
         ```python
@@ -146,7 +149,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         return int(self._epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch's draws. Workers that are already running follow."""
+        """Set the epoch, which seeds the random clips and their order. This also reaches running workers."""
         require_valid(Step, epoch=epoch)
         self._epoch.fill_(epoch)
 

@@ -54,7 +54,7 @@ class Example:
     split: str | None
     """This is `train`, `val` or `test`, or None where the data does not say."""
     footage: VideoSource = field(repr=False)
-    """Where its frames lie. `footage.masks().read(frame)` reads one mask as int16 (H, W), with void as -1."""
+    """The source of its frames. `footage.masks().read(frame)` reads one mask as int16 (H, W), with void as -1."""
 
     @property
     def video(self) -> Video:
@@ -106,7 +106,7 @@ class Dataset(Sequence[Example]):
     value_range: tuple[float, float] | None = None
     """These values stand for black and white, where the data stores numbers that are not bytes."""
     skipped: tuple[Problem, ...] = ()
-    """These problems name what could not become an example."""
+    """The problems of the records or files that were left out."""
     warnings: tuple[Problem, ...] = ()
     provenance = Provenance()
     takes: frozenset[str] = frozenset()

@@ -101,6 +101,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
 
     @property
     def multi_label(self) -> bool:
+        """Whether each class has its own probability, so that a video can have several labels."""
         return self.record.multi_label
 
     @property
@@ -135,9 +136,9 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         """Return a stream, whose `step` takes a uint8 frame (H, W, 3) and gives the prediction so far.
 
         Args:
-            fps: The rate at which you feed frames. With None, every one is used as it comes.
-            forget: The answer is for about the last clip. With False, a causal model answers for all that it has
-                seen, which suits only a video that is about as long as its training clips.
+            fps: The frames a second that you feed. With None, every one is used as it comes.
+            forget: Predict from about the last clip. With False, a causal model predicts from all the frames so
+                far, which suits only a video that is about as long as its training clips.
 
         Example:
             ```python
@@ -154,6 +155,9 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
             data: Any videos.
             out: A .npz or .h5 file, which `train` takes as data.
             **options: The flags of `reelwright features`, such as `per` and `layer`.
+
+        Returns:
+            The vectors as float32 (rows, width), with each row's id, labels and start in seconds.
 
         Example:
             ```python

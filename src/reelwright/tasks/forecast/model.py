@@ -67,7 +67,7 @@ class ForecastModel(TrainedModel[ForecastRecord]):
         """Return a stream, whose `step` takes a frame (H, W, C) and gives the frames that follow it.
 
         Args:
-            fps: The rate at which you feed frames. With None, every one is used as it comes.
+            fps: The frames a second that you feed. With None, every one is used as it comes.
             horizon: The number of frames that each step gives. By default as in training.
 
         Example:

@@ -38,6 +38,11 @@ class SegmentModel(TrainedModel[SegmentRecord]):
 
     In `predict`, `mask`, `box` and `click` are as on the command line, or as in a stream's `step`, or dicts of either
     by frame. With none of them, each object starts from its first mask in the data.
+
+    Example:
+        ```python
+        model.predict("video.mp4", mask="first.png").masks  # uint8 object ids (T, H, W)
+        ```
     """
 
     record_type = SegmentRecord
@@ -62,7 +67,7 @@ class SegmentModel(TrainedModel[SegmentRecord]):
         """Return a stream, whose `step` takes a uint8 frame (H, W, 3) and gives its object ids (H, W).
 
         Args:
-            fps: It changes nothing, as every frame gets a mask.
+            fps: It is ignored, as every frame gets a mask.
 
         Example:
             ```python
