@@ -7,7 +7,7 @@ COMPILE := $(BIN)/python -m compileall -q src
 unexport DATA
 export GIVEN_DATA := $(value DATA)
 
-.PHONY: demo bench test test-slow test-lowest lint generated
+.PHONY: demo bench test test-slow test-lowest lint docs generated
 
 demo: .venv/.product
 	$(BIN)/reelwright demo $${GIVEN_DATA:+-- "$$GIVEN_DATA"}
@@ -29,11 +29,14 @@ test-lowest: | $(BIN)/pip
 	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --compile-bytecode --editable ".[all,dev]"
 	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -m "not slow" -n 2 --dist loadfile
 
-lint: .venv/.tools
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.tools
+	$(BIN)/mkdocs build --strict
 
 # The files that are written from the code. Tests fail if one is out of date.
 generated: .venv/.tools

@@ -23,10 +23,13 @@ def commands_in(text):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_in(page.read_text())], ids=lambda page: page.name)
-def test_every_command_is_accepted(page):
+def test_every_command_is_accepted(page, cli):
     for words in commands_in(page.read_text()):
-        command, *_ = app.parse_args(words, exit_on_error=False, print_error=False)
-        assert command.__module__ == "reelwright.cli.commands", words
+        if words[-1].startswith("--help"):
+            assert "Usage: reelwright" in cli(*words).out, words
+        else:
+            command, *_ = app.parse_args(words, exit_on_error=False, print_error=False)
+            assert command.__module__ == "reelwright.cli.commands", words
 
 
 def test_every_flag_exists():
@@ -39,14 +42,22 @@ def test_every_flag_exists():
         )
 
 
-def test_every_link_leads_somewhere():
-    for page in PAGES:
+def test_every_link_outside_the_manual_leads_somewhere():
+    """`make docs` checks the links of the manual."""
+    for page in ROOT.glob("*.md"):
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists(), (page.name, file)
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], (page, anchor)
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [file for folder in ("src", "tests", "benchmarks", "examples") for file in (ROOT / folder).rglob("*.py")]
+    named = {name for file in files for name in re.findall(r"\bdocs/([\w-]+\.md)", file.read_text())}
+    assert named
+    assert named <= {page.name for page in PAGES}
 
 
 def test_the_readme_lists_every_page():

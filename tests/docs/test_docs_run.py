@@ -4,9 +4,11 @@ A new command is run unless `NOT_RUN` says why it cannot be. Its inputs go into 
 """
 
 import re
+import runpy
 import shlex
 import shutil
 import socket
+import sys
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -15,6 +17,7 @@ import pytest
 from configs import train_config
 from conftest import made_once
 from furnished import SHAPE, furnish, given_names, write_vmz_weights
+from paths import ROOT
 from small_sam2 import small_sam2
 from test_docs import PAGES
 
@@ -23,8 +26,7 @@ from reelwright.data.sources import moving_shapes
 
 NOT_RUN = {
     r"^make ": "builds a virtual environment, or runs these tests",
-    r"^(pip install|micromamba) ": "installs from a registry",
-    r"bin/pytest ": "runs other tests",
+    r"^pip install ": "installs from a registry",
     r"^(torchrun|srun) ": "needs a cluster",
     r"^ray start | --ray ": "needs a Ray cluster",
     r" s3://": "needs object storage",
@@ -34,6 +36,9 @@ NOT_RUN = {
 
 VALUES = {"--devices": "1", "--shape": ",".join(map(str, SHAPE))}
 """What these flags get in place of the docs' values. Each further process would import torch again."""
+
+SCRIPT_VALUES = {"--frames": "18"}
+"""Likewise, for the scripts in examples/."""
 
 WORDS = {"moving-mnist": ["moving-mnist:digits"], "tsn-resnet18": ["tsn-test_resnet", "--size", "32"]}
 """Likewise, for a download and for a large model."""
@@ -55,6 +60,7 @@ SMALLER = {
 FIRST = {
     "cache.md": "reelwright check videos",
     "evaluation.md": "reelwright train DATA --out runs/a",
+    "onnx.md": "reelwright train DATA --out runs/a",
     "streams.md": "reelwright train DATA --out runs/a",
 }
 """What these pages take as done."""
@@ -81,7 +87,7 @@ def test_all_that_is_not_run_has_a_reason():
     assert [why for why in NOT_RUN if not any(re.search(why, text) for text in steps)] == []
     for page in PAGES:
         for language, text in runnable(page):
-            assert language == "python" or text.startswith("reelwright "), (page.name, text)
+            assert language == "python" or text.startswith(("reelwright ", "python examples/")), (page.name, text)
         assert not re.search(r"^```\w*(?<!sh)\n\$? ?reelwright ", page.read_text(), re.MULTILINE), page.name
 
 
@@ -142,9 +148,18 @@ def cut_short(monkeypatch):
         monkeypatch.setattr(moving_shapes, name, partial(fewer, getattr(moving_shapes, name), most))
 
 
-def run_command(text, cli):
+def arguments_of(text, values):
     _, *words = shlex.split(text)
-    words = [VALUES.get(flag, word) for flag, word in zip(["", *words], words, strict=False)]
+    return [values.get(flag, word) for flag, word in zip(["", *words], words, strict=False)]
+
+
+def run_script(text, monkeypatch):
+    monkeypatch.setattr(sys, "argv", arguments_of(text, SCRIPT_VALUES))
+    runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
+
+
+def run_command(text, cli):
+    words = arguments_of(text, VALUES)
     result = cli(*(part for word in words for part in WORDS.get(word, [word])))
     assert result.status == 0, f"{text}\n{result.err}"
     return result, [word for flag, word in pairwise(words) if flag in _OUTPUTS]
@@ -157,7 +172,7 @@ def holds_something(path):
 @pytest.mark.slow
 @pytest.mark.usefixtures("offline", "cut_short")
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
-def test_the_page_runs(page, home, cli):
+def test_the_page_runs(page, home, cli, monkeypatch):
     if page.name in FIRST:
         run_command(FIRST[page.name], cli)
     if "r2plus1d_34.pkl" in page.read_text():
@@ -168,6 +183,9 @@ def test_the_page_runs(page, home, cli):
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
             outputs = re.findall(r'\bout="(.*?)"', text)
+        elif text.startswith("python "):
+            run_script(text, monkeypatch)
+            outputs = []  # the page's next commands read them
         else:
             result, outputs = run_command(text, cli)
             for suggested in re.findall(r"^ *(reelwright predict .*)", result.err, re.MULTILINE):  # by the demo

@@ -144,7 +144,5 @@ def given_names(page):
         names |= {"frames": frames, "frame": frames[0], "ids": _square(), "first_mask": _square()}
         names["visible"] = _square()[::-1] > 0
     elif page == "streams.md":
-        import onnxruntime
-
-        names |= {"onnxruntime": onnxruntime, "model": rw.load("runs/a"), "frames": CLIPS[0, :3]}
+        names |= {"model": rw.load("runs/a"), "frames": CLIPS[0, :3]}
     return names
