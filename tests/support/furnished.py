@@ -5,10 +5,13 @@ import pickle
 import shutil
 
 import numpy as np
+import torch
 from drawn import gliding, picture, write_video
 from masked import SIZE, save, save_frames, save_masks, sequences, write
 from recorded import example, framed, write_database
 from small_models import Extrapolator, Tiny
+from tool_exports import AGGREGATED, GESTURES, eaf
+from vmz_networks import Caffe2
 
 import reelwright as rw
 from reelwright.data.sources.moving_shapes import draw_annotated_shapes, draw_moving_shapes
@@ -53,8 +56,6 @@ def _lists(home):
 
 
 def _exports(home):
-    from test_exports import AGGREGATED, GESTURES, eaf
-
     videos = sorted((home / "videos").glob("*/*.mp4"))
     rows = [f"{one.stem},C:/lab/{one.name},2,15,,{one.parent.name},STATE,0.5,1.2\n" for one in videos]
     write(home / "observations.csv", AGGREGATED + "\n" + "".join(rows))
@@ -116,9 +117,6 @@ def _square():
 
 def write_vmz_weights(path):
     """An R(2+1)D with one block in each stage, whatever the file's name says."""
-    import torch
-    from test_weights import Caffe2
-
     (network := Caffe2("r2plus1d"))(torch.zeros(1, 2, 3, 16, 16), [1] * 4)
     path.write_bytes(pickle.dumps({"blobs": network.blobs}, protocol=2))
 

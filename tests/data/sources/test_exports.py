@@ -11,12 +11,12 @@ from drawn import numbers_of, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from listing import touch
+from tool_exports import AGGREGATED, GESTURES, aligned, annotation, eaf
 
 import reelwright as rw
 
 TABULAR = "Observation id,Source,Time offset (s),Media duration (s),FPS,Subject,Behavior,Modifier #1,Behavior type,Time"
 OLD_TABULAR = "Time,Media file path,Total length,FPS,Subject,Behavior,Behavioral category,Comment,Status"
-AGGREGATED = "Observation id,Media file,Total length,FPS,Subject,Behavior,Behavior type,Start (s),Stop (s)"
 VIA_HEADER = "# CSV_HEADER = metadata_id,file_list,flags,temporal_coordinates,spatial_coordinates,metadata"
 VIA_ATTRIBUTES = {
     "1": {"aname": "Activity", "type": 4, "desc": "what, roughly", "options": {"0": "nod", "1": "shrug"}},
@@ -205,30 +205,6 @@ def test_the_options_of_a_plain_list_apply(opened):
     assert [example.id for example in data] == ["a.mp4#0-4s", "a.mp4#4-8s", "a.mp4#8-10s"]
     assert [label.lower() for label in data.classes] == ["dig", "rest"]
     assert opened(tabular(",dig/eat,,POINT,1"), label_separator="/").classes == ("dig", "eat")
-
-
-def eaf(tiers, origin=0):
-    """The slots are named by their milliseconds, and `free` has no time."""
-    slots = "".join(f'<TIME_SLOT TIME_SLOT_ID="{t}" TIME_VALUE="{t}"/>' for t in (1200, 3400, 5000, 7250))
-    return f"""<?xml version="1.0" encoding="UTF-8"?>
-<ANNOTATION_DOCUMENT><HEADER TIME_UNITS="milliseconds">
-<MEDIA_DESCRIPTOR MEDIA_URL="file:///C:/My%20Talks/sound.wav" MIME_TYPE="audio/x-wav"/>
-<MEDIA_DESCRIPTOR MEDIA_URL="file:///C:/My%20Talks/a.mp4" MIME_TYPE="video/mp4" TIME_ORIGIN="{origin}"/>
-</HEADER><TIME_ORDER>{slots}<TIME_SLOT TIME_SLOT_ID="free"/></TIME_ORDER>
-{"".join(f'<TIER TIER_ID="{name}">{"".join(annotations)}</TIER>' for name, annotations in tiers.items())}
-</ANNOTATION_DOCUMENT>"""
-
-
-def annotation(kind, value, **attributes):
-    written = " ".join(f'{name.upper()}="{text}"' for name, text in attributes.items())
-    return f"<ANNOTATION><{kind} {written}><ANNOTATION_VALUE>{value}</ANNOTATION_VALUE></{kind}></ANNOTATION>"
-
-
-def aligned(key, first, last, value):
-    return annotation("ALIGNABLE_ANNOTATION", value, annotation_id=key, time_slot_ref1=first, time_slot_ref2=last)
-
-
-GESTURES = {"gesture": [aligned("a1", 1200, 3400, "nod"), aligned("a2", 5000, 7250, "shrug")]}
 
 
 def test_an_eaf_gives_its_tiers_in_the_videos_own_time(opened):
