@@ -21,7 +21,7 @@ def check_packed(
     ray: str | None,
     task_findings: Iterable[Problem] = (),
 ) -> CheckReport:
-    """Pack the data into the cache, and report its faults after the task's `task_findings` findings."""
+    """Pack the data into the cache, and report its faults before the task's own findings."""
     problems = list(task_findings)
     packs = []
     for part in (data, val):

@@ -57,6 +57,7 @@ def test_eval_knows_the_split_of_the_run(model, cli, tmp_path):
     everything = cli("eval", model.run, data, "--split", "all")
     assert "(48 trained on)" in everything.out
     assert "Repeat last" in everything.out
+    assert "\nStep " in everything.out
 
 
 def test_any_horizon_is_the_model_fed_its_own_frames(model):

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import itertools
+import pickle
 from contextlib import suppress
 
 import numpy as np
@@ -71,6 +72,17 @@ def test_a_split_by_time_keeps_a_gap(length, window, folds):
         assert val.stop - val.first >= window
         assert all(s.stop + window // 2 <= val.first for s in train)
         assert folds or (train[0].first, val.stop) == (0, length)
+
+
+def test_preloaded_frames_are_not_sent_to_a_spawned_worker(tmp_path):
+    write_mp4(tmp_path / "video.mp4", np.random.default_rng(0).integers(0, 256, (40, 32, 32, 3), np.uint8), 10)
+    data = forecast_data(tmp_path / "video.mp4", context=2, horizon=2)
+    windows = Windows(all_of(data), data.spec)
+    windows.preload()
+    sent = pickle.dumps(windows)
+    assert len(sent) < 40 * 32 * 32 * 3
+    chosen = windows.scoring_windows()[:2]
+    assert pickle.loads(sent).batch(chosen).equal(windows.batch(chosen))
 
 
 def test_units_come_from_the_training_times_alone():

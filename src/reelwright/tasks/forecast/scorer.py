@@ -65,7 +65,7 @@ class FrameScorer(Scorer[FrameRange, VideoErrors]):
         overall = [["", "Model", "Repeat last"], *([TITLES[n], _cell(metrics[n]), _cell(baseline[n])] for n in names)]
         names = [name for name in names if name in ("frame_sse", "psnr", "ssim")]
         horizon = len(metrics["per_step"]["mse"])
-        by_step = [["StreamGraph", *names]]
+        by_step = [["Step", *names]]
         for step in sorted({*range(0, horizon, math.ceil(horizon / _MAX_STEPS)), horizon - 1}):
             cells = [f"{_cell(metrics['per_step'][n][step])} ({_cell(baseline['per_step'][n][step])})" for n in names]
             by_step.append([str(step + 1), *cells])

@@ -100,7 +100,7 @@ class Windows:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the preloaded frames. A forked worker shares them, and a spawned one decodes."""
-        return vars(self) | {"_held": {}}
+        return vars(self) | {"_preloaded": {}}
 
     def preload(self) -> None:
         """Decode the packed frames once, if they fit in memory."""
