@@ -252,6 +252,21 @@ def test_a_list_of_frames_is_one_video_and_an_opened_video_is_told_what_to_give(
         model.predict(video, mask=IDS[0])
 
 
+@pytest.mark.parametrize(
+    ("flag", "value", "message"),
+    [
+        ("--box", "1,2,3", "--box is '1,2,3'. Give x,y,width,height"),
+        ("--click", "1;2", "--click is '1;2'. Give x,y"),
+        ("--mask", "absent.png", "absent.png: there is no such mask"),
+    ],
+)
+def test_a_mistyped_prompt_is_refused_before_the_model_is_downloaded(here, cli, monkeypatch, flag, value, message):
+    monkeypatch.setattr(_MODEL + "published_segmenter", lambda name: pytest.fail("The model was loaded."))
+    result = cli("predict", SAM, "clip.mp4", flag, value, "--out", "masks")
+    assert result.status
+    assert message in result.err
+
+
 def test_a_models_region_is_applied_and_the_masks_keep_the_videos_size(here):
     model = rw.load(make_run("run", region=(4, 0, 50, 14)).path)
     inside = IDS * (IDS == 1) * (np.arange(64) >= 4)

@@ -1,5 +1,6 @@
 """Defines a segmenter's options."""
 
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from annotated_types import Interval, Predicate
@@ -21,6 +22,7 @@ from reelwright.config.types import (
     weighted_sum,
 )
 from reelwright.io.errors import UsageError
+from reelwright.tasks.segment.prompts import UserPrompts
 
 _Loss = Annotated[dict[str, float], *weighted_sum(("softmax", "dice", "triplet", "classes"), "softmax=1,dice=1")]
 _Scales = Annotated[
@@ -187,6 +189,19 @@ class SegmentPredictConfig(AdaptOptions, PredictConfig):
     """Only the train, val or test videos of the data. By default, all."""
     overlay: bool = True
     """Also write the video with its masks drawn on it."""
+
+    @cached_property
+    def prompts(self) -> UserPrompts:
+        return UserPrompts.of(self.mask, self.box, self.click)
+
+    @model_validator(mode="after")
+    def _check_prompts(self) -> Self:
+        """Parse the prompts now, so that a mistyped one is refused before a model is downloaded."""
+        if self.prompts and self.masks:
+            raise UsageError(
+                "--masks gives true masks, of which each object's first is used. Give either it or --mask."
+            )
+        return self
 
 
 class SegmentEvalConfig(AdaptOptions, EvalConfig):

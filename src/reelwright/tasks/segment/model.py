@@ -25,6 +25,7 @@ from reelwright.tasks.segment.config import SegmentEvalConfig, SegmentPredictCon
 from reelwright.tasks.segment.models.base import Segmenter
 from reelwright.tasks.segment.models.catalogue import SEGMENTERS, published_segmenter, rebuilt_segmenter
 from reelwright.tasks.segment.predicting import segment_all
+from reelwright.tasks.segment.prompts import UserPrompts
 from reelwright.tasks.segment.record import Framing, SegmentRecord
 from reelwright.tasks.segment.stream import SegmentStream
 from reelwright.tasks.trained_model import TrainedModel
@@ -88,6 +89,13 @@ class SegmentModel(TrainedModel[SegmentRecord]):
         if out is None and not keep:
             raise UsageError(f"{self.name} is a segmenter. Give --out DIR.")
         return segment_all(self, inputs, out, config)
+
+    def require_supported(self, prompts: UserPrompts) -> None:
+        if prompts.points and not self.module.takes_points:
+            raise UsageError(
+                f"{self.name} starts from a mask, and not from a {prompts.points[0].kind}. Give --mask, or take "
+                "sam2.1-tiny, whose first mask will also do for this model."
+            )
 
     def finetuned_on(self, frame: Pixels, ids: Ids, steps: int) -> Self:
         """Return a copy that is fine-tuned on this one mask."""

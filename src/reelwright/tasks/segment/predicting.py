@@ -87,11 +87,9 @@ class Segmentation:
 
 def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config: SegmentPredictConfig) -> Predictions:
     """Track the objects of each video. Of several videos, a bad one does not cost the others."""
-    prompts = UserPrompts.of(config.mask, config.box, config.click)
-    prompts.require_supported_by(model)
+    prompts = config.prompts
+    model.require_supported(prompts)
     folder = None if out is None else output_folder(out)
-    if prompts and config.masks:
-        raise UsageError("--masks gives true masks, of which each object's first is used. Give either it or --mask.")
     found = Predictions()
     jobs = _jobs(model, inputs, config, bool(prompts), found)
     _require_prompts_for_each(prompts, [example for _, example in jobs])
@@ -118,7 +116,7 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
                 read.add(schedule.files)
                 names = mask_names(frame_names, len(video))
                 destination = Destination.of(outputs, folder, None if found.single else name, names, config.overlay)
-            title = "ViewportTracker" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
+            title = "Tracking" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
             tracker = ViewportTracker(_finetune(model, video, viewport, schedule, config.finetune_steps), viewport)
             found.results.append(_track_video(tracker, video, schedule, destination, title))
     return found

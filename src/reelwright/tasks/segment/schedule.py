@@ -1,8 +1,9 @@
 """Checks the prompts for each frame of one video before any work starts. Mask files are read when they are due."""
 
 import functools
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +20,7 @@ from reelwright.media.masks import VOID, Ids, Masks
 from reelwright.tasks.segment.files import mask_names
 from reelwright.tasks.segment.metrics import objects_in
 from reelwright.tasks.segment.models.base import Prompt, Prompts
-from reelwright.tasks.segment.points import Point, as_prompts, object_id
-from reelwright.tasks.segment.prompts import UserPrompts
+from reelwright.tasks.segment.prompts import Point, UserPrompts, object_id
 from reelwright.tasks.segment.tracking import Viewport
 
 _EMPTY_REMEDY = "Give one in which the background is 0, or black, and each object has its own number or colour."
@@ -121,7 +121,7 @@ def _point_prompts(
     """Return the boxes and clicks by frame and object, with ids for new objects that no mask uses."""
     for point in points:
         _require_within(point, viewport, length)
-    by_frame = as_prompts(points, {*known, *(number for mask in masks.values() for number in mask.objects)})
+    by_frame = _as_prompts(points, {*known, *(number for mask in masks.values() for number in mask.objects)})
     for frame in by_frame.keys() & masks.keys():
         if both := by_frame[frame].keys() & masks[frame].objects:
             raise UsageError(f"Object {min(both)} has a mask and a box or click in frame {frame}. Give only one.")
@@ -220,3 +220,22 @@ def _as_ids(name: str, given: Any, viewport: Viewport) -> Ids:
         raise UsageError(f"{name} has values that are not ids. Give whole numbers from 0 to 255, or booleans.")
     require_size(f"{name} has", values.shape, viewport)
     return values.astype(np.int16)
+
+
+def _as_prompts(points: Sequence[Point], taken: Collection[int]) -> dict[int, dict[int, Prompt]]:
+    """Return prompts by frame and object. A point with no id is a new object, which gets the lowest free id."""
+    used = {*taken, *(point.object for point in points)}
+    free = (number for number in itertools.count(1) if number not in used)
+    by_frame: dict[int, dict[int, Prompt]] = {}
+    for point in points:
+        prompts = by_frame.setdefault(point.frame, {})
+        number = point.object or object_id(next(free))
+        prompt = prompts.get(number, Prompt())
+        x, y, *rest = point.values
+        if point.kind == "click":
+            prompts[number] = replace(prompt, clicks=(*prompt.clicks, (x, y, bool(rest[0]))))
+        elif prompt.box:
+            raise UsageError(f"Object {number} has two boxes in frame {point.frame}. Give one.")
+        else:
+            prompts[number] = replace(prompt, box=(x, y, rest[0], rest[1]))
+    return by_frame

@@ -63,7 +63,7 @@ class SegmentStream:
             raise UsageError(f"The frame's size is now {size[1]}x{size[0]}. Keep one size, or call reset() first.")
         masks = None if isinstance(masks, Mapping) and not masks else masks
         prompts = UserPrompts.of(*(None if given is None else {0: given} for given in (masks, box, click)))
-        prompts.require_supported_by(self._model)
+        self._model.require_supported(prompts)
         schedule = PromptSchedule.from_user(prompts, tracker.viewport, None, 1, known=self._known, may_be_blank=True)
         self._tracker = tracker
         self._known.update(schedule.objects)
