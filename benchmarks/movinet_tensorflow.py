@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
-from reelwright.tasks.classify.trained import Trained
 
 import reelwright as rw
 from reelwright.data.loader.preprocessing import ClipShape, Preprocessing
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.classify.inference import Uint8Input
-from reelwright.tasks.classify.model import Model
+from reelwright.tasks import get_task
+from reelwright.tasks.classify.model import ClassifierModel
+from reelwright.tasks.classify.record import ClassifierRecord
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 import seeded
@@ -49,8 +49,12 @@ def speed(command, scratch):
     network = rw.create_model("movinet-a0-stream", num_classes=600, pretrained=False)
     for parameter in network.parameters():
         parameter.data += 0.1 * (not parameter.any())  # or the exporter could drop what is multiplied by 0
-    reading, classes = Preprocessing.published(ClipShape(8, 5, 172)), tuple(map(str, range(600)))
-    model = Model(Trained("movinet-a0-stream", Uint8Input(network), classes, reading, Hardware("cpu", "fp32", 0)))
+    record = ClassifierRecord.model_construct(
+        preprocessing=Preprocessing.published(ClipShape(8, 5, 172)),
+        classes=tuple(map(str, range(600))),
+        multi_label=False,
+    )
+    model = ClassifierModel(get_task("classify"), "movinet-a0-stream", network, record, Hardware("cpu", "fp32", 0))
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(model.export(scratch / "a0.onnx", stateful=True, forget=False), options)

@@ -1,7 +1,10 @@
 """A task that is one file, with one line in `TASKS`, gets all that the built-in ones have."""
 
+import re
+
 import numpy as np
 import pytest
+from paths import ROOT
 from runs import Crash, rows_of
 from small_models import same_weights
 from torch.nn.functional import mse_loss
@@ -73,3 +76,9 @@ def test_it_resumes_its_folds_exactly(speeds, tmp_path):
 def test_its_own_option_is_a_flag_that_other_tasks_refuse(speeds, tmp_path, cli):
     assert "hidden layer" in cli("train", "--task", "speed", "--help").out
     assert "for --task speed: --width" in cli("train", speeds, "--out", tmp_path / "run", "--width", 4).err
+
+
+def test_the_docs_show_it_as_it_is():
+    shown = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(), re.DOTALL)
+    source = (ROOT / "tests" / "support" / "speed_task.py").read_text()
+    assert [block in source for block in shown] == [True, True]
