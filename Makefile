@@ -36,7 +36,7 @@ lint: docs
 	$(BIN)/lint-imports
 
 docs: .venv/.tools
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # The files that are written from the code. Tests fail if one is out of date.
 generated: .venv/.tools
