@@ -23,12 +23,13 @@ def test_a_file_of_format_1_names_no_official_split():
 
 
 def test_what_a_file_says_of_other_data_is_dropped_and_a_typed_flag_is_not(shapes, tmp_path, capsys):
-    (config := tmp_path / "settings.toml").write_text((EARLIER / "settings.toml").read_text() + 'root = "videos"\n')
+    unused = 'root = "videos"\nkeys = "video=pixels"\n'
+    (config := tmp_path / "settings.toml").write_text((EARLIER / "settings.toml").read_text() + unused)
     options = {"model": Tiny(), "config": config, "steps": 1, "limit": 20}
     with pytest.raises(ValueError, match="--root does not apply"):
         rw.train(shapes, tmp_path / "run", root=tmp_path, **options)
     rw.train(shapes, tmp_path / "run", **options)
-    assert "no use for these settings of --config: --root." in " ".join(capsys.readouterr().err.split())
+    assert "no use for these settings of --config: --root, --keys." in " ".join(capsys.readouterr().err.split())
     assert "root" not in (tmp_path / "run" / "settings.toml").read_text()
 
 

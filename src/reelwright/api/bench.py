@@ -27,7 +27,7 @@ from reelwright.data.loader.cropping import Crop
 from reelwright.data.opening import Data, open_data
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
-from reelwright.data.sources.data_flags import require_applicable
+from reelwright.data.sources.unused_settings import refuse_unused_settings
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import usable_cores
 from reelwright.io.processes import prefetch_map
@@ -56,7 +56,7 @@ def bench(
     _, settings = configure("pack", options, data)
     require_frames_fit(frames, height_and_width(size), "--frames or --size")
     source = open_data(data, settings)
-    require_applicable(settings, [source])
+    refuse_unused_settings(settings, [source])
     pack = cached_pack(source, PackSettings.for_size(size), settings.skip_bad)
     print_findings(pack.skipped)
     rows = np.flatnonzero(np.minimum(pack.column("source_height"), pack.column("source_width")) >= min_side)

@@ -13,8 +13,8 @@ from reelwright.data.packs.reader import Pack, is_pack
 from reelwright.data.packs.remote import write_remote_pack
 from reelwright.data.packs.verify import index_findings, shard_findings
 from reelwright.data.packs.writer import write_pack
-from reelwright.data.sources.data_flags import require_applicable
 from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.unused_settings import refuse_unused_settings
 from reelwright.io.errors import BadVideosError, Problem, VideoError, problems_in
 from reelwright.io.files import PathLike
 from reelwright.io.ray_cluster import require_ray
@@ -41,7 +41,7 @@ def open_dataset(data: Data, **options: Unpack[DataKeywords]) -> Dataset:
     data = with_labels(data, given)
     _, config = configure("pack", given, data)
     opened = open_data(data, config, lazy=True)
-    require_applicable(config, [opened])
+    refuse_unused_settings(config, [opened])
     if opened.skipped and opened is not data and not isinstance(opened, Pack):
         if not config.skip_bad:
             advice = "Mend them, or give skip_bad=True to go on without them."
@@ -84,7 +84,7 @@ def pack(
     data = with_labels(data, given)
     stated, config = configure("pack", given, data)
     source = open_data(data, config)
-    require_applicable(config, [source])
+    refuse_unused_settings(config, [source])
     wanted = task_for(source, stated).pack_settings(source, size, lossless)
     if isinstance(source, Pack) and size is None and not wanted.lossless:
         wanted = source.settings
@@ -133,7 +133,7 @@ def check(
     config = task.config("check", given)
     held = None if val is None else open_validation(val, config, source)
     parts = [source] if held is None else [source, held]
-    require_applicable(config, parts)
+    refuse_unused_settings(config, parts)
     damage = _verify_shards(parts, [data, val], ray)
     try:
         report = task.check(source, held, config, ray)

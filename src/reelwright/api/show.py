@@ -10,8 +10,8 @@ from reelwright.api.resolving import configure, task_for
 from reelwright.config.base import require_valid
 from reelwright.data.input_files import InputFiles, given_paths
 from reelwright.data.opening import Data, open_data, with_labels
-from reelwright.data.sources.data_flags import require_applicable
 from reelwright.data.sources.dataset import limit_examples
+from reelwright.data.sources.unused_settings import refuse_unused_settings
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
@@ -61,7 +61,7 @@ def show(
     source = open_data(data, config)
     task = task_for(source, stated)
     config = task.config("show", given)
-    require_applicable(config, [source])
+    refuse_unused_settings(config, [source])
     chosen = limit_examples(source.select(np.random.default_rng(config.seed).permutation(len(source)).tolist()), count)
     output = Outputs("picture", InputFiles(given_paths(data, config), source), config.overwrite).file(target)
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))

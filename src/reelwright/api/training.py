@@ -17,14 +17,14 @@ from reelwright.data.loader.mixing import Mix
 from reelwright.data.opening import (
     Data,
     is_several_sources,
-    limited_together,
+    limit_total_examples,
+    normalise_names,
     open_data,
     open_validation,
-    with_agreed_names,
     with_labels,
 )
-from reelwright.data.sources.data_flags import fitted_to, require_applicable
 from reelwright.data.sources.dataset import Dataset, concat_datasets
+from reelwright.data.sources.unused_settings import drop_unused_settings, refuse_unused_settings
 from reelwright.engine.job import TrainingInputs, TrainingJob
 from reelwright.engine.outcome import TrainResult
 from reelwright.engine.tensorboard import require_tensorboard
@@ -171,8 +171,8 @@ def _prepare(
     given = config.val if request.val is None else request.val
     val = None if given is None else open_validation(given, config, data)
     sources = [data] if val is None else [data, val]
-    config = fitted_to(sources, config, request.options)
-    require_applicable(config, sources)
+    config = drop_unused_settings(sources, config, request.options)
+    refuse_unused_settings(config, sources)
     if writes:
         folder.refuse_unless_free(functools.partial(changed_settings, task, config), config.overwrite)
     return task, task.training(TrainingInputs(config, data, val, request.module, request.loss, mix))
@@ -187,9 +187,9 @@ def _open_mixed(data: Data, config: TrainConfig) -> tuple[Dataset, Mix]:
             raise UsageError(
                 f"{name} has {count} values for {format_count(len(several), 'data set')}. Give one for each."
             )
-    parts = limited_together([open_data(part, config) for part in several], config.limit)
+    parts = limit_total_examples([open_data(part, config) for part in several], config.limit)
     odds = config.mix and tuple(one / sum(config.mix) for one in config.mix)
-    return with_agreed_names(concat_datasets(parts), config), Mix.of(parts, odds)
+    return normalise_names(concat_datasets(parts), config), Mix.of(parts, odds)
 
 
 def changed_settings(task: Task, config: TrainConfig, record: RunRecord) -> list[str]:

@@ -72,4 +72,4 @@ def _example_paths(example: Example) -> Iterator[str]:
     yield footage.name
     yield footage.name.rpartition("#")[0]  # the file of an array's row or of a record
     if isinstance(footage, Annotated):
-        yield str(footage.place)
+        yield str(footage.mask_path)

@@ -40,17 +40,17 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
 
 
 def open_data(data: Data, settings: DataConfig, labelled: bool = True, lazy: bool = False) -> Dataset:
-    """Open any data. Flags that do not apply to it are passed over, so a command also calls `require_applicable`.
+    """Open any data. Flags that do not apply to it are passed over, so a command also calls `refuse_unused_settings`.
 
     With `lazy`, a pack's groups are not read, and stay as they were stored.
     """
     settings = settings.for_data()
     opened = _open(data, settings, labelled)
-    opened = unify_label_spellings(opened) if lazy and isinstance(opened, Pack) else with_agreed_names(opened, settings)
+    opened = unify_label_spellings(opened) if lazy and isinstance(opened, Pack) else normalise_names(opened, settings)
     return limit_examples(opened, settings.limit)
 
 
-def with_agreed_names(data: Dataset, settings: DataConfig) -> Dataset:
+def normalise_names(data: Dataset, settings: DataConfig) -> Dataset:
     """Give each label and group one spelling, and drop the groups that say nothing. Parts must be joined first."""
     background = () if settings.background is None else (as_name(settings.background),)
     return drop_uninformative_groups(unify_group_spellings(unify_label_spellings(data, background)))
@@ -76,14 +76,14 @@ def _open_several(sources: Sequence[PathLike | Dataset], settings: DataConfig, l
         raise UsageError(f"{settings.masks}: holds one video's masks. For several, give a folder of such folders.")
     if len(sources) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
         return open_shards(paths, settings)
-    parts = limited_together([_open(source, settings, labelled) for source in sources], settings.limit)
+    parts = limit_total_examples([_open(source, settings, labelled) for source in sources], settings.limit)
     joined = concat_datasets(parts)
     if isinstance(joined, ExampleTable) and len({part.value_range for part in parts}) > 1:
         set_image_range(joined, settings)
     return joined
 
 
-def limited_together(parts: Sequence[Dataset], limit: int | None) -> list[Dataset]:
+def limit_total_examples(parts: Sequence[Dataset], limit: int | None) -> list[Dataset]:
     """Return the parts with `limit` examples in all, which are taken from each part in turn."""
     if limit is None:
         return list(parts)

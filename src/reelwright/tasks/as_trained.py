@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from reelwright.config.base import flag
 from reelwright.config.data import DataConfig
 from reelwright.data.opening import Data, is_several_sources, open_data
-from reelwright.data.sources.data_flags import require_applicable
 from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.unused_settings import refuse_unused_settings
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import info
 from reelwright.runtime.run_record import RunRecord
@@ -49,7 +49,7 @@ def open_as_in_training(data: Data, config: DataConfig, record: RunRecord) -> Da
         inherited = _inherited(config, record, names)
         filled = config.replace(**inherited)
         source = open_data(data, filled)
-        used = {name for part in source.parts or [source] for name in part.takes}
+        used = {name for part in source.parts or [source] for name in part.used_settings}
         _announce(filled, [name for name in inherited if name in used])
         return source
 
@@ -70,4 +70,4 @@ def refuse_data_flags(
     """Refuse the flags that apply to none of the sources. A value that the run would fill in by itself may stay."""
     trained = _inherited(DataConfig(), record, (*_STORAGE, *_EXAMPLES, *_LAYOUT))
     same = [name for name, value in trained.items() if getattr(config, name) == value]
-    require_applicable(config, sources, [*same, *also_used])
+    refuse_unused_settings(config, sources, [*same, *also_used])

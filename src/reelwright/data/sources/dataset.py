@@ -109,7 +109,7 @@ class Dataset(Sequence[Example]):
     """The problems of the records or files that were left out."""
     warnings: tuple[Problem, ...] = ()
     provenance = Provenance()
-    takes: frozenset[str] = frozenset()
+    used_settings: frozenset[str] = frozenset()
     """Its reader has a use for these settings, such as `root`."""
     parts: tuple["Dataset", ...] = ()
     """It was joined or sampled from these data sets."""

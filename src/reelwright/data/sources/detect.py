@@ -58,12 +58,12 @@ def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> Examp
         table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
         table = read_object(data, settings)
-    takes = table.takes
+    used = table.used_settings
     if settings.masks is not None and settings.reads_masks:
         table = attach_given_masks(table, settings.masks)
-        takes |= {"masks"}
+        used |= {"masks"}
     table = apply_mask_reading(table, settings)
-    table.takes = takes
+    table.used_settings = used
     if not settings.needs.raw_arrays:  # which keeps an array's own units
         set_array_range(table, settings)
     set_image_range(table, settings)
@@ -188,7 +188,7 @@ def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], l
 
 def _mark_applicable(table: ExampleTable, *names: str) -> ExampleTable:
     """Records that these settings apply to the data."""
-    table.takes |= set(names)
+    table.used_settings |= set(names)
     return table
 
 

@@ -57,7 +57,7 @@ def _holds_images(folder: Path, levels: int = 3) -> bool:
 
 
 def find_frames_and_masks(root: Path) -> tuple[Path, Path] | None:
-    """Returns the two folders. The second must hold images, since a classifier's annotations folder holds lists."""
+    """Returns the two folders. The second must hold images, since a folder of annotations may also hold lists."""
     frames = _find_folders(root, FRAMES_FOLDERS)
     masks = next(filter(_holds_images, _find_folders(root, MASKS_FOLDERS)), None) if frames else None
     return (frames[0], masks) if masks else None

@@ -1,5 +1,6 @@
 """Pairs a video with the files that hold its masks."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -34,7 +35,7 @@ class VideoListing:
 @dataclass(frozen=True)
 class Annotated(OriginalSource):
     video: OriginalSource
-    place: Path
+    mask_path: Path
     """This is the folder of masks, or the one mask of a still."""
     listed: VideoListing = field(default_factory=VideoListing)
     reading: Reading = UNDECIDED
@@ -61,7 +62,7 @@ class Annotated(OriginalSource):
 
     def mask_images(self) -> dict[int, MaskImage]:
         """Returns the masks in the order of their names, not yet paired with frames."""
-        files = [self.place] if isinstance(self.video, Still) else list_mask_files(self.place)
+        files = [self.mask_path] if isinstance(self.video, Still) else list_mask_files(self.mask_path)
         return dict(enumerate(map(MaskImage.at, files)))
 
     def masks(self) -> Masks | None:
@@ -71,10 +72,10 @@ class Annotated(OriginalSource):
     def masks_for(self, length: int, size: tuple[int, int]) -> Masks | None:
         names = self.frame_names()
         if isinstance(self.video, Still):
-            files = {0: self.place}
+            files = {0: self.mask_path}
             notes: list[Problem] = []
         else:
-            files, notes = match_masks_to_frames(self.name, list_mask_files(self.place), names, length)
+            files, notes = match_masks_to_frames(self.name, list_mask_files(self.mask_path), names, length)
         if not files:
             return None
         images = {frame: MaskImage.at(path) for frame, path in files.items()}
@@ -96,10 +97,10 @@ class Annotated(OriginalSource):
         return found
 
     def fingerprint(self) -> str:
-        place = str(self.place)
-        states = fingerprint(place) if isinstance(self.video, Still) else file_states(place)
+        path = str(self.mask_path)
+        states = fingerprint(path) if isinstance(self.video, Still) else file_states(path)
         listed = self.listed.frames, self.listed.objects, self.listed.merged
-        return hash_parts(self.video.fingerprint(), ascii((str(self.place.resolve()), states, listed, self.reading)))
+        return hash_parts(self.video.fingerprint(), ascii((os.path.realpath(path), states, listed, self.reading)))
 
     def content_digest(self) -> str:
         """Hashes the frames alone, so that a copy with other masks is still recognised as a leak."""

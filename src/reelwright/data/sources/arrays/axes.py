@@ -1,7 +1,7 @@
 """Infers which axis of an array is which."""
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.arrays.forecast_axes import infer_forecast_axes
+from reelwright.data.sources.arrays.raw_axes import infer_raw_axes
 from reelwright.data.sources.arrays.stores import Store
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.media.container import unreadable
@@ -23,14 +23,14 @@ def infer_axes(name: str, store: Store, settings: DataConfig, videos: int | None
     `videos` is the number of labels, if there are any. A `single` video has no N, and an error about it can be skipped.
     """
     shape = store.shape
-    forecast = settings.needs.raw_arrays
+    raw = settings.needs.raw_arrays
     if store.dtype.kind not in "buif":
         store.read((slice(0, 0),) * len(shape))  # raises a clearer error for a file of Python objects
         cause = f"holds {store.dtype}, and a video needs real numbers"
         raise _axes_error(name, single, cause, "Save it as uint8 or float.")
     if settings.axes is not None:
-        return _parse_axes(name, settings.axes, shape, forecast, single)
-    if forecast and (found := infer_forecast_axes(name, store, videos, single)):
+        return _parse_axes(name, settings.axes, shape, raw, single)
+    if raw and (found := infer_raw_axes(name, store, videos, single)):
         return found
     likely = [axes for axes in _ORDERS.get(len(shape), ()) if _is_likely(axes, store, videos, single)]
     if videos is not None and shape[:1] == (videos,):
@@ -48,16 +48,16 @@ def _axes_error(name: str, single: bool, cause: str, remedy: str) -> ReelwrightE
     return unreadable(name, cause, remedy) if single else ReelwrightError(f"{name}: {cause}. {remedy}")
 
 
-def _parse_axes(name: str, given: str, shape: tuple[int, ...], forecast: bool, single: bool) -> str:
+def _parse_axes(name: str, given: str, shape: tuple[int, ...], raw: bool, single: bool) -> str:
     """Checks --axes against the shape, and adds or drops the N to fit."""
     axes = given.upper().replace(",", "").replace("B", "N")
-    if "".join(sorted(axes)) not in _AXIS_SETS | ({"T", "NT"} if forecast else set()):
+    if "".join(sorted(axes)) not in _AXIS_SETS | ({"T", "NT"} if raw else set()):
         raise UsageError(f"--axes is {given!r}. Give letters such as NTHWC, NTCHW, TNHW or NTF.")
     axes = axes.replace("N", "") if single or len(axes) == len(shape) + 1 else axes
-    if forecast and not single and "N" not in axes and len(axes) == len(shape) - 1:
+    if raw and not single and "N" not in axes and len(axes) == len(shape) - 1:
         axes = "N" + axes  # a batch for a model that learnt from one recording
-    if len(axes) != len(shape) or ("C" in axes and not forecast and shape[axes.index("C")] not in (1, 3, 4)):
-        remedy = f"Give a letter for each axis{'' if forecast else ', with C for one of 1, 3 or 4 channels'}."
+    if len(axes) != len(shape) or ("C" in axes and not raw and shape[axes.index("C")] not in (1, 3, 4)):
+        remedy = f"Give a letter for each axis{'' if raw else ', with C for one of 1, 3 or 4 channels'}."
         raise _axes_error(name, single, f"its shape {shape} does not fit --axes {given}", remedy)
     return axes
 

@@ -77,7 +77,7 @@ def read_named_arrays(name: str, stores: Mapping[str, Store], settings: DataConf
         table = _read_array_per_video(name, large, stores, settings)
     else:
         table = _read_stacks(name, {None: list(stores)}, stores, settings)
-    table.takes = frozenset({"keys", "labels", "encoding"} if settings.labels else {"keys"})
+    table.used_settings = frozenset({"keys", "labels", "encoding"} if settings.labels else {"keys"})
     return table
 
 

@@ -174,7 +174,7 @@ def _read_items(name: str, items: Iterable[Any], settings: DataConfig, spool: "_
         except VideoError as error:
             problems.append(error.problem)
     table = array_table(name, examples, problems)
-    table.takes = frozenset({"keys", "root"})
+    table.used_settings = frozenset({"keys", "root"})
     return table
 
 

@@ -36,9 +36,9 @@ def open_export(path: Path, settings: DataConfig) -> ExampleTable | None:
     )
     table = examples_from_listing(listing, settings, root)
     table.skipped += tuple(export.problems)
-    table.takes |= {"columns", "label_separator"}
+    table.used_settings |= {"columns", "label_separator"}
     if export.accepts_fps:
-        table.takes |= {"source_fps"}
+        table.used_settings |= {"source_fps"}
     return table
 
 

@@ -70,7 +70,7 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
     splits = _convert_column(sheet, roles, "split", as_split)
     table = examples_from_listing(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
-    table.takes |= {"columns", "label_separator"}
+    table.used_settings |= {"columns", "label_separator"}
     if "path" not in roles and "split" in roles:
         table.provenance = Provenance("Kinetics")
     if "frames" in roles and "offset" not in roles:
@@ -108,7 +108,7 @@ def examples_from_listing(listing: Listing, settings: DataConfig, root: str) -> 
         return Subclip(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
     table = ExampleTable(listing.name, columns, footage)
-    table.takes = frozenset({"root", "background"} if cuts_clips else {"root"})
+    table.used_settings = frozenset({"root", "background"} if cuts_clips else {"root"})
     return table
 
 

@@ -61,7 +61,7 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataConfig, re
     table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
     table.skipped = tuple(problems)
     table.value_range = value_range
-    table.takes = frozenset({"keys", "official_split"} if numbered else {"keys"})
+    table.used_settings = frozenset({"keys", "official_split"} if numbered else {"keys"})
     if all(map(_split_number, files)):
         table.provenance = Provenance("M-PACT")
     return table

@@ -29,7 +29,7 @@ _CHANNEL_KEYS = ("channels", "depth", "image/channels")
 
 @dataclass(frozen=True)
 class Layout:
-    """Describes how the records of a data set hold their videos."""
+    """Describes how the records of a data set hold their videos. Its repr is part of a pack's keys."""
 
     kind: Literal["images", "numbers", "file", "features"]
     keys: tuple[str, ...]

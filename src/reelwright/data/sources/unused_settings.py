@@ -1,4 +1,4 @@
-"""Refuses a flag that describes data which the command was not given."""
+"""Finds the settings that no source has a use for. A flag is refused, and a setting from a file is dropped."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeVar
@@ -28,7 +28,7 @@ _PURPOSES = {
     "labels": "an array. Videos take their labels from a list of path,label, given as the data",
     "source_fps": "frames, arrays, records and raw streams, which may state no frame rate",
     "value_range": "arrays, records, frames and 16-bit grey video, whose values may not be bytes",
-    "masks": "videos that are to be segmented",
+    "masks": "videos whose masks lie in a folder of their own",
     "mask_255": "data with masks",
     "davis_year": "data laid out as DAVIS is",
     "davis_resolution": "data laid out as DAVIS is",
@@ -42,10 +42,10 @@ _APPLIES_TO_SOURCE: dict[str, Callable[[Any], bool]] = {
     "axes": lambda source: isinstance(source, ArrayFile | ArraySource),
     "shape": lambda source: isinstance(source, RecordSource) and source.layout.kind == "numbers",
 }
-"""These flags apply if any video is stored in a certain way. A reader notes the others in `Dataset.takes`."""
+"""These flags apply if any video is stored in a certain way. A reader notes the others in `Dataset.used_settings`."""
 
 
-def require_applicable(given: DataConfig, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
+def refuse_unused_settings(given: DataConfig, sources: Iterable[Dataset], also_used: Collection[str] = ()) -> None:
     """Raise if no source uses one of the flags. `given` must hold only what the user gave, and nothing from a run.
 
     `also_used` are the settings that the command itself has a use for.
@@ -59,12 +59,11 @@ def require_applicable(given: DataConfig, sources: Iterable[Dataset], also_used:
         raise UsageError(f"{flag(name)} does not apply to {names}. Leave it out: it is for {_PURPOSES[name]}.")
 
 
-def fitted_to(sources: Iterable[Dataset], settings: Config, typed: Collection[str]) -> Config:
-    """Drop the settings that this data has no use for, so that a run's file serves for new data. `typed` are kept."""
-    unused: dict[str, Any] = dict.fromkeys(_unused_settings(settings, list(_leaf_datasets(sources)), typed))
-    if unused:
+def drop_unused_settings(sources: Iterable[Dataset], settings: Config, keep: Collection[str]) -> Config:
+    """Reset the settings that this data has no use for, other than `keep`, so that a run's file serves for new data."""
+    if unused := _unused_settings(settings, list(_leaf_datasets(sources)), keep):
         info(f"This data has no use for these settings of --config: {', '.join(map(flag, unused))}.")
-    return settings.replace(**unused)
+    return settings.replace(**{name: DataConfig.model_fields[name].get_default() for name in unused})
 
 
 def _unused_settings(given: DataConfig, parts: list[Dataset], exempt: Collection[str]) -> list[str]:
@@ -90,6 +89,6 @@ def _uses_setting(data: Dataset, name: str, given: DataConfig) -> bool:
         return False
     if name == "value_range" and data.value_range:
         return True
-    if name in _APPLIES_TO_SOURCE and name not in data.takes:
+    if name in _APPLIES_TO_SOURCE and name not in data.used_settings:
         return any(_APPLIES_TO_SOURCE[name](base_source(example.footage)) for example in data)
-    return name in data.takes
+    return name in data.used_settings

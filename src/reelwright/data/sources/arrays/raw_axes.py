@@ -1,4 +1,4 @@
-"""Infers the axes of an array to forecast. It may have any number of channels, so the commonest order wins."""
+"""Infers the axes of an array of raw values. It may have any number of channels, so the commonest order wins."""
 
 import numpy as np
 
@@ -22,8 +22,8 @@ _FEWEST_STEPS = 4
 _MANY_STEPS = 64
 
 
-def infer_forecast_axes(name: str, store: Store, videos: int | None, single: bool) -> str | None:
-    """Returns the first order that fits, or None. `videos` and `single` are as in `axes_of`."""
+def infer_raw_axes(name: str, store: Store, videos: int | None, single: bool) -> str | None:
+    """Returns the first order that fits, or None. `videos` and `single` are as in `infer_axes`."""
     orders = [
         axes
         for axes in _ORDERS.get(len(store.shape), ())
