@@ -7,8 +7,7 @@ from pathlib import Path
 
 from reelwright.config.data import DataConfig
 from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.sources.annotated.table import unwrap_subclip
-from reelwright.data.sources.annotated.video_source import Annotated
+from reelwright.data.sources.annotated.video_source import Annotated, unwrap_subclip
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.names import VIDEO_SUFFIXES

@@ -102,6 +102,6 @@ class LeakFilter(Generic[Item]):
 
 def official_benchmark(held: Dataset) -> str | None:
     """Return the benchmark of which these videos are the official validation or test split."""
-    if held.provenance.benchmark and set(held.column("split")) in ({"val"}, {"test"}, {None}):
-        return held.provenance.benchmark
+    if held.benchmark and set(held.column("split")) in ({"val"}, {"test"}, {None}):
+        return held.benchmark
     return None

@@ -28,7 +28,7 @@ def pack_fingerprints(pack: Pack) -> list[Fingerprint]:
     """Return a fingerprint for each row. Features from a features file are known by the videos behind them."""
     signatures = pack.signatures() if len(pack) <= survey.MAX_QUICK_VIDEOS else [None] * len(pack)
     columns = map(pack.column, ("source", "source_digest", "frames", "fps", "group"))
-    sources = {name: source for read in pack.provenance.feature_sources for name, source in read().items()}
+    sources = {name: source for read in pack.feature_sources for name, source in read().items()}
     fingerprints = []
     steps = feature_keys(pack, quick=True)
     for name, digest, frames, fps, group, signature, keys in zip(*columns, signatures, steps, strict=True):

@@ -21,7 +21,6 @@ from reelwright.data.packs.packed_video import PackedVideo, damaged_shard_error
 from reelwright.data.packs.store import RemoteStore, open_store
 from reelwright.data.packs.tracks import Track, decode_arrays
 from reelwright.data.sources.dataset import Dataset, Example
-from reelwright.data.sources.provenance import Provenance
 from reelwright.io import remote_cache
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.urls import as_path
@@ -59,7 +58,7 @@ class Pack(Dataset):
         except (KeyError, TypeError, ValueError) as error:
             raise ReelwrightError(f"{folder}: its manifest is damaged ({error}). Pack the videos again.") from error
         self.manifest = manifest
-        self.provenance = Provenance(manifest.get("benchmark"))
+        self.benchmark = manifest.get("benchmark")
         self._rows: NDArray[np.int64] | None = None
         self._overrides: dict[str, list[Any]] = {}
         """These columns replace the index's, and have a value for each selected row."""
@@ -85,12 +84,6 @@ class Pack(Dataset):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._map_index()
-
-    def __copy__(self) -> "Pack":
-        """Share the mapped index. The default copy would map it again, as unpickling does."""
-        clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
-        return clone
 
     def __len__(self) -> int:
         return self._count if self._rows is None else len(self._rows)

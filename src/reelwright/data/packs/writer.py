@@ -73,12 +73,13 @@ def write_pack(
         problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
         kept = _pair_with_keys(examples, keys)
         _require_usable(data, len(kept), problems, skip_bad)
-        used = publish(folder, kept, shards, settings, problems, data.value_range, data.provenance.benchmark)
+        used = publish(folder, kept, shards, settings, problems, data.value_range, data.benchmark)
         remove_unused(folder, used, keep_days)
         pack = Pack(folder, name=data.name)
         pack.warnings = data.warnings
         pack.value_range = data.value_range
-        pack.provenance = data.provenance
+        pack.benchmark = data.benchmark
+        pack.feature_sources = data.feature_sources
         return pack
 
 

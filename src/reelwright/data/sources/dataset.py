@@ -6,7 +6,7 @@ import operator
 import re
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, overload
 
@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.provenance import Provenance
-from reelwright.io.errors import Problem, ReelwrightError, VideoError
+from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.nouns import example_noun
 from reelwright.io.progress import format_bytes
 from reelwright.io.redaction import may_hold_url, redact_urls
-from reelwright.media.subclip import apply_framing
+from reelwright.media.fingerprint import Fingerprint
+from reelwright.media.subclip import Subclip, apply_framing
 from reelwright.media.video import Video
 from reelwright.media.video_source import VideoSource
 
@@ -29,6 +29,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation", "vallist"), "val"),
     **dict.fromkeys(("test", "testing", "testlist"), "test"),
 }
+_FIELDS = ("id", "labels", "group", "split")
 _NOTEBOOK_VIDEOS = 8
 _NOUN_SAMPLE_SIZE = 100
 
@@ -108,7 +109,10 @@ class Dataset(Sequence[Example]):
     skipped: tuple[Problem, ...] = ()
     """The problems of the records or files that were left out."""
     warnings: tuple[Problem, ...] = ()
-    provenance = Provenance()
+    benchmark: str | None = None
+    """This names the benchmark, such as UCF101, if the examples are those of its official lists."""
+    feature_sources: tuple[Callable[[], Mapping[str, Fingerprint]], ...] = ()
+    """Each reads the fingerprints of the videos behind one features file, by the name of their features."""
     used_settings: frozenset[str] = frozenset()
     """Its reader has a use for these settings, such as `root`."""
     parts: tuple["Dataset", ...] = ()
@@ -131,7 +135,7 @@ class Dataset(Sequence[Example]):
 
     @abstractmethod
     def with_column(self, name: str, values: list[Any]) -> Self:
-        """Returns a copy with other `labels` or another `group`, one for each example."""
+        """Returns a copy with other values in one column, such as `labels` or `group`, one for each example."""
 
     @overload
     def __getitem__(self, index: int) -> Example: ...
@@ -146,6 +150,12 @@ class Dataset(Sequence[Example]):
 
     def __iter__(self) -> Iterator[Example]:
         return map(self._example, range(len(self)))
+
+    def __copy__(self) -> Self:
+        """Shares what pickling would make anew: a table's video sources, or a pack's mapped index."""
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self))
+        return clone
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self)} {self.noun}s, {len(self.classes)} classes>"
@@ -194,20 +204,25 @@ class Dataset(Sequence[Example]):
 class ExampleTable(Dataset):
     """Stores examples by column and makes each video source on demand, so that a million rows are cheap."""
 
-    def __init__(self, name: str, columns: dict[str, list[Any]], footage: Callable[[int], VideoSource]) -> None:
+    def __init__(self, name: str, columns: dict[str, list[Any]], make_source: Callable[[int], VideoSource]) -> None:
         """Takes the columns id, labels, group and split, and a function that makes the source of a row."""
         self.name = name
         self._columns = _redact_urls(columns)
-        self._make_source = footage
+        self._make_source = make_source
         self._rows: Sequence[int] = range(len(columns["id"]))
         self._annotated: set[int] = set()
 
     @classmethod
-    def of(cls, name: str, examples: Iterable[Example]) -> Self:
+    def of(cls, name: str, examples: Iterable[Example], problems: Sequence[Problem] = ()) -> Self:
+        """Takes what a reader found. Raises if the errors among the `problems` have left no example."""
         listed = list(examples)
-        columns = {field: [getattr(e, field) for e in listed] for field in ("id", "labels", "group", "split")}
+        columns = {field: [getattr(example, field) for example in listed] for field in _FIELDS}
         table = cls(name, columns, [example.footage for example in listed].__getitem__)
-        table._annotated = {row for row, example in enumerate(listed) if example.footage.has_masks}
+        table.make_sources()
+        table.skipped = tuple(problem for problem in problems if problem.severity == "error")
+        table.warnings = tuple(problem for problem in problems if problem.severity == "warning")
+        if table.skipped and not listed:
+            raise BadVideosError.for_all(table.skipped)
         return table
 
     def has_masks(self) -> bool:
@@ -220,35 +235,36 @@ class ExampleTable(Dataset):
             "parts": (),
         }
 
-    def __copy__(self) -> Self:
-        """Copies without `__getstate__`, which would make every video source."""
-        clone = object.__new__(type(self))
-        vars(clone).update(vars(self))
-        return clone
-
-    def map_ids(self, change: Callable[[str], str]) -> None:
-        self._columns = self._columns | {"id": list(map(change, self._columns["id"]))}
-
-    def map_video_sources(self, change: Callable[[VideoSource], VideoSource]) -> None:
+    def map_recordings(self, change: Callable[[Any], Any]) -> None:
+        """Changes each video source whenever it is made. A clip stays the same clip of its changed recording."""
         make_source = self._make_source
-        self._make_source = lambda row: change(make_source(row))
+
+        def make_changed(row: int) -> VideoSource:
+            source = make_source(row)
+            return replace(source, original=change(source.original)) if isinstance(source, Subclip) else change(source)
+
+        self._make_source = make_changed
+
+    def make_sources(self) -> None:
+        """Makes and keeps every video source, which tells the rows that have masks."""
+        sources = list(map(self._make_source, range(len(self._columns["id"]))))
+        self._make_source = sources.__getitem__
+        self._annotated = {row for row, source in enumerate(sources) if source.has_masks}
+
+    def using(self, *settings: str) -> Self:
+        """Adds to `used_settings`, and returns this data set."""
+        self.used_settings |= set(settings)
+        return self
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def _example(self, row: int) -> Example:
         index = self._rows[row]
-        columns = self._columns
-        footage = self._make_source(index)
+        source = self._make_source(index)
         if self.opened_with.region or self.opened_with.deinterlace is not None:
-            footage = apply_framing(footage, self.opened_with.kept_region, self.opened_with.deinterlacing)
-        return Example(
-            columns["id"][index],
-            columns["labels"][index],
-            columns["group"][index],
-            columns["split"][index],
-            footage,
-        )
+            source = apply_framing(source, self.opened_with.kept_region, self.opened_with.deinterlacing)
+        return Example(**{name: self._columns[name][index] for name in _FIELDS}, footage=source)
 
     def column(self, name: str) -> list[Any]:
         return list(map(self._columns[name].__getitem__, self._rows))
@@ -297,7 +313,7 @@ def limit_examples(data: Dataset, limit: int | None) -> Dataset:
         next(seen[split, *labels]) for split, labels in zip(data.column("split"), data.column("labels"), strict=True)
     ]
     part = data.select(sorted(sorted(range(len(data)), key=ranks.__getitem__)[:limit]))
-    part.provenance = replace(data.provenance, benchmark=None)  # a sample is not the official split
+    part.benchmark = None  # a sample is not the official split
     part.parts = data.parts or (data,)
     return part
 
@@ -311,6 +327,7 @@ def concat_datasets(parts: Sequence[Dataset]) -> Dataset:
     table.value_range = parts[0].value_range
     table.skipped = tuple(problem for part in parts for problem in part.skipped)
     table.warnings = tuple(problem for part in parts for problem in part.warnings)
-    table.provenance = Provenance.merge([part.provenance for part in parts])
+    table.benchmark = parts[0].benchmark if len({part.benchmark for part in parts}) == 1 else None
+    table.feature_sources = tuple(source for part in parts for source in part.feature_sources)
     table.parts = tuple(parts)
     return table

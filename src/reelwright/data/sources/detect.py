@@ -1,5 +1,6 @@
 """Detects which kind of data a path holds, and reads it."""
 
+import functools
 import glob
 import os
 import re
@@ -8,16 +9,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.annotated.beside import (
+from reelwright.data.sources.annotated.image_sets import is_image_set
+from reelwright.data.sources.annotated.layouts import find_in_folder, find_in_list
+from reelwright.data.sources.annotated.mask_255 import apply_mask_255
+from reelwright.data.sources.annotated.mask_folders import (
     attach_given_masks,
     attach_masks,
     attach_nearby_masks,
     exclude_masks,
     find_mask_folders,
 )
-from reelwright.data.sources.annotated.image_sets import is_image_set
-from reelwright.data.sources.annotated.layouts import find_in_folder, find_in_list
-from reelwright.data.sources.annotated.table import annotated_table, apply_mask_reading
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.data.sources.arrays.objects import read_object
 from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
@@ -43,27 +44,21 @@ from reelwright.media.container import file_status
 
 FileKind = Literal["video", "list", "records", "lmdb", "arrays"]
 _UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
-_DAVIS_SETTINGS = ("davis_year", "davis_resolution", "encoding")
 
 
 def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> ExampleTable:
     """Reads a path, a URL or a Python object. Unless `labelled`, the names of subfolders do not matter."""
     if has_url(data, settings):
-        return open_remote(
-            data, settings, lambda local_data, local_settings: open_source(local_data, local_settings, labelled)
-        )
+        return open_remote(data, settings, functools.partial(open_source, labelled=labelled))
     if built_in_name(data):
         table = read_built_in(data, settings)
     elif isinstance(data, str | os.PathLike):
         table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
         table = read_object(data, settings)
-    used = table.used_settings
     if settings.masks is not None and settings.reads_masks:
-        table = attach_given_masks(table, settings.masks)
-        used |= {"masks"}
-    table = apply_mask_reading(table, settings)
-    table.used_settings = used
+        table = attach_given_masks(table, settings.masks).using("masks")
+    apply_mask_255(table, settings)
     if not settings.needs.raw_arrays:  # which keeps an array's own units
         set_array_range(table, settings)
     set_image_range(table, settings)
@@ -127,30 +122,29 @@ def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable
         case "records":
             return read_record_files(name, [path], settings, require_all_shards=False)
         case "lmdb":
-            return _mark_applicable(read_vmz_database(path, settings), "root")
+            return read_vmz_database(path, settings)
         case "arrays":
             return read_array_file(path, settings)
         case "list" if is_image_set(path):
-            return _mark_applicable(annotated_table(name, find_in_list(path, settings)), "root", *_DAVIS_SETTINGS)
+            return find_in_list(path, settings).to_table(name).using("root")
         case "list" if is_official_list(path):
-            return _mark_applicable(read_official_lists(name, [path], settings), "root", "encoding")
+            return read_official_lists(name, [path], settings)
         case "list":
-            return _mark_applicable(open_export(path, settings) or read_label_list(path, settings), "encoding")
+            return (open_export(path, settings) or read_label_list(path, settings)).using("encoding")
     table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
     return attach_nearby_masks(table, path, settings) if labelled else table
 
 
 def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleTable:
     if (folder / DATA_FILE).is_file():
-        return _mark_applicable(read_vmz_database(folder, settings), "root")
+        return read_vmz_database(folder, settings)
     if found := find_in_folder(folder, settings):
-        return _mark_applicable(annotated_table(str(folder), found), *_DAVIS_SETTINGS)
+        return found.to_table(str(folder))
     files = list_files(folder)
     outputs = find_outputs(folder, files)
     videos = [path for path in video_files(files) if path not in outputs]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
-        table = read_official_folder(folder, lists, _infer_root(videos, settings))
-        return _mark_applicable(table, "root", "encoding", "official_split")
+        return read_official_folder(folder, lists, _infer_root(videos, settings)).using("official_split")
     if records := _find_records(folder, files, videos, labelled):
         return read_record_files(str(folder), records, settings, require_all_shards=True)
     mask_folders = find_mask_folders(videos, files, settings)
@@ -184,12 +178,6 @@ def _require_only_previews(folder: Path, record: Path, videos: Sequence[Path], l
             "you mean, or put each kind into a folder of its own."
         )
     warn(f"{folder}: its records are read, and not its video files, which are in no class folders: {videos[0]}.")
-
-
-def _mark_applicable(table: ExampleTable, *names: str) -> ExampleTable:
-    """Records that these settings apply to the data."""
-    table.used_settings |= set(names)
-    return table
 
 
 def _infer_root(videos: Sequence[Path], settings: DataConfig) -> DataConfig:

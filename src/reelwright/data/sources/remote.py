@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.annotated.video_source import map_base_source
+from reelwright.data.sources.annotated.video_source import map_base_sources
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
@@ -20,7 +20,7 @@ from reelwright.io import remote
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.urls import storage_url
 from reelwright.media.pictures import IMAGE_SUFFIXES
-from reelwright.media.video_source import VideoFile, VideoSource
+from reelwright.media.video_source import VideoFile
 
 _READ_BESIDE_VIDEOS = (*IMAGE_SUFFIXES, *LIST_SUFFIXES, ".json", ".mdb")
 
@@ -60,13 +60,8 @@ def open_remote(data: Any, settings: DataConfig, open_local: Callable[[Any, Data
     table.opened_with = settings
     table.skipped = tuple(map(restore_problem, table.skipped))
     table.warnings = tuple(map(restore_problem, table.warnings))
-    table.map_ids(restore_urls)
-    table.map_video_sources(lambda source: map_base_source(source, _resolve_video))
-    return table
-
-
-def _resolve_video(source: VideoSource) -> VideoSource:
-    return resolve_placeholder(source) if type(source) is VideoFile else source
+    map_base_sources(table, lambda source: resolve_placeholder(source) if type(source) is VideoFile else source)
+    return table.with_column("id", list(map(restore_urls, table.column("id"))))
 
 
 def _mirror_folder(url: str, remedy: str) -> RemoteMirror:

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from reelwright.config.base import flag
 from reelwright.config.data import DataConfig
+from reelwright.data.sources.annotated.video_source import base_source
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.records.video_source import RecordSource
-from reelwright.data.sources.value_ranges import base_source, holds_images
+from reelwright.data.sources.value_ranges import holds_images
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import info
 from reelwright.media.video_source import VideoFile

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.annotated.video_source import Annotated, map_base_source
+from reelwright.data.sources.annotated.video_source import base_source, map_base_sources
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
@@ -21,7 +21,6 @@ from reelwright.media.images import RANGE_SAMPLE_FRAMES, update_extremes
 from reelwright.media.pictures import Pictures
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.stacks import TIFF_SUFFIXES, is_stack, stack_pictures
-from reelwright.media.subclip import Subclip
 from reelwright.media.value_range import Extremes, ValueRange
 from reelwright.media.video_source import VideoFile, VideoSource
 
@@ -115,13 +114,6 @@ def _sample_images(table: ExampleTable, videos: int) -> Iterator[Pictures]:
                 yield stack_pictures(location)
 
 
-def base_source(footage: VideoSource) -> Any:
-    """Returns the source that holds the frames, beneath any cut and any masks."""
-    if isinstance(footage, Subclip):
-        return base_source(footage.original)
-    return footage.video if isinstance(footage, Annotated) else footage
-
-
 def holds_images(footage: VideoSource) -> bool:
     if isinstance(footage, VideoFile):
         return footage.name.lower().endswith(TIFF_SUFFIXES)
@@ -131,7 +123,4 @@ def holds_images(footage: VideoSource) -> bool:
 
 
 def _apply_range(table: ExampleTable, value_range: ValueRange, applies: Callable[[VideoSource], bool]) -> None:
-    def change(source: Any) -> Any:
-        return replace(source, value_range=value_range) if applies(source) else source
-
-    table.map_video_sources(lambda source: map_base_source(source, change))
+    map_base_sources(table, lambda source: replace(source, value_range=value_range) if applies(source) else source)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from reelwright.config.data import Deinterlace, PackSettings, Region
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.packs.reader import PackedSource
-from reelwright.data.sources.annotated.table import unwrap_subclip
+from reelwright.data.sources.annotated.video_source import unwrap_subclip
 from reelwright.media.fingerprint import Fingerprint, clip_digest
 from reelwright.media.signature import compute_signature
 from reelwright.media.subclip import Subclip, apply_framing

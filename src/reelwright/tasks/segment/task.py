@@ -63,7 +63,7 @@ class SegmentTask(Task):
         return data.has_masks()
 
     def require_data(self, data: Dataset) -> None:
-        from reelwright.data.sources.annotated.table import MASK_LAYOUTS_HELP
+        from reelwright.data.sources.annotated.layouts import MASK_LAYOUTS_HELP
 
         if not data.has_masks():
             raise ReelwrightError(f"{data.name}: has no masks, which the task segment needs. {MASK_LAYOUTS_HELP}")

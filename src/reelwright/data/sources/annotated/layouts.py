@@ -4,14 +4,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unicodedata import normalize
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.image_sets import choose_lists, merges_objects, read_image_set
 from reelwright.data.sources.annotated.meta import read_meta
-from reelwright.data.sources.annotated.table import FoundExamples
 from reelwright.data.sources.annotated.video_source import Annotated, VideoListing
 from reelwright.data.sources.annotated.voc import (
     VOC_FOLDERS,
@@ -21,7 +20,7 @@ from reelwright.data.sources.annotated.voc import (
     require_frames,
     stable_id_masks,
 )
-from reelwright.data.sources.dataset import SPLIT_NAMES, Example
+from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still, frame_series
 from reelwright.data.sources.names import is_video_name, visible_entries
 from reelwright.data.sources.paths import video_file
@@ -36,6 +35,24 @@ FRAMES_FOLDERS = ("JPEGImages", "frames", "images", "videos")
 MASKS_FOLDERS = ("annotations", "masks", "instances", *VOC_FOLDERS)
 _RESOLUTION = re.compile(r"[0-9]{3,4}p|full-resolution", re.IGNORECASE)
 _CHILDREN_PROBED = 3
+MASK_LAYOUTS_HELP = (
+    "Masks are found in DAVIS and YouTube-VOS folders, in FEELVOS's records, in a folder NAME beside NAME.mp4, in "
+    "masks/NAME beside frames/NAME, and in masks/x.png beside images/x.jpg. Otherwise give their folder with --masks."
+)
+
+
+@dataclass
+class FoundExamples:
+    examples: list[Example] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    benchmark: str | None = None
+
+    def to_table(self, name: str) -> ExampleTable:
+        table = ExampleTable.of(name, self.examples, self.problems)
+        if not table:
+            raise ReelwrightError(f"{name}: has no videos. {MASK_LAYOUTS_HELP}")
+        table.benchmark = self.benchmark
+        return table.using("davis_year", "davis_resolution", "encoding")
 
 
 def subfolders(folder: Path) -> dict[str, Path]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.config.data import Deinterlace
+from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import Still, file_states
 from reelwright.io.errors import Problem
 from reelwright.io.progress import format_count
@@ -18,7 +19,7 @@ from reelwright.media.masks import Masks, require_size
 from reelwright.media.scan import DecodePass
 from reelwright.media.subclip import Subclip
 from reelwright.media.video import OriginalVideo
-from reelwright.media.video_source import OriginalSource, hash_parts
+from reelwright.media.video_source import OriginalSource, VideoSource, hash_parts
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,18 @@ class Annotated(OriginalSource):
         return self.video.content_digest()
 
 
-def map_base_source(footage: Any, change: Callable[[Any], Any]) -> Any:
-    """Changes the source that holds the frames, and keeps any cut and any masks around it."""
-    if isinstance(footage, Subclip):
-        return replace(footage, original=map_base_source(footage.original, change))
-    if isinstance(footage, Annotated):
-        return replace(footage, video=map_base_source(footage.video, change))
-    return change(footage)
+def unwrap_subclip(source: VideoSource) -> VideoSource:
+    return source.original if isinstance(source, Subclip) else source
+
+
+def base_source(source: VideoSource) -> Any:
+    """Returns the source that holds the frames, beneath any cut and any masks."""
+    recording = unwrap_subclip(source)
+    return recording.video if isinstance(recording, Annotated) else recording
+
+
+def map_base_sources(table: ExampleTable, change: Callable[[Any], Any]) -> None:
+    """Changes the sources that hold the frames, and keeps any cut and any masks around them."""
+    table.map_recordings(
+        lambda source: replace(source, video=change(source.video)) if isinstance(source, Annotated) else change(source)
+    )

@@ -13,7 +13,6 @@ from reelwright.data.sources.arrays.stores import Index, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.names import as_name, as_split
-from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.extras import import_extra
 from reelwright.io.outputs import OutputFile
@@ -77,7 +76,7 @@ def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:
     table = ExampleTable.of(name, examples)
     if stores.keys() >= set(ARRAY_NAMES):
         numbers = {example.footage.name: int(videos[start]) for example, start in zip(examples, edges, strict=False)}
-        table.provenance = Provenance(feature_sources=(functools.partial(_read_fingerprints, name, stores, numbers),))
+        table.feature_sources = (functools.partial(_read_fingerprints, name, stores, numbers),)
     return table
 
 

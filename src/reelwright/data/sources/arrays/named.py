@@ -19,7 +19,7 @@ from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable, natural_sort_key
 from reelwright.data.sources.lists.headings import heading_key, heading_role
 from reelwright.data.sources.names import as_name, as_split, decode_labels, label_names, split_in_name
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError
+from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.progress import format_count, info
 from reelwright.media.video_source import VideoSource
 
@@ -77,8 +77,7 @@ def read_named_arrays(name: str, stores: Mapping[str, Store], settings: DataConf
         table = _read_array_per_video(name, large, stores, settings)
     else:
         table = _read_stacks(name, {None: list(stores)}, stores, settings)
-    table.used_settings = frozenset({"keys", "labels", "encoding"} if settings.labels else {"keys"})
-    return table
+    return table.using("keys", "labels", "encoding") if settings.labels else table.using("keys")
 
 
 def _keys_error(name: str, cause: str, keys: Iterable[str]) -> ReelwrightError:
@@ -205,13 +204,8 @@ def array_example(default_id: str, fields: Mapping[str, Any], footage: VideoSour
 
 
 def array_table(name: str, examples: list[Example], problems: Sequence[Problem] = ()) -> ExampleTable:
-    if problems and not examples:
-        raise BadVideosError.for_all(problems)
-    if not examples:
+    if not (examples or problems):
         raise ReelwrightError(f"{name}: holds no videos. Give at least one.")
     labels = decode_labels([example.labels for example in examples])
-    table = ExampleTable.of(
-        name, (replace(example, labels=names) for example, names in zip(examples, labels, strict=True))
-    )
-    table.skipped = tuple(problems)
-    return table
+    decoded = (replace(example, labels=names) for example, names in zip(examples, labels, strict=True))
+    return ExampleTable.of(name, decoded, problems)

@@ -173,9 +173,7 @@ def _read_items(name: str, items: Iterable[Any], settings: DataConfig, spool: "_
             examples.append(array_example(str(number), fields, _video_source(where, fields["video"], settings, spool)))
         except VideoError as error:
             problems.append(error.problem)
-    table = array_table(name, examples, problems)
-    table.used_settings = frozenset({"keys", "root"})
-    return table
+    return array_table(name, examples, problems).using("keys", "root")
 
 
 def _video_source(name: str, video: Any, settings: DataConfig, spool: "_Spool | None") -> VideoSource:

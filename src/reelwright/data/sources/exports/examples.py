@@ -34,12 +34,9 @@ def open_export(path: Path, settings: DataConfig) -> ExampleTable | None:
         groups=[clip.group for clip in clips],
         splits=[clip.split for clip in clips],
     )
-    table = examples_from_listing(listing, settings, root)
-    table.skipped += tuple(export.problems)
-    table.used_settings |= {"columns", "label_separator"}
-    if export.accepts_fps:
-        table.used_settings |= {"source_fps"}
-    return table
+    table = examples_from_listing(listing, settings, root).using("columns", "label_separator")
+    table.skipped = tuple(export.problems)
+    return table.using("source_fps") if export.accepts_fps else table
 
 
 def _is_point(interval: Interval) -> bool:

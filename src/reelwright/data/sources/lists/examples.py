@@ -21,7 +21,6 @@ from reelwright.data.sources.lists.sheet import Sheet, read_sheet
 from reelwright.data.sources.lists.spans import background_spans, median_duration, parse_spans
 from reelwright.data.sources.names import as_name, as_split, decode_labels, is_video_name, ucf_group
 from reelwright.data.sources.paths import resolve, video_source_at
-from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.progress import info
 from reelwright.media.subclip import Span, Subclip
@@ -70,12 +69,11 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
     splits = _convert_column(sheet, roles, "split", as_split)
     table = examples_from_listing(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
-    table.used_settings |= {"columns", "label_separator"}
     if "path" not in roles and "split" in roles:
-        table.provenance = Provenance("Kinetics")
+        table.benchmark = "Kinetics"
     if "frames" in roles and "offset" not in roles:
         table.warnings = _stale_count_warnings(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
-    return table
+    return table.using("columns", "label_separator")
 
 
 def examples_from_listing(listing: Listing, settings: DataConfig, root: str) -> ExampleTable:
@@ -108,8 +106,7 @@ def examples_from_listing(listing: Listing, settings: DataConfig, root: str) -> 
         return Subclip(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
     table = ExampleTable(listing.name, columns, footage)
-    table.used_settings = frozenset({"root", "background"} if cuts_clips else {"root"})
-    return table
+    return table.using("root", "background") if cuts_clips else table.using("root")
 
 
 def _unify_paths(paths: list[str], root: str) -> list[str]:

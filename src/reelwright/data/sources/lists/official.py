@@ -10,7 +10,6 @@ from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.lists.examples import list_root
 from reelwright.data.sources.names import strip_invisible, ucf_group
 from reelwright.data.sources.paths import resolve, video_source_at
-from reelwright.data.sources.provenance import Provenance
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, info
 from reelwright.io.redaction import redact_url
@@ -57,8 +56,8 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataConfig) 
     if not examples:
         raise ReelwrightError(f"{name}: names no videos. Fetch the lists again.")
     table = ExampleTable.of(name, examples)
-    table.provenance = Provenance("UCF101" if _UCF.fullmatch(lists[0].name) else "HMDB51")
-    return table
+    table.benchmark = "UCF101" if _UCF.fullmatch(lists[0].name) else "HMDB51"
+    return table.using("root", "encoding")
 
 
 def _lines(path: Path, settings: DataConfig) -> Iterator[tuple[str, str]]:

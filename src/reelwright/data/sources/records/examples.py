@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.annotated.reading import decide_reading
+from reelwright.data.sources.annotated.mask_255 import infer_mask_255
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.names import as_split, decode_labels, split_in_name, ucf_group
-from reelwright.data.sources.provenance import Provenance
 from reelwright.data.sources.records.features import Record, StoredValue, decode_names
 from reelwright.data.sources.records.layouts import ShapeMismatchError, detect_layout, keys_by_role
 from reelwright.data.sources.records.protos import MalformedError
@@ -57,14 +56,12 @@ def read_record_files(name: str, files: Sequence[Path], settings: DataConfig, re
     )
     if layout.masks:
         videos = [RecordSource(row.location, layout, None).mask_images for row in rows]
-        layout = replace(layout, reading=decide_reading(name, videos, settings.mask_255))
-    table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))))
-    table.skipped = tuple(problems)
+        layout = replace(layout, reading=infer_mask_255(name, videos, settings.mask_255))
+    table = ExampleTable.of(name, _examples(rows, replace(layout, value_range=value_range or (0, 255))), problems)
     table.value_range = value_range
-    table.used_settings = frozenset({"keys", "official_split"} if numbered else {"keys"})
     if all(map(_split_number, files)):
-        table.provenance = Provenance("M-PACT")
-    return table
+        table.benchmark = "M-PACT"
+    return table.using("keys", "official_split") if numbered else table.using("keys")
 
 
 def _scan(files: Sequence[Path], settings: DataConfig, problems: list[Problem]) -> tuple[Layout, list[_Row], Extremes]:

@@ -14,7 +14,7 @@ from reelwright.data.sources.names import ucf_group
 from reelwright.data.sources.paths import resolve
 from reelwright.data.sources.records.lmdb_file import read_entries
 from reelwright.data.sources.records.protos import Buffer, ByteRange, MalformedError, locate_field, parse
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError
+from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.media.subclip import Span, Subclip
 from reelwright.media.video_source import OriginalSource, VideoFile
 
@@ -52,13 +52,10 @@ def read_vmz_database(path: Path, settings: DataConfig) -> ExampleTable:
         problems.append(Problem(str(file), "damaged", f"the database is damaged: {error}", _REMEDY))
     except (OSError, ValueError) as error:  # ValueError: an empty file cannot be mapped
         raise ReelwrightError(f"{file}: cannot be read ({error}). Check the file and its permissions.") from error
-    if not rows:
-        problems = problems or [Problem(str(file), "unreadable", "the database is empty", "Write it again.")]
-        raise BadVideosError.for_all(problems)
+    if not (rows or problems):
+        problems.append(Problem(str(file), "unreadable", "the database is empty", "Write it again."))
     rows.sort(key=lambda row: natural_sort_key(row.key))
-    table = ExampleTable.of(str(path), _examples(path, file, rows, settings))
-    table.skipped = tuple(problems)
-    return table
+    return ExampleTable.of(str(path), _examples(path, file, rows, settings) if rows else (), problems).using("root")
 
 
 def _parse_row(key: str, data: Buffer, value: ByteRange | MalformedError) -> _Row:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from reelwright.config.data import Mask255
+from reelwright.config.data import DataConfig, Mask255
+from reelwright.data.sources.annotated.video_source import Annotated, base_source, unwrap_subclip
+from reelwright.data.sources.dataset import ExampleTable
 from reelwright.io.errors import VideoError
 from reelwright.io.progress import info
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
@@ -12,7 +15,7 @@ from reelwright.media.mask_values import MaskImage
 _VIDEOS_SAMPLED = 16
 
 
-def decide_reading(
+def infer_mask_255(
     name: str, videos: Sequence[Callable[[], Mapping[int, MaskImage]]], given: Mask255 | None
 ) -> Reading:
     """Judges by the first and the middle mask of some videos."""
@@ -35,3 +38,16 @@ def decide_reading(
         info(f"{name}: 255 in its masks is read as void, and ignored. If it is an object, give --mask-255 object.")
         return Reading("void", said=True)
     return Reading("void", said=False) if counted else UNDECIDED
+
+
+def apply_mask_255(table: ExampleTable, settings: DataConfig) -> None:
+    """Tells each video with masks what 255 means, or takes the masks away if the settings ignore them."""
+    recordings = [unwrap_subclip(example.footage) for example in table] if table.has_masks() else []
+    if not (videos := [source.mask_images for source in recordings if isinstance(source, Annotated)]):
+        return
+    if settings.reads_masks:
+        reading = infer_mask_255(table.name, videos, settings.mask_255)
+        table.map_recordings(lambda source: replace(source, reading=reading) if source.has_masks else source)
+    else:
+        table.map_recordings(base_source)
+    table.make_sources()

@@ -9,18 +9,16 @@ import numpy as np
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, find_frames_and_masks, subfolders
-from reelwright.data.sources.annotated.table import FoundExamples, annotated_table, replace_recording
-from reelwright.data.sources.annotated.video_source import Annotated
+from reelwright.data.sources.annotated.video_source import Annotated, base_source
 from reelwright.data.sources.annotated.voc import export_mask_folder
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
-from reelwright.data.sources.value_ranges import base_source
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
 from reelwright.io.progress import info, warn
 from reelwright.media.mask_files import list_mask_files
 from reelwright.media.mask_values import MaskImage
 from reelwright.media.pictures import IMAGE_SUFFIXES
-from reelwright.media.video_source import OriginalSource, VideoFile, VideoSource
+from reelwright.media.video_source import VideoFile, VideoSource
 
 _FEW_VALUES = 32
 _FLAT_SHARE = 0.7
@@ -70,13 +68,15 @@ def exclude_masks(folder: Path, files: list[Path], beside: Iterable[Path], given
 
 def attach_masks(table: ExampleTable, folders: Mapping[Path, Path]) -> ExampleTable:
     """Gives each video the masks that `folders` has for its path."""
-    examples = []
-    for example in table:
-        video = base_source(example.footage)
-        if isinstance(video, OriginalSource) and (mask_path := folders.get(Path(video.name))):
-            example = replace_recording(example, Annotated(video, mask_path))
-        examples.append(example)
-    return annotated_table(table.name, FoundExamples(examples, [*table.skipped, *table.warnings]))
+
+    def attach(recording: VideoSource) -> VideoSource:
+        mask_path = folders.get(Path(recording.name))
+        return Annotated(base_source(recording), mask_path) if mask_path else recording
+
+    table.map_recordings(attach)
+    table.make_sources()
+    table.benchmark = None  # whose own masks these are not
+    return table
 
 
 def attach_nearby_masks(table: ExampleTable, path: Path, settings: DataConfig) -> ExampleTable:
