@@ -90,7 +90,7 @@ def pack(
         wanted = source.settings
     how: dict[str, Any] = {"skip_bad": config.skip_bad, "overwrite": overwrite, "ray": ray}
     if url := storage_url(out):
-        packed = write_remote_pack(source, url, wanted, leaves_disk=True, **how)
+        packed = write_remote_pack(source, url, wanted, **how)
     else:
         packed = write_pack(source, as_path(out), wanted, **how)
     print_findings(pack_findings(packed))

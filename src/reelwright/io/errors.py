@@ -1,11 +1,13 @@
 """The errors that reach a user. Each message gives the file, the cause and the remedy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from reelwright.io.nouns import example_noun
 from reelwright.io.redaction import redact_text
+
+_SKIP_BAD_ADVICE = "Mend or remove them, or give --skip-bad to go on without them."
 
 
 class ReelwrightError(Exception):
@@ -83,6 +85,15 @@ class BadVideosError(ReelwrightError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.problems, self._total, self.advice)
+
+
+def refuse_bad_videos(problems: Sequence[Problem], usable: int, skip_bad: bool) -> None:
+    """Raise if no video is usable, or if one has an error and `skip_bad` is off."""
+    if problems and not usable:
+        raise BadVideosError.for_all([replace(problem, severity="error") for problem in problems])
+    errors = [problem for problem in problems if problem.severity == "error"]
+    if errors and not skip_bad:
+        raise BadVideosError(errors, usable + len(problems), _SKIP_BAD_ADVICE)
 
 
 def problems_in(error: ReelwrightError) -> list[Problem]:

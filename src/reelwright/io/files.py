@@ -11,8 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-import filelock
-
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.machine import cache_folder
 from reelwright.io.urls import refuse_other_url, storage_url
@@ -63,17 +61,6 @@ def atomic_replace(target: Path, partial: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def temporary_lock(path: Path, wait: bool = True) -> Iterator[None]:
-    """Hold a lock whose file is gone afterwards. Without `wait`, it raises `filelock.Timeout` if the lock is taken."""
-    with filelock.FileLock(path, timeout=-1 if wait else 0):
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # Windows refuses, and there filelock removes it
-                path.unlink()
-
-
-@contextmanager
 def explain_write_errors(path: Path) -> Iterator[None]:
     try:
         yield
@@ -115,10 +102,10 @@ def write_json(target: Path, value: Any) -> None:
     write_text(target, json.dumps(value, indent=2, allow_nan=False) + "\n")
 
 
-def read_versioned_json(path: Path, kind: str, newest: int) -> dict[str, Any]:
-    """Read the file that describes a pack or a run, and refuse a format from the future."""
+def read_versioned_json(path: Path, kind: str, newest: int, content: bytes | None = None) -> dict[str, Any]:
+    """Read the file that describes a pack or a run, unless its `content` is given. Refuse a newer format."""
     try:
-        record: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
+        record: dict[str, Any] = json.loads((path.read_bytes() if content is None else content).decode())
         if record["format"] != f"reelwright-{kind}":
             raise ValueError(f"its format is {record['format']!r}")
         version = int(record["format_version"])

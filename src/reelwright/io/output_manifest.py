@@ -8,7 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from reelwright.io.files import temporary_lock, write_text
+from reelwright.io.files import write_text
+from reelwright.io.locks import temporary_lock
 
 MANIFEST_NAME = ".reelwright-outputs"
 _SPARE_LINES = 100

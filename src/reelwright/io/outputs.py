@@ -15,14 +15,8 @@ from typing import Protocol, Self
 import filelock
 
 from reelwright.io.errors import ReelwrightError, UsageError
-from reelwright.io.files import (
-    PARTIAL_SUFFIX,
-    atomic_replace,
-    explain_write_errors,
-    make_folder,
-    require_local,
-    temporary_lock,
-)
+from reelwright.io.files import PARTIAL_SUFFIX, atomic_replace, explain_write_errors, make_folder, require_local
+from reelwright.io.locks import temporary_lock
 from reelwright.io.output_manifest import FileDigest, OutputManifest
 
 

@@ -4,16 +4,16 @@ import hashlib
 import io
 import os
 import time
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import filelock
 
 from reelwright.io import cache_entries
-from reelwright.io.files import PARTIAL_SUFFIX, make_folder, write_error
+from reelwright.io.files import PARTIAL_SUFFIX
+from reelwright.io.locks import acquire_lock
 from reelwright.io.machine import cache_folder
-from reelwright.io.processes import heartbeat
 from reelwright.io.remote import RemoteObject, SeekableReader
 
 PIECE_BYTES = 8 * 2**20
@@ -44,19 +44,6 @@ def piece_download_bytes() -> int:
 
 def entry_folder(kind: str, *identity: object) -> Path:
     return cache_folder() / kind / hashlib.sha256(ascii(identity).encode()).hexdigest()[:16]
-
-
-def acquire_lock(path: Path) -> AbstractContextManager[object]:
-    """Wait for a lock between processes, and return it for a `with`."""
-    make_folder(path.parent)
-    lock = filelock.FileLock(path)
-    while True:
-        try:
-            return lock.acquire(timeout=1, poll_interval=0.01)
-        except filelock.Timeout:
-            heartbeat()
-        except OSError as error:
-            raise write_error(path, error) from error
 
 
 def local_copy(stored: RemoteObject, start: int = 0, end: int | None = None) -> Path:

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from reelwright.data.loader.batches import batched
 from reelwright.data.loader.clips import ClipKey
-from reelwright.data.loader.preprocessing import Loader
+from reelwright.data.loader.preprocessing import InputLoader
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 
 
 def run_inference(
-    forward: Callable[..., Tensor], loader: Loader, keys: Sequence[ClipKey], hardware: Hardware, title: str = ""
+    forward: Callable[..., Tensor], loader: InputLoader, keys: Sequence[ClipKey], hardware: Hardware, title: str = ""
 ) -> Tensor:
     """Return a row of outputs for each clip, on the CPU. With a title, progress is shown."""
     all_batches = batched(loader.batching_order(keys), loader.batch_size)

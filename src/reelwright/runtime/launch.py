@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -46,15 +45,12 @@ def launch(work: Callable[[], Result], devices: int | None, device: str) -> Resu
     if device != "cpu" and devices > present:
         raise ReelwrightError(f"--devices is {devices}, and there are only {present}. Give fewer, or --device cpu.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _as_rank0(devices, device):
-        run_rank = functools.partial(_run_local_rank, work, str(Path(folder, "store")), device)
+
+        def run_rank(others: LocalRanks | None = None) -> Result:
+            return _run_in_group(work, dist.FileStore(os.path.join(folder, "store"), -1), device, others)
+
         with closing(LocalRanks(run_rank, devices)) as others:
             return run_rank(others)
-
-
-def _run_local_rank(
-    work: Callable[[], Result], store_path: str, device: str, others: LocalRanks | None = None
-) -> Result:
-    return _run_in_group(work, dist.FileStore(store_path, -1), device, others)
 
 
 @contextmanager

@@ -5,12 +5,10 @@ import json
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self, TypeVar
-
-import filelock
 
 from reelwright.config.base import flag
 from reelwright.config.settings_file import settings_file_text
@@ -18,13 +16,12 @@ from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import (
     atomic_path,
     explain_write_errors,
-    make_folder,
     read_versioned_json,
     strip_partial_suffix,
-    write_error,
     write_json,
     write_text,
 )
+from reelwright.io.locks import acquire_lock
 from reelwright.io.output_manifest import MANIFEST_NAME
 from reelwright.io.progress import info
 from reelwright.io.remote import show_as_url
@@ -198,24 +195,9 @@ class RunFolder:
         with suppress(OSError):
             new.local.rmdir()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        if self._mirror:
-            with self._mirror.claimed():
-                yield
-            return
-        make_folder(self.path)
-        lock = filelock.FileLock(self._home / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise ReelwrightError(f"{self.path}: another command is training here. Give another --out.") from None
-        except OSError as error:
-            raise write_error(self.path, error) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[object]:
+        refusal = f"{self.path}: another command is training here. Give another --out."
+        return self._mirror.claimed(refusal) if self._mirror else acquire_lock(self._home / ".lock", refusal)
 
     def clear(self) -> None:
         """Remove what a run writes, and nothing that the user put here. run.json is left to be replaced."""

@@ -11,7 +11,8 @@ import filelock
 from reelwright.io import cache_entries, remote
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import PARTIAL_SUFFIX, make_folder, write_json
-from reelwright.io.remote_cache import acquire_lock, entry_folder
+from reelwright.io.locks import acquire_lock
+from reelwright.io.remote_cache import entry_folder
 from reelwright.io.remote_lease import Lease
 
 REPLACEMENT = ".replacement"
@@ -36,20 +37,16 @@ class RunMirror:
 
     def refresh(self) -> None:
         """Update the copy, unless a command of this machine trains here, which puts it ahead of the storage."""
-        with acquire_lock(self._home / "turn.lock"), suppress(filelock.Timeout), self._writers_lock():
+        writers_lock = filelock.FileLock(self._home / "writer.lock", timeout=0)
+        with acquire_lock(self._home / "turn.lock"), suppress(filelock.Timeout), writers_lock:
             self._pull()
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        refusal = f"{self.url}: another command is training here. Give another --out."
+    def claimed(self, refusal: str) -> Iterator[None]:
         with acquire_lock(self._home / "turn.lock"):  # or a command that only reads would look like a writer
-            lock = self._writers_lock()
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise ReelwrightError(refusal) from None
+            lock = acquire_lock(self._home / "writer.lock", refusal)
         try:
-            with Lease(self.url, self._home, refusal) as self._lease:
+            with lock, Lease(self.url, self._home, refusal) as self._lease:
                 self._pull()
                 try:
                     yield
@@ -62,7 +59,6 @@ class RunMirror:
                 self.push()
         finally:
             self._lease = None
-            lock.release()
 
     def push(self) -> None:
         """Upload the changes in the order of writing and run.json last, so that a kill leaves a run that resumes."""
@@ -88,9 +84,6 @@ class RunMirror:
         remote.upload(self.folder / name, url)
         stored = remote.stat_object(url)
         return [stored and stored.version, *state]
-
-    def _writers_lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(self._home / "writer.lock", timeout=0)
 
     def _pull(self) -> None:
         top = remote.list_folder(self.url)

@@ -1,14 +1,12 @@
 """Checks a task's videos, and refuses the bad ones."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 
 from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import CheckReport, pack_findings, summarise_videos, video_findings
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.cache import cached_pack
-from reelwright.data.packs.writer import SKIP_BAD_ADVICE
 from reelwright.data.sources.dataset import Dataset, class_counts
 from reelwright.io.errors import BadVideosError, Problem
 
@@ -43,12 +41,3 @@ def check_packed(
 
 def count_splits(data: Dataset, val: Dataset | None) -> dict[str, int]:
     return dict(Counter([*filter(None, data.column("split")), *["val"] * len(val or ())]))
-
-
-def refuse_bad_videos(problems: Sequence[Problem], usable: int, skip_bad: bool) -> None:
-    """Raise if no video is usable, or if one has an error and `skip_bad` is off."""
-    if problems and not usable:
-        raise BadVideosError.for_all([replace(problem, severity="error") for problem in problems])
-    errors = [problem for problem in problems if problem.severity == "error"]
-    if errors and not skip_bad:
-        raise BadVideosError(errors, usable + len(problems), SKIP_BAD_ADVICE)

@@ -8,6 +8,7 @@ import sys
 import tarfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import av
 import cv2
@@ -19,8 +20,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import reelwright as rw
+from reelwright.config.data import PackSettings
 from reelwright.data.packs.layout import KEYFRAME, REFERENCE
 from reelwright.data.packs.packed_video import packets_needed
+from reelwright.data.packs.recordings import open_recordings
 from reelwright.io.errors import BadVideosError
 from reelwright.io.processes import ProcessFailure, map_in_processes
 
@@ -252,3 +255,13 @@ def test_clips_name_the_videos_that_skip_bad_left_out(numbered, capsys):
     (numbered / "a" / "1.mp4").write_bytes(b"junk" * 99)
     assert len(rw.ClipDataset(rw.open_dataset(numbered, skip_bad=True))) == 3
     assert "1.mp4" in capsys.readouterr().err
+
+
+def test_recordings_honour_the_skip_bad_of_their_data(numbered):
+    (numbered / "a" / "1.mp4").write_bytes(b"junk" * 99)
+    exact = PackSettings(lossless=True)
+    with pytest.raises(BadVideosError, match=r"(?s)1 of 4 videos.*give --skip-bad"):
+        open_recordings(rw.open_dataset(numbered), exact, skip_bad=False)
+    recordings = open_recordings(rw.open_dataset(numbered, skip_bad=True), exact, skip_bad=False)
+    assert len(recordings.items) == 3
+    assert [Path(problem.path).name for problem in recordings.skipped] == ["1.mp4"]

@@ -1,5 +1,6 @@
 """Finds the videos that repeat known footage: the same file, an overlapping interval, or the same pictures."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reelwright.data.checks import survey
-from reelwright.data.checks.shared_steps import feature_keys, step_keys
+from reelwright.data.checks.shared_steps import NO_KEYS, feature_keys, step_keys, step_links
 from reelwright.data.checks.similarity import find_pauses, match_known_videos
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import ArrayRecording, FrameRange, PackedRecording
@@ -31,29 +32,21 @@ def pack_fingerprints(pack: Pack) -> list[Fingerprint]:
     sources = {name: source for read in pack.feature_sources for name, source in read().items()}
     fingerprints = []
     steps = feature_keys(pack, quick=True)
+    region = pack.settings.region
     for name, digest, frames, fps, group, signature, keys in zip(*columns, signatures, steps, strict=True):
-        if source := sources.get(name):
-            fingerprints.append(replace(source, name=name, digest=digest, group=group))
-        else:
-            region = pack.settings.region
-            fingerprints.append(
-                Fingerprint.of(
-                    name, digest, frames, fps=fps, group=group, region=region, signature=signature, steps=keys
-                )
-            )
+        own = Fingerprint.of(name, digest, frames, fps=fps, group=group, region=region, signature=signature, steps=keys)
+        fingerprints.append(replace(sources[name], name=name, digest=digest, group=group) if name in sources else own)
     return fingerprints
 
 
 def range_fingerprints(ranges: Iterable[FrameRange]) -> dict[FrameRange, Fingerprint]:
     """Return a fingerprint for each range of frames. Arrays are read once more for this."""
     fingerprints = {}
-    by_pack: dict[int, list[Fingerprint]] = {}
+    of_pack = functools.cache(pack_fingerprints)
     for frame_range in dict.fromkeys(ranges):
         item, first, stop = frame_range
         if isinstance(item, PackedRecording):
-            if id(item.pack) not in by_pack:
-                by_pack[id(item.pack)] = pack_fingerprints(item.pack)
-            fingerprints[frame_range] = by_pack[id(item.pack)][item.row].part(first, stop)
+            fingerprints[frame_range] = of_pack(item.pack)[item.row].part(first, stop)
         else:
             steps = step_keys(item, first, stop) if isinstance(item, ArrayRecording) else None
             fingerprints[frame_range] = Fingerprint(
@@ -123,16 +116,7 @@ def _match_pictures(new: Sequence[Fingerprint], known: Sequence[Fingerprint]) ->
 
 
 def _match_steps(new: Sequence[Fingerprint], known: Sequence[Fingerprint]) -> dict[int, int]:
-    keyed = {index: item.steps for index, item in enumerate(known) if item.steps is not None and len(item.steps)}
-    if not keyed:
+    if all(item.steps is None for item in known):
         return {}
-    keys, indices = np.unique(np.concatenate(list(keyed.values())), return_index=True)
-    owners = np.repeat(list(keyed), list(map(len, keyed.values())))[indices]
-    found = {}
-    for index, fingerprint in enumerate(new):
-        if fingerprint.steps is not None:
-            positions = np.searchsorted(keys, fingerprint.steps).clip(max=len(keys) - 1)
-            shared = positions[keys[positions] == fingerprint.steps]
-            if len(shared):
-                found[index] = int(owners[shared[0]])
-    return found
+    pairs = step_links([NO_KEYS if item.steps is None else item.steps for item in (*known, *new)]).tolist()
+    return {second - len(known): first for first, second in reversed(pairs) if first < len(known) <= second}

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from reelwright.data.checks.findings import pack_findings
 from reelwright.data.checks.leaks import LEAK_REMEDY, leak_findings
-from reelwright.data.checks.shared_steps import step_keys, step_links
+from reelwright.data.checks.overlap import find_overlaps, range_fingerprints
 from reelwright.data.checks.survey import Survey
-from reelwright.data.packs.recordings import PackedRecording, Recording, Recordings
+from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording, Recordings
 from reelwright.io.errors import Problem
 
 MAX_FPS_RATIO = 1.25
@@ -28,19 +28,13 @@ def recording_findings(data: Recordings, val: Recordings | None, survey: Survey 
 
 def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Iterator[Problem]:
     """Yield the held-out arrays that repeat trained ones. Packed recordings are compared by their pictures instead."""
-    trained = [item for item in trained if not isinstance(item, PackedRecording)]
-    if not trained or not held:
-        return
-    by_digest = {item.digest: item for item in trained}
-    pairs = step_links([step_keys(item) for item in (*trained, *held)]).tolist()
-    overlapped = {second - len(trained): trained[first] for first, second in pairs if first < len(trained)}
-    for index, item in enumerate(held):
-        identical = by_digest.get(item.digest)
-        if other := identical or overlapped.get(index):
-            message = (
-                f"{item.name} is held out, and {'is the same as' if identical else 'shares steps with'} {other.name}"
-            )
-            yield Problem(item.name, "leak", message, LEAK_REMEDY, "warning")
+    arrays = ([item for item in side if not isinstance(item, PackedRecording)] for side in (held, trained))
+    sides = [list(map(FrameRange.whole, side)) for side in arrays]
+    if all(sides):
+        new, known = (list(range_fingerprints(side).values()) for side in sides)
+        for index, (other, relation) in find_overlaps(new, known).items():
+            name = new[index].name
+            yield Problem(name, "leak", f"{name} is held out, and {relation} {other.name}", LEAK_REMEDY, "warning")
 
 
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:

@@ -16,6 +16,7 @@ from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import ArrayRecording, Recording
 
 Keys = NDArray[np.uint64]
+NO_KEYS: Keys = np.empty(0, np.uint64)
 
 _MIN_CHANGES = 16
 _FLOAT_WEIGHT = 4
@@ -31,7 +32,7 @@ _key_cache: WeakKeyDictionary[Recording, Keys] = WeakKeyDictionary()
 def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> Keys:
     """Return the sorted keys of these steps. Packed and generated recordings have none."""
     if not isinstance(recording, ArrayRecording):
-        return sequence_keys(())
+        return NO_KEYS
     if first or stop not in (None, recording.length):
         return sequence_keys(recording.chunks(first, stop))
     if recording not in _key_cache:
@@ -43,9 +44,8 @@ def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
     """Return the keys of each sequence of features. Pictures have none, and if `quick` nor has a very large pack."""
     skipped = quick and is_too_large_to_scan(pack)
     tracks = enumerate(pack.column("track"))
-    none = sequence_keys(())
     return [
-        sequence_keys(pack.arrays(row).values()) if track == "features" and not skipped else none
+        sequence_keys(pack.arrays(row).values()) if track == "features" and not skipped else NO_KEYS
         for row, track in tracks
     ]
 
@@ -70,7 +70,7 @@ def sequence_keys(chunks: Iterable[NDArray[Any]]) -> Keys:
         counts.append(np.stack([changed.sum(1), fractions.sum(1)], axis=1))
         previous = steps[-1:]
     if previous is None:
-        return np.empty(0, np.uint64)
+        return NO_KEYS
     changes, float_changes = np.concatenate(counts).T
     evidence = np.r_[0, np.cumsum(changes + (_FLOAT_WEIGHT - 1) * float_changes)]
     ends = np.searchsorted(evidence, evidence + _MIN_CHANGES)
@@ -102,7 +102,7 @@ def step_links(keys: Sequence[Keys], ranks: NDArray[Any] | None = None) -> NDArr
     paired with such a one.
     """
     owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
-    all_keys = np.concatenate([sequence_keys(()), *keys])
+    all_keys = np.concatenate([NO_KEYS, *keys])
     order = np.lexsort((owners, owners if ranks is None else ranks[owners], all_keys))
     owners = owners[order]
     firsts = owners[np.searchsorted(all_keys[order], all_keys[order])]

@@ -166,17 +166,15 @@ class ClipLoader(Loader[Sequence[ClipKey], Batch]):
     def __iter__(self) -> Iterator[Batch]:
         clips = self._clips
         epoch = clips.epoch
-        size = self.batch_size
         rows = (
             epoch_order(len(clips), clips.seed, epoch, clips.pack.remote_pieces())
             if clips.train
             else np.arange(len(clips))
         )
-        return self.load(
-            [clips.draw(row, epoch) for row in rows[at : at + size].tolist()] for at in range(0, len(rows), size)
-        )
+        return self.load([clips.draw(row, epoch) for row in batch] for batch in batched(rows.tolist(), self.batch_size))
 
-    def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[list[ClipKey]]:
+    def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[Sequence[ClipKey]]:
+        """Yield the keys of each training batch, without end, from the batch `first` on."""
         return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.remote_pieces())
 
     def batching_order(self, keys: Sequence[ClipKey]) -> list[int]:

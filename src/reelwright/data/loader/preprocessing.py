@@ -1,9 +1,9 @@
 """How a video becomes a model's input. It is saved with the model, and every use of the model goes through it."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Protocol, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -127,7 +127,7 @@ class Preprocessing:
     ) -> ModelClips:
         return ModelClips(pack, self.sampling, self.size, self.views, augmentation, seed, backwards_from or len(pack))
 
-    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "Loader":
+    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "InputLoader":
         """Return a loader, which the caller must close. The `options` are those of `dataset`."""
         return ClipLoader(self.dataset(pack, **options), batch_size, workers, pin, shielded=True)
 
@@ -180,7 +180,7 @@ class Sequences:
     def __str__(self) -> str:
         return f"a whole sequence of {self.width:,} features a step"
 
-    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "Loader":
+    def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "InputLoader":
         pack.require_features()
         for source, width in zip(pack.column("source"), pack.column("width"), strict=True):
             require_width(source, width, self.width)
@@ -191,21 +191,8 @@ class Sequences:
 
 
 InputSpec = Preprocessing | Sequences
-
-
-class Loader(Protocol):
-    """Loads batches whose `inputs` are the tensors that the network takes."""
-
-    batch_size: int
-
-    def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[Sequence[ClipKey]]:
-        """Yield the keys of each training batch, without end, from the batch `first` on."""
-
-    def batching_order(self, keys: Sequence[ClipKey], /) -> list[int]: ...
-
-    def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[Any, None, None]: ...
-
-    def close(self) -> None: ...
+InputLoader = ClipLoader | SequenceLoader
+"""Loads batches whose `inputs` are the tensors that the network takes."""
 
 
 def _choose_sampling(config: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[Sampling, Sampling]:

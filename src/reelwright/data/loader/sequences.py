@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -66,7 +66,7 @@ class SequenceLoader:
     def batching_order(self, keys: Sequence[ClipKey]) -> list[int]:
         return sorted(range(len(keys)), key=lambda index: self._lengths[keys[index].row])
 
-    def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[SequenceBatch, None, None]:
+    def load(self, jobs: Iterable[Sequence[ClipKey]]) -> Generator[Any, None, None]:
         return prefetch_map(lambda keys: SequenceBatch.of([self._sequence(key.row) for key in keys]), jobs, 1)
 
     def _sequence(self, row: int) -> Tensor:

@@ -1,6 +1,5 @@
 """Packs data into the user's cache, so that the next run finds it there."""
 
-import hashlib
 import os
 
 from reelwright.config.data import PackSettings
@@ -10,8 +9,8 @@ from reelwright.data.packs.writer import write_pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.machine import cache_folder
 from reelwright.io.progress import warn
+from reelwright.io.remote_cache import entry_folder
 from reelwright.io.urls import storage_url
 
 _KEEP_DAYS = 30
@@ -27,8 +26,7 @@ def cached_pack(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str 
         check_pack_settings(data, settings)
         return data
     source = storage_url(data.name) or os.path.abspath(data.name)
-    identity = ascii((source, settings.framed_as(data.opened_with), FORMAT_VERSION))
-    entry = cache_folder() / "packs" / hashlib.sha256(identity.encode()).hexdigest()[:16]
+    entry = entry_folder("packs", source, settings.framed_as(data.opened_with), FORMAT_VERSION)
     cache_entries.use(entry, storage_url(data.name) or data.name, cache_entries.PACK_FILES)
     pack = write_pack(data, entry, settings, skip_bad=skip_bad, keep_days=_KEEP_DAYS, ray=ray)
     cache_entries.trim()

@@ -1,4 +1,4 @@
-"""Defines the jobs of packing, and runs them on this machine."""
+"""Runs the jobs of packing on this machine."""
 
 import hashlib
 from collections.abc import Generator, Sequence
@@ -16,13 +16,6 @@ from reelwright.media.subclip import Span
 
 
 @dataclass(frozen=True)
-class KeyedJob:
-    job: Job
-    keys: list[str]
-    """There is one key for each span."""
-
-
-@dataclass(frozen=True)
 class JobResult:
     tracks: Sequence[Track | Problem]
     crashed: bool = False
@@ -36,14 +29,13 @@ def track_key(version: str, span: Span | None, settings: PackSettings) -> str:
     return hashlib.sha256(ascii((version, span, settings)).encode()).hexdigest()[:24]
 
 
-def encode_locally(jobs: Sequence[KeyedJob], processes: int | None = None) -> Generator[JobResult, None, None]:
+def encode_locally(jobs: Sequence[Job], processes: int | None = None) -> Generator[JobResult, None, None]:
     """Yield one result for each job, in order."""
     processes = max(1, min(processes or usable_cores(), len(jobs)))
-    results = map_in_processes(make_tracks, (keyed.job for keyed in jobs), processes, DECODER_SILENCE_SECONDS)
-    with closing(results):
-        for keyed, tracks in zip(jobs, results, strict=True):
+    with closing(map_in_processes(make_tracks, jobs, processes, DECODER_SILENCE_SECONDS)) as results:
+        for job, tracks in zip(jobs, results, strict=True):
             if isinstance(tracks, ProcessFailure):
-                problem = unreadable(keyed.job.original.name, f"the decoder {tracks.cause}").problem
-                yield JobResult([problem] * len(keyed.keys), crashed=True)
+                problem = unreadable(job.original.name, f"the decoder {tracks.cause}").problem
+                yield JobResult([problem] * len(job.keys), crashed=True)
             else:
                 yield JobResult(tracks)

@@ -16,8 +16,8 @@ import av
 
 import reelwright
 from reelwright.data.packs import shards
-from reelwright.data.packs.jobs import JobResult, KeyedJob, encode_locally, track_key
-from reelwright.data.packs.tracks import Track
+from reelwright.data.packs.jobs import JobResult, encode_locally, track_key
+from reelwright.data.packs.tracks import Job, Track
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import warn
 from reelwright.io.ray_cluster import RESUME_ADVICE, RETRIES, connect_to_ray, cores_per_node
@@ -28,14 +28,14 @@ _TASKS_PER_SLOT = 2
 
 @dataclass
 class _Task:
-    jobs: Sequence[KeyedJob]
+    jobs: Sequence[Job]
     count: Any = None
     """Ray's reference to the number of jobs that fitted into one shard. It is small, so it is fetched early."""
     results: Any = None
     finished: bool = False
 
 
-def encode_on_ray(jobs: Sequence[KeyedJob], address: str, videos_per_shard: int) -> Generator[JobResult, None, None]:
+def encode_on_ray(jobs: Sequence[Job], address: str, videos_per_shard: int) -> Generator[JobResult, None, None]:
     """Yield one result for each job, in order."""
     tasks = _make_tasks(jobs, videos_per_shard)
     with connect_to_ray(address, len(tasks)) as ray:
@@ -48,7 +48,7 @@ def encode_on_ray(jobs: Sequence[KeyedJob], address: str, videos_per_shard: int)
                         ray.cancel(task.count, force=True)
 
 
-def _make_tasks(jobs: Sequence[KeyedJob], videos_per_task: int) -> list[_Task]:
+def _make_tasks(jobs: Sequence[Job], videos_per_task: int) -> list[_Task]:
     tasks = []
     start = 0
     videos = 0
@@ -94,7 +94,7 @@ def _split(tasks: list[_Task], task: _Task, done: int) -> None:
         tasks[after:after] = _make_tasks(rest, sum(len(job.keys) for job in task.jobs))
 
 
-def _retry_failures(node: str, jobs: Sequence[KeyedJob], results: list[JobResult]) -> Iterator[JobResult]:
+def _retry_failures(node: str, jobs: Sequence[Job], results: list[JobResult]) -> Iterator[JobResult]:
     """Retry failed jobs on this machine. With --skip-bad, a node's fault would otherwise cost good videos."""
     with closing(encode_locally([job for job, result in zip(jobs, results, strict=True) if result.failed])) as retries:
         for result in results:
@@ -109,7 +109,7 @@ def _retry_failures(node: str, jobs: Sequence[KeyedJob], results: list[JobResult
 
 
 def _encode_shard(
-    jobs: Sequence[KeyedJob], processes: int, max_bytes: int, folder: str, versions: str
+    jobs: Sequence[Job], processes: int, max_bytes: int, folder: str, versions: str
 ) -> tuple[int, tuple[str, list[JobResult]]]:
     """Run one Ray task. Decoders run in helper processes here too, so a crash costs one file and no worker."""
     node = socket.gethostname()
@@ -132,14 +132,13 @@ def _encode_shard(
     return len(results), (node, results)
 
 
-def _require_same_source(node: str, keyed: KeyedJob) -> None:
-    job = keyed.job
+def _require_same_source(node: str, job: Job) -> None:
     try:
         version = job.original.fingerprint()
     except (ReelwrightError, OSError) as error:
         problem = getattr(error, "problem", None)
         raise _node_access_error(node, problem.finding if problem else str(error).rstrip(".")) from None
-    if track_key(version, job.spans[0], job.settings) != keyed.keys[0]:
+    if track_key(version, job.spans[0], job.settings) != job.keys[0]:
         raise _node_access_error(
             node, f"{job.original.name}: has another size or date there, so it is a copy or has just changed"
         )

@@ -64,6 +64,16 @@ class Pack(Dataset):
         """These columns replace the index's, and have a value for each selected row."""
         self._map_index()
 
+    @classmethod
+    def made_from(cls, data: Dataset, folder: Path) -> "Pack":
+        """Open the pack that was just written from this data, with what the data knows and a pack does not store."""
+        pack = cls(folder, data.name)
+        pack.warnings = data.warnings
+        pack.value_range = data.value_range
+        pack.benchmark = data.benchmark
+        pack.feature_sources = data.feature_sources
+        return pack
+
     def _map_index(self) -> None:
         path = self.store.locate(self._index)
         try:

@@ -2,9 +2,9 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from reelwright.config.data import PackSettings, Region
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack, PackedSource, holds_features
-from reelwright.data.packs.writer import SKIP_BAD_ADVICE
+from reelwright.data.packs.writer import require_usable
 from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset, Example
@@ -28,6 +28,7 @@ from reelwright.media.video_source import VideoSource
 Frames = NDArray[Any]
 """Frames have the shape (T, H, W, C)."""
 Indices = NDArray[np.int64]
+Row = TypeVar("Row")
 
 _VALUES_PER_CHUNK = 2**23
 
@@ -131,22 +132,18 @@ class Recordings:
 def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None) -> Recordings:
     """Read everything once, and report all the faults together."""
     in_place, to_pack, problems = _scan_arrays(data, settings.framed_as(data.opened_with).region)
-    total = len(data) + len(data.skipped)
     pack = None
     if to_pack:
         try:
-            pack = cached_pack(_require_lossless(data.select(to_pack)), settings, skip_bad, ray)
+            pack = cached_pack(_require_lossless(data.select(to_pack)), settings, skip_bad=True, ray=ray)
             problems += pack.skipped
-        except BadVideosError as error:
+        except BadVideosError as error:  # none is good, but an array may be
             problems += error.problems
-            if not skip_bad or not in_place:
-                raise BadVideosError(list(dict.fromkeys(problems)), total, error.advice) from None
     problems = list(dict.fromkeys(problems))
-    if not in_place and pack is None:
-        raise BadVideosError.for_all(problems)
-    if problems and not skip_bad and not isinstance(data, Pack):
-        raise BadVideosError(problems, total, SKIP_BAD_ADVICE)
-    items = _drop_duplicates(data.name, [*(packed_recordings(pack) if pack else ()), *in_place])
+    require_usable(data, len(in_place) + len(pack or ()), problems, skip_bad or isinstance(data, Pack))
+    listed = [*(packed_recordings(pack) if pack else ()), *in_place]
+    # A list names a video once for each of its labels.
+    items = drop_repeated_rows(data.name, listed, lambda item: (item.name, item.split))
     report_axes(data.name, items, data.opened_with.axes)
     return Recordings(data.name, items, tuple(problems), pack)
 
@@ -282,13 +279,13 @@ def remote_pieces(items: Sequence[Recording], indices: Indices | None = None, fr
     return pack.remote_pieces(rows[chosen], frames / lengths[chosen])
 
 
-def _drop_duplicates(name: str, items: list[Recording]) -> list[Recording]:
-    """Drop repeated rows, since a list names a video once for each of its labels."""
-    first: dict[tuple[str, str | None], Recording] = {}
-    for item in items:
-        first.setdefault((item.name, item.split), item)
-    if len(first) < len(items):
-        info(f"{name}: {format_count(len(items) - len(first), 'repeated row')} will count once.")
+def drop_repeated_rows(name: str, rows: Sequence[Row], identity: Callable[[Row], Hashable]) -> list[Row]:
+    """Return the first row of each identity, and say how many others there are."""
+    first: dict[Hashable, Row] = {}
+    for row in rows:
+        first.setdefault(identity(row), row)
+    if len(first) < len(rows):
+        info(f"{name}: {format_count(len(rows) - len(first), 'repeated row')} will count once.")
     return list(first.values())
 
 

@@ -16,18 +16,16 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io import cache_entries, remote
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import write_text
-from reelwright.io.remote_cache import acquire_lock, entry_folder
+from reelwright.io.locks import acquire_lock
+from reelwright.io.remote_cache import entry_folder
 from reelwright.io.remote_lease import Lease
-from reelwright.io.urls import as_path, storage_url
+from reelwright.io.urls import as_path
 
 _POLL_SECONDS = 0.5
 
 
-def write_remote_pack(
-    source: Dataset, out: str, settings: PackSettings, *, skip_bad: bool, overwrite: bool, **options: Any
-) -> Pack:
+def write_remote_pack(source: Dataset, url: str, settings: PackSettings, **options: Any) -> Pack:
     """Write a pack as `write_pack` does, which also gets the `options`. The manifest is uploaded last."""
-    url = storage_url(out) or out
     workspace = entry_folder("remote", "packing", url)
     store = RemoteStore(url)
     if remote.stat_object(url) or (
@@ -46,16 +44,13 @@ def write_remote_pack(
         with ThreadPoolExecutor(1) as pool:
             uploads = pool.submit(stage.upload_until_ended)
             try:
-                write_pack(source, stage.folder, settings, skip_bad=skip_bad, overwrite=overwrite, **options)
+                write_pack(source, stage.folder, settings, leaves_disk=True, **options)
             finally:
                 stage.ended.set()
             uploads.result()
         stage.publish()
         shutil.rmtree(stage.folder, ignore_errors=True)
-    pack = Pack(as_path(url), name=source.name)
-    pack.warnings = source.warnings
-    pack.value_range = source.value_range
-    return pack
+    return Pack.made_from(source, as_path(url))
 
 
 class _StagingFolder:

@@ -1,15 +1,15 @@
 """Gives access to a pack's files, in a folder or on object storage."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from reelwright.data.packs import layout
 from reelwright.io import cache_entries, remote
 from reelwright.io.files import read_versioned_json
+from reelwright.io.locks import acquire_lock
 from reelwright.io.progress import format_bytes, info
-from reelwright.io.remote_cache import acquire_lock, entry_folder, open_in_pieces
+from reelwright.io.remote_cache import entry_folder, open_in_pieces
 from reelwright.io.urls import as_path, storage_url
 
 _ANNOUNCE_BYTES = 10**8
@@ -69,9 +69,7 @@ class RemoteStore(Store):
     def manifest(self) -> dict[str, Any] | None:
         if (text := remote.read(self.locate(layout.MANIFEST))) is None:
             return None
-        with tempfile.TemporaryDirectory() as folder, remote.show_as_url(self.url, Path(folder)):
-            Path(folder, layout.MANIFEST).write_bytes(text)
-            return Store(Path(folder)).manifest()
+        return read_versioned_json(self.path / layout.MANIFEST, "pack", layout.FORMAT_VERSION, text)
 
     def index(self, name: str) -> str:
         stored = self._stored(name)

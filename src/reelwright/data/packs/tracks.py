@@ -42,8 +42,10 @@ class Track:
 @dataclass(frozen=True)
 class Job:
     original: OriginalSource
-    spans: list[Span | None]
     settings: PackSettings
+    spans: list[Span | None]
+    keys: list[str]
+    """There is one key for each span."""
 
 
 def make_tracks(job: Job) -> Sequence[Track | Problem]:

@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,9 @@ def _is_intact(*call: Any) -> bool:
 def _verify_shard(
     store: Store, name: str, record: Mapping[str, Any], videos: list[tuple[str, str]]
 ) -> Iterator[Problem]:
+    def damaged(cause: str, intact: Container[str] = ()) -> list[Problem]:
+        return [damaged_shard_error(source, location, cause).problem for key, source in videos if key not in intact]
+
     location = store.locate(name)
     row_checksums = {}
     try:
@@ -98,20 +101,13 @@ def _verify_shard(
         with store.open_whole(name) as file:
             digest, crcs = hash_shard(file, [end for end, _ in row_checksums.values()])
     except OSError as error:
-        yield from (
-            damaged_shard_error(source, location, f"cannot be read ({error.strerror})").problem for _, source in videos
-        )
+        yield from damaged(f"cannot be read ({error.strerror})")
         return
     if digest == record.get("sha256"):
         return
-    if not row_checksums:
-        yield from (
-            damaged_shard_error(source, location, "is in a shard that has changed").problem for _, source in videos
-        )
-        return
     intact = {key for (key, (_, expected)), found in zip(row_checksums.items(), crcs, strict=True) if found == expected}
-    if changed := [source for key, source in videos if key not in intact]:
-        yield from (damaged_shard_error(source, location, "fails its checksum").problem for source in changed)
+    if changed := damaged("fails its checksum" if row_checksums else "is in a shard that has changed", intact):
+        yield from changed
     else:
         named = ", ".join(source for _, source in videos[:_MAX_NAMED])
         if len(videos) > _MAX_NAMED:

@@ -3,16 +3,14 @@
 import os
 import shutil
 import time
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
-
-import filelock
 
 from reelwright.config.data import PackSettings
 from reelwright.data.packs import layout
 from reelwright.data.packs.index import publish, remove_partial_files, remove_unused
-from reelwright.data.packs.jobs import KeyedJob, encode_locally, track_key
+from reelwright.data.packs.jobs import encode_locally, track_key
 from reelwright.data.packs.migration import legacy_settings
 from reelwright.data.packs.ray_encoding import encode_on_ray
 from reelwright.data.packs.reader import Pack, PackedSource
@@ -22,15 +20,15 @@ from reelwright.data.packs.verify import read_verified_track
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.names import visible_entries
 from reelwright.io import cache_entries
-from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, UsageError, VideoError
-from reelwright.io.files import make_folder, read_versioned_json, write_error
+from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, refuse_bad_videos
+from reelwright.io.files import explain_write_errors, make_folder, read_versioned_json
+from reelwright.io.locks import acquire_lock
 from reelwright.io.nouns import example_noun
 from reelwright.io.progress import ProgressBar, format_bytes, format_count, format_duration, info
 from reelwright.io.ray_cluster import require_ray
 from reelwright.media.subclip import Span, Subclip
 from reelwright.media.video_source import OriginalSource, VideoSource
 
-SKIP_BAD_ADVICE = "Mend or remove them, or give --skip-bad to go on without them."
 _MIN_VIDEOS_FOR_ESTIMATE = 50
 
 
@@ -57,8 +55,7 @@ def write_pack(
     with _lock_folder(folder):
         remove_partial_files(folder)
         examples = list(data)
-        versions: dict[str, str] = {}
-        keys: list[str | Problem] = [_key(example.footage, settings, versions) for example in examples]
+        keys = _keys([example.footage for example in examples], settings)
         wanted = {key: example.footage for example, key in _pair_with_keys(examples, keys)}
         if not overwrite:
             _refuse_to_lose_videos(folder, wanted, settings)
@@ -72,15 +69,10 @@ def write_pack(
             info(f"Reusing the pack in {folder}.")
         problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
         kept = _pair_with_keys(examples, keys)
-        _require_usable(data, len(kept), problems, skip_bad)
+        require_usable(data, len(kept), problems, skip_bad)
         used = publish(folder, kept, shards, settings, problems, data.value_range, data.benchmark)
         remove_unused(folder, used, keep_days)
-        pack = Pack(folder, name=data.name)
-        pack.warnings = data.warnings
-        pack.value_range = data.value_range
-        pack.benchmark = data.benchmark
-        pack.feature_sources = data.feature_sources
-        return pack
+        return Pack.made_from(data, folder)
 
 
 def _pair_with_keys(examples: list[Example], keys: list[str | Problem]) -> list[tuple[Example, str]]:
@@ -88,43 +80,30 @@ def _pair_with_keys(examples: list[Example], keys: list[str | Problem]) -> list[
     return [(example, key) for example, key in zip(examples, keys, strict=True) if isinstance(key, str)]
 
 
-def _require_usable(data: Dataset, good: int, problems: list[Problem], skip_bad: bool) -> None:
+def require_usable(data: Dataset, good: int, problems: list[Problem], skip_bad: bool) -> None:
+    """Raise unless some videos are good, and the others may be skipped."""
     if not good and not problems:
         raise ReelwrightError(f"{data.name}: has no videos. Give data that has some.")
-    if not good:
-        raise BadVideosError.for_all(problems)
     allowed = data.skipped if isinstance(data, Pack) else ()  # what an earlier pack left out was allowed then
-    if not (skip_bad or data.opened_with.skip_bad) and set(problems) - set(allowed):
-        raise BadVideosError(problems, good + len(problems), SKIP_BAD_ADVICE)
+    refuse_bad_videos(problems, good, skip_bad or data.opened_with.skip_bad or set(problems) <= set(allowed))
 
 
-@contextmanager
-def _lock_folder(folder: Path) -> Iterator[None]:
+def _lock_folder(folder: Path) -> AbstractContextManager[object]:
     """Lock the folder, if it is ours to write and tidy."""
+    marker = folder / layout.MARKER
     if (folder / layout.MANIFEST).exists():
         try:
             read_versioned_json(folder / layout.MANIFEST, "pack", layout.FORMAT_VERSION)
         except ReelwrightError as error:
             # A manifest of ours that is damaged is written anew. One of a newer version parses, so it has no cause.
-            if error.__cause__ is None or not (folder / layout.MARKER).exists():
+            if error.__cause__ is None or not marker.exists():
                 raise
-    elif folder.is_file() or (folder.exists() and visible_entries(folder) and not (folder / layout.MARKER).exists()):
+    elif folder.is_file() or (folder.exists() and visible_entries(folder) and not marker.exists()):
         raise ReelwrightError(f"{folder}: is there already and is not a pack. Give a new or empty folder.")
     make_folder(folder)
-    lock = filelock.FileLock(folder / layout.LOCK)
-    try:
-        (folder / layout.MARKER).touch()
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            info(f"Waiting for another command that is packing {folder}.")
-            lock.acquire()
-    except OSError as error:
-        raise write_error(folder, error) from error
-    try:
-        yield
-    finally:
-        lock.release()
+    with explain_write_errors(folder):
+        marker.touch()
+    return acquire_lock(folder / layout.LOCK, waiting=f"Waiting for another command that is packing {folder}.")
 
 
 def _original_and_span(footage: VideoSource) -> tuple[OriginalSource, Span | None]:
@@ -132,6 +111,11 @@ def _original_and_span(footage: VideoSource) -> tuple[OriginalSource, Span | Non
         return footage.original, footage.span
     assert isinstance(footage, OriginalSource)
     return footage, None
+
+
+def _keys(sources: Iterable[VideoSource], settings: PackSettings) -> list[str | Problem]:
+    versions: dict[str, str] = {}
+    return [_key(source, settings, versions) for source in sources]
 
 
 def _key(footage: VideoSource, settings: PackSettings, versions: dict[str, str]) -> str | Problem:
@@ -150,22 +134,16 @@ def _key(footage: VideoSource, settings: PackSettings, versions: dict[str, str])
     return track_key(version, span, settings)
 
 
-def _legacy_keys(wanted: Iterable[VideoSource], settings: PackSettings) -> Iterator[str]:
-    """Yield the keys that an older pack has for the same videos, which are encoded again."""
-    versions: dict[str, str] = {}
-    keys = (_key(source, settings, versions) for source in wanted if not isinstance(source, PackedSource))
-    return (key for key in keys if isinstance(key, str))
-
-
 def _refuse_to_lose_videos(folder: Path, wanted: Mapping[str, VideoSource], settings: PackSettings) -> None:
     """Raise if the pack holds videos that the data lacks, since it may be the only copy that is left."""
     lost = []
     names = {os.path.abspath(footage.name) for footage in wanted.values()}
     try:
         old = Pack(folder)
-        keys = set(wanted)
+        keys: set[str | Problem] = set(wanted)
         if isinstance(stored := old.manifest["settings"].get("deinterlace"), bool):
-            keys.update(_legacy_keys(wanted.values(), legacy_settings(settings, stored)))
+            originals = [source for source in wanted.values() if not isinstance(source, PackedSource)]
+            keys.update(_keys(originals, legacy_settings(settings, stored)))  # these videos are encoded again
         pairs = zip(old.column("key"), old.column("source"), strict=True)
         lost = [name for key, name in pairs if key not in keys and os.path.abspath(name) not in names]
     except ReelwrightError:
@@ -184,7 +162,7 @@ def _produce_tracks(
     new: Mapping[str, VideoSource], settings: PackSettings, ray: str | None, videos_per_shard: int
 ) -> Generator[tuple[str, Track | Problem], None, None]:
     """Yield each key with its track or its problem. All the clips of a recording are one job."""
-    by_source: dict[str, KeyedJob] = {}
+    by_source: dict[str, Job] = {}
     for key, footage in new.items():
         if isinstance(footage, PackedSource):
             try:
@@ -193,13 +171,13 @@ def _produce_tracks(
                 yield key, error.problem
             continue
         original, span = _original_and_span(footage)
-        keyed = by_source.setdefault(original.name if span else key, KeyedJob(Job(original, [], settings), []))
-        keyed.job.spans.append(span)
-        keyed.keys.append(key)
+        job = by_source.setdefault(original.name if span else key, Job(original, settings, [], []))
+        job.spans.append(span)
+        job.keys.append(key)
     jobs = list(by_source.values())
     with closing(encode_on_ray(jobs, ray, videos_per_shard) if ray and jobs else encode_locally(jobs)) as results:
-        for keyed, result in zip(jobs, results, strict=True):
-            yield from zip(keyed.keys, result.tracks, strict=True)
+        for job, result in zip(jobs, results, strict=True):
+            yield from zip(job.keys, result.tracks, strict=True)
 
 
 def _encode(

@@ -11,9 +11,10 @@ from contextlib import nullcontext, suppress
 from reelwright.io import cache_entries, remote
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import write_error
+from reelwright.io.locks import acquire_lock
 from reelwright.io.processes import prefetch_map
 from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
-from reelwright.io.remote_cache import acquire_lock, entry_folder
+from reelwright.io.remote_cache import entry_folder
 from reelwright.media.remote_video import RemoteVideo
 from reelwright.media.video_source import OriginalSource, VideoFile
 

@@ -9,7 +9,7 @@ import numpy as np
 from reelwright.data.checks.groups import IndexArray, groups_from_columns, groups_from_links
 from reelwright.data.checks.similarity import Similarity
 from reelwright.data.checks.survey import Survey
-from reelwright.data.splits.stratified import Copies, groups_allow_split, is_balanced
+from reelwright.data.splits.stratified import Copies, groups_suffice, is_balanced
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def groups_for_split(survey: Survey, rows: Sequence[int], labels: IndexArray, fo
     count = len(np.unique(groups))
     if None not in given or count == len(np.unique(groups_from_columns(given))):
         return Grouping(groups, copies)
-    if groups_allow_split(labels, groups, folds):
+    if is_balanced(groups, folds) and groups_suffice(labels, groups):
         return Grouping(groups, copies, f"Videos that share footage or a scene are kept together: {count:,} groups.")
     note = f"Most videos share footage or a scene, which leaves too few groups ({count:,}) to keep them together."
     if any(given):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from reelwright.data.packs.reader import Pack
+from reelwright.data.packs.recordings import drop_repeated_rows
 from reelwright.data.sources.dataset import SPLIT_NAMES, Dataset
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import format_count, info
@@ -97,9 +98,4 @@ def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None
 def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
     """Return these rows without those that are listed again, which would count twice in a score."""
     sources, labels = pack.column("source"), pack.column("labels")
-    first: dict[tuple[str, ...], int] = {}
-    for row in rows:
-        first.setdefault((sources[row], *labels[row]), row)
-    if len(first) < len(rows):
-        info(f"{pack.name}: {format_count(len(rows) - len(first), 'repeated row')} will count once.")
-    return list(first.values())
+    return drop_repeated_rows(pack.name, rows, lambda row: (sources[row], *labels[row]))

@@ -22,11 +22,6 @@ def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> IndexArray:
     return np.array([min(labels, key=counts.__getitem__, default=classes) for labels in videos], np.int64)
 
 
-def groups_allow_split(labels: IndexArray, groups: IndexArray, folds: int | None) -> bool:
-    """Tell whether groups that were detected, and not given, allow a useful split."""
-    return is_balanced(groups, folds) and _groups_suffice(labels, groups)
-
-
 def is_balanced(groups: IndexArray, folds: int | None = None) -> bool:
     """Tell whether there are several groups, and none has most of the videos."""
     sizes = np.unique(groups, return_counts=True)[1]
@@ -36,7 +31,7 @@ def is_balanced(groups: IndexArray, folds: int | None = None) -> bool:
 def hold_out(labels: IndexArray, groups: IndexArray, seed: int, copies: Copies | None = None) -> Split[IndexArray]:
     """Hold out about a fifth, with every class left in training. The `copies` of a held-out row are on neither side."""
     groups = np.unique(groups, return_inverse=True)[1]
-    if _groups_suffice(labels, groups):
+    if groups_suffice(labels, groups):
         val = _whole_groups(labels, groups, np.ones(len(labels), bool), seed)
         for label in np.setdiff1d(labels, labels[val]):  # so that a small class is scored too
             candidates, sizes = np.unique(groups[np.isin(groups, groups[labels == label])], return_counts=True)
@@ -63,7 +58,7 @@ def cross_validation(
     groups = np.unique(groups, return_inverse=True)[1]
     if folds > len(labels):
         raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(labels)}. Lower --folds.")
-    if _groups_suffice(labels, groups):
+    if groups_suffice(labels, groups):
         if groups.max() + 1 < folds:
             raise ReelwrightError(
                 f"{folds} folds need as many groups, and there are {groups.max() + 1}. "
@@ -113,7 +108,7 @@ def _rows_to_split_by_order(labels: IndexArray, groups: IndexArray) -> BoolArray
     return ordered if ordered.any() else ~ordered
 
 
-def _groups_suffice(labels: IndexArray, groups: IndexArray) -> bool:
+def groups_suffice(labels: IndexArray, groups: IndexArray) -> bool:
     """Tell whether most classes have several groups. A rare class in one group is no reason to split the others."""
     counts = _groups_per_class(labels, groups)[1]
     return bool((counts > 1).sum() >= max(2, len(counts) / 2))

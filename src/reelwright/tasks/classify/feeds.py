@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.batches import batched, endless_batches
 from reelwright.data.loader.clips import ClipKey
-from reelwright.data.loader.preprocessing import InputSpec, Loader, Sequences
+from reelwright.data.loader.preprocessing import InputLoader, InputSpec, Sequences
 from reelwright.data.loader.views import SHORT_VIDEO_CLIPS
 from reelwright.data.packs.reader import Pack
 from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
@@ -80,7 +80,7 @@ class InputFeed:
         self.loader.close()
         self.held_loader.close()
 
-    def apply(self, function: Callable[..., Tensor], loader: Loader, keys: Sequence[ClipKey]) -> Tensor:
+    def apply(self, function: Callable[..., Tensor], loader: InputLoader, keys: Sequence[ClipKey]) -> Tensor:
         """Return the outputs of a function that takes float inputs, for these clips."""
         return run_inference(lambda *inputs: function(*self.uint8_network.floats(*inputs)), loader, keys, self.hardware)
 
@@ -143,7 +143,7 @@ class FrozenFeed:
             if key.epoch is not None or key in trained:
                 self._places.setdefault(key.row, []).append(place)
 
-    def _cached_features(self, folder: Path, name: str, loader: Loader, keys: list[ClipKey]) -> Tensor:
+    def _cached_features(self, folder: Path, name: str, loader: InputLoader, keys: list[ClipKey]) -> Tensor:
         """Compute features in stored chunks, so that an interruption loses little. Stored chunks may have any size."""
         chunks = []
         done = 0

@@ -20,9 +20,8 @@ from reelwright.config.types import Size, Stride
 from reelwright.data.checks.recordings import MAX_FPS_RATIO
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, GeneratedRecording, Indices, Recording
-from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, video_error
+from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, refuse_bad_videos, video_error
 from reelwright.io.progress import format_count, info
-from reelwright.tasks.checking import refuse_bad_videos
 from reelwright.tasks.forecast.config import WindowAugmentConfig, WindowConfig
 from reelwright.tasks.forecast.units import Units
 

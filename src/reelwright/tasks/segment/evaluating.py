@@ -8,14 +8,13 @@ from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.engine.evaluator import Evaluation, Evaluator
-from reelwright.io.errors import Problem
+from reelwright.io.errors import Problem, refuse_bad_videos
 from reelwright.io.files import WriteTarget
 from reelwright.io.progress import ProgressBar, format_count, warn
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.media.video_source import VideoSource
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
-from reelwright.tasks.checking import refuse_bad_videos
 from reelwright.tasks.predictions import collect_problems
 from reelwright.tasks.segment.config import SegmentEvalConfig
 from reelwright.tasks.segment.framing import FramedSource

@@ -7,13 +7,12 @@ from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.sources.dataset import Example
 from reelwright.engine.evaluator import Evaluation, Evaluator
-from reelwright.io.errors import ReelwrightError, video_error
+from reelwright.io.errors import ReelwrightError, refuse_bad_videos, video_error
 from reelwright.io.files import WriteTarget
 from reelwright.io.progress import ProgressBar, format_count, warn
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.runtime.leaks import LeakFilter, official_benchmark
 from reelwright.runtime.selection import Selection
-from reelwright.tasks.checking import refuse_bad_videos
 from reelwright.tasks.predictions import collect_problems
 from reelwright.tasks.segment.config import SegmentEvalConfig
 from reelwright.tasks.segment.evaluating import keep_annotated
