@@ -35,7 +35,7 @@ def test_what_a_file_says_of_other_data_is_dropped_and_a_typed_flag_is_not(shape
 
 def test_an_unfinished_run_of_format_1_resumes_with_the_same_flags_only(tmp_path):
     run = RunFolder(shutil.copytree(EARLIER, tmp_path / "run"))
-    run.description.write_text(json.dumps(json.loads(run.description.read_text()) | {"finished": False}))
+    run.record_file.write_text(json.dumps(json.loads(run.record_file.read_text()) | {"finished": False}))
 
     def settings(**flags):
         return partial(changed_settings, get_task("classify"), train_config(run.settings, **flags))

@@ -49,10 +49,10 @@ def load(
     folder = RunFolder(Path(run).expanduser())
     hardware = Hardware.detect(device, precision)
     memory_guard = guard_inference_memory(os.fspath(run), hardware.device, "take a smaller model")
-    if folder.description.exists() or module is not None or checkpoint is not None:
+    if folder.record_file.exists() or module is not None or checkpoint is not None:
         if (name := folder.finished(RunRecord).task) not in TASKS:
             raise ReelwrightError(
-                f'{folder.description}: its task is "{name}", and this reelwright has {", ".join(TASKS)}. '
+                f'{folder.record_file}: its task is "{name}", and this reelwright has {", ".join(TASKS)}. '
                 "Restore the file, or upgrade reelwright."
             )
         task = get_task(name)

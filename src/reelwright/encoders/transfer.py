@@ -43,6 +43,10 @@ class LoadReport:
     share: float
     """The fraction of the backbone's values that was loaded, or of all values if there is no backbone."""
 
+    @property
+    def is_compatible(self) -> bool:
+        return self.share >= _MIN_LOADED_SHARE
+
     def log(self, where_listed: str = "") -> None:
         inflated = ", with image kernels inflated to 3D" if self.inflated else ""
         head = " The output layer is new, as the classes differ." if self.replaced else ""
@@ -79,10 +83,6 @@ def load_weights(network: nn.Module, stored: StoredWeights, classes: Sequence[st
         raise ReelwrightError(f"{stored.source}: {bad[0]} holds NaN. Give weights from before their training diverged.")
     network.load_state_dict(values, strict=False)
     return report
-
-
-def is_compatible(report: LoadReport) -> bool:
-    return report.share >= _MIN_LOADED_SHARE
 
 
 def match_weights(

@@ -132,7 +132,7 @@ class Evaluator(Generic[Item, Result]):
 
     def run(self, infer: Callable[[list[Item]], Sequence[Result]], target: WriteTarget | None) -> Evaluation:
         """Score the videos that count, and write a row for each to `target`. `infer` runs the model on some."""
-        items = list(filter(self.leaks.is_run, self.leaks.items))
+        items = list(filter(self.leaks.needs_inference, self.leaks.items))
         results = dict(zip(items, infer(items), strict=True))
         evaluation = self.summarise(results, detailed=True)
         self.scorer.require_scores(evaluation.metrics)

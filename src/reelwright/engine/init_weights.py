@@ -28,7 +28,7 @@ class FirstWeights:
     def at(cls, place: Path) -> Self:
         path = _local(place)
         run = RunFolder(path)
-        return cls(path, run.finished(RunRecord) if run.description.is_file() else None)
+        return cls(path, run.finished(RunRecord) if run.record_file.is_file() else None)
 
     @property
     def weights_file(self) -> Path:
@@ -57,7 +57,7 @@ def _local(place: Path) -> Path:
     if (url := storage_url(place)) is None:
         return place
     if (stored := stat_object(url)) is None:
-        if not (run := RunFolder(place)).description.exists():
+        if not (run := RunFolder(place)).record_file.exists():
             raise ReelwrightError(f"{url}: is no file and no run folder. Correct --weights.")
         run.finished(RunRecord)
         return run.local

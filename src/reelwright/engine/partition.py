@@ -67,7 +67,7 @@ class Partition(Generic[Item]):
             name, copies, LeakFilter.of(held, inherited, ", which the --weights were trained on"), given
         )
         seen = SeenFootage.of(trained_in(fits[FINAL]), [held[item] for item in fits[FINAL].val], inherited)
-        fits = {fit: Fold(fold.train, list(filter(leaks.is_run, fold.val))) for fit, fold in fits.items()}
+        fits = {fit: Fold(fold.train, list(filter(leaks.needs_inference, fold.val))) for fit, fold in fits.items()}
         return cls(split, fits, leaks, seen, findings)
 
     def counted(self, items: Iterable[Item]) -> list[Item]:

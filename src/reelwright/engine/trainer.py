@@ -106,7 +106,7 @@ class Trainer:
         return {"task": self.task} | self.config.to_dict()
 
     def _resumable(self, inputs: dict[str, str]) -> RunRecord | None:
-        if not self.folder.description.exists():
+        if not self.folder.record_file.exists():
             return None
         record = self.folder.read(self.job.record_type)
         # Version 1 of the run folder knows a model of transformers by the names and order of its installed layers.
@@ -216,7 +216,7 @@ class Trainer:
             seed=config.seed,
             checkpoint=self._file(name, "last"),
             batch_size=plan.batch_size,
-            on_saved=self.folder.saved,
+            on_saved=self.folder.upload_if_remote,
             freeze_norm=job.freeze_norm,
             checkpoint_steps=config.checkpoint_steps,
             on_checkpoint=self._keep_checkpoint if name == FINAL and config.keep_checkpoints else None,
@@ -231,7 +231,7 @@ class Trainer:
             self._write_weights(self.folder.weights)
         write_tensors(self._file(name, "done"), scores, {"position": json.dumps(asdict(progress))})
         self._file(name, "last").unlink(missing_ok=True)
-        self.folder.saved()
+        self.folder.upload_if_remote()
 
     @contextmanager
     def _logging(self, name: str) -> Iterator[Callable[[Mapping[str, float]], None]]:

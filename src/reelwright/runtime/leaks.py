@@ -74,7 +74,7 @@ class LeakFilter(Generic[Item]):
     def counts(self, item: Item) -> bool:
         return self.keeps_seen or item not in self.seen
 
-    def is_run(self, item: Item) -> bool:
+    def needs_inference(self, item: Item) -> bool:
         """Tell whether the model must be run on this item, for the held-out score or the official one."""
         return self.benchmark is not None or self.counts(item)
 

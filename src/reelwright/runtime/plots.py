@@ -32,13 +32,13 @@ def curves(records: Sequence[Mapping[str, Any]]) -> bytes:
                     axes.plot(*zip(*points, strict=True), marker=marker, linewidth=1.2, label=label, **style)
                     label = None
         axes.set(title=title, xlabel="step", ylim=(0, 1.02) if "accuracy" in series else (0, None))
-        tidy(axes)
+        style_axes(axes)
         if len(series) > 1 and axes.lines:
             axes.legend(frameon=False)
     return as_svg(figure)
 
 
-def tidy(axes: Axes) -> None:
+def style_axes(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -74,7 +74,7 @@ class RunFolder:
 
     def _point_at(self, path: Path) -> None:
         self.local = path
-        self.description = path / "run.json"
+        self.record_file = path / "run.json"
         self.weights = path / "model.safetensors"
         self.log_file = path / "metrics.jsonl"
         self.report = path / "report.html"
@@ -92,16 +92,16 @@ class RunFolder:
 
     def is_finished(self) -> bool:
         with suppress(ReelwrightError):
-            return self.description.is_file() and self.read(RunRecord).finished
+            return self.record_file.is_file() and self.read(RunRecord).finished
         return False
 
     def read(self, kind: type[RecordT]) -> RecordT:
         with show_as_url(str(self.path), self.local):
-            return kind.parse(self.description, read_versioned_json(self.description, "run", FORMAT_VERSION))
+            return kind.parse(self.record_file, read_versioned_json(self.record_file, "run", FORMAT_VERSION))
 
     def finished(self, kind: type[RecordT]) -> RecordT:
         """Return the record of a finished run, or raise."""
-        if not self.description.exists():
+        if not self.record_file.exists():
             raise ReelwrightError(f"{self.path}: is not a run folder. Give the folder that train's --out named.")
         if not (record := self.read(kind)).finished:
             raise ReelwrightError(f"{self.path}: its training did not finish. Run the same train command to resume.")
@@ -117,7 +117,7 @@ class RunFolder:
     def own_files(self) -> list[Path]:
         """List the files that the run has written, except its checkpoints. run.json comes last."""
         charts = self.events.glob("*/events.out.tfevents.*")
-        files = [*self._named_files(), *map(self.kept_file, self.kept_steps()), *charts, self.description]
+        files = [*self._named_files(), *map(self.kept_file, self.kept_steps()), *charts, self.record_file]
         return [file for file in files if file.is_file()]
 
     def _named_files(self) -> list[Path]:
@@ -129,8 +129,8 @@ class RunFolder:
             with suppress(metadata.PackageNotFoundError):
                 versions[name] = metadata.version(name)
         head = {"format": "reelwright-run", "format_version": FORMAT_VERSION}
-        write_json(self.description, head | record.model_dump(mode="json") | {"versions": versions})
-        self.saved()
+        write_json(self.record_file, head | record.model_dump(mode="json") | {"versions": versions})
+        self.upload_if_remote()
 
     def write_settings(self, settings: dict[str, Any]) -> None:
         """Write settings.toml, unless a resumed run has it already: the user may have edited it for another run."""
@@ -140,14 +140,14 @@ class RunFolder:
 
     def refuse_unless_free(self, changes: Changes, overwrite: bool) -> None:
         """Raise unless the folder is new, resumable or to be overwritten. This is cheap, and reads no video."""
-        if not (self.description.is_file() and b"reelwright-run" in self.description.read_bytes()):
+        if not (self.record_file.is_file() and b"reelwright-run" in self.record_file.read_bytes()):
             names = self._mirror.names if self._mirror else [path.name for path in self.path.glob("*")]
-            leftovers = {name for name in names if name != strip_partial_suffix(name) == self.description.name}
+            leftovers = {name for name in names if name != strip_partial_suffix(name) == self.record_file.name}
             if self.local.is_file() or set(names) - _HARMLESS - leftovers:
                 raise ReelwrightError(f"{self.path}: is there already and is not a run. Give a new or empty folder.")
         elif not overwrite:
             replacement = self._replacement()
-            (replacement if replacement.description.exists() else self)._require_resumable(changes)
+            (replacement if replacement.record_file.exists() else self)._require_resumable(changes)
 
     def _require_resumable(self, changes: Changes) -> None:
         record = self.read(RunRecord)
@@ -171,7 +171,7 @@ class RunFolder:
             self._move_replacement_in()
             self.refuse_unless_free(changes, overwrite)  # another command may have come first
             replacement = self._replacement()
-            if replacement.description.exists() or (overwrite and self.weights.exists()):
+            if replacement.record_file.exists() or (overwrite and self.weights.exists()):
                 info(f"The model in {self.path} stays as it is until this run is complete.")
                 self._point_at(replacement.local)
             try:
@@ -188,9 +188,9 @@ class RunFolder:
         for file in new.own_files():
             with atomic_path(self._home / file.relative_to(new.local)) as partial:
                 shutil.copyfile(file, partial)
-        self.saved()
-        new.description.unlink()
-        self.saved()
+        self.upload_if_remote()
+        new.record_file.unlink()
+        self.upload_if_remote()
         new.clear()
         with suppress(OSError):
             new.local.rmdir()
@@ -203,7 +203,7 @@ class RunFolder:
         """Remove what a run writes, and nothing that the user put here. run.json is left to be replaced."""
         self.clear_checkpoints()
         for file in self.own_files():
-            if file != self.description:
+            if file != self.record_file:
                 file.unlink()
         for folder in (*self.events.glob("*/"), self.events):
             with suppress(OSError):  # it stays if the user has something in it
@@ -216,14 +216,14 @@ class RunFolder:
                 path.unlink()
         with suppress(OSError):
             self.checkpoints.rmdir()
-        run_files = {file.name for file in (*self._named_files(), self.description)}
+        run_files = {file.name for file in (*self._named_files(), self.record_file)}
         for path in self.local.glob("*"):
             name = strip_partial_suffix(path.name)
             if name != path.name and (name in run_files or name.startswith("step-")):
                 path.unlink()
 
-    def saved(self) -> None:
-        """Upload the folder if it is remote. Call this whenever it holds a new state to resume from."""
+    def upload_if_remote(self) -> None:
+        """Call this whenever the folder holds a new state to resume from."""
         if self._mirror:
             self._mirror.push()
 

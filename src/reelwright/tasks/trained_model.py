@@ -80,7 +80,7 @@ class TrainedModel(Generic[RecordT]):
                 f"{folder.path}: was trained with your own module. Load it from Python: rw.load(run, module=...)."
             )
         if module is None:
-            with torch.random.fork_rng(devices=[]), building_from(folder.description):
+            with torch.random.fork_rng(devices=[]), building_from(folder.record_file):
                 module = cls.build(record)
         weights = folder.weights if checkpoint is None else folder.kept_file(checkpoint)
         try:

@@ -107,9 +107,9 @@ class Loader(Generic[Job, Result]):
     """Makes batches ahead of their use: in worker processes, or with none in a thread."""
 
     def __init__(
-        self, make: Callable[[Job], Result], batch_bytes: int, workers: int, pin: bool, shielded: bool
+        self, make: Callable[[Job], Result], batch_bytes: int, workers: int, pin: bool, ignore_signals: bool
     ) -> None:
-        """Set up the workers. `shielded` ones must be closed: they outlast SIGTERM, to leave time for a checkpoint."""
+        """Set up the workers. With `ignore_signals` they outlast SIGTERM for a checkpoint, and must be closed."""
         self._batches = _BatchDataset(make)
         self._jobs = _JobSampler()
         self._prefetch = True
@@ -123,7 +123,7 @@ class Loader(Generic[Job, Result]):
                 num_workers=workers,
                 prefetch_factor=_BATCHES_AHEAD,
                 persistent_workers=True,
-                worker_init_fn=functools.partial(_init_worker, shielded),
+                worker_init_fn=functools.partial(_init_worker, ignore_signals),
                 pin_memory=pin,
                 generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
             )
@@ -149,14 +149,14 @@ class Loader(Generic[Job, Result]):
 
 class ClipLoader(Loader[Sequence[ClipKey], Batch]):
     def __init__(
-        self, clips: ClipDataset, batch_size: int, workers: int, pin: bool = False, shielded: bool = False
+        self, clips: ClipDataset, batch_size: int, workers: int, pin: bool = False, ignore_signals: bool = False
     ) -> None:
         self._clips = clips
         self.batch_size = batch_size
         clip_bytes = clips.sampling.frames * math.prod(clips.size) * 3
         if workers and clips.transform is not None and len(clips):
             clip_bytes = getattr(clips[0].frames, "nbytes", 0) or clip_bytes
-        super().__init__(functools.partial(_load_batch, clips), batch_size * clip_bytes, workers, pin, shielded)
+        super().__init__(functools.partial(_load_batch, clips), batch_size * clip_bytes, workers, pin, ignore_signals)
         # In a thread, a transform and the caller's model would draw from torch's one generator at the same time.
         self._prefetch = clips.transform is None
 
@@ -225,10 +225,10 @@ def _load_batch(dataset: ClipDataset, keys: Sequence[ClipKey]) -> Batch:
     return Batch(frames.permute(0, 1, 4, 2, 3), indices, labels, ids, colours)
 
 
-def _init_worker(shielded: bool, worker: int) -> None:
+def _init_worker(ignore_signals: bool, worker: int) -> None:
     cv2.setNumThreads(0)
     gc.freeze()  # a collection would write to every object of the parent, and so copy them all
-    if shielded:
+    if ignore_signals:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 

@@ -129,7 +129,7 @@ class Preprocessing:
 
     def loader(self, pack: Pack, batch_size: int, workers: int = 0, pin: bool = False, **options: Any) -> "InputLoader":
         """Return a loader, which the caller must close. The `options` are those of `dataset`."""
-        return ClipLoader(self.dataset(pack, **options), batch_size, workers, pin, shielded=True)
+        return ClipLoader(self.dataset(pack, **options), batch_size, workers, pin, ignore_signals=True)
 
     def starts(self, pack: Pack, row: int) -> list[Start]:
         return self.views.starts(self.sampling, self.sampling.clock(pack.timestamps(row), pack.is_timed(row)))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from reelwright.io.progress import escape_control_characters
 from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.sheets import Canvas, evenly_spaced, fit_size
-from reelwright.runtime.plots import as_svg, tidy
+from reelwright.runtime.plots import as_svg, style_axes
 from reelwright.tasks.forecast.pixels import MAX_CHANNELS, Values, apply_colormap, as_pixels, encode_gif
 
 MODEL_COLOUR, BASELINE_COLOUR = "#2563eb", "#78716c"
@@ -117,7 +117,7 @@ def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
         axes.plot(ahead, [past[-1], *predicted], color=MODEL_COLOUR, label="prediction")
         axes.set(ylabel="" if column else f"feature {feature}", xlabel="step" if feature == count - 1 else "")
         axes.set_title("" if feature else escape_control_characters(example.name[-36:]), fontsize=9, parse_math=False)
-        tidy(axes)
+        style_axes(axes)
     figure.axes[0].legend(frameon=False)
     # The titles stay text, which the browser draws in any script, whatever Matplotlib's own font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from reelwright.data.packs.recordings import FrameRange
 from reelwright.engine.job import Outcome
 from reelwright.runtime.hardware import Hardware
-from reelwright.runtime.plots import as_svg, tidy
+from reelwright.runtime.plots import as_svg, style_axes
 from reelwright.runtime.report import render
 from reelwright.tasks.forecast import pictures
 from reelwright.tasks.forecast.feed import forecast_batches
@@ -82,6 +82,6 @@ def _plot_by_step(scores: Mapping[str, Any]) -> bytes:
             marker = "." if len(values) < 30 else ""
             axes.plot(range(1, len(values) + 1), values, color=colour, label=label, marker=marker)
         axes.set(title=TITLES[name], xlabel="steps ahead", ylim=(0 if name in ("frame_sse", "mae") else None, None))
-        tidy(axes)
+        style_axes(axes)
     figure.axes[0].legend(frameon=False)
     return as_svg(figure)

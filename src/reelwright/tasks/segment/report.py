@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reelwright.engine.job import Outcome
 from reelwright.media.drawing.overlays import OBJECT_COLOURS
-from reelwright.runtime.plots import as_svg, tidy
+from reelwright.runtime.plots import as_svg, style_axes
 from reelwright.runtime.report import render
 from reelwright.tasks.segment.metrics import MODEL, REPEATING, VideoScores
 from reelwright.tasks.segment.scorer import TITLES, unscored_text, verdict, void_note
@@ -34,7 +34,7 @@ def _plot_j(video: VideoScores) -> bytes:
     for frame in video.pictures:
         axes.axvline(frame, color="#a8a29e", linewidth=0.8, zorder=0)
     axes.set(xlabel="frame", ylabel="J", ylim=(-0.03, 1.03))
-    tidy(axes)
+    style_axes(axes)
     axes.grid(visible=False, axis="x")
     if len(video.scored) <= _MAX_LEGEND_ENTRIES:
         figure.legend(frameon=False, loc="outside right upper", ncols=2 if len(video.scored) > 5 else 1)

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from reelwright.data.loader.preprocessing import ClipShape
-from reelwright.encoders.transfer import is_compatible, load_weights, match_weights
+from reelwright.encoders.transfer import load_weights, match_weights
 from reelwright.encoders.weights.files import read_weights
 from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -32,17 +33,17 @@ from reelwright.tasks.classify.models import (
     two_stream,
 )
 from reelwright.tasks.classify.models.base import Classifier, Entry
-from reelwright.tasks.classify.models.framewise import LISTED_BACKBONES
+from reelwright.tasks.classify.models.framewise import LISTED_BACKBONES, timm_entry
 from reelwright.tasks.listing import list_models
 
 DEFAULT_CLASSIFIER = "motion-resnet18"
 DEFAULT_FOR_FEATURES = "features-pool"
 
 _ON_TIMM: dict[str, Callable[[str], Entry]] = {
-    "tsn-diff-": tsn.difference_entry,
-    "tsn-": tsn.entry,
-    "tsm-": tsm.entry,
-    "lstm-": lstm.entry,
+    "tsn-diff-": partial(timm_entry, "tsn", tsn.DifferenceTSN, frames=16, segments=False),
+    "tsn-": partial(timm_entry, "tsn", tsn.TSN, frames=8, segments=True),
+    "tsm-": partial(timm_entry, "tsm", tsm.TSM, frames=8, segments=True),
+    "lstm-": partial(timm_entry, "lstm", lstm.ImageLstm, frames=16, segments=False),
 }
 MODELS: dict[str, Entry] = {
     **two_stream.MODELS,
@@ -113,13 +114,13 @@ def model_for(stored: StoredWeights) -> str | None:
         if entry.family == stored.family
     }
     best = min(found, key=lambda name: len(found[name].missing) + len(found[name].unused), default=None)
-    return best if best and is_compatible(found[best]) else None
+    return best if best and found[best].is_compatible else None
 
 
 def require_fit(name: str, network: nn.Module, stored: StoredWeights) -> None:
     report = match_weights(network, stored)[1]
     other = model_for(stored) if report.missing or report.unused else None
-    if not is_compatible(report) or (other and other != name and report.share < 1):
+    if not report.is_compatible or (other and other != name and report.share < 1):
         remedy = (
             f"They are those of {other}: give --model {other}." if other else "Give the --model that they came from."
         )

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.encoders.layers import Standardise, output_layer
-from reelwright.tasks.classify.models.base import Entry, State, split_into_chunks
-from reelwright.tasks.classify.models.framewise import FramewiseClassifier, timm_entry
+from reelwright.tasks.classify.models.base import State, split_into_chunks
+from reelwright.tasks.classify.models.framewise import FramewiseClassifier
 
 
 class LstmHead(nn.Module):
@@ -72,7 +72,3 @@ class ImageLstm(FramewiseClassifier):
 def _with_layer_axis(part: Tensor) -> Tensor:
     """Turns (B, H) into a copy (1, B, H), as the exporter cannot trace an LSTM whose state is a view."""
     return part[None].clone(memory_format=torch.contiguous_format)
-
-
-def entry(backbone: str) -> Entry:
-    return timm_entry("lstm", ImageLstm, backbone, frames=16, segments=False)

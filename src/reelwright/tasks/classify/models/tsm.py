@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reelwright.io.errors import UsageError
-from reelwright.tasks.classify.models.base import Entry
-from reelwright.tasks.classify.models.framewise import timm_entry
 from reelwright.tasks.classify.models.tsn import TSN
 
 _BLOCK = re.compile("Block|Bottle|Residual")
@@ -56,7 +54,3 @@ class TSM(TSN):
     def forward_features(self, clips: Tensor) -> Tensor:
         self._frames = clips.shape[1]
         return super().forward_features(clips)
-
-
-def entry(backbone: str) -> Entry:
-    return timm_entry("tsm", TSM, backbone, frames=8, segments=True)

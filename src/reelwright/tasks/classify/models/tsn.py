@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from reelwright.encoders.layers import LinearHead
-from reelwright.tasks.classify.models.base import Entry
-from reelwright.tasks.classify.models.framewise import FramewiseClassifier, timm_entry
+from reelwright.tasks.classify.models.framewise import FramewiseClassifier
 
 _DIFFERENCE_GAIN = 8
 
@@ -31,11 +30,3 @@ class DifferenceTSN(TSN):
         groups = max(1, -(-(grey.shape[1] - 1) // 3))
         grey = torch.cat([grey, *[grey[:, -1:]] * (3 * groups + 1 - grey.shape[1])], 1)
         return self._encode_frames((grey[:, 1:] - grey[:, :-1]).unflatten(1, (-1, 3)) * _DIFFERENCE_GAIN)
-
-
-def entry(backbone: str) -> Entry:
-    return timm_entry("tsn", TSN, backbone, frames=8, segments=True)
-
-
-def difference_entry(backbone: str) -> Entry:
-    return timm_entry("tsn", DifferenceTSN, backbone, frames=16, segments=False)
