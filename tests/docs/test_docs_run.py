@@ -24,6 +24,9 @@ from test_docs import PAGES
 from reelwright.api import training
 from reelwright.data.sources import moving_shapes
 
+USER_PAGES = [page for page in PAGES if page.name != "architecture.md"]
+"""That page only quotes from tests/support/speed_task.py, which has its own tests."""
+
 NOT_RUN = {
     r"^make ": "builds a virtual environment, or runs these tests",
     r"^pip install ": "installs from a registry",
@@ -83,9 +86,9 @@ def runnable(page):
 
 
 def test_all_that_is_not_run_has_a_reason():
-    steps = [text for page in PAGES for _, text in steps_in(page)]
+    steps = [text for page in USER_PAGES for _, text in steps_in(page)]
     assert [why for why in NOT_RUN if not any(re.search(why, text) for text in steps)] == []
-    for page in PAGES:
+    for page in USER_PAGES:
         for language, text in runnable(page):
             assert language == "python" or text.startswith(("reelwright ", "python examples/")), (page.name, text)
         assert not re.search(r"^```\w*(?<!sh)\n\$? ?reelwright ", page.read_text(), re.MULTILINE), page.name
@@ -171,7 +174,7 @@ def holds_something(path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("offline", "cut_short")
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in USER_PAGES if runnable(page)], ids=lambda page: page.name)
 def test_the_page_runs(page, home, cli, monkeypatch):
     if page.name in FIRST:
         run_command(FIRST[page.name], cli)
