@@ -10,10 +10,7 @@ from reelwright.data.opening import Data, is_several_sources
 from reelwright.data.sources.annotated.video_source import Annotated, unwrap_subclip
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import Dataset, Example
-from reelwright.data.sources.names import VIDEO_SUFFIXES
-from reelwright.media.pictures import IMAGE_SUFFIXES
-
-_DATA_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+from reelwright.data.sources.names import is_image_name, is_media_name
 
 Identity = tuple[int, int]
 
@@ -54,10 +51,10 @@ class InputFiles:
         return identity in self._named or identity in self._example_files
 
     def surrounds(self, path: Path) -> bool:
-        return path.suffix.lower() in IMAGE_SUFFIXES and _identity(path.parent) in self._example_files
+        return is_image_name(path.name) and _identity(path.parent) in self._example_files
 
     def may_include(self, path: Path) -> bool:
-        is_data = path.suffix.lower() in _DATA_SUFFIXES
+        is_data = is_media_name(path.name) or path.suffix.lower() in ARRAY_SUFFIXES
         return is_data and not self._named.isdisjoint(_identities(path.absolute().parents))
 
     @functools.cached_property
@@ -67,8 +64,8 @@ class InputFiles:
 
 
 def _example_paths(example: Example) -> Iterator[str]:
-    footage = unwrap_subclip(example.footage)
-    yield footage.name
-    yield footage.name.rpartition("#")[0]  # the file of an array's row or of a record
-    if isinstance(footage, Annotated):
-        yield str(footage.mask_path)
+    source = unwrap_subclip(example.footage)
+    yield source.name
+    yield source.name.rpartition("#")[0]  # the file of an array's row or of a record
+    if isinstance(source, Annotated):
+        yield str(source.mask_path)

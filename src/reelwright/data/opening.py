@@ -9,11 +9,10 @@ from typing import Any, TypeGuard
 
 from reelwright.config.data import DEINTERLACE_FLAGS, DataConfig, PackSettings
 from reelwright.data.packs.reader import Pack, is_pack
-from reelwright.data.sources.annotated.layouts import subfolders
 from reelwright.data.sources.dataset import Dataset, ExampleTable, concat_datasets, limit_examples
 from reelwright.data.sources.detect import file_kind, open_shards, open_source
 from reelwright.data.sources.groups import drop_uninformative_groups
-from reelwright.data.sources.names import as_name
+from reelwright.data.sources.names import as_name, subfolders
 from reelwright.data.sources.spelling import unify_group_spellings, unify_label_spellings
 from reelwright.data.sources.value_ranges import set_image_range
 from reelwright.io.errors import UsageError

@@ -32,7 +32,7 @@ from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.data.sources.mnist import built_in_name, read_built_in
 from reelwright.data.sources.names import is_video_name, list_files
 from reelwright.data.sources.paths import video_file
-from reelwright.data.sources.records.examples import is_record_name, read_record_files
+from reelwright.data.sources.records.examples import is_record_name, read_record_files, shard_pattern
 from reelwright.data.sources.records.lmdb_file import starts_like_lmdb
 from reelwright.data.sources.records.tfrecord import starts_with_a_record
 from reelwright.data.sources.records.vmz import DATA_FILE, read_vmz_database
@@ -102,9 +102,7 @@ def file_kind(path: Path) -> FileKind:
 
 
 def matching_shards(path: Path) -> list[Path]:
-    """Returns the record files that a pattern stands for: train-*, train@10, or the stem of shards."""
-    stem = glob.escape(re.sub(r"@\d+$", "", str(path)))
-    found = glob.glob(str(path)) if re.search(r"[*?]", str(path)) else glob.glob(f"{stem}-[0-9]*-of-[0-9]*")
+    found = glob.glob(shard_pattern(str(path)))
     return [Path(name) for name in sorted(found, key=natural_sort_key) if file_kind(Path(name)) == "records"]
 
 
@@ -114,9 +112,8 @@ def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable
         return _open_folder(path, settings, labelled)
     if not path.exists():
         if shards := matching_shards(path):
-            return read_record_files(
-                name, shards, settings, require_all_shards=not re.search(r"\d[*?]|[*?]\d", path.name)
-            )
+            names_all = not re.search(r"\d[*?]|[*?]\d", path.name)
+            return read_record_files(name, shards, settings, require_all_shards=names_all)
         raise ReelwrightError(f"{path}: there is no such file or folder. Check the path.")
     match file_kind(path):
         case "records":

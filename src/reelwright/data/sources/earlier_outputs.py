@@ -4,12 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from reelwright.data.sources.names import VIDEO_SUFFIXES
+from reelwright.data.sources.names import is_media_name
 from reelwright.io.output_manifest import MANIFEST_NAME, OutputManifest
 from reelwright.io.progress import format_count, info
-from reelwright.media.pictures import IMAGE_SUFFIXES
-
-_MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, ".npy")
 
 
 def find_outputs(folder: Path, files: Sequence[Path]) -> set[Path]:
@@ -18,7 +15,7 @@ def find_outputs(folder: Path, files: Sequence[Path]) -> set[Path]:
     folders = {path for parent in parents for path in (parent, *parent.parents) if path.is_relative_to(folder)}
     manifests = (OutputManifest(path) for path in folders if os.path.isfile(path / MANIFEST_NAME))
     outputs = {file for manifest in manifests for file in manifest.files()}
-    if outputs and any(_is_media(file) and file not in outputs for file in files):
+    if outputs and any(is_media_name(file.name) and file not in outputs for file in files):
         return outputs
     return set()
 
@@ -27,13 +24,9 @@ def exclude_outputs(folder: Path, files: list[Path], outputs: set[Path]) -> list
     """Drops the outputs from the files, and says so where one of them could have been data."""
     if not outputs:
         return files
-    if skipped := [file for file in files if file in outputs and _is_media(file)]:
+    if skipped := [file for file in files if file in outputs and is_media_name(file.name)]:
         info(
             f"{folder}: passed over {format_count(len(skipped), 'file')} that reelwright wrote, such as {skipped[0]}. "
             f"To use them as data, delete the hidden {MANIFEST_NAME} in their --out folder."
         )
     return [file for file in files if file not in outputs]
-
-
-def _is_media(file: Path) -> bool:
-    return file.name.lower().endswith(_MEDIA_SUFFIXES)

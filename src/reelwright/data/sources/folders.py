@@ -10,11 +10,10 @@ from unicodedata import normalize
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.data.sources.frames import frame_series
-from reelwright.data.sources.names import VIDEO_SUFFIXES, is_video_name, ucf_group, visible_entries
+from reelwright.data.sources.names import is_image_name, is_video_name, subfolders, ucf_group
 from reelwright.data.sources.paths import video_source_at
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, warn
-from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.stacks import ANIMATED_SUFFIXES, is_animated
 
 _FEW_PICTURES = 8
@@ -85,11 +84,10 @@ def _are_mostly_arrays(files: Sequence[Path], frame_folders: set[Path]) -> bool:
 
 def _find_failed_extractions(folder: Path, files: Sequence[Path], frame_folders: set[Path]) -> list[Path]:
     """Returns the folders with no images beside folders of frames, each a video whose extraction failed."""
-    with_media = {path.parent for path in files if path.name.lower().endswith((*IMAGE_SUFFIXES, *VIDEO_SUFFIXES))}
+    with_media = {path.parent for path in files if is_image_name(path.name) or is_video_name(path.name)}
     with_media |= {ancestor for path in with_media for ancestor in path.parents}
     classes = sorted({path.parent for path in frame_folders} - {folder, folder.parent})
-    siblings = (Path(entry.path) for parent in classes for entry in visible_entries(parent, only_folders=True))
-    return [path for path in siblings if path not in with_media]
+    return [path for parent in classes for path in subfolders(parent).values() if path not in with_media]
 
 
 def read_class_folders(folder: Path, files: Sequence[Path], settings: DataConfig) -> ExampleTable:
@@ -97,9 +95,9 @@ def read_class_folders(folder: Path, files: Sequence[Path], settings: DataConfig
     top_folders = {path.parts[0] for path in paths if len(path.parts) > 1}
     has_splits = _has_split_folders(folder, paths, top_folders)
     if top_folders and not has_splits:
-        for entry in visible_entries(folder, only_folders=True):
-            if entry.name not in top_folders and Path(entry.name) not in paths:
-                warn(f"{entry.path}: holds no videos, so it is not a class.")
+        for name, subfolder in subfolders(folder).items():
+            if name not in top_folders and Path(name) not in paths:
+                warn(f"{subfolder}: holds no videos, so it is not a class.")
     ids = [path.as_posix() if path.parts else folder.name for path in paths]
     parents = [path.parts[:-1] for path in paths]
     class_level = slice(1, 2) if has_splits else slice(1)

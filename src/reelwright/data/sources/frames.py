@@ -10,11 +10,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from reelwright.data.sources.names import visible_entries
+from reelwright.data.sources.names import is_image_name, visible_entries
 from reelwright.io.errors import Problem
 from reelwright.media.container import fingerprint, unreadable
 from reelwright.media.images import decode_image, image_pictures
-from reelwright.media.pictures import IMAGE_SUFFIXES, Pictures, file_bytes
+from reelwright.media.pictures import Pictures, file_bytes
 from reelwright.media.value_range import ValueRange
 from reelwright.media.video_source import PictureSource, hash_parts
 
@@ -23,7 +23,7 @@ def frame_series(names: Iterable[str]) -> list[list[str]]:
     """Groups the image files by the pattern of their names. The likeliest to be the video comes first."""
     series = defaultdict(list)
     for name in names:
-        if name.lower().endswith(IMAGE_SUFFIXES):
+        if is_image_name(name):
             series[re.sub(r"\d+", "#", name.lower()).replace(".jpeg", ".jpg")].append(name)
     if all(len(found) == 1 for found in series.values()):  # named by no pattern
         return [[found[0] for found in series.values()]] if series else []

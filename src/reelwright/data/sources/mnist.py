@@ -64,9 +64,9 @@ def read_built_in(data: Any, settings: DataConfig) -> ExampleTable:
         if list(map(len, digits)) != list(counts.values()):
             raise ReelwrightError(f"{given_folder}: has not as many labels as images. Fetch its files again.")
         labels = [(str(digit),) for digit in np.concatenate(digits).tolist()]
-    digit_sets = {"train": _Digits.of(train), "test": _Digits.of(test)}
+    digit_sets = {"train": _Digits(train, hash_parts(train)), "test": _Digits(test, hash_parts(test))}
 
-    def footage(row: int) -> VideoSource:
+    def make_source(row: int) -> VideoSource:
         split, number = rows[row]
         display_name = f"{name}#{split}/{number}"
         digit_set = digit_sets["train" if split == "train" else "test"]
@@ -76,7 +76,7 @@ def read_built_in(data: Any, settings: DataConfig) -> ExampleTable:
 
     ids = [f"{split}/{number}" for split, number in rows]
     splits = [split for split, _ in rows]
-    return ExampleTable(name, {"id": ids, "labels": labels, "group": [None] * len(ids), "split": splits}, footage)
+    return ExampleTable(name, {"id": ids, "labels": labels, "group": [None] * len(ids), "split": splits}, make_source)
 
 
 def _idx(folder: Path | None, stem: str) -> Bytes:
@@ -123,10 +123,6 @@ def _read_idx(path: Path, stem: str, checksum: str | None = None) -> Bytes:
 class _Digits:
     images: Bytes
     digest: str
-
-    @classmethod
-    def of(cls, images: Bytes) -> "_Digits":
-        return cls(images, hash_parts(images))
 
 
 def bounce(start: float, velocity: float, frames: int) -> list[int]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from reelwright.data.sources.dataset import SPLIT_NAMES, natural_sort_key
 from reelwright.io.errors import ReelwrightError
+from reelwright.media.pictures import IMAGE_SUFFIXES
 
 VIDEO_SUFFIXES = tuple(
     ".3g2 .3gp .264 .265 .apng .asf .avi .dav .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v "
@@ -18,6 +19,7 @@ VIDEO_SUFFIXES = tuple(
     ".y4m".split()
 )
 
+_MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, ".npy")
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _WRITTEN_AS_A_FLOAT = re.compile(r"-?[0-9]{1,30}\.0+|-?[0-9]\.[0-9]{1,30}e\+[0-9]{2}")
 _BOOLEANS = {"0": False, "1": True, "False": False, "True": True, "FALSE": False, "TRUE": True}
@@ -29,6 +31,15 @@ def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_media_name(name: str) -> bool:
+    """Tells whether a file of this name can be an example by itself: a video, an image or a .npy array."""
+    return name.lower().endswith(_MEDIA_SUFFIXES)
+
+
 def visible_entries(folder: Path | str, only_folders: bool = False) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
@@ -37,6 +48,10 @@ def visible_entries(folder: Path | str, only_folders: bool = False) -> list[os.D
     except OSError as error:
         raise ReelwrightError(f"{folder}: cannot be listed ({error.strerror}). Check its permissions.") from error
     return sorted(kept, key=lambda entry: natural_sort_key(entry.name))
+
+
+def subfolders(folder: Path) -> dict[str, Path]:
+    return {entry.name: Path(entry.path) for entry in visible_entries(folder, only_folders=True)}
 
 
 def list_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:

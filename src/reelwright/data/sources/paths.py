@@ -7,7 +7,8 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.video_source import ArrayFile
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.names import is_video_name
-from reelwright.data.sources.remote_mirror import fetch_placeholder, placeholder_for_url
+from reelwright.data.sources.remote_mirror import fetch_placeholder, placeholder_for_url, resolve_placeholder
+from reelwright.io.errors import VideoError
 from reelwright.io.redaction import redact_url
 from reelwright.media.video_source import OriginalSource, VideoFile
 
@@ -23,6 +24,14 @@ def video_source_at(path: str, settings: DataConfig) -> OriginalSource:
 
 def video_file(path: str, settings: DataConfig) -> VideoFile:
     return VideoFile(path, fps=settings.source_fps, value_range=settings.value_range)
+
+
+def duration_and_fps(source: OriginalSource) -> tuple[float, float]:
+    """Returns a video's seconds and its frame rate. One that cannot be opened has no length, and is reported later."""
+    try:
+        return (resolve_placeholder(source) if isinstance(source, VideoFile) else source).duration_and_fps()
+    except VideoError:
+        return 0, 1
 
 
 def resolve(root: str, written: str) -> str:

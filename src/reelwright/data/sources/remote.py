@@ -1,7 +1,6 @@
 """Opens data of which some part was given as a URL, through a local mirror."""
 
 import fnmatch
-import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,7 +13,7 @@ from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.lists.sheet import LIST_SUFFIXES
 from reelwright.data.sources.names import is_video_name
-from reelwright.data.sources.records.examples import is_record_name
+from reelwright.data.sources.records.examples import is_record_name, shard_pattern
 from reelwright.data.sources.remote_mirror import RemoteMirror, resolve_placeholder
 from reelwright.io import remote
 from reelwright.io.errors import Problem, ReelwrightError
@@ -86,8 +85,7 @@ def _mirror_data(url: str, has_root: bool) -> tuple[RemoteMirror, str]:
     if is_bucket or (stored := remote.stat_object(url)) is None:
         if objects := remote.list_recursive(url):
             return _fetch_non_videos(RemoteMirror(url, objects)), ""
-        # train-*, train@10, or the stem of shards
-        pattern = name if re.search(r"[*?]", name) else re.sub(r"@\d+$", "", name) + "-[0-9]*-of-[0-9]*"
+        pattern = shard_pattern(name)
         siblings = {} if is_bucket else remote.list_folder(parent)
         shards = {key: entry for key, entry in siblings.items() if entry and fnmatch.fnmatchcase(key, pattern)}
         if not shards:

@@ -16,7 +16,7 @@ from reelwright.io.processes import prefetch_map
 from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
 from reelwright.io.remote_cache import entry_folder
 from reelwright.media.remote_video import RemoteVideo
-from reelwright.media.video_source import OriginalSource, VideoFile
+from reelwright.media.video_source import VideoFile
 
 _REQUESTS_AT_ONCE = 8
 _LARGE_COPY_BYTES = 10**8
@@ -116,11 +116,6 @@ def resolve_placeholder(file: VideoFile) -> VideoFile:
         return file
     mirror, name = found
     return RemoteVideo(f"{mirror.url}/{name}", None, file.fps, file.value_range, mirror.objects.get(name))
-
-
-def duration_and_fps(original: OriginalSource) -> tuple[float, float]:
-    """Returns a video's length in seconds and its frame rate, also where it is a placeholder."""
-    return (resolve_placeholder(original) if isinstance(original, VideoFile) else original).duration_and_fps()
 
 
 def placeholder_for_url(root: str, url: str) -> str | None:

@@ -114,12 +114,12 @@ def _sample_images(table: ExampleTable, videos: int) -> Iterator[Pictures]:
                 yield stack_pictures(location)
 
 
-def holds_images(footage: VideoSource) -> bool:
-    if isinstance(footage, VideoFile):
-        return footage.name.lower().endswith(TIFF_SUFFIXES)
-    if isinstance(footage, RecordSource):
-        return footage.layout.kind == "images"
-    return isinstance(footage, FrameFolder | Still)
+def holds_images(source: VideoSource) -> bool:
+    if isinstance(source, VideoFile):
+        return source.name.lower().endswith(TIFF_SUFFIXES)
+    if isinstance(source, RecordSource):
+        return source.layout.kind == "images"
+    return isinstance(source, FrameFolder | Still)
 
 
 def _apply_range(table: ExampleTable, value_range: ValueRange, applies: Callable[[VideoSource], bool]) -> None:

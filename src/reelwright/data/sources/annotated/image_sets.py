@@ -5,7 +5,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.names import split_in_name, strip_invisible, visible_entries
+from reelwright.data.sources.names import split_in_name, strip_invisible, subfolders, visible_entries
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import info
 from reelwright.io.text_files import read_text
@@ -39,7 +39,7 @@ def read_image_set(path: Path, encoding: str | None) -> dict[str, tuple[str, ...
 
 def choose_lists(image_sets: Path, resolution: str | None, settings: DataConfig) -> dict[Path, str | None]:
     """Returns each list that is to be read, with its split. One that joins splits, as trainval does, comes last."""
-    folders = {entry.name: Path(entry.path) for entry in visible_entries(image_sets) if entry.is_dir()}
+    folders = subfolders(image_sets)
     years = {int(name): folder for name, folder in folders.items() if re.fullmatch(r"20[0-9][0-9]", name)}
     if resolution in folders:  # as the download of 2016 has them
         years.setdefault(2016, folders[resolution])

@@ -22,12 +22,11 @@ from reelwright.data.sources.annotated.voc import (
 )
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still, frame_series
-from reelwright.data.sources.names import is_video_name, visible_entries
+from reelwright.data.sources.names import is_image_name, is_video_name, subfolders, visible_entries
 from reelwright.data.sources.paths import video_file
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import format_count, info
 from reelwright.media.mask_files import list_mask_files
-from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.stacks import is_animated
 from reelwright.media.video_source import OriginalSource
 
@@ -55,10 +54,6 @@ class FoundExamples:
         return table.using("davis_year", "davis_resolution", "encoding")
 
 
-def subfolders(folder: Path) -> dict[str, Path]:
-    return {entry.name: Path(entry.path) for entry in visible_entries(folder, only_folders=True)}
-
-
 def _find_folders(folder: Path, names: tuple[str, ...]) -> list[Path]:
     """Asks for each spelling, as listing a folder of a million videos is slow."""
     spellings = [(name, name.lower(), name.capitalize(), name.upper()) for name in names]
@@ -68,7 +63,7 @@ def _find_folders(folder: Path, names: tuple[str, ...]) -> list[Path]:
 
 def _holds_images(folder: Path, levels: int = 3) -> bool:
     entries = visible_entries(folder)
-    return any(entry.name.lower().endswith(IMAGE_SUFFIXES) for entry in entries) or (
+    return any(is_image_name(entry.name) for entry in entries) or (
         levels > 0 and any(_holds_images(Path(entry.path), levels - 1) for entry in entries if entry.is_dir())
     )
 
@@ -135,8 +130,8 @@ def _find_in_root(
         exported = is_voc(masks) and are_video_frames([entry.name for entry in entries])
         if not (one_video or exported or frames.name.lower() == "frames"):
             return _find_stills(frames, masks, image_splits(root, settings) if is_voc(masks) else {})
-        footage = Annotated(FrameFolder(str(frames), settings.source_fps), stable_id_masks(masks))
-        return FoundExamples([Example(Path(os.path.abspath(root)).name, (), None, None, footage)])
+        source = Annotated(FrameFolder(str(frames), settings.source_fps), stable_id_masks(masks))
+        return FoundExamples([Example(Path(os.path.abspath(root)).name, (), None, None, source)])
     found = _find_videos(frames, masks, settings)
     if is_voc(masks):  # whose lists name frames, and not videos
         return found
@@ -180,9 +175,9 @@ def _choose_resolution(frames: Path, masks: Path, settings: DataConfig) -> tuple
 def _find_videos(frames: Path, masks: Path, settings: DataConfig) -> FoundExamples:
     found = FoundExamples()
     for relative, video in _walk_videos(frames, Path(), settings):
-        footage = Annotated(video, masks / relative) if (masks / relative).is_dir() else video
+        source = Annotated(video, masks / relative) if (masks / relative).is_dir() else video
         split = SPLIT_NAMES.get(relative.parts[0].lower()) if len(relative.parts) > 1 else None
-        found.examples.append(Example(relative.as_posix(), (), None, split, footage))
+        found.examples.append(Example(relative.as_posix(), (), None, split, source))
     tops = {example.id.partition("/")[0] for example in found.examples}
     for name, folder in subfolders(masks).items() if masks.is_dir() else ():
         if name not in tops:
@@ -208,7 +203,7 @@ def _walk_videos(frames: Path, relative: Path, settings: DataConfig) -> Iterator
 
 
 def _find_stills(images: Path, masks: Path, splits: Mapping[str, str]) -> FoundExamples:
-    names = [entry.name for entry in visible_entries(images) if entry.name.lower().endswith(IMAGE_SUFFIXES)]
+    names = [entry.name for entry in visible_entries(images) if is_image_name(entry.name)]
     if len(names) > 1 and len(series := frame_series(names)) == 1 and re.search(r"\d", series[0][0]):
         info(f"{images}: each picture is an example of its own. If they are one video, name the folder frames.")
     stems = {Path(name).stem for name in names}
@@ -220,8 +215,8 @@ def _find_stills(images: Path, masks: Path, splits: Mapping[str, str]) -> FoundE
     for name in names:
         stem = Path(name).stem
         still = Still(str(images / name))
-        footage = Annotated(still, by_stem[stem]) if stem in by_stem else still
-        found.examples.append(Example(stem, (), None, splits.get(stem), footage))
+        source = Annotated(still, by_stem[stem]) if stem in by_stem else still
+        found.examples.append(Example(stem, (), None, splits.get(stem), source))
     for path in (path for stem, path in by_stem.items() if stem not in stems):
         cause = f"is a mask, and {images} has no picture of that name"
         remedy = "Restore the picture, or remove it."

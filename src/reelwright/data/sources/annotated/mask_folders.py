@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, find_frames_and_masks, subfolders
+from reelwright.data.sources.annotated.layouts import FRAMES_FOLDERS, MASKS_FOLDERS, find_frames_and_masks
 from reelwright.data.sources.annotated.video_source import Annotated, base_source
 from reelwright.data.sources.annotated.voc import export_mask_folder
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
+from reelwright.data.sources.names import is_image_name, subfolders
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
 from reelwright.io.progress import info, warn
 from reelwright.media.mask_files import list_mask_files
 from reelwright.media.mask_values import MaskImage
-from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.video_source import VideoFile, VideoSource
 
 _FEW_VALUES = 32
@@ -61,9 +61,7 @@ def exclude_masks(folder: Path, files: list[Path], beside: Iterable[Path], given
         mask_folders |= {str(given), *map(str, subfolders(given).values() if given.is_dir() else ())}
     if not mask_folders:
         return files
-    return [
-        p for p in files if os.path.abspath(p.parent) not in mask_folders or not p.name.lower().endswith(IMAGE_SUFFIXES)
-    ]
+    return [p for p in files if os.path.abspath(p.parent) not in mask_folders or not is_image_name(p.name)]
 
 
 def attach_masks(table: ExampleTable, folders: Mapping[Path, Path]) -> ExampleTable:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from reelwright.data.sources.arrays.stores import Index, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import Example, ExampleTable
-from reelwright.data.sources.names import as_name, as_split
+from reelwright.data.sources.names import as_name, as_split, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.extras import import_extra
 from reelwright.io.outputs import OutputFile
@@ -64,7 +64,7 @@ def read_feature_file(name: str, stores: Mapping[str, Store]) -> ExampleTable:
     examples = [
         Example(
             as_name(ids[start]),
-            tuple(filter(None, map(as_name, np.atleast_1d(labels[start])))),
+            label_names(labels[start]),
             as_name(groups[start]) or None,
             as_split(splits[start], name),
             ArraySource(

@@ -195,12 +195,12 @@ def _fields_in_key(key: str) -> dict[str, Any]:
     return {"split": split, "label": groups[1:2] if split else groups[:1]}
 
 
-def array_example(default_id: str, fields: Mapping[str, Any], footage: VideoSource) -> Example:
+def array_example(default_id: str, fields: Mapping[str, Any], source: VideoSource) -> Example:
     """Builds an example whose labels `array_table` is still to decode."""
     id_ = as_name(fields.get("id"))
     group = as_name(fields.get("group"))
-    split = as_split(fields.get("split"), footage.name)
-    return Example(id_ or default_id, label_names(fields.get("label")), group or None, split, footage)
+    split = as_split(fields.get("split"), source.name)
+    return Example(id_ or default_id, label_names(fields.get("label")), group or None, split, source)
 
 
 def array_table(name: str, examples: list[Example], problems: Sequence[Problem] = ()) -> ExampleTable:

@@ -20,9 +20,8 @@ from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.lists.examples import examples_from_sheet
-from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.lists.sheet import sheet_from_columns, sheet_from_records
-from reelwright.data.sources.names import ucf_group
+from reelwright.data.sources.names import is_media_name, ucf_group
 from reelwright.data.sources.paths import resolve, video_source_at
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError
@@ -65,7 +64,7 @@ def _dataframe_columns(frame: Any) -> dict[str, Any]:
 
 def _dict_columns(data: Mapping[Any, Any]) -> dict[str, Any]:
     """Takes a dict of columns, or one from paths to labels."""
-    if data and all(looks_like_a_file(str(key)) for key in data):
+    if data and all(is_media_name(str(key)) for key in data):
         return {"path": list(data), "label": list(data.values())}
     return {str(name): column for name, column in data.items()}
 
@@ -113,7 +112,7 @@ def _is_array(value: Any) -> bool:
 def _is_a_row(value: Any) -> bool:
     """Tells whether the value is a path, or a tuple of one video and its label."""
     return _is_path(value) or (
-        isinstance(value, tuple) and len(value) > 1 and _is_path(value[0]) and not looks_like_a_file(str(value[1]))
+        isinstance(value, tuple) and len(value) > 1 and _is_path(value[0]) and not is_media_name(str(value[1]))
     )
 
 
@@ -184,8 +183,8 @@ def _video_source(name: str, video: Any, settings: DataConfig, spool: "_Spool | 
         store = InMemory(as_array(video))
     except ValueError as error:
         raise unreadable(name, "its frames differ in size", "Give them one size.") from error
-    footage = ArraySource(name, store, infer_axes(name, store, settings, None, single=True), 0, settings.source_fps)
-    return replace(footage, store=spool.add(store.values), known_digest=store.version()) if spool else footage
+    source = ArraySource(name, store, infer_axes(name, store, settings, None, single=True), 0, settings.source_fps)
+    return replace(source, store=spool.add(store.values), known_digest=store.version()) if spool else source
 
 
 def _item_fields(where: str, item: Any, settings: DataConfig, report_unused: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reads one video from an array."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -96,24 +97,19 @@ def _index(axes: str, **indices: int | slice) -> Index:
 class _FrameReader:
     """Reads chunks of frames, so that a long video is never held whole and a file is not opened for each."""
 
-    def __init__(self, footage: ArraySource) -> None:
-        self._source = footage
-        self.dtype = footage.store.dtype
-        self.shape = tuple(map(footage._size, "THWC"))
+    def __init__(self, source: ArraySource) -> None:
+        self.dtype = source.store.dtype
+        self.shape = tuple(map(source._size, "THWC"))
         frame_bytes = max(1, int(np.prod(self.shape[1:])) * self.dtype.itemsize)
         self._chunk_frames = max(1, _BYTES_READ_AT_ONCE // frame_bytes)
-        self._chunk: tuple[int, Any] = (-1, None)
+        self._read = functools.lru_cache(maxsize=1)(lambda start, end: source.steps(slice(start, end)))
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, number: int) -> NDArray[Any]:
-        start, values = self._chunk
-        if start != number // self._chunk_frames * self._chunk_frames:
-            start = number // self._chunk_frames * self._chunk_frames
-            values = self._source.steps(slice(start, start + self._chunk_frames))
-            self._chunk = start, values
-        return np.asarray(values[number - start])
+        start = number - number % self._chunk_frames
+        return np.asarray(self._read(start, start + self._chunk_frames)[number - start])
 
 
 @dataclass(frozen=True)

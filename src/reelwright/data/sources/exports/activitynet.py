@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span
 from reelwright.data.sources.names import as_name, as_split, label_names
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.subclip import Span
 
 _LIST_KEYS = ("annotations", "actions")
 
@@ -47,8 +46,7 @@ def read_json(document: Any, file: ExportFile) -> Export:
             roles["label"] = (
                 keys["label"] if isinstance(annotation, dict) else "the first of each action's three values"
             )
-            span = Span(require_seconds(start, where), require_seconds(end, where))
-            intervals.append(Interval(video, label_names(label), span, where, group, split))
+            intervals.append(Interval(video, label_names(label), require_span(start, end, where), where, group, split))
         if not _annotations(entry):
             intervals.append(Interval(video, (), None, where))
     return Export("ActivityNet's JSON", roles, intervals)

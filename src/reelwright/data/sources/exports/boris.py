@@ -5,29 +5,19 @@ import itertools
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from reelwright.data.sources.exports.boris_observations import Event, Observation, place_events
-from reelwright.data.sources.exports.intervals import Export, ExportFile, require_seconds
+from reelwright.data.sources.exports.intervals import Export, ExportFile, require_seconds, require_span
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
 from reelwright.data.sources.lists.headings import heading_key
-from reelwright.data.sources.names import as_name
+from reelwright.data.sources.names import as_name, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.subclip import Span
 
 _MEDIA_HEADINGS = ("mediafilename", "mediafilepath", "mediafile")
 _BORIS_HEADINGS = {*_MEDIA_HEADINGS, "observationid", "behaviortype", "behavioraltype", "behavioralcategory", "stops"}
 _STATUSES = ("START", "STOP", "POINT")
-
-
-@dataclass(frozen=True, slots=True)
-class _EventRow:
-    """Holds one row's event before each START is paired with its STOP."""
-
-    status: str
-    modifiers: tuple[str, ...]
-    behaviour: str
-    event: Event
 
 
 def recognises(head: Sequence[Row], file: ExportFile) -> bool:
@@ -87,25 +77,25 @@ def _events(table: Table, preamble: Sequence[Row]) -> dict[Observation, list[Eve
     by_subject = group is None and "group" not in table.file.explicit
     split = table.assign("split", "split")
     modifiers = [column for column, name in enumerate(table.header.names) if name.startswith("modifier")]
-    event_rows: dict[Observation, list[_EventRow]] = defaultdict(list)
+    events = defaultdict(list)
     for row, observation in zip(table.rows, _observations(table, preamble, media), strict=True):
-        subject_name = "" if heading_key(row.cell(subject)) == "nofocalsubject" else as_name(row.value(subject))
         event = Event(
             where=row.where,
-            media=next(iter(_playlist(row.value(media))), ""),
-            labels=tuple(filter(None, (as_name(row.cell(column)) for column in labels))),
-            span=Span(require_seconds(row.cell(start), row.where), require_seconds(row.cell(end), row.where)),
-            subject=subject_name,
+            path=next(iter(_playlist(row.value(media))), ""),
+            labels=label_names(list(map(row.cell, labels))),
+            span=require_span(row.cell(start), row.cell(end), row.where),
             group=row.value(group) or None,
-            by_subject=by_subject,
             split=parse_split(row, split),
+            subject="" if heading_key(row.cell(subject)) == "nofocalsubject" else as_name(row.value(subject)),
+            by_subject=by_subject,
+            behaviour=as_name(row.cell(behaviour)),
+            modifiers=tuple(map(row.cell, modifiers)),
+            status="" if status is None else _status(row, status),
         )
-        if by_subject and subject_name:
+        if by_subject and event.subject:
             table.roles["group"] = table.header.cell(subject)
-        kind = "" if status is None else _status(row, status)
-        event_row = _EventRow(kind, tuple(map(row.cell, modifiers)), as_name(row.cell(behaviour)), event)
-        event_rows[observation].append(event_row)
-    return {observation: _pair_events(found, table.file) for observation, found in event_rows.items()}
+        events[observation].append(event)
+    return {observation: _pair_events(found, table.file) for observation, found in events.items()}
 
 
 def _status(row: Row, column: int) -> str:
@@ -156,33 +146,32 @@ def _lengths(cell: str, row: Row) -> tuple[float, ...]:
     return tuple(require_seconds(part, row.where) for part in cell.partition("|")[0].split(";") if part)
 
 
-def _pair_events(rows: Sequence[_EventRow], file: ExportFile) -> list[Event]:
+def _pair_events(rows: Sequence[Event], file: ExportFile) -> list[Event]:
     """Join each START to its STOP, in the order of the rows that start them."""
-    events = {n: row.event for n, row in enumerate(rows) if row.status not in ("START", "STOP")}
+    events = {n: row for n, row in enumerate(rows) if row.status not in ("START", "STOP")}
     unpaired = [n for n in range(len(rows)) if n not in events]
     # One behaviour may run twice at once under different modifiers, which a STOP need not repeat.
     for by_modifiers in (True, False):
         tracks = defaultdict(list)
-        for n in sorted(unpaired, key=lambda n: rows[n].event.span.start):
+        for n in sorted(unpaired, key=lambda n: rows[n].span.start):
             row = rows[n]
             modifiers = row.modifiers if by_modifiers else ()
-            tracks[row.event.subject.casefold(), row.behaviour.casefold(), modifiers].append(n)
+            tracks[row.subject.casefold(), row.behaviour.casefold(), modifiers].append(n)
         pairs = [pair for track in tracks.values() for pair in _start_stop_pairs(track, rows)]
         for start, stop in pairs:
-            event = rows[start].event
-            events[start] = replace(event, span=Span(event.span.start, rows[stop].event.span.end))
+            events[start] = replace(rows[start], span=Span(rows[start].span.start, rows[stop].span.end))
         unpaired = sorted(set(unpaired).difference(*pairs))
     for row in map(rows.__getitem__, unpaired):
-        whose = f" of {row.event.subject}" if row.event.subject else ""
+        whose = f" of {row.subject}" if row.subject else ""
         missing = "STOP" if row.status == "START" else "START"
-        cause = f"the {row.status} of {row.behaviour!r}{whose} at {row.event.span.start:g} s has no {missing}"
-        file.skip(row.event.where, "unpaired", cause, "Pair it in BORIS, or remove the row.")
+        cause = f"the {row.status} of {row.behaviour!r}{whose} at {row.span.start:g} s has no {missing}"
+        file.skip(row.where, "unpaired", cause, "Pair it in BORIS, or remove the row.")
     return [events[n] for n in sorted(events)]
 
 
-def _start_stop_pairs(track: Sequence[int], rows: Sequence[_EventRow]) -> Iterator[tuple[int, int]]:
+def _start_stop_pairs(track: Sequence[int], rows: Sequence[Event]) -> Iterator[tuple[int, int]]:
     """Pair a START with the next STOP, unless another START comes between them."""
-    times = {n: rows[n].event.span.start for n in track}
+    times = {n: rows[n].span.start for n in track}
     starts = [n for n in track if rows[n].status == "START"]
     stops = deque(n for n in track if rows[n].status == "STOP")
     for start, following in itertools.zip_longest(starts, starts[1:]):

@@ -30,41 +30,39 @@ class Observation:
     total: float | None = field(compare=False)
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
-    where: str
-    media: str
-    """The event starts in this file, if its row names one."""
-    labels: tuple[str, ...]
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event(Interval):
+    """Until it is placed, its times are the observation's, and its path is empty unless its row names a file."""
+
     span: Span
     subject: str
-    group: str | None
     by_subject: bool
     """This is true if the subject decides the group, since no column of the user's does."""
-    split: str | None
+    behaviour: str
+    modifiers: tuple[str, ...]
+    status: str
+    """This is START, STOP or POINT in a tabular export."""
 
 
 def place_events(observations: Mapping[Observation, Sequence[Event]], file: ExportFile) -> list[Interval]:
-    placed: list[tuple[Observation, Event, Interval]] = []
+    placed = []
     for observation, found in observations.items():
         events = [replace(event, span=shift_span(event.span, -observation.offset)) for event in found]
         try:
-            placed += [(observation, *pair) for pair in _place_observation(observation, events, file)]
+            placed.append(list(_place_observation(observation, events, file)))
         except VideoError as error:
             cause = f"the observation {observation.name!r} cannot be placed in its files: {error.problem.finding}"
             file.skip(events[0].where, error.problem.code, cause, error.problem.remedy)
     groups = _groups(placed, file)
-    return [replace(interval, group=event.group or groups.get(interval.path)) for _, event, interval in placed]
+    return [replace(event, group=event.group or groups.get(event.path)) for event in itertools.chain(*placed)]
 
 
-def _place_observation(
-    observation: Observation, events: Sequence[Event], file: ExportFile
-) -> Iterator[tuple[Event, Interval]]:
-    starts = _file_starts(observation, events, file)
+def _place_observation(observation: Observation, events: Sequence[Event], file: ExportFile) -> Iterator[Event]:
+    starts = _file_starts(observation, events, file) if events else []
     for event in events:
-        row_file = event.media or next(iter(observation.files), observation.name)
+        row_file = event.path or next(iter(observation.files), observation.name)
         for path, span in _split_at_files(event.span, starts) if starts else [(row_file, event.span)]:
-            yield event, Interval(path, event.labels, span, event.where, split=event.split)
+            yield replace(event, path=path, span=span)
 
 
 def _file_starts(observation: Observation, events: Sequence[Event], file: ExportFile) -> list[tuple[str, float]]:
@@ -82,12 +80,12 @@ def _file_starts_from_rows(
 ) -> list[tuple[str, float]]:
     """Work out the files' starts for an old aggregated export, which names its files only in its rows."""
     in_order = sorted(events, key=lambda event: event.span.start)
-    files = list(dict.fromkeys(event.media for event in in_order if event.media))
+    files = list(dict.fromkeys(event.path for event in in_order if event.path))
     if not files or (len(files) == 1 and not _is_shorter(files[0], observation.total, videos)):
         return []
     edges = list(itertools.accumulate(map(videos.seconds, files), initial=0.0))
     ranges = dict(zip(files, itertools.pairwise(edges), strict=True))
-    named = [(event.span.start, *ranges[event.media]) for event in events if event.media]
+    named = [(event.span.start, *ranges[event.path]) for event in events if event.path]
     if all(first - _TOLERANCE_SECONDS <= time <= last + _TOLERANCE_SECONDS for time, first, last in named):
         if observation.total and observation.total > edges[-1] + _TOLERANCE_SECONDS * len(files):
             warn(
@@ -125,18 +123,17 @@ def _split_at_files(span: Span, starts: Sequence[tuple[str, float]]) -> list[tup
     return [(path, shift_span(span, -first))]
 
 
-def _groups(placed: Sequence[tuple[Observation, Event, Interval]], file: ExportFile) -> dict[str, str]:
+def _groups(placed: Sequence[Sequence[Event]], file: ExportFile) -> dict[str, str]:
     """Give the files that share a subject or an observation one group, so that neither is on both sides of a split."""
-    by_observation = defaultdict(list)
+    by_observation = [[event.path for event in events] for events in placed]
     by_subject = defaultdict(list)
     subjects: dict[str, dict[str, str]] = defaultdict(dict)
-    for observation, event, interval in placed:
-        by_observation[observation].append(interval.path)
+    for event in itertools.chain(*placed):
         if event.subject and event.by_subject:
-            by_subject[event.subject.casefold()].append(interval.path)
-            subjects[interval.path].setdefault(event.subject.casefold(), event.subject)
-    observations = _merge_overlapping(list(by_observation.values()))
-    linked = _merge_overlapping([*by_observation.values(), *by_subject.values()])
+            by_subject[event.subject.casefold()].append(event.path)
+            subjects[event.path].setdefault(event.subject.casefold(), event.subject)
+    observations = _merge_overlapping(by_observation)
+    linked = _merge_overlapping([*by_observation, *by_subject.values()])
     if len(linked) == 1 and len(observations) > 1:
         info(f"{file.path}: its subjects link all the recordings, so each observation is a group.")
         subjects.clear()

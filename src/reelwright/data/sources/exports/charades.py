@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
 from reelwright.data.sources.lists.headings import heading_key
-from reelwright.data.sources.names import as_name
+from reelwright.data.sources.names import as_name, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.subclip import Span
 
@@ -54,7 +54,7 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
         video = as_name(row.cell(path))
         shared_fields = (row.where, row.value(group) or None, parse_split(row, split))
         if "times" not in table.roles:  # --columns chose a label of the whole video, such as its scene
-            intervals.append(Interval(video, tuple(filter(None, [as_name(row.value(actions))])), None, *shared_fields))
+            intervals.append(Interval(video, label_names(row.value(actions)), None, *shared_fields))
             continue
         found = [_parse_action(text, row) for text in row.value(actions).split(";") if text.strip()]
         intervals += [Interval(video, labels, span, *shared_fields) for labels, span in found or [((), None)]]
@@ -64,4 +64,4 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
 def _parse_action(text: str, row: Row) -> tuple[tuple[str, ...], Span | None]:
     if not (found := _ACTION.fullmatch(text)):
         raise ReelwrightError(f"{row.where}: {text!r} is no action. Write a class and two times, as in c001 0.0 3.6.")
-    return (as_name(found[1]),), Span(require_seconds(found[2], row.where), require_seconds(found[3], row.where))
+    return (as_name(found[1]),), require_span(found[2], found[3], row.where)

@@ -17,7 +17,7 @@ from reelwright.data.sources.exports.intervals import (
     shift_span,
 )
 from reelwright.data.sources.exports.video_finder import as_path
-from reelwright.data.sources.names import as_name, is_video_name
+from reelwright.data.sources.names import is_video_name, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.subclip import Span
 
@@ -48,13 +48,13 @@ def read(text: str, file: ExportFile) -> Export:
         name = tier.get("TIER_ID", "")
         for annotation in tier.iterfind("ANNOTATION/*"):
             key = annotation.get("ANNOTATION_ID", "")
-            value = as_name(annotation.findtext("ANNOTATION_VALUE"))
+            labels = label_names(annotation.findtext("ANNOTATION_VALUE"))
             where = f"{file.path}, annotation {key} of the tier {name!r}"
             if key not in times:
                 file.skip(where, "bad-times", "has no time", "Align it in ELAN, or remove it.")
-            elif value or name not in parents:  # a parent tier often holds only the times
+            elif labels or name not in parents:  # a parent tier often holds only the times
                 span = shift_span(Span(*times[key]), video.origin)
-                intervals.append(Interval(video.path, (value,) if value else (), span, where, tier=name))
+                intervals.append(Interval(video.path, labels, span, where, tier=name))
     kept, tiers = select_tiers(file, label_by_tier(intervals), "tier")
     return Export("an ELAN file", {"label": tiers}, kept)
 

@@ -12,8 +12,7 @@ from reelwright.data.sources.exports.intervals import Export, ExportFile, Interv
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, is_comment_or_total, parse_split
 from reelwright.data.sources.exports.video_finder import as_path
 from reelwright.data.sources.lists.cells import parse_seconds
-from reelwright.data.sources.lists.headings import looks_like_a_file
-from reelwright.data.sources.names import as_name, is_video_name
+from reelwright.data.sources.names import is_media_name, is_video_name, label_names
 from reelwright.data.sources.paths import resolve
 from reelwright.data.sources.remote_mirror import fetch_placeholder
 from reelwright.io.errors import ReelwrightError, VideoError
@@ -30,7 +29,7 @@ def recognises(head: Sequence[Row], file: ExportFile) -> bool:
     if any(_MEDIA_LINE.match(row.first) or times_from_header(row) for row in head):
         return True
     rows = [row for row in head if len(row.cells) > 2 and not is_comment_or_total(row)][:_SAMPLE_ROWS]
-    times = infer_times(rows) if rows and not looks_like_a_file(rows[-1].first) else None
+    times = infer_times(rows) if rows and not is_media_name(rows[-1].first) else None
     if times is None:
         return False
     if any(_is_eaf(cell) for row in head for cell in row.cells):
@@ -43,7 +42,7 @@ def _differs_from_plain_list(rows: Sequence[Row], times: TimeColumns, file: Expo
     leading = {cell for row in rows for cell in row.cells[: times.columns[0]]}
     texts = leading | {row.cell(times.columns[-1] + 1) for row in rows}
     try:
-        if any(map(looks_like_a_file, texts)) or any(map(file.videos.find, texts)):
+        if any(map(is_media_name, texts)) or any(map(file.videos.find, texts)):
             return False
         return len(times.columns) > 2 or "" in leading or file.videos.find(file.path.stem) is not None
     except VideoError:
@@ -71,8 +70,7 @@ def _read_rows(rows: Sequence[Row], times: TimeColumns, file: ExportFile) -> Exp
     intervals = []
     for row, path, span in _locate_rows(rows, times, None, file):
         tier = next(filter(None, row.cells[: times.columns[0]]), "")
-        label = as_name(row.cell(value))
-        intervals.append(Interval(path, (label,) if label else (), span, row.where, tier=tier))
+        intervals.append(Interval(path, label_names(row.cell(value)), span, row.where, tier=tier))
     kept, tiers = select_tiers(file, elan.label_by_tier(intervals), "tier")
     roles = {"start": f"column {(times.begin or 0) + 1}", "end": f"column {(times.end or 0) + 1}"}
     return Export(_FORMAT, roles | {"label": f"column {value + 1}" + (f" of {tiers}" if tiers else "")}, kept)
@@ -93,7 +91,7 @@ def _read_columns(table: Table, times: TimeColumns) -> Export:
         table.roles["label"] += " (--columns label=NAME chooses one tier)"
     intervals = []
     for row, video, span in _locate_rows(table.rows, times, path, table.file):
-        labels = tuple(dict.fromkeys(filter(None, (as_name(row.value(column)) for column in tiers))))
+        labels = tuple(dict.fromkeys(label_names(list(map(row.value, tiers)))))
         intervals.append(Interval(video, labels, span, row.where, row.value(group) or None, parse_split(row, split)))
     return Export(_FORMAT, table.roles, intervals)
 

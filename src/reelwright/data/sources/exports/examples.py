@@ -8,7 +8,7 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.exports.intervals import Interval
 from reelwright.data.sources.exports.reading import read_export
-from reelwright.data.sources.lists.examples import Listing, examples_from_listing, list_root
+from reelwright.data.sources.lists.examples import examples_from_columns, list_root
 from reelwright.io.progress import format_count, info
 from reelwright.media.subclip import Span
 
@@ -26,15 +26,8 @@ def open_export(path: Path, settings: DataConfig) -> ExampleTable | None:
         info(f"{path}: has {format_count(points, 'point event')}. The clip of each is the second around it.")
     clips = _merge_identical([_widen(interval) if _is_point(interval) else interval for interval in intervals])
     spans = [clip.span for clip in clips]
-    listing = Listing(
-        name=str(path),
-        paths=[clip.path for clip in clips],
-        labels=[clip.labels for clip in clips],
-        spans=spans if any(spans) else None,
-        groups=[clip.group for clip in clips],
-        splits=[clip.split for clip in clips],
-    )
-    table = examples_from_listing(listing, settings, root).using("columns", "label_separator")
+    columns = {name: [getattr(clip, name) for clip in clips] for name in ("path", "labels", "group", "split")}
+    table = examples_from_columns(str(path), columns, spans if any(spans) else None, settings, root)
     table.skipped = tuple(export.problems)
     return table.using("source_fps") if export.accepts_fps else table
 

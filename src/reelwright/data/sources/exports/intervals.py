@@ -71,6 +71,10 @@ def require_seconds(value: object, where: str) -> float:
     return -seconds if text.startswith("-") else seconds
 
 
+def require_span(start: object, end: object, where: str) -> Span:
+    return Span(require_seconds(start, where), require_seconds(end, where))
+
+
 def shift_span(span: Span, seconds: float) -> Span:
     return Span(round(span.start + seconds, 6), round(span.end + seconds, 6))
 

@@ -11,6 +11,7 @@ from reelwright.data.sources.exports.intervals import (
     ExportFile,
     Interval,
     require_seconds,
+    require_span,
     schema_errors,
     select_tiers,
 )
@@ -206,7 +207,7 @@ def _require_ranges_within_videos(intervals: Sequence[Interval], file: ExportFil
     )
     for path, (end, where) in {path: (end, where) for end, path, where in sorted(ends)}.items():
         count = file.videos.frame_count(path)
-        if count is not None and end > count + _TOLERANCE_FRAMES:
+        if count and end > count + _TOLERANCE_FRAMES:
             raise ReelwrightError(
                 f"{where}: a range ends at frame {end:g}, and its video has {count:,}. Label Studio counts at the "
                 "project's frameRate, which is 24 unless the project sets it. Give that, as in --source-fps 24."
@@ -274,11 +275,7 @@ def _field(data: Mapping[str, Any], role: str, names: Sequence[str], roles: dict
 def _spans(value: Mapping[str, Any], rate: float | None, where: str) -> Sequence[Span]:
     """Read a result's spans. Ranges count frames from 1 and include their end, and audio regions are in seconds."""
     if "ranges" not in value:
-        return (
-            [Span(require_seconds(value["start"], where), require_seconds(value["end"], where))]
-            if "start" in value
-            else []
-        )
+        return [require_span(value["start"], value["end"], where)] if "start" in value else []
     frames = [(max(0, int(region["start"]) - 1), int(region["end"])) for region in value["ranges"]]
     return [Span(first / rate, last / rate) if rate else Span(first, last, True) for first, last in frames]
 

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_seconds, select_tiers
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span, select_tiers
 from reelwright.data.sources.exports.table import Row, Table
 from reelwright.data.sources.names import as_name, label_names
 from reelwright.io.errors import ReelwrightError
-from reelwright.media.subclip import Span
 
 _CHECKBOX = 2
 _UNSET = "_DEFAULT"
@@ -103,7 +102,7 @@ def _intervals(
     path: str, times: Sequence[Any], values: Mapping[str, Any], attributes: Mapping[str, Any], where: str
 ) -> Iterator[Interval]:
     """Yield an interval for each attribute. Two times are a segment, one is a frame, and none is the whole video."""
-    span = Span(require_seconds(times[0], where), require_seconds(times[-1], where)) if times else None
+    span = require_span(times[0], times[-1], where) if times else None
     for key, value in values.items():
         attribute = attributes.get(key, {})
         options = attribute.get("options") or {}

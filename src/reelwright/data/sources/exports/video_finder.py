@@ -15,8 +15,8 @@ import av
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.names import is_video_name, list_files
-from reelwright.data.sources.paths import resolve, video_file
-from reelwright.data.sources.remote_mirror import duration_and_fps, resolve_placeholder
+from reelwright.data.sources.paths import duration_and_fps, resolve, video_file
+from reelwright.data.sources.remote_mirror import resolve_placeholder
 from reelwright.io.errors import VideoError, video_error
 from reelwright.io.redaction import redact_url
 from reelwright.media.container import open_stream
@@ -131,19 +131,19 @@ class VideoFinder:
         path = urlsplit(written).path if _is_remote(written) else as_path(written)
         return posixpath.basename(path) if re.match(r"/|[A-Za-z]:", path) else path
 
-    def frame_count(self, written: str) -> int | None:
-        """Return the length of a video in its own frames, or None if it cannot be found or opened."""
+    def frame_count(self, written: str) -> int:
+        """Return the length of a video in its own frames, or 0 if it cannot be found or opened."""
         with suppress(VideoError):  # which is reported with its clips
             if path := self.find(written):
                 seconds, fps = duration_and_fps(video_file(resolve(self.root, path), self._settings))
                 return round(seconds * fps)
-        return None
+        return 0
 
     def seconds(self, written: str) -> float:
         """Return a video's length as its container states it, which is what a player goes by."""
         path = self.find(written) or self.expected_path(written)
-        video = video_file(resolve(self.root, path), self._settings)
-        container, _ = open_stream(resolve_placeholder(video).location)
+        video = resolve_placeholder(video_file(resolve(self.root, path), self._settings))
+        container, _ = open_stream(video.location)
         with container:
             stated = container.duration
-        return stated / av.time_base if stated else duration_and_fps(video)[0]
+        return stated / av.time_base if stated else video.duration_and_fps()[0]

@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +28,6 @@ from reelwright.media.video_source import OriginalSource, VideoSource
 Columns = dict[str, list[Any]]
 
 
-@dataclass(frozen=True)
-class Listing:
-    """Holds the rows of a plain list or of an annotation tool's export, by column."""
-
-    name: str
-    paths: list[str]
-    labels: list[tuple[str, ...]]
-    spans: list[Span | None] | None
-    """This is None where the list has no times. One row's None stands for its whole video."""
-    groups: list[str | None]
-    splits: list[str | None]
-
-
 def list_root(path: Path, settings: DataConfig) -> str:
     """Return the folder that the list's paths are relative to."""
     if settings.root is not None and not settings.root.is_dir():
@@ -63,50 +49,49 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
     locate = _locator(root, settings)
     labels = _row_labels(sheet, roles, settings)
     spans = parse_spans(sheet, roles, paths, locate)
-    groups = _convert_column(sheet, roles, "group", lambda cell, _: cell)
+    groups = _cells(sheet, roles, "group")
     if "path" not in roles:
         paths, spans = match_downloads(sheet.name, root, written, spans, labels)
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
-    splits = _convert_column(sheet, roles, "split", as_split)
-    table = examples_from_listing(Listing(sheet.name, paths, labels, spans, groups, splits), settings, root)
+    columns: Columns = {"path": paths, "labels": labels, "group": groups, "split": _row_splits(sheet, roles)}
+    table = examples_from_columns(sheet.name, columns, spans, settings, root)
     if "path" not in roles and "split" in roles:
         table.benchmark = "Kinetics"
     if "frames" in roles and "offset" not in roles:
         table.warnings = _stale_count_warnings(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
-    return table.using("columns", "label_separator")
+    return table
 
 
-def examples_from_listing(listing: Listing, settings: DataConfig, root: str) -> ExampleTable:
-    """Give each row its id, its group and its footage, and add the background if the settings ask for it."""
+def examples_from_columns(
+    name: str, columns: Columns, spans: list[Span | None] | None, settings: DataConfig, root: str
+) -> ExampleTable:
+    """Build the examples of a plain list or an export from the columns path, labels, group and split.
+
+    `spans` is None where the list has no times. One row's None stands for its whole video.
+    """
     locate = _locator(root, settings)
-    paths = listing.paths
-    spans = listing.spans
+    paths = columns["path"]
     ids = [path.replace("\\", "/") for path in paths]
     if spans:
         ids = _unify_paths(ids, root)
     # A recording is the group of its clips, and UCF's file names hold theirs.
     implied = ids if spans else list(map(ucf_group, ids))
-    named = {cell: "" if cell in NA_VALUES else as_name(cell) for cell in set(listing.groups)}
-    columns: Columns = {
-        "path": paths,
-        "id": ids,
-        "labels": listing.labels,
-        "group": [named[given] or found for given, found in zip(listing.groups, implied, strict=True)],
-        "split": listing.splits,
-    }
+    named = {cell: "" if cell in NA_VALUES else as_name(cell) for cell in set(columns["group"])}
+    groups = [named[given] or found for given, found in zip(columns["group"], implied, strict=True)]
+    columns = columns | {"id": ids, "group": groups}
     cuts_clips = any(spans or ())
     if spans and cuts_clips and settings.background is not None:
-        columns = _add_background(listing.name, columns | {"span": spans}, locate, as_name(settings.background))
+        columns = _add_background(name, columns | {"span": spans}, locate, as_name(settings.background))
         paths = columns["path"]
         spans = columns.pop("span")
     if spans:
         columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
 
-    def footage(row: int) -> VideoSource:
+    def make_source(row: int) -> VideoSource:
         return Subclip(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
 
-    table = ExampleTable(listing.name, columns, footage)
-    return table.using("root", "background") if cuts_clips else table.using("root")
+    table = ExampleTable(name, columns, make_source).using("root", "columns", "label_separator")
+    return table.using("background") if cuts_clips else table
 
 
 def _unify_paths(paths: list[str], root: str) -> list[str]:
@@ -134,18 +119,14 @@ def _row_labels(sheet: Sheet, roles: Roles, settings: DataConfig) -> list[tuple[
     return decode_labels(rows, headings if all(headings) and len(rows[0]) == len(headings) else ())
 
 
-def _convert_column(
-    sheet: Sheet, roles: Roles, role: str, convert: Callable[[str, str], str | None]
-) -> list[str | None]:
-    """Convert the column that has this role, calling `convert` once for each distinct cell."""
-    if role not in roles:
-        return [None] * len(sheet.lines)
-    column = sheet.columns[roles[role][0]]
-    values = {}
-    for row, cell in enumerate(column):
-        if cell not in values:
-            values[cell] = convert(cell, sheet.where(row))
-    return list(map(values.__getitem__, column))
+def _cells(sheet: Sheet, roles: Roles, role: str) -> list[str]:
+    return sheet.columns[roles[role][0]] if role in roles else [""] * len(sheet.lines)
+
+
+def _row_splits(sheet: Sheet, roles: Roles) -> list[str | None]:
+    cells = _cells(sheet, roles, "split")
+    splits = {cell: as_split(cell, sheet.where(cells.index(cell))) for cell in dict.fromkeys(cells)}
+    return list(map(splits.__getitem__, cells))
 
 
 def _add_background(name: str, columns: Columns, locate: Callable[[str], OriginalSource], label: str) -> Columns:

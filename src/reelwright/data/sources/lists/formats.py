@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.lists.text import Rows
-from reelwright.data.sources.names import decode_bytes, strip_invisible
+from reelwright.data.sources.names import decode_bytes, is_media_name, strip_invisible
 from reelwright.io.errors import ReelwrightError
 
 _JSON_START = re.compile(r"[^\s\ufeff]")
@@ -36,10 +35,10 @@ def _records_in(value: Any) -> list[Any]:
     """Unpack a JSON value that is a record, or holds them: in a list, by file name, under a key, or by column."""
     if not isinstance(value, dict) or not value:
         return value if isinstance(value, list) else [value]
-    if all(map(looks_like_a_file, value)):
+    if all(map(is_media_name, value)):
         return [_record_for(path, fields) for path, fields in value.items()]
     parts = value.values()
-    if any(isinstance(part, str) and looks_like_a_file(part) for part in parts):
+    if any(isinstance(part, str) and is_media_name(part) for part in parts):
         return [value]
     nested = list(filter(_is_record_list, parts))
     if len(nested) == 1:
@@ -110,9 +109,7 @@ def workbook_rows(path: Path) -> Rows:
     """Return the rows of the one worksheet that names videos."""
     sheets = workbook_sheets(path)
     lists = [
-        name
-        for name, rows in sheets.items()
-        if any(map(looks_like_a_file, itertools.chain(*rows[:HEADER_SEARCH_ROWS])))
+        name for name, rows in sheets.items() if any(map(is_media_name, itertools.chain(*rows[:HEADER_SEARCH_ROWS])))
     ]
     if len(lists) > 1:
         raise ReelwrightError(f"{path}: the sheets {', '.join(lists)} all name videos. Join them, or save one as CSV.")

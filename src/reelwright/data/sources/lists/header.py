@@ -3,7 +3,8 @@
 import re
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.lists.headings import header_roles, heading_key, looks_like_a_file
+from reelwright.data.sources.lists.headings import header_roles, heading_key
+from reelwright.data.sources.names import is_media_name
 
 _CERTAIN_HEADINGS = ("id", "name", "label", "labels", "class")
 _PATH_LIKE = re.compile(r"^\S*[/\\]\S*$|\w\.\w{1,4}$")
@@ -34,7 +35,7 @@ def _header_score(row: list[str], requested: set[str]) -> int:
 def _first_row_with_file(rows: list[list[str]]) -> int | None:
     # A title may name a video, so the search starts at an obvious header if there is one near the top.
     top = next((n for n, row in enumerate(rows[:5]) if len(row) > 1 and all(header_roles([cell]) for cell in row)), 0)
-    return next((n for n in range(top, len(rows)) if any(map(looks_like_a_file, rows[n]))), None)
+    return next((n for n in range(top, len(rows)) if any(map(is_media_name, rows[n]))), None)
 
 
 def _header_without_files(rows: list[list[str]], requested: set[str]) -> int | None:
@@ -69,7 +70,7 @@ def _first_data_row(rows: list[list[str]], first_file: int) -> int:
     full_rows = [n for n, row in enumerate(above) if len(row) == len(rows[first_file]) > 1 and all(row)]
     if len(full_rows) > 1:  # one could be a header, and no title looks like two
         return full_rows[0]
-    column = list(map(looks_like_a_file, rows[first_file])).index(True)
+    column = list(map(is_media_name, rows[first_file])).index(True)
     values = {(n, cell) for row in rows[first_file:] for n, cell in enumerate(row) if cell and not cell.isdigit()}
 
     def is_data(row: list[str]) -> bool:

@@ -5,7 +5,6 @@ import os
 
 from reelwright.data.sources.dataset import SPLIT_NAMES
 from reelwright.data.sources.frames import FrameFolder
-from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.lists.path_columns import add_extensions, find_path_column
 from reelwright.data.sources.lists.readings import Roles, ambiguity_error, positional_option, unit_readings
 from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
@@ -16,6 +15,7 @@ from reelwright.data.sources.lists.time_columns import (
     is_numeric,
     varies_within_video,
 )
+from reelwright.data.sources.names import is_media_name
 from reelwright.data.sources.paths import resolve
 from reelwright.io.errors import ReelwrightError
 
@@ -100,7 +100,7 @@ def _mmaction_roles(sheet: Sheet, roles: Roles, indices: list[int], root: str) -
     if len(indices) == 1:
         return {"label": indices}
     paths = add_extensions(sheet.columns[roles["path"][0]][:50], root)
-    if any(looks_like_a_file(path) or os.path.isfile(resolve(root, path)) for path in paths):
+    if any(is_media_name(path) or os.path.isfile(resolve(root, path)) for path in paths):
         if _may_be_frame_ranges(sheet, roles["path"][0], indices):
             raise _no_header_error(sheet, roles, indices)
         return {"label": indices}

@@ -3,8 +3,7 @@
 import re
 
 from reelwright.data.sources.aliases import LIST_ALIASES
-from reelwright.data.sources.names import is_video_name
-from reelwright.media.pictures import IMAGE_SUFFIXES
+from reelwright.data.sources.names import is_media_name
 
 _ROLE_AND_RANK = {name: (role, rank) for role, names in LIST_ALIASES.items() for rank, name in enumerate(names.split())}
 
@@ -78,12 +77,8 @@ def strip_unit(role: str) -> str:
     return role.partition("_")[0] if role in TIME_ROLES else role
 
 
-def looks_like_a_file(cell: str) -> bool:
-    return is_video_name(cell) or cell.lower().endswith((".npy", *IMAGE_SUFFIXES))
-
-
 def header_roles(row: list[str]) -> set[str]:
     """Return the roles that the row's cells name, or none if the row cannot be a header."""
-    if any(map(looks_like_a_file, row)):
+    if any(map(is_media_name, row)):
         return set()
     return {found[0] for cell in row if (found := heading_role(cell))}

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reelwright.data.sources.names import is_video_name, list_files
-from reelwright.data.sources.remote_mirror import duration_and_fps
-from reelwright.io.errors import VideoError
-from reelwright.io.progress import warn
+from reelwright.data.sources.paths import duration_and_fps
+from reelwright.io.progress import format_counts, warn
 from reelwright.media.subclip import Span
 from reelwright.media.video_source import VideoFile
 
@@ -33,7 +32,8 @@ def match_downloads(
         if not (trimmed or untrimmed):
             missing.update(classes or ["unlabelled"])
     if missing:
-        warn(f"{name}: {missing.total():,} of {len(ids):,} videos are not below {root}: {_class_counts(missing)}.")
+        by_class = format_counts(dict(missing.most_common()), 10)
+        warn(f"{name}: {missing.total():,} of {len(ids):,} videos are not below {root}. By class: {by_class}.")
     return paths, cuts
 
 
@@ -43,14 +43,6 @@ def _trimmed_stems(youtube_id: str, span: Span | None) -> tuple[str, str]:
     return f"{youtube_id}_{start:06d}_{end:06d}", f"{youtube_id}_{start}_{end}"
 
 
-def _class_counts(counts: Counter[str]) -> str:
-    others = f", and {len(counts) - 10} more classes" if len(counts) > 10 else ""
-    return ", ".join(f"{label} {count:,}" for label, count in counts.most_common(10)) + others
-
-
 def _is_untrimmed(path: str, span: Span) -> bool:
-    try:
-        seconds = duration_and_fps(VideoFile(path))[0]
-    except VideoError:  # reported when it is read
-        return False
+    seconds, _ = duration_and_fps(VideoFile(path))
     return seconds > span.end - span.start + _TRIMMING_SLACK_SECONDS and seconds > span.start

@@ -29,13 +29,10 @@ def read_official_folder(folder: Path, lists: Sequence[Path], settings: DataConf
     if len({bool(_UCF.fullmatch(path.name)) for path in lists}) > 1:
         raise ReelwrightError(f"{folder}: has lists of both UCF101 and HMDB51. Give one list, or a folder of one kind.")
     number = settings.official_split or 1
-    explicit = [path for path in lists if path.stem[-1] == str(number)]
-    if not explicit:
+    if not (chosen := [path for path in lists if path.stem[-1] == str(number)]):
         raise ReelwrightError(f"{folder}: has no lists for split {number}. Give another --official-split.")
     info(f"{folder}: using official split {number}. --official-split chooses another.")
-    return read_official_lists(
-        str(folder), sorted(explicit, key=lambda p: not p.name.startswith("trainlist")), settings
-    )
+    return read_official_lists(str(folder), sorted(chosen, key=lambda p: not p.name.startswith("trainlist")), settings)
 
 
 def read_official_lists(name: str, lists: Sequence[Path], settings: DataConfig) -> ExampleTable:
@@ -48,11 +45,8 @@ def read_official_lists(name: str, lists: Sequence[Path], settings: DataConfig) 
         if split is not None:
             # HMDB51's lists leave out the class folder.
             full_path = f"{label}/{path}" if "/" not in path and not os.path.exists(resolve(root, path)) else path
-            examples.append(
-                Example(
-                    full_path, (label,), ucf_group(path), split, video_source_at(resolve(root, full_path), settings)
-                )
-            )
+            source = video_source_at(resolve(root, full_path), settings)
+            examples.append(Example(full_path, (label,), ucf_group(path), split, source))
     if not examples:
         raise ReelwrightError(f"{name}: names no videos. Fetch the lists again.")
     table = ExampleTable.of(name, examples)

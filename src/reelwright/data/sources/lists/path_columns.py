@@ -4,9 +4,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 
-from reelwright.data.sources.lists.headings import looks_like_a_file
 from reelwright.data.sources.lists.sheet import Sheet
-from reelwright.data.sources.names import is_video_name, visible_entries
+from reelwright.data.sources.names import is_media_name, is_video_name, visible_entries
 from reelwright.data.sources.paths import resolve
 from reelwright.io.errors import ReelwrightError
 
@@ -14,7 +13,7 @@ from reelwright.io.errors import ReelwrightError
 def add_extensions(written: list[str], root: str) -> list[str]:
     """Complete each id, which is a file's name without its extension, from the files on disk."""
     ids = defaultdict(set)
-    for path in (path for path in written if path and not looks_like_a_file(path)):
+    for path in (path for path in written if path and not is_media_name(path)):
         ids[os.path.dirname(path.replace("\\", "/"))].add(path)
     files = {}
     for parent, paths in ids.items():
@@ -39,13 +38,13 @@ def add_extensions(written: list[str], root: str) -> list[str]:
 def find_path_column(sheet: Sheet, candidates: Iterable[int], root: str) -> int:
     """Find the column with names of videos, or else of things that exist, where the headings do not say."""
     samples = {index: list(filter(None, sheet.columns[index][:50])) for index in candidates}
-    if not any(looks_like_a_file(cell) for sample in samples.values() for cell in sample):
+    if not any(is_media_name(cell) for sample in samples.values() for cell in sample):
         samples = {index: add_extensions(sample, root) for index, sample in samples.items()}
 
     def score(index: int) -> tuple[int, int, int]:
         sample = samples[index]
         existing = sum(os.path.exists(resolve(root, cell)) for cell in set(sample))
-        return sum(map(looks_like_a_file, sample)), existing, sum("/" in cell or "\\" in cell for cell in sample)
+        return sum(map(is_media_name, sample)), existing, sum("/" in cell or "\\" in cell for cell in sample)
 
     best = max(samples, key=score, default=None)
     if best is None or not (any(score(best)) or sheet.space_separated):

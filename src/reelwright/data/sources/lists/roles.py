@@ -19,7 +19,6 @@ from reelwright.data.sources.lists.headings import (
     has_time_unit,
     heading_key,
     heading_role,
-    looks_like_a_file,
     strip_unit,
     unit_suffix,
 )
@@ -33,12 +32,8 @@ from reelwright.data.sources.lists.readings import (
     unit_readings,
 )
 from reelwright.data.sources.lists.sheet import SAMPLE_ROWS, Sheet
-from reelwright.data.sources.lists.time_columns import (
-    holds_clock_times,
-    is_file_property,
-    is_metadata,
-    is_numeric,
-)
+from reelwright.data.sources.lists.time_columns import holds_clock_times, is_file_property, is_metadata, is_numeric
+from reelwright.data.sources.names import is_media_name
 from reelwright.io.errors import ReelwrightError, UsageError
 
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
@@ -184,7 +179,7 @@ def _candidates(sheet: Sheet, explicit: Roles) -> dict[str, list[_Candidate]]:
         role, rank = heading_role(heading) or ("", 0)
         if role and strip_unit(role) not in settled and index not in taken and _fits_role(sheet, index, role, rank):
             column = sheet.columns[index]
-            unfit = role == "path" and not any(map(looks_like_a_file, column[:SAMPLE_ROWS]))
+            unfit = role == "path" and not any(map(is_media_name, column[:SAMPLE_ROWS]))
             unfit |= role == "group" and not _has_several_groups(column)
             candidates[role].append(_Candidate(unfit, rank, index))
     return candidates
@@ -228,7 +223,7 @@ def _best_candidates(sheet: Sheet, candidates: dict[str, list[_Candidate]]) -> R
 
 
 def _file_columns(sheet: Sheet) -> list[int]:
-    return [index for index, column in enumerate(sheet.columns) if looks_like_a_file(column[0])]
+    return [index for index, column in enumerate(sheet.columns) if is_media_name(column[0])]
 
 
 def _keep_one_unit(sheet: Sheet, roles: Roles, explicit: Roles) -> Roles:

@@ -17,9 +17,9 @@ from reelwright.data.sources.lists.formats import (
     workbook_rows,
 )
 from reelwright.data.sources.lists.header import find_header
-from reelwright.data.sources.lists.headings import header_roles, heading_key, looks_like_a_file
+from reelwright.data.sources.lists.headings import header_roles, heading_key
 from reelwright.data.sources.lists.text import SPACE, Rows, text_rows
-from reelwright.data.sources.names import INVISIBLE
+from reelwright.data.sources.names import INVISIBLE, is_media_name
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import info
 from reelwright.io.text_files import read_text
@@ -153,12 +153,12 @@ def _transpose(name: str, rows: Rows, min_width: int) -> tuple[list[list[str]], 
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith(COMMENT_PREFIXES) and not any(map(looks_like_a_file, cells))
+    return cells[0].startswith(COMMENT_PREFIXES) and not any(map(is_media_name, cells))
 
 
 def _is_total(cells: list[str], above: list[str]) -> bool:
     named = heading_key(next(filter(None, cells))) in TOTAL_WORDS
-    return named and any(map(looks_like_a_file, above)) and not any(map(looks_like_a_file, cells))
+    return named and any(map(is_media_name, above)) and not any(map(is_media_name, cells))
 
 
 def sheet_from_records(name: str, rows: Iterable[tuple[int, Any]]) -> Sheet:

@@ -12,8 +12,8 @@ from reelwright.data.sources.lists.cells import is_bare_number, is_blank_time, p
 from reelwright.data.sources.lists.headings import EDGES, strip_unit
 from reelwright.data.sources.lists.readings import Roles
 from reelwright.data.sources.lists.sheet import Sheet
-from reelwright.data.sources.remote_mirror import duration_and_fps
-from reelwright.io.errors import ReelwrightError, VideoError
+from reelwright.data.sources.paths import duration_and_fps
+from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, info
 from reelwright.media.subclip import Span
 from reelwright.media.video_source import OriginalSource
@@ -25,7 +25,7 @@ def parse_spans(
     sheet: Sheet, roles: Roles, paths: Sequence[str], locate: Callable[[str], OriginalSource]
 ) -> list[Span | None] | None:
     """Return each row's span, which is None for a whole video. Return None for a list that has no times."""
-    fps = functools.cache(lambda path: _duration_and_fps(locate(path))[1])
+    fps = functools.cache(lambda path: duration_and_fps(locate(path))[1])
 
     def times(role: str | None, default: float) -> list[float]:
         if role is None or role not in roles:
@@ -92,13 +92,6 @@ def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[f
     ]
 
 
-def _duration_and_fps(original: OriginalSource) -> tuple[float, float]:
-    try:
-        return duration_and_fps(original)
-    except VideoError:  # the recording is reported with its clips
-        return 0, 1
-
-
 def median_duration(spans: Sequence[Span | None]) -> float:
     return statistics.median([span.end - span.start for span in spans if span and span.end < math.inf] or [math.inf])
 
@@ -109,7 +102,7 @@ def background_spans(original: OriginalSource, labelled: Sequence[Span | None], 
     if len(spans) < len(labelled):
         return
     in_frames = spans[0].in_frames
-    seconds, fps = _duration_and_fps(original)
+    seconds, fps = duration_and_fps(original)
     length = round(seconds * fps) if in_frames else seconds
     gap_start = 0.0
     for span in [*spans, Span(length, math.inf)]:

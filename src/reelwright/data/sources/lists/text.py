@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from reelwright.data.sources.lists.headings import header_roles, looks_like_a_file
-from reelwright.data.sources.names import VIDEO_SUFFIXES, strip_invisible
+from reelwright.data.sources.lists.headings import header_roles
+from reelwright.data.sources.names import VIDEO_SUFFIXES, is_media_name, strip_invisible
 from reelwright.data.sources.paths import resolve
 from reelwright.io.errors import ReelwrightError
 
@@ -74,7 +74,7 @@ def _path_position(head: list[str], root: str, columns: str | None) -> int | Non
 
 def _path_position_on_disk(rows: list[list[str]], root: str) -> int | None:
     """Find the position at which a run of words names something that exists."""
-    for first in (1, 2, 0) if all(looks_like_a_file(words[-1]) for words in rows) else (0, 1, 2):
+    for first in (1, 2, 0) if all(is_media_name(words[-1]) for words in rows) else (0, 1, 2):
         candidates = (
             " ".join(words[first:last])
             for words in rows
@@ -102,7 +102,7 @@ def _sniff_separator(head: list[str]) -> str | None:
         consistent_rows = max(widths.values(), default=0) if separator != SPACE else 0
         return (
             named if named > 1 else 0,
-            sum(any(map(looks_like_a_file, row)) for row in rows),
+            sum(any(map(is_media_name, row)) for row in rows),
             2 * consistent_rows // max(1, len(head)),
         )
 
@@ -119,7 +119,7 @@ def _csv_rows(path: Path, lines: Iterable[str], separator: str) -> Rows:
         for cells in reader:
             if reader.line_num > line:
                 parts = re.split(rf"[\r\n{re.escape(separator)}]", "\n".join(cells))
-                if sum(map(looks_like_a_file, parts)) > 1:
+                if sum(map(is_media_name, parts)) > 1:
                     raise csv.Error("a quote is never closed")
             yield line, cells
             line = reader.line_num + 1

@@ -1,5 +1,6 @@
 """Turns TFRecord files into examples. Each file is read once, as a stream."""
 
+import glob
 import os
 import re
 from collections import Counter, defaultdict
@@ -32,6 +33,11 @@ _SUFFIX = re.compile(r"\.(tfrecords?|tfrec|tfr|record)(-\d+-of-\d+)?(\.(gz|gzip|
 
 def is_record_name(name: str) -> bool:
     return bool(_SUFFIX.search(name) or re.search(r"-\d{3,6}-of-\d{3,6}(\.gz)?$", name))
+
+
+def shard_pattern(name: str) -> str:
+    """Returns the glob pattern for train-*, train@10, or the stem of shards."""
+    return name if re.search(r"[*?]", name) else glob.escape(re.sub(r"@\d+$", "", name)) + "-[0-9]*-of-[0-9]*"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +90,7 @@ def _scan(files: Sequence[Path], settings: DataConfig, problems: list[Problem]) 
                 extremes.update(values[:0] if values.dtype == np.uint8 else values)
             rows.append(_parse_row(location, record, layout, splits[path], settings))
         except MalformedError as error:
-            problems.append(Problem(location.name, "damaged", f"the record does not parse: {error}", REMEDY))
+            problems.append(error.problem(location.name, REMEDY))
         except ShapeMismatchError as error:
             mismatches.append(error)
             problems.append(
@@ -148,8 +154,8 @@ def _examples(rows: Sequence[_Row], layout: Layout) -> Iterator[Example]:
             or (stored and ucf_group(stored[max(0, stored.find("_v_") + 1) :]))
             or (stored if shared else None)
         )
-        footage: OriginalSource = row.file or RecordSource(row.location, layout, row.fps)
-        yield Example(id_, labels, group or None, row.split, footage)
+        source: OriginalSource = row.file or RecordSource(row.location, layout, row.fps)
+        yield Example(id_, labels, group or None, row.split, source)
 
 
 def _split_number(path: Path) -> int | None:

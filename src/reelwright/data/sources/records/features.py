@@ -1,6 +1,6 @@
 """Reads TensorFlow's Example and SequenceExample messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,19 +76,19 @@ class Record:
         message = parse("SequenceExample", payload)
         self._context = {entry.key.decode(errors="replace"): entry.value for entry in message.context.entries}
         self._lists = {entry.key.decode(errors="replace"): entry.value for entry in message.feature_lists.entries}
+        self.keys = sorted({*self._context, *self._lists})
+        self._spellings = {key.lower(): key for key in self.keys}
 
-    def keys(self) -> list[str]:
-        return sorted({*self._context, *self._lists})
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._context or key in self._lists
+    def find_keys(self, names: Iterable[str]) -> list[str]:
+        """Returns the keys that have these lower-case names, in any letter case."""
+        return [self._spellings[name] for name in names if name in self._spellings]
 
     def is_sequence(self, key: str) -> bool:
         return key in self._lists
 
     def steps(self, key: str) -> list[Feature]:
         """Returns a feature for each time step. A feature of the context is a single step."""
-        if key not in self:
+        if key not in self.keys:
             raise MalformedError(f"it has no key {key!r}")
         return list(map(Feature, self._lists[key].steps if key in self._lists else [self._context[key]]))
 
@@ -101,5 +101,5 @@ class Record:
 
     def stored(self, key: str | None) -> tuple[StoredValue, ...]:
         """Returns the values that `decode_names` takes, or none if the record lacks the key."""
-        steps = self.steps(key) if key is not None and key in self else []
+        steps = self.steps(key) if key is not None and key in self.keys else []
         return tuple(value for step in steps for value in step.stored())

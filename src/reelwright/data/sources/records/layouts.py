@@ -23,17 +23,14 @@ class ShapeMismatchError(ReelwrightError):
 
 def keys_by_role(record: Record, settings: DataConfig) -> dict[str, str]:
     """Returns the key for each role that this record fills, such as video or label."""
-    spellings = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
-    found = {
-        role: [spellings[key] for key in keys.split() if key in spellings] for role, keys in RECORD_ALIASES.items()
-    }
+    found = {role: record.find_keys(names.split()) for role, names in RECORD_ALIASES.items()}
     return {role: keys[0] for role, keys in found.items() if keys} | settings.keys
 
 
 def detect_layout(name: str, record: Record, settings: DataConfig) -> Layout:
     roles = keys_by_role(record, settings)
-    listing = f"Its keys are {', '.join(record.keys()) or 'none'}. Name the right ones: --keys video=KEY,label=KEY."
-    if absent := [key for key in roles.values() if key not in record]:
+    listing = f"Its keys are {', '.join(record.keys) or 'none'}. Name the right ones: --keys video=KEY,label=KEY."
+    if absent := [key for key in roles.values() if key not in record.keys]:
         raise ReelwrightError(f"{name}: has no key {absent[0]!r}. {listing}")
     if "video" not in roles:
         raise ReelwrightError(f"{name}: no key is known to hold a video. {listing}")
@@ -50,13 +47,13 @@ def _layout(name: str, record: Record, roles: dict[str, str], settings: DataConf
         return Layout("file", (key,))
     if shape is None and (key in (*_AUDIO_KEYS, "features")):
         audio = _AUDIO_KEYS.get(key, "")
-        return Layout("features", (key, audio) if audio in record else (key,))
+        return Layout("features", (key, audio) if audio in record.keys else (key,))
     float_bytes = _are_floats(flat_values(record, key, False), shape)
     values = flat_values(record, key, float_bytes)
     if shape is None or (settings.shape and not fits_shape(len(values), shape)):
         raise _shape_error(name, key, values, settings)
     channels = 3 if settings.shape else _likely_channels(record, values)
-    bgr = key == "Data" and "Frames" in record
+    bgr = key == "Data" and "Frames" in record.keys
     return Layout("numbers", (key,), None, bgr, settings.shape, channels, float_bytes)
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from reelwright.io.errors import Problem
+
 Buffer = bytes | mmap.mmap
 ByteRange = tuple[int, int]
 """The start and the end of a value in a buffer."""
@@ -42,6 +44,9 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 class MalformedError(Exception):
     """The bytes are not what their format says. A reader turns this into a problem that names the record."""
+
+    def problem(self, name: str, remedy: str) -> Problem:
+        return Problem(name, "damaged", f"the record does not parse: {self}", remedy)
 
 
 def _build_classes() -> dict[str, Any]:

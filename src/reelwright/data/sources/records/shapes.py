@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 Shape = tuple[int, int, int, int]
 _SMALLEST_SIDE = 4
 _WIDEST_ASPECT = 4
+_MOST_SHOWN = 6
 _SAMPLES = 20_000
 
 
-def likely_shapes(values: NDArray[Any], limit: int = 6) -> list[Shape]:
+def likely_shapes(values: NDArray[Any]) -> list[Shape]:
     count = len(values)
     small = [n for n in range(1, math.isqrt(count) + 1) if count % n == 0]
     divisors = sorted({*small, *(count // n for n in small)})
@@ -25,7 +26,7 @@ def likely_shapes(values: NDArray[Any], limit: int = 6) -> list[Shape]:
         for width in sides
         if count % (height * width * channels) == 0 and max(height, width) <= _WIDEST_ASPECT * min(height, width)
     ]
-    return rank_shapes(values, shapes)[:limit]
+    return rank_shapes(values, shapes)[:_MOST_SHOWN]
 
 
 def rank_shapes(values: NDArray[Any], shapes: list[Shape]) -> list[Shape]:

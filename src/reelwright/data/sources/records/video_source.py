@@ -13,7 +13,7 @@ from reelwright.data.sources.records.features import Record
 from reelwright.data.sources.records.protos import MalformedError
 from reelwright.data.sources.records.shapes import Shape
 from reelwright.data.sources.records.tfrecord import REMEDY, RecordLocation
-from reelwright.io.errors import video_error
+from reelwright.io.errors import VideoError, video_error
 from reelwright.media.container import fingerprint
 from reelwright.media.image_masks import UNDECIDED, ImageMasks, Reading
 from reelwright.media.images import decode_image, image_pictures
@@ -43,20 +43,11 @@ class Layout:
     reading: Reading = UNDECIDED
 
 
-@contextmanager
-def _report_malformed(name: str) -> Iterator[None]:
-    try:
-        yield
-    except MalformedError as error:
-        raise video_error(name, "damaged", f"the record does not parse: {error}", REMEDY) from error
-
-
 def stored_shape(record: Record, channels: int) -> Shape | None:
     """Reads the shape from its own keys, which M-PACT's records and many custom ones have."""
-    keys = {key.lower(): key for key in record.keys()}  # noqa: SIM118 (not a dict)
 
     def number(names: tuple[str, ...]) -> int | None:
-        found = [record.numbers(keys[name]) for name in names if name in keys]
+        found = list(map(record.numbers, record.find_keys(names)))
         return int(found[0][0]) if found and len(found[0]) and 0 < found[0][0] < 2**31 else None
 
     frames, height, width = map(number, _SIZE_KEYS)
@@ -91,13 +82,19 @@ class RecordSource(PictureSource):
     def has_pictures(self) -> bool:  # type: ignore[override]
         return self.layout.kind != "features"
 
+    @contextmanager
+    def _record(self) -> Iterator[Record]:
+        try:
+            yield Record(self.record_location.read())
+        except MalformedError as error:
+            raise VideoError(error.problem(self.name, REMEDY)) from error
+
     def pictures(self) -> Pictures:
         if not self.has_pictures:
             raise no_pictures_error(self.name)
         layout = self.layout
         key = layout.keys[0]
-        with _report_malformed(self.name):
-            record = Record(self.record_location.read())
+        with self._record() as record:
             if layout.kind == "images":
                 images = record.blobs(key)
                 return image_pictures(
@@ -120,8 +117,7 @@ class RecordSource(PictureSource):
     def arrays(self) -> Arrays:
         if self.has_pictures:
             return {}
-        with _report_malformed(self.name):
-            record = Record(self.record_location.read())
+        with self._record() as record:
             tracks = [_features(record, key) for key in self.layout.keys]
             if len(set(map(len, tracks))) > 1:
                 raise MalformedError(f"its lists {' and '.join(self.layout.keys)} differ in length")
@@ -135,9 +131,8 @@ class RecordSource(PictureSource):
         """Returns the masks by frame number. An empty step is a frame that is not annotated."""
         if self.layout.masks is None:
             return {}
-        with _report_malformed(self.name):
-            record = Record(self.record_location.read())
-            if self.layout.masks not in record:
+        with self._record() as record:
+            if self.layout.masks not in record.keys:
                 return {}
             steps = [step.blobs() for step in record.steps(self.layout.masks)]
             blobs = [b"".join(step) for step in steps] if record.is_sequence(self.layout.masks) else steps[0]
@@ -160,8 +155,7 @@ class RecordSource(PictureSource):
 
     def content_digest(self) -> str:
         """Hashes the video alone, so that a copy under another label or name is recognised."""
-        with _report_malformed(self.name):
-            record = Record(self.record_location.read())
+        with self._record() as record:
             return hash_parts(*(step.raw_bytes() for key in self.layout.keys for step in record.steps(key)))
 
 

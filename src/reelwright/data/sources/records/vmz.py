@@ -47,7 +47,7 @@ def read_vmz_database(path: Path, settings: DataConfig) -> ExampleTable:
                 try:
                     rows.append(_parse_row(key, data, value))
                 except MalformedError as error:
-                    problems.append(Problem(f"{path}#{key}", "damaged", f"the record does not parse: {error}", _REMEDY))
+                    problems.append(error.problem(f"{path}#{key}", _REMEDY))
     except MalformedError as error:
         problems.append(Problem(str(file), "damaged", f"the database is damaged: {error}", _REMEDY))
     except (OSError, ValueError) as error:  # ValueError: an empty file cannot be mapped
