@@ -447,6 +447,13 @@ def test_a_table_reads_alike_after_a_spreadsheet_saved_it(opened, tmp_path, tool
         ([task(UPLOAD, done({"labels": ["car"], "sequence": []}))], "x.json", "Boxes and other shapes are not read"),
         ([task(UPLOAD, done({"timelinelabels": ["a"], "ranges": [{}]}))], "x.json", "entry 1: .*'start' is missing"),
         (VIA_CSV.replace("[5, 7.25]", "[5, 7"), "x.csv", "line 5: column 4"),
+        (VIA_CSV.replace('{"0":"nod","1":"shrug"}', '["nod"]'), "x.csv", "line 4: is not as the tool writes it"),
+        (VIA_CSV.replace("ATTRIBUTE = ", "ATTRIBUTE = [1]\n# "), "x.csv", "line 2: is not as the tool writes it"),
+        (
+            lines("Observation id,Source,Behavior,Behavior type,Time", "o,player #1:x.mp4;y.mp4,nod,START,1"),
+            "x.csv",
+            "line 2: the START of 'nod' at 1 s has no STOP",
+        ),
         ({"a": {"annotations": [{"label": "x"}]}}, "x.json", "entry 'a': .* is no annotation"),
         (lines("id,actions", "a,c001 1.0 2.0;c002 3.0"), "x.csv", "line 2: 'c002 3.0' is no action"),
     ],

@@ -136,6 +136,11 @@ def test_youtube_vos(tmp_path):
         rw.open_dataset(tmp_path)
 
 
+def test_a_meta_file_that_cannot_be_read_is_refused_by_name(tmp_path):
+    with pytest.raises(rw.ReelwrightError, match=r"meta\.json: cannot be read"):
+        read_meta(tmp_path / "meta.json")
+
+
 def test_feelvos_records_by_split_and_with_frames_that_are_not_annotated(tmp_path):
     def records(name, masks):
         lists = {"image/encoded": [encoded(picture(n, SIZE)) for n in range(3)], "segmentation/class/encoded": masks}

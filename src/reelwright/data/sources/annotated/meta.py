@@ -11,9 +11,10 @@ from reelwright.io.text_files import decode_text
 
 def read_meta(path: Path) -> dict[str, VideoListing] | None:
     """Returns None for a file of that name that is about something else."""
-    text = decode_text(path.read_bytes(), path, remedy="Save it as UTF-8.")
     try:
-        meta = json.loads(text)
+        meta = json.loads(decode_text(path.read_bytes(), path, remedy="Save it as UTF-8."))
+    except OSError as error:
+        raise _damaged(path, f"cannot be read ({error.strerror})") from error
     except (ValueError, RecursionError) as error:
         raise _damaged(path, f"is not JSON ({error})") from error
     if not isinstance(meta, dict) or "videos" not in meta:

@@ -6,7 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span, select_tiers
+from reelwright.data.sources.exports.intervals import (
+    Export,
+    ExportFile,
+    Interval,
+    require_span,
+    schema_errors,
+    select_tiers,
+)
 from reelwright.data.sources.exports.table import Row, Table
 from reelwright.data.sources.names import as_name, label_names
 from reelwright.io.errors import ReelwrightError
@@ -43,8 +50,9 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
     for row in table.rows:
         times = _edges(row, *edges) if times_column is None else _json_cell(row, times_column, list)
         if coordinates is None or not _json_cell(row, coordinates, list):
-            path = next(iter(_json_cell(row, files, list)), "")
-            intervals += _intervals(path, times, _json_cell(row, values, dict), attributes, row.where)
+            path = str(next(iter(_json_cell(row, files, list)), ""))
+            with schema_errors(row.where):
+                intervals += _intervals(path, times, _json_cell(row, values, dict), attributes, row.where)
     kept, table.roles["label"] = select_tiers(file, intervals, "attribute")
     return Export("VIA's CSV", table.roles, kept)
 
@@ -79,7 +87,8 @@ def _parse_attributes(comments: Sequence[Row]) -> dict[str, Any]:
         raise ReelwrightError(
             f"{row.where}: VIA's list of attributes cannot be read ({error}). Give the project's JSON file instead."
         ) from error
-    return {key: attribute if isinstance(attribute, dict) else {"aname": attribute} for key, attribute in found.items()}
+    with schema_errors(row.where):
+        return {key: value if isinstance(value, dict) else {"aname": value} for key, value in found.items()}
 
 
 def recognises_json(document: Any) -> bool:
