@@ -20,7 +20,7 @@ from reelwright.data.splits.stratified import cross_validation, hold_out
 from reelwright.engine.init_weights import inherited_footage
 from reelwright.engine.partition import Partition, split_with_unseen
 from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.io.progress import format_count, info
+from reelwright.io.progress import format_count, format_list, info
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.runtime import distributed
 from reelwright.tasks.classify.config import ClassifyTrainConfig
@@ -70,9 +70,7 @@ class ClassifierData:
         return [f"{sentence}: {self._list(names)}." for sentence, names in sentences.items() if names]
 
     def _list(self, names: set[str]) -> str:
-        ordered = [name for name in self.data.classes if name in names]
-        more = len(ordered) - _CLASSES_NAMED
-        return ", ".join(ordered[:_CLASSES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+        return format_list([name for name in self.data.classes if name in names], _CLASSES_NAMED)
 
 
 def _classes_in(data: LabelledVideos, rows: list[int]) -> set[str]:

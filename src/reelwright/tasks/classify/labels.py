@@ -17,13 +17,9 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import groups_for_scoring
 from reelwright.data.splits.stratified import rarest_labels
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.progress import format_count, info
+from reelwright.io.progress import format_count, format_list, info
 
 REVERSED = " (reversed)"
-
-
-def _first(names: Sequence[str], count: int) -> str:
-    return ", ".join(names[:count]) + (" and others" if len(names) > count else "")
 
 
 def require_labels(data: Dataset, multi_label: bool) -> None:
@@ -33,8 +29,8 @@ def require_labels(data: Dataset, multi_label: bool) -> None:
         hint = " To learn the next frames from them, give --task forecast."
         hint = " If they are of no class, give --multi-label." if len(unlabelled) < len(data) else hint
         raise ReelwrightError(
-            f"{data.name}: there is no label for {format_count(len(unlabelled), data.noun)}: {_first(unlabelled, 5)}. "
-            "Put each video in a folder named after its class, "
+            f"{data.name}: there is no label for {format_count(len(unlabelled), data.noun)}: "
+            f"{format_list(unlabelled, 5)}. Put each video in a folder named after its class, "
             f"or give the list that labels them. For an array give --labels, and for records --keys label=KEY.{hint}"
         )
     if unlabelled:
@@ -59,7 +55,7 @@ def require_known_classes(data: Dataset, classes: Sequence[str]) -> None:
     if unknown := sorted(set(data.classes) - set(classes)):
         raise ReelwrightError(
             f"{data.name}: has labels that are not among the training classes: {', '.join(map(repr, unknown[:10]))}. "
-            f"Those are {_first(list(map(repr, classes)), 20)}. Correct the labels, or remove those videos."
+            f"Those are {format_list(list(map(repr, classes)), 20)}. Correct the labels, or remove those videos."
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from reelwright.data.packs.recordings import FrameRange
 from reelwright.engine.evaluator import Metrics, Scorer
-from reelwright.io.progress import format_count
+from reelwright.io.progress import format_count, format_list
 from reelwright.io.tables import format_table
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
@@ -95,5 +95,5 @@ def conventions(scores: Mapping[str, Any]) -> str:
     ranges = list(dict.fromkeys(_range_text(low, high) for low, high in scores["range"]))
     if ranges == ["0 to 1"]:
         return "Values run from 0 to 1, which is also the range of PSNR and SSIM."
-    listed = ", ".join(ranges[:_MAX_RANGES]) + (" and others" if len(ranges) > _MAX_RANGES else "")
+    listed = format_list(ranges, _MAX_RANGES)
     return f"Errors are in the data's own units. PSNR and SSIM take each channel's range as {listed}."
