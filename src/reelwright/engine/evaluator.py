@@ -173,7 +173,7 @@ class Evaluator(Generic[Item, Result]):
             trained_on=leaks.trained_on,
             left_out=len(leaks.left_out),
             left_out_videos=leaks.left_out,
-            skipped=tuple(self.skipped),
+            skipped=tuple(dict.fromkeys(self.skipped)),
             official=official,
             cautions=(*notes, *self._known_groups_note(counted)),
             predictions=scorer.predictions(counted),

@@ -1,27 +1,22 @@
 """Holds what `predict` gives for any task: a result for each input, and the faults of the others."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 import av
 
 from reelwright.data.checks.findings import print_findings
 from reelwright.io.errors import BadVideosError, Problem, VideoError
+from reelwright.io.progress import ProgressBar
 from reelwright.io.tables import format_table
 from reelwright.media.container import unreadable
 
+Job = TypeVar("Job")
+Done = TypeVar("Done")
 Echo = Callable[[str], None]
 """A callback that takes a line of text as soon as it is known."""
-
-
-class Result(Protocol):
-    def to_dict(self) -> dict[str, Any]:
-        """Return the entry of `predict --json`."""
-
-    def cells(self) -> list[str]:
-        """Return the row that `predict` prints."""
 
 
 @dataclass
@@ -76,3 +71,16 @@ def collect_problems(name: str, problems: list[Problem]) -> Iterator[None]:
         problems.append(error.problem)
     except av.FFmpegError as error:
         problems.append(unreadable(name, f"its frames cannot be converted ({error.strerror})").problem)
+
+
+def map_videos(
+    title: str, work: Callable[[str, Job], Done], jobs: Collection[tuple[str, Job]], problems: list[Problem]
+) -> list[Done]:
+    """Do the work on each named job with a progress bar, and collect the faults of those that fail."""
+    results = []
+    with ProgressBar(title, len(jobs)) as bar:
+        for name, job in jobs:
+            with collect_problems(name, problems):
+                results.append(work(name, job))
+            bar.advance()
+    return results

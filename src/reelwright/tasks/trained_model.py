@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, TypeVa
 import torch
 from torch import Tensor, nn
 
+from reelwright.config.data import PackSettings
 from reelwright.config.types import Device, Precision
 from reelwright.data.opening import Data, with_labels
 from reelwright.data.splits.split import split_name
@@ -51,6 +52,8 @@ class TrainedModel(Generic[RecordT]):
     record_type: ClassVar[type[RunRecord]] = RunRecord
     noun: ClassVar[str] = "model"
     memory_advice: ClassVar[str] = "give smaller inputs"
+    prints_results: ClassVar[bool] = False
+    """Whether its results are text. Frames and masks that are not kept need a place to be written."""
 
     task: Task
     name: str
@@ -99,6 +102,11 @@ class TrainedModel(Generic[RecordT]):
     def metrics(self) -> dict[str, Any]:
         """The scores on the run's validation data."""
         return self.record.metrics
+
+    @property
+    def framing(self) -> PackSettings:
+        """The region, deinterlacing and scaling of its training videos, which hold for new videos too."""
+        return self.record.preprocessing.pack
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
@@ -157,6 +165,8 @@ class TrainedModel(Generic[RecordT]):
         """
         config = self.task.config("predict", options)
         config.refuse_unused(out=out or config.other_outputs)
+        if out is None and not (keep or self.prints_results):
+            raise UsageError(f"{self.name} is a {self.noun}. Give --out DIR.")
         found = self.configured(config)._predict(inputs, out, as_in_training(config, self.record), keep, echo)
         return replace(found, skip_bad=config.skip_bad)
 
@@ -251,6 +261,7 @@ class TrainedModel(Generic[RecordT]):
         return replace(self, record=self.record.model_copy(update={"preprocessing": preprocessing}))
 
     def _predict(self, inputs: Data, out: PathLike | None, config: Any, keep: bool, echo: Echo | None) -> Predictions:
+        """Return results that each have `to_dict`, for --json, and `cells`, for the row that is printed."""
         self._refuse("predicts nothing. Give it to `eval`")
 
     def _onnx(self, config: Any) -> OnnxExport:

@@ -319,6 +319,20 @@ def test_eval_scores_the_val_list_and_labels_what_was_trained_on(here, cli):
         assert "higher than that of repeating the first mask" in result.out
 
 
+def test_a_limit_counts_the_videos_of_all_inputs(here):
+    found = rw.load(SAM).predict(["data/JPEGImages/a", "data/JPEGImages/b"], mask="data/Annotations/a", limit=1)
+    assert len(found) == 1
+
+
+def test_what_a_pack_skipped_does_not_fail_a_later_command(here, cli):
+    save_mask(Path("data/Annotations/c&d/00010.png"), IDS[0, :20])
+    rw.pack("data", "pack", skip_bad=True)
+    assert cli("predict", SAM, "pack", "--out", "masks", "--no-overlay").status == 0
+    for scored in (SAM, "masks"):
+        result = cli("eval", scored, "pack", "--json")
+        assert (result.status, result.json["videos"], len(result.json["skipped"])) == (0, 1, 1)
+
+
 def test_eval_takes_the_time_that_the_run_held_out(here, cli):
     for number, ids in enumerate(IDS):
         save_mask(Path(f"clip/{number:05}.png"), ids)

@@ -54,6 +54,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
 
     record_type = ClassifierRecord
     noun = "classifier"
+    prints_results = True
 
     @classmethod
     def build(cls, record: ClassifierRecord) -> nn.Module:

@@ -16,26 +16,22 @@ from torch import Tensor
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.preprocessing import InputSpec, Sequences
 from reelwright.data.loader.sequences import SequenceBatch, require_width
-from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.packs.cache import check_pack_settings
-from reelwright.data.packs.reader import Pack
-from reelwright.data.sources.dataset import Dataset
+from reelwright.data.opening import Data
 from reelwright.data.sources.detect import file_kind
 from reelwright.data.sources.spelling import match_spelling
 from reelwright.io.errors import Problem, UsageError
 from reelwright.io.files import PathLike, write_csv
 from reelwright.io.machine import usable_cores
 from reelwright.io.processes import prefetch_map
-from reelwright.io.progress import ProgressBar, format_count, info
+from reelwright.io.progress import ProgressBar, format_count, format_list, info
 from reelwright.media.container import unreadable
 from reelwright.media.subclip import apply_framing
 from reelwright.media.video_source import VideoSource
-from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.pooling import Pooling, Spans, long_video_spans, mixed_class_warnings
 from reelwright.tasks.classify.predictions import Prediction, prediction_table
-from reelwright.tasks.inputs import files_read, is_the_video, open_inputs, table_file
+from reelwright.tasks.inputs import Inputs, each_source, is_the_video, table_file
 from reelwright.tasks.predictions import Predictions, collect_problems
 
 if TYPE_CHECKING:
@@ -52,11 +48,10 @@ def predict_labels(
     pooling = Pooling.of(model.spec, model.classes, model.multi_label, background, model.record.settings.get("pool"))
     if not _includes_list_file(inputs):  # In a list with times it also labels the gaps.
         config = config.replace(background=None)
-    sources = open_inputs(inputs, config)
-    refuse_data_flags(config, sources, model.record)
-    target = table_file(out, files_read(model.folder, inputs, config, itertools.chain(*sources)), config.overwrite)
+    opened = Inputs(model, inputs, config)
+    target = table_file(out, opened.files, config.overwrite)
     with target.locked() if target else nullcontext():
-        predictions, problems = _predict(model, pooling, sources, config.limit)
+        predictions, problems = _predict(model, pooling, opened, config.limit)
         if target and predictions:
             write_csv(target, *prediction_table(predictions, model.multi_label))
             info(f"Wrote {format_count(len(predictions), 'row')} to {target}.")
@@ -70,28 +65,23 @@ def named_background(model: ClassifierModel, given: str | None) -> str | None:
         return None
     found = match_spelling(name, model.classes)
     if given and found not in model.classes:
-        some = ", ".join(model.classes[:_CLASSES_NAMED]) + (", ..." if len(model.classes) > _CLASSES_NAMED else "")
+        some = format_list(model.classes, _CLASSES_NAMED)
         raise UsageError(f"For --background, the model has no class {given!r}. Give one of {some}.")
     return found
 
 
 def _includes_list_file(inputs: Data) -> bool:
-    several = inputs if is_several_sources(inputs) else [inputs]
-    paths = [Path(one).expanduser() for one in several if isinstance(one, str | os.PathLike)]
+    paths = [Path(one).expanduser() for one in each_source(inputs) if isinstance(one, str | os.PathLike)]
     return any(os.path.isfile(path) and file_kind(path) == "list" for path in paths)
 
 
 def _predict(
-    model: ClassifierModel, pooling: Pooling, sources: list[Dataset], limit: int | None
+    model: ClassifierModel, pooling: Pooling, inputs: Inputs, limit: int | None
 ) -> tuple[list[Prediction], list[Problem]]:
     jobs = []
-    notes = []
+    notes = list(inputs.problems)
     predictions = []
-    for source in sources:
-        if isinstance(source, Pack):
-            check_pack_settings(source, model.spec.pack)
-        else:
-            notes += [*source.skipped, *source.warnings]
+    for source in inputs.datasets:
         spec = replace(model.spec, pack=model.spec.pack.framed_as(source.opened_with))
         jobs += [(example.footage, spec) for example in source]
     jobs = jobs[:limit]

@@ -9,19 +9,17 @@ import os
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.packs.cache import check_pack_settings
+from reelwright.data.opening import Data
 from reelwright.data.packs.reader import Pack
-from reelwright.data.sources.dataset import Example
+from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import Problem, UsageError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.interrupts import deferred_interrupts
@@ -29,7 +27,6 @@ from reelwright.io.outputs import Outputs
 from reelwright.io.progress import ProgressBar, format_count, info
 from reelwright.io.redaction import redact_urls
 from reelwright.media.streaming import FrameStream, TimedFrames, is_live, stream_live, stream_source
-from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.events import Event, EventFinder, ScoredInterval
 from reelwright.tasks.classify.predicting import named_background
@@ -42,7 +39,7 @@ from reelwright.tasks.classify.timeline_files import (
     LabelledVideoWriter,
     RowWriter,
 )
-from reelwright.tasks.inputs import files_read, open_inputs
+from reelwright.tasks.inputs import Inputs, each_source
 from reelwright.tasks.predictions import Echo, Predictions, collect_problems
 
 if TYPE_CHECKING:
@@ -84,42 +81,30 @@ class Timeline:
         config = config.replace(background=None)
         self._model = model
         self._config = config
-        self.problems: list[Problem] = []
         self.out, scores_path = _table_paths(out, config.scores)
-        self._examples: list[Example] = []
-        self.jobs = _assign_output_videos(list(self._open(inputs, config))[: config.limit], config.draw)
-        read = files_read(model.folder, inputs, config, self._examples)
+        streams = list(filter(_is_stream, each_source(inputs)))
+        opened = Inputs(model, inputs, config, is_raw=_is_stream, also_used=["source_fps"] if streams else [])
+        self.problems = opened.problems
+        jobs = self._jobs(opened.sources, dict(zip(streams, redact_urls(streams), strict=True)))
+        self.jobs = _assign_output_videos(list(jobs)[: config.limit], config.draw)
+        read = opened.files
         events, scores = (Outputs(f"table of {rows}", read, config.overwrite) for rows in ("events", "scores"))
         self._event_file = events.file(self.out) if self.out else None
         self._score_file = scores.file(scores_path) if scores_path else None
         video_outputs = Outputs("labelled video", read, config.overwrite)
         self._video_files = {job.video_path: video_outputs.file(job.video_path) for job in self.jobs if job.video_path}
 
-    def _open(self, inputs: Data, config: ClassifyPredictConfig) -> Iterator[_TimelineJob]:
-        framing = self._model.spec.pack.framed_as(config)
-        several = inputs if is_several_sources(inputs) else [inputs]
-        streams = [item for item in several if isinstance(item, str) and is_live(item) and not os.path.isfile(item)]
-        names = dict(zip(streams, redact_urls(streams), strict=True))
-        opened = {
-            place: open_inputs(item, config)[0]
-            for place, item in enumerate(several)
-            if not (isinstance(item, str) and item in names)
-        }
-        refuse_data_flags(config, opened.values(), self._model.record, ["source_fps"] if streams else [])
-        for place, given in enumerate(several):
-            if isinstance(given, str) and given in names:
-                yield _TimelineJob(stream_live(given, names[given], source_fps=config.source_fps), framing)
+    def _jobs(self, sources: list[Dataset | str], stream_names: Mapping[str, str]) -> Iterator[_TimelineJob]:
+        config = self._config
+        framing = self._model.framing.framed_as(config)
+        for source in sources:
+            if isinstance(source, str):
+                yield _TimelineJob(stream_live(source, stream_names[source], source_fps=config.source_fps), framing)
                 continue
-            source = opened[place]
             source_framing = framing.framed_as(source.opened_with)
             if isinstance(source, Pack):
-                check_pack_settings(source, source_framing)
                 source_framing = replace(source_framing, region=None)
-            else:
-                print_findings(source.warnings)
-                self.problems += source.skipped
             for example in source:
-                self._examples.append(example)
                 stream = stream_source(example.footage, source_framing.deinterlace)
                 progressive = replace(source_framing, deinterlace="never")
                 yield _TimelineJob(stream, progressive if stream.deinterlaced else source_framing)
@@ -134,7 +119,7 @@ class Timeline:
             self._score_rows = RowWriter(self._score_file, SCORE_COLUMNS, self._model.classes, files)
             for job in self.jobs:
                 video = VideoEvents(job.stream.name, [], self.out, job.video_path)
-                errors = self._classify(job, partial(self._report, video), stop)
+                errors = self._classify(job, video, stop)
                 print_findings(job.stream.warnings)
                 found.problems += errors
                 if video.events or not errors:
@@ -144,24 +129,23 @@ class Timeline:
                     found.interrupted = not (job.stream.live and job is self.jobs[-1])
                     break
         written = [str(rows.target) for rows in (self._events, self._score_rows) if rows.begun]
-        written += (
-            [format_count(len(self._written_videos), "video")]
-            if len(self._written_videos) > 1
-            else map(str, self._written_videos)
-        )
+        videos = self._written_videos
+        written += [format_count(len(videos), "video")] if len(videos) > 1 else map(str, videos)
         if written:
             info(f"Wrote {', '.join(written)}.")
         return found
 
-    def _report(self, video: VideoEvents, event: Event) -> None:
-        video.events.append(event)
-        try:
-            if self._echo:
-                self._echo(json.dumps(asdict(event)))
-        except BrokenPipeError:  # as after `| head`
-            if not (self._score_file or self._video_files):
-                raise
-            self._echo = None
+    def _report(self, video: VideoEvents, events: list[Event]) -> None:
+        for event in events:
+            self._events.write(asdict(event))
+            video.events.append(event)
+            try:
+                if self._echo:
+                    self._echo(json.dumps(asdict(event)))
+            except BrokenPipeError:  # as after `| head`
+                if not (self._score_file or self._video_files):
+                    raise
+                self._echo = None
 
     def _mark_unrepeatable(self, job: _TimelineJob) -> None:
         """Mark the outputs as unrepeatable. No later command could record a camera again, so none may replace them."""
@@ -174,7 +158,7 @@ class Timeline:
         values = name, round(interval.start, 3), round(interval.end, 3), found.label, found.probabilities[found.label]
         return dict(zip(SCORE_COLUMNS, values, strict=True)) | {"probabilities": found.probabilities}
 
-    def _classify(self, job: _TimelineJob, report: Callable[[Event], None], stop: threading.Event) -> list[Problem]:
+    def _classify(self, job: _TimelineJob, video: VideoEvents, stop: threading.Event) -> list[Problem]:
         """Classify one video and return its errors. After an error or a stop, all that was seen is still written."""
         model = self._model
         config = self._config
@@ -183,18 +167,13 @@ class Timeline:
         classifier = SlidingWindowClassifier(model, job.stream, job.framing, config.every)
         finder = EventFinder(name, model.classes, config.threshold, self._background)
 
-        def write_events(events: list[Event]) -> None:
-            for event in events:
-                self._events.write(asdict(event))
-                report(event)
-
         def write_intervals(intervals: list[ScoredInterval]) -> None:
             for interval in intervals:
                 if job.stream.live and not job.stream.length_seconds:
                     self._mark_unrepeatable(job)
                 self._events.begin()
                 self._score_rows.write(self._score_row(name, interval))
-                write_events(finder.add(interval))
+                self._report(video, finder.add(interval))
                 if writer:
                     writer.label(interval)
 
@@ -213,10 +192,14 @@ class Timeline:
                         writer.add(timed_frame, job.stream.fps, classifier.latest)
                     write_intervals(intervals)
             write_intervals(classifier.finish())
-            write_events(finder.finish())
+            self._report(video, finder.finish())
         if job.video_path and classifier.latest is not None:
             self._written_videos.append(job.video_path)
         return errors
+
+
+def _is_stream(source: object) -> bool:
+    return isinstance(source, str) and is_live(source) and not os.path.isfile(source)
 
 
 def _table_paths(out: PathLike | None, scores: Path | None) -> tuple[Path | None, Path | None]:
@@ -244,7 +227,7 @@ def _frames_with_progress(stream: FrameStream, duration: float | None) -> TimedF
             if duration and timed_frame.seconds >= duration - 1e-6:
                 return
             if number == 0 and stream.live:
-                info(f"Following {stream.name}. Ctrl-C ends it.")
+                info(f"Reading {stream.name}. Ctrl-C ends it.")
             elif number == 0 and stream.length_seconds:
                 seconds = round(min(stream.length_seconds, duration or math.inf))
                 bar = showing.enter_context(ProgressBar("Timeline", seconds))

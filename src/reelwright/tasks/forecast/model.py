@@ -10,7 +10,7 @@ from reelwright.config.data import DataConfig
 from reelwright.config.types import Device, Precision
 from reelwright.data.opening import Data
 from reelwright.data.packs.recordings import Frames
-from reelwright.io.errors import UsageError, video_error
+from reelwright.io.errors import video_error
 from reelwright.io.files import PathLike
 from reelwright.media.value_range import Extremes
 from reelwright.runtime.hardware import Hardware
@@ -85,8 +85,6 @@ class ForecastModel(TrainedModel[ForecastRecord]):
     def _predict(
         self, inputs: Data, out: PathLike | None, config: ForecastPredictConfig, keep: bool, echo: Echo | None
     ) -> Predictions:
-        if out is None and not keep:
-            raise UsageError(f"{self.name} is a forecaster. Give --out DIR.")
         return forecast_all(self, inputs, out, config, keep)
 
     def _onnx(self, config: ForecastExportConfig) -> OnnxExport:

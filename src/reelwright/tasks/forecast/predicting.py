@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,7 @@ from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.batches import batched
-from reelwright.data.opening import Data, is_several_sources
-from reelwright.data.packs.cache import check_pack_settings
-from reelwright.data.packs.reader import Pack
+from reelwright.data.opening import Data
 from reelwright.data.packs.recordings import (
     ArrayRecording,
     Frames,
@@ -33,20 +31,19 @@ from reelwright.data.sources.arrays.axes import infer_axes
 from reelwright.data.sources.arrays.objects import as_array, is_numeric_array
 from reelwright.data.sources.arrays.stores import InMemory, open_stores
 from reelwright.data.sources.arrays.video_source import ArraySource
-from reelwright.data.sources.dataset import Example
-from reelwright.io.errors import Problem, video_error
+from reelwright.data.sources.dataset import Dataset, Example
+from reelwright.io.errors import video_error
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import ProgressBar, format_count
+from reelwright.io.progress import format_count
 from reelwright.io.urls import as_path
 from reelwright.media.video import Video
-from reelwright.tasks.as_trained import refuse_data_flags
 from reelwright.tasks.forecast.config import ForecastPredictConfig
 from reelwright.tasks.forecast.files import Destination, ForecastFrames
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
-from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
-from reelwright.tasks.predictions import Predictions, collect_problems
+from reelwright.tasks.inputs import Inputs, distinct_videos, each_source, is_the_video
+from reelwright.tasks.predictions import Predictions, map_videos
 
 if TYPE_CHECKING:
     from reelwright.tasks.forecast.model import ForecastModel
@@ -79,7 +76,7 @@ class Forecast:
         return self.files[0] if self.files else None
 
     def to_dict(self) -> dict[str, Any]:
-        return {"path": self.path, "output": str(self.output), "files": list(map(str, self.files))}
+        return {"path": self.path, "output": self.output and str(self.output), "files": list(map(str, self.files))}
 
     def cells(self) -> list[str]:
         return [self.path, *map(str, self.files)]
@@ -111,45 +108,32 @@ def forecast_all(
     model: ForecastModel, inputs: Data, out: PathLike | None, config: ForecastPredictConfig, keep: bool
 ) -> Predictions:
     """Forecast each input. Unless `keep`, the frames are only written. One bad input does not cost the others."""
-    problems: list[Problem] = []
-    jobs = list(_jobs(model, inputs, config, problems))
-    names = [name for name, _ in jobs]
-    read = files_read(model.folder, inputs, config, [source for _, source in jobs if isinstance(source, Example)])
-    destination = Destination.of(out, config.format, names, Outputs("forecast", read, config.overwrite))
-    results: list[Forecast] = []
-    with ProgressBar("Forecasting", len(jobs)) as bar:
-        for name, source in jobs:
-            with collect_problems(name, problems):
-                items = _recordings(name, source, config, model.spec)
-                report_axes(name, [] if results else items, config.axes)
-                future = _future(model, name, items, config)
-                files = destination.write(name, future) if destination else ()
-                results.append(Forecast(name, future.in_input_axes() if keep else np.empty(0), files))
-            bar.advance()
-    single = is_array_input(inputs) or is_the_video(inputs, [forecast.path for forecast in results])
-    return Predictions(results, problems, single)
+    array_flags = ("axes", "source_fps", "value_range") if any(map(is_array_input, each_source(inputs))) else ()
+    opened = Inputs(model, inputs, config, is_raw=is_array_input, also_used=array_flags)
+    jobs = [job for source in opened.sources for job in _jobs(source)][: config.limit]
+    outputs = Outputs("forecast", opened.files, config.overwrite)
+    destination = Destination.of(out, config.format, [name for name, _ in jobs], outputs)
+    axes_reported = False
+
+    def forecast(name: str, source: Any) -> Forecast:
+        nonlocal axes_reported
+        items = _recordings(name, source, config, model.spec)
+        report_axes(name, [] if axes_reported else items, config.axes)
+        future = _future(model, name, items, config)
+        files = destination.write(name, future) if destination else ()
+        axes_reported = True
+        return Forecast(name, future.in_input_axes() if keep else np.empty(0), files)
+
+    results = map_videos("Forecasting", forecast, jobs, opened.problems)
+    single = is_array_input(inputs) or is_the_video(inputs, [result.path for result in results])
+    return Predictions(results, opened.problems, single)
 
 
-def _jobs(
-    model: ForecastModel, inputs: Data, config: ForecastPredictConfig, problems: list[Problem]
-) -> Iterator[tuple[str, Any]]:
-    """Yield a name and a source for each result: a whole array, or an example of any other data."""
-    several = inputs if is_several_sources(inputs) else [inputs]
-    opened = {
-        place: open_inputs(source, config)[0] for place, source in enumerate(several) if not is_array_input(source)
-    }
-    array_flags = ("axes", "source_fps", "value_range") if len(opened) < len(several) else ()
-    refuse_data_flags(config, opened.values(), model.record, array_flags)
-    pack = model.spec.pack
-    for place, source in enumerate(several):
-        if place not in opened:
-            yield "<array>" if is_numeric_array(source) else os.path.expanduser(source), source  # type: ignore[arg-type]
-            continue
-        data = opened[place]
-        problems += data.skipped
-        if isinstance(data, Pack):
-            check_pack_settings(data, pack)
-        yield from {example.footage.name: example for example in data}.items()
+def _jobs(source: Any) -> Iterable[tuple[str, Any]]:
+    """Return a name and a source for each result: a whole array, or an example of any other data."""
+    if isinstance(source, Dataset):
+        return distinct_videos(source).items()
+    return [("<array>" if is_numeric_array(source) else os.path.expanduser(source), source)]
 
 
 def _array_recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:

@@ -1,12 +1,11 @@
 """Scores a segmenter on annotated videos, which are read where they lie."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
-from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.io.errors import Problem, refuse_bad_videos
 from reelwright.io.files import WriteTarget
@@ -15,7 +14,8 @@ from reelwright.media.fingerprint import Fingerprint
 from reelwright.media.video_source import VideoSource
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
-from reelwright.tasks.predictions import collect_problems
+from reelwright.tasks.inputs import distinct_videos, unreported_problems
+from reelwright.tasks.predictions import map_videos
 from reelwright.tasks.segment.config import SegmentEvalConfig
 from reelwright.tasks.segment.framing import FramedSource
 from reelwright.tasks.segment.metrics import VideoScores, objects_in
@@ -36,10 +36,11 @@ class _Job:
 def evaluate(
     model: SegmentModel, selection: Selection, config: SegmentEvalConfig, target: WriteTarget | None
 ) -> Evaluation:
-    problems = [*selection.source.skipped]
-    if isinstance(selection.data, Pack):
-        check_pack_settings(selection.data, model.framing)
-    wanted = dict(_open_jobs(model, selection, problems))
+    source = selection.source
+    problems = unreported_problems(source)
+    if isinstance(source, Pack):
+        check_pack_settings(source, model.framing)
+    wanted = _open_jobs(model, selection, problems)
     refuse_bad_videos(problems, len(wanted), config.skip_bad)
     print_findings(problems)
     steps = config.finetune_steps
@@ -50,8 +51,8 @@ def evaluate(
             return distributed.gather_shards([_score_job(model, job, steps, bar) for job in shard])
 
     adaptation = f", after {format_count(steps, 'step')} on its first mask" if steps else ""
-    scorer = MaskScorer(selection.source.name, adaptation)
-    return Evaluator("segment", scorer, selection.screen(wanted), problems).run(infer, target)
+    scorer = MaskScorer(source.name, adaptation)
+    return Evaluator("segment", scorer, selection.screen(wanted), [*source.skipped, *problems]).run(infer, target)
 
 
 def keep_annotated(data: Dataset) -> Dataset:
@@ -63,28 +64,29 @@ def keep_annotated(data: Dataset) -> Dataset:
     return data.filter(lambda example: example.footage.has_masks)
 
 
-def _open_jobs(
-    model: SegmentModel, selection: Selection, problems: list[Problem]
-) -> Iterator[tuple[_Job, Fingerprint]]:
+def _open_jobs(model: SegmentModel, selection: Selection, problems: list[Problem]) -> dict[_Job, Fingerprint]:
     """Open every video, so that a bad one is named before the model spends time on any."""
     data = keep_annotated(selection.data)
     notes = [*data.warnings]
-    with ProgressBar("Checking", len(data)) as bar:
-        for name, example in {example.footage.name: example for example in data}.items():
-            framed = FramedSource.of(example.footage, model.framing)
-            footage = framed.cropped()
-            with collect_problems(name, problems), footage.open() as video:
-                if selection.history.trained:
-                    fingerprint = framed.fingerprint(video, example.group, model.framing)
-                else:  # there is nothing to recognise it by, so it need not be read
-                    fingerprint = Fingerprint.of(name, "", len(video))
-                if part := selection.part_of(fingerprint):
-                    masks = require_masks(footage, video)
-                    notes += [*video.warnings, *masks.warnings]
-                    frames = range(part.first, part.stop)
-                    yield _Job(example.id, footage, frames, sum(frame in frames for frame in masks.frames)), part
-            bar.advance()
+
+    def open_job(name: str, example: Example) -> tuple[_Job, Fingerprint] | None:
+        framed = FramedSource.of(example.footage, model.framing)
+        footage = framed.cropped()
+        with footage.open() as video:
+            if selection.history.trained:
+                fingerprint = framed.fingerprint(video, example.group, model.framing)
+            else:  # there is nothing to recognise it by, so it need not be read
+                fingerprint = Fingerprint.of(name, "", len(video))
+            if not (part := selection.part_of(fingerprint)):
+                return None
+            masks = require_masks(footage, video)
+            notes.extend([*video.warnings, *masks.warnings])
+        frames = range(part.first, part.stop)
+        return _Job(example.id, footage, frames, sum(frame in frames for frame in masks.frames)), part
+
+    jobs = map_videos("Checking", open_job, distinct_videos(data).items(), problems)
     print_findings(notes)
+    return dict(filter(None, jobs))
 
 
 def _score_job(model: SegmentModel, job: _Job, steps: int, bar: ProgressBar) -> VideoScores:

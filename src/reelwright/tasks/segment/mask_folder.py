@@ -1,6 +1,5 @@
 """Scores a folder of masks, whichever tool made them."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from reelwright.config.data import PackSettings
@@ -9,11 +8,12 @@ from reelwright.data.sources.dataset import Example
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.io.errors import ReelwrightError, refuse_bad_videos, video_error
 from reelwright.io.files import WriteTarget
-from reelwright.io.progress import ProgressBar, format_count, warn
+from reelwright.io.progress import format_count, format_list, warn
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.runtime.leaks import LeakFilter, official_benchmark
 from reelwright.runtime.selection import Selection
-from reelwright.tasks.predictions import collect_problems
+from reelwright.tasks.inputs import distinct_videos, unreported_problems
+from reelwright.tasks.predictions import map_videos
 from reelwright.tasks.segment.config import SegmentEvalConfig
 from reelwright.tasks.segment.evaluating import keep_annotated
 from reelwright.tasks.segment.files import folder_names, mask_names
@@ -33,20 +33,20 @@ def evaluate_masks(
     source = selection.source
     if selection.run_split:
         raise ReelwrightError(f"{source.name}: names no {selection.run_split} split. Leave out --split.")
-    every = {example.footage.name: example.id for example in source}
-    names = dict(zip(every, folder_names(list(every.values())), strict=True))
-    examples = {example.footage.name: example for example in keep_annotated(selection.data)}
-    problems = [*source.skipped]
-    scores = []
-    with ProgressBar("Scoring", len(examples)) as bar:
-        for name, example in examples.items():
-            with collect_problems(name, problems):
-                scores.append(_score_folder(_subfolder(folder, example, names[name], len(examples) == 1), example))
-            bar.advance()
+    every = distinct_videos(source)
+    names = dict(zip(every, folder_names([example.id for example in every.values()]), strict=True))
+    examples = distinct_videos(keep_annotated(selection.data))
+
+    def score(name: str, example: Example) -> VideoScores:
+        return _score_folder(_subfolder(folder, example, names[name], len(examples) == 1), example)
+
+    problems = unreported_problems(source)
+    scores = map_videos("Scoring", score, examples.items(), problems)
     refuse_bad_videos(problems, len(scores), config.skip_bad)
     print_findings(problems)
     leaks = LeakFilter(range(len(scores)), benchmark=official_benchmark(selection.data))
-    return Evaluator("segment", MaskScorer(source.name), leaks, problems).run(lambda _: scores, target)
+    evaluator = Evaluator("segment", MaskScorer(source.name), leaks, [*source.skipped, *problems])
+    return evaluator.run(lambda _: scores, target)
 
 
 def _subfolder(folder: Path, example: Example, name: str, alone: bool) -> Path:
@@ -70,7 +70,7 @@ def _score_folder(folder: Path, example: Example) -> VideoScores:
     needed = truth.scored_frames
     if missing := [frame for frame in needed if frame not in files]:
         names = mask_names(frame_names, length)
-        lacking = _format_list([f"{names[frame]}.png" for frame in missing])
+        lacking = format_list([f"{names[frame]}.png" for frame in missing], _MAX_NAMED)
         cause = f"{folder} lacks {format_count(len(missing), 'mask')}: {lacking}"
         remedy = "Write one for every annotated frame, even if it is empty."
         raise video_error(viewport.name, "missing-masks", cause, remedy)
@@ -88,11 +88,7 @@ def _score_folder(folder: Path, example: Example) -> VideoScores:
         meter.add_objects(frame, true, meter.new_objects(true))
     if unknown := sorted(seen - {*truth.first_seen}):
         warn(
-            f"{folder}: has ids that no true mask has, which count as background: {_format_list(unknown)}. "
-            f"The true ones are {_format_list(sorted(truth.first_seen))}."
+            f"{folder}: has ids that no true mask has, which count as background: {format_list(unknown, _MAX_NAMED)}. "
+            f"The true ones are {format_list(sorted(truth.first_seen), _MAX_NAMED)}."
         )
     return meter.result()
-
-
-def _format_list(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:_MAX_NAMED])) + (" and others" if len(items) > _MAX_NAMED else "")

@@ -55,10 +55,6 @@ class SegmentModel(TrainedModel[SegmentRecord]):
     def build(cls, record: SegmentRecord) -> nn.Module:
         return rebuilt_segmenter(str(record.model), record.architecture)
 
-    @property
-    def framing(self) -> PackSettings:
-        return self.record.preprocessing.pack
-
     def predict_all(self, inputs: Data, **options: Any) -> Predictions:
         if not isinstance(options.get("masks"), str | os.PathLike | None):
             raise UsageError("masks= is a folder of true masks. Give the ones to start from as mask=.")
@@ -86,8 +82,6 @@ class SegmentModel(TrainedModel[SegmentRecord]):
     def _predict(
         self, inputs: Data, out: PathLike | None, config: SegmentPredictConfig, keep: bool, echo: Echo | None
     ) -> Predictions:
-        if out is None and not keep:
-            raise UsageError(f"{self.name} is a segmenter. Give --out DIR.")
         return segment_all(self, inputs, out, config)
 
     def require_supported(self, prompts: UserPrompts) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,10 +17,8 @@ from PIL import Image
 
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.opening import Data, is_several_sources, open_data
-from reelwright.data.packs.cache import check_pack_settings
-from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.objects import is_numeric_array, stack_if_frames
-from reelwright.data.sources.dataset import Example
+from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.splits.split import named_split, split_name
 from reelwright.io.errors import ReelwrightError, UsageError, VideoError, video_error
 from reelwright.io.files import PathLike
@@ -28,8 +27,13 @@ from reelwright.io.outputs import Outputs
 from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
 from reelwright.media.streaming import is_live
 from reelwright.media.video import Video
-from reelwright.tasks.as_trained import refuse_data_flags
-from reelwright.tasks.inputs import files_read, is_the_video, open_inputs
+from reelwright.tasks.inputs import (
+    Inputs,
+    distinct_videos,
+    each_source,
+    is_the_video,
+    open_input,
+)
 from reelwright.tasks.predictions import Predictions, collect_problems
 from reelwright.tasks.segment.config import SegmentPredictConfig
 from reelwright.tasks.segment.files import Destination, folder_names, mask_names, output_folder
@@ -77,7 +81,7 @@ class Segmentation:
         return np.stack([np.asarray(Image.open(self.output / f"{name}.png")) for name in self._masks])
 
     def to_dict(self) -> dict[str, Any]:
-        files = {"output": str(self.output), "overlay": self.overlay and str(self.overlay)}
+        files = {"output": self.output and str(self.output), "overlay": self.overlay and str(self.overlay)}
         return {"path": self.path, **files, "frames": self.frames, "objects": self.objects}
 
     def cells(self) -> list[str]:
@@ -90,12 +94,19 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
     prompts = config.prompts
     model.require_supported(prompts)
     folder = None if out is None else output_folder(out)
-    found = Predictions()
-    jobs = _jobs(model, inputs, config, bool(prompts), found)
+    inputs = inputs if is_several_sources(inputs) else stack_if_frames(inputs)
+    if any(is_live(source) and not os.path.exists(source) for source in each_source(inputs)):
+        raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
+    # Only `open_data` looks for masks beside a video, and --mask-255 also applies to --mask.
+    opened = Inputs(model, inputs, config, open_input if prompts else open_data, also_used=["mask_255"])
+    examples = distinct_videos(itertools.chain(*opened.datasets))
+    source, *others = each_source(inputs)
+    single = not others and len(examples) == 1 and (is_numeric_array(source) or is_the_video(source, [*examples]))
+    found = Predictions(problems=opened.problems, single=single)
+    jobs = _jobs(opened.datasets, examples, split_name(config.split) or "all")[: config.limit]
     _require_prompts_for_each(prompts, [example for _, example in jobs])
-    read = files_read(model.folder, inputs, config, [example for _, example in jobs])
-    read.add(prompts.paths)
-    outputs = Outputs("mask", read, config.overwrite)
+    opened.files.add(prompts.paths)
+    outputs = Outputs("mask", opened.files, config.overwrite)
     for place, (name, example) in enumerate(jobs):
         with ExitStack() as stack:
             if not found.single:
@@ -113,7 +124,7 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
                 raise _no_prompt(model, example.footage.name, found.single)
             destination = None
             if folder:
-                read.add(schedule.files)
+                opened.files.add(schedule.files)
                 names = mask_names(frame_names, len(video))
                 destination = Destination.of(outputs, folder, None if found.single else name, names, config.overlay)
             title = "Tracking" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
@@ -139,30 +150,14 @@ def _no_prompt(model: SegmentModel, name: str, single: bool) -> UsageError | Vid
     return video_error(name, "no-masks", "has no mask to start from", remedy)
 
 
-def _jobs(
-    model: SegmentModel, inputs: Data, config: SegmentPredictConfig, prompted: bool, result: Predictions
-) -> list[tuple[str, Example]]:
-    """Return each video with its name among the others. The names do not depend on the split."""
-    sources: Sequence[Any] = inputs if is_several_sources(inputs) else [stack_if_frames(inputs)]
-    examples = dict[str, Example]()
+def _jobs(datasets: Sequence[Dataset], examples: Mapping[str, Example], split: str) -> list[tuple[str, Example]]:
+    """Return each video of the split with its name among all the `examples`, so that the split changes no name."""
     wanted = set[str]()
-    if any(is_live(source) and not os.path.exists(source) for source in sources):
-        raise UsageError("A camera or a stream is segmented from Python, with model.stream().")
-    # Only the second looks for masks beside a video.
-    opened = [open_inputs(source, config)[0] if prompted else open_data(source, config) for source in sources]
-    refuse_data_flags(config, opened, model.record, ["mask_255"])  # which also applies to --mask
-    for data in opened:
-        if isinstance(data, Pack):
-            check_pack_settings(data, model.framing)
-        chosen, split = named_split(data, split_name(config.split) or "all")
-        if split:
-            raise ReelwrightError(f"{data.name}: names no {split} split. Leave out --split.")
-        result.problems += data.skipped
-        examples |= {example.footage.name: example for example in data}
-        wanted.update(example.footage.name for example in chosen)
-    result.single = len(sources) == len(examples) == 1 and (
-        is_numeric_array(sources[0]) or is_the_video(sources[0], [*examples])
-    )
+    for data in datasets:
+        chosen, missing = named_split(data, split)
+        if missing:
+            raise ReelwrightError(f"{data.name}: names no {missing} split. Leave out --split.")
+        wanted.update(distinct_videos(chosen))
     names = folder_names([example.id for example in examples.values()])
     named = zip(names, examples.values(), strict=True)
     return [(name, example) for name, example in named if example.footage.name in wanted]
