@@ -3,14 +3,14 @@
 After a change to the catalogue, `python -m reelwright.tasks.listing` writes the file again.
 """
 
-import csv
+import json
 from pathlib import Path
 from typing import Any
 
-from reelwright.io.files import write_csv
+from reelwright.io.files import write_text
 from reelwright.tasks import all_tasks
 
-_FILE = Path(__file__).with_suffix(".csv")
+_FILE = Path(__file__).with_suffix(".jsonl")
 
 
 def list_models() -> list[dict[str, Any]]:
@@ -25,16 +25,7 @@ def list_models() -> list[dict[str, Any]]:
         [model["name"] for model in rw.list_models() if model["task"] == "forecast"]
         ```
     """
-    with _FILE.open(encoding="utf-8", newline="") as file:
-        return [
-            row
-            | {
-                "parameters": int(row["parameters"]),
-                "classes": int(row["classes"]) if row["classes"] else None,
-                "pretrained": row["pretrained"] == "True",
-            }
-            for row in csv.DictReader(file)
-        ]
+    return list(map(json.loads, _FILE.read_text(encoding="utf-8").splitlines()))
 
 
 def count_models() -> list[dict[str, Any]]:
@@ -55,5 +46,4 @@ def count_models() -> list[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    models = count_models()
-    write_csv(_FILE, list(models[0]), (list(model.values()) for model in models))
+    write_text(_FILE, "".join(f"{json.dumps(model)}\n" for model in count_models()))
