@@ -1,9 +1,6 @@
 """Scores a model's features by a linear SVM, as M-PACT does. The data's classes need not be the model's."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,11 +28,9 @@ from reelwright.runtime.selection import Selection, require_unseen
 from reelwright.tasks.classify.config import ClassifyEvalConfig
 from reelwright.tasks.classify.features import compute_features
 from reelwright.tasks.classify.labels import LabelledVideos, require_labels, require_single_labels, require_two_classes
+from reelwright.tasks.classify.model import ClassifierModel
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult
-
-if TYPE_CHECKING:
-    from reelwright.tasks.classify.model import ClassifierModel
 
 _FOLDS = 5
 
