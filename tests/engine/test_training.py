@@ -16,8 +16,9 @@ from torch.nn.functional import cross_entropy
 
 import reelwright as rw
 from reelwright.data.sources.moving_shapes import draw_moving_shapes
-from reelwright.engine import budget, loop
+from reelwright.engine import budget
 from reelwright.engine.optimisers import Optimisation
+from reelwright.engine.train_step import TrainStep
 from reelwright.runtime.hardware import Hardware
 
 
@@ -154,7 +155,7 @@ def test_early_stopping_keeps_the_best_weights_and_says_so(shapes, tmp_path):
 def test_gradients_are_clipped():
     layer = torch.nn.Linear(1, 1, bias=False)
     before, optimisation = layer.weight.item(), Optimisation("sgd", 1, 0, 0, clip_grad=0.5)
-    stepper = loop.TrainStep(layer, lambda out, _: {"loss": out.sum()}, optimisation, Hardware("cpu", "fp32", 0), False)
+    stepper = TrainStep(layer, lambda out, _: {"loss": out.sum()}, optimisation, Hardware("cpu", "fp32", 0), False)
     stepper.step([([torch.tensor([[1000.0]])], torch.zeros(1))], rate=1)
     assert before - layer.weight.item() == pytest.approx(0.5 * 1.9)  # Nesterov's first step
 

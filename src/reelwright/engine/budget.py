@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 import torch
 
 from reelwright.config.training import TrainConfig
-from reelwright.engine.loop import Batches
-from reelwright.engine.train_step import TrainStep
+from reelwright.engine.train_step import Batches, TrainStep
 from reelwright.runtime import distributed
 from reelwright.runtime.run_record import Plan
 
-WATCHED_VIDEOS = 200
+MONITORED_VIDEOS = 200
 """How many videos are validated during a fit, by one clip each. Early stopping uses all of them."""
 
 _SHARE_PLANNED = 0.93
@@ -60,15 +59,15 @@ class Workload:
     freeze: bool | None = False
     """Whether only the head learns, on features that are computed once. With None the budget decides."""
     min_steps: int = 0
-    """With no budget given, the run is lengthened for these, and shortened to `most_steps`."""
-    most_steps: float = math.inf
-    usual_minutes: float | None = None
+    """With no budget given, the run is lengthened for these, and shortened to `max_steps`."""
+    max_steps: float = math.inf
+    default_minutes: float | None = None
     """The budget if none is given. By default it follows from the number of videos."""
-    watched_videos: int = WATCHED_VIDEOS
+    monitored_videos: int = MONITORED_VIDEOS
     calibration_clips: int = 0
 
 
-def default_minutes(videos: int, fits: int) -> float:
+def _minutes_for(videos: int, fits: int) -> float:
     return math.ceil(min(120, max(1, videos / 50)) * math.sqrt(fits))
 
 
@@ -101,9 +100,7 @@ def make_plan(
         }
         return Plan(steps, every, batch_size, frozen, min(4, _max_views(work, 1)) if frozen else 0)
 
-    minutes = (
-        config.minutes or work.usual_minutes or default_minutes(work.train_videos["final"], len(work.train_videos))
-    )
+    minutes = config.minutes or work.default_minutes or _minutes_for(work.train_videos["final"], len(work.train_videos))
     speed = measure(min(20, minutes * 60 * 0.02))
     if not config.minutes and work.freeze is False:
         needed = work.min_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + elapsed()
@@ -126,17 +123,17 @@ def _fine_tuning_plan(
 ) -> tuple[Plan, float]:
     fits = list(work.train_videos)
     validations = 12 if config.early_stop else 4
-    watched = sum(
-        videos if config.early_stop else min(videos, work.watched_videos) for videos in work.val_videos.values()
+    monitored = sum(
+        videos if config.early_stop else min(videos, work.monitored_videos) for videos in work.val_videos.values()
     )
     clips = (
-        validations * watched
+        validations * monitored
         + sum(work.val_videos.values()) * work.clips_per_video
         + len(fits) * work.calibration_clips
     )
     fixed = clips * speed.clip_seconds + len(fits) * _FIT_OVERHEAD_SECONDS
     steps = max(_MIN_STEPS, int((seconds - fixed) / len(fits) / speed.step_seconds))
-    steps = steps if config.minutes else int(min(steps, work.most_steps))
+    steps = steps if config.minutes else int(min(steps, work.max_steps))
     plan = Plan(dict.fromkeys(fits, steps), dict.fromkeys(fits, math.ceil(steps / validations)), batch_size)
     return plan, fixed + len(fits) * steps * speed.step_seconds
 

@@ -16,7 +16,7 @@ from reelwright.runtime.seen_footage import SeenFootage
 
 
 @dataclass(frozen=True)
-class FirstWeights:
+class InitialWeights:
     """The weights that a run starts from."""
 
     path: Path
@@ -25,7 +25,9 @@ class FirstWeights:
     """The record, if `path` is a run folder."""
 
     @classmethod
-    def at(cls, place: Path) -> Self:
+    def at(cls, place: Path | None) -> Self | None:
+        if place is None:
+            return None
         path = _local(place)
         run = RunFolder(path)
         return cls(path, run.finished(RunRecord) if run.record_file.is_file() else None)
@@ -43,11 +45,10 @@ class FirstWeights:
 
 def inherited_footage(weights: Path | None) -> Sequence[Fingerprint]:
     """Return the footage that the initial weights were trained on, if they are a run or lie in one."""
-    if weights is None:
+    if (initial := InitialWeights.at(weights)) is None:
         return ()
-    first = FirstWeights.at(weights)
-    run = RunFolder(first.path if first.record else first.path.resolve().parent)
-    if not first.record and not (first.path.is_file() and (run.videos.is_file() or run.is_finished())):
+    run = RunFolder(initial.path if initial.record else initial.path.resolve().parent)
+    if not initial.record and not (initial.path.is_file() and (run.videos.is_file() or run.is_finished())):
         return ()
     return SeenFootage.read(run, "give a copy of its model.safetensors from outside the run").trained
 

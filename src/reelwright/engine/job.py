@@ -1,10 +1,11 @@
 """What a task gives the trainer: its data, network, batches, loss and scores."""
 
 import hashlib
+import itertools
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -20,14 +21,13 @@ from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.engine.budget import Speed, Workload, make_plan
 from reelwright.engine.evaluator import Result, Scorer
-from reelwright.engine.loop import Batches
 from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.partition import Partition
-from reelwright.engine.train_step import Loss, Objective
+from reelwright.engine.train_step import Batches, Loss, Objective, TrainStep, WithLoss
 from reelwright.io.errors import BadVideosError
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.leaks import Item
-from reelwright.runtime.report import default_sections
+from reelwright.runtime.report import default_sections, render
 from reelwright.runtime.run_record import Plan, RunRecord
 
 ConfigT = TypeVar("ConfigT", bound=TrainConfig)
@@ -58,6 +58,11 @@ class Outcome(Generic[Item, Result]):
     """The tensors that `TrainingJob.examples` returned for the first fit."""
     curves: bytes
     """The training curves, as SVG."""
+
+    def render(self, beside: str, **values: Any) -> Markup:
+        """Fill the report.html.jinja that lies beside this module's file. It also gets the `scores` and `curves`."""
+        template = Path(beside).with_name("report.html.jinja")
+        return render(template, scores=self.record.metrics, curves=self.curves, **values)
 
 
 class TrainingJob(ABC, Generic[ConfigT, Item, Result]):
@@ -139,6 +144,15 @@ class TrainingJob(ABC, Generic[ConfigT, Item, Result]):
     @property
     def step_hardware(self) -> Hardware:
         return self.hardware
+
+    def train_step(self, fit: str, batch_size: int) -> TrainStep:
+        module = WithLoss(self.module, self.inputs.loss)
+        objective = self.objective(fit)
+        return TrainStep(module, objective, self.optimisation, self.step_hardware, self.freeze_norm, batch_size)
+
+    def steps_from(self, first: int) -> Iterator[int]:
+        """Yield the step of each batch from the batch `first` on, for a schedule that the batches carry."""
+        return (number // self.config.accumulate for number in itertools.count(first))
 
     def identity(self) -> object:
         """Return what a command must share with an unfinished run to resume it, as JSON can hold it."""

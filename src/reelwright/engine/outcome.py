@@ -21,7 +21,7 @@ from reelwright.runtime.run_record import RunRecord
 
 Job = TrainingJob[Any, Any, Any]
 
-_SELECTED_SCORE = "This score was selected: early stopping chose the weights by the same videos, so it flatters."
+_SELECTED_SCORE = "This score was selected: early stopping chose the weights by the same videos, so it is optimistic."
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def leakage_warnings(findings: list[Problem]) -> list[str]:
     cautions = []
     for first, *others in group_findings(problem for problem in findings if problem.code in titles):
         more = f", and {len(others):,} more like it" if others else ""
-        cautions.append(f"{titles[first.code]}: {first.message}{more}. So the score may flatter.")
+        cautions.append(f"{titles[first.code]}: {first.message}{more}. So the score may be optimistic.")
     return cautions
 
 

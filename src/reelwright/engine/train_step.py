@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Piece(NamedTuple):
 
 
 Batch = Pair | Iterator[Piece]
+Batches = Generator[Batch, None, None]
 
 
 class WithLoss(nn.Module):
@@ -80,6 +81,7 @@ class TrainStep:
         freeze_norm: bool,
         batch_size: int | None = None,
     ) -> None:
+        self.network = network
         self._optimisation = optimisation
         self._freeze_norm = freeze_norm
         self._batch_size = batch_size
@@ -96,7 +98,7 @@ class TrainStep:
             norm: norm.momentum or 0.1 for module in marked for norm in module.modules() if isinstance(norm, BatchNorm)
         }
         with_objective = _WithObjective(network, objective, self._fabric.device)
-        self._network, self._optimizer = self._fabric.setup(with_objective, self.optimizer)
+        self._wrapped, self._optimizer = self._fabric.setup(with_objective, self.optimizer)
 
     @property
     def shared_scale(self) -> float:
@@ -106,7 +108,7 @@ class TrainStep:
 
     def step(self, batches: Sequence[Batch], rate: float, number: int = 0) -> dict[str, float]:
         """Make one step and return its figures. If the loss or a gradient is not finite, no weight changes."""
-        training_mode(self._network, self._freeze_norm)
+        training_mode(self._wrapped, self._freeze_norm)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
         # A BatchNorm of ours remembers only the last part of the steps so far. With the momentum of a long run, a short
@@ -145,11 +147,11 @@ class TrainStep:
         self._check_memory = False  # the first pass shows what all need
         with (
             guard_step_memory(check_memory),
-            self._fabric.no_backward_sync(self._network, not last) if distributed.world_size() > 1 else nullcontext(),
+            self._fabric.no_backward_sync(self._wrapped, not last) if distributed.world_size() > 1 else nullcontext(),
         ):
             tensors = [t.to(self._fabric.device, non_blocking=t.is_pinned()) for t in (piece.targets, *piece.inputs)]
             with self._hardware.forward_guard(), use_generator(generator, rows or range(1), batch_size):
-                figures = self._network(*tensors)
+                figures = self._wrapped(*tensors)
             with self._hardware.strict_fp32():
                 self._fabric.backward(figures["loss"] * (share * distributed.world_size()))
         return {name: share * value.detach() for name, value in figures.items()}
@@ -160,7 +162,7 @@ class TrainStep:
 
     def _scale_bias_gradients(self) -> None:
         if (factor := self._optimisation.bias_gradient) != 1:
-            for name, parameter in self._network.named_parameters():
+            for name, parameter in self._wrapped.named_parameters():
                 if name.rpartition(".")[2] == "bias" and parameter.grad is not None:
                     parameter.grad *= factor
 
@@ -169,9 +171,9 @@ class TrainStep:
         max_norm = self._optimisation.clip_grad or math.inf
         each = self._optimisation.clip_each
         norm = self._fabric.clip_gradients(
-            self._network, self._optimizer, max_norm=math.inf if each else max_norm, error_if_nonfinite=False
+            self._wrapped, self._optimizer, max_norm=math.inf if each else max_norm, error_if_nonfinite=False
         )
-        for parameter in self._network.parameters() if each else ():
+        for parameter in self._wrapped.parameters() if each else ():
             if parameter.grad is not None:
                 nn.utils.clip_grad_norm_(parameter, max_norm)
         return norm

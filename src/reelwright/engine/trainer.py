@@ -22,7 +22,7 @@ from reelwright.engine.job import TrainingJob
 from reelwright.engine.outcome import TrainResult, write_outcome
 from reelwright.engine.partition import FINAL
 from reelwright.engine.tensorboard import tensorboard_writer
-from reelwright.engine.train_step import TrainStep, WithLoss
+from reelwright.engine.train_step import WithLoss
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import explain_write_errors
 from reelwright.io.progress import format_count, format_duration, info, warn
@@ -143,8 +143,7 @@ class Trainer:
     def _measure(self, seconds: float) -> Speed:
         job = self.job
         fit = next(iter(job.partition.fits))
-        module = WithLoss(job.module, job.inputs.loss)
-        step = TrainStep(module, job.objective(fit), job.optimisation, job.hardware, job.freeze_norm, job.batch_size)
+        step = job.train_step(fit, job.batch_size)
         batches = job.batches(fit, job.batch_size, 10**9, 0)
         return job.speed(fit, *time_steps(step, batches, job.optimisation.accumulate, seconds))
 
@@ -198,31 +197,20 @@ class Trainer:
         return progress, tensors
 
     def _describe_fit(self, name: str, record: RunRecord, validated: bool) -> loop.Fit:
-        job = self.job
-        config = self.config
         plan = record.plan
         title = "Training" if len(plan.steps) == 1 else "All the data" if name == FINAL else name.capitalize()
         best_steps = [record.fits[fit].best_step for fit in record.fits if fit != name]
         # The fit on all the data has nothing to watch, so it stops where the folds did best.
-        stops_early = config.early_stop and best_steps and not validated
+        stops_early = self.config.early_stop and best_steps and not validated
         return loop.Fit(
+            job=self.job,
+            name=name,
             title=title,
-            network=WithLoss(job.module, job.inputs.loss),
-            objective=job.objective(name),
-            batches=partial(job.batches, name, plan.batch_size, plan.steps[name]),
-            steps=plan.steps[name],
-            optimisation=job.optimisation,
-            hardware=job.step_hardware,
-            seed=config.seed,
+            plan=plan,
             checkpoint=self._file(name, "last"),
-            batch_size=plan.batch_size,
             on_saved=self.folder.upload_if_remote,
-            freeze_norm=job.freeze_norm,
-            checkpoint_steps=config.checkpoint_steps,
-            on_checkpoint=self._keep_checkpoint if name == FINAL and config.keep_checkpoints else None,
-            validate=partial(job.validate, name) if validated else None,
-            validate_every=plan.validate_every[name],
-            patience=config.early_stop,
+            on_checkpoint=self._keep_checkpoint if name == FINAL and self.config.keep_checkpoints else None,
+            validates=validated,
             stop_at=statistics.median_low(best_steps) if stops_early else None,
         )
 

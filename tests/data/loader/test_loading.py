@@ -20,7 +20,7 @@ from reelwright.data.loader.cropping import Crop, frame_planes, render
 from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.loader.views import Views
-from reelwright.engine.prefetch import copied_ahead
+from reelwright.engine.batches import copied_ahead
 from reelwright.tasks.classify.inference import Uint8Input
 
 

@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy
 import reelwright as rw
 from reelwright.config.settings_file import RECIPES
 from reelwright.data.sources.moving_shapes import draw_annotated_shapes
-from reelwright.engine import loop
 from reelwright.engine.optimisers import Optimisation
+from reelwright.engine.train_step import TrainStep
 from reelwright.runtime.hardware import Hardware
 
 PLAIN = QUICK | {
@@ -114,7 +114,7 @@ def test_a_plateau_lowers_the_rate_and_resumes_with_the_average(shapes, tmp_path
 def test_each_gradient_can_be_clipped_by_itself():
     layer = torch.nn.Linear(1, 1)
     before, how = [p.item() for p in layer.parameters()], Optimisation("sgd", 1, 0, 0, 2, clip_each=True, momentum=0)
-    stepper = loop.TrainStep(layer, lambda out, _: {"loss": out.sum()}, how, Hardware("cpu", "fp32", 0), False)
+    stepper = TrainStep(layer, lambda out, _: {"loss": out.sum()}, how, Hardware("cpu", "fp32", 0), False)
     stepper.step([([torch.tensor([[1000.0]])], torch.zeros(1))], rate=1)
     assert np.subtract(before, [p.item() for p in layer.parameters()]) == pytest.approx([2, 1])
 

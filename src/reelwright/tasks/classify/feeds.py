@@ -18,9 +18,9 @@ from reelwright.data.loader.preprocessing import InputLoader, InputSpec, Sequenc
 from reelwright.data.loader.views import SHORT_VIDEO_CLIPS
 from reelwright.data.packs.reader import Pack
 from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
-from reelwright.engine.loop import Batches, in_pieces
+from reelwright.engine.batches import in_pieces
 from reelwright.engine.partition import FINAL
-from reelwright.engine.train_step import training_mode
+from reelwright.engine.train_step import Batches, training_mode
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware

@@ -15,7 +15,7 @@ from reelwright.data.loader.sequences import require_width
 from reelwright.data.packs.reader import Pack
 from reelwright.encoders.transfer import LoadReport, learnt_tensors, load_weights
 from reelwright.encoders.weights.stored import StoredWeights
-from reelwright.engine.init_weights import FirstWeights
+from reelwright.engine.init_weights import InitialWeights
 from reelwright.engine.optimisers import Optimisation
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import info, warn
@@ -48,11 +48,10 @@ class ModelChoice:
         record = None
         if features:
             config.refuse_unused(FEATURES_RULE)
-        if config.weights:
-            first = FirstWeights.at(config.weights)
-            if first.record and first.record.task == "classify":
-                record = RunFolder(first.path).finished(ClassifierRecord)
-            stored = replace(catalogue.read_given_weights(first.path), classes=record.classes if record else ())
+        if initial := InitialWeights.at(config.weights):
+            if initial.record and initial.record.task == "classify":
+                record = RunFolder(initial.path).finished(ClassifierRecord)
+            stored = replace(catalogue.read_given_weights(initial.path), classes=record.classes if record else ())
         if module is not None:
             _require_unrollable(module, config.unroll)
             return cls(config, module, None, None, stored, None)
@@ -174,7 +173,8 @@ class NetworkSetup:
         return network if network.always_calibrated or self._tuning else None
 
     def _freeze(self) -> int:
-        config, stages = self._config, self._stages
+        config = self._config
+        stages = self._stages
         if (config.freeze_backbone or config.freeze_stages) and not self._tuning:
             raise UsageError(
                 "Only loaded weights are frozen, so --freeze-backbone and --freeze-stages need one of reelwright's "

@@ -1,6 +1,5 @@
 """A classifier's sections of the report: its scores, the confusion matrix, and its most confident mistakes."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.preprocessing import InputSpec, Preprocessing
 from reelwright.engine.job import Outcome
 from reelwright.media.writing import animated_webp
-from reelwright.runtime import report
 from reelwright.tasks.classify.labels import LabelledVideos
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult
 
@@ -57,10 +55,8 @@ def report_sections(outcome: Outcome[int, VideoResult], scorer: ClassScorer, spe
         )
         for place in sorted(wrong, key=lambda place: -confidence[place])[:_MISTAKES_SHOWN]
     ]
-    return report.render(
-        Path(__file__).with_name("report.html.jinja"),
-        scores=outcome.record.metrics,
-        curves=outcome.curves,
+    return outcome.render(
+        __file__,
         classes=data.classes,
         confusion=confusion,
         shown=shown,

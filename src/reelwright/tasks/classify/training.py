@@ -3,6 +3,7 @@
 import math
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from reelwright.data.loader.preprocessing import Preprocessing, Sequences, untim
 from reelwright.data.packs.reader import holds_features
 from reelwright.engine import budget
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
-from reelwright.engine.loop import Batches
 from reelwright.engine.partition import FINAL
+from reelwright.engine.train_step import Batches
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import format_count, info, warn
 from reelwright.runtime import distributed
@@ -136,16 +137,15 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
     def workload(self) -> budget.Workload:
         held = self.dataset.held
         sample = range(0, len(held.pack), max(1, len(held.pack) // 1000))
-        most_steps = max(_SEQUENCE_STEPS, _SEQUENCE_EPOCHS * len(self.data.pack) // self.batch_size)
-        return budget.Workload(
-            train_videos={name: len(fold.train) for name, fold in self.partition.fits.items()},
-            val_videos={name: len(fold.val) for name, fold in self.partition.fits.items()},
+        max_steps = max(_SEQUENCE_STEPS, _SEQUENCE_EPOCHS * len(self.data.pack) // self.batch_size)
+        return replace(
+            super().workload(),
             # Only a few clips of a long video count here, or scoring would eat the steps.
             clips_per_video=len(few_view_keys(self.spec, held.pack, sample)) / len(sample),
             distinct_videos=self.dataset.video_count,
             freeze=self._freeze,
             min_steps=self.setup.defaults.min_steps,
-            most_steps=most_steps if isinstance(self.spec, Sequences) else math.inf,
+            max_steps=max_steps if isinstance(self.spec, Sequences) else math.inf,
             calibration_clips=CALIBRATION_CLIPS,
         )
 
@@ -189,7 +189,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
     def validate(self, fit: str) -> dict[str, float]:
         rows = self.partition.counted(self.partition.fits[fit].val)
         if not self.config.early_stop:
-            rows = rows[:: math.ceil(len(rows) / budget.WATCHED_VIDEOS) or 1]
+            rows = rows[:: math.ceil(len(rows) / budget.MONITORED_VIDEOS) or 1]
         logits, keys = self.feed.logits(rows, quick=True)
         targets = self.dataset.held.targets(keys)
         with torch.no_grad():

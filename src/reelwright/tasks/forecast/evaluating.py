@@ -16,11 +16,11 @@ from reelwright.io.progress import warn
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.forecast.config import ForecastEvalConfig
-from reelwright.tasks.forecast.feed import compute_errors
 from reelwright.tasks.forecast.input_spec import require_usable
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.model import ForecastModel
 from reelwright.tasks.forecast.scorer import FrameScorer
+from reelwright.tasks.forecast.scoring import compute_errors
 from reelwright.tasks.forecast.windows import Windows
 
 _VIDEOS_SAMPLED = 64

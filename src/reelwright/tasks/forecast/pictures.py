@@ -16,7 +16,8 @@ from reelwright.media.drawing.sheets import Canvas, evenly_spaced, fit_size
 from reelwright.runtime.plots import as_svg, style_axes
 from reelwright.tasks.forecast.pixels import MAX_CHANNELS, Values, apply_colormap, as_pixels, encode_gif
 
-MODEL_COLOUR, BASELINE_COLOUR = "#2563eb", "#78716c"
+MODEL_COLOUR = "#2563eb"
+BASELINE_COLOUR = "#78716c"
 
 _GAP = 8
 _LINE = 17
@@ -76,7 +77,8 @@ def animation(examples: Sequence[Example], pictures: bool) -> bytes:
 def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
     """Return a PNG in which time runs from left to right."""
     rows = [example.rows(pictures) for example in examples]
-    past, future = range(-min(len(rows[0][0]), _MAX_PAST), 0), evenly_spaced(len(rows[0][1]), _MAX_FUTURE)
+    past = range(-min(len(rows[0][0]), _MAX_PAST), 0)
+    future = evenly_spaced(len(rows[0][1]), _MAX_FUTURE)
     sizes = [fit_size(row[0], _TIMELINE_SIDE) for row in rows]
     across = max(40, *(width + _BORDER for width, _ in sizes))
     downs = [3 * (h + _BORDER) + _LINE + _GAP for _, h in sizes]

@@ -14,12 +14,11 @@ from reelwright.data.packs.recordings import FrameRange
 from reelwright.engine.job import Outcome
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.plots import as_svg, style_axes
-from reelwright.runtime.report import render
 from reelwright.tasks.forecast import pictures
-from reelwright.tasks.forecast.feed import forecast_batches
 from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
 from reelwright.tasks.forecast.pixels import MAX_CHANNELS
 from reelwright.tasks.forecast.scorer import TITLES, conventions, verdict
+from reelwright.tasks.forecast.scoring import forecast_batches
 from reelwright.tasks.forecast.windows import Window, Windows
 
 _EXAMPLES = 4
@@ -32,7 +31,7 @@ def draw_examples(
     errors: Mapping[FrameRange, VideoErrors],
     hardware: Hardware,
 ) -> dict[str, Tensor]:
-    """Forecast windows from the best video to the worst, so that the pictures do not flatter."""
+    """Forecast windows from the best video to the worst, so that the pictures are representative."""
     mse = {video: video_errors.means()[0, METRICS.index("mse")] for video, video_errors in errors.items()}
     ranked = sorted(scored, key=lambda window: mse[windows.ranges[window.range_index]])
     places = np.unique(((np.arange(_EXAMPLES) + 0.5) * len(ranked) / _EXAMPLES).astype(int))[: len(ranked)]
@@ -56,10 +55,8 @@ def report_sections(outcome: Outcome[FrameRange, VideoErrors], validated: Sequen
         for number, (video, start) in enumerate(outcome.examples["places"].tolist())
     ]
     series = examples[0].past.shape[1:3] == (1, 1)
-    return render(
-        Path(__file__).with_name("report.html.jinja"),
-        scores=scores,
-        curves=outcome.curves,
+    return outcome.render(
+        __file__,
         pictures=spec.pictures,
         titles={name: title for name, title in TITLES.items() if scores[name] is not None},
         verdict=verdict(scores),

@@ -95,7 +95,8 @@ class ForecastStream:
         has_scale = given.dtype == np.uint8 or (self._value_range is not None and given.dtype.kind in "uif")
         is_picture = has_scale and given.ndim > 1 and frames.shape[-1] in (1, 3)
         if spec.pictures:
-            fits, wanted = is_picture, "uint8 RGB or grey"
+            fits = is_picture
+            wanted = "uint8 RGB or grey"
         else:
             is_picture = is_picture and frames.shape[1:3] != (1, 1)  # one pixel is a step of a series
             fits = given.dtype.kind in "buif" and frames.shape[-1] == spec.channels and not is_picture

@@ -3,7 +3,8 @@
 import itertools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
@@ -14,12 +15,13 @@ from torch import Tensor, nn
 
 from reelwright.data.packs.recordings import FrameRange, open_recordings
 from reelwright.encoders.weights.tensor_files import read_tensors
+from reelwright.engine.batches import in_pieces, load_batches
 from reelwright.engine.budget import Speed, Workload
-from reelwright.engine.init_weights import FirstWeights
+from reelwright.engine.init_weights import InitialWeights
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob, loss_text
-from reelwright.engine.loop import Batches, in_pieces
 from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.partition import FINAL
+from reelwright.engine.train_step import Batches
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import format_count, info
 from reelwright.runtime import distributed
@@ -27,7 +29,6 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.forecast import report
 from reelwright.tasks.forecast.config import ForecastTrainConfig
 from reelwright.tasks.forecast.data import choose_pack, measure_units, prepare
-from reelwright.tasks.forecast.feed import compute_errors, forecast_batches, training_batches
 from reelwright.tasks.forecast.inference import Rollout, choose_precision, scoring_batch_size
 from reelwright.tasks.forecast.loss import ForecastLoss, teacher_forcing_probability
 from reelwright.tasks.forecast.metrics import VideoErrors
@@ -35,6 +36,7 @@ from reelwright.tasks.forecast.models.base import Forecaster, Shape
 from reelwright.tasks.forecast.models.catalogue import Entry, default_forecaster, find_forecaster
 from reelwright.tasks.forecast.record import ForecastRecord
 from reelwright.tasks.forecast.scorer import FrameScorer
+from reelwright.tasks.forecast.scoring import compute_errors, forecast_batches
 from reelwright.tasks.forecast.similarity import MIN_SIDE
 from reelwright.tasks.forecast.unrolling import UnrolledForecaster
 from reelwright.tasks.forecast.windows import Window, Windows
@@ -81,8 +83,8 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         config = self.config
         spec = self.spec
         size = self.augmentation.crop or spec.usual_size
-        first = FirstWeights.at(config.weights) if config.weights else None
-        earlier = first.record.model if first and first.record else None
+        initial = InitialWeights.at(config.weights)
+        earlier = initial.record.model if initial and initial.record else None
         self.name = config.model or earlier or default_forecaster(size) if self.inputs.module is None else None
         entry = find_forecaster(self.name) if self.name else Entry(Forecaster)
         self.loss_weights = config.loss or {entry.loss if spec.pictures and self.inputs.loss is None else "mse": 1.0}
@@ -95,8 +97,8 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         torch.manual_seed(config.seed)
         self.network = entry.build(self.shape) if self.inputs.module is None else self.inputs.module
         self._require_shape()
-        if first:
-            self._load(first)
+        if initial:
+            self._load_weights(initial)
         return entry
 
     def _require_shape(self) -> None:
@@ -110,10 +112,10 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
                     f"and this run goes from {self.spec}. Give the model's name in its place."
                 )
 
-    def _load(self, first: FirstWeights) -> None:
+    def _load_weights(self, initial: InitialWeights) -> None:
         self.origin = str(self.config.to_dict()["weights"])
         try:
-            self.network.load_state_dict(read_tensors(first.own_file())[0])
+            self.network.load_state_dict(read_tensors(initial.own_file())[0])
         except RuntimeError as error:
             raise ReelwrightError(
                 f"{self.config.weights}: these weights do not fit {self.name or 'the module'} for {self.spec}. "
@@ -148,13 +150,6 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
             self._preloaded = {fit: Windows(self.partition.fits[fit].train, self.specs[fit], self.augmentation)}
             self._preloaded[fit].preload()
         windows = self._preloaded[fit]
-        share = (
-            _DEFAULT_SCHEDULED_SAMPLING if self.config.scheduled_sampling is None else self.config.scheduled_sampling
-        )
-        probabilities = (
-            teacher_forcing_probability(number // self.config.accumulate / steps, share)
-            for number in itertools.count(first)
-        )
         jobs = self.inputs.mix.jobs(
             range(len(windows.ranges)),
             lambda row: windows.ranges[row].recording.name,
@@ -162,10 +157,21 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
             self.config.seed,
             first,
         )
-        batches = training_batches(
-            windows, jobs, self.hardware, probabilities.__next__ if self._teacher_forcing else None
-        )
+        given = self.config.scheduled_sampling
+        share = _DEFAULT_SCHEDULED_SAMPLING if given is None else given
+        probabilities = (teacher_forcing_probability(step / steps, share) for step in self.steps_from(first))
+        batches = self._load(windows, jobs, probabilities if self._teacher_forcing else itertools.repeat(0))
         return in_pieces(batches, self.unrolled.pieces) if self.unrolled else batches
+
+    def _load(self, windows: Windows, jobs: Iterator[list[Window]], probabilities: Iterable[float]) -> Batches:
+        """Yield batches, each with its probability that teacher forcing gives the network a true frame."""
+        spec = windows.spec
+        size = self.augmentation.crop or spec.scaled_size(windows.ranges[0].recording.size)
+        sample_bytes = 4 * spec.steps * spec.channels * math.prod(size)
+        with closing(load_batches(windows.batch, jobs, sample_bytes, self.hardware)) as batches:
+            for frames, probability in zip(batches, probabilities, strict=False):
+                past, future = frames[:, : spec.context], frames[:, spec.context :]
+                yield ((past, future, torch.tensor(probability)) if probability else (past,)), future
 
     def objective(self, fit: str) -> ForecastLoss:
         return ForecastLoss(self.loss_weights, self.specs[fit].units, self.inputs.loss)
@@ -204,9 +210,9 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         return Workload(
             train_videos={fit: windows.epoch(self.exhaustive) for fit, windows in train.items()},
             val_videos=scored,
-            most_steps=max(_MIN_STEPS, _MAX_EPOCHS * train[FINAL].epoch(exhaustive=True) // self.batch_size),
-            usual_minutes=_DEFAULT_MINUTES,
-            watched_videos=_count_monitored(max(scored.values())),
+            max_steps=max(_MIN_STEPS, _MAX_EPOCHS * train[FINAL].epoch(exhaustive=True) // self.batch_size),
+            default_minutes=_DEFAULT_MINUTES,
+            monitored_videos=_count_monitored(max(scored.values())),
         )
 
     def speed(self, fit: str, step_seconds: float, steps: int) -> Speed:

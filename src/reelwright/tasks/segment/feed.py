@@ -1,21 +1,20 @@
 """Loads batches of samples for a segmenter's training."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelwright.data.loader.batches import Loader
 from reelwright.data.loader.clips import ClipKey
-from reelwright.engine.loop import Batches
+from reelwright.engine.batches import load_batches
+from reelwright.engine.train_step import Batches
 from reelwright.media.masks import VOID
-from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.samples.geometry import MEAN_PIXEL
@@ -24,9 +23,9 @@ from reelwright.tasks.segment.samples.sampler import SampleGenerator
 _BYTES_PER_PIXEL = 3 + 2 + 8
 
 
-def make_batch(samples: SampleGenerator, with_flow: bool, draws: Sequence[ClipKey]) -> list[Tensor]:
+def make_batch(samples: SampleGenerator, with_flow: bool, keys: Sequence[ClipKey]) -> list[Tensor]:
     """Return frames (B, T, H, W, 3), ids, previous masks and perhaps the flow, padded to one size."""
-    batch = [samples.make(draw.row, draw.epoch or 0) for draw in draws]
+    batch = [samples.make(key.row, key.epoch or 0) for key in keys]
     height, width = np.max([sample.previous.shape for sample in batch], 0).tolist()
     frames = np.empty((len(batch), samples.sampling.frames, height, width, 3), np.uint8)
     frames[:] = np.full((height, width, 3), MEAN_PIXEL, np.uint8)
@@ -49,15 +48,12 @@ def training_batches(
     jobs: Iterator[list[ClipKey]],
     with_flow: bool,
     hardware: Hardware,
-    hard_pixel_share: Callable[[], float],
+    hard_pixel_shares: Iterable[float],
 ) -> Batches:
     """Yield batches as a `SegmentationLoss` takes them."""
-    jobs = map(distributed.local_batch, jobs)
     sampling = samples.sampling
-    first = next(jobs)
     size = sampling.crop or (sampling.short_side, 2 * sampling.short_side)
-    batch_bytes = _BYTES_PER_PIXEL * len(first) * sampling.frames * math.prod(size)
-    make = functools.partial(make_batch, samples, with_flow)
-    with closing(Loader(make, batch_bytes, hardware.workers, hardware.device == "cuda", True)) as loader:
-        for frames, ids, previous, *flow in loader.load(itertools.chain([first], jobs)):
-            yield (frames.movedim(4, 2), ids, previous, torch.tensor(hard_pixel_share()), *flow), torch.empty(0)
+    sample_bytes = _BYTES_PER_PIXEL * sampling.frames * math.prod(size)
+    with closing(load_batches(partial(make_batch, samples, with_flow), jobs, sample_bytes, hardware)) as batches:
+        for (frames, ids, previous, *flow), share in zip(batches, hard_pixel_shares, strict=False):
+            yield (frames.movedim(4, 2), ids, previous, torch.tensor(share), *flow), torch.empty(0)

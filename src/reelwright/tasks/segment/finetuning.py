@@ -4,6 +4,7 @@ import copy
 import math
 from contextlib import closing
 from dataclasses import replace
+from itertools import repeat
 
 import torch
 
@@ -51,13 +52,13 @@ def finetune(network: Segmenter, frame: Pixels, ids: Ids, steps: int, hardware: 
         kept_random_state(hardware.device),
         torch.enable_grad(),
         distributed.single_process(),
-        closing(training_batches(samples, jobs, network.takes_flow, hardware, lambda: _HARD_SHARE)) as batches,
+        closing(training_batches(samples, jobs, network.takes_flow, hardware, repeat(_HARD_SHARE))) as batches,
         ProgressBar("Adapting", steps) as bar,
     ):
         torch.manual_seed(0)
-        stepper = TrainStep(with_loss, pass_losses, optimisation, hardware, freeze_norm=True)
+        train_step = TrainStep(with_loss, pass_losses, optimisation, hardware, freeze_norm=True)
         for step in range(steps):
-            loss = stepper.step([next(batches)], optimisation.rate(step, steps), step)["loss"]
+            loss = train_step.step([next(batches)], optimisation.rate(step, steps), step)["loss"]
             if not math.isfinite(loss):
                 raise ReelwrightError(
                     "Adapting gave a loss that is not finite. Give --precision fp32, or no --finetune-steps."

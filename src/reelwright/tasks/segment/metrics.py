@@ -121,7 +121,8 @@ class MaskMeter:
             true, found, repeated = (np.equal(ids, number).view(np.uint8) for ids in (truth, predicted, self._repeated))
             model = with_void = j_and_f(found, true)
             if counted is not None:
-                model, repeated = j_and_f(found & counted, true), repeated & counted
+                model = j_and_f(found & counted, true)
+                repeated = repeated & counted
             self._places.append((frame, number))
             self._values.append((*model, *j_and_f(repeated, true), *with_void))
         return min(row[0] for row in self._values[-len(self._first_frames) :])

@@ -1,4 +1,4 @@
-"""Builds the segmenter that a run starts from, loads its first weights, and chooses which of them learn."""
+"""Builds the segmenter that a run starts from, loads its initial weights, and chooses which of them learn."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from torch import Tensor
 from reelwright.encoders.image_backbone import download_timm_weights
 from reelwright.encoders.weights.files import read_weights
 from reelwright.encoders.weights.stored import weights_error
-from reelwright.engine.init_weights import FirstWeights
+from reelwright.engine.init_weights import InitialWeights
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import info
 from reelwright.tasks.segment.config import FeelvosOptions, PaperFeelvosOptions, SegmentTrainConfig
@@ -35,9 +35,9 @@ class InitialNetwork:
     @classmethod
     def of(cls, config: SegmentTrainConfig, ids: Sequence[int]) -> Self:
         """Build and initialise the network. `ids` are those of the training data's objects."""
-        first = FirstWeights.at(config.weights) if config.weights else None
-        path = first.path if first else None
-        name, shape = _choose_model(config, first)
+        initial = InitialWeights.at(config.weights)
+        path = initial.path if initial else None
+        name, shape = _choose_model(config, initial)
         entry = find_segmenter(name)
         _refuse_unused_options(name, entry, config)
         torch.manual_seed(config.seed)
@@ -46,9 +46,9 @@ class InitialNetwork:
         network = rebuilt_segmenter(name, shape | _design(config, ids) if entry.build else shape)
         origin = "random weights"
         has_head = False
-        if first is not None:
+        if initial is not None:
             origin = str(path)
-            has_head = _load(network, name, origin, read_weights(first.weights_file).tensors, config.reset_head)
+            has_head = _load(network, name, origin, read_weights(initial.weights_file).tensors, config.reset_head)
         elif config.pretrained and isinstance(network, Feelvos):
             stored = download_timm_weights(network.design.backbone)
             origin = stored.source
@@ -70,14 +70,14 @@ class InitialNetwork:
             vars(network.head)["lr_scale"] = config.head_lr / lr
 
 
-def _choose_model(config: SegmentTrainConfig, first: FirstWeights | None) -> tuple[str, dict[str, Any]]:
+def _choose_model(config: SegmentTrainConfig, initial: InitialWeights | None) -> tuple[str, dict[str, Any]]:
     """Return the model's name, and its architecture if --weights is a run of the same model."""
-    if first is None or first.record is None:
+    if initial is None or initial.record is None:
         return config.model or DEFAULT_SEGMENTER, {}
-    if first.record.task != "segment":
-        raise UsageError(f"{first.path}: its task is {first.record.task}. Give a segmenter's run as --weights.")
-    name = config.model or first.record.model or DEFAULT_SEGMENTER
-    return name, (first.record.architecture or {}) if first.record.model == name else {}
+    if initial.record.task != "segment":
+        raise UsageError(f"{initial.path}: its task is {initial.record.task}. Give a segmenter's run as --weights.")
+    name = config.model or initial.record.model or DEFAULT_SEGMENTER
+    return name, (initial.record.architecture or {}) if initial.record.model == name else {}
 
 
 def _refuse_unused_options(name: str, entry: Entry, config: SegmentTrainConfig) -> None:

@@ -1,6 +1,5 @@
 """Renders a segmenter's sections of the report: its scores, its worst videos and its objects."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from reelwright.engine.job import Outcome
 from reelwright.media.drawing.overlays import OBJECT_COLOURS
 from reelwright.runtime.plots import as_svg, style_axes
-from reelwright.runtime.report import render
 from reelwright.tasks.segment.metrics import MODEL, REPEATING, VideoScores
 from reelwright.tasks.segment.scorer import TITLES, unscored_text, verdict, void_note
 from reelwright.tasks.segment.scoring import drop_extra_pictures
@@ -49,10 +47,8 @@ def _subsample(track: NDArray[np.float64]) -> NDArray[np.float64]:
 def report_sections(outcome: Outcome[Any, VideoScores]) -> Markup:
     metrics = outcome.record.metrics
     pictured = [video for video in drop_extra_pictures(outcome.results.values()) if video.scored and video.pictures]
-    return render(
-        Path(__file__).with_name("report.html.jinja"),
-        scores=metrics,
-        curves=outcome.curves,
+    return outcome.render(
+        __file__,
         worst=sorted(pictured, key=lambda video: video.jf),
         plot=_plot_j,
         titles=TITLES,

@@ -77,7 +77,8 @@ def score_frames(
             continue
         j = meter.score(number, predicted, truth)
         if j is not None and j < lowest:
-            lowest, worst = j, {number: comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)}
+            lowest = j
+            worst = {number: comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)}
         if number in shown:
             pictures[number] = comparison_overlay(frame, predicted, truth, _PICTURE_SIDE)
         meter.add_objects(number, truth, new_objects)

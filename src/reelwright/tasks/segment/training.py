@@ -1,6 +1,5 @@
 """Defines a segmenter's training job."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,10 +18,9 @@ from reelwright.data.loader.batches import endless_batches
 from reelwright.data.packs.recordings import FrameRange, remote_pieces
 from reelwright.engine.budget import Speed, Workload
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob, loss_text
-from reelwright.engine.loop import Batches
 from reelwright.engine.optimisers import Optimisation
 from reelwright.engine.partition import FINAL
-from reelwright.engine.train_step import Objective
+from reelwright.engine.train_step import Batches, Objective
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
@@ -131,9 +129,9 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         return Workload(
             train_videos={fit: len(fold.train) for fit, fold in fits.items()},
             val_videos={fit: _count_frames(videos) for fit, videos in scored.items()},
-            most_steps=max(_MIN_STEPS, _STEPS_PER_FRAME * _count_frames(fits[FINAL].train)),
-            usual_minutes=_DEFAULT_MINUTES,
-            watched_videos=max(_count_frames(_monitored(videos)) for videos in scored.values()),
+            max_steps=max(_MIN_STEPS, _STEPS_PER_FRAME * _count_frames(fits[FINAL].train)),
+            default_minutes=_DEFAULT_MINUTES,
+            monitored_videos=max(_count_frames(_monitored(videos)) for videos in scored.values()),
         )
 
     def speed(self, fit: str, step_seconds: float, steps: int) -> Speed:
@@ -172,10 +170,10 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
             first,
         )
         shares = (
-            hard_pixel_share(number // config.accumulate, steps, config.hard_pixels, config.hard_pixels_after)
-            for number in itertools.count(first)
+            hard_pixel_share(step, steps, config.hard_pixels, config.hard_pixels_after)
+            for step in self.steps_from(first)
         )
-        return training_batches(self._samples(fit), jobs, self.network.takes_flow, self.hardware, shares.__next__)
+        return training_batches(self._samples(fit), jobs, self.network.takes_flow, self.hardware, shares)
 
     def objective(self, fit: str) -> Objective:
         return pass_losses

@@ -1,8 +1,7 @@
-"""Loads batches of windows for training and for scoring."""
+"""Runs a forecaster on whole windows, and sums its errors."""
 
 import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.data.loader.batches import Loader, batched
-from reelwright.engine.loop import Batches
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
@@ -18,22 +16,6 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.forecast.inference import VALUES_PER_BATCH, scoring_batch_size
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.windows import Window, Windows
-
-
-def training_batches(
-    windows: Windows, jobs: Iterator[list[Window]], hardware: Hardware, next_probability: Callable[[], float] | None
-) -> Batches:
-    """Yield training batches. With teacher forcing, `next_probability` gives each one's probability of a true frame."""
-    jobs = map(distributed.local_batch, jobs)
-    spec = windows.spec
-    first = next(jobs)
-    size = windows.augmentation.crop or windows.frame_size(first[0])
-    batch_bytes = 4 * len(first) * spec.steps * spec.channels * math.prod(size)
-    with closing(Loader(windows.batch, batch_bytes, hardware.workers, hardware.device == "cuda", True)) as loader:
-        for frames in loader.load(itertools.chain([first], jobs)):
-            past, future = frames[:, : spec.context], frames[:, spec.context :]
-            probability = next_probability() if next_probability else 0
-            yield ((past, future, torch.tensor(probability)) if probability else (past,)), future
 
 
 def forecast_batches(
