@@ -28,10 +28,7 @@ def annotated(frame_range: FrameRange) -> PackedRange:
 def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[Partition[FrameRange], list[int]]:
     """Check and split the packed videos. Return the partition, and the ids of the objects in the data."""
     survey = Survey(pack, val, quick=True)
-    items = list({(item.name, item.split): item for item in packed_recordings(pack)}.values())
-    rows = assign_rows([item.split for item in items], "video", val is not None, config.folds)
-    pool, held = ([items[row] for row in side] for side in rows)
-    held = held if val is None else list(packed_recordings(val))
+    pool, held = _assign(pack, val, config.folds)
     findings = video_findings(survey)
     print_findings(findings)
     objects, scorable = _read_objects([*pool, *held])
@@ -52,6 +49,13 @@ def prepare(pack: Pack, val: Pack | None, config: SegmentTrainConfig) -> tuple[P
         train_only=[item for item in pool if item not in scorable],
     )
     return partition, ids
+
+
+def _assign(pack: Pack, val: Pack | None, folds: int | None) -> Fold[list[PackedRecording]]:
+    items = list({(item.name, item.split): item for item in packed_recordings(pack)}.values())
+    rows = assign_rows([item.split for item in items], "video", val is not None, folds)
+    pool, held = ([items[row] for row in side] for side in rows)
+    return Fold(pool, held if val is None else list(packed_recordings(val)))
 
 
 def _read_objects(items: Sequence[PackedRecording]) -> tuple[dict[PackedRecording, list[int]], set[PackedRecording]]:
