@@ -41,6 +41,19 @@ def patches(number, size):
     return cv2.resize(np.random.default_rng(number).integers(30, 226, (3, 4, 3), np.uint8), size[::-1])
 
 
+def export_probe(data, folder, options):
+    options = {"steps": 1, "frames": FRAMES, "size": "24,32", "precision": "fp32"} | options
+    model = rw.train(data, folder / "run", model=Probe(), **options)
+    model.export(folder / "model.onnx")
+    return model
+
+
+def run_program(folder):
+    program = re.search(r"^```python\n(.*?)^```", (ROOT / "docs/onnx.md").read_text(), re.MULTILINE | re.DOTALL)[1]
+    command = [sys.executable, "-c", FORBID_IMPORTS + program + PRINT_RESULT]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
 @pytest.mark.parametrize(
     ("options", "video"),
     [
@@ -56,19 +69,22 @@ def patches(number, size):
     ],
 )
 def test_the_program_agrees_with_predict(options, video, shapes, tmp_path):
-    model = rw.train(
-        shapes, tmp_path / "run", model=Probe(), steps=1, frames=FRAMES, size="24,32", precision="fp32", **options
-    )
-    model.export(tmp_path / "model.onnx")
+    model = export_probe(shapes, tmp_path, options)
     clip = write_video(tmp_path / "clip.mp4", draw=patches, **video)
-    program = re.search(r"^```python\n(.*?)^```", (ROOT / "docs/onnx.md").read_text(), re.MULTILINE | re.DOTALL)[1]
-
-    command = [sys.executable, "-c", FORBID_IMPORTS + program + PRINT_RESULT]
-    printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
-    label, probabilities = json.loads(printed.splitlines()[-1])
+    done = run_program(tmp_path)
+    assert done.returncode == 0, done.stderr
+    label, probabilities = json.loads(done.stdout.splitlines()[-1])
 
     expected = model.predict(clip, clips=1)
     assert label == expected.label
     assert probabilities == pytest.approx(list(expected.probabilities.values()), abs=TOLERANCE)
     of_other_frames = model.predict(clip, clips=1, stride=1).probabilities
     assert probabilities != pytest.approx(list(of_other_frames.values()), abs=TOLERANCE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"loop": True}, {"crops": 3}], ids=str)
+def test_the_program_refuses_what_it_would_sample_wrongly(options, shapes, tmp_path):
+    export_probe(shapes, tmp_path, options)
+    write_video(tmp_path / "clip.mp4")
+    assert "NotImplementedError" in run_program(tmp_path).stderr

@@ -77,7 +77,7 @@ def train(
 
     Args:
         out: The run folder.
-        config: A TOML file of options, or a recipe. Flags outrank it.
+        config: A TOML file of options, or a recipe. Flags override it.
     """
     from reelwright.api.training import run_training
 

@@ -47,7 +47,7 @@ class ClipConfig(Config):
     rules: ClassVar[Rules] = (LOOP_RULE,)
 
     frames: Frames | None = None
-    """Frames a clip. By default the model's, or fewer if the usual training video is shorter."""
+    """Frames a clip. By default the model's, or fewer if the median training video is shorter."""
     stride: Stride | None = None
     """Take every n-th frame."""
     fps: Fps | None = None

@@ -65,7 +65,7 @@ class SettingsFile:
         return cls(path, values)
 
     def merge(self, given: Mapping[str, Any], parse: Callable[[Mapping[str, Any]], Parsed], own_loss: bool) -> Parsed:
-        """Return the config of both. What is given outranks the file, also by saying the same in another way."""
+        """Return the config of both. What is given overrides the file, also by saying the same in another way."""
         values = {name: value for name, value in self.values.items() if name != "task"}
         try:
             stored = parse(values)

@@ -90,7 +90,7 @@ class Preprocessing:
         return cls(sampling, (shape.side, shape.side), views, PackSettings.for_size(shape.side), sampling)
 
     def changed_by(self, config: ClipConfig) -> Self:
-        # Without its segments, a model takes frames at the pace at which they came in the usual training video.
+        # Without its segments, a model takes frames at the pace at which they came in the median training video.
         sampling = self.pace if config.segments is False else self.sampling
         loop = self.sampling.loop if config.loop is None else config.loop
         sampling = replace(sampling, frames=config.frames or sampling.frames, loop=loop)

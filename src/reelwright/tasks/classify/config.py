@@ -42,7 +42,7 @@ class ClassifierOptions(Config):
     freeze_stages: Annotated[int, Interval(ge=0, le=256)] | None = None
     """Freeze this many first stages of the backbone. By default the family's number, if they were loaded."""
     unroll: Frames | None = None
-    """Learn from long clips this many frames at a time, carrying the state over: LSTMs and movinet-*-stream."""
+    """Train on long clips this many frames at a time, carrying the state over: LSTMs and movinet-*-stream."""
 
     @model_validator(mode="after")
     def _check_freezing(self) -> Self:

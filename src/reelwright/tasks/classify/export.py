@@ -173,6 +173,8 @@ def _metadata(model: ClassifierModel, module: nn.Module) -> dict[str, Any]:
         "fps": sampling.fps,
         "stride": sampling.stride,
         "segments": sampling.segments,
+        "loop": sampling.loop,
+        "crops": views.crops,
         "resize": "centre-crop" if views.crops else "stretch",
         "crop_share": views.share if views.crops else None,
         "region": spec.pack.region,

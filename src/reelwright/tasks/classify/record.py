@@ -28,7 +28,7 @@ class ClassifierRecord(RunRecord):
 
     @model_validator(mode="after")
     def _fill_window(self) -> Self:
-        """Work out the usual video's length for a run of format 1, which has only the pace of its segments."""
+        """Work out the median video's length for a run of format 1, which has only the pace of its segments."""
         spec = self.preprocessing
         if isinstance(spec, Preprocessing) and spec.sampling.segments and spec.sampling.window is None:
             step_seconds = 1 / spec.pace.fps if spec.pace.fps else (spec.pace.stride or 1) / FALLBACK_FPS

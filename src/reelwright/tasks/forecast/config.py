@@ -19,7 +19,7 @@ class WindowConfig(Config):
     title = "Windows of past and future frames"
 
     context: Frames | None = None
-    """The frames that the model is given. By default 10, or half of the usual video."""
+    """The frames that the model is given. By default 10, or half of the median video."""
     horizon: Frames | None = None
     """The frames that it predicts. By default as for --context, and afterwards as in training."""
     stride: Stride | None = None
@@ -41,7 +41,7 @@ class WindowAugmentConfig(Config):
     grey: bool | None = None
     """Use one channel in place of three. By default, if the videos are grey."""
     crop: CropSize | None = None
-    """Learn from random crops, as 64 or height,width; 0 for none. By default 64 for frames over 96x96."""
+    """Train on random crops, as 64 or height,width; 0 for none. By default 64 for frames over 96x96."""
     motion: Annotated[float, Interval(ge=0, le=10**9)] | None = None
     """Draw a crop again until it changes this much a frame. By default 25 for pictures; 0 takes any."""
     flip: bool | None = None
@@ -60,7 +60,7 @@ class ForecasterOptions(Config):
     windows: Literal["random", "all"] | None = None
     """all takes every window once. By default they are random, and in scoring one horizon apart."""
     unroll: Frames | None = None
-    """For convlstm: learn from long windows this many frames at a time, carrying the state over."""
+    """For convlstm: train on long windows this many frames at a time, carrying the state over."""
     scheduled_sampling: Share | None = None
     """For convlstm: the share of the steps over which true frames give way to its own. By default 0.5."""
 

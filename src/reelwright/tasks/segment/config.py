@@ -60,7 +60,7 @@ class SampleConfig(Config):
     size: Size | None = None
     """Scale frames to this short side."""
     crop: CropSize | None = None
-    """Learn from random crops, as 64 or height,width; 0 for none."""
+    """Train on random crops, as 64 or height,width; 0 for none."""
     scale: _Scales | None = None
     """Scale samples at random, as least,most or least,most,step."""
     flip: bool | None = None
