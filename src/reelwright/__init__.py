@@ -1,4 +1,4 @@
-"""From your own videos to a trained model in one command.
+"""Trains classifiers, forecasters and segmenters on your own videos.
 
 These names are the public interface. Each is imported on first use, so that `import reelwright` is instant.
 """

@@ -1,1 +1,1 @@
-"""The verbs, which join the other folders."""
+"""Implements the public functions, which join the other folders."""

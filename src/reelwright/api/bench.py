@@ -71,7 +71,8 @@ def bench(
     result: dict[str, Any] = {"bytes": {"pack": sum(pack.column("length"))}, "luma_psnr": None}
     with tempfile.TemporaryDirectory() as scratch:
         if all(isinstance(example.footage, VideoFile) and not example.footage.inside for example in source):
-            (peers, absent), copies = installed_peers(), _plain_copies(pack, Path(scratch))
+            peers, absent = installed_peers()
+            copies = _plain_copies(pack, Path(scratch))
             files = {"plain copies": [str(copy.path) for copy in copies], "originals": pack.column("source")}
             for kind, paths in files.items():
                 readers |= {(name, kind): partial(_peer_clip, read, paths, clips) for name, read in peers.items()}
@@ -79,7 +80,8 @@ def bench(
             result["luma_psnr"] = {"mean": float(decibels.mean()), "lowest": float(decibels.min())}
             result["bytes"]["plain copies"] = sum(copy.path.stat().st_size for copy in copies)
         else:
-            files, absent = {}, {"Other readers": "they read only whole video files"}
+            files = {}
+            absent = {"Other readers": "they read only whole video files"}
         milliseconds, failures = _time(readers, len(pack), rounds)
     medians = {key: statistics.median(values) for key, values in milliseconds.items()}
     return result | {
@@ -112,11 +114,12 @@ def _plain_copies(pack: Pack, folder: Path) -> list[_Copy]:
 
 
 def _peer_clip(read: PeerReader, paths: list[str], clips: ClipDataset, draw: ClipKey) -> Pixels:
-    """The same frames and the same crop, scaled by OpenCV as ours are."""
+    """Read the same frames and crop with another reader, and scale them by OpenCV as ours are."""
     video = clips.pack.video(draw.row)
     indices, crop = clips.choose(draw, video)
     rising, places = np.unique(indices, return_inverse=True)
-    pictures, crop = read(paths[draw.row], rising.tolist()), crop or Crop(0, 0, *video.size)
+    pictures = read(paths[draw.row], rising.tolist())
+    crop = crop or Crop(0, 0, *video.size)
     down, across = pictures.shape[1] / video.size[0], pictures.shape[2] / video.size[1]
     rows = slice(round(crop.top * down), round((crop.top + crop.height) * down))
     columns = slice(round(crop.left * across), round((crop.left + crop.width) * across))

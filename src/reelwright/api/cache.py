@@ -1,4 +1,4 @@
-"""Showing and clearing the cache."""
+"""Shows and clears the cache."""
 
 import os
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ class CacheReport:
 
 
 def cache(sources: Sequence[str], clear: bool) -> CacheReport:
-    """Of the entries made from these sources, or of all. A source may also be an entry's own path."""
+    """List or clear the entries that were made from these sources, or all. A source may also be an entry's path."""
 
     def made_from(entry: Entry, source: str) -> bool:
         return not {source, os.path.abspath(os.path.expanduser(source))}.isdisjoint({entry.source, str(entry.path)})

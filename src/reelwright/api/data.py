@@ -1,4 +1,4 @@
-"""Opening, checking and packing data. Nothing here needs torch."""
+"""Opens, checks and packs data. Nothing here needs torch."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A first run that needs no data."""
+"""Trains on drawn videos, so that a first run needs no data."""
 
 import itertools
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Loading trained models, and creating networks."""
+"""Loads trained models, and creates networks."""
 
 import os
 from pathlib import Path

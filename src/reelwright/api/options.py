@@ -1,4 +1,4 @@
-"""Each command's options over all tasks. The flags, their help, the typed keywords and the reference come from here."""
+"""Lists each command's options over all tasks, for the flags, their help, the typed keywords and the reference."""
 
 from collections import defaultdict
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The other readers that the loader is timed against, and the plain copies that they do best on."""
+"""Wraps the other video readers that the loader is timed against, and makes the plain copies that they do best on."""
 
 import importlib
 from collections.abc import Callable
@@ -36,7 +36,7 @@ def _decord(path: str, indices: list[int]) -> Pixels:
 
 
 def installed_peers() -> tuple[dict[str, PeerReader], dict[str, str]]:
-    """The readers that can be used, and why the others cannot."""
+    """Return the readers that can be used, and why the others cannot."""
     usable: dict[str, PeerReader] = {}
     absent = {}
     for name, module, read in (("TorchCodec", "torchcodec.decoders", _torchcodec), ("decord", "decord", _decord)):
@@ -55,18 +55,23 @@ def write_plain_copy(packed: Video, settings: PackSettings, target: Path) -> flo
 
     Returns the pack's mean squared error in luma, since the same pass has the area-scaled original at hand.
     """
-    scan, errors = Scan(Location(packed.name)), []
+    scan = Scan(Location(packed.name))
+    errors = []
     rate = Fraction(packed.fps).limit_denominator(1001)
     with target.open("wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate, {"crf": "20"})
-        (stream.height, stream.width), stream.pix_fmt, stream.thread_count = packed.size, "yuv420p", 1
+        stream.height, stream.width = packed.size
+        stream.pix_fmt = "yuv420p"
+        stream.thread_count = 1
         pairs = zip(scan, packed.planar(range(len(packed)), settings), strict=True)
         for number, (original, from_pack) in enumerate(pairs):
             if number == 0:
                 convert = Converter.for_pack(packed.name, scan.geometry, settings)
             frame = convert(original)
             errors.append(np.square(frame_planes(frame)[0].astype(np.float32) - frame_planes(from_pack)[0]).mean())
-            frame.pts, frame.time_base, frame.pict_type = number, 1 / rate, PictureType.NONE
+            frame.pts = number
+            frame.time_base = 1 / rate
+            frame.pict_type = PictureType.NONE
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return float(np.mean(errors))

@@ -1,4 +1,4 @@
-"""Pictures of what a model will be given."""
+"""Draws the samples that a model will be given."""
 
 from pathlib import Path
 from typing import Annotated, Unpack

@@ -1,4 +1,4 @@
-"""From data to a trained model."""
+"""Implements `train`: it resolves the task and its options, opens the data, and starts the trainer."""
 
 import functools
 import os
@@ -92,7 +92,7 @@ def run_training(data: Data, out: PathLike, *, config: PathLike | None = None, *
 
 @dataclass(frozen=True)
 class _Request:
-    """What was given to `train`, with the objects that no settings file could hold set apart."""
+    """Holds the arguments of `train`, with the objects that no settings file could hold set apart."""
 
     data: Data
     val: Data | None

@@ -1,1 +1,1 @@
-"""The command line: parsing and printing only."""
+"""Parses the command line, calls the API, and prints the results."""

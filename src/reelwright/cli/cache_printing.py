@@ -1,4 +1,4 @@
-"""The cache's entries on stdout."""
+"""Prints the cache's entries."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""The commands. Each calls the public API, which is imported only then, so that --help is instant."""
+"""Defines the commands. Each imports the API only when it runs, so that --help is instant."""
 
 import inspect
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The entry point: parses the arguments, runs a command, and turns errors into a message and an exit status."""
+"""Parses the arguments, runs a command, and turns errors into a message and an exit status."""
 
 import itertools
 import sys
@@ -20,11 +20,16 @@ from reelwright.io.progress import discard_stream, format_command, info
 from reelwright.io.ranks import is_rank0
 from reelwright.io.redaction import redact_text, redact_url
 
-_FAULT, _WRONG_USAGE, _INTERRUPTED = 1, 2, 130
+_FAULT = 1
+_WRONG_USAGE = 2
+_INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """With no `arguments` this is the program itself. With them it is a call, which leaves the process as it was."""
+    """Run a command, and return its exit status.
+
+    With no `arguments` this is the program itself. With them it is a call, which leaves the process as it was.
+    """
     if arguments is None:
         take_over_process()
         sys.excepthook = _print_traceback

@@ -1,4 +1,4 @@
-"""Results on stdout: for people, or as one JSON object."""
+"""Prints results on stdout, for people or as one JSON object."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -90,7 +90,9 @@ def bench(result: Mapping[str, Any], as_json: bool) -> None:
         print_line(f"{reader}: {reason}")
     if not result["luma_psnr"]:
         return None
-    ours, plain, psnr = result["bytes"]["pack"], result["bytes"]["plain copies"], result["luma_psnr"]
+    ours = result["bytes"]["pack"]
+    plain = result["bytes"]["plain copies"]
+    psnr = result["luma_psnr"]
     print_line(f"The pack takes {format_bytes(ours)}, {ours / plain:.2f} times the plain copies (x264, crf 20).")
     return print_line(
         f"Luma PSNR against the area-scaled originals: mean {psnr['mean']:.1f} dB, lowest {psnr['lowest']:.1f}."

@@ -1,4 +1,4 @@
-"""Lines, tables and JSON on stdout."""
+"""Writes lines, tables and JSON to stdout."""
 
 import json
 import sys

@@ -1,1 +1,1 @@
-"""The settings that all tasks share."""
+"""Defines the settings that all tasks share."""

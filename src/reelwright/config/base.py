@@ -1,4 +1,4 @@
-"""The base of all groups of options. Each field is a flag, a keyword and a key of a settings file."""
+"""Defines the base of all groups of options. Each field is a flag, a keyword and a key of a settings file."""
 
 import difflib
 import functools

@@ -1,4 +1,4 @@
-"""The options that say which clips are taken from a video, and how training varies them."""
+"""Defines the options that say which clips are sampled from a video, and how training augments them."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -41,7 +41,7 @@ def require_one_sampling(stride: int | None, fps: float | None, segments: bool |
 
 
 class ClipConfig(Config):
-    """What is left open follows the model: its family when it is trained, and its run afterwards."""
+    """Holds the options of a clip. One that is not set comes from the model's family in training, and later its run."""
 
     title = "Clips"
     rules: ClassVar[Rules] = (LOOP_RULE,)

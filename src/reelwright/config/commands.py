@@ -1,4 +1,4 @@
-"""The options that `show`, `predict`, `eval` and `export` take for every task. A task's own configs extend these."""
+"""Defines the options that `show`, `predict`, `eval` and `export` take for every task. Each task extends them."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""The options that say how data is read, and the settings of a pack."""
+"""Defines the options that say how data is read, and the settings of a pack."""
 
 import math
 from collections.abc import Mapping
@@ -68,7 +68,7 @@ _Keys = Annotated[
 
 @dataclass(frozen=True)
 class DataNeeds:
-    """What a task asks of the readers."""
+    """Says what a task needs from the readers of data."""
 
     masks: Literal["detected", "required", "ignored"] = "detected"
     """Until the task is known, masks are read wherever they are clearly masks."""
@@ -145,7 +145,7 @@ def _read_old_switch(value: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class PackSettings:
-    """How a pack stores its frames."""
+    """Says how a pack stores its frames."""
 
     short_side: PositiveInt = _PACK_SHORT_SIDE
     lossless: bool = False

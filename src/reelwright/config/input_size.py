@@ -1,4 +1,4 @@
-"""Settings that are each within their bounds may together ask for too much. That is refused before it is allocated."""
+"""Refuses an input that is too large to allocate, although each of its settings is within bounds."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Training settings as one flat TOML file."""
+"""Reads and writes training settings as one flat TOML file."""
 
 import json
 import re

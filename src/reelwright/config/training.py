@@ -1,4 +1,4 @@
-"""The options of `train` that every task has."""
+"""Defines the options of `train` that every task has."""
 
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -148,7 +148,7 @@ class RuntimeConfig(Config):
 
 
 class TrainConfig(RuntimeConfig, OptimConfig, DataConfig, RunConfig):
-    """What the trainer needs. A task's config adds its own groups."""
+    """Holds the options that the trainer needs. A task's config adds its own groups."""
 
     @property
     def per_source(self) -> dict[str, int]:

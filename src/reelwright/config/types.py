@@ -1,4 +1,4 @@
-"""The types of options: what each takes, how it may be typed, and the words for that in messages and help."""
+"""Defines the types of options, parses their text forms, and describes them for messages and help."""
 
 import os
 import typing

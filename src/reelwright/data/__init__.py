@@ -1,1 +1,1 @@
-"""From a user's files to batches: sources, packs, checks, splits and the loader."""
+"""Turns a user's files into batches, by way of sources, packs, checks, splits and the loader."""

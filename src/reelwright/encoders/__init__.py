@@ -1,1 +1,1 @@
-"""Pretrained backbones, the layers that networks share, and loading weights into them."""
+"""Provides pretrained backbones and the layers that networks share, and loads weights into them."""

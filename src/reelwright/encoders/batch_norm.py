@@ -1,4 +1,4 @@
-"""BatchNorm for few channels and many pixels, whose backward pass PyTorch makes several times too slowly on a CPU."""
+"""Gives BatchNorm a faster backward pass on a CPU, where PyTorch's is slow for few channels and many pixels."""
 
 import math
 from typing import Any

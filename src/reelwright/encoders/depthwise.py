@@ -1,4 +1,4 @@
-"""Depthwise 3D convolution that trains at a fair speed on a CPU.
+"""Gives depthwise 3D convolution a faster backward pass on a CPU.
 
 PyTorch's forward pass is fast there, and its backward pass is 10 to 70 times slower. So the input's gradient is made by
 another forward pass, and the kernel's by a 2D backward pass for each of its slices in time.

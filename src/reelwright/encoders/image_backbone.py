@@ -1,4 +1,4 @@
-"""timm's image networks, used as backbones or inflated to 3D. Their weights have their own licences."""
+"""Creates timm's image networks, as backbones or to be inflated to 3D. Their weights have their own licences."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Layers that several families share."""
+"""Defines the layers that several model families share."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Random numbers inside a network. A sample gets the same ones however its batch is divided among processes."""
+"""Draws random numbers inside a network. A sample gets the same ones however its batch is divided among processes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Adaptive average pooling for every device. Apple's MPS has it only for sizes that divide each other."""
+"""Does adaptive average pooling on every device. Apple's MPS has it only for sizes that divide each other."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The stages of a backbone, which are frozen from the input on."""
+"""Divides a backbone into stages, which are frozen from the input on."""
 
 from collections.abc import Iterable
 

@@ -1,1 +1,1 @@
-"""The trainer and the evaluator, with the loop, optimisers, checkpoints and the budget."""
+"""Trains and scores any task, with one loop and its optimisers, checkpoints and budget."""

@@ -1,4 +1,4 @@
-"""A fit's checkpoint: its weights, its optimiser and how far it has come."""
+"""Saves and restores a fit's weights, its optimiser and its progress."""
 
 import json
 from collections import defaultdict
@@ -15,7 +15,7 @@ from reelwright.encoders.weights.tensor_files import open_tensors, write_tensors
 
 @dataclass
 class FitProgress:
-    """How far one fit has come. The order of the data and every random draw follow from `step`."""
+    """Records how far one fit has come. The order of the data and every random draw follow from `step`."""
 
     step: int = 0
     best_step: int = 0

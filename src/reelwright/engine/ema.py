@@ -1,4 +1,4 @@
-"""A moving average of what a network learns."""
+"""Keeps an exponential moving average (EMA) of a network's weights."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

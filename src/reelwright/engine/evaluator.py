@@ -1,4 +1,4 @@
-"""The one evaluator. It scores any task, at the end of a run and in `eval`, on the videos that were not trained on."""
+"""Scores any task on the videos that were not trained on, at the end of a run and in `eval`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence

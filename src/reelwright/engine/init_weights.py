@@ -1,4 +1,4 @@
-"""What --weights names, for any task: a run folder, a file, or another library's folder."""
+"""Resolves --weights for any task, whether it names a run folder, a file, or another library's folder."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a task gives the trainer: its data, network, batches, loss and scores."""
+"""Defines what a task gives the trainer: its data, network, batches, loss and scores."""
 
 import hashlib
 import itertools
@@ -37,7 +37,7 @@ _TIMED_VIDEOS = 8
 
 @dataclass(frozen=True)
 class TrainingInputs(Generic[ConfigT]):
-    """What the user gave to `train`. The data is open, and no video has been read."""
+    """Holds what the user gave to `train`. The data is open, and no video has been read."""
 
     config: ConfigT
     data: Dataset
@@ -49,7 +49,7 @@ class TrainingInputs(Generic[ConfigT]):
 
 @dataclass(frozen=True)
 class Outcome(Generic[Item, Result]):
-    """What a task's sections of the report are drawn from."""
+    """Holds the results that a task's sections of the report are drawn from."""
 
     record: Any
     results: Mapping[Item, Result]

@@ -1,4 +1,4 @@
-"""The one training loop. It knows no task and no file format."""
+"""Runs the training loop. It knows no task and no file format."""
 
 import math
 import time

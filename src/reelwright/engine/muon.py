@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024): a hidden layer steps along its momentum made orthogonal. The rest is AdamW."""
+"""Implements Muon (Jordan et al., 2024), which orthogonalises the momentum of hidden layers. The rest use AdamW."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Set

@@ -1,4 +1,4 @@
-"""The optimiser and the learning-rate schedule."""
+"""Builds the optimiser and the learning-rate schedule."""
 
 import math
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""What a finished run leaves: its scores, predictions.csv and the report."""
+"""Writes a finished run's scores, predictions.csv and report."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Which videos each fit of a run trains on and is scored on, once leaks are taken out."""
+"""Chooses the videos that each fit of a run trains on and is scored on, once leaks are taken out."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""A fit's metrics for TensorBoard."""
+"""Logs a fit's metrics to TensorBoard."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager

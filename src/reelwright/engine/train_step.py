@@ -1,4 +1,4 @@
-"""One step of the optimiser."""
+"""Runs one training step: the forward and backward passes, and the optimiser's update."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""The one trainer. It plans a task's job, makes one resumable fit after another, and writes the run folder."""
+"""Trains any task. It plans the task's job, makes one resumable fit after another, and writes the run folder."""
 
 import hashlib
 import json

@@ -1,1 +1,1 @@
-"""Errors, messages, output files, the cache, object storage and helper processes."""
+"""Handles errors, messages, output files, the cache, object storage and helper processes."""

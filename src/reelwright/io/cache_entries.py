@@ -221,7 +221,9 @@ def _read_records(root: Path) -> Iterator[tuple[Path, str, str, Sequence[str], f
     for record in (root / _INDEX_FOLDER).glob("*.json"):
         try:
             fields = json.loads(record.read_text(encoding="utf-8"))
-            name, source, names = fields["name"], fields["source"], fields["names"]
+            name = fields["name"]
+            source = fields["source"]
+            names = fields["names"]
             if record == _record_path(root, name) and not Path(name).is_absolute() and ".." not in Path(name).parts:
                 seen.add(name)
                 yield record, name, source, names, record.stat().st_mtime

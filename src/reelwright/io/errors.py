@@ -1,4 +1,4 @@
-"""The errors that reach a user. Each message gives the file, the cause and the remedy."""
+"""Defines the errors that reach a user. Each message gives the file, the cause and the remedy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

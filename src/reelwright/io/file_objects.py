@@ -1,4 +1,4 @@
-"""Open files and bytes are refused as data: a video is opened by its name, more than once and in other processes."""
+"""Refuses open files and bytes as data, since a video is opened by name, more than once and in other processes."""
 
 import os
 from typing import Any

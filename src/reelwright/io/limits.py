@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. docs/limits.md states each."""
+"""Defines the sizes past which input is refused at once. docs/limits.md states each."""
 
 MAX_FRAME_PIXELS = 2**27
 """This is a little more than 16K video."""

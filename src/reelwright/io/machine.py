@@ -14,7 +14,8 @@ from pathlib import Path, PurePosixPath
 
 import platformdirs
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 _owns_process = False
 _MEMBERSHIPS = Path("/proc/self/cgroup")

@@ -1,4 +1,4 @@
-"""The one writer of the files that users ask for.
+"""Writes every file that users ask for, and never replaces an input or, unasked, a file of their own.
 
 It writes under a temporary name and renames, and holds a lock meanwhile. It replaces only what it wrote itself and
 nobody has changed since, unless `overwrite` is given. It never replaces an input.
@@ -21,7 +21,7 @@ from reelwright.io.output_manifest import FileDigest, OutputManifest
 
 
 class Inputs(Protocol):
-    """What a command reads."""
+    """Holds the paths that a command reads."""
 
     def includes(self, path: Path) -> bool:
         """Tell whether the file is read."""

@@ -1,4 +1,4 @@
-"""Tables as text for a terminal."""
+"""Formats tables as text for a terminal."""
 
 from collections.abc import Sequence
 

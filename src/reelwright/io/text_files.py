@@ -1,4 +1,4 @@
-"""The one place where the bytes of a user's text file become text."""
+"""Decodes a user's text file, by its byte-order mark, as UTF-8, or as --encoding says."""
 
 import json
 import re

@@ -14,12 +14,14 @@ FAILURE_CODES = ("black", "frozen")
 _REMEDY = "Watch it, and remove it if the recording failed."
 _BLACK_LEVEL = 28
 _FLAT_LEVELS = 4
-_LIGHT_LEVELS, _LIGHT_DEVIATIONS = 10, 8
+_LIGHT_LEVELS = 10
+_LIGHT_DEVIATIONS = 8
 _STILL_LEVELS = 5
 _DRIFT_LEVELS = 2
 _OBJECT_LEVELS = 10
 _CHANGE_LEVELS = 16
-_BLACK_SHARE, _FROZEN_SHARE = 0.5, 0.8
+_BLACK_SHARE = 0.5
+_FROZEN_SHARE = 0.8
 _MIN_ACTIVE_FRAMES = 3
 _DRIFTING_SHARE = 0.05
 _NOISY_SHARE = 0.02
@@ -82,7 +84,8 @@ def _has_light(luma: Pixels) -> bool:
 
 def _still_range(thumbnails: Pixels) -> slice:
     """Return the frames that look like the middle one, which any still range that covers most of the video holds."""
-    count, middle = len(thumbnails), len(thumbnails) // 2
+    count = len(thumbnails)
+    middle = len(thumbnails) // 2
     difference = np.maximum(thumbnails, thumbnails[middle]) - np.minimum(thumbnails, thumbnails[middle])
     moved = np.flatnonzero(difference.max((1, 2)) > _STILL_LEVELS)
     return slice(int(moved[moved < middle].max(initial=-1)) + 1, int(moved[moved > middle].min(initial=count)))

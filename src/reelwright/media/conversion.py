@@ -57,7 +57,8 @@ class Geometry:
 
     @classmethod
     def of(cls, frame: VideoFrame, stream: VideoStream) -> Self:
-        degrees, mirrored = 0, False
+        degrees = 0
+        mirrored = False
         if (side_data := frame.side_data.get("DISPLAYMATRIX")) is not None:
             a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
             mirrored = a * d - b * c < 0

@@ -48,7 +48,8 @@ def describe_data_loss(
     Intact files often have wrong counts and durations in their headers. So a file counts as truncated only when its
     structure also points past its last byte, or it ends in zeros, as an interrupted download does.
     """
-    size, name = location.size(), container.format.name
+    size = location.size()
+    name = container.format.name
     if "mp4" in name:
         lost = sum(entry.pos + entry.size > size for entry in stream.index_entries)
         return f"the file is truncated: its index lists {lost} frames past its end" if lost else None
@@ -139,7 +140,8 @@ def _hole_breaks_flv_tags(location: Location) -> bool:
         if header[0] & 0x1F not in _FLV_TAGS:
             return _has_hole(location, last)
         heartbeat()
-        last, position = position, position + _FLV_TAG_OVERHEAD + int.from_bytes(header[1:])
+        last = position
+        position = position + _FLV_TAG_OVERHEAD + int.from_bytes(header[1:])
     return False
 
 

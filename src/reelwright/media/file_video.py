@@ -135,7 +135,8 @@ class FileVideo(OriginalVideo, OpenReader[Iterator[tuple[int, VideoFrame]]]):
                 return frame
             if self._position >= number:
                 break
-        self._cursor, self._position = None, -1
+        self._cursor = None
+        self._position = -1
         return None
 
 

@@ -39,7 +39,7 @@ class ImageMasks(Masks):
         like: Masks | None = None,
         merged: bool = False,
     ) -> None:
-        """The ids follow those of `like`. With `merged`, all the objects become one, with the lowest of their ids."""
+        """Open the masks, with the ids of `like`. With `merged`, all objects become one, with their lowest id."""
         self._name = name
         self._images = dict(images)
         self.frames = tuple(sorted(images))

@@ -63,7 +63,8 @@ def match_masks_to_frames(
     if frame_names is None:
         frames, warnings = _match_by_number(name, files, length)
     else:
-        frames, warnings = _match_by_name(name, files, frame_names), []
+        frames = _match_by_name(name, files, frame_names)
+        warnings = []
     found: dict[int, Path] = {}
     for frame, path in zip(frames, files, strict=True):
         if found.setdefault(frame, path) != path:

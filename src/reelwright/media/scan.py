@@ -202,12 +202,14 @@ def decode_packets(
         try:
             packet = next(packets, None)
         except (av.FFmpegError, IndexError) as error:  # IndexError: a stream appeared that the header lacks
-            packet, fault = None, f"reading stops early: {getattr(error, 'strerror', error)}"
+            packet = None
+            fault = f"reading stops early: {getattr(error, 'strerror', error)}"
         if packet is not None and not packet.size:
             continue  # a dropped frame in AVI; the decoder would take it for the end
         drained = packet is None
         try:
             frames = stream.codec_context.decode(packet)
         except av.FFmpegError as error:
-            frames, fault = [], fault or error.strerror
+            frames = []
+            fault = fault or error.strerror
         yield packet, frames, fault

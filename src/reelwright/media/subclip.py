@@ -109,7 +109,8 @@ class _SubclipVideo(Video):
         self.warnings = whole.warnings + warnings
         self.timestamps = whole.timestamps[self.numbers] - whole.timestamps[self.numbers.start]
         geometry = whole.geometry.within(self.name, subclip.region)
-        self.size, self.shown_size = geometry.upright_size, geometry.shown_size
+        self.size = geometry.upright_size
+        self.shown_size = geometry.shown_size
         self._left, self._top = subclip.region[:2] if subclip.region else (0, 0)
 
     def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:

@@ -23,7 +23,7 @@ class Extremes:
     """Tracks the least and the greatest finite value."""
 
     def __init__(self, of_images: bool = False) -> None:
-        """With `of_images`, whole numbers are taken for a camera's levels. An array's may be anything."""
+        """Start empty. With `of_images`, whole numbers are a camera's levels, while an array's may be anything."""
         self.low = math.inf
         self.high = -math.inf
         self._are_levels = of_images

@@ -1,1 +1,1 @@
-"""What training and inference share: hardware, processes, the run folder, ONNX and the report's shell."""
+"""Provides what training and inference share: hardware, processes, the run folder, ONNX and the report's shell."""

@@ -1,4 +1,4 @@
-"""Collectives for the processes that train or score together. Each also works in a single process.
+"""Provides collective operations for distributed training and scoring. Each also works in a single process.
 
 All ranks must call them in the same order. `launch` starts the process group.
 """

@@ -1,4 +1,4 @@
-"""Which videos count in a score, for any task, in training and in `eval`: those that were not trained on."""
+"""Keeps footage that was trained on out of a score, for any task, in training and in `eval`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Plots as SVG."""
+"""Renders plots as SVG."""
 
 import io
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A run's report: one HTML page that needs no other file, no network and no script."""
+"""Renders a run's report, as one HTML page that needs no other file, no network and no script."""
 
 import base64
 from pathlib import Path

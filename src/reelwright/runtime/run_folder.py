@@ -1,4 +1,4 @@
-"""The run folder: what it holds, when it may be resumed, and when it may be replaced."""
+"""Manages the run folder: what it holds, when it may be resumed, and when it may be replaced."""
 
 import copy
 import json

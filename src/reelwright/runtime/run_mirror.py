@@ -1,4 +1,4 @@
-"""The local copy of a run folder that lies on object storage. The storage holds the truth."""
+"""Keeps a local copy of a run folder that lies on object storage. Where they differ, the storage's is right."""
 
 import json
 from collections.abc import Iterator

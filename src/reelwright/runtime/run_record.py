@@ -1,4 +1,4 @@
-"""run.json as a typed record. A damaged or edited one is refused with the key that is wrong."""
+"""Defines run.json as a typed record. A damaged or edited one is refused with the key that is wrong."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -36,7 +36,7 @@ class Plan:
 
 
 class FitRecord(BaseModel):
-    """Where one fit ended."""
+    """Records where one fit ended."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 
@@ -47,7 +47,7 @@ class FitRecord(BaseModel):
 
 
 class RunRecord(BaseModel):
-    """What every run stores. A task's record adds its own fields, and gives `preprocessing` its type."""
+    """Holds what every run stores. A task's record adds its own fields, and gives `preprocessing` its type."""
 
     model_config = ConfigDict(defer_build=True)
 

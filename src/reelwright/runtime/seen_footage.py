@@ -1,4 +1,4 @@
-"""What a model was trained on, with all that its initial weights had been trained on, and what its run held out."""
+"""Records the footage that a model and its initial weights were trained on, and that which its run held out."""
 
 import json
 import sys

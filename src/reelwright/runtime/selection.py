@@ -1,4 +1,4 @@
-"""Which videos of some data a model is scored on, for any task."""
+"""Selects the videos of a data set that a model is scored on, for any task."""
 
 import functools
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The tasks. Each is one folder, and this table is all that the rest of the package knows of it."""
+"""Lists the tasks. Each is one folder, and this table is all that the rest of the package knows of it."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -57,7 +57,7 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
-        """This is true if there are no errors. There may be warnings."""
+        """Whether there are no errors. There may be warnings."""
         return all(problem.severity != "error" for problem in self.problems)
 
     def to_dict(self) -> dict[str, Any]:

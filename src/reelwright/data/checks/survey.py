@@ -26,7 +26,7 @@ class Survey:
     """Joins the columns of the data and of a validation set, and compares their videos when first asked."""
 
     def __init__(self, pack: Pack, val: Pack | None = None, quick: bool = False) -> None:
-        """With `quick`, a very large data set's videos are compared only as files."""
+        """Join the packs. With `quick`, a very large data set's videos are compared only as files."""
         self._quick = quick
         self.name = pack.name
         self.packs = [pack] if val is None else [pack, val]

@@ -1,1 +1,1 @@
-"""Clip sampling, augmentation and batching."""
+"""Samples, augments and batches clips."""

@@ -1,4 +1,4 @@
-"""The random changes that are drawn once for each training clip."""
+"""Draws the random augmentation of each training clip."""
 
 from dataclasses import dataclass
 from typing import Self

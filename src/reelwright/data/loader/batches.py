@@ -1,4 +1,4 @@
-"""Batches of clips, in an order that depends on the seed and the epoch alone."""
+"""Loads batches of clips, in an order that depends on the seed and the epoch alone."""
 
 import functools
 import gc

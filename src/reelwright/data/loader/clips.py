@@ -1,4 +1,4 @@
-"""A torch data set of clips from a pack."""
+"""Defines `ClipDataset`, a torch data set of the clips in a pack."""
 
 import operator
 from bisect import bisect_left

@@ -20,8 +20,9 @@ from reelwright.media.video import Video
 
 
 class FrameCache:
-    """Each video has a fixed slot, which the first process to read it fills. Two at once write the same bytes.
+    """Holds decoded videos in shared memory.
 
+    Each video has a fixed slot, which the first process to read it fills. Two at once write the same bytes.
     The first videos that fit are held. Epochs visit videos in a random order, so evicting would gain nothing.
     """
 

@@ -1,4 +1,4 @@
-"""How a video becomes a model's input. It is saved with the model, and every use of the model goes through it."""
+"""Specifies how a video becomes a model's input. A run stores this, and every use of its model applies it."""
 
 import math
 from collections.abc import Iterable, Iterator

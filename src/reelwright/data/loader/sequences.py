@@ -1,4 +1,4 @@
-"""Batches of feature sequences. Those of about one length go together, and are padded; none is cut or left out."""
+"""Batches feature sequences of similar length, and pads them. None is cut or left out."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The order of an epoch, which follows from the seed and the epoch alone."""
+"""Shuffles an epoch, in an order that follows from the seed and the epoch alone."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""The fixed clips and crops on which a video is scored."""
+"""Chooses the fixed clips and crops on which a video is scored."""
 
 import math
 from dataclasses import dataclass, replace
@@ -156,7 +156,10 @@ def _covering_clips(sampling: Sampling, times: NDArray[np.float64]) -> list[Star
 
 
 def _covering_windows(sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
-    """Where a window's frames lie far apart, it gets several clips, whose frames fall between one another's."""
+    """Cover a video with windows of segments.
+
+    Where a window's frames lie far apart, it gets several clips, whose frames fall between one another's.
+    """
     seconds = float(times[-1])
     length = sampling.window if sampling.window and seconds > 2 * sampling.window else seconds
     begins = np.linspace(0, seconds - length, min(len(times), _hops(seconds - length, length) + 1))

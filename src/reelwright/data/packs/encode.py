@@ -81,7 +81,8 @@ def _add_stream(container: av.container.OutputContainer, first: VideoFrame, loss
     stream.width = first.width
     stream.pix_fmt = first.format.name
     if not lossless:
-        stream.colorspace, stream.color_range = BT601, LIMITED_RANGE
+        stream.colorspace = BT601
+        stream.color_range = LIMITED_RANGE
     stream.thread_count = 1  # videos are packed side by side, and one thread gives the same bytes on every run
     stream.codec_context.time_base = Fraction(1, _ENCODER_FPS)
     stream.time_base = Fraction(1, _TICKS_PER_SECOND)

@@ -13,8 +13,9 @@ DATA_FILE = re.compile(r"shard-\d{6,}\.(tar|arrow)|index-[0-9a-f]{16}\.arrow")
 """Only files with exactly these names are ever removed, so that a user's own, such as a backup, stay."""
 ROWS_PER_BATCH = 4096
 
-KEYFRAME, REFERENCE = 1, 2
-"""These are the bits of `packet_flags`."""
+# These are the bits of `packet_flags`.
+KEYFRAME = 1
+REFERENCE = 2
 
 _PROBLEM = pa.struct([(name, pa.string()) for name in ("code", "message", "remedy")])
 _MASKS = pa.struct(

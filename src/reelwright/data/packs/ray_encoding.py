@@ -56,7 +56,8 @@ def _make_tasks(jobs: Sequence[Job], videos_per_task: int) -> list[_Task]:
         videos += len(job.keys)
         if videos >= videos_per_task or end == len(jobs):
             tasks.append(_Task(jobs[start:end]))
-            start, videos = end, 0
+            start = end
+            videos = 0
     return tasks
 
 

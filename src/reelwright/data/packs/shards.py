@@ -110,7 +110,8 @@ class ShardWriter:
             with tarfile.open(partial, "w", format=tarfile.GNU_FORMAT) as archive:
                 for key, video in videos:
                     location: dict[str, Any] = {"key": key, "shard": path.name}
-                    location["length"], location["arrays_length"] = len(video.mp4), len(video.arrays)
+                    location["length"] = len(video.mp4)
+                    location["arrays_length"] = len(video.arrays)
                     location["offset"] = _add_member(archive, f"{key}.mp4", video.mp4)
                     kind = "masks" if video.row.get("masks") else "npz"
                     location["arrays_offset"] = _add_member(archive, f"{key}.{kind}", video.arrays)

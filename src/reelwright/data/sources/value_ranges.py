@@ -33,7 +33,7 @@ _FRAMES_OF_AN_ARRAY = 8
 
 
 def set_array_range(table: ExampleTable, settings: DataConfig) -> None:
-    """Sets one range for all arrays, judged by frames spread over them."""
+    """Sets one range for all arrays, estimated from frames spread over them."""
     extremes = Extremes()
     byte_extremes = Extremes()
     for source in _sample_evenly(table, _VIDEOS_SAMPLED):

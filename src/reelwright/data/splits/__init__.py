@@ -1,1 +1,1 @@
-"""Splits into training and validation data."""
+"""Splits data into training and validation sets."""

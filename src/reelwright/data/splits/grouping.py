@@ -1,4 +1,4 @@
-"""The groups that an automatic split keeps whole: those that the data names, and those that its pictures show."""
+"""Finds the groups that an automatic split keeps whole: those that the data names, and those that its pictures show."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

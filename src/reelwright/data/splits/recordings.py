@@ -1,4 +1,4 @@
-"""Splits of data with no labels: by video and group, or one recording by time with a gap."""
+"""Splits data that has no labels: by video and group, or one recording by time with a gap."""
 
 import itertools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A split of data into training and validation sides, and which of a data set's own splits a run uses."""
+"""Defines a split into training and validation sets, and chooses which of a data set's own splits a run uses."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -97,5 +97,6 @@ def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None
 
 def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
     """Return these rows without those that are listed again, which would count twice in a score."""
-    sources, labels = pack.column("source"), pack.column("labels")
+    sources = pack.column("source")
+    labels = pack.column("labels")
     return drop_repeated_rows(pack.name, rows, lambda row: (sources[row], *labels[row]))

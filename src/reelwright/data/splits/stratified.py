@@ -1,4 +1,4 @@
-"""Splits that are stratified by class and keep groups together, or else go by order with a gap."""
+"""Splits labelled data so that classes are stratified and groups stay whole, or else by order with a gap."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -137,7 +137,9 @@ def assign_to_parts(labels: IndexArray, groups: IndexArray, parts: int, seed: in
         sizes[part] += len(rows)
         part_of[rows] = part
     # The same rule in plain Python, which for a million single videos takes half the time.
-    by_class, counts, shares = held.T.tolist(), sizes.tolist(), share.tolist()
+    by_class = held.T.tolist()
+    counts = sizes.tolist()
+    shares = share.tolist()
     singles = np.array([rows[0] for rows in largest_first if len(rows) == 1], np.int64)
     for row, label in zip(singles.tolist(), labels[singles].tolist(), strict=True):
         class_held = by_class[label]

@@ -1,1 +1,1 @@
-"""Weights in other systems' files, read without those systems and without running any code in the file."""
+"""Reads other systems' weight files, without those systems and without running any code in a file."""

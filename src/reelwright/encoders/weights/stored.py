@@ -1,4 +1,4 @@
-"""Weights as they were read, before they meet a network."""
+"""Holds the tensors that were read from a file, before they are loaded into a network."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -20,7 +20,8 @@ def overlay(frame: Pixels, ids: NDArray[np.uint8], colours: NDArray[np.uint8] = 
     x, y, width, height = cv2.boundingRect(ids)
     if width:
         box = np.s_[max(0, y - 1) : y + height + 1, max(0, x - 1) : x + width + 1]
-        box_ids, box_pixels = np.ascontiguousarray(ids[box]), drawn[box]
+        box_ids = np.ascontiguousarray(ids[box])
+        box_pixels = drawn[box]
         paint = cv2.LUT(cv2.merge([box_ids] * 3), colours.reshape(256, 1, 3))
         tinted = cv2.copyTo(paint, _edges(box_ids), cv2.addWeighted(box_pixels, 0.5, paint, 0.5, 0))
         drawn[box] = cv2.copyTo(np.asarray(tinted), box_ids, box_pixels.copy())

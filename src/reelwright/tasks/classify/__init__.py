@@ -1,1 +1,1 @@
-"""Classification: one label for a clip, or several."""
+"""Classifies clips, with one label each or several."""

@@ -1,4 +1,4 @@
-"""The strip of labels under a video."""
+"""Draws the strip of labels under a video."""
 
 from collections.abc import Sequence
 

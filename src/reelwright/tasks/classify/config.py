@@ -1,4 +1,4 @@
-"""A classifier's options."""
+"""Defines a classifier's options."""
 
 from typing import Annotated, ClassVar, Literal, Self
 

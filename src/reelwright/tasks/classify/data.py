@@ -1,4 +1,4 @@
-"""Which videos a classifier trains on, and which it is scored on."""
+"""Splits labelled videos into those that a classifier trains on and those that it is scored on."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Labels over time: intervals with their probabilities, and the events that they merge into."""
+"""Merges a timeline's intervals and their probabilities into events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

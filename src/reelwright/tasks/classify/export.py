@@ -1,4 +1,4 @@
-"""A classifier as ONNX, with its preprocessing inside."""
+"""Exports a classifier as ONNX, with its preprocessing inside."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A vector for each video, clip or frame."""
+"""Extracts a feature vector for each video, clip or frame."""
 
 from __future__ import annotations
 
@@ -133,7 +133,8 @@ def compute_features(model: ClassifierModel, pack: Pack, layer: str | None, per:
     else:
         videos = np.repeat(np.arange(len(pack)), counts)
         starts = np.concatenate([_starts(spec, pack, row) for row in range(len(pack))])
-    ids, labels = pack.column("id"), pack.column("labels")
+    ids = pack.column("id")
+    labels = pack.column("labels")
     return Features(vectors, [ids[row] for row in videos], [tuple(labels[row]) for row in videos], videos, starts)
 
 

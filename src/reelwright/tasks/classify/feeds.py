@@ -1,4 +1,4 @@
-"""The two things that a classifier can learn from: its inputs, or their features from a frozen backbone."""
+"""Loads a classifier's training batches, either of its inputs or of their features from a frozen backbone."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence

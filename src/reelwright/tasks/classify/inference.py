@@ -1,4 +1,4 @@
-"""From uint8 clips to a classifier's logits and probabilities."""
+"""Turns uint8 clips into a classifier's logits and probabilities."""
 
 from collections.abc import Callable
 

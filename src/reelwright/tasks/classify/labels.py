@@ -1,4 +1,4 @@
-"""A classifier's data: its labels as numbers, and the checks on them."""
+"""Encodes a classifier's labels as numbers, and checks them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

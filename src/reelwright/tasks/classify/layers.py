@@ -1,4 +1,4 @@
-"""One vector a clip, from any layer of a network."""
+"""Extracts one vector for each clip from any layer of a network."""
 
 import difflib
 from collections.abc import Callable

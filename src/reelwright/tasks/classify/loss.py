@@ -1,4 +1,4 @@
-"""A classifier's loss."""
+"""Computes a classifier's loss."""
 
 import numpy as np
 import torch

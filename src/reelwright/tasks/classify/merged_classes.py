@@ -1,4 +1,4 @@
-"""A model may have learnt `right` and `Right` as two classes. Data spells them as one, so they are scored as one."""
+"""Scores as one the classes of a model that differ only in spelling, such as `right` and `Right`."""
 
 from collections.abc import Sequence
 

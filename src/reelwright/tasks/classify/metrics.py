@@ -1,4 +1,4 @@
-"""A classifier's scores, each video counted once, beside what guessing would get."""
+"""Computes a classifier's metrics, with each video counted once, beside what guessing would get."""
 
 from collections.abc import Sequence
 from typing import Any

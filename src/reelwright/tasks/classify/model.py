@@ -1,4 +1,4 @@
-"""A trained classifier."""
+"""Defines a trained classifier."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The network that a run starts from: which it is, its weights, and which of them learn."""
+"""Builds the classifier that a run starts from, loads its initial weights, and chooses which of them learn."""
 
 import itertools
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ class ModelChoice:
 
     @property
     def size(self) -> str | int | tuple[int, int]:
-        """The largest that the input may become."""
+        """The largest size that the model's input may have."""
         earlier = self.earlier.size if isinstance(self.earlier, Preprocessing) else None
         return self.config.size or earlier or self.defaults.clip.side
 

@@ -1,4 +1,4 @@
-"""Labels for whole videos, which are read from their originals."""
+"""Predicts labels for whole videos, which are read from their originals."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a classifier says of a video, and the table of that."""
+"""Defines a classifier's prediction for one video, and a table of predictions."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

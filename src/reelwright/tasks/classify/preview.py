@@ -1,4 +1,4 @@
-"""The clips that a classifier is given, for `show`."""
+"""Draws the clips that a classifier is given, for `show`."""
 
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit

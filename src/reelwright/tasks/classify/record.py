@@ -1,4 +1,4 @@
-"""A classifier's run.json."""
+"""Defines a classifier's run.json."""
 
 from dataclasses import replace
 from typing import Annotated, Any, Self

@@ -1,4 +1,4 @@
-"""A classifier's sections of the report: its scores, the confusion matrix, and its most confident mistakes."""
+"""Renders a classifier's sections of the report: its scores, the confusion matrix, and its most confident mistakes."""
 
 from typing import NamedTuple
 

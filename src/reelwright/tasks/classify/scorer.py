@@ -1,4 +1,4 @@
-"""A classifier's results for each video, and their scores in numbers and words."""
+"""Gives a classifier's scores in numbers and words, and its results for each video."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class SlidingWindowClassifier:
-    """Each prediction stands for the time around its clip's middle, and is returned once that time has been played."""
+    """Classifies a window that slides over a video's frames.
+
+    Each prediction stands for the time around its clip's middle, and is returned once that time has been played.
+    """
 
     def __init__(self, model: ClassifierModel, stream: FrameStream, framing: PackSettings, every: float | None) -> None:
         self._spec = model.clip_spec("--timeline")

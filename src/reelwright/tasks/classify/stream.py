@@ -1,4 +1,4 @@
-"""A classifier that is given one frame after another."""
+"""Runs a classifier on one frame after another."""
 
 from __future__ import annotations
 

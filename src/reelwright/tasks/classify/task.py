@@ -1,4 +1,4 @@
-"""Classification as a task."""
+"""Defines classification as a task."""
 
 from __future__ import annotations
 

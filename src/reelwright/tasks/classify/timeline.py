@@ -1,4 +1,4 @@
-"""Labels over time, for long files, cameras and streams."""
+"""Predicts labels over time, for long files, cameras and streams."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a timeline writes as it goes: rows of CSV or JSON Lines, and the video with its labels."""
+"""Writes a timeline as it goes: as rows of CSV or JSON Lines, and as the video with its labels."""
 
 import csv
 import io

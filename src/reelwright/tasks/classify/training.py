@@ -1,4 +1,4 @@
-"""A classifier's training job."""
+"""Defines a classifier's training job."""
 
 import math
 import time

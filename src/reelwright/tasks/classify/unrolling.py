@@ -1,4 +1,4 @@
-"""Long sequences in consecutive segments. The state passes from each to the next, and the gradient does not."""
+"""Trains on long sequences in consecutive segments, by truncated backpropagation through time."""
 
 from collections.abc import Iterator, Sequence
 

@@ -74,7 +74,8 @@ def _scores(predicted: Tensor, truth: Tensor, spec: WindowSpec) -> tuple[NDArray
     squared, absolute = (error.mean((3, 4)).cpu().double().numpy() for error in (difference.square(), difference.abs()))
     scale = np.ones(spec.channels) if spec.pictures else np.array(units.deviation)
     relative_mse = (squared * (np.array(units.deviation) / np.subtract(units.high, units.low)) ** 2).mean(2)
-    mse, mae = (squared * scale**2).mean(2), (absolute * scale).mean(2)
+    mse = (squared * scale**2).mean(2)
+    mae = (absolute * scale).mean(2)
     structural = [np.full_like(mse, np.nan)] * 3
     if min(truth.shape[3:]) >= MIN_SIDE:
         predicted, truth = units.to_unit_range(predicted), units.to_unit_range(truth)

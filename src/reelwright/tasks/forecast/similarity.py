@@ -9,7 +9,8 @@ MIN_SIDE = 3
 _WINDOW = 11
 _SIGMA = 1.5
 _UNIFORM_WINDOW = 7
-_LUMINANCE_FLOOR, _CONTRAST_FLOOR = 0.01**2, 0.03**2
+_LUMINANCE_FLOOR = 0.01**2
+_CONTRAST_FLOOR = 0.03**2
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
@@ -51,7 +52,8 @@ def _maps(first: Tensor, second: Tensor, uniform: bool) -> tuple[Tensor, Tensor]
             rows @ (x @ columns) for x in (first, second, first * first + second * second, first * second)
         )
     correction = side**2 / (side**2 - 1) if uniform else 1
-    cross, mean_squares = a * b, a * a + b * b
+    cross = a * b
+    mean_squares = a * a + b * b
     return (
         (2 * cross + _LUMINANCE_FLOOR) / (mean_squares + _LUMINANCE_FLOOR),
         (2 * correction * (products - cross) + _CONTRAST_FLOOR)

@@ -45,7 +45,9 @@ class Units:
             count = count + values.shape[1]
             parts.append([offsets.sum(1), np.square(offsets).sum(1), values.min(1), values.max(1)])
         sums, squares, lows, highs = np.array(parts).swapaxes(0, 1)
-        mean, low, high = sums.sum(0) / count, lows.min(0), highs.max(0)
+        mean = sums.sum(0) / count
+        low = lows.min(0)
+        high = highs.max(0)
         deviation = np.sqrt(np.maximum(squares.sum(0) / count - mean**2, 0))
         if value_range:
             low, high = (np.full_like(low, end) for end in value_range)
@@ -71,7 +73,8 @@ class Units:
     def to_unit_range(self, frames: "Tensor") -> "Tensor":
         """Rescale a network's (..., C, H, W), so that `low` is 0 and `high` is 1."""
         mean, deviation, low, high = map(np.array, (self.mean, self.deviation, self.low, self.high))
-        gain, offset = deviation / (high - low), (mean - low) / (high - low)
+        gain = deviation / (high - low)
+        offset = (mean - low) / (high - low)
         if (gain == 1).all() and not offset.any():
             return frames
         return frames * frames.new_tensor(gain)[:, None, None] + frames.new_tensor(offset)[:, None, None]

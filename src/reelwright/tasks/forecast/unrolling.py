@@ -1,4 +1,4 @@
-"""Trains a ConvLSTM on long windows in segments. The state passes from each to the next, and the gradient does not."""
+"""Trains a ConvLSTM on long windows in consecutive segments, by truncated backpropagation through time."""
 
 from collections.abc import Iterator, Sequence
 

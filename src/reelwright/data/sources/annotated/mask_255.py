@@ -18,7 +18,7 @@ _VIDEOS_SAMPLED = 16
 def infer_mask_255(
     name: str, videos: Sequence[Callable[[], Mapping[int, MaskImage]]], given: Mask255 | None
 ) -> Reading:
-    """Judges by the first and the middle mask of some videos."""
+    """Infers what 255 means from the first and the middle mask of some videos."""
     if given:
         return Reading(given, said=True)
     votes = set()

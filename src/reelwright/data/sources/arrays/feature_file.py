@@ -32,7 +32,7 @@ def write_feature_file(
     starts: NDArray[Any],
     fingerprints: Sequence[Fingerprint],
 ) -> None:
-    """`videos` has each row's index in `examples` and in `fingerprints`."""
+    """Write a features file. `videos` has each row's index in `examples` and in `fingerprints`."""
     max_labels = max(1, *(len(example.labels) for example in examples))
     labels = np.array([[*example.labels, *[""] * (max_labels - len(example.labels))] for example in examples])
     texts = {f"{name}s": np.array([getattr(e, name) or "" for e in examples]) for name in ("id", "group", "split")}

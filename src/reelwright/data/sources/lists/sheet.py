@@ -26,7 +26,7 @@ from reelwright.io.text_files import read_text
 
 LIST_SUFFIXES = tuple(".csv .tsv .txt .list .lst .jsonl .ndjson .json .xlsx .xlsm .parquet .eaf".split())
 SAMPLE_ROWS = 500
-"""What a column holds is judged by this many rows."""
+"""What a column holds is inferred from this many rows."""
 COMMENT_PREFIXES = ("# ", "##", "// ", "```")
 _BATCH_ROWS = 200
 _MAX_COLUMNS = 2000

@@ -52,7 +52,10 @@ class _Row:
 
 
 def read_record_files(name: str, files: Sequence[Path], settings: DataConfig, require_all_shards: bool) -> ExampleTable:
-    """With `require_all_shards`, a shard that the others' names imply must be there."""
+    """Read TFRecord files as examples.
+
+    With `require_all_shards`, a shard that the others' names imply must be there.
+    """
     numbered = all(_split_number(path) is not None for path in files)
     files = _official_split(name, files, settings)
     problems = list(_missing_shards(files)) if require_all_shards else []

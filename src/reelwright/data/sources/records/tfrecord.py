@@ -57,7 +57,7 @@ def _is_header(head: bytes) -> bool:
 
 
 def starts_with_a_record(head: bytes) -> bool:
-    """Judges by a file's first bytes, which may be compressed."""
+    """Tells whether a file's first bytes, which may be compressed, are a TFRecord header."""
     with suppress(zlib.error):
         return _is_header(head) or _is_header(zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(head, _HEADER.size))
     return False

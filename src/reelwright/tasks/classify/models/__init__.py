@@ -1,1 +1,1 @@
-"""The classifiers, with one file for each family."""
+"""Holds the classifying networks, with one file for each family."""

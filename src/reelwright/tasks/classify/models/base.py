@@ -1,4 +1,4 @@
-"""The base class of the built-in classifiers, and the catalogue's record of each."""
+"""Defines the base class of the built-in classifiers, and the catalogue's record of each."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The models, by name."""
+"""Lists the classifiers by name."""
 
 import difflib
 import re

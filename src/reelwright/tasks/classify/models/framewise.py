@@ -1,4 +1,4 @@
-"""The base of TSN, TSM and the LSTM: any timm backbone, which looks at one frame at a time."""
+"""Defines the base of TSN, TSM and the LSTM, which runs any timm backbone on one frame at a time."""
 
 import difflib
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""The forecasting networks."""
+"""Holds the forecasting networks."""

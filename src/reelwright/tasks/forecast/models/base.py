@@ -1,4 +1,4 @@
-"""The base class of the forecasting networks."""
+"""Defines the base class of the forecasting networks."""
 
 from dataclasses import dataclass
 from typing import ClassVar

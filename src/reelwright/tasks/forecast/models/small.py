@@ -1,4 +1,4 @@
-"""Two small networks: TensorLight's baseline, and one for time series."""
+"""Defines two small networks: TensorLight's baseline, and one for time series."""
 
 import torch
 from torch import Tensor, nn

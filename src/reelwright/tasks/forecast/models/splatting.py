@@ -1,4 +1,4 @@
-"""Draws patches where they are carried to, so that the gradient reaches their paths."""
+"""Warps patches forwards by splatting, so that the gradient reaches their paths."""
 
 import torch
 from torch import Tensor

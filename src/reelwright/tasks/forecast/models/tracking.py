@@ -42,7 +42,7 @@ class MotionNeighbours:
     """Averages over the cells that lie near a cell and move as it does, and so are likely to be the same thing."""
 
     def __init__(self, steps: Tensor, presence: Tensor) -> None:
-        """`steps` is (B, T, 2, h, w). A cell counts by its `presence`, (B, 1, h, w)."""
+        """Take each cell's `steps`, (B, T, 2, h, w), and its weight `presence`, (B, 1, h, w)."""
         self._height, self._width = steps.shape[-2:]
         self._tiled = self._height * self._width > (_TILE + 2 * _MARGIN) ** 2
         recent = steps[:, :_STEPS_COMPARED]

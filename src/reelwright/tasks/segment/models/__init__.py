@@ -1,1 +1,1 @@
-"""The segmenting networks, each with its tracker."""
+"""Holds the segmenting networks, each with its tracker."""

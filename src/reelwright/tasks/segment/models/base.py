@@ -1,4 +1,4 @@
-"""The interface of a segmenter: a forward pass to train with, and a tracker to predict with."""
+"""Defines the interface of a segmenter: a forward pass to train with, and a tracker to predict with."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Evidence for each object that needs no learning, and so holds for objects of any kind."""
+"""Computes evidence for each object that needs no learning, and so holds for objects of any kind."""
 
 from collections.abc import Sequence
 
@@ -78,7 +78,8 @@ def _chunk_distance_to_local_mean(features: Tensor, samples: Tensor, shares: Ten
         return F.avg_pool2d(F.avg_pool2d(maps, cell, ceil_mode=True), 3, 1, 1, count_include_pad=False)
 
     shares = shares[:, None].contiguous(memory_format=torch.channels_last)
-    weight, total = nearby(shares), nearby(samples[None] * shares)
+    weight = nearby(shares)
+    total = nearby(samples[None] * shares)
     # Where an object has no sample nearby, its mean over the whole frame stands in.
     frame_mean = total.mean((2, 3), keepdim=True) / (weight.mean((2, 3), keepdim=True) + 1e-6)
     means = (total + _MIN_SHARE * frame_mean) / (weight + _MIN_SHARE)

@@ -167,7 +167,7 @@ class Feelvos(Segmenter):
         return resize_maps(maps, like.shape[-2:], self.aligns_corners)
 
     def forward(self, frames: Tensor, given: Tensor, flow: Tensor | None = None) -> Tensor:
-        """`flow` is (B, T - 2, 2, H, W), for the frames that are predicted."""
+        """Return the logits of the predicted frames. `flow` is their optical flow, (B, T - 2, 2, H, W)."""
         if self.design.classes:
             return self.forward_features(frames[:, 2:].flatten(0, 1))["classes"].unflatten(0, (len(frames), -1))
         steps = frames.shape[1]

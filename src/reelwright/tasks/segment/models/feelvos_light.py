@@ -1,4 +1,4 @@
-"""FEELVOS at a laptop's size, made to learn from a few videos in minutes.
+"""Defines a small FEELVOS, which learns from a few videos in minutes on a laptop.
 
 It matches at stride 8 and not 4, and wins the detail back in two narrow stages. Beside the paper's three cues, its head
 gets those of `cues`, and each cue's margin over the other objects.
@@ -62,7 +62,7 @@ class _Stage(nn.Module):
     def forward(
         self, evidence: Sequence[Tensor], shared: Tensor, coarser: list[Tensor], finer: "_Stage | None"
     ) -> tuple[list[Tensor], Tensor]:
-        """Each piece of evidence is (objects, h, w), and is higher where the object is likelier.
+        """Weigh the evidence. Each piece is (objects, h, w), and is higher where the object is likelier.
 
         The objects go through in chunks. Of each chunk's features only what the `finer` stage takes of them is kept,
         and that stage uses them up as its `coarser`.

@@ -1,4 +1,4 @@
-"""Optical flow by Dense Inverse Search, which takes milliseconds on a CPU."""
+"""Computes optical flow by Dense Inverse Search, which takes milliseconds on a CPU."""
 
 import cv2
 import numpy as np

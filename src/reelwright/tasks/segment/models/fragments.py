@@ -1,4 +1,4 @@
-"""Objects that look alike take pieces of each other, and a piece that is remembered grows. This gives them back."""
+"""Reassigns a mask's stray fragments to the object that they touch, so that look-alikes keep their ids."""
 
 import cv2
 import numpy as np

@@ -1,4 +1,4 @@
-"""FEELVOS's matching: how far each cell's embedding is from an object's cells in another frame.
+"""Computes FEELVOS's matching, the distance from each cell's embedding to an object's cells in another frame.
 
 The nearest cells are found in chunks and without a gradient, and only the distance to them is differentiated. So memory
 is bounded in training too.

@@ -1,4 +1,4 @@
-"""SAM 2's memory attention, run on transformers' weights. It conditions a frame's features on an object's past."""
+"""Runs SAM 2's memory attention on transformers' weights. It conditions a frame's features on an object's past."""
 
 import math
 from typing import Any

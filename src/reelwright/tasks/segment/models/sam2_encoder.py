@@ -1,4 +1,4 @@
-"""SAM 2's image encoder, run on transformers' weights with the same result and less work."""
+"""Runs SAM 2's image encoder on transformers' weights, with the same result and less work."""
 
 from typing import Any, NamedTuple
 

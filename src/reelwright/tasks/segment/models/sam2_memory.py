@@ -1,4 +1,4 @@
-"""SAM 2's bounded memory of one object. Of a frame it keeps all cells near the outline, and a sample of the rest.
+"""Holds SAM 2's bounded memory of an object. Of a frame it keeps the cells near the outline, and a sample of others.
 
 Attention is a ratio of two sums over the cells. One cell of a block, counted as often as the block has cells, estimates
 its part of both. The choice moves from frame to frame, so that together the remembered frames cover more of a block.

@@ -1,4 +1,4 @@
-"""What SAM 2 does for one object in one frame. Tracking and training are both made of these steps."""
+"""Runs SAM 2 for one object in one frame. Tracking and training are both made of these steps."""
 
 from typing import Any, NamedTuple
 
@@ -11,8 +11,11 @@ from reelwright.tasks.segment.models.sam2_attention import MemoryAttention
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid, ImageEncoder
 from reelwright.tasks.segment.models.sam2_memory import CURRENT, PROMPTED, TRACKED, Memory, MemoryBank, sample_cells
 
-_NO_POINT, _TOP_LEFT, _BOTTOM_RIGHT = -1, 2, 3
-"""Labels of points, beside 0 for a click off the object and 1 for one on it."""
+# These label points, beside 0 for a click off the object and 1 for one on it.
+_NO_POINT = -1
+_TOP_LEFT = 2
+_BOTTOM_RIGHT = 3
+
 _HIDDEN = -1024.0
 
 
@@ -62,7 +65,8 @@ class Sam2Steps:
         coverage = memory_bank.memory(now - 1).coverage
         # A hidden object can come back anywhere, so then the whole frame is looked at.
         frame_sample = None if self._exact or not coverage.any() else sample_cells(coverage, CURRENT, now)
-        memories, pointers = memory_bank.memories_with_ages(now), memory_bank.pointers_with_ages(now)
+        memories = memory_bank.memories_with_ages(now)
+        pointers = memory_bank.pointers_with_ages(now)
         return features._replace(coarse=self.attend(features.coarse, memories, pointers, frame_sample))
 
     def prompt_points(self, prompt: Prompt, height: int, width: int) -> list[tuple[float, float, int]]:

@@ -1,4 +1,4 @@
-"""Which part of a frame the network looks at, and how closely.
+"""Chooses the crop of a frame that the network looks at, and its scale.
 
 A window around the objects gives small ones more pixels and large ones fewer, and costs less than the whole frame.
 """

@@ -1,1 +1,1 @@
-"""A segmenter's training samples and their augmentation."""
+"""Samples and augments a segmenter's training data."""

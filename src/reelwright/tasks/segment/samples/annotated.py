@@ -1,4 +1,4 @@
-"""The annotated frames that samples are made from."""
+"""Reads the annotated frames that samples are made from."""
 
 import threading
 from collections import OrderedDict

@@ -1,4 +1,4 @@
-"""A segmenter's training samples: a reference frame, and frames that follow each other."""
+"""Draws a segmenter's training samples, each of a reference frame and some consecutive frames."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _OFF_CENTRE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """The defaults are FEELVOS's. What is not explained here is a field of `SampleConfig`."""
+    """Says how samples are drawn. The defaults are FEELVOS's, and `SampleConfig` explains most of the fields."""
 
     frames: int = 3
     strides: tuple[int, ...] = (1,)
