@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from by_colour import save_mask, squares
+from colour_segmenter import save_mask, squares
 from commands import PROGRAM, on_linux
 from drawn import write_video
 from hypothesis import given

@@ -70,6 +70,6 @@ def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_
     assert np.mean([packed.label == original.label for packed, original in pairs]) >= 0.95
 
 
-def test_a_briefly_trained_segmenter_follows_unseen_objects_better_than_label_propagation(real_data, tmp_path):
+def test_a_briefly_trained_segmenter_tracks_unseen_objects_better_than_label_propagation(real_data, tmp_path):
     model = rw.train(real_data / "davis", tmp_path / "run", steps=80)
     assert model.metrics["jf"] >= 0.64

@@ -10,8 +10,8 @@ import av
 import numpy as np
 import pytest
 from drawn import write_video
-from masked import save, save_frames
-from recorded import masked_crc
+from masked_videos import save, save_frames
+from record_files import masked_crc
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")]
 

@@ -1,6 +1,6 @@
 """The code blocks of the docs run: page by page and in order, on tiny data, and with the training cut short.
 
-A new command is run unless `NOT_RUN` says why it cannot be. Its inputs go into `furnished.py`.
+A new command is run unless `NOT_RUN` says why it cannot be. Its inputs go into `docs_inputs.py`.
 """
 
 import re
@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from configs import train_config
 from conftest import made_once
-from furnished import SHAPE, furnish, given_names, write_vmz_weights
+from docs_inputs import SHAPE, given_names, write_inputs, write_vmz_weights
 from paths import ROOT
 from small_sam2 import small_sam2
 from test_docs import PAGES
@@ -96,7 +96,7 @@ def test_all_that_is_not_run_has_a_reason():
 
 @pytest.fixture
 def home(tmp_path_factory, tmp_path, monkeypatch):
-    shutil.copytree(made_once(tmp_path_factory, "docs", furnish), home := tmp_path / "home")
+    shutil.copytree(made_once(tmp_path_factory, "docs", write_inputs), home := tmp_path / "home")
     monkeypatch.chdir(home)
     monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "cache"))  # one page clears it
     yield home
@@ -125,7 +125,7 @@ def cut_short(monkeypatch):
 
     def shortened(data, out, config, options, train=training._train):
         plain = {name: value for name, value in options.items() if isinstance(value, str | int | float | Path)}
-        asked = train_config(config, **plain)  # this also judges the options as they were written
+        asked = train_config(config, **plain)  # this also validates the options as they were written
         if asked.model or asked.weights:
             smaller = SMALLER.get(asked.model or "weights", {})
         elif callable(options.get("model")) or asked.needs.raw_arrays:

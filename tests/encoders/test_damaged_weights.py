@@ -37,7 +37,7 @@ def test_one_changed_bit_is_found(tmp_path, read):
         read(path)
 
 
-def test_a_run_with_no_checksum_is_judged_by_its_values(tmp_path):
+def test_a_run_with_no_checksum_is_checked_by_its_values(tmp_path):
     run = shutil.copytree(OLD_SEGMENTER, tmp_path / "run")
     tensors = load_file(weights := run / "model.safetensors")
     name = next(name for name in tensors if name.endswith("weight"))

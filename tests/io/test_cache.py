@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 from drawn import write_video
-from recorded import example, framed
+from record_files import example, framed
 
 import reelwright as rw
 from reelwright.io import cache_entries

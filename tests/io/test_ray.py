@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from drawn import write_video
-from masked import sequences
+from masked_videos import sequences
 from ray_cluster import ON_LOOPBACK, running_cluster
 
 import reelwright as rw

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from masked import OWN_COLOURS, SIZE, save, save_masks, squares
+from masked_videos import OWN_COLOURS, SIZE, save, save_masks, squares
 from PIL import Image, ImageFilter
-from recorded import encoded
+from record_files import encoded
 
 from reelwright.io.errors import VideoError
 from reelwright.media.image_masks import UNDECIDED, ImageMasks

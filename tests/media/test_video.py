@@ -4,9 +4,9 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import av
-import awkward
 import numpy as np
 import pytest
+import unusual_videos
 from drawn import difference, ffmpeg_frames, numbers_of, picture, write_video
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,17 +19,17 @@ from reelwright.media.timing import frame_timing
 
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("awkward")
-    for name, (make, _) in awkward.SOUND.items():
+    folder = tmp_path_factory.mktemp("unusual")
+    for name, (make, _) in unusual_videos.SOUND.items():
         make(folder / name)
     return folder
 
 
-@pytest.mark.parametrize("name", awkward.SOUND)
+@pytest.mark.parametrize("name", unusual_videos.SOUND)
 def test_random_access_equals_a_decode_from_the_start(sound, name):
     video = rw.open_video(sound / name)
     in_order = np.stack(list(video))
-    assert numbers_of(in_order) == awkward.SOUND[name][1]
+    assert numbers_of(in_order) == unusual_videos.SOUND[name][1]
     assert video.timestamps[0] == 0
     assert (np.diff(video.timestamps) > 0).all()
     for number in [*random.Random(0).sample(range(len(video)), min(len(video), 25)), -1, -1, 0]:
@@ -38,17 +38,17 @@ def test_random_access_equals_a_decode_from_the_start(sound, name):
     assert np.array_equal(video.frames(wanted), in_order[wanted])
 
 
-@pytest.mark.parametrize("name", [name for name in awkward.SOUND if name != "hlg.mp4"])  # FFmpeg maps no tones
+@pytest.mark.parametrize("name", [name for name in unusual_videos.SOUND if name != "hlg.mp4"])  # FFmpeg maps no tones
 def test_pictures_agree_with_ffmpeg(sound, ffmpeg, name):
     video = rw.open_video(sound / name)
     for ours, theirs in zip(video, ffmpeg_frames(ffmpeg, sound / name, video.size), strict=True):
         assert difference(ours, theirs) < 1
 
 
-@pytest.mark.parametrize("name", awkward.SOUND)
+@pytest.mark.parametrize("name", unusual_videos.SOUND)
 def test_every_sound_file_packs_with_all_its_frames(sound, packed_sound, name):
     video, original = packed_sound[name].video, rw.open_video(sound / name, deinterlace=None)
-    assert numbers_of(video) == awkward.SOUND[name][1]
+    assert numbers_of(video) == unusual_videos.SOUND[name][1]
     assert np.array_equal(video.timestamps, original.timestamps)
     if video.size == original.size and name != "palette.gif":  # its dithered colours do not survive 4:2:0
         assert difference(video.frames([0]), original.frames([0])) < (5 if name == "hlg.mp4" else 4)
@@ -66,7 +66,9 @@ def test_a_sound_file_is_read_by_seeking(sound, monkeypatch):
 
 
 def test_times_are_each_frames_own(sound):
-    assert rw.open_video(sound / "variable.mp4").timestamps == pytest.approx(np.array(awkward.VARIABLE_STAMPS) / 25)
+    assert rw.open_video(sound / "variable.mp4").timestamps == pytest.approx(
+        np.array(unusual_videos.VARIABLE_STAMPS) / 25
+    )
     for name, count in {"offset.ts": 50, "raw.h264": 50, "b_frames.avi": 50, "clock_reset.ts": 100}.items():
         assert rw.open_video(sound / name).timestamps == pytest.approx(np.arange(count) / 25), name
 
@@ -178,8 +180,8 @@ def test_files_that_hold_no_video(tmp_path):
     (tmp_path / "text.mp4").write_text("not a video\n" * 99)
     (tmp_path / "notes.txt").write_text("not a video\n" * 99)
     (tmp_path / "folder.mp4").mkdir()
-    awkward.audio(tmp_path / "audio.mp4")
-    awkward.audio(tmp_path / "cover.mp4", cover=True)
+    unusual_videos.audio(tmp_path / "audio.mp4")
+    unusual_videos.audio(tmp_path / "cover.mp4", cover=True)
     (tmp_path / "no_index.mp4").write_bytes(write_video(tmp_path / "whole.mp4").read_bytes()[:3000])
     (tmp_path / "playlist.mp4").write_text("ffconcat version 1.0\nfile whole.mp4\n")
     causes = {

@@ -9,7 +9,7 @@ import pytest
 import torch
 from commands import Command, free_port, on_linux
 from drawn import bar, bars, gliding, waves, write_video
-from masked import SIZE, save, save_masks, squares
+from masked_videos import SIZE, save, save_masks, squares
 from runs import Crash, crash, log_of, loss_that, record_of
 from safetensors.torch import load_file
 from small_models import Tiny, tiny_transformer
@@ -163,8 +163,8 @@ def test_a_segmenter_trains_and_answers_as_on_the_cpu(name, precision, annotated
     assert (streamed == expected).mean() >= 0.99
     assert model.predict(frames, mask=mask, finetune_steps=2).masks.shape == expected.shape
     if name.startswith("sam"):
-        hints = {"box": (0, 1, 6, 6), "click": (3, 12)}
-        assert model.predict(frames, **hints).masks.shape == expected.shape
+        prompts = {"box": (0, 1, 6, 6), "click": (3, 12)}
+        assert model.predict(frames, **prompts).masks.shape == expected.shape
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

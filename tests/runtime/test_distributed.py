@@ -50,7 +50,7 @@ def losses(run):
 
 @pytest.fixture(scope="module")
 def data(shapes, tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("teams"), np.random.default_rng(0)
+    folder, rng = tmp_path_factory.mktemp("distributed"), np.random.default_rng(0)
     np.save(folder / "blobs.npy", gliding(21))
     draw_annotated_shapes(folder / "annotated", videos=5, size=48, frames=6)
     for index in range(30):

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from drawn import numbers_of
-from masked import OWN_COLOURS, squares
+from masked_videos import OWN_COLOURS, squares
 from paths import TESTS
 from small_models import Extrapolator, Tiny
 

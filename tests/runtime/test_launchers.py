@@ -146,8 +146,8 @@ def test_another_rank_puts_the_first_gpus_tensors_on_its_own(monkeypatch):
 
 def test_all_parameters_of_a_shared_step_lie_on_one_device(monkeypatch):
     monkeypatch.setattr(distributed, "world_size", lambda: 2)
-    judged = train_step._WithObjective(nn.Linear(1, 1, device="meta"), dict, torch.device("meta"))
-    assert [parameter.device.type for parameter in judged.parameters()] == ["meta"] * 3
+    wrapped = train_step._WithObjective(nn.Linear(1, 1, device="meta"), dict, torch.device("meta"))
+    assert [parameter.device.type for parameter in wrapped.parameters()] == ["meta"] * 3
 
 
 @pytest.mark.parametrize("name", ["adamw", "muon"])

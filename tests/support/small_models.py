@@ -1,3 +1,5 @@
+"""Tiny networks that train in a moment."""
+
 import torch
 from torch import nn
 

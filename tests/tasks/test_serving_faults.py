@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import torch
-from by_colour import save_mask, squares
+from colour_segmenter import save_mask, squares
 from drawn import gliding
 from small_feelvos import small_feelvos
 from small_models import tiny_transformer

@@ -49,7 +49,7 @@ def test_each_segment_gives_the_logits_of_the_clip_so_far(name):
 
 
 @pytest.mark.parametrize("name", ["lstm-test_resnet", "movinet-a0-stream"])
-def test_a_long_clip_is_scored_a_stretch_at_a_time(name):
+def test_a_long_clip_is_scored_a_segment_at_a_time(name):
     clips, counts = torch.rand(1, 70, 3, 32, 32, generator=torch.Generator().manual_seed(0)), []
     network = causal(name, clips)
     whole, first = network(clips), network.stem if "movinet" in name else network.backbone

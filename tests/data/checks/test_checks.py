@@ -5,10 +5,10 @@ import shutil
 import subprocess
 import sys
 
-import awkward
 import cv2
 import numpy as np
 import pytest
+import unusual_videos
 from drawn import write_video
 from PIL import Image
 from small_models import QUICK, Tiny
@@ -52,10 +52,10 @@ def test_sound_data_has_no_findings_and_is_summarised(cli, shapes):
 
 
 def test_no_sound_file_is_an_error(tmp_path):
-    for name, (make, _) in awkward.SOUND.items():
+    for name, (make, _) in unusual_videos.SOUND.items():
         make(tmp_path / name)
     report = rw.check(tmp_path)
-    assert (report.ok, report.videos) == (True, len(awkward.SOUND))
+    assert (report.ok, report.videos) == (True, len(unusual_videos.SOUND))
     assert {"alpha", "bit-depth", "too-short"} <= {problem.code for problem in report.problems}
 
 
@@ -63,7 +63,7 @@ def test_every_bad_video_is_named_and_kinds_are_folded(cli, tmp_path):
     data = filmed(tmp_path / "good.mkv", 0, 0).read_bytes()
     (tmp_path / "cut.mkv").write_bytes(data[: len(data) * 3 // 4])
     (tmp_path / "empty.mp4").touch()
-    awkward.audio(tmp_path / "audio.mp4")
+    unusual_videos.audio(tmp_path / "audio.mp4")
     filmed(tmp_path / "short.mp4", 1, 1, range(3))
     filmed(tmp_path / "frozen.mp4", 2, 2, [0, 1, *[2] * 28])
     write_video(tmp_path / "black.mp4", 30, draw=lambda _, size: np.zeros((*size, 3), np.uint8))

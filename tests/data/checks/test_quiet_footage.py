@@ -1,4 +1,4 @@
-"""Sound footage in which little happens is not accused, and failed recordings and true copies are still found."""
+"""Good footage in which little happens gets no warning, and failed recordings and true copies are still found."""
 
 import os
 

@@ -160,9 +160,9 @@ def test_rendering_agrees_with_scaling_in_rgb(size, flipped):
 
 def test_colours_changed_on_the_device_are_those_of_the_loader(numbered, tmp_path):
     pack, found = rw.pack(numbered, tmp_path / "pack"), []
-    reading = Preprocessing.choose(train_config(frames=3, size=32), pack)
+    preprocessing = Preprocessing.choose(train_config(frames=3, size=32), pack)
     for varied in (Augmentation(jitter=0.5), Augmentation(jitter=0.5, on_device=True), Augmentation()):
-        (batch,) = reading.loader(pack, 3, augmentation=varied).load([[ClipKey(0, 0), ClipKey(1, 2), ClipKey(2)]])
+        (batch,) = preprocessing.loader(pack, 3, augmentation=varied).load([[ClipKey(0, 0), ClipKey(1, 2), ClipKey(2)]])
         found.append(Uint8Input(torch.nn.Identity())(*batch.inputs) * 255)
     in_loader, on_device, unchanged = found
     assert (in_loader - on_device).abs().max() <= 1

@@ -1,4 +1,4 @@
-"""Which clips and crops a video is judged by, and what a training clip's augmentation does."""
+"""Which clips and crops a video is scored on, and what a training clip's augmentation does."""
 
 import numpy as np
 import pytest
@@ -28,9 +28,9 @@ def clips_of(views, sampling, count):
 
 @given(st.integers(1, 300), st.integers(1, 16), st.integers(1, 4))
 def test_ten_clips_start_where_vmzs_do(count, frames, stride):
-    room = max(0, count - ((frames - 1) * stride + 1))
+    last_start = max(0, count - ((frames - 1) * stride + 1))
     starts = [clip[0] for clip in clips_of(Views(clips=10), Sampling(frames, stride), count)]
-    assert starts == [i * room // 9 for i in range(10)]
+    assert starts == [i * last_start // 9 for i in range(10)]
 
 
 @given(st.integers(1, 200), st.integers(2, 16), st.integers(-8, 1), st.sampled_from([{"stride": 1}, {"fps": 25}]))

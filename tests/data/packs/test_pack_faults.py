@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawn import numbers_of, write_video
-from masked import sequences
+from masked_videos import sequences
 from paths import TESTS
 
 import reelwright as rw

@@ -10,7 +10,7 @@ import pytest
 from drawn import numbers_of, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listing import touch
+from source_helpers import touch
 from tool_exports import AGGREGATED, GESTURES, aligned, annotation, eaf
 
 import reelwright as rw

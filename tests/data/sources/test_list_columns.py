@@ -9,7 +9,7 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from listing import described, touch
+from source_helpers import described, touch
 
 import reelwright as rw
 

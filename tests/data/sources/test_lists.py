@@ -9,8 +9,8 @@ import pytest
 from drawn import difference, numbers_of, picture, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listing import described, touch
 from small_models import QUICK, Tiny
+from source_helpers import described, touch
 
 import reelwright as rw
 

@@ -9,9 +9,9 @@ import pytest
 from drawn import numbers_of, picture, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from masked import OWN_COLOURS, SIZE, save, save_frames, save_masks, sequences, shown_numbers, squares, write
+from masked_videos import OWN_COLOURS, SIZE, save, save_frames, save_masks, sequences, shown_numbers, squares, write
 from PIL import Image
-from recorded import encoded, example, framed
+from record_files import encoded, example, framed
 
 import reelwright as rw
 from reelwright.api.resolving import configure, task_for

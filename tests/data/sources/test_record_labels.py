@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from recorded import example, framed
+from record_files import example, framed
 
 import reelwright as rw
 

@@ -9,9 +9,9 @@ import pytest
 from drawn import difference, numbers_of, picture, write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listing import touch
-from recorded import UNPACKED, encoded, example, framed, masked_crc, write_database
+from record_files import UNPACKED, encoded, example, framed, masked_crc, write_database
 from small_models import QUICK, Tiny
+from source_helpers import touch
 
 import reelwright as rw
 from reelwright.io.errors import BadVideosError

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 from drawn import write_video
-from listing import touch
 from paths import TESTS
 from small_models import Tiny
+from source_helpers import touch
 
 import reelwright as rw
 from reelwright.io.errors import UsageError

@@ -64,7 +64,7 @@ def trained_on_flashes(folder, dark, **options):
     st.integers(11, 200),
     st.booleans(),
 )
-def test_no_stretch_of_a_long_video_goes_unseen(sampling, seconds, uneven):
+def test_no_part_of_a_long_video_goes_unseen(sampling, seconds, uneven):
     steps = np.where(np.arange(seconds * 25) < 100, 0.12 if uneven and sampling.fps else 0.04, 0.04)
     times = np.cumsum([0, *steps])
     starts = Views().starts(sampling, times)

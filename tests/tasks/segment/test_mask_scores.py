@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 import pytest
-from by_colour import ByColour, squares
+from colour_segmenter import ByColour, squares
 from PIL import Image
 from safetensors.torch import load, save
 from vos_benchmark.benchmark import VideoEvaluator
@@ -124,16 +124,16 @@ class Held(list):
         return np.stack([self[number] for number in numbers])
 
 
-def followed(network, frames, ids, annotated=None, name="video", **stretch):
+def tracked_scores(network, frames, ids, annotated=None, name="video", **frame_range):
     masks = SimpleNamespace(frames=annotated or range(len(ids)), size=ids.shape[1:], only_first=False)
     masks.read = lambda frame: ids[frame].astype(np.int16)
-    return score_frames(network, name, Held(frames), masks, nullcontext, **stretch)
+    return score_frames(network, name, Held(frames), masks, nullcontext, **frame_range)
 
 
-def test_each_object_is_given_once_and_frames_without_masks_are_followed():
+def test_each_object_is_given_once_and_frames_without_masks_are_tracked():
     network, (frames, ids) = ByColour(), squares(12, since={1: 0, 7: 3, 3: 10})
-    metrics = compute_metrics([scores := followed(network, frames, ids, (0, 2, 4, 6, 8, 10))])
-    assert network.hinted == [[1], [], [], [], [7], [], [], [], []]
+    metrics = compute_metrics([scores := tracked_scores(network, frames, ids, (0, 2, 4, 6, 8, 10))])
+    assert network.prompted == [[1], [], [], [], [7], [], [], [], []]
     assert list(zip(scores.frames, scores.objects, strict=True)) == [(2, 1), (4, 1), (6, 1), (6, 7), (8, 1), (8, 7)]
     assert metrics["jf"] == 1
     # Two frames on, a square of 10 has moved by 4.
@@ -141,9 +141,9 @@ def test_each_object_is_given_once_and_frames_without_masks_are_followed():
     assert [one["object"] for one in metrics["unscored"]] == [3]
 
 
-def test_a_stretch_starts_from_its_own_first_masks_and_small_frames_are_scored_at_the_masks_size():
+def test_a_frame_range_starts_from_its_own_first_masks_and_small_frames_are_scored_at_the_masks_size():
     frames, ids = squares(12)
-    scores = followed(ByColour(60.0), frames[:, ::2, ::2], ids, first=5, stop=10)
+    scores = tracked_scores(ByColour(60.0), frames[:, ::2, ::2], ids, first=5, stop=10)
     assert (scores.first_frames, sorted(set(scores.frames))) == ({1: 5, 7: 5}, [6, 7, 8])
     assert scores.jf > 0.95
 
@@ -151,8 +151,8 @@ def test_a_stretch_starts_from_its_own_first_masks_and_small_frames_are_scored_a
 def test_scores_pass_through_safetensors_with_pictures_of_only_the_worst():
     frames, ids = squares(9)
     lost = [np.where(np.arange(9)[:, None, None, None] > last, 110, frames).astype(np.uint8) for last in range(8)]
-    videos = [followed(ByColour(), one, ids, name=f"é{last}") for last, one in enumerate(lost)][::-1]
-    videos.append(followed(ByColour(), frames[:1], ids[:1]))
+    videos = [tracked_scores(ByColour(), one, ids, name=f"é{last}") for last, one in enumerate(lost)][::-1]
+    videos.append(tracked_scores(ByColour(), frames[:1], ids[:1]))
     back = MaskScorer("").from_tensors(load(save(MaskScorer("").to_tensors(videos))))
     assert json.dumps(compute_metrics(back)) == json.dumps(compute_metrics(videos))
     assert [video.name for video in back if video.pictures] == [f"é{last}" for last in range(PICTURED_VIDEOS)][::-1]

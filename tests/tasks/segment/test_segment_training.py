@@ -8,7 +8,7 @@ import pytest
 import timm
 import torch
 from configs import train_config
-from masked import save_frames, save_masks
+from masked_videos import save_frames, save_masks
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from small_feelvos import SMALL
@@ -194,7 +194,7 @@ def test_single_images_train_and_the_run_says_that_it_has_no_score(videos, tmp_p
 
 
 @pytest.mark.slow
-def test_masks_that_only_bring_in_objects_are_neither_scored_nor_followed_in_training(videos, tmp_path):
+def test_masks_that_only_bring_in_objects_are_neither_scored_nor_tracked_in_training(videos, tmp_path):
     save_frames(tmp_path / "valid/JPEGImages/a", range(5))
     for number in range(4):  # as in YouTube-VOS, each lacks the earlier objects
         save_masks(tmp_path / "valid/Annotations/a", [number], [0] * number + [number + 1])

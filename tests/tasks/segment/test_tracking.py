@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from by_colour import ByColour, save_mask, squares
+from colour_segmenter import ByColour, save_mask, squares
 from paths import TESTS
 from PIL import Image
 from runs import record_of
@@ -109,7 +109,7 @@ def test_a_folder_of_masks_gives_each_and_says_which_were_empty(here, cli, netwo
     for number, ids in {0: IDS[0], 2: IDS[0] * 0, 5: IDS[5]}.items():
         save_mask(Path(f"some/{number:05}.png"), ids)
     result = cli("predict", SAM, "clip.mp4", "--mask", "some", "--out", "out")
-    assert network.hinted == [[1], [], [], [], [], [1, 7], [], []]
+    assert network.prompted == [[1], [], [], [], [], [1, 7], [], []]
     assert "passed over 1 mask with no object" in result.err
     assert "8 masks of 2 objects in out" in result.out
 
@@ -119,7 +119,7 @@ def test_annotated_data_starts_from_each_objects_first_mask(here, cli, network):
     assert [Path(one["output"]).name for one in result.json["predictions"]] == ["b", "c&d"]
     assert listing("out") == ["b", "b.mp4", "c&d", "c&d.mp4"]
     assert listing("out/b") == listing("data/Annotations/b")
-    assert network.hinted == [[1], [], [], [7], [], [], [], []] * 2
+    assert network.prompted == [[1], [], [], [7], [], [], [], []] * 2
     assert (written("out/b") == IDS).all()
     assert cli("eval", "out", "data", "--json").json["metrics"] == cli("eval", SAM, "data", "--json").json["metrics"]
 
@@ -134,8 +134,8 @@ def test_a_pack_of_smaller_frames_gives_masks_at_the_sources_size(here):
 
 def test_of_several_videos_each_has_its_own_masks_and_a_bad_one_costs_no_other(here, cli):
     shutil.copy("clip.mp4", "other.mp4")
-    save_mask(Path("hints/clip/00000.png"), IDS[0])
-    result = cli("predict", SAM, "other.mp4", "gone.mp4", "clip.mp4", "--mask", "hints", "--out", "out", "--json")
+    save_mask(Path("prompts/clip/00000.png"), IDS[0])
+    result = cli("predict", SAM, "other.mp4", "gone.mp4", "clip.mp4", "--mask", "prompts", "--out", "out", "--json")
     assert (result.status, len(written("out/clip"))) == (1, 8)
     assert [problem["code"] for problem in result.json["skipped"]] == ["no-masks", "missing"]
 
@@ -165,14 +165,14 @@ def test_of_several_videos_each_has_its_own_masks_and_a_bad_one_costs_no_other(h
         ("", 2, "Give --mask first.png, --box or --click"),
     ],
 )
-def test_bad_hints_are_refused_before_any_work(tmp_path, monkeypatch, cli, network, arguments, status, words):
+def test_bad_prompts_are_refused_before_any_work(tmp_path, monkeypatch, cli, network, arguments, status, words):
     monkeypatch.chdir(tmp_path)
     write_mp4(Path("clip.mp4"), FRAMES, 10)
     masks = {"first": IDS[0], "late": IDS[3], "0003": IDS[3], "small": IDS[0, ::2, ::2], "empty": IDS[0] * 0}
     for name, ids in masks.items():
         save_mask(Path(f"{name}.png"), ids)
     result = cli("predict", SAM, "clip.mp4", *arguments.split(), "--out", "out")
-    assert (result.status, network.hinted, Path("out").exists()) == (status, [], False)
+    assert (result.status, network.prompted, Path("out").exists()) == (status, [], False)
     assert words in result.err
 
 
@@ -284,7 +284,7 @@ def test_adapting_gets_the_first_mask_and_its_copy_does_the_work(here, cli, netw
     )
     found = rw.load(SAM).predict(FRAMES, mask={5: IDS[5], 3: IDS[3]}, finetune_steps=4)
     ((given, frame, ids, steps, _),) = calls
-    assert (given, steps, network.hinted, found.masks[4].max()) == (network, 4, [], 0)
+    assert (given, steps, network.prompted, found.masks[4].max()) == (network, 4, [], 0)
     assert (frame == FRAMES[3]).all()
     assert (ids == IDS[3]).all()
     assert cli("eval", SAM, "data", "--finetune-steps", 2, "--json").json["metrics"]["j"] == 0
@@ -292,7 +292,7 @@ def test_adapting_gets_the_first_mask_and_its_copy_does_the_work(here, cli, netw
 
 
 @pytest.mark.slow
-def test_sam2_follows_a_box_after_adapting(monkeypatch):
+def test_sam2_tracks_a_box_after_adapting(monkeypatch):
     monkeypatch.setattr(_MODEL + "published_segmenter", lambda name: small_sam2())
     model = rw.load(SAM)
     before = {name: value.clone() for name, value in model.module.state_dict().items()}
@@ -345,10 +345,10 @@ def test_eval_takes_the_time_that_the_run_held_out(here, cli):
     assert "has no val split" in cli("eval", SAM, "clip.mp4", "--split", "val").err
 
 
-def test_eval_names_a_bad_video_before_it_follows_any(here, cli, network):
+def test_eval_names_a_bad_video_before_it_tracks_any(here, cli, network):
     save_mask(Path("data/Annotations/c&d/00010.png"), IDS[0, :20])
     result = cli("eval", SAM, "data")
-    assert (result.status, network.hinted) == (1, [])
+    assert (result.status, network.prompted) == (1, [])
     assert "c&d" in result.err
     assert cli("eval", SAM, "data", "--skip-bad", "--json").json["videos"] == 1
     shutil.rmtree("data/Annotations/c&d")
@@ -428,7 +428,7 @@ def test_an_overlay_tints_the_objects_and_nothing_else():
 
 _PEAK = """
 import resource, sys
-from by_colour import ByColour
+from colour_segmenter import ByColour
 import reelwright as rw
 from reelwright.tasks.segment import model
 model.published_segmenter = lambda name: ByColour()

@@ -107,7 +107,7 @@ def decoded(model):
     ],
     ids=["mask", "box", "click", "box and clicks", "corrections"],
 )
-def test_exact_mode_follows_an_object_as_transformers_does(model, decoded, prompts):
+def test_exact_mode_tracks_an_object_as_transformers_does(model, decoded, prompts):
     frames = video(18)  # longer than memories and pointers are kept
     ids = track(model, frames, {index: {7: prompt} for index, prompt in prompts.items()})
     ours = torch.cat(decoded, 2)
@@ -222,7 +222,7 @@ def loss_of(model, frames, masks):
     return functional.cross_entropy(functional.interpolate(logits, SIZE, mode="bilinear"), masks[:, 2:].flatten(0, 1))
 
 
-def test_it_learns_to_follow_an_object_that_it_took_for_hidden():
+def test_it_learns_to_track_an_object_that_it_took_for_hidden():
     model, (frames, masks) = small_sam2(presence=-4.0).train(), batch()
     prompts = {index: {1: Prompt(masks[0, index].bool().numpy())} for index in range(2)}
     assert not track(model, video(3), prompts)[2].any()
@@ -315,7 +315,7 @@ def test_importing_needs_no_transformers():
 
 
 @pytest.mark.slow
-def test_the_published_model_follows_a_car_from_a_box(real_data):
+def test_the_published_model_tracks_a_car_from_a_box(real_data):
     def read(kind, suffix):
         folder = real_data / "davis" / kind / "480p" / "car-roundabout"
         return np.stack([Image.open(folder / f"{index:05}.{suffix}").convert("RGB") for index in (0, 4, 8)])

@@ -1,3 +1,6 @@
+"""Makes empty files for the readers to list, and describes the examples that they find."""
+
+
 def touch(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

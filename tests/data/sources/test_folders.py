@@ -4,9 +4,9 @@ import pickle
 import numpy as np
 import pytest
 from drawn import numbers_of, picture
-from listing import described, touch
 from PIL import Image
 from small_models import QUICK, Tiny
+from source_helpers import described, touch
 
 import reelwright as rw
 

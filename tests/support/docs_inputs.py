@@ -7,8 +7,8 @@ import shutil
 import numpy as np
 import torch
 from drawn import gliding, picture, write_video
-from masked import SIZE, save, save_frames, save_masks, sequences, write
-from recorded import example, framed, write_database
+from masked_videos import SIZE, save, save_frames, save_masks, sequences, write
+from record_files import example, framed, write_database
 from small_models import Extrapolator, Tiny
 from tool_exports import AGGREGATED, GESTURES, eaf
 from vmz_networks import Caffe2
@@ -26,7 +26,7 @@ CLIPS = gliding(12, SHAPE[0], SHAPE[1:3], SHAPE[3])
 LABELS = np.arange(len(CLIPS)) % 2
 
 
-def furnish(home):
+def write_inputs(home):
     for make in (_videos, _lists, _exports, _records, _arrays, _annotated):
         make(home)
 

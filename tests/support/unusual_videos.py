@@ -1,4 +1,4 @@
-"""Sound files that readers get wrong. Each maker writes one, and `SOUND` gives the frames that it shows."""
+"""Valid video files that readers get wrong. Each maker writes one, and `SOUND` gives the frames that it shows."""
 
 from fractions import Fraction
 
@@ -11,7 +11,7 @@ ALL = list(range(50))
 VARIABLE_STAMPS = [*range(20), *range(20, 50, 5)]
 
 
-def plain(**how):
+def maker(**how):
     return lambda path: write_video(path, **how)
 
 
@@ -63,44 +63,44 @@ def audio(path, cover=False):
 
 
 def _x264(parameters, **how):
-    return plain(options={"x264-params": parameters}, **how)
+    return maker(options={"x264-params": parameters}, **how)
 
 
 _FAST_VPX = {"g": "12", "deadline": "realtime", "cpu-used": "8"}
 
 SOUND = {
-    "base.mp4": (plain(), ALL),
+    "base.mp4": (maker(), ALL),
     "open_gop.mp4": (_x264("open-gop=1:keyint=12:bframes=3:b-adapt=0:scenecut=0"), ALL),
     "open_gop_hevc.mp4": (
-        plain(codec="libx265", options={"x265-params": "keyint=8:bframes=3:b-adapt=0:log-level=none:pools=none"}),
+        maker(codec="libx265", options={"x265-params": "keyint=8:bframes=3:b-adapt=0:log-level=none:pools=none"}),
         ALL,
     ),
     "intra_refresh.mp4": (_x264("intra-refresh=1:keyint=12:scenecut=0"), ALL),
-    "b_frames.avi": (plain(), ALL),
-    "mpeg4_b_frames.avi": (plain(codec="mpeg4", options={"g": "12", "bf": "2"}), ALL),
-    "dropped_frames.avi": (plain(codec="mpeg4", stamps=VARIABLE_STAMPS), list(range(26))),
-    "raw.h264": (plain(), ALL),
-    "offset.ts": (plain(stamps=range(100, 150)), ALL),
+    "b_frames.avi": (maker(), ALL),
+    "mpeg4_b_frames.avi": (maker(codec="mpeg4", options={"g": "12", "bf": "2"}), ALL),
+    "dropped_frames.avi": (maker(codec="mpeg4", stamps=VARIABLE_STAMPS), list(range(26))),
+    "raw.h264": (maker(), ALL),
+    "offset.ts": (maker(stamps=range(100, 150)), ALL),
     "mid_gop.ts": (cut_mid_gop, list(range(12, 50))),
-    "program.mpg": (plain(codec="mpeg2video", options={"g": "12", "bf": "2"}), ALL),
-    "edit_list.mp4": (plain(stamps=range(-8, 42)), list(range(8, 50))),
-    "fragmented.mp4": (plain(container_options={"movflags": "frag_keyframe+empty_moov"}), ALL),
-    "no_duration.webm": (plain(codec="libvpx", options=_FAST_VPX, container_options={"live": "1"}), ALL),
-    "milliseconds.mkv": (plain(rate=30), ALL),
-    "variable.mp4": (plain(stamps=VARIABLE_STAMPS), list(range(26))),
+    "program.mpg": (maker(codec="mpeg2video", options={"g": "12", "bf": "2"}), ALL),
+    "edit_list.mp4": (maker(stamps=range(-8, 42)), list(range(8, 50))),
+    "fragmented.mp4": (maker(container_options={"movflags": "frag_keyframe+empty_moov"}), ALL),
+    "no_duration.webm": (maker(codec="libvpx", options=_FAST_VPX, container_options={"live": "1"}), ALL),
+    "milliseconds.mkv": (maker(rate=30), ALL),
+    "variable.mp4": (maker(stamps=VARIABLE_STAMPS), list(range(26))),
     "clock_reset.ts": (joined((64, 96), None), ALL + ALL),
     "resize.ts": (joined((48, 64), range(52, 102)), ALL + ALL),
-    "anamorphic.mp4": (plain(sample_aspect_ratio=Fraction(2)), ALL),
-    "full709.webm": (plain(codec="libvpx-vp9", options=_FAST_VPX, color_range=2, colorspace=1), ALL),
-    "hlg.mp4": (plain(pix_fmt="yuv420p10le", color_primaries=9, colorspace=9, color_trc=18), ALL),
+    "anamorphic.mp4": (maker(sample_aspect_ratio=Fraction(2)), ALL),
+    "full709.webm": (maker(codec="libvpx-vp9", options=_FAST_VPX, color_range=2, colorspace=1), ALL),
+    "hlg.mp4": (maker(pix_fmt="yuv420p10le", color_primaries=9, colorspace=9, color_trc=18), ALL),
     "interlaced.mp4": (_x264("tff=1"), ALL),
-    "odd.webm": (plain(codec="libvpx-vp9", options=_FAST_VPX, size=(65, 97)), ALL),
-    "grey16.mkv": (plain(codec="ffv1", pix_fmt="gray16le"), ALL),
-    "alpha.mov": (plain(codec="png", pix_fmt="rgba"), ALL),
-    "motion_jpeg.avi": (plain(codec="mjpeg", pix_fmt="yuvj422p"), ALL),
-    "uncompressed.avi": (plain(codec="rawvideo", pix_fmt="bgr24"), ALL),
-    "palette.gif": (plain(codec="gif", pix_fmt="rgb8"), ALL),
+    "odd.webm": (maker(codec="libvpx-vp9", options=_FAST_VPX, size=(65, 97)), ALL),
+    "grey16.mkv": (maker(codec="ffv1", pix_fmt="gray16le"), ALL),
+    "alpha.mov": (maker(codec="png", pix_fmt="rgba"), ALL),
+    "motion_jpeg.avi": (maker(codec="mjpeg", pix_fmt="yuvj422p"), ALL),
+    "uncompressed.avi": (maker(codec="rawvideo", pix_fmt="bgr24"), ALL),
+    "palette.gif": (maker(codec="gif", pix_fmt="rgb8"), ALL),
     "two_streams.mkv": (two_streams, ALL),
     "latin1.avi": (latin1_title, ALL),
-    "one_frame.mp4": (plain(frames=1), [0]),
+    "one_frame.mp4": (maker(frames=1), [0]),
 }

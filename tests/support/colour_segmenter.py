@@ -1,4 +1,4 @@
-"""A segmenter that follows colours, and drawn videos in which it is always right."""
+"""A segmenter that tracks colours, and drawn videos in which it is always right."""
 
 import numpy as np
 import torch
@@ -15,8 +15,8 @@ class ByColour(Segmenter):
     def __init__(self, reach=90.0):
         super().__init__()
         self.reach = torch.nn.Parameter(torch.tensor(reach))
-        self.hinted = []
-        """For each step of any tracker, the ids of its hints."""
+        self.prompted = []
+        """For each step of any tracker, the ids of its prompts."""
 
     def architecture(self):
         return {}
@@ -32,21 +32,21 @@ class _Tracker(Tracker):
     def __init__(self, network):
         self.network, self.colours = network, {}
 
-    def step(self, frame, hints):
-        self.network.hinted.append(sorted(hints))
-        for number, hint in hints.items():
-            if hint.mask is None:
-                x, y = hint.clicks[0][:2] if hint.clicks else np.add(hint.box[:2], np.divide(hint.box[2:], 2))
+    def step(self, frame, prompts):
+        self.network.prompted.append(sorted(prompts))
+        for number, prompt in prompts.items():
+            if prompt.mask is None:
+                x, y = prompt.clicks[0][:2] if prompt.clicks else np.add(prompt.box[:2], np.divide(prompt.box[2:], 2))
                 self.colours[number] = frame[int(y), int(x)].astype(float)
-            elif hint.mask.any():
-                self.colours[number] = np.median(frame[hint.mask], 0)
+            elif prompt.mask.any():
+                self.colours[number] = np.median(frame[prompt.mask], 0)
         ids = np.zeros(frame.shape[:2], np.uint8)
         for number, colour in self.colours.items():
             ids[np.abs(frame - colour).max(2) < self.network.reach.item()] = number
-        for number, hint in hints.items():
-            if hint.mask is not None:
+        for number, prompt in prompts.items():
+            if prompt.mask is not None:
                 ids[ids == number] = 0
-                ids[hint.mask] = number
+                ids[prompt.mask] = number
         return ids
 
 
