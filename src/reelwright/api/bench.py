@@ -134,7 +134,7 @@ def _peer_clip(read: PeerReader, paths: list[str], clips: ClipDataset, draw: Cli
 def _time(
     readers: dict[tuple[str, str], Callable[[ClipKey], object]], videos: int, rounds: int
 ) -> tuple[dict[tuple[str, str], list[float]], dict[str, str]]:
-    """Readers take turns, so that a change in the machine's speed falls on all of them."""
+    """Time each reader. They take turns, so that a change in the machine's speed falls on all of them."""
     milliseconds: dict[tuple[str, str], list[float]] = {key: [] for key in readers}
     failures = {}
     with _one_thread(), ProgressBar("Timing", rounds * len(readers)) as bar:

@@ -73,12 +73,12 @@ def _parse(tokens: list[str]) -> tuple[Callable[..., Any], BoundArguments]:
 
 
 def _print_traceback(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """Another library's error may quote a URL whole."""
+    """Print the traceback with its secrets redacted, since another library's error may quote a URL whole."""
     sys.stderr.write(redact_text("".join(traceback.format_exception(kind, error, trace))))
 
 
 def _without_secrets(error: CycloptsError, tokens: Sequence[str]) -> str:
-    """Cyclopts quotes arguments. Here it is known where each ends, even if it holds spaces."""
+    """Redact the arguments that a Cyclopts error quotes. Here it is known where each ends, even if it holds spaces."""
     message = str(error)
     for token in tokens:
         value = token.partition("=")[2] if token.startswith("--") else token
@@ -87,7 +87,7 @@ def _without_secrets(error: CycloptsError, tokens: Sequence[str]) -> str:
 
 
 def _absent_flag(error: CycloptsError, tokens: Sequence[str]) -> str | None:
-    """Cyclopts words this as if the flag had been typed without its value."""
+    """Word the error for a required flag that is missing. Cyclopts reports it as a flag with no value."""
     if not isinstance(error, MissingArgumentError) or error.argument is None or error.unused_tokens:
         return None
     flag = error.argument.name

@@ -121,7 +121,7 @@ def flag(name: str, value: Any = None) -> str:
 
 
 def is_given(value: Any, field: FieldInfo) -> bool:
-    """Tell whether a value asks for anything. To turn off what is off unless it is given asks for nothing."""
+    """Tell whether a value asks for anything. Turning off a switch that is off by default does not."""
     return value is not None and value != field.default and not (value is False and field.default is None)
 
 

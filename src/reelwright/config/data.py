@@ -139,7 +139,7 @@ class DataConfig(Config):
 
 
 def _read_old_switch(value: Any) -> Any:
-    """Older packs and runs store false for no flag, and true for deinterlacing flagged video."""
+    """Read the form of older packs and runs, which store false for no flag, and true for flagged video only."""
     return "auto" if isinstance(value, bool) else value
 
 

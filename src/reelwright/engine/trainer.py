@@ -165,7 +165,7 @@ class Trainer:
         return read_tensors(file)[0]
 
     def _finish_fit(self, name: str, record: RunRecord) -> dict[str, Tensor]:
-        """Make a fit unless it is done, note its end in the record, and return its scores as tensors."""
+        """Train a fit unless it is done, note its end in the record, and return its scores as tensors."""
         done = self._file(name, "done")
         if not run_on_rank0(done.exists):
             self._network_with_loss.load_state_dict(self._initial_weights)

@@ -223,7 +223,7 @@ class RunFolder:
                 path.unlink()
 
     def upload_if_remote(self) -> None:
-        """Call this whenever the folder holds a new state to resume from."""
+        """Upload a run that lies on object storage. Call this whenever there is a new state to resume from."""
         if self._mirror:
             self._mirror.push()
 

@@ -124,7 +124,7 @@ def _describe(error: ValidationError) -> str:
 
 @contextmanager
 def building_from(path: Path) -> Iterator[None]:
-    """Blame the record for a failure to build its network, as a family checks its architecture only by being built."""
+    """Report a failure to build the network as a damaged record, since only building checks the architecture."""
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -149,7 +149,14 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         return int(self._epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch, which seeds the random clips and their order. This also reaches running workers."""
+        """Set the epoch, which seeds the random clips and their order. This also reaches running workers.
+
+        Example:
+            ```python
+            for epoch in range(10):
+                clips.set_epoch(epoch)
+            ```
+        """
         require_valid(Step, epoch=epoch)
         self._epoch.fill_(epoch)
 
