@@ -1,10 +1,15 @@
 """A run.json that lacks a key, or has a wrong value, is refused with the file, the key and the remedy."""
 
 import json
+import os
 import shutil
 
 import pytest
+import torch
+from commands import on_linux
 from paths import TESTS
+from runs import Crash, crash, loss_that
+from small_models import QUICK, Tiny
 
 import reelwright as rw
 
@@ -48,3 +53,17 @@ def test_the_message(tmp_path, run, key, value, said):
     assert str(caught.value).startswith(f"{file}: ")
     assert said in str(caught.value)
     assert "Restore the file" in str(caught.value)
+
+
+@on_linux
+def test_a_run_resumes_and_loads_with_names_that_are_not_utf8(shapes, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    data = shutil.copytree(shapes, folder / "data")
+    (data / "up" / f"{folder.name}.mp4").write_bytes(b"no video")
+    torch.save(Tiny().state_dict(), folder / "first.pt")
+    options = QUICK | {"steps": 3, "skip_bad": True, "weights": folder / "first.pt"}
+    with pytest.raises(Crash):
+        rw.train(data, tmp_path / "run", model=Tiny(), loss=loss_that(crash, 2), **options)
+    rw.train(data, tmp_path / "run", model=Tiny(), loss=loss_that(crash, 0), **options)
+    model = rw.load(tmp_path / "run", module=Tiny(), precision="fp32")
+    assert model.evaluate(data, skip_bad=True).metrics == model.metrics

@@ -1,6 +1,7 @@
 """Defines run.json as a typed record. A damaged or edited one is refused with the key that is wrong."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -86,12 +87,13 @@ class RunRecord(BaseModel):
     def parse(cls, path: Path, values: Mapping[str, Any]) -> Self:
         """Validate what the file at `path` holds."""
         try:
-            record = cls.model_validate_json(json.dumps(values), strict=True)
+            record = cls.model_validate_json(_json_text(values), strict=True)
         except ValidationError as error:
             raise ReelwrightError(f"{path}: is damaged, as {_describe(error)}. {_REMEDY}") from None
         needed = {"settings", "metrics"} if record.finished else {"settings", "inputs", "plan"}
         if absent := needed - record.model_fields_set:
             raise ReelwrightError(f'{path}: is damaged, as it lacks "{min(absent)}". {_REMEDY}')
+        record.settings = values["settings"]  # with its paths exactly as they are, for a command that resumes
         return record
 
     @model_validator(mode="after")
@@ -108,6 +110,12 @@ class RunRecord(BaseModel):
     def black_and_white(self) -> tuple[float, float] | None:
         """The numbers that stood for black and white in training, whether they were detected or given."""
         return self.value_range or self.data_config.value_range
+
+
+def _json_text(values: Mapping[str, Any]) -> str:
+    """Return JSON that pydantic reads. It refuses the surrogates of a name that is not UTF-8, so they are spelt out."""
+    text = json.dumps(values, ensure_ascii=False)
+    return re.sub("[\ud800-\udfff]", lambda found: rf"\\u{ord(found[0]):04x}", text)
 
 
 def _describe(error: ValidationError) -> str:
