@@ -107,6 +107,13 @@ def test_events_lie_where_they_happen(colours, tmp_path, name, rate):
     assert_red_in_the_middle(colours.timeline(changing(tmp_path / name, rate=rate)))
 
 
+def test_events_that_are_only_echoed_do_not_pile_up(colours, tmp_path):
+    lines = []
+    found = colours.predict_all(changing(tmp_path / "v.mp4"), timeline=True, keep=False, echo=lines.append)
+    assert [json.loads(line)["label"] for line in lines] == ["blue", "red", "blue"]
+    assert len(found.results[0].events) == 1
+
+
 def test_a_timeline_writes_events_scores_and_a_video(colours, tmp_path):
     video, out = changing(tmp_path / "v.mp4"), tmp_path / "out"
     for _ in range(2):

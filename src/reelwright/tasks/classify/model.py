@@ -182,7 +182,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
     ) -> Predictions:
         self.require_classes()
         if config.timeline:
-            return Timeline(self, inputs, out, config).run(echo)
+            return Timeline(self, inputs, out, config).run(echo, keep)
         return predict_labels(self, inputs, out, config)
 
     def _onnx(self, config: ClassifyExportConfig) -> OnnxExport:

@@ -109,10 +109,11 @@ class Timeline:
                 progressive = replace(source_framing, deinterlace="never")
                 yield _TimelineJob(stream, progressive if stream.deinterlaced else source_framing)
 
-    def run(self, echo: Echo | None) -> Predictions:
+    def run(self, echo: Echo | None, keep: bool) -> Predictions:
         """Return each video's events. Without --out, `echo` gets each as it ends. Ctrl-C ends a live source."""
         self._written_videos: list[Path] = []
         self._echo = echo if self.out is None else None
+        self._keeps_events = keep or echo is None
         found = Predictions(problems=self.problems)
         with ExitStack() as files, deferred_interrupts() as stop:
             self._events = RowWriter(self._event_file, EVENT_COLUMNS, (), files)
@@ -138,6 +139,8 @@ class Timeline:
     def _report(self, video: VideoEvents, events: list[Event]) -> None:
         for event in events:
             self._events.write(asdict(event))
+            if not self._keeps_events:  # only the latest is held, as a camera may run for months
+                video.events.clear()
             video.events.append(event)
             try:
                 if self._echo:
