@@ -1,4 +1,4 @@
-"""A trained model runs out of memory."""
+"""A trained model runs out of memory, overflows, or is asked for what its task lacks."""
 
 from contextlib import contextmanager
 
@@ -59,3 +59,23 @@ def test_a_segmenter_names_the_remedy(tmp_path, monkeypatch):
             use(video, masks=masks)
         with short_of_memory("leave out --finetune-steps"):
             use(video, masks=masks, finetune_steps=1)
+
+
+@pytest.mark.parametrize("use", ["predict", "evaluate"])
+def test_an_output_that_is_not_finite_names_the_remedy(untrained, shapes, use):
+    with (
+        untrained.module.register_forward_hook(lambda module, inputs, logits: logits * torch.nan),
+        pytest.raises(rw.ReelwrightError, match=r"\.mp4: the model's output is not finite.*--precision fp32"),
+    ):
+        getattr(untrained, use)(shapes)
+
+
+def test_a_classifier_refuses_a_mask_that_is_an_array(untrained, shapes):
+    with pytest.raises(rw.ReelwrightError, match="what is for --task segment: --mask"):
+        untrained.predict(shapes, mask=np.ones((4, 4)))
+
+
+def test_a_segmenter_refuses_an_export_before_it_looks_at_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: small_feelvos())
+    with pytest.raises(rw.ReelwrightError, match="is a segmenter, and cannot be exported"):
+        rw.load("sam2.1-tiny").export(tmp_path / "model.pt")

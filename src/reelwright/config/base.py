@@ -122,7 +122,9 @@ def flag(name: str, value: Any = None) -> str:
 
 def is_given(value: Any, field: FieldInfo) -> bool:
     """Tell whether a value asks for anything. Turning off a switch that is off by default does not."""
-    return value is not None and value != field.default and not (value is False and field.default is None)
+    if field.default is None:  # the value may be an array, which `!=` would compare by element
+        return value is not None and value is not False
+    return value is not None and value != field.default
 
 
 def require_valid(kind: Any, **values: Any) -> None:

@@ -153,7 +153,8 @@ class TrainedModel(Generic[RecordT]):
         Args:
             inputs: As for `predict`.
             out: As for `predict`.
-            keep: If False, frames and masks are only written to `out`, so that memory does not grow.
+            keep: If False, frames and masks are only written to `out`, and events only passed to `out` or `echo`, so
+                that memory does not grow.
             echo: A function that takes each event of a timeline as a line of JSON, as soon as it ends.
             **options: The flags of `reelwright predict`.
 
@@ -221,12 +222,13 @@ class TrainedModel(Generic[RecordT]):
         """
         config = self.task.config("export", options)
         config.refuse_unused(out=out)
-        with onnx_file(out, self.folder, config.overwrite).locked() as target:
-            try:
-                on_cpu = replace(self, module=self.module.cpu().eval(), hardware=Hardware("cpu", "fp32", 0))
-                on_cpu._onnx(config).write(self.name, target)
-            finally:
-                self.module.to(self.hardware.device)
+        try:
+            on_cpu = replace(self, module=self.module.cpu().eval(), hardware=Hardware("cpu", "fp32", 0))
+            export = on_cpu._onnx(config)  # first, as a model that has no export needs no file and no library
+            with onnx_file(out, self.folder, config.overwrite).locked() as target:
+                export.write(self.name, target)
+        finally:
+            self.module.to(self.hardware.device)
         return target.path
 
     def stream(self, *arguments: Any, **options: Any) -> Any:

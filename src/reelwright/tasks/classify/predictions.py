@@ -34,11 +34,7 @@ class Prediction:
 
     @classmethod
     def of(cls, path: str, probabilities: Probabilities, classes: Sequence[str], multi_label: bool) -> Self:
-        if not np.isfinite(probabilities).all():
-            raise ReelwrightError(
-                f"{path}: the model's output is not finite. If it ran in fp16, give --precision fp32. Otherwise its "
-                "weights or this input are damaged, so restore them."
-            )
+        require_finite_output(path, probabilities)
         best = int(probabilities.argmax())
         present = np.flatnonzero(probabilities >= 0.5).tolist() if multi_label else [best]
         labels = tuple(classes[label] for label in sorted(present, key=lambda label: -probabilities[label]))
@@ -51,6 +47,14 @@ class Prediction:
         cells = [cell for label in self.labels for cell in (label, f"{self.probabilities[label]:.3f}")]
         nearest = [f"no class; the nearest is {self.label}", f"{self.probabilities[self.label]:.3f}"]
         return [self.path, *(cells or nearest)]
+
+
+def require_finite_output(path: str, probabilities: Probabilities) -> None:
+    if not np.isfinite(probabilities).all():
+        raise ReelwrightError(
+            f"{path}: the model's output is not finite. If it ran in fp16, give --precision fp32. Otherwise its "
+            "weights or this input are damaged, so restore them."
+        )
 
 
 def prediction_table(

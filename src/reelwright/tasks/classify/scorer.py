@@ -16,7 +16,7 @@ from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.labels import LabelledVideos
 from reelwright.tasks.classify.metrics import classifier_scores, multi_label_scores, threshold_table
 from reelwright.tasks.classify.pooling import Pooling, Probabilities
-from reelwright.tasks.classify.predictions import Prediction, prediction_table
+from reelwright.tasks.classify.predictions import Prediction, prediction_table, require_finite_output
 
 _MAX_CLASSES = 20
 _MAX_COLUMNS = 4
@@ -35,6 +35,8 @@ def pool_logits(
     starts = [place for place, key in enumerate(keys) if not key.view]
     videos = np.split(to_probabilities(logits, pooling.multi_label), starts[1:])
     rows = [keys[start].row for start in starts]
+    for name, views in zip(data.names(np.array(rows)), videos, strict=True):
+        require_finite_output(name, views)
     return {
         row: VideoResult(pooling(views, pooling.spans_in(data.pack, row)), len(views), truth[views.argmax(1)].sum())
         for row, views, truth in zip(rows, videos, data.truth(np.array(rows)), strict=True)
