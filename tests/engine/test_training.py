@@ -260,3 +260,8 @@ def test_sigterm_to_every_process_leaves_a_checkpoint_and_no_worker(shapes, tmp_
 @pytest.mark.slow
 def test_a_repeated_row_counts_once(trained, shapes):
     assert trained.evaluate([shapes, shapes], split="all").videos == 40
+
+
+def test_the_model_that_is_returned_keeps_the_number_of_workers(shapes, tmp_path):
+    model = rw.train(shapes, tmp_path / "run", model=Tiny(), steps=1, limit=8, workers=1, **QUICK)
+    assert model.hardware.workers == 1

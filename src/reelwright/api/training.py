@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from torch import nn
@@ -82,7 +82,8 @@ def train(
     """
     task, job, _ = _train(data, out, config, {**options, "model": model, "loss": loss, "val": val})
     folder = RunFolder(as_path(out))
-    return task.model_class().from_run(task, folder, job.network, job.config.device, job.config.precision)
+    trained = task.model_class().from_run(task, folder, job.network, job.config.device, job.config.precision)
+    return replace(trained, hardware=job.hardware)  # which has the `workers` that were given
 
 
 def run_training(data: Data, out: PathLike, *, config: PathLike | None = None, **options: Any) -> TrainResult:
