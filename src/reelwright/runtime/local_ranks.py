@@ -20,7 +20,7 @@ import torch
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.interrupts import immediate_interrupts
 from reelwright.io.machine import take_over_process
-from reelwright.io.processes import HelperProcess, ProcessFailure
+from reelwright.io.processes import HelperProcess, ProcessFailure, prefetch_map
 from reelwright.runtime.hardware import take_own_gpu
 
 _GRACE_SECONDS = 10.0
@@ -79,8 +79,9 @@ class LocalRanks:
             threading.Thread(target=self._watch, daemon=True).start()
 
     def _start(self, call: bytes) -> None:
-        for helper in self._helpers.values():
-            helper.submit(_load_work, call)
+        # A helper imports torch before it reads the rest of a large call, so each is sent its own from a thread.
+        count = len(self._helpers)
+        list(prefetch_map(lambda helper: helper.submit(_load_work, call), self._helpers.values(), count, count, False))
         for rank, helper in self._helpers.items():
             if failure := helper.result():
                 raise ReelwrightError(

@@ -57,6 +57,8 @@ def range_fingerprints(ranges: Iterable[FrameRange]) -> dict[FrameRange, Fingerp
 
 def find_overlaps(new: Sequence[Fingerprint], known: Sequence[Fingerprint]) -> dict[int, Overlap]:
     """Map the index of each new fingerprint that repeats known footage to what it repeats."""
+    if not known:
+        return {}
     found = {}
     by_interval = _match_intervals(new, known)
     for index, other in by_interval.items():

@@ -133,7 +133,8 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
     if config.reverse == "classes":
         data, held, split = _add_reversed(data, held, split)
 
-    fingerprints = Fold[Mapping[int, Fingerprint]](trained, dict(enumerate(pack_fingerprints(held.pack))))
+    validated = trained if held.pack is pool else dict(enumerate(pack_fingerprints(held.pack)))
+    fingerprints = Fold[Mapping[int, Fingerprint]](trained, validated)
     all_rows = list(range(len(data.pack)))
     partition = Partition.of(
         held.pack.name, split.map(np.ndarray.tolist), all_rows, fingerprints, inherited, val, findings
