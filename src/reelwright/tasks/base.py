@@ -59,7 +59,7 @@ class Demo(NamedTuple):
 
 
 class Task(Protocol):
-    """A task must give `training`, `evaluate` and `model_class`. The defaults of the rest suit plain clips."""
+    """Defines a task. It must give `training`, `evaluate` and `model_class`. The other defaults suit plain clips."""
 
     name: str
     configs: Mapping[str, type[Config]] = SHARED_CONFIGS

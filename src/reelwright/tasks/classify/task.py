@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from reelwright.tasks.classify.training import ClassifierJob
 
 
-class Classify(Task):
+class ClassifyTask(Task):
     name = "classify"
     configs = SHARED_CONFIGS | {
         "train": configs.ClassifyTrainConfig,
@@ -94,4 +94,4 @@ class Classify(Task):
         return create_model(name, **options)
 
 
-TASK = Classify()
+TASK = ClassifyTask()

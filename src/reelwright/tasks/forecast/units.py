@@ -19,7 +19,10 @@ Channels = Annotated[tuple[float, ...], MinLen(1)]
 
 @dataclass(frozen=True)
 class Units:
-    """A network sees (value - mean) / deviation. SSIM, PSNR and pictures take `low` to `high` as the range."""
+    """Holds the normalisation of the data.
+
+    A network sees (value - mean) / deviation. SSIM, PSNR and pictures take `low` to `high` as the range.
+    """
 
     mean: Channels
     deviation: Channels

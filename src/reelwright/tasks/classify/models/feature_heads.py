@@ -62,7 +62,7 @@ class LstmClassifier(FeatureClassifier):
         return (self.head.forward_steps(features)[0] * mask).sum(1) / mask.sum(1)
 
     def next_segment(self, state: State, *inputs: Tensor) -> Tensor:
-        """Goes on with the sequences. One that has ended has a length of 0."""
+        """Takes the next segment of each sequence. One that has ended has a length of 0."""
         mask = _padding_mask(*inputs)
         logits, (hidden, cell) = self.head.forward_steps(inputs[0], (state["hidden"], state["cell"]) if state else None)
         total = state.get("total", 0) + (logits * mask).sum(1)

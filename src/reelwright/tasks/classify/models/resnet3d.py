@@ -44,7 +44,7 @@ def _norm(channels: int) -> nn.BatchNorm3d:
 
 
 class FactorisedConv(nn.Sequential):
-    """Does the work of one 3D convolution with two."""
+    """Factorises one 3D convolution into two."""
 
     def __init__(self, middle: nn.Conv3d, last: nn.Conv3d, relu: bool = True) -> None:
         super().__init__()

@@ -30,7 +30,7 @@ _BLOCK_DROPOUT = 0.25
 
 
 class TwoStream(Classifier):
-    """Takes clips of any length and size."""
+    """Classifies clips of any length and size, by their appearance and their motion."""
 
     always_calibrated = True
 

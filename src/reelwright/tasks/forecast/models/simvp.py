@@ -59,7 +59,7 @@ class GatedBlock(nn.Module):
 
 
 class SimVP(Forecaster):
-    """Gives as many frames as it takes, whatever the horizon."""
+    """Predicts as many frames as it is given, whatever the horizon."""
 
     stride = 4
     min_width = 8  # BatchNorm needs two values, also in a batch of one

@@ -79,7 +79,7 @@ def _expected_logits(candidates: Candidates) -> Tensor:
 
 
 class Sam2(Segmenter):
-    """Memory attention and the mask decoder learn. The encoders of images, prompts and memories are frozen."""
+    """Wraps SAM 2.1. Memory attention and the mask decoder learn, and the three encoders are frozen."""
 
     takes_points = True
 

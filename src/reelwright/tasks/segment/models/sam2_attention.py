@@ -89,7 +89,7 @@ class MemoryAttention:
         pointers: list[tuple[int, Tensor]],
         frame_sample: CellSample | None = None,
     ) -> Tensor:
-        """Takes and gives (1, C, h, w). Memories and pointers come with their ages."""
+        """Conditions features (1, C, h, w) on memories and pointers, which come with their ages."""
         values, memory_keys, rotations, bias = self._gather_memory(memories, pointers)
         grid = coarse.permute(0, 2, 3, 1)
         tokens = grid.flatten(0, 2) + self._frame_positions

@@ -79,7 +79,7 @@ def _fuse_convs(first: Any, second: Any) -> tuple[Tensor, Tensor]:
 
 
 class ImageEncoder:
-    """Holds what is the same for every frame, so make a new one when the weights change or move."""
+    """Encodes frames. It caches what all frames share, so make a new one when the weights change or move."""
 
     def __init__(self, network: Any) -> None:
         self._side = network.config.image_size

@@ -42,7 +42,7 @@ def resize_plane(plane: Tensor, size: tuple[int, ...], antialias: bool = False) 
 
 
 class Sam2Steps:
-    """Holds what is the same for every frame, so make a new one when the weights change or move."""
+    """Runs SAM 2's steps. It caches what all frames share, so make a new one when the weights change or move."""
 
     def __init__(self, network: Any, exact: bool) -> None:
         self._network = network
