@@ -25,6 +25,7 @@ from reelwright.data.packs.recordings import FrameRange, packed_recordings
 from reelwright.io import remote, remote_cache, remote_lease
 from reelwright.io.urls import as_path, storage_url
 from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.run_record import RunRecord
 from reelwright.tasks.forecast.windows import Windows
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -270,7 +271,7 @@ def test_check_reads_the_stored_bytes_and_names_the_videos(server, url, numbered
 
 @slow
 def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, other_machine, monkeypatch):
-    def dying(self, saved=RunFolder.saved):
+    def dying(self, saved=RunFolder.upload_if_remote):
         saved(self)
         if any(self.checkpoints.glob("*.last.*")):
             self._mirror._lease = None  # nothing more reaches the storage
@@ -279,7 +280,7 @@ def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, othe
     options = TINY | {"pretrained": False, "checkpoint_steps": 1}
     old = rw.train(packs[0], url, **options | {"steps": 1})
     with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "saved", dying)
+        patch.setattr(RunFolder, "upload_if_remote", dying)
         with pytest.raises(KeyboardInterrupt):
             rw.train(packs[0], url, overwrite=True, **options)
     other_machine()
@@ -295,7 +296,7 @@ def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, othe
 def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_machine, monkeypatch, cli):
     local, stored = packs
     whole = rw.train(local, tmp_path / "run", checkpoint_steps=2, pretrained=False, **TINY)
-    saved = RunFolder.saved
+    saved = RunFolder.upload_if_remote
 
     def dying(self):
         saved(self)
@@ -305,7 +306,7 @@ def test_a_run_resumes_on_another_machine(packs, url, shapes, tmp_path, other_ma
 
     other_machine()
     with monkeypatch.context() as patch:
-        patch.setattr(RunFolder, "saved", dying)
+        patch.setattr(RunFolder, "upload_if_remote", dying)
         with pytest.raises(KeyboardInterrupt):
             rw.train(stored, url, checkpoint_steps=2, pretrained=False, **TINY)
     assert any(".last." in name for name in remote.list_recursive(url))
@@ -354,7 +355,7 @@ def test_a_second_machine_is_refused_until_the_first_is_dead(url, other_machine,
 def test_a_writer_that_was_cut_off_writes_nothing_after_another_has_finished(url):
     def cut_off(run):
         remote.remove(f"{url}/.lease")  # as the other does at its end
-        run.write({"finished": True})
+        run.write(RunRecord.model_construct(finished=True))
 
     with pytest.raises(rw.ReelwrightError, match="another command"), (run := RunFolder(Path(url))).locked():
         cut_off(run)

@@ -40,11 +40,11 @@ def open_remote(data: Any, settings: DataConfig, open_local: Callable[[Any, Data
             return mirror.folder / name
 
         if root := storage_url(settings.root):
-            local = replace(local, root=local_path(_mirror_folder(root, " Correct --root.")))
+            local = local.replace(root=local_path(_mirror_folder(root, " Correct --root.")))
         if masks := storage_url(settings.masks):
-            local = replace(local, masks=local_path(_fetch_non_videos(_mirror_folder(masks, " Correct --masks."))))
+            local = local.replace(masks=local_path(_fetch_non_videos(_mirror_folder(masks, " Correct --masks."))))
         if labels := storage_url(settings.labels):
-            local = replace(local, labels=local_path(*_mirror_data(labels, has_root=True)))
+            local = local.replace(labels=local_path(*_mirror_data(labels, has_root=True)))
         table = open_local(local_path(*_mirror_data(url, settings.root is not None)) if url else data, local)
 
     def restore_urls(text: str) -> str:
