@@ -199,6 +199,13 @@ def test_the_plan_fits_the_budget(minutes, fits, frozen):
         assert 0.8 < sum(plan.steps.values()) * 0.5 / (minutes * 60) < 1
 
 
+def test_a_head_still_learns_when_its_features_use_up_the_budget():
+    work = budget.Workload({"final": 200}, {"final": 40}, 1, 200, True)
+    busy = budget.Speed(step_seconds=4, clip_seconds=0.5, head_seconds=0.05 / budget.HEAD_BATCH)
+    plan = budget.make_plan(train_config(minutes=1), work, 8, lambda _: busy, lambda: 5)
+    assert plan.steps["final"] == 200  # a tenth of the features' 100 s, at 0.05 s a step
+
+
 def test_random_weights_are_never_frozen():
     assert not plan_for(1, may_freeze=False).frozen
 

@@ -145,8 +145,10 @@ def _frozen_plan(config: TrainConfig, work: Workload, speed: Speed, seconds: flo
     steps = max(_HEAD_STEPS, math.ceil(_HEAD_EPOCHS * videos / batch_size))
     step_seconds = config.accumulate * max(_HEAD_STEP_SECONDS, speed.head_seconds * batch_size)
     fixed = work.distinct_videos * work.clips_per_video * speed.clip_seconds
-    if step_seconds > 2 * _HEAD_STEP_SECONDS:  # a large head gets half of the time that is left
-        steps = max(_MIN_STEPS, min(steps, int((seconds - fixed) / 2 / len(fits) / step_seconds)))
+    if step_seconds > 2 * _HEAD_STEP_SECONDS:
+        # A slow head gets half of the time that is left. With none left, too few steps would waste the features.
+        head_seconds = max((seconds - fixed) / 2, fixed / 10)
+        steps = max(_MIN_STEPS, min(steps, int(head_seconds / len(fits) / step_seconds)))
     fixed += len(fits) * steps * step_seconds
     view_seconds = videos * speed.clip_seconds
     views = max(0, min(_max_views(work, speed.feature_bytes), int((seconds - fixed) / view_seconds)))
