@@ -216,3 +216,9 @@ def test_the_help_fits_a_screen_and_the_rest_is_sorted_by_task(cli, monkeypatch)
 def test_flags_that_the_short_help_leaves_out_are_parsed_and_suggested(cli, tmp_path):
     assert "absent" in cli("train", "absent", "--out", tmp_path / "run", "--no-overwrite", "--lr", 0.1).err
     assert "--weight-decay" in cli("train", "absent", "--out", tmp_path / "run", "--weight-decy", 0.1).err
+
+
+def test_a_mistake_with_no_task_yet_gets_each_tasks_remedy(cli, tmp_path):
+    message = cli("train", "absent", "--out", tmp_path / "run", "--loss", "dise").err
+    assert ["To forecast:" in message, "To segment:" in message, "To classify:" in message] == [True, True, False]
+    assert "dice" in message

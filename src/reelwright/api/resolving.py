@@ -40,14 +40,18 @@ def early_config(command: str, names: set[str], stated: Task | None, parse: Call
     """
     if stated:
         return parse(stated)
-    errors = []
-    for task in sorted(all_tasks(), key=lambda task: len(names - task.configs[command].options().keys())):
+    unknown = {task.name: len(names - task.configs[command].options().keys()) for task in all_tasks()}
+    errors = {}
+    for name in sorted(unknown, key=unknown.__getitem__):
         try:
-            config: DataConfig = parse(task)
+            config: DataConfig = parse(get_task(name))
             return config.replace(needs=DataNeeds())
         except UsageError as error:
-            errors.append(error)
-    raise errors[0]
+            errors[name] = error
+    possible = {name: str(error) for name, error in errors.items() if not unknown[name]}
+    if len(set(possible.values())) > 1:
+        raise UsageError("\n".join(f"To {name}: {message}" for name, message in possible.items()))
+    raise next(iter(errors.values()))
 
 
 def configure(command: str, options: Mapping[str, Any], data: Data) -> tuple[Task | None, Any]:

@@ -66,6 +66,8 @@ class Trainer:
         noun = partition.leaks.noun
         if len(split.folds) > 1:
             sizes = f"{len(split.folds)} folds of {format_count(len(partition.fits[FINAL].train), noun)}"
+        elif split.one_recording:
+            sizes = "One recording"
         else:
             trained = format_count(len(split.folds[0].train), noun)
             sizes = f"{trained} to train on and {len(partition.leaks.counted):,} to validate"

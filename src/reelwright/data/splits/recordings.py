@@ -131,7 +131,7 @@ def split_by_time(item: Recording, window: int, horizon: int, folds: int | None)
                 f"{item.name}: its {length:,} frames are too few to split by time, as each side needs {window:,} and "
                 f"the gap {gap:,}. Lower --context{', --folds' if folds else ''} or --horizon, or add videos."
             )
-    return Split(sides, f"by time, with a gap of {gap:,} frames")
+    return Split(sides, f"by time, with a gap of {gap:,} frames", one_recording=True)
 
 
 def _count(groups: IndexArray) -> int:

@@ -31,10 +31,12 @@ class Split(Generic[Side]):
     """Whether groups had to be split by order, which `method` explains."""
     left_out: int = 0
     """The most rows that a fold has on neither side."""
+    one_recording: bool = False
+    """Whether both sides are times of the same recording."""
 
     def map(self, convert: Callable[[Side], Other]) -> "Split[Other]":
         folds = [Fold(convert(train), convert(val)) for train, val in self.folds]
-        return Split(folds, self.method, self.caution, self.by_order, self.left_out)
+        return Split(folds, self.method, self.caution, self.by_order, self.left_out, self.one_recording)
 
     def warning(self, noun: str) -> str | None:
         """Return what must stand beside a score from this split."""
