@@ -17,7 +17,8 @@ from small_models import QUICK, Tiny
 from torch.nn.functional import cross_entropy
 
 import reelwright as rw
-from reelwright.engine import budget, checkpoints, loop
+from reelwright.encoders.weights import tensor_files
+from reelwright.engine import budget, loop
 from reelwright.runtime import out_of_memory
 from reelwright.tasks.classify import feeds
 
@@ -124,7 +125,7 @@ def test_a_signal_while_saving_does_not_wait_for_validation(shapes, tmp_path, mo
     ("name", "earlier"), [("step-2.safetensors", None), ("model.safetensors", "step-3.safetensors")]
 )
 def test_a_kill_while_weights_are_written_leaves_no_stray_file(shapes, tmp_path, monkeypatch, name, earlier):
-    save, options = checkpoints.save_file, QUICK | {"steps": 3, "checkpoint_steps": 2, "keep_checkpoints": 2}
+    save, options = tensor_files.save_file, QUICK | {"steps": 3, "checkpoint_steps": 2, "keep_checkpoints": 2}
 
     def killed(tensors, path, metadata):
         if ".staged." in path.name and (earlier is None or (tmp_path / earlier).exists()):
@@ -132,10 +133,10 @@ def test_a_kill_while_weights_are_written_leaves_no_stray_file(shapes, tmp_path,
             raise SystemExit
         save(tensors, path, metadata)
 
-    monkeypatch.setattr(checkpoints, "save_file", killed)
+    monkeypatch.setattr(tensor_files, "save_file", killed)
     with pytest.raises(SystemExit):
         rw.train(shapes, tmp_path, model=Tiny(), **options)
-    monkeypatch.setattr(checkpoints, "save_file", save)
+    monkeypatch.setattr(tensor_files, "save_file", save)
     rw.train(shapes, tmp_path, model=Tiny(), **options)
     assert ((tmp_path / name).exists(), list(tmp_path.rglob(".tmp*"))) == (True, [])
 

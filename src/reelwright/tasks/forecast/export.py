@@ -47,9 +47,9 @@ class WindowGraph(nn.Module):
 class StreamGraph(nn.Module):
     """Takes one frame (B, 1, H, W, C) and the state, which starts as zeros and holds a started flag and the past."""
 
-    def __init__(self, graph: WindowGraph, context: int) -> None:
+    def __init__(self, window: WindowGraph, context: int) -> None:
         super().__init__()
-        self.graph = graph
+        self.window = window  # torch.export takes the name `graph` for itself
         self._context = context
 
     def forward(self, frame: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,7 +57,7 @@ class StreamGraph(nn.Module):
         begun = state[:, :1]
         past = state[:, 1:].unflatten(1, (self._context, *frame.shape[2:]))
         past = torch.cat([torch.where(begun[..., None, None, None] > 0, past, latest), latest], 1)[:, 1:]
-        return self.graph(past), torch.cat([torch.ones_like(begun), past.flatten(1)], 1)
+        return self.window(past), torch.cat([torch.ones_like(begun), past.flatten(1)], 1)
 
 
 def describe_export(model: ForecastModel, stateful: bool, size: tuple[int, int] | None) -> OnnxExport:
