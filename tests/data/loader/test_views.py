@@ -1,5 +1,7 @@
 """Which clips and crops a video is scored on, and what a training clip's augmentation does."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -64,7 +66,8 @@ def test_crops_are_the_published_ones():
 def test_pooling_and_clip_accuracy_worked_out_by_hand(pool, wanted):
     logits = torch.tensor([[0.9, 0.1], [0.2, 0.8], [0.1, 0.9], [0.3, 0.7]]).log()
     draws = [ClipKey(0, None, 0), ClipKey(0, None, 1), ClipKey(0, None, 2), ClipKey(1, None, 0)]
-    data = LabelledVideos(None, ("a", "b"), np.array([0, 1]), np.arange(2))
+    pack = SimpleNamespace(column={"source": ["one.mp4", "two.mp4"]}.get)
+    data = LabelledVideos(pack, ("a", "b"), np.array([0, 1]), np.arange(2))
     probabilities, clips, right = zip(*pool_logits(logits, draws, data, Pooling(pool)).values(), strict=True)
     assert np.array(probabilities) == pytest.approx(np.array([wanted, [0.3, 0.7]]))
     assert (clips, right) == ((3, 1), (1, 1))
