@@ -288,6 +288,7 @@ def test_the_files_are_finished_when_nobody_reads_stdout_or_stderr(here):
     assert len(rw.open_video("drawn.mp4")) == 10
 
 
+@pytest.mark.slow
 def test_packing_again_leaves_the_users_files_in_the_pack(numbered, tmp_path):
     rw.pack(np.zeros((2, 3, 8, 8, 3), np.uint8), folder := tmp_path / "pack")
     mine = [folder / name for name in ("shard-backup.tar", "index-old.arrow", "manifest.txt.partial")]

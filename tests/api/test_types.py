@@ -47,6 +47,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_using_a_model_imports_no_training_code(trained, shapes, tmp_path):
     arguments = [trained.run, TESTS / "formats" / "segment-run-v2", min(shapes.rglob("*.mp4")), tmp_path]
     modules = subprocess.check_output([sys.executable, "-c", _USE, *arguments], text=True).split()

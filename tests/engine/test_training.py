@@ -29,6 +29,7 @@ def test_the_default_model_learns_classes_that_only_motion_reveals(trained, tmp_
     assert result.metrics["accuracy"] >= 0.8
 
 
+@pytest.mark.slow
 def test_a_users_module_and_loss_learn_and_load(tmp_path):
     for index in range(20):
         colour = np.roll([120 + 5 * index, 60, 60], index % 2).astype(np.uint8)
@@ -127,6 +128,7 @@ def test_a_second_command_on_one_run_folder_is_refused(shapes, tmp_path):
         train(loss_that(train, 1))
 
 
+@pytest.mark.slow
 def test_folds_score_each_video_once_and_end_on_all_the_data(shapes, tmp_path):
     model = rw.train(shapes, tmp_path / "run", model=Tiny(), folds=4, epochs=1, batch_size=10, **QUICK)
     rows = rows_of(tmp_path / "run" / "predictions.csv")
@@ -166,6 +168,7 @@ def listed(shapes, tmp_path, split_of):
     return tmp_path / "list.csv"
 
 
+@pytest.mark.slow
 def test_given_splits_are_kept_and_the_test_split_is_left_alone(shapes, tmp_path):
     data = listed(shapes, tmp_path, lambda index: "val" if index < 3 else "test" if index == 3 else "train")
     model = rw.train(data, tmp_path / "run", model=Tiny(), steps=1, **QUICK)

@@ -55,6 +55,7 @@ def test_the_message(tmp_path, run, key, value, said):
     assert "Restore the file" in str(caught.value)
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_run_resumes_and_loads_with_names_that_are_not_utf8(shapes, tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")

@@ -39,6 +39,7 @@ def speeds(tmp_path_factory):
     return folder / "speeds.csv"
 
 
+@pytest.mark.slow
 def test_it_trains_scores_reports_and_exports(speeds, tmp_path, cli):
     run = tmp_path / "run"
     flags = [word for name, value in SMALL.items() for word in (f"--{name}", value)]

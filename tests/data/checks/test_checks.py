@@ -51,6 +51,7 @@ def test_sound_data_has_no_findings_and_is_summarised(cli, shapes):
     assert (summary["sizes"], summary["codecs"], summary["frames"]["median"]) == ({"48x48": 40}, {"h264": 40}, 12)
 
 
+@pytest.mark.slow
 def test_no_sound_file_is_an_error(tmp_path):
     for name, (make, _) in unusual_videos.SOUND.items():
         make(tmp_path / name)
@@ -85,6 +86,7 @@ def test_every_bad_video_is_named_and_kinds_are_folded(cli, tmp_path):
     assert "gone2.mp4" in cli("check", tmp_path / "list.csv", "--all").out
 
 
+@pytest.mark.slow
 def test_findings_about_labels(cli, tmp_path):
     rows = [*(f"{n}.mp4,high five,train" for n in range(6)), "6.mp4,High_five,val", "7.mp4,<b>,val", "0.mp4,<b>,train"]
     for n in range(8):

@@ -25,6 +25,7 @@ def write_list(path, header, rows):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["copies", "groups", "several labels"])
 def test_the_automatic_split_is_that_of_train(shapes, tmp_path, kind):
     videos = sorted(shapes.glob("*/*.mp4"))
@@ -48,6 +49,7 @@ def test_the_automatic_split_is_that_of_train(shapes, tmp_path, kind):
     assert ids(data, "val", seed=4) != val.column("id")
 
 
+@pytest.mark.slow
 def test_videos_with_no_labels_are_split_by_group(shapes, tmp_path):
     rows = [(video, f"person{number % 5}") for number, video in enumerate(sorted(shapes.glob("*/*.mp4")))]
     data = write_list(tmp_path / "list.csv", "path,group", rows)
@@ -65,6 +67,7 @@ def test_named_splits_are_taken_with_the_classes_of_all(numbered, tmp_path):
     assert [batch.labels.tolist() for batch in rw.clip_loader(val)] == [[1]]
 
 
+@pytest.mark.slow
 def test_a_split_that_cannot_be_had_is_refused_with_a_remedy(shapes, numbered, tmp_path):
     with pytest.raises(rw.ReelwrightError, match=r'names no test split.*split="val"'):
         ids(shapes, "test")

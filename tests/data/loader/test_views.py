@@ -73,6 +73,7 @@ def test_pooling_and_clip_accuracy_worked_out_by_hand(pool, wanted):
     assert (clips, right) == ((3, 1), (1, 1))
 
 
+@pytest.mark.slow
 def test_eval_and_predict_take_the_same_views(shapes, tmp_path):
     pack = rw.pack(shapes, tmp_path / "pack", limit=8)
     model = rw.train(pack, tmp_path / "run", model=Tiny(), steps=20, lr=0.01, **QUICK)

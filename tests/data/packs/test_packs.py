@@ -127,6 +127,7 @@ def test_a_lossless_pack_is_exact(tmp_path):
     assert np.array_equal(clip.frames.permute(0, 2, 3, 1), original.frames(clip.indices))
 
 
+@pytest.mark.slow
 def test_only_new_and_changed_videos_are_packed_again(numbered, tmp_path, capsys):
     rw.pack(numbered, tmp_path / "pack")
     before = shard_times(tmp_path / "pack")
@@ -188,6 +189,7 @@ def test_packing_resumes_after_a_kill_and_leaves_no_process(tmp_path):
     assert shard_times(out)["shard-000000.tar"] == kept
 
 
+@pytest.mark.slow
 def test_a_flipped_byte_is_never_a_wrong_picture(numbered, tmp_path):
     pack = rw.pack(numbered, tmp_path / "pack")
     (shard,) = json.loads((pack.path / "manifest.json").read_text())["shards"]
@@ -221,6 +223,7 @@ def misbehave(job):
     return job.upper()
 
 
+@pytest.mark.slow
 def test_a_job_that_crashes_costs_only_itself():
     results = list(map_in_processes(misbehave, ["a", "crash", "b"], 2, silence_seconds=120))
     assert results == ["A", ProcessFailure("crashed with exit status 7"), "B"]
@@ -240,6 +243,7 @@ def test_a_pack_drops_no_video_unasked_and_can_be_cut_down(numbered, tmp_path):
     assert len(rw.pack(numbered / "a", tmp_path / "pack", overwrite=True)) == 2
 
 
+@pytest.mark.slow
 def test_parts_of_a_source_share_its_cache_and_spare_its_readers(numbered, capsys):
     clips = rw.ClipDataset(numbered, 2, size=16)
     capsys.readouterr()

@@ -65,6 +65,7 @@ def test_folders_of_frames_are_in_the_order_of_their_numbers(tmp_path):
     assert rw.open_dataset(tmp_path, source_fps=10)[0].video.timestamps[3] == pytest.approx(0.3)
 
 
+@pytest.mark.slow
 def test_frames_with_no_rate_are_sampled_by_number_and_the_run_records_it(tmp_path):
     for index in range(6):
         write_frames(tmp_path / "data" / "ab"[index % 2] / str(index), [f"{n}.png" for n in range(8 + index)])

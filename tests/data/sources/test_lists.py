@@ -83,6 +83,7 @@ def forms():
     return {name: make() for name, make in FORMS.items()} | {"cut.csv": b"path,start,end,label\na.mp4,0:01,2.5,x\n"}
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(
     st.sampled_from([*FORMS, "cut.csv"]),

@@ -72,6 +72,7 @@ def test_davis_by_year_by_resolution_and_by_list(davis):
             rw.open_dataset(davis, **options)
 
 
+@pytest.mark.slow
 def test_the_lists_of_2016_merge_the_objects_of_2017(tmp_path):
     def objects(data=tmp_path, **options):
         return np.unique(rw.pack(data, tmp_path / "pack", overwrite=True, **options)[0].masks).tolist()
@@ -231,6 +232,7 @@ def test_a_clip_and_a_region_have_their_own_masks_in_a_pack_too(tmp_path):
         pack[0].footage.masks().read(1)
 
 
+@pytest.mark.slow
 def test_a_pack_scales_frames_and_not_masks_and_follows_their_changes(tmp_path):
     mask = np.kron(squares(3, (1, 255)), np.ones((16, 12), np.uint8))
     save(tmp_path / "data/images/a.jpg", picture(1, mask.shape))

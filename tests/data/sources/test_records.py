@@ -120,6 +120,7 @@ def test_records_beside_class_folders_of_videos_are_ambiguous(tmp_path):
         rw.open_dataset(tmp_path, shape=SHAPE)
 
 
+@pytest.mark.slow
 def test_masks_and_features_survive_packing(tmp_path):
     masks = np.arange(6 * 16 * 24).reshape(6, 16, 24).astype(np.uint8) % 3
     lists = {"image/encoded": map(encoded, CLIP), "segmentation/object/encoded": [encoded(m, "PNG") for m in masks]}
@@ -188,6 +189,7 @@ PAYLOADS = [
 harms = st.tuples(st.floats(0, 1), st.none() | st.integers(0, 30), st.binary(max_size=6))
 
 
+@pytest.mark.slow
 @settings(max_examples=800)
 @given(st.sampled_from(PAYLOADS), harms, st.sampled_from(["payload", "payload", "framing", "gzip"]), st.booleans())
 def test_damaged_records_raise_only_our_error(tmp_path_factory, payload, harm, layer, sound_first):
@@ -206,6 +208,7 @@ def database(tmp_path_factory):
     return (write_database(tmp_path_factory.mktemp("db"), rows) / "data.mdb").read_bytes()
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.integers(0, 9), st.integers(0, 160) | st.integers(0, 4095), st.binary(min_size=1, max_size=8), st.booleans())
 def test_a_damaged_database_raises_only_our_error(tmp_path_factory, database, page, within, noise, cut):

@@ -55,6 +55,7 @@ def test_too_few_groups_split_by_order_with_a_gap(groups):
     assert split.left_out == 3
 
 
+@pytest.mark.slow
 def test_a_run_says_how_many_videos_the_gap_costs(shapes, tmp_path, capsys):
     rows = [f"{path},{path.parent.name},one camera" for path in sorted(shapes.rglob("*.mp4"))]
     (tmp_path / "list.csv").write_text("\n".join(["path,label,group", *rows]))

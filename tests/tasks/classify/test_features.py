@@ -61,6 +61,7 @@ def test_the_svm_is_mpacts(tiny, shapes):
     assert tiny.evaluate(shapes, method="svm", split="all").videos == 40
 
 
+@pytest.mark.slow
 def test_the_svm_scores_what_the_run_held_out_of_a_train_split(tiny, shapes):
     held = sorted(found.path for found in tiny.evaluate(shapes, split="val").predictions)
     rows = [{"path": str(path), "label": path.parent.name, "split": "train"} for path in sorted(shapes.glob("*/*.mp4"))]

@@ -80,6 +80,7 @@ def test_a_short_video_keeps_its_five_clips_and_a_count_stays_as_given():
     assert Views(clips=3).starts(Sampling(11), np.arange(1511) / 25) == [0, 750, 1500]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{}, *(pytest.param({name: True}, marks=pytest.mark.slow) for name in ("segments", "multi_label"))]
 )

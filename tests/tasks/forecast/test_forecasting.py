@@ -123,6 +123,7 @@ def test_only_earlier_forecasts_are_replaced(model, tmp_path):
         assert own.read_text() == "my own"
 
 
+@pytest.mark.slow
 def test_val_is_what_the_run_held_out_of_a_train_folder(tmp_path):
     for number, video in enumerate(gliding(7)):
         folder = tmp_path / "games" / ("Train" if number < 5 else "Test") / str(number)

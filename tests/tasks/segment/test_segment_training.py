@@ -57,6 +57,7 @@ def changed(before, after):
     return {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
 
 
+@pytest.mark.slow
 def test_masks_imply_the_task_and_the_model_learns_it(model, videos, tmp_path):
     untrained = rw.train(videos, tmp_path, **QUICK, lr=1e-9)
     assert model.metrics["jf"] > max(0.6, model.metrics["repeat_first"]["jf"] + 0.2, untrained.metrics["jf"] + 0.2)

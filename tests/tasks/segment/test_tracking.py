@@ -401,6 +401,7 @@ def test_the_report_shows_the_worst_first_and_names_stay_text(here):
     assert record.metrics["jf"] == 0.5
 
 
+@pytest.mark.slow
 def test_a_run_with_nothing_scored_says_so(here, cli):
     write_mp4(Path("<i>.mp4"), FRAMES[:2], 10)
     for number in range(2):

@@ -110,6 +110,7 @@ def test_forgetting_lets_go_of_old_frames():
     torch.testing.assert_close(network.advance(clips, {}, last=True), network.forward_last_step(clips))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_movinet_that_forgets_answers_for_a_recent_clip_of_about_its_own_length():
     network, clips = perturbed_model("movinet-a0-stream"), torch.rand(2, 13, 3, 32, 32) * torch.rand(2, 13, 1, 1, 1)
