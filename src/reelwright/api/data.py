@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from reelwright.api.resolving import configure, task_for
 from reelwright.config.types import SizeLike
 from reelwright.data.checks.findings import CheckReport, pack_findings, print_findings
-from reelwright.data.opening import Data, is_several_sources, open_data, open_validation, with_labels
+from reelwright.data.opening import Data, each_source, open_data, open_validation, with_labels
 from reelwright.data.packs.reader import Pack, is_pack
 from reelwright.data.packs.remote import write_remote_pack
 from reelwright.data.packs.verify import index_findings, shard_findings
@@ -161,6 +161,6 @@ def _verify_shards(opened: list[Dataset], given: list[Data | None], ray: str | N
 
 
 def _packs_among(data: Data | None) -> list[Pack]:
-    parts: list[Any] = list(data) if data is not None and is_several_sources(data) else [data]
+    parts = each_source(data)
     opened = (Pack(as_path(p)) if isinstance(p, str | os.PathLike) and is_pack(as_path(p)) else p for p in parts)
     return [part for part in opened if isinstance(part, Pack)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from reelwright.config.data import DataConfig, DataNeeds
-from reelwright.data.opening import Data, is_several_sources
+from reelwright.data.opening import Data, each_source
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import UsageError
 from reelwright.tasks import all_tasks, get_task
@@ -20,7 +20,7 @@ def stated_task(options: Mapping[str, Any], data: Data) -> Task | None:
     """Return the task if it is known before the data is opened."""
     if options.get("task") is not None:
         return get_task(options["task"])
-    first = data[0] if is_several_sources(data) else data
+    first = each_source(data)[0]
     implied = (task for task in all_tasks() if task.is_implied(options, first))
     owner = task_of_model(options.get("model"))
     # The default task has models that are not listed, so a name of its own decides no more than those do.

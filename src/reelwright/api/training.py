@@ -16,7 +16,7 @@ from reelwright.data.input_files import InputFiles, given_paths
 from reelwright.data.loader.mixing import Mix
 from reelwright.data.opening import (
     Data,
-    is_several_sources,
+    each_source,
     limit_total_examples,
     normalise_names,
     open_data,
@@ -180,7 +180,7 @@ def _prepare(
 
 
 def _open_mixed(data: Data, config: TrainConfig) -> tuple[Dataset, Mix]:
-    several = data if is_several_sources(data) else [data]
+    several = each_source(data)
     if max(config.per_source.values()) < 2:
         return open_data(data, config), Mix()
     for name, count in config.per_source.items():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reelwright.config.data import DataConfig
-from reelwright.data.opening import Data, is_several_sources
+from reelwright.data.opening import Data, each_source
 from reelwright.data.sources.annotated.video_source import Annotated, unwrap_subclip
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import Dataset, Example
@@ -30,7 +30,7 @@ def _identities(paths: Iterable[str | Path]) -> set[Identity]:
 
 def given_paths(data: Data | None, settings: DataConfig | None = None) -> list[Path]:
     """Return the files and folders that were named as data, or in its settings."""
-    parts = [*(data if data is not None and is_several_sources(data) else [data])]
+    parts = list(each_source(data))
     names = [part.name if isinstance(part, Dataset) else part for part in parts]
     names += [settings.labels, settings.masks] if settings else []
     return [Path(name).expanduser() for name in names if isinstance(name, str | os.PathLike)]

@@ -38,6 +38,11 @@ def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
     )
 
 
+def each_source(data: Any) -> Sequence[Any]:
+    """Return several sources as they are, and anything else as a list of one."""
+    return data if is_several_sources(data) else [data]
+
+
 def open_data(data: Data, settings: DataConfig, labelled: bool = True, lazy: bool = False) -> Dataset:
     """Open any data. Flags that do not apply to it are passed over, so a command also calls `refuse_unused_settings`.
 

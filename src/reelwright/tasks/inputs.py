@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from reelwright.config.data import DataConfig
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.input_files import InputFiles, given_paths
-from reelwright.data.opening import Data, is_several_sources, open_data
+from reelwright.data.opening import Data, each_source, open_data
 from reelwright.data.packs.cache import check_pack_settings
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
@@ -32,10 +32,6 @@ from reelwright.tasks.as_trained import refuse_data_flags
 
 if TYPE_CHECKING:
     from reelwright.tasks.trained_model import TrainedModel
-
-
-def each_source(inputs: Data) -> Sequence[Any]:
-    return inputs if is_several_sources(inputs) else [inputs]
 
 
 def open_input(source: Data, config: DataConfig) -> Dataset:

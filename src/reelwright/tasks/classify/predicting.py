@@ -16,7 +16,7 @@ from torch import Tensor
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.preprocessing import InputSpec, Sequences
 from reelwright.data.loader.sequences import SequenceBatch, require_width
-from reelwright.data.opening import Data
+from reelwright.data.opening import Data, each_source
 from reelwright.data.sources.detect import file_kind
 from reelwright.data.sources.spelling import match_spelling
 from reelwright.io.errors import Problem, UsageError
@@ -31,7 +31,7 @@ from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.pooling import Pooling, Spans, long_video_spans, mixed_class_warnings
 from reelwright.tasks.classify.predictions import Prediction, prediction_table
-from reelwright.tasks.inputs import Inputs, each_source, is_the_video, table_file
+from reelwright.tasks.inputs import Inputs, is_the_video, table_file
 from reelwright.tasks.predictions import Predictions, collect_problems
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.opening import Data
+from reelwright.data.opening import Data, each_source
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import Problem, UsageError, video_error
@@ -39,7 +39,7 @@ from reelwright.tasks.classify.timeline_files import (
     LabelledVideoWriter,
     RowWriter,
 )
-from reelwright.tasks.inputs import Inputs, each_source
+from reelwright.tasks.inputs import Inputs
 from reelwright.tasks.predictions import Echo, Predictions, collect_problems
 
 if TYPE_CHECKING:

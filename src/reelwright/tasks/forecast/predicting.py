@@ -16,7 +16,7 @@ from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.batches import batched
-from reelwright.data.opening import Data
+from reelwright.data.opening import Data, each_source
 from reelwright.data.packs.recordings import (
     ArrayRecording,
     Frames,
@@ -42,7 +42,7 @@ from reelwright.tasks.forecast.config import ForecastPredictConfig
 from reelwright.tasks.forecast.files import Destination, ForecastFrames
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
-from reelwright.tasks.inputs import Inputs, distinct_videos, each_source, is_the_video
+from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video
 from reelwright.tasks.predictions import Predictions, map_videos
 
 if TYPE_CHECKING:

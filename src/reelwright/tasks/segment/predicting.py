@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.opening import Data, is_several_sources, open_data
+from reelwright.data.opening import Data, each_source, is_several_sources, open_data
 from reelwright.data.sources.arrays.objects import is_numeric_array, stack_if_frames
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.splits.split import named_split, split_name
@@ -27,13 +27,7 @@ from reelwright.io.outputs import Outputs
 from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
 from reelwright.media.streaming import is_live
 from reelwright.media.video import Video
-from reelwright.tasks.inputs import (
-    Inputs,
-    distinct_videos,
-    each_source,
-    is_the_video,
-    open_input,
-)
+from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video, open_input
 from reelwright.tasks.predictions import Predictions, collect_problems
 from reelwright.tasks.segment.config import SegmentPredictConfig
 from reelwright.tasks.segment.files import Destination, folder_names, mask_names, output_folder
