@@ -1,12 +1,13 @@
 """Specifies how a video becomes a model's input. A run stores this, and every use of its model applies it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
+from av.video.frame import VideoFrame
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_clip_fits
 from reelwright.config.types import Size
 from reelwright.data.checks.recordings import MAX_FPS_RATIO
+from reelwright.data.loader.antialiased import Resample, antialiased_crops
 from reelwright.data.loader.augmentation import Augmentation
 from reelwright.data.loader.batches import ClipLoader, batched
 from reelwright.data.loader.clips import ClipKey, ModelClips
@@ -26,6 +28,7 @@ from reelwright.data.loader.sequences import SequenceLoader, require_width
 from reelwright.data.loader.views import Views
 from reelwright.data.packs.reader import Pack
 from reelwright.io.progress import format_count
+from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
 
 _SMALLEST_SIDE = 64
@@ -48,6 +51,10 @@ class ClipShape:
     min_side: int = _SMALLEST_SIDE
     loop: bool = False
     """Whether a short video is looped, so that a repeated last frame does not fill a published model's long clip."""
+    window: float | None = None
+    """If its published weights take segments, the seconds of the videos that they were trained on."""
+    resample: Resample | None = None
+    """The filter of its published weights' processor, if they have one."""
 
 
 _DEFAULT_SHAPE = ClipShape()
@@ -66,6 +73,8 @@ class Preprocessing:
     """The sampling of a stream. It has no segments, so it takes their rate in the median training video."""
     rate_overridden: Annotated[bool, Field(exclude=True)] = field(default=False, compare=False)
     """Whether a flag replaced the run's stride or rate, so that the new one must be checked against the videos."""
+    resample: Annotated[Resample | None, Field(exclude=True)] = None
+    """The filter by which published weights get their frames from originals. A run scales as its pack did."""
 
     def __post_init__(self) -> None:
         require_clip_fits(self.sampling.frames, self.size, "--frames or --size")
@@ -85,9 +94,11 @@ class Preprocessing:
     @classmethod
     def published(cls, shape: ClipShape) -> Self:
         """Return the preprocessing of published weights, which were trained on crops."""
-        sampling = Sampling(shape.frames, fps=shape.fps, loop=shape.loop)
+        pace = Sampling(shape.frames, fps=shape.fps, loop=shape.loop)
+        sampling = Sampling(shape.frames, segments=True, window=shape.window) if shape.window else pace
         views = Views(crops=1, crop_share=shape.crop_share)
-        return cls(sampling, (shape.side, shape.side), views, PackSettings.for_size(shape.side), sampling)
+        pack = PackSettings.for_size(shape.side)
+        return cls(sampling, (shape.side, shape.side), views, pack, pace, resample=shape.resample)
 
     def changed_by(self, config: ClipConfig) -> Self:
         # Without its segments, a model takes frames at the pace at which they came in the median training video.
@@ -100,7 +111,7 @@ class Preprocessing:
         pack = replace(self.pack, short_side=max(self.pack.short_side, PackSettings.for_size(config.size).short_side))
         pace = replace(self.pace, frames=sampling.frames) if sampling.segments else sampling
         views = self.views.changed_by(config, sampling)
-        return type(self)(sampling, size, views, pack, pace, rate_overridden=bool(config.stride or config.fps))
+        return type(self)(sampling, size, views, pack, pace, bool(config.stride or config.fps), self.resample)
 
     def trained_on(self, pack: Pack) -> Self:
         """Return the same clip, with the pack settings and the frame rate of another run's videos."""
@@ -144,7 +155,25 @@ class Preprocessing:
 
     def framing(self, size: tuple[int, int]) -> PackSettings:
         """Return how to convert an original of this size. At the model's size it is lossless, as in an export."""
-        return replace(self.pack, lossless=True, short_side=max(size)) if size == self.size else self.pack
+        unscaled = size == self.size or self.resample
+        return replace(self.pack, lossless=True, short_side=max(size)) if unscaled else self.pack
+
+    def picture(self, frame: VideoFrame) -> Pixels:
+        """Return a converted frame's one view as uint8 RGB (H, W, 3), for a stream."""
+        if self.resample:
+            centre = replace(self.views, crops=min(self.views.crops, 1), crop_share=self.views.share)
+            return antialiased_crops(frame, centre, self.size, self.resample)[0]
+        crop = self.views.centre((frame.height, frame.width), self.size)
+        return render([frame_planes(frame)], [0], crop, self.size)[0]
+
+    def _crops(self, frames: Iterable[VideoFrame], places: Sequence[int]) -> Pixels:
+        """Return uint8 RGB (crops, T, H, W, 3), whose t-th frame is `frames[places[t]]`."""
+        if self.resample:
+            pictures = [antialiased_crops(frame, self.views, self.size, self.resample) for frame in frames]
+            return np.stack([pictures[place] for place in places], axis=1)
+        planes = [frame_planes(frame) for frame in frames]
+        crops = self.views.crop_boxes((planes[0][0].shape[0], planes[0][0].shape[1]), self.size)
+        return np.stack([render(planes, places, crop, self.size) for crop in crops])
 
     def read(self, video: Video) -> Iterator[Tensor]:
         """Yield the fixed views of an unpacked video, a few at a time, as uint8 (views, T, C, H, W)."""
@@ -154,9 +183,7 @@ class Preprocessing:
         clips_per_read = max(1, self.batch_size // (self.views.crops or 1))
         for starts in batched(self.views.starts(self.sampling, times), clips_per_read):
             indices, places = np.unique([self.sampling.at(start, times) for start in starts], return_inverse=True)
-            planes = [frame_planes(frame) for frame in video.planar(indices.tolist(), self.framing(video.size))]
-            crops = self.views.crop_boxes((planes[0][0].shape[0], planes[0][0].shape[1]), self.size)
-            clips = np.stack([render(planes, places.ravel().tolist(), crop, self.size) for crop in crops])
+            clips = self._crops(video.planar(indices.tolist(), self.framing(video.size)), places.ravel().tolist())
             views = torch.from_numpy(clips).unflatten(1, (len(starts), -1)).transpose(0, 1).flatten(0, 1)
             yield from views.permute(0, 1, 4, 2, 3).split(self.batch_size)
 

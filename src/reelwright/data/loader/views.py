@@ -1,6 +1,7 @@
 """Chooses the fixed clips and crops on which a video is scored."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -72,6 +73,11 @@ class Views:
     def share(self) -> float:
         return 1 if self.crops == 3 else self.crop_share
 
+    @property
+    def crop_positions(self) -> Sequence[tuple[float, float]]:
+        """How far down and across each crop lies, from 0 to 1. Ten crops are five and their mirror images."""
+        return _CROP_POSITIONS[min(self.crops, 5)]
+
     def starts(self, sampling: Sampling, times: NDArray[np.float64]) -> list[Start]:
         """Return the starts for `Sampling.at`. Random ones are seeded by the video's length, so a score repeats."""
         if self._covers_long_video(times):
@@ -120,7 +126,7 @@ class Views:
         """Return the crops of a frame of this size. None stands for the whole frame."""
         if not self.crops:
             return [None]
-        crops = [Crop.placed(frame, size, self.share, position) for position in _CROP_POSITIONS[min(self.crops, 5)]]
+        crops = [Crop.placed(frame, size, self.share, position) for position in self.crop_positions]
         return [*crops, *(replace(crop, flipped=True) for crop in crops if self.crops == 10)]
 
     def centre(self, frame: tuple[int, int], size: tuple[int, int]) -> Crop | None:

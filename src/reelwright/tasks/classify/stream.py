@@ -12,7 +12,6 @@ from torch import Tensor
 from reelwright.config.base import require_valid
 from reelwright.config.data import PackSettings
 from reelwright.config.types import Fps
-from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.sampling import Sampling
 from reelwright.media.conversion import Converter, Geometry
 from reelwright.media.streaming import TimedFrame
@@ -52,11 +51,9 @@ class FrameBuffer:
         if self._converter is None or self._converter[0] != geometry:
             framing = replace(spec, pack=framing).framing(geometry.within(name, framing.region).upright_size)
             self._converter = geometry, Converter.for_pack(name, geometry, framing)
-        frame = self._converter[1](timed_frame.frame)
-        crop = spec.views.centre((frame.height, frame.width), spec.size)
-        picture = render([frame_planes(frame)], [0], crop, spec.size)
+        picture = spec.picture(self._converter[1](timed_frame.frame))
         # After a long gap, more copies than a clip has would add only work.
-        self._waiting.extend([torch.from_numpy(picture[0])] * min(copies, max(self.length, _FRAMES_PER_CHUNK)))
+        self._waiting.extend([torch.from_numpy(picture)] * min(copies, max(self.length, _FRAMES_PER_CHUNK)))
         if self._causal and len(self._waiting) >= _FRAMES_PER_CHUNK:
             self._consume_waiting()
 
