@@ -178,6 +178,7 @@ class PredictKeywords(DataKeywords, total=False):
     crops: int | None
     crop_share: float | None
     pool: Literal["mean", "max", "last"] | None
+    classes: str | Sequence[str] | Mapping[str, str] | None
     context: int | None
     horizon: int | None
     format: str | None
@@ -205,6 +206,7 @@ class EvalKeywords(DataKeywords, total=False):
     crops: int | None
     crop_share: float | None
     pool: Literal["mean", "max", "last"] | None
+    classes: str | Sequence[str] | Mapping[str, str] | None
     method: Literal["head", "svm"]
     layer: str | None
     context: int | None
@@ -236,6 +238,7 @@ class ExportKeywords(TypedDict, total=False):
     task: str | None
     overwrite: bool
     stateful: bool
+    classes: str | Sequence[str] | Mapping[str, str] | None
     forget: bool | None
     size: str | int | Sequence[int] | None
     horizon: int | None

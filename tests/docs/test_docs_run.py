@@ -18,11 +18,13 @@ from configs import train_config
 from conftest import made_once
 from docs_inputs import SHAPE, given_names, write_inputs, write_vmz_weights
 from paths import ROOT
+from small_models import tiny_xclip
 from small_sam2 import small_sam2
 from test_docs import PAGES
 
 from reelwright.api import training
 from reelwright.data.sources import moving_shapes
+from reelwright.tasks.classify.models.transformers_video import NAMED
 
 USER_PAGES = [page for page in PAGES if page.name != "architecture.md"]
 """That page only quotes from tests/support/speed_task.py, which has its own tests."""
@@ -180,6 +182,8 @@ def test_the_page_runs(page, home, cli, monkeypatch):
         run_command(FIRST[page.name], cli)
     if "r2plus1d_34.pkl" in page.read_text():
         write_vmz_weights(home / "r2plus1d_34.pkl")
+    if any("xclip-base" in text for _, text in runnable(page)):
+        monkeypatch.setitem(NAMED, "xclip-base", (str(tiny_xclip(home.parent / "xclip")), {}))
     names = given_names(page.name)
     for language, text in runnable(page):
         assert "://" not in text, "FFmpeg would open this address itself. Add it to NOT_RUN."

@@ -1,5 +1,7 @@
 """Tiny networks that train in a moment."""
 
+import string
+
 import torch
 from torch import nn
 
@@ -42,6 +44,26 @@ def tiny_transformer(kind, folder, classes=("a", "b", "c"), **processor):
     sizes = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
     maker = transformers.VivitImageProcessor if kind == "vivit" else transformers.VideoMAEImageProcessor
     (transformers.VJEPA2VideoProcessor if kind == "vjepa2" else maker)(**sizes, **processor).save_pretrained(folder)
+    return folder
+
+
+def tiny_xclip(folder):
+    """A folder as transformers saves it. Each letter is a token, and a phrase may have 30."""
+    import transformers
+
+    pieces = [letter + end for letter in string.ascii_lowercase + ",=" for end in ("", "</w>")]
+    vocabulary = {piece: number for number, piece in enumerate([*pieces, "<|startoftext|>", "<|endoftext|>"])}
+    tower = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
+    text = {"vocab_size": len(vocabulary), "max_position_embeddings": 32}
+    text |= {"bos_token_id": len(pieces), "eos_token_id": len(pieces) + 1}
+    vision = {"image_size": 32, "patch_size": 8, "num_frames": 4}
+    vision |= {"mit_hidden_size": 16, "mit_intermediate_size": 32, "mit_num_attention_heads": 2}
+    config = transformers.XCLIPConfig(text_config=tower | text, vision_config=tower | vision, projection_dim=16)
+    torch.manual_seed(0)
+    transformers.XCLIPModel(config).save_pretrained(folder)
+    sizes = {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}}
+    images = transformers.VideoMAEImageProcessor(**sizes, image_mean=[0.2, 0.4, 0.7], image_std=[0.3, 0.1, 0.2])
+    transformers.XCLIPProcessor(images, transformers.CLIPTokenizer(vocab=vocabulary, merges=[])).save_pretrained(folder)
     return folder
 
 

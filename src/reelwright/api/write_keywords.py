@@ -22,7 +22,12 @@ from os import PathLike
 from typing import Any, Literal, TypedDict
 '''
 _OWN_PARAMETERS = {"train": ("model", "loss", "val")}
-_OTHER_FORMS = {"task": "str", "labels": "Any", "columns": "str | Sequence[str] | Mapping[str, str]"}
+_OTHER_FORMS = {
+    "task": "str",
+    "labels": "Any",
+    "columns": "str | Sequence[str] | Mapping[str, str]",
+    "classes": "str | Sequence[str] | Mapping[str, str]",
+}
 
 
 def keywords_source() -> str:

@@ -11,6 +11,7 @@ from reelwright.config.commands import EvalConfig, ExportConfig, PredictConfig, 
 from reelwright.config.training import TrainConfig
 from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Share
 from reelwright.io.errors import UsageError
+from reelwright.tasks.classify.phrases import Phrases
 
 Per = Literal["video", "clip", "frame"]
 
@@ -95,14 +96,24 @@ class TimelineOptions(Config):
     """Stop after this many seconds of video. Otherwise Ctrl-C ends a camera or a stream."""
 
 
-class ClassifyPredictConfig(ClipConfig, TimelineOptions, PredictConfig):
+class ZeroShotOptions(Config):
+    title = "Classes in words"
+    common = "classes"
+
+    classes: Phrases | None = None
+    r"""For xclip-base: what to tell apart, as "a dog running,an empty room" or NAME=PHRASE,NAME=PHRASE.
+    Write \, for a comma in a phrase. Without it, eval takes the data's labels for the phrases."""
+
+
+class ClassifyPredictConfig(ZeroShotOptions, ClipConfig, TimelineOptions, PredictConfig):
     @property
     def other_outputs(self) -> bool:
         return bool(self.scores or self.draw)
 
 
-class ClassifyEvalConfig(ClipConfig, EvalConfig):
+class ClassifyEvalConfig(ZeroShotOptions, ClipConfig, EvalConfig):
     rules: ClassVar[Rules] = (
+        Rule("classes", "The SVM learns its classes from the labels", lambda values: values.method == "svm"),
         Rule(
             "pool",
             "The SVM's features are pooled by their mean",
@@ -148,7 +159,7 @@ class FeaturesConfig(ClipConfig, PredictConfig):
     """train, val or test. By default, all the videos."""
 
 
-class ClassifyExportConfig(ExportConfig):
+class ClassifyExportConfig(ZeroShotOptions, ExportConfig):
     rules: ClassVar[Rules] = (
         Rule("forget", "--forget is for the one-frame step of --stateful", lambda values: not values.stateful),
     )

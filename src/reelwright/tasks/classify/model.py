@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -30,13 +30,15 @@ from reelwright.runtime.onnx import OnnxExport
 from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.as_trained import as_in_training
-from reelwright.tasks.classify.config import ClassifyExportConfig, ClassifyPredictConfig
+from reelwright.tasks.classify.config import ClassifyExportConfig, ClassifyPredictConfig, ZeroShotOptions
 from reelwright.tasks.classify.events import Event
 from reelwright.tasks.classify.export import describe_export
 from reelwright.tasks.classify.features import Features, extract_features
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.models import catalogue
+from reelwright.tasks.classify.models.base import Entry, ZeroShotClassifier
 from reelwright.tasks.classify.models.movinet import refuse_hub_address
+from reelwright.tasks.classify.phrases import EXAMPLE, parse_classes
 from reelwright.tasks.classify.predicting import predict_labels
 from reelwright.tasks.classify.record import ClassifierRecord
 from reelwright.tasks.classify.stream import Stream
@@ -70,26 +72,14 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
                 f"{name}: is not a run folder. Give the folder that train's --out named, or a pretrained model's name."
                 + ("" if Path(name).exists() or Path(name).parent.name else f" {error}")
             ) from None
-        if entry.published is None:
-            raise ReelwrightError(f"{name}: has no weights to download. Train it, and give the run folder.")
-        stored = entry.published()
-        classes = stored.classes or (entry.class_names() if entry.class_names else ())
-        with torch.random.fork_rng(devices=[]):
-            module = entry.build(len(classes) or 1)
-        transfer = load_weights(module, stored)
-        if classes and "head.linear.weight" not in transfer.loaded:
-            raise ReelwrightError(
-                f"{stored.source}: its head does not fit its {len(classes):,} class names. Fetch both again."
-            )
-        transfer.require_complete(with_head=bool(classes))
-        transfer.log()
+        module, classes = (entry.zero_shot(), ()) if entry.zero_shot else _load_published(name, entry)
         spec = Preprocessing.published(entry.published_clip or entry.defaults.clip)
         record = ClassifierRecord.model_construct(
             finished=True,
             task=task.name,
             model=name,
             architecture=dict(entry.architecture or {}),
-            preprocessing=spec if classes else replace(spec, views=Views()),
+            preprocessing=spec if classes or entry.zero_shot else replace(spec, views=Views()),
             classes=classes,
             multi_label=False,
         )
@@ -111,6 +101,26 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
 
     def __repr__(self) -> str:
         return f"<ClassifierModel {self.name!r}: {len(self.classes)} classes; {self.spec}>"
+
+    def with_classes(self, classes: str | Sequence[str] | Mapping[str, str]) -> Self:
+        """Return a zero-shot model, such as xclip-base, with these classes. The two share their weights.
+
+        Args:
+            classes: Two or more phrases, or a dict from each class's name to its phrase, or text as for `--classes`.
+
+        Example:
+            ```python
+            model = rw.load("xclip-base").with_classes(["a dog running", "an empty room"])
+            model.predict("new.mp4").label
+            ```
+        """
+        if not isinstance(self.module, ZeroShotClassifier):
+            raise UsageError(f"{self.name} does not take classes in words. Leave out --classes, or give xclip-base.")
+        phrases = parse_classes(classes)
+        with self.explaining_failures():
+            module = self.module.with_phrases(list(phrases.values()))
+        record = self.record.model_copy(update={"classes": tuple(phrases)})
+        return replace(self, module=module, record=record)  # type: ignore[arg-type]
 
     def timeline(self, inputs: Data, *, out: PathLike | None = None, **options: Unpack[PredictKeywords]) -> list[Event]:
         """Find the events in long videos, a camera or a stream.
@@ -175,7 +185,8 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         spec = self.spec.changed_by(config)
         if isinstance(spec, Preprocessing) and spec.sampling.segments:
             config.refuse_unused(LOOP_RULE)
-        return self.with_preprocessing(spec)
+        model = self.with_preprocessing(spec)
+        return model.with_classes(config.classes) if isinstance(config, ZeroShotOptions) and config.classes else model
 
     def _predict(
         self, inputs: Data, out: PathLike | None, config: ClassifyPredictConfig, keep: bool, echo: Echo | None
@@ -186,8 +197,9 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         return predict_labels(self, inputs, out, config)
 
     def _onnx(self, config: ClassifyExportConfig) -> OnnxExport:
-        self.require_classes()
-        return describe_export(self, config.stateful, config.forget is not False)
+        model = self.with_classes(config.classes) if config.classes else self
+        model.require_classes()
+        return describe_export(model, config.stateful, config.forget is not False)
 
     @property
     def logits(self) -> Callable[..., Tensor]:
@@ -195,6 +207,11 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         return Uint8Input(self.module).for_pool(self.spec.views.pool)
 
     def require_classes(self) -> None:
+        if not self.classes and isinstance(self.module, ZeroShotClassifier):
+            raise UsageError(
+                f"{self.name} has no classes until you give them in words: {EXAMPLE}, "
+                "or from Python model.with_classes([...])."
+            )
         if not self.classes:
             raise ReelwrightError(
                 f"{self.name}: its published weights name no classes of videos. Train it on yours, or use it for "
@@ -256,3 +273,21 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
             )
         else:
             warn(f"the model takes {sampling}. {untimed_note(count)}")
+
+
+def _load_published(name: str, entry: Entry) -> tuple[nn.Module, tuple[str, ...]]:
+    """Return the network with its published weights, and the names of their classes."""
+    if entry.published is None:
+        raise ReelwrightError(f"{name}: has no weights to download. Train it, and give the run folder.")
+    stored = entry.published()
+    classes = stored.classes or (entry.class_names() if entry.class_names else ())
+    with torch.random.fork_rng(devices=[]):
+        module = entry.build(len(classes) or 1)
+    transfer = load_weights(module, stored)
+    if classes and "head.linear.weight" not in transfer.loaded:
+        raise ReelwrightError(
+            f"{stored.source}: its head does not fit its {len(classes):,} class names. Fetch both again."
+        )
+    transfer.require_complete(with_head=bool(classes))
+    transfer.log()
+    return module, classes

@@ -17,9 +17,10 @@ from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.preprocessing import InputSpec, Sequences
 from reelwright.data.loader.sequences import SequenceBatch, require_width
 from reelwright.data.opening import Data, each_source
+from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.detect import file_kind
 from reelwright.data.sources.spelling import match_spelling
-from reelwright.io.errors import Problem, UsageError
+from reelwright.io.errors import Problem, UsageError, VideoError
 from reelwright.io.files import PathLike, write_csv
 from reelwright.io.machine import usable_cores
 from reelwright.io.processes import prefetch_map
@@ -104,6 +105,25 @@ def _predict(
     model.note_untimed(untimed)
     print_findings(note for note in dict.fromkeys(notes) if note.severity == "warning")
     return predictions, [note for note in dict.fromkeys(notes) if note.severity == "error"]
+
+
+def view_logits(model: ClassifierModel, data: Dataset, footage: list[VideoSource]) -> list[Tensor]:
+    """Return the logits (views, classes) of each of these videos of the data. One that cannot be read is an error."""
+    spec = replace(model.spec, pack=model.spec.pack.framed_as(data.opened_with))
+    threads = min(usable_cores(), _MAX_READING_THREADS)
+    found = []
+    with (
+        closing(prefetch_map(_start_reading, [(one, spec) for one in footage], threads, threads)) as videos,
+        ProgressBar("Scoring", len(footage)) as bar,
+    ):
+        for read in videos:
+            logits = [model.call(model.logits, *batch).cpu() for batch in read.batches]
+            for note in read.notes:
+                if note.severity == "error":
+                    raise VideoError(note)
+            found.append(torch.cat(logits))
+            bar.advance()
+    return found
 
 
 @dataclass

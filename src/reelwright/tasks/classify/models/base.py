@@ -1,6 +1,6 @@
 """Defines the base class of the built-in classifiers, and the catalogue's record of each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -86,6 +86,14 @@ class Classifier(nn.Module):
         return self
 
 
+class ZeroShotClassifier(Classifier):
+    """A network whose classes are phrases. It has none until it is given some."""
+
+    def with_phrases(self, phrases: Sequence[str]) -> "ZeroShotClassifier":
+        """Returns a network with a logit for each phrase, which shares this one's weights."""
+        raise NotImplementedError
+
+
 def split_into_chunks(clips: Tensor) -> tuple[Tensor, ...]:
     """Splits a long clip in time for a causal network, to save memory, unless a backward pass follows."""
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or clips.shape[1] <= _CHUNK_FRAMES:
@@ -123,6 +131,8 @@ class Entry:
     """The clip that the authors score those weights on, where it is not the default for training."""
     class_names: Callable[[], tuple[str, ...]] | None = None
     """Downloads the names of the classes, if the published weights have a head and do not name them."""
+    zero_shot: Callable[[], ZeroShotClassifier] | None = None
+    """Downloads the published network, if that takes phrases in place of a head."""
     classes: int = 400
     """The number of classes of the published network, whose parameters are listed."""
     architecture: Mapping[str, Any] | None = None

@@ -77,7 +77,9 @@ def check_model_name(name: str) -> None:
 
 
 def _is_for_transformers(name: str) -> bool:
-    on_the_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]*(videomae|timesformer|vivit|jepa)[\w.-]*|hf:.+", name, re.IGNORECASE)
+    on_the_hub = re.fullmatch(
+        r"\w[\w.-]*/[\w.-]*(videomae|timesformer|vivit|jepa|xclip)[\w.-]*|hf:.+", name, re.IGNORECASE
+    )
     in_a_folder = Path(name, "config.json").expanduser().is_file()
     return name not in MODELS and bool(name in transformers_video.NAMED or on_the_hub or in_a_folder)
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 from torchvision.models.video import R3D_18_Weights
 
+from reelwright.data.loader.antialiased import Resample
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise
 from reelwright.encoders.stages import Stage, infer_stages
@@ -22,6 +24,7 @@ from reelwright.encoders.transformers_library import (
 from reelwright.encoders.weights.stored import StoredWeights, download_failed
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import info
+from reelwright.tasks.classify.models import xclip
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 _SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
@@ -31,19 +34,26 @@ NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "timesformer-base": ("facebook/timesformer-base-finetuned-k400", {"model_type": "timesformer"}),
     "vivit-base": ("google/vivit-b-16x2-kinetics400", {"model_type": "vivit"}),
     "vjepa2-large": ("facebook/vjepa2-vitl-fpc16-256-ssv2", {"model_type": "vjepa2", "frames_per_clip": 16}),
+    "xclip-base": ("microsoft/xclip-base-patch32", {"model_type": "xclip"}),
 }
 """Each name's repository, and the config that is built when no weights are wanted."""
 _FPS = {"videomae": 30 / 4, "timesformer": 30 / 32, "vivit": 25 / 2, "vjepa2": 12 / 4}
 """The rate of the videos that each was trained on, over its authors' stride."""
 _LONGER_TIMESFORMERS = {16: 30 / 16, 96: 30 / 4}
 """The rates of TimeSformer-HR and TimeSformer-L, by their numbers of frames."""
-_PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json")
+_KINETICS_SECONDS = 10.0
+_XCLIP_STREAM_SECONDS = 2.0
+"""X-CLIP's frames span a whole video. In a timeline they span this time, so that a short event fills a clip."""
+_FILTERS: dict[int, Resample] = {2: "bilinear", 3: "bicubic"}
+"""By Pillow's numbers, as a processor's file has them."""
+_PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json", "processor_config.json")
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _DEFAULT_PROCESSORS: dict[str, dict[str, Any]] = {
     "videomae": _IMAGENET,
     "timesformer": {"image_mean": 0.45, "image_std": 0.225},
     "vivit": {"image_mean": 0.5, "image_std": 0.5},
     "vjepa2": _IMAGENET,
+    "xclip": _IMAGENET,
 }
 
 
@@ -110,14 +120,15 @@ def _read_first_json(source: str, *names: str) -> dict[str, Any] | None:
 
 def _read_architecture(source: str) -> dict[str, Any]:
     config = _read_first_json(source, "config.json") or {}
-    if config.get("model_type") not in _FPS:
+    if config.get("model_type") not in _DEFAULT_PROCESSORS:
         raise UsageError(
-            f"{source}: is not a transformers model of the types {', '.join(_FPS)}. "
+            f"{source}: is not a transformers model of the types {', '.join(_DEFAULT_PROCESSORS)}. "
             "Give such a model, or a name from `reelwright models`. A run or a checkpoint goes in --weights."
         )
     if (processor := _read_first_json(source, *_PROCESSOR_FILES)) is None:
         info(f"{source}: has no {_PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
         processor = _DEFAULT_PROCESSORS[config["model_type"]]
+    processor = processor.get("image_processor", processor)  # where it is saved together with a tokenizer
     return {
         "config": {k: v for k, v in config.items() if k not in ("id2label", "label2id")},
         "processor": processor,
@@ -153,14 +164,33 @@ def _class_names(config: Any) -> tuple[str, ...]:
 
 def _clip_shape(config: Any, processor: Mapping[str, Any]) -> ClipShape:
     frames = getattr(config, "num_frames", None) or config.frames_per_clip
-    fps = _FPS[config.model_type]
+    fps = _FPS.get(config.model_type, frames / _XCLIP_STREAM_SECONDS)
     if config.model_type == "timesformer":
         fps = _LONGER_TIMESFORMERS.get(frames, fps)
     side = getattr(config, "crop_size", None) or config.image_size
     resized = processor.get("size")
     resized = resized.get("shortest_edge") if isinstance(resized, dict) else resized
     crop_share = min(1.0, side / (resized or side))
-    return ClipShape(frames, fps, side, fixed_frames=True, fixed_side=True, crop_share=crop_share)
+    resample = _FILTERS.get(processor.get("resample", 2))
+    return ClipShape(frames, fps, side, fixed_frames=True, fixed_side=True, crop_share=crop_share, resample=resample)
+
+
+def _defaults(config: Any, clip: ClipShape) -> Defaults:
+    frozen_stages = 1 + config.num_hidden_layers // 2
+    return Defaults(clip=clip, lr=2e-4, finetune_lr=5e-5, head_lr_scale=20, frozen_stages=frozen_stages)
+
+
+def _xclip_entry(source: str, config: Any, architecture: Mapping[str, Any]) -> Entry:
+    colours = _mean_and_std(architecture["processor"])
+    clip = _clip_shape(config.vision_config, architecture["processor"])
+    return Entry(
+        family="transformers",
+        build=partial(xclip.XClipVideo, config, colours),
+        defaults=_defaults(config.vision_config, replace(clip, segments=True, window=_KINETICS_SECONDS)),
+        published=partial(xclip.load_video_tower, source),
+        zero_shot=partial(xclip.load_zero_shot, source, colours),
+        architecture=architecture,
+    )
 
 
 def entry(name: str, pretrained: bool, architecture: Mapping[str, Any] | None) -> Entry:
@@ -171,13 +201,12 @@ def entry(name: str, pretrained: bool, architecture: Mapping[str, Any] | None) -
         offline = default_config and not pretrained
         architecture = {"config": default_config, "processor": {}} if offline else _read_architecture(source)
     config = transformers.AutoConfig.for_model(**architecture["config"])
-    clip = _clip_shape(config, architecture["processor"])
+    if config.model_type == "xclip":
+        return _xclip_entry(source, config, architecture)
     return Entry(
         family="transformers",
         build=partial(TransformersVideo, architecture),
-        defaults=Defaults(
-            clip=clip, lr=2e-4, finetune_lr=5e-5, head_lr_scale=20, frozen_stages=1 + config.num_hidden_layers // 2
-        ),
+        defaults=_defaults(config, _clip_shape(config, architecture["processor"])),
         published=partial(_load_weights, source),
         classes=174 if config.model_type == "vjepa2" else 400,
         architecture=architecture,
