@@ -23,6 +23,7 @@ nav:
       - Use an annotation tool's export: annotations.md
       - Train a classifier: training.md
       - Fine-tune a model: fine-tuning.md
+      - Classify by words: zero-shot.md
       - Evaluate and extract features: evaluation.md
       - Label long videos and streams: streams.md
       - Train a forecaster: forecast.md
