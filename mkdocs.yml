@@ -24,7 +24,7 @@ nav:
       - Train a classifier: training.md
       - Fine-tune a model: fine-tuning.md
       - Classify by words: zero-shot.md
-      - Evaluate and extract features: evaluation.md
+      - Evaluate, compare and extract features: evaluation.md
       - Label long videos and streams: streams.md
       - Train a forecaster: forecast.md
       - Segment and track objects: segment.md

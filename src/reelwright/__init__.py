@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reelwright.api.comparing.compare import compare
     from reelwright.api.data import check, open_dataset, pack
     from reelwright.api.models import create_model, load
     from reelwright.api.show import show
@@ -22,6 +23,7 @@ _HOMES = {
     "ReelwrightError": "io.errors",
     "check": "api.data",
     "clip_loader": "data.loader.batches",
+    "compare": "api.comparing.compare",
     "create_model": "api.models",
     "list_models": "tasks.listing",
     "load": "api.models",
@@ -37,6 +39,7 @@ __all__ = [
     "ReelwrightError",
     "check",
     "clip_loader",
+    "compare",
     "create_model",
     "list_models",
     "load",

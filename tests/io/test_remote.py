@@ -289,6 +289,9 @@ def test_a_stored_model_stays_until_its_replacement_is_complete(packs, url, othe
     other_machine()
     assert same_weights(rw.load(url).module, new.module)
     assert not same_weights(new.module, old.module)
+    found = rw.compare(url, url)
+    assert (found.runs[0].run, found.differences[0].score) == (url, pytest.approx(new.metrics["accuracy"]))
+    assert "scores.npz" in remote.list_recursive(url)
     assert not [name for name in remote.list_recursive(url) if "/" in name]
 
 

@@ -25,6 +25,7 @@ from reelwright.runtime import distributed
 from reelwright.runtime.inference import run_inference
 from reelwright.runtime.onnx import OnnxExport
 from reelwright.runtime.run_record import RunRecord
+from reelwright.runtime.video_scores import HeadlineMetric, VideoScore
 from reelwright.tasks.base import SHARED_CONFIGS, Task
 from reelwright.tasks.trained_model import TrainedModel
 
@@ -74,6 +75,9 @@ class SpeedScorer(Scorer):
 
     def table(self, results):
         return ["path", "value", "truth"], [[video.recording.name, *result] for video, result in results.items()]
+
+    def video_score(self, item, result):
+        return VideoScore(abs(result.value - result.truth), truth={"labels": str(result.truth)})
 
 
 def labels(pack, rows):
@@ -162,6 +166,9 @@ class Speed(Task):
 
     def model_class(self):
         return SpeedModel
+
+    def headline_metric(self, record):
+        return HeadlineMetric("mae", baseline="median_mae", lower_is_better=True)
 
     def evaluate(self, model, selection, config, target):
         spec = model.record.preprocessing

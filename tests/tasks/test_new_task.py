@@ -72,6 +72,8 @@ def test_it_resumes_its_folds_exactly(speeds, tmp_path):
     assert next(calls) == 16 + 6 + 10
     assert same_weights(resumed.module, whole.module)
     assert resumed.metrics == whole.metrics
+    (compared,) = rw.compare(whole.run, resumed.run).differences
+    assert (compared.shared, compared.difference, compared.score) == (30, 0, pytest.approx(whole.metrics["mae"]))
 
 
 def test_its_own_option_is_a_flag_that_other_tasks_refuse(speeds, tmp_path, cli):

@@ -15,7 +15,7 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
-from reelwright.tasks import TASKS, all_tasks, get_task
+from reelwright.tasks import all_tasks, task_of_run
 from reelwright.tasks.trained_model import TrainedModel
 
 
@@ -50,12 +50,7 @@ def load(
     hardware = Hardware.detect(device, precision)
     memory_guard = guard_inference_memory(os.fspath(run), hardware.device, "take a smaller model")
     if folder.record_file.exists() or module is not None or checkpoint is not None:
-        if (name := folder.finished(RunRecord).task) not in TASKS:
-            raise ReelwrightError(
-                f'{folder.record_file}: its task is "{name}", and this reelwright has {", ".join(TASKS)}. '
-                "Restore the file, or upgrade reelwright."
-            )
-        task = get_task(name)
+        task = task_of_run(folder.finished(RunRecord).task, folder.record_file)
         with memory_guard:
             return task.model_class().from_run(task, folder, module, device, precision, checkpoint)
     name = os.fspath(run)

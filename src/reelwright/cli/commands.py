@@ -110,6 +110,15 @@ def evaluate(
         printing.result(result, json)
 
 
+def compare(*runs: str, json: Json = False) -> None:
+    """Show the settings in which runs differ, and whether each later run scores better than the first.
+
+    Args:
+        runs: Two or more finished run folders of one task.
+    """
+    printing.result(rw.compare(*runs), json)
+
+
 def predict(
     model: Run,
     /,
@@ -274,6 +283,7 @@ COMMANDS: dict[str, Any] = {
     "show": show,
     "train": train,
     "eval": evaluate,
+    "compare": compare,
     "predict": predict,
     "features": features,
     "export": export,

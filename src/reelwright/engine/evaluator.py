@@ -16,6 +16,7 @@ from reelwright.io.tables import format_table
 from reelwright.media.drawing.notebook import table_html
 from reelwright.runtime import distributed
 from reelwright.runtime.leaks import Item, LeakFilter
+from reelwright.runtime.video_scores import VideoScore
 
 Result = TypeVar("Result")
 """What a task keeps of one video to score it, such as its probabilities."""
@@ -43,6 +44,14 @@ class Scorer(ABC, Generic[Item, Result]):
     @abstractmethod
     def table(self, results: Mapping[Item, Result]) -> tuple[Sequence[str], Sequence[Sequence[object]]]:
         """Return the header and the rows of predictions.csv."""
+
+    @abstractmethod
+    def video_score(self, item: Item, result: Result) -> VideoScore:
+        """Return a scored video's part in the task's `headline_metric`, which the run stores for `compare`."""
+
+    def groups(self, items: Sequence[Item]) -> Sequence[int] | None:
+        """Return a group's number for each of these videos, if the task has groups that the partition lacks."""
+        return None
 
     def format(self, metrics: Metrics, detailed: bool) -> str:
         """Return the metrics as text for a terminal. `eval` asks for more detail than `train` does."""

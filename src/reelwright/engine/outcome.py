@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from reelwright.data.checks.findings import group_findings
+from reelwright.data.checks.groups import groups_from_columns
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.engine.job import Outcome, TrainingJob
 from reelwright.engine.partition import FINAL
@@ -18,6 +19,7 @@ from reelwright.runtime.plots import curves
 from reelwright.runtime.report import report_page
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
+from reelwright.runtime.video_scores import ScoredVideo, write_scores
 
 Job = TrainingJob[Any, Any, Any]
 
@@ -63,6 +65,7 @@ def write_outcome(
     split = job.partition.split.method
     record = record.model_copy(update=scores | {"split": split, "cautions": _cautions(job, record, evaluation)})
     evaluator.write_table(results, folder.predictions)
+    write_scores(folder, _scored_videos(job, evaluator.counted(results)))
 
     outcome = Outcome(record, evaluator.counted(results), next(iter(validated.values()), {}), curves(folder.records()))
     sections = job.report_sections(outcome)
@@ -73,6 +76,21 @@ def write_outcome(
     folder.write(record)
     folder.clear_checkpoints()
     return TrainResult(folder.path, record, evaluation.scores_text)
+
+
+def _scored_videos(job: Job, results: Mapping[Any, Any]) -> list[ScoredVideo]:
+    """Return each video's score, with what recognises the video in another run."""
+    items = [item for item, result in results.items() if job.scorer.is_scored(result)]
+    held = [job.partition.held[item] for item in items]
+    footage = [f"{one.recording}#{one.offset + one.first}-{one.offset + one.stop}" for one in held]
+    known = job.scorer.groups(items) or [
+        job.partition.groups.get(item, job.partition.held[item].group) for item in items
+    ]
+    groups = groups_from_columns(known, footage).tolist()
+    return [
+        ScoredVideo(one.name, job.scorer.video_score(item, results[item]), frames, one.digest, group)
+        for item, one, frames, group in zip(items, held, footage, groups, strict=True)
+    ]
 
 
 def leakage_warnings(findings: list[Problem]) -> list[str]:

@@ -1,7 +1,7 @@
 """Chooses the videos that each fit of a run trains on and is scored on, once leaks are taken out."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from reelwright.config.training import TrainConfig
@@ -9,7 +9,7 @@ from reelwright.data.checks.overlap import find_overlaps, range_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, Recording
 from reelwright.data.sources.dataset import Dataset
-from reelwright.data.splits.recordings import split_by_video
+from reelwright.data.splits.recordings import recording_groups, split_by_video
 from reelwright.data.splits.split import AS_GIVEN, Fold, Split
 from reelwright.engine.init_weights import inherited_footage
 from reelwright.io.errors import Problem, ReelwrightError
@@ -34,6 +34,10 @@ class Partition(Generic[Item]):
     seen: SeenFootage
     findings: list[Problem]
     """The warnings about the data, and as errors the videos that were skipped."""
+    held: Mapping[Item, Fingerprint]
+    """The fingerprint of each validation video."""
+    groups: Mapping[Item, int] = field(default_factory=dict)
+    """Numbers the validation videos that may fail together. Without it, the groups that the data names do."""
 
     @classmethod
     def of(
@@ -68,7 +72,7 @@ class Partition(Generic[Item]):
         )
         seen = SeenFootage.of(trained_in(fits[FINAL]), [held[item] for item in fits[FINAL].val], inherited)
         fits = {fit: Fold(fold.train, list(filter(leaks.needs_inference, fold.val))) for fit, fold in fits.items()}
-        return cls(split, fits, leaks, seen, findings)
+        return cls(split, fits, leaks, seen, findings, held)
 
     def counted(self, items: Iterable[Item]) -> list[Item]:
         return list(filter(self.leaks.counts, items))
@@ -144,4 +148,9 @@ def partition_recordings(
     validated = dict.fromkeys(FrameRange.whole(item.recording) for fold in split.folds for item in fold.val)
     split = replace(split, folds=[Fold(fold.train + extra, fold.val) for fold in split.folds])
     both = Fold[Mapping[FrameRange, Fingerprint]](fingerprints, fingerprints)
-    return Partition.of(name, split, [*validated, *extra], both, inherited, given if held else None, findings)
+    partition = Partition.of(name, split, [*validated, *extra], both, inherited, given if held else None, findings)
+    scored = list(partition.held)
+    if split.one_recording:  # the score is for that recording, and each fold holds out another time of it
+        return replace(partition, groups={item: number for number, item in enumerate(scored)})
+    groups = recording_groups([item.recording for item in scored], list(partition.held.values()), survey)
+    return replace(partition, groups=dict(zip(scored, groups.tolist(), strict=True)))

@@ -79,6 +79,7 @@ class RunFolder:
         self.log_file = path / "metrics.jsonl"
         self.report = path / "report.html"
         self.predictions = path / "predictions.csv"
+        self.scores = path / "scores.npz"
         self.videos = path / "videos.json"
         self.trained_on = path / "trained_on.npz"
         self.settings = path / "settings.toml"
@@ -121,7 +122,8 @@ class RunFolder:
         return [file for file in files if file.is_file()]
 
     def _named_files(self) -> list[Path]:
-        return [self.weights, self.log_file, self.report, self.predictions, self.videos, self.trained_on, self.settings]
+        results = [self.report, self.predictions, self.scores]
+        return [self.weights, self.log_file, *results, self.videos, self.trained_on, self.settings]
 
     def write(self, record: RunRecord) -> None:
         versions = {}
@@ -156,7 +158,7 @@ class RunFolder:
         if changed := [name for name in changes(record) if name not in _FREE_TO_CHANGE]:
             model = "a model, and " if self.local != self._home else ""
             raise self.occupied_error(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
-        for file in (self.report, self.predictions):
+        for file in (self.report, self.predictions, self.scores):
             if file.exists() and not self.weights.exists():  # a run writes its weights first
                 raise ReelwrightError(f"{file}: was not written by this run, and would be lost. Move it elsewhere.")
 

@@ -6,7 +6,7 @@ Nothing heavy is imported here or in a task's `task.py`, so that --help and `che
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from reelwright.media.drawing.sheets import CaptionedClip
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
+    from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
     from reelwright.tasks.trained_model import TrainedModel
 
 SHARED_CONFIGS: dict[str, type[Config]] = {
@@ -59,7 +60,7 @@ class Demo(NamedTuple):
 
 
 class Task(Protocol):
-    """Defines a task. It must give `training`, `evaluate` and `model_class`. The other defaults suit plain clips."""
+    """Defines a task. It must give the first four methods. The other defaults suit plain clips."""
 
     name: str
     configs: Mapping[str, type[Config]] = SHARED_CONFIGS
@@ -75,6 +76,15 @@ class Task(Protocol):
 
     def model_class(self) -> type[TrainedModel[Any]]:
         """Return the class that loads and uses the task's runs."""
+
+    def headline_metric(self, record: Mapping[str, Any]) -> HeadlineMetric:
+        """Return the score that `compare` compares, given a run's run.json. This must import no torch."""
+
+    def scores_from_table(
+        self, record: Mapping[str, Any], rows: Sequence[Mapping[str, str]], held: Sequence[str]
+    ) -> list[ScoredVideo]:
+        """Read the rows of predictions.csv, for a run with no scores.npz. `held` is `val` of its videos.json."""
+        return []
 
     def is_implied(self, options: Mapping[str, Any], data: object) -> bool:
         """Tell whether these options, or the name of the data, ask for this task."""

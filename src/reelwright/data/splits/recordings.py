@@ -8,14 +8,15 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from reelwright.data.checks.groups import BoolArray, IndexArray, groups_from_columns, groups_from_links
-from reelwright.data.checks.shared_steps import shares_held_steps, step_digests, step_keys, step_links
+from reelwright.data.checks.shared_steps import NO_KEYS, shares_held_steps, step_digests, step_keys, step_links
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording
-from reelwright.data.splits.grouping import detect_groups
+from reelwright.data.splits.grouping import detect_groups, groups_for_scoring
 from reelwright.data.splits.split import Fold, Split
 from reelwright.data.splits.stratified import GAP_SHARE, HOLD_OUT_PARTS, assign_to_parts, is_balanced
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count
+from reelwright.media.fingerprint import Fingerprint
 
 _LARGEST_GROUP_SHARE = 0.8
 
@@ -45,6 +46,22 @@ def split_by_video(
         whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
         return Split(sides, f"by video{whole}", caution)
     return _by_order(items, overlaps, folds)
+
+
+def recording_groups(
+    items: Sequence[Recording], fingerprints: Sequence[Fingerprint], survey: Survey | None
+) -> IndexArray:
+    """Return the groups of held-out recordings that may fail together: by name, recording, steps, footage or scene."""
+    links = step_links([NO_KEYS if one.steps is None else one.steps for one in fingerprints])
+    similar: dict[tuple[str, str], int] = {}
+    if survey is not None:
+        rows = zip(survey.names, survey.column("source_digest"), strict=True)
+        similar = dict(zip(rows, groups_for_scoring(survey).tolist(), strict=True))
+    return groups_from_columns(
+        [one.group or one.recording for one in fingerprints],
+        groups_from_links(len(items), links).tolist(),
+        [similar.get((item.name, item.digest)) for item in items],
+    )
 
 
 class _Overlaps:

@@ -12,6 +12,8 @@ from reelwright.engine.evaluator import Metrics, Scorer
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count
 from reelwright.io.tables import format_score, format_table
+from reelwright.runtime.video_scores import VideoScore
+from reelwright.tasks.classify.comparing import video_score
 from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.labels import LabelledVideos
 from reelwright.tasks.classify.metrics import classifier_scores, multi_label_scores, threshold_table
@@ -56,9 +58,7 @@ class ClassScorer(Scorer[int, VideoResult]):
         if not truth.any():
             return {}
         probabilities, clips, clips_right = map(np.stack, zip(*map(results.__getitem__, rows), strict=True))
-        groups = data.groups[rows]
-        if np.ptp(data.groups) == 0 and not any(data.pack.column("group")):
-            groups = rows  # All the data shows one scene, and the score is for that scene.
+        groups = np.array(self.groups(rows.tolist()))
         if data.label_sets is None:
             scores = classifier_scores(probabilities, data.labels[rows], groups, data.classes)
         else:
@@ -66,6 +66,15 @@ class ClassScorer(Scorer[int, VideoResult]):
         if count := int(clips[truth.any(1)].sum()):
             scores |= {"clip_accuracy": int(clips_right.sum()) / count, "clips": count}
         return scores | {"thresholds": threshold_table(probabilities, truth, data.classes)}
+
+    def groups(self, items: Sequence[int]) -> list[int]:
+        if np.ptp(self.data.groups) == 0 and not any(self.data.pack.column("group")):
+            return list(items)  # All the data shows one scene, and the score is for that scene.
+        return list(self.data.groups[list(items)].tolist())
+
+    def video_score(self, item: int, result: VideoResult) -> VideoScore:
+        probabilities = dict(zip(self.data.classes, result.probabilities.tolist(), strict=True))
+        return video_score(probabilities, self.data.label_names(np.array([item]))[0], self.data.label_sets is not None)
 
     def headline(self, metrics: Metrics) -> str:
         titles = {"map": "mAP", "accuracy": "accuracy"}

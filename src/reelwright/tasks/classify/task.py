@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from reelwright.io.files import WriteTarget
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
+    from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
     from reelwright.tasks.classify.model import ClassifierModel
     from reelwright.tasks.classify.training import ClassifierJob
 
@@ -52,6 +53,18 @@ class ClassifyTask(Task):
         from reelwright.tasks.classify.model import ClassifierModel
 
         return ClassifierModel
+
+    def headline_metric(self, record: Mapping[str, Any]) -> HeadlineMetric:
+        from reelwright.tasks.classify.comparing import headline_metric
+
+        return headline_metric(record)
+
+    def scores_from_table(
+        self, record: Mapping[str, Any], rows: Sequence[Mapping[str, str]], held: Sequence[str]
+    ) -> list[ScoredVideo]:
+        from reelwright.tasks.classify.comparing import scores_from_table
+
+        return scores_from_table(record, rows, held)
 
     def load_published(self, name: str, hardware: Hardware) -> ClassifierModel:
         return self.model_class().published(self, name, hardware)

@@ -11,6 +11,7 @@ from reelwright.data.packs.recordings import FrameRange
 from reelwright.engine.evaluator import Metrics, Scorer
 from reelwright.io.progress import format_count, format_list
 from reelwright.io.tables import format_table
+from reelwright.runtime.video_scores import VideoScore
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
 
@@ -41,6 +42,10 @@ class FrameScorer(Scorer[FrameRange, VideoErrors]):
 
     def is_scored(self, result: VideoErrors) -> bool:
         return bool(result.windows)
+
+    def video_score(self, item: FrameRange, result: VideoErrors) -> VideoScore:
+        truth = {"times": str(item.first), "sizes": str(self.spec.scaled_size(item.recording.size))}
+        return VideoScore(float(result.means()[0, METRICS.index("mse")]), float(result.windows), truth)
 
     def headline(self, metrics: Metrics) -> str:
         if not metrics:

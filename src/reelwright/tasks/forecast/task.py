@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from reelwright.engine.job import TrainingInputs
     from reelwright.io.files import WriteTarget
     from reelwright.runtime.selection import Selection
+    from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
     from reelwright.tasks.forecast.model import ForecastModel
     from reelwright.tasks.forecast.training import ForecastJob
 
@@ -52,6 +53,18 @@ class ForecastTask(Task):
         from reelwright.tasks.forecast.model import ForecastModel
 
         return ForecastModel
+
+    def headline_metric(self, record: Mapping[str, Any]) -> HeadlineMetric:
+        from reelwright.tasks.forecast.comparing import headline_metric
+
+        return headline_metric(record)
+
+    def scores_from_table(
+        self, record: Mapping[str, Any], rows: Sequence[Mapping[str, str]], held: Sequence[str]
+    ) -> list[ScoredVideo]:
+        from reelwright.tasks.forecast.comparing import scores_from_table
+
+        return scores_from_table(rows)
 
     def is_implied(self, options: Mapping[str, Any], data: object) -> bool:
         from reelwright.data.sources.mnist import MOVING, built_in_name

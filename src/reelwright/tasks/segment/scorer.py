@@ -13,6 +13,8 @@ from torch import Tensor
 from reelwright.engine.evaluator import Metrics, Scorer
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.tables import format_score, format_table
+from reelwright.runtime.video_scores import VideoScore
+from reelwright.tasks.segment.comparing import video_score
 from reelwright.tasks.segment.metrics import METRICS, PROTOCOL, VideoScores, compute_metrics
 from reelwright.tasks.segment.scoring import drop_extra_pictures
 
@@ -34,6 +36,10 @@ class MaskScorer(Scorer[Any, VideoScores]):
 
     def is_scored(self, result: VideoScores) -> bool:
         return bool(result.scored)
+
+    def video_score(self, item: Any, result: VideoScores) -> VideoScore:
+        packed = item.recording  # only a run stores these, and it scores ranges of packed videos
+        return video_score(compute_metrics([result])["per_object"], packed.pack.mask_digest(packed.row))
 
     def require_scores(self, metrics: Metrics) -> None:
         if not metrics["objects"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from reelwright.io.files import WriteTarget
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
+    from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
     from reelwright.tasks.segment.model import SegmentModel
     from reelwright.tasks.segment.training import SegmentJob
     from reelwright.tasks.trained_model import TrainedModel
@@ -53,6 +55,18 @@ class SegmentTask(Task):
         from reelwright.tasks.segment.model import SegmentModel
 
         return SegmentModel
+
+    def headline_metric(self, record: Mapping[str, Any]) -> HeadlineMetric:
+        from reelwright.tasks.segment.comparing import headline_metric
+
+        return headline_metric(record)
+
+    def scores_from_table(
+        self, record: Mapping[str, Any], rows: Sequence[Mapping[str, str]], held: Sequence[str]
+    ) -> list[ScoredVideo]:
+        from reelwright.tasks.segment.comparing import scores_from_table
+
+        return scores_from_table(rows)
 
     def load_published(self, name: str, hardware: Hardware) -> TrainedModel[Any] | None:
         from reelwright.tasks.segment.model import load_published
