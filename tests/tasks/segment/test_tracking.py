@@ -412,6 +412,7 @@ def test_a_run_with_nothing_scored_says_so(here, cli):
     assert "this run has no score" in page
     assert "<i>" not in page
     assert record_of(Path("run"))["metrics"]["jf"] is None
+    assert "There is no score for each video in run" in cli("compare", "run", "run").out
 
 
 def test_an_overlay_tints_the_objects_and_nothing_else():
