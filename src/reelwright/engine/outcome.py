@@ -1,6 +1,6 @@
 """Writes a finished run's scores, predictions.csv and report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -83,10 +83,10 @@ def _scored_videos(job: Job, results: Mapping[Any, Any]) -> list[ScoredVideo]:
     items = [item for item, result in results.items() if job.scorer.is_scored(result)]
     held = [job.partition.held[item] for item in items]
     footage = [f"{one.recording}#{one.offset + one.first}-{one.offset + one.stop}" for one in held]
-    known = job.scorer.groups(items) or [
-        job.partition.groups.get(item, job.partition.held[item].group) for item in items
-    ]
-    groups = groups_from_columns(known, footage).tolist()
+    own: Sequence[int | None] | None = job.scorer.groups(items)
+    numbered = own or [job.partition.groups.get(item) for item in items]
+    named = [one.group if number is None else None for one, number in zip(held, numbered, strict=True)]
+    groups = groups_from_columns(numbered, named, footage).tolist()
     return [
         ScoredVideo(one.name, job.scorer.video_score(item, results[item]), frames, one.digest, group)
         for item, one, frames, group in zip(items, held, footage, groups, strict=True)

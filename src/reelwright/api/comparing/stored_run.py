@@ -1,7 +1,6 @@
 """Reads what a comparison needs from a run folder, of any format."""
 
 import csv
-import functools
 import json
 from dataclasses import dataclass
 from typing import Any, Self
@@ -58,5 +57,7 @@ class StoredRun:
 
     def figure(self, key: str) -> float | None:
         """Return one of the run's own metrics. A dot in the key leads into a nested table."""
-        found: Any = functools.reduce(lambda table, name: (table or {}).get(name), key.split("."), self.record.metrics)
+        found: Any = self.record.metrics
+        for name in key.split("."):
+            found = (found or {}).get(name)
         return found
