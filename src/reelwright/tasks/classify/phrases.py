@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from reelwright.config.types import Expected
-from reelwright.data.sources.spelling import spelling_key
 from reelwright.io.errors import UsageError
 
 EXAMPLE = '--classes "a dog running,an empty room"'
@@ -60,6 +59,9 @@ def _name_and_phrase(entry: str) -> tuple[str, str]:
 
 def _first_repeat(texts: Iterable[str]) -> str | None:
     """Return the first text that repeats an earlier one. The tokenizer sees neither letter case nor spacing."""
+    # Imported late, as it loads PyAV, which --help and `compare` do not need.
+    from reelwright.data.sources.spelling import spelling_key
+
     seen = set()
     for text in texts:
         if (key := " ".join(spelling_key(text).split())) in seen:
