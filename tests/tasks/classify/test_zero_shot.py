@@ -125,6 +125,15 @@ def test_eval_answers_as_predict_does(model, videos, tmp_path, classes, phrases)
     assert (scores.videos, scores.metrics["accuracy"]) == (3, pytest.approx(np.mean(right)))
 
 
+def test_eval_scores_each_interval_on_its_own_frames(model, folder, videos, tmp_path):
+    video = videos / "sit_down/a.mp4"
+    (tmp_path / "list.csv").write_text(f"path,start_frame,end_frame,label\n{video},0,4,dog\n{video},12,16,dog\n")
+    scores = model.evaluate(tmp_path / "list.csv", classes="dog,cat")
+    for found, start in zip(scores.predictions, (0, 12), strict=True):
+        frames = list(rw.open_video(video).frames(range(start, start + 4)))
+        assert probabilities(found) == pytest.approx(xclip_probabilities(folder, frames, ["dog", "cat"]), abs=1e-5)
+
+
 def test_features_are_the_videos_embedding(model, folder, videos):
     found = model.features(videos)
     assert found.features.shape == (3, 16)
