@@ -18,7 +18,7 @@ from reelwright.encoders.image_backbone import backbone_stages, create_backbone,
 from reelwright.encoders.layers import Normalise, Standardise, as_images
 from reelwright.encoders.per_sample_rng import rand_per_sample
 from reelwright.encoders.stages import Stage
-from reelwright.tasks.classify.models import motion
+from reelwright.encoders import motion
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 _LUMA = (0.299, 0.587, 0.114)

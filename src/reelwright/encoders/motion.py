@@ -14,7 +14,7 @@ _MIN_WINDOW = 0.3
 _FLOW_SIDE = 40
 
 
-def _pixel_centres(length: int, like: Tensor) -> Tensor:
+def pixel_centres(length: int, like: Tensor) -> Tensor:
     """Returns the centres of an axis's pixels, between -1 and 1."""
     return (torch.arange(length, device=like.device, dtype=like.dtype) * 2 + 1) / length - 1
 
@@ -30,7 +30,7 @@ def motion_window(grey: Tensor) -> tuple[Tensor, Tensor]:
     change = change / change.sum((1, 2), keepdim=True)
     centres, spreads = [], []
     for profile in (change.sum(2), change.sum(1)):
-        axis = _pixel_centres(profile.shape[1], grey)
+        axis = pixel_centres(profile.shape[1], grey)
         centres.append((profile * axis).sum(1))
         spreads.append((profile * (axis - centres[-1][:, None]).square()).sum(1).sqrt())
     half_size = (_WINDOW_SPREADS * torch.stack(spreads, 1)).clamp(_MIN_WINDOW, 1.0)
@@ -44,9 +44,9 @@ def crop_window(grey: Tensor, centre: Tensor, half_size: Tensor, side: int) -> T
     def weights(dimension: int) -> Tensor:
         length = grey.shape[2 + dimension]
         radius = half_size[:, dimension, None, None]
-        targets = centre[:, dimension, None, None] + radius * _pixel_centres(side, grey)[:, None]
+        targets = centre[:, dimension, None, None] + radius * pixel_centres(side, grey)[:, None]
         support = (2 * radius / side).clamp(min=2 / length)
-        near = (1 - (targets - _pixel_centres(length, grey)).abs() / support).clamp(min=0)
+        near = (1 - (targets - pixel_centres(length, grey)).abs() / support).clamp(min=0)
         return (near / near.sum(2, keepdim=True))[:, None]
 
     return weights(0) @ grey @ weights(1).transpose(2, 3)
@@ -54,7 +54,7 @@ def crop_window(grey: Tensor, centre: Tensor, half_size: Tensor, side: int) -> T
 
 def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
     """Returns (B, SUMMARY_WIDTH) for direction, speed, growth and turning, which an image network barely sees."""
-    small = _box_blur(crop_window(grey, centre, half_size, _FLOW_SIDE), 3)
+    small = box_blur(crop_window(grey, centre, half_size, _FLOW_SIDE), 3)
     down, right = _lucas_kanade(small)
     change = _frame_change(small)
     weight = change / change.sum((2, 3), keepdim=True)
@@ -62,7 +62,7 @@ def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
     def mean(values: Tensor) -> Tensor:
         return (weight * values).sum((2, 3))
 
-    ys, xs = _pixel_centres(_FLOW_SIDE, grey)[:, None], _pixel_centres(_FLOW_SIDE, grey)
+    ys, xs = pixel_centres(_FLOW_SIDE, grey)[:, None], pixel_centres(_FLOW_SIDE, grey)
     y, x = mean(ys), mean(xs)
     dy, dx = ys - y[..., None, None], xs - x[..., None, None]
     vy, vx = mean(down), mean(right)
@@ -82,7 +82,7 @@ def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
     )
     average = series.mean(2, keepdim=True)
     std = (series - average).square().mean(2).sqrt()
-    trend = (series * _pixel_centres(series.shape[2], grey)).mean(2)
+    trend = (series * pixel_centres(series.shape[2], grey)).mean(2)
     turning = torch.stack([(a[:, :-1] * b[:, 1:] - b[:, :-1] * a[:, 1:]).sum(1) for a, b in ((vx, vy), (x, y))], 1)
     return torch.cat([average[..., 0], std, trend, turning.asinh(), centre, half_size], dim=1)
 
@@ -90,12 +90,12 @@ def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
 def flow_images(grey: Tensor, starts: Sequence[int]) -> Tensor:
     """Returns (B, images, 3, H, W): the flow over four frames from each start, as rightwards, downwards and speed."""
     runs = torch.stack([grey[:, start : start + 4] for start in starts], dim=1).flatten(0, 1)
-    down, right = (part.mean(1) for part in _lucas_kanade(_box_blur(functional.avg_pool2d(runs, 2), 3)))
+    down, right = (part.mean(1) for part in _lucas_kanade(box_blur(functional.avg_pool2d(runs, 2), 3)))
     images = torch.stack([right, down, (right.square() + down.square()).sqrt()], dim=1)
     return functional.interpolate(images, grey.shape[-2:], mode="bilinear").unflatten(0, (-1, len(starts)))
 
 
-def _box_blur(planes: Tensor, side: int) -> Tensor:
+def box_blur(planes: Tensor, side: int) -> Tensor:
     """Blurs by matrix products, which on a CPU are many times faster than pooling."""
 
     def weights(length: int) -> Tensor:
@@ -112,7 +112,7 @@ def _lucas_kanade(grey: Tensor) -> tuple[Tensor, Tensor]:
     dy = (between[..., 2:, 1:-1] - between[..., :-2, 1:-1]) / 2
     dx = (between[..., 1:-1, 2:] - between[..., 1:-1, :-2]) / 2
     dt = grey[:, 1:] - grey[:, :-1]
-    yy, xx, xy, yt, xt = (_box_blur(product, 5) for product in (dy * dy, dx * dx, dx * dy, dy * dt, dx * dt))
+    yy, xx, xy, yt, xt = (box_blur(product, 5) for product in (dy * dy, dx * dx, dx * dy, dy * dt, dx * dt))
     yy, xx = yy + 1e-4, xx + 1e-4  # where there is no texture, assume no motion
     determinant = xx * yy - xy * xy
     return 2 * ((xy * xt - xx * yt) / determinant / 2).tanh(), 2 * ((xy * yt - yy * xt) / determinant / 2).tanh()
