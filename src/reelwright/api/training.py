@@ -150,18 +150,24 @@ def _refuse_to_replace_inputs(folder: RunFolder, config: TrainConfig, given: lis
         raise UsageError(f"{lost}: is an input, and would be lost. Give a copy of it, or another --out.")
 
 
-def _run(folder: RunFolder, prepare: Callable[[bool], tuple[Task, Any]], device: str) -> Trained:
+def _run(folder: RunFolder, prepare: Callable[[bool, RunRecord | None], tuple[Task, Any]], device: str) -> Trained:
     """Train in one of the processes."""
     writes = distributed.rank() == 0
     with kept_random_state(device), guard_run_memory():
-        task, job = distributed.run_rank0_first(lambda: prepare(writes))
+        unfinished = distributed.run_on_rank0(folder.unfinished)
+        task, job = distributed.run_rank0_first(lambda: prepare(writes, unfinished))
         changes = functools.partial(changed_settings, task, job.config)
         with folder.training(changes, job.config.overwrite) if writes else nullcontext():
             return task, job, Trainer(task.name, job, folder).run()
 
 
 def _prepare(
-    request: _Request, stated: Task | None, early: TrainConfig, folder: RunFolder, writes: bool
+    request: _Request,
+    stated: Task | None,
+    early: TrainConfig,
+    folder: RunFolder,
+    writes: bool,
+    unfinished: RunRecord | None,
 ) -> tuple[Task, TrainingJob[Any, Any, Any]]:
     """Open the data, settle the task, and let it pack the data and build its network."""
     data, mix = _open_mixed(request.data, early)
@@ -176,7 +182,8 @@ def _prepare(
     refuse_unused_settings(config, sources)
     if writes:
         folder.refuse_unless_free(functools.partial(changed_settings, task, config), config.overwrite)
-    return task, task.training(TrainingInputs(config, data, val, request.module, request.loss, mix))
+    resumed = None if config.overwrite else unfinished
+    return task, task.training(TrainingInputs(config, data, val, request.module, request.loss, mix, resumed))
 
 
 def _open_mixed(data: Data, config: TrainConfig) -> tuple[Dataset, Mix]:

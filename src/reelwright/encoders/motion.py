@@ -8,6 +8,7 @@ from torch.nn import functional
 
 SUMMARY_WIDTH = 30
 
+_LUMA = (0.299, 0.587, 0.114)
 _CODEC_NOISE = 0.02
 _WINDOW_SPREADS = 2.2
 _MIN_WINDOW = 0.3
@@ -17,6 +18,17 @@ _FLOW_SIDE = 40
 def pixel_centres(length: int, like: Tensor) -> Tensor:
     """Returns the centres of an axis's pixels, between -1 and 1."""
     return (torch.arange(length, device=like.device, dtype=like.dtype) * 2 + 1) / length - 1
+
+
+def to_grey(clips: Tensor) -> Tensor:
+    """Turns RGB clips (B, T, 3, H, W) into their luma."""
+    return clips.movedim(2, -1) @ clips.new_tensor(_LUMA)
+
+
+def gradients(planes: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the central differences downwards and rightwards."""
+    padded = functional.pad(planes, (1, 1, 1, 1), mode="replicate")
+    return (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / 2, (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2
 
 
 def _frame_change(grey: Tensor) -> Tensor:
@@ -38,24 +50,36 @@ def motion_window(grey: Tensor) -> tuple[Tensor, Tensor]:
     return torch.minimum(torch.maximum(torch.stack(centres, 1), half_size - 1), 1 - half_size), half_size
 
 
+def resampling(centre: Tensor, half_size: Tensor, length: int, side: int) -> Tensor:
+    """Returns the matrices (..., side, length) that resample one axis of each window, with antialiasing.
+
+    Beyond the frame's border, its last pixels repeat.
+    """
+    radius = half_size[..., None, None]
+    targets = centre[..., None, None] + radius * pixel_centres(side, centre)[:, None]
+    targets = targets.clamp(1 / length - 1, 1 - 1 / length)
+    support = (2 * radius / side).clamp(min=2 / length)
+    near = (1 - (targets - pixel_centres(length, centre)).abs() / support).clamp(min=0)
+    return near / near.sum(-1, keepdim=True)
+
+
+def resize(planes: Tensor, side: int) -> Tensor:
+    """Resamples (..., H, W) to (..., side, side)."""
+    zero = planes.new_zeros(())
+    rows, columns = (resampling(zero, zero + 1, length, side) for length in planes.shape[-2:])
+    return rows @ planes @ columns.T
+
+
 def crop_window(grey: Tensor, centre: Tensor, half_size: Tensor, side: int) -> Tensor:
-    """Resamples the window to (B, T, side, side) by two matrix products, which antialias and run on every device."""
-
-    def weights(dimension: int) -> Tensor:
-        length = grey.shape[2 + dimension]
-        radius = half_size[:, dimension, None, None]
-        targets = centre[:, dimension, None, None] + radius * pixel_centres(side, grey)[:, None]
-        support = (2 * radius / side).clamp(min=2 / length)
-        near = (1 - (targets - pixel_centres(length, grey)).abs() / support).clamp(min=0)
-        return (near / near.sum(2, keepdim=True))[:, None]
-
-    return weights(0) @ grey @ weights(1).transpose(2, 3)
+    """Resamples the window to (B, T, side, side) by two matrix products, which run on every device."""
+    rows, columns = (resampling(centre[:, axis], half_size[:, axis], grey.shape[2 + axis], side) for axis in range(2))
+    return rows[:, None] @ grey @ columns[:, None].transpose(2, 3)
 
 
 def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
     """Returns (B, SUMMARY_WIDTH) for direction, speed, growth and turning, which an image network barely sees."""
     small = box_blur(crop_window(grey, centre, half_size, _FLOW_SIDE), 3)
-    down, right = _lucas_kanade(small)
+    down, right = lucas_kanade(small)
     change = _frame_change(small)
     weight = change / change.sum((2, 3), keepdim=True)
 
@@ -90,7 +114,7 @@ def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
 def flow_images(grey: Tensor, starts: Sequence[int]) -> Tensor:
     """Returns (B, images, 3, H, W): the flow over four frames from each start, as rightwards, downwards and speed."""
     runs = torch.stack([grey[:, start : start + 4] for start in starts], dim=1).flatten(0, 1)
-    down, right = (part.mean(1) for part in _lucas_kanade(box_blur(functional.avg_pool2d(runs, 2), 3)))
+    down, right = (part.mean(1) for part in lucas_kanade(box_blur(functional.avg_pool2d(runs, 2), 3)))
     images = torch.stack([right, down, (right.square() + down.square()).sqrt()], dim=1)
     return functional.interpolate(images, grey.shape[-2:], mode="bilinear").unflatten(0, (-1, len(starts)))
 
@@ -106,11 +130,9 @@ def box_blur(planes: Tensor, side: int) -> Tensor:
     return weights(planes.shape[-2]) @ planes @ weights(planes.shape[-1]).T
 
 
-def _lucas_kanade(grey: Tensor) -> tuple[Tensor, Tensor]:
+def lucas_kanade(grey: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the flow between successive frames, downwards and rightwards, limited to a few pixels."""
-    between = functional.pad((grey[:, 1:] + grey[:, :-1]) / 2, (1, 1, 1, 1), mode="replicate")
-    dy = (between[..., 2:, 1:-1] - between[..., :-2, 1:-1]) / 2
-    dx = (between[..., 1:-1, 2:] - between[..., 1:-1, :-2]) / 2
+    dy, dx = gradients((grey[:, 1:] + grey[:, :-1]) / 2)
     dt = grey[:, 1:] - grey[:, :-1]
     yy, xx, xy, yt, xt = (box_blur(product, 5) for product in (dy * dy, dx * dx, dx * dy, dy * dt, dx * dt))
     yy, xx = yy + 1e-4, xx + 1e-4  # where there is no texture, assume no motion

@@ -71,6 +71,11 @@ def _minutes_for(videos: int, fits: int) -> float:
     return math.ceil(min(120, max(1, videos / 50)) * math.sqrt(fits))
 
 
+def lengthened_minutes(videos: int, fits: int, needed_seconds: float) -> float:
+    """Return the budget for a run that was given none, which is lengthened a little for what the run needs."""
+    return max(_minutes_for(videos, fits), min(_MAX_LENGTHENED_MINUTES, math.ceil(needed_seconds / 60)))
+
+
 def default_batch_size(videos: int, device: str, clip_bytes: int) -> int:
     """Choose a batch size that fits in memory, if each clip holds `clip_bytes` for the backward pass."""
     memory = torch.cuda.get_device_properties(None).total_memory // 2 if device == "cuda" else _CPU_ACTIVATION_BYTES

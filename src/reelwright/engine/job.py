@@ -28,6 +28,7 @@ from reelwright.io.errors import BadVideosError
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.leaks import Item
 from reelwright.runtime.report import default_sections, render
+from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import Plan, RunRecord
 
 ConfigT = TypeVar("ConfigT", bound=TrainConfig)
@@ -45,6 +46,8 @@ class TrainingInputs(Generic[ConfigT]):
     module: nn.Module | None
     loss: Loss | None
     mix: Mix
+    unfinished: RunRecord | None = None
+    """The run that this command resumes."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,18 @@ class TrainingJob(ABC, Generic[ConfigT, Item, Result]):
 
     def begin_fit(self, fit: str) -> None:
         """Prepare the network for a fit's first step. A fit that resumes skips this."""
+        return
+
+    def solve(self, fit: str) -> dict[str, float]:
+        """Set the network's weights for a fit of a plan that is `solved`, and return figures to log."""
+        raise NotImplementedError
+
+    def conclude(self, record: Any) -> None:
+        """Do what needs the final network and every process."""
+        return
+
+    def write_files(self, folder: RunFolder) -> None:
+        """Write the task's own files of the run folder. The report is made after this."""
         return
 
     def scored_items(self, fit: str) -> list[Item]:

@@ -66,8 +66,10 @@ def write_outcome(
     record = record.model_copy(update=scores | {"split": split, "cautions": _cautions(job, record, evaluation)})
     evaluator.write_table(results, folder.predictions)
     write_scores(folder, _scored_videos(job, evaluator.counted(results)))
+    job.write_files(folder)
 
-    outcome = Outcome(record, evaluator.counted(results), next(iter(validated.values()), {}), curves(folder.records()))
+    plots = b"" if record.plan.solved else curves(folder.records())
+    outcome = Outcome(record, evaluator.counted(results), next(iter(validated.values()), {}), plots)
     sections = job.report_sections(outcome)
     title = folder.path.absolute().name
     page = report_page(title, _protocol(job, evaluation), record, job.partition.findings, sections, _facts(job, record))
@@ -130,6 +132,17 @@ def _protocol(job: Job, evaluation: Evaluation) -> str:
 
 
 def _facts(job: Job, record: RunRecord) -> dict[str, str]:
+    return {
+        "Data": record.data,
+        "Model": f"{record.model} from {job.origin}" if record.model else "your own module",
+        **job.facts(record),
+        **({} if record.plan.solved else _facts_of_steps(job, record)),
+        "Hardware": record.hardware,
+        "Seed": str(job.config.seed),
+    }
+
+
+def _facts_of_steps(job: Job, record: RunRecord) -> dict[str, str]:
     seconds = sum(fit.seconds for fit in record.fits.values())
     waiting = sum(fit.waiting_seconds for fit in record.fits.values())
     optimisation = job.optimisation
@@ -140,12 +153,7 @@ def _facts(job: Job, record: RunRecord) -> dict[str, str]:
     samples = format_count(record.plan.batch_size * optimisation.accumulate, job.sample_noun)
     trained = format_count(len(job.partition.fits[FINAL].train), record.noun)
     return {
-        "Data": record.data,
-        "Model": f"{record.model} from {job.origin}" if record.model else "your own module",
-        **job.facts(record),
         "Training": f"{format_count(record.steps, 'step')} of {samples}, from {trained}",
         "Optimiser": f"{optimisation.optimizer} at a peak rate of {rate}, on a {optimisation.schedule} schedule",
         "Time in steps": f"{format_duration(seconds)}, {waiting / max(seconds, 1e-9):.0%} of it waiting for data",
-        "Hardware": record.hardware,
-        "Seed": str(job.config.seed),
     }

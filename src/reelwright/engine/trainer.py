@@ -58,6 +58,7 @@ class Trainer:
             job.network.load_state_dict(run_on_rank0(lambda: read_tensors(self.folder.weights)[0]))
             record.steps = record.fits[FINAL].step
             record.hardware = str(job.hardware)
+            job.conclude(record)
             return run_on_rank0(lambda: write_outcome(self.folder, job, record, scored))
 
     def _announce_split(self) -> None:
@@ -76,13 +77,16 @@ class Trainer:
             warn(caution)
 
     def _announce_plan(self, plan: Plan) -> None:
-        if plan.batch_size < (processes := distributed.world_size()):
+        if not plan.solved and plan.batch_size < (processes := distributed.world_size()):
             warn(f"a batch of {plan.batch_size} leaves some of the {processes} processes idle. Raise --batch-size.")
         if plan.minutes and not self.config.minutes:
             info(f"No budget was given, so this run takes up to {plan.minutes:g} min. --minutes sets another.")
         if plan.minutes and (plan.expected_seconds or 0) > plan.minutes * 60:
             needed = format_duration(plan.expected_seconds or 0)
             warn(f"the shortest useful run takes about {needed} here, so this one will go over its budget.")
+        if plan.solved:
+            info(f"Fitting {self.job.subject(plan)} on {self.job.hardware}.")
+            return
         samples = format_count(plan.batch_size * self.config.accumulate, self.job.sample_noun)
         each = " for each fit" if len(plan.steps) > 1 else ""
         steps = format_count(plan.steps[FINAL], "step")
@@ -100,8 +104,9 @@ class Trainer:
         run_on_rank0(lambda: self.folder.write_settings(self._settings()))
         # It is written at once, as a kept checkpoint may start another run.
         run_on_rank0(lambda: self.job.partition.seen.write(self.folder))
-        self._initial_weights = run_on_rank0(partial(self._shared_initial_weights, record.plan))
-        self._network_with_loss.load_state_dict(self._initial_weights)
+        if not record.plan.solved:
+            self._initial_weights = run_on_rank0(partial(self._shared_initial_weights, record.plan))
+            self._network_with_loss.load_state_dict(self._initial_weights)
         return record
 
     def _settings(self) -> dict[str, Any]:
@@ -170,7 +175,6 @@ class Trainer:
         """Train a fit unless it is done, note its end in the record, and return its scores as tensors."""
         done = self._file(name, "done")
         if not run_on_rank0(done.exists):
-            self._network_with_loss.load_state_dict(self._initial_weights)
             run_on_rank0(partial(self._store, name, *self._fit(name, record)))
         tensors, metadata = run_on_rank0(partial(read_tensors, done))
         record.fits[name] = FitRecord.model_validate_json(metadata["position"])
@@ -178,14 +182,12 @@ class Trainer:
 
     def _fit(self, name: str, record: RunRecord) -> tuple[FitProgress, dict[str, Tensor]]:
         job = self.job
-        if not run_on_rank0(self._file(name, "last").exists):
-            with distributed.single_process():
-                job.begin_fit(name)
         items = job.scored_items(name)
         fit = self._describe_fit(name, record, validated=bool(items))
         with self._logging(name) as log:
-            progress = loop.train(fit, log)
-        summary = f"{fit.title}: {format_count(progress.step, 'step')} in {format_duration(progress.seconds)}"
+            progress = self._solve(name, log) if record.plan.solved else self._train(fit, log)
+        work = "solved" if record.plan.solved else format_count(progress.step, "step")
+        summary = f"{fit.title}: {work} in {format_duration(progress.seconds)}"
         if not record.plan.frozen:
             summary += f", {progress.waiting_seconds / progress.seconds:.0%} of it waiting for data"
         tensors = {}
@@ -197,6 +199,18 @@ class Trainer:
             tensors = job.scorer.to_tensors(list(results.values())) | run_on_rank0(lambda: job.examples(name, counted))
         info(f"{summary}.")
         return progress, tensors
+
+    def _train(self, fit: loop.Fit, log: loop.Log) -> FitProgress:
+        self._network_with_loss.load_state_dict(self._initial_weights)
+        if not run_on_rank0(fit.checkpoint.exists):
+            with distributed.single_process():
+                self.job.begin_fit(fit.name)
+        return loop.train(fit, log)
+
+    def _solve(self, name: str, log: loop.Log) -> FitProgress:
+        before = time.monotonic()
+        log({"step": 0, **self.job.solve(name)})
+        return FitProgress(seconds=time.monotonic() - before)
 
     def _describe_fit(self, name: str, record: RunRecord, validated: bool) -> loop.Fit:
         plan = record.plan

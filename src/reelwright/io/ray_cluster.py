@@ -16,7 +16,7 @@ from reelwright.io.redaction import redact_url
 
 RETRIES = 3
 """A task whose worker or node dies is tried this many more times."""
-RESUME_ADVICE = "Then run the same command again: what was packed is kept."
+RESUME_ADVICE = "Then run the same command again: what is done is kept."
 
 _CONNECT_SECONDS = 10
 Result = TypeVar("Result")

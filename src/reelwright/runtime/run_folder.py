@@ -38,6 +38,7 @@ FORMAT_VERSION = 2
 # These change how a run is carried out, and not what it is.
 _FREE_TO_CHANGE = {
     "workers",
+    "ray",
     "device",
     "devices",
     "tensorboard",
@@ -80,6 +81,8 @@ class RunFolder:
         self.report = path / "report.html"
         self.predictions = path / "predictions.csv"
         self.scores = path / "scores.npz"
+        self.label_issues = path / "label_issues.csv"
+        self.familiar = path / "familiar.safetensors"
         self.videos = path / "videos.json"
         self.trained_on = path / "trained_on.npz"
         self.settings = path / "settings.toml"
@@ -108,6 +111,14 @@ class RunFolder:
             raise ReelwrightError(f"{self.path}: its training did not finish. Run the same train command to resume.")
         return record
 
+    def unfinished(self) -> RunRecord | None:
+        """Return the record of the run that a command without --overwrite would resume."""
+        replacement = self._replacement()
+        with suppress(ReelwrightError):
+            record = (replacement if replacement.record_file.exists() else self).read(RunRecord)
+            return None if record.finished else record
+        return None
+
     def kept_file(self, step: int) -> Path:
         return self.local / f"step-{step}.safetensors"
 
@@ -122,7 +133,7 @@ class RunFolder:
         return [file for file in files if file.is_file()]
 
     def _named_files(self) -> list[Path]:
-        results = [self.report, self.predictions, self.scores]
+        results = [self.report, self.predictions, self.scores, self.label_issues, self.familiar]
         return [self.weights, self.log_file, *results, self.videos, self.trained_on, self.settings]
 
     def write(self, record: RunRecord) -> None:
@@ -158,7 +169,7 @@ class RunFolder:
         if changed := [name for name in changes(record) if name not in _FREE_TO_CHANGE]:
             model = "a model, and " if self.local != self._home else ""
             raise self.occupied_error(f"{model}an unfinished run with other settings ({', '.join(map(flag, changed))})")
-        for file in (self.report, self.predictions, self.scores):
+        for file in (self.report, self.predictions, self.scores, self.label_issues):
             if file.exists() and not self.weights.exists():  # a run writes its weights first
                 raise ReelwrightError(f"{file}: was not written by this run, and would be lost. Move it elsewhere.")
 

@@ -34,6 +34,8 @@ class Plan:
     """The random clips of each video that those features include, beside its fixed ones."""
     minutes: float | None = None
     expected_seconds: float | None = None
+    solved: bool = False
+    """Each fit is solved in closed form, and has no steps."""
 
 
 class FitRecord(BaseModel):

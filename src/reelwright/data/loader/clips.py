@@ -30,6 +30,7 @@ from reelwright.data.packs.reader import Pack
 from reelwright.io.errors import UsageError
 from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
+from reelwright.media.video_source import hash_parts
 
 _CLIP_STREAM, _PLAYBACK_STREAM, _COLOUR_STREAM, _TRANSFORM_STREAM = range(1, 5)
 _MAX_CACHED_ROWS = 4096
@@ -265,3 +266,17 @@ class ModelClips(ClipDataset):
         self._views = views
         self._augmentation = augmentation
         self._backwards_from = backwards_from
+
+
+class ContentClips(ModelClips):
+    """Clips that follow from a video's content alone, and not from its row or a seed, so that a cache can hold them."""
+
+    def _rng(self, key: ClipKey, stream: int) -> np.random.Generator:
+        return np.random.default_rng([int(self.pack.video(key.row).pixels_digest(), 16), key.epoch or 0, stream])
+
+    def digest(self, key: ClipKey) -> str:
+        """Return a hash of all that decides the clip's pixels, without decoding any."""
+        video = self.pack.video(key.row)
+        indices, crop = self.choose(key, video)
+        jitter = 0.0 if key.epoch is None else self._augmentation.jitter
+        return hash_parts(video.pixels_digest(), repr((indices.tolist(), crop, self.size, jitter)))

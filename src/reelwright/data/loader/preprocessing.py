@@ -32,6 +32,7 @@ from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
 
 _SMALLEST_SIDE = 64
+_STABLE_FRAMES = 4
 _CLIPS_PER_BATCH = 8
 _PIXELS_PER_BATCH = 8 * 16 * 224 * 224
 _NO_AUGMENTATION = Augmentation()
@@ -51,6 +52,8 @@ class ClipShape:
     min_side: int = _SMALLEST_SIDE
     loop: bool = False
     """Whether a short video is looped, so that a repeated last frame does not fill a published model's long clip."""
+    stable: bool = False
+    """Whether what follows from the videos is rounded, so that one more video leaves cached features valid."""
     window: float | None = None
     """If its published weights take segments, the seconds of the videos that they were trained on."""
     resample: Resample | None = None
@@ -237,6 +240,8 @@ def _choose_sampling(config: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[
             stride = 1
     steps = np.where(timed, rates / fps, 1) if fps else stride or 1
     fitting = shape.frames if shape.fixed_frames else int(_median((counts - 1) / steps) + 1 + 1e-6)
+    if shape.stable and fitting > _STABLE_FRAMES:
+        fitting -= fitting % _STABLE_FRAMES
     frames = config.frames or min(shape.frames, fitting)
     sampling = pace = Sampling(frames, stride, fps, segments, bool(config.loop), source_fps=_shared_rate(pack))
     if config.fps or config.stride:

@@ -1,5 +1,6 @@
 """Reads frames from a pack. No container is parsed, and only the packets that are needed reach the decoder."""
 
+import hashlib
 import itertools
 import threading
 import zlib
@@ -47,6 +48,10 @@ class PackedVideo(Video):
         self._numbers = array("packet_frame")
         self._flags = array("packet_flags")
         self._crcs = array("packet_crc32")
+
+    def pixels_digest(self) -> str:
+        """Return a hash of the packed frames, which no name, label or place in a pack changes."""
+        return hashlib.sha256(self._lengths.tobytes() + self._crcs.tobytes()).hexdigest()
 
     def _rgb(self, indices: Sequence[int]) -> Iterator[Pixels]:
         reformatter = VideoReformatter()

@@ -8,11 +8,12 @@ from pydantic import model_validator
 from reelwright.config.base import Config, Rule, Rules
 from reelwright.config.clips import AugmentConfig, ClipConfig
 from reelwright.config.commands import EvalConfig, ExportConfig, PredictConfig, PreviewConfig
-from reelwright.config.training import TrainConfig
-from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Share
+from reelwright.config.training import OptimConfig, TrainConfig
+from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Share, comma_separated
 from reelwright.io.errors import UsageError
 from reelwright.tasks.classify.phrases import Phrases
 
+_Names = Annotated[tuple[str, ...], *comma_separated("names with commas between them", lambda *names: all(names))]
 Per = Literal["video", "clip", "frame"]
 
 
@@ -26,6 +27,10 @@ class ClassifierOptions(Config):
         ),
     )
 
+    encoders: _Names | None = None
+    """The probe's encoders, such as motion,dinov2-small@subject,xclip-base. By default those that the budget allows."""
+    ray: str | None = None
+    """Compute the probe's features on the Ray cluster at this address: HOST:PORT, or auto."""
     multi_label: bool = False
     """Score each class by itself, and admit videos with no label. It is implied by a video with several."""
     label_smoothing: Fraction = 0.1
@@ -54,8 +59,22 @@ class ClassifierOptions(Config):
         return self
 
 
+_FOR_STEPS = (
+    "steps epochs early_stop mix checkpoint_steps keep_checkpoints tensorboard label_smoothing head_lr dropout "
+    "drop_path freeze_stages unroll"
+).split()
+
+
 class ClassifyTrainConfig(ClassifierOptions, AugmentConfig, ClipConfig, TrainConfig):
-    pass
+    rules: ClassVar[Rules] = (
+        Rule("encoders ray", "Only --model probe has encoders", lambda values: values.model not in (None, "probe")),
+    )
+
+    @property
+    def step_flags(self) -> list[str]:
+        """The flags that were given and that mean something only in training by gradient steps."""
+        tuned = ["freeze_backbone"] if self.freeze_backbone is False else []
+        return self.changed(*_FOR_STEPS, *OptimConfig.model_fields, *tuned)
 
 
 class ClassifyPreviewConfig(AugmentConfig, ClipConfig, PreviewConfig):

@@ -27,6 +27,7 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.inference import run_inference
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.data import ClassifierData
+from reelwright.tasks.classify.familiarity import recorded_features
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.models.base import Classifier
 from reelwright.tasks.classify.network import NetworkSetup
@@ -114,6 +115,18 @@ class InputFeed:
         function = self.uint8_network.for_pool(self.spec.views.pool)
         return run_inference(function, self.held_loader, keys, self.hardware, "" if quick else "Scoring"), keys
 
+    def familiar_features(self, rows: list[int]) -> Tensor:
+        """Return what familiarity is judged by, for these training rows. A network that has none gives width 0."""
+        function = self.uint8_network.for_pool(self.spec.views.pool)
+        keys = list(map(ClipKey, rows))
+        return run_inference(partial(_familiar, self.uint8_network.network, function), self.loader, keys, self.hardware)
+
+
+def _familiar(network: nn.Module, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    with recorded_features(network, len(inputs[0])) as found:
+        function(*inputs)
+    return found[0] if found else torch.empty(len(inputs[0]), 0)
+
 
 class FrozenFeed:
     """Computes the backbone's features once, and feeds them to the head. Its methods match those of `InputFeed`."""
@@ -175,7 +188,13 @@ class FrozenFeed:
 
     def logits(self, rows: list[int], quick: bool) -> tuple[Tensor, list[ClipKey]]:
         places = np.flatnonzero(np.isin([key.row for key in self._held_keys], rows)).tolist()
+        return self._head_logits(self._held_features[places]), [self._held_keys[place] for place in places]
+
+    def familiar_features(self, rows: list[int]) -> Tensor:
+        places = [self._places[row][0] for row in rows]
+        return _familiar(self._network, self._head_logits, self._features[places]).cpu()
+
+    @torch.no_grad()
+    def _head_logits(self, features: Tensor) -> Tensor:
         head = self._network.eval().last_step_logits if self._clips.spec.views.pool == "last" else self.module.eval()
-        with torch.no_grad():
-            logits = head(self._held_features[places].to(self.hardware.device))
-        return logits.cpu(), [self._held_keys[place] for place in places]
+        return head(features.to(self.hardware.device)).cpu()

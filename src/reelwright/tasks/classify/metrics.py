@@ -1,7 +1,7 @@
 """Computes a classifier's metrics, with each video counted once, beside what guessing would get."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ _MULTI_LABEL_KS = (1, 3, 5, 20)
 _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _NORMAL_95 = 1.959964
 _ENOUGH_GROUPS = 10
+_ANSWERS_PER_BIN = 30
+_FEWEST_BINS = 3
+_MAX_BINS = 10
 
 
 def classifier_scores(
@@ -40,6 +43,7 @@ def classifier_scores(
         **{f"top{k}_accuracy": float((rank <= k).mean()) for k in _TOP_KS if k < len(classes)},
         "auc": float(np.mean(areas)) if areas else None,
         "majority_baseline": float(counts.max() / len(truth)),
+        "calibration_error": calibration_error(probabilities.max(1), right),
         "per_class_recall": recall,
     }
 
@@ -82,6 +86,25 @@ def threshold_table(probabilities: Probabilities, truth: Truth, classes: Sequenc
         each = {name: figures(*row) for name, row in zip(classes, counts.tolist(), strict=True) if any(row)}
         table.append({"threshold": threshold, **figures(*counts.sum(0).tolist()), "per_class": each})
     return table
+
+
+class ReliabilityBin(NamedTuple):
+    confidence: float
+    accuracy: float
+    videos: int
+
+
+def reliability(confidence: Probabilities, right: NDArray[np.bool_]) -> list[ReliabilityBin]:
+    """Sort answers by their confidence into bins of equal size, which are fewer where there are few answers."""
+    count = int(np.clip(len(right) // _ANSWERS_PER_BIN, _FEWEST_BINS, _MAX_BINS))
+    numbers = np.searchsorted(np.quantile(confidence, np.arange(1, count) / count), confidence)
+    bins = [numbers == number for number in np.unique(numbers)]
+    return [ReliabilityBin(float(confidence[one].mean()), float(right[one].mean()), int(one.sum())) for one in bins]
+
+
+def calibration_error(confidence: Probabilities, right: NDArray[np.bool_]) -> float:
+    """Return the expected calibration error: the mean gap between a bin's confidence and its accuracy."""
+    return sum(abs(one.confidence - one.accuracy) * one.videos for one in reliability(confidence, right)) / len(right)
 
 
 def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> list[float]:

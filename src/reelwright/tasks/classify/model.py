@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.config.clips import LOOP_RULE, ClipConfig
+from reelwright.config.types import Device, Precision
 from reelwright.data.checks.findings import pack_findings, print_findings
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, untimed_note
@@ -28,11 +29,13 @@ from reelwright.io.progress import format_count, info, warn
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.onnx import OnnxExport
 from reelwright.runtime.out_of_memory import guard_inference_memory
+from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.as_trained import as_in_training
 from reelwright.tasks.classify.config import ClassifyExportConfig, ClassifyPredictConfig, ZeroShotOptions
 from reelwright.tasks.classify.events import Event
 from reelwright.tasks.classify.export import describe_export
+from reelwright.tasks.classify.familiarity import Familiarity
 from reelwright.tasks.classify.features import Features, extract_features
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.models import catalogue
@@ -51,12 +54,29 @@ if TYPE_CHECKING:
     from reelwright.tasks.base import Task
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassifierModel(TrainedModel[ClassifierRecord]):
     """A classifier. Its `module` goes from float clips (B, T, C, H, W) between 0 and 1 to logits (B, classes)."""
 
     record_type = ClassifierRecord
     noun = "classifier"
     prints_results = True
+
+    familiarity: Familiarity | None = None
+
+    @classmethod
+    def from_run(
+        cls,
+        task: Task,
+        folder: RunFolder,
+        module: nn.Module | None,
+        device: Device,
+        precision: Precision,
+        checkpoint: int | None = None,
+    ) -> Self:
+        model = super().from_run(task, folder, module, device, precision, checkpoint)
+        known = checkpoint is None and folder.familiar.exists()  # it describes the final weights alone
+        return replace(model, familiarity=Familiarity.read(folder.familiar)) if known else model
 
     @classmethod
     def build(cls, record: ClassifierRecord) -> nn.Module:
@@ -205,6 +225,10 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
     def logits(self) -> Callable[..., Tensor]:
         """The function from uint8 clips to the logits that are pooled."""
         return Uint8Input(self.module).for_pool(self.spec.views.pool)
+
+    def is_unfamiliar(self, features: Sequence[Tensor]) -> bool | None:
+        """Judge a video by what `recorded_features` gave for its clips."""
+        return self.familiarity.is_unfamiliar(torch.cat(list(features))) if self.familiarity and features else None
 
     def require_classes(self) -> None:
         if not self.classes and isinstance(self.module, ZeroShotClassifier):

@@ -9,24 +9,30 @@ import numpy as np
 from timm.layers import DropPath
 from torch import nn
 
+from reelwright.config.base import Rule, height_and_width
 from reelwright.config.clips import FEATURES_RULE
 from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, Sequences
 from reelwright.data.loader.sequences import require_width
-from reelwright.data.packs.reader import Pack
+from reelwright.data.packs.reader import Pack, holds_features
+from reelwright.encoders.features.catalogue import describe
 from reelwright.encoders.transfer import LoadReport, learnt_tensors, load_weights
 from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.engine.init_weights import InitialWeights
+from reelwright.engine.job import TrainingInputs
 from reelwright.engine.optimisers import Optimisation
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import info, warn
+from reelwright.io.ray_cluster import require_ray
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.tasks.classify.config import ClassifyTrainConfig
-from reelwright.tasks.classify.models import catalogue
+from reelwright.tasks.classify.models import catalogue, probe
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 from reelwright.tasks.classify.models.movinet import MoViNet
 from reelwright.tasks.classify.record import ClassifierRecord
 
 _FOR_OWN_MODULES = Defaults(min_pretrained_side=0, head_lr_scale=None, min_steps=0)
+_LONGEST_WINDOW_SECONDS = 16.0
+"""Over a longer time, a clip's frames would lie too far apart to show any motion."""
 _HEAD_NAMES = ("head", "classifier", "fc")
 
 
@@ -41,9 +47,14 @@ class ModelChoice:
     stored: StoredWeights | None
     earlier: InputSpec | None
     """The input spec of the run that the weights come from, if it trained the same model."""
+    solved: bool = False
+    """Whether the head is solved for, with no gradient steps."""
+    may_choose_encoders: bool = False
 
     @classmethod
-    def resolve(cls, config: ClassifyTrainConfig, module: nn.Module | None, features: bool) -> Self:
+    def resolve(cls, inputs: TrainingInputs[ClassifyTrainConfig]) -> Self:
+        config = inputs.config
+        features = holds_features(inputs.data)
         stored = None
         record = None
         if features:
@@ -52,30 +63,45 @@ class ModelChoice:
             if initial.record and initial.record.task == "classify":
                 record = RunFolder(initial.path).finished(ClassifierRecord)
             stored = replace(catalogue.read_given_weights(initial.path), classes=record.classes if record else ())
-        if module is not None:
-            _require_unrollable(module, config.unroll)
-            return cls(config, module, None, None, stored, None)
-        name = config.model or (record and record.model) or _default_name(stored, features)
+        if inputs.module is not None:
+            config.refuse_unused(Rule("encoders ray", "Your own module has no encoders"))
+            _require_unrollable(inputs.module, config.unroll)
+            return cls(config, inputs.module, None, None, stored, None)
+        step_flags = [*config.step_flags, *(["your own loss"] if inputs.loss else [])]
+        name = config.model or (record and record.model) or _default_name(inputs, stored, features, step_flags)
         same = record if record and record.model == name else None
-        entry = catalogue.find_model(name, config.pretrained and not stored, same.architecture if same else None)
+        solved = name == probe.NAME and not step_flags
+        if name != probe.NAME:
+            config.refuse_unused(Rule("encoders", f"Only a probe has encoders, and this run is of {name}"))
+        if not solved:
+            config.refuse_unused(Rule("ray", "Only a probe that makes no steps computes its features on Ray"))
+        elif config.ray is not None:
+            require_ray(config.ray)
+        architecture = same.architecture if same else None
+        may_choose = solved and not (config.encoders or stored)
+        if config.encoders or may_choose:
+            architecture = dict(describe(config.encoders or [one for tier in probe.TIERS for one in tier]))
+        entry = catalogue.find_model(name, config.pretrained and not stored, architecture)
         _require_input_kind(name, entry, features)
         if config.unroll:
             _require_unrollable(catalogue.build_on_meta(entry), config.unroll)
         if stored is None and config.pretrained:
             stored = catalogue.published_weights(name, entry)
-        if stored and not features:
+        if stored and not features and name != probe.NAME:  # which has to run its backbones to be built
             catalogue.require_fit(name, catalogue.build_on_meta(entry), stored)
-        return cls(config, None, name, entry, stored, same.preprocessing if same else None)
+        return cls(config, None, name, entry, stored, same.preprocessing if same else None, solved, may_choose)
 
     @property
     def defaults(self) -> Defaults:
         return self.entry.defaults if self.entry else _FOR_OWN_MODULES
 
     @property
-    def size(self) -> str | int | tuple[int, int]:
-        """The largest size that the model's input may have."""
+    def size(self) -> str | int | tuple[int, int] | None:
+        """The largest size that the model's input may have, or None if the usual pack will do."""
         earlier = self.earlier.size if isinstance(self.earlier, Preprocessing) else None
-        return self.config.size or earlier or self.defaults.clip.side
+        size = self.config.size or earlier or self.defaults.clip.side
+        # The probe's fixed clips are whole frames, which need no room to crop.
+        return None if self.name == probe.NAME and max(height_and_width(size)) <= probe.CLIP.side else size
 
     def input_spec(self, pack: Pack) -> InputSpec:
         """Choose the input spec for these training videos."""
@@ -90,10 +116,10 @@ class ModelChoice:
                 pack.settings.deinterlace,
             ):
                 warn("the run of the --weights had --region or a flag for deinterlacing. Give them again.")
-            return _with_window(self.earlier.changed_by(self.config).trained_on(pack), pack)
+            return _with_window(self.earlier.changed_by(self.config).trained_on(pack), pack, self.defaults.clip)
         shape: ClipShape = self.defaults.clip
         shape = replace(shape, min_side=self.defaults.min_pretrained_side) if self.stored else shape
-        return _with_window(Preprocessing.choose(self.config, pack, shape), pack)
+        return _with_window(Preprocessing.choose(self.config, pack, shape), pack, shape)
 
 
 def _require_input_kind(name: str, entry: Entry, features: bool) -> None:
@@ -103,11 +129,14 @@ def _require_input_kind(name: str, entry: Entry, features: bool) -> None:
         raise UsageError(f"The data holds pictures, and {name} takes features. `reelwright features` makes those.")
 
 
-def _with_window(spec: Preprocessing, pack: Pack) -> Preprocessing:
-    """Record the median video's length for a model of segments, since its clips span a whole training video."""
+def _with_window(spec: Preprocessing, pack: Pack, shape: ClipShape) -> Preprocessing:
+    """Record the usual video's length for a model of segments, since its clips span a whole training video."""
     if not spec.sampling.segments:
         return spec
-    seconds = float(np.median(np.divide(pack.column("frames"), pack.column("fps"))))
+    lengths = np.divide(pack.column("frames"), pack.column("fps"))
+    seconds = float(np.median(lengths))
+    if shape.stable:
+        seconds = min(_LONGEST_WINDOW_SECONDS, 2.0 ** round(np.log2(np.quantile(lengths, 0.9))))
     return replace(spec, sampling=replace(spec.sampling, window=seconds))
 
 
@@ -119,9 +148,21 @@ def _require_unrollable(network: nn.Module, unroll: int | None) -> None:
         )
 
 
-def _default_name(stored: StoredWeights | None, features: bool) -> str:
+def _default_name(
+    inputs: TrainingInputs[ClassifyTrainConfig], stored: StoredWeights | None, features: bool, step_flags: list[str]
+) -> str:
+    config = inputs.config
+    if config.encoders or config.ray is not None:
+        return probe.NAME
+    if stored is None and features:
+        return catalogue.DEFAULT_FOR_FEATURES
     if stored is None:
-        return catalogue.DEFAULT_FOR_FEATURES if features else catalogue.DEFAULT_CLASSIFIER
+        if inputs.unfinished and inputs.unfinished.model == catalogue.DEFAULT_FOR_STEPS:
+            return catalogue.DEFAULT_FOR_STEPS
+        if not (reasons := [*step_flags, *config.changed("pretrained")]):
+            return probe.NAME
+        info(f"With {', '.join(reasons)}, the default model is {catalogue.DEFAULT_FOR_STEPS}, which learns by steps.")
+        return catalogue.DEFAULT_FOR_STEPS
     if name := catalogue.model_for(stored):
         info(f"The weights are those of {name}.")
         return name
@@ -141,7 +182,14 @@ class NetworkSetup:
         self.architecture = entry and entry.architecture
         self.network: nn.Module = entry.build(len(classes)) if entry else choice.module  # type: ignore[assignment]
         self.transfer: LoadReport | None = None
-        if choice.stored:
+        if choice.stored and choice.solved:
+            self.transfer = load_weights(self.network, choice.stored, classes)
+            if missing := [name for name in self.transfer.missing if not name.startswith("head.")]:
+                raise ReelwrightError(
+                    f"{choice.stored.source}: has no weights for these encoders, such as {missing[0]}. "
+                    "Give a probe's run that has them, or leave out --weights."
+                )
+        elif choice.stored:
             catalogue.require_fit(self.name or "your module", self.network, choice.stored)
             self.transfer = load_weights(self.network, choice.stored, classes)
             self.transfer.log(" in run.json")
@@ -149,7 +197,7 @@ class NetworkSetup:
         self._loaded = {id(parameter) for name, parameter in learnt_tensors(self.network).items() if name in names}
         self._stages = self.network.stages() if entry and isinstance(self.network, Classifier) else []
         self._tuning = any(id(parameter) in self._loaded for stage in self._stages for parameter in stage)
-        self.frozen_stages = self._freeze()
+        self.frozen_stages = 0 if choice.solved else self._freeze()
         self._regularise()
         rate = self.defaults.finetune_lr if self._tuning else self.defaults.lr
         self.optimisation = Optimisation.of(choice.config, rate)

@@ -29,6 +29,7 @@ from reelwright.media.container import unreadable
 from reelwright.media.subclip import apply_framing
 from reelwright.media.video_source import VideoSource
 from reelwright.tasks.classify.config import ClassifyPredictConfig
+from reelwright.tasks.classify.familiarity import recorded_features
 from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.pooling import Pooling, Spans, long_video_spans, mixed_class_warnings
 from reelwright.tasks.classify.predictions import Prediction, prediction_table
@@ -93,14 +94,20 @@ def _predict(
         ProgressBar("Predicting", len(jobs)) as bar,
     ):
         for read in videos:
-            logits = [model.call(model.logits, *batch).cpu() for batch in read.batches]
+            logits = []
+            features: list[Tensor] = []
+            for batch in read.batches:
+                with recorded_features(model.module, len(batch[0])) as recorded:
+                    logits.append(model.call(model.logits, *batch).cpu())
+                features += recorded
             notes += read.notes
             untimed += not read.timed
             if all(note.severity == "warning" for note in read.notes):
                 views = to_probabilities(torch.cat(logits), model.multi_label)
                 found = pooling(views, read.spans)
                 notes += mixed_class_warnings(read.name, views, read.spans, model.classes)
-                predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label))
+                unfamiliar = model.is_unfamiliar(features)
+                predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label, unfamiliar))
             bar.advance()
     model.note_untimed(untimed)
     print_findings(note for note in dict.fromkeys(notes) if note.severity == "warning")

@@ -19,6 +19,8 @@ class Prediction:
         label: The most probable class.
         probabilities: The probability of each class, from 0 to 1.
         labels: For a multi-label model, every class at 0.5 or more, most probable first. Otherwise just `label`.
+        unfamiliar: Whether the video is like nothing that the model was trained on. Its label then means little,
+            however probable. It is None where that is not known, as for published weights, and in an `Evaluation`.
 
     Example:
         ```python
@@ -31,14 +33,22 @@ class Prediction:
     label: str
     probabilities: dict[str, float]
     labels: tuple[str, ...]
+    unfamiliar: bool | None = None
 
     @classmethod
-    def of(cls, path: str, probabilities: Probabilities, classes: Sequence[str], multi_label: bool) -> Self:
+    def of(
+        cls,
+        path: str,
+        probabilities: Probabilities,
+        classes: Sequence[str],
+        multi_label: bool,
+        unfamiliar: bool | None = None,
+    ) -> Self:
         require_finite_output(path, probabilities)
         best = int(probabilities.argmax())
         present = np.flatnonzero(probabilities >= 0.5).tolist() if multi_label else [best]
         labels = tuple(classes[label] for label in sorted(present, key=lambda label: -probabilities[label]))
-        return cls(path, classes[best], dict(zip(classes, probabilities.tolist(), strict=True)), labels)
+        return cls(path, classes[best], dict(zip(classes, probabilities.tolist(), strict=True)), labels, unfamiliar)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -46,7 +56,7 @@ class Prediction:
     def cells(self) -> list[str]:
         cells = [cell for label in self.labels for cell in (label, f"{self.probabilities[label]:.3f}")]
         nearest = [f"no class; the nearest is {self.label}", f"{self.probabilities[self.label]:.3f}"]
-        return [self.path, *(cells or nearest)]
+        return [self.path, *(cells or nearest), *(["unfamiliar"] if self.unfamiliar else [])]
 
 
 def require_finite_output(path: str, probabilities: Probabilities) -> None:
@@ -69,5 +79,6 @@ def prediction_table(
             record["labels"] = ";".join(found.labels)
         if truth:
             record |= {"true_label": ";".join(truth[place]), "correct": int(found.label in truth[place])}
-        records.append(record | {f"p({name})": round(value, 6) for name, value in found.probabilities.items()})
+        record |= {f"p({name})": round(value, 6) for name, value in found.probabilities.items()}
+        records.append(record if found.unfamiliar is None else record | {"unfamiliar": int(found.unfamiliar)})
     return list(records[0]), [list(record.values()) for record in records]

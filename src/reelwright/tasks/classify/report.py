@@ -1,5 +1,6 @@
-"""Renders a classifier's sections of the report: its scores, the confusion matrix, and its most confident mistakes."""
+"""Renders a classifier's sections of the report: its scores, its mistakes, and what would improve it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,12 @@ from reelwright.data.loader.preprocessing import InputSpec, Preprocessing
 from reelwright.engine.job import Outcome
 from reelwright.media.writing import animated_webp
 from reelwright.tasks.classify.labels import LabelledVideos
+from reelwright.tasks.classify.metrics import reliability
+from reelwright.tasks.classify.probing.advice import CurvePoint, LabelIssue
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult
 
+EVIDENCE = "evidence of "
+"""Among a fit's examples, this and a video's row name the picture of where the model looked."""
 _MISTAKES_SHOWN = 12
 _MAX_CLASSES_IN_MATRIX = 20
 _THUMBNAIL_SIDE = 256
@@ -20,15 +25,24 @@ _THUMBNAIL_FPS = 10
 _THUMBNAIL_FRAMES = 30
 
 
-class Mistake(NamedTuple):
+class Example(NamedTuple):
     id: str
-    truth: str
-    guess: str
+    truth: tuple[str, ...]
+    guess: tuple[str, ...]
     confidence: float
     webp: bytes | None
 
 
-def report_sections(outcome: Outcome[int, VideoResult], scorer: ClassScorer, spec: InputSpec, videos: int) -> Markup:
+class Advice(NamedTuple):
+    issues: Sequence[LabelIssue]
+    """Every video, from the least probable label on."""
+    curve: Sequence[CurvePoint]
+    curve_folds: int
+
+
+def report_sections(
+    outcome: Outcome[int, VideoResult], scorer: ClassScorer, spec: InputSpec, videos: int, advice: Advice | None
+) -> Markup:
     """Render the sections. `videos` counts those of training and validation together."""
     data = scorer.data
     rows = np.array(sorted(outcome.results))
@@ -45,16 +59,28 @@ def report_sections(outcome: Outcome[int, VideoResult], scorer: ClassScorer, spe
         shown = sorted(np.argsort(-errors, kind="stable")[:_MAX_CLASSES_IN_MATRIX].tolist())
     else:
         confidence = np.abs(probabilities - data.truth(rows)).max(1)
+    if advice:  # its ranking of all labels takes the place of the validation videos' mistakes
+        disputed = [issue for issue in advice.issues if issue.disputed]
+        cases = [(one.data, one.row, one.given, one.predicted.labels, one.support) for one in disputed]
+    else:
+        wrong.sort(key=lambda place: -confidence[place])
+        cases = [(data, int(rows[at]), truth[at], predictions[at].labels, confidence[at]) for at in wrong]
     mistakes = [
-        Mistake(
-            data.pack[int(rows[place])].id,
-            ", ".join(truth[place]) or "no class",
-            ", ".join(predictions[place].labels) or "no class",
-            confidence[place],
-            _thumbnail(data, int(rows[place]), spec) if isinstance(spec, Preprocessing) else None,
-        )
-        for place in sorted(wrong, key=lambda place: -confidence[place])[:_MISTAKES_SHOWN]
+        Example(source.pack[row].id, given, guess, share, _thumbnail(source, row, spec))
+        for source, row, given, guess, share in cases[:_MISTAKES_SHOWN]
     ]
+    evidence = [
+        Example(
+            data.pack[row].id,
+            given,
+            (found.label,),
+            found.probabilities[found.label],
+            animated_webp([picture.numpy()], 1),
+        )
+        for row, given, found in zip(rows.tolist(), truth, predictions, strict=True)
+        if (picture := outcome.examples.get(f"{EVIDENCE}{row}")) is not None
+    ]
+    right = data.truth(rows)[np.arange(len(rows)), probabilities.argmax(1)]
     return outcome.render(
         __file__,
         classes=data.classes,
@@ -63,13 +89,18 @@ def report_sections(outcome: Outcome[int, VideoResult], scorer: ClassScorer, spe
         totals=data.truth(rows).sum(0).tolist(),
         examined=len(rows),
         videos=videos,
-        wrong=len(wrong),
+        wrong=len(cases),
+        advice=advice,
+        reliability=reliability(probabilities.max(1), right),
+        evidence=sorted(evidence, key=lambda example: example.guess[0] not in example.truth),
         mistakes=mistakes,
     )
 
 
-def _thumbnail(data: LabelledVideos, row: int, spec: Preprocessing) -> bytes:
+def _thumbnail(data: LabelledVideos, row: int, spec: InputSpec) -> bytes | None:
     """Return the whole video as an animation: at its own speed if it is short, and otherwise faster."""
+    if not isinstance(spec, Preprocessing):
+        return None
     video = data.pack.video(row)
     count = int(np.clip(len(video) / video.fps * _THUMBNAIL_FPS, 2, _THUMBNAIL_FRAMES))
     height, width = (max(2, round(side * min(1, _THUMBNAIL_SIDE / max(video.size)) / 2) * 2) for side in video.size)

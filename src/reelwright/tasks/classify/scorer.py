@@ -128,8 +128,9 @@ def _overall_rows(metrics: Metrics) -> list[list[str]]:
     ranking = [name for name in metrics if name.startswith("top") or "_at_" in name]
     for name in ("majority_baseline", "balanced_accuracy", *ranking):
         rows.append([name.replace("top", "top-").replace("_", " ").capitalize(), format_score(metrics[name])])
-    if metrics.get("auc") is not None:
-        rows.append(["AUC", format_score(metrics["auc"])])
+    for name, title in (("auc", "AUC"), ("calibration_error", "Calibration error")):
+        if metrics.get(name) is not None:
+            rows.append([title, format_score(metrics[name])])
     return rows
 
 

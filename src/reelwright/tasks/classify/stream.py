@@ -15,6 +15,7 @@ from reelwright.config.types import Fps
 from reelwright.data.loader.sampling import Sampling
 from reelwright.media.conversion import Converter, Geometry
 from reelwright.media.streaming import TimedFrame
+from reelwright.tasks.classify.familiarity import recorded_features
 from reelwright.tasks.classify.inference import as_float, to_probabilities
 from reelwright.tasks.classify.models.base import Classifier, State
 from reelwright.tasks.classify.pooling import Probabilities
@@ -44,6 +45,7 @@ class FrameBuffer:
         self._window: deque[Tensor] = deque(maxlen=self.length)
         self._converter: tuple[Geometry, Converter] | None = None
         self._logits = torch.empty(0)
+        self.features: list[Tensor] = []
 
     def add(self, timed_frame: TimedFrame, copies: int, name: str, framing: PackSettings) -> None:
         spec = self._spec
@@ -57,12 +59,17 @@ class FrameBuffer:
         if self._causal and len(self._waiting) >= _FRAMES_PER_CHUNK:
             self._consume_waiting()
 
-    def probabilities(self) -> Probabilities:
-        if self._waiting:
+    def probabilities(self, hop: int = 1) -> Probabilities:
+        """Return the answer for the latest clip, or the last answer if fewer than `hop` frames have come since."""
+        if len(self._waiting) >= (min(hop, self.length) if len(self._logits) else 1):
             self._consume_waiting()
         return to_probabilities(self._logits[0], self._model.multi_label)
 
     def _consume_waiting(self) -> None:
+        with recorded_features(self._model.module, 1) as self.features:
+            self._run_network()
+
+    def _run_network(self) -> None:
         model = self._model
         network = self._stepwise
         frames = list(self._waiting)
@@ -125,4 +132,7 @@ class Stream:
             if copies := self._picker.copies(seconds):
                 self._buffer.add(TimedFrame.of(seconds, pixels), copies, STREAM_NAME, model.spec.pack)
             self._count += 1
-        return Prediction.of(STREAM_NAME, self._buffer.probabilities(), model.classes, model.multi_label)
+        hop = model.module.stream_hop if self._fps and isinstance(model.module, Classifier) else 1
+        probabilities = self._buffer.probabilities(hop)
+        unfamiliar = model.is_unfamiliar(self._buffer.features)
+        return Prediction.of(STREAM_NAME, probabilities, model.classes, model.multi_label, unfamiliar)

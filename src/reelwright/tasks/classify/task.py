@@ -40,9 +40,14 @@ class ClassifyTask(Task):
     demo = Demo("moving-shapes", "that move down, left, right or up")
 
     def training(self, inputs: TrainingInputs[Any]) -> ClassifierJob:
+        from reelwright.tasks.classify.data import check_labels
+        from reelwright.tasks.classify.network import ModelChoice
+        from reelwright.tasks.classify.probing.job import ProbeJob
         from reelwright.tasks.classify.training import ClassifierJob
 
-        return ClassifierJob(inputs)
+        multi_label = check_labels(inputs.data, inputs.val, inputs.config.multi_label)
+        choice = ModelChoice.resolve(inputs)
+        return (ProbeJob if choice.solved else ClassifierJob)(inputs, choice, multi_label)
 
     def evaluate(self, model: Any, selection: Selection, config: Any, target: WriteTarget | None) -> Evaluation:
         from reelwright.tasks.classify.evaluating import evaluate
@@ -99,9 +104,9 @@ class ClassifyTask(Task):
         return count_models()
 
     def create_model(self, name: str | None, options: Mapping[str, Any]) -> nn.Module:
-        from reelwright.tasks.classify.models.catalogue import DEFAULT_CLASSIFIER, create_model
+        from reelwright.tasks.classify.models.catalogue import DEFAULT_FOR_STEPS, create_model
 
-        name = name or DEFAULT_CLASSIFIER
+        name = name or DEFAULT_FOR_STEPS
         if "num_classes" not in options or options.keys() - {"num_classes", "pretrained", "weights"}:
             raise UsageError(f"{name} is a classifier. Give num_classes, and no context, horizon or channels.")
         return create_model(name, **options)

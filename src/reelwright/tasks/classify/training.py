@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_input_fits
+from reelwright.data.checks.groups import IndexArray
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import Preprocessing, Sequences, untimed_note
-from reelwright.data.packs.reader import holds_features
 from reelwright.engine import budget
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
 from reelwright.engine.partition import FINAL
@@ -26,9 +26,11 @@ from reelwright.io.progress import format_count, info, warn
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.inference import run_inference
+from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import Plan
 from reelwright.tasks.classify.config import ClassifyTrainConfig
-from reelwright.tasks.classify.data import check_labels, prepare
+from reelwright.tasks.classify.data import prepare
+from reelwright.tasks.classify.familiarity import Familiarity
 from reelwright.tasks.classify.feeds import CALIBRATION_CLIPS, FrozenFeed, InputFeed, few_view_keys
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.loss import ClassificationLoss
@@ -37,27 +39,32 @@ from reelwright.tasks.classify.models.catalogue import explain_shape_errors
 from reelwright.tasks.classify.network import ModelChoice, NetworkSetup
 from reelwright.tasks.classify.pooling import Pooling
 from reelwright.tasks.classify.record import ClassifierRecord
-from reelwright.tasks.classify.report import report_sections
+from reelwright.tasks.classify.report import Advice, report_sections
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult, pool_logits
 
 _SEQUENCE_STEPS = 500
 _SEQUENCE_EPOCHS = 30
+_FAMILIAR_CLIPS = (12, 500)
+"""The fewest and the most training clips that a tuned network is run on, to know what is familiar."""
 
 
 class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
     record_type = ClassifierRecord
     sample_noun = "clip"
     scorer: ClassScorer
+    familiarity: Familiarity | None = None
+    advice: Advice | None = None
 
-    def __init__(self, inputs: TrainingInputs[ClassifyTrainConfig]) -> None:
+    def __init__(self, inputs: TrainingInputs[ClassifyTrainConfig], choice: ModelChoice, multi_label: bool) -> None:
         super().__init__(inputs)
         config = self.config
-        self.multi_label = check_labels(inputs.data, inputs.val, config.multi_label)
-        choice = ModelChoice.resolve(config, inputs.module, holds_features(inputs.data))
+        self.multi_label = multi_label
+        self.choice = choice
         self.dataset = prepare(*self.pack(PackSettings.for_size(choice.size)), config, self.multi_label, inputs.mix)
         self.partition = self.dataset.partition
         self.data = self.dataset.data
-        self.spec = choice.input_spec(self.data.pack.select(self.partition.fits[FINAL].train))
+        # Cached features must outlast a change of the split, and no label decides a clip's shape.
+        self.spec = choice.input_spec(self.data.pack if choice.solved else self.data.pack.select(self._final_rows))
         if isinstance(self.spec, Preprocessing) and config.batch_size:
             frames = min(self.spec.sampling.frames, config.unroll or self.spec.sampling.frames)
             share = math.ceil(config.batch_size / distributed.world_size())
@@ -71,6 +78,10 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         self.batch_size = self._choose_batch_size()
         self.clips = InputFeed(self.setup, self.dataset, self.spec, config, self.hardware, self.batch_size)
         self.feed: InputFeed | FrozenFeed = self.clips
+
+    @property
+    def _final_rows(self) -> list[int]:
+        return self.partition.fits[FINAL].train
 
     def _choose_batch_size(self) -> int:
         clip_bytes = self._try_network()
@@ -198,8 +209,30 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
 
     def infer(self, fit: str, items: list[int]) -> list[VideoResult]:
         pooling = Pooling.of(self.spec, self.data.classes, self.multi_label, self.config.background, self.config.pool)
-        results = pool_logits(*self.feed.logits(items, quick=False), self.dataset.held, pooling)
+        results = pool_logits(*self._logits(items), self.dataset.held, pooling)
         return [results[row] for row in items]
+
+    def _logits(self, rows: list[int]) -> tuple[Tensor, list[ClipKey]]:
+        return self.feed.logits(rows, quick=False)
+
+    def conclude(self, record: ClassifierRecord) -> None:
+        rows = self._final_rows
+        # This costs about a tenth of the fit.
+        affordable = record.steps * record.plan.batch_size // 4
+        count = len(rows) if record.plan.frozen else int(np.clip(affordable, *_FAMILIAR_CLIPS))
+        rows = rows[:: math.ceil(len(rows) / count)]
+        features = self.feed.familiar_features(rows)
+        if features.shape[1]:
+            self.familiarity = Familiarity.of(features, self._scene_groups(np.array(rows)))
+
+    def _scene_groups(self, rows: IndexArray) -> IndexArray:
+        """Return the groups of these training rows. Where there is only one, each video is a group."""
+        groups = self.data.groups[rows]
+        return groups if np.ptp(groups) else rows % (self.data.backwards_from or len(self.data.pack))
+
+    def write_files(self, folder: RunFolder) -> None:
+        if self.familiarity:
+            self.familiarity.write(folder.familiar)
 
     def announce(self) -> None:
         for caution in self.cautions():
@@ -239,7 +272,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         return facts
 
     def report_sections(self, outcome: Outcome[int, VideoResult]) -> Markup:
-        return report_sections(outcome, self.scorer, self.spec, self.dataset.video_count)
+        return report_sections(outcome, self.scorer, self.spec, self.dataset.video_count, self.advice)
 
     def close(self) -> None:
         self.clips.close()

@@ -29,6 +29,10 @@ class Classifier(nn.Module):
     """Whether `forward_features` treats each frame alone and gives (B, T, F), which a sliding window can cache."""
     always_calibrated = False
     """Whether the head is calibrated even if no weights were loaded."""
+    scene_features: slice | None = None
+    """The part of the head's input (B, F) that tells what kind of scene a clip shows, if there is one."""
+    stream_hop = 1
+    """A stream that keeps to a clock gives a new answer after this many of the clip's frames."""
 
     def forward_features(self, clips: Tensor) -> Tensor:
         """Returns the head's input, which is (B, F) or (B, T, F)."""

@@ -25,6 +25,7 @@ from reelwright.tasks.classify.models import (
     i3d,
     lstm,
     movinet,
+    probe,
     resnet3d,
     torchvision_video,
     transformers_video,
@@ -36,7 +37,7 @@ from reelwright.tasks.classify.models.base import Classifier, Entry
 from reelwright.tasks.classify.models.framewise import LISTED_BACKBONES, timm_entry
 from reelwright.tasks.listing import list_models
 
-DEFAULT_CLASSIFIER = "motion-resnet18"
+DEFAULT_FOR_STEPS = "motion-resnet18"
 DEFAULT_FOR_FEATURES = "features-pool"
 
 _ON_TIMM: dict[str, Callable[[str], Entry]] = {
@@ -46,6 +47,7 @@ _ON_TIMM: dict[str, Callable[[str], Entry]] = {
     "lstm-": partial(timm_entry, "lstm", lstm.ImageLstm, frames=16, segments=False),
 }
 MODELS: dict[str, Entry] = {
+    probe.NAME: probe.entry(),
     **two_stream.MODELS,
     **movinet.MODELS,
     **resnet3d.MODELS,
@@ -65,6 +67,8 @@ def find_model(name: str, pretrained: bool = False, architecture: Mapping[str, A
     """Return the entry of this name. `architecture` is what a run stored to build it again."""
     if name in feature_heads.entries() and architecture:
         return feature_heads.entries(architecture["width"])[name]
+    if name == probe.NAME:
+        return probe.entry(architecture)
     if architecture or _is_for_transformers(name):
         return transformers_video.entry(name.removeprefix("hf:"), pretrained, architecture)
     return _built_in(name)

@@ -1,6 +1,5 @@
 """The video classifiers of transformers: by our names, by a name on the Hugging Face Hub, or from a folder."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,6 +13,7 @@ from reelwright.data.loader.antialiased import Resample
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise
 from reelwright.encoders.stages import Stage, infer_stages
+from reelwright.encoders.transformers_files import IMAGENET, PROCESSOR_FILES, mean_and_std, read_first_json
 from reelwright.encoders.transformers_library import (
     PublishedNames,
     explain_load_errors,
@@ -21,8 +21,8 @@ from reelwright.encoders.transformers_library import (
     is_key_bias,
     refuse_partial_load,
 )
-from reelwright.encoders.weights.stored import StoredWeights, download_failed
-from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.encoders.weights.stored import StoredWeights
+from reelwright.io.errors import UsageError
 from reelwright.io.progress import info
 from reelwright.tasks.classify.models import xclip
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
@@ -46,14 +46,12 @@ _XCLIP_STREAM_SECONDS = 2.0
 """X-CLIP's frames span a whole video. In a timeline they span this time, so that a short event fills a clip."""
 _FILTERS: dict[int, Resample] = {2: "bilinear", 3: "bicubic"}
 """By Pillow's numbers, as a processor's file has them."""
-_PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json", "processor_config.json")
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _DEFAULT_PROCESSORS: dict[str, dict[str, Any]] = {
-    "videomae": _IMAGENET,
+    "videomae": IMAGENET,
     "timesformer": {"image_mean": 0.45, "image_std": 0.225},
     "vivit": {"image_mean": 0.5, "image_std": 0.5},
-    "vjepa2": _IMAGENET,
-    "xclip": _IMAGENET,
+    "vjepa2": IMAGENET,
+    "xclip": IMAGENET,
 }
 
 
@@ -61,7 +59,7 @@ class TransformersVideo(Classifier):
     def __init__(self, architecture: Mapping[str, Any], classes: int) -> None:
         super().__init__()
         transformers = import_transformers()
-        self.normalise = Normalise(*_mean_and_std(architecture["processor"]))
+        self.normalise = Normalise(*mean_and_std(architecture["processor"]))
         config = transformers.AutoConfig.for_model(**architecture["config"])
         self.backbone = transformers.AutoModelForVideoClassification.from_config(config).float()
         self.head = LinearHead(self.backbone.classifier.in_features, classes, dropout=0.0)
@@ -84,49 +82,15 @@ class TransformersVideo(Classifier):
         return self.backbone(self.normalise(clips)).logits
 
 
-def _mean_and_std(processor: Mapping[str, Any]) -> tuple[list[float], list[float]]:
-    """Folds the processor's rescaling, offset and normalisation into one mean and std for values from 0 to 1."""
-    rescales = processor.get("do_rescale", True)
-    gain = 255 * (processor.get("rescale_factor", 1 / 255) if rescales else 1)
-    offset = float(rescales and processor.get("offset", False))
-    statistics: Any = (
-        _IMAGENET | dict(processor) if processor.get("do_normalize", True) else {"image_mean": 0, "image_std": 1}
-    )
-    mean, std = (value if isinstance(value, list) else [value] * 3 for value in map(statistics.get, _IMAGENET))
-    return [(value + offset) / gain for value in mean], [value / gain for value in std]
-
-
-def _read_first_json(source: str, *names: str) -> dict[str, Any] | None:
-    """Reads the first of these files that the folder or the repository has."""
-    for name in names:
-        if Path(source).is_dir():
-            path = Path(source, name)
-        else:
-            import huggingface_hub.errors
-
-            try:
-                path = Path(huggingface_hub.hf_hub_download(source, name))
-            except Exception as error:  # the hub's client and its HTTP library each raise their own
-                if name == "config.json" or not isinstance(error, huggingface_hub.errors.EntryNotFoundError):
-                    raise download_failed(f"{source} on huggingface.co", error) from error
-                continue
-        if path.is_file():
-            try:
-                return dict(json.loads(path.read_text(encoding="utf-8")))
-            except (OSError, TypeError, ValueError) as error:
-                raise ReelwrightError(f"{path}: cannot be read ({error}). Save or fetch the model again.") from error
-    return None
-
-
 def _read_architecture(source: str) -> dict[str, Any]:
-    config = _read_first_json(source, "config.json") or {}
+    config = read_first_json(source, "config.json") or {}
     if config.get("model_type") not in _DEFAULT_PROCESSORS:
         raise UsageError(
             f"{source}: is not a transformers model of the types {', '.join(_DEFAULT_PROCESSORS)}. "
             "Give such a model, or a name from `reelwright models`. A run or a checkpoint goes in --weights."
         )
-    if (processor := _read_first_json(source, *_PROCESSOR_FILES)) is None:
-        info(f"{source}: has no {_PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
+    if (processor := read_first_json(source, *PROCESSOR_FILES)) is None:
+        info(f"{source}: has no {PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
         processor = _DEFAULT_PROCESSORS[config["model_type"]]
     processor = processor.get("image_processor", processor)  # where it is saved together with a tokenizer
     return {
@@ -181,7 +145,7 @@ def _defaults(config: Any, clip: ClipShape) -> Defaults:
 
 
 def _xclip_entry(source: str, config: Any, architecture: Mapping[str, Any]) -> Entry:
-    colours = _mean_and_std(architecture["processor"])
+    colours = mean_and_std(architecture["processor"])
     clip = _clip_shape(config.vision_config, architecture["processor"])
     return Entry(
         family="transformers",

@@ -1,4 +1,4 @@
-"""The default classifier: a timm image backbone looks at a frame and at flow, and its copy at frame differences.
+"""A timm image backbone looks at a frame and at flow, and its copy at frame differences.
 
 The two streams follow Simonyan and Zisserman (2014), and differences in place of optical flow follow Wang et al.'s
 Temporal Segment Networks (2016). The backbones' weights have their own licences; see docs/licences.md.
@@ -14,14 +14,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from reelwright.encoders import motion
 from reelwright.encoders.image_backbone import backbone_stages, create_backbone, download_timm_weights
 from reelwright.encoders.layers import Normalise, Standardise, as_images
 from reelwright.encoders.per_sample_rng import rand_per_sample
 from reelwright.encoders.stages import Stage
-from reelwright.encoders import motion
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
-_LUMA = (0.299, 0.587, 0.114)
 _MAX_MOTION_SIDE = 128
 _MAX_MOTION_IMAGES = 10
 _BLOCK_GAIN = 16
@@ -41,6 +40,7 @@ class TwoStream(Classifier):
         self.normalise = Normalise(*(self.tuned_backbone.pretrained_cfg[name] for name in ("mean", "std")))
         width = 2 * self.tuned_backbone.num_features
         self.head = Head([width, width, width, motion.SUMMARY_WIDTH], num_classes)
+        self.scene_features = slice(self.tuned_backbone.num_features)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def stages(self) -> list[Stage]:
@@ -56,7 +56,7 @@ class TwoStream(Classifier):
         # Small differences between frames would not survive half precision.
         with torch.autocast(clips.device.type, enabled=False):
             frame = self.normalise(clips[:, clips.shape[1] // 2])
-            grey = clips.movedim(2, -1) @ clips.new_tensor(_LUMA)
+            grey = motion.to_grey(clips)
             if (missing := 4 - grey.shape[1]) > 0:
                 grey = torch.cat([grey, *[grey[:, -1:]] * missing], dim=1)
             window = motion.motion_window(grey)

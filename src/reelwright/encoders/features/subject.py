@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reelwright.encoders.motion import box_blur, pixel_centres
+from reelwright.encoders.motion import box_blur, gradients, pixel_centres, resampling, resize
 
 _CAMERA_SIDES = (12, 24, 48, 48)
 _MOTION_SIDE = 96
 _CODEC_NOISE = 0.015
 _SUBJECT_SPREADS = 3.8
 _SMALLEST_SUBJECT = 0.1
-_SPOT_CELLS = (1, 2, 4)
-_SPOT_SIDE = 32
+_SPOT_CELLS = (2, 4)
+_SPOT_PIXELS = 40
+_SENSOR_NOISE = 0.004
 
 
 class Track(NamedTuple):
@@ -30,41 +31,19 @@ class Track(NamedTuple):
         return Track(self.centre[:, frames], self.half_size[:, frames])
 
 
-def _resampling(centre: Tensor, half_size: Tensor, length: int, side: int) -> Tensor:
-    """Returns the matrices (..., side, length) that resample one axis of each window, with antialiasing."""
-    radius = half_size[..., None, None]
-    targets = centre[..., None, None] + radius * pixel_centres(side, centre)[:, None]
-    targets = targets.clamp(1 / length - 1, 1 - 1 / length)
-    support = (2 * radius / side).clamp(min=2 / length)
-    near = (1 - (targets - pixel_centres(length, centre)).abs() / support).clamp(min=0)
-    return near / near.sum(-1, keepdim=True)
-
-
 def crop(frames: Tensor, track: Track, side: int) -> Tensor:
     """Resamples each frame's window: (B, T, C, H, W) becomes (B, T, C, side, side)."""
     rows, columns = (
-        _resampling(track.centre[..., axis], track.half_size[..., axis], frames.shape[3 + axis], side)[:, :, None]
+        resampling(track.centre[..., axis], track.half_size[..., axis], frames.shape[3 + axis], side)[:, :, None]
         for axis in range(2)
     )
     return rows @ frames @ columns.transpose(-1, -2)
-
-
-def resize(planes: Tensor, side: int) -> Tensor:
-    """Resamples (..., H, W) to (..., side, side)."""
-    zero = planes.new_zeros(())
-    rows, columns = (_resampling(zero, zero + 1, length, side) for length in planes.shape[-2:])
-    return rows @ planes @ columns.T
 
 
 def _warp(planes: Tensor, camera: Tensor) -> Tensor:
     """Shifts and zooms square planes (B, T, S, S) by `camera` (B, T, 3)."""
     window = Track(camera[..., :2], (1 + camera[..., 2:]).expand(-1, -1, 2))
     return crop(planes[:, :, None], window, planes.shape[-1])[:, :, 0]
-
-
-def _gradients(planes: Tensor) -> tuple[Tensor, Tensor]:
-    padded = functional.pad(planes, (1, 1, 1, 1), mode="replicate")
-    return (padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]) / 2, (padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]) / 2
 
 
 def _solve(matrix: Tensor, vector: Tensor) -> Tensor:
@@ -87,7 +66,7 @@ def camera_motion(grey: Tensor) -> Tensor:
         before = small[:, :-1]
         error = before - _warp(small[:, 1:], camera)
         error = (error - error.mean((2, 3), keepdim=True)).flatten(2)
-        dy, dx = (gradient * side / 2 for gradient in _gradients(before))
+        dy, dx = (gradient * side / 2 for gradient in gradients(before))
         axis = pixel_centres(side, grey)
         jacobian = torch.stack([dy, dx, dy * axis[:, None] + dx * axis], 2).flatten(3)
         typical = error.abs().mean(2, keepdim=True) + 1e-4
@@ -101,14 +80,14 @@ def camera_motion(grey: Tensor) -> Tensor:
 
 def own_motion(grey: Tensor, camera: Tensor) -> Tensor:
     """Returns how much each place differs from both neighbouring frames, once the camera's motion is undone."""
-    small = resize(grey, min(_MOTION_SIDE, *grey.shape[-2:]))
+    small = resize(grey, min(_MOTION_SIDE, max(grey.shape[-2:])))
     onward = (small[:, :-1] - _warp(small[:, 1:], camera)).abs()
     back = (small[:, 1:] - _warp(small[:, :-1], -camera)).abs()
     change = torch.minimum(torch.cat([onward, back[:, -1:]], 1), torch.cat([onward[:, :1], back], 1))
     # A moving camera leaves errors along the edges in the picture, and brings in what is new at its border.
     speed = camera.abs().sum(2)
     speed = torch.cat([speed, speed[:, -1:]], 1)[..., None, None]
-    dy, dx = _gradients(small)
+    dy, dx = gradients(small)
     edges = box_blur(dy.abs() + dx.abs(), 3) * (0.05 + 20 * speed).clamp(max=0.6)
     axis = pixel_centres(small.shape[-1], grey).abs()
     inside = torch.maximum(axis[:, None], axis) < 1 - speed.clamp(max=0.25)
@@ -133,7 +112,7 @@ def _moments(mass: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack(centres, 2), torch.stack(variances, 2)
 
 
-def _gaussian(centre: Tensor, spread: Tensor, like: Tensor) -> Tensor:
+def _gaussian(centre: Tensor, spread: Tensor | float, like: Tensor) -> Tensor:
     rows, columns = (
         (-0.5 * ((pixel_centres(like.shape[2 + axis], like) - centre[..., axis, None]) / spread).square()).exp()
         for axis in range(2)
@@ -170,17 +149,17 @@ def _spot_contrast(planes: Tensor) -> Tensor:
         ring = padded[..., y : y + height, x : x + width]
         brightest = torch.maximum(brightest, ring)
         darkest = torch.minimum(darkest, ring)
-    contrast = torch.maximum(planes - brightest, darkest - planes).clamp(min=0)
+    contrast = torch.maximum(planes - brightest, darkest - planes).sub(_SENSOR_NOISE).clamp(min=0)
     return contrast / (box_blur((brightest - darkest).clamp(max=0.1), 21) + 0.02)
 
 
-def track_spot(grey: Tensor, moving: Tensor) -> tuple[Track, Tensor]:
-    """Finds the most isolated small spot in each frame, such as a bird in the sky, and its strength (B, T)."""
+def track_spot(grey: Tensor, moving: Tensor) -> Track:
+    """Finds the most isolated small spot in each frame, such as a bird in the sky, whether or not it moves."""
     height, width = grey.shape[-2:]
-    size = (height // 2, width // 2)
-    score = functional.max_pool2d(_spot_contrast(grey), 2)
-    for cell in _SPOT_CELLS[1:]:
-        contrast = _spot_contrast(functional.avg_pool2d(grey, cell))
+    score = functional.max_pool2d(_spot_contrast(grey), 2, ceil_mode=True)
+    size = score.shape[-2:]
+    for cell in _SPOT_CELLS:
+        contrast = _spot_contrast(functional.avg_pool2d(grey, cell, ceil_mode=True))
         score = score + functional.interpolate(contrast, size, mode="bilinear")
     stirring = functional.interpolate(box_blur(moving, 3), size, mode="bilinear")
     score = score * (1 + (100 * stirring).clamp(max=2))
@@ -188,8 +167,11 @@ def track_spot(grey: Tensor, moving: Tensor) -> tuple[Track, Tensor]:
     peak = score.amax((2, 3), keepdim=True)
     support = _over_time(box_blur((score / (peak + 1e-6)).square().square(), 21), 2.0)
     score = score * (0.3 + support / (support.amax((2, 3), keepdim=True) + 1e-9))
+    # A frame with no spot gets a place beside the middle, which no rounding can move.
+    score = score + 1e-5 * _gaussian(torch.full_like(peak[..., 0], 0.003).expand(-1, -1, 2), 0.2, score)
     best = score.flatten(2).argmax(2)
-    place = torch.stack([pixel_centres(size[0], grey)[best // size[1]], pixel_centres(size[1], grey)[best % size[1]]], 2)
-    half_size = grey.new_tensor([min(1, _SPOT_SIDE / height), min(1, _SPOT_SIDE / width)])
-    nearby = score * _gaussian(place, half_size.mean() / 3, score) + 1e-12 * _gaussian(place, half_size.mean(), score)
-    return Track(_moments(nearby)[0], half_size.expand_as(place)), peak[:, :, 0, 0]
+    ys, xs = (pixel_centres(length, grey) for length in size)
+    place = torch.stack([ys[best // size[1]], xs[best % size[1]]], 2)
+    half_size = grey.new_tensor([min(1, _SPOT_PIXELS / height), min(1, _SPOT_PIXELS / width)])
+    nearby = score * _gaussian(place, half_size.mean() / 3, score)
+    return Track(_moments(nearby)[0], half_size.expand_as(place))

@@ -1,0 +1,1 @@
+"""Trains the default classifier, a probe on frozen features, in closed form."""

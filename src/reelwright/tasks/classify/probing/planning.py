@@ -1,0 +1,82 @@
+"""Spends a probe's budget: first on richer encoders, and then, for a small data set, on more clips of each video."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from reelwright.data.loader.clips import ClipKey, ContentClips
+from reelwright.encoders.features.extraction import FeatureExtractor
+from reelwright.media.video_source import hash_parts
+from reelwright.runtime import distributed
+
+_SHARE_PLANNED = 0.85
+_FINISHING_SECONDS = 5.0
+_CLIPS_IN_REPORT = 8
+"""The report's pictures take about as long as this many clips."""
+_MAX_VIEWS = 5
+_ENOUGH_CLIPS = 256
+_AUGMENTED_VIEWS = 2
+_SAMPLED_CLIPS = 20
+_OVERHEAD = "@overhead"
+
+
+@dataclass(frozen=True)
+class Timings:
+    clip_seconds: dict[str, float]
+    """Each encoder's time for one clip, on one process."""
+    overhead: float
+    """The seconds of the budget that had passed before any feature was computed."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    encoders: Sequence[str]
+    views: int
+    """The random clips of each video, beside its fixed ones."""
+    seconds: float
+    """The whole run's time, were nothing cached."""
+
+
+def timings(
+    extractor: FeatureExtractor, clips: ContentClips, keys: Sequence[ClipKey], setting: str, spent: Callable[[], float]
+) -> Timings:
+    """Time the encoders, or if most of these clips are in the cache, recall the timings of the run that put them there.
+
+    So the same command makes the same choice, and then has nothing to compute.
+    """
+    key = hash_parts("timings", setting, *extractor.identities.values())
+    sample = keys[:: math.ceil(len(keys) / _SAMPLED_CLIPS)]
+    first = next(iter(extractor.identities))
+    cached = sum(extractor.is_cached(clips, one, first) for one in sample)
+    if (stored := extractor.cache.get(key) if 2 * cached >= len(sample) else None) is None:
+        # The first pass pays for memory and kernels.
+        passes = [dict(extractor.timings(clips, part)) for part in (sample[:1], sample[::-1])]
+        measured = {name: min(seconds[name] for seconds in passes) for name in passes[0]} | {_OVERHEAD: spent()}
+        stored = {name: torch.tensor(seconds) for name, seconds in measured.items()}
+        extractor.cache.put(key, stored)
+    seconds = {name: float(value) for name, value in stored.items()}
+    overhead = seconds.pop(_OVERHEAD)
+    return Timings(seconds, overhead)
+
+
+def choose(
+    tiers: Sequence[Sequence[str]], timed: Timings, clips: int, videos: int, minutes: float, augmented: bool
+) -> Choice:
+    """Return the richest choice that fits the minutes, or else the cheapest.
+
+    `clips` counts the fixed clips. If augmentation was asked for, there are random ones at any price.
+    """
+    least = _AUGMENTED_VIEWS if augmented else 0
+    most = _MAX_VIEWS if augmented else min(_MAX_VIEWS, _ENOUGH_CLIPS // videos - 1)
+    options = itertools.chain(
+        ((tier, least) for tier in tiers), ((tiers[-1], views) for views in range(least + 1, most + 1))
+    )
+    choices = []
+    for tier, views in options:
+        work = (clips + views * videos) / distributed.world_size() + _CLIPS_IN_REPORT
+        seconds = work * sum(timed.clip_seconds[name] for name in tier) / _SHARE_PLANNED
+        choices.append(Choice(tier, views, timed.overhead + seconds + _FINISHING_SECONDS))
+    return next((choice for choice in reversed(choices) if choice.seconds <= minutes * 60), choices[0])
