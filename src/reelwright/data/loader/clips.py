@@ -27,6 +27,7 @@ from reelwright.data.loader.views import Views
 from reelwright.data.opening import Data, open_data
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
+from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import UsageError
 from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
@@ -119,7 +120,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         if transform is not None and not callable(transform):
             raise UsageError(f"transform is a {type(transform).__name__}. Give a callable, such as v2.Compose([...]).")
         source = open_data(data, DataConfig())
-        pack = cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
+        pack = self._packed(source)
         if pack is not source:  # data that was opened with skip_bad may have lost videos just now
             print_findings(pack.skipped)
         pack.require_pictures()
@@ -138,6 +139,9 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         self._epoch = torch.zeros((), dtype=torch.int64)
         with suppress(RuntimeError):  # with no shared memory there are no workers to tell
             self._epoch.share_memory_()  # type: ignore[no-untyped-call]
+
+    def _packed(self, source: Dataset) -> Pack:
+        return cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
 
     def __len__(self) -> int:
         return len(self.pack)
@@ -266,6 +270,10 @@ class ModelClips(ClipDataset):
         self._views = views
         self._augmentation = augmentation
         self._backwards_from = backwards_from
+
+    def _packed(self, source: Dataset) -> Pack:
+        assert isinstance(source, Pack)  # and the run has checked its settings
+        return source
 
 
 class ContentClips(ModelClips):

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from reelwright.encoders.features.base import Backbone
 from reelwright.encoders.image_backbone import backbone_stages, create_backbone
 from reelwright.encoders.layers import Normalise, as_images
-from reelwright.encoders.motion import resize
 from reelwright.encoders.stages import Stage
 from reelwright.encoders.weights.stored import download_failed
 from reelwright.encoders.weights.tensor_files import open_tensors
@@ -90,7 +90,7 @@ class ResNet18(_OnTimm):
 
 
 class Dinov2(_OnTimm):
-    """DINOv2-S (Oquab et al., 2023) at any size. Its positions are resampled by a product that ONNX can hold."""
+    """DINOv2-S (Oquab et al., 2023) at any size. Its positions are resampled as in its training, and not as timm does."""
 
     side_multiple = 14
 
@@ -101,7 +101,7 @@ class Dinov2(_OnTimm):
         network = self.network
         maps = network.patch_embed.proj(clips.flatten(0, 1))
         positions = as_grid(network.pos_embed, channels_last=True).permute(0, 3, 1, 2)
-        patches = (maps + resize(positions, maps.shape[-1])).flatten(2).transpose(1, 2)
+        patches = (maps + functional.interpolate(positions, maps.shape[-2:], mode="bicubic")).flatten(2).transpose(1, 2)
         first = (network.cls_token + network.pos_embed[:, :1]).expand(patches.shape[0], -1, -1)
         tokens = network.norm(network.blocks(torch.cat([first, patches], 1)))
         return by_clip(clips, tokens[:, 0], as_grid(tokens, channels_last=True))
