@@ -57,7 +57,7 @@ def test_phone_videos(real_data, ffmpeg, tmp_path):
             assert difference(ours, theirs) < 6, example.id
 
 
-def test_the_default_model_learns_weizmann_actions_of_unseen_people(real_data, tmp_path):
+def test_the_default_for_steps_learns_weizmann_actions_of_unseen_people(real_data, tmp_path):
     model = rw.train(real_data / "weizmann.csv", tmp_path / "run", folds=3, steps=40, frames=8, fps=8)
     assert model.metrics["accuracy"] >= 0.94
 

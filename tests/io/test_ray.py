@@ -1,4 +1,4 @@
-"""`pack` and `check` on a Ray cluster give what one machine gives."""
+"""`pack`, `check` and a probe's features on a Ray cluster give what one machine gives."""
 
 import json
 import os
@@ -142,3 +142,19 @@ def test_no_cluster_is_started_unasked_and_the_extra_is_named(numbered, tmp_path
     assert cli("check", numbered, "--ray", "local").status == 2
     result = cli("pack", numbered, "--out", tmp_path / "pack", "--ray", "auto")
     assert (result.status, '".[ray]"' in result.err) == (1, True)
+
+
+@pytest.mark.slow
+def test_a_probes_features_from_the_cluster_give_the_model_that_one_machine_gives(
+    cluster, shapes, tmp_path, monkeypatch
+):
+    flags = ["--encoders", "kinematics", "--limit", 16, "--minutes", 60]
+    monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "cache"))
+    _, err = finish(start(cluster, "train", shapes, *flags, "--out", tmp_path / "ray"))
+    assert "has 2 cores on 2 nodes, for 48 tasks" in err
+    monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "other cache"))
+    here = rw.train(shapes, tmp_path / "here", encoders="kinematics", limit=16, minutes=60)
+    video = next(shapes.glob("up/*.mp4"))
+    assert rw.load(tmp_path / "ray").predict(video).probabilities == pytest.approx(
+        here.predict(video).probabilities, abs=1e-3
+    )

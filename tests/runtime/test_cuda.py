@@ -196,6 +196,16 @@ def test_workers_and_the_device_do_not_change_what_is_learnt(labelled, tmp_path)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_probe_is_fitted_to_features_from_the_gpu(precision, labelled, video, tmp_path):
+    encoders = "motion,dinov2-small,dinov2-small@spot"
+    model = train(labelled, tmp_path / "run", steps=None, encoders=encoders, precision=precision)
+    assert model.metrics["accuracy"] == 1
+    assert devices_of(model) == {GPU}
+    on_gpu, on_cpu = (probabilities(one.predict(video)) for one in on_both(model))
+    assert on_gpu == pytest.approx(on_cpu, abs=1e-2)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", ["motion-resnet18", "lstm-resnet18"])
 @pytest.mark.usefixtures("stand_in_weights")
 def test_a_head_trains_on_frozen_features(name, precision, labelled, tmp_path):

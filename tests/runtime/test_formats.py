@@ -69,6 +69,14 @@ def test_a_run_of_each_version_predicts_what_it_did(version):
     assert [one.probabilities["a"] for one in found] == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.parametrize("version", range(2, run_folder.FORMAT_VERSION + 1))
+def test_a_probes_run_of_each_version_predicts_what_it_did(version):
+    found = rw.load(FORMATS / f"probe-run-v{version}").predict(FORMATS / "pack-v1")
+    expected = json.loads((FORMATS / f"probe-run-v{version}.expected.json").read_text())
+    assert [one.probabilities["left"] for one in found] == pytest.approx(expected["left"], abs=1e-3)
+    assert [one.unfamiliar for one in found] == expected["unfamiliar"]
+
+
 @pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))
 def test_a_forecast_run_of_each_version_predicts_what_it_did(version):
     model = rw.load(FORMATS / f"forecast-run-v{version}", module=Extrapolator([0, 0, 0]))

@@ -72,6 +72,12 @@ class ClipConfig(Config):
     """A video's probabilities: the mean or the maximum over its clips, or the mean over their last frames.
     By default the mean; but a long video is labelled by its events, if the model can say that nothing happens."""
 
+    @property
+    def wants_no_segments(self) -> bool:
+        """Whether segments were turned off, or clips were placed along the video, which only those at a rate can be."""
+        placed = self.overlap is not None or self.offset is not None
+        return self.segments is False or (self.segments is None and placed)
+
     @model_validator(mode="after")
     def _check_clip(self) -> Self:
         require_one_sampling(self.stride, self.fps, self.segments)

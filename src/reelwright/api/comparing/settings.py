@@ -10,10 +10,10 @@ from reelwright.runtime.run_record import RunRecord
 Differences = dict[str, list[Any]]
 """For each setting that differs, its value in each run."""
 
-_NO_EFFECT_ON_THE_MODEL = {"overwrite", "workers", "checkpoint_steps", "keep_checkpoints", "tensorboard"}
+_NO_EFFECT_ON_THE_MODEL = {"overwrite", "workers", "checkpoint_steps", "keep_checkpoints", "tensorboard", "ray"}
 _RESOLVED = "model data split steps architecture preprocessing optimisation head_lr value_range hardware".split()
 # These are no choices: the file's own format, statistics of the training videos, and lists of loaded tensors.
-_NO_SETTINGS = {"format", "format_version", "units", "pace", "weights", "sampled_by_frame_number"}
+_NO_SETTINGS = {"format", "format_version", "units", "pace", "weights", "backbones", "sampled_by_frame_number"}
 
 
 def differing_settings(runs: Sequence[StoredRun]) -> tuple[Differences, Differences]:
@@ -53,6 +53,8 @@ def _given(run: StoredRun) -> dict[str, Any]:
 
 def _resolved(run: StoredRun, same_model: bool) -> dict[str, Any]:
     fields = {name: run.fields[name] for name in _RESOLVED if name in run.fields}
+    if run.record.plan.solved:
+        fields.pop("optimisation", None)
     if not same_model:  # then all of it differs
         fields.pop("architecture", None)
     plan = {"batch_size": run.record.plan.batch_size, "head_only": run.record.plan.frozen}

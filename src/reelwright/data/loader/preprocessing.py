@@ -105,7 +105,7 @@ class Preprocessing:
 
     def changed_by(self, config: ClipConfig) -> Self:
         # Without its segments, a model takes frames at the pace at which they came in the median training video.
-        sampling = self.pace if config.segments is False else self.sampling
+        sampling = self.pace if config.wants_no_segments else self.sampling
         loop = self.sampling.loop if config.loop is None else config.loop
         sampling = replace(sampling, frames=config.frames or sampling.frames, loop=loop)
         if config.stride or config.fps or config.segments:
@@ -230,7 +230,7 @@ def _choose_sampling(config: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[
     counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
     fps = config.fps
     stride = config.stride
-    segments = config.segments or (shape.segments and config.segments is None and not (fps or stride))
+    segments = config.segments or (shape.segments and not (config.wants_no_segments or fps or stride))
     if not (fps or stride or segments):
         # A short video is sampled more densely before the clip is given fewer frames.
         filling = ((config.frames or shape.frames) - 1) / max(_median((counts - 1) / rates), 1e-9)

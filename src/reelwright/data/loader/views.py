@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PositiveFloat
 
 from reelwright.config.clips import ClipConfig, Crops, CropShare, Offset, Overlap, Pool
 from reelwright.config.types import Frames
@@ -34,6 +35,7 @@ class Views:
     crop_share: CropShare = 0.875
     pool: Pool = "mean"
     pool_given: bool = False
+    short_seconds: PositiveFloat = _SHORT_SECONDS
 
     def changed_by(self, settings: ClipConfig, sampling: Sampling) -> Self:
         given = {name: value for name in vars(self) if (value := getattr(settings, name, None)) is not None}
@@ -92,7 +94,7 @@ class Views:
         return _evenly_spaced(sampling, times, self.clips)
 
     def _covers_long_video(self, times: NDArray[np.float64]) -> bool:
-        return not self.placed_by_user and bool(times[-1] > _SHORT_SECONDS)
+        return not self.placed_by_user and bool(times[-1] > self.short_seconds)
 
     def spans(self, sampling: Sampling, times: NDArray[np.float64]) -> NDArray[np.float64] | None:
         """Return the seconds at which each part of a long video starts and ends, or None for any other video.

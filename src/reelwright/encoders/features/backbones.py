@@ -90,7 +90,7 @@ class ResNet18(_OnTimm):
 
 
 class Dinov2(_OnTimm):
-    """DINOv2-S (Oquab et al., 2023) at any size. Its positions are resampled as in its training, and not as timm does."""
+    """DINOv2-S (Oquab et al., 2023) at any size. Its positions are resampled as in its training, unlike timm's."""
 
     side_multiple = 14
 

@@ -27,7 +27,7 @@ Architecture = Mapping[str, Any]
 """What a run stores to build its encoders again offline: their names, and the description of each that has one."""
 
 _VERSION = 1
-"""Raise it when an encoder's output changes, so that no stale features are taken from a cache."""
+"""Raising it empties the caches. Stored runs rely on what each name computes, so a real change needs a new name."""
 _MOTION = ("kinematics", "differences@subject", "differences")
 _SHORT_NAMES = {
     "xclip-base": "microsoft/xclip-base-patch32",

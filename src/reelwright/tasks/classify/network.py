@@ -13,6 +13,7 @@ from reelwright.config.base import Rule, height_and_width
 from reelwright.config.clips import FEATURES_RULE
 from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preprocessing, Sequences
 from reelwright.data.loader.sequences import require_width
+from reelwright.data.loader.views import Views
 from reelwright.data.packs.reader import Pack, holds_features
 from reelwright.encoders.features.catalogue import describe
 from reelwright.encoders.transfer import LoadReport, learnt_tensors, load_weights
@@ -87,6 +88,7 @@ class ModelChoice:
             _require_unrollable(catalogue.build_on_meta(entry), config.unroll)
         if stored is None and config.pretrained:
             stored = catalogue.published_weights(name, entry)
+            stored = stored if stored and stored.tensors else None  # kinematics alone have no weights
         if stored and not features and name != probe.NAME:  # which has to run its backbones to be built
             catalogue.require_fit(name, catalogue.build_on_meta(entry), stored)
         return cls(config, None, name, entry, stored, same.preprocessing if same else None, solved, may_choose)
@@ -101,7 +103,7 @@ class ModelChoice:
         earlier = self.earlier.size if isinstance(self.earlier, Preprocessing) else None
         size = self.config.size or earlier or self.defaults.clip.side
         # The probe's fixed clips are whole frames, which need no room to crop.
-        return None if self.name == probe.NAME and max(height_and_width(size)) <= probe.CLIP.side else size
+        return None if self.name == probe.NAME and max(height_and_width(size)) <= self.defaults.clip.side else size
 
     def input_spec(self, pack: Pack) -> InputSpec:
         """Choose the input spec for these training videos."""
@@ -137,6 +139,8 @@ def _with_window(spec: Preprocessing, pack: Pack, shape: ClipShape) -> Preproces
     seconds = float(np.median(lengths))
     if shape.stable:
         seconds = min(_LONGEST_WINDOW_SECONDS, 2.0 ** round(np.log2(np.quantile(lengths, 0.9))))
+        # Squeezed into one clip, a video of several times the usual length would seem to move that much faster.
+        spec = replace(spec, views=replace(spec.views, short_seconds=min(Views.short_seconds, 2 * seconds)))
     return replace(spec, sampling=replace(spec.sampling, window=seconds))
 
 

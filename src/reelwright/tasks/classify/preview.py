@@ -11,12 +11,13 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.media.drawing.sheets import CaptionedClip
 from reelwright.tasks.base import LESS_TO_DRAW, Preview
 from reelwright.tasks.classify.config import ClassifyPreviewConfig
+from reelwright.tasks.classify.default_clip import CLIP
 
 
 def preview(data: Dataset, config: ClassifyPreviewConfig, augment: bool) -> Preview:
     pack = cached_pack(data, PackSettings.for_size(config.size), config.skip_bad)
     print_findings(pack_findings(pack))
-    spec = Preprocessing.choose(config, pack)
+    spec = Preprocessing.choose(config, pack, CLIP)
     require_frames_fit(len(pack) * spec.sampling.frames, spec.size, LESS_TO_DRAW)
     clips = spec.dataset(pack, Augmentation.of(config), config.seed)
     shown = []

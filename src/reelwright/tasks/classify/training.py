@@ -248,6 +248,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         rates = np.where(timed, pack.column("fps"), sampling.fps or 1)
         short = sum(map(sampling.pads, pack.column("frames"), rates))
         filling = "the video plays again" if sampling.loop else "the last frame repeats"
+        filling = "some frames repeat" if sampling.segments else filling
         padding = f" In {format_count(short, pack.noun)} too short for that, {filling}." if short else ""
         return info(f"{classes} A clip is {self.spec}.{padding}")
 

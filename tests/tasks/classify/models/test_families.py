@@ -61,7 +61,8 @@ def probabilities_for(model, clip):
 
 
 def test_every_family_is_here():
-    assert {entry.family for entry in catalogue.MODELS.values()} - {"features"} == {
+    """The probe has its own tests, as it makes no steps."""
+    assert {entry.family for entry in catalogue.MODELS.values()} - {"features", "probe"} == {
         catalogue.MODELS[name].family for name in SMALLEST if name != "videomae"
     }
 

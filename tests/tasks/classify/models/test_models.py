@@ -6,7 +6,7 @@ import torch
 from small_models import QUICK
 
 import reelwright as rw
-from reelwright.tasks.classify.models import motion
+from reelwright.encoders import motion
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 8, 8), (2, 3, 33, 47), (5, 3, 64, 64), (40, 3, 48, 96)])

@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.features import catalogue as encoders
 from reelwright.encoders.features.base import Block, Series, in_float32
 from reelwright.encoders.features.catalogue import Architecture, EncoderSet
 from reelwright.encoders.layers import Standardise
 from reelwright.encoders.stages import Stage
+from reelwright.tasks.classify.default_clip import CLIP
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 NAME = "probe"
@@ -23,9 +23,9 @@ TIERS = (
     ("kinematics", "differences@subject", "differences", "dinov2-small", "dinov2-small@spot", "dinov2-small@subject"),
 )
 """The default sets of encoders, from the cheapest on. A run takes the last that its budget allows."""
-CLIP = ClipShape(frames=32, side=256, segments=True, stable=True)
 
 _FREQUENCIES = 512
+_STAGES = 5
 
 
 class Probe(Classifier):
@@ -50,10 +50,12 @@ class Probe(Classifier):
         self.scene_features = scenes[-1] if scenes else slice(None)
 
     def stages(self) -> list[Stage]:
-        """Makes one stage of all the backbones but for their last two stages, and one of those."""
-        each = [backbone.stages() for backbone in self.encoders.backbones.values()]
-        parts = (slice(-2), slice(-2, None))
-        stages = [[parameter for stages in each for stage in stages[part] for parameter in stage] for part in parts]
+        """Divides each backbone by depth into as many stages, and joins those of one depth."""
+        stages: list[Stage] = [[] for _ in range(_STAGES)]
+        for backbone in self.encoders.backbones.values():
+            own = backbone.stages()
+            for depth, stage in enumerate(own):
+                stages[depth * _STAGES // len(own)] += stage
         return [stage for stage in stages if stage]
 
     def remap_key(self, name: str) -> list[str]:
@@ -119,7 +121,15 @@ def entry(architecture: Architecture | None = None) -> Entry:
     return Entry(
         family=NAME,
         build=partial(Probe, architecture),
-        defaults=Defaults(clip=CLIP, min_pretrained_side=0, lr=5e-4, finetune_lr=2e-5, head_lr_scale=1500, min_steps=0),
+        defaults=Defaults(
+            clip=CLIP,
+            min_pretrained_side=0,
+            lr=5e-4,
+            finetune_lr=2e-5,
+            head_lr_scale=1500,
+            frozen_stages=_STAGES - 1,
+            min_steps=0,
+        ),
         published=partial(encoders.download, architecture),
         classes=2,
         architecture=architecture,

@@ -172,7 +172,7 @@ class ProbeJob(ClassifierJob):
     def facts(self, record: ClassifierRecord) -> dict[str, str]:
         videos = format_count(len(self._final_rows), record.noun)
         return {
-            "Model": f"{record.model} from {record.weights['source'] if record.weights else self.origin}",
+            "Model": f"{record.model} on {record.weights['source']}" if record.weights else str(record.model),
             "Encoders": self._encoder_names,
             "Input": str(self.spec),
             "Training": f"Ridge regression on {videos}, calibrated on their out-of-fold predictions",
