@@ -22,6 +22,7 @@ nav:
       - Bring your data: data.md
       - Use an annotation tool's export: annotations.md
       - Train a classifier: training.md
+      - Use the default classifier: probe.md
       - Fine-tune a model: fine-tuning.md
       - Classify by words: zero-shot.md
       - Evaluate, compare and extract features: evaluation.md

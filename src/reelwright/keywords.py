@@ -125,6 +125,8 @@ class TrainKeywords(DataKeywords, total=False):
     speed: str | float | Sequence[float] | None
     reverse: Literal["clips", "classes"] | Literal["clips"] | None
     min_crop: float | None
+    encoders: str | Sequence[str] | None
+    ray: str | None
     multi_label: bool
     label_smoothing: float
     balance: bool

@@ -128,6 +128,8 @@ def cut_short(monkeypatch):
     def shortened(data, out, config, options, train=training._train):
         plain = {name: value for name, value in options.items() if isinstance(value, str | int | float | Path)}
         asked = train_config(config, **plain)  # this also validates the options as they were written
+        if options.get("encoders"):
+            return train(data, out, config, options | {"minutes": 0.001, "precision": "fp32"})
         if asked.model or asked.weights:
             smaller = SMALLER.get(asked.model or "weights", {})
         elif callable(options.get("model")) or asked.needs.raw_arrays:

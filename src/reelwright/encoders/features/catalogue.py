@@ -20,6 +20,7 @@ from reelwright.encoders.features.clip import ClipAnalysis, View
 from reelwright.encoders.features.differences import Differences
 from reelwright.encoders.features.kinematics import Kinematics
 from reelwright.encoders.image_backbone import download_timm_weights
+from reelwright.encoders.stages import Stage
 from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.io.errors import UsageError
 
@@ -99,7 +100,7 @@ def _is_in_timm(name: str) -> bool:
 
 def download(architecture: Architecture) -> StoredWeights:
     """Download the backbones' weights, named as in the state dict of an `EncoderSet`."""
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     sources = []
     for name in _backbone_names(architecture["encoders"]):
         if description := architecture["backbones"].get(name):
@@ -143,6 +144,9 @@ class EncoderSet(nn.Module):
     @property
     def architecture(self) -> dict[str, Any]:
         return {"encoders": list(self.encoders), "backbones": dict(self._described)}
+
+    def backbone_stages(self) -> list[list[Stage]]:
+        return [backbone.stages() for backbone in self.backbones.values() if isinstance(backbone, Backbone)]
 
     def keep(self, names: Sequence[str]) -> None:
         """Drop all other encoders, and the backbones that only they used."""

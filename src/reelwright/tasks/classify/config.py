@@ -38,7 +38,7 @@ class ClassifierOptions(Config):
     balance: bool = True
     """Weigh the loss so that each class counts the same. Not with several labels a video."""
     head_lr: LearningRate | None = None
-    """The head's own peak rate. Else it is --lr, but 60 times that in motion-*; with neither flag, the family's."""
+    """The head's own peak rate. Else --lr, times 60 in motion-* and probe; with neither flag, the family's."""
     dropout: Fraction | None = None
     """The rate of the model's dropout layers."""
     drop_path: Fraction | None = None

@@ -65,10 +65,12 @@ def recorded_features(network: nn.Module, clips: int) -> Iterator[list[Tensor]]:
 
     They are the network's features of the scene, or else what goes into its last linear layer, if it has one.
     """
-    scene = network.scene_features if isinstance(network, Classifier) else None
-    layers = [network.head] if scene else [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
-    if isinstance(network, Classifier) and not scene and layers:
-        layers = [layer for layer in network.head.modules() if isinstance(layer, nn.Linear)]
+    scene, head = (
+        (network.scene_features, getattr(network, "head", network))
+        if isinstance(network, Classifier)
+        else (None, network)
+    )
+    layers: list[nn.Module] = [head] if scene else [layer for layer in head.modules() if isinstance(layer, nn.Linear)]
     thread = threading.get_ident()
     found: list[Tensor] = []
 

@@ -52,8 +52,7 @@ class Probe(Classifier):
     def stages(self) -> list[Stage]:
         """Divides each backbone by depth into as many stages, and joins those of one depth."""
         stages: list[Stage] = [[] for _ in range(_STAGES)]
-        for backbone in self.encoders.backbones.values():
-            own = backbone.stages()
+        for own in self.encoders.backbone_stages():
             for depth, stage in enumerate(own):
                 stages[depth * _STAGES // len(own)] += stage
         return [stage for stage in stages if stage]

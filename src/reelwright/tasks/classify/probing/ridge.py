@@ -63,8 +63,8 @@ def fit_ridge(blocks: Sequence[Tensor], rows: Rows, max_kernel_rows: int = _MAX_
 
     alone = [[_Dual(_kernel([block], [1.0], part), rows, part) for part in parts] for block in blocks]
     errors = torch.tensor([sum(dual.error for dual in duals) for duals in alone]) + 1e-6
-    shares = (errors.min() / errors) ** _SHARPNESS
-    shares = (shares / shares.sum()).tolist()
+    merits = (errors.min() / errors) ** _SHARPNESS
+    shares: list[float] = (merits / merits.sum()).tolist()
     joint = [_Dual(_kernel(blocks, shares, part), rows, part) for part in parts]
 
     out_of_fold = torch.zeros_like(rows.targets)
@@ -76,8 +76,8 @@ def fit_ridge(blocks: Sequence[Tensor], rows: Rows, max_kernel_rows: int = _MAX_
     if len(parts) == 1:
         coefficients = [duals[0].coefficients for duals in [*alone, joint]]
     else:
-        problems = [*(([block], [1.0]) for block in blocks), (blocks, shares)]
-        coefficients = [_conjugate_gradients(*problem, rows) for problem in problems]
+        coefficients = [_conjugate_gradients([block], [1.0], rows) for block in blocks]
+        coefficients.append(_conjugate_gradients(blocks, shares, rows))
     together = _JOINT_SHARE * coefficients[-1]
     weights = [
         gain * (factor * own + share * together).T @ block
