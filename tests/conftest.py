@@ -105,7 +105,9 @@ def stand_in_weights(monkeypatch):
     def create(name, pretrained, create=timm.create_model, **more):
         if pretrained:
             torch.manual_seed(1)
-        return create(name, pretrained=False, **more | ({"zero_init_last": False} if pretrained else {}))
+        return create(
+            name, pretrained=False, **more | ({"zero_init_last": False} if pretrained and "resnet" in name else {})
+        )
 
     monkeypatch.setattr(timm, "create_model", create)
 

@@ -62,7 +62,9 @@ def test_a_timm_network_gives_its_own_features(stand_in_weights, name, axes):
     given = clips(6, 160)
     with torch.no_grad():
         expected = (
-            timm.create_model(name, pretrained=True).eval().forward_features(normalised(encoders, given).flatten(0, 1))
+            timm.create_model(name, pretrained=True, num_classes=0)
+            .eval()
+            .forward_features(normalised(encoders, given).flatten(0, 1))
         )
     expected = (expected[:, 1:] if axes == 1 else expected).mean(axes)
     torch.testing.assert_close(scene_means(encoders, given).flatten(0, 1), expected, atol=1e-3, rtol=1e-3)

@@ -1,8 +1,11 @@
 """Measures where and how a clip moves, with no learnt weights. Clips are grey, (B, T, H, W), from 0 to 1."""
 
+import functools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,7 +20,7 @@ _FLOW_SIDE = 40
 
 def pixel_centres(length: int, like: Tensor) -> Tensor:
     """Returns the centres of an axis's pixels, between -1 and 1."""
-    return (torch.arange(length, device=like.device, dtype=like.dtype) * 2 + 1) / length - 1
+    return like.new_tensor((np.arange(length) * 2 + 1) / length - 1)
 
 
 def to_grey(clips: Tensor) -> Tensor:
@@ -63,10 +66,17 @@ def resampling(centre: Tensor, half_size: Tensor, length: int, side: int) -> Ten
     return near / near.sum(-1, keepdim=True)
 
 
+@functools.lru_cache(maxsize=64)
+def _whole_axis(length: int, side: int) -> NDArray[np.float64]:
+    """Returns `resampling` for a whole axis. As an array it is one constant in an export, and not twenty operations."""
+    targets = ((np.arange(side) + 0.5) * length / side).clip(0.5, length - 0.5)
+    near = (1 - np.abs(targets[:, None] - np.arange(length) - 0.5) / max(1, length / side)).clip(min=0)
+    return np.asarray(near / near.sum(1, keepdims=True))
+
+
 def resize(planes: Tensor, side: int) -> Tensor:
     """Resamples (..., H, W) to (..., side, side)."""
-    zero = planes.new_zeros(())
-    rows, columns = (resampling(zero, zero + 1, length, side) for length in planes.shape[-2:])
+    rows, columns = (planes.new_tensor(_whole_axis(length, side)) for length in planes.shape[-2:])
     return rows @ planes @ columns.T
 
 
@@ -121,13 +131,14 @@ def flow_images(grey: Tensor, starts: Sequence[int]) -> Tensor:
 
 def box_blur(planes: Tensor, side: int) -> Tensor:
     """Blurs by matrix products, which on a CPU are many times faster than pooling."""
+    rows, columns = (planes.new_tensor(_box(length, side)) for length in planes.shape[-2:])
+    return rows @ planes @ columns.T
 
-    def weights(length: int) -> Tensor:
-        positions = torch.arange(length, device=planes.device)
-        near = ((positions[:, None] - positions).abs() <= side // 2).to(planes.dtype)
-        return near / near.sum(1, keepdim=True)
 
-    return weights(planes.shape[-2]) @ planes @ weights(planes.shape[-1]).T
+@functools.lru_cache(maxsize=64)
+def _box(length: int, side: int) -> NDArray[np.float64]:
+    near = np.abs(np.arange(length)[:, None] - np.arange(length)) <= side // 2
+    return np.asarray(near / near.sum(1, keepdims=True))
 
 
 def lucas_kanade(grey: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,7 @@ import torch
 from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn import metrics as reference
+from sklearn.calibration import calibration_curve
 
 from reelwright.engine.optimisers import Optimisation
 from reelwright.tasks.classify.labels import LabelledVideos
@@ -30,6 +31,8 @@ def test_scores_agree_with_scikit_learn(classes):
     assert list(scores.pop("per_class_recall").values()) == pytest.approx(
         metrics.recall_score(truth, guesses, average=None)
     )
+    right, mean = calibration_curve(guesses == truth, probabilities.max(1), n_bins=6, strategy="quantile")
+    assert scores.pop("calibration_error") == pytest.approx(np.abs(right - mean).mean(), abs=0.005)
     assert scores == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(truth, guesses),

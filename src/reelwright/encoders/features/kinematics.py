@@ -65,7 +65,7 @@ class _Flow:
         mean = self._mean
         down, right, change = self._down, self._right, self._change
         speed = mean(self._speed) + 0.02
-        area = (50 * change.abs() - 0.5).clamp(0, 1).mean((2, 3))[:, : self._steps]
+        area = (50 * change.abs() - 0.5).clamp(0.0, 1.0).mean((2, 3))[:, : self._steps]
         lasting = mean((self._grey[:, 3:] - self._grey[:, :-3]).abs()) + 0.003
         series = [
             speed.log(),

@@ -131,7 +131,7 @@ def track_motion(moving: Tensor) -> Track:
         centre, variance = _moments(mass * _gaussian(centre, reach, mass) + 1e-12)
     activity = mass.sum((2, 3))[..., None].sqrt()
     spread = (variance.amax(2, keepdim=True).sqrt() * activity).sum(1, keepdim=True) / activity.sum(1, keepdim=True)
-    half_size = (_SUBJECT_SPREADS * spread).clamp(_SMALLEST_SUBJECT, 1).expand_as(centre)
+    half_size = (_SUBJECT_SPREADS * spread).clamp(_SMALLEST_SUBJECT, 1.0).expand_as(centre)
     # The window may reach over the border a little, so that a subject beside it stays near the middle.
     limit = (1 - half_size) * (1 + half_size / 2)
     return Track(torch.minimum(torch.maximum(_over_time(centre, 1.0), -limit), limit), half_size)

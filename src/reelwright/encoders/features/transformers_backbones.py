@@ -118,9 +118,15 @@ def build(description: Mapping[str, Any]) -> Backbone:
 def download(description: Mapping[str, Any]) -> Mapping[str, Tensor]:
     source = description["source"]
     kind, config = _network_class(description)
+    with torch.device("meta"):
+        ours = _without_unused_parts(kind(config))
     with explain_load_errors(source):
-        network, report = kind.from_pretrained(source, config=config, dtype=torch.float32, output_loading_info=True)
-    tensors = _without_unused_parts(network).state_dict()
-    refuse_partial_load(source, tensors.keys() & report["missing_keys"], ())
-    names = PublishedNames(network)
-    return {names.published(name): tensor for name, tensor in tensors.items()}
+        loader = import_transformers().AutoModel
+        whole, report = loader.from_pretrained(source, dtype=torch.float32, output_loading_info=True)
+    # Some versions of transformers wrap a vision tower once more when it stands alone.
+    holder = whole if hasattr(ours, "vision_model") else getattr(whole, "vision_model", whole)
+    loaded = holder.state_dict()
+    random = {name if holder is whole else name.removeprefix("vision_model.") for name in report["missing_keys"]}
+    refuse_partial_load(source, [name for name in ours.state_dict() if name in random or name not in loaded], ())
+    names = PublishedNames(ours)
+    return {names.published(name): loaded[name] for name in ours.state_dict()}

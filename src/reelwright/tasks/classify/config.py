@@ -38,7 +38,7 @@ class ClassifierOptions(Config):
     balance: bool = True
     """Weigh the loss so that each class counts the same. Not with several labels a video."""
     head_lr: LearningRate | None = None
-    """The head's own peak rate. Else --lr, times 60 in motion-* and probe; with neither flag, the family's."""
+    """The head's own peak rate. Else --lr, times 60 in motion-* and 4 in probe; with neither, the family's."""
     dropout: Fraction | None = None
     """The rate of the model's dropout layers."""
     drop_path: Fraction | None = None

@@ -20,7 +20,7 @@ def test_any_clip_gives_finite_features_even_a_black_one(trained, shape):
 def test_flow_recovers_a_known_shift():
     texture = cv2.GaussianBlur(np.random.default_rng(0).random((64, 64), np.float32), (0, 0), 2) * 6
     shifted = cv2.warpAffine(texture, np.float32([[1, 0, 0.5], [0, 1, -0.25]]), (64, 64), flags=cv2.INTER_CUBIC)
-    down, right = motion._lucas_kanade(torch.from_numpy(np.stack([texture, shifted]))[None])
+    down, right = motion.lucas_kanade(torch.from_numpy(np.stack([texture, shifted]))[None])
     assert (down.median().item(), right.median().item()) == pytest.approx((-0.25, 0.5), abs=0.08)
 
 

@@ -76,7 +76,7 @@ class ProbeHead(Standardise):
     linear function is a smooth, curved function of the quantities.
     """
 
-    lr_scale = 60.0
+    lr_scale = 4.0
     frequencies: Tensor
 
     def __init__(self, blocks: Sequence[Block], classes: int) -> None:
@@ -125,7 +125,7 @@ def entry(architecture: Architecture | None = None) -> Entry:
             min_pretrained_side=0,
             lr=5e-4,
             finetune_lr=2e-5,
-            head_lr_scale=1500,
+            head_lr_scale=100,
             frozen_stages=_STAGES - 1,
             min_steps=0,
         ),
