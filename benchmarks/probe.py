@@ -86,7 +86,7 @@ def labels(scratch, data, minutes):
     print(f"{data.name}: of {found[0]} swapped labels, the top 5% have {found[1]}, and the top 10% {found[2]}")
 
 
-def unfamiliar(scratch, lists, minutes, count):
+def unfamiliar(scratch, lists, count):
     import reelwright as rw
 
     rng = np.random.default_rng(0)
@@ -97,7 +97,8 @@ def unfamiliar(scratch, lists, minutes, count):
         ],
     }
     for data in lists:
-        train(data, scratch / data.stem, "--minutes", minutes)
+        # The scene's encoder alone decides what is unfamiliar, so the others would only take time.
+        train(data, scratch / data.stem, "--encoders", "dinov2-small", "--minutes", 0.001)
         model = rw.load(scratch / data.stem)
         held = {row["path"] for row in read_rows(scratch / data.stem / "predictions.csv")}
         shares = {}
@@ -123,7 +124,7 @@ def main():
     os.environ["REELWRIGHT_CACHE"] = str(options.scratch / "cache")
     lists = [path.absolute() for path in options.lists]
     if options.measure == "unfamiliar":
-        unfamiliar(options.scratch, lists, options.minutes, options.count)
+        unfamiliar(options.scratch, lists, options.count)
         return
     for data in lists:
         (accuracy if options.measure == "accuracy" else labels)(options.scratch, data, options.minutes)

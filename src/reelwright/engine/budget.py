@@ -71,9 +71,9 @@ def _minutes_for(videos: int, fits: int) -> float:
     return math.ceil(min(120, max(1, videos / 50)) * math.sqrt(fits))
 
 
-def lengthened_minutes(videos: int, fits: int, needed_seconds: float) -> float:
-    """Return the budget for a run that was given none, which is lengthened a little for what the run needs."""
-    return max(_minutes_for(videos, fits), min(_MAX_LENGTHENED_MINUTES, math.ceil(needed_seconds / 60)))
+def lengthened_minutes(videos: int, needed_seconds: float) -> float:
+    """Return the budget of a run that was given none and whose fits share their work, lengthened for what it needs."""
+    return max(_minutes_for(videos, 1), min(_MAX_LENGTHENED_MINUTES, math.ceil(needed_seconds / 60)))
 
 
 def default_batch_size(videos: int, device: str, clip_bytes: int) -> int:

@@ -76,6 +76,8 @@ class TrainingJob(ABC, Generic[ConfigT, Item, Result]):
 
     record_type: ClassVar[type[RunRecord]] = RunRecord
     sample_noun: ClassVar[str] = "sample"
+    solved: ClassVar[bool] = False
+    """Whether `solve` makes each fit, in place of steps."""
 
     partition: Partition[Item]
     network: nn.Module
@@ -196,7 +198,7 @@ class TrainingJob(ABC, Generic[ConfigT, Item, Result]):
         return
 
     def solve(self, fit: str) -> dict[str, float]:
-        """Set the network's weights for a fit of a plan that is `solved`, and return figures to log."""
+        """Set the network's weights for a fit in closed form, and return figures to log."""
         raise NotImplementedError
 
     def conclude(self, record: Any) -> None:

@@ -43,7 +43,7 @@ class Trainer:
         self.folder = folder
         self.config = job.config
         self._network_with_loss = WithLoss(job.network, job.inputs.loss)
-        self._initial_weights = snapshot(self._network_with_loss)
+        self._initial_weights = {} if job.solved else snapshot(self._network_with_loss)
 
     def run(self) -> TrainResult:
         """Resume the unfinished run in the folder, or start one, and finish it."""

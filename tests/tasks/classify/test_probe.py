@@ -14,6 +14,8 @@ from runs import record_of, rows_of
 from small_models import same_weights
 
 import reelwright as rw
+from reelwright.data.loader.augmentation import Augmentation
+from reelwright.data.loader.clips import ClipKey, ContentClips
 from reelwright.data.sources.moving_shapes import draw_moving_shapes
 from reelwright.encoders.features import extraction
 from reelwright.tasks.classify.familiarity import Familiarity
@@ -188,13 +190,49 @@ def test_every_trained_classifier_says_whether_a_video_is_unfamiliar(trained, sh
 
 @pytest.mark.parametrize(
     ("videos", "minutes", "tier", "views"),
-    [(200, 0.1, 0, 0), (200, 2, 1, 0), (200, 10, 3, 0), (30, 2.5, 3, 2), (30, 60, 3, 5)],
+    [(200, 0.1, 0, 0), (200, 2, 1, 0), (200, 10, 3, 0), (30, 2.6, 3, 2), (30, 60, 3, 5)],
 )
 def test_the_budget_buys_richer_encoders_and_then_more_clips(videos, minutes, tier, views):
     seconds = {name: 0.25 if "dino" in name else 0.1 for names in TIERS for name in names}
-    choice = planning.choose(TIERS, planning.Timings(seconds, 10), videos, videos, minutes, augmented=False)
+    choice = planning.choose(TIERS, planning.Timings(seconds, 10), videos, videos, 1, minutes, augmented=False)
     assert (choice.encoders, choice.views) == (TIERS[tier], views)
     assert tier == 0 or choice.seconds <= minutes * 60
+
+
+def test_a_cached_tier_is_kept_whatever_the_budget():
+    timed = planning.Timings({name: 1 for names in TIERS for name in names}, 10, frozenset(TIERS[2]))
+    assert planning.choose(TIERS, timed, 200, 200, 1, minutes=0.1, augmented=False).encoders == TIERS[2]
+
+
+def test_random_clips_and_streams_of_long_videos_keep_the_pace_of_their_windows(tmp_path):
+    rng = np.random.default_rng(0)
+    clips = ((bar(rng, way, 160, 16), str(way)) for way in [-1, 1] * 3)
+    spec = rw.train(clips, tmp_path / "run", source_fps=2, frames=8, **CHEAP).spec
+    assert (spec.sampling.window, spec.pace.fps) == (16, 0.5)
+    pack = rw.pack(iter([(bar(rng, 1, 160, 16), "1")]), tmp_path / "pack", source_fps=2)
+    drawn = ContentClips(pack, spec.sampling, spec.size, spec.views, Augmentation(), 0, 1)
+    spans = [drawn.load(ClipKey(0, epoch)).indices for epoch in range(8)]
+    assert max(map(np.ptp, spans)) <= 33
+    assert np.ptp(spans) > 64
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(shapes, tmp_path, monkeypatch, cli):
+    monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path))
+    (tmp_path / "features").touch()
+    result = cli(
+        "train", shapes, "--out", tmp_path / "run", "--limit", 8, "--encoders", "kinematics", "--minutes", 0.001
+    )
+    assert result.status == 0
+    assert result.err.count("features are not being kept") == 1
+
+
+@pytest.mark.slow
+def test_weights_of_the_same_classes_go_on_from_what_they_learnt(probe, tmp_path):
+    draw_moving_shapes(tmp_path / "few", videos_a_class=2, size=48, frames=12, seed=3)
+    draw_moving_shapes(tmp_path / "new", videos_a_class=4, size=48, frames=12, seed=4)
+    model = rw.train(tmp_path / "few", tmp_path / "run", weights=probe.run, val=tmp_path / "new", minutes=0.05)
+    assert record_of(model.run)["steps"] > 0
+    assert model.metrics["accuracy"] >= 0.85
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.augmentation import Augmentation, ColourChange, recolour
 from reelwright.data.loader.cropping import Crop, frame_planes, render
 from reelwright.data.loader.frame_cache import FrameCache
-from reelwright.data.loader.sampling import Indices, Sampling, Start
+from reelwright.data.loader.sampling import Indices, Sampling, Start, Window
 from reelwright.data.loader.split import parse_split, select_split
 from reelwright.data.loader.views import Views
 from reelwright.data.opening import Data, open_data
@@ -33,7 +33,7 @@ from reelwright.media.conversion import Pixels
 from reelwright.media.video import Video
 from reelwright.media.video_source import hash_parts
 
-_CLIP_STREAM, _PLAYBACK_STREAM, _COLOUR_STREAM, _TRANSFORM_STREAM = range(1, 5)
+_CLIP_STREAM, _PLAYBACK_STREAM, _COLOUR_STREAM, _TRANSFORM_STREAM, _WINDOW_STREAM = range(1, 6)
 _MAX_CACHED_ROWS = 4096
 """Reading a row of the index is a twentieth of a clip's time, and keeping it takes a few kB."""
 
@@ -281,6 +281,14 @@ class ContentClips(ModelClips):
 
     def _rng(self, key: ClipKey, stream: int) -> np.random.Generator:
         return np.random.default_rng([int(self.pack.video(key.row).pixels_digest(), 16), key.epoch or 0, stream])
+
+    def _choose_randomly(self, key: ClipKey, video: Video, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
+        """Draw from one window of a long video, so that it moves at the pace of its fixed clips."""
+        starts = self._views.starts(self.sampling, times)
+        window = starts[self._rng(key, _WINDOW_STREAM).integers(len(starts))]
+        first, stop = window[:2] if isinstance(window, Window) else (0, len(times))
+        indices, crop = super()._choose_randomly(key, video, times[first:stop])
+        return first + indices, crop
 
     def digest(self, key: ClipKey) -> str:
         """Return a hash of all that decides the clip's pixels, without decoding any."""

@@ -13,6 +13,7 @@ from torch import Tensor
 from reelwright.encoders.weights.tensor_files import read_tensors, write_tensors
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import warn
 from reelwright.io.remote_cache import entry_folder
 from reelwright.io.urls import storage_url
 
@@ -26,6 +27,7 @@ class FeatureCache:
         cache_entries.use(self._folder, storage_url(source) or source, _FILES)
         others = [folder for folder in self._folder.parent.glob("*") if folder != self._folder]
         self._searched = [self._folder, *others]
+        self._warned = False
 
     def __contains__(self, key: str) -> bool:
         return any((folder / _file(key)).is_file() for folder in self._searched)
@@ -42,7 +44,13 @@ class FeatureCache:
         return None
 
     def put(self, key: str, tensors: Mapping[str, Tensor]) -> None:
-        write_tensors(self._folder / _file(key), tensors)
+        """Store the tensors. A cache that is full or read-only costs the next run time, and does not stop this one."""
+        try:
+            write_tensors(self._folder / _file(key), tensors)
+        except ReelwrightError as error:
+            if not self._warned:
+                warn(f"features are not being kept. {error}")
+            self._warned = True
 
 
 def _file(key: str) -> str:

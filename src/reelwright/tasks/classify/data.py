@@ -117,6 +117,7 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
     if val is not None:
         val = val.select(distinct_rows(val, range(len(val))))
         held = LabelledVideos.of(val, pool.classes, multi_label).with_detected_groups()
+        data = data.with_detected_groups()  # for calibration, and for what counts as unfamiliar
         split: Split[IndexArray] = Split([Fold(np.arange(len(pool)), np.arange(len(val)))], AS_GIVEN)
     else:
         found = groups_for_split(survey, rows, data.labels, config.folds)

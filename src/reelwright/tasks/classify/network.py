@@ -15,6 +15,7 @@ from reelwright.data.loader.preprocessing import ClipShape, InputSpec, Preproces
 from reelwright.data.loader.sequences import require_width
 from reelwright.data.loader.views import Views
 from reelwright.data.packs.reader import Pack, holds_features
+from reelwright.data.sources.spelling import spelling_key
 from reelwright.encoders.features.catalogue import describe
 from reelwright.encoders.transfer import LoadReport, learnt_tensors, load_weights
 from reelwright.encoders.weights.stored import StoredWeights
@@ -71,7 +72,9 @@ class ModelChoice:
         step_flags = [*config.step_flags, *(["your own loss"] if inputs.loss else [])]
         name = config.model or (record and record.model) or _default_name(inputs, stored, features, step_flags)
         same = record if record and record.model == name else None
-        solved = name == probe.NAME and not step_flags
+        # Solving would discard what the earlier run has learnt of these classes. Steps go on from it.
+        continues = same and not config.encoders and _spellings(same.classes) == _spellings(inputs.data.classes)
+        solved = name == probe.NAME and not (step_flags or continues)
         if name != probe.NAME:
             config.refuse_unused(Rule("encoders", f"Only a probe has encoders, and this run is of {name}"))
         if not solved:
@@ -124,6 +127,10 @@ class ModelChoice:
         return _with_window(Preprocessing.choose(self.config, pack, shape), pack, shape)
 
 
+def _spellings(classes: Sequence[str]) -> list[str]:
+    return list(map(spelling_key, classes))
+
+
 def _require_input_kind(name: str, entry: Entry, features: bool) -> None:
     if features and entry.family != "features":
         raise UsageError(f"The data holds features, and {name} takes pictures. Give features-pool or features-lstm.")
@@ -139,6 +146,8 @@ def _with_window(spec: Preprocessing, pack: Pack, shape: ClipShape) -> Preproces
     seconds = float(np.median(lengths))
     if shape.stable:
         seconds = min(_LONGEST_WINDOW_SECONDS, 2.0 ** round(np.log2(np.quantile(lengths, 0.9))))
+        if spec.pace.fps and np.median(lengths) > 2 * seconds:  # the usual video is cut, and a stream must match that
+            spec = replace(spec, pace=replace(spec.pace, fps=spec.pace.frames / seconds))
         # Squeezed into one clip, a video of several times the usual length would seem to move that much faster.
         spec = replace(spec, views=replace(spec.views, short_seconds=min(Views.short_seconds, 2 * seconds)))
     return replace(spec, sampling=replace(spec.sampling, window=seconds))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ _EXPLAINED = 2
 
 
 class ProbeJob(ClassifierJob):
+    solved = True
     network: Probe
     spec: Preprocessing
 
@@ -72,14 +74,16 @@ class ProbeJob(ClassifierJob):
         )
         tiers = TIERS if self.choice.may_choose_encoders else [list(self.network.encoders.encoders)]
         augmented = Augmentation.of(config) != Augmentation()
-        choose = partial(planning.choose, timed=timed, clips=count, videos=len(self.data.pack), augmented=augmented)
         fits = self.partition.fits
+        choose = partial(
+            planning.choose, fits=len(fits), timed=timed, clips=count, videos=len(self.data.pack), augmented=augmented
+        )
         if config.ray:  # this machine's timings say nothing of the cluster's
             choice = choose(tiers, minutes=math.inf)
             minutes = None
         else:
-            richest = choose(tiers[-1:], minutes=0).seconds
-            minutes = config.minutes or budget.lengthened_minutes(len(self.data.pack), len(fits), richest)
+            richest = choose(tiers[-1:], minutes=0, timed=replace(timed, cached=frozenset())).seconds
+            minutes = config.minutes or budget.lengthened_minutes(len(self.data.pack), richest)
             choice = choose(tiers, minutes=minutes)
         self.network.keep(choice.encoders)
         steps = dict.fromkeys(fits, 0)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 
@@ -14,12 +15,15 @@ from reelwright.runtime import distributed
 
 _SHARE_PLANNED = 0.85
 _FINISHING_SECONDS = 5.0
+_FIT_SECONDS_PER_CLIP = 0.004
+_FITS_IN_REPORT = 4
 _CLIPS_IN_REPORT = 8
 """The report's pictures take about as long as this many clips."""
 _MAX_VIEWS = 5
 _ENOUGH_CLIPS = 256
 _AUGMENTED_VIEWS = 2
-_SAMPLED_CLIPS = 20
+_SAMPLED_CLIPS = 40
+_NEARLY_ALL = 0.9
 _OVERHEAD = "@overhead"
 
 
@@ -29,6 +33,8 @@ class Timings:
     """Each encoder's time for one clip, on one process."""
     overhead: float
     """The seconds of the budget that had passed before any feature was computed."""
+    cached: frozenset[str] = frozenset()
+    """The encoders whose features the cache has for nearly all clips."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Choice:
     views: int
     """The random clips of each video, beside its fixed ones."""
     seconds: float
-    """The whole run's time, were nothing cached."""
+    """The whole run's expected time."""
 
 
 def timings(
@@ -49,9 +55,8 @@ def timings(
     """
     key = hash_parts("timings", setting, *extractor.identities.values())
     sample = keys[:: math.ceil(len(keys) / _SAMPLED_CLIPS)]
-    first = next(iter(extractor.identities))
-    cached = sum(extractor.is_cached(clips, one, first) for one in sample)
-    if (stored := extractor.cache.get(key) if 2 * cached >= len(sample) else None) is None:
+    shares = {name: fmean(extractor.is_cached(clips, one, name) for one in sample) for name in extractor.identities}
+    if (stored := extractor.cache.get(key) if max(shares.values()) >= 0.5 else None) is None:
         # The first pass pays for memory and kernels.
         passes = [dict(extractor.timings(clips, part)) for part in (sample[:1], sample[::-1])]
         measured = {name: min(seconds[name] for seconds in passes) for name in passes[0]} | {_OVERHEAD: spent()}
@@ -59,14 +64,15 @@ def timings(
         extractor.cache.put(key, stored)
     seconds = {name: float(value) for name, value in stored.items()}
     overhead = seconds.pop(_OVERHEAD)
-    return Timings(seconds, overhead)
+    return Timings(seconds, overhead, frozenset(name for name, share in shares.items() if share >= _NEARLY_ALL))
 
 
 def choose(
-    tiers: Sequence[Sequence[str]], timed: Timings, clips: int, videos: int, minutes: float, augmented: bool
+    tiers: Sequence[Sequence[str]], timed: Timings, clips: int, videos: int, fits: int, minutes: float, augmented: bool
 ) -> Choice:
     """Return the richest choice that fits the minutes, or else the cheapest.
 
+    A tier that is in the cache always fits, so that one more video cannot tip a run into a poorer one.
     `clips` counts the fixed clips. If augmentation was asked for, there are random ones at any price.
     """
     least = _AUGMENTED_VIEWS if augmented else 0
@@ -76,7 +82,11 @@ def choose(
     )
     choices = []
     for tier, views in options:
-        work = (clips + views * videos) / distributed.world_size() + _CLIPS_IN_REPORT
+        count = clips + views * videos
+        work = _CLIPS_IN_REPORT + (0 if timed.cached >= set(tier) and not views else count / distributed.world_size())
         seconds = work * sum(timed.clip_seconds[name] for name in tier) / _SHARE_PLANNED
+        seconds += (fits + _FITS_IN_REPORT) * count * _FIT_SECONDS_PER_CLIP
         choices.append(Choice(tier, views, timed.overhead + seconds + _FINISHING_SECONDS))
-    return next((choice for choice in reversed(choices) if choice.seconds <= minutes * 60), choices[0])
+    fitting = [choice for choice in choices if choice.seconds <= minutes * 60]
+    cached = [choice for choice in choices if timed.cached >= set(choice.encoders) and choice.views == least]
+    return max([choices[0], *fitting, *cached], key=choices.index)
