@@ -46,8 +46,9 @@ def guard_step_memory(counting: bool) -> Iterator[None]:
 def guard_run_memory() -> AbstractContextManager[None]:
     """Guard all that is not a step: building the network, trying it, validating and saving."""
     return _explain(
-        "The memory ran out. Lower --frames or --size, or for training by steps --batch-size, choose a smaller --model "
-        "or fewer --encoders, or give the command more memory. With other settings, add --overwrite if the run has begun."
+        "The memory ran out. Lower --frames or --size, or for training by steps --batch-size, choose a smaller "
+        "--model or fewer --encoders, or give the command more memory. "
+        "With other settings, add --overwrite if the run has begun."
     )
 
 
