@@ -23,7 +23,9 @@ def problem(count, widths):
 
 
 def fit(blocks, rows, **options):
-    return ridge.fit_ridge([torch.tensor(block, dtype=torch.float32) for block in blocks], rows, **options)
+    return ridge.fit_ridge(
+        [torch.tensor(block, dtype=torch.float32) for block in blocks], [1.0] * len(blocks), rows, **options
+    )
 
 
 def scores(found, blocks):
@@ -37,7 +39,7 @@ def test_one_block_is_a_kernel_ridge_regression_and_its_leave_one_group_out():
     kernel = centred @ centred.T / np.square(centred).sum(1).mean() + 30
 
     def reference(train, test):
-        model = KernelRidge(alpha=0.2, kernel="precomputed")
+        model = KernelRidge(alpha=0.1, kernel="precomputed")
         model.fit(kernel[train][:, train], rows.targets.numpy()[train], rows.weights.numpy()[train])
         return model.predict(kernel[test][:, train])
 

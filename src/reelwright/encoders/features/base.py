@@ -27,6 +27,8 @@ class Block:
     statistics: tuple[Statistic, ...]
     measured: bool = False
     """Whether these are a few physical quantities, which unlike a network's features need a non-linear head."""
+    prior: float = 1.0
+    """Its weight beside other blocks that predict as well."""
 
     @property
     def size(self) -> int:

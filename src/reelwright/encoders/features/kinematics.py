@@ -20,7 +20,8 @@ class Kinematics(Encoder):
     """Gives the `rhythm` and the `direction` of the flow, and the `path` of the subject and the camera."""
 
     blocks = (
-        Block("rhythm", _RHYTHM, ("mean",), measured=True),
+        # The networks' blocks are many and err alike, and would otherwise outvote this one.
+        Block("rhythm", _RHYTHM, ("mean",), measured=True, prior=3.0),
         Block("rhythm", _RHYTHM, ("std", "max"), measured=True),
         Block("direction", _DIRECTION, ("mean", "std", "trend"), measured=True),
         Block("path", _PATH, ("mean", "std", "trend"), measured=True),

@@ -77,7 +77,7 @@ def fit_head(
     head.calibrate(clips.features[places])
     with torch.no_grad():
         known = Rows(torch.tensor(truth).float(), *map(torch.from_numpy, (weights, rows, groups)))
-        ridge = fit_ridge(head.expand(clips.features[places]), known)
+        ridge = fit_ridge(head.expand(clips.features[places]), [block.prior for block in head.blocks], known)
         fixed = np.array([clips.keys[place].epoch is None for place in places])
         scores = _by_video(ridge.out_of_fold.double().numpy()[fixed], rows[fixed])
         slope, offset = _platt_scaling(scores, data.truth(np.unique(rows)), multi_label)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_PENALTY = 0.2
+_PENALTY = 0.1
 _INTERCEPT_VARIANCE = 30.0
 """A constant feature of this square leaves the intercept all but unpenalised."""
 _SHARPNESS = 3
@@ -44,7 +44,9 @@ class RidgeFit:
     """Each row's scores from a fit without its group, as (rows, classes)."""
 
 
-def fit_ridge(blocks: Sequence[Tensor], rows: Rows, max_kernel_rows: int = _MAX_KERNEL_ROWS) -> RidgeFit:
+def fit_ridge(
+    blocks: Sequence[Tensor], priors: Sequence[float], rows: Rows, max_kernel_rows: int = _MAX_KERNEL_ROWS
+) -> RidgeFit:
     """Fit to blocks of features (rows, width), which are centred and scaled in place.
 
     The time of a kernel grows with the cube of its rows. So many rows are cross-validated in parts, and the
@@ -63,7 +65,7 @@ def fit_ridge(blocks: Sequence[Tensor], rows: Rows, max_kernel_rows: int = _MAX_
 
     alone = [[_Dual(_kernel([block], [1.0], part), rows, part) for part in parts] for block in blocks]
     errors = torch.tensor([sum(dual.error for dual in duals) for duals in alone]) + 1e-6
-    merits = (errors.min() / errors) ** _SHARPNESS
+    merits = torch.tensor(priors) * (errors.min() / errors) ** _SHARPNESS
     shares: list[float] = (merits / merits.sum()).tolist()
     joint = [_Dual(_kernel(blocks, shares, part), rows, part) for part in parts]
 
