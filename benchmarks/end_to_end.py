@@ -139,7 +139,8 @@ def accuracy(data):
     """From the raw videos to the grouped accuracy of five folds. plain_pytorch.py is the other side."""
     for seed in "012":
         with tempfile.TemporaryDirectory() as folder:
-            options = ["--folds", "5", "--minutes", "1", "--seed", seed, "--out", f"{folder}/run", "--json"]
+            options = ["--model", "motion-resnet18", "--folds", "5", "--minutes", "1"]
+            options += ["--seed", seed, "--out", f"{folder}/run", "--json"]
             seconds, printed = with_empty_cache("train", data, *options)
         print(f"Seed {seed}: {json.loads(printed)['metrics']['accuracy']:.3f} after {seconds:.0f} s.", flush=True)
 

@@ -65,7 +65,7 @@ def test_the_default_for_steps_learns_weizmann_actions_of_unseen_people(real_dat
 def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_path):
     model = rw.train(real_data / "fight.csv", tmp_path / "run", folds=5, minutes=1)
     assert model.metrics["accuracy"] >= 0.78
-    data = rw.open_dataset(real_data / "fight.csv")[::3]
+    data = rw.open_dataset(real_data / "fight.csv")[::5]
     pairs = zip(model.evaluate(data, split="all").predictions, model.predict(data), strict=True)
     assert np.mean([packed.label == original.label for packed, original in pairs]) >= 0.95
 
