@@ -175,8 +175,9 @@ def test_bench_compares_on_the_same_clips(cli, numbered, monkeypatch):
 
 def test_models_are_listed(cli):
     resnet18_without_head = 11_689_512 - 513_000 + 9_600  # with its statistics
-    listed = cli("models", "--json").json["models"][0]
-    assert (listed["name"], listed["task"], listed["pretrained"]) == ("probe", "classify", True)
+    default, listed, *_ = cli("models", "--json").json["models"]
+    assert default["name"] == "probe"
+    assert (listed["name"], listed["task"], listed["pretrained"]) == ("motion-resnet18", "classify", True)
     assert 0 < listed["parameters"] - 2 * resnet18_without_head < 10_000
 
 

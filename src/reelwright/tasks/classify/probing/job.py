@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,7 @@ class ProbeJob(ClassifierJob):
         scored = [row for fold in self.partition.fits.values() for row in fold.val]
         return sorted({*few_view_keys(self.spec, data.pack, rows), *self.spec.view_keys(data.pack, scored)})
 
+    @cached_property
     def _extractor(self) -> FeatureExtractor:
         encoders = self.network.encoders.eval().requires_grad_(False).to(self.hardware.device)
         return FeatureExtractor(encoders, self.hardware, self.inputs.data.name, self.config.ray)
@@ -70,7 +71,7 @@ class ProbeJob(ClassifierJob):
         count = len(keys) + (0 if self.dataset.held is self.data else len(self._fixed_keys(self.dataset.held)))
         setting = f"{self.spec.sampling.frames} {self.spec.size} {self.hardware}"
         timed = distributed.run_on_rank0(
-            lambda: planning.timings(self._extractor(), self._clips_of(self.data), keys, setting, spent)
+            lambda: planning.timings(self._extractor, self._clips_of(self.data), keys, setting, spent)
         )
         tiers = TIERS if self.choice.may_choose_encoders else [list(self.network.encoders.encoders)]
         augmented = Augmentation.of(config) != Augmentation()
@@ -94,18 +95,18 @@ class ProbeJob(ClassifierJob):
 
     def begin(self, record: ClassifierRecord, checkpoints: Path) -> None:
         self.network.keep((record.architecture or {})["encoders"])
-        extractor = self._extractor()
-        self._features = self._held_features = self._extract(extractor, self.data, record.plan.views)
+        self._features = self._held_features = self._extract(self.data, record.plan.views)
         if self.dataset.held is not self.data:
-            self._held_features = self._extract(extractor, self.dataset.held, 0)
+            self._held_features = self._extract(self.dataset.held, 0)
 
-    def _extract(self, extractor: FeatureExtractor, data: LabelledVideos, views: int) -> ClipFeatures:
+    def _extract(self, data: LabelledVideos, views: int) -> ClipFeatures:
         rows = range(len(data.pack))
         # Every video gets random clips, whichever side it is on, so that another split has nothing to compute.
         keys = [*self._fixed_keys(data), *(ClipKey(row, epoch) for epoch in range(views) for row in rows)]
         few = set(few_view_keys(self.spec, data.pack, rows))
         learnt = np.array([key.epoch is not None or key in few for key in keys])
-        return ClipFeatures(data, keys, extractor.features(self._clips_of(data), keys, self.network.pool), learnt)
+        features = self._extractor.features(self._clips_of(data), keys, self.network.pool)
+        return ClipFeatures(data, keys, features, learnt)
 
     def solve(self, fit: str) -> dict[str, float]:
         videos = sorted(self.partition.fits[fit].train)
