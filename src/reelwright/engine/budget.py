@@ -71,9 +71,13 @@ def _minutes_for(videos: int, fits: int) -> float:
     return math.ceil(min(120, max(1, videos / 50)) * math.sqrt(fits))
 
 
+def _lengthened(minutes: float, needed_seconds: float) -> float:
+    return max(minutes, min(_MAX_LENGTHENED_MINUTES, math.ceil(needed_seconds / 60)))
+
+
 def lengthened_minutes(videos: int, needed_seconds: float) -> float:
     """Return the budget of a run that was given none and whose fits share their work, lengthened for what it needs."""
-    return max(_minutes_for(videos, 1), min(_MAX_LENGTHENED_MINUTES, math.ceil(needed_seconds / 60)))
+    return _lengthened(_minutes_for(videos, 1), needed_seconds)
 
 
 def default_batch_size(videos: int, device: str, clip_bytes: int) -> int:
@@ -109,7 +113,7 @@ def make_plan(
     speed = measure(min(20, minutes * 60 * 0.02))
     if not config.minutes and work.freeze is False:
         needed = work.min_steps * speed.step_seconds * len(work.train_videos) / _SHARE_PLANNED + elapsed()
-        minutes = max(minutes, min(_MAX_LENGTHENED_MINUTES, math.ceil(needed / 60)))
+        minutes = _lengthened(minutes, needed)
     seconds = (minutes * 60 - elapsed() - _REPORT_SECONDS) * _SHARE_PLANNED
     tuning, tuning_seconds = _fine_tuning_plan(config, work, batch_size, speed, seconds)
     freezing, freezing_seconds = _frozen_plan(config, work, speed, seconds)

@@ -45,8 +45,8 @@ class FeatureExtractor:
     def _key(self, digest: str, name: str) -> str:
         return hash_parts(digest, self.identities[name])
 
-    def is_cached(self, clips: ContentClips, key: ClipKey, name: str) -> bool:
-        return self._key(clips.digest(key), name) in self.cache
+    def is_cached(self, digest: str, name: str) -> bool:
+        return self._key(digest, name) in self.cache
 
     def features(self, clips: ContentClips, keys: Sequence[ClipKey], reduce: Callable[[Outputs], Tensor]) -> Tensor:
         """Return a row for each clip, which `reduce` makes from a batch of one. Each process does its share."""

@@ -49,7 +49,7 @@ def label_issues(data: LabelledVideos, probabilities: Probabilities) -> list[Lab
 
 def out_of_fold_probabilities(head: ProbeHead, clips: ClipFeatures, balance: bool) -> Probabilities:
     """Predict each video from all the others. Its own group stays in, as that is what a slip disagrees with most."""
-    return fit_head(copy.deepcopy(head), clips, range(len(clips.data.pack)), balance, by_group=False).out_of_fold
+    return fit_head(copy.deepcopy(head), clips, range(len(clips.data.pack)), balance, by_group=False)
 
 
 def issue_table(issues: Sequence[LabelIssue]) -> tuple[list[str], list[list[object]]]:

@@ -51,18 +51,13 @@ class ClipFeatures:
         return _by_video(clips, self.rows_at(places))
 
 
-@dataclass(frozen=True)
-class HeadFit:
-    shares: list[float]
-    """The share of each block of features."""
-    out_of_fold: Probabilities
-    """The calibrated probabilities of each video from a fit without its group, in the rising order of the videos."""
-
-
 def fit_head(
     head: ProbeHead, clips: ClipFeatures, videos: Sequence[int], balance: bool, by_group: bool = True
-) -> HeadFit:
-    """Set all the head's weights from these videos alone. Without `by_group`, each video is left out by itself."""
+) -> Probabilities:
+    """Set all the head's weights from these videos alone. Without `by_group`, each video is left out by itself.
+
+    Return each video's calibrated probabilities from a fit without its group, in the rising order of the videos.
+    """
     data = clips.data
     multi_label = data.label_sets is not None
     places = clips.places(videos, learnt=True)
@@ -83,7 +78,7 @@ def fit_head(
         slope, offset = _platt_scaling(scores, data.truth(np.unique(rows)), multi_label)
         head.linear.weight.copy_(slope * ridge.weight)
         head.linear.bias.copy_(slope * ridge.bias + offset)
-    return HeadFit(ridge.shares.tolist(), to_probabilities(torch.from_numpy(slope * scores + offset), multi_label))
+    return to_probabilities(torch.from_numpy(slope * scores + offset), multi_label)
 
 
 def inner_groups(data: LabelledVideos, rows: IndexArray) -> IndexArray:

@@ -24,6 +24,7 @@ from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import Plan
 from reelwright.tasks.classify.familiarity import Familiarity
 from reelwright.tasks.classify.feeds import few_view_keys
+from reelwright.tasks.classify.inference import as_float
 from reelwright.tasks.classify.labels import LabelledVideos
 from reelwright.tasks.classify.models.probe import TIERS, Probe
 from reelwright.tasks.classify.probing import advice, planning, saliency
@@ -110,9 +111,9 @@ class ProbeJob(ClassifierJob):
 
     def solve(self, fit: str) -> dict[str, float]:
         videos = sorted(self.partition.fits[fit].train)
-        found = fit_head(self.network.head.cpu(), self._features, videos, self.config.balance)
+        out_of_fold = fit_head(self.network.head.cpu(), self._features, videos, self.config.balance)
         truth = self.data.truth(np.array(videos))
-        return {"inner_accuracy": float(truth[np.arange(len(truth)), found.out_of_fold.argmax(1)].mean())}
+        return {"inner_accuracy": float(truth[np.arange(len(truth)), out_of_fold.argmax(1)].mean())}
 
     def _logits(self, rows: list[int]) -> tuple[Tensor, list[ClipKey]]:
         held = self._held_features
@@ -135,7 +136,7 @@ class ProbeJob(ClassifierJob):
         pictures = {}
         for guess, row in (*chosen[True].items(), *chosen[False].items()):
             logits, keys = self._logits([row])
-            frames = clips.load(keys[int(logits[:, guess].argmax())]).frames.float() / 255
+            frames = as_float(clips.load(keys[int(logits[:, guess].argmax())]).frames)
             with self.hardware.autocast():
                 found = saliency.evidence_maps(self.network.eval().to(device), frames.to(device), guess)
             if found:

@@ -55,7 +55,8 @@ def timings(
     """
     key = hash_parts("timings", setting, *extractor.identities.values())
     sample = keys[:: math.ceil(len(keys) / _SAMPLED_CLIPS)]
-    shares = {name: fmean(extractor.is_cached(clips, one, name) for one in sample) for name in extractor.identities}
+    digests = [clips.digest(one) for one in sample]
+    shares = {name: fmean(extractor.is_cached(digest, name) for digest in digests) for name in extractor.identities}
     if (stored := extractor.cache.get(key) if max(shares.values()) >= 0.5 else None) is None:
         # The first pass pays for memory and kernels.
         passes = [dict(extractor.timings(clips, part)) for part in (sample[:1], sample[::-1])]
