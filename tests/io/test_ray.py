@@ -20,11 +20,14 @@ import reelwright as rw
 COMMAND = [sys.executable, "-m", "reelwright"]
 
 
-@pytest.fixture(scope="module")
-def cluster():
+def new_cluster():
     pytest.importorskip("ray", reason="needs the extra ray")
     with running_cluster() as running:
         yield running
+
+
+cluster = pytest.fixture(new_cluster, name="cluster", scope="module")
+own_cluster = pytest.fixture(new_cluster, name="own_cluster")
 
 
 def start(cluster, *arguments, command=COMMAND, **more):
@@ -109,7 +112,9 @@ def test_a_source_that_the_nodes_cannot_see_is_not_skipped_as_bad(cluster, numbe
 
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", ["worker", "node"])
-def test_the_pack_is_the_same_byte_for_byte_though_one_is_killed(cluster, tmp_path, victim):
+def test_the_pack_is_the_same_byte_for_byte_though_one_is_killed(request, tmp_path, victim):
+    # Ray replaces a worker, but a node would be missing from every later test.
+    cluster = request.getfixturevalue("cluster" if victim == "worker" else "own_cluster")
     for number in range(40):
         write_video(tmp_path / "data" / "ab"[number % 2] / f"{number}.mp4", 5 + number)
     process = start(cluster, "pack", tmp_path / "data", "--out", tmp_path / "there", "--json")
