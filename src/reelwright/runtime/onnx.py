@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.fx import config as fx_config
 
 from reelwright.data.input_files import InputFiles
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -95,7 +96,7 @@ def _trace(name: str, export: OnnxExport) -> bytes:
     for recurrent in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
         getattr(recurrent, "_dispatch_cache", {}).clear()
     try:
-        with _silenced(), torch.no_grad():
+        with _silenced(), _without_stack_traces(), torch.no_grad():
             program: Any = torch.onnx.export(
                 export.module.eval(),
                 tuple(export.inputs.values()),
@@ -150,6 +151,17 @@ def _failed(name: str, what: str, error: BaseException) -> ReelwrightError:
     return ReelwrightError(
         f"{name}: {what} ({type(error).__name__}: {cause}), so nothing was written. --debug shows where."
     )
+
+
+@contextmanager
+def _without_stack_traces() -> Iterator[None]:
+    """Recording where each operation came from takes nearly half of an export's time."""
+    earlier = getattr(fx_config, "do_not_emit_stack_traces", False)
+    fx_config.do_not_emit_stack_traces = True
+    try:
+        yield
+    finally:
+        fx_config.do_not_emit_stack_traces = earlier
 
 
 @contextmanager
