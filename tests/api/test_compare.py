@@ -97,6 +97,11 @@ def test_only_settings_that_matter_are_shown(untrained, tmp_path):
     assert (resolved[0], resolved[2].split()) == ("Resolved differently:", ["steps", "1", "70"])
 
 
+def test_what_a_budget_bought_is_shown(untrained, tmp_path):
+    other = changed_copy(untrained.run, tmp_path / "other", plan=record_of(untrained.run)["plan"] | {"views": 4})
+    assert rw.compare(untrained.run, other).resolved == {"random_clips": [0, 4]}
+
+
 def test_mistakes_are_named(untrained, tmp_path, cli):
     run = untrained.run
     unfinished = changed_copy(run, tmp_path / "unfinished", finished=False)

@@ -57,8 +57,9 @@ def _resolved(run: StoredRun, same_model: bool) -> dict[str, Any]:
         fields.pop("optimisation", None)
     if not same_model:  # then all of it differs
         fields.pop("architecture", None)
-    plan = {"batch_size": run.record.plan.batch_size, "head_only": run.record.plan.frozen}
-    return fields | plan | {name: value for name, value in run.fields.items() if name not in RunRecord.model_fields}
+    plan = run.record.plan
+    fields |= {"batch_size": plan.batch_size, "head_only": plan.frozen, "random_clips": plan.views}
+    return fields | {name: value for name, value in run.fields.items() if name not in RunRecord.model_fields}
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
