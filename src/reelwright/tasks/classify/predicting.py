@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -80,26 +80,12 @@ def _includes_list_file(inputs: Data) -> bool:
 def _predict(
     model: ClassifierModel, pooling: Pooling, inputs: Inputs, limit: int | None
 ) -> tuple[list[Prediction], list[Problem]]:
-    jobs = []
+    jobs = [job for source in inputs.datasets for job in _jobs(model, source, (one.footage for one in source))]
     notes = list(inputs.problems)
     predictions = []
-    for source in inputs.datasets:
-        spec = replace(model.spec, pack=model.spec.pack.framed_as(source.opened_with))
-        jobs += [(example.footage, spec) for example in source]
-    jobs = jobs[:limit]
-    threads = min(usable_cores(), _MAX_READING_THREADS)
     untimed = 0
-    with (
-        closing(prefetch_map(_start_reading, jobs, threads, threads)) as videos,
-        ProgressBar("Predicting", len(jobs)) as bar,
-    ):
-        for read in videos:
-            logits = []
-            features: list[Tensor] = []
-            for batch in read.batches:
-                with recorded_features(model.module, len(batch[0])) as recorded:
-                    logits.append(model.call(model.logits, *batch).cpu())
-                features += recorded
+    with closing(_run_on_videos(model, jobs[:limit], "Predicting")) as videos:
+        for read, logits, features in videos:
             notes += read.notes
             untimed += not read.timed
             if all(note.severity == "warning" for note in read.notes):
@@ -108,7 +94,6 @@ def _predict(
                 notes += mixed_class_warnings(read.name, views, read.spans, model.classes)
                 unfamiliar = model.is_unfamiliar(features)
                 predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label, unfamiliar))
-            bar.advance()
     model.note_untimed(untimed)
     print_findings(note for note in dict.fromkeys(notes) if note.severity == "warning")
     return predictions, [note for note in dict.fromkeys(notes) if note.severity == "error"]
@@ -116,21 +101,36 @@ def _predict(
 
 def view_logits(model: ClassifierModel, data: Dataset, footage: list[VideoSource]) -> list[Tensor]:
     """Return the logits (views, classes) of each of these videos of the data. One that cannot be read is an error."""
-    spec = replace(model.spec, pack=model.spec.pack.framed_as(data.opened_with))
-    threads = min(usable_cores(), _MAX_READING_THREADS)
     found = []
-    with (
-        closing(prefetch_map(_start_reading, [(one, spec) for one in footage], threads, threads)) as videos,
-        ProgressBar("Scoring", len(footage)) as bar,
-    ):
-        for read in videos:
-            logits = [model.call(model.logits, *batch).cpu() for batch in read.batches]
+    with closing(_run_on_videos(model, _jobs(model, data, footage), "Scoring")) as videos:
+        for read, logits, _ in videos:
             for note in read.notes:
                 if note.severity == "error":
                     raise VideoError(note)
             found.append(torch.cat(logits))
-            bar.advance()
     return found
+
+
+def _jobs(model: ClassifierModel, data: Dataset, footage: Iterable[VideoSource]) -> list[tuple[VideoSource, InputSpec]]:
+    spec = replace(model.spec, pack=model.spec.pack.framed_as(data.opened_with))
+    return [(one, spec) for one in footage]
+
+
+def _run_on_videos(
+    model: ClassifierModel, jobs: list[tuple[VideoSource, InputSpec]], title: str
+) -> Generator[tuple[_VideoRead, list[Tensor], list[Tensor]], None, None]:
+    """Yield each video once it is read, with the logits of its batches and their features for familiarity."""
+    threads = min(usable_cores(), _MAX_READING_THREADS)
+    with closing(prefetch_map(_start_reading, jobs, threads, threads)) as videos, ProgressBar(title, len(jobs)) as bar:
+        for read in videos:
+            logits = []
+            features: list[Tensor] = []
+            for batch in read.batches:
+                with recorded_features(model.module, len(batch[0])) as recorded:
+                    logits.append(model.call(model.logits, *batch).cpu())
+                features += recorded
+            yield read, logits, features
+            bar.advance()
 
 
 @dataclass
