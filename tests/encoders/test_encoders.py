@@ -1,5 +1,8 @@
 """Any backbone becomes an encoder, whose features are those of its own library."""
 
+import shutil
+
+import numpy as np
 import pytest
 import timm
 import torch
@@ -7,6 +10,7 @@ from small_models import tiny_transformer, tiny_xclip
 
 import reelwright as rw
 from reelwright.encoders.features import catalogue
+from reelwright.encoders.features.correlations import weighted_correlations
 from reelwright.encoders.transfer import load_weights
 
 
@@ -35,11 +39,43 @@ def normalised(encoders, given):
     return next(iter(encoders.backbones.values())).normalise(given)
 
 
+def test_weighted_correlations_are_those_of_numpy():
+    rng = np.random.default_rng(0)
+    values, weights = 100 * rng.normal(size=(4, 4)) @ rng.normal(size=(4, 50)), rng.random(50)
+    covariance = np.cov(values, aweights=weights)
+    found = weighted_correlations(torch.tensor(values)[None], torch.tensor(weights)[None, None])[0]
+    assert found.numpy() == pytest.approx(covariance / np.outer(*[covariance.diagonal() ** 0.5] * 2), abs=1e-4)
+
+
+@pytest.mark.parametrize("frames", [1, 12])
+def test_correlations_ignore_a_mirror_and_are_zero_where_nothing_moves(frames):
+    encoders = loaded("correlations")
+    moving = clips(12, 32)[:1]
+    batch = torch.cat([moving, moving.flip(-1), moving[:, :1].expand_as(moving)])[:, :frames]
+    plain, mirrored, still = encoders(batch)["correlations"]["pairs"]
+    torch.testing.assert_close(plain, mirrored, atol=0.01, rtol=0)
+    assert still.abs().max() < 1e-6
+    assert frames == 1 or plain.abs().max() > 0.5
+
+
 def test_names_are_read_as_people_type_them():
     typed = [" Motion", "timm/resnet18.a1_in1k", "facebook/dinov2-small @ Subject", "DINOv2-small@scene", "kinematics"]
     assert catalogue.describe(typed)["encoders"] == [
-        *("kinematics", "differences@subject", "differences", "resnet18", "dinov2-small@subject", "dinov2-small")
+        *("kinematics", "correlations", "differences@subject", "differences"),
+        *("resnet18", "dinov2-small@subject", "dinov2-small"),
     ]
+
+
+def test_a_folder_replaces_no_known_encoder(tmp_path, monkeypatch):
+    names = ["dinov2-small", "resnet18", "test_vit", "Kinematics"]
+    expected = catalogue.describe(names)
+    monkeypatch.chdir(tmp_path)
+    for name in names:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "config.json").write_text("{}")
+    assert catalogue.describe(names) == expected
+    with pytest.raises(rw.ReelwrightError, match="is not an image or video model"):
+        catalogue.describe(["./resnet18"])
 
 
 @pytest.mark.parametrize(
@@ -98,9 +134,26 @@ def test_a_transformers_network_gives_its_own_features(kind, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_video_model_that_is_no_encoder_is_refused(tmp_path):
+def test_a_folders_encoder_is_built_again_without_the_folder(tmp_path, monkeypatch):
+    tiny_xclip(tmp_path / "MyModel")
+    monkeypatch.chdir(tmp_path)
+    encoders = loaded("MyModel@Subject")
+    shutil.rmtree(tmp_path / "MyModel")
+    assert catalogue.EncoderSet(encoders.architecture).state_dict().keys() == encoders.state_dict().keys()
+
+
+@pytest.mark.slow
+def test_a_network_that_is_no_encoder_is_refused(tmp_path):
+    import transformers
+
+    transformers.ViTMAEConfig().save_pretrained(tmp_path / "mae")
+    transformers.ViTImageProcessor().save_pretrained(tmp_path / "mae")
+    with pytest.raises(rw.ReelwrightError, match="hides random patches"):
+        loaded(tmp_path / "mae")
     with pytest.raises(rw.ReelwrightError, match="Other video models go in --model"):
-        loaded(tiny_transformer("videomae", tmp_path))
+        loaded(tiny_transformer("videomae", tmp_path / "videomae"))
+    with pytest.raises(rw.ReelwrightError, match="crossvit_tiny_240: does not turn a picture"):
+        catalogue.EncoderSet(catalogue.describe(["crossvit_tiny_240"]))
 
 
 @pytest.mark.slow

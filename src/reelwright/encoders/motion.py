@@ -39,18 +39,24 @@ def _frame_change(grey: Tensor) -> Tensor:
     return ((grey[:, 1:] - grey[:, :-1]).abs() - _CODEC_NOISE).clamp(min=0).square() + 1e-9
 
 
+def moments(mass: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the centre and the variance, each (B, T, 2), of maps (B, T, H, W)."""
+    centres, variances = [], []
+    for profile in (mass.sum(3), mass.sum(2)):
+        profile = profile / profile.sum(2, keepdim=True)
+        axis = pixel_centres(profile.shape[2], mass)
+        centres.append((profile * axis).sum(2))
+        variances.append((profile * (axis - centres[-1][..., None]).square()).sum(2))
+    return torch.stack(centres, 2), torch.stack(variances, 2)
+
+
 def motion_window(grey: Tensor) -> tuple[Tensor, Tensor]:
     """Finds the window that holds the clip's motion, and returns its centre and half-size, each (B, 2) as y and x."""
-    change = _frame_change(functional.avg_pool2d(grey, max(1, min(grey.shape[-2:]) // 56))).mean(1)
-    change = change / change.sum((1, 2), keepdim=True)
-    centres, spreads = [], []
-    for profile in (change.sum(2), change.sum(1)):
-        axis = pixel_centres(profile.shape[1], grey)
-        centres.append((profile * axis).sum(1))
-        spreads.append((profile * (axis - centres[-1][:, None]).square()).sum(1).sqrt())
-    half_size = (_WINDOW_SPREADS * torch.stack(spreads, 1)).clamp(_MIN_WINDOW, 1.0)
+    change = _frame_change(functional.avg_pool2d(grey, max(1, min(grey.shape[-2:]) // 56)))
+    centre, variance = (part[:, 0] for part in moments(change.mean(1, keepdim=True)))
+    half_size = (_WINDOW_SPREADS * variance.sqrt()).clamp(_MIN_WINDOW, 1.0)
     half_size = torch.maximum(half_size, 0.75 * half_size.flip(1))  # no thin strips
-    return torch.minimum(torch.maximum(torch.stack(centres, 1), half_size - 1), 1 - half_size), half_size
+    return torch.minimum(torch.maximum(centre, half_size - 1), 1 - half_size), half_size
 
 
 def resampling(centre: Tensor, half_size: Tensor, length: int, side: int) -> Tensor:

@@ -9,6 +9,8 @@ from reelwright.encoders.weights.stored import download_failed
 from reelwright.io.errors import ReelwrightError
 
 PROCESSOR_FILES = ("video_preprocessor_config.json", "preprocessor_config.json", "processor_config.json")
+XCLIP = "microsoft/xclip-base-patch32"
+VJEPA2 = "facebook/vjepa2-vitl-fpc16-256-ssv2"
 IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
@@ -22,6 +24,14 @@ def mean_and_std(processor: Mapping[str, Any]) -> tuple[list[float], list[float]
     )
     mean, std = (value if isinstance(value, list) else [value] * 3 for value in map(statistics.get, IMAGENET))
     return [(value + offset) / gain for value in mean], [value / gain for value in std]
+
+
+def stored_description(config: Mapping[str, Any], processor: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns what a run keeps to build the network again offline. It has its own classes, and takes no text."""
+    return {
+        "config": {key: value for key, value in config.items() if key not in ("id2label", "label2id")},
+        "processor": processor.get("image_processor", processor),
+    }
 
 
 def read_first_json(source: str, *names: str) -> dict[str, Any] | None:

@@ -57,7 +57,7 @@ def encoded(monkeypatch):
 
 def test_it_learns_direction_and_so_the_order_of_time(probe, shapes):
     assert probe.metrics["accuracy"] >= 0.95
-    frames = np.stack(list(rw.open_video(next(shapes.glob("left/*.mp4")))))
+    frames = np.stack(list(rw.open_video(min(shapes.glob("left/*.mp4")))))
     assert [rw.load(probe.run).predict(clip).label for clip in (frames, frames[::-1])] == ["left", "right"]
 
 
@@ -180,10 +180,11 @@ def test_new_groups_of_one_kind_are_familiar_and_another_kind_is_not():
 
 
 def test_every_trained_classifier_says_whether_a_video_is_unfamiliar(trained, shapes, tmp_path, cli):
-    video = next(shapes.glob("up/*.mp4"))
+    video = min(shapes.glob("up/*.mp4"))
     (found,) = cli("predict", trained.run, video, "--json", "--out", tmp_path / "out.csv").json["predictions"]
     assert found["unfamiliar"] is False
     assert rows_of(tmp_path / "out.csv")[0]["unfamiliar"] == "0"
+    assert trained.predict(np.random.default_rng(0).integers(256, size=(12, 48, 48, 3), dtype=np.uint8)).unfamiliar
     (shutil.copytree(trained.run, tmp_path / "run") / "familiar.safetensors").unlink()
     assert rw.load(tmp_path / "run").predict(video).unfamiliar is None
 
@@ -266,7 +267,7 @@ def specks(tmp_path_factory):
     """A probe on real weights, with each kind of encoder."""
     rng = np.random.default_rng(0)
     clips = ((speck(rng, kind), kind) for kind in ["ring", "bar"] * 12)
-    encoders = "kinematics,differences@subject,dinov2-small,dinov2-small@spot"
+    encoders = "kinematics,correlations,differences@subject,dinov2-small,dinov2-small@spot"
     run = tmp_path_factory.mktemp("specks") / "run"
     return rw.train(clips, run, folds=3, precision="fp32", **CHEAP | {"encoders": encoders})
 
@@ -288,7 +289,7 @@ class TestOnRealWeights:
     def test_black_noise_and_other_videos_are_unfamiliar(self, specks, shapes):
         rng = np.random.default_rng(1)
         black = np.zeros((8, 160, 160, 3), np.uint8)
-        others = [black, rng.integers(256, size=black.shape, dtype=np.uint8), next(shapes.glob("up/*.mp4"))]
+        others = [black, rng.integers(256, size=black.shape, dtype=np.uint8), min(shapes.glob("up/*.mp4"))]
         assert [specks.predict(video).unfamiliar for video in others] == [True] * 3
         assert sum(specks.predict(speck(rng, "bar")).unfamiliar for _ in range(4)) <= 1
         assert specks.stream().step(black).unfamiliar

@@ -16,6 +16,7 @@ from reelwright.encoders.layers import Normalise, as_images
 from reelwright.encoders.stages import Stage
 from reelwright.encoders.weights.stored import download_failed
 from reelwright.encoders.weights.tensor_files import open_tensors
+from reelwright.io.errors import UsageError
 
 RESNET18 = "resnet18.a1_in1k"
 DINOV2 = "facebook/dinov2-small"
@@ -43,11 +44,17 @@ def by_clip(clips: Tensor, *outputs: Tensor) -> tuple[Tensor, ...]:
     return tuple(output.unflatten(0, (-1, clips.shape[1])) for output in outputs)
 
 
-def measure_widths(backbone: Backbone) -> None:
+def measure_widths(backbone: Backbone, name: str) -> None:
     """Runs the backbone once, as libraries have no one way to state the widths of its outputs."""
     side = backbone.fixed_side or backbone.side_multiple
-    with torch.no_grad():
-        summary, patches = backbone.eval()(torch.zeros(1, backbone.fixed_frames or 1, 3, side, side))
+    try:
+        with torch.no_grad():
+            summary, patches = backbone.eval()(torch.zeros(1, backbone.fixed_frames or 1, 3, side, side))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"{name}: does not turn a picture alone into one grid of features ({error}). "
+            "In --encoders, give another network, such as convnext_tiny or siglip2-base."
+        ) from error
     backbone.summary_width = summary.shape[-1]
     backbone.patch_width = patches.shape[-1]
 
@@ -74,7 +81,7 @@ class TimmBackbone(_OnTimm):
     def __init__(self, name: str) -> None:
         super().__init__(create_backbone(name))
         self.fixed_side = self.network.pretrained_cfg["input_size"][-1]
-        measure_widths(self)
+        measure_widths(self, name)
 
 
 class ResNet18(_OnTimm):

@@ -1,6 +1,6 @@
 """Resolves the names of encoders, and builds a set of them on shared backbones.
 
-A name is `kinematics`, `differences` or a backbone's, and may end in the view that it is shown: `dinov2-small@subject`.
+A name is `kinematics`, `correlations`, `differences` or a backbone's, and may end in a view: `dinov2-small@subject`.
 """
 
 import hashlib
@@ -17,10 +17,12 @@ from reelwright.encoders.features import backbones, transformers_backbones
 from reelwright.encoders.features.appearance import Appearance
 from reelwright.encoders.features.base import Backbone, Encoder, Series
 from reelwright.encoders.features.clip import ClipAnalysis, View
+from reelwright.encoders.features.correlations import Correlations
 from reelwright.encoders.features.differences import Differences
 from reelwright.encoders.features.kinematics import Kinematics
 from reelwright.encoders.image_backbone import download_timm_weights
 from reelwright.encoders.stages import Stage
+from reelwright.encoders.transformers_files import VJEPA2, XCLIP
 from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.io.errors import UsageError
 
@@ -29,12 +31,10 @@ Architecture = Mapping[str, Any]
 
 _VERSION = 1
 """Raising it empties the caches. Stored runs rely on what each name computes, so a real change needs a new name."""
-_MOTION = ("kinematics", "differences@subject", "differences")
-_SHORT_NAMES = {
-    "xclip-base": "microsoft/xclip-base-patch32",
-    "vjepa2-large": "facebook/vjepa2-vitl-fpc16-256-ssv2",
-    "siglip2-base": "google/siglip2-base-patch16-224",
-}
+_WITHOUT_WEIGHTS: dict[str, type[Encoder]] = {"kinematics": Kinematics, "correlations": Correlations}
+_MOTION = (*_WITHOUT_WEIGHTS, "differences@subject", "differences")
+_SHORT_NAMES = {"xclip-base": XCLIP, "vjepa2-large": VJEPA2, "siglip2-base": "google/siglip2-base-patch16-224"}
+_BUILT_IN = {*_WITHOUT_WEIGHTS, "differences", "motion", "dinov2-small", *_SHORT_NAMES}
 _OUR_NAMES = {backbones.DINOV2: "dinov2-small", backbones.RESNET18: "resnet18"}
 
 
@@ -44,11 +44,18 @@ class _Name(NamedTuple):
 
     @classmethod
     def parse(cls, name: str) -> "_Name":
+        """Split a name as a run stores it. What that means does not depend on the working directory."""
         found: Any = re.fullmatch(r"(.*?)(?:\s*@\s*(\w+))?", name.strip(), re.DOTALL)
-        model = found[1].removeprefix("timm/")
-        model = model if "/" in model or _is_folder(model) else model.lower()
         view: Any = (found[2] or "scene").lower()
-        allowed = {"kinematics": ["scene"], "motion": ["scene"], "differences": ["scene", "subject"]}
+        return cls(found[1], view)
+
+    @classmethod
+    def typed(cls, name: str) -> "_Name":
+        """Check a name as the user gave it, and return its usual spelling."""
+        model, view = cls.parse(name)
+        model = model.removeprefix("timm/")
+        model = model if "/" in model or _is_folder(model) else model.lower()
+        allowed = {name: ["scene"] for name in (*_WITHOUT_WEIGHTS, "motion")} | {"differences": ["scene", "subject"]}
         if view not in (views := allowed.get(model, get_args(View))):
             raise UsageError(f"--encoders has {name!r}. The views of {model} are {', '.join(views)}.")
         return cls(_OUR_NAMES.get(model, model), view)
@@ -58,11 +65,15 @@ class _Name(NamedTuple):
 
     @property
     def backbone(self) -> str | None:
-        return {"kinematics": None, "differences": "resnet18"}.get(self.model, self.model)
+        if self.model in _WITHOUT_WEIGHTS:
+            return None
+        return "resnet18" if self.model == "differences" else self.model
 
 
 def _is_folder(name: str) -> bool:
-    return Path(name, "config.json").expanduser().is_file()
+    """A folder that happens to have a known encoder's name does not replace it. `./NAME` gives that folder."""
+    known = name.lower() in _BUILT_IN or ("/" not in name and _is_in_timm(name.lower()))
+    return not known and Path(name, "config.json").expanduser().is_file()
 
 
 def _backbone_names(names: Iterable[str]) -> list[str]:
@@ -75,7 +86,7 @@ def _attribute(backbone: str) -> str:
 
 def describe(given: Sequence[str]) -> Architecture:
     """Check the names, and read what builds their backbones. This downloads no weights."""
-    parsed = [str(_Name.parse(name)) for name in given]
+    parsed = [str(_Name.typed(name)) for name in given]
     names = list(dict.fromkeys(one for name in parsed for one in (_MOTION if name == "motion" else [name])))
     described = {}
     for name in _backbone_names(names):
@@ -137,7 +148,7 @@ class EncoderSet(nn.Module):
 
     def _encoder(self, name: _Name) -> Encoder:
         if name.backbone is None:
-            return Kinematics()
+            return _WITHOUT_WEIGHTS[name.model]()
         backbone: Any = self.backbones[_attribute(name.backbone)]
         return (Differences if name.model == "differences" else Appearance)(backbone, name.view)
 

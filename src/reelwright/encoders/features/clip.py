@@ -9,6 +9,7 @@ from torch import Tensor
 
 from reelwright.encoders import motion
 from reelwright.encoders.features import subject
+from reelwright.encoders.features.flow import SIDES, Flow
 from reelwright.encoders.features.subject import Track
 
 View = Literal["scene", "subject", "spot"]
@@ -58,6 +59,12 @@ class ClipAnalysis:
         """One window that holds all of the clip's motion."""
         centre, half_size = (part[:, None].expand(-1, self.length, -1) for part in motion.motion_window(self.grey))
         return Track(centre, half_size)
+
+    @cached_property
+    def flows(self) -> list[Flow]:
+        """The flow in that window, from the coarsest scale to the finest."""
+        window = subject.crop(self.grey[:, :, None], self.window, max(SIDES))[:, :, 0]
+        return [Flow(motion.resize(window, side)) for side in SIDES]
 
     def spread(self, count: int) -> list[int]:
         """Returns the middle frames of this many equal parts."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reelwright.encoders.motion import box_blur, gradients, pixel_centres, resampling, resize
+from reelwright.encoders.motion import box_blur, gradients, moments, pixel_centres, resampling, resize
 
 _CAMERA_SIDES = (12, 24, 48, 48)
 _MOTION_SIDE = 96
@@ -101,17 +101,6 @@ def _over_time(values: Tensor, frames: float) -> Tensor:
     return (near / near.sum(1, keepdim=True) @ values.flatten(2)).view(values.shape)
 
 
-def _moments(mass: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the centre and the variance, each (B, T, 2), of maps (B, T, H, W)."""
-    centres, variances = [], []
-    for profile in (mass.sum(3), mass.sum(2)):
-        profile = profile / profile.sum(2, keepdim=True)
-        axis = pixel_centres(profile.shape[2], mass)
-        centres.append((profile * axis).sum(2))
-        variances.append((profile * (axis - centres[-1][..., None]).square()).sum(2))
-    return torch.stack(centres, 2), torch.stack(variances, 2)
-
-
 def _gaussian(centre: Tensor, spread: Tensor | float, like: Tensor) -> Tensor:
     rows, columns = (
         (-0.5 * ((pixel_centres(like.shape[2 + axis], like) - centre[..., axis, None]) / spread).square()).exp()
@@ -125,10 +114,10 @@ def track_motion(moving: Tensor) -> Track:
     mass = _over_time(moving * moving.sqrt(), 1.0)
     # In a frame in which nothing moves, the subject is where it was last, or will be next.
     mass = mass + 0.1 * _over_time(mass, 5.0) + 0.01 * mass.mean(1, keepdim=True) + 1e-9
-    centre, variance = _moments(mass)
+    centre, variance = moments(mass)
     for _ in range(4):
         reach = 1.7 * variance.mean(2, keepdim=True).sqrt() + 0.03
-        centre, variance = _moments(mass * _gaussian(centre, reach, mass) + 1e-12)
+        centre, variance = moments(mass * _gaussian(centre, reach, mass) + 1e-12)
     activity = mass.sum((2, 3))[..., None].sqrt()
     spread = (variance.amax(2, keepdim=True).sqrt() * activity).sum(1, keepdim=True) / activity.sum(1, keepdim=True)
     half_size = (_SUBJECT_SPREADS * spread).clamp(_SMALLEST_SUBJECT, 1.0).expand_as(centre)
@@ -174,4 +163,4 @@ def track_spot(grey: Tensor, moving: Tensor) -> Track:
     place = torch.stack([ys[best // size[1]], xs[best % size[1]]], 2)
     half_size = grey.new_tensor([min(1, _SPOT_PIXELS / height), min(1, _SPOT_PIXELS / width)])
     nearby = score * _gaussian(place, half_size.mean() / 3, score)
-    return Track(_moments(nearby)[0], half_size.expand_as(place))
+    return Track(moments(nearby)[0], half_size.expand_as(place))

@@ -10,7 +10,7 @@ from reelwright.encoders.features.backbones import as_grid, by_clip, measure_wid
 from reelwright.encoders.features.base import Backbone
 from reelwright.encoders.layers import Normalise
 from reelwright.encoders.stages import Stage, infer_stages
-from reelwright.encoders.transformers_files import PROCESSOR_FILES, mean_and_std, read_first_json
+from reelwright.encoders.transformers_files import PROCESSOR_FILES, mean_and_std, read_first_json, stored_description
 from reelwright.encoders.transformers_library import (
     PublishedNames,
     explain_load_errors,
@@ -32,8 +32,12 @@ def describe(source: str) -> dict[str, Any]:
             f"{source}: is not an image or video model that transformers knows, with its processor's file. "
             "In --encoders, give one such as google/siglip2-base-patch16-224."
         )
-    config = {key: value for key, value in config.items() if key not in ("id2label", "label2id")}
-    return {"source": source, "config": config, "processor": processor.get("image_processor", processor)}
+    if config["model_type"] == "vit_mae":
+        raise UsageError(
+            f"{source}: hides random patches in every pass, so its features would never be the same twice. "
+            "In --encoders, give timm's copy, such as vit_base_patch16_224.mae."
+        )
+    return {"source": source, **stored_description(config, processor)}
 
 
 def _network_class(description: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -81,7 +85,7 @@ class _ImageModel(_OnTransformers):
         super().__init__(description)
         self.fixed_frames = getattr(self._config, "num_frames", None)
         self.fixed_side = _side(description["processor"]) or getattr(self._config, "image_size", _USUAL_SIDE)
-        measure_widths(self)
+        measure_widths(self, description["source"])
 
     def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
         output = self.network(pixel_values=clips.flatten(0, 1))

@@ -91,7 +91,7 @@ class ModelChoice:
             _require_unrollable(catalogue.build_on_meta(entry), config.unroll)
         if stored is None and config.pretrained:
             stored = catalogue.published_weights(name, entry)
-            stored = stored if stored and stored.tensors else None  # kinematics alone have no weights
+            stored = stored if stored and stored.tensors else None  # the encoders of flow have no weights
         if stored and not features and name != probe.NAME:  # which has to run its backbones to be built
             catalogue.require_fit(name, catalogue.build_on_meta(entry), stored)
         return cls(config, None, name, entry, stored, same.preprocessing if same else None, solved, may_choose)

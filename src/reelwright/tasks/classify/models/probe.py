@@ -16,11 +16,12 @@ from reelwright.tasks.classify.default_clip import CLIP
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 NAME = "probe"
+_FLOW = ("kinematics", "correlations")
 TIERS = (
-    ("kinematics", "resnet18"),
-    ("kinematics", "differences@subject", "resnet18"),
-    ("kinematics", "differences@subject", "dinov2-small", "dinov2-small@spot"),
-    ("kinematics", "differences@subject", "differences", "dinov2-small", "dinov2-small@spot", "dinov2-small@subject"),
+    (*_FLOW, "resnet18"),
+    (*_FLOW, "differences@subject", "resnet18"),
+    (*_FLOW, "differences@subject", "dinov2-small", "dinov2-small@spot"),
+    (*_FLOW, "differences@subject", "differences", "dinov2-small", "dinov2-small@spot", "dinov2-small@subject"),
 )
 """The default sets of encoders, from the cheapest on. A run takes the last that its budget allows."""
 

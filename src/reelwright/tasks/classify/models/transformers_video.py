@@ -13,7 +13,15 @@ from reelwright.data.loader.antialiased import Resample
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise
 from reelwright.encoders.stages import Stage, infer_stages
-from reelwright.encoders.transformers_files import IMAGENET, PROCESSOR_FILES, mean_and_std, read_first_json
+from reelwright.encoders.transformers_files import (
+    IMAGENET,
+    PROCESSOR_FILES,
+    VJEPA2,
+    XCLIP,
+    mean_and_std,
+    read_first_json,
+    stored_description,
+)
 from reelwright.encoders.transformers_library import (
     PublishedNames,
     explain_load_errors,
@@ -33,8 +41,8 @@ NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "videomae-base": ("MCG-NJU/videomae-base-finetuned-kinetics", {"model_type": "videomae"}),
     "timesformer-base": ("facebook/timesformer-base-finetuned-k400", {"model_type": "timesformer"}),
     "vivit-base": ("google/vivit-b-16x2-kinetics400", {"model_type": "vivit"}),
-    "vjepa2-large": ("facebook/vjepa2-vitl-fpc16-256-ssv2", {"model_type": "vjepa2", "frames_per_clip": 16}),
-    "xclip-base": ("microsoft/xclip-base-patch32", {"model_type": "xclip"}),
+    "vjepa2-large": (VJEPA2, {"model_type": "vjepa2", "frames_per_clip": 16}),
+    "xclip-base": (XCLIP, {"model_type": "xclip"}),
 }
 """Each name's repository, and the config that is built when no weights are wanted."""
 _FPS = {"videomae": 30 / 4, "timesformer": 30 / 32, "vivit": 25 / 2, "vjepa2": 12 / 4}
@@ -92,11 +100,7 @@ def _read_architecture(source: str) -> dict[str, Any]:
     if (processor := read_first_json(source, *PROCESSOR_FILES)) is None:
         info(f"{source}: has no {PROCESSOR_FILES[1]}, so colours are normalised as the model's authors do.")
         processor = _DEFAULT_PROCESSORS[config["model_type"]]
-    processor = processor.get("image_processor", processor)  # where it is saved together with a tokenizer
-    return {
-        "config": {k: v for k, v in config.items() if k not in ("id2label", "label2id")},
-        "processor": processor,
-    }
+    return stored_description(config, processor)
 
 
 def _load_weights(source: str) -> StoredWeights:

@@ -17,7 +17,7 @@ _GLOW = (1.0, 0.25, 0.0)
 def evidence_maps(network: Probe, frames: Tensor, label: int) -> tuple[Tensor, list[int]] | None:
     """Return maps (shown, S, S) from 0 to 1 for a float clip (T, 3, H, W), and the frames that they are of.
 
-    A probe on kinematics alone has no patches, and gives None.
+    A probe on the flow alone has no patches, and gives None.
     """
     clip = ClipAnalysis(frames[None], watch=True)
     with torch.enable_grad():  # type: ignore[no-untyped-call]
