@@ -19,8 +19,7 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist loadfile
 
 test-slow: .venv/.tools
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and not timed" -n 2 --dist loadgroup
-	$(BIN)/pytest -m timed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadgroup
 
 # In an environment of its own, with the lowest version of each library that pyproject.toml admits.
 test-lowest: | $(BIN)/pip

@@ -15,17 +15,37 @@ from hypothesis import settings
 import reelwright as rw
 from reelwright.cli.main import main
 from reelwright.data.sources.moving_shapes import draw_moving_shapes
-from reelwright.io.machine import reuse_freed_memory
+from reelwright.io.machine import collect_old_objects_rarely, reuse_freed_memory
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 reuse_freed_memory()  # as the command line does, or training takes half as long again
+collect_old_objects_rarely()
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("REELWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _packing_in_this_process(request):
+    """Each pack would start helper processes, for two seconds. The tests of data, io and the commands still do."""
+
+    def map_here(function, jobs, *_, **__):
+        yield from map(function, jobs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.relative_to(Path(__file__).parent).parts[0] in (
+            "docs",
+            "encoders",
+            "engine",
+            "runtime",
+            "tasks",
+        ):
+            patch.setattr("reelwright.data.packs.jobs.map_in_processes", map_here)
         yield
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from paths import ROOT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timed]
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):

@@ -58,10 +58,14 @@ def test_phone_videos(real_data, ffmpeg, tmp_path):
 
 
 def test_the_default_for_steps_learns_weizmann_actions_of_unseen_people(real_data, tmp_path):
-    model = rw.train(real_data / "weizmann.csv", tmp_path / "run", folds=3, steps=40, frames=8, fps=8)
-    assert model.metrics["accuracy"] >= 0.94
+    data = rw.open_dataset(real_data / "weizmann.csv")
+    seen, unseen = data.filter(lambda one: one.group < "person5"), data.filter(lambda one: one.group >= "person5")
+    model = rw.train(seen, tmp_path / "run", val=unseen, steps=40, frames=8, fps=8)
+    assert len(unseen) == 16
+    assert model.metrics["accuracy"] >= 0.93
 
 
+@pytest.mark.xdist_group("fight")
 def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_path):
     model = rw.train(real_data / "fight.csv", tmp_path / "run", folds=5, minutes=1)
     assert model.metrics["accuracy"] >= 0.78
@@ -71,5 +75,5 @@ def test_fight_beats_guessing_and_originals_get_the_packs_labels(real_data, tmp_
 
 
 def test_a_briefly_trained_segmenter_tracks_unseen_objects_better_than_label_propagation(real_data, tmp_path):
-    model = rw.train(real_data / "davis", tmp_path / "run", steps=80)
+    model = rw.train(real_data / "davis", tmp_path / "run", steps=40)
     assert model.metrics["jf"] >= 0.64

@@ -142,11 +142,7 @@ def cut_short(monkeypatch):
     def fewer(draw, most, *arguments, **options):
         draw(*arguments, **options | {name: min(value, options.get(name, value)) for name, value in most.items()})
 
-    def map_here(function, jobs, *_, **__):  # each pack would start helper processes
-        yield from map(function, jobs)
-
     monkeypatch.setattr(training, "_train", shortened)
-    monkeypatch.setattr("reelwright.data.packs.jobs.map_in_processes", map_here)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"<svg/>"))  # of reports
     for name, most in {
         "draw_moving_shapes": {"videos_a_class": 3, "size": 32},

@@ -153,12 +153,12 @@ def test_no_cluster_is_started_unasked_and_the_extra_is_named(numbered, tmp_path
 def test_a_probes_features_from_the_cluster_give_the_model_that_one_machine_gives(
     cluster, shapes, tmp_path, monkeypatch
 ):
-    flags = ["--encoders", "kinematics", "--limit", 16, "--minutes", 60]
+    flags = ["--encoders", "kinematics", "--limit", 8, "--minutes", 60]
     monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "cache"))
     _, err = finish(start(cluster, "train", shapes, *flags, "--out", tmp_path / "ray"))
-    assert "has 2 cores on 2 nodes, for 48 tasks" in err
+    assert "has 2 cores on 2 nodes, for 24 tasks" in err
     monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "other cache"))
-    here = rw.train(shapes, tmp_path / "here", encoders="kinematics", limit=16, minutes=60)
+    here = rw.train(shapes, tmp_path / "here", encoders="kinematics", limit=8, minutes=60)
     video = next(shapes.glob("up/*.mp4"))
     assert rw.load(tmp_path / "ray").predict(video).probabilities == pytest.approx(
         here.predict(video).probabilities, abs=1e-3

@@ -5,6 +5,7 @@ no memory.
 """
 
 import ctypes
+import gc
 import math
 import os
 import platform
@@ -50,6 +51,12 @@ def take_over_process() -> None:
     """Declare that no other program shares this process, so that its settings may be changed for good."""
     global _owns_process
     _owns_process = True
+    collect_old_objects_rarely()
+
+
+def collect_old_objects_rarely() -> None:
+    """Full collections take a seventh of the time that PyTorch and its libraries need to import, and free nothing."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 def owns_process() -> bool:

@@ -14,8 +14,10 @@ from PIL import Image
 from small_models import QUICK, Tiny
 
 import reelwright as rw
+from reelwright.config.data import PackSettings
 from reelwright.data.checks.neighbours import near_pairs
 from reelwright.data.checks.survey import Survey
+from reelwright.data.packs.cache import cached_pack
 from reelwright.data.splits.grouping import detect_groups
 
 
@@ -223,8 +225,9 @@ def test_show_draws_the_clips_that_training_gets(cli, shapes, tmp_path):
 
 
 @pytest.mark.slow
-def test_found_groups_agree_with_the_recordings_of_real_clips(real_data, tmp_path):
-    pack = rw.pack(real_data / "fight.csv", tmp_path / "pack")
+@pytest.mark.xdist_group("fight")
+def test_found_groups_agree_with_the_recordings_of_real_clips(real_data):
+    pack = cached_pack(rw.open_dataset(real_data / "fight.csv"), PackSettings.for_size(None), skip_bad=False)
     ours, given = detect_groups([None] * len(pack), Survey(pack).similar)[1], np.array(pack.column("group"))
     said, true = (np.triu(groups[:, None] == groups, 1) for groups in (ours, given))
     assert (said & true).sum() / said.sum() > 0.9

@@ -275,5 +275,8 @@ def test_the_files_that_tensorflow_and_lmdb_wrote(real_data, tmp_path):
 )
 def test_records_train_from_the_command_line(cli, real_data, tmp_path, name, options):
     data = real_data / "records" / name
-    assert cli("train", data, "--out", tmp_path / "run", "--steps", 30, *options).status == 0
+    assert (
+        cli("train", data, "--out", tmp_path / "run", "--encoders", "kinematics", "--minutes", 0.01, *options).status
+        == 0
+    )
     assert cli("eval", tmp_path / "run", data, "--json").json["metrics"]["accuracy"] > 0.8

@@ -142,7 +142,7 @@ def test_several_labels_a_video_are_learnt_and_scored(tmp_path, cli):
 def test_reversed_classes_are_learnt_and_scored(shapes, tmp_path):
     data = rw.open_dataset(shapes).filter(lambda example: example.labels[0] in ("left", "up"))
     model = rw.train(
-        data, tmp_path / "run", reverse="classes", pretrained=False, steps=40, frames=7, size=48, precision="fp32"
+        data, tmp_path / "run", reverse="classes", pretrained=False, steps=20, frames=7, size=48, precision="fp32"
     )
     assert model.classes == ("left", "up", "left (reversed)", "up (reversed)")
     assert model.evaluate(data, split="val").metrics == model.metrics

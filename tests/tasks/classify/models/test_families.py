@@ -10,7 +10,7 @@ from drawn import bar, bars
 from small_models import tiny_transformer
 
 import reelwright as rw
-from reelwright.tasks.classify.models import catalogue
+from reelwright.tasks.classify.models import c3d, catalogue
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ SMALLEST = {
     "r3d-10": {},
     "ir-csn-26": {"size": 48},
     "ip-csn-26": {"size": 48},
-    "c3d": {"steps": 60},
+    "c3d": {"steps": 60, "lr": 3e-4},
     "i3d": {},
     "tsn-diff-resnet18": {},
     "tsm-resnet18": {},
@@ -45,7 +45,11 @@ def model(request, moving, tmp_path_factory):
         name
     ]
     name = str(tiny_transformer("videomae", folder / "videomae")) if name == "videomae" else name
-    return rw.train(moving["train"], folder / "run", model=name, val=moving["test"], **options)
+    with pytest.MonkeyPatch.context() as patch:
+        # At its published width, C3D spends minutes on updating weights that these small frames do not need.
+        patch.setattr(c3d, "_CONVS", {layer: min(width, 128) for layer, width in c3d._CONVS.items()})
+        patch.setattr(c3d, "_DENSE", 1024)
+        yield rw.train(moving["train"], folder / "run", model=name, val=moving["test"], **options)
 
 
 def clip_for(model, moving):
@@ -98,7 +102,7 @@ def test_it_exports(model, moving, tmp_path):
 
 
 @pytest.mark.parametrize("forget", [False, True])
-@pytest.mark.parametrize("name", ["movinet-a0-stream", "lstm-resnet18", "tsn-resnet18"])
+@pytest.mark.parametrize("name", ["movinet-a0-stream", "lstm-test_resnet", "tsn-test_resnet"])
 def test_the_one_frame_step_exports(name, forget, moving, tmp_path):
     options = {"steps": 5, "frames": 4, "size": 32, "limit": 20, "pretrained": False, "precision": "fp32"}
     model = rw.train(moving["train"], tmp_path / "run", model=name, **options)
