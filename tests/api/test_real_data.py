@@ -58,11 +58,8 @@ def test_phone_videos(real_data, ffmpeg, tmp_path):
 
 
 def test_the_default_for_steps_learns_weizmann_actions_of_unseen_people(real_data, tmp_path):
-    data = rw.open_dataset(real_data / "weizmann.csv")
-    seen, unseen = data.filter(lambda one: one.group < "person5"), data.filter(lambda one: one.group >= "person5")
-    model = rw.train(seen, tmp_path / "run", val=unseen, steps=40, frames=8, fps=8)
-    assert len(unseen) == 16
-    assert model.metrics["accuracy"] >= 0.93
+    model = rw.train(real_data / "weizmann.csv", tmp_path / "run", folds=3, steps=40, frames=8, fps=8)
+    assert model.metrics["accuracy"] >= 0.94
 
 
 @pytest.mark.xdist_group("fight")

@@ -135,13 +135,17 @@ def test_eval_scores_each_interval_on_its_own_frames(model, folder, videos, tmp_
 
 
 def test_features_are_the_videos_embedding(model, folder, videos):
+    assert model.features(videos).features.shape == (3, 16)
     video = videos / "sit_down/a.mp4"
     expected = xclip_output(folder, sampled_frames(model, video), PHRASES).video_embeds.numpy()
     found = model.features(video).features
     assert found / np.linalg.norm(found) == pytest.approx(expected, abs=0.02)
-    clip = torch.rand(1, 4, 3, 32, 32, generator=torch.Generator().manual_seed(0))
-    to_tune = rw.create_model(str(folder), num_classes=2).eval()
-    torch.testing.assert_close(to_tune.forward_features(clip), model.module.forward_features(clip))
+    clip = torch.rand(1, 4, 3, 32, 32, generator=torch.Generator().manual_seed(0)).mul(255).byte()
+    expected = xclip_output(folder, list(clip[0].permute(0, 2, 3, 1).numpy()), PHRASES).video_embeds
+    picture = torch.nn.functional.interpolate(clip[0], 36, mode="bilinear", antialias=True)[None, ..., 2:34, 2:34]
+    for network in (model.module, rw.create_model(str(folder), num_classes=2).eval()):
+        embedding = network.forward_features(picture / 255).detach()
+        torch.testing.assert_close(embedding / embedding.norm(), expected)
 
 
 @pytest.mark.parametrize(
