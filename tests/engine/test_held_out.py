@@ -25,9 +25,8 @@ RATE = 10
 
 @pytest.fixture(scope="module", autouse=True)
 def _quickly():
-    """Helper processes and the reports' plots would take most of the time."""
+    """The reports' plots would take most of the time."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reelwright.data.packs.jobs.map_in_processes", lambda work, jobs, *_: (work(job) for job in jobs))
         patch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"<svg/>"))
         yield
 
