@@ -11,8 +11,8 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 
 from reelwright.media.drawing import fonts
 from reelwright.media.drawing.sheets import Canvas
-from reelwright.tasks.classify.banner import banner
 from reelwright.tasks.forecast import pictures
+from reelwright.tasks.timelines.banner import banner
 
 
 def font_of_blocks(path, letters):

@@ -21,8 +21,8 @@ import reelwright as rw
 from reelwright.data.loader.sampling import Sampling
 from reelwright.media import streaming
 from reelwright.tasks.classify import timeline_files
-from reelwright.tasks.classify.events import EventFinder, ScoredInterval
 from reelwright.tasks.streaming import FramePicker
+from reelwright.tasks.timelines.events import EventFinder, ScoredInterval
 
 COLOURS = {"blue": (20, 20, 220), "red": (220, 20, 20)}
 

@@ -33,7 +33,6 @@ from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.as_trained import as_in_training
 from reelwright.tasks.classify.config import ClassifyExportConfig, ClassifyPredictConfig, ZeroShotOptions
-from reelwright.tasks.classify.events import Event
 from reelwright.tasks.classify.export import describe_export
 from reelwright.tasks.classify.familiarity import Familiarity
 from reelwright.tasks.classify.features import Features, extract_features
@@ -47,6 +46,7 @@ from reelwright.tasks.classify.record import ClassifierRecord
 from reelwright.tasks.classify.stream import Stream
 from reelwright.tasks.classify.timeline import Timeline
 from reelwright.tasks.predictions import Echo, Predictions
+from reelwright.tasks.timelines.events import Event
 from reelwright.tasks.trained_model import TrainedModel
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from reelwright.config.data import PackSettings
 from reelwright.data.loader.sampling_rate import refuse_sampling_rate, shows_one_frame
 from reelwright.media.streaming import FrameStream, TimedFrame
-from reelwright.tasks.classify.events import ScoredInterval
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.stream import FrameBuffer
 from reelwright.tasks.streaming import FramePicker
+from reelwright.tasks.timelines.events import ScoredInterval
 
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel

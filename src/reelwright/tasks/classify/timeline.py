@@ -28,19 +28,19 @@ from reelwright.io.progress import ProgressBar, format_count, info
 from reelwright.io.redaction import redact_urls
 from reelwright.media.streaming import FrameStream, TimedFrames, is_live, stream_live, stream_source
 from reelwright.tasks.classify.config import ClassifyPredictConfig
-from reelwright.tasks.classify.events import Event, EventFinder, ScoredInterval
 from reelwright.tasks.classify.predicting import named_background
 from reelwright.tasks.classify.predictions import Prediction
 from reelwright.tasks.classify.sliding_window import SlidingWindowClassifier
-from reelwright.tasks.classify.timeline_files import (
+from reelwright.tasks.inputs import Inputs
+from reelwright.tasks.predictions import Echo, Predictions, collect_problems
+from reelwright.tasks.timelines.events import Event, EventFinder, ScoredInterval
+from reelwright.tasks.timelines.files import (
     EVENT_COLUMNS,
     ROW_SUFFIXES,
     SCORE_COLUMNS,
     LabelledVideoWriter,
     RowWriter,
 )
-from reelwright.tasks.inputs import Inputs
-from reelwright.tasks.predictions import Echo, Predictions, collect_problems
 
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from reelwright.tasks.classify.pooling import Probabilities
+Probabilities = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

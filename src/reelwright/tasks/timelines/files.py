@@ -17,9 +17,8 @@ from reelwright.io.outputs import OutputFile
 from reelwright.media.conversion import Converter, Pixels
 from reelwright.media.streaming import TimedFrame
 from reelwright.media.writing import mp4_writer
-from reelwright.tasks.classify.banner import banner
-from reelwright.tasks.classify.events import ScoredInterval
-from reelwright.tasks.classify.pooling import Probabilities
+from reelwright.tasks.timelines.banner import banner
+from reelwright.tasks.timelines.events import Probabilities, ScoredInterval
 
 ROW_SUFFIXES = (".csv", ".jsonl", ".ndjson")
 EVENT_COLUMNS = ("path", "label", "start", "end", "confidence", "peak")

@@ -1,0 +1,1 @@
+"""Whole recordings with the events that were labelled in them."""

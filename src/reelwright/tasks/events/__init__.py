@@ -1,0 +1,1 @@
+"""Finds events in long recordings."""
