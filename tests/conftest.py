@@ -38,13 +38,8 @@ def _packing_in_this_process(request):
         yield from map(function, jobs)
 
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.relative_to(Path(__file__).parent).parts[0] in (
-            "docs",
-            "encoders",
-            "engine",
-            "runtime",
-            "tasks",
-        ):
+        folders = request.path.relative_to(Path(__file__).parent).parts
+        if folders[0] in ("docs", "encoders", "engine", "runtime", "tasks") or "annotations" in folders:
             patch.setattr("reelwright.data.packs.jobs.map_in_processes", map_here)
         yield
 

@@ -143,7 +143,8 @@ def check(
         report = _unreadable(source.name, sum(map(len, parts)), [])
     named = {problem.path for problem in damage}
     others = [problem for problem in report.problems if problem.code != "damaged" or problem.path not in named]
-    return replace(report, noun=source.noun, problems=sorted([*others, *damage], key=lambda problem: problem.severity))
+    noun = source.noun if report.noun == "video" else report.noun
+    return replace(report, noun=noun, problems=sorted([*others, *damage], key=lambda problem: problem.severity))
 
 
 def _unreadable(name: str, videos: int, problems: list[Problem]) -> CheckReport:

@@ -74,6 +74,8 @@ class DataNeeds:
     """Until the task is known, masks are read wherever they are clearly masks."""
     raw_arrays: bool = False
     """Arrays keep their own units, and may have any number of channels."""
+    events: bool = False
+    """A list's rows are events in whole recordings: a lone column of times holds points, and no gap is cut out."""
 
 
 class DataConfig(Config):
@@ -84,7 +86,7 @@ class DataConfig(Config):
     root: Location | None = None
     """The folder that a list's paths start from. By default, the list's own."""
     limit: Count | None = None
-    """Use only this many videos, taken from each class in turn."""
+    """Use only this many videos, taken from each class in turn. For events it counts whole recordings."""
     skip_bad: bool = False
     """Leave out missing, unreadable and damaged videos, and record them, instead of stopping."""
     region: _Region | Literal["none"] | None = None
@@ -94,7 +96,7 @@ class DataConfig(Config):
     source_fps: Fps | None = None
     """The frame rate of frames, stacks, raw streams, records and arrays. Without it their frames are only counted."""
     background: str | None = None
-    """In a list with start and end, make a class of this name from the gaps between the clips."""
+    """In a list with start and end, make a class of this name from the gaps. For events, the label that means none."""
     columns: Annotated[str, BeforeValidator(_join_pairs)] | None = None
     """A list's columns, where they cannot be told: in order (path,-,label), or by name (path=file,label=kind)."""
     label_separator: str | None = None

@@ -20,6 +20,7 @@ from reelwright.io.progress import format_count, format_counts, warn
 
 _TYPICAL_CLIP_FRAMES = 16
 _MAX_LISTED = 6
+_MAX_CLASSES = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,13 +31,14 @@ class CheckReport:
         name: The data's path or name.
         task: The task that the data suits, or None if it has neither labels nor masks.
         videos: The number of videos that the data names, including those that cannot be read.
-        classes: The number of videos in each class.
+        classes: The number of videos, or of events, in each class.
         splits: The number of videos in each split.
         summary: Figures for the videos that could be read. `frames` and `seconds` each have a `min`, a `median` and
             a `max`. `sizes` (width x height in pixels), `rates` (frames a second) and `codecs` count the videos with
-            each value. Data with masks also has `masks`.
+            each value. Data with masks also has `masks`. Events have `events`, with each class's `count`,
+            `total_seconds`, `median_seconds` and `recordings`.
         problems: Every finding, each with a `path`, a `code`, a `message`, a `remedy` and a `severity`.
-        noun: What is counted: a video, or a clip of a recording.
+        noun: What is counted: a video, a clip of a recording, or a whole recording with events.
 
     Example:
         ```python
@@ -67,7 +69,7 @@ class CheckReport:
         facts = {
             f"{self.noun.capitalize()}s": f"{self.videos:,}",
             "Task": self.task or "none, as there are no labels or masks; --task forecast needs none",
-            "Classes": format_counts(self.classes, 20),
+            "Classes": format_counts(self.classes, _MAX_CLASSES),
             "Splits": format_counts(self.splits, _MAX_LISTED),
         }
         if masks := self.summary.get("masks"):
@@ -75,6 +77,8 @@ class CheckReport:
             facts["Objects"] += f"; {masks['late_objects']:,} appearing later" if masks["late_objects"] else ""
             facts["Masks"] = "for {annotated_frames:,} of {frames:,} frames".format(**masks)
             facts["Masks"] += f"; 255 is read as {masks['mask_255']}" if masks["mask_255"] else ""
+        if "events" in self.summary:
+            facts |= _event_facts(self.summary)
         for key in ("frames", "seconds"):
             if spread := self.summary.get(key):
                 text = "{min:,g}" if spread["min"] == spread["max"] else "{min:,g} to {max:,g}, usually {median:,g}"
@@ -101,6 +105,18 @@ class CheckReport:
         from reelwright.media.drawing.notebook import findings_html
 
         return findings_html(self.name, self.facts(), group_findings(self.problems), self.verdict())
+
+
+def _event_facts(summary: dict[str, Any]) -> dict[str, str]:
+    lines = []
+    for label, figures in summary["events"].items():
+        lengths = "{total_seconds:,.1f} s in all, usually {median_seconds:,.2f} s".format(**figures)
+        found = f"{figures['count']:,} in {format_count(figures['recordings'], 'recording')}"
+        lines.append(f"{label}: {found}, {lengths if figures['total_seconds'] else 'all points'}")
+    if len(lines) > _MAX_CLASSES:
+        lines[_MAX_CLASSES:] = [f"and {len(lines) - _MAX_CLASSES:,} more"]
+    time = "{total_seconds:,.1f} s, of which {unreviewed_seconds:,.1f} s are unreviewed".format(**summary)
+    return {"Classes": "\n         ".join(lines), "Time": time}
 
 
 def group_findings(problems: Iterable[Problem]) -> list[list[Problem]]:

@@ -37,6 +37,16 @@ def _array_leaks(trained: Sequence[Recording], held: Sequence[Recording]) -> Ite
             yield Problem(name, "leak", f"{name} is held out, and {relation} {other.name}", LEAK_REMEDY, "warning")
 
 
+def array_copies(items: Sequence[Recording]) -> Iterator[Problem]:
+    """Yield the arrays that are there twice in one split."""
+    first: dict[tuple[str, str | None], Recording] = {}
+    for item in items:
+        original = first.setdefault((item.digest, item.split), item)
+        if original is not item and not isinstance(item, PackedRecording):
+            remedy = "Remove one. A copy stays with its original."
+            yield Problem(item.name, "duplicate", f"holds the same values as {original.name}", remedy, "warning")
+
+
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:
     """Warn if the frame rates differ, which matters where frames are taken by number."""
     timed = sorted((item for item in items if item.fps), key=lambda item: item.fps or 0)

@@ -129,13 +129,19 @@ class Recordings:
         return [item for item in self.items if item.split in splits]
 
 
-def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None) -> Recordings:
-    """Read everything once, and report all the faults together."""
-    in_place, to_pack, problems = _scan_arrays(data, settings.framed_as(data.opened_with).region)
+def open_recordings(
+    data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None, exact: bool = True
+) -> Recordings:
+    """Read everything once, and report all the faults together.
+
+    Unless the frames must be `exact`, a pack may be lossy, and only features are read in place.
+    """
+    in_place, to_pack, problems = _scan_arrays(data, settings.framed_as(data.opened_with).region, exact)
     pack = None
     if to_pack:
         try:
-            pack = cached_pack(_require_lossless(data.select(to_pack)), settings, skip_bad=True, ray=ray)
+            videos = data.select(to_pack)
+            pack = cached_pack(_require_lossless(videos) if exact else videos, settings, skip_bad=True, ray=ray)
             problems += pack.skipped
         except BadVideosError as error:  # none is good, but an array may be
             problems += error.problems
@@ -148,7 +154,7 @@ def open_recordings(data: Dataset, settings: PackSettings, skip_bad: bool, ray: 
     return Recordings(data.name, items, tuple(problems), pack)
 
 
-def _scan_arrays(data: Dataset, region: Region | None) -> tuple[list[Recording], list[int], list[Problem]]:
+def _scan_arrays(data: Dataset, region: Region | None, exact: bool) -> tuple[list[Recording], list[int], list[Problem]]:
     """Return the recordings that are read in place, the rows that have to be packed, and the problems so far."""
     problems = list(data.skipped)
     if isinstance(data, Pack) and not holds_features(data):
@@ -157,7 +163,8 @@ def _scan_arrays(data: Dataset, region: Region | None) -> tuple[list[Recording],
     with ProgressBar("Reading", len(data)) as bar:
         for row, example in enumerate(data):
             try:
-                if recording := read_in_place(example, region):
+                recording = read_in_place(example, region)
+                if recording and (exact or recording.size == (1, 1)):
                     in_place.append(
                         recording if isinstance(recording, GeneratedRecording) else _check_and_hash(recording)
                     )

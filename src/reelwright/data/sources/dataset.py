@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
+from reelwright.data.sources.interval_lists import IntervalList, limit_recordings
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.nouns import example_noun
@@ -117,6 +118,8 @@ class Dataset(Sequence[Example]):
     """Its reader has a use for these settings, such as `root`."""
     parts: tuple["Dataset", ...] = ()
     """It was joined or sampled from these data sets."""
+    interval_lists: tuple[IntervalList, ...] = ()
+    """Its clips were cut by these lists, which also tell what happens between them."""
 
     @abstractmethod
     def has_masks(self) -> bool:
@@ -156,6 +159,12 @@ class Dataset(Sequence[Example]):
         clone = object.__new__(type(self))
         vars(clone).update(vars(self))
         return clone
+
+    def without_lists(self) -> Self:
+        """Returns a copy that knows only its own examples."""
+        plain = copy.copy(self)
+        plain.interval_lists = ()
+        return plain
 
     def __repr__(self) -> str:
         return f"<Dataset {self.name!r}: {len(self)} {self.noun}s, {len(self.classes)} classes>"
@@ -244,6 +253,9 @@ class ExampleTable(Dataset):
             return replace(source, original=change(source.original)) if isinstance(source, Subclip) else change(source)
 
         self._make_source = make_changed
+        self.interval_lists = tuple(
+            replace(listed, rows=_with_recordings(listed.rows, change)) for listed in self.interval_lists
+        )
 
     def make_sources(self) -> None:
         """Makes and keeps every video source, which tells the rows that have masks."""
@@ -275,12 +287,22 @@ class ExampleTable(Dataset):
             column[index] = value
         changed = copy.copy(self)
         changed._columns = self._columns | {name: column}
+        if self.interval_lists:
+            changes = dict(zip(zip(self.column("id"), self.column(name), strict=True), values, strict=True))
+            changed.interval_lists = tuple(listed.with_changes(name, changes) for listed in self.interval_lists)
         return changed
 
     def select(self, rows: Sequence[int]) -> Self:
         part = copy.copy(self)
         part._rows = [self._rows[row] for row in rows]
         return part
+
+
+def _with_recordings(data: Dataset, change: Callable[[Any], Any]) -> Dataset:
+    changed = copy.copy(data)
+    if isinstance(changed, ExampleTable):
+        changed.map_recordings(change)
+    return changed
 
 
 def _redact_urls(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
@@ -306,7 +328,7 @@ def class_counts(labels: Sequence[Sequence[str]]) -> dict[str, int]:
 
 def limit_examples(data: Dataset, limit: int | None) -> Dataset:
     """Takes the first examples of each class and split in turn, as the first of a sorted list would be of one class."""
-    if limit is None or limit >= len(data):
+    if limit is None or limit >= max([len(data), *(len(listed.rows) for listed in data.interval_lists)]):
         return data
     seen: defaultdict[object, Iterator[int]] = defaultdict(itertools.count)
     ranks = [
@@ -315,7 +337,13 @@ def limit_examples(data: Dataset, limit: int | None) -> Dataset:
     part = data.select(sorted(sorted(range(len(data)), key=ranks.__getitem__)[:limit]))
     part.benchmark = None  # a sample is not the official split
     part.parts = data.parts or (data,)
+    part.interval_lists = limit_recordings(data, part, limit)
     return part
+
+
+def interval_lists_of(data: Dataset) -> tuple[IntervalList, ...]:
+    """Returns the data's lists. Data that has none says no more than its examples do."""
+    return data.interval_lists or (IntervalList(data, data),)
 
 
 def concat_datasets(parts: Sequence[Dataset]) -> Dataset:
@@ -330,4 +358,6 @@ def concat_datasets(parts: Sequence[Dataset]) -> Dataset:
     table.benchmark = parts[0].benchmark if len({part.benchmark for part in parts}) == 1 else None
     table.feature_sources = tuple(source for part in parts for source in part.feature_sources)
     table.parts = tuple(parts)
+    if any(part.interval_lists for part in parts):
+        table.interval_lists = tuple(listed for part in parts for listed in interval_lists_of(part))
     return table

@@ -3,6 +3,7 @@
 import re
 
 from reelwright.data.sources.dataset import Dataset
+from reelwright.data.sources.interval_lists import CLIP_ID
 from reelwright.data.sources.names import ucf_group
 from reelwright.io.progress import format_count, info
 
@@ -10,7 +11,6 @@ _PLACEHOLDER = re.compile(
     r"no focal subject|no subject|n/?a|#n/a|<na>|nan|none|null|unknown|undefined|unspecified|not specified|[-?.]*",
     re.IGNORECASE,
 )
-_CLIP_ID = re.compile(r"(.+)#[\d.e+-]+-[\d.e+]*[sf]")
 
 
 def is_placeholder(group: str) -> bool:
@@ -45,7 +45,7 @@ def _drop_placeholders(data: Dataset, pairs: list[tuple[str | None, str | None]]
 
 
 def _recording_ids(ids: list[str]) -> list[str | None]:
-    clips = list(map(_CLIP_ID.fullmatch, ids))
+    clips = list(map(CLIP_ID.fullmatch, ids))
     if any(clips):
         return [clip[1] if clip else id_ for clip, id_ in zip(clips, ids, strict=True)]
     return list(map(ucf_group, ids))

@@ -25,7 +25,7 @@ def split_by_video(
     items: Sequence[Recording], survey: Survey | None, folds: int | None, seed: int
 ) -> Split[list[FrameRange]]:
     """Split by video, so that the sides share no footage or steps. `survey` describes their pack, if they have one."""
-    overlaps = _Overlaps(items, survey)
+    overlaps = Overlaps(items, survey)
     named = groups_from_columns([item.group for item in items], [item.digest for item in items])
     groups = groups_from_columns(named.tolist(), groups_from_links(len(items), overlaps.links).tolist())
     caution = None
@@ -42,7 +42,7 @@ def split_by_video(
             raise ReelwrightError(f"{folds} folds need as many groups, and there are {_count(groups)}. Lower --folds.")
         part_of = assign_to_parts(np.zeros(len(items), np.int64), groups, parts, seed)
         fifth = min(np.unique(part_of), key=lambda part: abs((part_of == part).mean() - 0.2))
-        sides = [_sides(items, part_of != part, part_of == part) for part in (range(folds) if folds else [fifth])]
+        sides = [whole_sides(items, part_of != part, part_of == part) for part in (range(folds) if folds else [fifth])]
         whole = f", with each of {_count(groups):,} groups kept whole" if _count(groups) < len(items) else ""
         return Split(sides, f"by video{whole}", caution)
     return _by_order(items, overlaps, folds)
@@ -64,7 +64,7 @@ def recording_groups(
     )
 
 
-class _Overlaps:
+class Overlaps:
     """Finds which recordings share footage or steps."""
 
     def __init__(self, items: Sequence[Recording], survey: Survey | None) -> None:
@@ -103,7 +103,7 @@ class _Overlaps:
         return found | np.isin(self._digests, self._digests[held])
 
 
-def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None) -> Split[list[FrameRange]]:
+def _by_order(items: Sequence[Recording], overlaps: Overlaps, folds: int | None) -> Split[list[FrameRange]]:
     """Split videos that all belong together. The last fifth is held out, or each fold's part in turn."""
     if folds and folds > len(items):
         raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(items)}. Lower --folds.")
@@ -112,7 +112,7 @@ def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None
     sides = []
     for part in parts:
         held = np.isin(np.arange(len(items)), part)
-        sides.append(_sides(items, ~held & ~overlaps.overlapping_held(held), held))
+        sides.append(whole_sides(items, ~held & ~overlaps.overlapping_held(held), held))
         if not sides[-1].train:
             raise ReelwrightError(
                 f"{items[0].name}: all {len(items):,} videos share footage or steps with those that would be held "
@@ -125,7 +125,7 @@ def _by_order(items: Sequence[Recording], overlaps: _Overlaps, folds: int | None
     return Split(sides, "by order, with no steps on both sides", caution)
 
 
-def _sides(items: Sequence[Recording], train: BoolArray, val: BoolArray) -> Fold[list[FrameRange]]:
+def whole_sides(items: Sequence[Recording], train: BoolArray, val: BoolArray) -> Fold[list[FrameRange]]:
     return Fold(*([FrameRange.whole(items[row]) for row in np.flatnonzero(side).tolist()] for side in (train, val)))
 
 

@@ -1,9 +1,10 @@
 """Reads JSON that is keyed by video, as ActivityNet, THUMOS and MultiTHUMOS have it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span, reviewed_recording
 from reelwright.data.sources.names import as_name, as_split, label_names
 from reelwright.io.errors import ReelwrightError
 
@@ -31,6 +32,7 @@ def read_json(document: Any, file: ExportFile) -> Export:
     keys = {"label": "label", "group": "group", "split": "subset"} | {r: names[0] for r, names in file.explicit.items()}
     roles = {"path": "the keys"}
     intervals = []
+    empty = []
     for video, entry in _videos(document).items():
         if not isinstance(entry, dict):  # such as the version
             continue
@@ -47,8 +49,13 @@ def read_json(document: Any, file: ExportFile) -> Export:
                 keys["label"] if isinstance(annotation, dict) else "the first of each action's three values"
             )
             intervals.append(Interval(video, label_names(label), require_span(start, end, where), where, group, split))
-        if not _annotations(entry):
+        if not any(isinstance(entry.get(key), list) for key in _LIST_KEYS):
             intervals.append(Interval(video, (), None, where))
+        elif not _annotations(entry):
+            empty.append(reviewed_recording(video, where, group, split))
+    # A benchmark withholds the labels of a whole subset by leaving its lists empty.
+    labelled = {interval.split for interval in intervals if interval.labels}
+    intervals += [replace(interval, is_empty=interval.split in labelled) for interval in empty]
     return Export("ActivityNet's JSON", roles, intervals)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from dataclasses import replace
 from reelwright.data.sources.exports.boris_observations import Event, Observation, place_events
 from reelwright.data.sources.exports.intervals import Export, ExportFile, require_seconds, require_span
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
+from reelwright.data.sources.interval_lists import UNREVIEWED
 from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name, label_names
 from reelwright.io.errors import ReelwrightError
@@ -161,12 +163,24 @@ def _pair_events(rows: Sequence[Event], file: ExportFile) -> list[Event]:
         for start, stop in pairs:
             events[start] = replace(rows[start], span=Span(rows[start].span.start, rows[stop].span.end))
         unpaired = sorted(set(unpaired).difference(*pairs))
-    for row in map(rows.__getitem__, unpaired):
+    for n in unpaired:
+        row = rows[n]
+        events[n] = replace(row, labels=(UNREVIEWED,), span=_possible_span(row, rows))
         whose = f" of {row.subject}" if row.subject else ""
         missing = "STOP" if row.status == "START" else "START"
         cause = f"the {row.status} of {row.behaviour!r}{whose} at {row.span.start:g} s has no {missing}"
         file.skip(row.where, "unpaired", cause, "Pair it in BORIS, or remove the row.")
     return [events[n] for n in sorted(events)]
+
+
+def _possible_span(unpaired: Event, rows: Sequence[Event]) -> Span:
+    """Return the time in which a state with one edge may have held, which reaches to its nearest other row."""
+    time = unpaired.span.start
+    track = (unpaired.subject.casefold(), unpaired.behaviour.casefold())
+    times = [row.span.start for row in rows if (row.subject.casefold(), row.behaviour.casefold()) == track]
+    if unpaired.status == "START":
+        return Span(time, min((other for other in times if other > time), default=math.inf))
+    return Span(max((other for other in times if other < time), default=min(time, 0)), time)
 
 
 def _start_stop_pairs(track: Sequence[int], rows: Sequence[Event]) -> Iterator[tuple[int, int]]:

@@ -63,6 +63,8 @@ def _place_observation(observation: Observation, events: Sequence[Event], file: 
         row_file = event.path or next(iter(observation.files), observation.name)
         for path, span in _split_at_files(event.span, starts) if starts else [(row_file, event.span)]:
             yield replace(event, path=path, span=span)
+    for path, _ in starts:  # the observation also covers those of its files in which nothing happens
+        yield replace(events[0], path=path, labels=(), span=Span(), subject="", is_empty=True)
 
 
 def _file_starts(observation: Observation, events: Sequence[Event], file: ExportFile) -> list[tuple[str, float]]:

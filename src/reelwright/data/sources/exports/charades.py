@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span
+from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span, reviewed_recording
 from reelwright.data.sources.exports.table import PATH_HEADINGS, Row, Table, parse_split
 from reelwright.data.sources.lists.headings import heading_key
 from reelwright.data.sources.names import as_name, label_names
@@ -57,7 +57,9 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
             intervals.append(Interval(video, label_names(row.value(actions)), None, *shared_fields))
             continue
         found = [_parse_action(text, row) for text in row.value(actions).split(";") if text.strip()]
-        intervals += [Interval(video, labels, span, *shared_fields) for labels, span in found or [((), None)]]
+        intervals += [Interval(video, labels, span, *shared_fields) for labels, span in found]
+        if not found:
+            intervals.append(reviewed_recording(video, *shared_fields))
     return Export("Charades's CSV", table.roles, intervals)
 
 

@@ -17,6 +17,7 @@ from reelwright.data.sources.exports.intervals import (
     shift_span,
 )
 from reelwright.data.sources.exports.video_finder import as_path
+from reelwright.data.sources.interval_lists import UNREVIEWED
 from reelwright.data.sources.names import is_video_name, label_names
 from reelwright.io.errors import ReelwrightError
 from reelwright.media.subclip import Span
@@ -52,6 +53,8 @@ def read(text: str, file: ExportFile) -> Export:
             where = f"{file.path}, annotation {key} of the tier {name!r}"
             if key not in times:
                 file.skip(where, "bad-times", "has no time", "Align it in ELAN, or remove it.")
+                if labels:  # the event may be anywhere
+                    intervals.append(Interval(video.path, (UNREVIEWED,), Span(), where, tier=name))
             elif labels or name not in parents:  # a parent tier often holds only the times
                 span = shift_span(Span(*times[key]), video.origin)
                 intervals.append(Interval(video.path, labels, span, where, tier=name))

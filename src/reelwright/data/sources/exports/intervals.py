@@ -31,6 +31,8 @@ class Interval:
     split: str | None = None
     tier: str = ""
     """The labels come from this ELAN tier, Label Studio control or VIA attribute."""
+    is_empty: bool = False
+    """This is true where the tool says that somebody reviewed the recording. It may have no other interval."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,12 @@ class Export:
     problems: Sequence[Problem] = ()
     accepts_fps: bool = False
     """This is true if it counts frames at a rate that it does not state, which --source-fps may give."""
+    per_frame: bool = False
+    """This is true if every frame has a label."""
+    background: tuple[str, ...] = ()
+    """In this format, these labels stand for no event."""
+    time_last: frozenset[str] = frozenset()
+    """These paths hold features of the shape (F, T)."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,11 @@ class ExportFile:
 
     def skip(self, where: str, code: str, cause: str, remedy: str) -> None:
         self.problems.append(Problem(where, code, cause, remedy))
+
+
+def reviewed_recording(path: str, where: str, group: str | None = None, split: str | None = None) -> Interval:
+    """Return the entry that keeps a recording in the data even if nothing happens in it."""
+    return Interval(path, (), None, where, group, split, is_empty=True)
 
 
 def require_seconds(value: object, where: str) -> float:

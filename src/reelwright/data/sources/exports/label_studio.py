@@ -12,6 +12,7 @@ from reelwright.data.sources.exports.intervals import (
     Interval,
     require_seconds,
     require_span,
+    reviewed_recording,
     schema_errors,
     select_tiers,
 )
@@ -40,6 +41,8 @@ class _Annotation:
     """Each value comes with the name of the control that made it."""
     rank: tuple[bool, str]
     """This says whether it is marked as the ground truth, and when it was changed."""
+    submitted: bool
+    """This is false for a task that nobody has annotated, or that was skipped."""
 
 
 def recognises_json(document: Any) -> bool:
@@ -118,7 +121,7 @@ def _task_annotations(task: Mapping[str, Any], where: str) -> Iterator[_Annotati
             (item.get("from_name") or "", item["value"]) for item in annotation.get("result", []) if "value" in item
         ]
         rank = (bool(annotation.get("ground_truth")), annotation.get("updated_at") or "")
-        yield _Annotation(where, where, task["data"], results, rank)
+        yield _Annotation(where, where, task["data"], results, rank, bool(done))
 
 
 def _is_cancelled(annotation: Mapping[str, Any]) -> bool:
@@ -138,7 +141,9 @@ def _flat_annotations(records: Mapping[str, Mapping[str, Any]], file: ExportFile
                     results.append((name, {"choices": [item]}))
         fields = {heading_key(name): value for name, value in record.items()}
         task = (as_name(fields.get("id")), record.get(_video_key(record)))
-        annotations.append(_Annotation(where, task, record, results, (False, as_name(fields.get("updatedat")))))
+        submitted = bool(as_name(fields.get("annotationid"))) and not _is_cancelled(record)
+        rank = (False, as_name(fields.get("updatedat")))
+        annotations.append(_Annotation(where, task, record, results, rank, submitted))
     return annotations
 
 
@@ -181,8 +186,11 @@ def _build_export(name: str, annotations: Sequence[_Annotation], file: ExportFil
     for annotation in best.values():
         with schema_errors(annotation.where):
             found = list(_intervals(annotation, file, roles, shared_rate))
+            if annotation.submitted and _video_key(annotation.data):
+                path, group, split = _recording(annotation, file, roles)
+                unlabelled.append(reviewed_recording(path, annotation.where, group, split))
         intervals += found
-        if not found:
+        if not (found or annotation.submitted):
             unlabelled.append(Interval("", (), None, annotation.where))
     labelled = replace(file, explicit={"label": file.explicit.get("label", [])})
     kept, roles["label"] = select_tiers(labelled, intervals, "control")
@@ -231,27 +239,35 @@ def _rate_from_boxes(annotations: Sequence[_Annotation]) -> float | None:
 def _intervals(
     annotation: _Annotation, file: ExportFile, roles: dict[str, str], shared_rate: float | None
 ) -> Iterator[Interval]:
-    data = annotation.data
     where = annotation.where
     if not annotation.results:
         return
-    key = _video_key(data)
-    if not key:
-        raise ReelwrightError(f"{where}: none of {', '.join(data)} names a video. Export a project of videos.")
-    roles["path"] = key
-    path = unquote(data[key].partition("?d=")[2]) or data[key]  # local storage is served as /data/local-files/?d=
-    if path.startswith("/data/upload/"):
-        path = unquote(path)
+    path, group, split = _recording(annotation, file, roles)
     rate = _rate(annotation, file, roles, shared_rate)
-    group = _field(data, "group", file.explicit.get("group", ["group"]), roles)
-    split = as_split(_field(data, "split", file.explicit.get("split", ["split"]), roles), where)
     for control, value in annotation.results:
         labels = label_names(value.get("timelinelabels") or value.get("labels") or value.get("choices"))
         labels += label_names([branch[-1] for branch in value.get("taxonomy", [])])
         if labels and "sequence" not in value:  # which is a box that follows an object
             spans: list[Span | None] = list(_spans(value, rate, where))
             for span in spans or [None]:
-                yield Interval(path, labels, span, where, group or None, split, control)
+                yield Interval(path, labels, span, where, group, split, control)
+
+
+def _recording(annotation: _Annotation, file: ExportFile, roles: dict[str, str]) -> tuple[str, str | None, str | None]:
+    """Return the path, the group and the split of a task's video."""
+    data = annotation.data
+    key = _video_key(data)
+    if not key:
+        raise ReelwrightError(
+            f"{annotation.where}: none of {', '.join(data)} names a video. Export a project of videos."
+        )
+    roles["path"] = key
+    path = unquote(data[key].partition("?d=")[2]) or data[key]  # local storage is served as /data/local-files/?d=
+    if path.startswith("/data/upload/"):
+        path = unquote(path)
+    group = _field(data, "group", file.explicit.get("group", ["group"]), roles)
+    split = as_split(_field(data, "split", file.explicit.get("split", ["split"]), roles), annotation.where)
+    return path, group or None, split
 
 
 def _rate(annotation: _Annotation, file: ExportFile, roles: dict[str, str], shared: float | None) -> float | None:

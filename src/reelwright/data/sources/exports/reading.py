@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from reelwright.data.sources.exports import activitynet, boris, charades, elan, 
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, schema_errors
 from reelwright.data.sources.exports.table import HEAD_ROWS, clean_rows, separator_candidates
 from reelwright.data.sources.exports.video_finder import VideoFinder
+from reelwright.data.sources.interval_lists import UNREVIEWED, is_unreviewed
 from reelwright.data.sources.lists.formats import workbook_sheets
 from reelwright.data.sources.lists.sheet import PARQUET_MAGIC, XLSX_MAGIC, json_text, read_list_text, read_magic
 from reelwright.data.sources.names import label_names
@@ -27,19 +28,27 @@ _SELECTABLE_ROLES = ("label", "group", "split")
 
 def read_export(path: Path, settings: DataConfig, root: str) -> Export | None:
     """Return an export's intervals and what could not be used, or None for a file that is a plain list."""
-    explicit = _explicit_columns(path, settings.columns)
+    explicit = explicit_columns(path, settings.columns)
     if explicit is None:
         return None
     file = ExportFile(path, settings, VideoFinder(root, settings), explicit)
     if not (exports := list(_read_exports(file))):
         return None
+    return finish_export(exports, file)
+
+
+def finish_export(exports: Sequence[Export], file: ExportFile) -> Export:
+    """Join what the readers found, set aside the intervals that cannot be used, and find the videos."""
+    path = file.path
     roles = ", ".join(f"{role}={name}" for role, name in exports[0].roles.items() if name)
     info(f"{path}: read as {exports[0].format}, with {roles}.")
-    intervals = [interval for export in exports for interval in export.intervals]
-    separator = settings.label_separator
+    found = [interval for export in exports for interval in export.intervals]
+    separator = file.settings.label_separator
     if separator not in (None, "none"):
-        intervals = [replace(interval, labels=_split_labels(interval.labels, separator)) for interval in intervals]
-    if intervals := _locate_videos(list(_usable_intervals(intervals, file)), file):
+        found = [replace(interval, labels=_split_labels(interval.labels, separator)) for interval in found]
+    intervals = _locate_videos(list(_usable_intervals(found, file)), file)
+    if any(not any(map(is_unreviewed, interval.labels)) for interval in intervals):
+        intervals += _empty_recordings(found, {interval.path for interval in intervals}, file)
         return replace(exports[0], intervals=intervals, problems=file.problems)
     if file.problems:
         raise BadVideosError.for_all(file.problems)
@@ -49,7 +58,24 @@ def read_export(path: Path, settings: DataConfig, root: str) -> Export | None:
     )
 
 
-def _explicit_columns(path: Path, columns: str | None) -> dict[str, list[str]] | None:
+def _empty_recordings(intervals: Sequence[Interval], labelled: Set[str], file: ExportFile) -> list[Interval]:
+    """Return the reviewed recordings that have no label, with their paths on this machine."""
+    written = {interval.path for interval in intervals if interval.labels}
+    empty = {}
+    for interval in intervals:
+        if interval.is_empty and interval.path and interval.path not in written:
+            try:
+                path = file.videos.find(interval.path)
+            except VideoError:  # it is reported as missing by the task that needs it
+                path = None
+            path = path or file.videos.expected_path(interval.path)
+            empty[path] = replace(interval, path=path, span=None)
+    if unseen := [interval for path, interval in empty.items() if path not in labelled]:
+        info(f"{file.path}: has {format_count(len(unseen), 'recording')} with no label. Only --task events uses those.")
+    return unseen
+
+
+def explicit_columns(path: Path, columns: str | None) -> dict[str, list[str]] | None:
     """Return the names that --columns has for each role, or None if it lays the file out as a plain list."""
     pairs = [part.strip().partition("=") for part in columns.split(",")] if columns else []
     if all(sign and role in _SELECTABLE_ROLES for role, sign, _ in pairs):
@@ -124,7 +150,7 @@ def _split_labels(labels: Sequence[str], separator: str | None) -> tuple[str, ..
 
 
 def _usable_intervals(intervals: Sequence[Interval], file: ExportFile) -> Iterator[Interval]:
-    if unlabelled := [interval for interval in intervals if not interval.labels]:
+    if unlabelled := [interval for interval in intervals if not (interval.labels or interval.is_empty)]:
         others = f" The same goes for {len(unlabelled) - 1:,} more." if unlabelled[1:] else ""
         info(f"{unlabelled[0].where}: has no label, and is not used.{others}")
     for interval in intervals:
@@ -136,6 +162,8 @@ def _usable_intervals(intervals: Sequence[Interval], file: ExportFile) -> Iterat
         elif span and (span.end < max(span.start, 0)):
             cause = f"runs from {span.start:g} to {span.end:g}, which is no part of its video"
             file.skip(interval.where, "bad-times", cause, "Correct its times.")
+            if span.end >= 0:  # whatever happened between the two times is not known to be background
+                yield replace(interval, labels=(UNREVIEWED,), span=replace(span, start=span.end, end=span.start))
         else:
             yield replace(interval, span=replace(span, start=0)) if span and span.start < 0 else interval
 

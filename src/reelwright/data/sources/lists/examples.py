@@ -1,31 +1,36 @@
 """Turns a label list into examples."""
 
+import copy
 import functools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder
+from reelwright.data.sources.interval_lists import IntervalList, is_unreviewed
 from reelwright.data.sources.lists.cells import NA_VALUES, parse_labels
+from reelwright.data.sources.lists.event_lists import is_events_file, points_or_states, unescape_cells, unit_options
 from reelwright.data.sources.lists.kinetics import match_downloads
 from reelwright.data.sources.lists.path_columns import add_extensions
 from reelwright.data.sources.lists.readings import Roles
 from reelwright.data.sources.lists.roles import assign_roles
 from reelwright.data.sources.lists.sheet import Sheet, read_sheet
-from reelwright.data.sources.lists.spans import background_spans, median_duration, parse_spans
+from reelwright.data.sources.lists.spans import background_spans, clip_span, is_point, median_duration, parse_spans
 from reelwright.data.sources.names import as_name, as_split, decode_labels, is_video_name, ucf_group
 from reelwright.data.sources.paths import resolve, video_source_at
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
-from reelwright.io.progress import info
+from reelwright.io.progress import format_count, info
 from reelwright.media.subclip import Span, Subclip
 from reelwright.media.video_source import OriginalSource, VideoSource
 
 Columns = dict[str, list[Any]]
+Locator = Callable[[str], OriginalSource]
 
 
 def list_root(path: Path, settings: DataConfig) -> str:
@@ -41,13 +46,17 @@ def read_label_list(path: Path, settings: DataConfig) -> ExampleTable:
 
 
 def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> ExampleTable:
+    separator = settings.label_separator
+    if is_events_file(sheet):
+        sheet = unescape_cells(sheet)
+        separator = separator or "none"
     sheet, roles = assign_roles(sheet, settings, root)
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
         raise ReelwrightError(f"{sheet.where(written.index(''))}: the path is empty. Fill it in, or remove the row.")
     paths = add_extensions(written, root) if "path" in roles else written
     locate = _locator(root, settings)
-    labels = _row_labels(sheet, roles, settings)
+    labels = _row_labels(sheet, roles, separator)
     spans = parse_spans(sheet, roles, paths, locate)
     groups = _cells(sheet, roles, "group")
     if "path" not in roles:
@@ -55,6 +64,9 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
     columns: Columns = {"path": paths, "labels": labels, "group": groups, "split": _row_splits(sheet, roles)}
     table = examples_from_columns(sheet.name, columns, spans, settings, root)
+    if spans:
+        ambiguity = points_or_states(sheet, roles, settings, zip(paths, spans, labels, strict=True))
+        describe_list(table, unit_options=unit_options(sheet, roles, settings), ambiguity=ambiguity)
     if "path" not in roles and "split" in roles:
         table.benchmark = "Kinetics"
     if "frames" in roles and "offset" not in roles:
@@ -63,15 +75,20 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
 
 
 def examples_from_columns(
-    name: str, columns: Columns, spans: list[Span | None] | None, settings: DataConfig, root: str
+    name: str,
+    columns: Columns,
+    spans: list[Span | None] | None,
+    settings: DataConfig,
+    root: str,
+    locate: Locator | None = None,
+    keeps_unlabelled: bool = True,
 ) -> ExampleTable:
     """Build the examples of a plain list or an export from the columns path, labels, group and split.
 
     `spans` is None where the list has no times. One row's None stands for its whole video.
     """
-    locate = _locator(root, settings)
-    paths = columns["path"]
-    ids = [path.replace("\\", "/") for path in paths]
+    locate = locate or _locator(root, settings)
+    ids = [path.replace("\\", "/") for path in columns["path"]]
     if spans:
         ids = _unify_paths(ids, root)
     # A recording is the group of its clips, and UCF's file names hold theirs.
@@ -79,19 +96,50 @@ def examples_from_columns(
     named = {cell: "" if cell in NA_VALUES else as_name(cell) for cell in set(columns["group"])}
     groups = [named[given] or found for given, found in zip(columns["group"], implied, strict=True)]
     columns = columns | {"id": ids, "group": groups}
-    cuts_clips = any(spans or ())
-    if spans and cuts_clips and settings.background is not None:
-        columns = _add_background(name, columns | {"span": spans}, locate, as_name(settings.background))
+    if not spans:
         paths = columns["path"]
-        spans = columns.pop("span")
-    if spans:
-        columns["id"] = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], spans, strict=True)]
+        table = _examples_among(ExampleTable(name, columns, lambda row: locate(paths[row])), keeps_unlabelled)
+        return table.using("root", "columns", "label_separator")
+    clip_spans = [
+        clip_span(span, functools.partial(locate, path)) for path, span in zip(columns["path"], spans, strict=True)
+    ]
+    if (points := sum(map(is_point, spans))) and not settings.needs.events:
+        info(f"{name}: has {format_count(points, 'point event')}. As a clip, each is the second around it.")
+    columns["span"] = clip_spans
+    rows = _cut(name, columns, spans, locate)
+    background = () if settings.background is None else (as_name(settings.background),)
+    if background and any(spans) and not settings.needs.events:
+        columns = _add_background(name, columns, locate, background[0])
+    clips = _cut(name, columns, columns["span"], locate) if points or background else rows
+    table = _examples_among(clips, keeps_unlabelled)
+    table.interval_lists = (IntervalList(rows, table.without_lists(), background=background),)
+    table.using("root", "columns", "label_separator")
+    return table.using("background") if any(spans) else table
+
+
+def _cut(name: str, columns: Columns, spans: list[Span | None], locate: Locator) -> ExampleTable:
+    """Make a table whose rows are cut by `spans`, and named by the column `span`."""
+    paths = columns["path"]
+    ids = [f"{id_}#{span}" if span else id_ for id_, span in zip(columns["id"], columns["span"], strict=True)]
 
     def make_source(row: int) -> VideoSource:
-        return Subclip(locate(paths[row]), spans[row]) if spans and spans[row] else locate(paths[row])
+        return Subclip(locate(paths[row]), spans[row]) if spans[row] else locate(paths[row])
 
-    table = ExampleTable(name, columns, make_source).using("root", "columns", "label_separator")
-    return table.using("background") if cuts_clips else table
+    return ExampleTable(name, columns | {"id": ids}, make_source)
+
+
+def _examples_among(table: ExampleTable, keeps_unlabelled: bool) -> ExampleTable:
+    """Leave out the rows that only say that nobody reviewed some time, or that nothing happened in it."""
+    labels = table.column("labels")
+    hidden = {row for row in set(labels) if any(map(is_unreviewed, row)) or not (row or keeps_unlabelled)}
+    if not hidden:
+        return copy.copy(table)
+    return table.select([index for index, row in enumerate(labels) if row not in hidden])
+
+
+def describe_list(table: ExampleTable, **facts: Any) -> None:
+    """Set the fields of the table's `IntervalList` that only its reader knows."""
+    table.interval_lists = tuple(replace(listed, **facts) for listed in table.interval_lists)
 
 
 def _unify_paths(paths: list[str], root: str) -> list[str]:
@@ -101,12 +149,12 @@ def _unify_paths(paths: list[str], root: str) -> list[str]:
     return list(map(unified.__getitem__, paths))
 
 
-def _locator(root: str, settings: DataConfig) -> Callable[[str], OriginalSource]:
+def _locator(root: str, settings: DataConfig) -> Locator:
     return lambda path: video_source_at(resolve(root, path), settings)
 
 
-def _row_labels(sheet: Sheet, roles: Roles, settings: DataConfig) -> list[tuple[str, ...]]:
-    columns = [parse_labels(sheet, index, settings.label_separator) for index in roles.get("label", [])]
+def _row_labels(sheet: Sheet, roles: Roles, separator: str | None) -> list[tuple[str, ...]]:
+    columns = [parse_labels(sheet, index, separator) for index in roles.get("label", [])]
     if columns and columns[0][0] and is_video_name(columns[0][0][0]):
         raise ReelwrightError(
             f"{sheet.where(0)}: the label {columns[0][0][0]!r} is a video. Give a path and a label a row."
@@ -129,13 +177,14 @@ def _row_splits(sheet: Sheet, roles: Roles) -> list[str | None]:
     return list(map(splits.__getitem__, cells))
 
 
-def _add_background(name: str, columns: Columns, locate: Callable[[str], OriginalSource], label: str) -> Columns:
+def _add_background(name: str, columns: Columns, locate: Locator, label: str) -> Columns:
     """Add clips for the gaps. Each recording's clips come in the order of time, which a split by order relies on."""
     recordings = defaultdict(list)
     for values in zip(*columns.values(), strict=True):
         row = dict(zip(columns, values, strict=True))
         recordings[row["id"]].append(row)
-    clip_length = median_duration(columns["span"])
+    pairs = zip(columns["span"], columns["labels"], strict=True)
+    clip_length = median_duration([span for span, labels in pairs if not any(map(is_unreviewed, labels))])
     rows = []
     for clips in recordings.values():
         clips.sort(key=lambda row: (row["span"] or Span()).start)

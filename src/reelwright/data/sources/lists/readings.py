@@ -67,11 +67,13 @@ def unit_readings(sheet: Sheet, edges: Mapping[str, int]) -> dict[str, Roles]:
     }
 
 
+def columns_flag(value: str) -> str:
+    """Return --columns with its value, as it is typed into a shell."""
+    command = format_command([f"--columns={value}"] if value.startswith("-") else ["--columns", value])
+    return command.removeprefix("reelwright ")
+
+
 def ambiguity_error(sheet: Sheet, row: int, cause: str, readings: Mapping[str, str]) -> ReelwrightError:
     """Build the error that shows the --columns for each reading. `readings` maps each meaning to the option's value."""
-    options = {
-        meaning: format_command([f"--columns={value}"] if value.startswith("-") else ["--columns", value])
-        for meaning, value in readings.items()
-    }
-    lines = "".join(f"\n  {option.removeprefix('reelwright ')}    ({meaning})" for meaning, option in options.items())
+    lines = "".join(f"\n  {columns_flag(value)}    ({meaning})" for meaning, value in readings.items())
     return ReelwrightError(f"{sheet.where(row)}: {cause}. Say which with --columns:{lines}")

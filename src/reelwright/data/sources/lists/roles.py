@@ -11,6 +11,7 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.aliases import RECORDING_HEADINGS
 from reelwright.data.sources.groups import is_placeholder
 from reelwright.data.sources.lists.ambiguity import require_one_reading
+from reelwright.data.sources.lists.event_lists import point_roles
 from reelwright.data.sources.lists.headerless import holds_splits, infer_roles, is_row_index
 from reelwright.data.sources.lists.headings import (
     EDGES,
@@ -65,7 +66,10 @@ def assign_roles(sheet: Sheet, settings: DataConfig, root: str) -> tuple[Sheet, 
         roles = infer_roles(sheet, root)
     else:
         headings = [heading.strip() for _, _, heading in parts]
-        sheet, roles = _roles_by_heading(sheet, _explicit_roles(sheet, dict(zip(names, headings, strict=True))), root)
+        explicit = _explicit_roles(sheet, dict(zip(names, headings, strict=True)))
+        if settings.needs.events:
+            explicit |= point_roles(_aligned_header(sheet), explicit)
+        sheet, roles = _roles_by_heading(sheet, explicit, root)
     roles = {role: indices for role, indices in roles.items() if indices}
     print_roles(sheet, roles, _unused_columns(sheet, roles))
     if "folder" in roles:

@@ -19,6 +19,7 @@ from reelwright.media.subclip import Span
 from reelwright.media.video_source import OriginalSource
 
 _SECONDS_PER_UNIT = {"ms": 0.001, "min": 60}
+_POINT_MARGIN_SECONDS = 0.5
 
 
 def parse_spans(
@@ -61,7 +62,7 @@ def parse_spans(
 
 def _build_spans(sheet: Sheet, starts: list[float], ends: list[float], in_frames: bool) -> list[Span | None]:
     for row, (first, last) in enumerate(zip(starts, ends, strict=True)):
-        if last <= first:
+        if last < first:
             raise ReelwrightError(f"{sheet.where(row)}: the end {last:g} is not after the start {first:g}. Correct it.")
     return [Span(s, e, in_frames) if s or e < math.inf else None for s, e in zip(starts, ends, strict=True)]
 
@@ -90,6 +91,20 @@ def next_starts(recordings: Sequence[object], starts: Sequence[float]) -> list[f
         sorted_starts[r][bisect.bisect_right(sorted_starts[r], start)]
         for r, start in zip(recordings, starts, strict=True)
     ]
+
+
+def is_point(span: Span | None) -> bool:
+    return span is not None and span.start == span.end
+
+
+def clip_span(span: Span | None, original: Callable[[], OriginalSource]) -> Span | None:
+    """Return the span that a row's clip is cut by, which for a point event is the second around it."""
+    if span is None or not is_point(span):
+        return span
+    margin = _POINT_MARGIN_SECONDS
+    if span.in_frames:
+        margin = max(1, round(margin * duration_and_fps(original())[1]))
+    return Span(max(0, round(span.start - margin, 6)), round(span.start + margin, 6), span.in_frames)
 
 
 def median_duration(spans: Sequence[Span | None]) -> float:
