@@ -27,6 +27,8 @@ nav:
       - Classify by words: zero-shot.md
       - Evaluate, compare and extract features: evaluation.md
       - Label long videos and streams: streams.md
+      - Read the scores of events: events-scores.md
+      - Use found events: events-outputs.md
       - Train a forecaster: forecast.md
       - Segment and track objects: segment.md
       - Export to ONNX: onnx.md

@@ -57,6 +57,14 @@ class Outputs:
         target.require_free()
         return target
 
+    def remove_earlier(self, files: Iterable[Path], root: Path) -> None:
+        """Remove those of the files that are unchanged outputs of this kind, and no inputs."""
+        manifest = self.manifest(root)
+        for file in files:
+            if manifest.is_unchanged(file, self.kind) and not self.inputs.includes(file):
+                with explain_write_errors(file):
+                    file.unlink()
+
     def manifest(self, root: Path) -> OutputManifest:
         if root not in self._manifests:
             self._manifests[root] = OutputManifest(root)
@@ -205,8 +213,4 @@ class OutputFolder(_Output):
 
     def remove_earlier(self, *related_files: Path) -> None:
         """Remove what is left of an earlier set, which would pass for part of this one. The user's files stay."""
-        manifest = self.outputs.manifest(self.root)
-        for file in (*self.path.glob(self.pattern), *related_files):
-            if manifest.is_unchanged(file, self.outputs.kind) and not self.outputs.inputs.includes(file):
-                with explain_write_errors(file):
-                    file.unlink()
+        self.outputs.remove_earlier([*self.path.glob(self.pattern), *related_files], self.root)

@@ -1,6 +1,7 @@
 """Draws clips with their captions, as a contact sheet, an animation or a timeline."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -41,8 +42,9 @@ class Canvas:
     def text(self, x: int, y: int, text: str, max_width: int, colour: str = _TEXT_COLOUR) -> int:
         """Draw text and return its width. What does not fit is cut from the front, as paths differ at their ends."""
         text = spell_out_missing(text[-200:])
-        while self._width(text) > max_width and len(text) > 2:
-            text = "…" + text[2:]
+        if self._width(text) > max_width and len(text) > 2:
+            cut = bisect_left(range(len(text) - 1), True, 2, key=lambda n: self._width("…" + text[n:]) <= max_width)
+            text = "…" + text[cut:]
         left = float(x)
         for piece, font in font_runs(text, self._size):
             self.draw.text((left, y + self._size), piece, colour, font, anchor="ls")  # fonts share only a baseline

@@ -31,7 +31,7 @@ class Coverage(NamedTuple):
 
     def true_labels(self) -> NDArray[np.int64]:
         """Count the true labels in each piece."""
-        return sum(self.truth.values(), np.zeros(len(self.lengths), np.int64))
+        return np.sum([np.zeros(len(self.lengths), np.int64), *self.truth.values()], axis=0)
 
     def wrong(self) -> NDArray[np.bool_]:
         """Tell in which pieces the found labels are not exactly the true ones."""
