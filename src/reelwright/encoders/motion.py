@@ -82,8 +82,12 @@ def _whole_axis(length: int, side: int) -> NDArray[np.float64]:
 
 def resize(planes: Tensor, side: int) -> Tensor:
     """Resamples (..., H, W) to (..., side, side)."""
-    rows, columns = (planes.new_tensor(_whole_axis(length, side)) for length in planes.shape[-2:])
-    return rows @ planes @ columns.T
+    return resize_to(planes, side, side)
+
+
+def resize_to(planes: Tensor, height: int, width: int) -> Tensor:
+    rows = planes.new_tensor(_whole_axis(planes.shape[-2], height))
+    return rows @ planes @ planes.new_tensor(_whole_axis(planes.shape[-1], width)).T
 
 
 def crop_window(grey: Tensor, centre: Tensor, half_size: Tensor, side: int) -> Tensor:

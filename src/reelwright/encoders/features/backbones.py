@@ -111,7 +111,7 @@ class Dinov2(_OnTimm):
         patches = (maps + functional.interpolate(positions, maps.shape[-2:], mode="bicubic")).flatten(2).transpose(1, 2)
         first = (network.cls_token + network.pos_embed[:, :1]).expand(patches.shape[0], -1, -1)
         tokens = network.norm(network.blocks(torch.cat([first, patches], 1)))
-        return by_clip(clips, tokens[:, 0], as_grid(tokens, channels_last=True))
+        return by_clip(clips, tokens[:, 0], tokens[:, 1:].unflatten(1, maps.shape[-2:]))
 
 
 def download_dinov2() -> Mapping[str, Tensor]:

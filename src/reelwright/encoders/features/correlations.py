@@ -12,7 +12,7 @@ _GRID = 8
 _CELL_STEPS = 4
 _VARIANCE_FLOOR = 0.005
 """A measure that hardly varies, as in a still clip, correlates with nothing."""
-_PAIRS = [row * RHYTHM_WIDTH + column for row in range(RHYTHM_WIDTH) for column in range(row, RHYTHM_WIDTH)]
+PAIRS = [row * RHYTHM_WIDTH + column for row in range(RHYTHM_WIDTH) for column in range(row, RHYTHM_WIDTH)]
 
 
 class Correlations(Encoder):
@@ -22,14 +22,14 @@ class Correlations(Encoder):
     """
 
     # The networks' blocks are many and err alike, and would otherwise outvote this one.
-    blocks = (Block("pairs", len(_PAIRS), ("mean",), measured=True, prior=3.0),)
+    blocks = (Block("pairs", len(PAIRS), ("mean",), measured=True, prior=3.0),)
 
     def __call__(self, clip: ClipAnalysis) -> Series:
         with in_float32(clip.frames):
             cells = torch.stack([measure for flow in clip.flows for measure in flow.rhythm(_cells)], 1)
             # The fourth root lets faint motion count beside the strongest.
             weights = _cells(clip.flows[-1].activity).sqrt().sqrt()[:, None]
-            return {"pairs": weighted_correlations(cells, weights).flatten(1)[:, None, _PAIRS]}
+            return {"pairs": weighted_correlations(cells, weights).flatten(1)[:, None, PAIRS]}
 
 
 def _cells(maps: Tensor) -> Tensor:
