@@ -104,7 +104,7 @@ class DataConfig(Config):
     encoding: Annotated[str, AfterValidator(_require_codec), Expected("one such as utf-8 or cp1252")] | None = None
     """The encoding of a list that is not UTF-8 and has no byte-order mark, such as cp1252."""
     official_split: Annotated[int, Interval(ge=1, le=1000)] | None = None
-    """Which of the numbered splits of UCF101, HMDB51 or M-PACT. By default 1, or the one that the run trained on."""
+    """Which of the numbered splits of UCF101, HMDB51, M-PACT or Breakfast. By default 1, or the run's own."""
     keys: _Keys = Field(default={})
     """Other names in records and array files: video=KEY,label=KEY, and likewise id, group and split."""
     shape: _RecordShape | None = None

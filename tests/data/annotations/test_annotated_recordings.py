@@ -148,6 +148,14 @@ def test_an_interval_past_the_end_is_an_error_and_an_overhang_is_clipped(listed)
     assert [(problem.code, problem.path[-5:]) for problem in data.warnings] == [("past-end", "b.npy")]
 
 
+def test_a_recording_that_lacks_most_of_its_events_is_left_out_whole(listed):
+    rows = ["a.npy,1,2,dig", "a.npy,3,4,dig", "a.npy,5,6,dig", "b.npy,11,12,dig", "c.npy,50,60,dig"]
+    data = annotated(listed(HEADER, *rows), source_fps=10, skip_bad=True)
+    assert list(timelines(data)) == ["a"]
+    assert [problem.code for problem in data.skipped] == ["past-end", "time-unit"]
+    assert "--columns" not in data.skipped[1].remedy  # which would misread the other recordings
+
+
 def test_rows_that_are_skipped_leave_their_time_unreviewed(folder):
     events = ["dig,START,1", "dig,START,3", "dig,STOP,4", "rear,POINT,5", "rear,START,8"]
     rows = [f"o,a.mp4,m1,{event}" for event in events] + ["p,b.mp4,m2,dig,STOP,2", "p,b.mp4,m2,rear,POINT,6"]

@@ -17,6 +17,7 @@ _OVERHANG_SECONDS = 0.5
 _SPARE_FRAMES = 5
 _SPARE_SHARE = 0.01
 _MIN_EVENTS_FOR_MINUTES = 5
+_END_REMEDY = "Correct the times, or give the whole recording."
 
 
 class _Timed(NamedTuple):
@@ -32,11 +33,11 @@ def unusable_recordings(clocks: Mapping[ListedRecording, Clock]) -> dict[ListedR
     found = {}
     for origin, members in _by_list(clocks):
         timed = {one: _timed_rows(one, origin, clocks[one]) for one in members}
-        shared = _unit_error(origin.rows.name, [row for rows in timed.values() for row in rows], origin)
+        shared = _unit_error(origin.rows.name, [row for rows in timed.values() for row in rows], origin.unit_options)
         for one, rows in timed.items():
             name = one.source.name
-            problem = _rate_error(name, rows, origin) or shared or _unit_error(name, rows, origin)
-            if problem := problem or _count_error(one, origin, clocks[one]):
+            problem = _rate_error(name, rows, origin) or shared or _unit_error(name, rows, {})
+            if problem := problem or _count_error(one, origin, clocks[one]) or _mismatch_error(one, clocks[one]):
                 found[one] = problem
     return found
 
@@ -69,7 +70,7 @@ def _rate_error(name: str, rows: Sequence[_Timed], origin: IntervalList) -> Prob
     return Problem(name, "bad-times", "is labelled in seconds, and has no frame rate", "Give --source-fps.")
 
 
-def _unit_error(name: str, rows: Sequence[_Timed], origin: IntervalList) -> Problem | None:
+def _unit_error(name: str, rows: Sequence[_Timed], options: Mapping[str, str]) -> Problem | None:
     """Return an error if most rows end far past their recordings, and all would fit in another unit."""
     late = [row for row in rows if row.end > row.clock.seconds + _OVERHANG_SECONDS]
     worst = max(late, key=lambda row: row.end / row.clock.seconds, default=None)
@@ -86,8 +87,8 @@ def _unit_error(name: str, rows: Sequence[_Timed], origin: IntervalList) -> Prob
         f"its times look like {' or '.join(units.values())}: read as seconds, {len(late):,} of {len(rows):,} rows "
         f"pass the end of their recording, as {worst.end:.10g} does in {_describe(worst.clock)}"
     )
-    flags = [f"{origin.unit_options[unit]} for {word}" for unit, word in units.items() if unit in origin.unit_options]
-    return Problem(name, "time-unit", cause, f"Give {', or '.join(flags)}." if flags else "Write them in seconds.")
+    flags = [f"{options[unit]} for {word}" for unit, word in units.items() if unit in options]
+    return Problem(name, "time-unit", cause, f"Give {', or '.join(flags)}." if flags else "Correct them, in seconds.")
 
 
 def _most_frames(clock: Clock) -> float:
@@ -118,19 +119,29 @@ def _count_error(one: ListedRecording, origin: IntervalList, clock: Clock) -> Pr
     )
 
 
+def _mismatch_error(one: ListedRecording, clock: Clock) -> Problem | None:
+    """Refuse a recording that lacks most of its events. Without them, it would pass for background."""
+    events = [row for row in one.rows if row.labels and not row.origin.per_frame]
+    outside = [row for row in events if is_outside(clock.period(row.span), clock)]
+    return _past_end(one, outside, clock) if 2 * len(outside) > len(events) else None
+
+
+def _past_end(one: ListedRecording, rows: Sequence[Row], clock: Clock) -> Problem:
+    cause = f"{_name_rows(rows)} lies past the end of {_describe(clock)}"
+    return Problem(one.source.name, "past-end", cause, _END_REMEDY)
+
+
 def end_findings(one: ListedRecording, clock: Clock) -> Iterator[Problem]:
     """Yield an error for the events that lie wholly past the end, and a warning for those that are cut short."""
     events = [(row, clock.period(row.span)) for row in one.rows if row.labels and not row.origin.per_frame]
     outside = [row for row, period in events if is_outside(period, clock)]
     limit = clock.seconds + max(_OVERHANG_SECONDS, clock.step)
     overhanging = [row for row, period in events if period[1] > limit and not is_outside(period, clock)]
-    name = one.source.name
-    remedy = "Correct the times, or give the whole recording."
     if outside:
-        yield Problem(name, "past-end", f"{_name_rows(outside)} lies past the end of {_describe(clock)}", remedy)
+        yield _past_end(one, outside, clock)
     if overhanging:
         cause = f"{_name_rows(overhanging)} is cut short at the end of {_describe(clock)}"
-        yield Problem(name, "past-end", cause, remedy, "warning")
+        yield Problem(one.source.name, "past-end", cause, _END_REMEDY, "warning")
 
 
 def _name_rows(rows: Sequence[Row]) -> str:

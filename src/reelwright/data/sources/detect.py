@@ -25,6 +25,7 @@ from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
 from reelwright.data.sources.dataset import Example, ExampleTable, natural_sort_key
 from reelwright.data.sources.earlier_outputs import exclude_outputs, find_outputs
 from reelwright.data.sources.exports.examples import open_export
+from reelwright.data.sources.exports.folders import open_label_files
 from reelwright.data.sources.folders import read_class_folders, read_unlabelled_folder, video_files
 from reelwright.data.sources.lists.examples import read_label_list
 from reelwright.data.sources.lists.official import is_official_list, read_official_folder, read_official_lists
@@ -127,7 +128,9 @@ def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable
         case "list" if is_official_list(path):
             return read_official_lists(name, [path], settings)
         case "list":
-            return (open_export(path, settings) or read_label_list(path, settings)).using("encoding")
+            found = open_label_files(path, [path], settings)
+            found = open_export(path, settings) if found is None else found
+            return (read_label_list(path, settings) if found is None else found).using("encoding")
     table = ExampleTable.of(name, [Example(path.name, (), None, None, video_file(name, settings))])
     return attach_nearby_masks(table, path, settings) if labelled else table
 
@@ -142,6 +145,8 @@ def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleT
     videos = [path for path in video_files(files) if path not in outputs]
     if labelled and (lists := [path for path in files if is_official_list(path)]):
         return read_official_folder(folder, lists, _infer_root(videos, settings)).using("official_split")
+    if labelled and (annotated := open_label_files(folder, files, settings)) is not None:
+        return annotated
     if records := _find_records(folder, files, videos, labelled):
         return read_record_files(str(folder), records, settings, require_all_shards=True)
     mask_folders = find_mask_folders(videos, files, settings)

@@ -22,7 +22,7 @@ _PURPOSES = {
     "columns": "a plain label list",
     "label_separator": "a plain label list",
     "encoding": "a label list or a file of labels",
-    "official_split": "a folder with the numbered splits of UCF101, HMDB51 or M-PACT",
+    "official_split": "a folder with the numbered splits of UCF101, HMDB51, M-PACT or a label for each frame",
     "keys": "records and named arrays",
     "shape": "records of raw numbers",
     "axes": "arrays",

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from reelwright.data.sources.exports import thumos
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, require_span, reviewed_recording
+from reelwright.data.sources.interval_lists import UNREVIEWED
 from reelwright.data.sources.names import as_name, as_split, label_names
 from reelwright.io.errors import ReelwrightError
 
@@ -48,6 +50,8 @@ def read_json(document: Any, file: ExportFile) -> Export:
             roles["label"] = (
                 keys["label"] if isinstance(annotation, dict) else "the first of each action's three values"
             )
+            if label == thumos.AMBIGUOUS and thumos.VIDEO_ID.match(video):
+                label = UNREVIEWED
             intervals.append(Interval(video, label_names(label), require_span(start, end, where), where, group, split))
         if not any(isinstance(entry.get(key), list) for key in _LIST_KEYS):
             intervals.append(Interval(video, (), None, where))

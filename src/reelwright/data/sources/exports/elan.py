@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from reelwright.data.sources.exports.intervals import (
     Export,
@@ -17,12 +16,11 @@ from reelwright.data.sources.exports.intervals import (
     shift_span,
 )
 from reelwright.data.sources.exports.video_finder import as_path
+from reelwright.data.sources.exports.xml_files import Element, parse_xml
 from reelwright.data.sources.interval_lists import UNREVIEWED
 from reelwright.data.sources.names import is_video_name, label_names
-from reelwright.io.errors import ReelwrightError
 from reelwright.media.subclip import Span
 
-Element = ElementTree.Element
 Times = tuple[float, float]
 
 
@@ -72,15 +70,7 @@ def label_by_tier(intervals: Sequence[Interval]) -> list[Interval]:
 
 
 def parse(path: Path, text: str) -> Element:
-    try:
-        document = ElementTree.fromstring(text.lstrip())
-    except ElementTree.ParseError as error:
-        line = error.position[0] + text[: len(text) - len(text.lstrip())].count("\n")
-        cause = str(error).partition(":")[0]
-        raise ReelwrightError(f"{path}, line {line}: is not valid XML ({cause}). Save it again from ELAN.") from error
-    if document.tag != "ANNOTATION_DOCUMENT":
-        raise ReelwrightError(f"{path}: is XML, but has no ANNOTATION_DOCUMENT. Give the file that ELAN saved.")
-    return document
+    return parse_xml(path, text, "ANNOTATION_DOCUMENT", "ELAN")
 
 
 def linked_media(document: Element, path: Path) -> list[Media]:

@@ -1,10 +1,12 @@
 """Defines what every reader of an export is given, and what it returns."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.exports.video_finder import VideoFinder
@@ -12,6 +14,8 @@ from reelwright.data.sources.lists.cells import parse_seconds
 from reelwright.data.sources.names import as_name
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.media.subclip import Span
+
+Value = TypeVar("Value")
 
 _PLAIN_NUMBER = re.compile(r"[0-9]{1,12}(\.[0-9]+)?")
 
@@ -86,6 +90,15 @@ def require_seconds(value: object, where: str) -> float:
 
 def require_span(start: object, end: object, where: str) -> Span:
     return Span(require_seconds(start, where), require_seconds(end, where))
+
+
+def frame_runs(values: Iterable[Value]) -> Iterator[tuple[Value, Span]]:
+    """Yield each run of equal values, one for each frame, with the frames that it spans."""
+    first = 0
+    for value, run in itertools.groupby(values):
+        stop = first + sum(1 for _ in run)
+        yield value, Span(first, stop, True)
+        first = stop
 
 
 def shift_span(span: Span, seconds: float) -> Span:

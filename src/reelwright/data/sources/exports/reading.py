@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.config.data import DataConfig
-from reelwright.data.sources.exports import activitynet, boris, charades, elan, elan_text, label_studio, via
+from reelwright.data.sources.exports import (
+    activitynet,
+    boris,
+    charades,
+    cvat,
+    deepethogram,
+    elan,
+    elan_text,
+    label_studio,
+    thumos,
+    via,
+)
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, schema_errors
 from reelwright.data.sources.exports.table import HEAD_ROWS, clean_rows, separator_candidates
 from reelwright.data.sources.exports.video_finder import VideoFinder
@@ -20,7 +31,8 @@ from reelwright.io.errors import BadVideosError, ReelwrightError, UsageError, Vi
 from reelwright.io.progress import format_count, info, warn
 from reelwright.io.redaction import redact_url
 
-_TABLE_READERS = (boris, via, label_studio, charades, elan_text)
+_TABLE_READERS = (boris, via, label_studio, charades, deepethogram, elan_text)
+_TEXT_READERS = (elan, cvat, thumos)
 _JSON_READERS = (label_studio, via, activitynet)
 _EXPORT_KEYS = re.compile(r'"(annotations|completions|actions|annotation_id|timelinelabels|fid_list)"')
 _SELECTABLE_ROLES = ("label", "group", "split")
@@ -32,7 +44,7 @@ def read_export(path: Path, settings: DataConfig, root: str) -> Export | None:
     if explicit is None:
         return None
     file = ExportFile(path, settings, VideoFinder(root, settings), explicit)
-    if not (exports := list(_read_exports(file))):
+    if not (exports := list(read_exports(file))):
         return None
     return finish_export(exports, file)
 
@@ -47,7 +59,8 @@ def finish_export(exports: Sequence[Export], file: ExportFile) -> Export:
     if separator not in (None, "none"):
         found = [replace(interval, labels=_split_labels(interval.labels, separator)) for interval in found]
     intervals = _locate_videos(list(_usable_intervals(found, file)), file)
-    if any(not any(map(is_unreviewed, interval.labels)) for interval in intervals):
+    has_labels = any(not any(map(is_unreviewed, interval.labels)) for interval in intervals)
+    if has_labels or (intervals and not file.problems):
         intervals += _empty_recordings(found, {interval.path for interval in intervals}, file)
         return replace(exports[0], intervals=intervals, problems=file.problems)
     if file.problems:
@@ -85,14 +98,16 @@ def explicit_columns(path: Path, columns: str | None) -> dict[str, list[str]] | 
     return None
 
 
-def _read_exports(file: ExportFile) -> Iterator[Export]:
+def read_exports(file: ExportFile) -> Iterator[Export]:
+    """Yield what the reader of the file's format finds, or nothing if no tool made it."""
     start = read_magic(file.path)
     if start == XLSX_MAGIC:
+        cvat.refuse_archive(file.path)
         yield from _read_workbook(file)
     elif start != PARQUET_MAGIC:
         text = read_list_text(file.path, file.settings)
-        if elan.recognises(text, file):
-            yield elan.read(text, file)
+        if reader := next((reader for reader in _TEXT_READERS if reader.recognises(text, file)), None):
+            yield reader.read(text, file)
         elif document := json_text(text):
             yield from _read_json(document, file)
         else:

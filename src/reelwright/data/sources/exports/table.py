@@ -54,6 +54,13 @@ def clean_rows(name: str, numbered: Iterable[tuple[int, list[str]]]) -> Iterator
             yield Row(f"{name}, line {line}", cells)
 
 
+def text_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are neither empty nor comments, each with its number."""
+    for number, raw in enumerate(text.split("\n"), 1):
+        if (line := strip_invisible(raw)) and not line.startswith(COMMENT_PREFIXES):
+            yield number, line
+
+
 def separator_candidates(path: Path, text: str) -> Iterator[tuple[list[Row], Callable[[], Iterator[Row]]]]:
     """Yield each separator's first rows and a way to read all, starting with the one that makes the most cells."""
 

@@ -6,16 +6,19 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import ExampleTable
+from reelwright.data.sources.exports.video_finder import VideoFinder
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.interval_lists import IntervalList, is_unreviewed
 from reelwright.data.sources.lists.cells import NA_VALUES, parse_labels
 from reelwright.data.sources.lists.event_lists import is_events_file, points_or_states, unescape_cells, unit_options
+from reelwright.data.sources.lists.headings import strip_unit
 from reelwright.data.sources.lists.kinetics import match_downloads
 from reelwright.data.sources.lists.path_columns import add_extensions
 from reelwright.data.sources.lists.readings import Roles
@@ -32,12 +35,14 @@ from reelwright.media.video_source import OriginalSource, VideoSource
 Columns = dict[str, list[Any]]
 Locator = Callable[[str], OriginalSource]
 
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]")
 
-def list_root(path: Path, settings: DataConfig) -> str:
-    """Return the folder that the list's paths are relative to."""
+
+def list_root(path: Path, settings: DataConfig, default: Path | None = None) -> str:
+    """Return the folder that the list's paths are relative to: --root, or else the `default`, or else its own."""
     if settings.root is not None and not settings.root.is_dir():
         raise ReelwrightError(f"{settings.root}: there is no such folder. Correct --root.")
-    return os.fspath(path.parent if settings.root is None else settings.root)
+    return os.fspath(settings.root or default or path.parent)
 
 
 def read_label_list(path: Path, settings: DataConfig) -> ExampleTable:
@@ -55,6 +60,8 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
     if not all(written):
         raise ReelwrightError(f"{sheet.where(written.index(''))}: the path is empty. Fill it in, or remove the row.")
     paths = add_extensions(written, root) if "path" in roles else written
+    if "path" in roles and "start" in map(strip_unit, roles):
+        paths = _find_moved(sheet.name, paths, VideoFinder(root, settings))
     locate = _locator(root, settings)
     labels = _row_labels(sheet, roles, separator)
     spans = parse_spans(sheet, roles, paths, locate)
@@ -140,6 +147,22 @@ def _examples_among(table: ExampleTable, keeps_unlabelled: bool) -> ExampleTable
 def describe_list(table: ExampleTable, **facts: Any) -> None:
     """Set the fields of the table's `IntervalList` that only its reader knows."""
     table.interval_lists = tuple(replace(listed, **facts) for listed in table.interval_lists)
+
+
+def _find_moved(name: str, paths: list[str], videos: VideoFinder) -> list[str]:
+    """Find the recordings whose absolute paths are of another machine by their names, where that is unambiguous."""
+    moved = {}
+    for path in dict.fromkeys(paths):
+        if _ABSOLUTE.match(path) and not os.path.exists(path):
+            with suppress(VideoError):  # it is reported as missing
+                if found := videos.find(path):
+                    moved[path] = found
+    for path in videos.collisions():
+        moved.pop(path, None)
+    for path, found in list(moved.items())[:1]:
+        count = format_count(len(moved), "recording")
+        info(f"{name}: finds {count} by name below {videos.root}, such as {found} for {path}.")
+    return [moved.get(path, path) for path in paths]
 
 
 def _unify_paths(paths: list[str], root: str) -> list[str]:
