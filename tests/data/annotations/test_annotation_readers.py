@@ -9,6 +9,7 @@ import pytest
 from annotated_data import annotated, timelines, write_lines
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from tool_exports import GESTURES, eaf
 
 import reelwright as rw
 from reelwright.data.annotations.opening import is_annotation_export
@@ -21,6 +22,32 @@ def frames_of(data):
     """Gives every pair of a label and a frame that the clips cover."""
     spans = [(example.labels, example.footage.span) for example in data]
     return {(label, n) for labels, span in spans for label in labels for n in range(int(span.start), int(span.end))}
+
+
+def test_a_boris_project_pairs_a_states_rows_in_turn_across_its_files(folder):
+    rows = [(3, "m1", "dig"), (4, "m2", "dig"), (5, "m1", "dig"), (6, "m1", "jump"), (13, "m2", "dig")]
+    files = ["D:/lab/a.mp4", "D:/lab/b.mp4"]
+    first = {"file": {"1": files, "2": []}, "media_info": {"length": dict.fromkeys(files, 10.0)}, "time offset": 1.0}
+    first["events"] = [[*row, "", ""] for row in rows]
+    second = {"file": {"1": ["c.mp4"]}, "observation time interval": [2, 8], "time offset": 100}
+    second["events"] = [[103.5, "", "jump", "", "", 35], [107, "", "dig", "", "", 70]]
+    project = {
+        "behaviors_conf": {"0": {"code": "dig", "type": "State event"}, "1": {"code": "jump", "type": "Point event"}},
+        "observations": {"one": first, "two": second, "three": {"file": {"1": ["d.mp4"]}, "events": []}},
+    }
+    data = annotated(write_lines(folder / "mice.boris", json.dumps(project)), skip_bad=True)
+    assert timelines(data) == {
+        "a": [("dig", 2, 10), ("jump", 5, 5)],
+        "b": [("dig", 0, 2)],
+        "c": [("jump", 3.5, 3.5), ("?", 0, 2), ("?", 7, 10)],
+    }
+    assert [item.recording.group for item in data.items] == ["m1 + m2", "m1 + m2", None]
+    assert [problem.code for problem in data.skipped] == ["unpaired"]
+
+
+def test_an_elan_annotation_of_one_millisecond_is_a_point(folder):
+    path = write_lines(folder / "a.eaf", eaf(GESTURES).replace('TIME_VALUE="3400"', 'TIME_VALUE="1201"'))
+    assert timelines(annotated(path)) == {"a": [("nod", 1.2, 1.2), ("shrug", 5, 7.25)]}
 
 
 def task(number=1, video="a.mp4", size=100, start=0, step=1, subset="default", tag="task"):
@@ -133,6 +160,8 @@ def test_deepethogram_names_a_wrong_count_a_missing_row_and_a_wrong_flag(folder)
     with pytest.raises(BadVideosError, match="has 100 frames, and its file of labels has 50"):
         annotated(path)
     text = path.read_text()
+    path.write_text(text.replace("rear\n0,0,1,0", "rear,notes\n0,0,1,0,seen twice"))
+    assert rw.open_dataset(path).classes == ("dig",)
     for row, message in [("", "line 9: is numbered '8', where 7 is due"), ("7,0,2,0\n", "line 9: column 3 is '2'")]:
         path.write_text(text.replace("\n7,0,1,0\n", f"\n{row}"))
         with pytest.raises(rw.ReelwrightError, match=message):

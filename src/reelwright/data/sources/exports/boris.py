@@ -97,7 +97,7 @@ def _events(table: Table, preamble: Sequence[Row]) -> dict[Observation, list[Eve
         if by_subject and event.subject:
             table.roles["group"] = table.header.cell(subject)
         events[observation].append(event)
-    return {observation: _pair_events(found, table.file) for observation, found in events.items()}
+    return {observation: pair_events(found, table.file) for observation, found in events.items()}
 
 
 def _status(row: Row, column: int) -> str:
@@ -148,7 +148,7 @@ def _lengths(cell: str, row: Row) -> tuple[float, ...]:
     return tuple(require_seconds(part, row.where) for part in cell.partition("|")[0].split(";") if part)
 
 
-def _pair_events(rows: Sequence[Event], file: ExportFile) -> list[Event]:
+def pair_events(rows: Sequence[Event], file: ExportFile) -> list[Event]:
     """Join each START to its STOP, in the order of the rows that start them."""
     events = {n: row for n, row in enumerate(rows) if row.status not in ("START", "STOP")}
     unpaired = [n for n in range(len(rows)) if n not in events]

@@ -8,6 +8,7 @@ from pathlib import Path
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, frame_runs
 from reelwright.data.sources.exports.table import Row, Table, is_comment_or_total
 from reelwright.data.sources.interval_lists import UNREVIEWED
+from reelwright.data.sources.lists.time_columns import is_metadata
 from reelwright.data.sources.names import as_name, is_video_name, visible_entries
 from reelwright.io.errors import ReelwrightError
 
@@ -32,10 +33,21 @@ def _find_header(rows: Sequence[Row]) -> int | None:
     """Return the index of the row of names that a row of flags follows."""
     filled = ((index, row) for index, row in enumerate(rows) if not is_comment_or_total(row))
     for (index, header), (_, below) in itertools.pairwise(filled):
-        flags = below.cells[_first_class(header) :]
-        if flags and all(map(_FLAG.fullmatch, flags)) and len(below.cells) == len(header.cells) > 1:
+        columns = _class_columns(header, below)
+        if len(header.cells) > 1 and columns and all(_FLAG.fullmatch(below.cell(column)) for column in columns):
             return index
     return None
+
+
+def _class_columns(header: Row, below: Row) -> list[int]:
+    """Return the columns that have a name, other than the frame's number and any notes behind the first class."""
+    first = _first_class(header)
+    named = [column for column in range(first, len(header.cells)) if header.names[column] not in _INDEX_HEADINGS]
+    return [
+        column
+        for column in named
+        if column == first or not is_metadata(header.cells[column]) or _FLAG.fullmatch(below.cell(column))
+    ]
 
 
 def _first_class(header: Row) -> int:
@@ -52,7 +64,7 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
     index = _find_header(rows) or 0
     table = Table(file, rows[index], rows[index + 1 :])
     first = _first_class(table.header)
-    named = [column for column in range(first, len(table.header.cells)) if table.header.cell(column)]
+    named = _class_columns(table.header, table.rows[0])
     columns = table.explicit_columns("label") or [n for n in named if table.header.names[n] != _BACKGROUND]
     names = [as_name(table.header.cell(column)) for column in columns]
     if first:

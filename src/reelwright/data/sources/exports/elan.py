@@ -23,6 +23,9 @@ from reelwright.media.subclip import Span
 
 Times = tuple[float, float]
 
+_POINT_SECONDS = 0.0015
+"""ELAN has no annotation without a length, so one of a single millisecond stands for a point."""
+
 
 @dataclass(frozen=True)
 class Media:
@@ -54,7 +57,8 @@ def read(text: str, file: ExportFile) -> Export:
                 if labels:  # the event may be anywhere
                     intervals.append(Interval(video.path, (UNREVIEWED,), Span(), where, tier=name))
             elif labels or name not in parents:  # a parent tier often holds only the times
-                span = shift_span(Span(*times[key]), video.origin)
+                start, end = times[key]
+                span = shift_span(Span(start, start if 0 < end - start < _POINT_SECONDS else end), video.origin)
                 intervals.append(Interval(video.path, labels, span, where, tier=name))
     kept, tiers = select_tiers(file, label_by_tier(intervals), "tier")
     return Export("an ELAN file", {"label": tiers}, kept)

@@ -11,6 +11,7 @@ from reelwright.config.data import DataConfig
 from reelwright.data.sources.exports import (
     activitynet,
     boris,
+    boris_project,
     charades,
     cvat,
     deepethogram,
@@ -33,8 +34,8 @@ from reelwright.io.redaction import redact_url
 
 _TABLE_READERS = (boris, via, label_studio, charades, deepethogram, elan_text)
 _TEXT_READERS = (elan, cvat, thumos)
-_JSON_READERS = (label_studio, via, activitynet)
-_EXPORT_KEYS = re.compile(r'"(annotations|completions|actions|annotation_id|timelinelabels|fid_list)"')
+_JSON_READERS = (label_studio, via, boris_project, activitynet)
+_EXPORT_KEYS = re.compile(r'"(annotations|completions|actions|annotation_id|timelinelabels|fid_list|behaviors_conf)"')
 _SELECTABLE_ROLES = ("label", "group", "split")
 
 
