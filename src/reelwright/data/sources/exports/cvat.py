@@ -64,7 +64,7 @@ def read(text: str, file: ExportFile) -> Export:
                 found[task, label].append((first - task.offset, stop - task.offset))
     runs = {key: _join(stretches) for key, stretches in found.items()}
     lasting = {label for (task, label), joined in runs.items() if any(b - a > task.step for a, b in joined)}
-    spans = defaultdict(list)
+    spans: dict[_Task, list[tuple[str, Span]]] = defaultdict(list)
     for (task, label), joined in runs.items():
         is_state = label in lasting or is_unreviewed(label)
         spans[task] += [(label, Span(first, stop if is_state else first, True)) for first, stop in joined]

@@ -8,8 +8,7 @@ from pathlib import Path
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, frame_runs
 from reelwright.data.sources.exports.table import Row, Table, is_comment_or_total
 from reelwright.data.sources.interval_lists import UNREVIEWED
-from reelwright.data.sources.lists.time_columns import is_metadata
-from reelwright.data.sources.names import as_name, is_video_name, visible_entries
+from reelwright.data.sources.names import as_name, is_media_name, is_video_name, visible_entries
 from reelwright.io.errors import ReelwrightError
 
 _BACKGROUND = "background"
@@ -33,21 +32,16 @@ def _find_header(rows: Sequence[Row]) -> int | None:
     """Return the index of the row of names that a row of flags follows."""
     filled = ((index, row) for index, row in enumerate(rows) if not is_comment_or_total(row))
     for (index, header), (_, below) in itertools.pairwise(filled):
-        columns = _class_columns(header, below)
-        if len(header.cells) > 1 and columns and all(_FLAG.fullmatch(below.cell(column)) for column in columns):
+        starts_with_a_flag = len(header.cells) > 1 and _FLAG.fullmatch(below.cell(_first_class(header)))
+        if starts_with_a_flag and not any(map(is_media_name, below.cells)):
             return index
     return None
 
 
-def _class_columns(header: Row, below: Row) -> list[int]:
-    """Return the columns that have a name, other than the frame's number and any notes behind the first class."""
-    first = _first_class(header)
-    named = [column for column in range(first, len(header.cells)) if header.names[column] not in _INDEX_HEADINGS]
-    return [
-        column
-        for column in named
-        if column == first or not is_metadata(header.cells[column]) or _FLAG.fullmatch(below.cell(column))
-    ]
+def _class_columns(table: Table) -> list[int]:
+    """Return the columns that hold flags under a name, which a user's own notes do not."""
+    named = (column for column, name in enumerate(table.header.names) if name not in (*_INDEX_HEADINGS, _BACKGROUND))
+    return [column for column in named if any(_FLAG.fullmatch(row.cell(column)) for row in table.rows)]
 
 
 def _first_class(header: Row) -> int:
@@ -64,8 +58,7 @@ def read(rows: Sequence[Row], file: ExportFile) -> Export:
     index = _find_header(rows) or 0
     table = Table(file, rows[index], rows[index + 1 :])
     first = _first_class(table.header)
-    named = _class_columns(table.header, table.rows[0])
-    columns = table.explicit_columns("label") or [n for n in named if table.header.names[n] != _BACKGROUND]
+    columns = table.explicit_columns("label") or _class_columns(table)
     names = [as_name(table.header.cell(column)) for column in columns]
     if first:
         _require_every_frame(table.rows, first - 1)
