@@ -1,6 +1,5 @@
-"""Merges a timeline's intervals and their probabilities into events."""
+"""Defines an event, and the scored intervals that events are decoded from."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +19,7 @@ class ScoredInterval:
 
 @dataclass(frozen=True)
 class Event:
-    """A span of a video in which one class stays at or above the threshold.
+    """A span of a video in which one class holds. A point event ends where it starts.
 
     Attributes:
         path: The video, camera or stream.
@@ -43,35 +42,3 @@ class Event:
     end: float
     confidence: float
     peak: float
-
-
-class EventFinder:
-    """Merges consecutive scored intervals into events."""
-
-    def __init__(self, path: str, classes: Sequence[str], threshold: float, background: str | None) -> None:
-        self._path = path
-        self._classes = classes
-        self._threshold = threshold
-        self._background = background
-        self._open: dict[int, tuple[float, float, float]] = {}
-        """Each running event's start, its probability summed over time, and its peak."""
-        self._end = 0.0
-
-    def add(self, interval: ScoredInterval) -> list[Event]:
-        """Take the next interval, and return the events that were over when it began."""
-        present = np.flatnonzero(interval.probabilities >= self._threshold).tolist()
-        ended = [self._close(label) for label in list(self._open) if label not in present]
-        for label in (label for label in present if self._classes[label] != self._background):
-            start, area, peak = self._open.get(label, (interval.start, 0, 0))
-            probability = float(interval.probabilities[label])
-            self._open[label] = start, area + probability * (interval.end - interval.start), max(peak, probability)
-        self._end = interval.end
-        return ended
-
-    def finish(self) -> list[Event]:
-        return [self._close(label) for label in list(self._open)]
-
-    def _close(self, label: int) -> Event:
-        start, area, peak = self._open.pop(label)
-        figures = round(start, 3), round(self._end, 3), round(area / (self._end - start), 4), round(peak, 4)
-        return Event(self._path, self._classes[label], *figures)
