@@ -43,6 +43,6 @@ def _draw(task: Task) -> tuple[Path, list[str | Path]]:
     data = cache_folder() / task.demo.folder
     unseen = data.with_name(f"{data.name}-unseen")
     for folder in (data, unseen):
-        cache_entries.use(folder, "the demo's videos", ("*.mp4", "*.png", "*.partial"))
+        cache_entries.use(folder, "the demo's videos", ("*.mp4", "*.png", "*.csv", "*.partial"))
     info(f"Drawing videos of shapes {task.demo.description} into {data}.")
-    return data, task.draw_demo(data, unseen)
+    return data / task.demo.labels, task.draw_demo(data, unseen)

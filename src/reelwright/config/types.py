@@ -130,3 +130,6 @@ def _describe_bounds(bounds: Interval) -> str:
     if bounds.gt is not None:
         return f"more than {gt}, and at most {le}"
     return f"{ge} to {le}" if bounds.lt is None else f"{ge} or more, and less than {lt}"
+
+
+Names = Annotated[tuple[str, ...], *comma_separated("names with commas between them", lambda *names: all(names))]

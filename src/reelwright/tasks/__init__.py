@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 TASKS = {
     "classify": "reelwright.tasks.classify.task",
+    "events": "reelwright.tasks.events.task",
     "forecast": "reelwright.tasks.forecast.task",
     "segment": "reelwright.tasks.segment.task",
 }

@@ -1,4 +1,4 @@
-"""Defines the protocol of a task: all that differs between classifying, forecasting and segmenting.
+"""Defines the protocol of a task: all that differs between classifying, finding events, forecasting and segmenting.
 
 Nothing heavy is imported here or in a task's `task.py`, so that --help and `check` need no torch.
 """
@@ -57,6 +57,8 @@ class Demo(NamedTuple):
     folder: str
     """The name of the drawn videos' folder in the cache."""
     description: str
+    labels: str = ""
+    """The list within that folder, if the folder itself is not the data."""
 
 
 class Task(Protocol):

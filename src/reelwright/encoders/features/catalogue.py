@@ -13,7 +13,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from reelwright.encoders.features import backbones, transformers_backbones
+from reelwright.encoders.features import backbones, steps, transformers_backbones
 from reelwright.encoders.features.appearance import Appearance
 from reelwright.encoders.features.base import Backbone, Encoder, Series
 from reelwright.encoders.features.clip import ClipAnalysis, View
@@ -151,6 +151,25 @@ class EncoderSet(nn.Module):
             return _WITHOUT_WEIGHTS[name.model]()
         backbone: Any = self.backbones[_attribute(name.backbone)]
         return (Differences if name.model == "differences" else Appearance)(backbone, name.view)
+
+    def for_steps(self) -> dict[str, steps.StepEncoder]:
+        """Return these encoders in the form that takes the steps of a long recording, after that of plain colours."""
+        return {"colours": steps.StepColours()} | {
+            name: self._step_encoder(_Name.parse(name)) for name in self.encoders
+        }
+
+    def _step_encoder(self, name: _Name) -> steps.StepEncoder:
+        if name.backbone is None:
+            return steps.StepKinematics() if name.model == "kinematics" else steps.StepCorrelations()
+        backbone: Any = self.backbones[_attribute(name.backbone)]
+        if name.model == "differences":
+            return steps.StepDifferences(backbone, in_window=name.view == "subject")
+        if name.view != "scene" or backbone.fixed_frames:
+            raise UsageError(
+                f"--encoders has {str(name)!r}, which needs a whole clip. To find events, give motion or an image "
+                "network with no view, such as dinov2-small or siglip2-base."
+            )
+        return steps.StepAppearance(backbone)
 
     @property
     def architecture(self) -> dict[str, Any]:

@@ -1,9 +1,9 @@
-"""Encodes a recording step by step. A step is three frames, which are seen with the four before them.
+"""Encodes the steps of a long recording. A step is three frames, which are seen with the four before them.
 
 No step depends on anything earlier, so a recording may be encoded in pieces of any length, or live.
 """
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import torch
@@ -11,17 +11,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from reelwright.encoders import motion
-from reelwright.encoders.features.backbones import ResNet18
+from reelwright.encoders.features.backbones import Dinov2, ResNet18
 from reelwright.encoders.features.base import Backbone, in_float32, weighted_mean
 from reelwright.encoders.features.correlations import PAIRS, weighted_correlations
 from reelwright.encoders.features.flow import DIRECTION_WIDTH, RHYTHM_WIDTH, SIDES, Flow
 
 STEP_FRAMES = 3
-HISTORY_FRAMES = 4
+RUN_FRAMES = 7
+PLANES = RUN_FRAMES + 3
+"""A step is held as the grey of its run of frames, and then the red, green and blue of the last but one."""
 
 _CONTRAST = 0.2
 _NOISE_FLOOR = 0.02
 _GRID = 8
+_COLOUR_GRID = 4
+_SPOT_GRID = 24
 _DIFFERENCE_PIXELS = 72 * 96
 _WINDOW_SIDE = 80
 _SCENE_PIXELS = 84 * 112
@@ -30,22 +34,20 @@ _SCENE_PIXELS = 84 * 112
 class Steps:
     """Holds what several encoders need of the same steps. Use it with autocast off."""
 
-    def __init__(self, frames: Tensor) -> None:
-        """Take uint8 frames (B, HISTORY_FRAMES + STEP_FRAMES * steps, H, W, 3). All else is by step, (B * steps, ...)."""
-        grey = motion.to_grey(frames.float().movedim(4, 2)) / 255
-        runs = grey.unfold(1, HISTORY_FRAMES + STEP_FRAMES, STEP_FRAMES).movedim(4, 2).flatten(0, 1)
-        self._middle = frames[:, HISTORY_FRAMES + 1 :: STEP_FRAMES].flatten(0, 1).movedim(3, 1).float() / 255
-        self.brightness = runs.mean((2, 3))
+    def __init__(self, planes: Tensor) -> None:
+        """Take uint8 planes (steps, PLANES, H, W)."""
+        grey = planes[:, :RUN_FRAMES].float() / 255
+        self.colours = planes[:, RUN_FRAMES:].float() / 255
+        self.brightness = grey.mean((2, 3))
         self._level = self.brightness.mean(1)[:, None, None, None]
+        contrast = (grey[:, -2:-1, ::4, ::4] - self._level).square().mean((2, 3), keepdim=True).sqrt()
         # Every step gets the same contrast, so that the same motion looks alike by day and by night.
-        self.gain = _CONTRAST / (
-            (runs[:, -2:-1, ::4, ::4] - self._level).square().mean((2, 3), True).sqrt() + _NOISE_FLOOR
-        )
-        self.grey = runs * self.gain
+        self.gain = _CONTRAST / (contrast + _NOISE_FLOOR)
+        self.grey = grey * self.gain
 
     @cached_property
     def picture(self) -> Tensor:
-        return ((self._middle - self._level) * self.gain + 0.45).clamp(0, 1)
+        return ((self.colours - self._level) * self.gain + 0.45).clamp(0, 1)
 
     @cached_property
     def differences(self) -> Tensor:
@@ -69,10 +71,6 @@ def _flows(grey: Tensor) -> list[Flow]:
     return [Flow(motion.resize(grey, side)) for side in SIDES]
 
 
-def _shrink(pictures: Tensor, size: Sequence[int]) -> Tensor:
-    return motion.resize_to(pictures, size[0], size[1])
-
-
 def _size_of(like: Tensor, pixels: int, multiple: int) -> list[int]:
     """Return the size with about this many pixels and the same shape. It is no larger than the frames need."""
     height, width = map(int, like.shape[-2:])
@@ -80,22 +78,34 @@ def _size_of(like: Tensor, pixels: int, multiple: int) -> list[int]:
     return [max(2, round(side * scale / multiple)) * multiple for side in (height, width)]
 
 
-class StepEncoder:
+class StepEncoder(ABC):
     width: int
-    measured = False
-    """Whether it gives a few physical quantities, and not a network's features."""
-    sees_scene = False
+    weight = 1.0
+    """The scale of its standardised features. A few measurements count for more, and what shows the scene for less."""
+
+    @abstractmethod
+    def __call__(self, steps: Steps) -> Tensor:
+        """Return (steps, width)."""
+
+
+class StepColours(StepEncoder):
+    """Gives the colours of a coarse grid, and the extremes of a fine one, which show a lamp wherever it is."""
+
+    width = 3 * _COLOUR_GRID**2 + 12
+    weight = 0.7
 
     def __call__(self, steps: Steps) -> Tensor:
-        """Return (B * steps, width)."""
-        raise NotImplementedError
+        with in_float32(steps.grey):
+            fine = motion.resize(steps.colours, _SPOT_GRID)
+            cells = torch.cat([fine, fine - fine.mean(1, keepdim=True)], 1).flatten(2)
+            return torch.cat([motion.resize(fine, _COLOUR_GRID).flatten(1), cells.amax(2), cells.amin(2)], 1)
 
 
 class StepKinematics(StepEncoder):
     """Measures the flow in the whole frame and in the window of motion, that window, and the light."""
 
     width = 2 * (RHYTHM_WIDTH + DIRECTION_WIDTH) + 6 + STEP_FRAMES
-    measured = True
+    weight = 3.0
 
     def __call__(self, steps: Steps) -> Tensor:
         with in_float32(steps.grey):
@@ -112,6 +122,7 @@ class StepCorrelations(StepEncoder):
     """Correlates each pair of the flow's measures over small cells of the frame."""
 
     width = len(PAIRS)
+    weight = 0.7
 
     def __call__(self, steps: Steps) -> Tensor:
         def cells(maps: Tensor) -> Tensor:
@@ -136,18 +147,18 @@ class StepDifferences(StepEncoder):
             if self._in_window:
                 images = motion.crop_window(steps.differences, *steps.window, _WINDOW_SIDE)
             else:
-                images = _shrink(steps.differences, _size_of(steps.grey, _DIFFERENCE_PIXELS, 8))
+                images = motion.resize_to(steps.differences, *_size_of(steps.grey, _DIFFERENCE_PIXELS, 8))
         maps = [one.float() for one in self._backbone.late_maps(2.5 * (8 * images[:, None]).tanh())]
         with in_float32(images):
             change = images.abs().mean(1, keepdim=True)
-            pooled = [weighted_mean(one, _shrink(change, one.shape[2:4]).square() + 1e-7) for one in maps]
+            pooled = [weighted_mean(one, motion.resize_to(change, *one.shape[2:4]).square() + 1e-7) for one in maps]
             return torch.cat([maps[0].mean((2, 3)), *pooled], 2)[:, 0]
 
 
 class StepAppearance(StepEncoder):
     """Gives an image network's summary of the step's middle frame, and the maximum over its patches."""
 
-    sees_scene = True
+    weight = 0.5
 
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
@@ -157,7 +168,9 @@ class StepAppearance(StepEncoder):
         backbone = self._backbone
         side = backbone.fixed_side
         with in_float32(steps.grey):
-            size = [side, side] if side else _size_of(steps.grey, _SCENE_PIXELS, backbone.side_multiple)
-            pictures = backbone.normalise(_shrink(steps.picture, size)[:, None])
+            size = _size_of(steps.grey, _SCENE_PIXELS, backbone.side_multiple)
+            # Other libraries' tokens do not say which shape of grid they form.
+            size = size if isinstance(backbone, Dinov2 | ResNet18) else [side or max(size)] * 2
+            pictures = backbone.normalise(motion.resize_to(steps.picture, *size)[:, None])
         summary, patches = backbone(pictures)
         return torch.cat([summary, patches.amax((2, 3))], 2)[:, 0].float()

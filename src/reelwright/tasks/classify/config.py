@@ -9,11 +9,10 @@ from reelwright.config.base import Config, Rule, Rules
 from reelwright.config.clips import AugmentConfig, ClipConfig
 from reelwright.config.commands import EvalConfig, ExportConfig, PredictConfig, PreviewConfig
 from reelwright.config.training import OptimConfig, TrainConfig
-from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Share, comma_separated
+from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Names, Share
 from reelwright.io.errors import UsageError
 from reelwright.tasks.classify.phrases import Phrases
 
-_Names = Annotated[tuple[str, ...], *comma_separated("names with commas between them", lambda *names: all(names))]
 Per = Literal["video", "clip", "frame"]
 
 
@@ -27,7 +26,7 @@ class ClassifierOptions(Config):
         ),
     )
 
-    encoders: _Names | None = None
+    encoders: Names | None = None
     """The probe's encoders, such as motion,dinov2-small@subject,xclip-base. By default those that the budget allows."""
     ray: str | None = None
     """Compute the probe's features on the Ray cluster at this address: HOST:PORT, or auto."""
@@ -93,7 +92,11 @@ class TimelineOptions(Config):
     title = "Labels over time"
     common = "timeline"
     rules: ClassVar[Rules] = (
-        Rule("threshold every scores draw duration", "There is no --timeline", lambda values: not values.timeline),
+        Rule(
+            "threshold smoothing every scores draw duration",
+            "There is no --timeline",
+            lambda values: not values.timeline,
+        ),
         Rule(
             "clips overlap offset segments loop",
             "A timeline slides one clip along the video, by --every",
@@ -104,7 +107,9 @@ class TimelineOptions(Config):
     timeline: bool = False
     """Give events with a start and an end: on stdout as JSON Lines, or in --out (.jsonl, .csv or a folder)."""
     threshold: Share = 0.5
-    """An event lasts while its class is at least this probable."""
+    """A prediction speaks for a class that is at least this probable."""
+    smoothing: Annotated[float, Interval(ge=0, le=1000)] = 1.5
+    """The evidence that it takes to begin or end an event, in log odds over half clips. 0 follows each prediction."""
     every: Fps | None = None
     """Seconds between predictions. By default half a clip."""
     scores: Location | None = None

@@ -37,6 +37,8 @@ class SlidingWindowClassifier:
         self._until_next = self._buffer.length
         self._scored_until = 0.0
         self._played_until = 0.0
+        self.per_half_clip = 1.0
+        """The number of predictions in half a clip. It is known from the first prediction on."""
         self.latest: Probabilities | None = None
 
     def add(self, timed_frame: TimedFrame) -> list[ScoredInterval]:
@@ -51,6 +53,7 @@ class SlidingWindowClassifier:
         if self._until_next <= 0:
             step = self._picker.step_seconds(stream.fps)
             self._until_next = max(1, round(self._every / step) if self._every else length // 2)
+            self.per_half_clip = max(1.0, (length // 2) / self._until_next)
             self._score_until((self._times[0] + self._times[-1] + step + self._until_next * step) / 2)
         over = [interval for interval in self._pending if interval.end <= self._played_until]
         del self._pending[: len(over)]

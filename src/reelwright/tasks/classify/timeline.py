@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import math
-import os
 import re
 import threading
 from collections import Counter
@@ -15,25 +15,27 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from reelwright.config.data import PackSettings
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.opening import Data, each_source
-from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
-from reelwright.io.errors import Problem, UsageError, video_error
+from reelwright.io.errors import Problem, UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.interrupts import deferred_interrupts
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import ProgressBar, format_count, info
+from reelwright.io.progress import format_count, info
 from reelwright.io.redaction import redact_urls
-from reelwright.media.streaming import FrameStream, TimedFrames, is_live, stream_live, stream_source
+from reelwright.media.streaming import FrameStream, stream_live
 from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.predicting import named_background
 from reelwright.tasks.classify.predictions import Prediction
 from reelwright.tasks.classify.sliding_window import SlidingWindowClassifier
 from reelwright.tasks.inputs import Inputs
 from reelwright.tasks.predictions import Echo, Predictions, collect_problems
-from reelwright.tasks.timelines.events import Event, EventFinder, ScoredInterval
+from reelwright.tasks.timelines.decoder import ClassRule, Decoding, EventDecoder
+from reelwright.tasks.timelines.events import Event, ScoredInterval
 from reelwright.tasks.timelines.files import (
     EVENT_COLUMNS,
     ROW_SUFFIXES,
@@ -41,9 +43,12 @@ from reelwright.tasks.timelines.files import (
     LabelledVideoWriter,
     RowWriter,
 )
+from reelwright.tasks.timelines.reading import frames_with_progress, is_stream, stream_framed
 
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel
+
+_LAG_HALF_CLIPS = 3
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,8 @@ class Timeline:
         self._model = model
         self._config = config
         self.out, scores_path = _table_paths(out, config.scores)
-        streams = list(filter(_is_stream, each_source(inputs)))
-        opened = Inputs(model, inputs, config, is_raw=_is_stream, also_used=["source_fps"] if streams else [])
+        streams = list(filter(is_stream, each_source(inputs)))
+        opened = Inputs(model, inputs, config, is_raw=is_stream, also_used=["source_fps"] if streams else [])
         self.problems = opened.problems
         jobs = self._jobs(opened.sources, dict(zip(streams, redact_urls(streams), strict=True)))
         self.jobs = _assign_output_videos(list(jobs)[: config.limit], config.draw)
@@ -101,13 +106,8 @@ class Timeline:
             if isinstance(source, str):
                 yield _TimelineJob(stream_live(source, stream_names[source], source_fps=config.source_fps), framing)
                 continue
-            source_framing = framing.framed_as(source.opened_with)
-            if isinstance(source, Pack):
-                source_framing = replace(source_framing, region=None)
             for example in source:
-                stream = stream_source(example.footage, source_framing.deinterlace)
-                progressive = replace(source_framing, deinterlace="never")
-                yield _TimelineJob(stream, progressive if stream.deinterlaced else source_framing)
+                yield _TimelineJob(*stream_framed(example.footage, framing.framed_as(source.opened_with)))
 
     def run(self, echo: Echo | None, keep: bool) -> Predictions:
         """Return each video's events. Without --out, `echo` gets each as it ends. Ctrl-C ends a live source."""
@@ -168,7 +168,9 @@ class Timeline:
         name = job.stream.name
         errors: list[Problem] = []
         classifier = SlidingWindowClassifier(model, job.stream, job.framing, config.every)
-        finder = EventFinder(name, model.classes, config.threshold, self._background)
+        columns = [column for column, label in enumerate(model.classes) if label != self._background]
+        labels = [model.classes[column] for column in columns]
+        decoder = functools.cache(lambda: EventDecoder(name, _decoding(labels, config, classifier.per_half_clip)))
 
         def write_intervals(intervals: list[ScoredInterval]) -> None:
             for interval in intervals:
@@ -176,7 +178,7 @@ class Timeline:
                     self._mark_unrepeatable(job)
                 self._events.begin()
                 self._score_rows.write(self._score_row(name, interval))
-                self._report(video, finder.add(interval))
+                self._report(video, decoder().add(np.array([interval.end]), interval.probabilities[None, columns]))
                 if writer:
                     writer.label(interval)
 
@@ -187,7 +189,7 @@ class Timeline:
             )
             with (
                 collect_problems(name, errors),
-                closing(_frames_with_progress(job.stream, config.duration)) as timed_frames,
+                closing(frames_with_progress(job.stream, config.duration)) as timed_frames,
             ):
                 for timed_frame in itertools.takewhile(lambda _: not stop.is_set(), timed_frames):
                     intervals = classifier.add(timed_frame)
@@ -195,14 +197,18 @@ class Timeline:
                         writer.add(timed_frame, job.stream.fps, classifier.latest)
                     write_intervals(intervals)
             write_intervals(classifier.finish())
-            self._report(video, finder.finish())
+            self._report(video, decoder().finish())
         if job.video_path and classifier.latest is not None:
             self._written_videos.append(job.video_path)
         return errors
 
 
-def _is_stream(source: object) -> bool:
-    return isinstance(source, str) and is_live(source) and not os.path.isfile(source)
+def _decoding(labels: list[str], config: ClassifyPredictConfig, per_half_clip: float) -> Decoding:
+    """Return the rules for a classifier. Windows that overlap more say less that is new, so it takes more of them."""
+    rules = tuple(
+        ClassRule(label, "overlapping", config.threshold, config.smoothing * per_half_clip) for label in labels
+    )
+    return Decoding(rules, lag=math.ceil(_LAG_HALF_CLIPS * config.smoothing * per_half_clip))
 
 
 def _table_paths(out: PathLike | None, scores: Path | None) -> tuple[Path | None, Path | None]:
@@ -216,28 +222,6 @@ def _table_paths(out: PathLike | None, scores: Path | None) -> tuple[Path | None
     if scores and (scores.suffix.lower() not in ROW_SUFFIXES or scores == events):
         raise UsageError(f"--scores is {scores}. Give a .csv or a .jsonl of its own.")
     return events, scores
-
-
-def _frames_with_progress(stream: FrameStream, duration: float | None) -> TimedFrames:
-    """Yield the stream's frames up to the duration, and show the progress."""
-    with closing(stream.timed_frames()) as timed_frames, ExitStack() as showing:
-        bar = None
-        done = 0
-        for number, timed_frame in enumerate(timed_frames):
-            if not stream.timed:
-                cause = "has no frame rate, so its events would have no times"
-                raise video_error(stream.name, "bad-times", cause, "Give --source-fps.")
-            if duration and timed_frame.seconds >= duration - 1e-6:
-                return
-            if number == 0 and stream.live:
-                info(f"Reading {stream.name}. Ctrl-C ends it.")
-            elif number == 0 and stream.length_seconds:
-                seconds = round(min(stream.length_seconds, duration or math.inf))
-                bar = showing.enter_context(ProgressBar("Timeline", seconds))
-            if bar and timed_frame.seconds >= done + 1:
-                bar.advance(int(timed_frame.seconds) - done)
-                done = int(timed_frame.seconds)
-            yield timed_frame
 
 
 def _assign_output_videos(jobs: list[_TimelineJob], draw: Path | None) -> list[_TimelineJob]:

@@ -48,7 +48,7 @@ class Decoding:
 class EventDecoder:
     """Decodes one video. Each event is returned as soon as it is known to be over."""
 
-    def __init__(self, path: str, decoding: Decoding) -> None:
+    def __init__(self, path: str, decoding: Decoding, start: float = 0) -> None:
         rules = decoding.rules
         exclusive, overlapping, points = (
             [column for column, rule in enumerate(rules) if rule.kind == kind]
@@ -57,11 +57,7 @@ class EventDecoder:
         groups = [np.array([exclusive], np.intp), np.array(overlapping, np.intp)[:, None]]
         self._parts: list[_Spans | _Peaks] = [_Spans(path, decoding, columns) for columns in groups if columns.size]
         self._parts += [_Peaks(path, rules[column], column) for column in points]
-        self._now = 0.0
-
-    def start_at(self, seconds: float) -> None:
-        """Let the first step begin here, and not at 0."""
-        self._now = seconds
+        self._now = start
 
     def add(self, ends: Times, probabilities: Probabilities) -> list[Event]:
         """Take further steps by their end times and their probabilities (steps, classes)."""
@@ -119,7 +115,9 @@ class _Spans:
 
     @property
     def running(self) -> list[tuple[str, float]]:
-        return [(self._rules[chain][run.state - 1].label, run.start) for chain, run in enumerate(self._runs) if run.state]
+        return [
+            (self._rules[chain][run.state - 1].label, run.start) for chain, run in enumerate(self._runs) if run.state
+        ]
 
     def add(self, times: Times, probabilities: Probabilities) -> list[Event]:
         lag = self._decoding.lag
@@ -130,7 +128,9 @@ class _Spans:
         self._shares = np.concatenate([self._shares, shares])
         scores = _log(shares) + self._bias
         events = []
-        while len(scores):  # in pieces that end where a decision is due, so that the result is the same however it is fed
+        while len(
+            scores
+        ):  # in pieces that end where a decision is due, so that the result is the same however it is fed
             room = lag + block - self._viterbi.undecided
             self._viterbi.add(scores[:room])
             scores = scores[room:]

@@ -1,0 +1,75 @@
+"""Joins the encoders of steps to the temporal network."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from reelwright.encoders.features.base import in_float32
+from reelwright.encoders.features.catalogue import EncoderSet
+from reelwright.encoders.features.steps import StepEncoder, Steps
+from reelwright.encoders.layers import Standardise
+from reelwright.tasks.events.classes import EventClasses
+from reelwright.tasks.events.mstcn import MsTcn, drop_channels
+
+TEMPORAL = {"members": 4, "stages": 2, "layers": 6, "channels": 48}
+_FLOW = ("kinematics", "correlations")
+TIERS = (_FLOW, (*_FLOW, "differences"), (*_FLOW, "differences", "differences@subject", "dinov2-small"))
+"""The default sets of encoders, from the cheapest on. A run takes the last that its budget allows."""
+
+_FEATURES_WITHOUT_DROPOUT = 64
+_MAX_DROPOUT = 0.5
+
+
+class EventHead(nn.Module):
+    """Maps features (B, steps, F) to logits (stages, members, B, steps, classes + 1). The last is the background's."""
+
+    is_exclusive: Tensor
+
+    def __init__(self, width: int, classes: EventClasses, temporal: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.standardise = Standardise(width)
+        self.temporal = MsTcn(width, len(classes.names) + 1, **temporal)
+        self._dropout = min(_MAX_DROPOUT, max(0.0, 0.1 * math.log2(width / _FEATURES_WITHOUT_DROPOUT)))
+        exclusive = torch.tensor([name in classes.exclusive for name in classes.names])
+        self.register_buffer("is_exclusive", exclusive, persistent=False)
+
+    def forward(self, features: Tensor, offsets: Tensor | None = None) -> Tensor:
+        features = self.standardise(features if offsets is None else features + offsets)
+        return self.temporal(drop_channels(features, self._dropout, self.training), self.probabilities)
+
+    def exclusive_logits(self, logits: Tensor) -> Tensor:
+        """Return the logits of a softmax over the classes that exclude each other, and the background."""
+        return torch.cat([torch.where(self.is_exclusive, logits[..., :-1].float(), -1e4), logits[..., -1:].float()], -1)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Return (..., classes)."""
+        exclusive = self.exclusive_logits(logits).softmax(-1)[..., :-1]
+        return torch.where(self.is_exclusive, exclusive, logits[..., :-1].float().sigmoid())
+
+
+class EventNetwork(nn.Module):
+    """Has the `encoders`, which a model of features lacks, and the `head`."""
+
+    def __init__(
+        self, encoders: EncoderSet | None, width: int | None, classes: EventClasses, temporal: Mapping[str, Any]
+    ) -> None:
+        super().__init__()
+        self.encoders = encoders
+        self.step_encoders: dict[str, StepEncoder] = encoders.for_steps() if encoders else {}
+        self.head = EventHead(width or sum(one.width for one in self.step_encoders.values()), classes, temporal)
+
+    def encode(self, planes: Tensor) -> Tensor:
+        """Map the planes of steps (steps, PLANES, H, W) to their features."""
+        return torch.cat(list(encode_steps(self.step_encoders, planes, self.step_encoders).values()), 1)
+
+    def forward(self, planes: Tensor, offsets: Tensor | None = None) -> Tensor:
+        return self.head(self.encode(planes.flatten(0, 1)).unflatten(0, planes.shape[:2]), offsets)
+
+
+def encode_steps(encoders: Mapping[str, StepEncoder], planes: Tensor, names: Iterable[str]) -> dict[str, Tensor]:
+    with in_float32(planes):
+        steps = Steps(planes)
+    return {name: encoders[name](steps) for name in names}

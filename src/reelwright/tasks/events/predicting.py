@@ -1,0 +1,216 @@
+"""Finds the events in recordings, cameras and streams."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reelwright.config.data import PackSettings
+from reelwright.data.checks.findings import print_findings
+from reelwright.data.opening import Data, each_source
+from reelwright.data.sources.dataset import Dataset
+from reelwright.io import cache_entries
+from reelwright.io.errors import Problem
+from reelwright.io.files import PathLike
+from reelwright.io.interrupts import deferred_interrupts
+from reelwright.io.progress import format_count, format_duration, info
+from reelwright.io.redaction import redact_urls
+from reelwright.io.tables import format_table
+from reelwright.media.container import unreadable
+from reelwright.media.streaming import FrameStream, stream_live
+from reelwright.media.subclip import apply_framing
+from reelwright.media.video_source import VideoSource
+from reelwright.tasks.events.config import EventsPredictConfig
+from reelwright.tasks.events.features import CachedExtractor, StepExtractor, VideoFeatures, whole_source
+from reelwright.tasks.events.outputs.writer import EventOutputs
+from reelwright.tasks.events.steps import VideoSteps, averaged_rows, feature_recording
+from reelwright.tasks.events.stream import find_live
+from reelwright.tasks.inputs import Inputs, is_the_video
+from reelwright.tasks.predictions import Echo, Predictions, collect_problems
+from reelwright.tasks.timelines.events import Event
+from reelwright.tasks.timelines.reading import frames_with_progress, is_stream
+
+if TYPE_CHECKING:
+    from reelwright.tasks.events.model import EventsModel
+
+
+@dataclass
+class RecordingEvents:
+    """The events that were found in one recording.
+
+    Attributes:
+        path: The recording, camera or stream.
+        events: Each `Event`, by its start.
+        seconds: The length of what was searched.
+    """
+
+    path: str
+    events: list[Event] = field(default_factory=list)
+    seconds: float = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"path": self.path, "seconds": round(self.seconds, 3), "count": len(self.events)}
+
+    def cells(self) -> list[str]:
+        return [self.path, f"{format_count(len(self.events), 'event')} in {format_duration(self.seconds)}"]
+
+
+@dataclass
+class EventPredictions(Predictions):
+    lists_events: bool = False
+    """Whether the text has each event, as they went nowhere else."""
+    echoed: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"events": [asdict(event) for one in self.results for event in one.events]} | super().to_dict()
+
+    def text(self) -> str:
+        events = [event for one in self.results for event in one.events]
+        if self.echoed:
+            return ""
+        if not (self.lists_events and events):
+            return super().text()
+        rows = [
+            [one.path, one.label, *(f"{value:.2f}" for value in (one.start, one.end, one.confidence))] for one in events
+        ]
+        return format_table([["path", "label", "start", "end", "confidence"], *rows])
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    framing: PackSettings
+    footage: VideoSource | None = None
+    live: FrameStream | None = None
+
+
+class EventSearch:
+    """Finds the events in some recordings. The constructor makes every check, so that `run` refuses nothing."""
+
+    def __init__(self, model: EventsModel, inputs: Data, out: PathLike | None, config: EventsPredictConfig) -> None:
+        self._model = model
+        self._config = config
+        self._inputs = inputs
+        self._has_table = out is not None
+        streams = list(filter(is_stream, each_source(inputs)))
+        opened = Inputs(model, inputs, config, is_raw=is_stream, also_used=["source_fps"] if streams else [])
+        self._problems = opened.problems
+        self._source = opened.datasets[0].name if opened.datasets else ""
+        public = dict(zip(streams, redact_urls(streams), strict=True))
+        # A list names a recording once for each of its intervals.
+        jobs = {job.name: job for source in opened.sources for job in self._jobs_of(source, public)}
+        self._jobs = list(jobs.values())[: config.limit]
+        self._outputs = EventOutputs(
+            None if out is None else Path(out),
+            opened.files,
+            config.overwrite,
+            model.record.classes,
+            config.formats or (),
+            config.bins,
+            [job.name for job in self._jobs],
+            draw=config.draw,
+            cut=config.cut,
+        )
+
+    def _jobs_of(self, source: Dataset | str, public: dict[str, str]) -> Iterator[_Job]:
+        framing = self._model.framing.framed_as(self._config)
+        if isinstance(source, str):
+            yield _Job(public[source], framing, live=stream_live(source, public[source], self._config.source_fps))
+            return
+        for footage in map(whole_source, (example.footage for example in source)):
+            yield _Job(footage.name, framing.framed_as(source.opened_with), footage)
+
+    @cached_property
+    def _cached(self) -> CachedExtractor:
+        model = self._model
+        assert model.module.encoders
+        return CachedExtractor(StepExtractor(model.module.encoders, model.hardware), model.spec, self._source)
+
+    def run(self, echo: Echo | None) -> Predictions:
+        """With a live source and no --out, `echo` gets each event as it ends. Ctrl-C keeps all that was found."""
+        echo = echo if any(job.live for job in self._jobs) and not self._has_table else None
+        found = EventPredictions(problems=self._problems, lists_events=not self._has_table, echoed=bool(echo))
+        with self._outputs, self._model.explaining_failures():
+            for job in self._jobs:
+                result = RecordingEvents(job.name)
+                errors: list[Problem] = []
+                with deferred_interrupts() as stop, collect_problems(job.name, errors):
+                    for event in self._search(job, result, stop):
+                        result.events.append(event)
+                        self._outputs.add(job.name, event)
+                        if echo:
+                            echo(json.dumps(asdict(event)))
+                result.events.sort(key=lambda event: event.start)
+                if result.seconds:
+                    found.results.append(result)
+                    is_whole = job.footage and self._model.spec.size and not (errors or stop.is_set())
+                    footage = job.footage and apply_framing(job.footage, None, job.framing.deinterlace)
+                    with collect_problems(job.name, errors):
+                        self._outputs.finish(job.name, result.events, result.seconds, footage if is_whole else None)
+                    found.unfinished += bool(errors)
+                found.problems += errors
+                if stop.is_set():
+                    found.interrupted = not (job.live and job is self._jobs[-1])
+                    break
+        cache_entries.trim()
+        found.single = is_the_video(self._inputs, [job.name for job in self._jobs]) or is_stream(self._inputs)
+        return found
+
+    def _search(self, job: _Job, result: RecordingEvents, stop: threading.Event) -> Iterator[Event]:
+        """Yield the events as they end. A fault is raised after those that came before it."""
+        if job.footage and self._model.spec.size is None:
+            return self._search_features(job.footage, result)
+        if self._model.spec.size is None:
+            raise unreadable(job.name, "has pictures, and this model takes features", "Give features.")
+        return self._search_live(job, result, stop) if job.live else self._search_video(job, result, stop)
+
+    def _search_features(self, footage: VideoSource, result: RecordingEvents) -> Iterator[Event]:
+        spec = self._model.spec
+        recording = feature_recording(footage, spec, self._config.duration)
+        finder = self._model.finder(result.path)
+        for piece in averaged_rows(recording, spec):
+            yield from finder.add(piece)
+        result.seconds = recording.length / spec.fps
+        yield from finder.finish(result.seconds)
+
+    def _search_video(self, job: _Job, result: RecordingEvents, stop: threading.Event) -> Iterator[Event]:
+        assert job.footage
+        finder = self._model.finder(job.name)
+        features = VideoFeatures(self._cached, job.footage, job.framing, duration=self._config.duration, title="Events")
+        steps = 0
+        with closing(features.pieces(stop)) as pieces:
+            for piece in pieces:
+                steps += len(piece)
+                yield from finder.add(piece)
+        result.seconds = min(features.seconds, steps * self._model.spec.seconds)
+        yield from finder.finish(result.seconds)
+        print_findings(features.stream.warnings)
+        features.raise_fault()
+
+    def _search_live(self, job: _Job, result: RecordingEvents, stop: threading.Event) -> Iterator[Event]:
+        assert job.live
+        model = self._model
+        advice = (
+            "" if model.record.decoding.lag is not None else " A model that is trained with --causal answers sooner."
+        )
+        info(f"Each event is reported {model.delay:.3g} s after its end.{advice}")
+        finder = model.finder(job.name, live=True)
+        with closing(frames_with_progress(job.live, self._config.duration)) as frames:
+            video = VideoSteps(
+                job.live, itertools.takewhile(lambda _: not stop.is_set(), frames), model.spec, job.framing
+            )
+            for planes in video:
+                self._outputs.mark_unrepeatable()
+                yield from find_live(model, finder, [planes])
+        result.seconds = video.seconds
+        yield from finder.finish(result.seconds)
+        print_findings(job.live.warnings)
+        if video.fault:
+            raise video.fault

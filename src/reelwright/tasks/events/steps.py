@@ -1,0 +1,128 @@
+"""Turns timed frames, or rows of features, into the steps that the network takes."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from reelwright.config.data import PackSettings
+from reelwright.data.loader.sampling import Sampling
+from reelwright.data.loader.sequences import require_width
+from reelwright.data.packs.recordings import ArrayRecording, Recording, array_recording, read_in_place, require_finite
+from reelwright.data.sources.dataset import Example
+from reelwright.encoders.features.steps import RUN_FRAMES
+from reelwright.io.errors import VideoError
+from reelwright.media.container import unreadable
+from reelwright.media.conversion import Converter, Geometry, Pixels
+from reelwright.media.streaming import FrameStream, TimedFrame
+from reelwright.media.video_source import VideoSource
+from reelwright.tasks.events.input_spec import StepSpec
+from reelwright.tasks.streaming import FramePicker
+
+_STEPS_PER_READ = 256
+_SWAP = str.maketrans("TF", "FT")
+
+
+class StepMaker:
+    """Collects one video's frames, and gives each step as its planes once it is complete."""
+
+    def __init__(self, name: str, spec: StepSpec, framing: PackSettings, fps: float) -> None:
+        self._name = name
+        self._spec = spec
+        self._framing = framing
+        self._fps = fps
+        self._picker = FramePicker(Sampling(1, fps=spec.fps), fps)
+        self._converter: tuple[Geometry, Converter] | None = None
+        self._run: deque[tuple[Pixels, Pixels]] = deque(maxlen=RUN_FRAMES)
+        """The latest frames, in grey and in colour."""
+        self._taken = 0
+        self.seconds = 0.0
+        """The time that the frames so far take."""
+
+    def add(self, timed_frame: TimedFrame) -> Iterator[Pixels]:
+        self.seconds = timed_frame.seconds + 1 / self._fps
+        copies = self._picker.copies(timed_frame.seconds)
+        # Through a gap in the frames, the last one stays in view.
+        for _ in range(copies - 1 if self._run else 0):
+            yield from self._take(self._run[-1])
+        if copies:
+            is_seen = not self._run or -(self._taken + 1) % self._spec.frames < RUN_FRAMES
+            yield from self._take(self._picture(timed_frame) if is_seen else self._run[-1])
+
+    def finish(self) -> Iterator[Pixels]:
+        while self._run and self._taken < self._spec.count(self.seconds) * self._spec.frames:
+            yield from self._take(self._run[-1])
+
+    def _take(self, picture: tuple[Pixels, Pixels]) -> Iterator[Pixels]:
+        self._run.extend([picture] * (1 if self._run else RUN_FRAMES))
+        self._taken += 1
+        if self._taken % self._spec.frames == 0:
+            yield np.stack([*(grey for grey, _ in self._run), *np.moveaxis(self._run[-2][1], 2, 0)])
+
+    def _picture(self, timed_frame: TimedFrame) -> tuple[Pixels, Pixels]:
+        assert self._spec.size
+        geometry = timed_frame.geometry
+        if self._converter is None or self._converter[0] != geometry:
+            framing = self._framing
+            geometry.within(self._name, framing.region)  # which refuses one that does not fit
+            self._converter = (
+                geometry,
+                Converter(geometry, self._spec.size, "rgb24", framing.deinterlace, framing.region),
+            )
+        colour = np.asarray(self._converter[1](timed_frame.frame).to_ndarray(), np.uint8)
+        return np.asarray(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), np.uint8), colour
+
+
+class VideoSteps:
+    """Iterates over a video's steps. A fault ends them, and is kept, so that all that came before it can be used."""
+
+    def __init__(
+        self, stream: FrameStream, frames: Iterable[TimedFrame], spec: StepSpec, framing: PackSettings
+    ) -> None:
+        self.stream = stream
+        self._frames = frames
+        self._spec = spec
+        self._framing = framing
+        self._maker: StepMaker | None = None
+        self.fault: VideoError | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._maker.seconds if self._maker else 0
+
+    def __iter__(self) -> Iterator[Pixels]:
+        try:
+            for timed_frame in self._frames:
+                self._maker = self._maker or StepMaker(self.stream.name, self._spec, self._framing, self.stream.fps)
+                yield from self._maker.add(timed_frame)
+        except VideoError as error:
+            self.fault = error
+        if self._maker:
+            yield from self._maker.finish()
+
+
+def feature_recording(footage: VideoSource, spec: StepSpec, duration: float | None) -> Recording:
+    """Open features for a model. Where only the first axis has its width, time is the second."""
+    recording = read_in_place(Example(footage.name, (), None, None, footage), None)
+    if not isinstance(recording, ArrayRecording) or recording.size != (1, 1):
+        raise unreadable(footage.name, "holds no features, which this model takes", "Give an array of features.")
+    if recording.length == spec.width != recording.channels:
+        recording = array_recording(
+            replace(recording.footage, axes=recording.footage.axes.translate(_SWAP)), None, None
+        )
+    require_width(footage.name, recording.channels, spec.width or 0)
+    return replace(recording, length=min(recording.length, math.ceil(duration * spec.fps))) if duration else recording
+
+
+def averaged_rows(recording: Recording, spec: StepSpec) -> Iterator[Tensor]:
+    """Yield the steps (steps, F) of a recording of features, each the mean of its rows."""
+    count = _STEPS_PER_READ * spec.frames
+    for first in range(0, recording.length, count):
+        rows = recording.read(np.arange(first, min(first + count, recording.length)))
+        require_finite(recording.name, rows, first)
+        yield torch.stack([step.mean(0) for step in torch.tensor(rows[:, 0, 0].astype(np.float32)).split(spec.frames)])
