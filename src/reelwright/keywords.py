@@ -136,6 +136,10 @@ class TrainKeywords(DataKeywords, total=False):
     freeze_backbone: bool | None
     freeze_stages: int | None
     unroll: int | None
+    tolerance: float
+    step: float | None
+    causal: bool
+    delay: float | None
     context: int | None
     horizon: int | None
     grey: bool | None
@@ -164,6 +168,7 @@ class PredictKeywords(DataKeywords, total=False):
     overwrite: bool
     timeline: bool
     threshold: float
+    smoothing: float
     every: float | None
     scores: str | PathLike[str] | None
     draw: str | PathLike[str] | None
@@ -181,6 +186,9 @@ class PredictKeywords(DataKeywords, total=False):
     crop_share: float | None
     pool: Literal["mean", "max", "last"] | None
     classes: str | Sequence[str] | Mapping[str, str] | None
+    formats: str | Sequence[str] | None
+    bins: float | None
+    cut: str | PathLike[str] | None
     context: int | None
     horizon: int | None
     format: str | None
@@ -211,6 +219,8 @@ class EvalKeywords(DataKeywords, total=False):
     classes: str | Sequence[str] | Mapping[str, str] | None
     method: Literal["head", "svm"]
     layer: str | None
+    tolerance: float
+    threshold: float | None
     context: int | None
     horizon: int | None
     windows: Literal["random", "all"] | None

@@ -16,6 +16,7 @@ from small_models import Tiny, tiny_transformer
 from small_sam2 import small_sam2
 
 import reelwright as rw
+from reelwright.data.sources.drawn_events import draw_event_recordings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -235,6 +236,26 @@ def test_unrolled_sequences_train(name, precision, labelled, unlabelled, tmp_pat
     data, options = (unlabelled, WINDOWS) if name == "convlstm" else (labelled, {"frames": 8, "size": 48})
     model = train(data, tmp_path / "run", model=name, unroll=2, steps=3, workers=2, precision=precision, **options)
     assert np.isfinite([row["loss"] for row in log_of(model.run)]).all()
+
+
+@pytest.fixture(scope="module")
+def recordings(tmp_path_factory):
+    return draw_event_recordings(tmp_path_factory.mktemp("recordings"), recordings=4, seconds=40)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "tuned"])
+def test_events_are_found_as_on_the_cpu(frozen, precision, recordings, tmp_path):
+    options = {"encoders": "motion,dinov2-small", "freeze_backbone": frozen, "causal": frozen, "folds": 2}
+    model = train(recordings, tmp_path / "run", task="events", steps=100, precision=precision, **options)
+    assert model.metrics["f1_at_50"] > 0.7
+    assert devices_of(model) == {GPU}
+    video = recordings.with_name("recording1.mp4")
+    on_gpu, on_cpu = (one.timeline(video, duration=12) for one in on_both(model))
+    assert [event.label for event in on_gpu] == [event.label for event in on_cpu] != []
+    assert [event.end for event in on_gpu] == pytest.approx([event.end for event in on_cpu], abs=0.02)
+    stream = model.stream(fps=15)
+    assert stream.step(rw.open_video(video).frames(range(120))) + stream.finish()
 
 
 def test_measurements_are_forecast_in_fp32(tmp_path):

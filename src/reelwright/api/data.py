@@ -85,7 +85,7 @@ def pack(
     stated, config = configure("pack", given, data)
     source = open_data(data, config)
     refuse_unused_settings(config, [source])
-    wanted = task_for(source, stated).pack_settings(source, size, lossless)
+    wanted = task_for(source, stated, given).pack_settings(source, size, lossless)
     if isinstance(source, Pack) and size is None and not wanted.lossless:
         wanted = source.settings
     how: dict[str, Any] = {"skip_bad": config.skip_bad, "overwrite": overwrite, "ray": ray}
@@ -129,7 +129,7 @@ def check(
         source = open_data(data, config)
     except (BadVideosError, VideoError) as error:
         return _unreadable(str(data) if isinstance(data, str | Path) else "<data>", 0, problems_in(error))
-    task = task_for(source, stated)
+    task = task_for(source, stated, given)
     config = task.config("check", given)
     held = None if val is None else open_validation(val, config, source)
     parts = [source] if held is None else [source, held]

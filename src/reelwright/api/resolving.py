@@ -27,8 +27,8 @@ def stated_task(options: Mapping[str, Any], data: Data) -> Task | None:
     return next(implied, None) if owner in (None, all_tasks()[0]) else owner
 
 
-def task_for(data: Dataset, stated: Task | None) -> Task:
-    task = stated or next((task for task in all_tasks() if task.suits(data)), all_tasks()[0])
+def task_for(data: Dataset, stated: Task | None, options: Mapping[str, Any]) -> Task:
+    task = stated or next((task for task in all_tasks() if task.suits(data, options)), all_tasks()[0])
     task.require_data(data)
     return task
 

@@ -59,7 +59,7 @@ def show(
     stated, config = configure("show", given, data)
     config.refuse_unused(out=out, augment=augment)
     source = open_data(data, config)
-    task = task_for(source, stated)
+    task = task_for(source, stated, given)
     config = task.config("show", given)
     refuse_unused_settings(config, [source])
     chosen = limit_examples(source.select(np.random.default_rng(config.seed).permutation(len(source)).tolist()), count)

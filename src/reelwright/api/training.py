@@ -102,6 +102,11 @@ class _Request:
     options: dict[str, Any]
     file: SettingsFile
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options of the settings file and of the command together."""
+        return {**self.file.values, **{name: value for name, value in self.options.items() if value is not None}}
+
     def config(self, task: Task) -> TrainConfig:
         parse = functools.partial(task.config, "train")
         config: TrainConfig = self.file.merge(self.options, parse, own_loss=self.loss is not None)
@@ -128,9 +133,8 @@ def _train(data: Data, out: PathLike, file: PathLike | None, options: dict[str, 
     options |= {name: value for name, value in named.items() if value is not None}
     settings = SettingsFile() if file is None else SettingsFile.read(as_path(file))
     request = _Request(data, val, module, own_loss, options, settings)
-    every = {**settings.values, **{name: value for name, value in options.items() if value is not None}}
-    stated = stated_task(every, data)
-    config: TrainConfig = early_config("train", set(every), stated, request.config)
+    stated = stated_task(request.given, data)
+    config: TrainConfig = early_config("train", set(request.given), stated, request.config)
     if config.model is not None:
         (stated or all_tasks()[0]).require_model(config.model)
     device = Hardware.detect(config.device, config.precision).device
@@ -171,7 +175,7 @@ def _prepare(
 ) -> tuple[Task, TrainingJob[Any, Any, Any]]:
     """Open the data, settle the task, and let it pack the data and build its network."""
     data, mix = _open_mixed(request.data, early)
-    task = task_for(data, stated)
+    task = task_for(data, stated, request.given | ({"model": request.module} if request.module else {}))
     config = request.config(task)
     if config.model is not None:
         task.require_model(config.model)

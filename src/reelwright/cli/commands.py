@@ -130,10 +130,10 @@ def predict(
     json: Json = False,
     **options: Any,
 ) -> int:
-    """Label videos, whole or over time; forecast the frames that follow them; or track objects through them.
+    """Label videos, find their events, forecast the frames that follow them, or track objects through them.
 
     Args:
-        inputs: Video files, folders, or any other data. With --timeline also camera:0, or a stream's URL.
+        inputs: Video files, folders, or any other data. For events or --timeline also camera:0, or a stream's URL.
         out: A folder. Labels may also go to a .csv file, and one forecast to a .mp4, .gif or .npy.
     """
     if not inputs:
@@ -268,7 +268,8 @@ def demo(
     Args:
         data: Your own videos, in place of the drawn ones.
         out: The run folder. By default a new one in runs/.
-        task: forecast learns their next frames, and downloads nothing. segment tracks drawn objects from one mask.
+        task: events finds what they do in long recordings. forecast learns their next frames, and downloads
+            nothing. segment tracks drawn objects from one mask.
         minutes: The most time for training.
         pretrained: Start from downloaded image weights.
         overwrite: Replace the run that --out holds.

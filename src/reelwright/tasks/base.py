@@ -92,7 +92,7 @@ class Task(Protocol):
         """Tell whether these options, or the name of the data, ask for this task."""
         return False
 
-    def suits(self, data: Dataset) -> bool:
+    def suits(self, data: Dataset, options: Mapping[str, Any]) -> bool:
         """Tell whether this data is meant for this task, when nothing names one."""
         return False
 

@@ -23,14 +23,16 @@ def is_annotation_export(data: Dataset) -> bool:
     return any(listed.is_export for listed in data.interval_lists)
 
 
-def open_annotated(data: Dataset, skip_bad: bool, ray: str | None = None, explain: bool = True) -> AnnotatedRecordings:
+def open_annotated(
+    data: Dataset, skip_bad: bool, ray: str | None = None, explain: bool = True, framing: PackSettings | None = None
+) -> AnnotatedRecordings:
     """Return each whole recording with its events, and report all the faults together.
 
     Videos come first, in the order of their pack, and then features. With `explain`, it says what is background.
     """
     listed = gather_recordings(data)
     wholes = _whole_recordings(data, listed)
-    opened = open_recordings(wholes, PackSettings(), True, ray, exact=False)
+    opened = open_recordings(wholes, framing or PackSettings(), True, ray, exact=False)
     by_name = {to_valid_utf8(one.source.name): (one, whole.footage) for one, whole in zip(listed, wholes, strict=True)}
     clocks = {by_name[to_valid_utf8(recording.name)][0]: Clock(recording) for recording in opened.items}
     unusable = unusable_recordings(clocks)

@@ -46,7 +46,8 @@ def prepare(inputs: TrainingInputs[EventsTrainConfig]) -> EventData:
     classes = EventClasses.of([item.events for item in pool])
     if not classes.names:
         raise ReelwrightError(
-            f"{source.name}: has no events to train on. Give a list of path,start,end,label, or an annotation tool's export."
+            f"{source.name}: has no events to train on. "
+            "Give a list of path,start,end,label, or an annotation tool's export."
         )
     framing = source.settings if isinstance(source, Pack) else PackSettings().framed_as(source.opened_with)
     spec = StepSpec.choose(pool, classes, config.step, framing)

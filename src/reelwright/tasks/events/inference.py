@@ -20,7 +20,7 @@ HOP_STEPS = 1024
 
 
 class StepScorer:
-    """Runs the head on overlapping stretches, with the same result as on all at once. The first and last steps repeat."""
+    """Runs the head on overlapping stretches, with the same result as on all at once. The edge steps repeat."""
 
     def __init__(self, head: EventHead, hardware: Hardware, hop: int = HOP_STEPS) -> None:
         """It waits until it can answer for `hop` steps. The head is small, so it runs in full precision."""

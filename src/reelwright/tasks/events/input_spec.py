@@ -93,8 +93,8 @@ class StepSpec:
             raise ReelwrightError(f"{name}: is an array of another kind than the model takes. Give {wanted} alone.")
         elif recording.channels != self.width:
             raise ReelwrightError(
-                f"{name}: has {format_count(recording.channels, 'feature')} in a row, and the model takes {self.width}. "
-                "Give features from one encoder, and --axes FT if time is their second axis."
+                f"{name}: has {format_count(recording.channels, 'feature')} in a row, and the model takes "
+                f"{self.width}. Give features from one encoder, and --axes FT if time is their second axis."
             )
         elif (recording.fps or 1) != self.fps:
             remedy = f"Give features at {self.fps:g} rows a second." if self.timed else "Leave out --source-fps."

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reelwright.config.data import DataNeeds, PackSettings
+from reelwright.config.types import SizeLike
 from reelwright.io.errors import UsageError
+from reelwright.io.progress import info
 from reelwright.tasks.base import SHARED_CONFIGS, Demo, Preview, Task
 from reelwright.tasks.events import config as configs
 
@@ -31,6 +34,7 @@ class EventsTask(Task):
         "predict": configs.EventsPredictConfig,
         "eval": configs.EventsEvalConfig,
     }
+    needs = DataNeeds(masks="ignored", events=True)
     demo = Demo("recordings-of-shapes", "that walk, spin and shake, in rain and lightning,", "events.csv")
 
     def training(self, inputs: TrainingInputs[Any]) -> EventsJob:
@@ -56,10 +60,17 @@ class EventsTask(Task):
     def is_implied(self, options: Mapping[str, Any], data: object) -> bool:
         return bool(options.get("causal") or options.get("step"))
 
-    def suits(self, data: Dataset) -> bool:
+    def suits(self, data: Dataset, options: Mapping[str, Any]) -> bool:
+        """An annotation tool's export does, unless an option is given that only its clips could be meant for."""
         from reelwright.data.annotations.opening import is_annotation_export
 
-        return is_annotation_export(data)
+        own = {name for config in self.configs.values() for name in config.options()}
+        given = {name for name, value in options.items() if value is not None}
+        return given <= own and options.get("model") in (None, configs.MODEL) and is_annotation_export(data)
+
+    def pack_settings(self, data: Dataset, size: SizeLike | None, lossless: bool) -> PackSettings:
+        info(f"{data.name}: its pack holds the intervals as clips, to classify. To find events, train on the list.")
+        return super().pack_settings(data, size, lossless)
 
     def check(self, data: Dataset, val: Dataset | None, config: Any, ray: str | None) -> CheckReport:
         from reelwright.tasks.events.check import check
@@ -74,15 +85,13 @@ class EventsTask(Task):
     def draw_demo(self, data: Path, unseen: Path) -> list[str | Path]:
         from reelwright.data.sources.drawn_events import draw_event_recordings
 
-        draw_event_recordings(data, recordings=6, seconds=40)
+        draw_event_recordings(data, recordings=6, seconds=24)
         draw_event_recordings(unseen, recordings=1, seconds=30, seed=1)
         return [unseen / "recording1.mp4", "--out", "found"]
 
     def require_model(self, name: str) -> None:
         if name != configs.MODEL:
-            raise UsageError(
-                f"--model is {name!r}, and events are found by {configs.MODEL}. Leave out --model, or give --task classify."
-            )
+            raise UsageError(f"--model is {name!r}, and events are found by {configs.MODEL}. Leave out --model.")
 
     def count_models(self) -> list[dict[str, Any]]:
         from reelwright.encoders.features.catalogue import EncoderSet, describe

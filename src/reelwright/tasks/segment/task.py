@@ -73,7 +73,7 @@ class SegmentTask(Task):
 
         return load_published(self, name, hardware)
 
-    def suits(self, data: Dataset) -> bool:
+    def suits(self, data: Dataset, options: Mapping[str, Any]) -> bool:
         return data.has_masks()
 
     def require_data(self, data: Dataset) -> None:
