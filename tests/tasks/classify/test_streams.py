@@ -20,9 +20,8 @@ from small_models import QUICK
 import reelwright as rw
 from reelwright.data.loader.sampling import Sampling
 from reelwright.media import streaming
-from reelwright.tasks.classify import timeline_files
 from reelwright.tasks.streaming import FramePicker
-from reelwright.tasks.timelines.events import EventFinder, ScoredInterval
+from reelwright.tasks.timelines import files as timeline_files
 
 COLOURS = {"blue": (20, 20, 220), "red": (220, 20, 20)}
 
@@ -91,20 +90,18 @@ def test_a_stream_follows_its_last_clip(colours, fps, frames_to_turn):
         stream.step(flat("red") / 255)
 
 
-def test_events_worked_out_by_hand():
-    finder = EventFinder("v", ["a", "b", "rest"], 0.5, background="rest")
-    rows = [(0, 1, [0.6, 0.1, 0.9]), (1, 4, [1.0, 0.5, 0]), (4, 5, [0.4, 0.7, 0]), (5, 6, [0.8, 0.2, 0])]
-    events = [event for start, end, found in rows for event in finder.add(ScoredInterval(start, end, np.array(found)))]
-    assert [tuple(vars(event).values())[1:] for event in events + finder.finish()] == [
-        ("a", 0, 4, 0.9, 1.0),
-        ("b", 1, 5, 0.55, 0.7),
-        ("a", 5, 6, 0.8, 0.8),
-    ]
-
-
 @pytest.mark.parametrize(("name", "rate"), [("a.mp4", 30), ("b.avi", 25), ("c.ts", 7)])
 def test_events_lie_where_they_happen(colours, tmp_path, name, rate):
     assert_red_in_the_middle(colours.timeline(changing(tmp_path / name, rate=rate)))
+
+
+def test_a_class_that_wavers_about_the_threshold_is_one_event(colours, tmp_path):
+    def wavering(number, size):
+        return np.tile(np.uint8((110, 0, 100) if number // 8 % 2 else (100, 0, 106)), (*size, 1))
+
+    write_video(tmp_path / "v.mp4", 80, rate=10, size=(32, 48), draw=wavering)
+    assert len(colours.timeline(tmp_path / "v.mp4", smoothing=0)) == 10
+    assert len(colours.timeline(tmp_path / "v.mp4")) <= 2
 
 
 def test_events_that_are_only_echoed_do_not_pile_up(colours, tmp_path):
