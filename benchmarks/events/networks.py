@@ -1,4 +1,4 @@
-"""Small forms of ASFormer (Yi, Wen and Jiang, 2021) and ActionFormer (Zhang, Wu and Li, 2022), as wide as our MS-TCN."""
+"""Small forms of ASFormer (Yi, Wen and Jiang, 2021) and ActionFormer (Zhang, Wu and Li, 2022), as wide as MS-TCN."""
 
 import torch
 from torch import nn

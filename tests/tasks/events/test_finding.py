@@ -76,6 +76,13 @@ def test_other_inputs_are_refused_with_their_names(home, video_of_bars, tmp_path
     np.save(tmp_path / "narrow.npy", np.zeros((50, 7), np.float32))
     with pytest.raises(rw.ReelwrightError, match=r"(?s)narrow\.npy.*7.*bars\.mp4.*features"):
         rw.load(home / "run").predict([tmp_path / "narrow.npy", video_of_bars])
+    with pytest.raises(rw.ReelwrightError, match="another rate"):
+        rw.load(home / "run").predict(home / "0.npy", source_fps=2 * RATE)
+
+
+def test_a_list_is_searched_by_recording_also_where_it_has_no_events(home, tmp_path):
+    (tmp_path / "l.csv").write_text(f"path,start,end,label\n{home}/0.npy,1,2,a\n{home}/0.npy,5,6,a\n{home}/1.npy,,,\n")
+    assert [one.seconds for one in rw.load(home / "run").predict(tmp_path / "l.csv")] == [420, 420]
 
 
 @pytest.fixture

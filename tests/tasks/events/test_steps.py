@@ -15,6 +15,7 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.events import features
 from reelwright.tasks.events.calibration import scene_offsets
 from reelwright.tasks.events.classes import EventClasses
+from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.inference import StepScorer, member_probabilities
 from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.events.network import EventHead
@@ -63,7 +64,7 @@ def test_the_kinds_of_classes_follow_from_the_labels():
 )
 def test_the_step_suits_the_briefest_class_and_takes_even_frames(fps, length, step):
     item = annotated(("a", 0, length), ("b", 100, 400), seconds=400, fps=fps)
-    assert StepSpec.choose([item], EventClasses.of([item.events]), None, PackSettings()).seconds == pytest.approx(step)
+    assert StepSpec.choose([item], EventClasses.of([item.events]), PackSettings()).seconds == pytest.approx(step)
 
 
 def test_targets_worked_out_by_hand():
@@ -87,12 +88,20 @@ def test_a_step_ends_with_its_own_frames(frames, expected):
     assert len(steps) == -(-12.5 // frames)
 
 
+def test_a_long_step_of_a_slow_video_shows_the_frame_that_is_in_view():
+    maker = StepMaker("v", StepSpec(fps=12, frames=24, size=(32, 32), pack=PackSettings()), PackSettings(), 0.5)
+    given = (TimedFrame.of(2 * number, np.full((32, 32, 3), number, np.uint8)) for number in range(4))
+    steps = [*(step for frame in given for step in maker.add(frame)), *maker.finish()]
+    assert len({step[6, 0, 0] for step in steps}) >= 3
+    assert steps[-1][6, 0, 0] == 3
+
+
 def test_features_are_computed_once_and_a_lost_piece_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(features, "PIECE_STEPS", 4)
     write_video(tmp_path / "a.mp4", frames=30, rate=10)
     (tmp_path / "copy.mp4").write_bytes((tmp_path / "a.mp4").read_bytes())
-    extractor = features.StepExtractor(EncoderSet(describe(["kinematics"])), CPU)
+    extractor = StepExtractor(EncoderSet(describe(["kinematics"])), CPU)
     cached = features.CachedExtractor(extractor, StepSpec(fps=10, frames=3, size=(32, 32), pack=PackSettings()), "data")
     computed = []
     encode = extractor.encode_batch

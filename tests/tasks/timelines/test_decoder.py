@@ -63,8 +63,9 @@ def test_an_edge_lies_within_a_step_by_its_probability():
     assert decode([0, 0.25, 1, 1, 0.6, 0], ClassRule("a", "overlapping"), soft_edges=True) == [("a", 1.75, 4.6)]
 
 
-def test_short_events_are_dropped():
-    assert decode([1, 0, 1, 1, 1], ClassRule("a", "overlapping", min_seconds=2)) == [("a", 2, 5)]
+def test_short_events_are_dropped_unless_the_video_cuts_them():
+    events = decode([1, 0, 1, 0, 1, 1, 1, 0, 1], ClassRule("a", "overlapping", min_seconds=2))
+    assert events == [("a", 0, 1), ("a", 4, 7), ("a", 8, 9)]
 
 
 def test_a_brief_class_is_no_bridge_into_a_long_one():

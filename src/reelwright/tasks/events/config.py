@@ -10,7 +10,7 @@ from reelwright.config.training import TrainConfig
 from reelwright.config.types import Location, Names, Share, comma_separated
 
 MODEL = "ms-tcn"
-DEFAULT_DELAY = 2.0
+_DEFAULT_DELAY = 2.0
 
 _Seconds = Annotated[float, Interval(ge=1e-3, le=10**9)]
 _Formats = Annotated[
@@ -38,12 +38,14 @@ class FinderOptions(Config):
     rules: ClassVar[Rules] = (
         Rule("delay", "Only a --causal model has a delay", lambda values: not values.causal),
         Rule("mix", "Recordings are drawn by their lengths and their events"),
+        Rule("workers", "Windows of features need no loader processes"),
+        Rule("freeze_norm", "The encoders always keep their statistics"),
     )
 
     encoders: Names | None = None
     """The frozen encoders, such as motion,dinov2-small. By default those that the budget allows."""
-    step: Annotated[float, Interval(ge=0.01, le=3600)] | None = None
-    """Seconds from one answer to the next. By default about 0.25, or what very brief or only long events call for."""
+    step: Annotated[float, Interval(ge=0.01, le=60)] | None = None
+    """About the seconds from one answer to the next. By default 0.25, or what brief or long events call for."""
     freeze_backbone: bool = True
     """With --no-freeze-backbone, the encoders' last layers learn too. That needs a GPU."""
     causal: bool = False
@@ -53,7 +55,9 @@ class FinderOptions(Config):
 
 
 class EventsTrainConfig(FinderOptions, ScoringOptions, TrainConfig):
-    pass
+    @property
+    def wanted_delay(self) -> float | None:
+        return (self.delay or _DEFAULT_DELAY) if self.causal else None
 
 
 class EventsEvalConfig(ThresholdOptions, ScoringOptions, EvalConfig):

@@ -1,5 +1,6 @@
 """Opens the recordings of a run, and divides them into its fits."""
 
+import math
 from dataclasses import dataclass
 
 from reelwright.config.data import PackSettings
@@ -43,6 +44,10 @@ def prepare(inputs: TrainingInputs[EventsTrainConfig]) -> EventData:
     rows = assign_rows([item.recording.split for item in data.items], "recording", given is not None, config.folds)
     pool = [data.items[row] for row in rows.train]
     held = list(given.items) if given else [data.items[row] for row in rows.val]
+    if not pool:
+        raise ReelwrightError(
+            f"{source.name}: has no recording in the train split. Mark some as train, or give no split."
+        )
     classes = EventClasses.of([item.events for item in pool])
     if not classes.names:
         raise ReelwrightError(
@@ -50,7 +55,7 @@ def prepare(inputs: TrainingInputs[EventsTrainConfig]) -> EventData:
             "Give a list of path,start,end,label, or an annotation tool's export."
         )
     framing = source.settings if isinstance(source, Pack) else PackSettings().framed_as(source.opened_with)
-    spec = StepSpec.choose(pool, classes, config.step, framing)
+    spec = StepSpec.choose(pool, classes, framing, config.step, config.wanted_delay or math.inf)
     for item in (*pool, *held):
         spec.require_fit(item.recording)
     split = None

@@ -125,6 +125,7 @@ def describe_export(model: EventsModel, stateful: bool) -> OnnxExport:
         cases=partial(_cases, model, name, stateful),
         compare=lambda ours, theirs: (float(np.abs(ours - theirs).max()), np.allclose(ours, theirs, atol=_TOLERANCE)),
         unit="in a probability",
+        rewrite=False,
         free_lengths=[] if step else [name],
     )
 
@@ -167,5 +168,7 @@ def _examples(model: EventsModel, batch: int, steps: int = 4) -> Tensor:
         noise = torch.randn(batch, steps, spec.frames, len(standardise.mean), generator=generator)
         return standardise.mean + torch.where(standardise.scale > 0, noise / standardise.scale, 0)
     coarse = torch.rand(batch, 3, steps, 7, 7, generator=generator)
-    smooth = functional.interpolate(coarse, (steps * spec.frames, *spec.size), mode="trilinear", align_corners=True)
-    return (smooth * 255).to(torch.uint8).permute(0, 2, 3, 4, 1).unflatten(1, (steps, spec.frames)).contiguous()
+    seen = min(spec.frames, RUN_FRAMES)
+    smooth = functional.interpolate(coarse, (steps * seen, *spec.size), mode="trilinear", align_corners=True)
+    frames = (smooth * 255).to(torch.uint8).permute(0, 2, 3, 4, 1).unflatten(1, (steps, seen))
+    return frames[:, :, (torch.arange(spec.frames) - spec.frames + seen).clamp(min=0)].contiguous()

@@ -13,14 +13,16 @@ from reelwright.config.data import PackSettings
 from reelwright.data.annotations.recordings import AnnotatedRecording
 from reelwright.data.packs.recordings import PackedRecording, Recording
 from reelwright.encoders.features.steps import STEP_FRAMES
-from reelwright.io.errors import ReelwrightError
+from reelwright.io.errors import video_error
 from reelwright.io.progress import format_count
+from reelwright.media.container import unreadable
 from reelwright.tasks.events.classes import EventClasses, typical_lengths
 
 _USUAL_STEP = 0.25
 _BRIEF_SECONDS = 0.45
 """Events that are shorter than this get steps of half the length."""
 _STEPS_IN_AN_EVENT = 16
+_STEPS_IN_A_DELAY = 8
 _MAX_COARSENING = 8
 _PIXELS = 192 * 256
 _MIN_SIDE = 32
@@ -56,49 +58,53 @@ class StepSpec:
 
     @classmethod
     def choose(
-        cls, items: Sequence[AnnotatedRecording], classes: EventClasses, step: float | None, pack: PackSettings
+        cls,
+        items: Sequence[AnnotatedRecording],
+        classes: EventClasses,
+        pack: PackSettings,
+        step: float | None = None,
+        delay: float = math.inf,
     ) -> Self:
+        """Come near `step`, or else take one that suits the briefest class and a causal model's `delay`."""
         first = items[0].recording
         lengths = typical_lengths(event for item in items for event in item.events)
         shortest = min((lengths[name] for name in lengths if name not in classes.points), default=1)
-        rate = median_low(item.recording.fps or 1 for item in items)
+        longest_step = min(0 if classes.points else shortest / _STEPS_IN_AN_EVENT, delay / _STEPS_IN_A_DELAY)
         if not isinstance(first, PackedRecording):
-            wanted = step or (0 if classes.points else shortest / _STEPS_IN_AN_EVENT)
-            rows = max(1, round(wanted * rate))
-            rows = rows if step else 2 ** int(math.log2(rows))
-            return cls(fps=first.fps or 1, frames=rows, width=first.channels, timed=bool(first.fps), pack=pack)
+            rate = first.fps or 1
+            rows = max(1, round(step * rate)) if step else _power_of_two(longest_step * rate)
+            return cls(fps=rate, frames=rows, width=first.channels, timed=bool(first.fps), pack=pack)
         if step is None:
-            # Powers of two, so that an edited label seldom makes the cached features useless.
-            coarsening = 1 if classes.points else max(1, shortest / _STEPS_IN_AN_EVENT / _USUAL_STEP)
-            runs = min(_MAX_COARSENING, 2 ** int(math.log2(coarsening)))
-            fps = _even_rate(STEP_FRAMES / _USUAL_STEP * (2 if shortest < _BRIEF_SECONDS else 1), rate)
-            runs = max(1, runs // round(max(1, 1 / _USUAL_STEP * STEP_FRAMES / fps)))
-        else:
-            runs = max(1, round(step / _USUAL_STEP))
-            fps = STEP_FRAMES * runs / step
-        return cls(fps=fps, frames=STEP_FRAMES * runs, size=_frame_size([item.recording for item in items]), pack=pack)
+            step = _USUAL_STEP * min(_MAX_COARSENING, _power_of_two(longest_step / _USUAL_STEP))
+            step = _USUAL_STEP / 2 if min(shortest, delay / 2) < _BRIEF_SECONDS else step
+        fps = _even_rate(STEP_FRAMES / min(step, _USUAL_STEP), median_low(item.recording.fps or 1 for item in items))
+        frames = STEP_FRAMES * max(1, round(step * fps / STEP_FRAMES))
+        return cls(fps=fps, frames=frames, size=_frame_size([item.recording for item in items]), pack=pack)
 
     def require_fit(self, recording: Recording) -> None:
         """Raise if a recording is of another kind than this."""
         name = recording.name
         if isinstance(recording, PackedRecording):
             if not self.size:
-                raise ReelwrightError(f"{name}: is a video, and the model takes features. Give features alone.")
+                raise unreadable(name, "is a video, and the model takes features", "Give features alone.")
             if not recording.fps:
-                raise ReelwrightError(
-                    f"{name}: has no frame rate, so its events would have no times. Give --source-fps."
+                raise video_error(
+                    name, "bad-times", "has no frame rate, so its events would have no times", "Give --source-fps."
                 )
         elif self.size or recording.size != (1, 1):
             wanted = "videos" if self.size else "features of shape (rows, features)"
-            raise ReelwrightError(f"{name}: is an array of another kind than the model takes. Give {wanted} alone.")
+            raise unreadable(name, "is an array of another kind than the model takes", f"Give {wanted} alone.")
         elif recording.channels != self.width:
-            raise ReelwrightError(
-                f"{name}: has {format_count(recording.channels, 'feature')} in a row, and the model takes "
-                f"{self.width}. Give features from one encoder, and --axes FT if time is their second axis."
-            )
+            cause = f"has {format_count(recording.channels, 'feature')} in a row, and the model takes {self.width}"
+            raise unreadable(name, cause, "Give features from one encoder, and --axes FT if time is their second axis.")
         elif (recording.fps or 1) != self.fps:
             remedy = f"Give features at {self.fps:g} rows a second." if self.timed else "Leave out --source-fps."
-            raise ReelwrightError(f"{name}: has another rate than the features that the model takes. {remedy}")
+            raise video_error(name, "bad-times", "has another rate than the features that the model takes", remedy)
+
+
+def _power_of_two(limit: float) -> int:
+    """Round down to one, so that an edited label seldom changes the step and makes the cached features useless."""
+    return int(2 ** int(math.log2(max(1, limit))))
 
 
 def _even_rate(wanted: float, rate: float) -> float:

@@ -80,7 +80,7 @@ class EventsModel(TrainedModel[EventsRecord]):
     def _predict(self, inputs: Data, out: PathLike | None, config: Any, keep: bool, echo: Echo | None) -> Predictions:
         from reelwright.tasks.events.predicting import EventSearch
 
-        return EventSearch(self, inputs, out, config).run(echo)
+        return EventSearch(self, inputs, out, config).run(echo, keep)
 
     def timeline(self, inputs: Data, *, out: PathLike | None = None, **options: Unpack[PredictKeywords]) -> list[Event]:
         """Return the events of all the recordings as one list, by recording and start.

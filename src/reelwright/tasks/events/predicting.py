@@ -7,12 +7,13 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from reelwright.config.data import PackSettings
+from reelwright.data.annotations.gathering import gather_recordings
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.opening import Data, each_source
 from reelwright.data.sources.dataset import Dataset
@@ -20,17 +21,19 @@ from reelwright.io import cache_entries
 from reelwright.io.errors import Problem
 from reelwright.io.files import PathLike
 from reelwright.io.interrupts import deferred_interrupts
-from reelwright.io.progress import format_count, format_duration, info
+from reelwright.io.progress import info
 from reelwright.io.redaction import redact_urls
-from reelwright.io.tables import format_table
 from reelwright.media.container import unreadable
 from reelwright.media.streaming import FrameStream, stream_live
 from reelwright.media.subclip import apply_framing
 from reelwright.media.video_source import VideoSource
 from reelwright.tasks.events.config import EventsPredictConfig
-from reelwright.tasks.events.features import CachedExtractor, StepExtractor, VideoFeatures, whole_source
+from reelwright.tasks.events.extractor import StepExtractor
+from reelwright.tasks.events.feature_rows import averaged_rows, feature_recording
+from reelwright.tasks.events.features import CachedExtractor, VideoFeatures, whole_source
 from reelwright.tasks.events.outputs.writer import EventOutputs
-from reelwright.tasks.events.steps import VideoSteps, averaged_rows, feature_recording
+from reelwright.tasks.events.results import EventPredictions, RecordingEvents
+from reelwright.tasks.events.steps import VideoSteps
 from reelwright.tasks.events.stream import find_live
 from reelwright.tasks.inputs import Inputs, is_the_video
 from reelwright.tasks.predictions import Echo, Predictions, collect_problems
@@ -39,48 +42,6 @@ from reelwright.tasks.timelines.reading import frames_with_progress, is_stream
 
 if TYPE_CHECKING:
     from reelwright.tasks.events.model import EventsModel
-
-
-@dataclass
-class RecordingEvents:
-    """The events that were found in one recording.
-
-    Attributes:
-        path: The recording, camera or stream.
-        events: Each `Event`, by its start.
-        seconds: The length of what was searched.
-    """
-
-    path: str
-    events: list[Event] = field(default_factory=list)
-    seconds: float = 0
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"path": self.path, "seconds": round(self.seconds, 3), "count": len(self.events)}
-
-    def cells(self) -> list[str]:
-        return [self.path, f"{format_count(len(self.events), 'event')} in {format_duration(self.seconds)}"]
-
-
-@dataclass
-class EventPredictions(Predictions):
-    lists_events: bool = False
-    """Whether the text has each event, as they went nowhere else."""
-    echoed: bool = False
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"events": [asdict(event) for one in self.results for event in one.events]} | super().to_dict()
-
-    def text(self) -> str:
-        events = [event for one in self.results for event in one.events]
-        if self.echoed:
-            return ""
-        if not (self.lists_events and events):
-            return super().text()
-        rows = [
-            [one.path, one.label, *(f"{value:.2f}" for value in (one.start, one.end, one.confidence))] for one in events
-        ]
-        return format_table([["path", "label", "start", "end", "confidence"], *rows])
 
 
 @dataclass(frozen=True)
@@ -124,7 +85,13 @@ class EventSearch:
         if isinstance(source, str):
             yield _Job(public[source], framing, live=stream_live(source, public[source], self._config.source_fps))
             return
-        for footage in map(whole_source, (example.footage for example in source)):
+        # A list may name recordings with no events, which give no example.
+        listed = (
+            [one.source for one in gather_recordings(source)]
+            if source.interval_lists
+            else (one.footage for one in source)
+        )
+        for footage in map(whole_source, listed):
             yield _Job(footage.name, framing.framed_as(source.opened_with), footage)
 
     @cached_property
@@ -133,7 +100,7 @@ class EventSearch:
         assert model.module.encoders
         return CachedExtractor(StepExtractor(model.module.encoders, model.hardware), model.spec, self._source)
 
-    def run(self, echo: Echo | None) -> Predictions:
+    def run(self, echo: Echo | None, keep: bool) -> Predictions:
         """With a live source and no --out, `echo` gets each event as it ends. Ctrl-C keeps all that was found."""
         echo = echo if any(job.live for job in self._jobs) and not self._has_table else None
         found = EventPredictions(problems=self._problems, lists_events=not self._has_table, echoed=bool(echo))
@@ -143,17 +110,24 @@ class EventSearch:
                 errors: list[Problem] = []
                 with deferred_interrupts() as stop, collect_problems(job.name, errors):
                     for event in self._search(job, result, stop):
-                        result.events.append(event)
+                        if keep or not echo:  # a camera may run for months
+                            result.events.append(event)
                         self._outputs.add(job.name, event)
                         if echo:
                             echo(json.dumps(asdict(event)))
                 result.events.sort(key=lambda event: event.start)
                 if result.seconds:
                     found.results.append(result)
-                    is_whole = job.footage and self._model.spec.size and not (errors or stop.is_set())
+                    has_pictures = self._model.spec.size is not None
                     footage = job.footage and apply_framing(job.footage, None, job.framing.deinterlace)
                     with collect_problems(job.name, errors):
-                        self._outputs.finish(job.name, result.events, result.seconds, footage if is_whole else None)
+                        self._outputs.finish(
+                            job.name,
+                            result.events,
+                            result.seconds,
+                            footage if has_pictures else None,
+                            is_whole=not (errors or stop.is_set()),
+                        )
                     found.unfinished += bool(errors)
                 found.problems += errors
                 if stop.is_set():

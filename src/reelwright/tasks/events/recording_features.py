@@ -10,9 +10,11 @@ from reelwright.data.annotations.recordings import AnnotatedRecording
 from reelwright.encoders.features.catalogue import EncoderSet
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.events.features import CachedExtractor, StepExtractor, VideoFeatures, whole_source
+from reelwright.tasks.events.extractor import StepExtractor
+from reelwright.tasks.events.feature_rows import averaged_rows
+from reelwright.tasks.events.features import CachedExtractor, VideoFeatures, whole_source
 from reelwright.tasks.events.input_spec import StepSpec
-from reelwright.tasks.events.steps import VideoSteps, averaged_rows
+from reelwright.tasks.events.steps import VideoSteps
 from reelwright.tasks.timelines.reading import stream_framed
 
 

@@ -1,31 +1,20 @@
-"""Turns timed frames, or rows of features, into the steps that the network takes."""
+"""Turns timed frames into the steps that the encoders take."""
 
-import math
+import functools
 from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
 from reelwright.config.data import PackSettings
 from reelwright.data.loader.sampling import Sampling
-from reelwright.data.loader.sequences import require_width
-from reelwright.data.packs.recordings import ArrayRecording, Recording, array_recording, read_in_place, require_finite
-from reelwright.data.sources.dataset import Example
 from reelwright.encoders.features.steps import RUN_FRAMES
 from reelwright.io.errors import VideoError
-from reelwright.media.container import unreadable
 from reelwright.media.conversion import Converter, Geometry, Pixels
 from reelwright.media.streaming import FrameStream, TimedFrame
-from reelwright.media.video_source import VideoSource
 from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.streaming import FramePicker
-
-_STEPS_PER_READ = 256
-_SWAP = str.maketrans("TF", "FT")
 
 
 class StepMaker:
@@ -40,6 +29,7 @@ class StepMaker:
         self._converter: tuple[Geometry, Converter] | None = None
         self._run: deque[tuple[Pixels, Pixels]] = deque(maxlen=RUN_FRAMES)
         """The latest frames, in grey and in colour."""
+        self._shown: Callable[[], tuple[Pixels, Pixels]] | None = None
         self._taken = 0
         self.seconds = 0.0
         """The time that the frames so far take."""
@@ -48,19 +38,22 @@ class StepMaker:
         self.seconds = timed_frame.seconds + 1 / self._fps
         copies = self._picker.copies(timed_frame.seconds)
         # Through a gap in the frames, the last one stays in view.
-        for _ in range(copies - 1 if self._run else 0):
-            yield from self._take(self._run[-1])
+        for _ in range(copies - 1 if self._shown else 0):
+            yield from self._take()
+        self._shown = functools.cache(lambda: self._picture(timed_frame))
         if copies:
-            is_seen = not self._run or -(self._taken + 1) % self._spec.frames < RUN_FRAMES
-            yield from self._take(self._picture(timed_frame) if is_seen else self._run[-1])
+            yield from self._take()
 
     def finish(self) -> Iterator[Pixels]:
-        while self._run and self._taken < self._spec.count(self.seconds) * self._spec.frames:
-            yield from self._take(self._run[-1])
+        while self._shown and self._taken < self._spec.count(self.seconds) * self._spec.frames:
+            yield from self._take()
 
-    def _take(self, picture: tuple[Pixels, Pixels]) -> Iterator[Pixels]:
-        self._run.extend([picture] * (1 if self._run else RUN_FRAMES))
+    def _take(self) -> Iterator[Pixels]:
+        """Take the frame that is in view. It is converted only if a step will show it."""
+        assert self._shown
         self._taken += 1
+        if -self._taken % self._spec.frames < RUN_FRAMES:
+            self._run.extend([self._shown()] * (1 if self._run else RUN_FRAMES))
         if self._taken % self._spec.frames == 0:
             yield np.stack([*(grey for grey, _ in self._run), *np.moveaxis(self._run[-2][1], 2, 0)])
 
@@ -104,25 +97,3 @@ class VideoSteps:
             self.fault = error
         if self._maker:
             yield from self._maker.finish()
-
-
-def feature_recording(footage: VideoSource, spec: StepSpec, duration: float | None) -> Recording:
-    """Open features for a model. Where only the first axis has its width, time is the second."""
-    recording = read_in_place(Example(footage.name, (), None, None, footage), None)
-    if not isinstance(recording, ArrayRecording) or recording.size != (1, 1):
-        raise unreadable(footage.name, "holds no features, which this model takes", "Give an array of features.")
-    if recording.length == spec.width != recording.channels:
-        recording = array_recording(
-            replace(recording.footage, axes=recording.footage.axes.translate(_SWAP)), None, None
-        )
-    require_width(footage.name, recording.channels, spec.width or 0)
-    return replace(recording, length=min(recording.length, math.ceil(duration * spec.fps))) if duration else recording
-
-
-def averaged_rows(recording: Recording, spec: StepSpec) -> Iterator[Tensor]:
-    """Yield the steps (steps, F) of a recording of features, each the mean of its rows."""
-    count = _STEPS_PER_READ * spec.frames
-    for first in range(0, recording.length, count):
-        rows = recording.read(np.arange(first, min(first + count, recording.length)))
-        require_finite(recording.name, rows, first)
-        yield torch.stack([step.mean(0) for step in torch.tensor(rows[:, 0, 0].astype(np.float32)).split(spec.frames)])

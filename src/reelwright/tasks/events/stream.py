@@ -11,7 +11,7 @@ from reelwright.config.base import require_valid
 from reelwright.config.types import Fps
 from reelwright.media.conversion import Pixels
 from reelwright.media.streaming import TimedFrame
-from reelwright.tasks.events.features import StepExtractor
+from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.inference import EventFinder
 from reelwright.tasks.events.steps import StepMaker
 from reelwright.tasks.streaming import STREAM_NAME, as_frames

@@ -15,6 +15,7 @@ import torch
 from markupsafe import Markup
 from torch import Tensor, nn
 
+from reelwright.data.annotations.recordings import Annotation
 from reelwright.data.packs.recordings import FrameRange, Recording
 from reelwright.engine import budget
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
@@ -28,11 +29,12 @@ from reelwright.io.progress import format_list, info
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.run_record import Plan
-from reelwright.tasks.events import calibration, encoder_choice, planning
+from reelwright.tasks.events import calibration, planning
 from reelwright.tasks.events.classes import typical_lengths
-from reelwright.tasks.events.config import DEFAULT_DELAY, MODEL, EventsTrainConfig
+from reelwright.tasks.events.config import MODEL, EventsTrainConfig
 from reelwright.tasks.events.data import prepare
-from reelwright.tasks.events.features import StepExtractor
+from reelwright.tasks.events.encoder_choice import set_up_encoders
+from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.inference import MemberProbabilities, StepDecoder, delay_steps, member_probabilities
 from reelwright.tasks.events.loss import EventLoss
 from reelwright.tasks.events.network import TEMPORAL, EventNetwork
@@ -51,11 +53,9 @@ _RATE = 5e-3
 _WEIGHT_DECAY = 1.0
 _BATCH_SIZE = 6
 _TUNING_BATCH_SIZE = 3
-_TUNED_RATE_SHARE = 0.005
 _BRIEF_STEPS = 4
 _MONITORED_STEPS = 4096
 _MAX_TUNING_STEPS = 150_000
-_MAX_LOOKAHEAD = WINDOW_STEPS // 4
 
 
 class EventsJob(TrainingJob[EventsTrainConfig, FrameRange, list[Event]]):
@@ -77,60 +77,29 @@ class EventsJob(TrainingJob[EventsTrainConfig, FrameRange, list[Event]]):
         self.spec = self.data.spec
         self.classes = self.data.classes
         self.scorer = EventScorer(self.data.annotated, self.classes, config.tolerance)
-        self._lookahead, self._lag = self._split_delay()
+        self._lookahead, self._lag = planning.split_delay(config, self.spec, bool(self.classes.points))
+        self._temporal = TEMPORAL | {"lookahead": self._lookahead}
         torch.manual_seed(config.seed)
-        self.network = self._build_network()
+        encoders, self.origin = set_up_encoders(inputs, self.data, self.hardware)
+        self.network = EventNetwork(encoders, self.spec.width, self.classes, self._temporal).to(self.hardware.device)
         self.freeze_norm = True
         optimisation = Optimisation.of(config, _RATE)
         decays = config.weight_decay is None and optimisation.optimizer == "adamw"
         self.optimisation = replace(optimisation, weight_decay=_WEIGHT_DECAY) if decays else optimisation
         self.batch_size = config.batch_size or (_BATCH_SIZE if config.freeze_backbone else _TUNING_BATCH_SIZE)
-        lengths = typical_lengths(event for item in self.partition.fits[FINAL].train for event in self._events(item))
-        self._brief = {name for name, length in lengths.items() if length < _BRIEF_STEPS * self.spec.seconds}
         self._features = StepStore()
         self._inputs = self._features if config.freeze_backbone else StepStore()
         self._windows = functools.lru_cache(maxsize=1)(self._make_windows)
 
-    def _split_delay(self) -> tuple[int | None, int | None]:
-        """Share a causal model's delay between the steps that the network looks ahead, and the decoder's lag."""
-        if not self.config.causal:
-            return None, None
-        steps = max(2, math.floor((self.config.delay or DEFAULT_DELAY) / self.spec.seconds + 1e-6)) - 1
-        lag = max(steps // 2, steps - _MAX_LOOKAHEAD, min(2, steps - 1) if self.classes.points else 0)
-        return steps - lag, lag
-
-    def _build_network(self) -> EventNetwork:
-        config = self.config
-        encoders = None
-        if self.spec.size is None:
-            if given := config.changed("encoders", "freeze_backbone", "weights"):
-                raise UsageError(
-                    f"{self.inputs.data.name}: holds features, which need no encoder. Leave out {given[0]}."
-                )
-        else:
-            encoders, self.origin = encoder_choice.build_encoders(self.inputs)
-            encoders.requires_grad_(False).to(self.hardware.device)
-            if encoder_choice.may_choose(self.inputs):
-                source = RecordingFeatures(encoders, self.spec, self.hardware, self.inputs.data.name)
-                missing = functools.partial(source.missing_steps, list(self.data.annotated.values()))
-                seconds = encoder_choice.FEATURES_SHARE * 60 * (config.minutes or 0)
-                extractor = StepExtractor(encoders, self.hardware)
-                encoders.keep(encoder_choice.affordable(extractor, self.hardware, self.spec.size, missing, seconds))
-            if not config.freeze_backbone:
-                if not encoders.backbones:
-                    raise UsageError("These encoders have no weights to tune. Leave out --no-freeze-backbone.")
-                encoders.lr_scale = _TUNED_RATE_SHARE  # type: ignore[assignment]
-                for stages in encoders.backbone_stages():
-                    for parameter in itertools.chain(*stages[-math.ceil(len(stages) / 3) :]):
-                        parameter.requires_grad_()
-        temporal = TEMPORAL | {"lookahead": self._lookahead}
-        return EventNetwork(encoders, self.spec.width, self.classes, temporal).to(self.hardware.device)
-
-    def _events(self, item: FrameRange) -> list[Any]:
+    def _events(self, item: FrameRange) -> list[Annotation]:
         start, end = self.scorer.period(item)
         return [
             event for event in self.data.annotated[item.recording].events if start <= event.start and event.end <= end
         ]
+
+    def _brief_classes(self, fit: str) -> set[str]:
+        lengths = typical_lengths(event for item in self.partition.fits[fit].train for event in self._events(item))
+        return {name for name, length in lengths.items() if length < _BRIEF_STEPS * self.spec.seconds}
 
     def _label_rules(self, fit: str) -> Decoding:
         events = list(map(self._events, self.partition.fits[fit].train))
@@ -138,9 +107,7 @@ class EventsJob(TrainingJob[EventsTrainConfig, FrameRange, list[Event]]):
 
     def record_fields(self) -> dict[str, Any]:
         encoders = self.network.encoders
-        architecture = (encoders.architecture if encoders else {}) | {
-            "temporal": TEMPORAL | {"lookahead": self._lookahead}
-        }
+        architecture = (encoders.architecture if encoders else {}) | {"temporal": self._temporal}
         return {
             "architecture": architecture,
             "preprocessing": self.spec,
@@ -195,7 +162,7 @@ class EventsJob(TrainingJob[EventsTrainConfig, FrameRange, list[Event]]):
     def _make_windows(self, fit: str) -> Windows:
         items = sorted(self.partition.fits[fit].train, key=lambda item: item.recording.group or "")
         stretches = list(map(self._stretch, items))
-        warps = not (self._brief or self.classes.points)
+        warps = not (self._brief_classes(fit) or self.classes.points)
         members = self.network.head.temporal.members
         return Windows(
             self._inputs, stretches, self.spec.seconds, members, self._lookahead or 0, warps, self.config.seed
@@ -238,7 +205,7 @@ class EventsJob(TrainingJob[EventsTrainConfig, FrameRange, list[Event]]):
                 yield from loaded
 
     def objective(self, fit: str) -> EventLoss:
-        return EventLoss(self.network.head, self.classes, self._brief)
+        return EventLoss(self.network.head, self.classes, self._brief_classes(fit))
 
     def _pieces(self, rows: range) -> Iterator[Tensor]:
         """Yield the features of these steps, from the encoders as they are now."""

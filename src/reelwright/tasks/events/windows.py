@@ -23,7 +23,8 @@ def held_out_by(stretches: Sequence[Stretch], members: int, step: float) -> list
 
     Each member has one unbroken part of the footage, with about the same share of the time and of the events.
     """
-    masses = [stretch.known / sum(one.known.sum() for one in stretches).clip(1) for stretch in stretches]
+    known = max(1, sum(int(stretch.known.sum()) for stretch in stretches))
+    masses = [stretch.known / known for stretch in stretches]
     events = sum(len(stretch.events) for stretch in stretches)
     for mass, stretch in zip(masses, stretches, strict=True):
         ends = np.array([event.end / step - stretch.first + 1 for event in stretch.events])

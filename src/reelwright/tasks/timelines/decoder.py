@@ -90,6 +90,8 @@ class _Run:
 
     state: int
     start: float
+    is_cut: bool = False
+    """Whether the video begins or ends within it, so that its length is unknown."""
     seconds: float = 0
     area: float = 0
     peak: float = 0
@@ -142,6 +144,7 @@ class _Spans:
         events = self._decide(self._viterbi.undecided) if self._viterbi.undecided else []
         for chain in range(len(self._runs)):
             assert self._last is not None
+            self._runs[chain].is_cut = True
             events += self._switch(chain, 0, float(self._last[0][1]))
         return events
 
@@ -149,7 +152,7 @@ class _Spans:
         states = self._viterbi.decide(count)
         times, self._times = np.split(self._times, [count])
         shares, self._shares = np.split(self._shares, [count])
-        self._runs = self._runs or [_Run(state, float(times[0, 0])) for state in states[0].tolist()]
+        self._runs = self._runs or [_Run(state, float(times[0, 0]), is_cut=True) for state in states[0].tolist()]
         before = np.array([run.state for run in self._runs])
         events = []
         for chain in np.flatnonzero(states.any(0) | (before > 0)).tolist():
@@ -186,8 +189,10 @@ class _Spans:
         if not run.state:
             return []
         rule = self._rules[chain][run.state - 1]
+        if when - run.start < max(0 if run.is_cut else rule.min_seconds, 0.001):
+            return []
         # The cheapest way between two long states may lead through a brief class that nothing speaks for.
-        if when - run.start < max(rule.min_seconds, 0.001) or run.peak < rule.threshold / 2:
+        if run.peak < rule.threshold / 2:
             return []
         figures = round(run.start, 3), round(when, 3), round(run.area / run.seconds, 4), round(run.peak, 4)
         return [Event(self._path, rule.label, *figures)]

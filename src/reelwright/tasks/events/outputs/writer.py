@@ -1,6 +1,5 @@
 """Decides where each output of found events goes, guards those places, and writes them."""
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -27,7 +26,6 @@ from reelwright.tasks.events.outputs.totals import BIN_COLUMNS, TOTAL_COLUMNS, b
 from reelwright.tasks.timelines.events import Event
 from reelwright.tasks.timelines.files import RowWriter
 
-FORMATS = ("elan", "srt", "vtt", "boris")
 COLUMNS = ("path", "label", "start", "end", "confidence")
 
 _SUFFIXES = {"elan": ".eaf", "srt": ".srt", "vtt": ".vtt"}
@@ -115,7 +113,9 @@ class EventOutputs:
         self._begin()
         self._rows.write(asdict(event) | {"path": list_path(name)})
 
-    def finish(self, name: str, events: Sequence[Event], seconds: float, footage: VideoSource | None) -> None:
+    def finish(
+        self, name: str, events: Sequence[Event], seconds: float, footage: VideoSource | None, is_whole: bool = True
+    ) -> None:
         """Write all else of a recording whose events were added. `footage` is None if it has no pictures to read."""
         self._begin()
         stem = self._stems[name]
@@ -123,9 +123,11 @@ class EventOutputs:
         if self._folder:
             self._finished[stem] = found
             self._write_own_files(stem, found, self._folder.path)
-        if footage is None:
+        if footage is None or not is_whole:
             if self._videos or self._clips:
-                warn(f"{name}: has no pictures, so nothing is drawn or cut.")
+                warn(
+                    f"{name}: {'has no pictures' if is_whole else 'was not read to its end'}, so nothing is drawn or cut."
+                )
             return
         if clips := self._clips:
             self._clip_count += cut_events(footage, events, lambda event: clips.file(stem, event))
@@ -188,10 +190,6 @@ def _folder_of(out: Path | None) -> Path | None:
 
 
 def _require_sound_options(folder: Path | None, formats: Sequence[str], bin_seconds: float | None) -> None:
-    if unknown := [name for name in formats if name not in FORMATS]:
-        raise UsageError(f"--formats has {unknown[0]!r}. Give some of {', '.join(FORMATS)}.")
-    if bin_seconds is not None and not 0 < bin_seconds < math.inf:
-        raise UsageError(f"--bins is {bin_seconds:g}. Give a number of seconds above 0.")
     if folder is None and (formats or bin_seconds):
         raise UsageError(f"{'--formats' if formats else '--bins'} writes files of its own. Give a folder as --out.")
 
