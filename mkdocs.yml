@@ -16,6 +16,7 @@ nav:
   - Concepts: concepts.md
   - Tutorials:
       - Classify clips: tutorial-classify.md
+      - Find events: tutorial-events.md
       - Forecast frames: tutorial-forecast.md
       - Segment objects: tutorial-segment.md
   - How to:
@@ -27,6 +28,7 @@ nav:
       - Classify by words: zero-shot.md
       - Evaluate, compare and extract features: evaluation.md
       - Label long videos and streams: streams.md
+      - Find events in long recordings: events.md
       - Read the scores of events: events-scores.md
       - Use found events: events-outputs.md
       - Train a forecaster: forecast.md

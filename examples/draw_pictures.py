@@ -1,6 +1,7 @@
-"""Draws the README's pictures from the models of the three demos.
+"""Draws the README's pictures from the models of the demos.
 
 reelwright demo
+reelwright demo --task events
 reelwright demo --task forecast
 reelwright demo --task segment
 python examples/draw_pictures.py runs docs/pictures
@@ -9,6 +10,7 @@ The videos come from a seed that the demos do not use, and are shown in the orde
 """
 
 import argparse
+import csv
 import itertools
 import tempfile
 from pathlib import Path
@@ -17,11 +19,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 import reelwright as rw
+from reelwright.data.sources.drawn_events import draw_event_recordings
 from reelwright.data.sources.moving_shapes import DIRECTIONS, draw_annotated_shapes, draw_moving_shapes
 from reelwright.media.drawing.overlays import overlay
 
 SEED = 2
 TILE, GAP, LINE, MARGIN = 96, 6, 22, 10
+COLOURS = ("#78716c", "#2563eb")
 FONT = ImageFont.load_default(13)
 
 
@@ -99,6 +103,29 @@ def forecast(model, scratch, out):
     sheet.save(out / "forecast.png")
 
 
+def events(model, scratch, out):
+    seconds, columns = 40, 8
+    truth = list(csv.DictReader(draw_event_recordings(scratch, 1, seconds, seed=SEED).read_text().splitlines()))
+    video, sheet = rw.open_video(scratch / "recording1.mp4"), Sheet(columns + 1, 1.1 + 0.32 * len(model.classes))
+    for column in range(columns):
+        time = (column + 0.5) * seconds / columns
+        sheet.put(video.frames([round(time * video.fps)])[0], column + 1, 0)
+        sheet.head(f"{time:g} s", column + 1)
+    spans = [(row["label"], float(row["start"]), float(row["end"]), 0) for row in truth]
+    spans += [(one.label, one.start, one.end, 1) for one in model.predict(scratch / "recording1.mp4").events]
+    draw = ImageDraw.Draw(sheet.image)
+    for label, start, end, side in spans:
+        row = 1.1 + 0.32 * model.classes.index(label) + 0.12 * side
+        (left, top), (right, _) = (sheet.corner(1 + columns * time / seconds, row) for time in (start, end))
+        draw.rectangle((left - 4, top, right - 2, top + 9), COLOURS[side])
+    for place, label in enumerate(model.classes):
+        sheet.title(label, 0.95, 0.74 + 0.32 * place)
+    for side, text in enumerate(("true", "found")):
+        draw.rectangle((*sheet.corner(0, 0.3 + 0.2 * side), *sheet.corner(0.2, 0.4 + 0.2 * side)), COLOURS[side])
+        sheet.title(text, 0.7, 0.2 * side - 0.12)
+    sheet.save(out / "events.png")
+
+
 def segment(model, scratch, out):
     draw_annotated_shapes(scratch, videos=3, seed=SEED)
     videos, shown = sorted(scratch.glob("*.mp4")), (0, 3, 6, 9, 12, 15)
@@ -122,7 +149,8 @@ def main():
     parser.add_argument("out", type=Path, help="the folder for the pictures")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for draw, run in ((classify, "demo"), (forecast, "demo-forecast"), (segment, "demo-segment")):
+    for draw in (classify, events, forecast, segment):
+        run = "demo" if draw is classify else f"demo-{draw.__name__}"
         with tempfile.TemporaryDirectory() as scratch:
             draw(rw.load(arguments.runs / run), Path(scratch), arguments.out)
 

@@ -1,4 +1,4 @@
-"""Trains classifiers, forecasters and segmenters on your own videos.
+"""Trains classifiers, finders of events, forecasters and segmenters on your own videos.
 
 These names are the public interface. Each is imported on first use, so that `import reelwright` is instant.
 """

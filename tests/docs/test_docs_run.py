@@ -9,6 +9,7 @@ import shlex
 import shutil
 import socket
 import sys
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -23,7 +24,7 @@ from small_sam2 import small_sam2
 from test_docs import PAGES
 
 from reelwright.api import training
-from reelwright.data.sources import moving_shapes
+from reelwright.data.sources import drawn_events, moving_shapes
 from reelwright.tasks.classify.models.transformers_video import NAMED
 
 USER_PAGES = [page for page in PAGES if page.name != "architecture.md"]
@@ -65,12 +66,13 @@ SMALLER = {
 FIRST = {
     "cache.md": "reelwright check videos",
     "evaluation.md": "reelwright train DATA --out runs/a",
+    "events-outputs.md": "reelwright train ward.csv --task events --out runs/ward",
     "onnx.md": "reelwright train DATA --out runs/a",
     "streams.md": "reelwright train DATA --out runs/a",
 }
 """What these pages take as done."""
 
-_OUTPUTS = ("--out", "--draw", "--scores")
+_OUTPUTS = ("--out", "--draw", "--scores", "--cut")
 
 
 def steps_in(page):
@@ -128,6 +130,9 @@ def cut_short(monkeypatch):
     def shortened(data, out, config, options, train=training._train):
         plain = {name: value for name, value in options.items() if isinstance(value, str | int | float | Path)}
         asked = train_config(config, **plain)  # this also validates the options as they were written
+        if options.get("task") == "events" or "observations" in str(data):
+            small = {"encoders": "correlations", "minutes": None, "steps": 2, "batch_size": 2, "folds": 2}
+            return train(data, out, config, options | small)
         if options.get("encoders"):
             return train(data, out, config, options | {"minutes": 0.001, "precision": "fp32"})
         if asked.model or asked.weights:
@@ -149,6 +154,14 @@ def cut_short(monkeypatch):
         "draw_annotated_shapes": {"videos": 5, "size": 48, "frames": 5},
     }.items():
         monkeypatch.setattr(moving_shapes, name, partial(fewer, getattr(moving_shapes, name), most))
+    most = {"recordings": 2, "size": 32}
+    monkeypatch.setattr(drawn_events, "draw_event_recordings", partial(fewer, drawn_events.draw_event_recordings, most))
+    # An untrained model finds whatever is above the threshold, and the docs' outputs must not be empty.
+    monkeypatch.setattr("reelwright.tasks.events.tuning.Tuner.tune", lambda _, decoding: eager(decoding))
+
+
+def eager(decoding):
+    return replace(decoding, rules=tuple(replace(rule, threshold=0.01) for rule in decoding.rules))
 
 
 def arguments_of(text, values):

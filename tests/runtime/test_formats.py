@@ -77,6 +77,15 @@ def test_a_probes_run_of_each_version_predicts_what_it_did(version):
     assert [one.unfamiliar for one in found] == expected["unfamiliar"]
 
 
+@pytest.mark.parametrize("version", range(2, run_folder.FORMAT_VERSION + 1))
+def test_a_run_for_events_of_each_version_predicts_what_it_did(version):
+    found = rw.load(FORMATS / f"events-run-v{version}", precision="fp32").timeline(FORMATS / "events.mp4")
+    expected = json.loads((FORMATS / f"events-run-v{version}.expected.json").read_text())
+    assert [event.label for event in found] == [label for label, *_ in expected]
+    figures = np.array([figures for _, *figures in expected])
+    assert np.array([(event.start, event.end, event.confidence) for event in found]) == pytest.approx(figures, abs=0.02)
+
+
 @pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))
 def test_a_forecast_run_of_each_version_predicts_what_it_did(version):
     model = rw.load(FORMATS / f"forecast-run-v{version}", module=Extrapolator([0, 0, 0]))

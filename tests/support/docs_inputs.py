@@ -59,6 +59,10 @@ def _exports(home):
     videos = sorted((home / "videos").glob("*/*.mp4"))
     rows = [f"{one.stem},C:/lab/{one.name},2,15,,{one.parent.name},STATE,0.5,1.2\n" for one in videos]
     write(home / "observations.csv", AGGREGATED + "\n" + "".join(rows))
+    header = "path,start,end,label\n"
+    for name, folder in {"ward.csv": "DATA", "ward-test.csv": "MORE"}.items():
+        found = sorted((home / folder).glob("[du]*/*.mp4"))
+        write(home / name, header + "".join(f"{one.relative_to(home)},0.5,1.5,{one.parent.name}\n" for one in found))
     for seed, name in enumerate(("talk1", "talk2")):
         write_mp4(home / f"{name}.mp4", gliding(1, 80, (32, 32), 3, seed)[0], 10)
         write(home / f"{name}.eaf", eaf(GESTURES).replace("a.mp4", f"{name}.mp4"))
@@ -141,6 +145,8 @@ def given_names(page):
         frames = np.stack([picture(number, LARGE) for number in range(21)])
         names |= {"frames": frames, "frame": frames[0], "ids": _square(), "first_mask": _square()}
         names["visible"] = _square()[::-1] > 0
+    elif page == "events.md":
+        names["frames"] = CLIPS[0]
     elif page == "streams.md":
         names |= {"model": rw.load("runs/a"), "frames": CLIPS[0, :3]}
     return names

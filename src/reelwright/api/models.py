@@ -37,7 +37,7 @@ def load(
         precision: By default bf16 where the hardware has it.
 
     Returns:
-        The task's trained model: a classifier, a forecaster or a segmenter.
+        The task's trained model: a classifier, a finder of events, a forecaster or a segmenter.
 
     Example:
         ```python

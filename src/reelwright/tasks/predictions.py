@@ -24,7 +24,7 @@ class Predictions:
     """The outcome of `predict_all`.
 
     Attributes:
-        results: A `Prediction`, a `Forecast` or a `Segmentation` for each video that could be read.
+        results: A `Prediction`, `RecordingEvents`, `Forecast` or `Segmentation` for each video that could be read.
         problems: A `Problem` for each video that could not.
     """
 

@@ -126,7 +126,7 @@ class TrainedModel(Generic[RecordT]):
 
         Returns:
             One result for one video, and a list for any other data. A classifier's result is a `Prediction`, a
-                forecaster's a `Forecast` and a segmenter's a `Segmentation`.
+                finder of events' a `RecordingEvents`, a forecaster's a `Forecast` and a segmenter's a `Segmentation`.
 
         Example:
             ```python
@@ -209,7 +209,8 @@ class TrainedModel(Generic[RecordT]):
         """Write the model as ONNX with its preprocessing inside, after checking it in ONNX Runtime.
 
         A classifier goes from uint8 frames (B, T, H, W, 3) to probabilities (B, classes). A forecaster goes from
-        (B, context, H, W, C) to (B, horizon, H, W, C), in the data's own units.
+        (B, context, H, W, C) to (B, horizon, H, W, C), in the data's own units. A finder of events
+        gives each step's probabilities.
 
         Args:
             out: A .onnx file.

@@ -226,8 +226,6 @@ def test_the_record_of_a_camera_is_not_replaced():
         ({"out": "out.mp4"}, "A video goes in --draw"),
         ({"out": "out.csv", "formats": ["srt"]}, "Give a folder as --out"),
         ({"out": None, "bins": 60}, "Give a folder as --out"),
-        ({"bins": 0}, "above 0"),
-        ({"formats": ["eaf"]}, "Give some of elan"),
         ({"draw": "day.gif"}, "Give an .mp4"),
         ({"draw": "one.mp4", "found": {"a.mp4": [], "b.mp4": []}}, "for one recording"),
         ({"draw": VIDEO, "overwrite": True}, "is an input"),

@@ -57,7 +57,7 @@ class EventOutputs:
     ) -> None:
         out, draw, cut = (path and path.expanduser() for path in (out, draw, cut))
         folder = _folder_of(out)
-        _require_sound_options(folder, formats, bin_seconds)
+        _require_folder(folder, formats, bin_seconds)
         if (draw or cut) and (live := [name for name in names if is_live(name) and not os.path.isfile(name)]):
             raise UsageError(f"{live[0]}: cannot be read a second time, as --draw and --cut need. Record it first.")
         self._classes = classes
@@ -125,9 +125,8 @@ class EventOutputs:
             self._write_own_files(stem, found, self._folder.path)
         if footage is None or not is_whole:
             if self._videos or self._clips:
-                warn(
-                    f"{name}: {'has no pictures' if is_whole else 'was not read to its end'}, so nothing is drawn or cut."
-                )
+                cause = "has no pictures" if is_whole else "was not read to its end"
+                warn(f"{name}: {cause}, so nothing is drawn or cut.")
             return
         if clips := self._clips:
             self._clip_count += cut_events(footage, events, lambda event: clips.file(stem, event))
@@ -189,7 +188,7 @@ def _folder_of(out: Path | None) -> Path | None:
     return out
 
 
-def _require_sound_options(folder: Path | None, formats: Sequence[str], bin_seconds: float | None) -> None:
+def _require_folder(folder: Path | None, formats: Sequence[str], bin_seconds: float | None) -> None:
     if folder is None and (formats or bin_seconds):
         raise UsageError(f"{'--formats' if formats else '--bins'} writes files of its own. Give a folder as --out.")
 
