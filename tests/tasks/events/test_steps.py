@@ -153,6 +153,13 @@ def test_no_member_learns_from_its_own_part_or_from_unreviewed_time():
     assert torch.equal(targets[..., 0] > 0, (steps[..., 0] >= 10) & (steps[..., 0] < 20))
 
 
+def test_a_rare_class_is_in_many_windows():
+    store = StepStore()
+    stretch = stretch_of(annotated(("a", 500, 502), seconds=100_000), store, torch.zeros(100_000, 1))
+    _, targets = Windows(store, [stretch], 1.0, 4, 0, False, seed=0).batch(0, range(200), torch.zeros(1, 1))
+    assert 40 < (targets[..., 0].sum(1) > 0).sum() < 80
+
+
 def test_the_offset_of_a_scene_holds_nothing_of_what_happens_in_it():
     store, stretches = StepStore(), []
     for scene, end in enumerate([90, 10, 10, 90]):

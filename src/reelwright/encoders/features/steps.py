@@ -92,7 +92,7 @@ class StepColours(StepEncoder):
     """Gives the colours of a coarse grid, and the extremes of a fine one, which show a lamp wherever it is."""
 
     width = 3 * _COLOUR_GRID**2 + 12
-    weight = 0.7
+    weight = 0.25
 
     def __call__(self, steps: Steps) -> Tensor:
         with in_float32(steps.grey):

@@ -30,9 +30,11 @@ def calibrate(network: EventNetwork, store: StepStore, stretches: Sequence[Stret
     """Set the head's standardisation. A floor keeps a nearly constant feature from being blown up."""
     count = 0
     sums = torch.zeros(2, len(network.head.standardise.mean), dtype=torch.float64)
+    extremes = torch.empty(0, sums.shape[1])
     for stretch in stretches:
         for piece in store.pieces(stretch.rows):
             count += len(piece)
+            extremes = torch.stack(torch.cat([extremes, piece]).aminmax(dim=0))
             sums += torch.stack([piece.double().sum(0), piece.double().square().sum(0)])
     mean = sums[0] / count
     spread = (sums[1] / count - mean.square()).clamp(min=0).sqrt()
@@ -43,6 +45,8 @@ def calibrate(network: EventNetwork, store: StepStore, stretches: Sequence[Stret
     scale = torch.cat(
         [weight / (part + share * part.mean() + least) for part, (_, weight) in zip(parts, blocks, strict=True)]
     )
+    network.head.standardise.low.copy_(extremes[0])
+    network.head.standardise.high.copy_(extremes[1])
     network.head.standardise.mean.copy_(mean)
     network.head.standardise.scale.copy_(torch.where(spread > 1e-6 * mean.abs(), scale, 0))
 

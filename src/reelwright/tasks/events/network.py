@@ -21,6 +21,25 @@ TIERS = (_FLOW, (*_FLOW, "differences"), (*_FLOW, "differences", "differences@su
 
 _FEATURES_WITHOUT_DROPOUT = 64
 _MAX_DROPOUT = 0.5
+_UNBOUNDED = 1e30
+
+
+class WithinRange(Standardise):
+    """Standardises features, after keeping each within the range that it had in training.
+
+    In another light, a feature that hardly varied would otherwise drown all the rest.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.register_buffer("low", torch.full((width,), -_UNBOUNDED))
+        self.register_buffer("high", torch.full((width,), _UNBOUNDED))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features.float().clamp(self.low, self.high))
 
 
 class EventHead(nn.Module):
@@ -30,14 +49,15 @@ class EventHead(nn.Module):
 
     def __init__(self, width: int, classes: EventClasses, temporal: Mapping[str, Any]) -> None:
         super().__init__()
-        self.standardise = Standardise(width)
+        self.standardise = WithinRange(width)
         self.temporal = MsTcn(width, len(classes.names) + 1, **temporal)
         self._dropout = min(_MAX_DROPOUT, max(0.0, 0.1 * math.log2(width / _FEATURES_WITHOUT_DROPOUT)))
         exclusive = torch.tensor([name in classes.exclusive for name in classes.names])
         self.register_buffer("is_exclusive", exclusive, persistent=False)
 
     def forward(self, features: Tensor, offsets: Tensor | None = None) -> Tensor:
-        features = self.standardise(features if offsets is None else features + offsets)
+        features = self.standardise(features)
+        features = features if offsets is None else features + offsets * self.standardise.scale
         return self.temporal(drop_channels(features, self._dropout, self.training), self.probabilities)
 
     def exclusive_logits(self, logits: Tensor) -> Tensor:

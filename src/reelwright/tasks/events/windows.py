@@ -12,10 +12,10 @@ from reelwright.tasks.events.store import StepStore
 from reelwright.tasks.events.targets import Stretch
 
 WINDOW_STEPS = 128
-_EVENT_SHARE = 0.4
-"""This share of the windows lies at an event of a class that is drawn evenly, so that rare ones are seen."""
+_RARE_SHARE = 0.3
+"""The classes share this part of the windows evenly. One that would be in fewer by chance is sought out."""
 _LOG_STRETCH = 0.3
-_MAX_OFFSET = 1.5
+_MAX_OFFSET = 2.5
 
 
 def held_out_by(stretches: Sequence[Stretch], members: int, step: float) -> list[NDArray[np.int8]]:
@@ -64,6 +64,8 @@ class Windows:
             for label, start, end in stretch.events:
                 events[label].append((place, start / step, end / step))
         self._events = list(events.values())
+        by_chance = np.array([sum(end - start + WINDOW_STEPS for _, start, end in own) for own in self._events])
+        self._sought_until = (_RARE_SHARE / max(1, len(events)) - by_chance / self._reviewed_until[-1]).clip(0).cumsum()
 
     def batch(self, number: int, rows: Sequence[int], scenes: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
         """Return the steps and an offset for their features, and each step's targets with its weight for each member.
@@ -75,8 +77,8 @@ class Windows:
         return (steps, offsets), targets
 
     def _window(self, rng: np.random.Generator, scenes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if self._events and rng.random() < _EVENT_SHARE:
-            of_class = self._events[rng.integers(len(self._events))]
+        if (sought := self._sought_until.searchsorted(rng.random(), "right")) < len(self._events):
+            of_class = self._events[sought]
             place, start, end = of_class[rng.integers(len(of_class))]
             margin = WINDOW_STEPS / 4
         else:
