@@ -144,7 +144,8 @@ def test_no_member_learns_from_its_own_part_or_from_unreviewed_time():
     (steps, _), targets = windows.batch(0, range(200), torch.zeros(1, 1))
     learnt = [set(steps[..., 0][targets[..., 3 + member] > 0].int().tolist()) for member in range(4)]
     assert set.union(*learnt) == {*range(100), *range(150, 400)}
-    for member, own in enumerate(learnt):
+    assert learnt[2] == learnt[3] == set.union(*learnt)
+    for member, own in enumerate(learnt[:2]):
         assert (
             set.union(*learnt) - own
             >= set(np.flatnonzero(windows.holders[0] == member)) - set(range(100, 150))

@@ -14,7 +14,7 @@ from reelwright.encoders.layers import Standardise
 from reelwright.tasks.events.classes import EventClasses
 from reelwright.tasks.events.mstcn import MsTcn, drop_channels
 
-TEMPORAL = {"members": 4, "stages": 2, "layers": 6, "channels": 48}
+TEMPORAL = {"members": 6, "stages": 2, "layers": 6, "channels": 48}
 _FLOW = ("kinematics", "correlations")
 TIERS = (_FLOW, (*_FLOW, "differences"), (*_FLOW, "differences", "differences@subject", "dinov2-small"))
 """The default sets of encoders, from the cheapest on. A run takes the last that its budget allows."""

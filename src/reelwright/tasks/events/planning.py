@@ -11,8 +11,8 @@ from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.events.windows import WINDOW_STEPS
 from reelwright.tasks.timelines.decoder import PEAK_RADIUS
 
-_USEFUL_STEPS = (250, 4000)
-_STEPS_PER_ROOT = 6
+_USEFUL_STEPS = (200, 4000)
+_STEPS_PER_ROOT = 4
 _MIN_STEPS = 60
 _SHARE_PLANNED = 0.9
 _REPORT_SECONDS = 5.0

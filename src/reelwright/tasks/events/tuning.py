@@ -21,9 +21,8 @@ _THRESHOLDS = (0.1, 0.2, 0.35, 0.65, 0.8, 0.9)
 _COST_FACTORS = (0.25, 0.5, 2.0, 4.0)
 _LENGTH_FACTORS = (0.0, 2.0)
 _OVERLAPS = (0.25, 0.5)
-_MIN_GAIN_EVENTS = 1.0
-_MIN_GAIN = 0.015
-"""A change must gain this much F1, and as much as one more event would, or it may be chance."""
+_CHANCE_GAIN = 0.5
+"""Over the root of the number of events, this is about F1's standard error. A change must gain more."""
 
 Change = Callable[[ClassRule], ClassRule]
 
@@ -69,7 +68,7 @@ class Tuner:
             rules = list(decoding.rules)
             for group, (present, events) in best.items():
                 place = int(np.argmax([score[group][0] for score in scores]))
-                if scores[place][group][0] > present + max(_MIN_GAIN, _MIN_GAIN_EVENTS / max(1, events)):
+                if scores[place][group][0] > present + _CHANCE_GAIN / math.sqrt(max(1, events)):
                     best[group] = scores[place][group]
                     rules = [
                         new if _group(new) == group else old for old, new in zip(rules, tried[place].rules, strict=True)

@@ -21,7 +21,7 @@ _MAX_OFFSET = 2.5
 def held_out_by(stretches: Sequence[Stretch], members: int, step: float) -> list[NDArray[np.int8]]:
     """Return for each step the one member that never learns from it, and so can tune the decoder there.
 
-    Each member has one unbroken part of the footage, with about the same share of the time and of the events.
+    Each of these first `members` has one unbroken part of the footage, with a like share of time and events.
     """
     known = max(1, sum(int(stretch.known.sum()) for stretch in stretches))
     masses = [stretch.known / known for stretch in stretches]
@@ -51,7 +51,7 @@ class Windows:
         """`warps` tells whether time may be stretched, which would skip or double a brief event."""
         self._store = store
         self.stretches = stretches
-        self.holders = held_out_by(stretches, members, step)
+        self.holders = held_out_by(stretches, max(2, members // 2), step)  # the others learn from everything
         self._members = members
         self._lookahead = lookahead
         self._warp = _LOG_STRETCH if warps else 0
