@@ -21,7 +21,7 @@ from reelwright.tasks.events.mstcn import MsTcn
 from reelwright.tasks.events.network import TEMPORAL
 from reelwright.tasks.timelines.events import Event
 
-STEPS = 500
+STEPS = 350
 MARGIN = 32
 BUILDERS = {
     "MS-TCN": (lambda width, outputs: MsTcn(width, outputs, **TEMPORAL | {"members": 1, "lookahead": None}), 5e-3),

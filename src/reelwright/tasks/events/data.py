@@ -1,6 +1,7 @@
 """Opens the recordings of a run, and divides them into its fits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reelwright.config.data import PackSettings
@@ -64,7 +65,7 @@ def prepare(inputs: TrainingInputs[EventsTrainConfig]) -> EventData:
         split = split_annotated(
             pool, survey, config.folds or (min(groups, _FOLDS) if groups > 1 else _FOLDS), config.seed
         )
-    sides = Fold(*([item.recording for item in side] for side in (pool, held)))
+    sides = Fold[Sequence[Recording]](*([item.recording for item in side] for side in (pool, held)))
     partition = partition_recordings(source.name, sides, config, findings, survey, inputs.val or source, split)
     annotated = {item.recording: item for item in (*pool, *held)}
     return EventData(annotated, partition, classes, spec, data.pack.value_range if data.pack else source.value_range)

@@ -80,6 +80,7 @@ def _build_encoders(inputs: TrainingInputs[EventsTrainConfig]) -> tuple[EncoderS
     config = inputs.config
     initial = InitialWeights.at(config.weights)
     earlier = inputs.unfinished or (initial.record if initial and not config.encoders else None)
+    architecture: catalogue.Architecture
     if earlier and "encoders" in (earlier.architecture or {}):
         architecture = earlier.architecture or {}
     else:

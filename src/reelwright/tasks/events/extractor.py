@@ -31,7 +31,7 @@ class StepExtractor:
         self.encoders = encoders.for_steps()
         self._hardware = hardware
         # A thread does not inherit which GPU is this process's own.
-        self._device = torch.device(hardware.device, torch.cuda.current_device() if hardware.device == "cuda" else None)
+        self._device = f"cuda:{torch.cuda.current_device()}" if hardware.device == "cuda" else hardware.device
 
     def identities(self) -> dict[str, str]:
         of_weights = self._set.identities()

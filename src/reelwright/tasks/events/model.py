@@ -69,7 +69,8 @@ class EventsModel(TrainedModel[EventsRecord]):
             return self
         decoding = self.record.decoding
         rules = tuple(replace(rule, threshold=config.threshold) for rule in decoding.rules)
-        return replace(self, record=self.record.model_copy(update={"decoding": replace(decoding, rules=rules)}))
+        record: Any = self.record.model_copy(update={"decoding": replace(decoding, rules=rules)})
+        return replace(self, record=record)
 
     def finder(self, name: str, live: bool = False) -> EventFinder:
         scorer = StepScorer(self.module.head, self.hardware, 1 if live else HOP_STEPS)

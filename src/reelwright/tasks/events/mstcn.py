@@ -63,7 +63,7 @@ class MsTcn(nn.Module):
         self.members = members
         self._lookahead = lookahead
         reach = stages * (2**layers - 1)
-        self.context = (reach, reach) if lookahead is None else (2 * reach, lookahead)
+        self.context: tuple[int, int] = (reach, reach) if lookahead is None else (2 * reach, lookahead)
         """How many earlier steps and how many later ones can change a step's logits."""
         self.projection = nn.Linear(width, members * channels)
         self.refining = nn.ModuleList(MemberLinear(members, outputs - 1, channels) for _ in range(stages - 1))

@@ -32,7 +32,7 @@ def rules_from_labels(
 ) -> Decoding:
     """Return the decoder that the lengths of the events call for. A longer event takes more evidence to begin."""
     lengths = typical_lengths(itertools.chain(*stretches))
-    gaps = defaultdict(list)
+    gaps: defaultdict[str, list[float]] = defaultdict(list)
     for events, name in itertools.product(stretches, classes.points):
         gaps[name] += np.diff([event.start for event in events if event.label == name]).tolist()
 
