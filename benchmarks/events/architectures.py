@@ -16,16 +16,22 @@ import torch
 from folds import open_job, print_scores
 
 from reelwright.io.machine import reuse_freed_memory
+from reelwright.tasks.events.asformer import AsFormer
 from reelwright.tasks.events.inference import StepDecoder
-from reelwright.tasks.events.mstcn import MsTcn
 from reelwright.tasks.events.network import TEMPORAL
 from reelwright.tasks.timelines.events import Event
 
 STEPS = 350
 MARGIN = 32
+
+
+def asformer(width, outputs):
+    return AsFormer(width, outputs, **TEMPORAL | {"members": 1, "lookahead": None})
+
+
 BUILDERS = {
-    "MS-TCN": (lambda width, outputs: MsTcn(width, outputs, **TEMPORAL | {"members": 1, "lookahead": None}), 5e-3),
-    "ASFormer": (networks.AsFormer, 5e-3),
+    "MS-TCN": (lambda *sizes: networks.without_attention(asformer(*sizes)), 5e-3),
+    "ASFormer": (asformer, 5e-3),
     "ActionFormer": (networks.ActionFormer, 2e-3),
 }
 

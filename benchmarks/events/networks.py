@@ -1,4 +1,4 @@
-"""Small forms of ASFormer (Yi, Wen and Jiang, 2021) and ActionFormer (Zhang, Wu and Li, 2022), as wide as MS-TCN."""
+"""MS-TCN (Abu Farha and Gall, 2019) and ActionFormer (Zhang, Wu and Li, 2022), as small as our ASFormer."""
 
 import torch
 from torch import nn
@@ -14,8 +14,8 @@ def attend(queries, keys, values, reach):
 
 
 class Convolution(nn.Conv1d):
-    def __init__(self, inputs, outputs, dilation=1):
-        super().__init__(inputs, outputs, 3, padding=dilation, dilation=dilation)
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs, 3, padding=1)
 
     def forward(self, values):
         return super().forward(values.mT).mT
@@ -25,45 +25,17 @@ def norm(values):
     return functional.layer_norm(values, values.shape[-1:])
 
 
-class AttentionLayer(nn.Module):
-    """A dilated convolution, and attention as wide as its dilation. In a decoder the values are the stage before's."""
-
-    def __init__(self, dilation):
-        super().__init__()
-        self.dilation = dilation
-        self.convolution = Convolution(WIDTH, WIDTH, dilation)
-        self.pairs, self.values = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH // 2)
-        self.mixed, self.output = nn.Linear(WIDTH // 2, WIDTH), nn.Linear(WIDTH, WIDTH)
-
-    def forward(self, values, memory):
-        hidden = self.convolution(norm(values)).relu()
-        seen = attend(
-            *self.pairs(norm(hidden)).chunk(2, 2),
-            self.values(norm(hidden if memory is None else memory)),
-            self.dilation,
-        )
-        return values + functional.dropout(self.output(hidden + self.mixed(seen.relu())), 0.1, self.training)
+class NoAttention(nn.Module):
+    def forward(self, *_):
+        return 0
 
 
-class AsFormer(nn.Module):
-    """An encoder and a decoder. It takes the place of `MsTcn`, with one member."""
-
-    def __init__(self, width, outputs):
-        super().__init__()
-        self.inputs = nn.ModuleList([nn.Linear(width, WIDTH), nn.Linear(outputs - 1, WIDTH)])
-        self.layers = nn.ModuleList(nn.ModuleList(AttentionLayer(2**n) for n in range(6)) for _ in self.inputs)
-        self.outputs = nn.ModuleList(nn.Linear(WIDTH, outputs) for _ in self.inputs)
-
-    def forward(self, values, to_probabilities):
-        logits, memory = [], None
-        for first, layers, last in zip(self.inputs, self.layers, self.outputs, strict=True):
-            hidden = first(values)
-            for layer in layers:
-                hidden = layer(hidden, memory)
-            memory = hidden
-            logits.append(last(hidden) + (logits[-1] if logits else 0))
-            values = to_probabilities(logits[-1])
-        return torch.stack(logits)[:, None]
+def without_attention(asformer):
+    """What remains is MS-TCN."""
+    for stage in asformer.stages:
+        for layer in stage.layers:
+            layer.attention = NoAttention()
+    return asformer
 
 
 class LocalBlock(nn.Module):

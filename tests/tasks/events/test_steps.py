@@ -134,7 +134,9 @@ def test_scoring_in_pieces_equals_scoring_at_once_and_sees_no_further_than_state
     assert np.concatenate([*map(scorer.add, values.split(7)), scorer.finish()], 1) == pytest.approx(whole, abs=1e-5)
     values[60] += 50
     changed = np.flatnonzero((member_probabilities(head, CPU, [values]) != whole).any((0, 2)))
-    assert changed[0] == 60 - (lookahead or 14)
+    past, future = head.temporal.context
+    assert 60 - future <= changed[0] <= 60 - (lookahead or 14)
+    assert changed[-1] <= 60 + past
 
 
 def test_no_member_learns_from_its_own_part_or_from_unreviewed_time():

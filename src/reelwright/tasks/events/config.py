@@ -9,7 +9,7 @@ from reelwright.config.commands import EvalConfig, PredictConfig
 from reelwright.config.training import TrainConfig
 from reelwright.config.types import Location, Names, Share, comma_separated
 
-MODEL = "ms-tcn"
+MODEL = "asformer"
 _DEFAULT_DELAY = 2.0
 
 _Seconds = Annotated[float, Interval(ge=1e-3, le=10**9)]

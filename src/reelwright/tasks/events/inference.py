@@ -16,7 +16,7 @@ from reelwright.tasks.timelines.events import Event
 MemberProbabilities = NDArray[np.float32]
 """Each member's probabilities, (members, steps, classes)."""
 
-HOP_STEPS = 1024
+HOP_STEPS = 512
 
 
 class StepScorer:

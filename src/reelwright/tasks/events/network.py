@@ -11,10 +11,10 @@ from reelwright.encoders.features.base import in_float32
 from reelwright.encoders.features.catalogue import EncoderSet
 from reelwright.encoders.features.steps import StepEncoder, Steps
 from reelwright.encoders.layers import Standardise
+from reelwright.tasks.events.asformer import AsFormer, drop_channels
 from reelwright.tasks.events.classes import EventClasses
-from reelwright.tasks.events.mstcn import MsTcn, drop_channels
 
-TEMPORAL = {"members": 6, "stages": 2, "layers": 6, "channels": 48}
+TEMPORAL = {"members": 5, "stages": 2, "layers": 6, "channels": 48}
 _FLOW = ("kinematics", "correlations")
 TIERS = (_FLOW, (*_FLOW, "differences"), (*_FLOW, "differences", "differences@subject", "dinov2-small"))
 """The default sets of encoders, from the cheapest on. A run takes the last that its budget allows."""
@@ -50,7 +50,7 @@ class EventHead(nn.Module):
     def __init__(self, width: int, classes: EventClasses, temporal: Mapping[str, Any]) -> None:
         super().__init__()
         self.standardise = WithinRange(width)
-        self.temporal = MsTcn(width, len(classes.names) + 1, **temporal)
+        self.temporal = AsFormer(width, len(classes.names) + 1, **temporal)
         self._dropout = min(_MAX_DROPOUT, max(0.0, 0.1 * math.log2(width / _FEATURES_WITHOUT_DROPOUT)))
         exclusive = torch.tensor([name in classes.exclusive for name in classes.names])
         self.register_buffer("is_exclusive", exclusive, persistent=False)

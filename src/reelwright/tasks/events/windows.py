@@ -51,7 +51,7 @@ class Windows:
         """`warps` tells whether time may be stretched, which would skip or double a brief event."""
         self._store = store
         self.stretches = stretches
-        self.holders = held_out_by(stretches, max(2, members // 2), step)  # the others learn from everything
+        self.holders = held_out_by(stretches, max(2, members - 2), step)  # the others learn from everything
         self._members = members
         self._lookahead = lookahead
         self._warp = _LOG_STRETCH if warps else 0
