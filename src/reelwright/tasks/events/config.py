@@ -34,7 +34,6 @@ class ThresholdOptions(Config):
 
 class FinderOptions(Config):
     title = "The finder of events"
-    common = "causal"
     rules: ClassVar[Rules] = (
         Rule("delay", "Only a --causal model has a delay", lambda values: not values.causal),
         Rule("mix", "Recordings are drawn by their lengths and their events"),

@@ -125,7 +125,6 @@ def describe_export(model: EventsModel, stateful: bool) -> OnnxExport:
         cases=partial(_cases, model, name, stateful),
         compare=lambda ours, theirs: (float(np.abs(ours - theirs).max()), np.allclose(ours, theirs, atol=_TOLERANCE)),
         unit="in a probability",
-        rewrite=False,
         free_lengths=[] if step else [name],
     )
 
