@@ -1,7 +1,7 @@
 """Draws the README's pictures from the models of the demos.
 
 reelwright demo
-reelwright demo --task events
+reelwright demo --task events --minutes 1
 reelwright demo --task forecast
 reelwright demo --task segment
 python examples/draw_pictures.py runs docs/pictures

@@ -22,7 +22,7 @@ def demo(data: Path | None, out: Path | None, **options: Any) -> "TrainResult":
     arguments = None
     if data is None:
         data, arguments = _draw(task)
-        options["minutes"] = options.get("minutes") or 1
+        options["minutes"] = options.get("minutes") or (task.demo and task.demo.minutes)
     if out is None:
         stem = "runs/demo" if task is default else f"runs/demo-{task.name}"
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))

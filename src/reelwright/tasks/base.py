@@ -59,6 +59,7 @@ class Demo(NamedTuple):
     description: str
     labels: str = ""
     """The list within that folder, if the folder itself is not the data."""
+    minutes: float = 1
 
 
 class Task(Protocol):

@@ -35,7 +35,7 @@ class EventsTask(Task):
         "eval": configs.EventsEvalConfig,
     }
     needs = DataNeeds(masks="ignored", events=True)
-    demo = Demo("recordings-of-shapes", "that walk, spin and shake, in rain and lightning,", "events.csv")
+    demo = Demo("recordings-of-shapes", "that walk, spin and shake, in rain and lightning,", "events.csv", minutes=2)
 
     def training(self, inputs: TrainingInputs[Any]) -> EventsJob:
         from reelwright.tasks.events.training import EventsJob
