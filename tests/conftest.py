@@ -75,6 +75,17 @@ def shapes(tmp_path_factory):
     return made_once(tmp_path_factory, "data", partial(draw_moving_shapes, videos_a_class=10, size=48, frames=12))
 
 
+@pytest.fixture(scope="session")
+def noise_recordings(tmp_path_factory):
+    """Holds a.mp4, b.mp4 and c.mp4, each of 100 frames in ten seconds."""
+    from annotated_data import noise_video
+
+    folder = tmp_path_factory.mktemp("recordings")
+    for seed, name in enumerate("abc"):
+        noise_video(folder / f"{name}.mp4", seed)
+    return folder
+
+
 @pytest.fixture
 def numbered(tmp_path):
     """Two classes of videos whose frames show their own numbers."""

@@ -24,7 +24,7 @@ ABSENT = object()
         ("run-v1", "classes", "ab", '"classes" is "ab" (input should be a valid array)'),
         ("run-v1", "classes", ["a", 2], '"classes[1]" is 2 (input should be a valid string)'),
         ("run-v1", "finished", ABSENT, 'it lacks "finished"'),
-        ("run-v1", "task", "dance", "has classify, forecast, segment"),
+        ("run-v1", "task", "dance", "has classify, events, forecast, segment"),
         ("run-v1", "multi_label", "no", "valid boolean"),
         ("run-v1", "preprocessing.sampling.frames", 1.5, '"preprocessing.sampling.frames" is 1.5'),
         ("run-v1", "preprocessing.size", [10**6, 10**6], "less than or equal to 8192"),

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shlex
+import shutil
 
 import pytest
 from annotated_data import EVENTS, annotated, features, noise_video, timelines, write_lines
@@ -20,6 +21,11 @@ from reelwright.io.errors import BadVideosError
 from reelwright.io.files import write_csv
 
 HEADER = "path,start,end,label"
+
+
+@pytest.fixture
+def folder(tmp_path, noise_recordings):
+    return shutil.copytree(noise_recordings, tmp_path / "data")
 
 
 @pytest.fixture

@@ -9,6 +9,11 @@ from reelwright.data.annotations.findings import survey_annotated
 from reelwright.data.splits.annotated import max_folds, split_annotated
 
 
+@pytest.fixture
+def folder(tmp_path, noise_recordings):
+    return shutil.copytree(noise_recordings, tmp_path / "data")
+
+
 def items_of(folder, *rows, steps=100):
     features(folder, *{row.partition(",")[0] for row in rows}, steps=steps)
     return annotated(write_lines(folder / "list.csv", "path,start,end,label,subject", *rows), source_fps=10).items

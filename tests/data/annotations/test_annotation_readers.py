@@ -18,6 +18,11 @@ from reelwright.io.errors import BadVideosError
 reusing_folder = settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
+@pytest.fixture
+def folder(tmp_path, noise_recordings):
+    return shutil.copytree(noise_recordings, tmp_path / "data")
+
+
 def frames_of(data):
     """Gives every pair of a label and a frame that the clips cover."""
     spans = [(example.labels, example.footage.span) for example in data]

@@ -95,7 +95,7 @@ def test_masks_imply_the_task_and_other_tasks_ignore_them(davis, tmp_path):
     def task(data, **options):
         stated, config = configure("check", options, data)
         source = open_data(data, config)
-        return task_for(source, stated).name, len(source), source.has_masks()
+        return task_for(source, stated, options).name, len(source), source.has_masks()
 
     assert task(davis) == ("segment", 3, True)
     assert task(davis, task="forecast") == task(davis, horizon=2) == ("forecast", 3, False)

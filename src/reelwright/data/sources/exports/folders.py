@@ -32,7 +32,7 @@ def open_label_files(given: Path, files: Sequence[Path], settings: DataConfig) -
     if per_frame and frame_labels.recognises(_text(per_frame[0], settings)):
         file = with_root(Path(os.path.normpath(per_frame[0].parent / "..")))
         return _examples([frame_labels.read(per_frame, file)], file).using("official_split")
-    if not given.is_dir():
+    if not given.is_dir() or not any(deepethogram.is_labels_file(one) or thumos.is_class_file(one) for one in files):
         return None
     file = with_root(given)
     members = [replace(file, path=path) for path in files if deepethogram.is_labels_file(path)]
