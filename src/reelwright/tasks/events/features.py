@@ -11,10 +11,10 @@ from torch import Tensor
 
 from reelwright.config.data import PackSettings
 from reelwright.data.packs.reader import PackedSource
+from reelwright.data.sources.annotated.video_source import unwrap_subclip
 from reelwright.encoders.features.cache import FeatureCache
 from reelwright.io.errors import VideoError
 from reelwright.media.container import unreadable
-from reelwright.media.subclip import Subclip
 from reelwright.media.video_source import OriginalSource, VideoSource, hash_parts
 from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.input_spec import StepSpec
@@ -23,11 +23,6 @@ from reelwright.tasks.timelines.reading import frames_with_progress, stream_fram
 
 PIECE_STEPS = 256
 """The cache has a file for this many steps and each encoder."""
-
-
-def whole_source(footage: VideoSource) -> VideoSource:
-    """Return the recording that a clip is cut from, with no framing."""
-    return footage.original if isinstance(footage, Subclip) else footage
 
 
 class CachedExtractor:
@@ -41,9 +36,10 @@ class CachedExtractor:
         self._identities = extractor.identities()
 
     def video_key(self, footage: VideoSource, framing: PackSettings) -> str:
-        source = whole_source(footage)
+        source = unwrap_subclip(footage)
         if isinstance(source, PackedSource):
-            content = f"{source.open().pixels_digest()} {source.open().fps}"
+            video = source.open()
+            content = f"{video.pixels_digest()} {video.fps}"
         else:
             assert isinstance(source, OriginalSource)
             source.fingerprint()  # which names the cause if the file is missing
@@ -98,7 +94,7 @@ class VideoFeatures:
         """With a `title`, it shows its progress."""
         self._cached = cached
         self._key = (key or cached.video_key(footage, framing)) + (f" up to {duration}" if duration else "")
-        self.stream, self._framing = stream_framed(whole_source(footage), framing)
+        self.stream, self._framing = stream_framed(unwrap_subclip(footage), framing)
         self._frames = partial(frames_with_progress, self.stream, duration, title)
         self._fault: VideoError | None = None
         self.seconds = 0.0

@@ -16,6 +16,7 @@ from reelwright.config.data import PackSettings
 from reelwright.data.annotations.gathering import gather_recordings
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.opening import Data, each_source
+from reelwright.data.sources.annotated.video_source import unwrap_subclip
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io import cache_entries
 from reelwright.io.errors import Problem
@@ -30,7 +31,7 @@ from reelwright.media.video_source import VideoSource
 from reelwright.tasks.events.config import EventsPredictConfig
 from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.feature_rows import averaged_rows, feature_recording
-from reelwright.tasks.events.features import CachedExtractor, VideoFeatures, whole_source
+from reelwright.tasks.events.features import CachedExtractor, VideoFeatures
 from reelwright.tasks.events.outputs.writer import EventOutputs
 from reelwright.tasks.events.results import EventPredictions, RecordingEvents
 from reelwright.tasks.events.steps import VideoSteps
@@ -91,7 +92,7 @@ class EventSearch:
             if source.interval_lists
             else (one.footage for one in source)
         )
-        for footage in map(whole_source, listed):
+        for footage in map(unwrap_subclip, listed):
             yield _Job(footage.name, framing.framed_as(source.opened_with), footage)
 
     @cached_property

@@ -1,6 +1,5 @@
 """Decides where each output of found events goes, guards those places, and writes them."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -12,7 +11,6 @@ from reelwright.io.errors import UsageError
 from reelwright.io.files import write_csv
 from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.io.progress import format_count, info, warn
-from reelwright.media.streaming import is_live
 from reelwright.media.video_source import VideoSource
 from reelwright.tasks.events.classes import EventClasses
 from reelwright.tasks.events.outputs.boris import boris_text
@@ -25,6 +23,7 @@ from reelwright.tasks.events.outputs.subtitles import srt_text, vtt_text
 from reelwright.tasks.events.outputs.totals import BIN_COLUMNS, TOTAL_COLUMNS, bin_rows, total_rows
 from reelwright.tasks.timelines.events import Event
 from reelwright.tasks.timelines.files import RowWriter
+from reelwright.tasks.timelines.reading import is_stream
 
 COLUMNS = ("path", "label", "start", "end", "confidence")
 
@@ -58,7 +57,7 @@ class EventOutputs:
         out, draw, cut = (path and path.expanduser() for path in (out, draw, cut))
         folder = _folder_of(out)
         _require_folder(folder, formats, bin_seconds)
-        if (draw or cut) and (live := [name for name in names if is_live(name) and not os.path.isfile(name)]):
+        if (draw or cut) and (live := list(filter(is_stream, names))):
             raise UsageError(f"{live[0]}: cannot be read a second time, as --draw and --cut need. Record it first.")
         self._classes = classes
         self._formats = formats
