@@ -175,3 +175,8 @@ class PackSettings:
         deinterlace = self.deinterlace if data.deinterlace is None else data.deinterlacing
         region = self.region if data.region is None else data.kept_region
         return replace(self, region=region, deinterlace=deinterlace)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurveySettings(PackSettings):
+    """Says that frames are converted and checked as for a pack, and are not stored."""

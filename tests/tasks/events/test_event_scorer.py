@@ -3,15 +3,18 @@
 import base64
 import io
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from drawn import number_of, picture
+from drawn import number_of, write_video
 from PIL import Image, ImageSequence
 
+import reelwright as rw
+from reelwright.data.annotations.opening import open_annotated
 from reelwright.data.annotations.recordings import AnnotatedRecording, Annotation
-from reelwright.data.packs.recordings import FrameRange, Recording
+from reelwright.data.packs.recordings import ArrayRecording, FrameRange
 from reelwright.engine.job import Outcome
 from reelwright.io.errors import ReelwrightError
 from reelwright.runtime.paired_interval import paired_difference
@@ -24,18 +27,16 @@ from reelwright.tasks.timelines.events import Event
 CLASSES = EventClasses(("a", "<b>"), ("a", "<b>"))
 
 
-class Numbered(Recording):
-    def read(self, indices):
-        return np.stack([picture(index) for index in indices])
-
-
-def scored(*cases, classes=CLASSES, fps=2, length=200, size=(64, 96)):
+def scored(*cases, classes=CLASSES, fps=2, length=200, size=(64, 96), video=None):
     """Each case is the true events, the found ones, and any unreviewed periods."""
     annotated, results = {}, {}
     for number, (truth, found, *unreviewed) in enumerate(cases):
-        recording = Numbered(name=f"day/<i>{number}.mp4", length=length, size=size, channels=3, fps=fps)
+        blank = ArrayRecording(name="", length=length, size=size, channels=3, fps=fps, footage=None)
+        recording = replace(video.recording if video else blank, name=f"day/<i>{number}.mp4")
         events = [Annotation(*one) for one in truth]
-        annotated[recording] = AnnotatedRecording(recording, None, length / (fps or 1), events, unreviewed)
+        annotated[recording] = AnnotatedRecording(
+            recording, video and video.footage, length / (fps or 1), events, unreviewed
+        )
         results[FrameRange.whole(recording)] = [Event(recording.name, *one, 0.8, 0.9) for one in found]
     return EventScorer(annotated, classes, 1.0), results
 
@@ -98,8 +99,10 @@ def test_compare_gets_the_pooled_f1():
     assert videos[0].truth == nothing[0].truth != videos[1].truth
 
 
-def test_the_report_shows_the_worst_first_and_plays_its_mistakes():
-    page = report(*scored(RIGHT, MIXED))
+def test_the_report_shows_the_worst_first_and_plays_its_mistakes(tmp_path):
+    write_video(tmp_path / "a.mp4", frames=200, rate=2)
+    (video,) = open_annotated(rw.open_dataset(tmp_path), False).items
+    page = report(*scored(RIGHT, MIXED, video=video))
     assert page.index("&lt;i&gt;1.mp4") < page.index("&lt;i&gt;0.mp4")
     assert "<i>" not in page
     assert "<b></" not in page
@@ -107,6 +110,8 @@ def test_the_report_shows_the_worst_first_and_plays_its_mistakes():
     clips = [Image.open(io.BytesIO(base64.b64decode(data))) for data in re.findall(r'webp;base64,([^"]+)', page)]
     shown = [{number_of(np.asarray(one.convert("RGB"))) for one in ImageSequence.Iterator(clip)} for clip in clips]
     assert shown == [{80, 81, 82, 83}, {160, 161, 162, 163}]
+    (tmp_path / "a.mp4").unlink()
+    assert "image/webp" not in report(*scored(RIGHT, MIXED, video=video))
 
 
 def test_the_report_stays_small():

@@ -24,7 +24,7 @@ class Annotation(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class AnnotatedRecording:
     recording: Recording
-    """Its frames in a pack, or its features where they lie."""
+    """Its row of the index, whose pictures are read from `footage`, or its features where they lie."""
     footage: VideoSource
     """The whole recording as the data gave it, with the data's framing."""
     seconds: float

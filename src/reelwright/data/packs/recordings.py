@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from reelwright.config.data import PackSettings, Region
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack, PackedSource, holds_features
+from reelwright.data.packs.surveys import cached_survey
 from reelwright.data.packs.writer import require_usable
 from reelwright.data.sources.arrays.stores import InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
@@ -134,14 +135,15 @@ def open_recordings(
 ) -> Recordings:
     """Read everything once, and report all the faults together.
 
-    Unless the frames must be `exact`, a pack may be lossy, and only features are read in place.
+    Unless the frames must be `exact`, videos are only surveyed, and only features are read in place.
     """
     in_place, to_pack, problems = _scan_arrays(data, settings.framed_as(data.opened_with).region, exact)
     pack = None
     if to_pack:
         try:
             videos = data.select(to_pack)
-            pack = cached_pack(_require_lossless(videos) if exact else videos, settings, skip_bad=True, ray=ray)
+            cached = cached_pack if exact else cached_survey
+            pack = cached(_require_lossless(videos) if exact else videos, settings, skip_bad=True, ray=ray)
             problems += pack.skipped
         except BadVideosError as error:  # none is good, but an array may be
             problems += error.problems

@@ -10,7 +10,7 @@ import numpy as np
 from av.video.frame import VideoFrame
 from numpy.typing import NDArray
 
-from reelwright.config.data import PackSettings
+from reelwright.config.data import PackSettings, SurveySettings
 from reelwright.data.packs.encode import Encoder
 from reelwright.data.packs.layout import to_valid_utf8
 from reelwright.data.packs.packed_masks import encode_masks
@@ -87,18 +87,20 @@ def _feature_track(original: OriginalSource) -> Track:
 class _ClipEncoder:
     """Encodes and hashes the frames of one span as they are decoded."""
 
-    def __init__(self, start: int, first: VideoFrame, lossless: bool) -> None:
+    def __init__(self, start: int, first: VideoFrame, settings: PackSettings) -> None:
         self.start = start
-        self._encoder = Encoder(first, lossless)
+        self._encoder = None if isinstance(settings, SurveySettings) else Encoder(first, settings.lossless)
+        self._size = {"height": first.height, "width": first.width}
         self._signature = SignatureBuilder()
 
     def add(self, frame: VideoFrame, seconds: float, detailed_luma: Callable[[], Pixels | None]) -> None:
-        self._encoder.add(frame)
+        if self._encoder:
+            self._encoder.add(frame)
         self._signature.update(frame, seconds, detailed_luma)
 
     def finish(self, name: str, seconds: NDArray[np.float64], fps: float) -> "_Clip":
         seconds = seconds - seconds[0]
-        mp4, row = self._encoder.finish(seconds, fps)
+        mp4, row = self._encoder.finish(seconds, fps) if self._encoder else (b"", self._size)
         signature, warnings = self._signature.finish(name, seconds)
         row |= {"hashes": signature.hashes.tobytes(), "scene": signature.scene.tobytes()}
         return _Clip(mp4, row, seconds, warnings)
@@ -160,7 +162,7 @@ def _encode_clips(job: Job, known: Timing | None = None) -> tuple[dict[int, _Cli
         if running or starting:
             frame = convert(decoded)
             detailed_luma = detail.lazy_luma(decoded)
-            running |= {index: _ClipEncoder(number, frame, job.settings.lossless) for index in starting}
+            running |= {index: _ClipEncoder(number, frame, job.settings) for index in starting}
             for clip in running.values():
                 clip.add(frame, now, detailed_luma)
     timing = scan.result.timing

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Mapping
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
-from reelwright.config.data import PackSettings
+from reelwright.config.data import PackSettings, SurveySettings
 from reelwright.data.packs import layout
 from reelwright.data.packs.index import publish, remove_partial_files, remove_unused
 from reelwright.data.packs.jobs import encode_locally, track_key
@@ -66,7 +66,7 @@ def write_pack(
             keys = [failed.get(key, key) if isinstance(key, str) else key for key in keys]
             shards = finished_shards(folder)
         elif wanted:
-            info(f"Reusing the pack in {folder}.")
+            info(f"Reusing the {'checks' if isinstance(settings, SurveySettings) else 'pack'} in {folder}.")
         problems = list(dict.fromkeys([*data.skipped, *(key for key in keys if isinstance(key, Problem))]))
         kept = _pair_with_keys(examples, keys)
         require_usable(data, len(kept), problems, skip_bad)
@@ -189,9 +189,11 @@ def _encode(
     leaves_disk: bool,
 ) -> dict[str, Problem]:
     noun = example_noun(footage.name for footage in new.values())
-    info(f"Reading and packing {format_count(len(new), noun)} into {folder}.")
+    is_survey = isinstance(settings, SurveySettings)
+    doing, done_word = ("Checking", "Checked") if is_survey else ("Packing", "Packed")
+    info(f"Reading and {doing.lower()} {format_count(len(new), noun)} into {folder}.")
     # Enough shards that an interruption loses little, and few enough for any file system.
-    videos_per_shard = min(1000, max(8, len(new) // 16))
+    videos_per_shard = min(1000, max(1 if is_survey else 8, len(new) // 16))
     writer = ShardWriter(folder, videos_per_shard)
     free = shutil.disk_usage(folder).free
     written = 0
@@ -201,7 +203,7 @@ def _encode(
     try:
         with (
             closing(_produce_tracks(new, settings, ray, videos_per_shard)) as tracks,
-            ProgressBar("Packing", len(new)) as bar,
+            ProgressBar(doing, len(new)) as bar,
         ):
             for done, (key, track) in enumerate(tracks, 1):
                 if isinstance(track, Problem):
@@ -223,5 +225,5 @@ def _encode(
     finally:
         writer.flush()
     took = format_duration(time.monotonic() - started)
-    info(f"Packed {format_count(len(new) - len(failed), noun)} in {took}: {format_bytes(written)}.")
+    info(f"{done_word} {format_count(len(new) - len(failed), noun)} in {took}: {format_bytes(written)}.")
     return failed

@@ -12,9 +12,11 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from reelwright.data.annotations.recordings import Period
-from reelwright.data.packs.recordings import FrameRange, Recording
+from reelwright.data.annotations.recordings import AnnotatedRecording, Period
+from reelwright.data.packs.recordings import FrameRange, PackedRecording
+from reelwright.data.sources.annotated.video_source import unwrap_subclip
 from reelwright.engine.job import Outcome
+from reelwright.io.errors import VideoError
 from reelwright.io.progress import format_duration
 from reelwright.io.tables import format_score
 from reelwright.media.drawing.sheets import fit_size
@@ -43,7 +45,7 @@ _MIN_CLIP_SECONDS = 2.0
 @dataclass(frozen=True)
 class _Scored:
     name: str
-    recording: Recording
+    annotated: AnnotatedRecording
     period: Period
     timeline: Timeline
     counts: MatchCounts
@@ -51,7 +53,7 @@ class _Scored:
 
     @property
     def in_rows(self) -> bool:
-        return self.recording.fps is None
+        return self.annotated.recording.fps is None
 
     @property
     def errors(self) -> int:
@@ -93,7 +95,8 @@ def report_sections(outcome: Outcome[FrameRange, list[Event]], scorer: EventScor
             counts = timeline.counts(HEADLINE_OVERLAP, scorer.tolerance)
             verdicts = judge(timeline, scorer.tolerance)
             name = item.recording.name.removeprefix(folder)
-            scored.append(_Scored(name, item.recording, scorer.period(item), timeline, counts, verdicts))
+            annotated = scorer.annotated[item.recording]
+            scored.append(_Scored(name, annotated, scorer.period(item), timeline, counts, verdicts))
     scored.sort(key=lambda one: (-one.error_share, -one.errors, one.name))
     labels = list(metrics["per_class"])
     in_rows = wording.counts_rows(metrics)
@@ -168,19 +171,25 @@ def _mistake(one: _Scored, verdict: Verdict, other_side: Segments, exclusive: Se
         for label in (exclusive if verdict.label in exclusive else [verdict.label])
     }
     instead = next((label for label, seconds in shared.items() if seconds > (end - start) / 2), None)
-    return Mistake(verdict.label, one.name, when, confidence, instead, _clip(one.recording, start, end))
+    return Mistake(verdict.label, one.name, when, confidence, instead, _clip(one.annotated, start, end))
 
 
-def _clip(recording: Recording, start: float, end: float) -> bytes | None:
+def _clip(annotated: AnnotatedRecording, start: float, end: float) -> bytes | None:
     """Return a period as an animation: at its own speed if it is short, and otherwise faster."""
-    if not recording.is_picture:
+    recording = annotated.recording
+    if not isinstance(recording, PackedRecording):
         return None
     margin = max(0, _MIN_CLIP_SECONDS - (end - start)) / 2
     count = min(_CLIP_FRAMES, round((end - start + 2 * margin) * _CLIP_FPS))
     times = np.linspace(start - margin, end + margin, count, endpoint=False)
     indices = (np.searchsorted(recording.times(), times, side="right") - 1).clip(0)
     distinct, places = np.unique(indices, return_inverse=True)
-    frames = recording.read(distinct)
+    try:
+        with unwrap_subclip(annotated.footage).open() as video:
+            decoded = video.planar(distinct.tolist(), recording.pack.settings)
+            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in decoded])
+    except VideoError:  # a file that was moved during training costs only its picture
+        return None
     size = fit_size(frames, min(_CLIP_SIDE, max(recording.size)))
-    small = [np.asarray(Image.fromarray(frame).resize(size)) for frame in frames.repeat(3 // recording.channels, 3)]
+    small = [np.asarray(Image.fromarray(frame).resize(size)) for frame in frames]
     return animated_webp([small[place] for place in places], _CLIP_FPS)
