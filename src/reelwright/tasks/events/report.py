@@ -187,7 +187,7 @@ def _clip(annotated: AnnotatedRecording, start: float, end: float) -> bytes | No
     try:
         with unwrap_subclip(annotated.footage).open() as video:
             decoded = video.planar(distinct.tolist(), recording.pack.settings)
-            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in decoded])
+            frames = np.stack([frame.to_ndarray(format="rgb24") for frame in decoded], dtype=np.uint8)
     except VideoError:  # a file that was moved during training costs only its picture
         return None
     size = fit_size(frames, min(_CLIP_SIDE, max(recording.size)))
