@@ -1,11 +1,12 @@
-"""Creates timm's image networks, as backbones or to be inflated to 3D. Their weights have their own licences."""
+"""Creates timm's image networks, as backbones or to be inflated to 3D. Their weights have their own licences.
+
+Importing timm takes seconds, and the default encoders do without it. So each function imports it.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
-import timm
 import torch
-from timm.models import group_parameters
 from torch import nn
 
 from reelwright.encoders.stages import Stage
@@ -14,6 +15,8 @@ from reelwright.io.errors import UsageError
 
 
 def create_backbone(name: str) -> Any:
+    import timm
+
     return timm.create_model(name, pretrained=False, num_classes=0)
 
 
@@ -21,6 +24,8 @@ def create_feature_backbone(
     name: str, strides: Sequence[int | None], output_stride: int | None = None
 ) -> tuple[nn.Module, list[int]]:
     """Builds a network that returns its feature maps at these strides (None is the last), and lists their channels."""
+    import timm
+
     options = {"features_only": True} | ({"output_stride": output_stride} if output_stride else {})
     try:
         with torch.device("meta"):
@@ -37,6 +42,8 @@ def create_feature_backbone(
 
 def download_timm_weights(name: str) -> StoredWeights:
     """Downloads a timm network's weights, with the mean and std that they were trained with."""
+    import timm
+
     try:
         network = timm.create_model(name, pretrained=True, num_classes=0)
     except Exception as error:  # the hub's client, its HTTP library and safetensors each raise their own
@@ -49,6 +56,8 @@ def download_timm_weights(name: str) -> StoredWeights:
 
 
 def backbone_stages(backbone: Any) -> list[Stage]:
+    from timm.models import group_parameters
+
     if not hasattr(backbone, "group_matcher"):
         return [list(backbone.parameters())]
     groups = group_parameters(backbone, backbone.group_matcher(coarse=True))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from timm.layers import get_same_padding
 from torch import Tensor, nn
 
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 _FEATURE_NORM = 16
 
 
@@ -82,7 +83,7 @@ def init_kaiming_normal(network: nn.Module, kinds: Any = nn.Conv2d | nn.Conv3d) 
 
 def same_padding(length: int, kernel: int, stride: int) -> tuple[int, int]:
     """Returns TensorFlow's "SAME" padding before and after an axis. An odd pixel goes at the end."""
-    total = get_same_padding(length, kernel, stride, dilation=1)
+    total = max(0, (-(length // -stride) - 1) * stride + kernel - length)
     return total // 2, total - total // 2
 
 

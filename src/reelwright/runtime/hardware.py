@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,6 +20,8 @@ from reelwright.runtime.tf32 import full_float32
 
 _HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _MAX_WORKERS = 16
+_MAX_BATCHES_AT_ONCE = 16
+_int8 = ContextVar("int8", default=False)
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Hardware:
     device: str
     precision: str
     workers: int
+    int8: bool = False
+    """Whether the default encoders' networks run in 8-bit integers, where they are not learning."""
 
     @classmethod
     def detect(cls, device: Device = "auto", precision: Precision = "auto", workers: int | None = None) -> Self:
@@ -42,7 +47,14 @@ class Hardware:
         if workers is None:
             # On a CPU the model wants every core, and one thread keeps up with it.
             workers = min(_MAX_WORKERS, max(1, usable_cores() // local_world_size()) - 1) if chosen == "cuda" else 0
-        return cls(chosen, _fastest_precision(chosen) if precision == "auto" else precision, workers)
+        if precision != "auto":
+            return cls(chosen, precision, workers)
+        return cls(chosen, _fastest_precision(chosen), workers, int8=chosen == "cpu")
+
+    @property
+    def arithmetic(self) -> str:
+        """Name the number formats, as cached features must."""
+        return self.precision + (" int8" if self.int8 else "")
 
     def __str__(self) -> str:
         threads = format_count(torch.get_num_threads(), "thread")
@@ -53,8 +65,23 @@ class Hardware:
     @contextmanager
     def autocast(self) -> Iterator[None]:
         half = _HALF_TYPES.get(self.precision)
-        with torch.autocast(self.device, half, enabled=half is not None), self.forward_guard():
-            yield
+        before = _int8.set(self.int8)
+        try:
+            with torch.autocast(self.device, half, enabled=half is not None), self.forward_guard():
+                yield
+        finally:
+            _int8.reset(before)
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[int]:
+        """Yield how many batches to run at once. On a CPU, one on each core is half as fast again as all on one."""
+        cores = torch.get_num_threads()
+        threads = min(cores, _MAX_BATCHES_AT_ONCE) if self.device == "cpu" else 1
+        torch.set_num_threads(cores // threads)
+        try:
+            yield threads
+        finally:
+            torch.set_num_threads(cores)
 
     def forward_guard(self) -> AbstractContextManager[object]:
         """Return the context that keeps a forward pass correct in this precision. It does not start autocast."""
@@ -63,6 +90,11 @@ class Hardware:
     def strict_fp32(self) -> AbstractContextManager[object]:
         """Return a context in which fp32 means all 32 bits, and not TF32, in a forward or a backward pass."""
         return full_float32() if self.precision == "fp32" else nullcontext()
+
+
+def int8_is_enabled() -> bool:
+    """Tell whether this thread is within the `autocast` of hardware that takes integers."""
+    return _int8.get()
 
 
 def kept_random_state(device: str) -> AbstractContextManager[None]:

@@ -21,6 +21,7 @@ from reelwright.io.extras import import_extra
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, Outputs
 from reelwright.io.progress import format_bytes, info
+from reelwright.runtime.onnx_runtime import onnx_runtime
 from reelwright.runtime.run_folder import RunFolder
 
 Array = NDArray[Any]
@@ -35,8 +36,7 @@ def onnx_file(out: PathLike, run: RunFolder | None, overwrite: bool) -> OutputFi
     """Return the file to export to. Anything that would stop the export is refused before the minute that it takes."""
     if (path := Path(out).expanduser()).suffix.lower() != ".onnx":
         raise UsageError(f"--out is {path}. End it in .onnx.")
-    for library in ("onnxscript", "onnxruntime"):
-        import_extra(library, "onnx", "Export")
+    import_extra("onnxscript", "onnx", "Export")
     return Outputs("export", InputFiles(run.own_files() if run else ()), overwrite).file(path)
 
 
@@ -135,7 +135,7 @@ def _has_epsilon(model: Any) -> bool:
 
 @contextmanager
 def _session(name: str, content: bytes) -> Iterator[Any]:
-    runtime = import_extra("onnxruntime", "onnx", "Export")
+    runtime = onnx_runtime()
     options = runtime.SessionOptions()
     options.log_severity_level = 4
     try:

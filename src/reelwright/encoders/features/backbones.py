@@ -1,19 +1,21 @@
-"""Wraps timm's image networks as backbones. Their weights have their own licences; see docs/licences.md."""
+"""Wraps image networks as backbones. Their weights have their own licences; see docs/licences.md."""
 
 import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from reelwright.encoders.features.base import Backbone
+from reelwright.encoders.features.base import Backbone, in_float32
+from reelwright.encoders.features.networks import ResNet, VisionTransformer
 from reelwright.encoders.image_backbone import backbone_stages, create_backbone
-from reelwright.encoders.layers import Normalise, as_images
-from reelwright.encoders.stages import Stage
+from reelwright.encoders.int8.resnet import Int8ResNet
+from reelwright.encoders.int8.running import runs_in_int8
+from reelwright.encoders.int8.transformer import Int8Transformer
+from reelwright.encoders.layers import IMAGENET_MEAN, IMAGENET_STD, Normalise, as_images
+from reelwright.encoders.stages import Stage, group_stages
 from reelwright.encoders.weights.stored import download_failed
 from reelwright.encoders.weights.tensor_files import open_tensors
 from reelwright.io.errors import UsageError
@@ -59,12 +61,15 @@ def measure_widths(backbone: Backbone, name: str) -> None:
     backbone.patch_width = patches.shape[-1]
 
 
-class _OnTimm(Backbone):
-    def __init__(self, network: Any) -> None:
+class TimmBackbone(Backbone):
+    """Any of timm's networks, at the size that it was trained on."""
+
+    def __init__(self, name: str) -> None:
         super().__init__()
-        self.network = network
-        self.normalise = Normalise(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
-        self.summary_width = self.patch_width = network.num_features
+        self.network = create_backbone(name)
+        self.normalise = Normalise(self.network.pretrained_cfg["mean"], self.network.pretrained_cfg["std"])
+        self.fixed_side = self.network.pretrained_cfg["input_size"][-1]
+        measure_widths(self, name)
 
     def stages(self) -> list[Stage]:
         return backbone_stages(self.network)
@@ -75,43 +80,55 @@ class _OnTimm(Backbone):
         return by_clip(clips, self.network.forward_head(features, pre_logits=True), as_grid(features, channels_last))
 
 
-class TimmBackbone(_OnTimm):
-    """Any of timm's networks, at the size that it was trained on."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(create_backbone(name))
-        self.fixed_side = self.network.pretrained_cfg["input_size"][-1]
-        measure_widths(self, name)
-
-
-class ResNet18(_OnTimm):
+class ResNet18(Backbone):
     late_widths = (256, 512)
+    summary_width = patch_width = late_widths[-1]
 
     def __init__(self) -> None:
-        super().__init__(create_backbone(RESNET18).to(memory_format=torch.channels_last))
+        super().__init__()
+        self.network = ResNet()
+        self.normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
 
-    def late_maps(self, images: Tensor) -> tuple[Tensor, ...]:
+    def stages(self) -> list[Stage]:
+        return group_stages([self.network.conv1, self.network.bn1], *self.network.layers)
+
+    def late_maps(self, clips: Tensor) -> tuple[Tensor, ...]:
         """Returns the patches of the last two stages."""
-        maps = self.network.forward_intermediates(as_images(images), indices=2, intermediates_only=True)
-        return by_clip(images, *(as_grid(one, channels_last=False) for one in maps))
-
-
-class Dinov2(_OnTimm):
-    """DINOv2-S (Oquab et al., 2023) at any size. Its positions are resampled as in its training, unlike timm's."""
-
-    side_multiple = 14
-
-    def __init__(self) -> None:
-        super().__init__(create_backbone("vit_small_patch14_dinov2"))
+        images = as_images(clips)
+        if not runs_in_int8(self.network, images):
+            return by_clip(clips, *(maps.permute(0, 2, 3, 1) for maps in self.network(images)))
+        with in_float32(images):
+            maps = self.network.stem(images).permute(0, 2, 3, 1)
+            return by_clip(clips, *Int8ResNet.of(self.network).run(maps, maps.shape[1:3]))
 
     def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
+        patches = self.late_maps(clips)[-1]
+        return patches.mean((2, 3)), patches
+
+
+class Dinov2(Backbone):
+    side_multiple = VisionTransformer.patch
+    summary_width = patch_width = VisionTransformer.width
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = VisionTransformer()
+        self.normalise = Normalise(IMAGENET_MEAN, IMAGENET_STD)
+
+    def stages(self) -> list[Stage]:
         network = self.network
-        maps = network.patch_embed.proj(clips.flatten(0, 1))
-        positions = as_grid(network.pos_embed, channels_last=True).permute(0, 3, 1, 2)
-        patches = (maps + functional.interpolate(positions, maps.shape[-2:], mode="bicubic")).flatten(2).transpose(1, 2)
-        first = (network.cls_token + network.pos_embed[:, :1]).expand(patches.shape[0], -1, -1)
-        tokens = network.norm(network.blocks(torch.cat([first, patches], 1)))
-        return by_clip(clips, tokens[:, 0], tokens[:, 1:].unflatten(1, maps.shape[-2:]))
+        stem = [network.cls_token, network.pos_embed, *network.patch_embed.parameters()]
+        return [stem, *group_stages(*network.blocks[:-1], [network.blocks[-1], network.norm])]
+
+    def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
+        images = clips.flatten(0, 1)
+        if runs_in_int8(self.network, images):
+            with in_float32(images):
+                (tokens,) = Int8Transformer.of(self.network).run(self.network.embed(images))
+        else:
+            tokens = self.network(images)
+        grid = [side // self.side_multiple for side in clips.shape[-2:]]
+        return by_clip(clips, tokens[:, 0], tokens[:, 1:].unflatten(1, grid))
 
 
 def download_dinov2() -> Mapping[str, Tensor]:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-import timm
 import torch
 from torch import Tensor, nn
 
@@ -34,7 +33,7 @@ _VERSION = 1
 _WITHOUT_WEIGHTS: dict[str, type[Encoder]] = {"kinematics": Kinematics, "correlations": Correlations}
 _MOTION = (*_WITHOUT_WEIGHTS, "differences@subject", "differences")
 _SHORT_NAMES = {"xclip-base": XCLIP, "vjepa2-large": VJEPA2, "siglip2-base": "google/siglip2-base-patch16-224"}
-_BUILT_IN = {*_WITHOUT_WEIGHTS, "differences", "motion", "dinov2-small", *_SHORT_NAMES}
+_BUILT_IN = {*_WITHOUT_WEIGHTS, "differences", "motion", "dinov2-small", "resnet18", *_SHORT_NAMES}
 _OUR_NAMES = {backbones.DINOV2: "dinov2-small", backbones.RESNET18: "resnet18"}
 
 
@@ -94,7 +93,7 @@ def describe(given: Sequence[str]) -> Architecture:
             described[name] = transformers_backbones.describe(str(Path(name).expanduser()))
         elif name in _SHORT_NAMES or re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
             described[name] = transformers_backbones.describe(_SHORT_NAMES.get(name, name))
-        elif name != "dinov2-small" and not _is_in_timm(name):
+        elif name not in _OUR_NAMES.values() and not _is_in_timm(name):
             raise UsageError(
                 f"There is no encoder {name!r}. In --encoders, give motion, dinov2-small, {', '.join(_SHORT_NAMES)}, "
                 "a timm network's name, or a transformers model as OWNER/NAME or its folder."
@@ -103,6 +102,8 @@ def describe(given: Sequence[str]) -> Architecture:
 
 
 def _is_in_timm(name: str) -> bool:
+    import timm
+
     try:
         return timm.is_model(name) and timm.models.get_pretrained_cfg(name) is not None
     except RuntimeError:  # it has no weights of that tag

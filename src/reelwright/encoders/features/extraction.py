@@ -17,6 +17,7 @@ from reelwright.encoders.features.catalogue import EncoderSet
 from reelwright.encoders.features.clip import ClipAnalysis
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError
+from reelwright.io.processes import prefetch_map
 from reelwright.io.progress import ProgressBar, info
 from reelwright.io.ray_cluster import RETRIES, connect_to_ray, cores_per_node
 from reelwright.media.video_source import hash_parts
@@ -28,7 +29,7 @@ Outputs = dict[str, Series]
 _Job = tuple[Tensor, list[str]]
 """A batch of uint8 clips, and the encoders to run on it."""
 
-_BATCH_SIZES = {"cpu": 2, "mps": 4, "cuda": 8}
+_BATCH_SIZES = {"cpu": 1, "mps": 4, "cuda": 8}
 _TASKS_AHEAD_PER_WORKER = 2
 
 
@@ -40,7 +41,9 @@ class FeatureExtractor:
         self._hardware = hardware
         self._ray = ray
         self._batch_size = _BATCH_SIZES[hardware.device]
-        self.identities = {name: f"{identity} {hardware.precision}" for name, identity in encoders.identities().items()}
+        self.identities = {
+            name: f"{identity} {hardware.arithmetic}" for name, identity in encoders.identities().items()
+        }
 
     def _key(self, digest: str, name: str) -> str:
         return hash_parts(digest, self.identities[name])
@@ -100,7 +103,7 @@ class FeatureExtractor:
             if self._ray:
                 yield from _encode_on_ray(self._encoders, self._hardware, jobs, self._ray, len(batches))
             else:
-                yield from (_encode(self._encoders, self._hardware, *job) for job in jobs)
+                yield from _encode_here(self._encoders, self._hardware, jobs)
 
     def timings(self, clips: ContentClips, keys: Sequence[ClipKey]) -> Iterator[tuple[str, float]]:
         """Yield each encoder's seconds a clip on this process. The first bears the loading, and all that they share."""
@@ -137,13 +140,23 @@ def _encode(encoders: EncoderSet, hardware: Hardware, frames: Tensor, names: lis
     return {name: _on_cpu(series) for name, series in outputs.items()}
 
 
+def _encode_here(encoders: EncoderSet, hardware: Hardware, jobs: Iterable[_Job]) -> Iterator[Outputs]:
+    if hardware.device != "cpu":
+        yield from (_encode(encoders, hardware, *job) for job in jobs)
+        return
+    # The loader may use a batch's memory again once the next one is asked for.
+    own = ((frames.clone(), names) for frames, names in jobs)
+    with hardware.side_by_side() as threads:
+        yield from prefetch_map(lambda job: _encode(encoders, hardware, *job), own, threads, threads)
+
+
 def _encode_on_ray(
     encoders: EncoderSet, hardware: Hardware, jobs: Iterable[_Job], address: str, count: int
 ) -> Iterator[Outputs]:
     """Send the clips themselves, so that the nodes need neither the videos nor the cache nor a download."""
     with connect_to_ray(address, count) as ray:
         gpus = int(ray.cluster_resources().get("GPU", 0))
-        on_nodes = Hardware("cuda" if gpus else "cpu", hardware.precision, 0)
+        on_nodes = Hardware("cuda" if gpus else "cpu", hardware.precision, 0, hardware.int8 and not gpus)
         encode = ray.remote(max_retries=RETRIES, num_gpus=min(1, gpus), max_calls=0)(_encode)
         shared = ray.put(encoders.cpu())
         encoders.to(hardware.device)

@@ -37,9 +37,8 @@ from reelwright.tasks.classify.export import describe_export
 from reelwright.tasks.classify.familiarity import Familiarity
 from reelwright.tasks.classify.features import Features, extract_features
 from reelwright.tasks.classify.inference import Uint8Input
-from reelwright.tasks.classify.models import catalogue
 from reelwright.tasks.classify.models.base import Entry, ZeroShotClassifier
-from reelwright.tasks.classify.models.movinet import refuse_hub_address
+from reelwright.tasks.classify.models.stored import explain_shape_errors, stored_entry
 from reelwright.tasks.classify.phrases import EXAMPLE, parse_classes
 from reelwright.tasks.classify.predicting import predict_labels
 from reelwright.tasks.classify.record import ClassifierRecord
@@ -80,11 +79,13 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
 
     @classmethod
     def build(cls, record: ClassifierRecord) -> nn.Module:
-        return catalogue.find_model(str(record.model), architecture=record.architecture).build(len(record.classes))
+        return stored_entry(str(record.model), record.architecture).build(len(record.classes))
 
     @classmethod
     def published(cls, task: Task, name: str, hardware: Hardware) -> Self:
-        refuse_hub_address(name)
+        from reelwright.tasks.classify.models import catalogue, movinet
+
+        movinet.refuse_hub_address(name)
         try:
             entry = catalogue.find_model(name, pretrained=True)
         except UsageError as error:
@@ -252,7 +253,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
     def _native_clip(self) -> ClipShape | None:
         if self.record.model is None:
             return None
-        return catalogue.find_model(self.record.model, architecture=self.record.architecture).defaults.clip
+        return stored_entry(self.record.model, self.record.architecture).defaults.clip
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
@@ -264,7 +265,7 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
             advice = "take a smaller model"
         with (
             guard_inference_memory(self.name, self.hardware.device, advice),
-            catalogue.explain_shape_errors(self.name, shape, self.spec) if shape else nullcontext(),
+            explain_shape_errors(self.name, shape, self.spec) if shape else nullcontext(),
         ):
             yield
 

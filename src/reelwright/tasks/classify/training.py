@@ -35,7 +35,7 @@ from reelwright.tasks.classify.feeds import CALIBRATION_CLIPS, FrozenFeed, Input
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.loss import ClassificationLoss
 from reelwright.tasks.classify.models.base import Classifier
-from reelwright.tasks.classify.models.catalogue import explain_shape_errors
+from reelwright.tasks.classify.models.stored import explain_shape_errors
 from reelwright.tasks.classify.network import ModelChoice, NetworkSetup
 from reelwright.tasks.classify.pooling import Pooling
 from reelwright.tasks.classify.record import ClassifierRecord

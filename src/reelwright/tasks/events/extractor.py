@@ -3,7 +3,6 @@
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -18,7 +17,6 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.events.network import encode_steps
 
 BATCH_STEPS = {"cpu": 8, "mps": 32, "cuda": 128}
-_MAX_THREADS = 16
 _VERSION = 1
 """Raising it empties the caches. Stored runs rely on what each encoder computes, so a change needs a new name."""
 
@@ -36,7 +34,7 @@ class StepExtractor:
     def identities(self) -> dict[str, str]:
         of_weights = self._set.identities()
         return {
-            name: f"steps {_VERSION} {of_weights.get(name, name)} {self._hardware.precision}" for name in self.encoders
+            name: f"steps {_VERSION} {of_weights.get(name, name)} {self._hardware.arithmetic}" for name in self.encoders
         }
 
     def encode_batch(self, steps: Sequence[Pixels], names: Iterable[str]) -> dict[str, Tensor]:
@@ -59,18 +57,6 @@ class StepExtractor:
         self._set.eval().to(self._hardware.device)
         size = BATCH_STEPS[self._hardware.device]
         batches = iter(lambda: list(itertools.islice(steps, size)), [])
-        with _side_by_side(self._hardware) as threads:
+        with self._hardware.side_by_side() as threads:
             parts = list(prefetch_map(partial(self.encode_batch, names=names), batches, threads, threads + 1))
         return {name: torch.cat([part[name] for part in parts]) for name in names}
-
-
-@contextmanager
-def _side_by_side(hardware: Hardware) -> Iterator[int]:
-    """Yield how many batches to encode at once. On a CPU, one on each core is half as fast again as all on one."""
-    cores = torch.get_num_threads()
-    threads = min(cores, _MAX_THREADS) if hardware.device == "cpu" else 1
-    torch.set_num_threads(cores // threads)
-    try:
-        yield threads
-    finally:
-        torch.set_num_threads(cores)

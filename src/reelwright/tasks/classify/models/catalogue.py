@@ -2,8 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.transfer import load_weights, match_weights
 from reelwright.encoders.weights.files import read_weights
 from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
-from reelwright.io.machine import is_out_of_memory
 from reelwright.io.progress import info
 from reelwright.tasks.classify.models import (
     c3d,
@@ -173,18 +170,3 @@ def count_models() -> list[dict[str, Any]]:
         }
         for name, entry in entries.items()
     ]
-
-
-@contextmanager
-def explain_shape_errors(name: str, shape: ClipShape, given: object) -> Iterator[None]:
-    """Turn any library's failure on an input of the wrong fixed shape into one clear error."""
-    try:
-        yield
-    except (AssertionError, RuntimeError, ValueError) as error:
-        if not (shape.fixed_frames or shape.fixed_side) or isinstance(error, UsageError) or is_out_of_memory(error):
-            raise
-        frames = f"{shape.frames} frames of " if shape.fixed_frames else ""
-        made_for = f"{frames}{shape.side}x{shape.side}"
-        raise UsageError(
-            f"{name} cannot take {given}: it is made for {made_for}. Leave out --frames and --size."
-        ) from error

@@ -1,0 +1,68 @@
+"""Decides when a network runs in integers, and keeps its sessions for as long as its weights stay the same."""
+
+import itertools
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from reelwright.encoders.int8.graph import INPUT
+from reelwright.io.processes import prefetch_map
+from reelwright.runtime.hardware import int8_is_enabled
+from reelwright.runtime.onnx_runtime import onnx_runtime
+
+_forms: weakref.WeakKeyDictionary[nn.Module, tuple[object, Any]] = weakref.WeakKeyDictionary()
+"""They are kept outside the modules, which must stay fit to be copied and sent to other processes."""
+_lock = threading.RLock()
+
+
+def runs_in_int8(network: nn.Module, images: Tensor) -> bool:
+    """Tell whether the hardware asks for integers, and nothing needs a gradient or a batch's statistics."""
+    if not int8_is_enabled() or network.training or images.device.type != "cpu":
+        return False
+    return not (torch.is_grad_enabled() and any(one.requires_grad for one in (images, *network.parameters())))
+
+
+class Int8Form(ABC):
+    """A network's blocks in integers. Each image is scaled by itself, so its result does not depend on its batch."""
+
+    @abstractmethod
+    def __init__(self, network: Any) -> None:
+        self._sessions: dict[tuple[int, ...], Any] = {}
+
+    @classmethod
+    def of(cls, network: nn.Module) -> Self:
+        tensors = itertools.chain(network.parameters(), network.buffers())
+        state = [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+        with _lock, torch.no_grad():
+            if network not in _forms or _forms[network][0] != state:
+                _forms[network] = state, cls(network)
+            return _forms[network][1]
+
+    @abstractmethod
+    def model(self, size: tuple[int, ...]) -> bytes:
+        """Return the ONNX model for one image of this size."""
+
+    def run(self, inputs: Tensor, size: tuple[int, ...] = ()) -> list[Tensor]:
+        """Return the outputs for a batch. Each core takes whole images, which is faster than sharing each product."""
+        with _lock:
+            if size not in self._sessions:
+                self._sessions[size] = _open_session(self.model(size))
+        session = self._sessions[size]
+        images = inputs.contiguous().numpy()[:, None]
+        results = prefetch_map(
+            lambda image: session.run(None, {INPUT: image}), images, torch.get_num_threads(), len(images)
+        )
+        return [torch.from_numpy(np.concatenate(outputs)) for outputs in zip(*results, strict=True)]
+
+
+def _open_session(model: bytes) -> Any:
+    runtime = onnx_runtime()
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
