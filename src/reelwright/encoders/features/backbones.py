@@ -98,8 +98,7 @@ class ResNet18(Backbone):
         if not runs_in_int8(self.network, images):
             return by_clip(clips, *(maps.permute(0, 2, 3, 1) for maps in self.network(images)))
         with in_float32(images):
-            maps = self.network.stem(images).permute(0, 2, 3, 1)
-            return by_clip(clips, *Int8ResNet.of(self.network).run(maps, maps.shape[1:3]))
+            return by_clip(clips, *Int8ResNet.of(self.network)(images))
 
     def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
         patches = self.late_maps(clips)[-1]

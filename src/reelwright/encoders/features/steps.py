@@ -1,6 +1,6 @@
 """Encodes the steps of a long recording. A step is three frames, which are seen with the four before them.
 
-No step depends on anything earlier, so a recording may be encoded in pieces of any length, or live.
+No pair of steps depends on anything earlier, so a recording may be encoded in pieces of any even length, or live.
 """
 
 from abc import ABC, abstractmethod
@@ -36,18 +36,18 @@ class Steps:
 
     def __init__(self, planes: Tensor) -> None:
         """Take uint8 planes (steps, PLANES, H, W)."""
-        grey = planes[:, :RUN_FRAMES].float() / 255
-        self.colours = planes[:, RUN_FRAMES:].float() / 255
-        self.brightness = grey.mean((2, 3))
+        grey = planes[:, :RUN_FRAMES].to(torch.float32, copy=True)
+        self.colours = planes[:, RUN_FRAMES:]
+        self.brightness = grey.mean((2, 3)) / 255
         self._level = self.brightness.mean(1)[:, None, None, None]
-        contrast = (grey[:, -2:-1, ::4, ::4] - self._level).square().mean((2, 3), keepdim=True).sqrt()
+        contrast = (grey[:, -2:-1, ::4, ::4] / 255 - self._level).square().mean((2, 3), keepdim=True).sqrt()
         # Every step gets the same contrast, so that the same motion looks alike by day and by night.
         self.gain = _CONTRAST / (contrast + _NOISE_FLOOR)
-        self.grey = grey * self.gain
+        self.grey = grey.mul_(self.gain / 255)
 
     @cached_property
     def picture(self) -> Tensor:
-        return ((self.colours - self._level) * self.gain + 0.45).clamp(0, 1)
+        return torch.addcmul(0.45 - self._level * self.gain, self.colours.float(), self.gain / 255).clamp_(0, 1)
 
     @cached_property
     def differences(self) -> Tensor:
@@ -82,6 +82,8 @@ class StepEncoder(ABC):
     width: int
     weight = 1.0
     """The scale of its standardised features. A few measurements count for more, and what shows the scene for less."""
+    skips_odd_steps = False
+    """Whether its features of the steps 0, 2, 4 and so on also stand for the step after each."""
 
     @abstractmethod
     def __call__(self, steps: Steps) -> Tensor:
@@ -96,7 +98,7 @@ class StepColours(StepEncoder):
 
     def __call__(self, steps: Steps) -> Tensor:
         with in_float32(steps.grey):
-            fine = motion.resize(steps.colours, _SPOT_GRID)
+            fine = motion.resize(steps.colours.float(), _SPOT_GRID) / 255
             cells = torch.cat([fine, fine - fine.mean(1, keepdim=True)], 1).flatten(2)
             return torch.cat([motion.resize(fine, _COLOUR_GRID).flatten(1), cells.amax(2), cells.amin(2)], 1)
 
@@ -159,6 +161,7 @@ class StepAppearance(StepEncoder):
     """Gives an image network's summary of the step's middle frame, and the maximum over its patches."""
 
     weight = 0.5
+    skips_odd_steps = True  # it costs the most, and what it sees changes the slowest
 
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone

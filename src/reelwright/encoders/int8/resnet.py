@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from reelwright.encoders.features.networks import BasicBlock, ResNet
 from reelwright.encoders.int8.graph import INPUT, Graph
@@ -54,10 +55,11 @@ class _Convolution(NamedTuple):
 
 
 class Int8ResNet(Int8Form):
-    """Goes from the stem's maps (N, H, W, C) to those of the last two stages (N, h, w, F)."""
+    """Goes from images to the maps of the last two stages (N, h, w, F)."""
 
     def __init__(self, network: ResNet) -> None:
         super().__init__(network)
+        self._stem = fuse_conv_bn_eval(network.conv1, network.bn1)
         noise = torch.from_numpy(np.random.default_rng(0).normal(0, _FAINT, (1, 3, 16, 16))).float()
         maps = network.stem(functional.interpolate(noise, 64, mode="bilinear"))
         self._blocks = []
@@ -67,6 +69,10 @@ class Int8ResNet(Int8Form):
             shortcut = _Convolution.of(block.downsample[0], block.downsample[1], maps) if block.downsample else None
             self._blocks.append((first, second, shortcut))
             maps = block(maps)
+
+    def __call__(self, images: Tensor) -> list[Tensor]:
+        maps = functional.max_pool2d(self._stem(images), 3, 2, 1).relu_().permute(0, 2, 3, 1)
+        return self.run(maps.detach(), maps.shape[1:3])
 
     def model(self, size: tuple[int, ...]) -> bytes:
         graph = Graph()

@@ -19,7 +19,7 @@ from reelwright.media.streaming import TimedFrame
 from reelwright.runtime.onnx import Array, OnnxExport
 from reelwright.tasks.events.inference import member_probabilities
 from reelwright.tasks.events.input_spec import StepSpec
-from reelwright.tasks.events.network import EventNetwork
+from reelwright.tasks.events.network import EventNetwork, encode_steps
 from reelwright.tasks.events.steps import StepMaker
 from reelwright.tasks.streaming import STREAM_NAME
 
@@ -44,21 +44,16 @@ class RecordingModule(nn.Module):
             grey = _grey(steps.flatten(1, 2))
             earlier = grey[:, :1].expand(-1, RUN_FRAMES, -1, -1)
             ends = (torch.arange(steps.shape[1]) + 1) * self.spec.frames
-            projected = self.project(steps, torch.cat([earlier, grey], 1)[:, ends[:, None] + torch.arange(RUN_FRAMES)])
+            runs = torch.cat([earlier, grey], 1)[:, ends[:, None] + torch.arange(RUN_FRAMES)]
+            projected = self.project(self.network.encode(_planes(steps, runs)))
         else:
-            projected = self.project(steps, None)
+            projected = self.project(steps.mean(2))
         padded = torch.cat(
             [projected[:, :1].expand(-1, past, -1), projected, projected[:, -1:].expand(-1, future, -1)], 1
         )
         return self.probabilities(padded)[:, past:-future]
 
-    def project(self, steps: Tensor, runs: Tensor | None) -> Tensor:
-        """`runs` (B, steps, RUN_FRAMES, H, W) are the grey frames up to each step's end."""
-        if runs is None:
-            features = steps.mean(2)
-        else:
-            planes = torch.cat([runs, steps[:, :, -2].movedim(4, 2).float()], 2)
-            features = self.network.encode(planes.flatten(0, 1)).unflatten(0, planes.shape[:2])
+    def project(self, features: Tensor) -> Tensor:
         return self.network.head.temporal.projection(self.network.head.standardise(features))
 
     def probabilities(self, projected: Tensor) -> Tensor:
@@ -73,25 +68,34 @@ class StepModule(nn.Module):
         super().__init__()
         self.whole = whole
         temporal = whole.network.head.temporal
-        height, width = whole.spec.size or (0, 0)
-        self._sizes = [1, sum(temporal.context) * temporal.projection.out_features, RUN_FRAMES * height * width]
-        self._sizes = self._sizes if height else self._sizes[:2]
+        self._sizes = [1, sum(temporal.context) * temporal.projection.out_features]
+        if size := whole.spec.size:
+            self._sizes += [RUN_FRAMES * size[0] * size[1], 1, temporal.projection.in_features]
         self.state_size = sum(self._sizes)
 
     def forward(self, step: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        begun, remembered, *frames = state.split(self._sizes, 1)
-        run = None
+        begun, remembered, *of_pictures = state.split(self._sizes, 1)
         if size := self.whole.spec.size:
+            frames, odd, features = of_pictures
             grey = _grey(step[:, 0])
-            earlier = torch.where(begun[:, :, None, None] > 0, frames[0].unflatten(1, (RUN_FRAMES, *size)), grey[:, :1])
+            earlier = torch.where(begun[:, :, None, None] > 0, frames.unflatten(1, (RUN_FRAMES, *size)), grey[:, :1])
             run = torch.cat([earlier, grey], 1)[:, None, -RUN_FRAMES:]
-        latest = self.whole.project(step, run)
+            features = self.whole.network.encode(_planes(step, run), features[:, None], odd[:, None] > 0)
+            of_pictures = [run, 1 - odd, features]
+        else:
+            features = step.mean(2)
+        latest = self.whole.project(features)
         past, future = self.whole.network.head.temporal.context
         window = torch.cat(
             [torch.where(begun[:, :, None] > 0, remembered.unflatten(1, (past + future, -1)), latest), latest], 1
         )
-        kept = [torch.ones_like(begun), window[:, 1:], *([] if run is None else [run])]
+        kept = [torch.ones_like(begun), window[:, 1:], *of_pictures]
         return self.whole.probabilities(window)[:, past], torch.cat([part.flatten(1) for part in kept], 1)
+
+
+def _planes(steps: Tensor, runs: Tensor) -> Tensor:
+    """`runs` (B, steps, RUN_FRAMES, H, W) are the grey frames up to each step's end."""
+    return torch.cat([runs, steps[:, :, -2].movedim(4, 2).float()], 2)
 
 
 def _grey(frames: Tensor) -> Tensor:
@@ -153,9 +157,10 @@ def _features(model: EventsModel, steps: Tensor) -> Tensor:
         return steps.mean(1)
     maker = StepMaker(STREAM_NAME, spec, PackSettings(), spec.fps)
     frames = (TimedFrame.of(number / spec.fps, frame) for number, frame in enumerate(steps.flatten(0, 1).numpy()))
-    return model.call(
-        model.module.encode, torch.from_numpy(np.stack([one for frame in frames for one in maker.add(frame)]))
-    )
+    planes = torch.from_numpy(np.stack([one for frame in frames for one in maker.add(frame)]))
+    encoders = model.module.step_encoders
+    with model.inference():
+        return torch.cat(list(encode_steps(encoders, planes, encoders).values()), 1)
 
 
 def _examples(model: EventsModel, batch: int, steps: int = 4) -> Tensor:

@@ -17,7 +17,7 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.events.network import encode_steps
 
 BATCH_STEPS = {"cpu": 8, "mps": 32, "cuda": 128}
-_VERSION = 1
+_VERSION = 2
 """Raising it empties the caches. Stored runs rely on what each encoder computes, so a change needs a new name."""
 
 
@@ -50,7 +50,7 @@ class StepExtractor:
         return features
 
     def encode(self, steps: Iterator[Pixels], names: Sequence[str]) -> dict[str, Tensor]:
-        """Return each of these encoders' features (steps, F). The steps are used up in any case."""
+        """Return each of these encoders' features (steps, F), from an even step on. The steps are used up anyway."""
         if not names:
             deque(steps, maxlen=0)
             return {}

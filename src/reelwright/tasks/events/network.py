@@ -1,5 +1,6 @@
 """Joins the encoders of steps to the temporal network."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -81,15 +82,35 @@ class EventNetwork(nn.Module):
         self.step_encoders: dict[str, StepEncoder] = encoders.for_steps() if encoders else {}
         self.head = EventHead(width or sum(one.width for one in self.step_encoders.values()), classes, temporal)
 
-    def encode(self, planes: Tensor) -> Tensor:
-        """Map the planes of steps (steps, PLANES, H, W) to their features."""
-        return torch.cat(list(encode_steps(self.step_encoders, planes, self.step_encoders).values()), 1)
+    def encode(self, planes: Tensor, earlier: Tensor | None = None, odd: Tensor | None = None) -> Tensor:
+        """Map planes (B, steps, PLANES, H, W) to features (B, steps, F), in a way that can be trained and exported.
+
+        The first step is even. A single step may instead be `odd` (B, 1, 1), with the features of the one `earlier`.
+        """
+        with in_float32(planes):
+            steps = Steps(planes.flatten(0, 1))
+        encoders = self.step_encoders.values()
+        features = torch.cat([encoder(steps) for encoder in encoders], 1).unflatten(0, planes.shape[:2])
+        if earlier is None or odd is None:
+            earlier = torch.cat([features[:, :1], features], 1)[:, :-1]
+            odd = torch.arange(planes.shape[1], device=planes.device)[:, None] % 2 == 1
+        held = planes.new_tensor([one.skips_odd_steps for one in encoders for _ in range(one.width)], dtype=torch.bool)
+        return torch.where(odd & held, earlier, features)
 
     def forward(self, planes: Tensor, offsets: Tensor | None = None) -> Tensor:
-        return self.head(self.encode(planes.flatten(0, 1)).unflatten(0, planes.shape[:2]), offsets)
+        return self.head(self.encode(planes), offsets)
 
 
 def encode_steps(encoders: Mapping[str, StepEncoder], planes: Tensor, names: Iterable[str]) -> dict[str, Tensor]:
-    with in_float32(planes):
-        steps = Steps(planes)
-    return {name: encoders[name](steps) for name in names}
+    """Return each encoder's features for planes (steps, PLANES, H, W) that begin with an even step."""
+
+    @functools.cache
+    def steps(stride: int) -> Steps:
+        with in_float32(planes):
+            return Steps(planes[::stride])
+
+    strides = {name: 2 if encoders[name].skips_odd_steps else 1 for name in names}
+    return {
+        name: encoders[name](steps(stride)).repeat_interleave(stride, 0)[: len(planes)]
+        for name, stride in strides.items()
+    }

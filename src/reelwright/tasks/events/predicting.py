@@ -35,7 +35,7 @@ from reelwright.tasks.events.features import CachedExtractor, VideoFeatures
 from reelwright.tasks.events.outputs.writer import EventOutputs
 from reelwright.tasks.events.results import EventPredictions, RecordingEvents
 from reelwright.tasks.events.steps import VideoSteps
-from reelwright.tasks.events.stream import find_live
+from reelwright.tasks.events.stream import LiveFinder
 from reelwright.tasks.inputs import Inputs, is_the_video
 from reelwright.tasks.predictions import Echo, Predictions, collect_problems
 from reelwright.tasks.timelines.events import Event
@@ -176,16 +176,16 @@ class EventSearch:
             "" if model.record.decoding.lag is not None else " A model that is trained with --causal answers sooner."
         )
         info(f"Each event is reported {model.delay:.3g} s after its end.{advice}")
-        finder = model.finder(job.name, live=True)
+        live = LiveFinder(model, job.name)
         with closing(frames_with_progress(job.live, self._config.duration)) as frames:
             video = VideoSteps(
                 job.live, itertools.takewhile(lambda _: not stop.is_set(), frames), model.spec, job.framing
             )
             for planes in video:
                 self._outputs.mark_unrepeatable()
-                yield from find_live(model, finder, [planes])
+                yield from live.add([planes])
         result.seconds = video.seconds
-        yield from finder.finish(result.seconds)
+        yield from live.finder.finish(result.seconds)
         print_findings(job.live.warnings)
         if video.fault:
             raise video.fault
