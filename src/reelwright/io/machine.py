@@ -4,6 +4,7 @@ Under SLURM or systemd the limits stand on a control group far down. joblib's `c
 no memory.
 """
 
+import atexit
 import ctypes
 import gc
 import math
@@ -52,6 +53,7 @@ def take_over_process() -> None:
     global _owns_process
     _owns_process = True
     collect_old_objects_rarely()
+    atexit.register(gc.freeze)  # the collections at exit would take half a second
 
 
 def collect_old_objects_rarely() -> None:

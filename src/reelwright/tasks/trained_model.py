@@ -17,6 +17,7 @@ from reelwright.config.types import Device, Precision
 from reelwright.data.opening import Data, with_labels
 from reelwright.data.splits.split import split_name
 from reelwright.encoders.weights.tensor_files import read_tensors
+from reelwright.encoders.weights.unfilled import UnfilledParameters
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile
@@ -83,7 +84,7 @@ class TrainedModel(Generic[RecordT]):
                 f"{folder.path}: was trained with your own module. Load it from Python: rw.load(run, module=...)."
             )
         if module is None:
-            with torch.random.fork_rng(devices=[]), building_from(folder.record_file):
+            with torch.random.fork_rng(devices=[]), building_from(folder.record_file), UnfilledParameters():
                 module = cls.build(record)
         weights = folder.weights if checkpoint is None else folder.kept_file(checkpoint)
         try:

@@ -104,7 +104,8 @@ class VisionTransformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.cls_token = nn.Parameter(torch.zeros(1, 1, self.width))
-        self.pos_embed = nn.Parameter(nn.init.normal_(torch.empty(1, 1 + self._GRID**2, self.width), std=0.02))
+        self.pos_embed = nn.Parameter(torch.empty(1, 1 + self._GRID**2, self.width))
+        nn.init.normal_(self.pos_embed, std=0.02)
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, self.width, self.patch, self.patch)})
         self.blocks = nn.Sequential(*(TransformerBlock(self.width, 6) for _ in range(12)))
         self.norm = nn.LayerNorm(self.width, eps=1e-6)
