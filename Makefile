@@ -13,7 +13,7 @@ demo: .venv/.product
 	$(BIN)/reelwright demo $${GIVEN_DATA:+-- "$$GIVEN_DATA"}
 
 bench: .venv/.peers
-	$(BIN)/python benchmarks/loader -- "$${GIVEN_DATA:?give DATA=, a list or a folder of short HD clips}"
+	$(BIN)/python benchmarks/speed -- "$${GIVEN_DATA:?give DATA=, a list or a folder of short, labelled HD clips}"
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist loadfile

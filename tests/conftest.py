@@ -21,6 +21,7 @@ settings.register_profile("quick", derandomize=True, max_examples=60, deadline=N
 settings.load_profile("quick")
 reuse_freed_memory()  # as the command line does, or training takes half as long again
 collect_old_objects_rarely()
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves
 
 
 @pytest.fixture(scope="session", autouse=True)

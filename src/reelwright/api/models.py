@@ -34,7 +34,7 @@ def load(
         module: For a run of your own module, an instance of it, which receives the weights.
         checkpoint: The step of weights that `keep_checkpoints` kept.
         device: By default CUDA, then MPS, then the CPU.
-        precision: By default bf16 where the hardware has it.
+        precision: By default bf16 if the hardware has it, and int8 for encoders on a CPU.
 
     Returns:
         The task's trained model: a classifier, a finder of events, a forecaster or a segmenter.

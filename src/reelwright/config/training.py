@@ -142,7 +142,7 @@ class RuntimeConfig(Config):
     devices: Processes | None = None
     """Processes on this machine, each with a GPU or a share of the cores. torchrun and srun start their own."""
     precision: Precision = "auto"
-    """By default bf16 where the hardware has it."""
+    """By default bf16 if the hardware has it, and int8 for encoders on a CPU."""
     workers: Workers | None = None
     """Loader processes for each device; 0 loads in a thread. By default most cores with CUDA, and otherwise 0."""
 

@@ -1,5 +1,8 @@
 """From labels and frames to the steps that the network takes."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -18,7 +21,10 @@ from reelwright.tasks.events.classes import EventClasses
 from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.inference import StepScorer, member_probabilities
 from reelwright.tasks.events.input_spec import StepSpec
-from reelwright.tasks.events.network import EventHead
+from reelwright.tasks.events.network import EventHead, EventNetwork
+from reelwright.tasks.events.export import RecordingModule, StepModule
+from reelwright.tasks.events.stream import LiveFinder
+from reelwright.encoders.features.steps import PLANES
 from reelwright.tasks.events.steps import StepMaker
 from reelwright.tasks.events.store import StepStore
 from reelwright.tasks.events.targets import Stretch
@@ -122,6 +128,33 @@ def test_features_are_computed_once_and_a_lost_piece_is_made_again(tmp_path, mon
     again, *counts = read("a.mp4")
     assert (torch.equal(first, again), counts) == (True, [3, 4])
     assert read("a.mp4", region=(0, 0, 16, 16))[2] == 10
+
+
+def test_an_image_network_sees_the_same_even_steps_in_a_file_live_and_in_an_export():
+    torch.manual_seed(0)
+    classes, spec = EventClasses(("a",), ("a",)), StepSpec(fps=10, frames=3, size=(32, 32), pack=PackSettings())
+    temporal = {"members": 1, "stages": 1, "layers": 1, "channels": 4, "lookahead": 1}
+    network = EventNetwork(EncoderSet(describe(["resnet18"])), None, classes, temporal).eval().requires_grad_(False)
+    planes = torch.randint(256, (11, PLANES, 32, 32), dtype=torch.uint8)
+    found = StepExtractor(network.encoders, CPU).encode(iter(planes.numpy()), ["colours", "resnet18"])
+    assert [len(values.unique(dim=0)) for values in found.values()] == [11, 6]
+    assert torch.equal(found["resnet18"][1::2], found["resnet18"][:-1:2])
+    whole = torch.cat(list(found.values()), 1).float()
+    torch.testing.assert_close(network.encode(planes[None])[0], whole, atol=1e-3, rtol=2e-3)
+
+    live = []
+    finder = SimpleNamespace(add=lambda features: live.append(features) or [])
+    model = SimpleNamespace(module=network, hardware=CPU, finder=lambda *_, **__: finder, explaining_failures=nullcontext)
+    LiveFinder(model, "v").add(planes.numpy())
+    torch.testing.assert_close(torch.cat(live).float(), whole, atol=1e-3, rtol=2e-3)
+
+    frames = torch.randint(256, (2, 5, 3, 32, 32, 3), dtype=torch.uint8)
+    step = StepModule(recording := RecordingModule(network, spec))
+    state, answers = torch.zeros(2, step.state_size), []
+    for one in frames.split(1, 1):
+        answer, state = step(one, state)
+        answers.append(answer)
+    torch.testing.assert_close(torch.stack(answers[1:], 1), recording(frames)[:, :-1])
 
 
 @pytest.mark.parametrize("lookahead", [None, 2])

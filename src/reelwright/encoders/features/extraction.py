@@ -103,7 +103,7 @@ class FeatureExtractor:
             if self._ray:
                 yield from _encode_on_ray(self._encoders, self._hardware, jobs, self._ray, len(batches))
             else:
-                yield from _encode_here(self._encoders, self._hardware, jobs)
+                yield from encode_clips(self._encoders, self._hardware, jobs)
 
     def timings(self, clips: ContentClips, keys: Sequence[ClipKey]) -> Iterator[tuple[str, float]]:
         """Yield each encoder's seconds a clip on this process. The first bears the loading, and all that they share."""
@@ -140,7 +140,8 @@ def _encode(encoders: EncoderSet, hardware: Hardware, frames: Tensor, names: lis
     return {name: _on_cpu(series) for name, series in outputs.items()}
 
 
-def _encode_here(encoders: EncoderSet, hardware: Hardware, jobs: Iterable[_Job]) -> Iterator[Outputs]:
+def encode_clips(encoders: EncoderSet, hardware: Hardware, jobs: Iterable[_Job]) -> Iterator[Outputs]:
+    """Yield the outputs of each job. On a CPU, each core has its own."""
     if hardware.device != "cpu":
         yield from (_encode(encoders, hardware, *job) for job in jobs)
         return
