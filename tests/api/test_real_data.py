@@ -25,7 +25,8 @@ def check_against_ffmpeg(video, ffmpeg, hdr=False):
         assert zlib.crc32(video.frames([number])) == checksums[number], (video.name, number)
 
 
-def test_odd_videos(real_data, ffmpeg):
+def test_odd_videos(real_data, ffmpeg, monkeypatch):
+    monkeypatch.setattr("reelwright.media.file_video._BRIEF_PIXELS", 0)  # or most would be scanned in full
     with (real_data / "odd_videos" / "files.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert rows

@@ -8,7 +8,7 @@ import pytest
 from drawn import numbers_of, write_video
 
 import reelwright as rw
-from reelwright.media import file_video
+from reelwright.media import scan_index
 
 RAW = {
     "a.mjpeg": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
@@ -27,7 +27,7 @@ def write_palette_video(path, ffmpeg_codec, palette_of):
 @pytest.mark.parametrize("name", ["a.avi", "a.mov"])
 def test_a_seek_keeps_the_palette_of_the_header(tmp_path, monkeypatch, name):
     video = rw.open_video(write_palette_video(tmp_path / name, "rawvideo", lambda _: PALETTE))
-    monkeypatch.setattr(file_video, "_frames_from_start", None)
+    monkeypatch.setattr(scan_index, "_frames_from_start", None)
     for number in (15, 4, 19):
         assert (video.frames([number]) == PALETTE[number, 1:]).all()
 

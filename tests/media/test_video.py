@@ -13,8 +13,14 @@ from hypothesis import strategies as st
 
 import reelwright as rw
 from reelwright.io.errors import VideoError
-from reelwright.media import file_video
+from reelwright.media import file_video, scan_index
 from reelwright.media.timing import frame_timing
+
+
+@pytest.fixture(autouse=True)
+def _as_if_long(monkeypatch):
+    """Videos as brief as these would be scanned in full."""
+    monkeypatch.setattr(file_video, "_BRIEF_PIXELS", 0)
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +65,9 @@ def packed_sound(sound, tmp_path_factory):
     return {example.id: example for example in rw.pack(sound, tmp_path_factory.mktemp("pack"))}
 
 
-def test_a_sound_file_is_read_by_seeking(sound, monkeypatch):
-    video = rw.open_video(sound / "open_gop.mp4")
-    monkeypatch.setattr(file_video, "_frames_from_start", None)
+def test_a_scanned_file_is_read_by_seeking(sound, monkeypatch):
+    video = rw.open_video(sound / "open_gop.mp4", allow_damage=True)
+    monkeypatch.setattr(scan_index, "_frames_from_start", None)
     assert numbers_of(video.frames([46])) == [46]
 
 
@@ -302,8 +308,9 @@ def test_limits(sound, monkeypatch):
     assert "96x64" in fault(sound / "base.mp4").message
 
 
-def test_a_file_that_changes_while_open_gives_no_wrong_frame(tmp_path):
-    video = rw.open_video(write_video(tmp_path / "a.mp4"))
+@pytest.mark.parametrize("scanned", [False, True])
+def test_a_file_that_changes_while_open_gives_no_wrong_frame(tmp_path, scanned):
+    video = rw.open_video(write_video(tmp_path / "a.mp4"), allow_damage=scanned)
     write_video(tmp_path / "a.mp4", draw=lambda number, size: picture(number + 1, size))
     with pytest.raises(VideoError, match="not what it was"):
         video.frames([20])

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
@@ -53,6 +54,10 @@ class Location:
 
     def size(self) -> int:
         return self.inside[2] if self.inside else os.path.getsize(self.path)
+
+    def version(self) -> str:
+        """Return a string that changes whenever the video does. A local copy is named after its object's version."""
+        return self.copy or fingerprint(self.path)
 
     def read(self, max_bytes: int, start: int = 0) -> bytes:
         with open(self.path, "rb") as file:
@@ -113,7 +118,7 @@ def _names_by_case(folder: str, mtime_ns: int) -> dict[str, str]:
     return {name.casefold(): name for name in os.listdir(folder)}
 
 
-def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
+def open_stream(location: Location, hardware: HWAccel | None = None) -> tuple[InputContainer, VideoStream]:
     """Open the file and choose its video stream. The caller closes the container."""
     file_status(location.path)
     try:
@@ -122,6 +127,7 @@ def open_stream(location: Location) -> tuple[InputContainer, VideoStream]:
             "r",
             metadata_errors="replace",
             container_options={"protocol_whitelist": "file", "pattern_type": "none"},
+            hwaccel=hardware,
         )
     except PermissionError as error:
         raise unreadable(location.name, "permission to read it is denied", "Check its permissions.") from error

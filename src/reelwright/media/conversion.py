@@ -23,6 +23,7 @@ Filter = tuple[str, str | None]
 _MATRICES = {1: "bt709", 4: "fcc", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
 BT601 = 6
 LIMITED_RANGE = 1
+FULL_RANGE = 2
 UNSPECIFIED = 2
 _PROGRESSIVE = 1
 """Every field order above this one is interlaced."""
@@ -164,9 +165,13 @@ class Converter:
 
 def _scale_filters(frame: VideoFrame, size: tuple[int, int], pixel_format: str) -> list[Filter]:
     height, width = size
-    scale = f"w={width}:h={height}:in_color_matrix={_MATRICES.get(frame.colorspace, 'bt601')}:threads=1"
+    matrix = _MATRICES.get(frame.colorspace, "bt601")
+    scale = f"w={width}:h={height}:in_color_matrix={matrix}:threads=1"
     if pixel_format == "yuv420p":
         scale += ":flags=area:out_color_matrix=bt601:out_range=tv"
+    elif pixel_format == "yuv444p":  # which keeps the frame's own matrix and range
+        levels = "pc" if frame.color_range == FULL_RANGE or frame.format.name.startswith("yuvj") else "tv"
+        scale += f":flags=area:out_color_matrix={matrix}:in_range={levels}:out_range={levels}"
     elif width < frame.width and height < frame.height:
         scale += ":flags=area+full_chroma_int+accurate_rnd"
     return [("scale", scale), ("format", pixel_format)]

@@ -13,6 +13,7 @@ from av.video.stream import VideoStream
 from reelwright.io.processes import heartbeat
 from reelwright.media.container import Location
 
+REPAIR = "Fetch it again, or keep what is left with: ffmpeg -i DAMAGED repaired.mp4"
 _HEAD_BYTES = 2**14
 _TAIL_BYTES = 2**16
 _CHUNK_BYTES = 2**22
@@ -38,6 +39,12 @@ class PacketStats:
     packets: int = 0
     broken_packets: int = 0
     end_seconds: float = 0
+
+    def add(self, packet: "av.Packet[VideoStream]", tick_seconds: float) -> None:
+        timestamp = max(packet.pts or 0, packet.dts or 0)
+        self.end_seconds = max(self.end_seconds, (timestamp + (packet.duration or 0)) * tick_seconds)
+        self.packets += 1
+        self.broken_packets += packet.is_corrupt
 
 
 def describe_data_loss(

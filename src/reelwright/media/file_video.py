@@ -1,36 +1,38 @@
 """Gives random access to a video file that equals a decode from the start, bit for bit.
 
-Opening decodes the file once and keeps a checksum of each picture. A seek is trusted only if it brings a picture with
-the right checksum. Otherwise reading steps back to an earlier keyframe, and at worst to the start.
+Opening reads the packets, and decodes the whole file only if they cannot be trusted. What is then decoded is checked
+against the index, and a full scan settles any disagreement.
 """
 
-import bisect
 import os
-import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
-import av
 import numpy as np
 from av.video.frame import VideoFrame
 
 from reelwright.config.data import DataConfig, Deinterlace
 from reelwright.io import remote
-from reelwright.io.errors import Problem, VideoError, video_error
+from reelwright.io.errors import VideoError, video_error
 from reelwright.io.file_objects import refuse_file_object
 from reelwright.io.files import PathLike
 from reelwright.io.remote_cache import local_copy
 from reelwright.io.urls import refuse_other_url, storage_url
-from reelwright.media.container import Location, open_stream
-from reelwright.media.conversion import plane_rows
+from reelwright.media.container import Location
+from reelwright.media.damage import REPAIR
+from reelwright.media.index_cache import cached_index, load_index
+from reelwright.media.indexed_decoder import DecodingFault, IndexedDecoder, IndexMismatch
 from reelwright.media.open_reader import OpenReader
-from reelwright.media.scan import Scan, decode_packets
+from reelwright.media.packet_index import PacketIndex, index_packets
+from reelwright.media.parallel_decoding import Numbers, whole_frames
+from reelwright.media.scan_index import ScanIndex, ScannedDecoder, index_by_scan
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo, Video
 
-_KEYFRAMES_BACK = (0, 1, 4)
+_BRIEF_PIXELS = 50_000_000
+"""Frames with this many pixels in all decode in about a tenth of a second."""
 
 
 def open_video(
@@ -41,13 +43,17 @@ def open_video(
     source_fps: float | None = None,
     value_range: ValueRange | str | None = None,
 ) -> Video:
-    """Open a video file for exact frames. This decodes it once, to count its frames and to find damage.
+    """Open a video file for exact frames. This reads its packets once, to count its frames.
+
+    Damage that shows in the packets, such as truncation, is an error here. In a long video, damage that only decoding
+    shows is an error when a frame that it may have spoilt is read.
 
     Args:
         path: A video file, a TIFF stack or an animation, on disk or on object storage.
         deinterlace: True rebuilds every frame from its top field. None does so where the video is flagged as
             interlaced, as training does.
-        allow_damage: Keep the frames that decode in a damaged file, and list the damage in `warnings`.
+        allow_damage: Keep the frames that decode in a damaged file, and list the damage in `warnings`. This decodes
+            the whole file once.
         source_fps: Frames a second, for a file that states no rate.
         value_range: The values for black and white in a TIFF stack of more than 8 bits, or in 16-bit grey video.
 
@@ -71,108 +77,110 @@ def open_video(
         if (stored := remote.stat_object(url)) is None:
             raise video_error(url, "missing", "there is no such file", "Check the bucket and the path.")
         location = replace(location, name=url, copy=str(local_copy(stored)))
-    return open_file(location, settings.deinterlacing, allow_damage)
+    return open_file(location, settings.deinterlacing, allow_damage, scan_if_brief=True)
 
 
-def open_file(location: Location, deinterlace: Deinterlace, allow_damage: bool = False) -> OriginalVideo:
-    video = open_stack(location) if is_stack(location) else FileVideo(location, allow_damage=allow_damage)
+def open_file(
+    location: Location, deinterlace: Deinterlace, allow_damage: bool = False, scan_if_brief: bool = False
+) -> OriginalVideo:
+    video: OriginalVideo
+    if is_stack(location):
+        video = open_stack(location)
+    else:
+        video = FileVideo(location, _choose_index(location, allow_damage, scan_if_brief))
     video.deinterlace = deinterlace
     return video
 
 
-class FileVideo(OriginalVideo, OpenReader[Iterator[tuple[int, VideoFrame]]]):
-    def __init__(self, location: Location, *, allow_damage: bool = False) -> None:
-        scan = Scan(location, allow_damage=allow_damage)
-        checksums, keyframes = [], []
-        for number, frame in enumerate(scan):
-            checksums.append(_checksum(frame))
-            if frame.key_frame:
-                keyframes.append(number)
-        result = scan.result
-        super().__init__(location.name, result.geometry, result.timing, result.problems)
+def _choose_index(location: Location, allow_damage: bool, scan_if_brief: bool) -> PacketIndex | ScanIndex:
+    if not allow_damage:  # or only the frames that decode count
+        index = cached_index(location, PacketIndex, index_packets)
+        if index and not (scan_if_brief and index.pixels <= _BRIEF_PIXELS):
+            scanned = load_index(location, ScanIndex)
+            if not (scanned and scanned.contradicts(index.result)):
+                return index
+    return _scan(location, allow_damage)
+
+
+def _scan(location: Location, allow_damage: bool = False) -> ScanIndex:
+    index = cached_index(location, ScanIndex, index_by_scan)
+    assert index
+    if index.damage and not allow_damage:
+        raise VideoError(replace(index.damage, severity="error"))
+    return index
+
+
+class FileVideo(OriginalVideo, OpenReader[IndexedDecoder | ScannedDecoder]):
+    def __init__(self, location: Location, index: PacketIndex | ScanIndex) -> None:
+        super().__init__(location.name, index.result.geometry, index.result.timing, index.result.problems)
+        self._index = index
+        self._version = location.version()
         self._location = location
         if not (location.inside or location.copy):
             self._location = replace(location, name=os.path.abspath(location.name))
-        self._damaged = any(problem.code == "damaged" for problem in result.problems)
-        seekable = result.timing.clock in ("monotonic", "none") and None not in scan.pts and not self._damaged
-        self._keyframes = keyframes if seekable else []
-        self._pts = np.array(scan.pts if seekable else [], np.int64)
-        self._checksums = np.array(checksums, np.uint32)
         self._reset_cursor()
-
-    def _reset_cursor(self) -> None:
-        super()._reset_cursor()
-        self._position = -1
 
     def close(self) -> None:
         self._reset_cursor()
 
     def _decode(self, indices: Sequence[int]) -> Iterator[VideoFrame]:
-        for number in indices:
+        index = self._index
+        given = 0
+        if isinstance(index, PacketIndex) and _are_scattered(index, numbers := np.array(indices, np.int64)):
+            try:
+                with closing(whole_frames(self._location, index, numbers)) as frames:
+                    for frame in frames:
+                        yield frame
+                        given += 1
+            except IndexMismatch as mismatch:
+                with self._locked():
+                    self._settle(mismatch, indices[given])
+        for number in indices[given:]:
             with self._locked():
                 frame = self._fetch(number)
             yield frame
 
     def _fetch(self, number: int) -> VideoFrame:
-        nearest = bisect.bisect_right(self._keyframes, number) - 1
-        nearer_keyframe = nearest >= 0 and self._keyframes[nearest] > self._position + 1
-        if self._position < number and not nearer_keyframe and (frame := self._advance_to(number)):
-            return frame
-        for keyframe in [self._keyframes[nearest - back] for back in _KEYFRAMES_BACK if nearest - back > 0]:
-            self._cursor = _frames_after_seek(self._location, self._pts, keyframe)
-            if frame := self._advance_to(number):
-                return frame
-        self._cursor = _frames_from_start(self._location)
-        if frame := self._advance_to(number):
-            return frame
-        message = f"frame {number} is not what it was when the file was opened"
-        raise VideoError(Problem(self.name, "damaged", message, "If the file has changed, open it again."))
-
-    def _advance_to(self, number: int) -> VideoFrame | None:
-        for self._position, frame in self._cursor or ():  # noqa: B020 (the position must follow the cursor)
-            # How a decoder patches over damage is not repeatable, so there the count has to do.
-            if self._position == number and (self._damaged or _checksum(frame) == self._checksums[number]):
-                return frame
-            if self._position >= number:
-                break
-        self._cursor = None
-        self._position = -1
-        return None
-
-
-def _frames_from_start(location: Location) -> Iterator[tuple[int, VideoFrame]]:
-    container, stream = open_stream(location)
-    with container:
-        yield from enumerate(frame for _, frames, _ in decode_packets(container, stream) for frame in frames)
-
-
-def _frames_after_seek(location: Location, pts: Any, keyframe: int) -> Iterator[tuple[int, VideoFrame]]:
-    container, stream = open_stream(location)
-    with container:
-        try:
-            if stream.format is not None and stream.format.has_palette:
-                # A header's palette comes with the first packet alone, and the decoder keeps it from there.
-                next(decode_packets(container, stream))
-            container.seek(int(pts[keyframe]), stream=stream)
-        except av.FFmpegError:
-            return
-        for _, frames, _ in decode_packets(container, stream):
-            yield from ((int(np.searchsorted(pts, frame.pts)), frame) for frame in frames if frame.pts is not None)
-
-
-def _checksum(frame: VideoFrame) -> int:
-    """Hash the pixels and the tags that decide their colours. Row padding is left out, as it holds leftovers."""
-    layout = frame.format
-    tags = frame.colorspace, frame.color_range, frame.color_trc, frame.color_primaries, frame.interlaced_frame
-    checksum = zlib.crc32(bytes(tags))
-    planes = frame.planes
-    if layout.has_palette:
-        checksum = zlib.crc32(bytes(planes[1]), checksum)
-        planes = planes[:1]
-    for index, plane in enumerate(planes):
-        if len(planes) == 1:
-            row_bytes = frame.width * layout.padded_bits_per_pixel // 8
+        index = self._index
+        if isinstance(index, PacketIndex):
+            decoder = self._cursor or IndexedDecoder(self._location, index)
         else:
-            row_bytes = plane.width * sum((part.bits + 7) // 8 for part in layout.components if part.plane == index)
-        checksum = zlib.crc32(plane_rows(plane)[:, :row_bytes].tobytes(), checksum)
-    return checksum
+            decoder = self._cursor or ScannedDecoder(self._location, index)
+        self._cursor = None  # after any error, Ctrl-C among them, the decoder's place is unknown
+        try:
+            frame = decoder.frame(number)
+        except IndexMismatch as mismatch:
+            self._settle(mismatch, number)
+            return self._fetch(number)
+        if frame is None:
+            raise self._changed(number)
+        self._cursor = decoder
+        return frame
+
+    def _settle(self, mismatch: IndexMismatch, number: int) -> None:
+        """Raise if the file is at fault. If the index was, go on with one from a full scan."""
+        if self._location.version() != self._version:
+            raise self._changed(number) from None
+        if isinstance(mismatch, DecodingFault):
+            raise video_error(self.name, "damaged", str(mismatch), REPAIR) from None
+        scanned = _scan(self._location)
+        if scanned.contradicts(self._index.result):
+            cause = f"its packets list other frames than the {len(scanned.checksums):,} that decode"
+            remedy = "Open it with allow_damage=True, or write it anew with: ffmpeg -i VIDEO repaired.mp4"
+            raise video_error(self.name, "damaged", cause, remedy) from None
+        self.warnings = tuple(replace(problem, path=self.name) for problem in scanned.result.problems)
+        self._index = scanned
+        self._cursor = None
+
+    def _changed(self, number: int) -> VideoError:
+        cause = f"frame {number} is not what it was when the file was opened"
+        return video_error(self.name, "damaged", cause, "If the file has changed, open it again.")
+
+
+def _are_scattered(index: PacketIndex, numbers: Numbers) -> bool:
+    """Tell whether these frames are few and far apart, so that decoders of their own are worth opening."""
+    entries = index.frame_entries[numbers]
+    lasts = np.flatnonzero(np.diff(entries, append=-1))
+    packets = int((index.positions[numbers[lasts]] - entries[lasts] + 1).sum())
+    is_long = packets * index.pixels > _BRIEF_PIXELS * len(index.pts)
+    return len(lasts) > 1 and is_long and len(numbers) <= packets // 2

@@ -11,20 +11,11 @@ from av.video.stream import VideoStream
 
 from reelwright.io.errors import Problem, VideoError
 from reelwright.io.processes import heartbeat
-from reelwright.media.container import (
-    FALLBACK_FPS,
-    GRAY16_FORMATS,
-    Location,
-    has_frame_rate,
-    open_stream,
-    real_video_streams,
-    unreadable,
-)
+from reelwright.media.container import FALLBACK_FPS, Location, has_frame_rate, open_stream, unreadable
 from reelwright.media.conversion import Geometry
-from reelwright.media.damage import PacketStats, capture_demuxer_errors, describe_data_loss
+from reelwright.media.damage import REPAIR, PacketStats, capture_demuxer_errors, describe_data_loss
+from reelwright.media.frame_checks import FrameChecks
 from reelwright.media.timing import Timing, frame_timing
-from reelwright.media.tone_mapping import HLG, PQ
-from reelwright.media.value_range import ValueRange, is_float_range, warn_if_clipped
 
 # Recordings in these formats may begin anywhere, so what comes before the first picture is no damage.
 _BROADCAST_FORMATS = {"mpegts", "mpeg", "mpegvideo", "h264", "hevc"}
@@ -39,6 +30,7 @@ class ScanResult:
     geometry: Geometry
     timing: Timing
     problems: tuple[Problem, ...]
+    nominal_fps: float = FALLBACK_FPS
 
 
 class DecodePass(Protocol):
@@ -68,7 +60,7 @@ class Scan:
         self.nominal_fps = FALLBACK_FPS
         self.timed = True
         self._faults: list[tuple[int, str]] = []
-        self._warnings: dict[str, Problem] = {}
+        self._checks = FrameChecks(location)
         self._stats = PacketStats(0)
 
     def __iter__(self) -> Iterator[VideoFrame]:
@@ -83,16 +75,14 @@ class Scan:
                 for frame in self._decode(container, stream):
                     heartbeat()
                     if not self.pts:
-                        self.geometry = replace(Geometry.of(frame, stream), value_range=self._value_range(frame))
-                        self._check_format(frame, container, stream)
-                    self._check_frame(frame)
+                        self._checks.first(frame, container, stream)
+                        self.geometry = self._checks.geometry
+                    if frame.is_corrupt:
+                        self._faults.append((len(self.pts), "part of the picture is lost"))
+                    self._checks.check(len(self.pts), frame)
                     self.pts.append(frame.pts)
                     yield frame
             self._finish(container, stream, demuxer_errors)
-
-    def _value_range(self, frame: VideoFrame) -> ValueRange | None:
-        given = self._location.value_range
-        return given if given and frame.format.name in GRAY16_FORMATS and not is_float_range(given) else None
 
     def _use_source_fps(self) -> None:
         """Replace the rate that FFmpeg makes up for a stream that states none."""
@@ -101,7 +91,13 @@ class Scan:
         self.nominal_fps = self._location.source_fps or FALLBACK_FPS
         self._time_base *= guessed_fps / self.nominal_fps
         if not self.timed:
-            self._warn("no-rate", "states no frame rate, so its frames are counted and not timed", "Give --source-fps.")
+            message = "states no frame rate, so its frames are counted and not timed"
+            self._checks.warn("no-rate", message, "Give --source-fps.")
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether the decoder has met damage so far."""
+        return bool(self._faults)
 
     def seconds(self) -> float:
         first, latest = self.pts[0], self.pts[-1]
@@ -111,15 +107,11 @@ class Scan:
 
     def _decode(self, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
         broadcast = container.format.name in _BROADCAST_FORMATS
-        stats = self._stats
         # HEVC's decoder makes a picture of anything, but its coding never gives a run of zeros.
         hevc = stream.codec_context.name == "hevc"
         for packet, frames, fault in decode_packets(container, stream):
             if packet is not None and packet.size:
-                timestamp = max(packet.pts or 0, packet.dts or 0)
-                stats.end_seconds = max(stats.end_seconds, (timestamp + (packet.duration or 0)) * self._time_base)
-                stats.packets += 1
-                stats.broken_packets += packet.is_corrupt
+                self._stats.add(packet, self._time_base)
                 if hevc:
                     data = bytes(packet)
                     if _ZEROS in data.rstrip(b"\0") or data.startswith(_ZEROS[:8]):
@@ -130,40 +122,6 @@ class Scan:
             if fault and (self.pts or not broadcast):
                 self._faults.append((len(self.pts), fault))
             yield from frames
-
-    def _warn(self, code: str, message: str, remedy: str) -> None:
-        if code not in self._warnings:
-            self._warnings[code] = Problem(self.path, code, message, remedy, "warning")
-
-    def _check_format(self, frame: VideoFrame, container: InputContainer, stream: VideoStream) -> None:
-        if (count := len(real_video_streams(container))) > 1:
-            message = f"has {count} video streams, and stream {stream.index} ({frame.width}x{frame.height}) is read"
-            self._warn("several-streams", message, "To use another, copy it into a file of its own.")
-        depth = max(component.bits for component in frame.format.components)
-        if frame.format.name in GRAY16_FORMATS:
-            if not self.geometry.value_range:
-                remedy = "If it looks dark, give the camera's own levels, as in --value-range 0,4095."
-                self._warn("bit-depth", "its levels from 0 to 65535 are scaled to 8 bits", remedy)
-        elif depth > 8 and frame.color_trc not in (PQ, HLG):
-            self._warn("bit-depth", f"its {depth} bits a sample are scaled to 8", "Nothing, unless fine shades matter.")
-        # FFmpeg gives every GIF an alpha channel, used or not.
-        if any(component.is_alpha for component in frame.format.components) and container.format.name != "gif":
-            self._warn("alpha", "its alpha channel is discarded", "If it matters, draw the video over a background.")
-
-    def _check_frame(self, frame: VideoFrame) -> None:
-        if frame.is_corrupt:
-            self._faults.append((len(self.pts), "part of the picture is lost"))
-        if self.geometry.value_range and frame.key_frame and frame.format.name in GRAY16_FORMATS:
-            clipped: list[Problem] = []
-            warn_if_clipped(self.path, frame.to_ndarray()[::4, ::4], self.geometry.value_range, clipped)
-            self._warnings |= {warning.code: warning for warning in clipped}
-        first = self.geometry.stored_width, self.geometry.stored_height
-        if (frame.width, frame.height) != first:
-            message = (
-                f"its size changes from {first[0]}x{first[1]} to {frame.width}x{frame.height} at frame "
-                f"{len(self.pts)}, and every frame is scaled to the first size"
-            )
-            self._warn("size-changes", message, "If these are separate recordings, split the file.")
 
     def _finish(self, container: InputContainer, stream: VideoStream, demuxer_errors: list[str]) -> None:
         damage = describe_data_loss(self._location, container, stream, self._stats)
@@ -177,18 +135,17 @@ class Scan:
             raise unreadable(self.path, f"no frame decodes: {damage or 'the video stream is empty'}")
         if damage:
             message = f"{damage}; {len(self.pts)} frames decode"
-            remedy = "Fetch it again, or keep what is left with: ffmpeg -i DAMAGED repaired.mp4"
             if not self._allow_damage:
-                raise VideoError(Problem(self.path, "damaged", message, remedy))
-            self._warn("damaged", message, remedy)
+                raise VideoError(Problem(self.path, "damaged", message, REPAIR))
+            self._checks.warn("damaged", message, REPAIR)
         timing = frame_timing(self.pts, self._time_base, self.nominal_fps)
         if not self.timed:
             timing = replace(timing, clock="none")
         if timing.clock == "jumping":
             message = "its timestamps repeat or jump back, so frames are timed in the order that they decode"
-            self._warn("timestamps", message, "If these are separate recordings, split the file.")
+            self._checks.warn("timestamps", message, "If these are separate recordings, split the file.")
         codec = stream.codec_context.codec.canonical_name
-        self.result = ScanResult(codec, self.geometry, timing, tuple(self._warnings.values()))
+        self.result = ScanResult(codec, self.geometry, timing, tuple(self._checks.warnings.values()), self.nominal_fps)
 
 
 def decode_packets(

@@ -18,6 +18,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
 from reelwright.config.data import Deinterlace
 from reelwright.io.errors import Problem, UsageError, VideoError
@@ -26,12 +27,15 @@ from reelwright.io.redaction import quote_password, redact_url
 from reelwright.io.urls import storage_url
 from reelwright.media.container import FALLBACK_FPS, has_frame_rate, open_stream, real_video_streams, unreadable
 from reelwright.media.conversion import Geometry, Pixels
+from reelwright.media.indexed_decoder import IndexMismatch
 from reelwright.media.scan import Scan, decode_packets
+from reelwright.media.sparse_reading import SparseReader
 from reelwright.media.stacks import is_stack
 from reelwright.media.subclip import Subclip, apply_framing
 from reelwright.media.video_source import VideoFile, VideoSource
 
 Item = TypeVar("Item")
+Pick = Callable[[NDArray[np.float64]], NDArray[np.bool_]]
 
 _SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
 _BACKPRESSURE_SCHEMES = ("http", "https", "tcp")
@@ -67,6 +71,12 @@ class FrameStream:
     deinterlaced: bool = False
     """Whether its frames have had whatever deinterlacing was asked for."""
     length_seconds: float | None = None
+    file: VideoFile | None = None
+    """The file, if the frames are one's own."""
+    pick: Pick | None = None
+    """Says, given all the times, which frames are needed. The others may then repeat an earlier picture."""
+    has_faults: bool = False
+    """Whether damage has been met. It is raised after the last frame."""
     warnings: list[Problem] = field(default_factory=list)
 
     def timed_frames(self) -> TimedFrames:
@@ -86,6 +96,14 @@ class FrameStream:
                     now += 1 / self.fps if shuffled or current.seconds <= latest else current.seconds - latest
                 latest = current.seconds
                 yield current._replace(seconds=now)
+
+    def sparse_reader(self) -> SparseReader | None:
+        """Return a reader of chosen frames, if this is a file whose packets can be trusted. It sets `fps`."""
+        if self.file is None or is_stack(location := self.file.location) or not (reader := SparseReader.of(location)):
+            return None
+        self.fps = reader.index.result.nominal_fps
+        self.length_seconds = float(reader.index.result.timing.seconds[-1]) + 1 / self.fps
+        return reader
 
     def warn(self, code: str, message: str, remedy: str) -> None:
         self.warnings.append(Problem(self.name, code, message, remedy, "warning"))
@@ -147,7 +165,7 @@ def stream_source(footage: VideoSource, deinterlace: Deinterlace) -> FrameStream
     """Stream uncropped frames, whatever the source's region. A video file gives them as they are decoded."""
     whole = footage.original if isinstance(footage, Subclip) and not footage.span else footage
     if isinstance(whole, VideoFile):
-        return FrameStream(whole.name, lambda feed: _read_file(feed, whole))
+        return FrameStream(whole.name, lambda feed: _read_file(feed, whole), file=whole)
     return FrameStream(
         whole.name, lambda feed: _read_opened(feed, apply_framing(whole, None, deinterlace)), deinterlaced=True
     )
@@ -158,15 +176,36 @@ def _read_file(feed: FrameStream, file: VideoFile) -> TimedFrames:
     if is_stack(location):
         yield from _read_opened(feed, apply_framing(file, None, "never"))
         return
+    given = 0
+    if feed.pick and (reader := feed.sparse_reader()):
+        with suppress(IndexMismatch), closing(_read_picked(reader, feed.pick)) as frames:
+            for current in frames:
+                yield current
+                given += 1
+            feed.warnings += reader.index.result.problems
+            return
     container = open_stream(location)[0]
     with container:
         feed.length_seconds = container.duration and container.duration / av.time_base
     scan = Scan(location)
-    for frame in scan:
+    for frame in itertools.islice(scan, given, None):
+        feed.has_faults = scan.has_faults
         feed.fps = scan.nominal_fps
         feed.timed = scan.timed
         yield TimedFrame(scan.seconds(), frame, scan.geometry)
     feed.warnings += scan.result.problems
+
+
+def _read_picked(reader: SparseReader, pick: Pick) -> TimedFrames:
+    result = reader.index.result
+    times = result.timing.seconds
+    picked = pick(times)
+    picked[0] = True
+    with closing(reader.frames(np.flatnonzero(picked))) as frames:
+        for seconds, is_picked in zip(times, picked, strict=True):
+            if is_picked:
+                frame = next(frames)
+            yield TimedFrame(float(seconds), frame, result.geometry)
 
 
 def _read_opened(feed: FrameStream, footage: VideoSource) -> TimedFrames:

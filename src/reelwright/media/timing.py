@@ -33,10 +33,10 @@ def measure_rate(seconds: NDArray[np.float64], nominal_fps: float) -> tuple[floa
     return nominal_fps if not variable and abs(fps / nominal_fps - 1) < 0.01 else fps, variable
 
 
-def frame_timing(pts: Sequence[int | None], tick_seconds: float, nominal_fps: float) -> Timing:
+def frame_timing(pts: Sequence[int | None] | NDArray[np.int64], tick_seconds: float, nominal_fps: float) -> Timing:
     """Time the frames from their `pts`, given in the decoder's output order, which is right even where they are not."""
     uniform = np.arange(len(pts)) / nominal_fps
-    if None in pts:
+    if not isinstance(pts, np.ndarray) and None in pts:
         return Timing(uniform, nominal_fps, False, "absent")
     ticks = np.array(pts, np.int64)
     steps = np.diff(ticks) * tick_seconds

@@ -30,11 +30,17 @@ class FramePicker:
 
     def copies(self, seconds: float) -> int:
         """Return how often the model takes the next frame, which is more than once if frames come too slowly."""
-        position = (seconds + 0.5 / self._fps + 1e-6) * self._rate if self._rate else self._offered / self._stride
-        copies = math.floor(position) + 1 - self._picked
+        copies = math.floor(self._position(seconds, self._offered)) + 1 - self._picked
         self._picked += copies
         self._offered += 1
         return copies
+
+    def totals(self, seconds: NDArray[np.float64]) -> NDArray[np.int64]:
+        """Return the sum of the copies up to each frame of a whole video, given their times."""
+        return np.asarray(np.floor(self._position(seconds, np.arange(len(seconds)))) + 1, np.int64)
+
+    def _position(self, seconds: Any, number: Any) -> Any:
+        return (seconds + 0.5 / self._fps + 1e-6) * self._rate if self._rate else number / self._stride
 
 
 def as_frames(given: Any, value_range: ValueRange | None) -> NDArray[np.uint8]:

@@ -187,9 +187,10 @@ class Timeline:
             writer = target and LabelledVideoWriter(
                 target, model.classes, config.threshold, files, job.framing.deinterlace
             )
+            sampling = None if writer else model.clip_spec("--timeline").pace
             with (
                 collect_problems(name, errors),
-                closing(frames_with_progress(job.stream, config.duration)) as timed_frames,
+                closing(frames_with_progress(job.stream, config.duration, sampling=sampling)) as timed_frames,
             ):
                 for timed_frame in itertools.takewhile(lambda _: not stop.is_set(), timed_frames):
                     intervals = classifier.add(timed_frame)

@@ -1,10 +1,10 @@
 """Gets the features of a whole video, piece by piece: from the cache, or else from the encoders."""
 
 import itertools
+import math
 import threading
 from collections.abc import Generator
 from contextlib import closing
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,16 +13,16 @@ from reelwright.config.data import PackSettings
 from reelwright.data.packs.reader import PackedSource
 from reelwright.data.sources.annotated.video_source import unwrap_subclip
 from reelwright.encoders.features.cache import FeatureCache
-from reelwright.io.errors import VideoError
 from reelwright.media.container import unreadable
 from reelwright.media.video_source import OriginalSource, VideoSource, hash_parts
 from reelwright.tasks.events.extractor import StepExtractor
+from reelwright.tasks.events.file_steps import FileSteps
 from reelwright.tasks.events.input_spec import StepSpec
-from reelwright.tasks.events.steps import VideoSteps
-from reelwright.tasks.timelines.reading import frames_with_progress, stream_framed
 
 PIECE_STEPS = 256
 """The cache has a file for this many steps and each encoder."""
+_STEPS_VERSION = 2
+"""Raise it when the pixels of steps change."""
 
 
 class CachedExtractor:
@@ -49,7 +49,8 @@ class CachedExtractor:
                 raise unreadable(source.name, f"cannot be read ({error.strerror})") from error
             content = f"{digest} {getattr(source, 'fps', None)} {getattr(source, 'value_range', None)}"
         spec = self.spec
-        return hash_parts(content, repr((framing.region, framing.deinterlace, spec.fps, spec.frames, spec.size)))
+        made = _STEPS_VERSION, framing.region, framing.deinterlace, spec.fps, spec.frames, spec.size
+        return hash_parts(content, repr(made))
 
     def _piece_key(self, video: str, name: str, number: int) -> str:
         return hash_parts(video, self._identities[name], str(number))
@@ -94,43 +95,43 @@ class VideoFeatures:
         """With a `title`, it shows its progress."""
         self._cached = cached
         self._key = (key or cached.video_key(footage, framing)) + (f" up to {duration}" if duration else "")
-        self.stream, self._framing = stream_framed(unwrap_subclip(footage), framing)
-        self._frames = partial(frames_with_progress, self.stream, duration, title)
-        self._fault: VideoError | None = None
+        self._video = FileSteps(footage, cached.spec, framing, duration, title)
+        self.stream = self._video.stream
         self.seconds = 0.0
 
     def pieces(self, stop: threading.Event | None = None) -> Generator[Tensor, None, None]:
-        """Yield features (steps, F). The video is decoded only if the cache lacks some. A fault ends them."""
+        """Yield features (steps, F). Decoding starts at the first piece that the cache lacks. A fault ends them."""
         stop = stop or threading.Event()
         cached = self._cached
+        video = self._video
         names = list(cached.extractor.encoders)
+        total, seconds = cached.length(self._key) or (math.inf, math.inf)
         done = 0
-        if length := cached.length(self._key):
-            total, self.seconds = length
-            while done < total and len(piece := cached.piece(self._key, done // PIECE_STEPS)) == len(names):
-                done += PIECE_STEPS
-                yield torch.cat([piece[name] for name in names], 1)
+        while len(piece := cached.piece(self._key, done // PIECE_STEPS)) == len(names):
+            features = torch.cat([piece[name] for name in names], 1)
+            if len(features) < min(PIECE_STEPS, total - done):  # the last one, of a video whose length is not kept
+                break
+            done += len(features)
+            self.seconds = seconds if done >= total else done * cached.spec.seconds
+            yield features
             if done >= total:
                 return
-        with closing(self._frames()) as frames:
-            wanted = itertools.takewhile(lambda _: not stop.is_set(), frames)
-            video = VideoSteps(self.stream, wanted, cached.spec, self._framing)
-            steps = itertools.islice(video, done, None)
+        with closing(video.steps(done, stop)) as steps:
             for first in steps:
                 piece = cached.piece(self._key, done // PIECE_STEPS)
                 own = itertools.chain([first], itertools.islice(steps, PIECE_STEPS - 1))
                 fresh = cached.extractor.encode(own, [name for name in names if name not in piece])
-                if not (video.fault or stop.is_set()):  # or the piece may be too short
+                # A piece that is too short must not be kept, nor one that lets the next run start after the damage.
+                if not (video.fault or self.stream.has_faults or stop.is_set()):
                     cached.keep_piece(self._key, done // PIECE_STEPS, fresh)
                 features = torch.cat([(piece | fresh)[name] for name in names], 1)
                 done += len(features)
-                self.seconds = video.seconds
+                self.seconds = max(self.seconds, video.seconds)
                 yield features
-        self.seconds = video.seconds
-        self._fault = video.fault
+        self.seconds = max(self.seconds, video.seconds) if stop.is_set() else video.seconds
         if not (video.fault or stop.is_set() or self.stream.warnings):
             cached.keep_length(self._key, done, self.seconds)
 
     def raise_fault(self) -> None:
-        if self._fault:
-            raise self._fault
+        if self._video.fault:
+            raise self._video.fault

@@ -7,16 +7,14 @@ import torch
 from torch import Tensor
 
 from reelwright.data.annotations.recordings import AnnotatedRecording
-from reelwright.data.sources.annotated.video_source import unwrap_subclip
 from reelwright.encoders.features.catalogue import EncoderSet
 from reelwright.io.progress import ProgressBar
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.feature_rows import averaged_rows
 from reelwright.tasks.events.features import CachedExtractor, VideoFeatures
+from reelwright.tasks.events.file_steps import FileSteps
 from reelwright.tasks.events.input_spec import StepSpec
-from reelwright.tasks.events.steps import VideoSteps
-from reelwright.tasks.timelines.reading import stream_framed
 
 
 class RecordingFeatures:
@@ -52,10 +50,9 @@ class RecordingFeatures:
 
     def planes(self, item: AnnotatedRecording, bar: ProgressBar) -> Iterator[Tensor]:
         """Yield a video's steps as the encoders take them, one at a time."""
-        stream, framing = stream_framed(unwrap_subclip(item.footage), self._spec.pack)
-        with closing(stream.timed_frames()) as frames:
-            video = VideoSteps(stream, frames, self._spec, framing)
-            for planes in video:
+        video = FileSteps(item.footage, self._spec, self._spec.pack)
+        with closing(video.steps()) as steps:
+            for planes in steps:
                 bar.advance()
                 yield torch.from_numpy(planes)[None]
         if video.fault:

@@ -2,19 +2,45 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from av.video.frame import VideoFrame
 
 from reelwright.config.data import PackSettings
 from reelwright.data.loader.sampling import Sampling
 from reelwright.encoders.features.steps import RUN_FRAMES
 from reelwright.io.errors import VideoError
-from reelwright.media.conversion import Converter, Geometry, Pixels
+from reelwright.media.conversion import Geometry, Pixels
+from reelwright.media.shrinking import Shrinker
 from reelwright.media.streaming import FrameStream, TimedFrame
 from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.streaming import FramePicker
+
+
+class Picture(NamedTuple):
+    grey: Pixels
+    colour: Pixels
+
+
+def picture_maker(
+    name: str, geometry: Geometry, spec: StepSpec, framing: PackSettings
+) -> Callable[[VideoFrame], Picture]:
+    assert spec.size
+    geometry.within(name, framing.region)  # which refuses one that does not fit
+    shrink = Shrinker(geometry, spec.size, framing.deinterlace, framing.region)
+
+    def make(frame: VideoFrame) -> Picture:
+        colour = shrink(frame)
+        return Picture(np.asarray(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), np.uint8), colour)
+
+    return make
+
+
+def step_planes(run: Sequence[Picture]) -> Pixels:
+    return np.stack([*(picture.grey for picture in run), *cv2.split(run[-2].colour)])
 
 
 class StepMaker:
@@ -26,10 +52,9 @@ class StepMaker:
         self._framing = framing
         self._fps = fps
         self._picker = FramePicker(Sampling(1, fps=spec.fps), fps)
-        self._converter: tuple[Geometry, Converter] | None = None
-        self._run: deque[tuple[Pixels, Pixels]] = deque(maxlen=RUN_FRAMES)
-        """The latest frames, in grey and in colour."""
-        self._shown: Callable[[], tuple[Pixels, Pixels]] | None = None
+        self._converter: tuple[Geometry, Callable[[VideoFrame], Picture]] | None = None
+        self._run: deque[Picture] = deque(maxlen=RUN_FRAMES)
+        self._shown: Callable[[], Picture] | None = None
         self._taken = 0
         self.seconds = 0.0
         """The time that the frames so far take."""
@@ -55,20 +80,13 @@ class StepMaker:
         if -self._taken % self._spec.frames < RUN_FRAMES:
             self._run.extend([self._shown()] * (1 if self._run else RUN_FRAMES))
         if self._taken % self._spec.frames == 0:
-            yield np.stack([*(grey for grey, _ in self._run), *np.moveaxis(self._run[-2][1], 2, 0)])
+            yield step_planes(self._run)
 
-    def _picture(self, timed_frame: TimedFrame) -> tuple[Pixels, Pixels]:
-        assert self._spec.size
+    def _picture(self, timed_frame: TimedFrame) -> Picture:
         geometry = timed_frame.geometry
         if self._converter is None or self._converter[0] != geometry:
-            framing = self._framing
-            geometry.within(self._name, framing.region)  # which refuses one that does not fit
-            self._converter = (
-                geometry,
-                Converter(geometry, self._spec.size, "rgb24", framing.deinterlace, framing.region),
-            )
-        colour = np.asarray(self._converter[1](timed_frame.frame).to_ndarray(), np.uint8)
-        return np.asarray(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), np.uint8), colour
+            self._converter = geometry, picture_maker(self._name, geometry, self._spec, self._framing)
+        return self._converter[1](timed_frame.frame)
 
 
 class VideoSteps:

@@ -5,12 +5,18 @@ import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
+import numpy as np
+
 from reelwright.config.data import PackSettings
+from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.reader import PackedSource
 from reelwright.io.errors import video_error
 from reelwright.io.progress import ProgressBar, info
 from reelwright.media.streaming import FrameStream, TimedFrames, is_live, stream_source
 from reelwright.media.video_source import VideoSource
+from reelwright.tasks.streaming import FramePicker
+
+_MIN_INDEXED_SECONDS = 60
 
 
 def is_stream(source: object) -> bool:
@@ -25,8 +31,20 @@ def stream_framed(footage: VideoSource, framing: PackSettings) -> tuple[FrameStr
     return stream, replace(framing, deinterlace="never") if stream.deinterlaced else framing
 
 
-def frames_with_progress(stream: FrameStream, duration: float | None, title: str | None = "Timeline") -> TimedFrames:
-    """Yield the stream's frames up to the duration, and show the progress if there is a title."""
+def is_worth_indexing(duration: float | None) -> bool:
+    """Tell whether enough of a file is wanted to pay for reading all its packets first."""
+    return not duration or duration >= _MIN_INDEXED_SECONDS
+
+
+def frames_with_progress(
+    stream: FrameStream, duration: float | None, title: str | None = "Timeline", sampling: Sampling | None = None
+) -> TimedFrames:
+    """Yield the stream's frames up to the duration, and show the progress if there is a title.
+
+    With a `sampling`, only the frames that `FramePicker` takes are sure to have their own pictures.
+    """
+    if sampling and is_worth_indexing(duration):
+        stream.pick = lambda times: np.diff(FramePicker(sampling, stream.fps).totals(times), prepend=0) > 0
     with closing(stream.timed_frames()) as timed_frames, ExitStack() as showing:
         bar = None
         done = 0
