@@ -2,6 +2,7 @@
 
 import os
 import random
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -9,12 +10,14 @@ from unittest import mock
 
 import numpy as np
 from recording import FPS, SECONDS, long_recording
-from rows import Row, in_turn
+from rows import Row
 
 import reelwright as rw
 from reelwright.io.machine import usable_cores
 
 FRAMES = 10
+MIN_ROUNDS = 7
+"""Each round takes other frames, and their distance from a keyframe varies much."""
 
 
 def measure(data: Path, scratch: Path, rounds: int) -> list[Row]:
@@ -38,17 +41,17 @@ def measure(data: Path, scratch: Path, rounds: int) -> list[Row]:
         decoder = VideoDecoder(path, seek_mode="exact", num_ffmpeg_threads=threads, dimension_order="NHWC")
         frames = decoder.get_frames_at(scattered(seed)).data.numpy()
         seconds = time.perf_counter() - started
-        if np.abs(frames.astype(np.int16) - pictures.pop(seed, frames)).mean((1, 2, 3)).max() > 1:
+        if np.abs(frames.astype(np.int16) - pictures[seed]).mean((1, 2, 3)).max() > 1:
             raise SystemExit(f"{path}: TorchCodec gives other frames.")
         return seconds
 
     ours(0)  # which imports the modules, and brings the file into memory
-    settings = (1, usable_cores(), 0)  # 0 leaves it to FFmpeg
-    our_seeds, their_seeds = iter(range(rounds)), iter(range(rounds))
-
-    def their_best():
-        seed = next(their_seeds)
-        return min(theirs(seed, threads) for threads in settings)
-
-    work = "Open the recording and read ten scattered frames"
-    return [in_turn(work, "TorchCodec, exact", lambda: ours(next(our_seeds)), their_best, rounds)]
+    our_seconds = []
+    their_seconds = {threads: [] for threads in (1, usable_cores(), 0)}  # 0 leaves it to FFmpeg
+    for seed in range(max(rounds, MIN_ROUNDS)):
+        our_seconds.append(ours(seed))
+        for threads, seconds in their_seconds.items():
+            seconds.append(theirs(seed, threads))
+        pictures.clear()
+    best = min(their_seconds.values(), key=statistics.mean)
+    return [Row("Open the recording and read ten scattered frames", "TorchCodec, exact", our_seconds, best)]

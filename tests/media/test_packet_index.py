@@ -56,6 +56,13 @@ def test_only_what_a_frame_needs_is_decoded(tmp_path, monkeypatch):
     assert sorted(round(25 * seconds) for seconds in decoded) == [12, 14, 16, 20, 48, 49, 50, 52]
 
 
+def test_a_clip_with_a_stride_skips_the_frames_between(tmp_path, monkeypatch):
+    video = rw.open_video(write_video(tmp_path / "a.mp4", 12, options=CLOSED_GOPS))
+    decoded = count_packets(monkeypatch)
+    assert numbers_of(video.frames([0, 3, 6, 8])) == [0, 3, 6, 8]
+    assert [number for number in range(9) if number / 25 in decoded] == [0, 2, 3, 4, 6, 8]
+
+
 def test_reading_on_frame_by_frame_decodes_each_once(tmp_path, monkeypatch):
     video = rw.open_video(write_video(tmp_path / "a.mp4", 40, options=CLOSED_GOPS))
     decoded = count_packets(monkeypatch)

@@ -24,7 +24,9 @@ Run = Annotated[str, Parameter(help="A run folder, or the name of a pretrained m
 Checkpoint = Annotated[int | None, Parameter(help="Use the weights of this step, which --keep-checkpoints kept.")]
 Ray = Annotated[str | None, Parameter(help="Decode on the Ray cluster at this address: HOST:PORT, or auto.")]
 OnDevice = Annotated[Device, Parameter(help="By default CUDA, then MPS, then the CPU.")]
-InPrecision = Annotated[Precision, Parameter(help="By default bf16 if the hardware has it, and int8 for encoders on a CPU.")]
+InPrecision = Annotated[
+    Precision, Parameter(help="By default bf16 if the hardware has it, and int8 for encoders on a CPU.")
+]
 
 
 def check(

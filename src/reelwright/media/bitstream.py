@@ -6,6 +6,7 @@ from typing import NamedTuple
 from av.video.codeccontext import VideoCodecContext
 
 _START_CODE = b"\0\0\1"
+_SLICE_HEAD_BYTES = 3
 _MPEG4_PICTURE = _START_CODE + b"\xb6"
 _MAX_EMPTY_MPEG4_BYTES = 19
 """A packet of this size may only repeat the frame before it, for which the decoder gives nothing."""
@@ -43,11 +44,24 @@ def picture_reader(codec: VideoCodecContext) -> Callable[[bytes], Picture]:
         header = codec.extradata or b""
         place = 4 if name == "h264" else 21
         length_bytes = (header[place] & 3) + 1 if len(header) > place and header[0] == 1 else 0
-        read = _read_h264 if name == "h264" else _read_hevc
-        return lambda data: read(_nal_units(data, length_bytes))
+        return _nal_reader(_read_h264 if name == "h264" else _read_hevc, length_bytes)
     if reader := {"mpeg4": _read_mpeg4, "vp8": _read_vp8, "vp9": _read_vp9}.get(name):
         return reader
     raise Irregular(f"packets of {name} are not read")
+
+
+def _nal_reader(read: Callable[[Iterator[memoryview]], Picture], length_bytes: int) -> Callable[[bytes], Picture]:
+    known: dict[bytes, Picture] = {}
+
+    def read_packet(data: bytes) -> Picture:
+        if not length_bytes or int.from_bytes(data[:length_bytes]) != len(data) - length_bytes:
+            return read(_nal_units(data, length_bytes))
+        # Most packets are one slice, whose first bytes tell all.
+        if (head := data[length_bytes : length_bytes + _SLICE_HEAD_BYTES]) not in known:
+            known[head] = read(iter([memoryview(head)]))
+        return known[head]
+
+    return read_packet
 
 
 def _nal_units(data: bytes, length_bytes: int) -> Iterator[memoryview]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Self
 
 import av.logging
 from av.container import InputContainer
@@ -35,10 +36,14 @@ _previous_level: int | None = None
 @dataclass
 class PacketStats:
     indexed: int
-    """The number of frames in the index, before reading adds to it."""
+    """The number of frames in an AVI file's index, before reading adds to it."""
     packets: int = 0
     broken_packets: int = 0
     end_seconds: float = 0
+
+    @classmethod
+    def before_reading(cls, container: InputContainer, stream: VideoStream) -> Self:
+        return cls(sum(entry.size > 0 for entry in stream.index_entries) if container.format.name == "avi" else 0)
 
     def add(self, packet: "av.Packet[VideoStream]", tick_seconds: float) -> None:
         timestamp = max(packet.pts or 0, packet.dts or 0)
@@ -58,6 +63,8 @@ def describe_data_loss(
     size = location.size()
     name = container.format.name
     if "mp4" in name:
+        if stats.packets == len(stream.index_entries) and not stats.broken_packets:
+            return None
         lost = sum(entry.pos + entry.size > size for entry in stream.index_entries)
         return f"the file is truncated: its index lists {lost} frames past its end" if lost else None
     tail = location.read(_TAIL_BYTES, max(0, size - _TAIL_BYTES))

@@ -25,7 +25,7 @@ from reelwright.media.index_cache import cached_index, load_index
 from reelwright.media.indexed_decoder import DecodingFault, IndexedDecoder, IndexMismatch
 from reelwright.media.open_reader import OpenReader
 from reelwright.media.packet_index import PacketIndex, index_packets
-from reelwright.media.parallel_decoding import Numbers, whole_frames
+from reelwright.media.parallel_decoding import Numbers, packets_needed, whole_frames
 from reelwright.media.scan_index import ScanIndex, ScannedDecoder, index_by_scan
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
@@ -137,10 +137,10 @@ class FileVideo(OriginalVideo, OpenReader[IndexedDecoder | ScannedDecoder]):
                     self._settle(mismatch, indices[given])
         for number in indices[given:]:
             with self._locked():
-                frame = self._fetch(number)
+                frame = self._fetch(number, indices)
             yield frame
 
-    def _fetch(self, number: int) -> VideoFrame:
+    def _fetch(self, number: int, among: Sequence[int]) -> VideoFrame:
         index = self._index
         if isinstance(index, PacketIndex):
             decoder = self._cursor or IndexedDecoder(self._location, index)
@@ -148,10 +148,10 @@ class FileVideo(OriginalVideo, OpenReader[IndexedDecoder | ScannedDecoder]):
             decoder = self._cursor or ScannedDecoder(self._location, index)
         self._cursor = None  # after any error, Ctrl-C among them, the decoder's place is unknown
         try:
-            frame = decoder.frame(number)
+            frame = decoder.frame(number, among) if isinstance(decoder, IndexedDecoder) else decoder.frame(number)
         except IndexMismatch as mismatch:
             self._settle(mismatch, number)
-            return self._fetch(number)
+            return self._fetch(number, among)
         if frame is None:
             raise self._changed(number)
         self._cursor = decoder
@@ -179,8 +179,6 @@ class FileVideo(OriginalVideo, OpenReader[IndexedDecoder | ScannedDecoder]):
 
 def _are_scattered(index: PacketIndex, numbers: Numbers) -> bool:
     """Tell whether these frames are few and far apart, so that decoders of their own are worth opening."""
-    entries = index.frame_entries[numbers]
-    lasts = np.flatnonzero(np.diff(entries, append=-1))
-    packets = int((index.positions[numbers[lasts]] - entries[lasts] + 1).sum())
+    packets = packets_needed(index, numbers)
     is_long = packets * index.pixels > _BRIEF_PIXELS * len(index.pts)
-    return len(lasts) > 1 and is_long and len(numbers) <= packets // 2
+    return is_long and len(numbers) <= packets // 2 and bool(np.ptp(index.frame_entries[numbers]))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import av
@@ -90,15 +91,21 @@ class IndexedDecoder:
             for position in positions:
                 yield self._advance_to(position, end, wanted.__contains__)
 
-    def frame(self, number: int) -> VideoFrame:
-        """Return one frame, and stay ready for those that follow it."""
+    def frame(self, number: int, among: Sequence[int] = ()) -> VideoFrame:
+        """Return one frame. Stay ready for the later ones `among` those of its read, and for all that follow them."""
         pts = self._index.pts
-        position = int(self._index.positions[number])
+        positions = self._index.positions
+        position = int(positions[number])
+
+        def is_wanted(other: int) -> bool:
+            place = bisect.bisect_left(among, pts[other], key=lambda asked: pts[positions[asked]])
+            return bool(pts[other] >= pts[position] and (place == len(among) or positions[among[place]] == other))
+
         entry = int(self._index.frame_entries[number])
         on_the_way = position >= self._position or (pts[position], position) in self._pending
         if not (position in self._ready or (on_the_way and self._has_passed(entry))):
             self._start_at(entry)
-        return self._advance_to(position, len(pts), lambda other: pts[other] >= pts[position])
+        return self._advance_to(position, len(pts), is_wanted)
 
     def _has_passed(self, entry: int) -> bool:
         return self._entry is not None and self._entry <= entry <= self._position
@@ -145,7 +152,8 @@ class IndexedDecoder:
             raise IndexMismatch("reading stops early") from error
 
     def _is_at(self, packet: VideoPacket, position: int) -> bool:
-        return bool(packet.pts == self._index.pts[position] and packet_mark(packet) == self._index.marks[position])
+        index = self._index
+        return bool(packet.pts == index.pts[position] and packet_mark(memoryview(packet)) == index.marks[position])
 
     def _decode(self, packet: VideoPacket | None, entry: int) -> None:
         heartbeat()

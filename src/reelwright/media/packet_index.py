@@ -6,6 +6,7 @@ or of damage, leaves the file without an index. It is then scanned in full, whic
 
 import zlib
 from array import array
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -74,8 +75,8 @@ class PacketIndex:
         return self.entries[np.searchsorted(self.pts[self.entries], self.pts[self.positions], "right") - 1]
 
 
-def packet_mark(packet: VideoPacket) -> int:
-    return zlib.crc32(memoryview(packet)[-64:], packet.size)
+def packet_mark(data: bytes | memoryview) -> int:
+    return zlib.crc32(data[-32:], len(data))
 
 
 def filled_packets(container: InputContainer, stream: VideoStream) -> Iterator[VideoPacket]:
@@ -103,7 +104,7 @@ class _Indexer:
         self._time_base = float(stream.time_base)
         self._read_picture = picture_reader(stream.codec_context)
         self._checks = FrameChecks(location)
-        self._stats = PacketStats(sum(entry.size > 0 for entry in stream.index_entries))
+        self._stats = PacketStats.before_reading(container, stream)
         self._pts = array("q")
         self._marks = array("I")
         self._flags = array("B")
@@ -116,8 +117,7 @@ class _Indexer:
 
     def run(self) -> PacketIndex:
         with capture_demuxer_errors(self._container) as demuxer_errors:
-            for packet in filled_packets(self._container, self._stream):
-                self._add(packet)
+            self._read_packets()
         if demuxer_errors or describe_data_loss(self._location, self._container, self._stream, self._stats):
             raise Irregular("it is damaged")
         if not self._shown:
@@ -135,27 +135,44 @@ class _Indexer:
         result = ScanResult(codec, self._checks.geometry, timing, tuple(self._checks.warnings.values()), fps)
         return PacketIndex(result, pts, np.array(self._marks, np.uint32), flags)
 
-    def _add(self, packet: VideoPacket) -> None:
+    def _read_packets(self) -> None:
+        """Go through the packets. This loop is most of the time that opening takes."""
+        latest: deque[VideoPacket] = deque(maxlen=_MAX_REORDERING + 1)
+        for packet in filled_packets(self._container, self._stream):
+            data = bytes(packet)
+            pts = packet.pts
+            if pts is None or packet.is_corrupt or _ZEROS in data:
+                raise Irregular("a packet has no time, or is damaged")
+            picture = self._read_picture(data)
+            if packet.is_keyframe or picture.parameters or not self._shown:
+                flags = self._landmark_flags(packet, picture)
+            else:
+                flags = DISPOSABLE if picture.unreferenced else 0
+            if packet.is_discard:
+                flags |= HIDDEN
+            else:
+                self._shown += 1
+            self._has_b_frames |= picture.bidirectional
+            self._pts.append(pts)
+            self._marks.append(packet_mark(data))
+            self._layers.append(picture.layer)
+            self._flags.append(flags)
+            latest.append(packet)
+        for packet in latest:  # one of them ends last
+            self._stats.add(packet, self._time_base)
+        self._stats.packets = len(self._pts)
+
+    def _landmark_flags(self, packet: VideoPacket, picture: Picture) -> int:
+        """Check a packet that may start the video or change its parameters."""
         heartbeat()
-        data = bytes(packet)
-        if packet.pts is None or packet.is_corrupt or _ZEROS in data or packet.has_sidedata("new_extradata"):
-            raise Irregular("a packet has no time, is damaged, or changes the stream")
-        picture = self._read_picture(data)
         is_entry = packet.is_keyframe and picture.intra
-        if not (is_entry or self._pts):
-            raise Irregular("it starts between keyframes")
+        if not (is_entry or self._pts) or packet.has_sidedata("new_extradata"):
+            raise Irregular("it starts between keyframes, or has several headers")
         if self._note_parameters(picture, is_entry) or not self._shown:
             self._check_picture(packet)
-        self._shown += not packet.is_discard
-        self._has_b_frames |= picture.bidirectional
-        self._stats.add(packet, self._time_base)
-        self._pts.append(packet.pts)
-        self._marks.append(packet_mark(packet))
-        self._layers.append(picture.layer)
-        flags = (ENTRY | OPEN_GOP if picture.open_gop else ENTRY) if is_entry else 0
-        flags |= HIDDEN if packet.is_discard else 0
-        flags |= DISPOSABLE if picture.unreferenced and not picture.parameters else 0
-        self._flags.append(flags)
+        if is_entry:
+            return ENTRY | OPEN_GOP if picture.open_gop else ENTRY
+        return DISPOSABLE if picture.unreferenced and not picture.parameters else 0
 
     def _note_parameters(self, picture: Picture, is_entry: bool) -> bool:
         """Return whether the packet brings parameter sets that neither the header nor an earlier packet had."""

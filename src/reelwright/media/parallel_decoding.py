@@ -33,6 +33,13 @@ def decoding_threads() -> int:
     return max(1, min(_MAX_THREADS, usable_cores(), int(share) if share.isdecimal() else _MAX_THREADS))
 
 
+def packets_needed(index: PacketIndex, numbers: Numbers) -> int:
+    """Count the packets from each keyframe to the last of these frames that needs it."""
+    entries = index.frame_entries[numbers]
+    lasts = np.flatnonzero(np.diff(entries, append=-1))
+    return int((index.positions[numbers[lasts]] - entries[lasts] + 1).sum())
+
+
 def stretches(index: PacketIndex, numbers: Numbers) -> Iterator[Numbers]:
     """Split increasing frame numbers where the keyframe that they need changes, but not into trifles."""
     entries = index.frame_entries[numbers]
@@ -64,7 +71,14 @@ def decode_in_parallel(
             yield lambda stretch: map(convert, decoder.frames(stretch))
 
     threads = _MAX_HARDWARE_THREADS if hardware else decoding_threads()
-    return chain_in_threads(worker, stretches(index, numbers), threads, _BYTES_AHEAD // item_bytes)
+    items_ahead = _BYTES_AHEAD // item_bytes
+    if not 0 < len(numbers) <= items_ahead:
+        yield from chain_in_threads(worker, stretches(index, numbers), threads, items_ahead)
+        return
+    # So few can be held at once. With the longest stretches first, the threads end together.
+    jobs = sorted(stretches(index, numbers), key=lambda stretch: -packets_needed(index, stretch))
+    items = list(chain_in_threads(worker, jobs, threads, items_ahead))
+    yield from (items[place] for place in np.argsort(np.concatenate(jobs)))
 
 
 def whole_frames(

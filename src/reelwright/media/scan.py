@@ -67,7 +67,7 @@ class Scan:
         container, stream = open_stream(self._location)
         with container:
             self._time_base = float(stream.time_base or 0)
-            self._stats.indexed = sum(entry.size > 0 for entry in stream.index_entries)
+            self._stats = PacketStats.before_reading(container, stream)
             self.nominal_fps = float(stream.guessed_rate or stream.average_rate or FALLBACK_FPS)
             if not has_frame_rate(container, stream):
                 self._use_source_fps()

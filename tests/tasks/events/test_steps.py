@@ -12,21 +12,21 @@ from reelwright.config.data import PackSettings
 from reelwright.data.annotations.recordings import AnnotatedRecording, Annotation
 from reelwright.data.packs.recordings import PackedRecording
 from reelwright.encoders.features.catalogue import EncoderSet, describe
+from reelwright.encoders.features.steps import PLANES
 from reelwright.media.streaming import TimedFrame
 from reelwright.media.video_source import VideoFile
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.events import features
 from reelwright.tasks.events.calibration import scene_offsets
 from reelwright.tasks.events.classes import EventClasses
+from reelwright.tasks.events.export import RecordingModule, StepModule
 from reelwright.tasks.events.extractor import StepExtractor
 from reelwright.tasks.events.inference import StepScorer, member_probabilities
 from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.events.network import EventHead, EventNetwork
-from reelwright.tasks.events.export import RecordingModule, StepModule
-from reelwright.tasks.events.stream import LiveFinder
-from reelwright.encoders.features.steps import PLANES
 from reelwright.tasks.events.steps import StepMaker
 from reelwright.tasks.events.store import StepStore
+from reelwright.tasks.events.stream import LiveFinder
 from reelwright.tasks.events.targets import Stretch
 from reelwright.tasks.events.tuning import Tuner, rules_from_labels
 from reelwright.tasks.events.windows import Windows
@@ -144,7 +144,9 @@ def test_an_image_network_sees_the_same_even_steps_in_a_file_live_and_in_an_expo
 
     live = []
     finder = SimpleNamespace(add=lambda features: live.append(features) or [])
-    model = SimpleNamespace(module=network, hardware=CPU, finder=lambda *_, **__: finder, explaining_failures=nullcontext)
+    model = SimpleNamespace(
+        module=network, hardware=CPU, finder=lambda *_, **__: finder, explaining_failures=nullcontext
+    )
     LiveFinder(model, "v").add(planes.numpy())
     torch.testing.assert_close(torch.cat(live).float(), whole, atol=1e-3, rtol=2e-3)
 
