@@ -166,6 +166,8 @@ class TrainKeywords(DataKeywords, total=False):
 
 class PredictKeywords(DataKeywords, total=False):
     overwrite: bool
+    devices: int | None
+    ray: str | None
     timeline: bool
     threshold: float
     smoothing: float
@@ -229,6 +231,8 @@ class EvalKeywords(DataKeywords, total=False):
 
 class FeaturesKeywords(DataKeywords, total=False):
     overwrite: bool
+    devices: int | None
+    ray: str | None
     frames: int | None
     stride: int | None
     fps: float | None

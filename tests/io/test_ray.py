@@ -12,7 +12,9 @@ from contextlib import suppress
 import psutil
 import pytest
 from drawn import write_video
+from many_videos import recordings
 from masked_videos import sequences
+from paths import TESTS
 from ray_cluster import ON_LOOPBACK, running_cluster
 
 import reelwright as rw
@@ -163,3 +165,16 @@ def test_a_probes_features_from_the_cluster_give_the_model_that_one_machine_give
     assert rw.load(tmp_path / "ray").predict(video).probabilities == pytest.approx(
         here.predict(video).probabilities, abs=1e-3
     )
+
+
+@pytest.mark.slow
+def test_the_nodes_find_the_events_that_one_machine_finds(cluster, tmp_path):
+    run = shutil.copytree(TESTS / "formats/events-run-v2", tmp_path / "run")
+    recordings(tmp_path / "videos", 3)
+    (tmp_path / "videos/bad.mp4").write_bytes(b"no video")
+    here = rw.load(run).predict_all(tmp_path / "videos", out=tmp_path / "here")
+    process = start(cluster, "predict", run, tmp_path / "videos", "--out", tmp_path / "there", "--json")
+    assert "for 4 tasks" in process.stderr.readline()
+    shutil.rmtree(run)  # which the nodes never read
+    assert json.loads(finish(process, status=1)[0]) == here.to_dict()
+    assert files_of(tmp_path / "there") == files_of(tmp_path / "here")

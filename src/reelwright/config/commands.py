@@ -27,7 +27,17 @@ class PreviewConfig(OutputConfig, DataConfig):
     """Decides which videos are drawn, and their augmentation."""
 
 
-class PredictConfig(OutputConfig, DataConfig):
+class ParallelConfig(Config):
+    title = "Many videos"
+    rules: ClassVar[Rules] = (Rule("devices", "With --ray the cluster does the work", lambda values: values.ray),)
+
+    devices: Processes | None = None
+    """Processes on this machine, each with a GPU or a share of the cores. By default all cores or GPUs are used."""
+    ray: str | None = None
+    """Share the videos among the nodes of the Ray cluster at this address: HOST:PORT, or auto."""
+
+
+class PredictConfig(ParallelConfig, OutputConfig, DataConfig):
     @property
     def other_outputs(self) -> bool:
         """Whether an option names a file to write, beside --out."""

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Self
 
 from reelwright.config.data import DataConfig
 from reelwright.data.opening import Data, each_source
@@ -45,6 +46,12 @@ class InputFiles:
 
     def add(self, paths: Iterable[Path]) -> None:
         self._named |= _identities(paths)
+
+    def resolve(self) -> Self:
+        """Identify the examples' files now, so that threads and other processes can share this."""
+        self._example_files  # noqa: B018 (it is cached)
+        self._examples = ()
+        return self
 
     def includes(self, path: Path) -> bool:
         identity = _identity(path)

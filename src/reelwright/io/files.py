@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
@@ -34,7 +35,8 @@ WriteTarget = Path | ProtectedOutput
 def atomic_path(target: WriteTarget) -> AbstractContextManager[Path]:
     """Yield a path to write, which takes the target's place once it is whole and on disk."""
     if isinstance(target, Path):
-        return atomic_replace(target, target.with_name(f"{target.name}.{os.getpid()}{PARTIAL_SUFFIX}"))
+        thread = "" if threading.current_thread() is threading.main_thread() else threading.get_native_id()
+        return atomic_replace(target, target.with_name(f"{target.name}.{os.getpid()}{thread}{PARTIAL_SUFFIX}"))
     return target.writing()
 
 

@@ -11,7 +11,7 @@ import math
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 import platformdirs
@@ -20,14 +20,33 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 _owns_process = False
+_sharers: list[int] = []
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _MOUNT = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """Count the cores that this process may use, within its affinity and the quota of its container or job."""
+    """Count the cores that the caller may use: its share of the process's affinity, and of its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, round(min([cores, *_core_quotas()])))
+    return max(1, round(min([core_share() or cores, cores, *_core_quotas()])))
+
+
+@contextmanager
+def sharing_cores(cores: int) -> Iterator[None]:
+    """Divide these cores among the threads that are in such a block.
+
+    So work that would fill the machine for one video takes one core beside many others, and more as they end.
+    """
+    _sharers.append(cores)
+    try:
+        yield
+    finally:
+        _sharers.remove(cores)
+
+
+def core_share() -> int | None:
+    """Return the cores that each thread within `sharing_cores` has for now, or None if there is no such thread."""
+    return max(1, min(sharers) // len(sharers)) if (sharers := _sharers.copy()) else None
 
 
 def usable_memory() -> float:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +14,7 @@ from reelwright.io.locks import temporary_lock
 
 MANIFEST_NAME = ".reelwright-outputs"
 _SPARE_LINES = 100
+_threads_lock = threading.RLock()
 
 
 class FileDigest(NamedTuple):
@@ -38,12 +40,14 @@ class OutputManifest:
         self._lock_file = folder / f"{MANIFEST_NAME}.lock"
         self._versions: dict[str, list[tuple[str, FileDigest]]] = defaultdict(list)
         self._bytes_read = 0
+        self._last_line = b""
         self._compacted = False
 
     def is_unchanged(self, file: Path, kind: str) -> bool:
         """Tell whether the file is still exactly as it was written."""
-        self._reload()
-        known = [content for its_kind, content in self._versions.get(self._name(file), ()) if its_kind == kind]
+        with _threads_lock:
+            self._reload()
+            known = [content for its_kind, content in self._versions.get(self._name(file), ()) if its_kind == kind]
         with suppress(OSError):
             if not file.is_symlink() and file.stat().st_size in {content.size for content in known}:
                 return FileDigest.of(file) in known
@@ -62,19 +66,15 @@ class OutputManifest:
         if not self._compacted:
             self.compact()
         name = self._name(file)
-        with temporary_lock(self._lock_file), self._file.open("ab") as manifest:
-            was_current = manifest.tell() == self._bytes_read
+        with _threads_lock, temporary_lock(self._lock_file), self._file.open("ab") as manifest:
             manifest.write(_line(name, kind, content).encode())
-            if was_current:
-                self._bytes_read = manifest.tell()
-                self._remember(name, kind, content)
 
     def compact(self) -> None:
         """Drop the lines of older versions, once they are most of the file."""
         self._compacted = True
         if not self._file.is_file():
             return
-        with temporary_lock(self._lock_file):
+        with _threads_lock, temporary_lock(self._lock_file):
             self._reload()
             lines = [_line(name, *version) for name, versions in self._versions.items() for version in versions]
             if self._file.read_bytes().count(b"\n") > 2 * len(lines) + _SPARE_LINES:
@@ -88,16 +88,21 @@ class OutputManifest:
         self._versions[name] = [*self._versions[name][-1:], (kind, content)]
 
     def _reload(self) -> None:
-        """Read the file again if another command has added to it."""
-        with suppress(OSError):
-            if self._file.stat().st_size != self._bytes_read:
-                data = self._file.read_bytes()
-                self._bytes_read = len(data)
+        """Read the lines that were added since. If the last known one has moved, the file was written anew."""
+        with suppress(OSError), self._file.open("rb") as manifest:
+            manifest.seek(self._bytes_read - len(self._last_line))
+            if manifest.read(len(self._last_line)) != self._last_line:
+                self._bytes_read = manifest.seek(0)
+                self._last_line = b""
                 self._versions.clear()
-                for line in data.splitlines():
-                    with suppress(ValueError, TypeError):  # a full disk may have cut it short
-                        name, kind, size, digest = json.loads(line)
-                        self._remember(name, kind, FileDigest(size, digest))
+            end = manifest.tell()
+            for line in manifest:
+                end += len(line)
+                with suppress(ValueError, TypeError):  # a full disk may have cut it short
+                    name, kind, size, digest = json.loads(line)
+                    self._remember(name, kind, FileDigest(size, digest))
+                    self._bytes_read = end
+                    self._last_line = line
 
 
 def _line(name: str, kind: str, content: FileDigest) -> str:

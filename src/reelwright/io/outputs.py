@@ -66,9 +66,7 @@ class Outputs:
                     file.unlink()
 
     def manifest(self, root: Path) -> OutputManifest:
-        if root not in self._manifests:
-            self._manifests[root] = OutputManifest(root)
-        return self._manifests[root]
+        return self._manifests.get(root) or self._manifests.setdefault(root, OutputManifest(root))
 
 
 @dataclass

@@ -29,6 +29,7 @@ _ENTRY_POINT = "import sys; sys.path[:] = sys.argv[1:]; from reelwright.io.proce
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _JOBS_AHEAD = 8
 _reply_pipe: IO[bytes] | None = None
+_reply_lock = threading.Lock()
 _last_heartbeat = 0.0
 
 
@@ -152,8 +153,9 @@ class HelperProcess:
 def _reply(kind: str, value: Any) -> None:
     assert _reply_pipe is not None
     try:
-        pickle.dump((kind, value), _reply_pipe)
-        _reply_pipe.flush()
+        with _reply_lock:  # any thread may send a heartbeat
+            pickle.dump((kind, value), _reply_pipe)
+            _reply_pipe.flush()
     except OSError:  # the parent is gone
         os._exit(1)
 
@@ -167,7 +169,7 @@ def serve() -> None:
         try:
             function, arguments = pickle.load(sys.stdin.buffer)
         except EOFError:
-            return
+            os._exit(0)  # and not after the threads that a call left working
         try:
             _reply("result", function(*arguments))
         except ReelwrightError as error:

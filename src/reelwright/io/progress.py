@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self, TextIO
 
@@ -35,6 +35,7 @@ def discard_stream(stream: TextIO) -> None:
 
 _console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _replacements: list[tuple[str, str]] = []
+_redirections: list[Callable[[float], None]] = []
 
 
 def escape_control_characters(text: str) -> str:
@@ -87,13 +88,25 @@ def format_counts(counts: Mapping[str, int], limit: int) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in list(counts.items())[:limit]) + more
 
 
+@contextmanager
+def redirect_progress(advance: Callable[[float], None]) -> Iterator[None]:
+    """Hide the bars that any thread opens meanwhile. Each passes its share on, and takes that back when it closes."""
+    _redirections.append(advance)
+    try:
+        yield
+    finally:
+        _redirections.remove(advance)
+
+
 class ProgressBar:
     """A progress bar with the time left. Where stderr is a log, it prints a line now and then."""
 
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self._title = title
         self._total = max(total, 1)
-        self._initial = self._done = done
+        self._initial = done
+        self._done: float = done
+        self._outer = next(reversed(_redirections[:]), None)
         self._started = time.monotonic()
         self._next_line = self._started + 2
         self._live = Progress(
@@ -107,7 +120,7 @@ class ProgressBar:
             refresh_per_second=4,
         )
         self._task = self._live.add_task(title, total=self._total, completed=done, detail="")
-        self._on_terminal = (sys.stderr.isatty() or _console.is_jupyter) and is_rank0()
+        self._on_terminal = (sys.stderr.isatty() or _console.is_jupyter) and is_rank0() and not self._outer
 
     def __enter__(self) -> Self:
         if self._on_terminal:
@@ -117,9 +130,15 @@ class ProgressBar:
     def __exit__(self, *exc_info: object) -> None:
         if self._on_terminal:
             self._live.stop()
+        if self._outer:
+            self._outer((self._initial - self._done) / self._total)
 
-    def advance(self, amount: int = 1, detail: str = "") -> None:
+    def advance(self, amount: float = 1, detail: str = "") -> None:
         self._done += amount
+        if self._outer:
+            self._outer(amount / self._total)
+        if self._outer or amount < 0:
+            return
         now = time.monotonic()
         left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._initial, 1e-9)
         detail = f"{format_duration(left)} left" + (f", {detail}" if detail else "")

@@ -1,14 +1,19 @@
 """Joins a running Ray cluster, and explains its errors."""
 
 import logging
+import os
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from typing import Any, TypeVar
+from contextlib import chdir, contextmanager, nullcontext, redirect_stdout
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
+import av
+
+import reelwright
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.extras import import_extra
 from reelwright.io.progress import format_count, info
@@ -63,6 +68,42 @@ def map_on_ray(
 def cores_per_node(ray: Any) -> list[int]:
     """Count the cores of each node that is up and has some."""
     return [cores for node in ray.nodes() if node["Alive"] and (cores := int(node["Resources"].get("CPU", 0)))]
+
+
+@dataclass(frozen=True)
+class DriverEnvironment:
+    """Holds what a task needs of the command's own process, in order to read the sources as that does."""
+
+    folder: str
+    versions: str
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls(os.getcwd(), _versions())
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Refuse a node with other versions, and go to the folder. Where that is missing, relative names will be."""
+        if _versions() != self.versions:
+            raise ReelwrightError(
+                f"The Ray node {socket.gethostname()} has {_versions()}, and this machine has {self.versions}. "
+                f"Install the same. {RESUME_ADVICE}"
+            )
+        with chdir(self.folder) if os.access(self.folder, os.X_OK) else nullcontext():
+            yield
+
+
+def _versions() -> str:
+    return f"reelwright {reelwright.__version__} with PyAV {av.__version__}"
+
+
+def node_access_error(finding: str, node: str | None = None) -> ReelwrightError:
+    """Return the error for a source that a node cannot read. By default that is this machine."""
+    return ReelwrightError(
+        f"The Ray node {node or socket.gethostname()} cannot read the sources as this machine does ({finding}). Mount "
+        "them at the same path on every node, and for compressed or generated data also REELWRIGHT_CACHE. "
+        + RESUME_ADVICE
+    )
 
 
 def _summarise(error: BaseException) -> str:

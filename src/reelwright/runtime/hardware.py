@@ -10,7 +10,7 @@ import torch
 
 from reelwright.config.types import Device, Precision
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.machine import owns_process, reuse_freed_memory, usable_cores
+from reelwright.io.machine import core_share, owns_process, reuse_freed_memory, usable_cores
 from reelwright.io.progress import format_count
 from reelwright.io.ranks import local_world_size, rank_info
 from reelwright.runtime import distributed
@@ -76,6 +76,9 @@ class Hardware:
     def side_by_side(self) -> Iterator[int]:
         """Yield how many batches to run at once. On a CPU, one on each core is half as fast again as all on one."""
         cores = torch.get_num_threads()
+        if cores == 1 and self.device == "cpu":  # other videos may have left cores idle
+            yield min(core_share() or 1, _MAX_BATCHES_AT_ONCE)
+            return
         threads = min(cores, _MAX_BATCHES_AT_ONCE) if self.device == "cpu" else 1
         torch.set_num_threads(cores // threads)
         try:

@@ -257,6 +257,11 @@ class TrainedModel(Generic[RecordT]):
     def choose_hardware(cls, record: RecordT, device: Device, precision: Precision) -> Hardware:
         return Hardware.detect(device, precision)
 
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """Yield every tensor that its answers depend on, with a name."""
+        yield from self.module.named_parameters()
+        yield from self.module.named_buffers()
+
     def configured(self, config: Any) -> Self:
         """Return the model with its preprocessing changed by a command's options."""
         return self

@@ -24,7 +24,8 @@ def tiny(shapes, tmp_path_factory):
     return rw.train(shapes, tmp_path_factory.mktemp("tiny") / "run", model=Tiny(), steps=10, **QUICK)
 
 
-def test_a_layers_features_are_its_mean_output(tiny, shapes):
+def test_a_layers_features_are_its_mean_output(tiny, shapes, tmp_path):
+    shapes = rw.pack(shapes, tmp_path / "pack", limit=4).path  # whose pixels are those of a ClipDataset
     clip = rw.ClipDataset(shapes, 4, size=24)[3].frames[None] / 255
     wanted = tiny.module.body[0](clip.transpose(1, 2)).mean((0, 2, 3, 4))
     assert tiny.features(shapes, layer="body.0", clips=1).features[3] == pytest.approx(wanted.tolist(), abs=1e-5)
@@ -32,6 +33,14 @@ def test_a_layers_features_are_its_mean_output(tiny, shapes):
     torch.testing.assert_close(tiny.module.head[2](before_the_head), tiny.module(clip)[0])
     with pytest.raises(rw.ReelwrightError, match=r"no layer 'bdy'.*body\.3"):
         tiny.features(shapes, layer="bdy")
+
+
+def test_features_are_what_predict_feeds_the_head_and_nothing_is_packed(tiny, numbered, tmp_path, monkeypatch):
+    monkeypatch.setenv("REELWRIGHT_CACHE", str(tmp_path / "cache"))
+    logits = tiny.module.head[2](torch.from_numpy(tiny.features(numbered, clips=1).features))
+    wanted = [list(found.probabilities.values()) for found in tiny.predict(numbered, clips=1)]
+    np.testing.assert_allclose(logits.softmax(1).detach(), wanted, atol=1e-6)
+    assert {any(shard.read_bytes()) for shard in (tmp_path / "cache").rglob("*.tar")} == {False}  # empty archives
 
 
 @pytest.mark.parametrize("name", ["f.npz", "f.h5"])

@@ -5,22 +5,18 @@ pack is the same byte for byte, and the nodes need to see only the sources.
 """
 
 import math
-import os
 import socket
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import chdir, closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import av
-
-import reelwright
 from reelwright.data.packs import shards
 from reelwright.data.packs.jobs import JobResult, encode_locally, track_key
 from reelwright.data.packs.tracks import Job, Track
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import warn
-from reelwright.io.ray_cluster import RESUME_ADVICE, RETRIES, connect_to_ray, cores_per_node
+from reelwright.io.ray_cluster import RETRIES, DriverEnvironment, connect_to_ray, cores_per_node, node_access_error
 
 _TASKS_PER_SLOT = 2
 """This counts tasks that run or wait for their turn to be written, and so bounds what Ray's object store holds."""
@@ -64,7 +60,7 @@ def _make_tasks(jobs: Sequence[Job], videos_per_task: int) -> list[_Task]:
 def _run(ray: Any, tasks: list[_Task]) -> Iterator[JobResult]:
     remote = ray.remote(num_returns=2, max_retries=RETRIES)(_encode_shard)
     planned = len(tasks)
-    environment = os.getcwd(), _versions()
+    environment = DriverEnvironment.current()
     while tasks:
         cores = cores_per_node(ray) or [1]  # nodes come and go
         # With fewer shards than cores, a task reads several videos at a time.
@@ -72,7 +68,7 @@ def _run(ray: Any, tasks: list[_Task]) -> Iterator[JobResult]:
         for task in tasks[: _TASKS_PER_SLOT * math.ceil(sum(cores) / processes)]:
             if task.count is None:
                 task.count, task.results = remote.options(num_cpus=processes).remote(
-                    task.jobs, processes, shards.SHARD_BYTES, *environment
+                    task.jobs, processes, shards.SHARD_BYTES, environment
                 )
         running = {task.count: task for task in tasks if task.count is not None and not task.finished}
         if running:
@@ -104,26 +100,21 @@ def _retry_failures(node: str, jobs: Sequence[Job], results: list[JobResult]) ->
                 problem = result.tracks[0]
                 assert isinstance(problem, Problem)
                 if not result.crashed:
-                    raise _node_access_error(node, problem.finding)
+                    raise node_access_error(problem.finding, node)
                 warn(f"{problem.finding}, on the Ray node {node}. This machine read it.")
             yield final
 
 
 def _encode_shard(
-    jobs: Sequence[Job], processes: int, max_bytes: int, folder: str, versions: str
+    jobs: Sequence[Job], processes: int, max_bytes: int, environment: DriverEnvironment
 ) -> tuple[int, tuple[str, list[JobResult]]]:
     """Run one Ray task. Decoders run in helper processes here too, so a crash costs one file and no worker."""
     node = socket.gethostname()
     results = []
     size = 0
-    if _versions() != versions:
-        raise ReelwrightError(
-            f"The Ray node {node} has {_versions()}, and this machine has {versions}. Install the same. {RESUME_ADVICE}"
-        )
-    # Names may be relative. Where the folder is not there, such a name fails the test below.
-    with chdir(folder) if os.access(folder, os.X_OK) else nullcontext():
+    with environment.entered():
         for job in jobs:
-            _require_same_source(node, job)
+            _require_same_source(job)
         with closing(encode_locally(jobs, processes)) as encoded:
             for result in encoded:
                 results.append(result)
@@ -133,24 +124,13 @@ def _encode_shard(
     return len(results), (node, results)
 
 
-def _require_same_source(node: str, job: Job) -> None:
+def _require_same_source(job: Job) -> None:
     try:
         version = job.original.fingerprint()
     except (ReelwrightError, OSError) as error:
         problem = getattr(error, "problem", None)
-        raise _node_access_error(node, problem.finding if problem else str(error).rstrip(".")) from None
+        raise node_access_error(problem.finding if problem else str(error).rstrip(".")) from None
     if track_key(version, job.spans[0], job.settings) != job.keys[0]:
-        raise _node_access_error(
-            node, f"{job.original.name}: has another size or date there, so it is a copy or has just changed"
+        raise node_access_error(
+            f"{job.original.name}: has another size or date there, so it is a copy or has just changed"
         )
-
-
-def _node_access_error(node: str, finding: str) -> ReelwrightError:
-    return ReelwrightError(
-        f"The Ray node {node} cannot read the sources as this machine does ({finding}). Mount them at the same path on "
-        f"every node, and for compressed or generated data also REELWRIGHT_CACHE. {RESUME_ADVICE}"
-    )
-
-
-def _versions() -> str:
-    return f"reelwright {reelwright.__version__} with PyAV {av.__version__}"

@@ -130,6 +130,8 @@ class ZeroShotOptions(Config):
 
 
 class ClassifyPredictConfig(ZeroShotOptions, ClipConfig, TimelineOptions, PredictConfig):
+    rules: ClassVar[Rules] = (Rule("ray", "A node could not write the video of --draw", lambda values: values.draw),)
+
     @property
     def other_outputs(self) -> bool:
         return bool(self.scores or self.draw)

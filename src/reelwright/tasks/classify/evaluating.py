@@ -8,7 +8,6 @@ from torch import Tensor
 from reelwright.data.checks.overlap import pack_fingerprints
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import Preprocessing
-from reelwright.data.packs.layout import to_valid_utf8
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.spelling import match_spelling, unify_label_spellings
@@ -34,6 +33,7 @@ from reelwright.tasks.classify.pooling import Pooling
 from reelwright.tasks.classify.predicting import view_logits
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult, pool_logits
 from reelwright.tasks.classify.svm import evaluate_by_svm
+from reelwright.tasks.classify.video_views import jobs_for_rows
 
 _CLASSES_NAMED = 10
 
@@ -54,14 +54,15 @@ def evaluate(
     require_known_classes(selection.data, merged.names)
     if not model.multi_label:
         require_single_labels(selection.data, "this model gives one a video")
-    pack = distributed.run_rank0_first(lambda: model.pack(selection, config.skip_bad))
+    spec = model.spec
+    from_originals = isinstance(spec, Preprocessing) and bool(spec.resample)
+    pack = distributed.run_rank0_first(lambda: model.pack(selection, config.skip_bad, pictures=not from_originals))
     data = LabelledVideos.of(pack, merged.names, model.multi_label).with_detected_groups()
     data = data.with_reversed() if reversible else data
-    spec = model.spec
     pooling = Pooling.of(spec, data.classes, model.multi_label, settings.get("background"), settings.get("pool"))
 
     def infer(rows: list[int]) -> list[VideoResult]:
-        if isinstance(spec, Preprocessing) and spec.resample:
+        if from_originals:
             logits, keys = _infer_from_originals(model, selection.data, data.pack, rows)
             return list(pool_logits(merged.logits(logits, model.multi_label), keys, data, pooling).values())
         keys = spec.view_keys(data.pack, rows)
@@ -95,9 +96,6 @@ def _infer_from_originals(
     model: ClassifierModel, data: Dataset, pack: Pack, rows: list[int]
 ) -> tuple[Tensor, list[ClipKey]]:
     """Score these rows of the data's pack as `predict` would, since published weights notice a pack's scaling."""
-    # A pack has one row for each name and labels.
-    originals = {tuple(map(to_valid_utf8, (one.footage.name, *one.labels))): one.footage for one in data}
-    own = [originals[pack[row].footage.name, *pack[row].labels] for row in distributed.shard(rows)]
-    videos = distributed.gather_shards(view_logits(model, data, own))
+    videos = distributed.gather_shards(view_logits(model, jobs_for_rows(model, data, pack, distributed.shard(rows))))
     keys = [ClipKey(row, None, view) for row, views in zip(rows, videos, strict=True) for view in range(len(views))]
     return torch.cat(videos), keys

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from contextlib import closing, nullcontext
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from reelwright.data.checks.findings import print_findings
 from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.loader.preprocessing import Preprocessing
+from reelwright.data.loader.sampling_rate import require_motion
 from reelwright.data.opening import Data
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.arrays.feature_file import SUFFIXES, write_feature_file
-from reelwright.data.sources.dataset import Example
+from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.splits.grouping import detect_groups
 from reelwright.data.splits.split import split_name
-from reelwright.io.errors import UsageError
+from reelwright.io.errors import UsageError, refuse_bad_videos
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
 from reelwright.io.progress import format_count, info
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.media.video_source import hash_parts
-from reelwright.runtime.inference import run_inference
 from reelwright.runtime.seen_footage import SeenFootage
 from reelwright.runtime.selection import Selection
 from reelwright.tasks.as_trained import open_as_in_training
@@ -33,13 +38,13 @@ from reelwright.tasks.classify.config import FeaturesConfig, Per
 from reelwright.tasks.classify.inference import Uint8Input
 from reelwright.tasks.classify.layers import vectors_from
 from reelwright.tasks.classify.models.base import Classifier
+from reelwright.tasks.classify.video_views import VideoViews, jobs_for_rows
 from reelwright.tasks.inputs import files_read
+from reelwright.tasks.parallel.jobs import VideoJob, VideoResults
+from reelwright.tasks.parallel.video_map import Command, VideoMap
 
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel
-
-
-_VIEWS_AT_ONCE = 2**15
 
 
 @dataclass(frozen=True)
@@ -90,12 +95,17 @@ def extract_features(model: ClassifierModel, data: Data, out: PathLike | None, c
     outputs = Outputs("features file", files_read(model.folder, data, config, source), config.overwrite)
     with outputs.file(path).locked() if path else nullcontext() as target:
         seen_footage = SeenFootage.read(model.folder, "give a model that has it")
-        pack = model.pack(Selection(source, split, seen_footage), config.skip_bad)
-        fingerprints = _marked_fingerprints(pack, seen_footage)
-        found = compute_features(model, pack, config.layer, config.per)
-        if target:
-            write_feature_file(target, found.features, _with_groups(pack), found.videos, found.starts, fingerprints)
-            info(f"Wrote {format_count(len(found.features), 'vector')} of {found.features.shape[1]:,} to {target}.")
+        selection = Selection(source, split, seen_footage)
+        survey = model.pack(selection, config.skip_bad, pictures=False, ray=config.ray)
+        work = feature_map(model, selection.data, survey, config.layer, config.per, Command(data, out, config))
+        with work.running() as videos:
+            found, survey = collect_features(videos, survey, config.skip_bad)
+            fingerprints = _marked_fingerprints(survey, seen_footage)
+            if target:
+                examples = _with_groups(survey)
+                write_feature_file(target, found.features, examples, found.videos, found.starts, fingerprints)
+                count = format_count(len(found.features), "vector")
+                info(f"Wrote {count} of {found.features.shape[1]:,} to {target}.")
     return found
 
 
@@ -105,46 +115,73 @@ def _consecutive(spec: Preprocessing, per: Per) -> Preprocessing:
     return replace(spec, sampling=sampling, views=replace(spec.views, clips=None, overlap=0, offset=None))
 
 
-def compute_features(model: ClassifierModel, pack: Pack, layer: str | None, per: Per) -> Features:
+def feature_map(
+    model: ClassifierModel, data: Dataset, survey: Pack, layer: str | None, per: Per, command: Command | None = None
+) -> VideoMap:
+    """Return the work on the videos of the data that its survey has. They are read as `predict` reads them."""
     spec = model.clip_spec("`features`")
-    pack.require_pictures()
-    function = vectors_from(Uint8Input(model.module), layer)
-    crops = spec.views.crops or 1
-    counts = np.array([len(spec.starts(pack, row)) for row in range(len(pack))])
-    # Some videos at a time, so that the vectors of all their clips are never held only to be averaged.
-    chunks = (np.cumsum(counts) - counts) * crops // _VIEWS_AT_ONCE
-    parts = []
-    with (
-        closing(spec.loader(pack, spec.batch_size, model.hardware.workers)) as loader,
-        model.explaining_failures(),
-    ):
-        for rows in np.split(np.arange(len(pack)), np.flatnonzero(np.diff(chunks)) + 1):
-            title = f"Features from video {rows[0] + 1:,} on" if chunks[-1] else "Features"
-            views = run_inference(function, loader, spec.view_keys(pack, rows.tolist()), model.hardware, title)
-            clips = views.unflatten(0, (-1, crops)).mean(1).numpy()
-            if per == "video":
-                sizes = counts[rows]
-                clips = np.add.reduceat(clips, np.cumsum(sizes) - sizes) / sizes[:, None].astype(np.float32)
-            parts.append(clips)
-    vectors = np.concatenate(parts)
-    if per == "video":
-        videos = np.arange(len(pack))
-        starts = np.zeros(len(pack))
-    else:
-        videos = np.repeat(np.arange(len(pack)), counts)
-        starts = np.concatenate([_starts(spec, pack, row) for row in range(len(pack))])
-    ids = pack.column("id")
-    labels = pack.column("labels")
-    return Features(vectors, [ids[row] for row in videos], [tuple(labels[row]) for row in videos], videos, starts)
+    survey.require_pictures()
+    if spec.rate_overridden:  # it is refused only if it suits none of the videos
+        require_motion(survey, spec.sampling)
+        model = model.with_preprocessing(replace(spec, rate_overridden=False))
+    jobs = jobs_for_rows(model, data, survey, range(len(survey)))
+    return VideoMap(model, partial(_Vectors, layer, per), jobs, "Features", command)
 
 
-def _starts(spec: Preprocessing, pack: Pack, row: int) -> NDArray[Any]:
-    times = pack.timestamps(row)
-    starts: list[Any] = spec.starts(pack, row)
+class _Vectors:
+    def __init__(self, layer: str | None, per: Per, model: ClassifierModel) -> None:
+        self._model = model
+        self._per = per
+        self._function = vectors_from(Uint8Input(model.module), layer)
+
+    def __call__(self, job: VideoJob, stop: threading.Event) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Yield a video's vectors (rows, width), with the start of each."""
+        spec = self._model.clip_spec("`features`")
+        crops = spec.views.crops or 1
+        views = VideoViews(self._model, job, stop)
+        total = torch.zeros(1, dtype=torch.float64)
+        count = 0
+        rows = bytearray()  # one block, as small ones that outlive each batch would splinter the heap
+        for batch in views:
+            vectors = self._model.call(self._function, *batch).cpu()
+            count += len(vectors)
+            if self._per == "video":
+                total = total + vectors.double().sum(0)
+            else:
+                rows += vectors.numpy().tobytes()
+        if stop.is_set():
+            return
+        if self._per == "video":
+            yield (total / count).float()[None].numpy(), np.zeros(1)
+        else:
+            clips = np.frombuffer(rows, np.float32).reshape(count // crops, crops, -1)
+            yield clips.mean(1), _starts(spec, views.times, views.timed)
+
+
+def _starts(spec: Preprocessing, times: NDArray[np.float64], timed: bool) -> NDArray[Any]:
+    starts: list[Any] = spec.views.starts(spec.sampling, spec.sampling.clock(times, timed))
     if spec.sampling.segments:
         starts = [spec.sampling.at(start, times)[0] for start in starts]
     numbers = np.array(starts, np.int64)
-    return times[numbers] if pack.is_timed(row) else numbers.astype(np.float64)
+    return times[numbers] if timed else numbers.astype(np.float64)
+
+
+def collect_features(videos: Iterable[VideoResults], survey: Pack, skip_bad: bool) -> tuple[Features, Pack]:
+    """Return the vectors, and the survey without any video that has gone bad since it was made."""
+    parts: dict[int, tuple[NDArray[Any], NDArray[Any]]] = {}
+    problems = []
+    for row, video in enumerate(videos):
+        for part in video:
+            parts[row] = part
+        problems += video.errors
+    refuse_bad_videos(problems, len(parts), skip_bad)
+    print_findings(problems)
+    survey = survey.select(list(parts))
+    vectors, starts = (np.concatenate(column) for column in zip(*parts.values(), strict=True))
+    rows = np.repeat(np.arange(len(parts)), [len(part[0]) for part in parts.values()])
+    ids = survey.column("id")
+    labels = list(map(tuple, survey.column("labels")))
+    return Features(vectors, [ids[row] for row in rows], [labels[row] for row in rows], rows, starts), survey
 
 
 def _marked_fingerprints(pack: Pack, seen_footage: SeenFootage) -> list[Fingerprint]:

@@ -1,6 +1,7 @@
 """Extracts one vector for each clip from any layer of a network."""
 
 import difflib
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,11 @@ def vectors_from(uint8_network: Uint8Input, layer: str | None) -> Callable[..., 
 
     def vectors(*inputs: Tensor) -> Tensor:
         seen: list[Tensor] = []
+        thread = threading.get_ident()
 
         def hook(_: nn.Module, given: tuple[Any, ...], output: Any) -> None:
+            if threading.get_ident() != thread:  # that pass is another video's
+                return
             value = given if layer is None else output
             while isinstance(value, tuple | list | dict):
                 value = next(iter(value.values() if isinstance(value, dict) else value))

@@ -21,6 +21,7 @@ from reelwright.data.loader.views import Views
 from reelwright.data.opening import Data, with_labels
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
+from reelwright.data.packs.surveys import cached_survey
 from reelwright.data.splits.split import distinct_rows
 from reelwright.encoders.transfer import load_weights
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -227,6 +228,11 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         """The function from uint8 clips to the logits that are pooled."""
         return Uint8Input(self.module).for_pool(self.spec.views.pool)
 
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        yield from super().tensors()
+        if familiarity := self.familiarity:
+            yield repr((familiarity.neighbours, familiarity.threshold)), familiarity.references
+
     def is_unfamiliar(self, features: Sequence[Tensor]) -> bool | None:
         """Judge a video by what `recorded_features` gave for its clips."""
         return self.familiarity.is_unfamiliar(torch.cat(list(features))) if self.familiarity and features else None
@@ -269,9 +275,9 @@ class ClassifierModel(TrainedModel[ClassifierRecord]):
         ):
             yield
 
-    def pack(self, selection: Selection, skip_bad: bool) -> Pack:
-        """Pack the selected videos as the model reads them, each once."""
-        pack = cached_pack(selection.data, self.spec.pack, skip_bad)
+    def pack(self, selection: Selection, skip_bad: bool, pictures: bool = True, ray: str | None = None) -> Pack:
+        """Pack the selected videos as the model reads them, each once. Without `pictures` they are only surveyed."""
+        pack = (cached_pack if pictures else cached_survey)(selection.data, self.spec.pack, skip_bad, ray)
         if selection.run_split:
             wanted = {
                 row: fingerprint

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
-from dataclasses import dataclass, field, replace
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,32 +14,27 @@ import torch
 from torch import Tensor
 
 from reelwright.data.checks.findings import print_findings
-from reelwright.data.loader.preprocessing import InputSpec, Sequences
-from reelwright.data.loader.sequences import SequenceBatch, require_width
+from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.opening import Data, each_source
-from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.detect import file_kind
 from reelwright.data.sources.spelling import match_spelling
 from reelwright.io.errors import Problem, UsageError, VideoError
 from reelwright.io.files import PathLike, write_csv
-from reelwright.io.machine import usable_cores
-from reelwright.io.processes import prefetch_map
-from reelwright.io.progress import ProgressBar, format_count, format_list, info
-from reelwright.media.container import unreadable
-from reelwright.media.subclip import apply_framing
-from reelwright.media.video_source import VideoSource
+from reelwright.io.progress import format_count, format_list, info
 from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.familiarity import recorded_features
 from reelwright.tasks.classify.inference import to_probabilities
-from reelwright.tasks.classify.pooling import Pooling, Spans, long_video_spans, mixed_class_warnings
+from reelwright.tasks.classify.pooling import Pooling, long_video_spans, mixed_class_warnings
 from reelwright.tasks.classify.predictions import Prediction, prediction_table
+from reelwright.tasks.classify.video_views import VideoViews, view_job
 from reelwright.tasks.inputs import Inputs, is_the_video, table_file
-from reelwright.tasks.predictions import Predictions, collect_problems
+from reelwright.tasks.parallel.jobs import VideoJob, VideoResults
+from reelwright.tasks.parallel.video_map import Command, VideoMap
+from reelwright.tasks.predictions import Predictions
 
 if TYPE_CHECKING:
     from reelwright.tasks.classify.model import ClassifierModel
 
-_MAX_READING_THREADS = 8
 _CLASSES_NAMED = 20
 
 
@@ -52,11 +47,15 @@ def predict_labels(
         config = config.replace(background=None)
     opened = Inputs(model, inputs, config)
     target = table_file(out, opened.files, config.overwrite)
-    with target.locked() if target else nullcontext():
-        predictions, problems = _predict(model, pooling, opened, config.limit)
+    jobs = [view_job(model, source, one.footage) for source in opened.datasets for one in source][: config.limit]
+    command = Command(inputs, out, config, [Prediction])
+    work = VideoMap(model, partial(_Labeller, pooling), jobs, "Predicting", command)
+    with target.locked() if target else nullcontext(), work.running() as videos:
+        predictions, errors = _predict(videos, model)
         if target and predictions:
             write_csv(target, *prediction_table(predictions, model.multi_label))
             info(f"Wrote {format_count(len(predictions), 'row')} to {target}.")
+    problems = list(dict.fromkeys([*opened.problems, *errors]))
     return Predictions(predictions, problems, is_the_video(inputs, [found.path for found in predictions]))
 
 
@@ -77,96 +76,61 @@ def _includes_list_file(inputs: Data) -> bool:
     return any(os.path.isfile(path) and file_kind(path) == "list" for path in paths)
 
 
-def _predict(
-    model: ClassifierModel, pooling: Pooling, inputs: Inputs, limit: int | None
-) -> tuple[list[Prediction], list[Problem]]:
-    jobs = [job for source in inputs.datasets for job in _jobs(model, source, (one.footage for one in source))]
-    notes = list(inputs.problems)
+def _predict(videos: Iterable[VideoResults], model: ClassifierModel) -> tuple[list[Prediction], list[Problem]]:
     predictions = []
+    errors = []
+    warnings = []
     untimed = 0
-    with closing(_run_on_videos(model, jobs[:limit], "Predicting")) as videos:
-        for read, logits, features in videos:
-            notes += read.notes
-            untimed += not read.timed
-            if all(note.severity == "warning" for note in read.notes):
-                views = to_probabilities(torch.cat(logits), model.multi_label)
-                found = pooling(views, read.spans)
-                notes += mixed_class_warnings(read.name, views, read.spans, model.classes)
-                unfamiliar = model.is_unfamiliar(features)
-                predictions.append(Prediction.of(read.name, found, model.classes, model.multi_label, unfamiliar))
+    for video in videos:
+        for prediction, timed in video:
+            predictions.append(prediction)
+            untimed += not timed
+        errors += video.errors
+        warnings += video.warnings
     model.note_untimed(untimed)
-    print_findings(note for note in dict.fromkeys(notes) if note.severity == "warning")
-    return predictions, [note for note in dict.fromkeys(notes) if note.severity == "error"]
+    print_findings(dict.fromkeys(warnings))
+    return predictions, errors
 
 
-def view_logits(model: ClassifierModel, data: Dataset, footage: list[VideoSource]) -> list[Tensor]:
-    """Return the logits (views, classes) of each of these videos of the data. One that cannot be read is an error."""
-    found = []
-    with closing(_run_on_videos(model, _jobs(model, data, footage), "Scoring")) as videos:
-        for read, logits, _ in videos:
-            for note in read.notes:
-                if note.severity == "error":
-                    raise VideoError(note)
-            found.append(torch.cat(logits))
-    return found
+class _Labeller:
+    def __init__(self, pooling: Pooling, model: ClassifierModel) -> None:
+        self._pooling = pooling
+        self._model = model
 
-
-def _jobs(model: ClassifierModel, data: Dataset, footage: Iterable[VideoSource]) -> list[tuple[VideoSource, InputSpec]]:
-    spec = replace(model.spec, pack=model.spec.pack.framed_as(data.opened_with))
-    return [(one, spec) for one in footage]
-
-
-def _run_on_videos(
-    model: ClassifierModel, jobs: list[tuple[VideoSource, InputSpec]], title: str
-) -> Generator[tuple[_VideoRead, list[Tensor], list[Tensor]], None, None]:
-    """Yield each video once it is read, with the logits of its batches and their features for familiarity."""
-    threads = min(usable_cores(), _MAX_READING_THREADS)
-    with closing(prefetch_map(_start_reading, jobs, threads, threads)) as videos, ProgressBar(title, len(jobs)) as bar:
-        for read in videos:
-            logits = []
-            features: list[Tensor] = []
-            for batch in read.batches:
-                with recorded_features(model.module, len(batch[0])) as recorded:
-                    logits.append(model.call(model.logits, *batch).cpu())
-                features += recorded
-            yield read, logits, features
-            bar.advance()
-
-
-@dataclass
-class _VideoRead:
-    """A video that is being read. `timed`, `spans` and `notes` are complete only when the batches end."""
-
-    name: str
-    batches: Iterator[tuple[Tensor, ...]] = field(init=False)
-    timed: bool = True
-    spans: Spans | None = None
-    notes: list[Problem] = field(default_factory=list)
-
-
-def _start_reading(job: tuple[VideoSource, InputSpec]) -> _VideoRead:
-    """Open the video and read its first batch of views, which is usually all. Later batches are read on demand."""
-    read = _VideoRead(job[0].name)
-    batches = _batches(*job, read)
-    read.batches = itertools.chain(list(itertools.islice(batches, 1)), batches)
-    return read
-
-
-def _batches(footage: VideoSource, spec: InputSpec, read: _VideoRead) -> Iterator[tuple[Tensor, ...]]:
-    with collect_problems(footage.name, read.notes):
-        if isinstance(spec, Sequences):
-            if (features := footage.arrays().get("features")) is None:
-                raise unreadable(
-                    footage.name, "holds no features, which this model takes", "`reelwright features` makes them."
-                )
-            require_width(footage.name, features.shape[1], spec.width)
-            yield SequenceBatch.of([torch.tensor(features, dtype=torch.float32)]).inputs
+    def __call__(self, job: VideoJob, stop: threading.Event) -> Iterator[Problem | tuple[Prediction, bool]]:
+        """Yield the video's warnings, and its prediction with whether it has a frame rate."""
+        model = self._model
+        views = VideoViews(model, job, stop)
+        logits = []
+        features: list[Tensor] = []
+        for batch in views:
+            with recorded_features(model.module, len(batch[0])) as recorded:
+                logits.append(model.call(model.logits, *batch).cpu())
+            features += recorded
+        if stop.is_set():
             return
-        try:
-            with apply_framing(footage, spec.pack.region, spec.pack.deinterlace).open() as video:
-                read.timed = video.timed
-                read.notes[:] = video.warnings
-                read.spans = long_video_spans(spec, video.timestamps, video.timed)
-                yield from ((clips,) for clips in spec.read(video))
-        except OSError as error:
-            raise unreadable(footage.name, f"cannot be read ({error.strerror})") from error
+        probabilities = to_probabilities(torch.cat(logits), model.multi_label)
+        spans = (
+            long_video_spans(views.spec, views.times, views.timed) if isinstance(views.spec, Preprocessing) else None
+        )
+        yield from views.warnings
+        yield from mixed_class_warnings(job.name, probabilities, spans, model.classes)
+        found = self._pooling(probabilities, spans)
+        unfamiliar = model.is_unfamiliar(features)
+        yield Prediction.of(job.name, found, model.classes, model.multi_label, unfamiliar), views.timed
+
+
+def view_logits(model: ClassifierModel, jobs: list[VideoJob]) -> list[Tensor]:
+    """Return the logits (views, classes) of each of these videos. One that cannot be read is an error."""
+
+    def logits(job: VideoJob, stop: threading.Event) -> Iterator[Tensor]:
+        return (model.call(model.logits, *batch).cpu() for batch in VideoViews(model, job, stop))
+
+    found = []
+    with VideoMap(model, lambda _: logits, jobs, "Scoring").running() as videos:
+        for video in videos:
+            batches = list(video)
+            if video.errors:
+                raise VideoError(video.errors[0])
+            found.append(torch.cat(batches))
+    return found

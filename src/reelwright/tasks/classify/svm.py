@@ -12,8 +12,8 @@ from reelwright.data.checks.findings import print_findings, video_findings
 from reelwright.data.checks.groups import IndexArray
 from reelwright.data.checks.overlap import find_overlaps, pack_fingerprints
 from reelwright.data.checks.survey import Survey
-from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack
+from reelwright.data.packs.surveys import cached_survey
 from reelwright.data.splits.grouping import groups_for_split
 from reelwright.data.splits.split import Fold, distinct_rows, named_split, rows_of
 from reelwright.data.splits.stratified import cross_validation
@@ -26,7 +26,7 @@ from reelwright.runtime.leaks import LeakFilter, official_benchmark
 from reelwright.runtime.seen_footage import SeenFootage
 from reelwright.runtime.selection import Selection, require_unseen
 from reelwright.tasks.classify.config import ClassifyEvalConfig
-from reelwright.tasks.classify.features import compute_features
+from reelwright.tasks.classify.features import collect_features, feature_map
 from reelwright.tasks.classify.labels import LabelledVideos, require_labels, require_single_labels, require_two_classes
 from reelwright.tasks.classify.model import ClassifierModel
 from reelwright.tasks.classify.pooling import Probabilities
@@ -52,7 +52,7 @@ def evaluate_by_svm(
     require_labels(source, multi_label=False)
     require_single_labels(source, "the SVM gives one a video")
     require_two_classes(source)
-    pack = cached_pack(source, model.spec.pack, config.skip_bad)
+    pack = cached_survey(source, model.spec.pack, config.skip_bad)
     pack = pack.select(distinct_rows(pack, range(len(pack))))
     survey = Survey(pack)
     print_findings(video_findings(survey))
@@ -73,7 +73,8 @@ def evaluate_by_svm(
     require_unseen(pack.name, leaks)
 
     def infer(rows: list[int]) -> list[VideoResult]:
-        vectors = normalize(compute_features(model, pack, config.layer, "video").features)
+        with feature_map(model, source, pack, config.layer, "video").running() as videos:
+            vectors = normalize(collect_features(videos, pack, skip_bad=False)[0].features)
         found: dict[int, Probabilities] = {}
         for fold in folds:
             found |= dict(zip(fold.val.tolist(), _fit_and_predict(vectors, data, fold), strict=True))

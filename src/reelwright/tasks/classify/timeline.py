@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import json
 import math
@@ -12,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,15 +24,17 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import Problem, UsageError
 from reelwright.io.files import PathLike
 from reelwright.io.interrupts import deferred_interrupts
-from reelwright.io.outputs import Outputs
+from reelwright.io.outputs import OutputFile, Outputs
 from reelwright.io.progress import format_count, info
 from reelwright.io.redaction import redact_urls
 from reelwright.media.streaming import FrameStream, stream_live
 from reelwright.tasks.classify.config import ClassifyPredictConfig
 from reelwright.tasks.classify.predicting import named_background
-from reelwright.tasks.classify.predictions import Prediction
+from reelwright.tasks.classify.predictions import Prediction, require_finite_output
 from reelwright.tasks.classify.sliding_window import SlidingWindowClassifier
 from reelwright.tasks.inputs import Inputs
+from reelwright.tasks.parallel.jobs import VideoJob, VideoResults, WrittenFiles
+from reelwright.tasks.parallel.video_map import LIVE, Command, VideoMap
 from reelwright.tasks.predictions import Echo, Predictions, collect_problems
 from reelwright.tasks.timelines.decoder import ClassRule, Decoding, EventDecoder
 from reelwright.tasks.timelines.events import Event, ScoredInterval
@@ -52,10 +54,20 @@ _LAG_HALF_CLIPS = 3
 
 
 @dataclass(frozen=True)
-class _TimelineJob:
-    stream: FrameStream
-    framing: PackSettings
-    video_path: Path | None = None
+class _TimelineJob(VideoJob):
+    drawn: OutputFile | None = None
+
+    @property
+    def is_live(self) -> bool:
+        return isinstance(self.source, FrameStream)
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether no later command could read it again, so that none may replace its outputs."""
+        return self.is_live and not self.source.length_seconds
+
+    def version(self) -> str | None:
+        return (version := super().version()) and f"{version} {self.drawn}"
 
 
 @dataclass(frozen=True)
@@ -82,126 +94,149 @@ class Timeline:
         if (config.crops or 0) > 1 or config.pool == "max":
             raise UsageError("A timeline takes one view at a time. Give --crops 0 or 1, and --pool mean or last.")
         model.clip_spec("--timeline")
-        self._background = named_background(model, config.background)
+        background = named_background(model, config.background)
+        as_given = config
         config = config.replace(background=None)
         self._model = model
-        self._config = config
         self.out, scores_path = _table_paths(out, config.scores)
         streams = list(filter(is_stream, each_source(inputs)))
         opened = Inputs(model, inputs, config, is_raw=is_stream, also_used=["source_fps"] if streams else [])
         self.problems = opened.problems
-        jobs = self._jobs(opened.sources, dict(zip(streams, redact_urls(streams), strict=True)))
-        self.jobs = _assign_output_videos(list(jobs)[: config.limit], config.draw)
+        stream_names = dict(zip(streams, redact_urls(streams), strict=True))
+        jobs = list(_jobs(opened.sources, stream_names, model.framing.framed_as(config), config))[: config.limit]
         read = opened.files
         events, scores = (Outputs(f"table of {rows}", read, config.overwrite) for rows in ("events", "scores"))
         self._event_file = events.file(self.out) if self.out else None
         self._score_file = scores.file(scores_path) if scores_path else None
-        video_outputs = Outputs("labelled video", read, config.overwrite)
-        self._video_files = {job.video_path: video_outputs.file(job.video_path) for job in self.jobs if job.video_path}
-
-    def _jobs(self, sources: list[Dataset | str], stream_names: Mapping[str, str]) -> Iterator[_TimelineJob]:
-        config = self._config
-        framing = self._model.framing.framed_as(config)
-        for source in sources:
-            if isinstance(source, str):
-                yield _TimelineJob(stream_live(source, stream_names[source], source_fps=config.source_fps), framing)
-                continue
-            for example in source:
-                yield _TimelineJob(*stream_framed(example.footage, framing.framed_as(source.opened_with)))
+        if config.draw:
+            drawn = Outputs("labelled video", read.resolve(), config.overwrite)
+            paths = _video_paths([job.name for job in jobs], config.draw)
+            jobs = [replace(job, drawn=drawn.file(path)) for job, path in zip(jobs, paths, strict=True)]
+        self.jobs = jobs
+        classify = partial(_Classifier, config, background, bool(scores_path))
+        command = Command(inputs, out, as_given, [Event, ScoredInterval])
+        self._work = VideoMap(model, classify, jobs, "Timeline", command, in_turn=LIVE if streams else None)
 
     def run(self, echo: Echo | None, keep: bool) -> Predictions:
         """Return each video's events. Without --out, `echo` gets each as it ends. Ctrl-C ends a live source."""
-        self._written_videos: list[Path] = []
+        drawn = []
         self._echo = echo if self.out is None else None
         self._keeps_events = keep or echo is None
         found = Predictions(problems=self.problems)
         with ExitStack() as files, deferred_interrupts() as stop:
             self._events = RowWriter(self._event_file, EVENT_COLUMNS, (), files)
             self._score_rows = RowWriter(self._score_file, SCORE_COLUMNS, self._model.classes, files)
-            for job in self.jobs:
-                video = VideoEvents(job.stream.name, [], self.out, job.video_path)
-                errors = self._classify(job, video, stop)
-                print_findings(job.stream.warnings)
-                found.problems += errors
-                if video.events or not errors:
+            for results in files.enter_context(self._work.running(stop)):
+                job = results.job
+                video = VideoEvents(job.name, [], self.out, job.drawn and job.drawn.path)
+                if self._write(results, video) and job.drawn:
+                    drawn.append(job.drawn)
+                print_findings(results.warnings)
+                found.problems += results.errors
+                if video.events or not results.errors:
                     found.results.append(video)
-                    found.unfinished += bool(errors)
+                    found.unfinished += bool(results.errors)
                 if stop.is_set():
-                    found.interrupted = not (job.stream.live and job is self.jobs[-1])
+                    found.interrupted = not (job.is_live and job is self.jobs[-1])
                     break
         written = [str(rows.target) for rows in (self._events, self._score_rows) if rows.begun]
-        videos = self._written_videos
-        written += [format_count(len(videos), "video")] if len(videos) > 1 else map(str, videos)
+        written += [format_count(len(drawn), "video")] if len(drawn) > 1 else map(str, drawn)
         if written:
             info(f"Wrote {', '.join(written)}.")
         return found
 
-    def _report(self, video: VideoEvents, events: list[Event]) -> None:
-        for event in events:
-            self._events.write(asdict(event))
-            if not self._keeps_events:  # only the latest is held, as a camera may run for months
-                video.events.clear()
-            video.events.append(event)
-            try:
-                if self._echo:
-                    self._echo(json.dumps(asdict(event)))
-            except BrokenPipeError:  # as after `| head`
-                if not (self._score_file or self._video_files):
-                    raise
-                self._echo = None
+    def _write(self, results: VideoResults, video: VideoEvents) -> bool:
+        """Write one video's rows as they come, and tell whether any of it was classified."""
+        classified = False
+        for result in results:
+            classified = True
+            if results.job.is_endless:
+                for file in filter(None, (self._event_file, self._score_file)):
+                    file.repeatable = False
+            self._events.begin()
+            if isinstance(result, Event):
+                self._report(video, result)
+            elif self._score_file:
+                self._score_rows.write(self._score_row(video.path, result))
+        return classified
 
-    def _mark_unrepeatable(self, job: _TimelineJob) -> None:
-        """Mark the outputs as unrepeatable. No later command could record a camera again, so none may replace them."""
-        for file in (self._event_file, self._score_file, job.video_path and self._video_files[job.video_path]):
-            if file:
-                file.repeatable = False
+    def _report(self, video: VideoEvents, event: Event) -> None:
+        self._events.write(asdict(event))
+        if not self._keeps_events:  # only the latest is held, as a camera may run for months
+            video.events.clear()
+        video.events.append(event)
+        try:
+            if self._echo:
+                self._echo(json.dumps(asdict(event)))
+        except BrokenPipeError:  # as after `| head`
+            if not (self._score_file or video.video_path):
+                raise
+            self._echo = None
 
     def _score_row(self, name: str, interval: ScoredInterval) -> dict[str, object]:
         found = Prediction.of(name, interval.probabilities.round(6), self._model.classes, self._model.multi_label)
         values = name, round(interval.start, 3), round(interval.end, 3), found.label, found.probabilities[found.label]
         return dict(zip(SCORE_COLUMNS, values, strict=True)) | {"probabilities": found.probabilities}
 
-    def _classify(self, job: _TimelineJob, video: VideoEvents, stop: threading.Event) -> list[Problem]:
-        """Classify one video and return its errors. After an error or a stop, all that was seen is still written."""
+
+def _jobs(
+    sources: list[Dataset | str], stream_names: Mapping[str, str], framing: PackSettings, config: ClassifyPredictConfig
+) -> Iterator[_TimelineJob]:
+    for source in sources:
+        if isinstance(source, str):
+            stream = stream_live(source, stream_names[source], source_fps=config.source_fps)
+            yield _TimelineJob(stream.name, stream, framing)
+            continue
+        for example in source:
+            yield _TimelineJob(example.footage.name, example.footage, framing.framed_as(source.opened_with))
+
+
+class _Classifier:
+    def __init__(
+        self, config: ClassifyPredictConfig, background: str | None, every_score: bool, model: ClassifierModel
+    ) -> None:
+        """Without `every_score`, a video gives only its first interval, which shows that it has begun."""
+        self._config = config
+        self._every_score = every_score
+        self._model = model
+        self._columns = [column for column, label in enumerate(model.classes) if label != background]
+
+    def __call__(self, job: _TimelineJob, stop: threading.Event) -> Iterator[object]:
+        """Yield a video's intervals, events and problems. After an error or a stop, all that was seen still comes."""
         model = self._model
         config = self._config
-        name = job.stream.name
         errors: list[Problem] = []
-        classifier = SlidingWindowClassifier(model, job.stream, job.framing, config.every)
-        columns = [column for column, label in enumerate(model.classes) if label != self._background]
-        labels = [model.classes[column] for column in columns]
-        decoder = functools.cache(lambda: EventDecoder(name, _decoding(labels, config, classifier.per_half_clip)))
+        stream, framing = (job.source, job.framing) if job.is_live else stream_framed(job.source, job.framing)
+        classifier = SlidingWindowClassifier(model, stream, framing, config.every)
+        labels = [model.classes[column] for column in self._columns]
+        decoder = cache(lambda: EventDecoder(job.name, _decoding(labels, config, classifier.per_half_clip)))
 
-        def write_intervals(intervals: list[ScoredInterval]) -> None:
+        def decoded(intervals: list[ScoredInterval]) -> Iterator[ScoredInterval | Event]:
             for interval in intervals:
-                if job.stream.live and not job.stream.length_seconds:
-                    self._mark_unrepeatable(job)
-                self._events.begin()
-                self._score_rows.write(self._score_row(name, interval))
-                self._report(video, decoder().add(np.array([interval.end]), interval.probabilities[None, columns]))
-                if writer:
+                require_finite_output(job.name, interval.probabilities)
+                if self._every_score or not interval.start:
+                    yield interval
+                yield from decoder().add(np.array([interval.end]), interval.probabilities[None, self._columns])
+                if job.drawn and writer:
+                    job.drawn.repeatable = not job.is_endless
                     writer.label(interval)
 
         with ExitStack() as files:
-            target = job.video_path and files.enter_context(self._video_files[job.video_path].locked())
-            writer = target and LabelledVideoWriter(
-                target, model.classes, config.threshold, files, job.framing.deinterlace
-            )
+            target = job.drawn and files.enter_context(job.drawn.locked())
+            writer = target and LabelledVideoWriter(target, model.classes, config.threshold, files, framing.deinterlace)
             sampling = None if writer else model.clip_spec("--timeline").pace
-            with (
-                collect_problems(name, errors),
-                closing(frames_with_progress(job.stream, config.duration, sampling=sampling)) as timed_frames,
-            ):
-                for timed_frame in itertools.takewhile(lambda _: not stop.is_set(), timed_frames):
+            frames = frames_with_progress(stream, config.duration, sampling=sampling)
+            with collect_problems(job.name, errors), closing(frames):
+                for timed_frame in itertools.takewhile(lambda _: not stop.is_set(), frames):
                     intervals = classifier.add(timed_frame)
                     if writer:
-                        writer.add(timed_frame, job.stream.fps, classifier.latest)
-                    write_intervals(intervals)
-            write_intervals(classifier.finish())
-            self._report(video, decoder().finish())
-        if job.video_path and classifier.latest is not None:
-            self._written_videos.append(job.video_path)
-        return errors
+                        writer.add(timed_frame, stream.fps, classifier.latest)
+                    yield from decoded(intervals)
+            yield from decoded(classifier.finish())
+            yield from decoder().finish()
+        yield from (*stream.warnings, *errors)
+        if job.drawn and classifier.latest is not None:
+            yield WrittenFiles.of([job.drawn.path])
 
 
 def _decoding(labels: list[str], config: ClassifyPredictConfig, per_half_clip: float) -> Decoding:
@@ -225,14 +260,12 @@ def _table_paths(out: PathLike | None, scores: Path | None) -> tuple[Path | None
     return events, scores
 
 
-def _assign_output_videos(jobs: list[_TimelineJob], draw: Path | None) -> list[_TimelineJob]:
-    if draw is None:
-        return jobs
+def _video_paths(names: list[str], draw: Path) -> list[Path]:
     if draw.suffix and not draw.is_dir():
-        if len(jobs) != 1 or draw.suffix.lower() != ".mp4":
+        if len(names) != 1 or draw.suffix.lower() != ".mp4":
             raise UsageError(f"--draw is {draw}. Give an .mp4 for one video, or a folder.")
-        return [replace(jobs[0], video_path=draw)]
-    stems = [re.sub(r"[^\w.-]+", "-", Path(job.stream.name).stem)[:100] for job in jobs]
+        return [draw]
+    stems = [re.sub(r"[^\w.-]+", "-", Path(name).stem)[:100] for name in names]
     counts = Counter(stem.casefold() for stem in stems)
-    names = [stem if counts[stem.casefold()] == 1 else f"{stem}-{place}" for place, stem in enumerate(stems)]
-    return [replace(job, video_path=draw / f"{name}.labelled.mp4") for job, name in zip(jobs, names, strict=True)]
+    stems = [stem if counts[stem.casefold()] == 1 else f"{stem}-{place}" for place, stem in enumerate(stems)]
+    return [draw / f"{stem}.labelled.mp4" for stem in stems]

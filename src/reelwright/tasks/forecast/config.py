@@ -81,6 +81,7 @@ class ForecastPreviewConfig(WindowAugmentConfig, WindowConfig, PreviewConfig):
 
 class ForecastPredictConfig(WindowConfig, PredictConfig):
     common = "horizon"
+    rules: ClassVar[Rules] = (Rule("ray", "Forecasts are written where they are made, on this machine"),)
 
     format: str | None = None
     """mp4, gif, png, npy, or several with commas. By default mp4, and for arrays npy too."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +40,15 @@ from reelwright.io.outputs import Outputs
 from reelwright.io.progress import format_count
 from reelwright.io.urls import as_path
 from reelwright.media.video import Video
+from reelwright.media.video_source import VideoFile
 from reelwright.tasks.forecast.config import ForecastPredictConfig
 from reelwright.tasks.forecast.files import Destination, ForecastFrames
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video
-from reelwright.tasks.predictions import Predictions, map_videos
+from reelwright.tasks.parallel.jobs import VideoJob, WrittenFiles, gather_results
+from reelwright.tasks.parallel.video_map import Command, VideoMap
+from reelwright.tasks.predictions import Predictions
 
 if TYPE_CHECKING:
     from reelwright.tasks.forecast.model import ForecastModel
@@ -110,26 +115,61 @@ def forecast_all(
     """Forecast each input. Unless `keep`, the frames are only written. One bad input does not cost the others."""
     array_flags = ("axes", "source_fps", "value_range") if any(map(is_array_input, each_source(inputs))) else ()
     opened = Inputs(model, inputs, config, is_raw=is_array_input, also_used=array_flags)
-    jobs = [job for source in opened.sources for job in _jobs(source)][: config.limit]
-    outputs = Outputs("forecast", opened.files, config.overwrite)
-    destination = Destination.of(out, config.format, [name for name, _ in jobs], outputs)
-    axes_reported = False
-
-    def forecast(name: str, source: Any) -> Forecast:
-        nonlocal axes_reported
-        items = _recordings(name, source, config, model.spec)
-        report_axes(name, [] if axes_reported else items, config.axes)
-        future = _future(model, name, items, config)
-        files = destination.write(name, future) if destination else ()
-        axes_reported = True
-        return Forecast(name, future.in_input_axes() if keep else np.empty(0), files)
-
-    results = map_videos("Forecasting", forecast, jobs, opened.problems)
+    named = [pair for source in opened.sources for pair in _named_inputs(source)][: config.limit]
+    outputs = Outputs("forecast", opened.files.resolve(), config.overwrite)
+    destination = Destination.of(out, config.format, [name for name, _ in named], outputs)
+    stems = destination.stems if destination and not keep else {}
+    jobs = [
+        _ForecastJob(name, source, model.spec.pack, stems.get(name), is_first=not place)
+        for place, (name, source) in enumerate(named)
+    ]
+    shares_files = destination and len(destination.stems) < len(jobs)
+    work = VideoMap(
+        model,
+        partial(_Forecaster, config, destination, keep),
+        jobs,
+        "Forecasting",
+        Command(inputs, out, config, [Forecast]),
+        in_turn="Two inputs have one name, and so one file" if shares_files else None,
+    )
+    with work.running() as videos:
+        results = gather_results(videos, opened.problems)
     single = is_array_input(inputs) or is_the_video(inputs, [result.path for result in results])
     return Predictions(results, opened.problems, single)
 
 
-def _jobs(source: Any) -> Iterable[tuple[str, Any]]:
+@dataclass(frozen=True)
+class _ForecastJob(VideoJob):
+    """Its source is an example, an array or the name of a .npy file."""
+
+    stem: Path | None
+    """Where its files go, if they are all that is kept of its frames."""
+    is_first: bool
+
+    def version(self) -> str | None:
+        if not self.stem or is_numeric_array(self.source):
+            return None
+        source = self.source.footage if isinstance(self.source, Example) else VideoFile(self.name)
+        return (version := VideoJob(self.name, source, self.framing).version()) and f"{version} {self.stem}"
+
+
+@dataclass(frozen=True)
+class _Forecaster:
+    config: ForecastPredictConfig
+    destination: Destination | None
+    keep: bool
+    model: ForecastModel
+
+    def __call__(self, job: _ForecastJob, stop: threading.Event) -> Iterator[Forecast | WrittenFiles]:
+        items = _recordings(job.name, job.source, self.config, self.model.spec)
+        report_axes(job.name, items if job.is_first else [], self.config.axes)
+        future = _future(self.model, job.name, items, self.config)
+        files = self.destination.write(job.name, future) if self.destination else ()
+        yield Forecast(job.name, future.in_input_axes() if self.keep else np.empty(0), files)
+        yield WrittenFiles.of(file for path in files for file in (path.rglob("*.png") if path.is_dir() else [path]))
+
+
+def _named_inputs(source: Any) -> Iterable[tuple[str, Any]]:
     """Return a name and a source for each result: a whole array, or an example of any other data."""
     if isinstance(source, Dataset):
         return distinct_videos(source).items()

@@ -178,6 +178,7 @@ class AdaptOptions(Config):
 class SegmentPredictConfig(AdaptOptions, PredictConfig):
     title = "The objects to track"
     common = "mask box click"
+    rules: ClassVar[Rules] = (Rule("ray", "Masks are written where they are made, on this machine"),)
 
     mask: Annotated[Any, Repeatable] = None
     """A PNG of the objects, as PATH or FRAME:PATH, or a folder of them. Repeat it for later frames."""

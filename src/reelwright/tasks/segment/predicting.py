@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,11 +17,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from reelwright.data.checks.findings import print_findings
+from reelwright.data.input_files import InputFiles
 from reelwright.data.opening import Data, each_source, is_several_sources, open_data
 from reelwright.data.sources.arrays.objects import is_numeric_array, stack_if_frames
 from reelwright.data.sources.dataset import Dataset, Example
+from reelwright.data.sources.frames import file_states
 from reelwright.data.splits.split import named_split, split_name
-from reelwright.io.errors import ReelwrightError, UsageError, VideoError, video_error
+from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.outputs import Outputs
@@ -28,7 +31,9 @@ from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
 from reelwright.media.streaming import is_live
 from reelwright.media.video import Video
 from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video, open_input
-from reelwright.tasks.predictions import Predictions, collect_problems
+from reelwright.tasks.parallel.jobs import VideoJob, WrittenFiles, gather_results
+from reelwright.tasks.parallel.video_map import Command, VideoMap
+from reelwright.tasks.predictions import Predictions
 from reelwright.tasks.segment.config import SegmentPredictConfig
 from reelwright.tasks.segment.files import Destination, folder_names, mask_names, output_folder
 from reelwright.tasks.segment.framing import FramedSource
@@ -96,35 +101,69 @@ def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config:
     examples = distinct_videos(itertools.chain(*opened.datasets))
     source, *others = each_source(inputs)
     single = not others and len(examples) == 1 and (is_numeric_array(source) or is_the_video(source, [*examples]))
-    found = Predictions(problems=opened.problems, single=single)
-    jobs = _jobs(opened.datasets, examples, split_name(config.split) or "all")[: config.limit]
-    _require_prompts_for_each(prompts, [example for _, example in jobs])
+    named = _named_examples(opened.datasets, examples, split_name(config.split) or "all")[: config.limit]
+    _require_prompts_for_each(prompts, [example for _, example in named])
     opened.files.add(prompts.paths)
-    outputs = Outputs("mask", opened.files, config.overwrite)
-    for place, (name, example) in enumerate(jobs):
-        with ExitStack() as stack:
-            if not found.single:
-                stack.enter_context(collect_problems(example.footage.name, found.problems))
-            framed = FramedSource.of(example.footage, model.framing)
-            video = stack.enter_context(framed.footage.open())
+    jobs = [_TrackingJob(one.footage.name, one.footage, model.framing, name, prompts, folder) for name, one in named]
+    track = functools.partial(_Tracking, config, opened.files.resolve(), single, len(jobs) > 1)
+    command = Command(inputs, out, config, [Segmentation])
+    # Adapting draws on the process's random numbers.
+    with VideoMap(model, track, jobs, "Tracking", command, thread_safe=not config.finetune_steps).running() as videos:
+        errors: list[Problem] = []
+        results = gather_results(videos, errors)
+    if single and errors:
+        raise VideoError(errors[0])
+    return Predictions(results, [*opened.problems, *errors], single)
+
+
+@dataclass(frozen=True)
+class _TrackingJob(VideoJob):
+    folder_name: str
+    prompts: UserPrompts
+    out: Path | None
+
+    def version(self) -> str | None:
+        """Only masks that were written are found again. They depend on the video's own folders of prompts too."""
+        if not (self.out and self.prompts.only_folders and (version := super().version())):
+            return None
+        folders = (path / self.folder_name for path in self.prompts.paths)
+        return ascii((version, self.folder_name, [file_states(str(one)) for one in folders if one.is_dir()]))
+
+
+class _Tracking:
+    def __init__(
+        self, config: SegmentPredictConfig, inputs: InputFiles, single: bool, several: bool, model: SegmentModel
+    ) -> None:
+        self._config = config
+        self._inputs = inputs
+        self._outputs = Outputs("mask", inputs, config.overwrite)
+        self._single = single
+        self._several = several
+        self._model = model
+
+    def __call__(self, job: _TrackingJob, stop: threading.Event) -> Iterator[Segmentation | WrittenFiles]:
+        config = self._config
+        framed = FramedSource.of(job.source, job.framing)
+        with framed.footage.open() as video:
             print_findings(video.warnings)
             viewport = Viewport(video.name, framed.size(video), framed.region)
             frame_names = framed.footage.frame_names()
-            if video_prompts := _prompts_for(prompts, name, example, len(jobs) > 1):
-                schedule = PromptSchedule.from_user(video_prompts, viewport, frame_names, len(video), config.mask_255)
+            if prompts := _prompts_for(job, self._several):
+                schedule = PromptSchedule.from_user(prompts, viewport, frame_names, len(video), config.mask_255)
             elif framed.footage.has_masks:
                 schedule = PromptSchedule.from_truth(require_masks(framed.footage, video), viewport)
             else:
-                raise _no_prompt(model, example.footage.name, found.single)
+                raise _no_prompt(self._model, job.name, self._single)
             destination = None
-            if folder:
-                opened.files.add(schedule.files)
+            if job.out:
+                self._inputs.add(schedule.files)
                 names = mask_names(frame_names, len(video))
-                destination = Destination.of(outputs, folder, None if found.single else name, names, config.overlay)
-            title = "Tracking" if len(jobs) == 1 else f"{name} ({place + 1:,} of {len(jobs):,})"
-            tracker = ViewportTracker(_finetune(model, video, viewport, schedule, config.finetune_steps), viewport)
-            found.results.append(_track_video(tracker, video, schedule, destination, title))
-    return found
+                subfolder = None if self._single else job.folder_name
+                destination = Destination.of(self._outputs, job.out, subfolder, names, config.overlay)
+            model = _finetune(self._model, video, viewport, schedule, config.finetune_steps)
+            yield _track_video(ViewportTracker(model, viewport), video, schedule, destination, stop)
+        if destination:
+            yield WrittenFiles.of(file.path for file in (*destination.folder.files, destination.overlay) if file)
 
 
 def _require_prompts_for_each(prompts: UserPrompts, examples: list[Example]) -> None:
@@ -144,7 +183,9 @@ def _no_prompt(model: SegmentModel, name: str, single: bool) -> UsageError | Vid
     return video_error(name, "no-masks", "has no mask to start from", remedy)
 
 
-def _jobs(datasets: Sequence[Dataset], examples: Mapping[str, Example], split: str) -> list[tuple[str, Example]]:
+def _named_examples(
+    datasets: Sequence[Dataset], examples: Mapping[str, Example], split: str
+) -> list[tuple[str, Example]]:
     """Return each video of the split with its name among all the `examples`, so that the split changes no name."""
     wanted = set[str]()
     for data in datasets:
@@ -157,18 +198,19 @@ def _jobs(datasets: Sequence[Dataset], examples: Mapping[str, Example], split: s
     return [(name, example) for name, example in named if example.footage.name in wanted]
 
 
-def _prompts_for(prompts: UserPrompts, name: str, example: Example, several: bool) -> UserPrompts:
-    """Return one video's prompts, in which a folder of masks stands for its subfolder of this name."""
+def _prompts_for(job: _TrackingJob, several: bool) -> UserPrompts:
+    """Return one video's prompts, in which a folder of masks stands for its subfolder of the video's name."""
+    name = job.folder_name
     masks = []
-    for frame, source in prompts.masks:
+    for frame, source in job.prompts.masks:
         if isinstance(source, Path) and source.is_dir():
             if (source / name).is_dir():
                 source = source / name
             elif several:
                 cause = f"there is no {source / name}"
-                raise video_error(example.footage.name, "no-masks", cause, "Put its masks there.")
+                raise video_error(job.name, "no-masks", cause, "Put its masks there.")
         masks.append((frame, source))
-    return replace(prompts, masks=masks)
+    return replace(job.prompts, masks=masks)
 
 
 def _finetune(
@@ -184,7 +226,11 @@ def _finetune(
 
 
 def _track_video(
-    tracker: ViewportTracker, video: Video, schedule: PromptSchedule, destination: Destination | None, title: str
+    tracker: ViewportTracker,
+    video: Video,
+    schedule: PromptSchedule,
+    destination: Destination | None,
+    stop: threading.Event,
 ) -> Segmentation:
     size = tracker.viewport.size
     found = Segmentation(video.name, schedule.objects, len(video))
@@ -197,8 +243,10 @@ def _track_video(
     masks = np.empty((0 if destination else len(video), *size), np.uint8)
     with ExitStack() as stack:
         write = stack.enter_context(destination.writer(video, schedule.palette)) if destination else None
-        bar = stack.enter_context(ProgressBar(title, len(video)))
+        bar = stack.enter_context(ProgressBar("Tracking", len(video)))
         for number, frame in enumerate(frames_at_size(video, range(len(video)), size)):
+            if stop.is_set():  # the command is ending, and half an overlay must not take the place of a whole one
+                raise ReelwrightError(f"{video.name}: its tracking was stopped.")
             ids = tracker.step(frame, schedule.at(number))
             if write:
                 write(frame, ids)
@@ -208,5 +256,5 @@ def _track_video(
     if destination is None:
         return replace(found, _masks=masks)
     drawn = destination.overlay.path if destination.overlay else None
-    names = [file.path.stem for file in destination.folder.files]
+    names = tuple(file.path.stem for file in destination.folder.files)
     return replace(found, output=destination.folder.path, overlay=drawn, _masks=names)
