@@ -1,14 +1,13 @@
 """Many videos give the same outputs on any number of cores and processes, and after a kill."""
 
-import csv
 import json
 import os
 import shutil
-import signal
 import threading
 from dataclasses import replace
 from types import SimpleNamespace
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -20,6 +19,7 @@ from runs import Crash
 
 import reelwright as rw
 from reelwright.io.machine import core_share
+from reelwright.io.output_manifest import MANIFEST_NAME
 from reelwright.tasks.parallel import devices, layout, threads
 from reelwright.tasks.parallel.layout import Layout
 
@@ -180,7 +180,7 @@ def test_each_gpu_gets_a_process_that_sees_only_it(monkeypatch):
 
 @pytest.mark.slow
 @on_linux
-def test_two_processes_are_killed_and_one_goes_on_to_the_same_files(work, tmp_path, cli):
+def test_two_processes_are_killed_and_their_results_give_the_same_files(work, tmp_path, cli):
     recordings(tmp_path / "videos", 5)
     arguments = "predict", FORMATS / "events-run-v2", "videos", "--out", "out", "--json"
     work.on(1)
@@ -188,19 +188,17 @@ def test_two_processes_are_killed_and_one_goes_on_to_the_same_files(work, tmp_pa
     assert len(expected[0]["events"]) > 5
     shutil.rmtree(tmp_path / "cache")
 
-    def has_the_second():
-        """The second video is the other process's. This one has done the rest meanwhile, so the end is near."""
-        rows = list(csv.reader((tmp_path / "out/events.csv").read_text().splitlines()))
-        return any(row[:1] == ["videos/01.mp4"] for row in rows)
+    def journalled():
+        return sum(path.read_bytes().count(b"\n") for path in tmp_path.glob("cache/results/*"))
 
-    with Command(*arguments, "--devices", 2) as command:
-        command.wait_until(lambda: (tmp_path / "out/events.csv").exists() and has_the_second())
-        command.process.send_signal(signal.SIGSTOP)
+    # While this lock is held no output can be written, so the command cannot end before it is killed.
+    with filelock.FileLock(tmp_path / f"out/{MANIFEST_NAME}.lock"), Command(*arguments, "--devices", 2) as command:
+        command.wait_until(lambda: journalled() == 5)
         assert len(command.processes()) == 2
         command.process.kill()
         assert command.leaves_no_process()
     work.on(2)
     resumed = cli(*arguments)
     assert "Resuming" in resumed.err
-    assert "01.mp4" not in work.names
+    assert not work.names
     assert (json.loads(resumed.out), taken(tmp_path / "out")) == expected
