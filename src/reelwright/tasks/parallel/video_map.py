@@ -102,7 +102,7 @@ class VideoMap:
         options = {name: value for name, value in command.config.to_dict().items() if name not in _WITHOUT_EFFECT}
         names = [storage_url(path) or os.path.abspath(path) for path in given_paths(command.inputs)]
         out = command.out and (os.fspath(command.out), os.path.abspath(command.out))
-        identity = ascii((model_identity(self.model), self.title, options, names, out))
+        identity = ascii((model_identity(self.model), self.title, options, out or names))
         self._journal = Journal(identity, names[0] if names else self.jobs[0].name, self.jobs, command.types)
         if done := len(self._journal.done):
             info(f"Resuming: the same command has done {done:,} of {format_count(len(self.jobs), 'video')} before.")
