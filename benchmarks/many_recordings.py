@@ -45,7 +45,9 @@ def measure(command, run, data, flags, scratch):
         out = Path(home, "features.npz" if command == "features" else "out")
         words = [sys.executable, "-m", "reelwright", command, run, data, "--out", out, *flags]
         started = time.monotonic()
-        process = subprocess.Popen(words, env=os.environ | {"REELWRIGHT_CACHE": f"{home}/cache"}, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            words, env=os.environ | {"REELWRIGHT_CACHE": f"{home}/cache"}, stdout=log, stderr=log
+        )
         _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - started
         if process.returncode:
@@ -65,7 +67,9 @@ def main():
     parser.add_argument("--layouts", choices=layouts, nargs="+", default=list(layouts))
     options, flags = parser.parse_known_args()
     scratch = options.scratch / options.recording.stem
-    print("| Input | Hours | Seconds | CPU seconds | Seconds for each further hour | Memory |\n|---|--:|--:|--:|--:|--:|")
+    print(
+        "| Input | Hours | Seconds | CPU seconds | Seconds for each further hour | Memory |\n|---|--:|--:|--:|--:|--:|"
+    )
     for name in options.layouts:
         before = None
         for hours in sorted(set(options.hours)):

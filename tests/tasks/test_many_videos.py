@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import filelock
@@ -16,6 +17,7 @@ from commands import Command, on_linux
 from many_videos import recordings
 from paths import TESTS
 from runs import Crash
+from small_models import Extrapolator
 
 import reelwright as rw
 from reelwright.io.machine import core_share
@@ -28,12 +30,16 @@ COUNT = 3
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
+def models():
     stored = {name: rw.load(FORMATS / f"{name}-run-v2") for name in ("probe", "events", "segment")}
-    folder = tmp_path_factory.mktemp("forecaster")
-    np.save(folder / "noise.npy", np.random.default_rng(0).integers(0, 256, (4, 3, 8, 8, 3), np.uint8))
-    options = {"model": "convlstm", "context": 2, "horizon": 1, "size": 8, "steps": 1, "batch_size": 1}
-    return SimpleNamespace(**stored, forecast=rw.train(folder / "noise.npy", folder / "run", **options))
+    stored["probe"] = replace(stored["probe"], folder=None)  # as it lacks the list of its training videos
+    forecaster = rw.load(FORMATS / "forecast-run-v2", module=Extrapolator([0, 0, 0]))
+    return SimpleNamespace(**stored, forecast=named(forecaster, "convlstm"))
+
+
+def named(model, name):
+    """With a name it counts as a built-in model, and with none as a user's own."""
+    return replace(model, record=model.record.model_copy(update={"model": name}))
 
 
 @pytest.fixture
@@ -43,9 +49,9 @@ def work(tmp_path, monkeypatch):
     run_job = threads.run_job
 
     def watched(function, job, stop):
-        if os.path.basename(job.name) == state.crash_at:
+        if Path(job.name).stem == state.crash_at:
             raise Crash
-        state.names.append(os.path.basename(job.name))
+        state.names.append(Path(job.name).stem)
         state.threads.add(threading.current_thread())
         return run_job(function, job, stop)
 
@@ -73,12 +79,20 @@ def masks(models, out):
     return models.segment.predict_all("videos", out=out, mask="first").to_dict()
 
 
+def forecasts(models, out):
+    series = [out.parent / f"{number:02}.npy" for number in range(COUNT)]
+    for number, path in enumerate(series):
+        if not path.exists():
+            np.save(path, np.array([0, 0.3, number / 10]))
+    return models.forecast.predict_all(series, out=out, keep=False).to_dict()
+
+
 USES = {
     "labels": lambda models, out: models.probe.predict_all("videos", out=out).to_dict(),
     "timeline": lambda models, out: models.probe.predict_all("videos", out=out, timeline=True, draw=out).to_dict(),
     "features": lambda models, out: models.probe.features("videos", out=out / "f.h5", per="clip").features.tolist(),
     "events": lambda models, out: models.events.predict_all("videos", out=out, formats="srt").to_dict(),
-    "forecasts": lambda models, out: models.forecast.predict_all("videos", out=out, keep=False).to_dict(),
+    "forecasts": forecasts,
     "masks": masks,
 }
 
@@ -98,14 +112,14 @@ def test_threads_and_a_crash_change_no_output(models, work, tmp_path, capsys, us
     expected = USES[use](models, out), taken(out)
     assert expected[1]
     assert work.threads == {threading.main_thread()}
-    work.on(1, crash_at="01.mp4")
+    work.on(1, crash_at="01")
     with pytest.raises(Crash):
         USES[use](models, out)
     assert "Resuming" not in capsys.readouterr().err
     work.on(2)
     assert (USES[use](models, out), taken(out)) == expected
     assert "has done 1 of 3 videos before" in capsys.readouterr().err
-    assert sorted(work.names) == ["01.mp4", "02.mp4"]
+    assert sorted(work.names) == ["01", "02"]
     assert threading.main_thread() not in work.threads
     assert (torch.get_num_threads(), core_share()) == (2, None)
     assert not list((tmp_path / "cache").glob("results/*"))
@@ -120,37 +134,36 @@ def test_a_bad_video_costs_only_itself_and_nothing_stale_is_taken_up(models, wor
         found = model.predict_all(videos, **options)
         assert [problem.path for problem in found.problems] == [str(videos / "00-bad.mp4")]
         assert [one.path for one in found.results] == [str(videos / "00.mp4"), str(videos / "01.mp4")]
-        return sorted(set(work.names) - {"00-bad.mp4"})
+        return sorted(set(work.names) - {"00-bad"})
 
-    assert done_anew() == ["00.mp4", "01.mp4"]
+    assert done_anew() == ["00", "01"]
     assert done_anew(skip_bad=True, devices=1) == []
     status = (videos / "01.mp4").stat()
     (videos / "01.mp4").write_bytes((videos / "01.mp4").read_bytes())
     os.utime(videos / "01.mp4", ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert done_anew() == ["01.mp4"]
+    assert done_anew() == ["01"]
     (journal,) = (tmp_path / "cache").glob("results/*")
     journal.write_bytes(journal.read_bytes()[:-9])  # as a kill may leave it
-    assert done_anew() == ["01.mp4"]
+    assert done_anew() == ["01"]
     assert done_anew() == []
     assert len(done_anew(region=(0, 0, 30, 30))) == 2
-    other = rw.load(models.probe.run)
+    other = rw.load(FORMATS / "probe-run-v2")
     assert done_anew(other) == []
     next(other.module.head.parameters()).data += 0.01
     assert len(done_anew(other)) == 2
-    own = replace(models.probe, record=models.probe.record.model_copy(update={"model": None}))
+    own = named(models.probe, None)
     assert len(done_anew(own)) == len(done_anew(own)) == 2
     assert work.threads == {threading.main_thread()}
 
 
 def test_a_video_is_done_again_if_its_output_has_gone(models, work, tmp_path):
-    recordings(tmp_path / "videos", COUNT, 2)
-    work.on(1, crash_at="02.mp4")
+    work.on(1, crash_at="02")
     with pytest.raises(Crash):
-        USES["forecasts"](models, tmp_path / "out")
-    (tmp_path / "out/00.mp4").unlink()
+        forecasts(models, tmp_path / "out")
+    (tmp_path / "out/00.npy").unlink()
     work.on(1)
-    USES["forecasts"](models, tmp_path / "out")
-    assert work.names == ["00.mp4", "02.mp4"]
+    forecasts(models, tmp_path / "out")
+    assert work.names == ["00", "02"]
 
 
 def test_what_cannot_be_shared_is_refused(models):
@@ -185,7 +198,7 @@ def test_two_processes_are_killed_and_their_results_give_the_same_files(work, tm
     arguments = "predict", FORMATS / "events-run-v2", "videos", "--out", "out", "--json"
     work.on(1)
     expected = cli(*arguments).json, taken(tmp_path / "out")
-    assert len(expected[0]["events"]) > 5
+    assert len({event["path"] for event in expected[0]["events"]}) == 5
     shutil.rmtree(tmp_path / "cache")
 
     def journalled():
