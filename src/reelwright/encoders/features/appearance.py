@@ -6,7 +6,7 @@ from reelwright.encoders.features.base import Backbone, Block, Encoder, Series, 
 from reelwright.encoders.features.clip import ClipAnalysis, View
 from reelwright.encoders.features.subject import Track, crop
 
-_FRAMES = {"scene": 6, "subject": 16, "spot": 8}
+_FRAMES = {"scene": 4, "subject": 8, "spot": 8}
 _SIDES = {"scene": 168, "subject": 140, "spot": 70}
 """These hold for a backbone that takes any size. They are what a CPU can afford."""
 _SIDE_OF_SMALL_VIDEOS = 112

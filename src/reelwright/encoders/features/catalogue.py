@@ -28,7 +28,7 @@ from reelwright.io.errors import UsageError
 Architecture = Mapping[str, Any]
 """What a run stores to build its encoders again offline: their names, and the description of each that has one."""
 
-_VERSION = 1
+_VERSION = 2
 """Raising it empties the caches. Stored runs rely on what each name computes, so a real change needs a new name."""
 _WITHOUT_WEIGHTS: dict[str, type[Encoder]] = {"kinematics": Kinematics, "correlations": Correlations}
 _MOTION = (*_WITHOUT_WEIGHTS, "differences@subject", "differences")
