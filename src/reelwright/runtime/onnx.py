@@ -21,6 +21,7 @@ from reelwright.io.extras import import_extra
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, Outputs
 from reelwright.io.progress import format_bytes, info
+from reelwright.runtime.onnx_builder import OPSET
 from reelwright.runtime.onnx_runtime import onnx_runtime
 from reelwright.runtime.run_folder import RunFolder
 
@@ -28,7 +29,6 @@ Array = NDArray[Any]
 
 CHECKED_BATCHES = (1, 3)
 """The batch sizes at which an export is verified. Neither is the one that is traced."""
-_OPSET = 18
 _DROPPED_UP_TO = 1.1e-8
 
 
@@ -59,10 +59,12 @@ class OnnxExport:
     """The inputs whose second axis may have any length."""
     rewrite: bool = True
     """Whether the exporter fuses operations. Otherwise only constants are folded, and the runtime does the rest."""
+    built: Any = None
+    """A ModelProto that is written in place of the module's trace."""
 
     def write(self, name: str, target: OutputFile) -> None:
         info(f"Exporting {name}, which can take a minute.")
-        content = _trace(name, self)
+        content = _trace(name, self) if self.built is None else _serialised(self.built, self.metadata)
         with _session(name, content) as session:
             results = [self.compare(*pair) for batch in CHECKED_BATCHES for pair in self._outputs(session, batch)]
         difference = float(np.max([difference for difference, _ in results]))
@@ -103,7 +105,7 @@ def _trace(name: str, export: OnnxExport) -> bytes:
                 input_names=list(export.inputs),
                 output_names=export.outputs,
                 dynamic_shapes=axes,
-                opset_version=_OPSET,
+                opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
                 optimize=False,
@@ -113,10 +115,15 @@ def _trace(name: str, export: OnnxExport) -> bytes:
                 program.optimize()
         for node in program.model.graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with this machine's paths
-        program.model.metadata_props.update({key: json.dumps(value) for key, value in export.metadata.items()})
-        return bytes(program.model_proto.SerializeToString())
+        return _serialised(program.model_proto, export.metadata)
     except Exception as error:  # whatever a module makes the exporter raise
         raise _failed(name, "cannot be exported", error) from error
+
+
+def _serialised(model: Any, metadata: Mapping[str, Any]) -> bytes:
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=json.dumps(value))
+    return bytes(model.SerializeToString())
 
 
 def _fold_constants(model: Any) -> None:

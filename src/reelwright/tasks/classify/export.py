@@ -20,6 +20,8 @@ from reelwright.data.loader.views import Views
 from reelwright.runtime.onnx import Array, OnnxExport
 from reelwright.tasks.classify.inference import to_probabilities
 from reelwright.tasks.classify.models.base import Classifier, State
+from reelwright.tasks.classify.models.movinet import MoViNet
+from reelwright.tasks.classify.models.movinet_graph import StepGraph
 from reelwright.tasks.classify.stream import Stream
 
 if TYPE_CHECKING:
@@ -102,19 +104,30 @@ def describe_export(model: ClassifierModel, stateful: bool, forget: bool) -> Onn
     clip_module = ClipModule(model.module, model.multi_label, model.spec.views.pool)
     module: nn.Module = clip_module
     inputs = _name_inputs(_examples(model, 2))
+    built = None
+    state_size = None
     if stateful:
-        length = model.clip_spec("--stateful").sampling.frames
-        module = step = StreamModule(clip_module, _examples(model, 1, 1)[0], length, forget)
-        inputs = {"frames": _examples(model, 2, 1)[0], "state": torch.zeros(2, step.state_size)}
+        spec = model.clip_spec("--stateful")
+        length = spec.sampling.frames
+        # A module of the user's may have begun as a MoViNet and been changed since.
+        if model.record.model and isinstance(model.module, MoViNet) and model.module.causal:
+            graph = StepGraph(model.module, spec.size, length if forget else None, model.multi_label)
+            built = graph.model
+            state_size = graph.state_size
+        else:
+            module = step = StreamModule(clip_module, _examples(model, 1, 1)[0], length, forget)
+            state_size = step.state_size
+        inputs = {"frames": _examples(model, 2, 1)[0], "state": torch.zeros(2, state_size)}
     return OnnxExport(
         module=module,
         inputs=inputs,
         outputs=["probabilities", "next_state"] if stateful else ["probabilities"],
-        metadata=_metadata(model, module),
+        metadata=_metadata(model, state_size),
         cases=partial(_stream_cases, model, forget) if stateful else partial(_clip_cases, model),
         compare=_compare,
         unit="in a probability",
         free_lengths=["features"],
+        built=built,
     )
 
 
@@ -160,15 +173,15 @@ def _examples(model: ClassifierModel, batch: int, frames: int | None = None) -> 
     return ((smooth * 255).to(torch.uint8).permute(0, 2, 3, 4, 1).contiguous(),)
 
 
-def _metadata(model: ClassifierModel, module: nn.Module) -> dict[str, Any]:
+def _metadata(model: ClassifierModel, state_size: int | None) -> dict[str, Any]:
     spec = model.spec
     described = {"classes": model.classes, "multi_label": model.multi_label}
     if isinstance(spec, Sequences):
         return described | {"features": spec.width}
-    sampling = spec.pace if isinstance(module, StreamModule) else spec.sampling
+    sampling = spec.pace if state_size else spec.sampling
     views = spec.views
     return described | {
-        "frames": 1 if isinstance(module, StreamModule) else sampling.frames,
+        "frames": 1 if state_size else sampling.frames,
         "size": spec.size,
         "fps": sampling.fps,
         "stride": sampling.stride,
@@ -178,5 +191,5 @@ def _metadata(model: ClassifierModel, module: nn.Module) -> dict[str, Any]:
         "resize": "centre-crop" if views.crops else "stretch",
         "crop_share": views.share if views.crops else None,
         "region": spec.pack.region,
-        "state_size": module.state_size if isinstance(module, StreamModule) else None,
+        "state_size": state_size,
     }

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import reduce
 
 import torch
-from timm.layers import DropPath, make_divisible
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -14,7 +13,7 @@ from reelwright.encoders.depthwise import depthwise_3d
 from reelwright.encoders.layers import init_kaiming_normal, same_padding
 from reelwright.tasks.classify.models.base import State
 
-_GATE_SLOPE = 0.16667  # TensorFlow's hard sigmoid, which is not quite a sixth
+GATE_SLOPE = 0.16667  # TensorFlow's hard sigmoid, which is not quite a sixth
 
 
 @dataclass(frozen=True)
@@ -113,6 +112,8 @@ class SqueezeExcite(nn.Module):
     """Gates channels by the whole clip's mean, or in a stream by the mean so far and by this frame's."""
 
     def __init__(self, name: str, channels: int, stream: bool, positional: bool) -> None:
+        from timm.layers import make_divisible  # late, as the catalogue imports this file, and timm takes seconds
+
         super().__init__()
         pooled = 2 * channels if stream else channels
         hidden = make_divisible(pooled / 4)
@@ -136,7 +137,7 @@ class SqueezeExcite(nn.Module):
             pooled = pooled + self.position * torch.cat([angles.sin(), angles.cos()], 1)
         gate = self.expand(self.activation(self.reduce(pooled)))
         if self._stream:
-            gate = functional.hardsigmoid(gate) * (6 * _GATE_SLOPE)
+            gate = functional.hardsigmoid(gate) * (6 * GATE_SLOPE)
         else:
             gate = gate.sigmoid().repeat_interleave(chunk.frames, 0)
         return images * gate[..., None, None]
@@ -148,6 +149,8 @@ class InvertedBottleneck(nn.Module):
     def __init__(
         self, name: str, in_chs: int, out_chs: int, spec: str, stride: int, stream: bool, positional: bool
     ) -> None:
+        from timm.layers import DropPath
+
         super().__init__()
         width, _, kernel = spec.partition("/")
         channels = int(width)

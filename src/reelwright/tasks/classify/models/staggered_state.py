@@ -15,9 +15,14 @@ from reelwright.tasks.classify.models.base import State
 _CLOCK = "staggered_clock"
 
 
+def reset_period(length: int) -> int:
+    """Returns the frames from one copy's fresh start to the other's."""
+    return max(1, round(2 * length / 3))
+
+
 def advance_staggered(advance: Callable[[Tensor, State], Tensor], clips: Tensor, state: State, length: int) -> Tensor:
     """Returns what `advance` gives for the last 2/3 to 4/3 of `length` frames. Zeros must be a fresh state to it."""
-    period = max(1, round(2 * length / 3))
+    period = reset_period(length)
     clock = state.pop(_CLOCK) if _CLOCK in state else clips.new_zeros(clips.shape[0], 1)
     copies = {name: tensor.flatten(0, 1) for name, tensor in state.items()}
     done = 0
