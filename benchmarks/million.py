@@ -1,8 +1,8 @@
 """Measures a pack with the index of a million videos. Run: python benchmarks/million.py SCRATCH [--train]
 
 The rows are synthetic. Each has its own name, label, digest and picture hashes, and points to one of 64 real
-two-second videos in one of 1,000 shards, which are links to a single file. The index takes 4.4 GB of SCRATCH, and is
-made only once.
+two-second videos in one of 1,000 shards, which are links to a single file. The index takes 7.2 GB of SCRATCH, or 2.4 GB
+with --frames 12, and is made only once.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from reelwright.data.packs import checksums, layout
 from reelwright.data.sources.moving_shapes import draw_moving_shapes
 from reelwright.io.files import write_json
 
-CLASSES, VIDEOS_A_SHARD, FRAMES, BATCH = 400, 1000, 60, 8
+CLASSES, VIDEOS_A_SHARD, BATCH = 400, 1000, 8
 
 
 def synthetic_batches(real, videos):
@@ -48,8 +48,8 @@ def synthetic_batches(real, videos):
         yield from pa.Table.from_arrays(columns, schema=layout.INDEX_SCHEMA).combine_chunks().to_batches()
 
 
-def make_pack(scratch, folder, videos):
-    draw_moving_shapes(scratch / "shapes", 16, size=256, frames=FRAMES)
+def make_pack(scratch, folder, videos, frames):
+    draw_moving_shapes(scratch / "shapes", 16, size=256, frames=frames)
     small = rw.pack(scratch / "shapes", scratch / "shapes.pack")
     real = pa.ipc.open_file(small.path / small.manifest["index"]).read_all()
     tars = {record["name"]: (small.path / record["name"]).read_bytes() for record in small.manifest["shards"]}
@@ -128,43 +128,46 @@ def load(folder, clips, workers, start_method):
     loader.close()
 
 
-def train(folder, scratch):
+def train(folder, scratch, model):
     """It is stopped after its first step."""
     out, started, peak = scratch / "run", time.monotonic(), 0
     flags = ["--steps", "100000", "--frames", "8", "--size", "112", "--no-pretrained", "--checkpoint-steps", "1"]
+    flags += ["--model", model]
     command = [sys.executable, "-m", "reelwright", "train", folder, "--out", out, "--overwrite", *flags]
     for path in out.glob("checkpoints/*"):
         path.unlink()
     with psutil.Popen(command) as process:
         while process.poll() is None and not any(out.glob("checkpoints/*.last.safetensors")):
             peak = max(peak, process.memory_info().rss)
-            time.sleep(0.2)
+            time.sleep(0.05)
         seconds, status = time.monotonic() - started, process.poll()
         if status is not None:
             raise subprocess.CalledProcessError(status, command)
         cpu = sum(process.cpu_times()[:2])
         process.kill()
-    print(f"train, until its first step is saved: {seconds:.0f} s ({cpu:.0f} s of CPU), {peak / 1e6:.0f} MB at most")
+    print(f"train, until its first step is saved: {seconds:.1f} s ({cpu:.0f} s of CPU), {peak / 1e6:.0f} MB at most")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--videos", type=int, default=1_000_000)
+    parser.add_argument("--frames", type=int, default=60, help="of each video")
     parser.add_argument("--clips", type=int, default=50_000)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--train", action="store_true", help="time `reelwright train` up to its first step instead")
+    parser.add_argument("--model", default="motion-resnet18", help="to train")
     parser.add_argument("--load", help=argparse.SUPPRESS)
     given = parser.parse_args()
     folder = given.scratch / f"{given.videos}.pack"
     if given.load:
         return load(folder, given.clips, given.workers, given.load)
     if not (folder / layout.MANIFEST).exists():
-        make_pack(given.scratch, folder, given.videos)
+        make_pack(given.scratch, folder, given.videos, given.frames)
     index = folder / json.loads((folder / layout.MANIFEST).read_text())["index"]
     print(f"The index takes {index.stat().st_size / 1e9:.1f} GB. Load average: {os.getloadavg()[0]:.1f}", flush=True)
     if given.train:
-        return train(folder, given.scratch)
+        return train(folder, given.scratch, given.model)
     few = min(given.clips, 800)
     for cold, method, clips in ((True, "fork", few), (False, "spawn", few), (False, "fork", given.clips)):
         print(f"Workers by {method}, the index {'not ' * cold}read before:", flush=True)

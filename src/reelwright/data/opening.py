@@ -107,7 +107,7 @@ def open_validation(val: Data, settings: DataConfig, data: Dataset) -> Dataset:
         value_range=settings.value_range or data.value_range,
     )
     opened = open_data(val, val_settings)
-    opened = unify_group_spellings(unify_label_spellings(opened, data.classes), set(data.column("group")))
+    opened = unify_group_spellings(unify_label_spellings(opened, data.classes), data.categorical("group").values)
     rows = [row for row, split in enumerate(opened.column("split")) if split == "val"]
     return opened.select(rows) if rows else opened
 

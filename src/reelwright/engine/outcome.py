@@ -15,7 +15,6 @@ from reelwright.engine.partition import FINAL
 from reelwright.io.errors import Problem
 from reelwright.io.files import write_text
 from reelwright.io.progress import format_count, format_duration
-from reelwright.runtime.plots import curves
 from reelwright.runtime.report import report_page
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
@@ -53,6 +52,8 @@ def write_outcome(
     folder: RunFolder, job: Job, record: RunRecord, scored: Mapping[str, Mapping[str, Tensor]]
 ) -> TrainResult:
     """Finish the run from what each fit scored. It counts as finished only at the very end."""
+    from reelwright.runtime.plots import curves  # late, so that matplotlib does not hold up the first step
+
     validated = {fit: tensors for fit, tensors in scored.items() if tensors}
     results: dict[Any, Any] = {}
     for fit, tensors in validated.items():

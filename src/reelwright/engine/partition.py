@@ -1,5 +1,6 @@
 """Chooses the videos that each fit of a run trains on and is scored on, once leaks are taken out."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
@@ -31,11 +32,10 @@ class Partition(Generic[Item]):
     """The fits by name, in their order. Their validation videos are those that the model must be run on."""
     leaks: LeakFilter[Item]
     """Tells which of the validation videos count in the score."""
-    seen: SeenFootage
     findings: list[Problem]
     """The warnings about the data, and as errors the videos that were skipped."""
-    held: Mapping[Item, Fingerprint]
-    """The fingerprint of each validation video."""
+    fingerprints: Fold[Mapping[Item, Fingerprint]]
+    inherited: Sequence[Fingerprint]
     groups: Mapping[Item, int] = field(default_factory=dict)
     """Numbers the validation videos that may fail together. Without it, the groups that the data names do."""
 
@@ -49,33 +49,50 @@ class Partition(Generic[Item]):
         inherited: Sequence[Fingerprint],
         given: Dataset | None,
         findings: list[Problem],
+        suspects: Callable[[Fold[list[Item]]], Fold[list[Item]]] = lambda fold: fold,
+        noun: str | None = None,
     ) -> "Partition[Item]":
         """Take the validation videos out of the score that show footage which the model is trained on.
 
         After several folds, the last fit trains on `all_items`. `inherited` is what the initial weights were trained
-        on, and `given` is the validation data if the user chose it.
+        on, and `given` is the validation data if the user chose it. `suspects` narrows a fold to the videos that may
+        leak, whose fingerprints are then the only ones that are read. With that, give the `noun` of the videos.
         """
         fits = {FINAL: split.folds[0]}
         if len(split.folds) > 1:
             fits = {f"fold {number}": fold for number, fold in enumerate(split.folds, 1)}
             fits[FINAL] = Fold(all_items, [])
 
-        def trained_in(fold: Fold[list[Item]]) -> list[Fingerprint]:
-            return [fingerprints.train[item] for item in fold.train if item in fingerprints.train]
+        def leaks_in(fold: Fold[list[Item]]) -> LeakFilter[Item]:
+            train, val = suspects(fold)
+            leaks = LeakFilter.of({item: fingerprints.val[item] for item in val}, _known(fingerprints.train, train))
+            return replace(leaks, items=fold.val)
 
-        held = {item: fingerprints.val[item] for fold in split.folds for item in fold.val}
-        copies = LeakFilter.joined(
-            [LeakFilter.of({item: held[item] for item in fold.val}, trained_in(fold)) for fold in split.folds]
-        )
-        leaks = _join_leaks(
-            name, copies, LeakFilter.of(held, inherited, ", which the --weights were trained on"), given
-        )
-        seen = SeenFootage.of(trained_in(fits[FINAL]), [held[item] for item in fits[FINAL].val], inherited)
-        fits = {fit: Fold(fold.train, list(filter(leaks.needs_inference, fold.val))) for fit, fold in fits.items()}
-        return cls(split, fits, leaks, seen, findings, held)
+        copies = LeakFilter.joined(list(map(leaks_in, split.folds)))
+        held = {item: fingerprints.val[item] for item in copies.items} if inherited or not noun else {}
+        earlier = LeakFilter.of(held, inherited, ", which the --weights were trained on")
+        leaks = _join_leaks(name, copies, replace(earlier, noun=noun or earlier.noun), given)
+        if leaks.benchmark is None:  # whose official score needs every video
+            fits = {fit: Fold(fold.train, leaks.counted_of(fold.val)) for fit, fold in fits.items()}
+        return cls(split, fits, leaks, findings, fingerprints, inherited)
+
+    @functools.cached_property
+    def held(self) -> dict[Item, Fingerprint]:
+        """The fingerprint of each validation video."""
+        return {item: self.fingerprints.val[item] for item in self.leaks.items}
+
+    @functools.cached_property
+    def seen(self) -> SeenFootage:
+        val = self.split.folds[0].val if len(self.split.folds) == 1 else []
+        trained = _known(self.fingerprints.train, self.fits[FINAL].train)
+        return SeenFootage.of(trained, [self.held[item] for item in val], self.inherited)
 
     def counted(self, items: Iterable[Item]) -> list[Item]:
-        return list(filter(self.leaks.counts, items))
+        return self.leaks.counted_of(items)
+
+
+def _known(fingerprints: Mapping[Item, Fingerprint], items: list[Item]) -> list[Fingerprint]:
+    return [fingerprints[item] for item in items if item in fingerprints]
 
 
 def _join_leaks(
@@ -108,6 +125,8 @@ def split_with_unseen(
 
     Whole splits are drawn again, so that each keeps its groups and classes. If none will do, the first is returned.
     """
+    if not inherited:
+        return make_split(seed)
     seen = find_overlaps(list(fingerprints.values()), inherited)
     unseen = {item for place, item in enumerate(fingerprints) if place not in seen}
     for attempt in range(_MAX_SPLIT_ATTEMPTS if unseen else 0):

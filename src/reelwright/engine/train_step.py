@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from reelwright.encoders.per_sample_rng import use_generator
 from reelwright.encoders.stages import BatchNorm, eval_frozen_norms
-from reelwright.engine.fabric import make_fabric
 from reelwright.engine.optimisers import Optimisation
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
@@ -81,6 +80,8 @@ class TrainStep:
         freeze_norm: bool,
         batch_size: int | None = None,
     ) -> None:
+        from reelwright.engine.fabric import make_fabric  # late, as it takes two seconds, and a probe makes no steps
+
         self.network = network
         self._optimisation = optimisation
         self._freeze_norm = freeze_norm

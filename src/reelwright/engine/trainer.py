@@ -44,6 +44,7 @@ class Trainer:
         self.config = job.config
         self._network_with_loss = WithLoss(job.network, job.inputs.loss)
         self._initial_weights = {} if job.solved else snapshot(self._network_with_loss)
+        self._wrote_footage = False
 
     def run(self) -> TrainResult:
         """Resume the unfinished run in the folder, or start one, and finish it."""
@@ -59,6 +60,7 @@ class Trainer:
             record.steps = record.fits[FINAL].step
             record.hardware = str(job.hardware)
             job.conclude(record)
+            run_on_rank0(self._write_footage)
             return run_on_rank0(lambda: write_outcome(self.folder, job, record, scored))
 
     def _announce_split(self) -> None:
@@ -102,8 +104,6 @@ class Trainer:
         else:
             record = run_on_rank0(partial(self._start_folder, self._new_record(inputs)))
         run_on_rank0(lambda: self.folder.write_settings(self._settings()))
-        # It is written at once, as a kept checkpoint may start another run.
-        run_on_rank0(lambda: self.job.partition.seen.write(self.folder))
         if not record.plan.solved:
             self._initial_weights = run_on_rank0(partial(self._shared_initial_weights, record.plan))
             self._network_with_loss.load_state_dict(self._initial_weights)
@@ -120,7 +120,9 @@ class Trainer:
         layers: dict[str, Tensor] = {}
         for name, part in self.job.network.named_children():
             layers |= part.state_dict(prefix=f"{name}.")
-        if record.inputs.get("data") != inputs["data"]:
+        stored = record.inputs.get("data")
+        # Version 1 of the run folder has the digest of the job's `identity`, even where the job has a quicker one.
+        if stored != inputs["data"] and stored != TrainingJob.digest(self.job):
             raise self.folder.occupied_error("an unfinished run whose data was different")
         if record.inputs.get("model") not in (inputs["model"], _layout_digest(layers)):
             raise self.folder.occupied_error("an unfinished run whose model was different")
@@ -257,8 +259,15 @@ class Trainer:
         for old in self.folder.kept_steps()[: -self.config.keep_checkpoints]:
             self.folder.kept_file(old).unlink()
 
+    def _write_footage(self) -> None:
+        """Record what is trained on. It must be there before any weights are, as those may start another run."""
+        if not self._wrote_footage:
+            self.job.partition.seen.write(self.folder)
+            self._wrote_footage = True
+
     def _write_weights(self, target: Path) -> None:
         """Write weights by way of the checkpoints folder, so that a temporary file left by a kill is cleared later."""
+        self._write_footage()
         staged = self._file(FINAL, "staged")
         write_tensors(staged, self.job.network.state_dict())
         with explain_write_errors(target):

@@ -1,6 +1,6 @@
 """Keeps footage that was trained on out of a score, for any task, in training and in `eval`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
@@ -69,7 +69,10 @@ class LeakFilter(Generic[Item]):
 
     @property
     def counted(self) -> list[Item]:
-        return [item for item in self.items if self.counts(item)]
+        return self.counted_of(self.items)
+
+    def counted_of(self, items: Iterable[Item]) -> list[Item]:
+        return list(filter(self.counts, items) if self.left_out else items)
 
     def counts(self, item: Item) -> bool:
         return self.keeps_seen or item not in self.seen
@@ -102,6 +105,6 @@ class LeakFilter(Generic[Item]):
 
 def official_benchmark(held: Dataset) -> str | None:
     """Return the benchmark of which these videos are the official validation or test split."""
-    if held.benchmark and set(held.column("split")) in ({"val"}, {"test"}, {None}):
+    if held.benchmark and set(held.categorical("split")) in ({"val"}, {"test"}, {None}):
         return held.benchmark
     return None

@@ -1,4 +1,5 @@
 import re
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from small_models import QUICK, Tiny
 
 import reelwright as rw
 from reelwright.data.checks.groups import groups_from_columns
-from reelwright.data.splits.stratified import cross_validation, hold_out
+from reelwright.data.splits.stratified import assign_to_parts, cross_validation, hold_out
 
 tables = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9)), min_size=8, max_size=80).map(lambda r: np.array(r).T)
 
@@ -108,3 +109,18 @@ def test_a_copy_of_a_held_out_row_is_not_trained_on():
 def test_each_small_class_is_scored():
     labels = np.repeat([0, 1, 2, 3], 3)
     assert labels[hold_out(labels, np.arange(12), 0).folds[0].val].tolist() == [0, 1, 2, 3]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 80)), min_size=1, max_size=80), st.integers(2, 6))
+def test_each_group_goes_to_the_part_that_has_the_least_of_its_classes(rows, parts):
+    labels, groups = np.array(rows).T
+    members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+    shuffled = [members[number] for number in np.random.default_rng(3).permutation(len(members))]
+    wanted = np.full(len(labels), -1)
+    for group in sorted(shuffled, key=len, reverse=True):
+        costs = [
+            sum(Fraction(int(sum(labels[wanted == part] == k)), int(sum(labels == k)) ** 2) for k in labels[group])
+            for part in range(parts)
+        ]
+        wanted[group] = min(range(parts), key=lambda part: (costs[part], sum(wanted == part)))
+    assert assign_to_parts(labels, groups, parts, 3).tolist() == wanted.tolist()

@@ -145,9 +145,10 @@ def pack_findings(pack: Pack) -> Iterator[Problem]:
     """Yield what packing found: the videos that it left out, and its warnings about the others."""
     yield from pack.skipped
     yield from pack.warnings
-    for row, (source, warnings) in enumerate(zip(pack.column("source"), pack.column("warnings"), strict=True)):
+    warned = pack.select(pack.rows_with_warnings())
+    for row, (source, warnings) in enumerate(zip(warned.column("source"), warned.column("warnings"), strict=True)):
         for warning in warnings:
-            if not is_false_alarm(pack, row, warning["code"]):
+            if not is_false_alarm(warned, row, warning["code"]):
                 yield stored_warning(source, warning)
 
 
@@ -159,17 +160,17 @@ def video_findings(survey: Survey) -> list[Problem]:
 
 
 def _short_videos(survey: Survey) -> Iterator[Problem]:
-    counts = survey.column("frames")
+    counts = survey.array("frames")
+    pictures = survey.categorical("track").where("video".__eq__)
     median = float(np.median(counts))
-    if len(counts) > 1 and max(counts) == 1 and set(survey.column("track")) == {"video"}:
+    if len(counts) > 1 and counts.max() == 1 and pictures.all():
         message = f"has only 1 frame, as do all {len(counts):,} videos"
         yield Problem(survey.names[0], "too-short", message, "Nothing, if still pictures are meant.", "warning")
         return
-    for name, count, track in zip(survey.names, counts, survey.column("track"), strict=True):
-        if track == "video" and count < max(2, min(_TYPICAL_CLIP_FRAMES, median / 2)):
-            message = f"has only {format_count(count, 'frame')}, and the median video has {median:,g}"
-            remedy = "Remove it, or its last frame will repeat to fill a clip."
-            yield Problem(name, "too-short", message, remedy, "warning")
+    for row in np.flatnonzero(pictures & (counts < max(2, min(_TYPICAL_CLIP_FRAMES, median / 2)))).tolist():
+        message = f"has only {format_count(int(counts[row]), 'frame')}, and the median video has {median:,g}"
+        remedy = "Remove it, or its last frame will repeat to fill a clip."
+        yield Problem(survey.names[row], "too-short", message, remedy, "warning")
 
 
 def summarise_videos(survey: Survey) -> dict[str, Any]:
@@ -180,7 +181,7 @@ def summarise_videos(survey: Survey) -> dict[str, Any]:
     def count_values(values: Iterable[str]) -> dict[str, int]:
         return dict(Counter(values).most_common())
 
-    frames, rates, timed = (np.array(survey.column(name)) for name in ("frames", "fps", "timed"))
+    frames, rates, timed = (survey.array(name) for name in ("frames", "fps", "timed"))
     sizes = zip(survey.column("track"), survey.column("source_width"), survey.column("source_height"), strict=True)
     timings = zip(rates, timed, survey.column("source_variable_rate"), strict=True)
     return {

@@ -5,23 +5,26 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.data.sources.categorical import Categorical
+
 IndexArray = NDArray[np.int64]
 BoolArray = NDArray[np.bool_]
 
 
-def groups_from_columns(*columns: Sequence[Hashable | None]) -> IndexArray:
+def groups_from_columns(*columns: Sequence[Hashable | None] | IndexArray) -> IndexArray:
     """Return a group number for each row. Rows that share a value other than None in any column are one group."""
-    count = len(columns[0])
     links = []
-    for column in columns:
-        first: dict[Hashable, int] = {}
-        links += [(row, first.setdefault(value, row)) for row, value in enumerate(column) if value is not None]
-    return groups_from_links(count, np.array(links, np.int64))
+    for column in map(Categorical.of, columns):
+        rows = np.flatnonzero(column.repeated())
+        links.append(np.stack([rows, column.firsts[column.codes[rows]]], axis=1))
+    return groups_from_links(len(columns[0]), np.concatenate(links))
 
 
 def groups_from_links(count: int, links: IndexArray) -> IndexArray:
     """Return a group number for each of `count` rows, given pairs of rows that belong together."""
-    # Imported late, as `check` needs it only for data with splits.
+    if not len(links):
+        return np.arange(count)
+    # Imported late, as it is slow to load.
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

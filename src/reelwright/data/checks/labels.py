@@ -4,7 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from reelwright.data.checks.survey import Survey
+from reelwright.data.sources.categorical import Categorical
 from reelwright.data.sources.dataset import Dataset, class_counts
 from reelwright.io.errors import Problem
 
@@ -22,7 +25,7 @@ def _quoted_names(names: Sequence[str]) -> str:
 def label_findings(data: Dataset, val: Dataset | None) -> Iterator[Problem]:
     """Yield what the labels alone show, so that it is also found for videos that cannot be read."""
     parts = [data] if val is None else [data, val]
-    counts = class_counts([labels for part in parts for labels in part.column("labels")])
+    counts = class_counts(Categorical.joined([part.categorical("labels") for part in parts]))
     if counts:
         yield from _row_findings(parts, counts)
         yield from _absent_classes(data, val, counts)
@@ -37,18 +40,22 @@ def _row_findings(parts: Sequence[Dataset], counts: dict[str, int]) -> Iterator[
     preferred = {label: same[0] for same in spellings.values() for label in same[1:]}
     remedy = "If they are one class, spell it one way."
     for part in parts:
-        for row, labels in enumerate(part.column("labels")):
+        column = part.categorical("labels")
+        for row in np.flatnonzero(column.where(lambda labels: not labels or preferred.keys() & labels)).tolist():
+            labels = column[row]
             if not labels:
                 yield _warning(part[row].footage.name, "no-label", "has no label", "Give it one, or leave it out.")
-            for label in preferred.keys() & labels if preferred else ():
+            for label in preferred.keys() & labels:
                 message = f"its label {label!r} differs from {preferred[label]!r} only in case or spacing"
                 yield _warning(part[row].footage.name, "label-spelling", message, remedy)
 
 
 def _absent_classes(data: Dataset, val: Dataset | None, counts: dict[str, int]) -> Iterator[Problem]:
     by_split = defaultdict(set)
-    for split, labels in zip(data.column("split"), data.column("labels"), strict=True):
-        by_split[split or "train"].update(labels)
+    splits = data.categorical("split")
+    labels = data.categorical("labels")
+    for row in Categorical.of((splits.codes + 1) * len(labels.firsts) + labels.codes).firsts.tolist():
+        by_split[splits[row] or "train"].update(labels[row])
     if val is not None:
         by_split["val"] = set(val.classes)
     for split, present in by_split.items():
@@ -87,7 +94,7 @@ def copy_findings(survey: Survey) -> Iterator[Problem]:
             message = f"has the label {labels[0]!r}, and {same} with the label {labels[1]!r}"
             yield _warning(name, "label-conflict", message, "Keep the right label, or give one row both labels.")
             reported.add(second)
-        elif survey.splits[first] == survey.splits[second]:
+        elif survey.ranks[first] == survey.ranks[second]:
             remedy = "Remove one. A repeated row counts once; a copy stays with its original."
             yield _warning(name, "duplicate", same, remedy)
             reported.add(second)

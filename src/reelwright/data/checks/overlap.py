@@ -2,18 +2,19 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from reelwright.data.checks import survey
-from reelwright.data.checks.shared_steps import NO_KEYS, feature_keys, step_keys, step_links
+from reelwright.data.checks.shared_steps import NO_KEYS, feature_keys, has_feature_keys, step_keys, step_links
 from reelwright.data.checks.similarity import find_pauses, match_known_videos
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import ArrayRecording, FrameRange, PackedRecording
-from reelwright.media.fingerprint import Fingerprint
+from reelwright.data.sources.categorical import Categorical
+from reelwright.media.fingerprint import Fingerprint, recording_digest
 
 Matcher = Callable[[Sequence[Fingerprint], Sequence[Fingerprint]], dict[int, int]]
 """A matcher maps the index of each new fingerprint that matches to the index of a known one."""
@@ -25,18 +26,74 @@ class Overlap(NamedTuple):
     """A message puts these words between the two names."""
 
 
+class PackFingerprints(Mapping[int, Fingerprint]):
+    """Makes the fingerprint of a row when it is asked for.
+
+    Features from a features file are known by the videos behind them.
+    """
+
+    def __init__(self, pack: Pack) -> None:
+        self.pack = pack
+        self._has_signatures = len(pack) <= survey.MAX_QUICK_VIDEOS
+        self._sources = {name: source for read in pack.feature_sources for name, source in read().items()}
+
+    def __len__(self) -> int:
+        return len(self.pack)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __contains__(self, row: object) -> bool:
+        return row in range(len(self))
+
+    @functools.cached_property
+    def _columns(self) -> list[list[Any]]:
+        pack = self.pack
+        signatures = list(pack.signatures()) if self._has_signatures else [None] * len(pack)
+        columns = map(pack.column, ("source", "source_digest", "frames", "fps", "group"))
+        return [*columns, signatures, feature_keys(pack, quick=True)]
+
+    def __getitem__(self, row: int) -> Fingerprint:
+        name, digest, frames, fps, group, signature, keys = (column[row] for column in self._columns)
+        if name in self._sources:
+            return replace(self._sources[name], name=name, digest=digest, group=group)
+        region = self.pack.settings.region
+        return Fingerprint.of(
+            name, digest, frames, fps=fps, group=group, region=region, signature=signature, steps=keys
+        )
+
+    def suspects(self, rows: list[int], other: Self, other_rows: list[int]) -> tuple[list[int], list[int]]:
+        """Narrow these rows, and those of the `other`, to the ones that may share footage or a group across the two.
+
+        Of a very large pack only the files and the groups are compared, which needs no fingerprint to be made.
+        """
+        sides = [self] if other is self else [self, other]
+        packs = [side.pack for side in sides]
+        clips = [len(pack.rows_containing("source_digest", "#")) for pack in packs]
+        if (
+            all(side._has_signatures for side in sides)
+            or any(side._sources or has_feature_keys(side.pack, quick=True) for side in sides)
+            or 0 < sum(clips) < sum(map(len, packs))  # an older pack knows a clip by a digest that hides its recording
+        ):
+            return rows, other_rows
+        recordings = Categorical.joined([pack.categorical("source_digest") for pack in packs])
+        if any(clips):
+            of_digest = Categorical.of(list(map(recording_digest, recordings.values)))
+            recordings = of_digest.take(recordings.codes)
+        mine, theirs = np.array(rows, np.int64), np.array(other_rows, np.int64)
+        shift = 0 if other is self else len(self)
+        shared = np.zeros(len(recordings), bool)
+        for column in (recordings, Categorical.joined([pack.categorical("group") for pack in packs])):
+            mine_have, theirs_have = (
+                np.bincount(column.codes[side] + 1, minlength=len(column.firsts) + 1) > 0
+                for side in (mine, theirs + shift)
+            )
+            shared |= (mine_have & theirs_have)[column.codes + 1] & ~column.missing
+        return mine[shared[mine]].tolist(), theirs[shared[theirs + shift]].tolist()
+
+
 def pack_fingerprints(pack: Pack) -> list[Fingerprint]:
-    """Return a fingerprint for each row. Features from a features file are known by the videos behind them."""
-    signatures = pack.signatures() if len(pack) <= survey.MAX_QUICK_VIDEOS else [None] * len(pack)
-    columns = map(pack.column, ("source", "source_digest", "frames", "fps", "group"))
-    sources = {name: source for read in pack.feature_sources for name, source in read().items()}
-    fingerprints = []
-    steps = feature_keys(pack, quick=True)
-    region = pack.settings.region
-    for name, digest, frames, fps, group, signature, keys in zip(*columns, signatures, steps, strict=True):
-        own = Fingerprint.of(name, digest, frames, fps=fps, group=group, region=region, signature=signature, steps=keys)
-        fingerprints.append(replace(sources[name], name=name, digest=digest, group=group) if name in sources else own)
-    return fingerprints
+    return list(PackFingerprints(pack).values())
 
 
 def range_fingerprints(ranges: Iterable[FrameRange]) -> dict[FrameRange, Fingerprint]:

@@ -42,18 +42,20 @@ def step_keys(recording: Recording, first: int = 0, stop: int | None = None) -> 
 
 def feature_keys(pack: Pack, quick: bool) -> list[Keys]:
     """Return the keys of each sequence of features. Pictures have none, and if `quick` nor has a very large pack."""
-    skipped = quick and is_too_large_to_scan(pack)
-    tracks = enumerate(pack.column("track"))
-    return [
-        sequence_keys(pack.arrays(row).values()) if track == "features" and not skipped else NO_KEYS
-        for row, track in tracks
-    ]
+    keys = [NO_KEYS] * len(pack)
+    if has_feature_keys(pack, quick):
+        for row in np.flatnonzero(pack.categorical("track").where("features".__eq__)).tolist():
+            keys[row] = sequence_keys(pack.arrays(row).values())
+    return keys
+
+
+def has_feature_keys(pack: Pack, quick: bool) -> bool:
+    return pack.has_track("features") and not (quick and is_too_large_to_scan(pack))
 
 
 def is_too_large_to_scan(pack: Pack) -> bool:
     """Return whether reading all the features would hold up the start of a run."""
-    values = np.dot(pack.column("frames"), pack.column("width"))
-    return bool(values > _MAX_QUICK_VALUES) and "features" in pack.column("track")
+    return pack.has_track("features") and bool(pack.array("frames") @ pack.array("width") > _MAX_QUICK_VALUES)
 
 
 def sequence_keys(chunks: Iterable[NDArray[Any]]) -> Keys:

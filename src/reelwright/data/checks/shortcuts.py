@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.checks.survey import Survey
+from reelwright.data.sources.categorical import Categorical
 from reelwright.io.errors import Problem
 
 _MIN_RECALL = 0.8
@@ -30,18 +31,23 @@ class _Rule:
 
 
 def shortcut_findings(survey: Survey) -> Iterator[Problem]:
-    class_rows = defaultdict(list)
-    for row, labels in enumerate(survey.labels):
+    parts = defaultdict(list)
+    for labels, rows in zip(survey.labels.values, survey.labels.rows_by_value(), strict=True):
         for label in labels:
-            class_rows[label].append(row)
+            parts[label].append(rows)
+    class_rows = {label: np.concatenate(rows) for label, rows in parts.items()}
     if len(class_rows) < 2:
         return
-    for name, (values, names, ordered) in _properties(survey).items():
-        distinct, first, inverse, totals = np.unique(values, return_index=True, return_inverse=True, return_counts=True)
+    for name, (values, describe, ordered) in _properties(survey).items():
+        if (values == values[0]).all():
+            continue
+        inverse = np.searchsorted(np.unique(values), values)
+        totals = np.bincount(inverse)
+        firsts = Categorical.of(inverse).firsts
+        names = np.array([describe(row) for row in firsts[np.argsort(inverse[firsts])].tolist()])
         predicted = []
-        for label, rows in class_rows.items() if len(distinct) > 1 else ():
-            in_class = np.bincount(inverse[rows], minlength=len(distinct))
-            candidates = _rules(in_class, totals, names[first], ordered)
+        for label, rows in class_rows.items():
+            candidates = _rules(np.bincount(inverse[rows], minlength=len(totals)), totals, names, ordered)
             rules = [rule for rule in candidates if _predicts_class(rule, len(rows), len(survey), len(class_rows))]
             if rules:
                 best = max(rules, key=lambda rule: rule.true_positives - rule.false_positives)
@@ -55,18 +61,18 @@ def shortcut_findings(survey: Survey) -> Iterator[Problem]:
             yield Problem(survey.name, "shortcut", message, _REMEDY, "warning")
 
 
-def _properties(survey: Survey) -> dict[str, tuple[NDArray[Any], NDArray[np.str_], bool]]:
-    """Return for each property every video's value, that value as text, and whether a threshold makes sense."""
-    columns = ("source_height", "source_width", "frames", "fps", "source_codec")
-    heights, widths, frames, rates, codecs = (np.array(survey.column(name)) for name in columns)
-    sizes = np.char.add(np.char.mod("%dx", widths), heights.astype(str))
-    timed = all(survey.column("timed"))
+def _properties(survey: Survey) -> dict[str, tuple[NDArray[Any], Callable[[int], str], bool]]:
+    """Return for each property every video's value, a row's value as text, and whether a threshold makes sense."""
+    heights, widths, frames, rates = map(survey.array, ("source_height", "source_width", "frames", "fps"))
+    codecs = survey.categorical("source_codec")
+    by_name = np.unique(codecs.values, return_inverse=True)[1]
+    timed = survey.array("timed").all()
     lengths = (frames / rates).round(2) if timed else frames
     return {
-        "resolution": (heights * widths + widths / 2**20, sizes, True),
-        "frame rate": (rates.round(1), np.char.mod("%g fps", rates.round(1)), True),
-        "length": (lengths, np.char.mod("%g s" if timed else "%d frames", lengths), True),
-        "codec": (codecs, codecs, False),
+        "resolution": (heights * widths + widths / 2**20, lambda row: f"{widths[row]}x{heights[row]}", True),
+        "frame rate": (rates.round(1), lambda row: f"{rates[row].round(1):g} fps", True),
+        "length": (lengths, lambda row: f"{lengths[row]:g} s" if timed else f"{lengths[row]} frames", True),
+        "codec": (by_name[codecs.codes], codecs.__getitem__, False),
     }
 
 

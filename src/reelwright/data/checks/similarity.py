@@ -26,11 +26,14 @@ class Similarity:
 
 
 def find_similar(
-    signatures: Sequence[Signature | None], rates: Sequence[float], digests: Sequence[str], sides: Sequence[Hashable]
+    signatures: Sequence[Signature | None],
+    rates: Sequence[float],
+    digests: Sequence[Hashable],
+    sides: Sequence[Hashable],
 ) -> Similarity:
     """Compare the videos. `sides` are the splits: a match between two is never crowded out by matches within one."""
     matches = [Match(first, second, same_file=True, whole=True) for first, second in _equal_pairs(digests, sides)]
-    first_on_side: dict[tuple[str, Hashable], int] = {}
+    first_on_side: dict[tuple[Hashable, Hashable], int] = {}
     for row, key in enumerate(zip(digests, sides, strict=True)):
         first_on_side.setdefault(key, row)
     seen = {row: signature for row in first_on_side.values() if (signature := signatures[row]) is not None}
@@ -65,7 +68,7 @@ def match_known_videos(
     """Map the index of each new video that shares footage with a known one to the index of that one."""
     count = len(new) + len(known)
     sides = [row < len(new) for row in range(count)]
-    found = find_similar([*new, *known], [*new_rates, *known_rates], list(map(str, range(count))), sides)
+    found = find_similar([*new, *known], [*new_rates, *known_rates], range(count), sides)
     pairs = (sorted((match.first, match.second)) for match in found.duplicates)
     return {first: second - len(new) for first, second in pairs if first < len(new) <= second}
 

@@ -87,7 +87,7 @@ class Preprocessing:
         """Fill in what the config leaves open, so that the median video is neither padded nor enlarged."""
         pack.require_pictures()
         sampling, pace = _choose_sampling(config, pack, shape)
-        short_side = int(_median(np.minimum(pack.column("height"), pack.column("width"))))
+        short_side = int(_median(np.minimum(pack.array("height"), pack.array("width"))))
         side = shape.side
         if short_side < side and not shape.fixed_side:
             side = min(side, max(short_side // 32 * 32, shape.min_side, _SMALLEST_SIDE))
@@ -227,7 +227,7 @@ InputLoader = ClipLoader | SequenceLoader
 
 def _choose_sampling(config: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[Sampling, Sampling]:
     """Return the sampling of a video, and that of a stream."""
-    counts, rates, timed = (np.array(pack.column(name)) for name in ("frames", "fps", "timed"))
+    counts, rates, timed = map(pack.array, ("frames", "fps", "timed"))
     fps = config.fps
     stride = config.stride
     segments = config.segments or (shape.segments and not (config.wants_no_segments or fps or stride))
@@ -254,8 +254,8 @@ def _choose_sampling(config: ClipConfig, pack: Pack, shape: ClipShape) -> tuple[
 
 
 def _shared_rate(pack: Pack) -> float | None:
-    rates = pack.column("fps")
-    return _median(rates) if all(pack.column("timed")) and max(rates) <= MAX_FPS_RATIO * min(rates) else None
+    rates = pack.array("fps")
+    return _median(rates) if pack.array("timed").all() and rates.max() <= MAX_FPS_RATIO * rates.min() else None
 
 
 def _median(values: Any) -> float:

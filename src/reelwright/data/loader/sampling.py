@@ -77,12 +77,12 @@ class Sampling:
             return self._in_segments(len(times), np.arange(self.frames) + start)
         return self._clip_from(int(start), times)
 
-    def pads(self, frame_count: int, video_fps: float) -> bool:
-        """Tell whether a video of this length is too short to fill a clip."""
+    def pads(self, frame_count: Any, video_fps: Any) -> Any:
+        """Tell whether a video of this length, or each of an array of them, is too short to fill a clip."""
         if self.segments:
             return frame_count < self.frames
         step = video_fps / self.fps if self.fps else self.stride or 1
-        return round((self.frames - 1) * step) >= frame_count
+        return np.round((self.frames - 1) * step) >= frame_count
 
     def _in_segments(self, count: int, positions: NDArray[Any]) -> Indices:
         """Turn positions that are counted in segments into frame numbers."""

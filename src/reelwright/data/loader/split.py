@@ -36,7 +36,7 @@ def select_split(pack: Pack, split: str, seed: int) -> Pack:
 
 
 def _automatic_split(pack: Pack, seed: int) -> tuple[Pack, Pack]:
-    rows = distinct_rows(pack, range(len(pack)))
+    rows = distinct_rows(pack, range(len(pack))).tolist()
     if len(rows) < 2:
         raise ReelwrightError(f"{pack.name}: has too few videos to hold one out. Add videos, or leave out split=.")
     labels_differ = len(set(map(tuple, pack.column("labels")))) > 1
@@ -53,9 +53,7 @@ def _automatic_split(pack: Pack, seed: int) -> tuple[Pack, Pack]:
 
 
 def _split_by_class(pack: Pack, rows: list[int], seed: int) -> tuple[list[int], list[int], str]:
-    numbers = {name: number for number, name in enumerate(pack.classes)}
-    videos = [[numbers[name] for name in names] for names in pack.select(rows).column("labels")]
-    rarest = rarest_labels(videos, len(numbers))
+    rarest = rarest_labels(pack.select(rows).categorical("labels"), pack.classes)
     found = groups_for_split(Survey(pack, quick=True), rows, rarest, None)
     split = hold_out(rarest, found.groups, seed, found.copies)
     (fold,) = split.folds

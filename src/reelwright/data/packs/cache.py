@@ -42,7 +42,7 @@ def check_pack_settings(pack: Pack, wanted: PackSettings) -> None:
         raise ReelwrightError(f"{pack.name}: was not packed with --region {region}, which the model needs. {remedy}")
     if wanted.deinterlace == "always" and packed.deinterlace != "always":
         raise ReelwrightError(f"{pack.name}: was not packed with --deinterlace, as the model's videos were. {remedy}")
-    if wanted.short_side > packed.short_side and max(pack.column("source_height")) > max(pack.column("height")):
+    if wanted.short_side > packed.short_side and pack.array("source_height").max() > pack.array("height").max():
         warn(
             f"{pack.name}: has a short side of {packed.short_side}, so its frames are enlarged for this model. {remedy}"
         )

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from reelwright.data.packs import layout
@@ -49,7 +50,7 @@ def row_crc32(row: pa.RecordBatch) -> str:
     for name, column in zip(layout.TRACK_SCHEMA.names, row.columns, strict=True):
         cell = column[0]
         if name.startswith(("times", "packet_")) and cell.is_valid:
-            crc = zlib.crc32(cell.values.to_numpy(), crc)
+            crc = zlib.crc32(np.from_dlpack(cell.values).data, crc)
         else:
             value = cell.as_py()
             crc = zlib.crc32(value if isinstance(value, bytes) else ascii(value).encode(), crc)

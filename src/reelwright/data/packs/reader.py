@@ -13,13 +13,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from reelwright.config.data import PackSettings
-from reelwright.data.packs import checksums, layout, legacy_signatures
+from reelwright.data.packs import checksums, columns, layout, legacy_signatures
 from reelwright.data.packs.mapped_index import MappedIndex
 from reelwright.data.packs.migration import add_mask_columns
 from reelwright.data.packs.packed_masks import PackedMasks
 from reelwright.data.packs.packed_video import PackedVideo, damaged_shard_error
 from reelwright.data.packs.store import RemoteStore, open_store
 from reelwright.data.packs.tracks import Track, decode_arrays
+from reelwright.data.sources.categorical import Categorical, Codes
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.io import remote_cache
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
@@ -86,9 +87,12 @@ class Pack(Dataset):
             raise checksums.damaged_index(path, "lacks columns")
         self._verifier = checksums.IndexVerifier(self._table, self.manifest, path, self._mapped.release)
         self._columns = dict(zip(self._table.column_names, self._table.columns, strict=True))
+        self._whole_categoricals: dict[str, Categorical] = {}
+        self._categoricals: dict[str, Categorical] = {}
+        """The columns that were encoded so far: of the whole index, which all selections share, and of these rows."""
 
     def __getstate__(self) -> dict[str, Any]:
-        mapped = ("_mapped", "_table", "_columns", "_verifier")
+        mapped = ("_mapped", "_table", "_columns", "_verifier", "_whole_categoricals", "_categoricals")
         return {name: value for name, value in vars(self).items() if name not in mapped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -102,27 +106,62 @@ class Pack(Dataset):
     def classes(self) -> tuple[str, ...]:
         return self._classes if self._rows is None and not self._overrides else super().classes
 
-    def select(self, rows: Sequence[int]) -> "Pack":
+    def select(self, rows: Sequence[int] | Codes) -> "Pack":
         chosen = np.asarray(rows, np.int64)
         part = copy.copy(self)
         part._rows = chosen if self._rows is None else self._rows[chosen]
         part._overrides = {name: [values[row] for row in chosen] for name, values in self._overrides.items()}
+        if len(chosen) != len(self) or (chosen != np.arange(len(self))).any():
+            part._categoricals = {}
         return part
 
     def with_column(self, name: str, values: list[Any]) -> "Pack":
         changed = copy.copy(self)
         changed._overrides = self._overrides | {name: values}
+        changed._categoricals = {other: column for other, column in self._categoricals.items() if other != name}
         return changed
 
     def column(self, name: str) -> list[Any]:
         return list(self._overrides[name] if name in self._overrides else self._values(name).to_pylist())
 
-    def _values(self, name: str) -> Any:
-        self._verifier.verify_columns(name)
-        return self._columns[name] if self._rows is None else self._columns[name].take(self._rows)
+    def array(self, name: str) -> NDArray[Any]:
+        """Return a column of numbers or booleans."""
+        values = columns.to_numpy(self._whole(name))
+        return values if self._rows is None else values[self._rows]
 
-    def _has_track(self, track: str) -> bool:
-        return bool(pc.any(pc.equal(self._values("track"), track)).as_py())
+    def categorical(self, name: str) -> Categorical:
+        if name not in self._categoricals:
+            self._categoricals[name] = super().categorical(name) if name in self._overrides else self._encode(name)
+        return self._categoricals[name]
+
+    def _encode(self, name: str) -> Categorical:
+        if name not in self._whole_categoricals:
+            self._whole_categoricals[name] = columns.categorical(self._whole(name))
+        whole = self._whole_categoricals[name]
+        return whole if self._rows is None else whole.take(self._rows)
+
+    def column_digest(self, name: str) -> bytes:
+        return columns.text_digest(self._values(name))
+
+    def rows_containing(self, name: str, text: str) -> Codes:
+        return np.flatnonzero(columns.to_numpy(pc.match_substring(self._values(name), text)))
+
+    def rows_with_warnings(self) -> Codes:
+        counts = columns.to_numpy(pc.list_value_length(self._whole("warnings")))
+        return np.flatnonzero(counts if self._rows is None else counts[self._rows])
+
+    def _whole(self, name: str) -> Any:
+        self._verifier.verify_columns(name)
+        return self._columns[name]
+
+    def _values(self, name: str) -> Any:
+        rows = self._rows
+        if rows is None or (len(rows) == self._count and (np.diff(rows, prepend=-1) == 1).all()):
+            return self._whole(name)
+        return columns.take(self._whole(name), rows)
+
+    def has_track(self, track: str) -> bool:
+        return track in self.categorical("track").values
 
     def remote_pieces(self, rows: NDArray[np.int64] | None = None, along: Any = 0) -> NDArray[np.int64] | None:
         """Return for each video the number of the remote piece that holds it, or None for a pack on a disk.
@@ -150,7 +189,7 @@ class Pack(Dataset):
         return Example(id_, tuple(labels), group, split, PackedSource(source, self, row))
 
     def timestamps(self, row: int) -> NDArray[np.float64]:
-        return np.asarray(self._cell(row, "times").values.to_numpy())
+        return np.asarray(np.from_dlpack(self._cell(row, "times").values), np.float64)
 
     def is_timed(self, row: int) -> bool:
         return bool(self._cell(row, "timed").as_py())
@@ -202,14 +241,14 @@ class Pack(Dataset):
         return tuple(names.values.to_pylist()) if names.is_valid else None
 
     def require_pictures(self) -> None:
-        if self._has_track("features"):
+        if self.has_track("features"):
             raise ReelwrightError(
                 f"{self.name}: holds features, and this needs pictures. The models features-pool and features-lstm "
                 "take them, and Python reads them as example.features."
             )
 
     def require_features(self) -> None:
-        if self._has_track("video"):
+        if self.has_track("video"):
             raise ReelwrightError(
                 f"{self.name}: holds pictures, and this model takes features. `reelwright features` makes them."
             )
@@ -240,8 +279,8 @@ class Pack(Dataset):
 
     def track(self, row: int) -> Track:
         """Return a video as it was written, for copying into another pack."""
-        columns = {name: self._cell(row, name).as_py() for name in layout.TRACK_SCHEMA.names}
-        return Track(self._read_member(row, ""), self._read_member(row, "arrays_"), columns)
+        cells = {name: self._cell(row, name).as_py() for name in layout.TRACK_SCHEMA.names}
+        return Track(self._read_member(row, ""), self._read_member(row, "arrays_"), cells)
 
 
 @dataclass(frozen=True)
@@ -269,7 +308,7 @@ class PackedSource(VideoSource):
 
 def holds_features(data: Dataset) -> bool:
     if isinstance(data, Pack):
-        return data[:1].column("track") == ["features"]
+        return data.categorical("track").values[:1] == ["features"]
     for example in data:
         with suppress(VideoError):  # reported when it is packed
             if isinstance(footage := example.footage, PackedSource):

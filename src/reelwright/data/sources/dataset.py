@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
+from reelwright.data.sources.categorical import Categorical, Codes
 from reelwright.data.sources.interval_lists import IntervalList, limit_recordings
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError
 from reelwright.io.limits import MAX_READ_BYTES
@@ -129,12 +130,17 @@ class Dataset(Sequence[Example]):
     def _example(self, row: int) -> Example: ...
 
     @abstractmethod
-    def select(self, rows: Sequence[int]) -> Self:
+    def select(self, rows: Sequence[int] | Codes) -> Self:
         """Returns a data set of these rows, in this order."""
 
     @abstractmethod
     def column(self, name: str) -> list[Any]:
         """Returns one field of every example."""
+
+    def categorical(self, name: str) -> Categorical:
+        """Returns a column of text, or the labels as tuples, in the form for working on very many rows."""
+        column = self.column(name)
+        return Categorical.of(list(map(tuple, column)) if name == "labels" else column)
 
     @abstractmethod
     def with_column(self, name: str, values: list[Any]) -> Self:
@@ -194,7 +200,7 @@ class Dataset(Sequence[Example]):
     @property
     def classes(self) -> tuple[str, ...]:
         """Returns the distinct labels in natural order, in which 2 comes before 10."""
-        return tuple(class_counts(self.column("labels")))
+        return tuple(class_counts(self.categorical("labels")))
 
     def _repr_html_(self) -> str:
         from reelwright.media.drawing.notebook import dataset_html
@@ -292,7 +298,7 @@ class ExampleTable(Dataset):
             changed.interval_lists = tuple(listed.with_changes(name, changes) for listed in self.interval_lists)
         return changed
 
-    def select(self, rows: Sequence[int]) -> Self:
+    def select(self, rows: Sequence[int] | Codes) -> Self:
         part = copy.copy(self)
         part._rows = [self._rows[row] for row in rows]
         return part
@@ -322,8 +328,19 @@ def natural_sort_key(text: str) -> tuple[list[str | int], str]:
 
 
 def class_counts(labels: Sequence[Sequence[str]]) -> dict[str, int]:
-    counts = Counter(itertools.chain.from_iterable(labels))
+    counts = label_counts(labels)
     return {name: counts[name] for name in sorted(counts, key=natural_sort_key)}
+
+
+def label_counts(labels: Sequence[Sequence[Any]]) -> Counter[Any]:
+    """Counts the rows of each label, in the order in which the labels first appear."""
+    if not isinstance(labels, Categorical):
+        return Counter(itertools.chain.from_iterable(labels))
+    counts: Counter[Any] = Counter()
+    for names, rows in zip(labels.values, labels.counts.tolist(), strict=True):
+        for name in names:
+            counts[name] += rows
+    return counts
 
 
 def limit_examples(data: Dataset, limit: int | None) -> Dataset:

@@ -20,8 +20,8 @@ def is_placeholder(group: str) -> bool:
 
 def drop_uninformative_groups(data: Dataset) -> Dataset:
     """Drop placeholders, and a single group that would hide several recordings. Print what was dropped."""
-    groups = data.column("group")
-    named = set(groups) - {None}
+    groups = data.categorical("group")
+    named = set(groups.values)
     placeholders = set(filter(is_placeholder, named))
     if not placeholders and len(named) != 1:
         return data

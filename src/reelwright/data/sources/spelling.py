@@ -38,8 +38,8 @@ def unify_label_spellings(data: Data, classes: Sequence[str] = ()) -> Data:
 
 def unify_group_spellings(data: Data, groups: Iterable[str | None] = ()) -> Data:
     """Spell each group in one way, and say so: as `groups` does, or else as most rows do."""
-    column = data.column("group")
-    changes = _respellings(data, "group", list(filter(None, dict.fromkeys(column))), list(filter(None, groups)))
+    column = data.categorical("group")
+    changes = _respellings(data, "group", list(filter(None, column.values)), list(filter(None, groups)))
     return data.with_column("group", [changes.get(name, name) for name in column]) if changes else data
 
 

@@ -28,28 +28,31 @@ def detect_groups(named: Sequence[str | None], similar: Similarity) -> tuple[Ind
     scenes = [(a, b) for a, b in similar.scenes if named[a] is None and named[b] is None]
     by_footage = groups_from_links(len(named), np.array(duplicates, np.int64))
     by_scene = groups_from_links(len(named), np.array(duplicates + scenes, np.int64))
-    return by_footage, groups_from_columns(named, by_scene.tolist())
+    return by_footage, groups_from_columns(named, by_scene)
 
 
 def groups_for_scoring(survey: Survey) -> IndexArray:
     """Return the groups whose videos may fail together. Where one scene is most of the data, it is no group."""
-    named = survey.column("group")
+    named = survey.categorical("group")
     duplicates, groups = detect_groups(named, survey.similar)
-    return groups if is_balanced(groups) else groups_from_columns(named, duplicates.tolist())
+    return groups if is_balanced(groups) else groups_from_columns(named, duplicates)
 
 
-def groups_for_split(survey: Survey, rows: Sequence[int], labels: IndexArray, folds: int | None) -> Grouping:
+def groups_for_split(
+    survey: Survey, rows: Sequence[int] | IndexArray, labels: IndexArray, folds: int | None
+) -> Grouping:
     """Return the groups that a split of these rows of the survey keeps whole. `labels` has a class for each row."""
-    named = survey.column("group")
-    duplicates, groups = (numbers[list(rows)] for numbers in detect_groups(named, survey.similar))
+    named = survey.categorical("group")
+    rows = np.asarray(rows, np.int64)
+    duplicates, groups = (numbers[rows] for numbers in detect_groups(named, survey.similar))
     copies = partial(survey.overlapping_held, rows)
-    given = [named[row] for row in rows]
-    count = len(np.unique(groups))
-    if None not in given or count == len(np.unique(groups_from_columns(given))):
+    given = named.take(rows)
+    count = np.count_nonzero(np.bincount(groups))
+    if not given.missing.any() or count == len(given.firsts) + given.missing.sum():
         return Grouping(groups, copies)
     if is_balanced(groups, folds) and groups_suffice(labels, groups):
         return Grouping(groups, copies, f"Videos that share footage or a scene are kept together: {count:,} groups.")
     note = f"Most videos share footage or a scene, which leaves too few groups ({count:,}) to keep them together."
-    if any(given):
-        return Grouping(groups_from_columns(given, duplicates.tolist()), copies, note)
+    if any(given.values):
+        return Grouping(groups_from_columns(given, duplicates), copies, note)
     return Grouping(np.zeros(len(rows), np.int64), copies, note)

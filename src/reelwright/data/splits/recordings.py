@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from reelwright.data.checks.groups import BoolArray, IndexArray, groups_from_columns, groups_from_links
 from reelwright.data.checks.shared_steps import NO_KEYS, shares_held_steps, step_digests, step_keys, step_links
@@ -86,8 +84,10 @@ class Overlaps:
         count = len(self._keys)
         if not len(self.links):
             return np.arange(count)
+        from scipy.sparse import csgraph, csr_array  # late, as it is slow to load
+
         graph = csr_array((np.ones(len(self.links), bool), tuple(self.links.T)), shape=(count, count))
-        order = reverse_cuthill_mckee(graph).astype(np.int64)
+        order = csgraph.reverse_cuthill_mckee(graph).astype(np.int64)
         # Windows that were given in the order of time keep it, so that the latest are held out.
         return max(order, order[::-1], key=lambda rows: float(rows @ np.arange(count, dtype=np.float64)))
 

@@ -4,14 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from reelwright.data.checks.groups import IndexArray
 from reelwright.data.packs.reader import Pack
 from reelwright.data.packs.recordings import drop_repeated_rows
+from reelwright.data.sources.categorical import Categorical
 from reelwright.data.sources.dataset import SPLIT_NAMES, Dataset
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import format_count, info
 
 Side = TypeVar("Side")
 Other = TypeVar("Other")
+Data = TypeVar("Data", bound=Dataset)
 
 AS_GIVEN = "as it was given"
 
@@ -51,7 +56,15 @@ class Split(Generic[Side]):
 
 def rows_of(data: Dataset, *splits: str | None) -> list[int]:
     """Return the rows that the data itself puts in one of these splits."""
-    return [row for row, split in enumerate(data.column("split")) if split in splits]
+    return list(_rows_in(data.categorical("split"), *splits).tolist())
+
+
+def select_splits(data: Data, *splits: str | None) -> Data:
+    return data.select(_rows_in(data.categorical("split"), *splits))
+
+
+def _rows_in(column: Categorical, *splits: str | None) -> IndexArray:
+    return np.flatnonzero(column.where(splits.__contains__) | (column.missing & (None in splits)))
 
 
 def assign_rows(splits: Sequence[str | None], noun: str, has_val: bool, folds: int | None) -> Fold[list[int]]:
@@ -59,11 +72,12 @@ def assign_rows(splits: Sequence[str | None], noun: str, has_val: bool, folds: i
 
     `has_val` tells whether other validation data was given.
     """
-    train = [row for row, split in enumerate(splits) if split in (None, "train")]
-    val = [row for row, split in enumerate(splits) if split == "val"]
-    if tests := splits.count("test"):
+    column = Categorical.of(splits)
+    train: list[int] = _rows_in(column, None, "train").tolist()
+    val: list[int] = _rows_in(column, "val").tolist()
+    if tests := len(_rows_in(column, "test")):
         info(f"The test split, {format_count(tests, noun)}, is left for `reelwright eval`.")
-    if 0 < (unnamed := splits.count(None)) < len(splits):
+    if 0 < (unnamed := int(column.missing.sum())) < len(splits):
         info(f"{format_count(unnamed, noun)} with no split will count as training data.")
     if val and has_val:
         info("--val is used in place of the data's own val split.")
@@ -82,10 +96,10 @@ def split_name(split: str | None) -> str | None:
 
 def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None]:
     """Select a split that the data names. Other data comes back whole, with the split that is yet to be selected."""
-    if not (named := set(source.column("split")) - {None}):
+    if not (named := set(source.categorical("split").values)):
         return source, None if split == "all" else split
     if split == "val" and "val" not in named and "train" in named:  # the run held some of these out
-        return source.select(rows_of(source, None, "train")), split
+        return select_splits(source, None, "train"), split
     if split is None:
         split = next((name for name in ("test", "val") if name in named), "all")
         if split != "all":
@@ -97,8 +111,14 @@ def named_split(source: Dataset, split: str | None) -> tuple[Dataset, str | None
     return source.select(rows), None
 
 
-def distinct_rows(pack: Pack, rows: Sequence[int]) -> list[int]:
+def distinct_rows(pack: Pack, rows: Sequence[int] | IndexArray) -> IndexArray:
     """Return these rows without those that are listed again, which would count twice in a score."""
-    sources = pack.column("source")
-    labels = pack.column("labels")
-    return drop_repeated_rows(pack.name, rows, lambda row: (sources[row], *labels[row]))
+    rows = np.asarray(rows, np.int64)
+    sources = pack.categorical("source")
+    labels = pack.categorical("labels")
+    suspects = np.flatnonzero(sources.repeated()[rows])
+    identities = sources.codes[rows] * len(pack) + labels.codes[rows]
+    distinct = np.ones(len(rows), bool)
+    distinct[suspects] = False
+    distinct[drop_repeated_rows(pack.name, suspects.tolist(), identities.__getitem__)] = True
+    return rows[distinct]

@@ -1,12 +1,13 @@
 """Splits labelled data so that classes are stratified and groups stay whole, or else by order with a gap."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.checks.groups import BoolArray, IndexArray
+from reelwright.data.sources.categorical import Categorical
+from reelwright.data.sources.dataset import label_counts
 from reelwright.data.splits.split import Fold, Split
 from reelwright.io.errors import ReelwrightError
 
@@ -16,33 +17,45 @@ HOLD_OUT_PARTS = 5
 GAP_SHARE = 0.02
 
 
-def rarest_labels(videos: Sequence[Sequence[int]], classes: int) -> IndexArray:
+def rarest_labels(videos: Categorical, classes: Sequence[str]) -> IndexArray:
     """Return the class to stratify each video by: the rarest of its labels, or for none one past the last class."""
-    counts = Counter(label for labels in videos for label in labels)
-    return np.array([min(labels, key=counts.__getitem__, default=classes) for labels in videos], np.int64)
+    counts = label_counts(videos)
+    numbers = {name: number for number, name in enumerate(classes)}
+    rarest = [numbers[min(labels, key=counts.__getitem__)] if labels else len(classes) for labels in videos.values]
+    return np.array(rarest, np.int64)[videos.codes]
+
+
+def _present(numbers: IndexArray) -> IndexArray:
+    """Return the classes or groups that occur. Counting them is several times as quick as np.unique."""
+    return np.flatnonzero(np.bincount(numbers))
+
+
+def _renumbered(groups: IndexArray) -> IndexArray:
+    """Number the groups from 0 without gaps, in the same order."""
+    return np.asarray(np.cumsum(np.bincount(groups) > 0)[groups] - 1)
 
 
 def is_balanced(groups: IndexArray, folds: int | None = None) -> bool:
     """Tell whether there are several groups, and none has most of the videos."""
-    sizes = np.unique(groups, return_counts=True)[1]
-    return bool(len(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)
+    sizes = np.bincount(groups)
+    return bool(np.count_nonzero(sizes) >= (folds or 3) and sizes.max() <= len(groups) / 2)
 
 
 def hold_out(labels: IndexArray, groups: IndexArray, seed: int, copies: Copies | None = None) -> Split[IndexArray]:
     """Hold out about a fifth, with every class left in training. The `copies` of a held-out row are on neither side."""
-    groups = np.unique(groups, return_inverse=True)[1]
+    groups = _renumbered(groups)
     if groups_suffice(labels, groups):
         val = _whole_groups(labels, groups, np.ones(len(labels), bool), seed)
-        for label in np.setdiff1d(labels, labels[val]):  # so that a small class is scored too
+        for label in np.setdiff1d(_present(labels), _present(labels[val])):  # so that a small class is scored too
             candidates, sizes = np.unique(groups[np.isin(groups, groups[labels == label])], return_counts=True)
             more = val | (groups == candidates[sizes.argmin()])
             if label not in labels[val] and more.mean() <= 0.4 and np.isin(labels, labels[~more]).all():
                 val = more
-        if len(np.unique(labels[val])) > 1:
+        if len(_present(labels[val])) > 1:
             return Split([Fold(np.flatnonzero(~val), np.flatnonzero(val))], _grouped_method(groups))
     ordered = _rows_to_split_by_order(labels, groups)
     val = _whole_groups(labels, groups, ~ordered, seed)
-    for label in np.unique(labels[ordered]):
+    for label in _present(labels[ordered]):
         rows = np.flatnonzero(ordered & (labels == label))
         val[rows] = _place_in_class(labels[rows]) >= 1 - 1 / HOLD_OUT_PARTS
         val[rows[-1]] = len(rows) > 1
@@ -55,7 +68,7 @@ def cross_validation(
     labels: IndexArray, groups: IndexArray, folds: int, seed: int, copies: Copies | None = None
 ) -> Split[IndexArray]:
     """Split into folds, so that every row is validated exactly once."""
-    groups = np.unique(groups, return_inverse=True)[1]
+    groups = _renumbered(groups)
     if folds > len(labels):
         raise ReelwrightError(f"{folds} folds need as many videos, and there are {len(labels)}. Lower --folds.")
     if groups_suffice(labels, groups):
@@ -71,7 +84,7 @@ def cross_validation(
     part_of = np.empty(len(labels), np.int64)
     part_of[ordered] = _place_in_class(labels[ordered]) * folds
     part_of[~ordered] = assign_to_parts(labels[~ordered], groups[~ordered], folds, seed)
-    if len(np.unique(part_of)) < folds:
+    if len(_present(part_of)) < folds:
         raise ReelwrightError(f"The classes have too few videos for {folds} folds. Lower --folds.")
     parts = [_with_gap(labels, part_of == part, ordered, copies) for part in range(folds)]
     return _by_order(parts, labels, groups, ordered)
@@ -91,14 +104,16 @@ def _whole_groups(labels: IndexArray, groups: IndexArray, among: BoolArray, seed
     candidates = []
     for part in range(HOLD_OUT_PARTS):
         val = part_of == part
-        only_here = np.isin(labels, labels[~val], invert=True)
-        candidates.append(val & ~np.isin(groups, groups[only_here]))
-    return min(candidates, key=lambda v: (-len(np.unique(labels[v])), abs(v.sum() - among.sum() / HOLD_OUT_PARTS)))
+        only_here = np.bincount(labels, ~val) == 0
+        candidates.append(val & ~np.isin(groups, groups[only_here[labels]]) if only_here.any() else val)
+    return min(candidates, key=lambda v: (-len(_present(labels[v])), abs(v.sum() - among.sum() / HOLD_OUT_PARTS)))
 
 
 def _groups_per_class(labels: IndexArray, groups: IndexArray) -> tuple[IndexArray, IndexArray]:
     """Return the classes that occur, and the number of groups that each occurs in."""
-    return np.unique(np.unique(np.stack([labels, groups]), axis=1)[0], return_counts=True)
+    pairs = np.sort(labels << 32 | groups)
+    counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] >> 32)
+    return np.flatnonzero(counts), counts[counts > 0]
 
 
 def _rows_to_split_by_order(labels: IndexArray, groups: IndexArray) -> BoolArray:
@@ -122,45 +137,68 @@ def assign_to_parts(labels: IndexArray, groups: IndexArray, parts: int, seed: in
     """
     if not len(labels):
         return labels
-    groups = np.unique(groups, return_inverse=True)[1]
-    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    groups = _renumbered(groups)
+    group_sizes = np.bincount(groups)
+    shuffled = np.random.default_rng(seed).permutation(len(group_sizes))
+    alone = group_sizes[shuffled] == 1
+    several = shuffled[~alone]
+    by_group = np.argsort(groups, kind="stable")
+    starts = np.cumsum(group_sizes) - group_sizes
     share = 1 / np.maximum(np.bincount(labels), 1)
     held = np.zeros((parts, len(share)))
-    sizes = np.zeros(parts)
+    sizes = np.zeros(parts, np.int64)
     part_of = np.empty(len(labels), np.int64)
-    shuffled = np.random.default_rng(seed).permutation(len(members)).tolist()
-    largest_first = [members[group] for group in sorted(shuffled, key=lambda group: -len(members[group]))]
-    for rows in (rows for rows in largest_first if len(rows) > 1):
+    for group in several[np.argsort(-group_sizes[several], kind="stable")].tolist():
+        rows = by_group[starts[group] : starts[group] + group_sizes[group]]
         classes = labels[rows]
         part = np.lexsort((sizes, (held[:, classes] @ share[classes]).round(12)))[0]
         np.add.at(held[part], classes, share[classes])
         sizes[part] += len(rows)
         part_of[rows] = part
-    # The same rule in plain Python, which for a million single videos takes half the time.
-    by_class = held.T.tolist()
-    counts = sizes.tolist()
-    shares = share.tolist()
-    singles = np.array([rows[0] for rows in largest_first if len(rows) == 1], np.int64)
-    for row, label in zip(singles.tolist(), labels[singles].tolist(), strict=True):
-        class_held = by_class[label]
-        weight = shares[label]
-        part_of[row] = chosen = min([(round(class_held[p] * weight * 1e12), counts[p], p) for p in range(parts)])[2]
-        class_held[chosen] += weight
-        counts[chosen] += 1
+    singles = by_group[starts[shuffled[alone]]]
+    part_of[singles] = _assign_singles(labels[singles], (held / share).round().astype(np.int64).T, sizes)
     return part_of
+
+
+def _assign_singles(labels: IndexArray, held: IndexArray, sizes: IndexArray) -> IndexArray:
+    """Give each video in turn to the part with the fewest of its class: of several the smallest, and then the first.
+
+    `held` (classes, parts) and `sizes` count the videos that the parts have already. This is the one loop over all
+    the videos that a split needs, so it does as little as it can.
+    """
+    parts = len(sizes)
+    keys = (sizes * parts + np.arange(parts)).tolist()  # which order the parts by size, and then by number
+    by_class = held.tolist()
+    levels = held.min(1).tolist()
+    fewest: list[list[int]] = [[] for _ in by_class]
+    level_after = held.max(1).tolist()
+    every = list(range(parts))
+    chosen = []
+    for label in labels.tolist():
+        if not (open_parts := fewest[label]):
+            level = levels[label]
+            levels[label] += 1
+            open_parts += every if level >= level_after[label] else [p for p in every if by_class[label][p] <= level]
+        best = open_parts[0]
+        for part in open_parts:
+            if keys[part] < keys[best]:
+                best = part
+        open_parts.remove(best)
+        keys[best] += parts
+        chosen.append(best)
+    return np.array(chosen, np.int64)
 
 
 def _place_in_class(labels: IndexArray) -> NDArray[np.float64]:
     """Return each row's position within its class, from 0 to 1, in the data's own order."""
     place = np.empty(len(labels))
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
+    for rows in Categorical.of(labels).rows_by_value():
         place[rows] = (np.arange(len(rows)) + 0.5) / len(rows)
     return place
 
 
 def _gap(labels: IndexArray) -> int:
-    return max(1, round(GAP_SHARE * len(labels) / len(np.unique(labels))))
+    return max(1, round(GAP_SHARE * len(labels) / len(_present(labels))))
 
 
 def _with_gap(labels: IndexArray, val: BoolArray, ordered: BoolArray, copies: Copies | None) -> Fold[IndexArray]:
@@ -168,14 +206,14 @@ def _with_gap(labels: IndexArray, val: BoolArray, ordered: BoolArray, copies: Co
     gap = _gap(labels[ordered])
 
     def near(mask: BoolArray) -> BoolArray:
-        return np.convolve(mask, np.ones(2 * gap + 1))[gap:-gap] > 0
+        before = np.r_[0, np.cumsum(np.pad(mask, gap))]
+        return np.asarray(before[2 * gap + 1 :] > before[: len(mask)])
 
     train = ~val & ~(ordered & near(val & ordered))
     if copies is not None:
         train &= ~copies(val)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        train[rows] &= ~(ordered[rows] & near((val & ordered)[rows]))
+    for rows in Categorical.of(labels).rows_by_value():
+        train[rows] &= ~(ordered[rows] & near(val[rows] & ordered[rows]))
         if not train[rows].any():
             train[rows[~val[rows]][:1]] = True
     return Fold(np.flatnonzero(train), np.flatnonzero(val))
@@ -193,6 +231,6 @@ def _ordered_method(labels: IndexArray, groups: IndexArray, ordered: BoolArray) 
     if ordered.all():
         return f"{order}, as there are too few groups ({groups.max() + 1}) to keep them apart; {advice}"
     return (
-        f"{order} within {len(np.unique(groups[ordered])):,} of its {groups.max() + 1:,} groups, as each of those "
+        f"{order} within {len(_present(groups[ordered])):,} of its {groups.max() + 1:,} groups, as each of those "
         f"holds all of a class, and otherwise with groups kept whole; {advice}"
     )

@@ -8,18 +8,19 @@ import numpy as np
 from reelwright.data.checks.findings import print_findings, video_findings
 from reelwright.data.checks.groups import IndexArray
 from reelwright.data.checks.labels import label_findings
-from reelwright.data.checks.overlap import pack_fingerprints
-from reelwright.data.checks.survey import Survey
+from reelwright.data.checks.overlap import PackFingerprints
+from reelwright.data.checks.survey import SPLIT_RANKS, Survey
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.mixing import BatchSampler, Mix
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.splits.grouping import groups_for_split
-from reelwright.data.splits.split import AS_GIVEN, Fold, Split, assign_rows, distinct_rows, rows_of
+from reelwright.data.splits.split import AS_GIVEN, Fold, Split, assign_rows, distinct_rows, rows_of, select_splits
 from reelwright.data.splits.stratified import cross_validation, hold_out
 from reelwright.engine.init_weights import inherited_footage
 from reelwright.engine.partition import Partition, split_with_unseen
 from reelwright.io.errors import Problem, ReelwrightError
+from reelwright.io.nouns import example_noun
 from reelwright.io.progress import format_count, format_list, info
 from reelwright.media.fingerprint import Fingerprint
 from reelwright.runtime import distributed
@@ -74,12 +75,14 @@ class ClassifierData:
 
 
 def _classes_in(data: LabelledVideos, rows: list[int]) -> set[str]:
-    return {name for names in data.label_names(np.array(rows)) for name in names}
+    if data.label_sets is None:
+        return {data.classes[label] for label in np.flatnonzero(np.bincount(data.labels[rows]))}
+    return {data.classes[label] for row in rows for label in data.label_sets[row]}
 
 
 def check_labels(data: Dataset, val: Dataset | None, multi_label: bool) -> bool:
     """Check the labels before packing, which can take hours. Return whether each class is scored by itself."""
-    used = data.select(rows_of(data, None, "train", "val"))
+    used = select_splits(data, None, "train", "val")
     parts = [used] if val is None else [used, val]
     for part in parts:
         require_labels(part, multi_label)
@@ -98,20 +101,20 @@ def check_labels(data: Dataset, val: Dataset | None, multi_label: bool) -> bool:
 
 def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_label: bool, mix: Mix) -> ClassifierData:
     """Check the packed videos, and split them unless validation data is given."""
-    rows, val_rows = assign_rows(pack.column("split"), pack.noun, val is not None, config.folds)
+    listed, val_rows = assign_rows(pack.categorical("split"), pack.noun, val is not None, config.folds)
     if val is not None:
-        pack = pack.select(rows_of(pack, None, "train", "test"))
-        rows = rows_of(pack, None, "train")
+        pack = select_splits(pack, None, "train", "test")
+        listed = rows_of(pack, None, "train")
     survey = Survey(pack, val, quick=True)
     if config.folds:
-        survey.splits = ["train" if split == "val" else split for split in survey.splits]
+        survey.ranks[survey.ranks == SPLIT_RANKS["val"]] = SPLIT_RANKS["train"]
     findings = _check(pack, val, survey)
     val = pack.select(val_rows) if val_rows else val
-    rows = distinct_rows(pack, sorted(rows))
+    rows = distinct_rows(pack, np.sort(listed))
     pool = pack.select(rows)
     require_two_classes(pool, multi_label)
     inherited = inherited_footage(config.weights)
-    trained = dict(enumerate(pack_fingerprints(pool)))
+    trained = PackFingerprints(pool)
 
     data = held = LabelledVideos.of(pool, pool.classes, multi_label)
     if val is not None:
@@ -134,11 +137,23 @@ def prepare(pack: Pack, val: Pack | None, config: ClassifyTrainConfig, multi_lab
     if config.reverse == "classes":
         data, held, split = _add_reversed(data, held, split)
 
-    validated = trained if held.pack is pool else dict(enumerate(pack_fingerprints(held.pack)))
-    fingerprints = Fold[Mapping[int, Fingerprint]](trained, validated)
-    all_rows = list(range(len(data.pack)))
+    validated = trained if held.pack is pool else PackFingerprints(held.pack)
+
+    def suspects(fold: Fold[list[int]]) -> Fold[list[int]]:
+        forwards = fold.train if data.backwards_from is None else [row for row in fold.train if row in trained]
+        return Fold(*trained.suspects(forwards, validated, fold.val))
+
+    scored = held.pack.select(np.concatenate([fold.val for fold in split.folds]))
     partition = Partition.of(
-        held.pack.name, split.map(np.ndarray.tolist), all_rows, fingerprints, inherited, val, findings
+        held.pack.name,
+        split.map(np.ndarray.tolist),
+        list(range(len(data.pack))) if len(split.folds) > 1 else [],
+        Fold[Mapping[int, Fingerprint]](trained, validated),
+        inherited,
+        val,
+        findings,
+        suspects,
+        example_noun(scored.select(scored.rows_containing("source", "#")).column("source")),
     )
     if not _classes_in(held, partition.leaks.counted):
         raise ReelwrightError(f"{held.pack.name}: no validation video has a label. Add videos, or give --val DATA.")

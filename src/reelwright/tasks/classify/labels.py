@@ -24,7 +24,7 @@ REVERSED = " (reversed)"
 
 def require_labels(data: Dataset, multi_label: bool) -> None:
     """Raise if a video has no label. With `multi_label`, raise only if none has one."""
-    unlabelled = [id_ for id_, labels in zip(data.column("id"), data.column("labels"), strict=True) if not labels]
+    unlabelled = data.select(np.flatnonzero(~data.categorical("labels").where(len))).column("id")
     if unlabelled and (not multi_label or len(unlabelled) == len(data)):
         hint = " To learn the next frames from them, give --task forecast."
         hint = " If they are of no class, give --multi-label." if len(unlabelled) < len(data) else hint
@@ -38,7 +38,7 @@ def require_labels(data: Dataset, multi_label: bool) -> None:
 
 
 def multi_label_rows(data: Dataset) -> list[int]:
-    return [row for row, labels in enumerate(data.column("labels")) if len(labels) > 1]
+    return list(np.flatnonzero(data.categorical("labels").where(lambda labels: len(labels) > 1)).tolist())
 
 
 def require_single_labels(data: Dataset, why: str) -> None:
@@ -77,11 +77,11 @@ class LabelledVideos:
     def of(cls, pack: Pack, classes: Sequence[str], multi_label: bool = False) -> Self:
         require_known_classes(pack, classes)
         numbers = {name: number for number, name in enumerate(classes)}
-        every = [[numbers[label] for label in labels] for labels in pack.column("labels")]
-        labels = rarest_labels(every, len(classes))
+        names = pack.categorical("labels")
+        sets = [[numbers[name] for name in labels] for labels in names] if multi_label else None
         # Copies of one file belong together whatever the list says.
-        groups = groups_from_columns(pack.column("group"), pack.column("source_digest"))
-        return cls(pack, tuple(classes), labels, groups, every if multi_label else None)
+        groups = groups_from_columns(pack.categorical("group"), pack.categorical("source_digest"))
+        return cls(pack, tuple(classes), rarest_labels(names, classes), groups, sets)
 
     def with_detected_groups(self, survey: Survey | None = None) -> Self:
         """Join the videos that share footage or a scene, which a score's interval must not count as unrelated."""
@@ -129,7 +129,7 @@ class LabelledVideos:
 
 def require_two_classes(data: Dataset, multi_label: bool = False) -> None:
     """Raise unless there are two classes. In multi-label data, having no label counts as a class."""
-    if len(data.classes) + (multi_label and not all(data.column("labels"))) < 2:
+    if len(data.classes) + (multi_label and not all(data.categorical("labels").values)) < 2:
         has = f"only the class {data.classes[0]!r}" if data.classes else "no videos"
         raise ReelwrightError(
             f"{data.name}: has {has} to train on, and a classifier needs two classes or more. "

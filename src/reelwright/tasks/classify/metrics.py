@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import t as student
-from sklearn.metrics import average_precision_score, recall_score, roc_auc_score
 
 from reelwright.data.checks.groups import IndexArray
 from reelwright.tasks.classify.pooling import Probabilities
@@ -28,6 +26,8 @@ def classifier_scores(
     probabilities: NDArray[np.float64], truth: NDArray[np.int64], groups: NDArray[np.int64], classes: Sequence[str]
 ) -> dict[str, Any]:
     """Score single-label `probabilities` (videos, classes). A score that the data cannot give is None."""
+    from sklearn.metrics import recall_score, roc_auc_score  # late, as it takes a second, and no step needs it
+
     guesses = probabilities.argmax(1)
     right = guesses == truth
     counts = np.bincount(truth, minlength=len(classes))
@@ -52,6 +52,8 @@ def multi_label_scores(
     probabilities: Probabilities, truth: Truth, groups: IndexArray, classes: Sequence[str]
 ) -> dict[str, Any]:
     """Score multi-label probabilities. Ranking scores skip videos with no label, and ties count against the model."""
+    from sklearn.metrics import average_precision_score
+
     present = np.flatnonzero(truth.any(0)).tolist()
     labelled = truth.any(1)
     precisions = {classes[k]: float(average_precision_score(truth[:, k], probabilities[:, k])) for k in present}
@@ -113,6 +115,8 @@ def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> li
     With many groups the results show how far they do (Korn and Graubard). A few groups cannot show that, so then each
     counts as one video. Either way, a perfect score does not rule out a rare group in which all fail.
     """
+    from scipy.special import stdtrit
+
     groups = np.unique(groups, return_inverse=True)[1]
     sizes = np.bincount(groups)
     share = float(right.mean())
@@ -124,7 +128,7 @@ def accuracy_interval(right: NDArray[np.bool_], groups: NDArray[np.int64]) -> li
         return _wilson(share, fewest)
     spread = (np.bincount(groups, right - share) ** 2).sum() / count**2 * len(sizes) / (len(sizes) - 1)
     effective = min(count, share * (1 - share) / spread) if spread > 1e-12 else count
-    effective *= (student.ppf(0.975, count - 1) / student.ppf(0.975, len(sizes) - 1)) ** 2
+    effective *= (stdtrit(count - 1, 0.975) / stdtrit(len(sizes) - 1, 0.975)) ** 2
     low, high = _wilson(share, max(fewest, effective))
     like_these = _wilson(1, fewest)[0]  # the least share of all groups that are like those that were seen
     return [min(low, share * like_these), max(high, 1 - (1 - share) * like_these)]

@@ -3,10 +3,9 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from timm.layers import DropPath
 from torch import nn
 
 from reelwright.config.base import Rule, height_and_width
@@ -110,7 +109,7 @@ class ModelChoice:
 
     def input_spec(self, pack: Pack) -> InputSpec:
         """Choose the input spec for these training videos."""
-        if pack.column("track")[0] == "features":
+        if pack.categorical("track")[0] == "features":
             if isinstance(self.earlier, Sequences):
                 require_width(pack.name, pack.column("width")[0], self.earlier.width)
             return Sequences(pack.column("width")[0]).changed_by(self.config)
@@ -142,7 +141,7 @@ def _with_window(spec: Preprocessing, pack: Pack, shape: ClipShape) -> Preproces
     """Record the usual video's length for a model of segments, since its clips span a whole training video."""
     if not spec.sampling.segments:
         return spec
-    lengths = np.divide(pack.column("frames"), pack.column("fps"))
+    lengths = pack.array("frames") / pack.array("fps")
     seconds = float(np.median(lengths))
     if shape.stable:
         seconds = min(_LONGEST_WINDOW_SECONDS, 2.0 ** round(np.log2(np.quantile(lengths, 0.9))))
@@ -269,7 +268,7 @@ class NetworkSetup:
         if rate := self._config.drop_path:
             if not isinstance(self.network, MoViNet):
                 raise UsageError("--drop-path is for the MoViNets. Leave it out.")
-            paths = [module for module in self.network.modules() if isinstance(module, DropPath)]
+            paths: list[Any] = [layer.drop_path for layer in self.network.layers]
             for place, path in enumerate(paths, 1):
                 path.drop_prob = rate * place / len(paths)
 

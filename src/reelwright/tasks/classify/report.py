@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
-from sklearn.metrics import confusion_matrix
 
 from reelwright.data.loader.cropping import frame_planes, render
 from reelwright.data.loader.preprocessing import InputSpec, Preprocessing
@@ -54,7 +53,8 @@ def report_sections(
     shown = []
     if data.label_sets is None:
         confidence = probabilities.max(1)
-        confusion = confusion_matrix(data.labels[rows], probabilities.argmax(1), labels=range(len(data.classes)))
+        confusion = np.zeros((len(data.classes),) * 2, np.int64)
+        np.add.at(confusion, (data.labels[rows], probabilities.argmax(1)), 1)
         errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
         shown = sorted(np.argsort(-errors, kind="stable")[:_MAX_CLASSES_IN_MATRIX].tolist())
     else:

@@ -42,12 +42,15 @@ class ClassifyTask(Task):
     def training(self, inputs: TrainingInputs[Any]) -> ClassifierJob:
         from reelwright.tasks.classify.data import check_labels
         from reelwright.tasks.classify.network import ModelChoice
-        from reelwright.tasks.classify.probing.job import ProbeJob
         from reelwright.tasks.classify.training import ClassifierJob
 
         multi_label = check_labels(inputs.data, inputs.val, inputs.config.multi_label)
         choice = ModelChoice.resolve(inputs)
-        return (ProbeJob if choice.solved else ClassifierJob)(inputs, choice, multi_label)
+        if not choice.solved:
+            return ClassifierJob(inputs, choice, multi_label)
+        from reelwright.tasks.classify.probing.job import ProbeJob
+
+        return ProbeJob(inputs, choice, multi_label)
 
     def evaluate(self, model: Any, selection: Selection, config: Any, target: WriteTarget | None) -> Evaluation:
         from reelwright.tasks.classify.evaluating import evaluate

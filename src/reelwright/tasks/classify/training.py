@@ -1,11 +1,13 @@
 """Defines a classifier's training job."""
 
+import hashlib
+import json
 import math
 import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -39,8 +41,10 @@ from reelwright.tasks.classify.models.stored import explain_shape_errors
 from reelwright.tasks.classify.network import ModelChoice, NetworkSetup
 from reelwright.tasks.classify.pooling import Pooling
 from reelwright.tasks.classify.record import ClassifierRecord
-from reelwright.tasks.classify.report import Advice, report_sections
 from reelwright.tasks.classify.scorer import ClassScorer, VideoResult, pool_logits
+
+if TYPE_CHECKING:
+    from reelwright.tasks.classify.report import Advice
 
 _SEQUENCE_STEPS = 500
 _SEQUENCE_EPOCHS = 30
@@ -53,7 +57,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
     sample_noun = "clip"
     scorer: ClassScorer
     familiarity: Familiarity | None = None
-    advice: Advice | None = None
+    advice: "Advice | None" = None
 
     def __init__(self, inputs: TrainingInputs[ClassifyTrainConfig], choice: ModelChoice, multi_label: bool) -> None:
         super().__init__(inputs)
@@ -121,6 +125,17 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             )
         return sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
 
+    def digest(self) -> str:
+        """Hash what `identity` holds as arrays, which for a million videos takes a tenth of the time of its JSON."""
+        digest = hashlib.sha256(json.dumps(self.data.classes).encode())
+        for side in (self.data,) if self.dataset.held is self.data else (self.data, self.dataset.held):
+            digest.update(side.pack.column_digest("source_digest"))
+            digest.update(json.dumps(side.label_sets).encode() + side.labels.astype("<i8").tobytes())
+        for fold in list(self.partition.fits.values())[: len(self.partition.split.folds)]:
+            for rows in fold:
+                digest.update(np.array([len(rows), *rows], "<i8").tobytes())
+        return digest.hexdigest()
+
     def identity(self) -> object:
         sides = [
             (side.pack.column("source_digest"), side.label_sets or side.labels.tolist())
@@ -137,7 +152,7 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             "weights": self.setup.transfer and self.setup.transfer.to_dict(),
             "head_lr": self.setup.head_rate,
             "frozen_stages": self.setup.frozen_stages,
-            "sampled_by_frame_number": self.data.pack.column("timed").count(False),
+            "sampled_by_frame_number": int(np.count_nonzero(~self.data.pack.array("timed"))),
         }
 
     @property
@@ -147,7 +162,8 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
 
     def workload(self) -> budget.Workload:
         held = self.dataset.held
-        sample = range(0, len(held.pack), max(1, len(held.pack) // 1000))
+        sampled = 1 if self.config.steps or self.config.epochs else 1000  # only a budget in minutes depends on them
+        sample = range(0, len(held.pack), max(1, len(held.pack) // sampled))
         max_steps = max(_SEQUENCE_STEPS, _SEQUENCE_EPOCHS * len(self.data.pack) // self.batch_size)
         return replace(
             super().workload(),
@@ -242,11 +258,11 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
             return info(classes)
         pack = self.data.pack
         sampling = self.spec.sampling
-        timed = pack.column("timed")
-        if not all(timed):
-            info(untimed_note(timed.count(False)))
-        rates = np.where(timed, pack.column("fps"), sampling.fps or 1)
-        short = sum(map(sampling.pads, pack.column("frames"), rates))
+        timed = pack.array("timed")
+        if not timed.all():
+            info(untimed_note(int(np.count_nonzero(~timed))))
+        rates = np.where(timed, pack.array("fps"), sampling.fps or 1)
+        short = int(np.count_nonzero(sampling.pads(pack.array("frames"), rates)))
         filling = "the video plays again" if sampling.loop else "the last frame repeats"
         filling = "some frames repeat" if sampling.segments else filling
         padding = f" In {format_count(short, pack.noun)} too short for that, {filling}." if short else ""
@@ -273,6 +289,8 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         return facts
 
     def report_sections(self, outcome: Outcome[int, VideoResult]) -> Markup:
+        from reelwright.tasks.classify.report import report_sections  # late, as its libraries are slow to load
+
         return report_sections(outcome, self.scorer, self.spec, self.dataset.video_count, self.advice)
 
     def close(self) -> None:

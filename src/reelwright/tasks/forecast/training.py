@@ -26,7 +26,6 @@ from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.progress import format_count, info
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
-from reelwright.tasks.forecast import report
 from reelwright.tasks.forecast.config import ForecastTrainConfig
 from reelwright.tasks.forecast.data import choose_pack, measure_units, prepare
 from reelwright.tasks.forecast.inference import Rollout, choose_precision, scoring_batch_size
@@ -225,6 +224,8 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
 
     def examples(self, fit: str, results: Mapping[FrameRange, VideoErrors]) -> dict[str, Tensor]:
         windows, counted, _ = self._validation(fit)
+        from reelwright.tasks.forecast import report  # late, as matplotlib is slow to load
+
         return report.draw_examples(self.rollout, windows, counted, results, self.hardware)
 
     def announce(self) -> None:
@@ -242,6 +243,8 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         return {"Input": f"{record.preprocessing}{cropped}", "Loss": loss_text(record.loss)}
 
     def report_sections(self, outcome: Outcome[FrameRange, VideoErrors]) -> Markup:
+        from reelwright.tasks.forecast import report
+
         return report.report_sections(outcome, next(fold.val for fold in self.partition.fits.values() if fold.val))
 
 

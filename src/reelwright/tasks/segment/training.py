@@ -35,7 +35,6 @@ from reelwright.tasks.segment.models.feelvos import Feelvos
 from reelwright.tasks.segment.models.feelvos_light import LightFeelvos
 from reelwright.tasks.segment.network import InitialNetwork
 from reelwright.tasks.segment.record import Framing, SegmentRecord
-from reelwright.tasks.segment.report import report_sections
 from reelwright.tasks.segment.samples.sampler import SampleGenerator, Sampling
 from reelwright.tasks.segment.scorer import MaskScorer
 from reelwright.tasks.segment.scoring import drop_extra_pictures, score_video
@@ -236,6 +235,8 @@ class SegmentJob(TrainingJob[SegmentTrainConfig, FrameRange, VideoScores]):
         return {"Sample": sample, "Loss": loss_text(record.loss)}
 
     def report_sections(self, outcome: Outcome[FrameRange, VideoScores]) -> Markup:
+        from reelwright.tasks.segment.report import report_sections  # late, as matplotlib is slow to load
+
         return report_sections(outcome)
 
 

@@ -66,8 +66,8 @@ def probabilities_for(model, clip):
 
 def test_every_family_is_here():
     """The probe has its own tests, as it makes no steps."""
-    assert {entry.family for entry in catalogue.MODELS.values()} - {"features", "probe"} == {
-        catalogue.MODELS[name].family for name in SMALLEST if name != "videomae"
+    assert {entry.family for entry in catalogue.built_in_models().values()} - {"features", "probe"} == {
+        catalogue.find_model(name).family for name in SMALLEST if name != "videomae"
     }
 
 

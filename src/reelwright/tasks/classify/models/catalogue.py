@@ -50,14 +50,23 @@ MODELS: dict[str, Entry] = {
     **resnet3d.MODELS,
     **c3d.MODELS,
     **i3d.MODELS,
+    **feature_heads.entries(),
+}
+_LAZY_MODELS: dict[str, Callable[[], Entry]] = {
     **{
-        prefix + name: _ON_TIMM[prefix](name)
+        prefix + name: partial(_ON_TIMM[prefix], name)
         for prefix in ("tsn-", "tsn-diff-", "tsm-", "lstm-")
         for name in LISTED_BACKBONES
     },
-    **torchvision_video.MODELS,
-    **feature_heads.entries(),
+    **torchvision_video.LAZY_MODELS,
 }
+"""These entries are made on demand, as they need timm or torchvision, which take seconds to import."""
+
+
+def built_in_models() -> dict[str, Entry]:
+    """Return every entry, in the order in which they are listed, with the models of features last."""
+    entries = MODELS | {name: entry() for name, entry in _LAZY_MODELS.items()}
+    return dict(sorted(entries.items(), key=lambda pair: pair[1].family == "features"))
 
 
 def find_model(name: str, pretrained: bool = False, architecture: Mapping[str, Any] | None = None) -> Entry:
@@ -82,12 +91,14 @@ def _is_for_transformers(name: str) -> bool:
         r"\w[\w.-]*/[\w.-]*(videomae|timesformer|vivit|jepa|xclip)[\w.-]*|hf:.+", name, re.IGNORECASE
     )
     in_a_folder = Path(name, "config.json").expanduser().is_file()
-    return name not in MODELS and bool(name in transformers_video.NAMED or on_the_hub or in_a_folder)
+    return name not in MODELS | _LAZY_MODELS and bool(name in transformers_video.NAMED or on_the_hub or in_a_folder)
 
 
 def _built_in(name: str) -> Entry:
     if name in MODELS:
         return MODELS[name]
+    if name in _LAZY_MODELS:
+        return _LAZY_MODELS[name]()
     listed = {model["name"]: model["task"] for model in list_models()}
     if name in listed:
         raise UsageError(f"{name} is not a classifier. Train it with --task {listed[name]}.")
@@ -113,7 +124,7 @@ def model_for(stored: StoredWeights) -> str | None:
     """Return the name of the model that these weights fit, if their format tells the family."""
     found = {
         name: match_weights(build_on_meta(entry), stored)[1]
-        for name, entry in MODELS.items()
+        for name, entry in built_in_models().items()
         if entry.family == stored.family
     }
     best = min(found, key=lambda name: len(found[name].missing) + len(found[name].unused), default=None)
@@ -160,7 +171,7 @@ def read_given_weights(path: Path) -> StoredWeights:
 
 
 def count_models() -> list[dict[str, Any]]:
-    entries = {name: find_model(name) for name in (*MODELS, *transformers_video.NAMED)}
+    entries = {name: find_model(name) for name in (*built_in_models(), *transformers_video.NAMED)}
     return [
         {
             "name": name,

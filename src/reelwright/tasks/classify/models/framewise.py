@@ -4,7 +4,6 @@ import difflib
 from collections.abc import Callable
 from functools import partial
 
-import timm
 from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
@@ -45,6 +44,8 @@ class FramewiseClassifier(Classifier):
 def timm_entry(
     family: str, build: Callable[[str, int], Classifier], backbone: str, frames: int, segments: bool
 ) -> Entry:
+    import timm
+
     backbone = _TAGS.get(backbone, backbone)
     try:
         config = timm.get_pretrained_cfg(backbone, allow_unregistered=False)

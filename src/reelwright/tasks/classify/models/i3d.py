@@ -4,16 +4,15 @@ Layers are named as in torchvision's GoogLeNet, whose weights it is inflated fro
 """
 
 import re
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.models import GoogLeNet_Weights
 
 from reelwright.data.loader.preprocessing import ClipShape
 from reelwright.encoders.layers import LinearHead, Normalise, as_volumes, init_kaiming_normal, same_padding
 from reelwright.encoders.stages import Stage, group_stages
+from reelwright.encoders.weights.stored import StoredWeights
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 from reelwright.tasks.classify.models.torchvision_video import torchvision_weights
 
@@ -119,11 +118,17 @@ class I3D(Classifier):
         return volumes.mean((2, 3, 4))
 
 
+def _published() -> StoredWeights:
+    from torchvision.models import GoogLeNet_Weights
+
+    return torchvision_weights(GoogLeNet_Weights.IMAGENET1K_V1, ("aux1.", "aux2.", "fc."))
+
+
 MODELS = {
     "i3d": Entry(
         family="i3d",
         build=I3D,
         defaults=Defaults(clip=ClipShape(), min_pretrained_side=224),
-        published=partial(torchvision_weights, GoogLeNet_Weights.IMAGENET1K_V1, ("aux1.", "aux2.", "fc.")),
+        published=_published,
     )
 }

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torchvision
 from torch import Tensor, nn
 
 from reelwright.data.loader.preprocessing import ClipShape
@@ -29,11 +28,15 @@ _S3D_TRAINING_FRAMES = 16
 
 
 def _default_weights(name: str) -> Any:
+    import torchvision
+
     return torchvision.models.get_model_weights(name).DEFAULT
 
 
 class TorchvisionVideo(Classifier):
     def __init__(self, name: str, classes: int) -> None:
+        import torchvision
+
         super().__init__()
         self._classifier_name = _NETWORKS[name][0]
         transform = _default_weights(name).transforms()
@@ -96,4 +99,4 @@ def _entry(name: str) -> Entry:
     )
 
 
-MODELS = {f"torchvision-{name}": _entry(name) for name in _NETWORKS}
+LAZY_MODELS = {f"torchvision-{name}": partial(_entry, name) for name in _NETWORKS}

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
-from torchvision.models.video import R3D_18_Weights
 
 from reelwright.data.loader.antialiased import Resample
 from reelwright.data.loader.preprocessing import ClipShape
@@ -126,6 +125,8 @@ def _class_names(config: Any) -> tuple[str, ...]:
     names = tuple(name for _, name in sorted(config.id2label.items()))
     if config.model_type == "vivit" and names == tuple(f"LABEL_{number}" for number in range(400)):
         # Google's checkpoint only numbers the classes of Kinetics-400, in the order in which torchvision names them.
+        from torchvision.models.video import R3D_18_Weights
+
         return tuple(R3D_18_Weights.KINETICS400_V1.meta["categories"])
     return names
 
