@@ -14,7 +14,11 @@ SIZE = (34, 45)
 
 @pytest.mark.parametrize(
     ("variant", "memory", "multi_label"),
-    [("a0", None, True), ("a0", 4, False), pytest.param("a3", 4, False, marks=pytest.mark.slow)],
+    [
+        ("a0", 4, False),
+        pytest.param("a0", None, True, marks=pytest.mark.slow),
+        pytest.param("a3", 4, False, marks=pytest.mark.slow),
+    ],
 )
 @torch.no_grad()
 def test_a_step_gives_what_the_network_does(variant, memory, multi_label):
