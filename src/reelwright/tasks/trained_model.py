@@ -16,6 +16,7 @@ from reelwright.config.data import PackSettings
 from reelwright.config.types import Device, Precision
 from reelwright.data.opening import Data, with_labels
 from reelwright.data.splits.split import split_name
+from reelwright.encoders.features.base import preparing_int8
 from reelwright.encoders.weights.tensor_files import read_tensors
 from reelwright.encoders.weights.unfilled import UnfilledParameters
 from reelwright.io.errors import ReelwrightError, UsageError
@@ -169,7 +170,8 @@ class TrainedModel(Generic[RecordT]):
         config.refuse_unused(out=out or config.other_outputs)
         if out is None and not (keep or self.prints_results):
             raise UsageError(f"{self.name} is a {self.noun}. Give --out DIR.")
-        found = self.configured(config)._predict(inputs, out, as_in_training(config, self.record), keep, echo)
+        with preparing_int8(self.module, self.hardware):
+            found = self.configured(config)._predict(inputs, out, as_in_training(config, self.record), keep, echo)
         return replace(found, skip_bad=config.skip_bad)
 
     def evaluate(self, data: Data, *, out: PathLike | None = None, **options: Unpack[EvalKeywords]) -> Evaluation:

@@ -92,6 +92,9 @@ class ResNet18(Backbone):
     def stages(self) -> list[Stage]:
         return group_stages([self.network.conv1, self.network.bn1], *self.network.layers)
 
+    def prepare_int8(self) -> None:
+        Int8ResNet.of(self.network)
+
     def late_maps(self, clips: Tensor) -> tuple[Tensor, ...]:
         """Returns the patches of the last two stages."""
         images = as_images(clips)
@@ -118,6 +121,9 @@ class Dinov2(Backbone):
         network = self.network
         stem = [network.cls_token, network.pos_embed, *network.patch_embed.parameters()]
         return [stem, *group_stages(*network.blocks[:-1], [network.blocks[-1], network.norm])]
+
+    def prepare_int8(self) -> None:
+        Int8Transformer.of(self.network).session()
 
     def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
         images = clips.flatten(0, 1)

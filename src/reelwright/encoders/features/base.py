@@ -1,7 +1,9 @@
 """Defines an encoder, a backbone, and how features over time are pooled."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +14,7 @@ from reelwright.encoders.features.clip import ClipAnalysis
 from reelwright.encoders.layers import Normalise
 from reelwright.encoders.motion import pixel_centres
 from reelwright.encoders.stages import Stage
+from reelwright.runtime.hardware import Hardware
 
 Series = dict[str, Tensor]
 """An encoder's output: features over time (B, steps, F), by name. The steps are spread evenly over the clip."""
@@ -64,6 +67,19 @@ class Backbone(nn.Module):
 
     def stages(self) -> list[Stage]:
         raise NotImplementedError
+
+    def prepare_int8(self) -> None:
+        """Round its weights ahead of its first pass, if it has a form in integers."""
+
+
+@contextmanager
+def preparing_int8(network: nn.Module, hardware: Hardware) -> Iterator[None]:
+    """Round the weights of a network's backbones in a thread, while the first video is opened and decoded."""
+    with ThreadPoolExecutor(1) as thread:
+        for module in network.modules() if hardware.int8 else ():
+            if isinstance(module, Backbone) and not module.training:
+                thread.submit(module.prepare_int8)  # the first pass raises any error again
+        yield
 
 
 class Encoder(ABC):

@@ -4,6 +4,7 @@ import itertools
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,16 @@ from reelwright.io.processes import prefetch_map
 from reelwright.runtime.hardware import int8_is_enabled
 from reelwright.runtime.onnx_runtime import onnx_runtime
 
-_forms: weakref.WeakKeyDictionary[nn.Module, tuple[object, Any]] = weakref.WeakKeyDictionary()
+
+@dataclass
+class _Kept:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    state: object = None
+    form: Any = None
+
+
+_forms: weakref.WeakKeyDictionary[nn.Module, _Kept] = weakref.WeakKeyDictionary()
 """They are kept outside the modules, which must stay fit to be copied and sent to other processes."""
-_lock = threading.RLock()
 
 
 def runs_in_int8(network: nn.Module, images: Tensor) -> bool:
@@ -33,26 +41,32 @@ class Int8Form(ABC):
     @abstractmethod
     def __init__(self, network: Any) -> None:
         self._sessions: dict[tuple[int, ...], Any] = {}
+        self._lock = threading.Lock()
 
     @classmethod
     def of(cls, network: nn.Module) -> Self:
         tensors = itertools.chain(network.parameters(), network.buffers())
         state = [(tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
-        with _lock, torch.no_grad():
-            if network not in _forms or _forms[network][0] != state:
-                _forms[network] = state, cls(network)
-            return _forms[network][1]
+        kept = _forms.setdefault(network, _Kept())
+        with kept.lock, torch.no_grad():
+            if kept.state != state:
+                kept.form = cls(network)
+                kept.state = state
+            return kept.form
 
     @abstractmethod
     def model(self, size: tuple[int, ...]) -> bytes:
         """Return the ONNX model for one image of this size."""
 
-    def run(self, inputs: Tensor, size: tuple[int, ...] = ()) -> list[Tensor]:
-        """Return the outputs for a batch. Each core takes whole images, which is faster than sharing each product."""
-        with _lock:
+    def session(self, size: tuple[int, ...] = ()) -> Any:
+        with self._lock:
             if size not in self._sessions:
                 self._sessions[size] = _open_session(self.model(size))
-        session = self._sessions[size]
+            return self._sessions[size]
+
+    def run(self, inputs: Tensor, size: tuple[int, ...] = ()) -> list[Tensor]:
+        """Return the outputs for a batch. Each core takes whole images, which is faster than sharing each product."""
+        session = self.session(size)
         images = inputs.contiguous().numpy()[:, None]
         results = prefetch_map(
             lambda image: session.run(None, {INPUT: image}), images, torch.get_num_threads(), len(images)
