@@ -137,7 +137,7 @@ def _time(
     """Time each reader. They take turns, so that a change in the machine's speed falls on all of them."""
     milliseconds: dict[tuple[str, str], list[float]] = {key: [] for key in readers}
     failures = {}
-    with _one_thread(), ProgressBar("Timing", rounds * len(readers)) as bar:
+    with one_thread(), ProgressBar("Timing", rounds * len(readers)) as bar:
         for epoch in range(rounds):
             for key in list(milliseconds):
                 try:
@@ -156,7 +156,7 @@ def _time(
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     earlier = torch.get_num_threads(), cv2.getNumThreads()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)

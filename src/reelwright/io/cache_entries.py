@@ -26,7 +26,7 @@ import shutil
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -117,22 +117,27 @@ def entries() -> list[Entry]:
         return _entries(root)
 
 
-def trim() -> None:
-    """Bring the cache within its limit, as far as entries in use allow, and say what it removes."""
+def trim(growing: Mapping[Path, int] | None = None) -> None:
+    """Bring the cache within its limit, as far as entries in use allow, and say what it removes.
+
+    `growing` has the bytes that entries are about to reach, for which room is made too.
+    """
     if (limit := size_limit()) is None:
         return
     root = cache_folder()
     with suppress(OSError), _lock_index(root):
         session = _session(root)
-        if time.monotonic() < session.next_trim:
+        if time.monotonic() < session.next_trim and not growing:
             return
         found = _entries(root)
         if len(found) > _MANY_ENTRIES:  # thousands of compressed files must not each look at all the others
             session.next_trim = time.monotonic() + _SECONDS_BETWEEN_LONG_TRIMS
         total = sum(entry.bytes for entry in found)
+        sizes = {entry.path: entry.bytes for entry in found}
+        to_come = sum(max(0, size - sizes.get(path, 0)) for path, size in (growing or {}).items())
         removed = []
         for entry in found:
-            if total > limit and not entry.in_use and _remove(root, entry):
+            if total + to_come > limit and not entry.in_use and _remove(root, entry):
                 total -= entry.bytes
                 removed.append(entry)
         if removed:

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 import reelwright as rw
 from reelwright.config.data import PackSettings
 from reelwright.data.packs.layout import KEYFRAME, REFERENCE
-from reelwright.data.packs.packed_video import packets_needed
+from reelwright.data.packs.packets import packets_needed
 from reelwright.data.packs.recordings import open_recordings
 from reelwright.io.errors import BadVideosError
 from reelwright.io.processes import ProcessFailure, map_in_processes
@@ -68,7 +68,7 @@ def test_the_mp4_plays_at_the_sources_times_with_tagged_colour(long_video):
     video, frames = long_video
     assert [frame.time for frame in frames] == pytest.approx(video.timestamps)
     assert (frames[0].colorspace, frames[0].color_range, frames[0].rotation) == (6, 1, 0)
-    assert np.mean(video._flags & REFERENCE == 0) > 0.8
+    assert np.mean(video.packets.flags & REFERENCE == 0) > 0.8
 
 
 def test_videos_of_any_length_share_a_decoder_and_may_be_read_at_once(tmp_path):

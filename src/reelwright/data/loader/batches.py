@@ -6,24 +6,26 @@ import itertools
 import math
 import shutil
 import signal
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, default_collate, get_worker_info
+from torch.utils.data import DataLoader, Dataset, default_collate
 
 from reelwright.config.base import require_valid
 from reelwright.config.input_size import require_frames_fit
 from reelwright.config.types import BatchSize, Workers
 from reelwright.data.loader.clips import ClipDataset, ClipKey
+from reelwright.data.loader.shared_buffers import BATCHES_KEPT, BufferPool
 from reelwright.data.loader.shuffling import epoch_order
-from reelwright.data.loader.workers import explain_memory_error, iterate_checked, move_to_shared_memory
+from reelwright.data.loader.workers import explain_memory_error, iterate_checked
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.processes import prefetch_map
 from reelwright.io.progress import format_bytes, warn
@@ -35,6 +37,8 @@ Result = TypeVar("Result")
 
 _BATCHES_AHEAD = 2
 _SHARED_MEMORY = Path("/dev/shm")
+_buffers: BufferPool | None = None
+"""Only a worker has these."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class Loader(Generic[Job, Result]):
         workers = _workers_that_fit(workers, batch_bytes)
         self._processes: DataLoader[Result | ReelwrightError] | None = None
         if workers:
+            batches_kept = BATCHES_KEPT if _free_shared_memory() >= 2 * workers * BATCHES_KEPT * batch_bytes else 0
             self._processes = DataLoader(
                 self._batches,
                 batch_size=None,
@@ -123,14 +128,16 @@ class Loader(Generic[Job, Result]):
                 num_workers=workers,
                 prefetch_factor=_BATCHES_AHEAD,
                 persistent_workers=True,
-                worker_init_fn=functools.partial(_init_worker, ignore_signals),
+                worker_init_fn=functools.partial(_init_worker, ignore_signals, batches_kept),
                 pin_memory=pin,
                 generator=torch.Generator(),  # or starting workers would draw from the model's random numbers
             )
 
     def close(self) -> None:
-        if (iterator := getattr(self._processes, "_iterator", None)) is not None:
-            iterator._shutdown_workers()
+        """Stop the workers. A later load starts new ones."""
+        if self._processes is not None and (iterator := self._processes._iterator) is not None:
+            iterator._shutdown_workers()  # type: ignore[attr-defined]
+            self._processes._iterator = None
 
     def load(self, jobs: Iterable[Job]) -> Generator[Result, None, None]:
         """Yield one batch for each job, in order."""
@@ -173,6 +180,12 @@ class ClipLoader(Loader[Sequence[ClipKey], Batch]):
         )
         return self.load([clips.draw(row, epoch) for row in batch] for batch in batched(rows.tolist(), self.batch_size))
 
+    def plan_sampled_pack(self, wanted: bool | None, epochs: float) -> None:
+        """Decide whether a run of this many epochs reads a sampled pack."""
+        self._clips.plan_sampled_pack(wanted, epochs)
+        if self._clips.sampled:
+            self.close()  # workers that timed some steps hold the data set as it was
+
     def training_jobs(self, rows: Sequence[int], seed: int, first: int) -> Iterator[Sequence[ClipKey]]:
         """Yield the keys of each training batch, without end, from the batch `first` on."""
         return endless_batches(rows, self.batch_size, seed, first, self._clips.pack.remote_pieces())
@@ -201,9 +214,7 @@ class _BatchDataset(Dataset[Result | ReelwrightError], Generic[Job, Result]):
     def __getitem__(self, job: Job) -> Result | ReelwrightError:
         try:
             batch = self._make(job)
-            if get_worker_info() is not None:
-                move_to_shared_memory(batch)
-            return batch
+            return batch if _buffers is None else cast(Result, _buffers.send(batch))
         except ReelwrightError as error:
             return error  # raised in a worker, it would come back wrapped in a traceback
         except (RuntimeError, MemoryError) as error:
@@ -213,19 +224,31 @@ class _BatchDataset(Dataset[Result | ReelwrightError], Generic[Job, Result]):
 
 
 def _load_batch(dataset: ClipDataset, keys: Sequence[ClipKey]) -> Batch:
-    clips = [dataset.load(key) for key in keys]
+    colours = None
+    if dataset.transform is None:
+        shape = (len(keys), dataset.sampling.frames, *dataset.size, 3)
+        pictures = np.empty(shape, np.uint8) if _buffers is None else _buffers.empty(shape, torch.uint8).numpy()
+        clips = [dataset.load(key, out) for key, out in zip(keys, pictures, strict=True)]
+        colours = dataset.deferred_colour_changes(keys, pictures)
+        frames = torch.from_numpy(pictures).permute(0, 1, 4, 2, 3)
+    else:
+        clips = [dataset.load(key) for key in keys]
+        frames = _collate([clip.frames for clip in clips])
     indices = torch.tensor([clip.indices for clip in clips])
     labels = torch.tensor([clip.label for clip in clips])
-    ids = [clip.id for clip in clips]
-    # In a worker, default_collate stacks straight into shared memory.
-    if dataset.transform is not None:
-        return Batch(default_collate([clip.frames for clip in clips]), indices, labels, ids)
-    frames = default_collate([clip.frames.permute(0, 2, 3, 1) for clip in clips])
-    colours = dataset.deferred_colour_changes(keys, frames.numpy())
-    return Batch(frames.permute(0, 1, 4, 2, 3), indices, labels, ids, colours)
+    return Batch(frames, indices, labels, [clip.id for clip in clips], colours)
 
 
-def _init_worker(ignore_signals: bool, worker: int) -> None:
+def _collate(results: list[Any]) -> Any:
+    """Stack the results of a transform. In a worker, `default_collate` would take fresh shared memory for them."""
+    if _buffers is None or type(first := results[0]) is not Tensor:
+        return default_collate(results)
+    return torch.stack(results, out=_buffers.empty((len(results), *first.shape), first.dtype))
+
+
+def _init_worker(ignore_signals: bool, batches_kept: int, worker: int) -> None:
+    global _buffers
+    _buffers = BufferPool(batches_kept)
     cv2.setNumThreads(0)
     gc.freeze()  # a collection would write to every object of the parent, and so copy them all
     if ignore_signals:
@@ -233,11 +256,16 @@ def _init_worker(ignore_signals: bool, worker: int) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
+def _free_shared_memory() -> int:
+    """Return this process's share. Only Linux has a limit apart from the memory's."""
+    return shutil.disk_usage(_SHARED_MEMORY).free // local_world_size() if _SHARED_MEMORY.is_dir() else sys.maxsize
+
+
 def _workers_that_fit(workers: int, batch_bytes: int) -> int:
     """Limit the workers to the shared memory that their batches need. A worker dies when that runs out."""
-    if not workers or not _SHARED_MEMORY.is_dir():
-        return workers
-    free = shutil.disk_usage(_SHARED_MEMORY).free // local_world_size()
+    if not workers:
+        return 0
+    free = _free_shared_memory()
     fit = min(workers, max(0, (free // batch_bytes - 2) // _BATCHES_AHEAD))
     if fit < workers:
         warn(

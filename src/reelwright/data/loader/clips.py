@@ -1,8 +1,9 @@
 """Defines `ClipDataset`, a torch data set of the clips in a pack."""
 
+import math
 import operator
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,18 +20,19 @@ from reelwright.config.input_size import require_frames_fit
 from reelwright.config.types import Fps, Frames, Seed, SizeLike, Step, Stride
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.loader.augmentation import Augmentation, ColourChange, recolour
-from reelwright.data.loader.cropping import Crop, frame_planes, render
+from reelwright.data.loader.cropping import Crop, Planes, padded_planes, render
 from reelwright.data.loader.frame_cache import FrameCache
+from reelwright.data.loader.sampled_source import SampledSource
 from reelwright.data.loader.sampling import Indices, Sampling, Start, Window
 from reelwright.data.loader.split import parse_split, select_split
 from reelwright.data.loader.views import Views
 from reelwright.data.opening import Data, open_data
 from reelwright.data.packs.cache import cached_pack
+from reelwright.data.packs.packed_video import PackedVideo
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import UsageError
 from reelwright.media.conversion import Pixels
-from reelwright.media.video import Video
 from reelwright.media.video_source import hash_parts
 
 _CLIP_STREAM, _PLAYBACK_STREAM, _COLOUR_STREAM, _TRANSFORM_STREAM, _WINDOW_STREAM = range(1, 6)
@@ -81,6 +83,9 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
             it with the same seed. `classes` is the same list for every split.
         transform: Is called on each clip's uint8 (T, C, H, W) tensor, and its result becomes the clip's `frames`.
             torch's random numbers are seeded for each call from the seed, the epoch and the index.
+        sampled_pack: Read training clips from a copy of the videos with only the frames and the pixels that these clips
+            need. It loads about twice as fast, and a clip starts only at a multiple of the stride. By default it is
+            used from the epoch by which it would have paid for itself, and not with `cache`.
 
     Attributes:
         classes (list[str]): The class names. A clip's `label` is an index into them.
@@ -107,6 +112,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         cache: bool = False,
         split: str | None = None,
         transform: Callable[[Tensor], Any] | None = None,
+        sampled_pack: bool | None = None,
     ) -> None:
         require_valid(Frames, frames=frames)
         require_valid(Stride, stride=stride)
@@ -119,6 +125,9 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         split = None if split is None else parse_split(split)
         if transform is not None and not callable(transform):
             raise UsageError(f"transform is a {type(transform).__name__}. Give a callable, such as v2.Compose([...]).")
+        require_valid(bool | None, sampled_pack=sampled_pack)
+        if sampled_pack and (cache or not train):
+            raise UsageError("A sampled pack is for training clips that are decoded. Give train=True, and no cache.")
         source = open_data(data, DataConfig())
         pack = self._packed(source)
         if pack is not source:  # data that was opened with skip_bad may have lost videos just now
@@ -134,11 +143,46 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         self._backwards_from = len(self.pack)
         self._starts: tuple[int, list[Start]] = (-1, [])
         self._class_numbers = {name: number for number, name in enumerate(self.classes)}
-        self._rows: dict[int, tuple[Video, int, str]] = {}
+        self._rows: dict[int, tuple[PackedVideo, int, str]] = {}
         self._cache = FrameCache(self.pack) if cache else None
         self._epoch = torch.zeros((), dtype=torch.int64)
         with suppress(RuntimeError):  # with no shared memory there are no workers to tell
             self._epoch.share_memory_()  # type: ignore[no-untyped-call]
+        self.sampled: SampledSource | None = None
+        self._sampled_from = math.inf
+        """The first epoch that reads the sampled pack."""
+        self._sampled_begun = False
+        if train and not cache:
+            self.plan_sampled_pack(sampled_pack)
+
+    def plan_sampled_pack(self, wanted: bool | None, epochs: float | None = None) -> None:
+        """Decide from which epoch on the sampled pack is read. Workers that run already do not learn of it.
+
+        With `wanted` left open, a run of known `epochs` reads it throughout, if it pays. Any other run changes to it
+        once it would have paid, which at worst doubles what the better choice would have lost.
+        """
+        if wanted and self.pack.settings.lossless:
+            raise UsageError(f"{self.pack.name}: is lossless, and a sampled pack is not. Do not ask for one.")
+        if wanted is False or self.pack.settings.lossless or self._augmentation.speeds != (1, 1) or not len(self):
+            return
+        source = SampledSource(self.pack, self.sampling, self.size, self._augmentation, bool(self._views.crops))
+        if wanted or (epochs is not None and epochs >= source.break_even):
+            self._sampled_from = 0
+        elif epochs is None and math.isfinite(source.break_even):
+            self._sampled_from = math.ceil(source.break_even)
+        else:
+            return
+        self.sampled = source
+        source.copies.use()  # a worker may be the first to write there
+        self._begin_sampled_pack()
+
+    def _begin_sampled_pack(self) -> None:
+        if not self._sampled_begun and (source := self._sampled_in(self.epoch)):
+            self._sampled_begun = True
+            source.begin()
+
+    def _sampled_in(self, epoch: int | None) -> SampledSource | None:
+        return self.sampled if epoch is not None and epoch >= self._sampled_from else None
 
     def _packed(self, source: Dataset) -> Pack:
         return cached_pack(source, PackSettings.for_size(self.size), skip_bad=False)
@@ -164,6 +208,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         """
         require_valid(Step, epoch=epoch)
         self._epoch.fill_(epoch)
+        self._begin_sampled_pack()
 
     def __getitem__(self, index: int) -> Clip:
         if not -len(self) <= operator.index(index) < len(self):
@@ -173,7 +218,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
     def draw(self, row: int, epoch: int) -> ClipKey:
         return ClipKey(row, epoch) if self.train else ClipKey(row)
 
-    def choose(self, key: ClipKey, video: Video) -> tuple[Indices, Crop | None]:
+    def choose(self, key: ClipKey, video: PackedVideo) -> tuple[Indices, Crop | None]:
         """Return the clip's frame numbers and its crop."""
         sampling = self.sampling
         views = self._views
@@ -191,16 +236,19 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
             crop = views.crop_boxes(video.size, self.size)[crop_number]
         return indices[::-1] if key.row >= self._backwards_from else indices, crop
 
-    def _choose_randomly(self, key: ClipKey, video: Video, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
+    def _choose_randomly(self, key: ClipKey, video: PackedVideo, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
         augmentation = self._augmentation
         speed = 1.0
         backwards = False
         if augmentation.reverse or augmentation.speeds != (1, 1):
             speed, backwards = augmentation.playback(self._rng(key, _PLAYBACK_STREAM))
         rng = self._rng(key, _CLIP_STREAM)
-        indices = self.sampling.random(times, rng, speed)
+        sampled = self._sampled_in(key.epoch)
+        indices = sampled.random_frames(video, rng) if sampled else self.sampling.random(times, rng, speed)
         shape = self.size if self._views.crops else None
         crop = Crop.random(video.size, rng, augmentation.flip, augmentation.min_crop, shape)
+        if sampled:
+            crop = sampled.nearest_crop(video, crop)
         return indices[::-1] if backwards else indices, crop
 
     def _rng(self, key: ClipKey, stream: int) -> np.random.Generator:
@@ -218,15 +266,15 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         changes = map(self._colour_change, keys, pictures)
         return torch.from_numpy(np.stack([np.eye(3, 4) if change is None else change for change in changes])).float()
 
-    def load(self, key: ClipKey) -> Clip:
+    def load(self, key: ClipKey, out: Pixels | None = None) -> Clip:
+        """Return the clip. Its pictures are drawn into `out`, which is uint8 (T, H, W, 3), if that is given."""
         video, label, id_ = self._rows.get(key.row) or self._look_up(key.row)
         chosen, crop = self.choose(key, video)
         indices = chosen.tolist()
         distinct = sorted(set(indices))
         positions = [bisect_left(distinct, number) for number in indices]
-        cached = None if self._cache is None else self._cache.planes(key.row, video, distinct)
-        planes = cached or map(frame_planes, video.planar(distinct, self.pack.settings))
-        pictures = render(planes, positions, crop, self.size)
+        planes, crop = self._read(key, video, distinct, crop or Crop(0, 0, *video.size))
+        pictures = render(planes, positions, crop, self.size, out)
         if not self._augmentation.on_device and (change := self._colour_change(key, pictures)) is not None:
             recolour(pictures, change)
         frames = torch.from_numpy(pictures.transpose(0, 3, 1, 2))
@@ -236,7 +284,15 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
                 frames = self.transform(frames)
         return Clip(frames, indices, label, id_)
 
-    def _look_up(self, row: int) -> tuple[Video, int, str]:
+    def _read(self, key: ClipKey, video: PackedVideo, indices: list[int], crop: Crop) -> tuple[Iterable[Planes], Crop]:
+        """Return the frames, and the crop in their pixels."""
+        if sampled := self._sampled_in(key.epoch):
+            frames, size = sampled.planar(video, indices)
+            return map(padded_planes, frames), crop.rescaled(video.size, size)
+        cached = None if self._cache is None else self._cache.planes(key.row, video, indices)
+        return cached or map(padded_planes, video.planar(indices, self.pack.settings)), crop
+
+    def _look_up(self, row: int) -> tuple[PackedVideo, int, str]:
         example = self.pack[row]
         label = self._class_numbers[example.labels[0]] if example.labels else -1
         found = self.pack.video(row), label, example.id
@@ -282,7 +338,7 @@ class ContentClips(ModelClips):
     def _rng(self, key: ClipKey, stream: int) -> np.random.Generator:
         return np.random.default_rng([int(self.pack.video(key.row).pixels_digest(), 16), key.epoch or 0, stream])
 
-    def _choose_randomly(self, key: ClipKey, video: Video, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
+    def _choose_randomly(self, key: ClipKey, video: PackedVideo, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
         """Draw from one window of a long video, so that it moves at the pace of its fixed clips."""
         starts = self._views.starts(self.sampling, times)
         window = starts[self._rng(key, _WINDOW_STREAM).integers(len(starts))]

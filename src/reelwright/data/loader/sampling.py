@@ -11,6 +11,9 @@ from reelwright.config.types import Stride
 
 Indices = NDArray[np.int64]
 
+_MIN_CHOICES_PER_SEGMENT = 8
+_MAX_SEGMENT_GRID_STEP = 4
+
 
 class Window(NamedTuple):
     """The frames of a long video that one clip of segments spans."""
@@ -65,6 +68,20 @@ class Sampling:
             skipped = rng.random() * (1 - speed) * self.frames if speed < 1 else 0
             return self._in_segments(len(times), skipped + positions * speed)
         return self._clip_from(int(rng.integers(self.last_start(times, speed) + 1)), times, speed)
+
+    def grid(self, times: NDArray[np.float64]) -> Indices:
+        """Return the frames that a sampled pack keeps: one for each sampling step, or some of each segment."""
+        if self.segments:
+            step = min(max(1, len(times) // (self.frames * _MIN_CHOICES_PER_SEGMENT)), _MAX_SEGMENT_GRID_STEP)
+            return np.arange(step // 2, len(times), step)
+        steps = int(times[-1] * self.fps + 1e-6) if self.fps else (len(times) - 1) // (self.stride or 1)
+        return self.after(0, np.arange(max(self.frames, steps + 1)), times)
+
+    def random_on_grid(self, grid: Indices, rng: np.random.Generator) -> Indices:
+        if self.segments:
+            return grid[self._in_segments(len(grid), np.arange(self.frames) + rng.random(self.frames))]
+        start = int(rng.integers(len(grid) - self.frames + 1))
+        return grid[start : start + self.frames]
 
     def middle(self, times: NDArray[np.float64]) -> float:
         return 0.5 if self.segments else self.last_start(times) // 2

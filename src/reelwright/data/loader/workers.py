@@ -1,6 +1,5 @@
 """Starts a loader's workers, and turns their death or a lack of shared memory into errors that name the remedy."""
 
-import dataclasses
 import multiprocessing
 import pickle
 import re
@@ -10,7 +9,6 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from torch import Tensor
 from torch.utils.data import DataLoader
 from torch.utils.data._utils import signal_handling
 
@@ -83,17 +81,6 @@ def _describe_exit(status: int) -> str:
         return f"was killed, which the system does when memory runs out. {_REMEDY}, or add memory, and run it again."
     ending = f"died of {name}" if name else f"ended with status {status}"
     return f"{ending}. Run the same command again, and if it recurs, give --workers 0 to see the cause."
-
-
-def move_to_shared_memory(batch: object) -> None:
-    """Share the tensors now. A failure in the queue's own thread would lose the batch, and hang the loader."""
-    if isinstance(batch, Tensor):
-        batch.share_memory_()  # type: ignore[no-untyped-call]
-    elif isinstance(batch, tuple | list):
-        for part in batch:
-            move_to_shared_memory(part)
-    elif dataclasses.is_dataclass(batch):
-        move_to_shared_memory([getattr(batch, field.name) for field in dataclasses.fields(batch)])
 
 
 def explain_memory_error(error: Exception) -> ReelwrightError | None:

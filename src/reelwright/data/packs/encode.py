@@ -27,12 +27,16 @@ _TICKS_PER_SECOND = 90_000
 _SLICE_NAL_TYPES = (1, 5)
 _PICTURE_START = b"\0\0\1\xb6"
 
+Codec = tuple[str, dict[str, str]]
+"""An encoder's name and its options."""
+
 
 class Encoder:
-    def __init__(self, first: VideoFrame, lossless: bool) -> None:
+    def __init__(self, first: VideoFrame, lossless: bool, codec: Codec | None = None) -> None:
         self._buffer = io.BytesIO()
         self._container = av.open(self._buffer, "w", format="mp4", container_options={"movflags": "+write_colr"})
-        self._stream = _add_stream(self._container, first, lossless)
+        codec = codec or _choose_codec(first.height, first.width, lossless)
+        self._stream = _add_stream(self._container, first, lossless, codec)
         self._packets: list[av.Packet[VideoStream]] = []
         self._count = 0
 
@@ -53,7 +57,7 @@ class Encoder:
         return mp4, _packet_table(mp4) | {"height": self._stream.height, "width": self._stream.width}
 
 
-def _choose_codec(height: int, width: int, lossless: bool) -> tuple[str, dict[str, str]]:
+def _choose_codec(height: int, width: int, lossless: bool) -> Codec:
     """Choose MPEG-4 Part 2, which decodes in half the time of H.264, unless the picture is tiny, huge or lossless.
 
     For tiny pictures, H.264's finer steps matter more than its speed.
@@ -73,9 +77,20 @@ def _choose_codec(height: int, width: int, lossless: bool) -> tuple[str, dict[st
     return "mpeg4", _MPEG4_LAYOUT | quality
 
 
-def _add_stream(container: av.container.OutputContainer, first: VideoFrame, lossless: bool) -> VideoStream:
-    codec, options = _choose_codec(first.height, first.width, lossless)
-    stream = container.add_stream(codec, _ENCODER_FPS, options)
+def sampled_codec(packed_size: tuple[int, int], keyframe_interval: int) -> Codec:
+    """Return the codec for a copy of a packed video. Its steps are finer, as its error adds to the pack's."""
+    name, options = _choose_codec(*packed_size, lossless=False)
+    if name != "mpeg4":
+        return name, options
+    bound = str(round(int(options["lmin"]) * 3 / 4))
+    # A B-frame needs the reference frames on both sides, which is no gain between close keyframes.
+    layout = {"g": str(keyframe_interval), "bf": "3" if keyframe_interval > 4 else "0", "bidir_refine": "0"}
+    return name, options | layout | {"lmin": bound, "lmax": bound, "i_qfactor": "1"}
+
+
+def _add_stream(container: av.container.OutputContainer, first: VideoFrame, lossless: bool, codec: Codec) -> VideoStream:
+    name, options = codec
+    stream = container.add_stream(name, _ENCODER_FPS, options)
     assert isinstance(stream, VideoStream)
     stream.height = first.height
     stream.width = first.width

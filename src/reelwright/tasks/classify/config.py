@@ -20,6 +20,11 @@ class ClassifierOptions(Config):
     title = "The classifier"
     rules: ClassVar[Rules] = (
         Rule("balance", "With --multi-label the classes are never balanced", lambda values: values.multi_label),
+        Rule(
+            "sampled_pack",
+            "With --freeze-backbone or --speed no sampled pack is made",
+            lambda values: values.freeze_backbone or values.speed,
+        ),
         Rule("drop_path", "With --freeze-backbone the backbone does not learn", lambda values: values.freeze_backbone),
         Rule(
             "label_smoothing balance", "Your own loss takes the place of cross-entropy", lambda values: values.own_loss
@@ -48,6 +53,9 @@ class ClassifierOptions(Config):
     """Freeze this many first stages of the backbone. By default the family's number, if they were loaded."""
     unroll: Frames | None = None
     """Train on long clips this many frames at a time, carrying the state over: LSTMs and movinet-*-stream."""
+    sampled_pack: bool | None = None
+    """Train on a copy of the videos with only the frames and pixels that the clips need, which loads twice as fast.
+    A clip then starts only at a multiple of the stride. By default, where the run has enough epochs to repay it."""
 
     @model_validator(mode="after")
     def _check_freezing(self) -> Self:
@@ -60,7 +68,7 @@ class ClassifierOptions(Config):
 
 _FOR_STEPS = (
     "steps epochs early_stop mix checkpoint_steps keep_checkpoints tensorboard label_smoothing head_lr dropout "
-    "drop_path freeze_stages unroll"
+    "drop_path freeze_stages unroll sampled_pack"
 ).split()
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from reelwright.data.loader.augmentation import Augmentation
-from reelwright.data.loader.batches import batched, endless_batches
+from reelwright.data.loader.batches import ClipLoader, batched, endless_batches
 from reelwright.data.loader.clips import ClipKey
 from reelwright.data.loader.preprocessing import InputLoader, InputSpec, Sequences
 from reelwright.data.loader.views import SHORT_VIDEO_CLIPS
@@ -25,6 +25,7 @@ from reelwright.io.progress import ProgressBar
 from reelwright.runtime import distributed
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.inference import run_inference
+from reelwright.runtime.run_record import Plan
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.data import ClassifierData
 from reelwright.tasks.classify.familiarity import recorded_features
@@ -80,6 +81,13 @@ class InputFeed:
     def close(self) -> None:
         self.loader.close()
         self.held_loader.close()
+
+    def follow(self, plan: Plan) -> None:
+        """Set the loader up for the plan's steps. The run may have begun on other hardware."""
+        self.loader.batch_size = plan.batch_size
+        if isinstance(self.loader, ClipLoader):
+            clips = sum(plan.steps.values()) * plan.batch_size * self.config.accumulate
+            self.loader.plan_sampled_pack(self.config.sampled_pack, clips / len(self.dataset.partition.fits[FINAL].train))
 
     def apply(self, function: Callable[..., Tensor], loader: InputLoader, keys: Sequence[ClipKey]) -> Tensor:
         """Return the outputs of a function that takes float inputs, for these clips."""

@@ -192,8 +192,8 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
     def begin(self, record: ClassifierRecord, checkpoints: Path) -> None:
         if record.plan.frozen:
             self.feed = FrozenFeed(self.clips, record.plan.views, checkpoints)
-        else:  # the run may have begun on other hardware
-            self.clips.loader.batch_size = record.plan.batch_size
+        else:
+            self.clips.follow(record.plan)
 
     @property
     def module(self) -> nn.Module:

@@ -119,3 +119,7 @@ VIDEO_READERS = {
     "PyAV": _with_each(pyav, "resize"),
     "OpenCV": _with_each(opencv, "seek"),
 }
+TORCHCODEC_OR_DECORD = {
+    f"{reader}, {name}": read for reader in ("TorchCodec", "decord") for name, read in VIDEO_READERS[reader].items()
+}
+"""The originals are slow to read, so only the fastest of these in a trial is timed on them."""
