@@ -55,10 +55,10 @@ def paths_in(data):
 
 
 def workers(data):
-    """Clips a second through `clip_loader`, after an epoch that starts the workers and fills the frame cache."""
+    """Clips a second through `clip_loader`, after an epoch that starts the workers and fills the caches."""
 
-    def rate(count, cache):
-        loader = rw.clip_loader(clips := rw.ClipDataset(data, cache=cache, **CLIPS), batch_size=8, workers=count)
+    def rate(count, options):
+        loader = rw.clip_loader(clips := rw.ClipDataset(data, **options, **CLIPS), batch_size=8, workers=count)
 
         def epochs(numbers):
             for number in numbers:
@@ -69,9 +69,9 @@ def workers(data):
         epochs([0])
         return 3 * len(clips) / seconds_of(partial(epochs, [1, 2, 3]))
 
-    for cache in (False, True):
-        print(f"cache={cache}")
-        found = in_turns(3, one_worker=partial(rate, 1, cache), two_workers=partial(rate, 2, cache))
+    for options in ({"sampled_pack": False}, {"sampled_pack": True}, {"cache": True}):
+        print(options)
+        found = in_turns(3, one_worker=partial(rate, 1, options), two_workers=partial(rate, 2, options))
         print(f"Two workers give {found['two_workers'] / found['one_worker']:.2f} times one's clips.")
 
 

@@ -136,6 +136,7 @@ class TrainKeywords(DataKeywords, total=False):
     freeze_backbone: bool | None
     freeze_stages: int | None
     unroll: int | None
+    sampled_pack: bool | None
     tolerance: float
     step: float | None
     causal: bool

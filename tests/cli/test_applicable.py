@@ -24,6 +24,7 @@ FORMATS = TESTS / "formats"
         ({"clip_each": True, "clip_grad": 0}, "--clip-each"),
         ({"balance": False, "multi_label": True}, "--no-balance"),
         ({"drop_path": 0.1, "freeze_backbone": True}, "--drop-path"),
+        ({"sampled_pack": True, "speed": 1.5}, "--sampled-pack"),
         ({"loop": True, "segments": True}, "--loop"),
         ({"window": 3, "without": "previous"}, "--window"),
         ({"neighbours": 3, "without": "global"}, "--neighbours"),

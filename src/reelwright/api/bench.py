@@ -1,5 +1,6 @@
 """Times the loader beside other readers: on the same clips, in one run, by one core's CPU time."""
 
+import math
 import statistics
 import tempfile
 import time
@@ -37,6 +38,7 @@ from reelwright.media.video_source import VideoFile
 
 _MOST_VIDEOS = 50
 _OURS = "reelwright", "pack"
+_OURS_SAMPLED = "reelwright", "sampled pack"
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,17 @@ def bench(
         info(f"Timing {_MOST_VIDEOS} of the {len(rows):,} videos, evenly spread. --limit sets another number.")
         rows = rows[np.linspace(0, len(rows) - 1, _MOST_VIDEOS).astype(int)]
     pack = pack.select(rows.tolist())
-    clips = ClipDataset(pack, frames, stride=stride, size=size, train=True, flip=True)
+    training_clips = partial(ClipDataset, pack, frames, stride=stride, size=size, train=True, flip=True)
+    clips = training_clips(sampled_pack=False)
     readers: dict[tuple[str, str], Callable[[ClipKey], object]] = {_OURS: clips.load}
     result: dict[str, Any] = {"bytes": {"pack": sum(pack.column("length"))}, "luma_psnr": None}
+    result["sampled_pack_pays_after_epochs"] = None
+    if estimate := training_clips().sampled:
+        sampled = training_clips(sampled_pack=True)
+        for row in range(len(pack)):  # this makes the copies
+            sampled[row]
+        readers[_OURS_SAMPLED] = sampled.load
+        result["sampled_pack_pays_after_epochs"] = math.ceil(estimate.break_even)
     with tempfile.TemporaryDirectory() as scratch:
         if all(isinstance(example.footage, VideoFile) and not example.footage.inside for example in source):
             peers, absent = installed_peers()
@@ -147,7 +157,7 @@ def _time(
                         readers[key](ClipKey(row, epoch))
                     milliseconds[key].append(max(time.process_time() - started, 1e-6) * 1000 / videos)
                 except Exception as error:  # a peer may raise anything
-                    if key == _OURS:
+                    if key in (_OURS, _OURS_SAMPLED):
                         raise
                     del milliseconds[key]
                     failures[" on ".join(key)] = f"failed: {error}".splitlines()[0]

@@ -85,7 +85,9 @@ def bench(result: Mapping[str, Any], as_json: bool) -> None:
     ]
     print_table([["Reader", "Reading", "ms a clip", "Range"], *rows])
     for files, times in result["speedup"].items():
-        print_line(f"{times:.1f} times the speed of the faster peer on the {files}.")
+        print_line(f"The pack has {times:.1f} times the speed of the faster peer on the {files}.")
+    if epochs := result["sampled_pack_pays_after_epochs"]:
+        print_line(f"A run of {epochs:,} epochs or more would read the sampled pack.")
     for reader, reason in result["not_timed"].items():
         print_line(f"{reader}: {reason}")
     if not result["luma_psnr"]:

@@ -30,7 +30,8 @@ LOOP_RULE = Rule(
     lambda values: values.segments and not getattr(values, "speed", None),
 )
 FEATURES_RULE = Rule(
-    "frames stride fps segments loop size clips overlap offset crops crop_share flip jitter speed reverse min_crop",
+    "frames stride fps segments loop size clips overlap offset crops crop_share flip jitter speed reverse min_crop "
+    "sampled_pack",
     "Features are taken whole and as they are",
 )
 

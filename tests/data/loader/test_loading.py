@@ -158,6 +158,16 @@ def test_rendering_agrees_with_scaling_in_rgb(size, flipped):
     assert difference(ours, wanted) < 5 < difference(ours, np.roll(wanted, 1, 1))
 
 
+@pytest.mark.parametrize("size", [(64, 96), (70, 80), (55, 71)])
+def test_frames_that_are_scaled_together_equal_those_scaled_alone(size):
+    noise = np.random.default_rng(0).integers(0, 256, (6, 96, 96), np.uint8)
+    frames = [frame_planes(av.VideoFrame.from_ndarray(planes, "yuv420p")) for planes in noise]
+    crop = Crop(2, 6, 58, 84, True)
+    positions = [5, 0, 1, 1, 2, 3, 4]
+    alone = [render([frames[position]], [0], crop, size)[0] for position in positions]
+    assert np.array_equal(render(frames, positions, crop, size), alone)
+
+
 def test_colours_changed_on_the_device_are_those_of_the_loader(numbered, tmp_path):
     pack, found = rw.pack(numbered, tmp_path / "pack"), []
     preprocessing = Preprocessing.choose(train_config(frames=3, size=32), pack)

@@ -84,7 +84,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         transform: Is called on each clip's uint8 (T, C, H, W) tensor, and its result becomes the clip's `frames`.
             torch's random numbers are seeded for each call from the seed, the epoch and the index.
         sampled_pack: Read training clips from a copy of the videos with only the frames and the pixels that these clips
-            need. It loads about twice as fast, and a clip starts only at a multiple of the stride. By default it is
+            need. It loads faster, and a clip starts only at a multiple of the stride. By default it is
             used from the epoch by which it would have paid for itself, and not with `cache`.
 
     Attributes:
@@ -159,7 +159,7 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
         """Decide from which epoch on the sampled pack is read. Workers that run already do not learn of it.
 
         With `wanted` left open, a run of known `epochs` reads it throughout, if it pays. Any other run changes to it
-        once it would have paid, which at worst doubles what the better choice would have lost.
+        once it would have paid, so that a short run never makes it.
         """
         if wanted and self.pack.settings.lossless:
             raise UsageError(f"{self.pack.name}: is lossless, and a sampled pack is not. Do not ask for one.")
@@ -236,7 +236,9 @@ class ClipDataset(torch.utils.data.Dataset[Clip]):
             crop = views.crop_boxes(video.size, self.size)[crop_number]
         return indices[::-1] if key.row >= self._backwards_from else indices, crop
 
-    def _choose_randomly(self, key: ClipKey, video: PackedVideo, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
+    def _choose_randomly(
+        self, key: ClipKey, video: PackedVideo, times: NDArray[np.float64]
+    ) -> tuple[Indices, Crop | None]:
         augmentation = self._augmentation
         speed = 1.0
         backwards = False
@@ -338,7 +340,9 @@ class ContentClips(ModelClips):
     def _rng(self, key: ClipKey, stream: int) -> np.random.Generator:
         return np.random.default_rng([int(self.pack.video(key.row).pixels_digest(), 16), key.epoch or 0, stream])
 
-    def _choose_randomly(self, key: ClipKey, video: PackedVideo, times: NDArray[np.float64]) -> tuple[Indices, Crop | None]:
+    def _choose_randomly(
+        self, key: ClipKey, video: PackedVideo, times: NDArray[np.float64]
+    ) -> tuple[Indices, Crop | None]:
         """Draw from one window of a long video, so that it moves at the pace of its fixed clips."""
         starts = self._views.starts(self.sampling, times)
         window = starts[self._rng(key, _WINDOW_STREAM).integers(len(starts))]

@@ -160,7 +160,9 @@ class _Scaler:
         return self._last(plane, target)
 
 
-def _bilinear(size: tuple[int, int], new_size: tuple[int, int], flipped: bool) -> Callable[[Any, Pixels | None], Pixels]:
+def _bilinear(
+    size: tuple[int, int], new_size: tuple[int, int], flipped: bool
+) -> Callable[[Any, Pixels | None], Pixels]:
     """Return a scaling function. warpAffine takes half the time of resize, unless both sides are exactly halved."""
     y_scale = size[0] / new_size[0]
     x_scale = size[1] / new_size[1] * (-1 if flipped else 1)

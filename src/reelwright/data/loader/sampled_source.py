@@ -122,7 +122,10 @@ class SampledSource:
                 f"training clips load more slowly. Raise {cache_entries.LIMIT_VARIABLE}, or set REELWRIGHT_CACHE."
             )
             return
-        info(f"Training clips now come from a sampled pack, which is made as they are read: {self.copies.folder}.")
+        info(
+            "Training clips now come from a sampled pack, with only the frames and pixels that they need. "
+            f"It is made in {self.copies.folder} as they are read."
+        )
         cache_entries.trim({self.copies.folder: self._max_bytes})
 
     def planar(self, video: PackedVideo, indices: Sequence[int]) -> tuple[Iterator[VideoFrame], tuple[int, int]]:

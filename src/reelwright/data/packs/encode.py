@@ -88,7 +88,9 @@ def sampled_codec(packed_size: tuple[int, int], keyframe_interval: int) -> Codec
     return name, options | layout | {"lmin": bound, "lmax": bound, "i_qfactor": "1"}
 
 
-def _add_stream(container: av.container.OutputContainer, first: VideoFrame, lossless: bool, codec: Codec) -> VideoStream:
+def _add_stream(
+    container: av.container.OutputContainer, first: VideoFrame, lossless: bool, codec: Codec
+) -> VideoStream:
     name, options = codec
     stream = container.add_stream(name, _ENCODER_FPS, options)
     assert isinstance(stream, VideoStream)

@@ -54,7 +54,7 @@ class ClassifierOptions(Config):
     unroll: Frames | None = None
     """Train on long clips this many frames at a time, carrying the state over: LSTMs and movinet-*-stream."""
     sampled_pack: bool | None = None
-    """Train on a copy of the videos with only the frames and pixels that the clips need, which loads twice as fast.
+    """Train on a copy of the videos with only the frames and pixels that the clips need, which loads faster.
     A clip then starts only at a multiple of the stride. By default, where the run has enough epochs to repay it."""
 
     @model_validator(mode="after")

@@ -87,7 +87,9 @@ class InputFeed:
         self.loader.batch_size = plan.batch_size
         if isinstance(self.loader, ClipLoader):
             clips = sum(plan.steps.values()) * plan.batch_size * self.config.accumulate
-            self.loader.plan_sampled_pack(self.config.sampled_pack, clips / len(self.dataset.partition.fits[FINAL].train))
+            self.loader.plan_sampled_pack(
+                self.config.sampled_pack, clips / len(self.dataset.partition.fits[FINAL].train)
+            )
 
     def apply(self, function: Callable[..., Tensor], loader: InputLoader, keys: Sequence[ClipKey]) -> Tensor:
         """Return the outputs of a function that takes float inputs, for these clips."""
