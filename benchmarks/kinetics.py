@@ -47,7 +47,8 @@ def main(davis, scratch):
     pack = rw.pack(scratch / "videos", scratch / "pack")
     packing = (cpu_seconds() - before) / VIDEOS
     size = sum(file.stat().st_size for file in (scratch / "pack").iterdir()) / VIDEOS
-    clips, before = rw.ClipDataset(pack, frames=16, stride=4, size=224, train=True), time.process_time()
+    clips = rw.ClipDataset(pack, frames=16, stride=4, size=224, train=True, sampled_pack=False)
+    before = time.process_time()
     for epoch in range(50):
         clips.set_epoch(epoch)
         [clips[row] for row in range(VIDEOS)]

@@ -79,7 +79,7 @@ class PacketTable(NamedTuple):
             if zlib.crc32(data) != crc:
                 raise DamagedPacketsError(f"fails its checksum at frame {number}")
             packet: av.Packet[Any] = av.Packet(len(data))  # FFmpeg reads past the end, so it owns the buffer
-            packet.update(data)
+            packet.update(data)  # type: ignore[arg-type]
             packet.pts = number
             packets.append(packet)
         return packets
