@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from loader.footage import ten_second_videos
-from loader.readers import TORCHCODEC_OR_DECORD, VIDEO_READERS, jpegs
+from loader.readers import MAIN_PEERS, TORCHCODEC_OR_DECORD, VIDEO_READERS, jpegs
 from loader.timing import GENERAL, SAMPLED, one_core_and_an_empty_cache, sampled_clips, time_readers
 from rows import Row
 
@@ -12,8 +12,7 @@ WORK = {
     "A training clip": (
         {"frames": 16, "stride": 4, "size": 224},
         {
-            ("TorchCodec", "plain copies"): VIDEO_READERS["TorchCodec"],
-            ("decord", "plain copies"): VIDEO_READERS["decord"],
+            **{(reader, "plain copies"): VIDEO_READERS[reader] for reader in MAIN_PEERS},
             ("TorchCodec or decord", "originals"): TORCHCODEC_OR_DECORD,
         },
     ),

@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 
 import reelwright as rw
 
-SETS = {"Two-second HD clips": short_clips, "Ten-second videos at 720p": ten_second_videos}
 HEADLINE = "16 frames, stride 4, 224 px"
 SAMPLINGS = {
     HEADLINE: {"frames": 16, "stride": 4, "size": 224},
@@ -23,7 +22,7 @@ SAMPLINGS = {
     "112 px": {"frames": 16, "stride": 4, "size": 112},
 }
 PEERS = {(name, "plain copies"): configurations for name, configurations in VIDEO_READERS.items()} | {
-    ("TorchCodec", "pack's MP4s"): VIDEO_READERS["TorchCodec"],
+    ("TorchCodec (exact)", "pack's MP4s"): VIDEO_READERS["TorchCodec (exact)"],
     ("libjpeg-turbo", "JPEG frames"): {"": jpegs},
     ("No decoding", "raw frames"): {"": raw},
 }
@@ -106,22 +105,22 @@ def _psnr(values):
     return f"{mean(values):.1f}, {min(values):.1f} dB"
 
 
-def chart(headlines):
-    figure = Figure(figsize=(10, 3.8), layout="constrained")
-    for axes, (title, column) in zip(figure.subplots(1, 2, sharey=True), headlines.items(), strict=True):
-        rounds = np.array(list(column.milliseconds.values()))
-        medians = np.median(rounds, axis=1)
-        bars = axes.barh(
-            [", ".join(key) for key in column.milliseconds],
-            medians,
-            xerr=[medians - rounds.min(axis=1), rounds.max(axis=1) - medians],
-            color=["#2563eb" if key in (SAMPLED, GENERAL) else "#9ca3af" for key in column.milliseconds],
-        )
-        axes.bar_label(bars, [f"{value:.1f}" if value < 20 else f"{value:.0f}" for value in medians], padding=3)
-        axes.set(title=title, xlabel="ms of one core for a clip", ylim=(len(medians) - 0.4, -0.6))
-        axes.margins(x=0.12)
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(HEADLINE)
+def chart(title, column):
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    axes = figure.subplots()
+    rounds = np.array(list(column.milliseconds.values()))
+    medians = np.median(rounds, axis=1)
+    bars = axes.barh(
+        [", ".join(key) for key in column.milliseconds],
+        medians,
+        xerr=[medians - rounds.min(axis=1), rounds.max(axis=1) - medians],
+        color=["#2563eb" if key in (SAMPLED, GENERAL) else "#9ca3af" for key in column.milliseconds],
+    )
+    axes.bar_label(bars, [f"{value:.1f}" if value < 20 else f"{value:.0f}" for value in medians], padding=3)
+    axes.set(xlabel="ms of one core for a clip", ylim=(len(medians) - 0.4, -0.6))
+    axes.margins(x=0.12)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(f"{title}: {HEADLINE}")
     return figure
 
 
@@ -135,18 +134,16 @@ def main():
     parser.add_argument("data", help="short clips, of which those of 720p or more are used")
     parser.add_argument("--out", type=Path, default=Path("runs/bench"), help="also keeps the copies that it makes")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--short", action="store_true", help="time the clips themselves, and not five of them joined")
     given = parser.parse_args()
-    headlines = {}
-    sections = []
-    for title, prepare in SETS.items():
-        footage = _with_raw_frames(prepare(given.data, given.out))
-        with one_core_and_an_empty_cache():
-            columns = [time_column(footage, name, given.rounds) for name in SAMPLINGS]
-            sections.append(section(title, footage, columns))
-        headlines[title] = columns[0]
-        print(sections[-1], flush=True)
-    (given.out / "loader.md").write_text("\n".join(sections))
-    chart(headlines).savefig(given.out / "loader.svg", metadata={"Date": None})
+    title = "Short HD clips" if given.short else "Ten-second videos at 720p"
+    footage = _with_raw_frames((short_clips if given.short else ten_second_videos)(given.data, given.out))
+    with one_core_and_an_empty_cache():
+        columns = [time_column(footage, name, given.rounds) for name in SAMPLINGS]
+        table = section(title, footage, columns)
+    print(table)
+    (given.out / "loader.md").write_text(table)
+    chart(title, columns[0]).savefig(given.out / "loader.svg", metadata={"Date": None})
     print(f"Wrote {given.out / 'loader.md'} and {given.out / 'loader.svg'}.")
 
 

@@ -110,16 +110,15 @@ def _with_each(read, flag):
 
 
 VIDEO_READERS = {
-    "TorchCodec": {
-        f"{seek}, {name}": functools.partial(read, seek=seek)
-        for seek in ("approximate", "exact")
-        for name, read in _with_each(torchcodec, "resize").items()
-    },
+    # Its seek modes are too close for a short trial, so both are timed.
+    "TorchCodec (exact)": _with_each(functools.partial(torchcodec, seek="exact"), "resize"),
+    "TorchCodec (approximate)": _with_each(functools.partial(torchcodec, seek="approximate"), "resize"),
     "decord": _with_each(by_decord, "resize"),
     "PyAV": _with_each(pyav, "resize"),
     "OpenCV": _with_each(opencv, "seek"),
 }
+MAIN_PEERS = ("TorchCodec (exact)", "TorchCodec (approximate)", "decord")
 TORCHCODEC_OR_DECORD = {
-    f"{reader}, {name}": read for reader in ("TorchCodec", "decord") for name, read in VIDEO_READERS[reader].items()
+    f"{reader}, {name}": read for reader in MAIN_PEERS for name, read in VIDEO_READERS[reader].items()
 }
 """The originals are slow to read, so only the fastest of these in a trial is timed on them."""

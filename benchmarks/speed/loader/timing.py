@@ -51,7 +51,7 @@ def time_readers(footage, clips, sampling, peers, rounds):
         own = {name: partial(_peer_clip, read, footage.forms[key[1]]) for name, read in configurations.items()}
         chosen[key] = _fastest(own, trial)
         readers[key] = own[chosen[key]]
-        _require_agreement(key, readers[key], readers[SAMPLED], trial[::2])
+        _require_agreement(key, readers[key], readers[SAMPLED], trial)
     seconds = {key: [] for key in readers}
     for number in range(rounds):
         draws = (divmod(at, len(clips)) for at in range(number * CLIPS_A_ROUND, (number + 1) * CLIPS_A_ROUND))
