@@ -20,7 +20,7 @@ Planes = Sequence[Pixels]
 """These are Y, U and V at 4:2:0, or R, G and B from a lossless pack."""
 
 _BILINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-_RGB = VideoFormat("rgb24")
+_RGB: Any = VideoFormat("rgb24")  # PyAV would look the name up at each call
 _GROUP = 4
 """Frames are scaled as the channels of one picture, since OpenCV takes less than twice as long for four as for one."""
 _MAX_GROUPED_SHRINKING = 1.75
@@ -100,7 +100,8 @@ def frame_planes(frame: VideoFrame) -> Planes:
 
 def padded_planes(frame: VideoFrame) -> Planes:
     """Return a packed frame's planes with the padding of their rows. They render faster, but need a crop."""
-    planes = [np.ndarray((plane.height, plane.line_size), np.uint8, plane) for plane in frame.planes]
+    buffers: Sequence[Any] = frame.planes
+    planes = [np.ndarray((plane.height, plane.line_size), np.uint8, plane) for plane in buffers]
     return [planes[2], planes[0], planes[1]] if frame.format.name == "gbrp" else planes
 
 
@@ -157,12 +158,13 @@ class _Scaler:
         plane = plane[self._columns]
         for halve in self._halvings:
             plane = halve(plane, None)
-        return self._last(plane, target)
+        scaled: Pixels = self._last(plane, target)
+        return scaled
 
 
 def _bilinear(
     size: tuple[int, int], new_size: tuple[int, int], flipped: bool
-) -> Callable[[Any, Pixels | None], Pixels]:
+) -> Callable[[Any, Pixels | None], Any]:
     """Return a scaling function. warpAffine takes half the time of resize, unless both sides are exactly halved."""
     y_scale = size[0] / new_size[0]
     x_scale = size[1] / new_size[1] * (-1 if flipped else 1)
@@ -205,7 +207,7 @@ class _Canvas:
 
     def rgb(self) -> Pixels:
         # FFmpeg's conversion takes half the time of OpenCV's.
-        (plane,) = self._reformatter.reformat(self._frame, format=_RGB, threads=1).planes
+        plane: Any = self._reformatter.reformat(self._frame, format=_RGB, threads=1).planes[0]
         return np.ndarray(self._shape, np.uint8, plane, 0, (self._shape[1] * plane.line_size, plane.line_size, 3, 1))
 
 
