@@ -58,7 +58,7 @@ class SampledSource:
         rows = np.linspace(0, len(pack) - 1, min(len(pack), _VIDEOS_FOR_ESTIMATE)).astype(int)
         videos = [pack.video(row) for row in rows.tolist()]
         # A few long videos may hold most of the frames, so totals go by the frames of all.
-        scale = sum(pack.column("frames")) / sum(map(len, videos))
+        scale = int(pack.array("frames").sum()) / sum(map(len, videos))
         self.break_even = self._break_even(videos, scale)
         self._max_bytes = round(scale * sum(int(video.packets.lengths.sum()) for video in videos))
         self._fits = self.copies.fits(self._max_bytes)
