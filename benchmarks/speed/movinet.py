@@ -12,13 +12,13 @@ import venv
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from movinet_tflite import CLASSES, SIDE, step_seconds
 from rows import Row, in_turn
 
 import reelwright as rw
 from reelwright.data.loader.preprocessing import ClipShape, Preprocessing
 from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.onnx_runtime import onnx_runtime
 from reelwright.tasks import get_task
 from reelwright.tasks.classify.model import ClassifierModel
 from reelwright.tasks.classify.record import ClassifierRecord
@@ -58,6 +58,7 @@ def random_model():
 
 
 def onnx_timer(path):
+    onnxruntime = onnx_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
