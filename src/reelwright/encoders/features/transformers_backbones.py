@@ -1,5 +1,6 @@
 """Wraps the image and video networks of transformers as backbones: any image model, X-CLIP and V-JEPA 2."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -109,9 +110,11 @@ class _VJepa(_OnTransformers):
 
     def forward(self, clips: Tensor) -> tuple[Tensor, ...]:
         side = clips.shape[-1] // self.side_multiple
-        for layer in self.network.encoder.layer:  # its rotary positions take the grid from here, not from the input
+        # Its rotary positions take the grid from its layers. So each thread has layers of its own, on the same weights.
+        network = copy.deepcopy(self.network, {id(one): one for one in (*self.parameters(), *self.buffers())})
+        for layer in network.encoder.layer:
             layer.attention.grid_size = side
-        patches = self.network(clips, skip_predictor=True).last_hidden_state.unflatten(1, (-1, side, side))
+        patches = network(clips, skip_predictor=True).last_hidden_state.unflatten(1, (-1, side, side))
         return patches.mean((2, 3)), patches
 
 
