@@ -80,7 +80,10 @@ def test_changed_weights_take_effect_and_learning_is_in_floats(dino):
     changed.network.norm.bias += 1
     torch.testing.assert_close(patches(changed, pictures()), before + 1)
     patches(changed.requires_grad_(), pictures()).square().sum().backward()
-    assert changed.network.blocks[0].mlp.fc1.weight.grad.any()
+    torch.optim.AdamW(changed.network.blocks.parameters(), 0.01, fused=True).step()
+    with torch.no_grad():
+        exact, rounded = (patches(changed, pictures(), precision) for precision in ("fp32", "auto"))
+    assert (rounded - exact).norm() < 0.2 * (before + 1 - exact).norm()
 
 
 def test_products_are_exact_at_their_largest():

@@ -30,9 +30,11 @@ _forms: weakref.WeakKeyDictionary[nn.Module, _Kept] = weakref.WeakKeyDictionary(
 
 def runs_in_int8(network: nn.Module, images: Tensor) -> bool:
     """Tell whether the hardware asks for integers, and nothing needs a gradient or a batch's statistics."""
-    if not int8_is_enabled() or network.training or images.device.type != "cpu":
-        return False
-    return not (torch.is_grad_enabled() and any(one.requires_grad for one in (images, *network.parameters())))
+    learns = torch.is_grad_enabled() and any(one.requires_grad for one in network.parameters())
+    if learns and not torch.compiler.is_compiling():
+        _forms.pop(network, None)  # a fused optimiser changes weights and leaves their versions as they were
+    needs_floats = learns or network.training or images.requires_grad
+    return not (needs_floats or torch.compiler.is_compiling()) and int8_is_enabled() and images.device.type == "cpu"
 
 
 class Int8Form(ABC):

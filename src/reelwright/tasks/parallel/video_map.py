@@ -84,7 +84,7 @@ class VideoMap:
         """
         self._stop = stop or threading.Event()
         with ExitStack() as stack:
-            if len(self.jobs) > 1:
+            if len(self.jobs) > 1 and self.in_turn != LIVE:  # whose URL may hold a password
                 self._open_journal()
             finished = False
             if journal := self._journal:
