@@ -162,9 +162,7 @@ class _Scaler:
         return scaled
 
 
-def _bilinear(
-    size: tuple[int, int], new_size: tuple[int, int], flipped: bool
-) -> Callable[[Any, Pixels | None], Any]:
+def _bilinear(size: tuple[int, int], new_size: tuple[int, int], flipped: bool) -> Callable[[Any, Pixels | None], Any]:
     """Return a scaling function. warpAffine takes half the time of resize, unless both sides are exactly halved."""
     y_scale = size[0] / new_size[0]
     x_scale = size[1] / new_size[1] * (-1 if flipped else 1)
