@@ -18,7 +18,7 @@ class Row:
 
     def __str__(self):
         ratios = [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
-        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        ratio = f"{statistics.median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g})"
         ours, theirs = (f"{statistics.median(seconds):.3g}" for seconds in (self.ours, self.theirs))
         return f"| {self.work} | {ours} | {self.peer} | {theirs} | {ratio} |"
 

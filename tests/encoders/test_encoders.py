@@ -35,6 +35,10 @@ def scene_means(encoders, given):
     return features[..., : encoder.scene_width]
 
 
+SEEN = [0, 2, 3, 5]
+"""The middle frames of four equal parts of six."""
+
+
 def normalised(encoders, given):
     return next(iter(encoders.backbones.values())).normalise(given)
 
@@ -100,7 +104,7 @@ def test_a_timm_network_gives_its_own_features(stand_in_weights, name, axes):
         expected = (
             timm.create_model(name, pretrained=True, num_classes=0)
             .eval()
-            .forward_features(normalised(encoders, given).flatten(0, 1))
+            .forward_features(normalised(encoders, given[:, SEEN]).flatten(0, 1))
         )
     expected = (expected[:, 1:] if axes == 1 else expected).mean(axes)
     torch.testing.assert_close(scene_means(encoders, given).flatten(0, 1), expected, atol=1e-3, rtol=1e-3)
@@ -126,9 +130,8 @@ def test_a_transformers_network_gives_its_own_features(kind, tmp_path):
             expected = theirs.get_vision_features(normalised(encoders, given)).unflatten(1, (8, -1)).mean(2)
         else:
             given = clips(6, 32)
-            frames = given[:, [0, 2, 3, 5]] if kind == "xclip" else given
             tower = transformers.AutoModel.from_pretrained(tmp_path).vision_model
-            tokens = tower(normalised(encoders, frames).flatten(0, 1)).last_hidden_state
+            tokens = tower(normalised(encoders, given[:, SEEN]).flatten(0, 1)).last_hidden_state
             expected = tokens[:, -16:].mean(1).unflatten(0, (2, -1))
     torch.testing.assert_close(scene_means(encoders, given), expected, atol=1e-3, rtol=1e-3)
 
@@ -163,5 +166,7 @@ def test_our_dinov2_is_that_of_transformers():
     encoders = loaded("dinov2-small")
     given = clips(6, 112)[:1]
     with torch.no_grad():
-        tokens = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(normalised(encoders, given)[0])[0]
+        tokens = transformers.AutoModel.from_pretrained("facebook/dinov2-small")(
+            normalised(encoders, given[:, SEEN])[0]
+        )[0]
     torch.testing.assert_close(scene_means(encoders, given)[0], tokens[:, 1:].mean(1), atol=1e-3, rtol=1e-3)
