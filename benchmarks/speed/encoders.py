@@ -1,8 +1,12 @@
-"""The default encoders as they run by default on a CPU, beside the same in eager PyTorch and fp32."""
+"""The default encoders as they run by default on a CPU, beside the same in eager PyTorch and fp32.
+
+The default gains by its arithmetic, and by showing DINOv2 fewer frames where that scores the same.
+"""
 
 import itertools
 import time
 from functools import partial
+from unittest.mock import patch
 
 import av
 import cv2
@@ -11,7 +15,7 @@ import torch
 from recording import long_recording
 from rows import in_turn
 
-from reelwright.encoders.features import catalogue
+from reelwright.encoders.features import appearance, catalogue
 from reelwright.encoders.features.extraction import encode_clips
 from reelwright.encoders.features.steps import RUN_FRAMES, STEP_FRAMES, Steps
 from reelwright.io.machine import reuse_freed_memory
@@ -20,8 +24,8 @@ from reelwright.tasks.classify.models import probe
 from reelwright.tasks.events import network
 from reelwright.tasks.events.extractor import StepExtractor
 
-STEPS, CLIPS = 64, 4
-EAGER = "Eager PyTorch in fp32, on all cores"
+STEPS, CLIPS, PICTURES = 128, 6, 24
+EAGER = "Eager PyTorch in fp32"
 
 
 def pretrained(names):
@@ -44,10 +48,10 @@ def seconds(work):
     return time.perf_counter() - started
 
 
-def compare(work, ours, theirs, rounds):
+def compare(work, peer, ours, theirs, rounds):
     timers = partial(seconds, ours), partial(seconds, theirs)
-    in_turn(work, EAGER, *timers, 1)  # the first pass pays for memory and kernels
-    return in_turn(work, EAGER, *timers, rounds)
+    in_turn(work, peer, *timers, 1)  # the first pass pays for memory and kernels
+    return in_turn(work, peer, *timers, rounds)
 
 
 def for_events(recording, hardware, rounds):
@@ -63,7 +67,9 @@ def for_events(recording, hardware, rounds):
                 encoder(batch)
 
     ours = lambda: extractor.encode(iter(planes), list(extractor.encoders))  # noqa: E731
-    return compare(f"The encoders of events, on {STEPS} steps", ours, eager, rounds)
+    return compare(
+        f"The encoders of events, on {STEPS} steps", f"{EAGER}, with DINOv2 on every step", ours, eager, rounds
+    )
 
 
 def for_clips(recording, hardware, rounds):
@@ -71,14 +77,35 @@ def for_clips(recording, hardware, rounds):
     clips = frames.movedim(3, 1).unflatten(0, (CLIPS, 32))
     encoders = pretrained(probe.TIERS[-1])
     jobs = [(clip, list(encoders.encoders)) for clip in clips.split(1)]
-    return compare(
-        f"The encoders of the classifier, on {CLIPS} clips",
-        lambda: list(encode_clips(encoders, hardware, jobs)),
-        lambda: [encoders(batch / 255) for batch in clips.split(2)],
-        rounds,
-    )
+
+    def eager():
+        with patch.dict(appearance._FRAMES, scene=6, subject=16):
+            for batch in clips.split(2):
+                encoders(batch / 255)
+
+    ours = lambda: list(encode_clips(encoders, hardware, jobs))  # noqa: E731
+    return compare(f"The classifier's encoders, on {CLIPS} clips", f"{EAGER}, with more frames", ours, eager, rounds)
+
+
+def networks_alone(recording, hardware, rounds):
+    """Both sides get the same pictures, so this is what the arithmetic alone gains."""
+    pictures = torch.from_numpy(np.stack(frames_of(recording, PICTURES, 140, 140))).movedim(3, 1)[None] / 255
+    backbones = pretrained(["resnet18", "dinov2-small"]).backbones.values()
+
+    def eager():
+        for backbone in backbones:
+            backbone(backbone.normalise(pictures))
+
+    def ours():
+        with hardware.autocast():
+            eager()
+
+    return compare(f"ResNet-18 and DINOv2 alone, on {PICTURES} pictures", EAGER, ours, eager, rounds)
 
 
 def measure(data, scratch, rounds):
     reuse_freed_memory()  # as the command line does, and here for both sides
-    return [row(long_recording(data, scratch), Hardware.detect("cpu"), rounds) for row in (for_events, for_clips)]
+    return [
+        row(long_recording(data, scratch), Hardware.detect("cpu"), rounds)
+        for row in (for_events, for_clips, networks_alone)
+    ]
