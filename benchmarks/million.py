@@ -128,12 +128,30 @@ def load(folder, clips, workers, start_method):
     loader.close()
 
 
+TELLING_THE_FIRST_STEP = """
+import sys, time
+from reelwright.io.machine import take_over_process
+take_over_process()
+from reelwright.cli.main import main
+from reelwright.engine.train_step import TrainStep
+
+def step(*arguments, own=TrainStep.step, started=float(sys.argv.pop(1)), **more):
+    print(f"train, until its first step begins: {time.time() - started:.1f} s", flush=True)
+    TrainStep.step = own
+    return own(*arguments, **more)
+
+TrainStep.step = step
+sys.exit(main())
+"""
+
+
 def train(folder, scratch, model):
     """It is stopped after its first step."""
     out, started, peak = scratch / "run", time.monotonic(), 0
     flags = ["--steps", "100000", "--frames", "8", "--size", "112", "--no-pretrained", "--checkpoint-steps", "1"]
     flags += ["--model", model]
-    command = [sys.executable, "-m", "reelwright", "train", folder, "--out", out, "--overwrite", *flags]
+    command = [sys.executable, "-c", TELLING_THE_FIRST_STEP, str(time.time())]
+    command += ["train", folder, "--out", out, "--overwrite", *flags]
     for path in out.glob("checkpoints/*"):
         path.unlink()
     with psutil.Popen(command) as process:

@@ -20,7 +20,7 @@ from reelwright.media.video import Video
 class PackedVideo(Video):
     def __init__(self, store: Store, cell: Callable[[str], Any]) -> None:
         def array(name: str) -> Any:
-            return cell(name).values.to_numpy()
+            return np.from_dlpack(cell(name).values)  # `to_numpy` would import pandas
 
         self.name = cell("source").as_py()
         self.fps = cell("fps").as_py()
