@@ -82,7 +82,7 @@ def run_script(path, text, *arguments):
 
 SETTINGS = """
 import ctypes, json, logging, multiprocessing, os, random, signal, sys, warnings
-import av.logging, cv2, numpy, sklearn.metrics, timm, torch, torch._dynamo
+import av.logging, cv2, lightning_fabric, numpy, sklearn.metrics, timm, torch, torch._dynamo
 import reelwright as rw
 
 def maps_a_large_block():
