@@ -30,6 +30,8 @@ _Job = tuple[Tensor, list[str]]
 """A batch of uint8 clips, and the encoders to run on it."""
 
 _BATCH_SIZES = {"cpu": 1, "mps": 4, "cuda": 8}
+_LEAST_ON_RAY = 2
+"""Each task loads the encoders anew."""
 _TASKS_AHEAD_PER_WORKER = 2
 
 
@@ -40,7 +42,7 @@ class FeatureExtractor:
         self._encoders = encoders
         self._hardware = hardware
         self._ray = ray
-        self._batch_size = _BATCH_SIZES[hardware.device]
+        self._batch_size = max(_BATCH_SIZES[hardware.device], _LEAST_ON_RAY if ray else 1)
         self.identities = {
             name: f"{identity} {hardware.arithmetic}" for name, identity in encoders.identities().items()
         }
