@@ -126,7 +126,7 @@ def test_the_cache_keeps_an_index_until_the_file_changes(tmp_path, monkeypatch, 
     first = rw.open_video(path, allow_damage=allow_damage)
     assert [entry.source for entry in cache_entries.entries()] == [str(path.parent)]
     with monkeypatch.context() as patch:
-        patch.setattr(file_video, "index_packets", None)
+        patch.setattr(index_cache, "index_packets", None)
         patch.setattr(file_video, "index_by_scan", None)
         again = rw.open_video(path, allow_damage=allow_damage)
     assert (again.warnings, again.geometry, again.fps) == (first.warnings, first.geometry, first.fps)

@@ -21,10 +21,10 @@ from reelwright.io.remote_cache import local_copy
 from reelwright.io.urls import refuse_other_url, storage_url
 from reelwright.media.container import Location
 from reelwright.media.damage import REPAIR
-from reelwright.media.index_cache import cached_index, load_index
+from reelwright.media.index_cache import cached_index, trusted_index
 from reelwright.media.indexed_decoder import DecodingFault, IndexedDecoder, IndexMismatch
 from reelwright.media.open_reader import OpenReader
-from reelwright.media.packet_index import PacketIndex, index_packets
+from reelwright.media.packet_index import PacketIndex
 from reelwright.media.parallel_decoding import Numbers, packets_needed, whole_frames
 from reelwright.media.scan_index import ScanIndex, ScannedDecoder, index_by_scan
 from reelwright.media.stacks import is_stack, open_stack
@@ -94,11 +94,9 @@ def open_file(
 
 def _choose_index(location: Location, allow_damage: bool, scan_if_brief: bool) -> PacketIndex | ScanIndex:
     if not allow_damage:  # or only the frames that decode count
-        index = cached_index(location, PacketIndex, index_packets)
+        index = trusted_index(location)
         if index and not (scan_if_brief and index.pixels <= _BRIEF_PIXELS):
-            scanned = load_index(location, ScanIndex)
-            if not (scanned and scanned.contradicts(index.result)):
-                return index
+            return index
     return _scan(location, allow_damage)
 
 

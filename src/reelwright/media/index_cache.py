@@ -20,7 +20,7 @@ from reelwright.io.files import atomic_path
 from reelwright.io.remote_cache import entry_folder
 from reelwright.media.container import Location
 from reelwright.media.conversion import Geometry
-from reelwright.media.packet_index import PacketIndex
+from reelwright.media.packet_index import PacketIndex, index_packets
 from reelwright.media.scan import ScanResult
 from reelwright.media.scan_index import ScanIndex
 from reelwright.media.timing import Timing
@@ -49,6 +49,13 @@ def cached_index(location: Location, kind: type[Index], make: Callable[[Location
             _next_trim[root] = time.monotonic() + _SECONDS_BETWEEN_TRIMS
             cache_entries.trim()
     return index
+
+
+def trusted_index(location: Location) -> PacketIndex | None:
+    """Return the index of the packets, unless they cannot be trusted or an earlier scan found other frames."""
+    index = cached_index(location, PacketIndex, index_packets)
+    scanned = index and load_index(location, ScanIndex)
+    return None if index and scanned and scanned.contradicts(index.result) else index
 
 
 def load_index(location: Location, kind: type[Index]) -> Index | None:

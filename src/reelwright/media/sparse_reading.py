@@ -8,10 +8,9 @@ from av.video.frame import VideoFrame
 
 from reelwright.media.container import Location
 from reelwright.media.hardware_decoding import hardware_decoder
-from reelwright.media.index_cache import cached_index, load_index
-from reelwright.media.packet_index import PacketIndex, index_packets
+from reelwright.media.index_cache import trusted_index
+from reelwright.media.packet_index import PacketIndex
 from reelwright.media.parallel_decoding import Numbers, decode_in_parallel, whole_frames
-from reelwright.media.scan_index import ScanIndex
 
 Item = TypeVar("Item")
 
@@ -26,9 +25,7 @@ class SparseReader:
     @classmethod
     def of(cls, location: Location) -> Self | None:
         """Return None if the file cannot be trusted."""
-        index = cached_index(location, PacketIndex, index_packets)
-        scanned = index and load_index(location, ScanIndex)
-        return cls(location, index) if index and not (scanned and scanned.contradicts(index.result)) else None
+        return cls(location, index) if (index := trusted_index(location)) else None
 
     def frames(self, numbers: Numbers) -> Generator[VideoFrame, None, None]:
         return whole_frames(self.location, self.index, numbers, hardware_decoder(self.location, self.index))

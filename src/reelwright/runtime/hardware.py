@@ -80,11 +80,8 @@ class Hardware:
             yield min(core_share() or 1, _MAX_BATCHES_AT_ONCE)
             return
         threads = min(cores, _MAX_BATCHES_AT_ONCE) if self.device == "cpu" else 1
-        torch.set_num_threads(cores // threads)
-        try:
+        with torch_threads(cores // threads):
             yield threads
-        finally:
-            torch.set_num_threads(cores)
 
     def forward_guard(self) -> AbstractContextManager[object]:
         """Return the context that keeps a forward pass correct in this precision. It does not start autocast."""
@@ -93,6 +90,17 @@ class Hardware:
     def strict_fp32(self) -> AbstractContextManager[object]:
         """Return a context in which fp32 means all 32 bits, and not TF32, in a forward or a backward pass."""
         return full_float32() if self.precision == "fp32" else nullcontext()
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Set how many threads PyTorch takes for an operation, also in the threads that start meanwhile."""
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier)
 
 
 def int8_is_enabled() -> bool:

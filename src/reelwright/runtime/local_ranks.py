@@ -36,17 +36,19 @@ def rank_environment(rank: int, devices: int) -> dict[str, str]:
     return {name: str(number) for name, number in numbers.items()} | interface
 
 
-def serialise_call(work: Callable[[], object]) -> bytes:
-    """Pickle the call through torch, so that the receiver can choose where its tensors go."""
+def pickle_with_tensors(value: object, subject: str, remedy: str) -> bytes:
+    """Pickle through torch, so that the receiver can choose where the tensors go."""
     buffer = io.BytesIO()
     try:
-        torch.save(work, buffer, cloudpickle, pickle.HIGHEST_PROTOCOL)
+        torch.save(value, buffer, cloudpickle, pickle.HIGHEST_PROTOCOL)
     except Exception as error:  # whatever a user's object raises
-        raise UsageError(
-            f"The data, module or loss cannot be sent to other processes ({error}). Pack the data first, or start "
-            "your script with torchrun in place of devices=."
-        ) from error
+        raise UsageError(f"{subject} cannot be sent to other processes ({error}). {remedy}") from error
     return buffer.getvalue()
+
+
+def serialise_call(work: Callable[[], object]) -> bytes:
+    remedy = "Pack the data first, or start your script with torchrun in place of devices=."
+    return pickle_with_tensors(work, "The data, module or loss", remedy)
 
 
 def deserialise_call(call: bytes) -> Callable[[], object]:

@@ -147,10 +147,8 @@ def encode_clips(encoders: EncoderSet, hardware: Hardware, jobs: Iterable[_Job])
     if hardware.device != "cpu":
         yield from (_encode(encoders, hardware, *job) for job in jobs)
         return
-    # The loader may use a batch's memory again once the next one is asked for.
-    own = ((frames.clone(), names) for frames, names in jobs)
     with hardware.side_by_side() as threads:
-        yield from prefetch_map(lambda job: _encode(encoders, hardware, *job), own, threads, threads)
+        yield from prefetch_map(lambda job: _encode(encoders, hardware, *job), jobs, threads, threads)
 
 
 def _encode_on_ray(

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import io
-import pickle
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 import torch
 
 from reelwright.config.types import Device
-from reelwright.io.errors import UsageError
 from reelwright.io.machine import take_over_process
 from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.local_ranks import pickle_with_tensors
 from reelwright.tasks.parallel.jobs import Work, WorkFactory
 
 if TYPE_CHECKING:
@@ -21,15 +19,7 @@ if TYPE_CHECKING:
 
 
 def serialise(value: object) -> bytes:
-    """Pickle through torch, so that the receiver can choose where the tensors go."""
-    buffer = io.BytesIO()
-    try:
-        torch.save(value, buffer, cloudpickle, pickle.HIGHEST_PROTOCOL)
-    except Exception as error:  # whatever a user's object raises
-        raise UsageError(
-            f"The data or the module cannot be sent to other processes ({error}). Leave out --devices and --ray."
-        ) from error
-    return buffer.getvalue()
+    return pickle_with_tensors(value, "The data or the module", "Leave out --devices and --ray.")
 
 
 def deserialise(content: bytes) -> Any:

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -72,14 +72,3 @@ def _as_they_come(results: queue.SimpleQueue[Any], call: Future[None]) -> Iterat
     while (result := results.get()) is not _END:
         yield result
     call.result()
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    """Set how many threads PyTorch takes for an operation, also in the threads that start meanwhile."""
-    earlier = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(earlier)

@@ -17,9 +17,10 @@ from reelwright.data.opening import Data
 from reelwright.io.files import PathLike
 from reelwright.io.progress import ProgressBar, format_count, info, redirect_progress
 from reelwright.io.urls import storage_url
+from reelwright.runtime.hardware import torch_threads
 from reelwright.tasks.parallel.jobs import VideoJob, VideoResults, WorkFactory, is_error
 from reelwright.tasks.parallel.layout import Layout
-from reelwright.tasks.parallel.threads import Slot, local_slot, map_in_slots, torch_threads
+from reelwright.tasks.parallel.threads import Slot, local_slot, map_in_slots
 
 if TYPE_CHECKING:
     from reelwright.tasks.parallel.journal import Journal
