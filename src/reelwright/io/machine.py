@@ -10,6 +10,7 @@ import gc
 import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -72,7 +73,13 @@ def take_over_process() -> None:
     global _owns_process
     _owns_process = True
     collect_old_objects_rarely()
-    atexit.register(gc.freeze)  # the collections at exit would take half a second
+    atexit.register(_skip_last_collections)
+
+
+def _skip_last_collections() -> None:
+    """They take half a second. But Triton, which training imports, prints each object that was not freed as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def collect_old_objects_rarely() -> None:

@@ -1,11 +1,9 @@
 """Tells a recording that failed, and is black or frozen, from a good one of a dark or quiet scene."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from reelwright.io.errors import Problem
+from reelwright.io.spool import Spool
 from reelwright.media.conversion import Pixels
 from reelwright.media.motion_spots import Spot
 
@@ -32,39 +30,36 @@ class FailureDetector:
 
     def __init__(self) -> None:
         self._previous: Pixels | None = None
-        self._changed: list[bool] = []
-        self._small_objects: list[bool] = []
-        self._small_lights: list[bool] = []
+        self._changed = bytearray()
+        self._small_objects = bytearray()
+        self._small_lights = 0
+        self._black = 0
 
     def update(self, thumbnail: Pixels, luma: Pixels, spot: Spot | None) -> None:
         self._changed.append(self._previous is not None and _has_changed(self._previous, luma))
         self._previous = luma
         self._small_objects.append(spot is not None and spot.small and spot.levels >= _OBJECT_LEVELS)
-        self._small_lights.append(bool(thumbnail.max() <= _BLACK_LEVEL) and _has_light(luma))
+        if (brightest := thumbnail.max()) <= _BLACK_LEVEL:
+            self._small_lights += _has_light(luma)
+            self._black += bool(brightest - thumbnail.min() <= _FLAT_LEVELS)
 
-    def problems(self, name: str, thumbnails: Pixels) -> list[Problem]:
+    def problems(self, name: str, thumbnails: Spool) -> list[Problem]:
         count = len(thumbnails)
-        if (black := self._black_frames(thumbnails)) > _BLACK_SHARE * count:
-            return [Problem(name, "black", f"{black:,} of its {count:,} frames are black", _REMEDY, "warning")]
+        is_night = self._small_lights >= min(_MIN_ACTIVE_FRAMES, count)  # a light blinks or passes
+        if self._black > _BLACK_SHARE * count and not is_night:
+            return [Problem(name, "black", f"{self._black:,} of its {count:,} frames are black", _REMEDY, "warning")]
         still = _still_range(thumbnails)
-        length = still.stop - still.start
-        if count > 2 and length >= _FROZEN_SHARE * count and not self._is_live(thumbnails[still], still):
-            message = f"the picture stands still for {length:,} of its {count:,} frames"
+        if count > 2 and len(still) >= _FROZEN_SHARE * count and not self._is_live(thumbnails, still):
+            message = f"the picture stands still for {len(still):,} of its {count:,} frames"
             return [Problem(name, "frozen", message, _REMEDY, "warning")]
         return []
 
-    def _black_frames(self, thumbnails: Pixels) -> int:
-        if sum(self._small_lights) >= min(_MIN_ACTIVE_FRAMES, len(thumbnails)):
-            return 0  # It is night, and a light may blink or pass.
-        brightest = thumbnails.max((1, 2))
-        return int(((brightest <= _BLACK_LEVEL) & (brightest - thumbnails.min((1, 2)) <= _FLAT_LEVELS)).sum())
-
-    def _is_live(self, thumbnails: Pixels, still: slice) -> bool:
+    def _is_live(self, thumbnails: Spool, still: range) -> bool:
         """Return whether a still scene is live: sensor noise changes every frame, and compression only keyframes."""
-        return bool(
-            np.mean(self._changed[still]) > 0.5
-            or sum(self._small_objects[still]) >= _MIN_ACTIVE_FRAMES
-            or _drifts(thumbnails)
+        return (
+            self._changed.count(1, still.start, still.stop) > len(still) / 2
+            or self._small_objects.count(1, still.start, still.stop) >= _MIN_ACTIVE_FRAMES
+            or _drifts(thumbnails, still)
         )
 
 
@@ -82,17 +77,18 @@ def _has_light(luma: Pixels) -> bool:
     return bool(luma.max() - background > max(_LIGHT_LEVELS, _LIGHT_DEVIATIONS * np.abs(sample - background).mean()))
 
 
-def _still_range(thumbnails: Pixels) -> slice:
+def _still_range(thumbnails: Spool) -> range:
     """Return the frames that look like the middle one, which any still range that covers most of the video holds."""
-    count = len(thumbnails)
     middle = len(thumbnails) // 2
-    difference = np.maximum(thumbnails, thumbnails[middle]) - np.minimum(thumbnails, thumbnails[middle])
-    moved = np.flatnonzero(difference.max((1, 2)) > _STILL_LEVELS)
-    return slice(int(moved[moved < middle].max(initial=-1)) + 1, int(moved[moved > middle].min(initial=count)))
+    picture = thumbnails.read(middle, middle + 1)
+    levels = [(np.maximum(chunk, picture) - np.minimum(chunk, picture)).max((1, 2)) for chunk in thumbnails.chunks()]
+    moved = np.flatnonzero(np.concatenate(levels) > _STILL_LEVELS)
+    return range(moved[moved < middle].max(initial=-1) + 1, moved[moved > middle].min(initial=len(thumbnails)))
 
 
-def _drifts(thumbnails: NDArray[Any]) -> bool:
+def _drifts(thumbnails: Spool, rows: range) -> bool:
     """Return whether part of the picture keeps changing in one direction, as with clouds or at dusk."""
-    early, middle, late = (part.mean(0) for part in np.array_split(thumbnails, 3))
+    thirds = [range(part[0], part[-1] + 1) for part in np.array_split(np.arange(rows.start, rows.stop), 3)]
+    early, middle, late = (np.sum([one.sum(0) for one in thumbnails.chunks(part)], 0) / len(part) for part in thirds)
     steady = ((middle - early) * (late - middle) > 0) & (np.abs(late - early) >= _DRIFT_LEVELS)
     return bool(steady.mean() >= _DRIFTING_SHARE)

@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,9 +14,10 @@ from PIL import Image
 
 from reelwright.config.data import PackSettings
 from reelwright.io.errors import Problem
+from reelwright.io.spool import CHUNK_ROWS, Spool
 from reelwright.media.black_or_frozen import FailureDetector
 from reelwright.media.conversion import Converter, Geometry, Pixels, plane_to_ndarray
-from reelwright.media.motion_spots import LAG_SECONDS, Spot, SpotFinder
+from reelwright.media.motion_spots import LAG_SECONDS, SpotFinder
 from reelwright.media.video import Video
 
 SCENE_SIDE = 16
@@ -45,7 +47,7 @@ _NOISE_LEVELS = 1.5
 _STRONG_COLOUR_LEVELS = 48
 _LOW_DETAIL_LEVELS = 4.5
 _SCENE_STRIDE = 6
-_CHUNK_FRAMES = 4096
+_MAX_SCENES = 4096
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,12 @@ class SignatureBuilder:
     """Builds the signature of one clip from its frames, one at a time."""
 
     def __init__(self) -> None:
-        self._thumbnails: list[Pixels] = []
-        self._colours: list[Pixels] = []
+        self._thumbnails = Spool(np.uint8, _THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
+        self._colours = Spool(np.uint8, 2, SCENE_SIDE, SCENE_SIDE)
+        self._spots = Spool(np.float64, 6)
+        self._checksums = array("I")
         self._scenes: list[Pixels] = []
-        self._spots: list[Spot | None] = []
-        self._checksums: list[int] = []
+        self._scene_stride = _SCENE_STRIDE
         self._finder = SpotFinder()
         self._failure = FailureDetector()
 
@@ -105,30 +108,40 @@ class SignatureBuilder:
         luma, *chroma = _yuv_planes(frame)
         luma = luma.copy()
         colours = np.stack([_thumbnail(plane, SCENE_SIDE) for plane in chroma])
-        if len(self._thumbnails) % _SCENE_STRIDE == 0:
+        if len(self._thumbnails) % self._scene_stride == 0:
             self._scenes.append(np.stack([_thumbnail(luma, SCENE_SIDE), *colours]))
+            if len(self._scenes) == _MAX_SCENES:
+                del self._scenes[1::2]
+                self._scene_stride *= 2
         thumbnail = _thumbnail(luma, _THUMBNAIL_SIDE)
         spot, best_luma = self._finder.update(luma, seconds, detailed_luma)
         self._failure.update(thumbnail, best_luma, spot)
         self._thumbnails.append(thumbnail)
         self._colours.append(colours)
-        self._spots.append(spot)
+        self._spots.append((*spot.ends, spot.reach, spot.small) if spot else (0,) * 6)
         self._checksums.append(zlib.crc32(colours.data, zlib.crc32(best_luma.data)))
 
     def finish(self, name: str, seconds: NDArray[np.float64]) -> tuple[Signature, list[Problem]]:
-        thumbnails = np.stack(self._thumbnails)
-        problems = self._failure.problems(name, thumbnails)
+        problems = self._failure.problems(name, self._thumbnails)
         later = _later_frames(seconds)
-        frames = _hash_frames(thumbnails, np.stack(self._colours), later)
-        spots = np.array([(*spot.ends, spot.reach, spot.small) if spot else (0,) * 6 for spot in self._spots])[later]
-        spots[later == np.arange(len(later))] = 0
-        frames["spot"] = np.round(spots[:, :4] * SPOT_UNIT)
-        frames["reach"] = np.ceil(np.minimum(spots[:, 4], 1) * SPOT_UNIT)
-        frames["small"] = spots[:, 5]
+        frames = np.zeros(len(later), FRAME)
+        for start in range(0, len(frames), CHUNK_ROWS):
+            chunk = slice(start, start + CHUNK_ROWS)
+            self._describe(frames[chunk], start + np.arange(len(later[chunk])), later[chunk])
         frames["still"] = bool(problems) or len(frames) == 1
         frames["checksum"] = self._checksums
         scene = np.median(self._scenes, axis=0).astype(np.uint8)
         return Signature(frames.view("<u8").reshape(-1, HASH_WORDS), scene), problems
+
+    def _describe(self, frames: NDArray[Any], numbers: NDArray[np.intp], later: NDArray[np.intp]) -> None:
+        """Fill in the records of the frames with these numbers, each of which is compared with a later one."""
+        _hash_luma(frames, self._thumbnails.take(numbers).astype(np.float32), self._thumbnails.take(later))
+        _hash_chroma(frames, self._colours.take(numbers).astype(np.float32), self._colours.take(later))
+        spots = self._spots.take(later)
+        spots[later == numbers] = 0
+        frames["spot"] = np.round(spots[:, :4] * SPOT_UNIT)
+        frames["reach"] = np.ceil(np.minimum(spots[:, 4], 1) * SPOT_UNIT)
+        frames["small"] = spots[:, 5]
 
 
 def compute_signature(video: Video, settings: PackSettings) -> tuple[Signature, list[Problem]]:
@@ -145,29 +158,26 @@ def _later_frames(seconds: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.where(seconds + LAG_SECONDS > seconds[-1] + 0.02, np.arange(len(seconds)), later)
 
 
-def _hash_frames(thumbnails: Pixels, colours: Pixels, later: NDArray[np.intp]) -> NDArray[Any]:
-    """Return a `FRAME` for each thumbnail, with its hashes filled in."""
-    frames = np.zeros(len(thumbnails), FRAME)
-    for start in range(0, len(thumbnails), _CHUNK_FRAMES):
-        chunk = slice(start, start + _CHUNK_FRAMES)
-        luma = thumbnails[chunk].astype(np.float32)
-        centred = luma - luma.mean((1, 2), keepdims=True)
-        change = _above_noise(thumbnails[later[chunk]] - luma, _NOISE_LEVELS)
-        frames["look"][chunk] = angle_hashes(centred, 1)
-        frames["change"][chunk] = angle_hashes(change, 2)
-        frames["mirrored_look"][chunk] = angle_hashes(centred[..., ::-1], 1)
-        frames["mirrored_change"][chunk] = angle_hashes(change[..., ::-1], 2)
-        chroma = colours[chunk].astype(np.float32)
-        recoloured = colours[later[chunk]] - chroma
-        peaks = np.abs(recoloured).max((1, 2, 3), keepdims=True)
-        # Compression keeps colour poorly, so only a strong change of it counts.
-        recoloured = np.where(peaks >= _STRONG_COLOUR_LEVELS, _above_noise(recoloured, peaks / 4), 0)
-        folded = recoloured + recoloured[..., ::-1]  # so that a mirrored copy has the same hash
-        frames["colour_change"][chunk] = angle_hashes(folded, 1)[:, 0].astype(np.uint32)
-        frames["means"][chunk] = np.c_[luma.mean((1, 2)), chroma.mean((2, 3))].round()
-        detail = [np.abs(np.diff(luma, axis=axis)).mean((1, 2)) for axis in (1, 2)]
-        frames["plain"][chunk] = np.minimum(*detail) <= _LOW_DETAIL_LEVELS
-    return frames
+def _hash_luma(frames: NDArray[Any], luma: NDArray[np.float32], later: Pixels) -> None:
+    centred = luma - luma.mean((1, 2), keepdims=True)
+    change = _above_noise(later - luma, _NOISE_LEVELS)
+    frames["look"] = angle_hashes(centred, 1)
+    frames["change"] = angle_hashes(change, 2)
+    frames["mirrored_look"] = angle_hashes(centred[..., ::-1], 1)
+    frames["mirrored_change"] = angle_hashes(change[..., ::-1], 2)
+    frames["means"][:, 0] = luma.mean((1, 2)).round()
+    detail = [np.abs(np.diff(luma, axis=axis)).mean((1, 2)) for axis in (1, 2)]
+    frames["plain"] = np.minimum(*detail) <= _LOW_DETAIL_LEVELS
+
+
+def _hash_chroma(frames: NDArray[Any], chroma: NDArray[np.float32], later: Pixels) -> None:
+    recoloured = later - chroma
+    peaks = np.abs(recoloured).max((1, 2, 3), keepdims=True)
+    # Compression keeps colour poorly, so only a strong change of it counts.
+    recoloured = np.where(peaks >= _STRONG_COLOUR_LEVELS, _above_noise(recoloured, peaks / 4), 0)
+    folded = recoloured + recoloured[..., ::-1]  # so that a mirrored copy has the same hash
+    frames["colour_change"] = angle_hashes(folded, 1)[:, 0].astype(np.uint32)
+    frames["means"][:, 1:] = chroma.mean((2, 3)).round()
 
 
 def _above_noise(values: NDArray[Any], levels: float | NDArray[Any]) -> NDArray[Any]:

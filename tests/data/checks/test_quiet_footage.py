@@ -12,6 +12,7 @@ from paths import TESTS
 import reelwright as rw
 from reelwright.data.checks.neighbours import hamming_distance
 from reelwright.data.checks.similarity import match_known_videos
+from reelwright.io.spool import CHUNK_ROWS
 from reelwright.media.signature import SignatureBuilder
 
 SIZE = (180, 320)
@@ -131,3 +132,14 @@ def test_a_copy_is_found_whose_noise_is_as_strong_as_what_moves():
     original = watched(fidgeting(0, 1))[0]
     others = [watched(frames)[0] for frames in (fidgeting(2, 3), fidgeting(0, 4)[3:])]
     assert match_known_videos(others, [25, 25], [original], [25]) == {1: 0}
+
+
+def test_a_recording_longer_than_what_is_held_in_memory_is_described_throughout():
+    loop = np.random.default_rng(0).integers(0, 256, (35, 16, 16, 3), np.uint8)
+    signature, codes = watched(np.tile(loop, (130, 1, 1, 1)))
+    laps = signature.frames[["checksum", "means", "plain", "spot", "reach"]].reshape(130, 35)
+    assert len(signature.frames) > CHUNK_ROWS
+    assert (laps[1:-1] == laps[1]).all()
+    assert (signature.frames["change"][:-5] != 0).all()
+    assert codes == []
+    assert watched(np.concatenate([loop, np.repeat(loop[:1], CHUNK_ROWS, 0)]))[1] == ["frozen"]
