@@ -1,5 +1,6 @@
 """Splits labelled data so that classes are stratified and groups stay whole, or else by order with a gap."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -138,36 +139,50 @@ def assign_to_parts(labels: IndexArray, groups: IndexArray, parts: int, seed: in
     if not len(labels):
         return labels
     groups = _renumbered(groups)
-    group_sizes = np.bincount(groups)
-    shuffled = np.random.default_rng(seed).permutation(len(group_sizes))
-    alone = group_sizes[shuffled] == 1
-    several = shuffled[~alone]
-    by_group = np.argsort(groups, kind="stable")
-    starts = np.cumsum(group_sizes) - group_sizes
-    share = 1 / np.maximum(np.bincount(labels), 1)
-    held = np.zeros((parts, len(share)))
-    sizes = np.zeros(parts, np.int64)
-    part_of = np.empty(len(labels), np.int64)
-    for group in several[np.argsort(-group_sizes[several], kind="stable")].tolist():
-        rows = by_group[starts[group] : starts[group] + group_sizes[group]]
-        classes = labels[rows]
-        part = np.lexsort((sizes, (held[:, classes] @ share[classes]).round(12)))[0]
-        np.add.at(held[part], classes, share[classes])
-        sizes[part] += len(rows)
-        part_of[rows] = part
-    singles = by_group[starts[shuffled[alone]]]
-    part_of[singles] = _assign_singles(labels[singles], (held / share).round().astype(np.int64).T, sizes)
-    return part_of
+    sizes = np.bincount(groups)
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    turns = np.empty_like(shuffled)
+    turns[shuffled[np.argsort(-sizes[shuffled], kind="stable")]] = np.arange(len(sizes))
+    turns = turns[groups]
+    alone = sizes[groups] == 1
+    chosen, held = _assign_groups(labels[~alone], turns[~alone], np.bincount(labels), parts)
+    label_of_turn = np.empty_like(shuffled)
+    label_of_turn[turns] = labels
+    return np.concatenate([chosen, _assign_singles(label_of_turn[len(chosen) :], held)])[turns]
 
 
-def _assign_singles(labels: IndexArray, held: IndexArray, sizes: IndexArray) -> IndexArray:
+def _assign_groups(
+    labels: IndexArray, groups: IndexArray, class_sizes: IndexArray, parts: int
+) -> tuple[IndexArray, IndexArray]:
+    """Return the parts of the groups 0, 1 and so on, and the counts (classes, parts) of the videos that result."""
+    pairs, counts = np.unique(groups << 32 | labels, return_counts=True)
+    members = zip((pairs & 0xFFFFFFFF).tolist(), counts.tolist(), strict=True)
+    weights = (1 / np.maximum(class_sizes, 1) ** 2).tolist()
+    held = [[0] * parts for _ in weights]
+    keys = list(range(parts))  # which order the parts by size, and then by number
+    chosen = []
+    for classes in np.bincount(pairs >> 32).tolist():
+        group = list(itertools.islice(members, classes))
+        costs: Sequence[float] = held[group[0][0]]
+        if classes > 1:
+            terms = [[count * weights[label] * had for had in held[label]] for label, count in group]
+            costs = [round(sum(one), 12) for one in zip(*terms, strict=True)]
+        part = min(zip(costs, keys, strict=True))[1] % parts
+        for label, count in group:
+            held[label][part] += count
+            keys[part] += count * parts
+        chosen.append(part)
+    return np.array(chosen, np.int64), np.array(held)
+
+
+def _assign_singles(labels: IndexArray, held: IndexArray) -> IndexArray:
     """Give each video in turn to the part with the fewest of its class: of several the smallest, and then the first.
 
-    `held` (classes, parts) and `sizes` count the videos that the parts have already. This is the one loop over all
-    the videos that a split needs, so it does as little as it can.
+    `held` (classes, parts) counts the videos that the parts have already. This is the one loop over all the videos
+    that a split needs, so it does as little as it can.
     """
-    parts = len(sizes)
-    keys = (sizes * parts + np.arange(parts)).tolist()  # which order the parts by size, and then by number
+    parts = held.shape[1]
+    keys = (held.sum(0) * parts + np.arange(parts)).tolist()
     by_class = held.tolist()
     levels = held.min(1).tolist()
     fewest: list[list[int]] = [[] for _ in by_class]
