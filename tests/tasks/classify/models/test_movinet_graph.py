@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 import torch
 
+from reelwright.tasks.classify.models import movinet_graph
 from reelwright.tasks.classify.models.movinet import MoViNet
 from reelwright.tasks.classify.models.movinet_graph import StepGraph
 
@@ -13,15 +14,16 @@ SIZE = (34, 45)
 
 
 @pytest.mark.parametrize(
-    ("variant", "memory", "multi_label"),
+    ("variant", "memory", "multi_label", "processor"),
     [
-        ("a0", 4, False),
-        pytest.param("a0", None, True, marks=pytest.mark.slow),
-        pytest.param("a3", 4, False, marks=pytest.mark.slow),
+        ("a0", 4, False, "AVX512"),
+        pytest.param("a0", None, True, "AVX2", marks=pytest.mark.slow),
+        pytest.param("a3", 4, False, "AVX512", marks=pytest.mark.slow),
     ],
 )
 @torch.no_grad()
-def test_a_step_gives_what_the_network_does(variant, memory, multi_label):
+def test_a_step_gives_what_the_network_does(variant, memory, multi_label, processor, monkeypatch):
+    monkeypatch.setattr(movinet_graph, "get_cpu_capability", lambda: processor)
     torch.manual_seed(0)
     network = MoViNet(variant, True, 5)
     for parameter in network.parameters():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 
 from reelwright.encoders.layers import same_padding
 from reelwright.runtime.onnx_builder import OnnxBuilder, Shape
@@ -46,12 +47,11 @@ class StepGraph:
         self._copies = 2 if memory else 1
         self._rows = "copies" if memory else "batch"
         self._kept: list[str] = []
+        self._block_channels = 16 if get_cpu_capability() == "AVX512" else 8
         self.state_size = 0
         self._advance_clock()
 
-        frames = self._builder.input("frames", np.uint8, ["batch", 1, *size, 3])
-        pixels = self._add("Transpose", self._add("Squeeze", frames, np.array([1])), perm=[0, 3, 1, 2])
-        images = self._block(_Images(self._add("Cast", pixels, to=_FLOAT), 3, size), network.stem, 1 / 255)
+        images = self._stem(self._builder.input("frames", np.uint8, ["batch", 1, *size, 3]), size, network.stem)
         for number, layer in enumerate(network.layers):
             images = self._layer(images, layer, shared=not number)
         features = self._answering(self._running_mean(self._pooled(self._block(images, network.top))))
@@ -94,6 +94,23 @@ class StepGraph:
         self._new_share = add("Reciprocal", self._unflattened(self._counts, 1, _POINT))
         self._old_share = add("Sub", np.float32(1), self._new_share)
 
+    def _stem(self, frames: str, size: Size, block: Any) -> _Images:
+        """Take each row of pixels as one channel that is three times as wide, which saves transposing the frame."""
+        weight, bias = self._widened(*_folded(block))
+        side, stride = block.conv.kernel_size[0], block.conv.stride[0]
+        weight = weight.transpose(0, 2, 3, 1).reshape(-1, 1, side, 3 * side) / np.float32(255)
+        rows = self._add("Cast", self._add("Reshape", frames, np.array([0, 0, 0, -1])), to=_FLOAT)
+        top, left, bottom, right = _pads(size, side, stride)
+        pads = [top, 3 * left, bottom, 3 * right]
+        maps = self._add("Conv", rows, weight, bias, strides=[stride, 3 * stride], pads=pads)
+        return _Images(self._add("HardSwish", maps), len(weight), _strided(size, stride))
+
+    def _widened(self, weight: Floats, bias: Floats, inputs: int = 0) -> tuple[Floats, Floats]:
+        """Add channels of zeros up to one block, since narrower images leave the runtime's layout at every layer."""
+        more = max(0, self._block_channels - len(weight))
+        more_inputs = max(0, inputs - weight.shape[1])
+        return np.pad(weight, [(0, more), (0, more_inputs), (0, 0), (0, 0)]), np.pad(bias, (0, more))
+
     def _running_mean(self, values: _Images) -> _Images:
         old = self._unflattened(self._stored(self._copies * values.channels), values.channels, _POINT)
         terms = self._add("Mul", old, self._old_share), self._add("Mul", values.name, self._new_share)
@@ -114,7 +131,7 @@ class StepGraph:
         if layer.temporal is not None:
             branch = self._temporal(branch, layer.temporal)
         gate = self._gate(self._pooled(branch), layer.gate)
-        weight, bias = _folded(layer.project)
+        weight, bias = self._widened(*_folded(layer.project))
         scale = layer.rezero.item()
         projected = add("Conv", add("Mul", branch.name, gate), weight * (scale * 6 * GATE_SLOPE), bias * scale)
         return skip._replace(name=add("Add", projected, skip.name))
@@ -146,16 +163,14 @@ class StepGraph:
         hidden = add("HardSwish", self._linear(both, gate.reduce))
         return add("HardSigmoid", self._linear(hidden, gate.expand), alpha=1 / 6, beta=0.5)
 
-    def _block(self, images: _Images, block: Any, input_scale: float = 1) -> _Images:
+    def _block(self, images: _Images, block: Any) -> _Images:
         conv = block.conv
-        weight, bias = _folded(block)
+        weight, bias = self._widened(*_folded(block), images.channels // conv.groups)
         stride = conv.stride[0]
         pads = _pads(images.size, conv.kernel_size[0], stride)
-        name = self._add(
-            "Conv", images.name, weight * input_scale, bias, group=conv.groups, strides=conv.stride, pads=pads
-        )
+        name = self._add("Conv", images.name, weight, bias, group=conv.groups, strides=conv.stride, pads=pads)
         name = name if isinstance(block.activation, nn.Identity) else self._add("HardSwish", name)
-        return _Images(name, len(weight), (math.ceil(images.size[0] / stride), math.ceil(images.size[1] / stride)))
+        return _Images(name, len(weight), _strided(images.size, stride))
 
     def _pooled(self, images: _Images) -> _Images:
         return _Images(self._add("GlobalAveragePool", images.name), images.channels, _POINT)
@@ -200,6 +215,10 @@ def _folded(block: Any) -> tuple[Floats, Floats]:
     scale = norm.weight / (norm.running_var + norm.eps).sqrt()
     weight = block.conv.weight * scale.view(-1, *[1] * (block.conv.weight.ndim - 1))
     return _array(weight), _array(norm.bias - norm.running_mean * scale)
+
+
+def _strided(size: Size, stride: int) -> Size:
+    return math.ceil(size[0] / stride), math.ceil(size[1] / stride)
 
 
 def _pads(size: Size, kernel: int, stride: int) -> list[int]:
