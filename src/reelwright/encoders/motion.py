@@ -16,6 +16,7 @@ _CODEC_NOISE = 0.02
 _WINDOW_SPREADS = 2.2
 _MIN_WINDOW = 0.3
 _FLOW_SIDE = 40
+_BAND_ROWS = 32
 
 
 def pixel_centres(length: int, like: Tensor) -> Tensor:
@@ -39,6 +40,14 @@ def _frame_change(grey: Tensor) -> Tensor:
     return ((grey[:, 1:] - grey[:, :-1]).abs() - _CODEC_NOISE).clamp(min=0).square() + 1e-9
 
 
+def _block_means(planes: Tensor, side: int) -> Tensor:
+    """Returns what `avg_pool2d` does, in a quarter of its time on a CPU."""
+    for _ in range(2):
+        end = planes.shape[-2] // side * side
+        planes = functools.reduce(torch.add, (planes[..., first:end:side, :] for first in range(side))).mT
+    return planes / side**2
+
+
 def moments(mass: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the centre and the variance, each (B, T, 2), of maps (B, T, H, W)."""
     centres, variances = [], []
@@ -52,7 +61,7 @@ def moments(mass: Tensor) -> tuple[Tensor, Tensor]:
 
 def motion_window(grey: Tensor) -> tuple[Tensor, Tensor]:
     """Finds the window that holds the clip's motion, and returns its centre and half-size, each (B, 2) as y and x."""
-    change = _frame_change(functional.avg_pool2d(grey, max(1, min(grey.shape[-2:]) // 56)))
+    change = _frame_change(_block_means(grey, max(1, min(grey.shape[-2:]) // 56)))
     centre, variance = (part[:, 0] for part in moments(change.mean(1, keepdim=True)))
     half_size = (_WINDOW_SPREADS * variance.sqrt()).clamp(_MIN_WINDOW, 1.0)
     half_size = torch.maximum(half_size, 0.75 * half_size.flip(1))  # no thin strips
@@ -86,14 +95,27 @@ def resize(planes: Tensor, side: int) -> Tensor:
 
 
 def resize_to(planes: Tensor, height: int, width: int) -> Tensor:
-    rows = planes.new_tensor(_whole_axis(planes.shape[-2], height))
-    return rows @ planes @ planes.new_tensor(_whole_axis(planes.shape[-1], width)).T
+    if planes.shape[-2:] == (height, width):
+        return planes
+    bands = [planes.new_tensor(weights) @ planes[..., rows, :] for weights, rows in _bands(planes.shape[-2], height)]
+    return torch.cat(bands, -2) @ planes.new_tensor(_whole_axis(planes.shape[-1], width)).T
+
+
+@functools.lru_cache(maxsize=64)
+def _bands(length: int, side: int) -> list[tuple[NDArray[np.float64], slice]]:
+    """Cuts `_whole_axis` into bands, each with the only rows that it reads. The rest of the matrix is zeros."""
+    bands = []
+    for weights in np.array_split(_whole_axis(length, side), min(side, -(-length // _BAND_ROWS))):
+        read = np.flatnonzero(weights.any(0))
+        rows = slice(int(read[0]), int(read[-1]) + 1)
+        bands.append((weights[:, rows], rows))
+    return bands
 
 
 def crop_window(grey: Tensor, centre: Tensor, half_size: Tensor, side: int) -> Tensor:
     """Resamples the window to (B, T, side, side) by two matrix products, which run on every device."""
     rows, columns = (resampling(centre[:, axis], half_size[:, axis], grey.shape[2 + axis], side) for axis in range(2))
-    return rows[:, None] @ grey @ columns[:, None].transpose(2, 3)
+    return ((rows[:, None] @ grey).flatten(1, 2) @ columns.mT).unflatten(1, (-1, side))
 
 
 def motion_summary(grey: Tensor, centre: Tensor, half_size: Tensor) -> Tensor:
@@ -158,4 +180,6 @@ def lucas_kanade(grey: Tensor) -> tuple[Tensor, Tensor]:
     yy, xx, xy, yt, xt = (box_blur(product, 5) for product in (dy * dy, dx * dx, dx * dy, dy * dt, dx * dt))
     yy, xx = yy + 1e-4, xx + 1e-4  # where there is no texture, assume no motion
     determinant = xx * yy - xy * xy
-    return 2 * ((xy * xt - xx * yt) / determinant / 2).tanh(), 2 * ((xy * yt - yy * xt) / determinant / 2).tanh()
+    # This is 2 tanh(x / 2), in a third of the time.
+    down, right = (4 * (part / determinant).sigmoid() - 2 for part in (xy * xt - xx * yt, xy * yt - yy * xt))
+    return down, right

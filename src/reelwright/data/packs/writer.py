@@ -221,9 +221,11 @@ def _encode(
                         "Free some space, as with `reelwright cache --clear`, or set REELWRIGHT_CACHE or --out to a "
                         "larger disk. The finished shards are kept."
                     )
-                bar.advance(detail=f"{done:,} of {len(new):,} {noun}s, will take about {format_bytes(needed)} of disk")
+                disk = f", will take about {format_bytes(needed)} of disk" if written else ""
+                bar.advance(detail=f"{done:,} of {len(new):,} {noun}s{disk}")
     finally:
         writer.flush()
     took = format_duration(time.monotonic() - started)
-    info(f"{done_word} {format_count(len(new) - len(failed), noun)} in {took}: {format_bytes(written)}.")
+    size = f": {format_bytes(written)}" if written else ""
+    info(f"{done_word} {format_count(len(new) - len(failed), noun)} in {took}{size}.")
     return failed

@@ -16,7 +16,7 @@ from reelwright.media.conversion import Pixels
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.events.network import encode_steps
 
-BATCH_STEPS = {"cpu": 8, "mps": 32, "cuda": 128}
+BATCH_STEPS = {"cpu": 16, "mps": 32, "cuda": 128}
 _VERSION = 2
 """Raising it empties the caches. Stored runs rely on what each encoder computes, so a change needs a new name."""
 
