@@ -195,6 +195,9 @@ def test_cameras_keep_their_secrets_and_stay_apart(trained, home, served, cli, c
     for path in paths:
         write_video(folder / path, frames=12)
     urls = [f"{address}/{path}?sig={MARKER}".replace("//", f"//bob:{MARKER}/@") for path in (*paths, "gone.ts")]
+    files = [write_video(home / f"{name}.mp4", frames=12) for name in "ab"]
+    # A command that fails keeps what it has done of files, under the name of its first input.
+    cli("predict", trained.run, urls[-1], *files, "--timeline")
     caplog.set_level(logging.DEBUG, "libav")
     av.logging.set_level(av.logging.DEBUG)
     try:

@@ -137,6 +137,24 @@ def test_a_transformers_network_gives_its_own_features(kind, tmp_path):
 
 
 @pytest.mark.slow
+def test_vjepa_may_see_another_size_while_it_is_at_work(tmp_path):
+    """Threads share it, and the scene and the subject have different sizes."""
+    tiny_transformer("vjepa2", tmp_path)
+    (backbone,) = loaded(tmp_path).backbones.values()
+    given = clips(4, 4 * backbone.side_multiple)
+    others = [clips(4, 2 * backbone.side_multiple)]
+    expected = backbone(given)
+
+    def interrupt(*_):
+        if others:
+            backbone(others.pop())
+
+    backbone.network.encoder.layer[0].register_forward_pre_hook(interrupt)
+    torch.testing.assert_close(backbone(given), expected)
+    assert not others
+
+
+@pytest.mark.slow
 def test_a_folders_encoder_is_built_again_without_the_folder(tmp_path, monkeypatch):
     tiny_xclip(tmp_path / "MyModel")
     monkeypatch.chdir(tmp_path)
