@@ -10,7 +10,7 @@ import pytest
 import torch
 from commands import Command, finished, on_linux
 from drawn import bar
-from runs import record_of, rows_of
+from runs import Crash, record_of, rows_of
 from small_models import same_weights
 
 import reelwright as rw
@@ -59,6 +59,17 @@ def test_it_learns_direction_and_so_the_order_of_time(probe, shapes):
     assert probe.metrics["accuracy"] >= 0.95
     frames = np.stack(list(rw.open_video(min(shapes.glob("left/*.mp4")))))
     assert [rw.load(probe.run).predict(clip).label for clip in (frames, frames[::-1])] == ["left", "right"]
+
+
+@pytest.mark.parametrize(("most", "chosen"), [(40, "probe"), (39, "motion-resnet18")])
+def test_it_is_not_the_default_for_more_videos_than_memory_holds(most, chosen, shapes, tmp_path, monkeypatch):
+    def stop_before_the_download(name, entry):
+        raise Crash(name)
+
+    monkeypatch.setattr("reelwright.tasks.classify.models.probe.MOST_VIDEOS", most)
+    monkeypatch.setattr("reelwright.tasks.classify.models.catalogue.published_weights", stop_before_the_download)
+    with pytest.raises(Crash, match=f"^{chosen}$"):
+        rw.train(shapes, tmp_path / "run")
 
 
 def test_the_report_has_its_plots_and_no_training_curves(probe):

@@ -171,7 +171,10 @@ def _default_name(
     if stored is None:
         if inputs.unfinished and inputs.unfinished.model == catalogue.DEFAULT_FOR_STEPS:
             return catalogue.DEFAULT_FOR_STEPS
-        if not (reasons := [*step_flags, *config.changed("pretrained")]):
+        reasons = [*step_flags, *config.changed("pretrained")]
+        if len(inputs.data) > probe.MOST_VIDEOS and not inputs.unfinished:
+            reasons.append(f"over {probe.MOST_VIDEOS:,} videos")
+        if not reasons:
             return probe.NAME
         info(f"With {', '.join(reasons)}, the default model is {catalogue.DEFAULT_FOR_STEPS}, which learns by steps.")
         return catalogue.DEFAULT_FOR_STEPS

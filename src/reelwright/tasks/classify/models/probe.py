@@ -16,6 +16,8 @@ from reelwright.tasks.classify.default_clip import CLIP
 from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 
 NAME = "probe"
+MOST_VIDEOS = 50_000
+"""It is the default up to this many. Their features and one fit take 8 GB."""
 _FLOW = ("kinematics", "correlations")
 TIERS = (
     (*_FLOW, "resnet18"),
