@@ -1,6 +1,8 @@
 """Turns decoded frames into upright pictures of one size and one colour convention, with FFmpeg's own filters."""
 
+import gc
 import math
+import weakref
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Self
@@ -115,8 +117,8 @@ class Converter:
     pixel_format: str
     deinterlace: Deinterlace
     region: Region | None = None
-    _graph: Graph | None = None
-    _after_tone_mapping: Graph | None = None
+    _graph: "_FilterChain | None" = None
+    _after_tone_mapping: "_FilterChain | None" = None
     _graph_key: tuple[object, ...] = ()
 
     @classmethod
@@ -135,16 +137,16 @@ class Converter:
         hdr = frame.color_trc in (PQ, HLG)
         graph_key = (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range, one_field, hdr)
         if self._graph is None or graph_key != self._graph_key:
-            self._graph = _build_graph(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self.pixel_format))
+            self._graph = _FilterChain(frame, self._filters(frame, one_field, HDR_FORMAT if hdr else self.pixel_format))
             self._graph_key = graph_key
-        scaled = _apply_graph(self._graph, frame)
+        scaled = self._graph(frame)
         if not hdr:
             return scaled
         # Tone mapping comes after scaling down, where it has fewer pixels to work on.
         picture = tone_map(scaled, frame.color_trc, frame.color_primaries)
         if self._after_tone_mapping is None:
-            self._after_tone_mapping = _build_graph(picture, _scale_filters(picture, self.size, self.pixel_format))
-        return _apply_graph(self._after_tone_mapping, picture)
+            self._after_tone_mapping = _FilterChain(picture, _scale_filters(picture, self.size, self.pixel_format))
+        return self._after_tone_mapping(picture)
 
     def _filters(self, frame: VideoFrame, one_field: bool, pixel_format: str) -> list[Filter]:
         geometry = self.geometry
@@ -177,21 +179,33 @@ def _scale_filters(frame: VideoFrame, size: tuple[int, int], pixel_format: str) 
     return [("scale", scale), ("format", pixel_format)]
 
 
-def _build_graph(frame: VideoFrame, filters: list[Filter]) -> Graph:
-    graph = Graph()
-    graph.threads = 1
-    source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
-    graph.link_nodes(source, *(graph.add(name, arguments) for name, arguments in filters), graph.add("buffersink"))
-    graph.configure()
-    return graph
+class _FilterChain:
+    """Runs frames like the given one through FFmpeg's filters."""
+
+    def __init__(self, frame: VideoFrame, filters: list[Filter]) -> None:
+        self._graph = graph = Graph()
+        weakref.finalize(self, _forget_filters, graph).atexit = False
+        graph.threads = 1
+        source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+        graph.link_nodes(source, *(graph.add(name, arguments) for name, arguments in filters), graph.add("buffersink"))
+        graph.configure()
+
+    def __call__(self, frame: VideoFrame) -> VideoFrame:
+        """The scaler refuses some colour tags, so they are hidden and then restored."""
+        tags = frame.color_trc, frame.color_primaries, frame.colorspace
+        frame.color_trc = frame.color_primaries = UNSPECIFIED
+        if frame.colorspace not in _MATRICES and not frame.format.is_rgb:
+            frame.colorspace = UNSPECIFIED
+        self._graph.vpush(frame)
+        frame.color_trc, frame.color_primaries, frame.colorspace = tags
+        return self._graph.vpull()
 
 
-def _apply_graph(graph: Graph, frame: VideoFrame) -> VideoFrame:
-    """Run a frame through a graph. The scaler refuses some colour tags, so they are hidden and then restored."""
-    tags = frame.color_trc, frame.color_primaries, frame.colorspace
-    frame.color_trc = frame.color_primaries = UNSPECIFIED
-    if frame.colorspace not in _MATRICES and not frame.format.is_rgb:
-        frame.colorspace = UNSPECIFIED
-    graph.vpush(frame)
-    frame.color_trc, frame.color_primaries, frame.colorspace = tags
-    return graph.vpull()
+def _forget_filters(graph: Graph) -> None:
+    """Let a graph be freed now, with its pool of frames, which holds megabytes for each video.
+
+    PyAV's graph and its filters refer to each other, and it has no `close`. A full collection of garbage is rare.
+    """
+    for filters in gc.get_referents(graph):
+        if isinstance(filters, dict | list):
+            filters.clear()
