@@ -41,7 +41,7 @@ def _frame_change(grey: Tensor) -> Tensor:
 
 
 def _block_means(planes: Tensor, side: int) -> Tensor:
-    """Returns what `avg_pool2d` does, in a quarter of its time on a CPU."""
+    """Returns what `avg_pool2d` does, in less time on a CPU."""
     for _ in range(2):
         end = planes.shape[-2] // side * side
         planes = functools.reduce(torch.add, (planes[..., first:end:side, :] for first in range(side))).mT
