@@ -9,6 +9,9 @@ from cyclopts import Group, Parameter
 
 from reelwright.api.options import Option, list_options
 
+_SIGNED_LISTS = ("missing", "thresholds", "value_range")
+"""A value such as -999,-888 would be taken for a flag."""
+
 
 def with_flags(function: Callable[..., Any], command: str, task: str | None, everything: bool) -> Callable[..., Any]:
     """Return the function with a keyword for each option in place of `**options`.
@@ -44,7 +47,10 @@ def _annotation(option: Option, show: bool, group: Group | None) -> Any:
         text += f" [{option.values.removeprefix('one of ')}]"
     if option.default not in (None, {}, False, "auto"):
         text += f" [default: {option.default}]"
-    parameter = Parameter(help=text, show=show, metavar=option.metavar, group=group or "Parameters")
+    signed = option.name in _SIGNED_LISTS
+    parameter = Parameter(
+        help=text, show=show, metavar=option.metavar, group=group or "Parameters", allow_leading_hyphen=signed
+    )
     if option.default is False and group is None and show:
         return Annotated[kind | None, parameter, Parameter(negative=())]
     return Annotated[kind | None, parameter]

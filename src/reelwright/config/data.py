@@ -9,7 +9,7 @@ from annotated_types import Interval, Predicate
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from reelwright.config.base import Config, height_and_width
-from reelwright.config.types import Count, Expected, Fps, Location, SizeLike, comma_separated
+from reelwright.config.types import Count, Expected, Fps, Location, Names, SizeLike, comma_separated
 
 Region = tuple[int, int, int, int]
 """x, y, width and height, in the pixels of the upright picture as it is stored."""
@@ -57,6 +57,10 @@ _ValueRange = Annotated[
     *comma_separated(
         "it as low,high with a difference of 1e-30 to 1e+30", lambda low, high: 1e-30 <= high - low <= 1e30
     ),
+]
+_Missing = Annotated[
+    tuple[float | Literal["none"], ...],
+    *comma_separated("numbers such as -9999 or -999,-888, or none. NaN is always missing"),
 ]
 _Keys = Annotated[
     dict[str, str],
@@ -113,6 +117,10 @@ class DataConfig(Config):
     """An array's axes, such as NTHWC: N videos, T time, H height, W width, C channels, F features."""
     value_range: _ValueRange | None = None
     """The numbers that stand for black and white, such as 0,1. By default they are detected."""
+    missing: _Missing | None = None
+    """For a forecaster's arrays: the values that mark gaps, such as -9999. none says that all others are real data."""
+    variable: Names | None = None
+    """The variable to forecast in NetCDF or Zarr, or several as channels. By default the only one that fits."""
     labels: Location | None = None
     """For an array: a .npy or text file with a label for each video."""
     masks: Location | None = None

@@ -66,6 +66,9 @@ def _open(data: Data, settings: DataConfig, labelled: bool) -> Dataset:
     if isinstance(data, Dataset):
         if settings.masks not in (None, data.opened_with.masks):
             raise UsageError(f"{data.name}: is open already. Give masks= to open_dataset.")
+        if settings.missing and not isinstance(data, Pack):  # it acts only when the values are read
+            data = copy.copy(data)
+            data.opened_with = data.opened_with.replace(missing=settings.missing)
         return _apply_framing(data, settings)
     if isinstance(data, str | os.PathLike) and is_pack(path := as_path(data)):
         pack = _apply_framing(Pack(path), settings)

@@ -17,7 +17,7 @@ from reelwright.io.errors import Problem, ReelwrightError
 _REMEDY = "Restore the file from a copy, or train again with --overwrite."
 _DESCRIBING_DATA = (
     "shape axes source_fps value_range background label_separator official_split columns keys mask_255 davis_year "
-    "davis_resolution"
+    "davis_resolution missing variable"
 ).split()
 
 

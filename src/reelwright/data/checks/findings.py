@@ -36,7 +36,8 @@ class CheckReport:
         summary: Figures for the videos that could be read. `frames` and `seconds` each have a `min`, a `median` and
             a `max`. `sizes` (width x height in pixels), `rates` (frames a second) and `codecs` count the videos with
             each value. Data with masks also has `masks`. Events have `events`, with each class's `count`,
-            `total_seconds`, `median_seconds` and `recordings`.
+            `total_seconds`, `median_seconds` and `recordings`. Arrays with gaps have `missing`, with the `share`
+            of their values. NetCDF and Zarr have `fields`, and `steps` of time.
         problems: Every finding, each with a `path`, a `code`, a `message`, a `remedy` and a `severity`.
         noun: What is counted: a video, a clip of a recording, or a whole recording with events.
 
@@ -77,13 +78,19 @@ class CheckReport:
             facts["Objects"] += f"; {masks['late_objects']:,} appearing later" if masks["late_objects"] else ""
             facts["Masks"] = "for {annotated_frames:,} of {frames:,} frames".format(**masks)
             facts["Masks"] += f"; 255 is read as {masks['mask_255']}" if masks["mask_255"] else ""
+        if missing := self.summary.get("missing"):
+            facts["Missing"] = "{share:.3g}% of the values, and {most:.3g}% of {where}".format(
+                share=100 * missing["share"], most=100 * missing["largest_share"], where=missing["largest_in"]
+            )
+        if fields := self.summary.get("fields"):
+            facts["Fields"] = ", ".join(fields)
         if "events" in self.summary:
             facts |= _event_facts(self.summary)
         for key in ("frames", "seconds"):
             if spread := self.summary.get(key):
                 text = "{min:,g}" if spread["min"] == spread["max"] else "{min:,g} to {max:,g}, usually {median:,g}"
                 facts[key.capitalize()] = text.format(**spread)
-        for key in ("sizes", "rates", "codecs"):
+        for key in ("sizes", "rates", "steps", "codecs"):
             facts[key.capitalize()] = format_counts(self.summary.get(key, {}), _MAX_LISTED)
         return {name: text for name, text in facts.items() if text}
 

@@ -1,5 +1,6 @@
 """Finds what is wrong with recordings that are read exactly and need no labels."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from reelwright.data.checks.findings import pack_findings
@@ -8,8 +9,11 @@ from reelwright.data.checks.overlap import find_overlaps, range_fingerprints
 from reelwright.data.checks.survey import Survey
 from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording, Recordings
 from reelwright.io.errors import Problem
+from reelwright.io.progress import format_count
 
 MAX_FPS_RATIO = 1.25
+_MAX_STEP_RATIO = 1.12
+"""Months differ by up to 31 to 28."""
 
 
 def survey_recordings(data: Recordings, val: Recordings | None) -> Survey | None:
@@ -20,6 +24,7 @@ def recording_findings(data: Recordings, val: Recordings | None, survey: Survey 
     parts = [data, val] if val else [data]
     found = [problem for part in parts for problem in (*part.skipped, *(pack_findings(part.pack) if part.pack else ()))]
     found += leak_findings(survey) if survey else ()
+    found += field_findings([item for part in parts for item in part.items])
     found += _array_leaks(
         data.select_splits(None, "train"), [*data.select_splits("val", "test"), *(val.items if val else ())]
     )
@@ -45,6 +50,28 @@ def array_copies(items: Sequence[Recording]) -> Iterator[Problem]:
         if original is not item and not isinstance(item, PackedRecording):
             remedy = "Remove one. A copy stays with its original."
             yield Problem(item.name, "duplicate", f"holds the same values as {original.name}", remedy, "warning")
+
+
+def field_findings(items: Sequence[Recording]) -> Iterator[Problem]:
+    """Warn of holes in the times, and of recordings whose time step or units are not the usual ones."""
+    for item in items:
+        if item.holes:
+            message = f"has {format_count(len(item.holes), 'hole')} in its times, first before step {item.holes[0]:,}"
+            yield Problem(item.name, "time-hole", message, "Nothing: no window spans a hole.", "warning")
+    if timed := sorted((item for item in items if item.step_seconds), key=lambda item: item.step_seconds or 0):
+        usual = timed[(len(timed) - 1) // 2]
+        for item in timed:
+            steps = (item.step_seconds or 0, usual.step_seconds or 0)
+            if max(steps) > _MAX_STEP_RATIO * min(steps):
+                message = f"has a time step of {steps[0]:,.6g} s, and {usual.name} has one of {steps[1]:,.6g} s"
+                yield Problem(item.name, "mixed-steps", message, "Resample them to one time step.", "warning")
+    stated = [item for item in items if any(item.unit_names)]
+    for units, _ in Counter(item.unit_names for item in stated).most_common(1):
+        usual = next(item for item in stated if item.unit_names == units)
+        for item in stated:
+            if item.unit_names != units:
+                message = f"is in {', '.join(item.unit_names)}, and {usual.name} is in {', '.join(units)}"
+                yield Problem(item.name, "mixed-units", message, "Convert them, unless these mean the same.", "warning")
 
 
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:

@@ -67,30 +67,34 @@ def sequence_keys(chunks: Iterable[NDArray[Any]]) -> Keys:
         steps = _as_rows(chunk)
         digests += [_digest(step.tobytes()) for step in steps]
         joined = steps if previous is None else np.concatenate([previous, steps])
-        changed = joined[1:] != joined[:-1]
+        known = ~(np.isnan(joined[1:]) | np.isnan(joined[:-1]))  # gaps are no evidence, as recordings share them
+        changed = known & (joined[1:] != joined[:-1])
         fractions = changed & (joined[1:] != np.round(joined[1:]))
-        counts.append(np.stack([changed.sum(1), fractions.sum(1)], axis=1))
+        counts.append(np.stack([changed.sum(1), fractions.sum(1), known.sum(1)], axis=1))
         previous = steps[-1:]
     if previous is None:
         return NO_KEYS
-    changes, float_changes = np.concatenate(counts).T
+    changes, float_changes, compared = np.concatenate(counts).T
     evidence = np.r_[0, np.cumsum(changes + (_FLOAT_WEIGHT - 1) * float_changes)]
     ends = np.searchsorted(evidence, evidence + _MIN_CHANGES)
     starts = np.flatnonzero((ends[:-1] < len(digests)) & (changes > 0))
     keys = [_digest(b"".join(digests[start : ends[start] + 1])) for start in starts]
-    dense = np.flatnonzero(changes >= max(_DENSE_CHANGES, _DENSE_SHARE * previous.size))
+    dense = np.flatnonzero(changes >= np.maximum(_DENSE_CHANGES, _DENSE_SHARE * compared))
     keys += [digests[step] for step in np.union1d(dense, dense + 1)]
     return np.unique(np.frombuffer(b"".join(keys), "<u8"))
 
 
 def step_digests(recording: Recording) -> set[bytes]:
-    """Return a digest of each single step."""
-    return {_digest(step.tobytes()) for chunk in recording.chunks() for step in _as_rows(chunk)}
+    """Return a digest of each single step that has any value."""
+    steps = (step for chunk in recording.chunks() for step in _as_rows(chunk))
+    return {_digest(step.tobytes()) for step in steps if not np.isnan(step).all()}
 
 
 def _as_rows(chunk: NDArray[Any]) -> NDArray[np.float64]:
     """Flatten each step to float64, so that a copy saved in a wider type still matches. Adding 0 turns -0 into 0."""
-    return chunk.reshape(len(chunk), -1).astype(np.float64) + 0
+    rows = chunk.reshape(len(chunk), -1).astype(np.float64) + 0
+    rows[np.isnan(rows)] = np.nan  # NaN has many bit patterns
+    return rows
 
 
 def _digest(data: bytes) -> bytes:

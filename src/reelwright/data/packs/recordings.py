@@ -14,12 +14,15 @@ from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.reader import Pack, PackedSource, holds_features
 from reelwright.data.packs.surveys import cached_survey
 from reelwright.data.packs.writer import require_usable
-from reelwright.data.sources.arrays.stores import InMemory
+from reelwright.data.sources.arrays.fill_values import Tally
+from reelwright.data.sources.arrays.gaps import Missing, fill_values
+from reelwright.data.sources.arrays.gaps import with_gaps as with_gaps
+from reelwright.data.sources.arrays.stores import InHdf5, InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.mnist import FRAMES, SIDE, MovingDigits
 from reelwright.io.errors import BadVideosError, Problem, ReelwrightError, VideoError, video_error
-from reelwright.io.progress import ProgressBar, format_count, info
+from reelwright.io.progress import ProgressBar, format_count, info, warn
 from reelwright.io.urls import storage_url
 from reelwright.media.conversion import Geometry
 from reelwright.media.subclip import Span, Subclip
@@ -32,6 +35,7 @@ Indices = NDArray[np.int64]
 Row = TypeVar("Row")
 
 _VALUES_PER_CHUNK = 2**23
+_ALL_MISSING_REMEDY = "Leave it out, or check --missing and --region."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,6 +49,15 @@ class Recording(ABC):
     group: str | None = None
     split: str | None = None
     digest: str = ""
+    holes: tuple[int, ...] = ()
+    """These frames each follow a hole in the times."""
+    step_seconds: float | None = None
+    """The usual time from one frame to the next, where the data has dates."""
+    channel_names: tuple[str, ...] = ()
+    unit_names: tuple[str, ...] = ()
+    """Each channel's units, or "" where it states none. It is empty if the data has no place for them."""
+    tally: Tally = field(default_factory=Tally, repr=False)
+    """What `open_recordings` counted in an array."""
 
     @property
     def is_picture(self) -> bool:
@@ -56,7 +69,7 @@ class Recording(ABC):
 
     @abstractmethod
     def read(self, indices: Indices) -> Frames:
-        """Read the frames at these indices, which must not decrease."""
+        """Read the frames at these indices, which must not decrease. Missing values are NaN."""
 
     def chunks(self, first: int = 0, stop: int | None = None) -> Iterator[Frames]:
         """Yield the frames from `first` up to `stop`, a few at a time."""
@@ -82,6 +95,7 @@ class ArrayRecording(Recording):
     footage: ArraySource
     first: int = 0
     corner: tuple[int, int] = (0, 0)
+    missing: Missing = None
 
     def read(self, indices: Indices) -> Frames:
         positions = self.first + indices
@@ -92,7 +106,12 @@ class ArrayRecording(Recording):
         top, left = self.corner
         height, width = self.size
         values = values if values.ndim == 4 else values[:, None, None]
-        return values[:, top : top + height, left : left + width]
+        return _measurements(self.footage, values[:, top : top + height, left : left + width], self.missing)
+
+
+def _measurements(footage: ArraySource, stored: Frames, missing: Missing) -> Frames:
+    packing = footage.store.packing if isinstance(footage.store, InHdf5) else None
+    return with_gaps(packing.unpack(stored) if packing else stored, missing)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -131,11 +150,17 @@ class Recordings:
 
 
 def open_recordings(
-    data: Dataset, settings: PackSettings, skip_bad: bool, ray: str | None = None, exact: bool = True
+    data: Dataset,
+    settings: PackSettings,
+    skip_bad: bool,
+    ray: str | None = None,
+    exact: bool = True,
+    refuse_fills: bool = True,
 ) -> Recordings:
     """Read everything once, and report all the faults together.
 
-    Unless the frames must be `exact`, videos are only surveyed, and only features are read in place.
+    Unless the frames must be `exact`, videos are only surveyed, and only features are read in place, which may
+    have no gaps. With `refuse_fills`, an unmistakable fill value that nothing declares is an error.
     """
     in_place, to_pack, problems = _scan_arrays(data, settings.framed_as(data.opened_with).region, exact)
     pack = None
@@ -153,6 +178,10 @@ def open_recordings(
     # A list names a video once for each of its labels.
     items = drop_repeated_rows(data.name, listed, lambda item: (item.name, item.split))
     report_axes(data.name, items, data.opened_with.axes)
+    for problem in fill_findings(items) if exact and refuse_fills else ():
+        if problem.severity == "error":  # skipping these recordings would not be what the user wants
+            raise ReelwrightError(str(problem))
+        warn(f"[{problem.code}] {problem}")
     return Recordings(data.name, items, tuple(problems), pack)
 
 
@@ -165,10 +194,10 @@ def _scan_arrays(data: Dataset, region: Region | None, exact: bool) -> tuple[lis
     with ProgressBar("Reading", len(data)) as bar:
         for row, example in enumerate(data):
             try:
-                recording = read_in_place(example, region)
+                recording = read_in_place(example, region, data.opened_with.missing)
                 if recording and (exact or recording.size == (1, 1)):
                     in_place.append(
-                        recording if isinstance(recording, GeneratedRecording) else _check_and_hash(recording)
+                        recording if isinstance(recording, GeneratedRecording) else _check_and_hash(recording, exact)
                     )
                 else:
                     to_pack.append(row)
@@ -178,7 +207,7 @@ def _scan_arrays(data: Dataset, region: Region | None, exact: bool) -> tuple[lis
     return in_place, to_pack, problems
 
 
-def read_in_place(example: Example, region: Region | None) -> Recording | None:
+def read_in_place(example: Example, region: Region | None, missing: Missing = None) -> Recording | None:
     """Open an array or a generated sequence as a recording. Return None for what has to be decoded."""
     footage: VideoSource = example.footage
     span = None
@@ -195,10 +224,12 @@ def read_in_place(example: Example, region: Region | None) -> Recording | None:
         if getattr(footage, "has_pictures", not packed_features):
             return None
         footage = ArraySource(footage.name, InMemory(footage.arrays()["features"]), "TF", 0, None)
-    return replace(array_recording(footage, span, region), **common)  # type: ignore[arg-type]
+    return replace(array_recording(footage, span, region, missing), **common)  # type: ignore[arg-type]
 
 
-def array_recording(footage: ArraySource, span: Span | None, region: Region | None) -> ArrayRecording:
+def array_recording(
+    footage: ArraySource, span: Span | None, region: Region | None, missing: Missing = None
+) -> ArrayRecording:
     name = footage.name
     length, height, width, channels = footage.extent
     if not length * height * width * channels:
@@ -213,11 +244,12 @@ def array_recording(footage: ArraySource, span: Span | None, region: Region | No
         length=len(frames),
         size=Geometry(width, height).within(name, region).upright_size,
         channels=channels,
-        dtype=footage.store.dtype,
+        dtype=_measurements(footage, np.empty(0, footage.store.dtype), missing).dtype,
         fps=footage.fps,
         footage=footage,
         first=frames.start,
         corner=(region[1], region[0]) if region else (0, 0),
+        missing=missing,
     )
 
 
@@ -232,14 +264,51 @@ def require_finite(name: str, frames: Frames, first: int) -> None:
         raise video_error(name, "not-finite", cause, remedy)
 
 
-def _check_and_hash(recording: Recording) -> Recording:
+def refuse_infinity(name: str, frames: Frames, first: int) -> None:
+    if frames.dtype.kind == "f" and (infinite := np.isinf(frames)).any():
+        step, _, _, channel = np.unravel_index(infinite.argmax(), frames.shape)
+        cause = f"holds infinity, first at step {first + step:,} in channel {channel}"
+        raise video_error(name, "not-finite", cause, "Put NaN in its place if the value is missing.")
+
+
+def fill_findings(items: Sequence[Recording]) -> Iterator[Problem]:
+    """Yield the likely fill values that nothing declares. They are judged over all the recordings together."""
+    arrays = [item for item in items if isinstance(item, ArrayRecording) and "none" not in (item.missing or ())]
+    total = Tally()
+    for item in arrays:
+        total.merge(item.tally)
+    suspects = total.suspects()
+    for sure in (True, False):
+        if found := [suspect for suspect in suspects if suspect.sure == sure]:
+            item = next(item for item in arrays if item.tally.holds(found[0].value))
+            values = [repr(suspect.value).removesuffix(".0") for suspect in found]
+            given = [repr(value).removesuffix(".0") for value in fill_values(item.missing)]
+            message = (
+                f"holds {' and '.join(values)}, apart from its other values of about {found[0].low:.4g} to "
+                f"{found[0].high:.4g}, which {'looks like' if sure else 'may be'} a fill value"
+            )
+            remedy = (
+                f"Give --missing {','.join(given + values)} if it marks gaps, "
+                f"or --missing {','.join([*given, 'none'])} if it is real data."
+            )
+            yield Problem(item.name, "fill-value", message, remedy, "error" if sure else "warning")
+
+
+def _check_and_hash(recording: Recording, gaps: bool) -> Recording:
     digest = hashlib.sha256(ascii((recording.size, recording.channels, recording.dtype)).encode())
     first = 0
+    tally = Tally()
     for frames in recording.chunks():
-        require_finite(recording.name, frames, first)
+        (refuse_infinity if gaps else require_finite)(recording.name, frames, first)
+        if gaps and not (recording.is_picture and recording.channels == 3):
+            tally.add(frames)
+        if tally.missing:
+            frames = np.where(np.isnan(frames), frames.dtype.type("nan"), frames)  # NaN has many bit patterns
         digest.update(np.ascontiguousarray(frames).data)
         first += len(frames)
-    return replace(recording, digest=digest.hexdigest()[:32])
+    if tally.missing == tally.values > 0:
+        raise video_error(recording.name, "all-missing", "has no value that is not missing", _ALL_MISSING_REMEDY)
+    return replace(recording, digest=digest.hexdigest()[:32], tally=tally)
 
 
 def _require_lossless(data: Dataset) -> Dataset:

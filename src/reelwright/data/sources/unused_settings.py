@@ -29,6 +29,8 @@ _PURPOSES = {
     "labels": "an array. Videos take their labels from a list of path,label, given as the data",
     "source_fps": "frames, arrays, records and raw streams, which may state no frame rate",
     "value_range": "arrays, records, frames and 16-bit grey video, whose values may not be bytes",
+    "missing": "the arrays, NetCDF and Zarr of a forecaster",
+    "variable": "NetCDF and Zarr",
     "masks": "videos whose masks lie in a folder of their own",
     "mask_255": "data with masks",
     "davis_year": "data laid out as DAVIS is",
@@ -41,6 +43,7 @@ _APPLIES_TO_SOURCE: dict[str, Callable[[Any], bool]] = {
     ),
     "value_range": lambda source: holds_images(source) or isinstance(source, ArrayFile | ArraySource | RecordSource),
     "axes": lambda source: isinstance(source, ArrayFile | ArraySource),
+    "missing": lambda source: isinstance(source, ArrayFile | ArraySource),
     "shape": lambda source: isinstance(source, RecordSource) and source.layout.kind == "numbers",
 }
 """These flags apply if any video is stored in a certain way. A reader notes the others in `Dataset.used_settings`."""
@@ -87,6 +90,8 @@ def _uses_setting(data: Dataset, name: str, given: DataConfig) -> bool:
     if name == "value_range" and given.needs.raw_arrays:  # it scales the frames of any data
         return True
     if _setting_value(data.opened_with, name) != _setting_value(given, name):
+        return False
+    if name == "missing" and not given.needs.raw_arrays:
         return False
     if name == "value_range" and data.value_range:
         return True

@@ -69,7 +69,8 @@ class ForecastTask(Task):
     def is_implied(self, options: Mapping[str, Any], data: object) -> bool:
         from reelwright.data.sources.mnist import MOVING, built_in_name
 
-        return bool(options.get("context") or options.get("horizon")) or built_in_name(data) == MOVING
+        is_stated = options.get("context") or options.get("horizon") or options.get("missing") is not None
+        return bool(is_stated) or built_in_name(data) == MOVING
 
     def pack_settings(self, data: Dataset, size: SizeLike | None, lossless: bool) -> PackSettings:
         from reelwright.data.packs.reader import Pack

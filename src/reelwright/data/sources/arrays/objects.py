@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.axes import infer_axes
+from reelwright.data.sources.arrays.gaps import with_gaps
 from reelwright.data.sources.arrays.named import array_example, array_table, keys_by_role, read_named_arrays
 from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
@@ -46,7 +47,7 @@ def read_object(data: Any, settings: DataConfig) -> ExampleTable:
     if isinstance(data, Mapping):
         return _read_columns("<dict>", _dict_columns(data), settings)
     if settings.needs.raw_arrays and is_numeric_array(data):
-        return read_named_arrays("<array>", {"video": InMemory(as_array(data))}, settings)
+        return read_named_arrays("<array>", {"video": InMemory(as_array(data, gaps=True))}, settings)
     if _is_array(data) and not isinstance(data, list):
         return _read_columns("<array>", {"video": data}, settings)
     if isinstance(data, tuple) and len(data) == 2 and _are_labels(data[1]) and not _is_a_row(data[0]):
@@ -88,7 +89,9 @@ def _read_iterable(data: Any, settings: DataConfig) -> ExampleTable:
 
 def is_numeric_array(value: Any) -> bool:
     """Tells whether the value is an array of numbers, from any library."""
-    return hasattr(value, "dtype") and hasattr(value, "shape") and as_array(value).dtype.kind in "buif"
+    if not (hasattr(value, "dtype") and hasattr(value, "shape")):
+        return False
+    return (value.dtype if isinstance(value.dtype, np.dtype) else as_array(value).dtype).kind in "buif"
 
 
 def stack_if_frames(data: Any) -> Any:
@@ -126,7 +129,12 @@ def _are_labels(value: Any) -> bool:
     return hasattr(value, "__len__") and not isinstance(value, str | Mapping) and not any(map(_is_array, value))
 
 
-def as_array(value: Any) -> NDArray[Any]:
+def as_array(value: Any, gaps: bool = False) -> NDArray[Any]:
+    """Converts an array of any library. Masked values become NaN if there may be `gaps`, and are refused otherwise."""
+    if gaps and isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value)):
+        value = np.ma.stack(value)
+    if gaps and np.ma.isMaskedArray(value):
+        return with_gaps(value)
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise ReelwrightError(
             f"<array>: {np.ma.count_masked(value):,} of its values are masked, and what lies under a mask is not data. "
@@ -143,7 +151,10 @@ def _read_columns(name: str, columns: dict[str, Any], settings: DataConfig) -> E
     if ranks and (max(ranks) > 2 or min(ranks) > 1):
         stores: dict[str, Store] = {}
         for key, column in columns.items():
-            stores[key] = InMemory(as_array(column) if hasattr(column, "shape") else np.fromiter(column, object))
+            if hasattr(column, "shape"):
+                stores[key] = InMemory(as_array(column, settings.needs.raw_arrays and len(column.shape) > 1))
+            else:
+                stores[key] = InMemory(np.fromiter(column, object))
         return read_named_arrays(name, stores, settings)
     return _read_lists(name, {key: list(column) for key, column in columns.items()}, settings)
 
@@ -180,7 +191,7 @@ def _video_source(name: str, video: Any, settings: DataConfig, spool: "_Spool | 
         return video_source_at(resolve(os.fspath(settings.root or ""), os.fspath(video)), settings)
     refuse_file_object(video)
     try:
-        store = InMemory(as_array(video))
+        store = InMemory(as_array(video, settings.needs.raw_arrays))
     except ValueError as error:
         raise unreadable(name, "its frames differ in size", "Give them one size.") from error
     source = ArraySource(name, store, infer_axes(name, store, settings, None, single=True), 0, settings.source_fps)

@@ -63,6 +63,7 @@ def _time_comes_first(store: Store) -> bool:
         return False
     strides = (slice(None, None, -(-side // 64)) for side in store.shape[2:])
     corner = store.read((slice(_SAMPLED_PER_AXIS), slice(_SAMPLED_PER_AXIS), *strides)).astype(np.float64)
-    with np.errstate(all="ignore"):  # values that are not finite are named later
-        along_first, along_second = (np.abs(np.diff(corner, axis=axis)).mean() for axis in (0, 1))
+    with np.errstate(all="ignore"):
+        changes = (np.abs(np.diff(corner, axis=axis)) for axis in (0, 1))
+        along_first, along_second = (np.nansum(change) / np.isfinite(change).sum() for change in changes)
     return bool(along_first < _CLEARLY_LESS * along_second)

@@ -5,14 +5,15 @@ import os
 import struct
 import tokenize
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Literal, Protocol
+from typing import IO, Any, Literal, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from reelwright.data.sources.arrays.gaps import float_type, with_gaps
 from reelwright.data.sources.decompression import CHUNK_BYTES, decompress_to_cache
 from reelwright.io.errors import video_error
 from reelwright.io.extras import import_extra
@@ -89,6 +90,7 @@ class InHdf5:
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    packing: "Packing | None" = None
 
     def read(self, index: Index = ()) -> NDArray[Any]:
         try:
@@ -99,6 +101,29 @@ class InHdf5:
 
     def version(self) -> str:
         return f"{fingerprint(self.path)}|{self.key}"
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Says how an array's attributes turn what is stored into measurements, by the CF conventions."""
+
+    fills: tuple[float, ...]
+    scale: float
+    offset: float
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any]) -> Self | None:
+        def numbers(name: str) -> list[float]:
+            values = np.ravel(attributes.get(name, ()))
+            return values.tolist() if values.dtype.kind in "uif" else []
+
+        fills = (*numbers("_FillValue"), *numbers("missing_value"))
+        scale, offset = [*numbers("scale_factor"), 1][0], [*numbers("add_offset"), 0][0]
+        return cls(fills, scale, offset) if fills or (scale, offset) != (1, 0) else None
+
+    def unpack(self, stored: NDArray[Any]) -> NDArray[Any]:
+        values = with_gaps(stored, self.fills)
+        return (values.astype(np.float64) * self.scale + self.offset).astype(float_type(stored.dtype))
 
 
 def open_stores(path: Path) -> dict[str, Store]:
@@ -167,7 +192,7 @@ def _hdf5_stores(display_name: str, path: str) -> dict[str, Store]:
     def visit(key: str, item: Any) -> None:
         # Such arrays would have HDF5 open other files.
         if getattr(item, "shape", None) is not None and not (item.is_virtual or item.external):
-            stores[key] = InHdf5(path, key, item.shape, item.dtype)
+            stores[key] = InHdf5(path, key, item.shape, item.dtype, Packing.of(item.attrs))
         stores.update({f"{key}/{name}": InMemory(np.asarray(value)) for name, value in item.attrs.items()})
 
     try:
