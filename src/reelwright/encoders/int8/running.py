@@ -40,6 +40,9 @@ def runs_in_int8(network: nn.Module, images: Tensor) -> bool:
 class Int8Form(ABC):
     """A network's blocks in integers. Each image is scaled by itself, so its result does not depend on its batch."""
 
+    takes_batches = True
+    """If not, it is given one image at a time, and the cores share each product."""
+
     @abstractmethod
     def __init__(self, network: Any) -> None:
         self._sessions: dict[tuple[int, ...], Any] = {}
@@ -63,7 +66,8 @@ class Int8Form(ABC):
     def session(self, size: tuple[int, ...] = ()) -> Any:
         with self._lock:
             if size not in self._sessions:
-                self._sessions[size] = _open_session(self.model(size))
+                threads = 1 if self.takes_batches else torch.get_num_threads()
+                self._sessions[size] = _open_session(self.model(size), threads)
             return self._sessions[size]
 
     def run(self, inputs: Tensor, size: tuple[int, ...] = ()) -> list[Tensor]:
@@ -76,9 +80,10 @@ class Int8Form(ABC):
         return [torch.from_numpy(np.concatenate(outputs)) for outputs in zip(*results, strict=True)]
 
 
-def _open_session(model: bytes) -> Any:
+def _open_session(model: bytes, threads: int) -> Any:
     runtime = onnx_runtime()
     options = runtime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # PyTorch needs the cores between runs
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])

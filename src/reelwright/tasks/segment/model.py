@@ -23,7 +23,7 @@ from reelwright.runtime.out_of_memory import guard_inference_memory
 from reelwright.tasks.predictions import Echo, Predictions
 from reelwright.tasks.segment.config import SegmentEvalConfig, SegmentPredictConfig
 from reelwright.tasks.segment.models.base import Segmenter
-from reelwright.tasks.segment.models.catalogue import SEGMENTERS, published_segmenter, rebuilt_segmenter
+from reelwright.tasks.segment.models.catalogue import SEGMENTER_NAMES, published_segmenter, rebuilt_segmenter
 from reelwright.tasks.segment.predicting import segment_all
 from reelwright.tasks.segment.prompts import UserPrompts
 from reelwright.tasks.segment.record import Framing, SegmentRecord
@@ -122,7 +122,7 @@ class MaskFolder(TrainedModel[SegmentRecord]):
 def load_published(task: Task, name: str, hardware: Hardware) -> TrainedModel[SegmentRecord] | None:
     framing = Framing(PackSettings.for_masks())
     record = SegmentRecord(finished=True, task=task.name, model=name, architecture={}, preprocessing=framing)
-    if name in SEGMENTERS:
+    if name in SEGMENTER_NAMES:
         with torch.random.fork_rng(devices=[]):
             return SegmentModel(task, name, published_segmenter(name).to(hardware.device).eval(), record, hardware)
     folder = Path(name).expanduser()

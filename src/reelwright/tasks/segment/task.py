@@ -106,10 +106,10 @@ class SegmentTask(Task):
     def count_models(self) -> list[dict[str, Any]]:
         import torch
 
-        from reelwright.tasks.segment.models.catalogue import SEGMENTERS, rebuilt_segmenter
+        from reelwright.tasks.segment.models.catalogue import SEGMENTER_NAMES, rebuilt_segmenter
 
         with torch.device("meta"):
-            return [{"name": name, "network": rebuilt_segmenter(name), "pretrained": True} for name in SEGMENTERS]
+            return [{"name": name, "network": rebuilt_segmenter(name), "pretrained": True} for name in SEGMENTER_NAMES]
 
 
 TASK = SegmentTask()

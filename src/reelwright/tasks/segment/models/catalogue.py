@@ -10,6 +10,7 @@ from reelwright.tasks.segment.models.feelvos import Design, Feelvos
 from reelwright.tasks.segment.models.feelvos_light import LightFeelvos
 from reelwright.tasks.segment.models.feelvos_paper import PaperFeelvos
 from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2, sam2_architecture
+from reelwright.tasks.segment.models.track import TRACK, TRACK_WEIGHTS, Track
 from reelwright.tasks.segment.samples.sampler import LIGHT_SAMPLING, Sampling
 
 DEFAULT_SEGMENTER = "feelvos"
@@ -62,25 +63,38 @@ SEGMENTERS = {
         backbone_lr_scale=1.0,
     ),
 } | dict.fromkeys(SAM2_NAMES, _SAM2)
+"""The segmenters that can be trained."""
+
+SEGMENTER_NAMES = (TRACK, *SEGMENTERS)
 
 
 def find_segmenter(name: str) -> Entry:
+    """Return the training defaults of a segmenter."""
+    if name == TRACK:
+        raise UsageError(
+            f"{TRACK} needs no training. Run `reelwright predict {TRACK} VIDEO --box x,y,width,height --out DIR`, "
+            f"or train one of {', '.join(SEGMENTERS)}."
+        )
     if name not in SEGMENTERS:
         raise UsageError(f"{name} is not a segmenter. Give one of {', '.join(SEGMENTERS)}.")
     return SEGMENTERS[name]
 
 
 def published_segmenter(name: str) -> Segmenter:
+    if name == TRACK:
+        return Track.published(TRACK_WEIGHTS)
     if find_segmenter(name).build:
         raise UsageError(
             f"{name} has no published weights. Train it with `reelwright train DATA --out RUN` and give the run "
-            "folder, or take sam2.1-tiny, which needs no training."
+            "folder, or take track or sam2.1-tiny, which need no training."
         )
     return Sam2.published(name)
 
 
 def rebuilt_segmenter(name: str, architecture: Mapping[str, Any] | None = None) -> Segmenter:
     """Build a segmenter with random weights, by default in its standard architecture."""
+    if name == TRACK:
+        return Track(sam2_architecture(TRACK_WEIGHTS))
     entry = find_segmenter(name)
     if entry.build is None or entry.design is None:
         return Sam2(architecture or sam2_architecture(name))

@@ -18,7 +18,7 @@ from reelwright.encoders.transformers_library import (
     silence_transformers,
 )
 from reelwright.io.errors import UsageError
-from reelwright.tasks.segment.models.base import ABSENT, Segmenter
+from reelwright.tasks.segment.models.base import ABSENT, Segmenter, Tracker
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
 from reelwright.tasks.segment.models.sam2_memory import Memory
 from reelwright.tasks.segment.models.sam2_steps import Candidates, Sam2Steps
@@ -127,7 +127,7 @@ class Sam2(Segmenter):
         self.network.eval()  # or a tracker would choose masks in another way, after training
         return self
 
-    def tracker(self) -> Sam2Tracker:
+    def tracker(self) -> Tracker:
         return Sam2Tracker(Sam2Steps(self.network, self.exact))
 
     def forward(self, frames: Tensor, given: Tensor) -> Tensor:

@@ -45,11 +45,11 @@ def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) 
 
 
 class MemoryAttention:
-    def __init__(self, network: Any) -> None:
+    def __init__(self, network: Any, image_side: int) -> None:
         self._network = network
         config = network.config
         device = network.no_object_pointer.device
-        side = config.image_size // 16
+        side = image_side // 16
         width = config.memory_attention_hidden_size
         self._frame_positions = 0.1 * _sine_encoding(side, width).to(device)
         self._memory_positions = _sine_encoding(side, config.memory_encoder_output_channels).to(device)

@@ -81,8 +81,8 @@ def _fuse_convs(first: Any, second: Any) -> tuple[Tensor, Tensor]:
 class ImageEncoder:
     """Encodes frames. It caches what all frames share, so make a new one when the weights change or move."""
 
-    def __init__(self, network: Any) -> None:
-        self._side = network.config.image_size
+    def __init__(self, network: Any, side: int) -> None:
+        self._side = side
         self._trunk = network.vision_encoder.backbone
         self._neck = network.vision_encoder.neck.convs
         self._device = self._trunk.pos_embed.device
@@ -105,12 +105,17 @@ class ImageEncoder:
         pixels = functional.interpolate(pixels, (self._side, self._side), mode="bilinear", antialias=True)
         pixels = ((pixels - self._mean) / self._std).contiguous(memory_format=torch.channels_last)
         grid = self._trunk.patch_embed.projection(pixels).permute(0, 2, 3, 1) + self._pos_embed
-        stages = []
-        for index, block in enumerate(self._trunk.blocks):
-            grid = _forward_in_bands(block, grid)
-            if index in self._trunk.stage_ends:
-                stages.append(grid.permute(0, 3, 1, 2))
+        stages = [stage.permute(0, 3, 1, 2) for stage in self._stages(grid)]
         coarse = self._neck[1](stages[2]) + functional.interpolate(self._neck[0](stages[3]), scale_factor=2.0)
         return FeaturePyramid(
             functional.conv2d(stages[0], *self._fine), functional.conv2d(stages[1], *self._middle), coarse
         )
+
+    def _stages(self, grid: Tensor) -> list[Tensor]:
+        """Returns the tokens (1, h, w, C) at the end of each stage."""
+        stages = []
+        for index, block in enumerate(self._trunk.blocks):
+            grid = _forward_in_bands(block, grid)
+            if index in self._trunk.stage_ends:
+                stages.append(grid)
+        return stages

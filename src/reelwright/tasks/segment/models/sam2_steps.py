@@ -44,15 +44,18 @@ def resize_plane(plane: Tensor, size: tuple[int, ...], antialias: bool = False) 
 class Sam2Steps:
     """Runs SAM 2's steps. It caches what all frames share, so make a new one when the weights change or move."""
 
-    def __init__(self, network: Any, exact: bool) -> None:
+    def __init__(self, network: Any, exact: bool, side: int | None = None) -> None:
+        """`side` is what frames are scaled to, as a multiple of 32. By default it is the one that SAM was trained at."""
         self._network = network
         self._exact = exact
-        self._side = network.config.image_size
+        self.side = side = side or network.config.image_size
         self.device = network.no_object_pointer.device
-        self.encode = ImageEncoder(network)
-        self.attend = MemoryAttention(network)
+        self.encode = ImageEncoder(network, side)
+        self.attend = MemoryAttention(network, side)
         with torch.autocast(self.device.type, enabled=False):
-            self._image_positions = network.get_image_wide_positional_embeddings()
+            centres = (torch.arange(side // 16, device=self.device) + 0.5) / (side // 16)
+            places = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), -1)
+            self._image_positions = network.shared_image_embedding(places).permute(2, 0, 1)[None]
 
     def new_memory_bank(self) -> MemoryBank:
         config = self._network.config
@@ -75,7 +78,8 @@ class Sam2Steps:
         if prompt.box is not None:
             left, top, box_width, box_height = prompt.box
             points = [(left, top, _TOP_LEFT), (left + box_width, top + box_height, _BOTTOM_RIGHT), *points]
-        return [(x * self._side / width, y * self._side / height, label) for x, y, label in points]
+        side = self._network.config.image_size
+        return [(x * side / width, y * side / height, label) for x, y, label in points]
 
     def decode(
         self, features: FeaturePyramid, points: list[tuple[float, float, int]] | None = None, mask: Tensor | None = None
@@ -89,7 +93,7 @@ class Sam2Steps:
             image_embeddings=features.coarse,
             image_positional_embeddings=self._image_positions,
             sparse_prompt_embeddings=sparse,
-            dense_prompt_embeddings=dense,
+            dense_prompt_embeddings=dense[..., :1, :1] if mask is None else dense,
             multimask_output=table.shape[2] <= self._network.config.multimask_max_pt_num,
             high_resolution_features=[features.fine, features.middle],
         )
@@ -109,7 +113,7 @@ class Sam2Steps:
     @torch.no_grad()
     def use_given_mask(self, features: FeaturePyramid, mask: Tensor) -> Prediction:
         """Takes a given mask (H, W) in place of the network's own. The decoder only supplies the pointer."""
-        inside = (resize_plane(mask.to(self.device), (self._side, self._side), antialias=True) >= 0.5).float()
+        inside = (resize_plane(mask.to(self.device), (self.side, self.side), antialias=True) >= 0.5).float()
         prompt = self._network.mask_downsample(inside[None, None]).float()
         pointer = self.select_mask(self.decode(features, mask=prompt)).pointer
         visible = inside.any()
@@ -118,7 +122,7 @@ class Sam2Steps:
     @torch.no_grad()
     def encode_memory(self, features: FeaturePyramid, prediction: Prediction, frame: int, prompted: bool) -> Memory:
         config = self._network.config
-        logits = resize_plane(prediction.logits, (self._side, self._side))
+        logits = resize_plane(prediction.logits, (self.side, self.side))
         inside = (logits > 0).float()
         mask = (inside if prompted else logits.sigmoid()) * config.sigmoid_scale_for_mem_enc
         grid, _ = self._network.memory_encoder(features.coarse, mask[None, None] + config.sigmoid_bias_for_mem_enc)
