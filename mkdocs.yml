@@ -33,6 +33,7 @@ nav:
       - Use found events: events-outputs.md
       - Train a forecaster: forecast.md
       - Segment and track objects: segment.md
+      - Measure and cut out tracked objects: tracks.md
       - Export to ONNX: onnx.md
       - Load clips in your own loop: video.md
       - Scale to many GPUs: scaling.md

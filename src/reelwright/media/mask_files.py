@@ -19,6 +19,9 @@ from reelwright.media.masks import Masks
 from reelwright.media.palettes import colours
 from reelwright.media.pictures import IMAGE_SUFFIXES
 
+PATHS_PICTURE = "paths.jpg"
+"""`predict` writes this among its masks. It is no PNG, so that programs which take every PNG there get only masks."""
+
 
 def open_mask_files(files: Mapping[int, Path], mask_255: Mask255 | None = None, like: Masks | None = None) -> Masks:
     """Open masks by frame number. They follow `like` in colours, in reading 255 and, if binary, in its only id."""
@@ -42,6 +45,7 @@ def list_mask_files(folder: Path) -> list[Path]:
     except OSError as error:
         cause = f"cannot be listed ({error.strerror})"
         raise video_error(str(folder), "missing", cause, "Give the folder that holds the masks.") from error
+    names = [name for name in names if not f".{name}".endswith(f".{PATHS_PICTURE}")]
     pngs = {name[:-4] for name in names if name.lower().endswith(".png")}
     return [folder / name for name in names if name.lower().endswith(".png") or os.path.splitext(name)[0] not in pngs]
 

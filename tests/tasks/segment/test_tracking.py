@@ -80,10 +80,12 @@ def make_run(folder, used=None, region=None):
 
 def test_one_video_gets_a_palette_png_a_frame_and_an_overlay(here, cli):
     result = cli("predict", SAM, "clip.mp4", "--mask", "first.png", "--mask", "3:late.png", "--out", "out", "--json")
+    names = {"overlay": "overlay.mp4", "paths": "paths.jpg", "tracks": "tracks.csv"}
+    files = {kind: str(Path("out", name)) for kind, name in names.items()} | {"coco": None, "cutout": None}
     assert result.json["predictions"] == [
-        {"path": "clip.mp4", "output": "out", "overlay": str(Path("out/overlay.mp4")), "frames": 8, "objects": [1, 7]}
+        {"path": "clip.mp4", "output": "out", **files, "first_frame": 0, "frames": 8, "objects": [1, 7]}
     ]
-    assert listing("out") == [*(f"{number:05}.png" for number in range(8)), "overlay.mp4"]
+    assert listing("out") == [*(f"{number:05}.png" for number in range(8)), *names.values()]
     assert (written("out") == IDS).mean() > 0.995
     assert (written("out")[0] == IDS[0]).all()
     palette = Image.open("first.png").getpalette()
@@ -99,7 +101,7 @@ def test_a_mask_that_is_named_like_a_frame_is_for_that_frame(here, cli):
     assert "the mask of frame 3" in result.err
     assert [ids.max() for ids in written("out")] == [0, 0, 0, 7, 7, 7, 7, 7]
     assert not Path("out/overlay.mp4").exists()
-    found = rw.load(SAM).predict("data/JPEGImages/a", mask="data/Annotations/a/00020.png", out="named")
+    found = rw.load(SAM).predict("data/JPEGImages/a", mask="data/Annotations/a/00020.png", out="named", backwards=False)
     assert listing("named")[:2] == ["00005.png", "00010.png"]
     assert (found.masks[3:] == IDS[3:]).all()
     assert not found.masks[:3].any()
@@ -108,7 +110,7 @@ def test_a_mask_that_is_named_like_a_frame_is_for_that_frame(here, cli):
 def test_a_folder_of_masks_gives_each_and_says_which_were_empty(here, cli, network):
     for number, ids in {0: IDS[0], 2: IDS[0] * 0, 5: IDS[5]}.items():
         save_mask(Path(f"some/{number:05}.png"), ids)
-    result = cli("predict", SAM, "clip.mp4", "--mask", "some", "--out", "out")
+    result = cli("predict", SAM, "clip.mp4", "--mask", "some", "--out", "out", "--no-backwards")
     assert network.prompted == [[1], [], [], [], [], [1, 7], [], []]
     assert "passed over 1 mask with no object" in result.err
     assert "8 masks of 2 objects in out" in result.out
@@ -117,7 +119,7 @@ def test_a_folder_of_masks_gives_each_and_says_which_were_empty(here, cli, netwo
 def test_annotated_data_starts_from_each_objects_first_mask(here, cli, network):
     result = cli("predict", SAM, "data", "--split", "val", "--out", "out", "--json")
     assert [Path(one["output"]).name for one in result.json["predictions"]] == ["b", "c&d"]
-    assert listing("out") == ["b", "b.mp4", "c&d", "c&d.mp4"]
+    assert listing("out") == [name + end for name in ("b", "c&d") for end in ("", ".mp4", ".paths.jpg", ".tracks.csv")]
     assert listing("out/b") == listing("data/Annotations/b")
     assert network.prompted == [[1], [], [], [7], [], [], [], []] * 2
     assert (written("out/b") == IDS).all()
@@ -195,7 +197,7 @@ def test_a_rerun_leaves_nothing_stale_and_the_users_files_are_never_lost(here, c
     shutil.copy("first.png", "out/mine.png")
     write_mp4(Path("short.mp4"), FRAMES[:2], 10)
     assert predict("short.mp4", "out/mine.png", "out", "--no-overlay").status == 0
-    assert listing("out") == ["00000.png", "00001.png", "mine.png"]
+    assert listing("out") == ["00000.png", "00001.png", "mine.png", "paths.jpg", "tracks.csv"]
     assert "is an input" in predict(mask="out/00001.png").err
     save_mask(Path("out/00001.png"), IDS[5])  # as after correcting it by hand
     before = {path: path.read_bytes() for path in here.rglob("*.png")}
@@ -434,7 +436,7 @@ from colour_segmenter import ByColour
 import reelwright as rw
 from reelwright.tasks.segment import model
 model.published_segmenter = lambda name: ByColour()
-rw.load("sam2.1-tiny").predict(sys.argv[1], mask=sys.argv[2], out=sys.argv[3])
+rw.load("sam2.1-tiny").predict(sys.argv[1], mask={int(sys.argv[4]): sys.argv[2]}, out=sys.argv[3], coco=True)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
@@ -446,7 +448,7 @@ def test_memory_does_not_grow_with_the_video(tmp_path):
     peaks, mask = [], save_mask(tmp_path / "first.png", ids[0])
     for count in (100, 3000):  # holding only the masks would add 230 MB
         write_mp4(video := tmp_path / f"{count}.mp4", (frames[number % 20] for number in range(count)), 30)
-        command = [sys.executable, "-c", _PEAK, video, mask, tmp_path / str(count)]
+        command = [sys.executable, "-c", _PEAK, video, mask, tmp_path / str(count), str(count * 4 // 5)]
         peaks.append(int(subprocess.check_output(command, cwd=TESTS / "support")))
-    assert len(listing(tmp_path / "3000")) == 3001
+    assert len(list((tmp_path / "3000").glob("*.png"))) == 3000
     assert peaks[1] < 1.03 * peaks[0]

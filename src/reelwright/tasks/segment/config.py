@@ -47,6 +47,7 @@ _Cues = Annotated[
 _Rates = Annotated[
     tuple[Annotated[int, Interval(ge=0, le=128)], ...], *comma_separated("it as rate,rate with rates of 0 to 128")
 ]
+_Seconds = Annotated[float, Interval(ge=0), Expected("a time in seconds, such as 90 or 12.5")]
 _Cells = Annotated[int, Interval(ge=1, le=64)]
 
 
@@ -177,19 +178,32 @@ class AdaptOptions(Config):
 
 class SegmentPredictConfig(AdaptOptions, PredictConfig):
     title = "The objects to track"
-    common = "mask box click"
-    rules: ClassVar[Rules] = (Rule("ray", "Masks are written where they are made, on this machine"),)
+    common = "mask box click start end coco cutout"
+    rules: ClassVar[Rules] = (
+        Rule("ray", "Masks are written where they are made, on this machine"),
+        Rule("coco cutout", "Without --out nothing is written", lambda values: not values.out),
+    )
 
     mask: Annotated[Any, Repeatable] = None
     """A PNG of the objects, as PATH or FRAME:PATH, or a folder of them. Repeat it for later frames."""
     box: Annotated[Any, Repeatable] = None
-    """For SAM 2: a box around an object, as x,y,width,height. FRAME: and ID= may come before it."""
+    """A box around an object, as x,y,width,height. FRAME: and ID= may come before it."""
     click: Annotated[Any, Repeatable] = None
-    """For SAM 2: a point on an object as x,y, or beside it as ID=x,y,off. FRAME: and ID= are as for --box."""
+    """A point on an object as x,y, or beside it as ID=x,y,off. FRAME: and ID= are as for --box."""
+    start: _Seconds | None = None
+    """Track only from this many seconds into the video. A prompt with no FRAME: is for the first frame from there."""
+    end: _Seconds | None = None
+    """Track only up to this many seconds into the video."""
+    backwards: bool = True
+    """Also track each object back in time from its first prompt. Masks that come from the data never are."""
     split: str | None = None
     """Only the train, val or test videos of the data. By default, all."""
     overlay: bool = True
-    """Also write the video with its masks drawn on it."""
+    """Also write the video with its masks drawn on it, and its sound."""
+    coco: bool = False
+    """Also write coco.json, with a run-length mask for each object in each frame."""
+    cutout: bool = False
+    """Also write cutout.mov: the objects on transparency, as ProRes 4444 with the sound."""
 
     @cached_property
     def prompts(self) -> UserPrompts:
@@ -201,6 +215,15 @@ class SegmentPredictConfig(AdaptOptions, PredictConfig):
         if self.prompts and self.masks:
             raise UsageError(
                 "--masks gives true masks, of which each object's first is used. Give either it or --mask."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_part(self) -> Self:
+        if self.end is not None and self.end <= (self.start or 0):
+            raise UsageError(
+                f"--end is {self.end:g}, which is not after the start at {self.start or 0:g}. "
+                "Give both in seconds from the video's start."
             )
         return self
 

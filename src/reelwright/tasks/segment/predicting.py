@@ -6,8 +6,8 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoErro
 from reelwright.io.files import PathLike
 from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import ProgressBar, format_bytes, format_count, info
+from reelwright.io.progress import format_bytes, format_count, info
 from reelwright.media.streaming import is_live
 from reelwright.media.video import Video
 from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video, open_input
@@ -35,8 +35,11 @@ from reelwright.tasks.parallel.jobs import VideoJob, WrittenFiles, gather_result
 from reelwright.tasks.parallel.video_map import Command, VideoMap
 from reelwright.tasks.predictions import Predictions
 from reelwright.tasks.segment.config import SegmentPredictConfig
-from reelwright.tasks.segment.files import Destination, folder_names, mask_names, output_folder
+from reelwright.tasks.segment.files import folder_names, output_folder
 from reelwright.tasks.segment.framing import FramedSource
+from reelwright.tasks.segment.outputs.destination import Destination
+from reelwright.tasks.segment.part import Part
+from reelwright.tasks.segment.passes import Tracked, track_part
 from reelwright.tasks.segment.prompts import UserPrompts
 from reelwright.tasks.segment.schedule import PromptSchedule
 from reelwright.tasks.segment.scoring import frames_at_size, require_masks
@@ -53,9 +56,14 @@ class Segmentation:
     Attributes:
         path: The video's name.
         objects: The ids of the objects that were tracked.
-        frames: The number of frames, each of which has a mask.
+        frames: The number of frames that were tracked, each of which has a mask.
         output: The folder of PNGs, if `out` was given.
         overlay: The video with the masks drawn on it, if one was written.
+        tracks: The table of each object's box, centre and area in each frame, if `out` was given.
+        paths: The picture of the objects' paths, if `out` was given.
+        coco: The file of run-length masks, with `coco=True`.
+        cutout: The video of the objects on transparency, with `cutout=True`.
+        first_frame: The number in the video of the frame that `masks[0]` is for. It is 0 without `start`.
 
     Example:
         ```python
@@ -69,6 +77,11 @@ class Segmentation:
     frames: int
     output: Path | None = None
     overlay: Path | None = None
+    tracks: Path | None = None
+    paths: Path | None = None
+    coco: Path | None = None
+    cutout: Path | None = None
+    first_frame: int = 0
     _masks: NDArray[np.uint8] | Sequence[str] = field(default=(), repr=False, compare=False)
     """The ids, or the names of their files."""
 
@@ -80,12 +93,17 @@ class Segmentation:
         return np.stack([np.asarray(Image.open(self.output / f"{name}.png")) for name in self._masks])
 
     def to_dict(self) -> dict[str, Any]:
-        files = {"output": self.output and str(self.output), "overlay": self.overlay and str(self.overlay)}
-        return {"path": self.path, **files, "frames": self.frames, "objects": self.objects}
+        files = {kind: file and str(file) for kind, file in ({"output": self.output} | self._files).items()}
+        tracked = {"first_frame": self.first_frame, "frames": self.frames, "objects": self.objects}
+        return {"path": self.path, **files, **tracked}
 
     def cells(self) -> list[str]:
         masks = f"{format_count(self.frames, 'mask')} of {format_count(len(self.objects), 'object')} in {self.output}"
-        return [self.path, masks, str(self.overlay or "")]
+        return [self.path, masks, ", ".join(str(file) for file in self._files.values() if file)]
+
+    @property
+    def _files(self) -> dict[str, Path | None]:
+        return {kind: getattr(self, kind) for kind in ("overlay", "tracks", "paths", "coco", "cutout")}
 
 
 def segment_all(model: SegmentModel, inputs: Data, out: PathLike | None, config: SegmentPredictConfig) -> Predictions:
@@ -147,23 +165,31 @@ class _Tracking:
         with framed.footage.open() as video:
             print_findings(video.warnings)
             viewport = Viewport(video.name, framed.size(video), framed.region)
-            frame_names = framed.footage.frame_names()
+            part = Part.of(framed.footage, video, viewport.size, config.start, config.end)
             if prompts := _prompts_for(job, self._several):
-                schedule = PromptSchedule.from_user(prompts, viewport, frame_names, len(video), config.mask_255)
+                schedule = PromptSchedule.from_user(
+                    prompts, viewport, part.frame_names, len(video), config.mask_255, part=part.frames
+                )
             elif framed.footage.has_masks:
-                schedule = PromptSchedule.from_truth(require_masks(framed.footage, video), viewport)
+                schedule = PromptSchedule.from_truth(require_masks(framed.footage, video), viewport, part.frames)
             else:
                 raise _no_prompt(self._model, job.name, self._single)
             destination = None
             if job.out:
                 self._inputs.add(schedule.files)
-                names = mask_names(frame_names, len(video))
                 subfolder = None if self._single else job.folder_name
-                destination = Destination.of(self._outputs, job.out, subfolder, names, config.overlay)
+                destination = Destination.of(self._outputs, job.out, subfolder, part, config)
             model = _finetune(self._model, video, viewport, schedule, config.finetune_steps)
-            yield _track_video(ViewportTracker(model, viewport), video, schedule, destination, stop)
-        if destination:
-            yield WrittenFiles.of(file.path for file in (*destination.folder.files, destination.overlay) if file)
+            # The benchmarks' protocols forbid using a true mask for the frames before it.
+            backwards = config.backwards and bool(prompts)
+            new_tracker = functools.partial(ViewportTracker, model, viewport)
+            with closing(track_part(new_tracker, part, schedule, backwards, stop)) as tracked:
+                if destination is None:
+                    yield _in_memory(part, schedule.objects, tracked)
+                    return
+                destination.write(part, schedule, tracked)
+        yield _written(part, schedule.objects, destination)
+        yield WrittenFiles.of(file.path for file in (*destination.folder.files, *destination.files.values()))
 
 
 def _require_prompts_for_each(prompts: UserPrompts, examples: list[Example]) -> None:
@@ -225,36 +251,28 @@ def _finetune(
     return model.finetuned_on(viewport.crop(frame).copy(), viewport.crop(schedule.masks[first].read()).copy(), steps)
 
 
-def _track_video(
-    tracker: ViewportTracker,
-    video: Video,
-    schedule: PromptSchedule,
-    destination: Destination | None,
-    stop: threading.Event,
-) -> Segmentation:
-    size = tracker.viewport.size
-    found = Segmentation(video.name, schedule.objects, len(video))
-    needed = len(video) * size[0] * size[1]
-    if destination is None and needed > MAX_READ_BYTES:
+def _in_memory(part: Part, objects: tuple[int, ...], tracked: Iterable[Tracked]) -> Segmentation:
+    count = len(part.frames)
+    needed = count * part.size[0] * part.size[1]
+    if needed > MAX_READ_BYTES:
         raise ReelwrightError(
-            f"{video.name}: the masks of its {format_count(len(video), 'frame')} would take {format_bytes(needed)}, "
-            f"past the limit of {format_bytes(MAX_READ_BYTES)}. Give out=, or use stream()."
+            f"{part.video.name}: the masks of {format_count(count, 'frame')} would take {format_bytes(needed)}, "
+            f"past the limit of {format_bytes(MAX_READ_BYTES)}. Give out=, take a part with start= and end=, "
+            "or use stream()."
         )
-    masks = np.empty((0 if destination else len(video), *size), np.uint8)
-    with ExitStack() as stack:
-        write = stack.enter_context(destination.writer(video, schedule.palette)) if destination else None
-        bar = stack.enter_context(ProgressBar("Tracking", len(video)))
-        for number, frame in enumerate(frames_at_size(video, range(len(video)), size)):
-            if stop.is_set():  # the command is ending, and half an overlay must not take the place of a whole one
-                raise ReelwrightError(f"{video.name}: its tracking was stopped.")
-            ids = tracker.step(frame, schedule.at(number))
-            if write:
-                write(frame, ids)
-            else:
-                masks[number] = ids
-            bar.advance()
-    if destination is None:
-        return replace(found, _masks=masks)
-    drawn = destination.overlay.path if destination.overlay else None
-    names = tuple(file.path.stem for file in destination.folder.files)
-    return replace(found, output=destination.folder.path, overlay=drawn, _masks=names)
+    masks = np.empty((count, *part.size), np.uint8)
+    for number, _, ids in tracked:
+        masks[number - part.frames.start] = ids
+    return Segmentation(part.video.name, objects, count, first_frame=part.frames.start, _masks=masks)
+
+
+def _written(part: Part, objects: tuple[int, ...], destination: Destination) -> Segmentation:
+    return Segmentation(
+        part.video.name,
+        objects,
+        len(part.frames),
+        destination.folder.path,
+        first_frame=part.frames.start,
+        _masks=tuple(file.path.stem for file in destination.folder.files),
+        **{kind: file.path for kind, file in destination.files.items()},
+    )

@@ -22,7 +22,8 @@ _FORMS = {
 @dataclass(frozen=True)
 class Point:
     kind: Kind
-    frame: int
+    frame: int | None
+    """None stands for the first frame that is tracked."""
     object: int | None
     """The object's id, or None for a new object."""
     values: tuple[float, ...]
@@ -70,7 +71,7 @@ def _masks(given: Any) -> Iterator[tuple[int | None, Any]]:
 def _resolve_mask(frame: int | None, source: Any) -> tuple[int | None, Any]:
     if not isinstance(source, str | os.PathLike):
         refuse_file_object(source)
-        return frame or 0, source
+        return frame, source
     if not os.fspath(source) or not (path := Path(source).expanduser()).exists():
         raise ReelwrightError(f"{source}: there is no such mask or folder of masks. Check the path.")
     if frame is not None and path.is_dir():
@@ -92,11 +93,12 @@ def object_id(value: Any) -> int:
 
 def _points_by_frame(kind: Kind, given: Any) -> list[Point]:
     """Parse a dict of points by frame. Anything else is for the first frame."""
-    frames = given if isinstance(given, Mapping) else {0: given}
-    return [point for frame, value in frames.items() for point in _points_in(kind, value, _frame_number(frame))]
+    if not isinstance(given, Mapping):
+        return list(_points_in(kind, given, None))
+    return [point for frame, value in given.items() for point in _points_in(kind, value, _frame_number(frame))]
 
 
-def _points_in(kind: Kind, given: Any, frame: int, number: int | None = None) -> Iterator[Point]:
+def _points_in(kind: Kind, given: Any, frame: int | None, number: int | None = None) -> Iterator[Point]:
     """Parse one point, a list, or a dict of either by the object's id."""
     given = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(given, Mapping):
@@ -113,10 +115,10 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) or getattr(value, "ndim", None) == 0
 
 
-def _parse_point(kind: Kind, given: Any, frame: int, number: int | None) -> Point:
+def _parse_point(kind: Kind, given: Any, frame: int | None, number: int | None) -> Point:
     parts = given
     if isinstance(given, str) and (found := re.fullmatch(r"(?:(\d{1,9}):)?(?:(\d{1,9})=)?(.*)", given, re.S)):
-        frame = int(found[1] or frame)
+        frame = int(found[1]) if found[1] else frame
         number = object_id(int(found[2])) if found[2] else number
         parts = found[3].split(",")
     try:

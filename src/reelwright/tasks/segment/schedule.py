@@ -16,8 +16,8 @@ from reelwright.io.errors import UsageError, video_error
 from reelwright.io.progress import format_count, info, warn
 from reelwright.media.mask_files import open_mask_files, pair_masks
 from reelwright.media.mask_ids import guess_mask_255
-from reelwright.media.masks import VOID, Ids, Masks
-from reelwright.tasks.segment.files import mask_names
+from reelwright.media.masks import VOID, Ids, Masks, slice_masks
+from reelwright.tasks.segment.files import mask_name
 from reelwright.tasks.segment.metrics import objects_in
 from reelwright.tasks.segment.models.base import Prompt, Prompts
 from reelwright.tasks.segment.prompts import Point, UserPrompts, object_id
@@ -44,6 +44,13 @@ class PromptSchedule:
     def objects(self) -> tuple[int, ...]:
         return tuple(sorted(set[int]().union(*(mask.objects for mask in self.masks.values()), *self.points.values())))
 
+    @property
+    def first_prompts(self) -> dict[int, int]:
+        """The frame of each object's first prompt, by its id."""
+        prompted = [*((frame, mask.objects) for frame, mask in self.masks.items()), *self.points.items()]
+        latest_first = sorted(prompted, key=lambda pair: -pair[0])
+        return {number: frame for frame, objects in latest_first for number in objects}
+
     def at(self, frame: int) -> Prompts:
         prompts = dict(self.points.get(frame, {}))
         if mask := self.masks.get(frame):
@@ -52,16 +59,18 @@ class PromptSchedule:
         return prompts
 
     @classmethod
-    def from_truth(cls, masks: Masks, viewport: Viewport) -> Self:
-        """Prompt each object with its first true mask, and with no later one."""
+    def from_truth(cls, masks: Masks, viewport: Viewport, part: range) -> Self:
+        """Prompt each object with its first true mask in the part, and with no later one."""
         print_findings(masks.warnings)
-        if not masks.first_seen:
+        within = slice_masks(masks, part, None)
+        if not (within and within.first_seen):
+            where = f" from frame {part[0]:,} to {part[-1]:,}" if masks.first_seen else ""
             remedy = "Give --mask, or leave it out."
-            raise video_error(viewport.name, "empty-mask", "none of its masks has an object", remedy)
+            raise video_error(viewport.name, "empty-mask", f"none of its masks{where} has an object", remedy)
         given = {}
-        for frame in set(masks.first_seen.values()):
-            objects = [number for number, first in masks.first_seen.items() if first == frame]
-            given[frame] = MaskPrompt(functools.partial(masks.read, frame), objects)
+        for frame in set(within.first_seen.values()):
+            objects = [number for number, first in within.first_seen.items() if first == frame]
+            given[part[frame]] = MaskPrompt(functools.partial(within.read, frame), objects)
         return cls(given, palette=masks.palette)
 
     @classmethod
@@ -74,9 +83,11 @@ class PromptSchedule:
         mask_255: Mask255 | None = None,
         known: Collection[int] = (),
         may_be_blank: bool = False,
+        part: range | None = None,
     ) -> Self:
-        """Check the user's prompts against a video. `known` are the objects that are already tracked."""
-        sources, folder_frames = _masks_by_frame(prompts, viewport.name, frame_names, length)
+        """Check the user's prompts against a video, or its `part`. `known` are the objects that are already tracked."""
+        part = part or range(length)
+        sources, folder_frames = _masks_by_frame(prompts, viewport.name, frame_names, length, part)
         files = {frame: source for frame, source in sources.items() if isinstance(source, Path)}
         opened = open_mask_files(files, mask_255=mask_255) if files else None
         masks: dict[int, MaskPrompt] = {}
@@ -99,7 +110,7 @@ class PromptSchedule:
             raise video_error(viewport.name, "empty-mask", cause, _EMPTY_REMEDY)
         if empty:
             warn(f"passed over {format_count(len(empty), 'mask')} with no object, such as {empty[0]}.")
-        points = _point_prompts(prompts.points, masks, known, viewport, length)
+        points = _point_prompts(prompts.points, masks, known, viewport, length, part)
         schedule = cls(masks, points, opened.palette if opened else None, list(files.values()))
         schedule._require_positive_prompts(known)
         return schedule
@@ -116,12 +127,20 @@ class PromptSchedule:
 
 
 def _point_prompts(
-    points: Sequence[Point], masks: Mapping[int, MaskPrompt], known: Collection[int], viewport: Viewport, length: int
+    points: Sequence[Point],
+    masks: Mapping[int, MaskPrompt],
+    known: Collection[int],
+    viewport: Viewport,
+    length: int,
+    part: range,
 ) -> Mapping[int, Prompts]:
     """Return the boxes and clicks by frame and object, with ids for new objects that no mask uses."""
     for point in points:
-        _require_within(point, viewport, length)
-    by_frame = _as_prompts(points, {*known, *(number for mask in masks.values() for number in mask.objects)})
+        if point.frame is not None:
+            _require_frame(point.frame, f"a {point.kind}", viewport.name, length, part)
+        _require_within(point, viewport)
+    taken = {*known, *(number for mask in masks.values() for number in mask.objects)}
+    by_frame = _as_prompts(points, taken, part.start)
     for frame in by_frame.keys() & masks.keys():
         if both := by_frame[frame].keys() & masks[frame].objects:
             raise UsageError(f"Object {min(both)} has a mask and a box or click in frame {frame}. Give only one.")
@@ -138,7 +157,7 @@ def require_size(what_has: str, size: Sequence[int], viewport: Viewport) -> None
 
 
 def _masks_by_frame(
-    prompts: UserPrompts, video: str, frame_names: Sequence[str] | None, length: int
+    prompts: UserPrompts, video: str, frame_names: Sequence[str] | None, length: int, part: range
 ) -> tuple[dict[int, Any], set[int]]:
     """Return the masks by frame, and those of the frames whose masks come from a folder."""
     sources = dict[int, Any]()
@@ -149,11 +168,14 @@ def _masks_by_frame(
             if not masks:
                 cause = f"{source} has no PNG for any of its frames"
                 raise video_error(video, "no-masks", cause, "Name them like these.")
+            if not (masks := {number: path for number, path in masks.items() if number in part}):
+                cause = f"{source} has no mask for the frames {part[0]:,} to {part[-1]:,}, which are to be tracked"
+                raise video_error(video, "no-masks", cause, "Add one, or change --start and --end.")
             info(f"{source}: using {format_count(len(masks), 'mask')}, from frame {min(masks):,} to {max(masks):,}.")
             folder_frames.update(masks)
         else:
-            masks = {_frame_by_name(source, mask_names(frame_names, length)) if frame is None else frame: source}
-        _require_frame(max(masks), "a mask", video, length)
+            masks = {_frame_by_name(source, frame_names, length, part) if frame is None else frame: source}
+        _require_frame(max(masks), "a mask", video, length, part)
         if twice := masks.keys() & sources.keys():
             raise UsageError(
                 f"Two masks are for frame {min(twice)}. Put all its objects in one, or give the other as FRAME:PATH."
@@ -162,30 +184,43 @@ def _masks_by_frame(
     return sources, folder_frames
 
 
-def _frame_by_name(path: Path, names: Sequence[str]) -> int:
-    """Return the frame that a mask is named after, as our own are. Any other mask is for the first frame."""
-    if path.stem in names:
-        if frame := names.index(path.stem):
-            info(f"{path}: by its name, this is the mask of frame {frame:,}. FRAME:PATH gives another.")
+def _frame_by_name(source: Any, names: Sequence[str] | None, length: int, part: range) -> int:
+    """Return the frame that a mask is named after, as our own are. Any other mask is for the part's first frame."""
+    if not isinstance(source, Path):
+        return part.start
+    stem = source.stem
+    frame = int(stem) if stem.isdecimal() else length
+    if names and stem in names:
+        frame = names.index(stem)
+    if frame < length and mask_name(names, frame) == stem:
+        if frame != part.start:
+            info(f"{source}: by its name, this is the mask of frame {frame:,}. FRAME:PATH gives another.")
         return frame
-    if path.stem.isdecimal() and int(path.stem):
+    if stem.isdecimal() and int(stem):
         raise UsageError(
-            f"{path}: is numbered, and no frame has that name; they go from {names[0]} to {names[-1]}. "
-            f"Say which frame it is for, counted from 0, as in --mask 0:{path}."
+            f"{source}: is numbered, and no frame has that name; they go from {mask_name(names, 0)} to "
+            f"{mask_name(names, length - 1)}. Say which frame it is for, counted from 0, as in "
+            f"--mask {part.start}:{source}."
         )
-    if path.stem.rstrip("0")[-1:].isdecimal():
-        info(f"{path}: is taken as the mask of the first frame. FRAME:PATH gives another.")
-    return 0
+    if stem.rstrip("0")[-1:].isdecimal():
+        first = f"frame {part.start:,}, the first from --start" if part.start else "the first frame"
+        info(f"{source}: is taken as the mask of {first}. FRAME:PATH gives another.")
+    return part.start
 
 
-def _require_frame(frame: int, what: str, video: str, length: int) -> None:
+def _require_frame(frame: int, what: str, video: str, length: int, part: range) -> None:
+    if frame not in part and len(part) < length:
+        cause = (
+            f"{what} is given for frame {frame:,}, and only the frames {part[0]:,} to {part[-1]:,} are to be tracked"
+        )
+        remedy = "Frames count from the video's start. Give one of those, or change --start and --end."
+        raise video_error(video, "outside", cause, remedy)
     if frame >= length:
         cause = f"has {format_count(length, 'frame')}, and {what} is given for frame {frame:,}"
         raise video_error(video, "past-end", cause, f"Give a frame from 0 to {length - 1:,}.")
 
 
-def _require_within(point: Point, viewport: Viewport, length: int) -> None:
-    _require_frame(point.frame, f"a {point.kind}", viewport.name, length)
+def _require_within(point: Point, viewport: Viewport) -> None:
     x, y = point.values[0] - viewport.left, point.values[1] - viewport.top
     reaches = min(x + point.values[2], y + point.values[3]) > 0 if point.kind == "box" else min(x, y) >= 0
     if not (reaches and x < viewport.width and y < viewport.height):
@@ -222,20 +257,21 @@ def _as_ids(name: str, given: Any, viewport: Viewport) -> Ids:
     return values.astype(np.int16)
 
 
-def _as_prompts(points: Sequence[Point], taken: Collection[int]) -> dict[int, dict[int, Prompt]]:
+def _as_prompts(points: Sequence[Point], taken: Collection[int], first_frame: int) -> dict[int, dict[int, Prompt]]:
     """Return prompts by frame and object. A point with no id is a new object, which gets the lowest free id."""
     used = {*taken, *(point.object for point in points)}
     free = (number for number in itertools.count(1) if number not in used)
     by_frame: dict[int, dict[int, Prompt]] = {}
     for point in points:
-        prompts = by_frame.setdefault(point.frame, {})
+        frame = first_frame if point.frame is None else point.frame
+        prompts = by_frame.setdefault(frame, {})
         number = point.object or object_id(next(free))
         prompt = prompts.get(number, Prompt())
         x, y, *rest = point.values
         if point.kind == "click":
             prompts[number] = replace(prompt, clicks=(*prompt.clicks, (x, y, bool(rest[0]))))
         elif prompt.box:
-            raise UsageError(f"Object {number} has two boxes in frame {point.frame}. Give one.")
+            raise UsageError(f"Object {number} has two boxes in frame {frame}. Give one.")
         else:
             prompts[number] = replace(prompt, box=(x, y, rest[0], rest[1]))
     return by_frame

@@ -1,0 +1,1 @@
+"""Writes what a segmenter found: masks, tracks, paths, COCO and videos."""
