@@ -19,6 +19,7 @@ from reelwright.data.sources.annotated.mask_folders import (
     exclude_masks,
     find_mask_folders,
 )
+from reelwright.data.sources.annotated.shape_exports import open_shape_file, open_shape_folder
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.data.sources.arrays.objects import read_object
 from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
@@ -127,6 +128,8 @@ def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable
             return find_in_list(path, settings).to_table(name).using("root")
         case "list" if is_official_list(path):
             return read_official_lists(name, [path], settings)
+        case "list" if (drawn := open_shape_file(path, settings)) is not None:
+            return drawn
         case "list":
             found = open_label_files(path, [path], settings)
             found = open_export(path, settings) if found is None else found
@@ -150,6 +153,10 @@ def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleT
     if records := _find_records(folder, files, videos, labelled):
         return read_record_files(str(folder), records, settings, require_all_shards=True)
     mask_folders = find_mask_folders(videos, files, settings)
+    if not mask_folders and (labelled or not videos):
+        own = [path for path in files if path not in outputs]
+        if (drawn := open_shape_folder(folder, own, settings)) is not None:
+            return drawn
     files = exclude_outputs(folder, exclude_masks(folder, files, mask_folders.values(), settings.masks), outputs)
     table = (read_class_folders if labelled else read_unlabelled_folder)(folder, files, settings)
     if mask_folders:

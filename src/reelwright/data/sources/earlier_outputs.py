@@ -9,13 +9,13 @@ from reelwright.io.output_manifest import MANIFEST_NAME, OutputManifest
 from reelwright.io.progress import format_count, info
 
 
-def find_outputs(folder: Path, files: Sequence[Path]) -> set[Path]:
-    """Finds the outputs below a folder. If it has no other videos or images they are the data, and none count."""
+def find_outputs(folder: Path, files: Sequence[Path], even_alone: bool = False) -> set[Path]:
+    """Finds the outputs below a folder. Unless `even_alone`, none count if it has no other videos or images."""
     parents = {Path(name) for name in set(map(os.path.dirname, files))}
     folders = {path for parent in parents for path in (parent, *parent.parents) if path.is_relative_to(folder)}
     manifests = (OutputManifest(path) for path in folders if os.path.isfile(path / MANIFEST_NAME))
     outputs = {file for manifest in manifests for file in manifest.files()}
-    if outputs and any(is_media_name(file.name) and file not in outputs for file in files):
+    if outputs and (even_alone or any(is_media_name(file.name) and file not in outputs for file in files)):
         return outputs
     return set()
 

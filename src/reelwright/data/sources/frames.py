@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
@@ -113,3 +113,22 @@ class Still(PictureSource):
 
     def content_digest(self) -> str:
         return hash_parts(self._bytes())
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameFiles(FrameFolder):
+    """Reads the given image files as one video, whatever else their folder holds."""
+
+    paths: tuple[str, ...] = field(repr=False)
+
+    def files(self) -> tuple[list[str], tuple[Problem, ...]]:
+        return list(self.paths), ()
+
+    def _bytes(self, name: str) -> bytes:
+        return file_bytes(name, self.name, name)
+
+    def frame_names(self) -> tuple[str, ...]:
+        return tuple(os.path.splitext(os.path.basename(path))[0] for path in self.paths)
+
+    def fingerprint(self) -> str:
+        return hash_parts(*map(fingerprint, self.paths), ascii((self.fps, self.value_range)))

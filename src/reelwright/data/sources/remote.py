@@ -21,7 +21,7 @@ from reelwright.io.urls import storage_url
 from reelwright.media.pictures import IMAGE_SUFFIXES
 from reelwright.media.video_source import VideoFile
 
-_READ_BESIDE_VIDEOS = (*IMAGE_SUFFIXES, *LIST_SUFFIXES, ".json", ".mdb")
+_READ_BESIDE_VIDEOS = (*IMAGE_SUFFIXES, *LIST_SUFFIXES, ".json", ".xml", ".mdb")
 
 
 def has_url(data: object, settings: DataConfig) -> bool:

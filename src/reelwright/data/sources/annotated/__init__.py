@@ -1,1 +1,1 @@
-"""Reads videos with object masks in image files: DAVIS, YouTube-VOS, and folders of masks beside videos."""
+"""Reads videos with object masks in image files, as in DAVIS and YouTube-VOS, or in COCO and CVAT exports."""

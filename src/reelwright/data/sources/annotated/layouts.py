@@ -35,8 +35,9 @@ MASKS_FOLDERS = ("annotations", "masks", "instances", *VOC_FOLDERS)
 _RESOLUTION = re.compile(r"[0-9]{3,4}p|full-resolution", re.IGNORECASE)
 _CHILDREN_PROBED = 3
 MASK_LAYOUTS_HELP = (
-    "Masks are found in DAVIS and YouTube-VOS folders, in FEELVOS's records, in a folder NAME beside NAME.mp4, in "
-    "masks/NAME beside frames/NAME, and in masks/x.png beside images/x.jpg. Otherwise give their folder with --masks."
+    "Masks are found in DAVIS and YouTube-VOS folders, in COCO and CVAT exports, in FEELVOS's records, in a folder "
+    "NAME beside NAME.mp4, in masks/NAME beside frames/NAME, and in masks/x.png beside images/x.jpg. Otherwise give "
+    "their folder with --masks."
 )
 
 

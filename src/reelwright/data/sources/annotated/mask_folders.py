@@ -110,6 +110,8 @@ def _parallel_mask_folder(path: Path) -> Path | None:
 def attach_given_masks(table: ExampleTable, given: Path) -> ExampleTable:
     if not given.is_dir():
         other = " To predict from this one, give it as --mask." if given.is_file() else ""
+        if given.suffix.lower() in (".json", ".xml"):
+            other = " Give an export as the data, with --root for the folder of its videos."
         raise ReelwrightError(f"{given}: is not a folder. Give --masks the folder that holds the masks.{other}")
     given = export_mask_folder(given)
     videos = [(example.id, base_source(example.footage)) for example in table]

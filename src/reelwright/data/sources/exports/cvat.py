@@ -7,7 +7,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reelwright.data.sources.exports.intervals import Export, ExportFile, Interval, schema_errors
@@ -15,13 +15,15 @@ from reelwright.data.sources.exports.xml_files import Element, parse_xml
 from reelwright.data.sources.interval_lists import UNREVIEWED, is_unreviewed
 from reelwright.data.sources.names import as_name, is_video_name, split_in_name
 from reelwright.io.errors import ReelwrightError
+from reelwright.media.shapes import Size, stated_size
 from reelwright.media.subclip import Span
 
-_FRAME_NAME = re.compile(r"frame_(\d+)(\.\w+)?")
+FRAME_NAME = re.compile(r"frame_(\d+)(\.\w+)?")
+_COCO_MEMBER = re.compile(r"(annotations/instances_[^/]*|\.coco|^result)\.json$")
 
 
 @dataclass(frozen=True)
-class _Task:
+class Task:
     """Describes the frames of one video that CVAT showed: `start`, and each `step` after it, up to `stop`."""
 
     id: str
@@ -32,13 +34,19 @@ class _Task:
     step: int
     offset: int
     """A project numbers the frames of a subset's tasks in one run, so this many come before the video's first."""
+    size: Size | None
+    of_images: bool
 
 
-_Stretch = tuple[_Task, str, int, int]
+_Stretch = tuple[Task, str, int, int]
 """A task, a label, the first frame, and the frame after the last, as the export numbers them."""
 
 
 def recognises(text: str, file: ExportFile) -> bool:
+    return is_cvat(text)
+
+
+def is_cvat(text: str) -> bool:
     return text.lstrip().startswith("<") and re.search(r"<annotations[\s>]", text[:2000]) is not None
 
 
@@ -46,12 +54,14 @@ def refuse_archive(path: Path) -> None:
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         if "annotations.xml" in archive.namelist():
             raise ReelwrightError(f"{path}: is an archive from CVAT. Unpack it, and give its annotations.xml.")
+        if any(map(_COCO_MEMBER.search, archive.namelist())):
+            raise ReelwrightError(f"{path}: is an archive of a COCO export. Unpack it, and give its folder.")
 
 
 def read(text: str, file: ExportFile) -> Export:
     document = parse_xml(file.path, text, "annotations", "CVAT")
     attribute = _chosen_attribute(document, file)
-    found: dict[tuple[_Task, str], list[tuple[int, int]]] = defaultdict(list)
+    found: dict[tuple[Task, str], list[tuple[int, int]]] = defaultdict(list)
     with schema_errors(file.path):
         tasks = {task.id: task for task in _tasks(document, file)}
         for task, label, first, stop in _stretches(document, tasks, attribute, file):
@@ -64,7 +74,7 @@ def read(text: str, file: ExportFile) -> Export:
                 found[task, label].append((first - task.offset, stop - task.offset))
     runs = {key: _join(stretches) for key, stretches in found.items()}
     lasting = {label for (task, label), joined in runs.items() if any(b - a > task.step for a, b in joined)}
-    spans: dict[_Task, list[tuple[str, Span]]] = defaultdict(list)
+    spans: dict[Task, list[tuple[str, Span]]] = defaultdict(list)
     for (task, label), joined in runs.items():
         is_state = label in lasting or is_unreviewed(label)
         spans[task] += [(label, Span(first, stop if is_state else first, True)) for first, stop in joined]
@@ -84,10 +94,15 @@ def _chosen_attribute(document: Element, file: ExportFile) -> str | None:
     raise ReelwrightError(f"{file.path}: has no attribute {wanted!r}. {remedy}")
 
 
-def _tasks(document: Element, file: ExportFile) -> Iterator[_Task]:
-    elements = [*document.iterfind("meta//task"), *document.iterfind("meta/job")]
-    if not elements:
+def _tasks(document: Element, file: ExportFile) -> Iterator[Task]:
+    if not (tasks := list(read_tasks(document))):
         raise ReelwrightError(f"{file.path}: describes no task. Export it from CVAT as CVAT for video 1.1.")
+    return (replace(task, video=task.video or _video_of_job(file)) for task in tasks)
+
+
+def read_tasks(document: Element) -> Iterator[Task]:
+    """Yield the tasks of a project, or the one task or job. A job names no video."""
+    elements = [*document.iterfind("meta//task"), *document.iterfind("meta/job")]
     offset = 0
     previous = None
     for element in elements:
@@ -98,7 +113,13 @@ def _tasks(document: Element, file: ExportFile) -> Iterator[_Task]:
         step = int(filtered[1]) if filtered else 1
         stop = start + step * int(element.findtext("size") or "")
         named = as_name(element.findtext("source") or document.findtext("meta/source") or element.findtext("name"))
-        yield _Task(as_name(element.findtext("id")), named or _video_of_job(file), subset, start, stop, step, offset)
+        sides = (
+            element.findtext(f"original_size/{side}") or document.findtext(f"meta/original_size/{side}")
+            for side in ("height", "width")
+        )
+        of_images = element.findtext("mode") == "annotation"
+        id_ = as_name(element.findtext("id"))
+        yield Task(id_, named, subset, start, stop, step, offset, stated_size(*sides), of_images)
         offset += stop
         previous = subset
 
@@ -116,7 +137,7 @@ def _video_of_job(file: ExportFile) -> str:
 
 
 def _stretches(
-    document: Element, tasks: dict[str, _Task], attribute: str | None, file: ExportFile
+    document: Element, tasks: dict[str, Task], attribute: str | None, file: ExportFile
 ) -> Iterator[_Stretch]:
     for element in document:
         if element.tag not in ("track", "image", "tag"):
@@ -129,11 +150,11 @@ def _stretches(
             # A shape holds until the next, so the frames between keyframes need not be written.
             stops = [*(frame for frame, _, _ in shapes[1:]), task.offset + task.stop]
             for (frame, _, shape), stop in zip(shapes, stops, strict=False):
-                if not _is_outside(shape):
+                if not is_outside(shape):
                     yield task, _label(element, shape, attribute), frame, stop
         else:
             marks = [element] if element.tag == "tag" else element.findall("*[@label]")
-            for mark in itertools.filterfalse(_is_outside, marks):
+            for mark in itertools.filterfalse(is_outside, marks):
                 frame = _frame_number(element, file)
                 yield task, _label(mark, mark, attribute), frame, frame + task.step
 
@@ -141,14 +162,14 @@ def _stretches(
 def _frame_number(element: Element, file: ExportFile) -> int:
     if element.tag == "tag":
         return int(element.attrib["frame"])
-    if found := _FRAME_NAME.fullmatch(element.attrib["name"]):
+    if found := FRAME_NAME.fullmatch(element.attrib["name"]):
         return int(found[1])
     raise ReelwrightError(
         f"{file.path}: labels single pictures, such as {element.attrib['name']}. Export a task of a video."
     )
 
 
-def _is_outside(shape: Element) -> bool:
+def is_outside(shape: Element) -> bool:
     """A skeleton has no such flag of its own, and is outside when all its points are."""
     parts = [shape] if "outside" in shape.attrib else shape.findall("*[@outside]")
     return bool(parts) and all(part.get("outside") == "1" for part in parts)
@@ -173,7 +194,7 @@ def _join(stretches: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _intervals(
-    task: _Task, spans: list[tuple[str, Span]], others: Sequence[_Task], file: ExportFile
+    task: Task, spans: list[tuple[str, Span]], others: Sequence[Task], file: ExportFile
 ) -> Iterator[Interval]:
     where = f"{file.path}, task {task.id}"
     if not spans:  # nothing tells whether anybody has opened it
@@ -186,7 +207,7 @@ def _intervals(
         yield Interval(task.video, (UNREVIEWED,), span, where, split=split)
 
 
-def _unseen(task: _Task, annotated: Sequence[_Task]) -> Iterator[Span]:
+def _unseen(task: Task, annotated: Sequence[Task]) -> Iterator[Span]:
     """Yield the frames of a task's video that neither it nor another annotated task showed."""
     shown = _join([(other.start, other.stop) for other in annotated if other.video == task.video])
     edges = [0, *itertools.chain(*shown), math.inf]

@@ -21,7 +21,7 @@ from reelwright.io.errors import VideoError, video_error
 from reelwright.io.redaction import redact_url
 from reelwright.media.container import open_stream
 
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 
 def as_path(written: str) -> str:
@@ -43,7 +43,7 @@ def _is_remote(written: str) -> bool:
 def _loose_stem(name: str) -> str:
     """Drop the extension, and what ActivityNet's downloads and Label Studio's uploads change in a name."""
     stem = os.path.splitext(name)[0] if is_video_name(name) else name
-    return re.sub(r"[^-\w.]", "", _UPLOAD_PREFIX.sub("", stem).removeprefix("v_").replace(" ", "_"))
+    return re.sub(r"[^-\w.]", "", UPLOAD_PREFIX.sub("", stem).removeprefix("v_").replace(" ", "_"))
 
 
 class VideoFinder:
@@ -94,7 +94,7 @@ class VideoFinder:
 
     def _find_by_name(self, written: str) -> str | None:
         *folders, name = _path_parts(written)
-        keys = [("name", name), ("stem", name), ("name", _UPLOAD_PREFIX.sub("", name)), ("loose", _loose_stem(name))]
+        keys = [("name", name), ("stem", name), ("name", UPLOAD_PREFIX.sub("", name)), ("loose", _loose_stem(name))]
         candidates = next(filter(None, map(self._by_name.get, keys)), [])
 
         def shared_folders(path: str) -> int:
