@@ -9,6 +9,8 @@ from typing import Self
 from reelwright.config.data import DataConfig
 from reelwright.data.opening import Data, each_source
 from reelwright.data.sources.annotated.video_source import Annotated, unwrap_subclip
+from reelwright.data.sources.arrays.gridded.examples import grid_of
+from reelwright.data.sources.arrays.gridded.files import is_zarr
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES
 from reelwright.data.sources.dataset import Dataset, Example
 from reelwright.data.sources.names import is_image_name, is_media_name
@@ -54,8 +56,8 @@ class InputFiles:
         return self
 
     def includes(self, path: Path) -> bool:
-        identity = _identity(path)
-        return identity in self._named or identity in self._example_files
+        stores = [folder for folder in path.absolute().parents if is_zarr(folder)]
+        return any(one in self._named or one in self._example_files for one in map(_identity, [path, *stores]))
 
     def surrounds(self, path: Path) -> bool:
         return is_image_name(path.name) and _identity(path.parent) in self._example_files
@@ -74,5 +76,7 @@ def _example_paths(example: Example) -> Iterator[str]:
     source = unwrap_subclip(example.footage)
     yield source.name
     yield source.name.rpartition("#")[0]  # the file of an array's row or of a record
+    if grid := grid_of(source):
+        yield from grid.paths
     if isinstance(source, Annotated):
         yield str(source.mask_path)

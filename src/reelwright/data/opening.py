@@ -9,6 +9,8 @@ from typing import Any, TypeGuard
 
 from reelwright.config.data import DEINTERLACE_FLAGS, DataConfig, PackSettings
 from reelwright.data.packs.reader import Pack, is_pack
+from reelwright.data.sources.arrays.gridded.examples import read_gridded_paths
+from reelwright.data.sources.arrays.gridded.files import is_gridded_path
 from reelwright.data.sources.dataset import Dataset, ExampleTable, concat_datasets, limit_examples
 from reelwright.data.sources.detect import file_kind, open_shards, open_source
 from reelwright.data.sources.groups import drop_uninformative_groups
@@ -17,7 +19,7 @@ from reelwright.data.sources.spelling import unify_group_spellings, unify_label_
 from reelwright.data.sources.value_ranges import set_image_range
 from reelwright.io.errors import UsageError
 from reelwright.io.files import PathLike
-from reelwright.io.urls import as_path
+from reelwright.io.urls import as_path, storage_url
 
 Data = PathLike | Dataset | Mapping[str, Any] | Iterable[Any] | Callable[[], Iterable[Any]]
 """Data is a path, a data set, several of these, arrays, a DataFrame or a generator."""
@@ -35,6 +37,13 @@ def with_labels(data: Data, options: dict[str, Any]) -> Data:
 def is_several_sources(data: Data) -> TypeGuard[Sequence[PathLike | Dataset]]:
     return (
         isinstance(data, list | tuple) and bool(data) and all(isinstance(d, str | os.PathLike | Dataset) for d in data)
+    )
+
+
+def are_gridded_paths(data: Data) -> bool:
+    return is_several_sources(data) and all(
+        isinstance(source, str | os.PathLike) and not storage_url(source) and is_gridded_path(Path(source))
+        for source in data
     )
 
 
@@ -83,6 +92,8 @@ def _open_several(sources: Sequence[PathLike | Dataset], settings: DataConfig, l
         raise UsageError(f"{settings.masks}: holds one video's masks. For several, give a folder of such folders.")
     if len(sources) == len(paths) > 1 and all(path.is_file() and file_kind(path) == "records" for path in paths):
         return open_shards(paths, settings)
+    if are_gridded_paths(sources):  # each may be one step of a recording
+        return read_gridded_paths([path.expanduser() for path in paths], settings)
     parts = limit_total_examples([_open(source, settings, labelled) for source in sources], settings.limit)
     joined = concat_datasets(parts)
     if isinstance(joined, ExampleTable) and len({part.value_range for part in parts}) > 1:

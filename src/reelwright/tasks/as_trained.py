@@ -16,7 +16,7 @@ from reelwright.runtime.run_record import RunRecord
 
 ConfigT = TypeVar("ConfigT", bound=DataConfig)
 
-_STORAGE = ("shape", "axes", "source_fps", "value_range", "missing")
+_STORAGE = ("shape", "axes", "source_fps", "value_range", "missing", "variable")
 _EXAMPLES = ("background", "label_separator", "official_split")
 _LAYOUT = ("columns", "keys", "mask_255", "davis_year", "davis_resolution")
 """Other files may be laid out in another way, so these options are dropped where they do not fit."""

@@ -1,25 +1,18 @@
 import h5py
 import numpy as np
 import pytest
+from gridded_data import frames_of, recordings
 
 import reelwright as rw
-from reelwright.config.data import DataConfig, DataNeeds, PackSettings
 from reelwright.data.checks.shared_steps import step_keys
-from reelwright.data.opening import open_data
-from reelwright.data.packs.recordings import open_recordings
 from reelwright.data.sources.arrays.gaps import with_fill, with_gaps
 
 SHAPE = (24, 16, 16)
 GAPS = np.broadcast_to(np.tri(16, k=-5, dtype=bool), SHAPE)
 
 
-def recordings(data, **options):
-    settings = DataConfig.of(options).replace(needs=DataNeeds("ignored", raw_arrays=True))
-    return open_recordings(open_data(data, settings), PackSettings(), False).items
-
-
 def values_of(item):
-    return item.read(np.arange(item.length))[..., 0]
+    return frames_of(item)[..., 0]
 
 
 def rain(seed=0):
@@ -125,4 +118,4 @@ def test_other_tasks_refuse_gaps():
     with pytest.raises(rw.ReelwrightError, match="are masked"):
         rw.check(np.ma.masked_array(rain(), GAPS), task="classify")
     with pytest.raises(rw.ReelwrightError, match="--missing does not apply"):
-        rw.check(rain(), task="classify", missing=-1)
+        rw.check(rain(), task="classify", axes="THW", missing=-1)

@@ -7,7 +7,7 @@ from reelwright.data.checks.findings import pack_findings
 from reelwright.data.checks.leaks import LEAK_REMEDY, leak_findings
 from reelwright.data.checks.overlap import find_overlaps, range_fingerprints
 from reelwright.data.checks.survey import Survey
-from reelwright.data.packs.recordings import FrameRange, PackedRecording, Recording, Recordings
+from reelwright.data.packs.recordings import ArrayRecording, FrameRange, PackedRecording, Recording, Recordings
 from reelwright.io.errors import Problem
 from reelwright.io.progress import format_count
 
@@ -53,8 +53,10 @@ def array_copies(items: Sequence[Recording]) -> Iterator[Problem]:
 
 
 def field_findings(items: Sequence[Recording]) -> Iterator[Problem]:
-    """Warn of holes in the times, and of recordings whose time step or units are not the usual ones."""
+    """Warn of holes in the times, and of recordings whose time step, units or variables are not the usual ones."""
     for item in items:
+        if isinstance(item, ArrayRecording) and item.grid:
+            yield from item.grid.warnings
         if item.holes:
             message = f"has {format_count(len(item.holes), 'hole')} in its times, first before step {item.holes[0]:,}"
             yield Problem(item.name, "time-hole", message, "Nothing: no window spans a hole.", "warning")
@@ -65,13 +67,17 @@ def field_findings(items: Sequence[Recording]) -> Iterator[Problem]:
             if max(steps) > _MAX_STEP_RATIO * min(steps):
                 message = f"has a time step of {steps[0]:,.6g} s, and {usual.name} has one of {steps[1]:,.6g} s"
                 yield Problem(item.name, "mixed-steps", message, "Resample them to one time step.", "warning")
-    stated = [item for item in items if any(item.unit_names)]
-    for units, _ in Counter(item.unit_names for item in stated).most_common(1):
-        usual = next(item for item in stated if item.unit_names == units)
-        for item in stated:
-            if item.unit_names != units:
-                message = f"is in {', '.join(item.unit_names)}, and {usual.name} is in {', '.join(units)}"
-                yield Problem(item.name, "mixed-units", message, "Convert them, unless these mean the same.", "warning")
+    yield from _unusual("units", [(item.name, item.unit_names) for item in items])
+    yield from _unusual("variables", [(item.name, item.channel_names) for item in items])
+
+
+def _unusual(what: str, named: Sequence[tuple[str, tuple[str, ...]]]) -> Iterator[Problem]:
+    stated = {name: ", ".join(words) for name, words in named if any(words)}
+    for usual, _ in Counter(stated.values()).most_common(1):
+        example = next(name for name in stated if stated[name] == usual)
+        for name in (name for name in stated if stated[name] != usual):
+            message = f"has the {what} {stated[name]}, and {example} has {usual}"
+            yield Problem(name, f"mixed-{what}", message, "Make them alike, unless these mean the same.", "warning")
 
 
 def rate_findings(items: Sequence[Recording]) -> list[Problem]:

@@ -17,6 +17,7 @@ from reelwright.data.packs.writer import require_usable
 from reelwright.data.sources.arrays.fill_values import Tally
 from reelwright.data.sources.arrays.gaps import Missing, fill_values
 from reelwright.data.sources.arrays.gaps import with_gaps as with_gaps
+from reelwright.data.sources.arrays.gridded.store import GridStore
 from reelwright.data.sources.arrays.stores import InHdf5, InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset, Example
@@ -35,6 +36,7 @@ Indices = NDArray[np.int64]
 Row = TypeVar("Row")
 
 _VALUES_PER_CHUNK = 2**23
+_MOST_READ_IN_VAIN = 8
 _ALL_MISSING_REMEDY = "Leave it out, or check --missing and --region."
 
 
@@ -97,10 +99,17 @@ class ArrayRecording(Recording):
     corner: tuple[int, int] = (0, 0)
     missing: Missing = None
 
+    @property
+    def grid(self) -> GridStore | None:
+        """Its store, if it came through xarray."""
+        return self.footage.store if isinstance(self.footage.store, GridStore) else None
+
     def read(self, indices: Indices) -> Frames:
         positions = self.first + indices
         gaps = np.diff(indices)
         step = int(gaps[0]) if len(gaps) and gaps[0] and (gaps == gaps[0]).all() else None
+        if not step and indices[-1] - indices[0] > _MOST_READ_IN_VAIN * len(indices):
+            return np.concatenate([self.read(index) for index in indices[:, None]])
         values = self.footage.steps(slice(int(positions[0]), int(positions[-1]) + 1, step))
         values = values if step else values[indices - indices[0]]
         top, left = self.corner
@@ -239,7 +248,7 @@ def array_recording(
         rate = footage.fps or 1
         timing = Timing(np.arange(length) / rate, rate, False, "monotonic" if footage.fps else "none")
         frames, _ = span.frames(name, timing)
-    return ArrayRecording(
+    recording = ArrayRecording(
         name=name,
         length=len(frames),
         size=Geometry(width, height).within(name, region).upright_size,
@@ -250,6 +259,16 @@ def array_recording(
         first=frames.start,
         corner=(region[1], region[0]) if region else (0, 0),
         missing=missing,
+    )
+    if (grid := recording.grid) is None:
+        return recording
+    holes = grid.times.holes() if grid.times else []
+    return replace(
+        recording,
+        holes=tuple(hole - frames.start for hole in holes if frames.start < hole < frames.stop),
+        step_seconds=grid.times.step_seconds if grid.times else None,
+        channel_names=tuple(channel for one in grid.fields for channel in one.channels),
+        unit_names=tuple(one.units for one in grid.fields for _ in one.channels),
     )
 
 
@@ -369,6 +388,13 @@ def drop_repeated_rows(name: str, rows: Sequence[Row], identity: Callable[[Row],
 
 def report_axes(name: str, items: Sequence[Recording], given: str | None) -> None:
     if not given and (array := next((item for item in items if isinstance(item, ArrayRecording)), None)):
+        if array.grid:
+            first = array.grid.fields[0]
+            roles = zip(("time", "y", "x", "channels", "members"), [*first.frame_dims, first.member], strict=True)
+            dims = ", ".join(dim if dim == role else f"{dim} as {role}" for role, dim in roles if dim)
+            steps = f"{format_count(array.length, 'step')} of {array.size[1]}x{array.size[0]}"
+            info(f"{name}: reads {', '.join(one.name for one in array.grid.fields)} ({dims}): {steps}.")
+            return
         store = array.footage.store
         axes = array.footage.axes
         height, width = array.size

@@ -20,6 +20,8 @@ from reelwright.data.sources.annotated.mask_folders import (
     find_mask_folders,
 )
 from reelwright.data.sources.annotated.shape_exports import open_shape_file, open_shape_folder
+from reelwright.data.sources.arrays.gridded.examples import open_gridded_rows, read_gridded_paths
+from reelwright.data.sources.arrays.gridded.files import is_gridded_path
 from reelwright.data.sources.arrays.named import ARRAY_SUFFIXES, read_array_file
 from reelwright.data.sources.arrays.objects import read_object
 from reelwright.data.sources.arrays.stores import HDF5_MAGIC, NPY_MAGIC
@@ -58,6 +60,7 @@ def open_source(data: Any, settings: DataConfig, labelled: bool = True) -> Examp
         table = _open_path(Path(data).expanduser(), settings, labelled)
     else:
         table = read_object(data, settings)
+    table = open_gridded_rows(table, settings)
     if settings.masks is not None and settings.reads_masks:
         table = attach_given_masks(table, settings.masks).using("masks")
     apply_mask_255(table, settings)
@@ -110,6 +113,8 @@ def matching_shards(path: Path) -> list[Path]:
 
 def _open_path(path: Path, settings: DataConfig, labelled: bool) -> ExampleTable:
     name = str(path)
+    if is_gridded_path(path) and path.exists():
+        return read_gridded_paths([path], settings)
     if path.is_dir():
         return _open_folder(path, settings, labelled)
     if not path.exists():

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from reelwright.data.sources.names import is_media_name
+from reelwright.data.sources.names import is_media_name, is_zarr_name
 from reelwright.io.output_manifest import MANIFEST_NAME, OutputManifest
 from reelwright.io.progress import format_count, info
 
@@ -15,6 +15,8 @@ def find_outputs(folder: Path, files: Sequence[Path], even_alone: bool = False) 
     folders = {path for parent in parents for path in (parent, *parent.parents) if path.is_relative_to(folder)}
     manifests = (OutputManifest(path) for path in folders if os.path.isfile(path / MANIFEST_NAME))
     outputs = {file for manifest in manifests for file in manifest.files()}
+    in_stores = (file for file in outputs if ".zarr" in str(file).lower())
+    outputs |= {parent for file in in_stores for parent in file.parents if is_zarr_name(parent.name)}
     if outputs and (even_alone or any(is_media_name(file.name) and file not in outputs for file in files)):
         return outputs
     return set()

@@ -10,7 +10,7 @@ from unicodedata import normalize
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable
 from reelwright.data.sources.frames import frame_series
-from reelwright.data.sources.names import is_image_name, is_video_name, subfolders, ucf_group
+from reelwright.data.sources.names import is_gridded_name, is_image_name, is_video_name, subfolders, ucf_group
 from reelwright.data.sources.paths import video_source_at
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, warn
@@ -41,7 +41,11 @@ def find_videos(folder: Path, files: Sequence[Path]) -> list[Path]:
     """Returns the video files and the folders of frames, in the files' order, and warns of the other files."""
     whole_videos = set(video_files(files))
     frame_folders = _find_frame_folders(folder, files, {path.parent for path in whole_videos})
-    if not whole_videos and _are_mostly_arrays(files, frame_folders):
+    gridded = {path for path in files if is_gridded_name(path.name)}
+    if len(gridded) >= max(1, len(whole_videos)):  # any videos and pictures beside them are previews
+        whole_videos = gridded | set(filter(_is_npy, files))
+        frame_folders = set()
+    elif not whole_videos and _are_mostly_arrays(files, frame_folders):
         whole_videos = {path for path in files if _is_npy(path)}
         frame_folders = set()
     videos: dict[Path, None] = {}
@@ -94,7 +98,7 @@ def read_class_folders(folder: Path, files: Sequence[Path], settings: DataConfig
     paths = [path.relative_to(folder) for path in find_videos(folder, files)]
     top_folders = {path.parts[0] for path in paths if len(path.parts) > 1}
     has_splits = _has_split_folders(folder, paths, top_folders)
-    if top_folders and not has_splits:
+    if top_folders and not has_splits and not is_gridded_name(paths[0].name):
         for name, subfolder in subfolders(folder).items():
             if name not in top_folders and Path(name) not in paths:
                 warn(f"{subfolder}: holds no videos, so it is not a class.")

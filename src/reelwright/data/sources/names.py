@@ -19,6 +19,8 @@ VIDEO_SUFFIXES = tuple(
     ".y4m".split()
 )
 
+NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf")
+
 _MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, ".npy")
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _WRITTEN_AS_A_FLOAT = re.compile(r"-?[0-9]{1,30}\.0+|-?[0-9]\.[0-9]{1,30}e\+[0-9]{2}")
@@ -35,9 +37,17 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
+def is_zarr_name(name: str) -> bool:
+    return name.lower().rstrip("/\\").endswith(".zarr")
+
+
+def is_gridded_name(name: str) -> bool:
+    return name.lower().endswith(NETCDF_SUFFIXES) or is_zarr_name(name)
+
+
 def is_media_name(name: str) -> bool:
-    """Tells whether a file of this name can be an example by itself: a video, an image or a .npy array."""
-    return name.lower().endswith(_MEDIA_SUFFIXES)
+    """Tells whether a file of this name can be an example by itself: a video, an image, .npy, NetCDF or Zarr."""
+    return name.lower().endswith(_MEDIA_SUFFIXES) or is_gridded_name(name)
 
 
 def visible_entries(folder: Path | str, only_folders: bool = False) -> list[os.DirEntry[str]]:
@@ -55,14 +65,18 @@ def subfolders(folder: Path) -> dict[str, Path]:
 
 
 def list_files(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
-    """Lists the files at any depth, in natural order, without hidden and system files."""
+    """Lists the files at any depth, in natural order, without hidden and system files. A Zarr is one file."""
     real = folder.resolve()
     if real in ancestors:  # a link back to a folder that holds it
         return []
     return [
         path
         for entry in visible_entries(folder)
-        for path in (list_files(Path(entry.path), ancestors | {real}) if entry.is_dir() else [Path(entry.path)])
+        for path in (
+            list_files(Path(entry.path), ancestors | {real})
+            if entry.is_dir() and not is_zarr_name(entry.name)
+            else [Path(entry.path)]
+        )
     ]
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from reelwright.config.base import flag
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.video_source import base_source
+from reelwright.data.sources.arrays.gridded.examples import grid_of
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import Dataset
 from reelwright.data.sources.records.video_source import RecordSource
@@ -39,10 +40,11 @@ _PURPOSES = {
 _SUFFIXES_WITH_FPS = tuple(".3gp .asf .avi .flv .gif .m2ts .m4v .mkv .mov .mp4 .mts .mxf .ogv .ts .webm .wmv".split())
 _APPLIES_TO_SOURCE: dict[str, Callable[[Any], bool]] = {
     "source_fps": lambda source: (
-        not (isinstance(source, VideoFile) and source.name.lower().endswith(_SUFFIXES_WITH_FPS))
+        not grid_of(source)
+        and (not (isinstance(source, VideoFile) and source.name.lower().endswith(_SUFFIXES_WITH_FPS)))
     ),
     "value_range": lambda source: holds_images(source) or isinstance(source, ArrayFile | ArraySource | RecordSource),
-    "axes": lambda source: isinstance(source, ArrayFile | ArraySource),
+    "axes": lambda source: isinstance(source, ArrayFile | ArraySource) and not grid_of(source),
     "missing": lambda source: isinstance(source, ArrayFile | ArraySource),
     "shape": lambda source: isinstance(source, RecordSource) and source.layout.kind == "numbers",
 }

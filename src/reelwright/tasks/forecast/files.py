@@ -1,4 +1,4 @@
-"""Writes forecasts as video, GIF, PNGs or .npy."""
+"""Writes forecasts as video, GIF, PNGs, .npy, NetCDF or Zarr."""
 
 import math
 import os
@@ -12,18 +12,31 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from reelwright.data.sources.arrays.gaps import Missing, with_fill
+from reelwright.data.sources.names import is_zarr_name
 from reelwright.io.errors import UsageError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.io.progress import info
 from reelwright.media.conversion import Pixels
 from reelwright.media.writing import gif_frame_milliseconds, write_mp4
+from reelwright.tasks.forecast.gridded import write_netcdf, write_zarr
 from reelwright.tasks.forecast.pixels import as_pixels, encode_gif, tile_clips
 from reelwright.tasks.inputs import deduplicate_names, sanitise_name
 
-_FORMATS = ("mp4", "gif", "png", "npy")
+_FORMATS = ("mp4", "gif", "png", "npy", "nc", "zarr")
+_PICTURE_FORMATS = {"mp4", "gif", "png"}
 _DEFAULT_FPS = 5.0
 _MAX_GRID_CELLS = 16
+
+
+@dataclass(frozen=True)
+class StoredAs:
+    """How an input that was read as floats stores its values and its gaps."""
+
+    dtype: np.dtype[Any]
+    missing: Missing
+    masked: bool
 
 
 @dataclass(frozen=True)
@@ -31,19 +44,30 @@ class ForecastFrames:
     """The forecast frames of one input, with what is needed to write them."""
 
     frames: NDArray[Any]
-    """(N, T, H, W, C)."""
+    """(N, T, H, W, C), with NaN in the gaps."""
     axes: str | None
     """The input's axes, if it is an array."""
     fps: float | None
     pictures: bool
     low: Sequence[float]
     high: Sequence[float]
+    stored_as: StoredAs | None = None
+    dataset: Any = None
+    """The forecast as a Dataset of xarray, if the input came through it."""
+    dataset_format: str | None = None
 
     @property
     def is_series(self) -> bool:
         return self.frames.shape[2:4] == (1, 1)
 
-    def in_input_axes(self) -> NDArray[Any]:
+    def as_input(self, may_mask: bool = True) -> NDArray[Any]:
+        """Return the frames with the input's axes, dtype and way of marking gaps."""
+        values = self._in_input_axes()
+        if (stored := self.stored_as) is None:
+            return values
+        return with_fill(values, stored.dtype, stored.missing, stored.masked and may_mask)
+
+    def _in_input_axes(self) -> NDArray[Any]:
         axes = (self.axes or "THWC").replace("F", "C")
         kept = self.frames[tuple(slice(None) if axis in axes else 0 for axis in "NTHWC")]
         order = [axis for axis in "NTHWC" if axis in axes]
@@ -80,12 +104,13 @@ class Destination:
             return None
         target = Path(out).expanduser()
         suffix = target.suffix.lower().lstrip(".")
-        if suffix in (*_FORMATS, "csv") and not target.is_dir():
+        if suffix in (*_FORMATS, "csv") and (suffix == "zarr" or not target.is_dir()):
             if suffix in ("png", "csv") or len(names) > 1 or wanted not in (None, [suffix]):
                 raise UsageError(
-                    f"--out is {target}. One forecast goes to a .mp4, .gif or .npy, and others to a folder."
+                    f"--out is {target}. One forecast goes to a .mp4, .gif, .npy, .nc or .zarr, and others to a folder."
                 )
-            outputs.file(target)  # to be refused before the work
+            if suffix != "zarr":
+                outputs.file(target)  # to be refused before the work
             return cls({name: target.with_suffix("") for name in names}, [target.suffix[1:]], outputs)
         distinct = dict.fromkeys(names)
         stems = deduplicate_names(map(_stem, distinct))
@@ -93,36 +118,45 @@ class Destination:
 
     def write(self, name: str, future: ForecastFrames) -> tuple[Path, ...]:
         stem = self.stems[name]
-        formats = self.formats or (["npy"] if future.is_series else ["npy", "mp4"] if future.axes else ["mp4"])
+        values = [future.dataset_format or "npy"] if future.axes or future.is_series else []
+        formats = self.formats or (values if future.is_series else [*values, "mp4"])
         targets = {kind.lower(): stem if kind == "png" else stem.with_name(f"{stem.name}.{kind}") for kind in formats}
-        if future.is_series and set(targets) != {"npy"}:
-            raise video_error(name, "wrong-kind", "is a series, which has no pictures", "Give --format npy.")
+        if future.is_series and _PICTURE_FORMATS & set(targets):
+            raise video_error(name, "wrong-kind", "is a series, which has no pictures", f"Give --format {values[0]}.")
+        if future.dataset is None and {"nc", "zarr"} & set(targets):
+            raise video_error(name, "wrong-kind", "has no coordinates for NetCDF or Zarr", "Give --format npy.")
         if len(future.frames) > _MAX_GRID_CELLS and {"mp4", "gif"} & set(targets):
             info(f"{name}: its video shows the first {_MAX_GRID_CELLS} of {len(future.frames):,} forecasts.")
         with ExitStack() as locks:  # all the places are free before any is written
             files = {
                 kind: locks.enter_context(self.outputs.file(path).locked())
                 for kind, path in targets.items()
-                if kind != "png"
+                if kind not in ("png", "zarr")
             }
+            if "zarr" in targets:
+                write_zarr(self.outputs, targets["zarr"], future.dataset)
             if "png" in targets:
                 folder = self.outputs.folder(stem, stem.parent, _png_names(future), "**/*.png")
                 _write_pngs(locks.enter_context(folder.locked()), future)
             for kind, file in files.items():
-                {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif}[kind](file, future)
+                {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif, "nc": _write_netcdf}[kind](file, future)
         return tuple(targets.values())
 
 
 def _stem(name: str) -> str:
     path, mark, part = name.rpartition("#") if not os.path.exists(name) else ("", "", name)
     file = Path(os.path.abspath(path if mark else part))
-    stem = (file.name if file.is_dir() else file.stem) + (f"-{part}" if mark else "")
+    stem = (file.name if file.is_dir() and not is_zarr_name(file.name) else file.stem) + (f"-{part}" if mark else "")
     return sanitise_name(stem).strip("-. ")[:200] or "forecast"
 
 
 def _write_npy(target: OutputFile, future: ForecastFrames) -> None:
     with target.writing() as partial, partial.open("wb") as file:
-        np.save(file, future.in_input_axes())
+        np.save(file, future.as_input(may_mask=False))
+
+
+def _write_netcdf(target: OutputFile, future: ForecastFrames) -> None:
+    write_netcdf(target, future.dataset)
 
 
 def _write_video(target: OutputFile, future: ForecastFrames) -> None:

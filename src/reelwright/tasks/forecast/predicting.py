@@ -17,24 +17,29 @@ from numpy.typing import NDArray
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.data.checks.findings import print_findings
+from reelwright.data.input_files import given_paths
 from reelwright.data.loader.batches import batched
-from reelwright.data.opening import Data, each_source
+from reelwright.data.opening import Data, are_gridded_paths, each_source, open_data
 from reelwright.data.packs.recordings import (
     ArrayRecording,
     Frames,
     Indices,
     Recording,
     array_recording,
+    fill_findings,
     read_in_place,
+    refuse_infinity,
     report_axes,
-    require_finite,
 )
 from reelwright.data.sources.arrays.axes import infer_axes
+from reelwright.data.sources.arrays.fill_values import Tally
+from reelwright.data.sources.arrays.gaps import fill_values, with_gaps
+from reelwright.data.sources.arrays.gridded.examples import grid_of, is_gridded_object
 from reelwright.data.sources.arrays.objects import as_array, is_numeric_array
-from reelwright.data.sources.arrays.stores import InMemory, open_stores
+from reelwright.data.sources.arrays.stores import InHdf5, InMemory, open_stores
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import Dataset, Example
-from reelwright.io.errors import video_error
+from reelwright.io.errors import VideoError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
 from reelwright.io.progress import format_count
@@ -42,7 +47,8 @@ from reelwright.io.urls import as_path
 from reelwright.media.video import Video
 from reelwright.media.video_source import VideoFile
 from reelwright.tasks.forecast.config import ForecastPredictConfig
-from reelwright.tasks.forecast.files import Destination, ForecastFrames
+from reelwright.tasks.forecast.files import Destination, ForecastFrames, StoredAs
+from reelwright.tasks.forecast.gridded import forecast_dataset, join_members, native_format
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video
@@ -51,6 +57,8 @@ from reelwright.tasks.parallel.video_map import Command, VideoMap
 from reelwright.tasks.predictions import Predictions
 
 if TYPE_CHECKING:
+    import xarray
+
     from reelwright.tasks.forecast.model import ForecastModel
 
 _VIDEOS_SAMPLED = 64
@@ -63,7 +71,10 @@ class Forecast:
     Attributes:
         path: The input's name.
         frames: For a video, uint8 RGB (horizon, H, W, 3). For an array, values of its dtype, axes and units.
+            For NetCDF, Zarr or xarray's objects, the variable's values in the order of its dimensions, and for several
+            variables (horizon, H, W, C).
         files: The files and folders that were written to `out`.
+        dataset: For NetCDF, Zarr or xarray's objects, an `xarray.Dataset` with the coordinates, times and units.
 
     Example:
         ```python
@@ -74,6 +85,7 @@ class Forecast:
     path: str
     frames: NDArray[Any] = field(repr=False)
     files: tuple[Path, ...] = ()
+    dataset: xarray.Dataset | None = field(default=None, repr=False)
 
     @property
     def output(self) -> Path | None:
@@ -104,7 +116,9 @@ class _DecodedRecording(Recording):
         return np.stack(frames)[places]
 
 
-def is_array_input(source: Any) -> bool:
+def is_array_input(source: Any, axes: str | None) -> bool:
+    if is_gridded_object(source, axes):
+        return False
     is_file = isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(".npy")
     return (is_file and not as_path(source).is_dir()) or is_numeric_array(source)
 
@@ -113,8 +127,12 @@ def forecast_all(
     model: ForecastModel, inputs: Data, out: PathLike | None, config: ForecastPredictConfig, keep: bool
 ) -> Predictions:
     """Forecast each input. Unless `keep`, the frames are only written. One bad input does not cost the others."""
-    array_flags = ("axes", "source_fps", "value_range") if any(map(is_array_input, each_source(inputs))) else ()
-    opened = Inputs(model, inputs, config, is_raw=is_array_input, also_used=array_flags)
+    is_array = partial(is_array_input, axes=config.axes)
+    array_flags = ("axes", "source_fps", "value_range", "missing") if any(map(is_array, each_source(inputs))) else ()
+    # Files that are named one by one may be the steps of one recording.
+    together = open_data(inputs, config, labelled=False) if are_gridded_paths(inputs) else inputs
+    opened = Inputs(model, together, config, is_raw=is_array, also_used=array_flags)
+    opened.files.add(given_paths(inputs))
     named = [pair for source in opened.sources for pair in _named_inputs(source)][: config.limit]
     outputs = Outputs("forecast", opened.files.resolve(), config.overwrite)
     destination = Destination.of(out, config.format, [name for name, _ in named], outputs)
@@ -134,20 +152,20 @@ def forecast_all(
     )
     with work.running() as videos:
         results = gather_results(videos, opened.problems)
-    single = is_array_input(inputs) or is_the_video(inputs, [result.path for result in results])
+    single = is_array(inputs) or is_the_video(inputs, [result.path for result in results])
     return Predictions(results, opened.problems, single)
 
 
 @dataclass(frozen=True)
 class _ForecastJob(VideoJob):
-    """Its source is an example, an array or the name of a .npy file."""
+    """Its source is an example, an array, the name of a .npy file, or the examples that came through xarray as one."""
 
     stem: Path | None
     """Where its files go, if they are all that is kept of its frames."""
     is_first: bool
 
     def version(self) -> str | None:
-        if not self.stem or is_numeric_array(self.source):
+        if not self.stem or is_numeric_array(self.source) or isinstance(self.source, list):
             return None
         source = self.source.footage if isinstance(self.source, Example) else VideoFile(self.name)
         return (version := VideoJob(self.name, source, self.framing).version()) and f"{version} {self.stem}"
@@ -164,21 +182,32 @@ class _Forecaster:
         items = _recordings(job.name, job.source, self.config, self.model.spec)
         report_axes(job.name, items if job.is_first else [], self.config.axes)
         future = _future(self.model, job.name, items, self.config)
+        future = _shaped_as_input(future, items, job.source, self.model.spec)
         files = self.destination.write(job.name, future) if self.destination else ()
-        yield Forecast(job.name, future.in_input_axes() if self.keep else np.empty(0), files)
+        if self.keep:
+            yield Forecast(job.name, _returned_frames(future, items[0]), files, future.dataset)
+        else:
+            yield Forecast(job.name, np.empty(0), files)
         yield WrittenFiles.of(file for path in files for file in (path.rglob("*.png") if path.is_dir() else [path]))
 
 
 def _named_inputs(source: Any) -> Iterable[tuple[str, Any]]:
     """Return a name and a source for each result: a whole array, or an example of any other data."""
-    if isinstance(source, Dataset):
-        return distinct_videos(source).items()
-    return [("<array>" if is_numeric_array(source) else os.path.expanduser(source), source)]
+    if not isinstance(source, Dataset):
+        return [("<array>" if is_numeric_array(source) else os.path.expanduser(source), source)]
+    named: dict[str, Any] = {}
+    for name, example in distinct_videos(source).items():
+        if grid := grid_of(example.footage):  # the members of an ensemble go to one file
+            named.setdefault(name.rpartition("#")[0] if grid.fields[0].member else name, []).append(example)
+        else:
+            named[name] = example
+    return named.items()
 
 
 def _array_recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:
     """Return a recording for each video of an array, or of a .npy file."""
-    store = InMemory(as_array(source)) if is_numeric_array(source) else next(iter(open_stores(Path(name)).values()))
+    in_memory = is_numeric_array(source)
+    store = InMemory(as_array(source, gaps=True)) if in_memory else next(iter(open_stores(Path(name)).values()))
     is_series = spec.usual_size == (1, 1) and len(store.shape) == 3 and not config.axes
     axes = "NTF" if is_series else infer_axes(name, store, config, None)
     rows = range(store.shape[axes.index("N")] if "N" in axes else 1)[: config.limit]
@@ -187,17 +216,16 @@ def _array_recordings(name: str, source: Any, config: ForecastPredictConfig, spe
     videos = (
         ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, config.source_fps) for row in rows
     )
-    return [array_recording(video, None, spec.pack.region) for video in videos]
+    return [array_recording(video, None, spec.pack.region, config.missing) for video in videos]
 
 
 def _recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:
+    if isinstance(source, list):
+        return [item for example in source for item in _recordings(name, example, config, spec)]
     if not isinstance(source, Example):
         return _array_recordings(name, source, config, spec)
     pack = spec.pack
-    if item := read_in_place(source, pack.region):
-        if isinstance(item, ArrayRecording) and "N" in item.footage.axes:  # it is one video of many
-            axes = "THWC" if item.footage.has_pictures else "TF"
-            item = replace(item, footage=ArraySource(name, InMemory(item.footage.steps()), axes, 0, item.footage.fps))
+    if item := read_in_place(source, pack.region, config.missing):
         return [item]
     video = source.video
     print_findings(video.warnings)
@@ -213,9 +241,29 @@ def _past(item: Recording, spec: WindowSpec) -> Frames:
         cause = f"has {format_count(item.length, 'frame')}, and the model takes the last {needed:,}"
         raise video_error(item.name, "too-short", cause, "Give a longer one. For an array, check --axes.")
     indices = spec.indices(item, item.length - 1, range(1 - spec.context, 1)).clip(0)
+    if item.holes and item.holes[-1] > indices[0]:
+        cause = (
+            f"has only {format_count(item.length - item.holes[-1], 'step')} after the last hole in its times, and the "
+            f"model takes the last {needed:,}"
+        )
+        raise video_error(item.name, "time-hole", cause, "Add the steps that are absent, or end it before the hole.")
     frames = item.read(indices)
-    require_finite(item.name, frames, int(indices[0]))
+    refuse_infinity(item.name, frames, int(indices[0]))
+    if frames.dtype.kind == "f" and np.isnan(frames).all():
+        cause = f"has no value in its last {format_count(needed, 'step')}"
+        raise video_error(item.name, "all-missing", cause, "End it earlier, or check --missing.")
     return frames
+
+
+def _check_input(item: Recording, pasts: Iterable[Frames]) -> None:
+    """Refuse an unmistakable fill value that nothing declares, and warn of whatever else is doubtful."""
+    tally = Tally()
+    for past in pasts:
+        tally.add(past)
+    findings = list(fill_findings([replace(item, tally=tally)]))
+    if findings and findings[0].severity == "error":
+        raise VideoError(findings[0])
+    print_findings([*findings, *(item.grid.warnings if isinstance(item, ArrayRecording) and item.grid else ())])
 
 
 def _future(model: ForecastModel, name: str, items: list[Recording], config: ForecastPredictConfig) -> ForecastFrames:
@@ -225,6 +273,8 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
     spec.require_input_size(spec.scaled_size(first.size))
     pixel_bytes = first.channels * first.dtype.itemsize
     require_frames_fit(len(items) * spec.horizon, first.size, "--horizon or --limit", pixel_bytes)
+    if isinstance(first, ArrayRecording) and not first.is_picture:
+        _check_input(first, (_past(item, spec) for item in items[:_VIDEOS_SAMPLED]))
     samples = (_past(item, spec) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
     units = model.infer_units(name, samples, config.value_range)
     results = []
@@ -240,3 +290,35 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
         low=units.low,
         high=units.high,
     )
+
+
+def _shaped_as_input(future: ForecastFrames, items: list[Recording], source: Any, spec: WindowSpec) -> ForecastFrames:
+    """Add what the input has beside its values: coordinates, or a dtype and a mark for gaps."""
+    first = items[0]
+    if not isinstance(first, ArrayRecording):
+        return future
+    if first.grid:
+        step = round(spec.step(first))
+        datasets = [forecast_dataset(item, frames, step) for item, frames in zip(items, future.frames, strict=True)]
+        dataset = join_members(items, [one for one in datasets if one is not None])
+        return replace(
+            future, axes="NTHWC" if items[1:] else "THWC", dataset=dataset, dataset_format=native_format(first)
+        )
+    if isinstance(source, Example) and "N" in first.footage.axes:  # it is one video of many
+        future = replace(future, axes="THWC" if first.footage.has_pictures else "TF")
+    store = first.footage.store
+    masked = np.ma.isMaskedArray(source)
+    if (isinstance(store, InHdf5) and store.packing) or not (masked or fill_values(first.missing)):
+        return future
+    # A run may know several fill values, and this input may mark its gaps with any one of them, or with NaN.
+    last = first.footage.steps(slice(-1, None))
+    unknown = np.isnan(last).sum()
+    used = [fill for fill in fill_values(first.missing) if np.isnan(with_gaps(last, [fill])).sum() > unknown]
+    missing = used if used or unknown else first.missing
+    return replace(future, stored_as=StoredAs(source.dtype if masked else store.dtype, missing, masked))
+
+
+def _returned_frames(future: ForecastFrames, item: Recording) -> Frames:
+    if isinstance(item, ArrayRecording) and item.grid and len(item.grid.fields) == 1:
+        return future.dataset[item.grid.fields[0].name].values
+    return future.as_input()

@@ -67,10 +67,12 @@ class ForecastTask(Task):
         return scores_from_table(rows)
 
     def is_implied(self, options: Mapping[str, Any], data: object) -> bool:
+        from reelwright.data.sources.arrays.gridded.examples import is_gridded
         from reelwright.data.sources.mnist import MOVING, built_in_name
 
-        is_stated = options.get("context") or options.get("horizon") or options.get("missing") is not None
-        return bool(is_stated) or built_in_name(data) == MOVING
+        if any(options.get(name) is not None for name in ("context", "horizon", "missing", "variable")):
+            return True
+        return built_in_name(data) == MOVING or (options.get("labels") is None and is_gridded(data))
 
     def pack_settings(self, data: Dataset, size: SizeLike | None, lossless: bool) -> PackSettings:
         from reelwright.data.packs.reader import Pack

@@ -18,12 +18,12 @@ from reelwright.data.sources.arrays.stores import Store, open_stores
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import SPLIT_NAMES, Example, ExampleTable, natural_sort_key
 from reelwright.data.sources.lists.headings import heading_key, heading_role
-from reelwright.data.sources.names import as_name, as_split, decode_labels, label_names, split_in_name
+from reelwright.data.sources.names import NETCDF_SUFFIXES, as_name, as_split, decode_labels, label_names, split_in_name
 from reelwright.io.errors import Problem, ReelwrightError, VideoError
 from reelwright.io.progress import format_count, info
 from reelwright.media.video_source import VideoSource
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5")
+ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".he5", *NETCDF_SUFFIXES)
 _SPLIT_IN_A_KEY = re.compile("^(?:{0})|(?:{0})$".format("training|train|validation|valid|val|testing|test"))
 _ROLES = {name: role for role, names in ARRAY_ALIASES.items() for name in names.split()}
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.arrays.axes import infer_axes
 from reelwright.data.sources.arrays.gaps import with_gaps
+from reelwright.data.sources.arrays.gridded.examples import is_gridded_object, read_gridded_objects
 from reelwright.data.sources.arrays.named import array_example, array_table, keys_by_role, read_named_arrays
 from reelwright.data.sources.arrays.stores import InMemory, Mapped, Store
 from reelwright.data.sources.arrays.video_source import ArraySource
@@ -42,6 +43,10 @@ def read_object(data: Any, settings: DataConfig) -> ExampleTable:
             f"{data.name}: is an opened video. Give its path, or its frames as one array: "
             "video.frames(range(len(video)))."
         )
+    objects = data if isinstance(data, list | tuple) and data else [data]
+    may_be_gridded = settings.needs.raw_arrays or hasattr(objects[0], "data_vars")  # a DataArray may hold pictures
+    if may_be_gridded and all(is_gridded_object(one, settings.axes) for one in objects):
+        return read_gridded_objects(data, settings)
     if hasattr(data, "columns") and hasattr(data, "__getitem__"):
         return _read_columns("<DataFrame>", _dataframe_columns(data), settings)
     if isinstance(data, Mapping):

@@ -1,0 +1,1 @@
+"""Reads NetCDF, Zarr and the objects of xarray."""
