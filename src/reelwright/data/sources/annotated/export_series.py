@@ -1,5 +1,6 @@
 """Sorts the pictures of an export that names no video into videos and still images."""
 
+import functools
 import os
 import posixpath
 import re
@@ -9,13 +10,12 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from reelwright.data.sources.annotated.export_frames import Clip, Frame
 from reelwright.data.sources.exports.video_finder import UPLOAD_PREFIX, as_path
-from reelwright.data.sources.frames import Still
 from reelwright.data.sources.names import VIDEO_SUFFIXES, is_image_name
 from reelwright.io.errors import VideoError
+from reelwright.media.images import open_image, translate_errors
 
 _ROBOFLOW_SUFFIX = re.compile(r"(_(?:jpe?g|png|bmp|webp))?\.rf\.\w+$", re.IGNORECASE)
 _NUMBERED = [re.compile(p, re.IGNORECASE) for p in (r"(.*frame[-_ ]?)([0-9]{1,18})(.*)", r"(.*?)([0-9]{1,18})(\D*)")]
@@ -23,6 +23,7 @@ _OF_A_VIDEO = re.compile(rf"frame[-_ ]?#|(^|/)frames/|[._]({'|'.join(s[1:] for s
 _MIN_COMPARED = 8
 _MAX_COMPARED = 16
 _NEARER = 0.9
+_THUMBNAIL = (48, 48)
 
 
 def series_of(name: str) -> tuple[str, int | None]:
@@ -71,12 +72,15 @@ def _is_footage(frames: Sequence[Frame], locate: Callable[[Frame], str | None]) 
     if len(frames) < _MIN_COMPARED:
         return False
 
+    @functools.cache
     def thumbnail(place: int) -> NDArray[np.float32]:
-        pixels = Still(locate(frames[place % len(frames)]) or "").pictures().read(0)
-        return np.asarray(Image.fromarray(np.ascontiguousarray(pixels)).resize((48, 48)), np.float32)
+        path = locate(frames[place]) or ""
+        with translate_errors(path, "it"), open_image(path) as image:
+            image.draft(None, _THUMBNAIL)  # which decodes a JPEG at an eighth of its size
+            return np.asarray(image.convert("F").resize(_THUMBNAIL))
 
     def continues(place: int) -> bool:
-        here, near, far = map(thumbnail, (place, place + 1, place + len(frames) // 2))
+        here, near, far = map(thumbnail, (place, place + 1, (place + len(frames) // 2) % len(frames)))
         return bool(abs(here - near).mean() < _NEARER * abs(here - far).mean())
 
     with suppress(VideoError):  # reported when it is packed
