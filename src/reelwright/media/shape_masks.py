@@ -49,7 +49,9 @@ class ShapeMasks(Masks):
             cause = f"{export} gives it {len(drawn):,} objects, past the limit of {MAX_OBJECTS}"
             remedy = "Give each object one track id in all its frames, or cut the video into parts with fewer."
             raise video_error(name, "too-many-objects", cause, remedy)
-        self._ids = _number(drawn)
+        self._ids = _number(drawn, 254 if self.mask_255 == "void" else 255)
+        if 255 in self._ids.values():
+            self.mask_255 = "object"
         self.first_seen = dict(sorted((self._ids[one], frame) for one, frame in first_seen.items()))
 
     def _scan(self) -> dict[_Object, int]:
@@ -150,14 +152,14 @@ def _corners(parts: Sequence[Patch]) -> list[int]:
     return [*starts.min(0).tolist(), *(starts + [part.pixels.shape for part in parts]).max(0).tolist()]
 
 
-def _number(objects: Iterable[_Object]) -> dict[_Object, int]:
+def _number(objects: Iterable[_Object], highest: int) -> dict[_Object, int]:
     """Keep the tracks' own ids if all are possible ones. The rest get free ids: tracks in rising order, then others."""
     objects = list(objects)
     tracks = sorted((len(track), track, label) for label, track in objects if isinstance(track, str))
     ids: dict[_Object, int] = {
         (label, track): int(track) for length, track, label in tracks if length <= 3 and track.isdecimal()
     }
-    possible = set(range(1, MAX_OBJECTS + 1))
+    possible = set(range(1, highest + 1))
     if len(possible & set(ids.values())) < len(tracks):
         ids = {}
     rest = [one for one in dict.fromkeys([*((label, track) for _, track, label in tracks), *objects]) if one not in ids]

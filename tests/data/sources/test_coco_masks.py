@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import shutil
 import zipfile
 
 import numpy as np
 import pytest
+from colour_segmenter import ByColour, squares
 from drawn import numbers_of, picture, write_video
 from masked_videos import save, shown_numbers, write
 from pycocotools import mask as reference
@@ -87,7 +89,7 @@ def test_a_crowd_is_void_beneath_the_objects_and_a_small_object_lies_on_a_large_
 
 @pytest.mark.parametrize(
     ("key", "tracks", "ids"),
-    [("track_id", (7, 3), [7, 3]), ("instance_id", (1000, 999), [2, 1]), ("track_id", ("b", "a"), [2, 1])],
+    [("track_id", (255, 3), [255, 3]), ("instance_id", (1000, 999), [2, 1]), ("track_id", ("b", "a"), [2, 1])],
 )
 def test_track_ids_are_kept_where_they_can_be(tmp_path, key, tracks, ids):
     shapes = [shape(n, square(0, 20 * ((n + i) % 2)), **{key: tracks[i]}) for n in range(2) for i in range(2)]
@@ -142,11 +144,33 @@ def test_frames_belong_to_the_video_that_is_named_or_that_lies_beside(tmp_path):
     assert shown(rw.open_dataset(coco(tmp_path / "a.json", frames(2, 3), moving(2)))[0]) == {3: 0, 4: 1}
     counted_from_1 = coco(tmp_path / "a.json", ["frame1.jpg", "frame8.jpg"], moving(2))
     assert shown(rw.open_dataset(counted_from_1)[0]) == {0: 0, 7: 1}
+    assert shown(rw.open_dataset(coco(tmp_path / "a.json", ["0.jpg", "2.jpg"], moving(2)))[0]) == {0: 0, 2: 1}
     write_video(tmp_path / "yard.mp4", 8)
     videos = [{"id": 1, "file_name": "C:\\films\\yard.mp4"}]
     path = coco(tmp_path / "a.json", "ab", moving(2), lambda n: {"video_id": 1, "frame_id": 5 - n}, videos=videos)
     (example,) = rw.open_dataset(path)
     assert (example.id, shown(example)) == ("yard", {4: 1, 5: 0})
+
+
+def test_frames_of_another_size_are_another_video(tmp_path):
+    path = coco(tmp_path / "a.json", pictures(tmp_path, frames(5)), moving(5), lambda n: {"width": 96 + (n > 2)})
+    assert [len(one.video) for one in rw.open_dataset(path)] == [3, 2]
+
+
+def test_what_predict_writes_reads_back_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: ByColour())
+    monkeypatch.chdir(tmp_path)
+    pixels, ids = squares(3)
+    for number, frame in enumerate(pixels):
+        save(tmp_path / "film" / f"{number}.png", frame)
+    rw.load("sam2.1-tiny").predict("film", mask=ids[0], out="out/first", coco=True, overlay=False)
+    monkeypatch.chdir(tmp_path / "out")
+    (example,) = rw.open_dataset("first")
+    assert np.array_equal(example.masks, ids)
+    assert np.array_equal(example.video.frames(range(3)), pixels)
+    shutil.rmtree(tmp_path / "film")
+    with pytest.raises(rw.ReelwrightError, match="neither it nor its frames"):  # and its masks are not taken for them
+        rw.open_dataset("first")
 
 
 def test_youtube_vis_has_a_segmentation_for_each_frame(tmp_path):

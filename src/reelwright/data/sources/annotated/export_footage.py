@@ -170,9 +170,14 @@ class ExportFootage:
             wanted = clip.numbers
         suffix = os.path.splitext(files[0])[1]
         for pattern, number, path in self._listing(os.path.dirname(files[0])):
-            if pattern == patterns[0] and path.endswith(suffix) and (wanted is None or number in wanted):
+            is_free = pattern == patterns[0] and path.endswith(suffix) and path not in self._listed
+            if is_free and (wanted is None or number in wanted):
                 found.setdefault(number, path)
         return [fetch_placeholder(found[number]) for number in sorted(found)]
+
+    @functools.cached_property
+    def _listed(self) -> set[str]:
+        return {path for clip in self._clips for path in self._image_paths(clip).values()}
 
     def _listing(self, folder: str) -> list[tuple[str, int | None, str]]:
         if folder not in self._listings:

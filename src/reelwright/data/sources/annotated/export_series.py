@@ -60,7 +60,8 @@ def find_clips(frames: Sequence[Frame], subset: str, locate: Callable[[Frame], s
         is_video = len(set(numbers)) == len(numbers) and (
             named or any(frame.tracked for frame in members) or (numbers and _is_footage(members, locate))
         )
-        if is_video:
+        # Numbered pictures of which none exists may be the frames of a video that lies beside the export.
+        if is_video or (len(set(numbers)) == len(members) and not any(map(locate, members))):
             clips.append(Clip(name, members, subset=subset, group=group))
         else:
             clips += [Clip(frame.name, [frame], subset=subset, still=True, group=group) for frame in members]

@@ -19,6 +19,7 @@ from reelwright.data.sources.earlier_outputs import find_outputs
 from reelwright.data.sources.exports import cvat
 from reelwright.data.sources.exports.examples import open_export
 from reelwright.data.sources.frames import Still
+from reelwright.data.sources.lists.sheet import json_text
 from reelwright.data.sources.names import is_video_name, split_in_name
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import format_count, info
@@ -82,7 +83,8 @@ def _candidates(folder: Path, files: Sequence[Path]) -> list[Path]:
 def _text(path: Path, settings: DataConfig) -> str:
     """Return no text for a file that has none, of which the reader of lists names the cause."""
     with suppress(ReelwrightError):
-        return read_text(path, settings.encoding) if path.is_file() else ""
+        text = read_text(path, settings.encoding) if path.is_file() else ""
+        return json_text(text) or text
     return ""
 
 
