@@ -32,6 +32,7 @@ nav:
       - Read the scores of events: events-scores.md
       - Use found events: events-outputs.md
       - Train a forecaster: forecast.md
+      - Gaps, NetCDF and Zarr: fields.md
       - Segment and track objects: segment.md
       - Measure and cut out tracked objects: tracks.md
       - Export to ONNX: onnx.md

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import torch
 from drawn import gliding, picture, write_video
+from gridded_data import radar
 from masked_videos import SIZE, save, save_frames, save_masks, sequences, write
 from record_files import example, framed, write_database
 from small_models import Extrapolator, Tiny
@@ -88,6 +89,7 @@ def _records(home):
 def _arrays(home):
     np.save(home / "x.npy", CLIPS)
     np.save(home / "y.npy", LABELS)
+    radar(60).to_netcdf(home / "radar.nc")
     np.savez(home / "data.npz", video=CLIPS.transpose(0, 4, 1, 2, 3), label=LABELS)
     digits = gliding(2, 1, (28, 28))
     for part in ("train", "t10k"):

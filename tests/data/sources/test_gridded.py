@@ -129,7 +129,8 @@ def test_repeated_and_unsorted_times_are_named():
 def test_threads_and_forked_processes_read_the_same(tmp_path):
     radar().to_netcdf(tmp_path / "a.nc")
     radar().to_zarr(tmp_path / "b.zarr", zarr_format=2)
-    items = pickle.loads(pickle.dumps(recordings(tmp_path))) * 4
+    pickled = pickle.dumps(recordings(tmp_path))
+    items = [item for _ in range(4) for item in pickle.loads(pickled)]  # each copy has to read its file
     with ThreadPoolExecutor(4) as threads:
         in_threads = threads.map(frames_of, items)
         with multiprocessing.get_context("fork").Pool(2) as processes:

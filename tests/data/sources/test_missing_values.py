@@ -77,6 +77,7 @@ def test_negative_values_parse_and_check_counts_the_gaps(tmp_path, cli):
         ((rain() * 100).astype("u2"), 65535, "error"),
         (rain(), -1, "warning"),
         (rain(), -4321, "warning"),
+        (((rain() - rain(1)) * 900).clip(-5000, 6000), -9999, "warning"),
         ((rain() * 9).clip(0, 180).astype("u1"), 255, "warning"),
         (rain() + 280, 0, None),
         (rain().clip(0, 25) + 5, -32, None),

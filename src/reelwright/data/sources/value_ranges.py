@@ -10,6 +10,7 @@ import numpy as np
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.video_source import base_source, map_base_sources
+from reelwright.data.sources.arrays.gridded.examples import is_gridded
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.frames import FrameFolder, Still
@@ -34,6 +35,8 @@ _FRAMES_OF_AN_ARRAY = 8
 
 def set_array_range(table: ExampleTable, settings: DataConfig) -> None:
     """Sets one range for all arrays, estimated from frames spread over them."""
+    if is_gridded(table) and not table.classes:  # it is for a forecaster, though nothing has said so yet
+        return
     extremes = Extremes()
     byte_extremes = Extremes()
     for source in _sample_evenly(table, _VIDEOS_SAMPLED):

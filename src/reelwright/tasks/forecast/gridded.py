@@ -54,6 +54,7 @@ def forecast_dataset(
     time = first.time or first.clock or "time"
     with opened(part.name, part.source, part.group) as source:
         layouts = {one.name: (source[one.name].dims, _attributes(source[one.name])) for one in part.fields}
+        past_times = [dim for dim in source.dims if dim in source.variables and holds_dates(source.variables[dim])]
         (top, left), (height, width) = item.corner, item.size
         picks = {first.time: place, first.member: grid.member}
         crop = {first.y: slice(top, top + height), first.x: slice(left, left + width)}
@@ -63,9 +64,11 @@ def forecast_dataset(
             variable.attrs.pop("GeoTransform", None)  # GDAL would trust it over the coordinates
     dataset = dataset.assign_coords(_time_coordinates(grid, last, step * np.arange(1, len(frames) + 1), time))
     stacks: list[tuple[str, list[str], Frames]] = [("", [], frames)]
+    dropped = {first.member, *past_times}
     if members is not None:
+        dropped.add("member")
         if "member" in dataset.variables:
-            dataset = dataset.rename(member="input_member")
+            dataset = dataset.isel(member=0, missing_dims="ignore").rename(member="input_member")
         dataset.coords["member"] = ("member", np.arange(len(members)), {"standard_name": "realization"})
         stacks.append(("_members", ["member"], members))
     if quantiles:
@@ -75,7 +78,7 @@ def forecast_dataset(
     for suffix, leading, values in stacks:
         for one, channels in zip(part.fields, np.split(values, edges, axis=-1), strict=True):
             dims, attributes = layouts[one.name]
-            kept = [dim for dim in dims if dim in (*one.frame_dims, *dataset.dims)]
+            kept = [dim for dim in dims if dim in one.frame_dims or dim not in dropped]
             order = [*leading, *([] if one.time else [time]), *kept]
             dataset[one.name + suffix] = (order, _arranged(channels, leading, one, time, order), attributes)
     return dataset

@@ -74,6 +74,11 @@ class ForecastTask(Task):
             return True
         return built_in_name(data) == MOVING or (options.get("labels") is None and is_gridded(data))
 
+    def suits(self, data: Dataset, options: Mapping[str, Any]) -> bool:
+        from reelwright.data.sources.arrays.gridded.examples import is_gridded
+
+        return is_gridded(data)
+
     def pack_settings(self, data: Dataset, size: SizeLike | None, lossless: bool) -> PackSettings:
         from reelwright.data.packs.reader import Pack
         from reelwright.data.packs.recordings import ArrayRecording, read_in_place

@@ -106,10 +106,12 @@ def _judge(value: float, count: int, frequent: float, rest: list[float]) -> bool
     if customary and value <= -99 and (low >= 0 or gap > span):
         return (count > 1 or value <= -999) and (low >= 0 or gap > 3 * span or value <= -999)
     if customary and value >= 999 and gap > span / 4 and (count > 1 or gap > 10 * span):
-        return gap > span and varied if len(rest) > 1 else None
+        return gap > span and varied
     if not value or not varied or count < frequent:
         return None
     if (value in (-1, -9, -9.9, -9.99) and low >= 0) or (value in (255, 254, -128) and gap > max(8, span / 8)):
+        return False
+    if customary and value <= -999 and gap > span / 8:
         return False
     # A radar's floor for no echo, such as -32 dBZ, is no further from the echoes than a few times their range.
     return False if gap > 10 * span else None

@@ -15,7 +15,7 @@ from reelwright.data.sources.arrays.gridded.files import is_xarray, names_gridde
 from reelwright.data.sources.arrays.gridded.store import GridStore, Part
 from reelwright.data.sources.arrays.video_source import ArraySource
 from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
-from reelwright.data.sources.names import is_gridded_name
+from reelwright.data.sources.names import NETCDF_SUFFIXES, is_gridded_name
 from reelwright.io.errors import Problem, VideoError
 from reelwright.io.progress import ProgressBar
 from reelwright.media.subclip import Subclip
@@ -70,7 +70,8 @@ def read_gridded_paths(paths: Sequence[Path], settings: DataConfig) -> ExampleTa
 
 def open_gridded_rows(table: ExampleTable, settings: DataConfig) -> ExampleTable:
     """Reads the rows of a folder or a list that name NetCDF or Zarr. Any other table stays as it is."""
-    if not any(map(is_gridded_name, table.column("id"))) or is_gridded(table):
+    ids = "\n".join(table.column("id")).lower()  # there may be a million
+    if not any(suffix in ids for suffix in (*NETCDF_SUFFIXES, ".zarr")) or is_gridded(table):
         return table
     named = [example for example in table if is_gridded_name(base_source(example.footage).name)]
     others = [example for example in table if not is_gridded_name(base_source(example.footage).name)]

@@ -135,6 +135,10 @@ def _field(name: str, dataset: Any, key: str) -> Field:
     if single:
         dims.setdefault("time", single[0])
     spatial = [role for role in "xy" if role not in dims]
+    spare = len(unknown) - len(spatial) - ("time" not in dims)
+    if spare > 0 and "level" not in dims:  # there are fewer channels than rows or columns
+        dims["level"] = min(unknown[-len(spatial) - 1 :], key=variable.sizes.get)
+        unknown.remove(dims["level"])
     if len(unknown) >= len(spatial):
         dims |= {role: unknown.pop() for role in spatial}
     elif len(unknown) + (2 - len(spatial)) == 1 and "level" in dims:  # a vertical section

@@ -1,5 +1,6 @@
 """Recognises NetCDF and Zarr, and opens them from any thread or process."""
 
+import functools
 import itertools
 import os
 import re
@@ -22,6 +23,7 @@ _FILES_PROBED = 200
 _BYTES_PROBED = 4096
 _LIBRARY_ERRORS = (OSError, RuntimeError, ValueError, LookupError, TypeError, OverflowError, AttributeError)
 
+_first_pid = os.getpid()
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # so that no child inherits a file that is half read
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -83,7 +85,8 @@ def opened(name: str, source: Any, group: str | None = None) -> Iterator[Any]:
     with using_xarray(f"{name}: reading it", library) as xarray:
         try:
             if not library:
-                yield _decoded(xarray, source)
+                _drop_inherited_files(os.getpid())
+                yield _decoded(xarray, _in_utc(source))
                 return
             with xarray.open_dataset(source, engine=library.lower(), group=group, decode_cf=False, cache=False) as raw:
                 for variable in raw.variables.values() if library == "zarr" else ():
@@ -96,6 +99,18 @@ def opened(name: str, source: Any, group: str | None = None) -> Iterator[Any]:
         except _LIBRARY_ERRORS as error:
             remedy = "Write it again with xarray, with a name for each dimension, or leave it out."
             raise video_error(name, "unreadable", f"xarray cannot read it ({error})", remedy) from error
+
+
+@functools.cache
+def _drop_inherited_files(pid: int) -> None:
+    """Makes a forked worker open anew what the user's lazy Dataset reads, since it shares its parent's offsets."""
+    if pid != _first_pid:
+        sys.modules["xarray.backends.file_manager"].FILE_CACHE.clear()
+
+
+def _in_utc(dataset: Any) -> Any:
+    zoned = {name: one for name, one in dataset.coords.items() if getattr(one.dtype, "tz", None)}
+    return dataset.assign_coords({name: (one.dims, one.to_index().tz_convert(None)) for name, one in zoned.items()})
 
 
 def _decoded(xarray: Any, dataset: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,8 @@ from reelwright.io.progress import format_count
 from reelwright.media.container import fingerprint
 from reelwright.media.video_source import hash_parts
 
+_MOST_KEPT_BYTES = 2**28
+_BYTES_TO_KEEP_ONE = 512
 _NEVER_WRITTEN = np.float32(9.969209968386869e36)
 """NetCDF's default fill value, which needs no attribute."""
 
@@ -144,15 +147,46 @@ class GridStore:
 
     def read(self, index: Index = ()) -> NDArray[Any]:
         wanted, *others = index or (slice(None),)
-        places = self.places[wanted].reshape(-1, 2)
-        frames = np.empty((len(places), *self.shape[1:]), self.dtype)
-        for number in np.unique(places[:, 0]).tolist():
-            rows = places[:, 0] == number
-            frames[rows] = self.parts[number].read(places[rows, 1], self.member, self.dtype)
+        steps = np.atleast_1d(range(len(self.places))[wanted]).astype(np.int64)
+        frames = np.empty((len(steps), *self.shape[1:]), self.dtype)
+        numbers, places = self.places[steps].T
+        for row, step in enumerate(steps.tolist()):
+            if (kept := _kept.get(self, step)) is not None:
+                frames[row] = kept
+                numbers[row] = -1
+        for number in np.unique(numbers[numbers >= 0]).tolist():
+            rows = np.flatnonzero(numbers == number)
+            frames[rows] = self.parts[number].read(places[rows], self.member, self.dtype)
+            for row in rows.tolist():
+                _kept.offer(self, int(steps[row]), frames[row])
         return frames[(slice(None) if isinstance(wanted, slice) else 0, *others)]
 
     def version(self) -> str:
         return hash_parts(ascii((self.fields, self.member)), *(part.version() for part in self.parts))
+
+
+class _KeptFrames:
+    """Keeps the first frames that are read, up to a limit, since training would decompress each again and again."""
+
+    def __init__(self) -> None:
+        self._frames: WeakKeyDictionary[GridStore, dict[int, NDArray[Any]]] = WeakKeyDictionary()
+        self._bytes = 0
+
+    def get(self, store: GridStore, step: int) -> NDArray[Any] | None:
+        return self._frames.get(store, {}).get(step)
+
+    def offer(self, store: GridStore, step: int, frame: NDArray[Any]) -> None:
+        size = frame.nbytes + _BYTES_TO_KEEP_ONE
+        if self._bytes + size <= _MOST_KEPT_BYTES:
+            kept = self._frames.setdefault(store, {})[step] = frame.copy()
+            self._add(size)
+            finalize(kept, self._add, -size)
+
+    def _add(self, count: int) -> None:
+        self._bytes += count
+
+
+_kept = _KeptFrames()
 
 
 def _warning(name: str, cause: str, outcome: str) -> Problem:
