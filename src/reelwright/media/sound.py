@@ -32,7 +32,7 @@ _JITTER_SECONDS = 0.02
 _SILENCE_SAMPLES = 4096
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sound:
     """The sound of a video file from some time on."""
 
@@ -44,6 +44,7 @@ class Sound:
     stream: int
     rate: int
     layout: str
+    _warned: bool = False
 
     @classmethod
     def of(cls, location: Location, start: float, clock_jumps: bool) -> Self | None:
@@ -93,15 +94,25 @@ class Sound:
                 position += frame.samples
 
     def _decoded(self, container: InputContainer, track: AudioStream) -> Iterator[AudioFrame]:
-        failures = 0
+        decoded_any = False
+        failed = False
         with suppress(av.FFmpegError, IndexError):  # reading the frames reports a damaged container
             for packet in container.demux(track):
                 try:
-                    yield from packet.decode()
+                    for frame in packet.decode():
+                        decoded_any = True
+                        yield frame
                 except av.FFmpegError:
-                    failures += 1
-                    if failures == 2:  # a seek may land inside a packet, which then fails alone
-                        warn(f"{self.location.name}: part of its sound is damaged, and is silent in what is written.")
+                    failed = True
+                    if decoded_any:  # a seek may land inside a packet, which is no damage
+                        self._warn_of_damage()
+        if failed and not decoded_any:
+            self._warn_of_damage()
+
+    def _warn_of_damage(self) -> None:
+        if not self._warned:
+            warn(f"{self.location.name}: some of its sound is damaged, and is silent in what is written.")
+        self._warned = True
 
     def _converted(self, frames: Iterable[AudioFrame]) -> Iterator[AudioFrame]:
         """Resample the frames, whose format may change on the way, as it does in broadcasts."""

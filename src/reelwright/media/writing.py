@@ -69,16 +69,18 @@ def mp4_writer(
 def edited_video_writer(
     target: WriteTarget,
     size: tuple[int, int],
+    shown_size: tuple[int, int],
     timestamps: NDArray[np.float64],
     fps: float,
     sound: Sound | None,
     alpha: bool = False,
 ) -> Iterator[Callable[[Pixels], None]]:
-    """Write new pictures for a video's frames, at their own times and with its sound, scaled to `size`.
+    """Write new pictures for a video's frames, at their own times and with its sound.
 
     `timestamps` has the start of each frame and the end of the last. This yields a function that takes each picture in
     turn. RGB becomes H.264 in MP4. With `alpha`, RGBA becomes ProRes 4444 in QuickTime, which is the form of
-    transparency that video editors share.
+    transparency that video editors share. Where pixels are not square, H.264 is scaled from `size` to `shown_size`.
+    ProRes only states their shape, so that its alpha stays exact.
     """
     rate = _rate(fps)
     tick, times = _frame_times(timestamps - timestamps[0], fps)
@@ -86,7 +88,9 @@ def edited_video_writer(
     durations: dict[int | None, int] = {}
     with _output(target, "mov" if alpha else "mp4") as container, ExitStack() as stack:
         stream = _add_prores(container, rate, size) if alpha else _add_h264(container, rate, "veryfast")
-        stream.height, stream.width = size if alpha else _even(*size)
+        stream.height, stream.width = size if alpha else _even(*shown_size)
+        if alpha:
+            stream.codec_context.sample_aspect_ratio = Fraction(shown_size[1] * size[0], shown_size[0] * size[1])
         stream.time_base = stream.codec_context.time_base = tick
         add_sound = sound and stack.enter_context(_sound_track(container, sound, "pcm_s16le" if alpha else "aac"))
         reformatter = VideoReformatter()

@@ -54,6 +54,7 @@ def slow(*values):
         slow("broadcast.ts", "-c:v libx264 -g 10 -c:a ac3 -output_ts_offset 900", {"layout": "5.1"}, 2.5),
         slow("web.webm", "-c:v libvpx -c:a libopus", {"layout": "stereo"}, 2.5),
         slow("camera.avi", "-c:v mjpeg -c:a pcm_mulaw", {"rate": 8000}, 2.5),
+        slow("disc.mpg", "-c:v mpeg2video -c:a mp2", {}, 2.5),
         slow("four.mov", "-c:v libx264 -c:a pcm_s24le", {"layout": "quad", "rate": 96_000}, 0.5),
     ],
 )
@@ -76,6 +77,30 @@ def test_a_row_of_a_list_has_the_sound_of_its_own_interval(run, tmp_path):
     (tmp_path / "list.csv").write_text("path,start,end,label\na.mp4,2,4,x\n")
     (found,) = rw.load("sam2.1-tiny").predict("list.csv", click=(5, 5), start=0.5, out="out")
     assert moments(run, found.overlay) == pytest.approx((0.5, 0.5, 1.5), abs=0.02)
+
+
+@pytest.mark.slow
+def test_joined_recordings_keep_their_sound_when_its_clock_and_its_format_change(run, tmp_path):
+    for name, layout in {"a.ts": "mono", "b.ts": "5.1"}.items():
+        record(run, name, "-c:v libx264 -c:a ac3", layout=layout)
+    (tmp_path / "both.ts").write_bytes((tmp_path / "a.ts").read_bytes() + (tmp_path / "b.ts").read_bytes())
+    found = rw.load("sam2.1-tiny").predict("both.ts", click=(5, 5), start=7, end=9, out="out")
+    assert moments(run, found.overlay) == pytest.approx((1, 1, 2), abs=0.04)  # a packet of AC-3 lasts 0.032 s
+
+
+@pytest.mark.slow
+def test_damaged_sound_is_named_once_and_the_rest_stays_in_step(run, capsys):
+    record(run, "a.mp4", "-c:v libx264 -c:a aac -bsf:a noise=amount='if(between(n\\,20\\,40)\\,1\\,0)'")
+    found = rw.load("sam2.1-tiny").predict("a.mp4", click=(5, 5), out="out", cutout=True)
+    assert capsys.readouterr().err.count("sound is damaged") == 1
+    assert moments(run, found.cutout) == pytest.approx((MOMENT, MOMENT, 5), abs=0.008)
+
+
+def test_the_cutout_of_wide_pixels_keeps_the_masks_grid_and_states_their_shape(run):
+    run("-f", "lavfi", "-i", "testsrc=s=64x48:r=10:d=0.2,setsar=3/2", "wide.mp4")
+    found = rw.load("sam2.1-tiny").predict("wide.mp4", click=(5, 5), out="out", cutout=True)
+    cutout = rw.open_video(found.cutout)
+    assert (cutout.size, cutout.shown_size, rw.open_video(found.overlay).size) == ((48, 64), (48, 96), (48, 96))
 
 
 @pytest.mark.parametrize("size", [(46, 70), (47, 63)])

@@ -88,4 +88,4 @@ def _first_from(video: Video, seconds: float) -> int:
     """Return the number of the first frame at or after this time, or the video's length."""
     span = Span(seconds)
     times = video.timestamps
-    return bisect.bisect_left(range(len(video)), True, key=lambda number: span.has_started(number, times[number]))
+    return bisect.bisect_left(range(len(video)), True, key=lambda number: span.has_started(number, times.item(number)))

@@ -80,11 +80,11 @@ class Destination:
         kinds = [kind for kind in ("overlay", "cutout") if kind in self.files]
         video = part.video
         sound = part.sound() if kinds else None
-        size = part.size if video.shown_size == video.size else video.shown_size
+        shown = part.size if video.shown_size == video.size else video.shown_size
         times = part.timestamps()
         return {
             kind: stack.enter_context(
-                edited_video_writer(self.files[kind], size, times, video.fps, sound, alpha=kind == "cutout")
+                edited_video_writer(self.files[kind], part.size, shown, times, video.fps, sound, alpha=kind == "cutout")
             )
             for kind in kinds
         }

@@ -93,8 +93,7 @@ class PathPicture:
         for object_, (x, y) in self._last.items():
             _mark(draw, self._first[object_], self._colour(object_), True)
             _mark(draw, (x, y), self._colour(object_), False)
-            # The label goes on the side of the picture's middle, where it is not cut off.
-            side, anchor = (1, "lm") if x < image.width // 2 else (-1, "rm")
+            side, anchor = (1, "lm") if x < image.width - 3 * _FONT_SIZE else (-1, "rm")
             place = x + side * 2 * _RADIUS, min(max(y, _FONT_SIZE // 2), image.height - _FONT_SIZE // 2)
             draw.text(place, str(object_), "black", font, anchor, stroke_width=4, stroke_fill="white")
         return image
