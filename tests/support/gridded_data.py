@@ -9,10 +9,9 @@ from reelwright.data.opening import open_data
 from reelwright.data.packs.recordings import open_recordings
 
 
-def radar(steps=12, seed=0, gaps=True):
+def radar(steps=12, seed=0):
     rain = np.random.default_rng(seed).integers(0, 400, (steps, 16, 20)).astype(np.float32) / 4
-    if gaps:
-        rain[:, :3, :4] = np.nan
+    rain[:, :3, :4] = np.nan
     y, x = np.arange(16.0)[::-1], np.arange(20.0)
     return xr.Dataset(
         {
