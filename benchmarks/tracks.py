@@ -27,7 +27,7 @@ from reelwright.tasks.segment.models.base import Prompts
 class Repeater(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.ids = np.zeros((1, 1), np.uint8)
+        self.ids: NDArray[np.uint8] = np.zeros((1, 1), np.uint8)
 
     def tracker(self) -> "Repeater":
         return self

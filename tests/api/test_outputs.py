@@ -256,7 +256,7 @@ def test_masks_are_written_again_after_a_full_disk(here, cli, monkeypatch):
         assert "00002.png: cannot be written (No space left" in cli(*words).err
     assert sorted(os.listdir("out")) == [MANIFEST_NAME, "00000.png", "00001.png"]
     assert cli(*words).status == 0
-    assert len(os.listdir("out")) == len([MANIFEST_NAME, "overlay.mp4"]) + 4
+    assert len(os.listdir("out")) == len([MANIFEST_NAME, "overlay.mp4", "tracks.csv", "paths.jpg"]) + 4
 
 
 def test_a_second_timeline_on_one_file_is_refused_and_the_first_stays_whole(here):

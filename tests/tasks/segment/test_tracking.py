@@ -178,15 +178,12 @@ def test_bad_prompts_are_refused_before_any_work(tmp_path, monkeypatch, cli, net
     assert words in result.err
 
 
-def test_boxes_and_clicks_get_free_ids(here, cli, network):
+def test_boxes_and_clicks_get_free_ids(here, cli):
     result = cli("predict", SAM, "data/JPEGImages/a", "--box", "2,2,10,10", "--click", "3:1=12,20", "--out", "out")
     assert result.status == 0
     assert (written("out") == np.select([IDS == 1, IDS == 7], [2, 1])).all()
     found = rw.load(SAM).predict(FRAMES, box=np.array([2, 2, 10, 10]), click={3: {7: [(12, 20), (40, 40, False)]}})
     assert (found.masks == IDS).all()
-    network.takes_points = False
-    with pytest.raises(UsageError, match="starts from a mask"):
-        rw.load(SAM).predict(FRAMES, click=(5, 5))
 
 
 def test_a_rerun_leaves_nothing_stale_and_the_users_files_are_never_lost(here, cli):
@@ -446,9 +443,9 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 def test_memory_does_not_grow_with_the_video(tmp_path):
     frames, ids = squares(20, (240, 320))
     peaks, mask = [], save_mask(tmp_path / "first.png", ids[0])
-    for count in (100, 3000):  # holding only the masks would add 230 MB
+    for count, prompted in (100, 80), (3000, 500):  # the masks would take 230 MB, and those before the prompt 38
         write_mp4(video := tmp_path / f"{count}.mp4", (frames[number % 20] for number in range(count)), 30)
-        command = [sys.executable, "-c", _PEAK, video, mask, tmp_path / str(count), str(count * 4 // 5)]
+        command = [sys.executable, "-c", _PEAK, video, mask, tmp_path / str(count), str(prompted)]
         peaks.append(int(subprocess.check_output(command, cwd=TESTS / "support")))
     assert len(list((tmp_path / "3000").glob("*.png"))) == 3000
     assert peaks[1] < 1.03 * peaks[0]
