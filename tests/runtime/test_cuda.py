@@ -13,7 +13,7 @@ from masked_videos import SIZE, save, save_masks, squares
 from runs import Crash, crash, log_of, loss_that, record_of
 from safetensors.torch import load_file
 from small_models import Tiny, tiny_transformer
-from small_sam2 import small_sam2
+from small_sam2 import small_sam2, small_track
 
 import reelwright as rw
 from reelwright.data.sources.drawn_events import draw_event_recordings
@@ -149,7 +149,7 @@ def test_a_forecaster_trains_and_answers_as_on_the_cpu(name, precision, unlabell
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", SEGMENTERS)
-def test_a_segmenter_trains_and_answers_as_on_the_cpu(name, precision, annotated, tmp_path):
+def test_a_segmenter_trains_and_answers_as_on_the_cpu(name, precision, annotated, tmp_path, monkeypatch):
     model = train_segmenter(name, annotated, tmp_path, precision=precision)
     assert devices_of(model) == {GPU}
     assert 0 <= model.evaluate(annotated).metrics["jf"] <= 1
@@ -163,9 +163,22 @@ def test_a_segmenter_trains_and_answers_as_on_the_cpu(name, precision, annotated
     streamed = [stream.step(frames[0], mask), *map(stream.step, frames[1:])]
     assert (streamed == expected).mean() >= 0.99
     assert model.predict(frames, mask=mask, finetune_steps=2).masks.shape == expected.shape
-    if name.startswith("sam"):
-        prompts = {"box": (0, 1, 6, 6), "click": (3, 12)}
-        assert model.predict(frames, **prompts).masks.shape == expected.shape
+    loaded = "reelwright.tasks.segment.models.feelvos_tracker.prompting_network"
+    monkeypatch.setattr(loaded, lambda device: small_sam2().network.to(device))
+    assert model.predict(frames, box=(0, 1, 6, 6), click=(3, 12)).masks.shape == expected.shape
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_track_answers_as_on_the_cpu(precision, monkeypatch):
+    monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: small_track())
+    frames, mask = moving_squares(9), squares(0, (1, 2))
+    gpu, cpu = rw.load("track", device=GPU, precision=precision), rw.load("track", device="cpu", precision="fp32")
+    assert devices_of(gpu) == {GPU}
+    for prompts in {"mask": mask}, {"box": (0, 1, 6, 6), "click": {0: (3, 12), 4: {1: (3, 3)}}}:
+        found, expected = (model.predict(frames, **prompts).masks for model in (gpu, cpu))
+        assert expected[1].any()
+        # With random weights, a pixel that rounds the other way moves the windows of all later frames.
+        assert (found[:2] == expected[:2]).mean() >= (0.99 if precision == "fp32" else 0.9)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

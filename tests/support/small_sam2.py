@@ -3,6 +3,7 @@
 import torch
 
 from reelwright.tasks.segment.models.sam2 import Sam2
+from reelwright.tasks.segment.models.track import Track
 
 
 def small_architecture(side=64):
@@ -40,11 +41,11 @@ def small_architecture(side=64):
     return {"config": config}
 
 
-def small_sam2(side=64, exact=False, presence=3.0):
+def small_sam2(side=64, exact=False, presence=3.0, kind=Sam2):
     """The same each time. `presence` is near the logit that it gives to an object's being visible."""
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
-        model = Sam2(small_architecture(side), exact)
+        model = kind(small_architecture(side), exact)
         # As transformers starts them, many weights are zero and the rest too small for the memory to change a mask.
         for name, weight in model.named_parameters():
             if name.endswith("weight") and weight.ndim > 1:
@@ -55,3 +56,7 @@ def small_sam2(side=64, exact=False, presence=3.0):
                 weight.normal_(std=0.5)
         model.network.mask_decoder.pred_obj_score_head.proj_out.bias.fill_(presence)
     return model.eval()
+
+
+def small_track():
+    return small_sam2(presence=8.0, kind=Track)

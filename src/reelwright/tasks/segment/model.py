@@ -15,6 +15,7 @@ from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.types import Fps
 from reelwright.data.opening import Data
 from reelwright.io.errors import ReelwrightError, UsageError
+from reelwright.io.extras import import_extra
 from reelwright.io.files import PathLike
 from reelwright.media.conversion import Pixels
 from reelwright.media.masks import Ids
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class SegmentModel(TrainedModel[SegmentRecord]):
-    """A segmenter, which tracks objects from a first mask, and as SAM 2 also from a box or a click.
+    """A segmenter, which tracks objects from a first mask, a box or a click.
 
     In `predict`, `mask`, `box` and `click` are as on the command line, or as in a stream's `step`, or dicts of either
     by frame. With none of them, each object starts from its first mask in the data.
@@ -86,10 +87,8 @@ class SegmentModel(TrainedModel[SegmentRecord]):
 
     def require_supported(self, prompts: UserPrompts) -> None:
         if prompts.points and not self.module.takes_points:
-            raise UsageError(
-                f"{self.name} starts from a mask, and not from a {prompts.points[0].kind}. Give --mask, or take "
-                "sam2.1-tiny, whose first mask will also do for this model."
-            )
+            purpose = f"{self.name} starts from a mask. Making one from a {prompts.points[0].kind} with SAM 2.1"
+            import_extra("transformers", "transformers", purpose)
 
     def finetuned_on(self, frame: Pixels, ids: Ids, steps: int) -> Self:
         """Return a copy that is fine-tuned on this one mask."""

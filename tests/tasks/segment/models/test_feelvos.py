@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from small_feelvos import small_feelvos
 
-from reelwright.io.errors import UsageError
 from reelwright.tasks.segment.loss import dice, hard_pixel_cross_entropy, hard_pixel_share, triplet
 from reelwright.tasks.segment.models import cues, matching
 from reelwright.tasks.segment.models.base import ABSENT, Prompt
@@ -212,8 +211,6 @@ def test_a_tracker_takes_late_objects_and_corrections_and_keeps_the_users_ids(na
         assert set(np.unique(found)) == {0, *[3][: step >= 1], *[200][: step >= 3]}
         assert all(((found == id_) == (truth == id_)).all() for id_ in given_at.get(step, ()))
     assert all((found[truth == id_] == id_).mean() > 0.5 for id_ in (3, 200))
-    with pytest.raises(UsageError, match="sam2"):
-        tracker.step(frame, {1: Prompt(box=(1, 1, 5, 5))})
 
 
 def test_a_trackers_memory_stops_growing():

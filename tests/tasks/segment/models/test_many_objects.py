@@ -31,6 +31,13 @@ def test_chunks_bound_what_the_head_holds_and_change_no_logit(monkeypatch):
     torch.testing.assert_close(in_chunks, at_once, atol=1e-4, rtol=1e-4)
 
 
+def test_a_small_objects_moments_are_small_and_stand_for_the_whole_product():
+    cells = torch.tensor([[1.0, 2, 0], [3, 0, 0]])
+    assert cues.moments(cells).shape == (2, 4)
+    expected = [[5, 1, 0, 2], [1, 2, 0, 1], [0, 0, 0, 0], [2, 1, 0, 1]]
+    assert np.allclose(cues.as_square(cues.moments(cells)), expected)
+
+
 def test_an_objects_margin_counts_the_objects_of_other_chunks():
     values = torch.tensor([[1.0, 5], [3, 5], [2, 0], [0, 7]])
     assert cues.margins(values, slice(1, 3)).tolist() == [[1, -2], [-1, -7]]

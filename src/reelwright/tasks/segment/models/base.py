@@ -45,7 +45,7 @@ class Tracker(ABC):
 
 class Segmenter(nn.Module, ABC):
     takes_points = False
-    """Whether a box or a click will do for a mask."""
+    """Whether it reads a box or a click itself. If not, its tracker has SAM 2.1 make a mask of them."""
     takes_flow = False
     """Whether `forward` takes the optical flow as a third input."""
     aligns_corners = False

@@ -9,8 +9,8 @@ from reelwright.tasks.segment.models.base import Segmenter
 from reelwright.tasks.segment.models.feelvos import Design, Feelvos
 from reelwright.tasks.segment.models.feelvos_light import LightFeelvos
 from reelwright.tasks.segment.models.feelvos_paper import PaperFeelvos
-from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, Sam2, sam2_architecture
-from reelwright.tasks.segment.models.track import TRACK, TRACK_WEIGHTS, Track
+from reelwright.tasks.segment.models.sam2 import SAM2_NAMES, SMALLEST_SAM2, Sam2, sam2_architecture
+from reelwright.tasks.segment.models.track import TRACK, Track
 from reelwright.tasks.segment.samples.sampler import LIGHT_SAMPLING, Sampling
 
 DEFAULT_SEGMENTER = "feelvos"
@@ -82,7 +82,7 @@ def find_segmenter(name: str) -> Entry:
 
 def published_segmenter(name: str) -> Segmenter:
     if name == TRACK:
-        return Track.published(TRACK_WEIGHTS)
+        return Track.published(SMALLEST_SAM2)
     if find_segmenter(name).build:
         raise UsageError(
             f"{name} has no published weights. Train it with `reelwright train DATA --out RUN` and give the run "
@@ -94,7 +94,7 @@ def published_segmenter(name: str) -> Segmenter:
 def rebuilt_segmenter(name: str, architecture: Mapping[str, Any] | None = None) -> Segmenter:
     """Build a segmenter with random weights, by default in its standard architecture."""
     if name == TRACK:
-        return Track(sam2_architecture(TRACK_WEIGHTS))
+        return Track(sam2_architecture(SMALLEST_SAM2))
     entry = find_segmenter(name)
     if entry.build is None or entry.design is None:
         return Sam2(architecture or sam2_architecture(name))

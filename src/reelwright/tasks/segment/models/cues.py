@@ -1,6 +1,6 @@
 """Computes evidence for each object that needs no learning, and so holds for objects of any kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
@@ -16,24 +16,36 @@ _MIN_SHARE = 1e-3
 
 
 def moments(cells: Tensor) -> Tensor:
-    """Returns the mean outer product of features (N, C) with a 1 appended. Its last row is their mean."""
+    """Returns the mean outer product of features (N, C) with a 1 appended, in the form that `as_square` takes.
+
+    For a small object that is a factor (N, C + 1) of the product, as hundreds of squares would take gigabytes.
+    """
     with torch.autocast(cells.device.type, enabled=False):
         cells = F.pad(cells.detach().float(), (0, 1), value=1.0)
-        return cells.T @ cells / len(cells)
+        return cells / len(cells) ** 0.5 if len(cells) < cells.shape[1] else cells.T @ cells / len(cells)
 
 
-def ridge_scores(features: Tensor, object_moments: Sequence[Tensor | None]) -> Tensor:
-    """Scores features (C, h, w) as (objects, h, w), by a ridge regression that is fitted to each object's `moments`."""
+def as_square(moment: Tensor) -> Tensor:
+    """Returns `moments` as the product (C + 1, C + 1), whose last row is the features' mean."""
+    with torch.autocast(moment.device.type, enabled=False):
+        return moment.T @ moment if len(moment) < moment.shape[1] else moment
+
+
+def ridge_scores(features: Tensor, object_moments: Iterable[Tensor | None]) -> Tensor:
+    """Scores features (C, h, w) as (objects, h, w), by a ridge regression on each object's `as_square` moments."""
     with torch.autocast(features.device.type, enabled=False):
         features = features.detach().float()
         width = len(features)
-        unseen = features.new_zeros(width + 1, width + 1)
-        stacked = torch.stack([unseen if moment is None else moment for moment in object_moments])
-        stacked[0] *= _BACKGROUND_WEIGHT
-        total = stacked.sum(0)
+        total = features.new_zeros(width + 1, width + 1)
+        means = []
+        for number, moment in enumerate(object_moments):
+            weight = 1 if number else _BACKGROUND_WEIGHT
+            means.append(torch.zeros_like(total[-1]) if moment is None else weight * moment[-1])
+            if moment is not None:
+                total.add_(moment, alpha=weight)
         # Features have a length of about 1, so a channel's mean square is about 1 / width.
         total.diagonal().add_(_RIDGE * (total[-1, -1] + 1) / width)
-        weights = torch.linalg.solve(total, stacked[:, -1].T)
+        weights = torch.linalg.solve(total, torch.stack(means, 1))
         return torch.addmm(weights[-1:], features.flatten(1).T, weights[:-1]).T.unflatten(1, features.shape[1:])
 
 
@@ -47,7 +59,7 @@ def colour_histogram(bins: Tensor) -> Tensor:
     return torch.bincount(bins, minlength=COLOUR_LEVELS**3) / max(1, len(bins))
 
 
-def colour_probabilities(bins: Tensor, histograms: Sequence[Tensor | None]) -> Tensor:
+def colour_probabilities(bins: Tensor, histograms: Iterable[Tensor | None]) -> Tensor:
     """Returns each object's probability (objects, h, w), from its `colour_histogram` alone."""
     unseen = torch.zeros(COLOUR_LEVELS**3, device=bins.device)
     shares = torch.stack([unseen if histogram is None else histogram for histogram in histograms])

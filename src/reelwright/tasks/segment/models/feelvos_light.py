@@ -4,7 +4,7 @@ It matches at stride 8 and not 4, and wins the detail back in two narrow stages.
 gets those of `cues`, and each cue's margin over the other objects.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +21,6 @@ from reelwright.tasks.segment.models.feelvos import (
     Feelvos,
     FrameFeatures,
     History,
-    one_hot,
     resize_maps,
     subsample_cells,
 )
@@ -149,37 +148,34 @@ class LightFeelvos(Feelvos):
         }
 
     def appearances(self, encoded: FrameFeatures, labels: Tensor, objects: int, given: bool) -> list[Appearance | None]:
-        masks = one_hot(labels, objects)
-        shares = {name: self.resize_like(masks, encoded[name]) for name in ("features", "shallow", "bins")}
-
-        def cells(name: str, number: int, limit: int) -> Tensor:
+        def cells(name: str, mask: Tensor, limit: int) -> Tensor:
             # A small or thin object fills no cell, so those count that hold the most of it.
-            share = shares[name][number]
+            share = self.resize_like(mask, encoded[name])
             return subsample_cells(share > share.max() / 2, limit)
 
         found = list[Appearance | None]()
-        for number, present in enumerate(masks.flatten(1).any(1).tolist()):
-            if not present:
+        for number in range(objects):
+            mask = (labels == number).float()
+            if not mask.any():
                 found.append(None)
                 continue
-            coarse = cells("features", number, _GIVEN_KEYS if given else _RECENT_KEYS)
+            coarse = cells("features", mask, _GIVEN_KEYS if given else _RECENT_KEYS)
             statistics = {
                 "features": cues.moments(encoded["features"].flatten(1).T[coarse]),
-                "shallow": cues.moments(encoded["shallow"].flatten(1).T[cells("shallow", number, _FINE_SAMPLES)]),
-                "bins": cues.colour_histogram(encoded["bins"].flatten()[cells("bins", number, 4 * _FINE_SAMPLES)]),
+                "shallow": cues.moments(encoded["shallow"].flatten(1).T[cells("shallow", mask, _FINE_SAMPLES)]),
+                "bins": cues.colour_histogram(encoded["bins"].flatten()[cells("bins", mask, 4 * _FINE_SAMPLES)]),
             }
             found.append(Appearance(encoded["embedding"].flatten(1).T.index_select(0, coarse), statistics))
         return found
 
-    def _statistics(self, history: History, name: str) -> list[Tensor | None]:
+    def _statistics(self, history: History, name: str) -> Iterator[Tensor | None]:
         """Averages each object's statistic. True masks count as much as all the recent ones together."""
         sources = {"global": history.given, "previous": history.recent}
         used = [source for switch, source in sources.items() if switch not in self.design.without]
-        means = [
-            [_mean([frame.statistics[name] for frame in source[number]]) for source in used if source[number]]
-            for number in range(len(history.given))
-        ]
-        return [_mean(object_means) if object_means else None for object_means in means]
+        for number in range(len(history.given)):
+            stored = [[frame.statistics[name] for frame in source[number]] for source in used if source[number]]
+            means = [_mean(values if name == "bins" else list(map(cues.as_square, values))) for values in stored]
+            yield _mean(means) if means else None
 
     def forward_head(self, encoded: FrameFeatures, history: History) -> Tensor:
         head = self.head
@@ -191,6 +187,7 @@ class LightFeelvos(Feelvos):
             before = self.resize_like(self.previous_probabilities(history), colours)
             joined = cues.warp_by_flow(torch.cat([before, history.previous["colours"]]), flow)
             warped, earlier = joined.split([len(before), 3])
+            before = self.resize_like(before, look)
             warp_error = (8 * (colours - earlier).abs().mean(0, keepdim=True)).tanh()
             colour = cues.colour_probabilities(encoded["bins"], self._statistics(history, "bins"))
             warped_4, colour_4, flow_4 = (self.resize_like(maps, texture) for maps in (warped, colour, flow))
@@ -201,7 +198,8 @@ class LightFeelvos(Feelvos):
         matched = self.global_cue(encoded, history.given), self.global_cue(encoded, history.recent, "previous")
         evidence = [
             *(2 - 3 * distance for distance in (*matched, self.local_cue(encoded, history))),
-            *(self.resize_like(cue, look) for cue in (before, warped_4, colour_4, motion, shallow)),
+            before,
+            *(self.resize_like(cue, look) for cue in (warped_4, colour_4, motion, shallow)),
             deep,
         ]
         features, coarse = head.coarse(evidence, torch.cat([look, self.resize_like(warp_error, look)]), [], head.middle)

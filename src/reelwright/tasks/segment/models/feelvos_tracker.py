@@ -8,12 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelwright.io.errors import UsageError
 from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.base import Prompts, Tracker
 from reelwright.tasks.segment.models.feelvos import Appearance, Feelvos, FrameFeatures, History, one_hot, resize_maps
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.models.fragments import reassign_fragments
+from reelwright.tasks.segment.models.sam2 import prompting_network
+from reelwright.tasks.segment.models.sam2_prompts import MaskPrompter
 from reelwright.tasks.segment.models.zoom import View, Zoom, bounding_box
 
 _CORRECTIONS_KEPT = 4
@@ -41,6 +42,7 @@ class FeelvosTracker(Tracker):
         self._network = network.eval()
         self._device = network.mean.device
         self._memories = {0: _ObjectMemory()}
+        self._prompter = MaskPrompter(lambda: prompting_network(self._device))
         self._count = 0
         self._zoom: Zoom | None = None
         self._previous: tuple[Pixels, _Crop, Tensor] | None = None
@@ -48,9 +50,6 @@ class FeelvosTracker(Tracker):
 
     @torch.no_grad()
     def step(self, frame: Pixels, prompts: Prompts) -> NDArray[np.uint8]:
-        masks = {id_: prompt.mask for id_, prompt in prompts.items() if prompt.mask is not None}
-        if len(masks) < len(prompts):
-            raise UsageError("feelvos needs a mask. For a box or a click, take sam2.1-tiny.")
         design = self._network.design
         self._zoom = self._zoom or Zoom(frame.shape[:2], design.short_side, self._network.zooms)
         ids = np.zeros(frame.shape[:2], np.uint8)
@@ -61,11 +60,10 @@ class FeelvosTracker(Tracker):
         elif self._previous is not None:
             crop = self._encode_view(frame, self._zoom.view)
             probabilities = self._predict(crop, *self._previous)
+            self._previous = None  # with many objects, it is too large to hold beside the next
             ids = self._draw_ids(probabilities, crop.view, list(self._memories), ids)
             probabilities = resize_maps(probabilities, crop.view.size, self._network.aligns_corners)
-        for id_, mask in masks.items():
-            ids[ids == id_] = 0
-            ids[mask] = id_
+        masks = dict(self._prompter.apply(frame, prompts, ids))
         if design.classes or (crop is None and not ids.any()):
             return ids
         if masks or crop is None:

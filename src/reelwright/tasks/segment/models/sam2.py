@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ from reelwright.tasks.segment.models.sam2_steps import Candidates, Sam2Steps
 from reelwright.tasks.segment.models.sam2_tracker import Sam2Tracker
 
 SAM2_NAMES = {f"sam2.1-{size}": f"facebook/sam2.1-hiera-{size}" for size in ("tiny", "small", "base-plus", "large")}
+SMALLEST_SAM2 = "sam2.1-tiny"
 
 _TRUNKS = {
     # width, heads, blocks a stage, blocks that see the whole frame, windows, side of the learnt positions
@@ -146,6 +148,13 @@ class Sam2(Segmenter):
             for number in range(1, count + 1):
                 logits[sample, :, number] = _track_object(steps, features, given[sample] == number, recompute)
         return logits
+
+
+@cache
+def prompting_network(device: torch.device) -> Any:
+    """Loads the network that draws the masks of boxes and clicks for other segmenters, once for all their videos."""
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        return Sam2.published(SMALLEST_SAM2).network.to(device)
 
 
 def _track_object(steps: Sam2Steps, features: list[FeaturePyramid], masks: Tensor, recompute: bool) -> Tensor:

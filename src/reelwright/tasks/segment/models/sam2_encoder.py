@@ -89,11 +89,14 @@ class ImageEncoder:
         self._mean = 255 * torch.tensor(IMAGENET_DEFAULT_MEAN, device=self._device).view(3, 1, 1)
         self._std = 255 * torch.tensor(IMAGENET_DEFAULT_STD, device=self._device).view(3, 1, 1)
         with torch.no_grad(), torch.autocast(self._device.type, enabled=False):
-            cells = self._side // 4
+            cells = network.config.image_size // 4
             tile = self._trunk.pos_embed_window
             pos_embed = functional.interpolate(self._trunk.pos_embed, (cells, cells), mode="bicubic")
             pos_embed = pos_embed + tile.tile(cells // tile.shape[-2], cells // tile.shape[-1])
-            self._pos_embed = pos_embed.permute(0, 2, 3, 1).contiguous()
+            # A smaller picture gets the middle of the positions. Squeezing them all in costs it 0.02 of J&F.
+            start = (cells - side // 4) // (2 * tile.shape[-1]) * tile.shape[-1]
+            middle = slice(start, start + side // 4)
+            self._pos_embed = pos_embed[..., middle, middle].permute(0, 2, 3, 1).contiguous()
             self._fine = _fuse_convs(self._neck[3], network.mask_decoder.conv_s0)
             self._middle = _fuse_convs(self._neck[2], network.mask_decoder.conv_s1)
 

@@ -10,6 +10,7 @@ from reelwright.encoders.int8.graph import INPUT, Graph
 from reelwright.encoders.int8.running import Int8Form, runs_in_int8
 from reelwright.encoders.int8.weights import array, quantise
 from reelwright.tasks.segment.models.sam2_encoder import ImageEncoder
+from reelwright.tasks.segment.models.sam2_steps import Sam2Steps
 
 
 def _windows(side: int, window: int) -> NDArray[np.int64]:
@@ -90,3 +91,8 @@ class Int8ImageEncoder(ImageEncoder):
         if not runs_in_int8(self._trunk, grid):
             return super()._stages(grid)
         return Int8Hiera.of(self._trunk).run(grid.float(), grid.shape[1:3])
+
+
+def fast_steps(network: Any, side: int) -> Sam2Steps:
+    """Returns steps for pictures of this side, or of the network's own if that is smaller."""
+    return Sam2Steps(network, True, min(side, network.config.image_size), Int8ImageEncoder)

@@ -91,6 +91,12 @@ class MemoryBank:
         self.recent = {at: kept for at, kept in self.recent.items() if frame - at < self.frames}
         self.pointers = {at: kept for at, kept in self.pointers.items() if frame - at < self.pointer_frames}
 
+    def copy(self) -> "MemoryBank":
+        """Returns a bank that shares the tensors, and is added to apart from this one."""
+        return MemoryBank(
+            self.frames, self.pointer_frames, {**self.prompted_frames}, {**self.recent}, {**self.pointers}
+        )
+
     def memories_with_ages(self, now: int) -> list[tuple[int, Memory]]:
         """Lists each memory after its age, which is 0 for a prompted frame."""
         prompted = [(0, memory) for memory, _ in self.prompted_frames.values()]

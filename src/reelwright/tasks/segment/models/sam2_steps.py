@@ -44,13 +44,15 @@ def resize_plane(plane: Tensor, size: tuple[int, ...], antialias: bool = False) 
 class Sam2Steps:
     """Runs SAM 2's steps. It caches what all frames share, so make a new one when the weights change or move."""
 
-    def __init__(self, network: Any, exact: bool, side: int | None = None) -> None:
-        """`side` is what frames are scaled to, as a multiple of 32. By default it is the one that SAM was trained at."""
+    def __init__(
+        self, network: Any, exact: bool, side: int | None = None, encoder: type[ImageEncoder] = ImageEncoder
+    ) -> None:
+        """`side` is what frames are scaled to, as a multiple of 32. By default it is the network's own."""
         self._network = network
         self._exact = exact
         self.side = side = side or network.config.image_size
         self.device = network.no_object_pointer.device
-        self.encode = ImageEncoder(network, side)
+        self.encode = encoder(network, side)
         self.attend = MemoryAttention(network, side)
         with torch.autocast(self.device.type, enabled=False):
             centres = (torch.arange(side // 16, device=self.device) + 0.5) / (side // 16)

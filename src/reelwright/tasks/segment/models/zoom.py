@@ -26,6 +26,8 @@ _MARGIN_USED = 0.5
 _SLACK = 1.8
 _PATIENCE = 6
 _MULTIPLE = 16
+_PADDING = 8
+_MIN_WINDOW = 96
 
 
 def bounding_box(mask: NDArray[np.bool_]) -> Box | None:
@@ -39,6 +41,20 @@ def box_margin(box: Box, short_side: float) -> float:
 
 def box_area(box: Box) -> int:
     return (box[2] - box[0]) * (box[3] - box[1])
+
+
+def centre_and_extent(box: Box) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    start, stop = np.array(box, float).reshape(2, 2)
+    return (start + stop) / 2, stop - start
+
+
+def window_around(centre: NDArray[np.float64], extent: NDArray[np.float64], margin: float, size: Sequence[int]) -> Box:
+    """Returns a window with a margin of that share of the object's size, moved or cut to lie within the frame."""
+    limit = np.array(size[::-1])
+    sides = np.minimum(np.maximum(extent + 2 * (margin * extent.prod() ** 0.5 + _PADDING), _MIN_WINDOW), limit)
+    start = (centre - sides / 2).clip(0, limit - sides)
+    left, top, right, bottom = (round(edge) for edge in (*start, *(start + sides)))
+    return left, top, right, bottom
 
 
 def full_frame_scale(size: Sequence[int], short_side: int, zooms: bool) -> float:
