@@ -25,6 +25,8 @@ class DataKeywords(TypedDict, total=False):
     shape: str | int | Sequence[int] | None
     axes: str | None
     value_range: str | float | Sequence[float] | None
+    missing: str | float | Sequence[float] | None
+    variable: str | Sequence[str] | None
     labels: Any
     masks: str | PathLike[str] | None
     mask_255: Literal["object", "void"] | None
@@ -65,6 +67,7 @@ class ShowKeywords(DataKeywords, total=False):
     grey: bool | None
     crop: str | int | Sequence[int] | Literal[0] | None
     motion: float | None
+    turn: bool | None
     scale: str | float | Sequence[float] | None
     reference: str | Sequence[str] | None
     damage: Literal["none", "moved", "mixed"] | None
@@ -146,8 +149,13 @@ class TrainKeywords(DataKeywords, total=False):
     grey: bool | None
     crop: str | int | Sequence[int] | Literal[0] | None
     motion: float | None
+    turn: bool | None
     windows: Literal["random", "all"] | None
     scheduled_sampling: float | None
+    members: int | None
+    quantiles: str | float | Sequence[float] | None
+    thresholds: str | float | Sequence[float] | None
+    fss_scales: str | int | Sequence[int] | None
     scale: str | float | Sequence[float] | None
     reference: str | Sequence[str] | None
     damage: Literal["none", "moved", "mixed"] | None
@@ -194,13 +202,20 @@ class PredictKeywords(DataKeywords, total=False):
     cut: str | PathLike[str] | None
     context: int | None
     horizon: int | None
+    members: int | None
+    quantiles: str | float | Sequence[float] | None
     format: str | None
     finetune_steps: int
     mask: Any
     box: Any
     click: Any
+    start: float | None
+    end: float | None
+    backwards: bool
     split: str | None
     overlay: bool
+    coco: bool
+    cutout: bool
 
 
 class EvalKeywords(DataKeywords, total=False):
@@ -226,6 +241,10 @@ class EvalKeywords(DataKeywords, total=False):
     threshold: float | None
     context: int | None
     horizon: int | None
+    members: int | None
+    quantiles: str | float | Sequence[float] | None
+    thresholds: str | float | Sequence[float] | None
+    fss_scales: str | int | Sequence[int] | None
     windows: Literal["random", "all"] | None
     finetune_steps: int
 

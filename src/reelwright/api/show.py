@@ -65,14 +65,16 @@ def show(
     chosen = limit_examples(source.select(np.random.default_rng(config.seed).permutation(len(source)).tolist()), count)
     output = Outputs("picture", InputFiles(given_paths(data, config), source), config.overwrite).file(target)
     chosen = chosen.select(sorted(range(len(chosen)), key=chosen.column("labels").__getitem__))
-    clips, fps, description = task.preview(chosen, config, augment)
+    clips, fps, description, legend = task.preview(chosen, config, augment)
+    legends = [legend] if legend else []
     with output.writing() as partial:
         if kind == "GIF":
-            first, *rest = sheets.animation(clips)
+            first, *rest = (sheets.side_by_side(frame, *legends) for frame in sheets.animation(clips))
             first.save(
                 partial, kind, save_all=True, append_images=rest, duration=gif_frame_milliseconds(fps or 10), loop=0
             )
         else:
-            (sheets.timeline if timeline else sheets.contact_sheet)(clips).save(partial, kind, quality=92)
+            sheet = (sheets.timeline if timeline else sheets.contact_sheet)(clips)
+            sheets.side_by_side(sheet, *legends).save(partial, kind, quality=92)
     info(f"Drew {format_count(len(clips), 'clip')} of {description}.")
     return target

@@ -19,6 +19,7 @@ from reelwright.io.errors import UsageError
 from reelwright.tasks import all_tasks
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
     from torch import nn
 
     from reelwright.data.checks.findings import CheckReport
@@ -51,6 +52,8 @@ class Preview(NamedTuple):
     clips: list[CaptionedClip]
     fps: float | None
     description: str
+    legend: Image | None = None
+    """It is drawn beside the clips."""
 
 
 class Demo(NamedTuple):

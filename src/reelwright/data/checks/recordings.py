@@ -12,7 +12,7 @@ from reelwright.io.errors import Problem
 from reelwright.io.progress import format_count
 
 MAX_FPS_RATIO = 1.25
-_MAX_STEP_RATIO = 1.12
+MAX_STEP_RATIO = 1.12
 """Months differ by up to 31 to 28."""
 
 
@@ -64,7 +64,7 @@ def field_findings(items: Sequence[Recording]) -> Iterator[Problem]:
         usual = timed[(len(timed) - 1) // 2]
         for item in timed:
             steps = (item.step_seconds or 0, usual.step_seconds or 0)
-            if max(steps) > _MAX_STEP_RATIO * min(steps):
+            if max(steps) > MAX_STEP_RATIO * min(steps):
                 message = f"has a time step of {steps[0]:,.6g} s, and {usual.name} has one of {steps[1]:,.6g} s"
                 yield Problem(item.name, "mixed-steps", message, "Resample them to one time step.", "warning")
     yield from _unusual("units", [(item.name, item.unit_names) for item in items])

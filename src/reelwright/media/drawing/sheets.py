@@ -64,6 +64,15 @@ class Canvas:
         self.image.paste(Image.fromarray(frame).resize(size, scaling), (x, y))
 
 
+def side_by_side(*images: Image.Image) -> Image.Image:
+    whole = Canvas(sum(image.width for image in images), max(image.height for image in images)).image
+    left = 0
+    for image in images:
+        whole.paste(image, (left, 0))
+        left += image.width
+    return whole
+
+
 def fit_size(frames: Pixels, side: int) -> tuple[int, int]:
     height, width = frames.shape[1:3]
     return max(1, round(width * side / max(height, width))), max(1, round(height * side / max(height, width)))

@@ -73,7 +73,7 @@ def measure_units(
     """Return the spec with the units of these frames alone, so that validation data chooses nothing."""
     if spec.pictures:
         return spec
-    units = Units.measure((piece for item, first, stop in train for piece in item.chunks(first, stop)), value_range)
+    units = spec.measure(name, train, value_range)
     if "bce" in loss:
         if min(units.low) < 0 or max(units.high) > 1:
             raise ReelwrightError(

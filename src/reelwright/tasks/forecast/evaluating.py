@@ -15,7 +15,7 @@ from reelwright.io.files import WriteTarget
 from reelwright.io.progress import warn
 from reelwright.runtime import distributed
 from reelwright.runtime.selection import Selection
-from reelwright.tasks.forecast.config import ForecastEvalConfig
+from reelwright.tasks.forecast.config import NEEDS_THRESHOLDS, ForecastEvalConfig
 from reelwright.tasks.forecast.input_spec import require_usable
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.model import ForecastModel
@@ -31,10 +31,14 @@ def evaluate(
     model: ForecastModel, selection: Selection, config: ForecastEvalConfig, target: WriteTarget | None
 ) -> Evaluation:
     spec = model.spec
+    config = model.with_trained_options(config)
+    if not config.thresholds:
+        config.refuse_unused(NEEDS_THRESHOLDS)
     name = selection.source.name
     recordings = distributed.run_rank0_first(lambda: open_recordings(selection.data, spec.pack, config.skip_bad))
     items, unusable = require_usable(recordings.items, spec, config.skip_bad, "Lower --horizon.")
     print_findings([*recordings.skipped, *(pack_findings(recordings.pack) if recordings.pack else ()), *unusable])
+    print_findings([problem for item in items for problem in spec.mismatches(item)])
     if spec.fps and (untimed := sum(not item.fps for item in items)):
         warn(f"the model takes {spec.fps:.3g} frames a second. {untimed_note(untimed)}")
     wanted = {
@@ -50,8 +54,8 @@ def evaluate(
         if not (chosen := windows.scoring_windows(config.windows == "all")):
             raise ReelwrightError(f"{name}: what is to be scored of it is too short for {spec}. Lower --horizon.")
         with model.explaining_failures():
-            return compute_errors(model.rollout, windows, chosen, model.hardware)
+            return compute_errors(model.rollout, windows, chosen, model.hardware, config, model.record.spread)
 
     spacing = "at every frame" if config.windows == "all" else "one horizon apart"
-    scorer = FrameScorer(replace(spec, usual_size=spec.most_common_size(items)), spacing)
+    scorer = FrameScorer(replace(spec, usual_size=spec.most_common_size(items)), spacing, config)
     return Evaluator("forecast", scorer, selection.screen(wanted), [*recordings.skipped, *unusable]).run(infer, target)

@@ -17,6 +17,7 @@ from reelwright.config.input_size import require_input_fits
 from reelwright.data.packs.recordings import Frames
 from reelwright.io.progress import warn
 from reelwright.runtime.onnx import CHECKED_BATCHES, OnnxExport
+from reelwright.tasks.forecast.inference import without_unseen
 from reelwright.tasks.forecast.stream import ForecastStream
 from reelwright.tasks.forecast.units import as_type
 
@@ -37,11 +38,18 @@ class WindowGraph(nn.Module):
         self.rollout = model.rollout
         self.mean = nn.Buffer(torch.tensor(units.mean))
         self.deviation = nn.Buffer(torch.tensor(units.deviation))
+        floors = torch.from_numpy(units.floors)
+        self.floor = nn.Buffer(floors.nan_to_num(neginf=0))
+        self.origin = nn.Buffer(self.mean * floors.isinf())
 
     def forward(self, frames: Tensor) -> Tensor:
         past = ((frames.float() - self.mean) / self.deviation).permute(0, 1, 4, 2, 3)
-        future = self.rollout(past).permute(0, 1, 3, 4, 2) * self.deviation + self.mean
-        return future.round().to(torch.uint8) if self._pictures else future
+        future = self.rollout(past)
+        if self._pictures:
+            return (future.permute(0, 1, 3, 4, 2) * self.deviation + self.mean).round().to(torch.uint8)
+        future = without_unseen(future, past).permute(0, 1, 3, 4, 2)
+        # Counted from a floor, so that rounding cannot take a value below 0.
+        return (future - self.floor) * self.deviation + self.origin
 
 
 class StreamGraph(nn.Module):

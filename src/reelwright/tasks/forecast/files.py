@@ -1,10 +1,11 @@
 """Writes forecasts as video, GIF, PNGs, .npy, NetCDF or Zarr."""
 
+import functools
 import math
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,14 +21,19 @@ from reelwright.io.outputs import OutputFile, OutputFolder, Outputs
 from reelwright.io.progress import info
 from reelwright.media.conversion import Pixels
 from reelwright.media.writing import gif_frame_milliseconds, write_mp4
+from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.gridded import write_netcdf, write_zarr
-from reelwright.tasks.forecast.pixels import as_pixels, encode_gif, tile_clips
+from reelwright.tasks.forecast.pixels import encode_gif, tile_clips
 from reelwright.tasks.inputs import deduplicate_names, sanitise_name
 
 _FORMATS = ("mp4", "gif", "png", "npy", "nc", "zarr")
 _PICTURE_FORMATS = {"mp4", "gif", "png"}
 _DEFAULT_FPS = 5.0
 _MAX_GRID_CELLS = 16
+_BAR_HEIGHT = 256
+
+Stack = NDArray[Any] | None
+"""The members or the quantiles, where a file holds them in place of the forecast."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,11 @@ class ForecastFrames:
     axes: str | None
     """The input's axes, if it is an array."""
     fps: float | None
-    pictures: bool
-    low: Sequence[float]
-    high: Sequence[float]
+    colouring: Colouring
+    members: NDArray[Any] | None = None
+    """(members, N, T, H, W, C)."""
+    quantiles: NDArray[Any] | None = None
+    """(quantiles, N, T, H, W, C)."""
     stored_as: StoredAs | None = None
     dataset: Any = None
     """The forecast as a Dataset of xarray, if the input came through it."""
@@ -62,30 +70,36 @@ class ForecastFrames:
 
     def as_input(self, may_mask: bool = True) -> NDArray[Any]:
         """Return the frames with the input's axes, dtype and way of marking gaps."""
-        values = self._in_input_axes()
+        axes = (self.axes or "THWC").replace("F", "C")
+        kept = self.frames[tuple(slice(None) if axis in axes else 0 for axis in "NTHWC")]
+        order = [axis for axis in "NTHWC" if axis in axes]
+        values = np.ascontiguousarray(kept.transpose([order.index(axis) for axis in axes]))
         if (stored := self.stored_as) is None:
             return values
         return with_fill(values, stored.dtype, stored.missing, stored.masked and may_mask)
 
-    def _in_input_axes(self) -> NDArray[Any]:
-        axes = (self.axes or "THWC").replace("F", "C")
-        kept = self.frames[tuple(slice(None) if axis in axes else 0 for axis in "NTHWC")]
-        order = [axis for axis in "NTHWC" if axis in axes]
-        return np.ascontiguousarray(kept.transpose([order.index(axis) for axis in axes]))
+    def stacks(self) -> dict[str, NDArray[Any]]:
+        """Return the members and the quantiles by name, as far as there are any."""
+        named = {"members": self.members, "quantiles": self.quantiles}
+        return {name: stack for name, stack in named.items() if stack is not None}
 
-    def pixels(self, number: int) -> Pixels:
-        frames = self.frames[number]
-        if self.pictures and frames.dtype == np.uint8:
+    def stack_as_input(self, stack: NDArray[Any], may_mask: bool = True) -> NDArray[Any]:
+        layers = [replace(self, frames=frames).as_input(may_mask) for frames in stack]
+        return (np.ma.stack if np.ma.isMaskedArray(layers[0]) else np.stack)(layers)
+
+    def pixels(self, frames: NDArray[Any]) -> Pixels:
+        if self.colouring.colormap is None and frames.dtype == np.uint8:
             return frames if frames.shape[3] == 3 else frames.repeat(3, 3)
-        return as_pixels((frames - np.array(self.low)) / np.subtract(self.high, self.low), self.pictures)
+        return self.colouring.pixels(frames)
 
-    def grid(self) -> Pixels:
-        """Return the forecasts as a grid, with a grey line between them."""
-        count = min(len(self.frames), _MAX_GRID_CELLS)
-        if count == 1:
-            return self.pixels(0)
-        cells = [np.pad(self.pixels(n), ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=128) for n in range(count)]
-        return tile_clips(cells, math.ceil(math.sqrt(count)), 0)
+    def grid(self, forecasts: NDArray[Any]) -> Pixels:
+        """Return forecasts (N, T, H, W, C) as a grid with a line between them, and a field's colour bars."""
+        cells = list(map(self.pixels, forecasts[:_MAX_GRID_CELLS]))
+        if cells[1:]:
+            line = 255 if self.colouring.colormap else 128
+            cells = [np.pad(cell, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=line) for cell in cells]
+        across = math.ceil(math.sqrt(len(cells)))
+        return self.colouring.with_bars(tile_clips(cells, across, 255 if self.colouring.colormap else 0))
 
 
 @dataclass(frozen=True)
@@ -125,22 +139,31 @@ class Destination:
             raise video_error(name, "wrong-kind", "is a series, which has no pictures", f"Give --format {values[0]}.")
         if future.dataset is None and {"nc", "zarr"} & set(targets):
             raise video_error(name, "wrong-kind", "has no coordinates for NetCDF or Zarr", "Give --format npy.")
+        if future.stacks() and set(targets) == {"png"}:
+            raise UsageError("PNGs hold neither members nor quantiles. Add npy, mp4 or gif to --format.")
         if len(future.frames) > _MAX_GRID_CELLS and {"mp4", "gif"} & set(targets):
             info(f"{name}: its video shows the first {_MAX_GRID_CELLS} of {len(future.frames):,} forecasts.")
+        writers = {
+            path: functools.partial(_WRITERS[kind], future, None) for kind, path in targets.items() if kind in _WRITERS
+        }
+        beside = {
+            stem.with_name(f"{stem.name}.{name}.{kind}"): functools.partial(_WRITERS[kind], future, stack)
+            for name, stack in future.stacks().items()
+            for kind in targets
+            if kind in ("npy", "mp4", "gif")
+        }
+        if "png" in targets and future.colouring.colormap:
+            beside[stem.with_name(f"{stem.name}.colours.png")] = functools.partial(_write_bars, future)
         with ExitStack() as locks:  # all the places are free before any is written
-            files = {
-                kind: locks.enter_context(self.outputs.file(path).locked())
-                for kind, path in targets.items()
-                if kind not in ("png", "zarr")
-            }
+            files = {path: locks.enter_context(self.outputs.file(path).locked()) for path in writers | beside}
             if "zarr" in targets:
                 write_zarr(self.outputs, targets["zarr"], future.dataset)
             if "png" in targets:
                 folder = self.outputs.folder(stem, stem.parent, _png_names(future), "**/*.png")
                 _write_pngs(locks.enter_context(folder.locked()), future)
-            for kind, file in files.items():
-                {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif, "nc": _write_netcdf}[kind](file, future)
-        return tuple(targets.values())
+            for path, write in (writers | beside).items():
+                write(files[path])
+        return *targets.values(), *beside
 
 
 def _stem(name: str) -> str:
@@ -150,23 +173,36 @@ def _stem(name: str) -> str:
     return sanitise_name(stem).strip("-. ")[:200] or "forecast"
 
 
-def _write_npy(target: OutputFile, future: ForecastFrames) -> None:
+def _write_npy(future: ForecastFrames, stack: Stack, target: OutputFile) -> None:
     with target.writing() as partial, partial.open("wb") as file:
-        np.save(file, future.as_input(may_mask=False))
+        np.save(file, future.as_input(False) if stack is None else future.stack_as_input(stack, False))
 
 
-def _write_netcdf(target: OutputFile, future: ForecastFrames) -> None:
+def _write_netcdf(future: ForecastFrames, stack: Stack, target: OutputFile) -> None:
     write_netcdf(target, future.dataset)
 
 
-def _write_video(target: OutputFile, future: ForecastFrames) -> None:
-    write_mp4(target, future.grid(), future.fps or _DEFAULT_FPS)
+def _video(future: ForecastFrames, stack: Stack) -> Pixels:
+    """Return the forecasts of a batch side by side, or the members or quantiles of its first."""
+    return future.grid(future.frames if stack is None else stack[:, 0])
 
 
-def _write_gif(target: OutputFile, future: ForecastFrames) -> None:
-    images = list(map(Image.fromarray, future.grid()))
+def _write_video(future: ForecastFrames, stack: Stack, target: OutputFile) -> None:
+    write_mp4(target, _video(future, stack), future.fps or _DEFAULT_FPS)
+
+
+def _write_gif(future: ForecastFrames, stack: Stack, target: OutputFile) -> None:
+    images = list(map(Image.fromarray, _video(future, stack)))
     with target.writing() as partial:
         partial.write_bytes(encode_gif(images, gif_frame_milliseconds(future.fps or _DEFAULT_FPS)))
+
+
+_WRITERS = {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif, "nc": _write_netcdf}
+
+
+def _write_bars(future: ForecastFrames, target: OutputFile) -> None:
+    with target.writing() as partial:
+        future.colouring.bars(_BAR_HEIGHT).save(partial, "PNG")
 
 
 def _png_names(future: ForecastFrames) -> list[str]:
@@ -178,7 +214,7 @@ def _png_names(future: ForecastFrames) -> list[str]:
 
 def _write_pngs(folder: OutputFolder, future: ForecastFrames) -> None:
     folder.remove_earlier()
-    frames = (frame for number in range(len(future.frames)) for frame in future.pixels(number))
+    frames = (frame for forecast in future.frames for frame in future.pixels(forecast))
     for file, frame in zip(folder.files, frames, strict=True):
         with file.writing() as partial:
             Image.fromarray(frame).save(partial, "PNG")

@@ -1,9 +1,10 @@
 """Specifies a forecaster's input: which frames, at what size, and in what units. A run stores this."""
 
+import itertools
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -17,13 +18,15 @@ from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.config.types import Frames as FrameCount
 from reelwright.config.types import Size, Stride
-from reelwright.data.checks.recordings import MAX_FPS_RATIO
+from reelwright.data.checks.recordings import MAX_FPS_RATIO, MAX_STEP_RATIO
 from reelwright.data.loader.sampling import Sampling
-from reelwright.data.packs.recordings import Frames, GeneratedRecording, Indices, Recording
+from reelwright.data.packs.recordings import FrameRange, Frames, GeneratedRecording, Indices, Recording
 from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, refuse_bad_videos, video_error
 from reelwright.io.progress import format_count, info
 from reelwright.tasks.forecast.config import WindowAugmentConfig, WindowConfig
 from reelwright.tasks.forecast.units import Units
+
+MIN_SIDE_WITH_MOTION = 8
 
 _SHORT_REMEDY = "Lower --context or --horizon."
 _DEFAULT_STEPS = 10
@@ -51,6 +54,10 @@ class WindowSpec:
     pictures: bool
     units: Units
     pack: PackSettings
+    step_seconds: PositiveFloat | None = None
+    """The time between the frames of training, if they had dates."""
+    channel_names: tuple[str, ...] = ()
+    unit_names: tuple[str, ...] = ()
 
     @classmethod
     def choose(
@@ -69,8 +76,14 @@ class WindowSpec:
             pictures=first.is_picture,
             units=Units.for_pictures(channels),
             pack=pack,
+            step_seconds=_usual_step(items, config.stride),
+            channel_names=first.channel_names,
+            unit_names=first.unit_names,
         )
-        steps = int(statistics.median_low(1 + (item.length - 1) / chosen.step(item) for item in items))
+        lengths = (max(map(len, _unbroken(item, 0, item.length))) for item in items)
+        steps = int(
+            statistics.median_low(1 + (n - 1) / chosen.step(item) for n, item in zip(lengths, items, strict=True))
+        )
         fixed = config.context or config.horizon
         available = _DEFAULT_STEPS if isinstance(first, GeneratedRecording) else steps - fixed if fixed else steps // 2
         default_steps = max(1, min(_DEFAULT_STEPS, available))
@@ -80,6 +93,10 @@ class WindowSpec:
             horizon=config.horizon or min(default_steps, config.context or default_steps),
             usual_size=chosen.most_common_size(items),
         )
+
+    def measure(self, name: str, ranges: Iterable[FrameRange], value_range: tuple[float, float] | None) -> Units:
+        pieces = (piece for item, first, stop in ranges for piece in item.chunks(first, stop))
+        return Units.measure(name, pieces, value_range, compress_tails=self.has_motion)
 
     def __post_init__(self) -> None:
         self.require_input_size(self.size or (1, 1))
@@ -113,6 +130,11 @@ class WindowSpec:
         return len(self.units.mean)
 
     @property
+    def has_motion(self) -> bool:
+        """Whether the frames are large enough for things to move in them."""
+        return min(self.usual_size) >= MIN_SIDE_WITH_MOTION
+
+    @property
     def steps(self) -> int:
         return self.context + self.horizon
 
@@ -123,13 +145,17 @@ class WindowSpec:
     def frames_for(self, item: Recording, steps: int) -> int:
         return round((steps - 1) * self.step(item)) + 1
 
-    def starts(self, item: Recording, first: int, stop: int) -> int:
-        """Count the frames from `first` on that can begin a window which ends before `stop`."""
+    def starts(self, item: Recording, first: int, stop: int) -> Sequence[int]:
+        """Return the frames from `first` on that can begin a window which ends before `stop`, and spans no hole."""
+        runs = [run[: self._count_starts(item, run)] for run in _unbroken(item, first, stop)]
+        return list(itertools.chain(*runs)) if runs[1:] else runs[0]
+
+    def _count_starts(self, item: Recording, run: range) -> int:
         if isinstance(item, GeneratedRecording):
             return 1
         if not (self.fps and item.fps):
-            return max(0, stop - first - self.frames_for(item, self.steps) + 1)
-        times = item.times()[first:stop]
+            return max(0, len(run) - self.frames_for(item, self.steps) + 1)
+        times = item.times()[run.start : run.stop]
         return int((times + (self.steps - 1) / self.fps <= times[-1:] + 0.5 / item.fps - 1e-6).sum())
 
     def indices(self, item: Recording, start: int, steps: Iterable[int]) -> Indices:
@@ -147,6 +173,21 @@ class WindowSpec:
             wanted = "pictures" if self.pictures else f"measurements in {format_count(self.channels, 'channel')}"
             remedy = "Give data like that of training, in the same units, or check --axes."
             raise video_error(item.name, "wrong-kind", f"holds {_kind(item)}, and the model takes {wanted}", remedy)
+        if self.step_seconds and item.step_seconds:
+            step = item.step_seconds * self.step(item)
+            if max(step, self.step_seconds) > MAX_STEP_RATIO * min(step, self.step_seconds):
+                cause = f"has a time step of {step:,.6g} s, and the model takes one of {self.step_seconds:,.6g} s"
+                raise video_error(
+                    item.name, "mixed-steps", cause, "Give a --stride that makes them equal, or resample it."
+                )
+
+    def mismatches(self, item: Recording) -> Iterator[Problem]:
+        """Warn of other units or variables than in training. They may only be spelt in another way."""
+        pairs = {"units": (item.unit_names, self.unit_names), "variables": (item.channel_names, self.channel_names)}
+        for what, (found, trained) in pairs.items():
+            if any(found) and any(trained) and found != trained:
+                cause = f"has the {what} {', '.join(found)}, and the model was trained on {', '.join(trained)}"
+                yield Problem(item.name, f"mixed-{what}", cause, "Convert it, unless these mean the same.", "warning")
 
     def scaled_size(self, size: tuple[int, int]) -> tuple[int, int]:
         scale = min(1, self.pack.short_side / min(size)) if self.pictures else 1
@@ -158,6 +199,17 @@ class WindowSpec:
     def conform(self, frames: Frames) -> Frames:
         """Return the frames at the model's size and with its channels, in their own units."""
         return convert_channels(resize(frames, self.scaled_size(frames.shape[1:3])), self.channels)
+
+
+def _unbroken(item: Recording, first: int, stop: int) -> list[range]:
+    """Cut these frames at the holes in their times."""
+    edges = [first, *(hole for hole in item.holes if first < hole < stop), stop]
+    return list(itertools.starmap(range, itertools.pairwise(edges)))
+
+
+def _usual_step(items: Sequence[Recording], stride: int | None) -> float | None:
+    steps = [item.step_seconds for item in items if item.step_seconds]
+    return statistics.median_low(steps) * (stride or 1) if steps else None
 
 
 def _choose_channels(config: WindowConfig, items: Sequence[Recording]) -> int:
@@ -177,9 +229,12 @@ def _choose_channels(config: WindowConfig, items: Sequence[Recording]) -> int:
 
 
 def resize(frames: Frames, size: tuple[int, int]) -> Frames:
-    """Resize frames (T, H, W, C). Bytes stay bytes, and other numbers become float64."""
+    """Resize frames (T, H, W, C). Bytes stay bytes, and other numbers become float64. Gaps count for nothing."""
     if frames.shape[1:3] == size:
         return frames
+    if frames.dtype.kind == "f" and (gaps := np.isnan(frames)).any():
+        weights = resize(1.0 - gaps, size)
+        return resize(np.where(gaps, 0, frames), size) / np.where(weights > 0, weights, np.nan)
     interpolation = cv2.INTER_AREA if math.prod(size) < math.prod(frames.shape[1:3]) else cv2.INTER_LINEAR
     dtype = np.uint8 if frames.dtype == np.uint8 else np.float64
     result: NDArray[Any] = np.empty((len(frames), *size, frames.shape[3]), dtype)
@@ -247,7 +302,9 @@ def filter_usable(
             kept.append(item)
         else:
             needed = spec.frames_for(item, spec.steps)
-            cause = f"is not used: it has {format_count(item.length, 'frame')}, and a window takes {needed:,}"
+            length = format_count(max(map(len, _unbroken(item, 0, item.length))), "frame")
+            between = " between the holes in its times" if item.holes else ""
+            cause = f"is not used: it has {length}{between}, and a window takes {needed:,}"
             problems.append(Problem(item.name, "too-short", cause, short_remedy, "warning"))
     return kept, problems
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from reelwright.engine.train_step import Loss
 from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.similarity import gradients, ms_ssim, ssim
-from reelwright.tasks.forecast.units import Units
+from reelwright.tasks.forecast.units import KNEE, Units
 
 _MIN_PROBABILITY = 1e-7
 _SAMPLING_STEEPNESS = 12
@@ -48,14 +48,26 @@ class ForecastLoss:
 
     def __call__(self, predicted: Tensor, truth: Tensor) -> dict[str, Tensor]:
         predicted = predicted.float()
+        if not (gaps := truth.isnan()).any():
+            return {"loss": self._total(predicted, truth)}
+        # At a gap both sides hold one constant, so any loss finds neither an error nor a gradient there.
+        filler = torch.zeros_like(truth) if "bce" in self.weights else predicted.detach()
+        loss = self._total(torch.where(gaps, filler, predicted), torch.where(gaps, filler, truth))
+        return {"loss": loss * gaps.numel() / (~gaps).sum().clamp(min=1)}
+
+    def _total(self, predicted: Tensor, truth: Tensor) -> Tensor:
         if self.custom is None:
             terms = [weight * self._term(name, predicted, truth) for name, weight in self.weights.items()]
-            return {"loss": torch.stack(terms).sum()}
+            return torch.stack(terms).sum()
         if not isinstance(loss := self.custom(predicted, truth), Tensor) or loss.numel() != 1:
             raise UsageError("loss(predicted, truth) must give a tensor with one number. Take its mean.")
-        return {"loss": loss.reshape(())}
+        return loss.reshape(())
 
     def _term(self, name: str, predicted: Tensor, truth: Tensor) -> Tensor:
+        if name == "log-mse":
+            errors = (torch.asinh(predicted / KNEE) - torch.asinh(truth / KNEE)).square()
+            heavy = self.units.heavy_tails
+            return (errors * errors.new_tensor(heavy)[:, None, None] if any(heavy) else errors).mean()
         if name in _ON_RANGE:
             return _ON_RANGE[name](self.units.to_unit_range(predicted), self.units.to_unit_range(truth))
         return _ON_VALUES[name](predicted, truth)

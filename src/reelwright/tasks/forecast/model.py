@@ -1,7 +1,7 @@
 """Defines a trained forecaster."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, TypeVar
 
 from torch import Tensor, nn
 
@@ -9,13 +9,19 @@ from reelwright.config.base import Rule
 from reelwright.config.data import DataConfig
 from reelwright.config.types import Device, Precision
 from reelwright.data.opening import Data
-from reelwright.data.packs.recordings import Frames
-from reelwright.io.errors import video_error
+from reelwright.data.packs.recordings import Frames, require_finite
+from reelwright.io.errors import UsageError, video_error
 from reelwright.io.files import PathLike
 from reelwright.media.value_range import Extremes
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.onnx import OnnxExport
-from reelwright.tasks.forecast.config import ForecastExportConfig, ForecastPredictConfig, WindowConfig
+from reelwright.tasks.forecast.config import (
+    ForecastExportConfig,
+    ForecastPredictConfig,
+    ForecastScoreConfig,
+    UncertaintyConfig,
+    WindowConfig,
+)
 from reelwright.tasks.forecast.export import describe_export
 from reelwright.tasks.forecast.inference import Rollout, choose_precision
 from reelwright.tasks.forecast.input_spec import WindowSpec
@@ -27,6 +33,8 @@ from reelwright.tasks.forecast.stream import ForecastStream
 from reelwright.tasks.forecast.units import Units
 from reelwright.tasks.predictions import Echo, Predictions
 from reelwright.tasks.trained_model import TrainedModel
+
+Options = TypeVar("Options", bound=UncertaintyConfig)
 
 _KEEPS_TRAINING_UNITS = Rule("value_range", "This model takes measurements in the units of its training")
 
@@ -85,14 +93,27 @@ class ForecastModel(TrainedModel[ForecastRecord]):
     def _predict(
         self, inputs: Data, out: PathLike | None, config: ForecastPredictConfig, keep: bool, echo: Echo | None
     ) -> Predictions:
-        return forecast_all(self, inputs, out, config, keep)
+        return forecast_all(self, inputs, out, self.with_trained_options(config), keep)
 
     def _onnx(self, config: ForecastExportConfig) -> OnnxExport:
         return describe_export(self.configured(WindowConfig(horizon=config.horizon)), config.stateful, config.size)
 
     @property
     def rollout(self) -> Rollout:
-        return Rollout(self.module, self.spec.horizon, self.spec.pictures).eval()
+        return Rollout(self.module, self.spec).eval()
+
+    def with_trained_options(self, config: Options) -> Options:
+        """Fill in the members, quantiles and thresholds of training, where the command gives none."""
+        names = [name for name in ForecastScoreConfig.options() if name in config.options()]
+        trained = ForecastScoreConfig.of({name: self.record.settings.get(name) for name in names})
+        if config.members is not None or config.quantiles:
+            trained = trained.replace(members=None, quantiles=None)
+        config = config.replace(**{name: getattr(trained, name) for name in names if getattr(config, name) is None})
+        if (config.members or config.quantiles) and self.record.spread is None:
+            raise UsageError(
+                f"{self.name}: has no measure of its errors, as an earlier version made it. Train it again."
+            )
+        return config
 
     def infer_units(self, name: str, samples: Iterable[Frames], given: tuple[float, float] | None) -> Units:
         """Return the units of new data. A model of pictures must know black and white, unless it is given bytes."""
@@ -101,6 +122,7 @@ class ForecastModel(TrainedModel[ForecastRecord]):
         extremes = Extremes()
         for frames in samples:
             if frames.dtype != "uint8":
+                require_finite(name, frames, 0)  # only measurements may have gaps
                 extremes.update(frames)
         if extremes.low > extremes.high:
             return self.spec.units

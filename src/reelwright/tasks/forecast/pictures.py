@@ -8,18 +8,21 @@ from dataclasses import dataclass
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from PIL import Image
 
 from reelwright.io.progress import escape_control_characters
 from reelwright.media.conversion import Pixels
-from reelwright.media.drawing.sheets import Canvas, evenly_spaced, fit_size
+from reelwright.media.drawing.sheets import Canvas, evenly_spaced, fit_size, side_by_side
 from reelwright.runtime.plots import as_svg, style_axes
-from reelwright.tasks.forecast.pixels import MAX_CHANNELS, Values, apply_colormap, as_pixels, encode_gif
+from reelwright.tasks.forecast.colours import Colouring
+from reelwright.tasks.forecast.pixels import MAX_CHANNELS, Values, encode_gif
 
 MODEL_COLOUR = "#2563eb"
 BASELINE_COLOUR = "#78716c"
+FLOW_COLOUR = "#d97706"
 
 _GAP = 8
+_BAR_HEIGHT = 210
 _LINE = 17
 _BORDER = 2
 _LABELS = 72
@@ -39,17 +42,22 @@ class Example:
     truth: Values
     predicted: Values
 
-    def rows(self, pictures: bool) -> tuple[Pixels, Pixels, Pixels, Pixels]:
-        """Return the past, truth, prediction and error. The error's colours end at half of the range."""
+    def rows(self, colouring: Colouring) -> tuple[Pixels, Pixels, Pixels, Pixels]:
+        """Return the past, truth, prediction and error."""
         error = np.abs(self.predicted - self.truth)
-        past, truth, predicted = (as_pixels(values, pictures) for values in (self.past, self.truth, self.predicted))
-        heatmap = apply_colormap(2 * (error.mean(-1, keepdims=True) if pictures else error), "inferno")
+        past, truth, predicted = map(colouring.pixels, (self.past, self.truth, self.predicted))
+        heatmap = colouring.of_errors().pixels(error if colouring.colormap else error.mean(-1, keepdims=True))
         return past, truth, predicted, heatmap
 
 
-def animation(examples: Sequence[Example], pictures: bool) -> bytes:
+def _with_bars(image: Image.Image, colouring: Colouring) -> Image.Image:
+    height = min(image.height, _BAR_HEIGHT)
+    return side_by_side(image, colouring.bars(height), colouring.of_errors().bars(height, "Error"))
+
+
+def animation(examples: Sequence[Example], colouring: Colouring) -> bytes:
     """Return a GIF with a row for each example. The other columns are dimmed until the input has played."""
-    rows = [example.rows(pictures) for example in examples]
+    rows = [example.rows(colouring) for example in examples]
     context, horizon = len(rows[0][0]), len(rows[0][1])
     sizes = [fit_size(row[0], _ANIMATION_SIDE) for row in rows]
     across = _ANIMATION_SIDE + _GAP
@@ -69,14 +77,14 @@ def animation(examples: Sequence[Example], pictures: bool) -> bytes:
                 canvas.picture(column * across, top, frame, size)
             canvas.text(0, top + size[1] + 1, example.name, 4 * across, _CAPTION_COLOUR)
             top += size[1] + _LINE + _GAP
-        frames.append(canvas.image)
+        frames.append(_with_bars(canvas.image, colouring))
     pauses = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [5 * _FRAME_MILLISECONDS]
     return encode_gif(frames, pauses)
 
 
-def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
+def timeline(examples: Sequence[Example], colouring: Colouring) -> bytes:
     """Return a PNG in which time runs from left to right."""
-    rows = [example.rows(pictures) for example in examples]
+    rows = [example.rows(colouring) for example in examples]
     past = range(-min(len(rows[0][0]), _MAX_PAST), 0)
     future = evenly_spaced(len(rows[0][1]), _MAX_FUTURE)
     sizes = [fit_size(row[0], _TIMELINE_SIDE) for row in rows]
@@ -99,20 +107,17 @@ def timeline(examples: Sequence[Example], pictures: bool) -> bytes:
         canvas.text(_LABELS, top + down - _LINE - _GAP, example.name, canvas.image.width - _LABELS, _CAPTION_COLOUR)
         top += down
     buffer = io.BytesIO()
-    canvas.image.save(buffer, "PNG")
+    _with_bars(canvas.image, colouring).save(buffer, "PNG")
     return buffer.getvalue()
 
 
-def lines(examples: Sequence[Example], ranges: NDArray[np.float64]) -> bytes:
+def lines(examples: Sequence[Example]) -> bytes:
     """Return an SVG of series in their own units, with a column for each example and a row for each feature."""
     count = min(MAX_CHANNELS, examples[0].past.shape[-1])
     figure = Figure(figsize=(11, 0.6 + 1.8 * count), layout="constrained")
     for (feature, column), axes in np.ndenumerate(figure.subplots(count, len(examples), squeeze=False, sharex=True)):
         example = examples[column]
-        (low, high) = ranges[:, feature]
-        past, truth, predicted = (
-            low + (high - low) * v[:, 0, 0, feature] for v in (example.past, example.truth, example.predicted)
-        )
+        past, truth, predicted = (one[:, 0, 0, feature] for one in (example.past, example.truth, example.predicted))
         ahead = np.arange(len(truth) + 1)
         axes.plot(np.arange(1 - len(past), 1), past, color=BASELINE_COLOUR, label="input")
         axes.plot(ahead, [past[-1], *truth], color="#1c1917", label="truth")

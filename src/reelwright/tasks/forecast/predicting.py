@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
@@ -46,7 +47,9 @@ from reelwright.io.progress import format_count
 from reelwright.io.urls import as_path
 from reelwright.media.video import Video
 from reelwright.media.video_source import VideoFile
+from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.config import ForecastPredictConfig
+from reelwright.tasks.forecast.distribution import Distribution
 from reelwright.tasks.forecast.files import Destination, ForecastFrames, StoredAs
 from reelwright.tasks.forecast.gridded import forecast_dataset, join_members, native_format
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
@@ -75,6 +78,8 @@ class Forecast:
             variables (horizon, H, W, C).
         files: The files and folders that were written to `out`.
         dataset: For NetCDF, Zarr or xarray's objects, an `xarray.Dataset` with the coordinates, times and units.
+        members: With `members=N`, the ensemble: N arrays like `frames`, along a first axis.
+        quantiles: With `quantiles=`, an array like `frames` for each, in rising order along a first axis.
 
     Example:
         ```python
@@ -86,6 +91,8 @@ class Forecast:
     frames: NDArray[Any] = field(repr=False)
     files: tuple[Path, ...] = ()
     dataset: xarray.Dataset | None = field(default=None, repr=False)
+    members: NDArray[Any] | None = field(default=None, repr=False)
+    quantiles: NDArray[Any] | None = field(default=None, repr=False)
 
     @property
     def output(self) -> Path | None:
@@ -182,10 +189,10 @@ class _Forecaster:
         items = _recordings(job.name, job.source, self.config, self.model.spec)
         report_axes(job.name, items if job.is_first else [], self.config.axes)
         future = _future(self.model, job.name, items, self.config)
-        future = _shaped_as_input(future, items, job.source, self.model.spec)
+        future = _shaped_as_input(future, items, job.source, self.model.spec, self.config)
         files = self.destination.write(job.name, future) if self.destination else ()
         if self.keep:
-            yield Forecast(job.name, _returned_frames(future, items[0]), files, future.dataset)
+            yield Forecast(job.name, files=files, dataset=future.dataset, **_returned_arrays(future, items[0]))
         else:
             yield Forecast(job.name, np.empty(0), files)
         yield WrittenFiles.of(file for path in files for file in (path.rglob("*.png") if path.is_dir() else [path]))
@@ -272,34 +279,62 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
     first = items[0]
     spec.require_input_size(spec.scaled_size(first.size))
     pixel_bytes = first.channels * first.dtype.itemsize
-    require_frames_fit(len(items) * spec.horizon, first.size, "--horizon or --limit", pixel_bytes)
+    layers = 1 + (config.members or 0) + len(config.quantiles or ())
+    flags = "--members, --horizon or --limit" if config.members else "--horizon or --limit"
+    require_frames_fit(layers * len(items) * spec.horizon, first.size, flags, pixel_bytes)
+    print_findings(list(spec.mismatches(first)))
     if isinstance(first, ArrayRecording) and not first.is_picture:
         _check_input(first, (_past(item, spec) for item in items[:_VIDEOS_SAMPLED]))
     samples = (_past(item, spec) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
     units = model.infer_units(name, samples, config.value_range)
     results = []
     for batch in batched(items, scoring_batch_size(spec.steps, spec.channels, spec.scaled_size(first.size))):
-        past = torch.stack([units.normalise(spec.conform(_past(item, spec))) for item in batch])
-        futures = model.forecast_batch(name, past)
-        results += [restore_frames(future, units, first.size, first.channels, first.dtype) for future in futures]
+        givens = []
+        pasts = []
+        for item in batch:
+            frames = _past(item, spec)
+            givens.append(frames if frames.dtype.kind == "f" else frames[-1:].copy())  # only floats have gaps
+            pasts.append(units.normalise(spec.conform(frames)))
+        for given, futures in zip(givens, _forecast_layers(model, name, torch.stack(pasts), config), strict=True):
+            results.append([restore_frames(future, units, given, first.size) for future in futures])
+    frames, members, quantiles = np.split(np.array(results).swapaxes(0, 1), [1, 1 + (config.members or 0)])
     return ForecastFrames(
-        frames=np.stack(results),
+        frames=frames[0],
         axes=first.footage.axes if isinstance(first, ArrayRecording) else None,
         fps=first.fps / spec.step(first) if first.fps else spec.fps,
-        pictures=spec.pictures,
-        low=units.low,
-        high=units.high,
+        colouring=Colouring.of(spec, units),
+        members=members if len(members) else None,
+        quantiles=quantiles if len(quantiles) else None,
     )
 
 
-def _shaped_as_input(future: ForecastFrames, items: list[Recording], source: Any, spec: WindowSpec) -> ForecastFrames:
+def _forecast_layers(model: ForecastModel, name: str, past: Tensor, config: ForecastPredictConfig) -> Tensor:
+    """Return (B, layers, horizon, C, H, W): the forecast, then any members, then any quantiles."""
+    future = model.forecast_batch(name, past)
+    layers = [future[:, None]]
+    if model.record.spread and (config.members or config.quantiles):
+        distribution = Distribution(model.record.spread, model.rollout, past, future, model.spec)
+        if config.members:
+            layers.append(torch.stack(list(distribution.members(config.members)), 2))
+        if config.quantiles:
+            layers.append(torch.stack(list(distribution.quantiles(config.quantiles)), 2))
+    return torch.cat(layers, 1)
+
+
+def _shaped_as_input(
+    future: ForecastFrames, items: list[Recording], source: Any, spec: WindowSpec, config: ForecastPredictConfig
+) -> ForecastFrames:
     """Add what the input has beside its values: coordinates, or a dtype and a mark for gaps."""
     first = items[0]
     if not isinstance(first, ArrayRecording):
         return future
     if first.grid:
         step = round(spec.step(first))
-        datasets = [forecast_dataset(item, frames, step) for item, frames in zip(items, future.frames, strict=True)]
+        datasets = []
+        for row, item in enumerate(items):
+            stacks = {name: stack[:, row] for name, stack in future.stacks().items()}
+            quantiles = dict(zip(config.quantiles or (), stacks.get("quantiles", ()), strict=True))
+            datasets.append(forecast_dataset(item, future.frames[row], step, stacks.get("members"), quantiles))
         dataset = join_members(items, [one for one in datasets if one is not None])
         return replace(
             future, axes="NTHWC" if items[1:] else "THWC", dataset=dataset, dataset_format=native_format(first)
@@ -318,7 +353,9 @@ def _shaped_as_input(future: ForecastFrames, items: list[Recording], source: Any
     return replace(future, stored_as=StoredAs(source.dtype if masked else store.dtype, missing, masked))
 
 
-def _returned_frames(future: ForecastFrames, item: Recording) -> Frames:
+def _returned_arrays(future: ForecastFrames, item: Recording) -> dict[str, Any]:
     if isinstance(item, ArrayRecording) and item.grid and len(item.grid.fields) == 1:
-        return future.dataset[item.grid.fields[0].name].values
-    return future.as_input()
+        variable = item.grid.fields[0].name
+        stacks = {name: future.dataset[f"{variable}_{name}"].values for name in future.stacks()}
+        return {"frames": future.dataset[variable].values} | stacks
+    return {"frames": future.as_input()} | {name: future.stack_as_input(one) for name, one in future.stacks().items()}

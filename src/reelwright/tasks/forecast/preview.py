@@ -9,11 +9,12 @@ from reelwright.data.sources.dataset import Dataset
 from reelwright.io.errors import UsageError
 from reelwright.media.drawing.sheets import CaptionedClip
 from reelwright.tasks.base import LESS_TO_DRAW, Preview
+from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.config import ForecastPreviewConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, require_usable
-from reelwright.tasks.forecast.pixels import as_pixels
-from reelwright.tasks.forecast.units import Units
 from reelwright.tasks.forecast.windows import WindowAugmentation, Windows
+
+_BAR_HEIGHT = 150
 
 
 def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Preview:
@@ -26,16 +27,16 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
         raise UsageError(f"{data.name}: is a series, and has no pictures to draw. A run's report plots it.")
     require_frames_fit(len(items) * spec.steps, spec.usual_size, LESS_TO_DRAW)
     if not spec.pictures:
-        pieces = (piece for item in items for piece in item.chunks())
-        spec = replace(spec, units=Units.measure(pieces, config.value_range))
+        spec = replace(spec, units=spec.measure(data.name, map(FrameRange.whole, items), config.value_range))
+    colouring = Colouring.of(spec)
     augmentation = WindowAugmentation.of(config, config.seed, spec, items)
     shown = []
     for number, item in enumerate(items):
         windows = Windows([FrameRange.whole(item)], spec, augmentation)
         (window,) = next(windows.training_windows(1, False, number)) if augment else windows.scoring_windows()[:1]
         indices = spec.indices(item, window.start, range(spec.steps)).tolist()
-        frames = spec.units.to_unit_range(windows.batch([window])[0]).movedim(1, -1).numpy()
+        frames = spec.units.denormalise(windows.batch([window])[0])
         places = [min(1, index / max(1, item.length - 1)) for index in indices]
         times = [f"{'past' if step < spec.context else 'future'} {index}" for step, index in enumerate(indices)]
-        shown.append(CaptionedClip(as_pixels(frames, spec.pictures), "", item.name, places, times))
-    return Preview(shown, spec.fps, str(spec))
+        shown.append(CaptionedClip(colouring.pixels(frames), "", item.name, places, times))
+    return Preview(shown, spec.fps, str(spec), None if spec.pictures else colouring.bars(_BAR_HEIGHT))

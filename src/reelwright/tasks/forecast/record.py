@@ -6,6 +6,7 @@ from pydantic import Field
 
 from reelwright.runtime.run_record import RunRecord
 from reelwright.tasks.forecast.input_spec import WindowSpec
+from reelwright.tasks.forecast.spread import Spread
 
 
 class ForecastRecord(RunRecord):
@@ -15,6 +16,8 @@ class ForecastRecord(RunRecord):
     """The augmentation of the training windows."""
     loss: dict[str, float] | None = None
     """The weight of each loss, or None for the user's own."""
+    spread: Spread | None = None
+    """How far the truth lay from the forecasts, which gives ensembles and ranges."""
 
     @property
     def black_and_white(self) -> tuple[float, float] | None:

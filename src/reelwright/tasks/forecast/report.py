@@ -1,5 +1,6 @@
 """Renders a forecaster's sections of the report: its scores by step, and examples beside the truth."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,16 @@ from reelwright.engine.job import Outcome
 from reelwright.runtime.hardware import Hardware
 from reelwright.runtime.plots import as_svg, style_axes
 from reelwright.tasks.forecast import pictures
+from reelwright.tasks.forecast.colours import Colouring
+from reelwright.tasks.forecast.inference import without_unseen
 from reelwright.tasks.forecast.metrics import METRICS, VideoErrors
 from reelwright.tasks.forecast.pixels import MAX_CHANNELS
-from reelwright.tasks.forecast.scorer import TITLES, conventions, verdict
+from reelwright.tasks.forecast.score_text import conventions, score_rows, side_titles, verdict
 from reelwright.tasks.forecast.scoring import forecast_batches
 from reelwright.tasks.forecast.windows import Window, Windows
 
 _EXAMPLES = 4
+_PLOTS_ACROSS = 3
 
 
 def draw_examples(
@@ -39,7 +43,8 @@ def draw_examples(
     examples = {"places": torch.tensor([ranked[place][:2] for place in places])}
     for number, place in enumerate(places):
         ((_, frames, predicted),) = forecast_batches(network, windows, [ranked[place]], hardware)
-        examples[f"example {number}"] = units.to_unit_range(torch.cat([frames[0], predicted[0]])).movedim(1, -1).cpu()
+        shown = torch.cat([frames, without_unseen(predicted, frames[:, : windows.spec.context])], 1)[0]
+        examples[f"example {number}"] = units.to_unit_range(shown).movedim(1, -1).cpu()
     return examples | {"range": torch.tensor([units.low, units.high], dtype=torch.float64)}
 
 
@@ -47,10 +52,12 @@ def report_sections(outcome: Outcome[FrameRange, VideoErrors], validated: Sequen
     """Render the sections. `validated` are the videos of the fit that the examples come from."""
     spec = outcome.record.preprocessing
     scores = outcome.record.metrics
+    low, high = outcome.examples["range"].numpy()
+    colouring = Colouring.of(spec)
     examples = [
         pictures.Example(
             f"{Path(validated[video].recording.name).name}, from frame {start:,}",
-            *np.split(outcome.examples[f"example {number}"].numpy(), [spec.context, spec.steps]),
+            *np.split(low + (high - low) * outcome.examples[f"example {number}"].numpy(), [spec.context, spec.steps]),
         )
         for number, (video, start) in enumerate(outcome.examples["places"].tolist())
     ]
@@ -58,27 +65,30 @@ def report_sections(outcome: Outcome[FrameRange, VideoErrors], validated: Sequen
     return outcome.render(
         __file__,
         pictures=spec.pictures,
-        titles={name: title for name, title in TITLES.items() if scores[name] is not None},
+        rows=score_rows(scores),
+        sides=side_titles(scores),
         verdict=verdict(scores),
         conventions=conventions(scores),
         by_step=_plot_by_step(scores),
-        lines=pictures.lines(examples, outcome.examples["range"].numpy()) if series else None,
-        animation=None if series else pictures.animation(examples, spec.pictures),
-        timeline=None if series else pictures.timeline(examples, spec.pictures),
+        lines=pictures.lines(examples) if series else None,
+        animation=None if series else pictures.animation(examples, colouring),
+        timeline=None if series else pictures.timeline(examples, colouring),
         most_channels=MAX_CHANNELS,
     )
 
 
 def _plot_by_step(scores: Mapping[str, Any]) -> bytes:
-    figure = Figure(figsize=(11, 3), layout="constrained")
-    names = ("frame_sse", "psnr", "mae" if scores["ssim"] is None else "ssim")
-    sides = ((scores, "model", pictures.MODEL_COLOUR), (scores["repeat_last"], "repeat last", pictures.BASELINE_COLOUR))
-    for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
-        for side, label, colour in sides:
-            values = side["per_step"][name]
+    rows = [row for row in score_rows(scores) if row.is_main]
+    down = math.ceil(len(rows) / _PLOTS_ACROSS)
+    figure = Figure(figsize=(11, 3 * down), layout="constrained")
+    colours = (pictures.MODEL_COLOUR, pictures.BASELINE_COLOUR, pictures.FLOW_COLOUR)
+    for number, row in enumerate(rows, 1):
+        axes = figure.add_subplot(down, _PLOTS_ACROSS, number)
+        for values, label, colour in zip(row.per_step, side_titles(scores), colours, strict=False):
             marker = "." if len(values) < 30 else ""
-            axes.plot(range(1, len(values) + 1), values, color=colour, label=label, marker=marker)
-        axes.set(title=TITLES[name], xlabel="steps ahead", ylim=(0 if name in ("frame_sse", "mae") else None, None))
+            axes.plot(range(1, len(values) + 1), np.array(values, float), color=colour, label=label, marker=marker)
+        is_error = row.name in ("frame_sse", "mse", "mae", "crps")
+        axes.set(title=row.title, xlabel="steps ahead", ylim=(0 if is_error else None, None))
         style_axes(axes)
     figure.axes[0].legend(frameon=False)
     return as_svg(figure)

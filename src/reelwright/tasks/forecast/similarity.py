@@ -11,13 +11,19 @@ _SIGMA = 1.5
 _UNIFORM_WINDOW = 7
 _LUMINANCE_FLOOR = 0.01**2
 _CONTRAST_FLOOR = 0.03**2
+_NEGLIGIBLE = 1e-12
 _SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
-def ssim(first: Tensor, second: Tensor, uniform: bool = False) -> Tensor:
-    """Return each frame's SSIM. `uniform` is scikit-image's default window, which published forecasting tables use."""
-    luminance, structure = _maps(first, second, uniform)
-    return (luminance * structure).mean((-3, -2, -1))
+def ssim(first: Tensor, second: Tensor, uniform: bool = False, known: Tensor | None = None) -> Tensor:
+    """Return each frame's SSIM. `uniform` is scikit-image's default window, which published forecasting tables use.
+
+    Where `known` is 0 both frames must be 0 too. A window is judged by its other values, and counts by their share.
+    """
+    if known is None:
+        return torch.mul(*_maps(first, second, uniform)).mean((-3, -2, -1))
+    shares = _local_means([known], uniform)[0] + _NEGLIGIBLE
+    return (torch.mul(*_maps(first, second, uniform, shares)) * shares).sum((-3, -2, -1)) / shares.sum((-3, -2, -1))
 
 
 def ms_ssim(first: Tensor, second: Tensor) -> Tensor:
@@ -35,9 +41,14 @@ def ms_ssim(first: Tensor, second: Tensor) -> Tensor:
     return product.mean(-1)
 
 
-def _maps(first: Tensor, second: Tensor, uniform: bool) -> tuple[Tensor, Tensor]:
-    """Return the luminance and structure maps. In a small frame the window is the largest odd size that fits."""
-    side = min(_UNIFORM_WINDOW if uniform else _WINDOW, (min(first.shape[-2:]) - 1) // 2 * 2 + 1)
+def _window_side(frames: Tensor, uniform: bool) -> int:
+    """In a small frame the window is the largest odd size that fits."""
+    return min(_UNIFORM_WINDOW if uniform else _WINDOW, (min(frames.shape[-2:]) - 1) // 2 * 2 + 1)
+
+
+def _local_means(maps: list[Tensor], uniform: bool) -> list[Tensor]:
+    first = maps[0]
+    side = _window_side(first, uniform)
 
     def band(length: int) -> Tensor:
         places = torch.arange(length, device=first.device, dtype=first.dtype)
@@ -48,9 +59,14 @@ def _maps(first: Tensor, second: Tensor, uniform: bool) -> tuple[Tensor, Tensor]
 
     rows, columns = band(first.shape[-2]).T.contiguous(), band(first.shape[-1])
     with torch.autocast(first.device.type, enabled=False):
-        a, b, squares, products = (
-            rows @ (x @ columns) for x in (first, second, first * first + second * second, first * second)
-        )
+        return [rows @ (one @ columns) for one in maps]
+
+
+def _maps(first: Tensor, second: Tensor, uniform: bool, shares: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Return the luminance and structure maps. `shares` says how much of each window is known."""
+    means = _local_means([first, second, first * first + second * second, first * second], uniform)
+    a, b, squares, products = means if shares is None else (mean / shares for mean in means)
+    side = _window_side(first, uniform)
     correction = side**2 / (side**2 - 1) if uniform else 1
     cross = a * b
     mean_squares = a * a + b * b

@@ -14,7 +14,8 @@ from torch import Tensor
 from reelwright.config.base import require_valid
 from reelwright.config.types import Fps
 from reelwright.data.loader.sampling import Sampling
-from reelwright.data.packs.recordings import Frames, require_finite
+from reelwright.data.packs.recordings import Frames, refuse_infinity, require_finite
+from reelwright.data.sources.arrays.gaps import fill_values, with_fill, with_gaps
 from reelwright.data.sources.arrays.objects import as_array
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import format_count
@@ -62,6 +63,7 @@ class ForecastStream:
         spec = self._model.spec
         self._picker = FramePicker(Sampling(1, spec.stride, spec.fps) if self._fps else Sampling(1), self._fps)
         self._past: deque[Tensor] = deque(maxlen=spec.context)
+        self._given: deque[Frames] = deque(maxlen=spec.context)
         self._count = 0
         self._future = torch.empty(0)
 
@@ -72,8 +74,10 @@ class ForecastStream:
             frame: An array (H, W, C) or (H, W), or (F,) for a series. Pictures are uint8 RGB or grey, and
                 measurements are in the units of training.
         """
-        given = as_array(frame)
         spec = self._model.spec
+        stored = as_array(frame, gaps=not spec.pictures)
+        missing = self._model.record.data_config.missing
+        given = with_gaps(stored, missing)
         frames = self._as_frames(given)
         units = self._model.infer_units(STREAM_NAME, [frames], self._value_range)
         if copies := self._picker.copies(self._count / (self._fps or 1)):
@@ -82,10 +86,14 @@ class ForecastStream:
             if self._past and self._past[-1].shape != latest.shape:
                 raise UsageError(f"The frame's shape is now {given.shape}. Keep one size, or call reset() first.")
             self._past.extend([latest] * min(copies, spec.context))
+            self._given.extend([frames.copy()] * min(copies, spec.context) if frames.dtype.kind == "f" else ())
             past = [self._past[0]] * (spec.context - len(self._past)) + list(self._past)
             self._future = self._model.forecast_batch(STREAM_NAME, torch.stack(past)[None])[0]
         self._count += 1
-        future = restore_frames(self._future, units, frames.shape[1:3], frames.shape[3], given.dtype)
+        alike = [one for one in self._given if (one.shape, one.dtype) == (frames.shape, frames.dtype)]
+        future = restore_frames(self._future, units, np.concatenate(alike) if alike else frames, frames.shape[1:3])
+        if (masked := np.ma.isMaskedArray(frame)) or (fill_values(missing) and not np.isnan(stored).any()):
+            future = with_fill(future, frame.dtype if masked else stored.dtype, missing, masked)
         shape = given.shape if given.ndim < 2 else (*frames.shape[1:3], *given.shape[2:])
         return StreamForecast(future.reshape(-1, *shape), len(self._past) == spec.context)
 
@@ -103,7 +111,7 @@ class ForecastStream:
             wanted = f"measurements in {format_count(spec.channels, 'channel')}"
         if not (fits and frames.ndim == 4 and frames.size):
             raise UsageError(f"The frame is {given.dtype} of shape {given.shape}. Give one frame, with {wanted} last.")
-        require_finite(STREAM_NAME, frames, self._count)
+        (require_finite if spec.pictures else refuse_infinity)(STREAM_NAME, frames, self._count)
         if region := spec.pack.region:
             Geometry(frames.shape[2], frames.shape[1], 1, 0, False).within(STREAM_NAME, region)
             frames = frames[:, region[1] : region[1] + region[3], region[0] : region[0] + region[2]]

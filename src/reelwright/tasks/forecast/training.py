@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,10 @@ from reelwright.tasks.forecast.record import ForecastRecord
 from reelwright.tasks.forecast.scorer import FrameScorer
 from reelwright.tasks.forecast.scoring import compute_errors, forecast_batches
 from reelwright.tasks.forecast.similarity import MIN_SIDE
+from reelwright.tasks.forecast.spread import Spread
+from reelwright.tasks.forecast.spread_fitting import fit_spread
 from reelwright.tasks.forecast.unrolling import UnrolledForecaster
-from reelwright.tasks.forecast.windows import Window, Windows
+from reelwright.tasks.forecast.windows import MAX_UNCROPPED_PIXELS, Window, Windows
 
 _DEFAULT_MINUTES = 10
 _MIN_STEPS = 1000
@@ -46,6 +49,8 @@ _MAX_EPOCHS = 100
 _PIXELS_SCORED = 1000 * 20 * 64 * 64
 _WINDOWS_SCORED = (32, 20_000)
 _MONITORED_DIVISOR = 8
+_SCARCE_FRAMES = 1000
+_LAYER_FIELDS = ("heavy_tails", "scarce", "small_frames")
 _DEFAULT_SCHEDULED_SAMPLING = 0.5
 
 
@@ -68,13 +73,15 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         precision = choose_precision(config.precision, self.spec.pictures)
         self.hardware = Hardware.detect(config.device, precision, config.workers)
         entry = self._build_network()
-        self.rollout = Rollout(self.network, self.spec.horizon, self.spec.pictures)
+        self.rollout = Rollout(self.network, self.specs[FINAL])
         self.unrolled = UnrolledForecaster(self.network, config.unroll) if config.unroll else None
         self.optimisation = Optimisation.of(config, entry.lr, entry.optimizer)
         self.batch_size = config.batch_size or entry.batch_size
         self.exhaustive = config.windows == "all"
-        self.scorer = FrameScorer(self.specs[FINAL], "spread over them")
+        self.scorer = FrameScorer(self.specs[FINAL], "spread over them", config)
         self._preloaded: dict[str, Windows] = {}
+        self._steps: Mapping[str, int] = {}
+        self._spreads: dict[str, Spread] = {}
         if config.scheduled_sampling is not None and not self._teacher_forcing:
             raise UsageError("--scheduled-sampling is for a model that feeds itself: give --model convlstm.")
 
@@ -83,16 +90,36 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         spec = self.spec
         size = self.augmentation.crop or spec.usual_size
         initial = InitialWeights.at(config.weights)
-        earlier = initial.record.model if initial and initial.record else None
+        source = self.inputs.unfinished or (initial.record if initial else None)
+        earlier = source.model if source else None
         self.name = config.model or earlier or default_forecaster(size) if self.inputs.module is None else None
         entry = find_forecaster(self.name) if self.name else Entry(Forecaster)
-        self.loss_weights = config.loss or {entry.loss if spec.pictures and self.inputs.loss is None else "mse": 1.0}
+        heavy_tails = self.specs[FINAL].units.heavy_tails
+        # The squared error alone would heed only the peaks, and spread them over the light rain around.
+        default_loss = {"mse": 1.0, "log-mse": 1.0} if any(heavy_tails) else {"mse": 1.0}
+        self.loss_weights = config.loss or (
+            {entry.loss: 1.0} if spec.pictures and not self.inputs.loss else default_loss
+        )
         if min(size) < MIN_SIDE and {"ssim", "ms-ssim", "gdl"} & set(self.loss_weights):
             raise UsageError(f"Frames of {size[1]}x{size[0]} have no structure to compare. Give --loss mse or mae.")
         spec.require_input_size(size, math.ceil((config.batch_size or 1) / distributed.world_size()))
         cropped = self.augmentation.crop is not None
         uses_bce = "bce" in self.loss_weights
-        self.shape = Shape(spec.context, spec.horizon, spec.channels, spec.pictures, uses_bce, cropped)
+        frames = sum(stop - first for _, first, stop in self.partition.fits[FINAL].train)
+        self.shape = Shape(
+            spec.context,
+            spec.horizon,
+            spec.channels,
+            spec.pictures,
+            uses_bce,
+            cropped,
+            heavy_tails,
+            scarce=any(heavy_tails) and frames < _SCARCE_FRAMES,
+            small_frames=not cropped and math.prod(size) <= MAX_UNCROPPED_PIXELS,
+        )
+        if source:  # its weights decide which layers there are
+            stored = source.architecture or {}
+            self.shape = replace(self.shape, **{name: stored[name] for name in _LAYER_FIELDS if name in stored})
         torch.manual_seed(config.seed)
         self.network = entry.build(self.shape) if self.inputs.module is None else self.inputs.module
         self._require_shape()
@@ -144,11 +171,17 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
             "loss": None if self.inputs.loss else self.loss_weights,
         }
 
-    def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
+    def _training_windows(self, fit: str) -> Windows:
         if fit not in self._preloaded:  # one fit's frames are held at a time
             self._preloaded = {fit: Windows(self.partition.fits[fit].train, self.specs[fit], self.augmentation)}
             self._preloaded[fit].preload()
-        windows = self._preloaded[fit]
+        return self._preloaded[fit]
+
+    def begin(self, record: ForecastRecord, checkpoints: Path) -> None:
+        self._steps = record.plan.steps
+
+    def batches(self, fit: str, batch_size: int, steps: int, first: int) -> Batches:
+        windows = self._training_windows(fit)
         jobs = self.inputs.mix.jobs(
             range(len(windows.ranges)),
             lambda row: windows.ranges[row].recording.name,
@@ -194,14 +227,28 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         monitored = counted if self.config.early_stop else _subsample(counted, _count_monitored(len(counted)))
         objective = self.objective(fit)
         total = 0.0
-        for batch, frames, predicted in forecast_batches(self.rollout, windows, monitored, self.hardware):
+        for batch, frames, predicted in forecast_batches(self._rollout(fit), windows, monitored, self.hardware):
             with torch.no_grad():
                 total += len(batch) * float(objective(predicted, frames[:, self.spec.context :])["loss"])
         return {"val_loss": sum(distributed.all_gather(total)) / len(monitored)}
 
     def infer(self, fit: str, items: list[FrameRange]) -> list[VideoErrors]:
         windows, counted, left_out = self._validation(fit)
-        return compute_errors(self.rollout, windows, counted + left_out, self.hardware)
+        spread = self._spread(fit) if self.config.members or self.config.quantiles else None
+        return compute_errors(self._rollout(fit), windows, counted + left_out, self.hardware, self.config, spread)
+
+    def _rollout(self, fit: str) -> Rollout:
+        return Rollout(self.network, self.specs[fit])
+
+    def _spread(self, fit: str) -> Spread:
+        """Measure the errors on training windows, so that the held-out ones can say how well the spread fits."""
+        if fit not in self._spreads:
+            windows = self._training_windows(fit)
+            self._spreads[fit] = fit_spread(self._rollout(fit), windows, self._steps[fit], self.hardware)
+        return self._spreads[fit]
+
+    def conclude(self, record: ForecastRecord) -> None:
+        record.spread = self._spread(FINAL)
 
     def workload(self) -> Workload:
         train = {fit: Windows(fold.train, self.spec) for fit, fold in self.partition.fits.items()}
@@ -219,19 +266,20 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         spec = self.spec
         timed = counted[: distributed.world_size() * scoring_batch_size(spec.steps, spec.channels, spec.usual_size)]
         before = time.monotonic()
-        compute_errors(self.rollout, windows, timed, self.hardware)
+        compute_errors(self.rollout, windows, timed, self.hardware, self.config, None)
         return Speed(step_seconds, (time.monotonic() - before) / len(timed))
 
     def examples(self, fit: str, results: Mapping[FrameRange, VideoErrors]) -> dict[str, Tensor]:
         windows, counted, _ = self._validation(fit)
         from reelwright.tasks.forecast import report  # late, as matplotlib is slow to load
 
-        return report.draw_examples(self.rollout, windows, counted, results, self.hardware)
+        return report.draw_examples(self._rollout(fit), windows, counted, results, self.hardware)
 
     def announce(self) -> None:
         crop = self.augmentation.crop
         cropped = f" It learns from random crops of {crop[1]}x{crop[0]}." if crop else ""
-        info(f"The model goes from {self.spec}.{cropped}")
+        turned = " Windows are turned and mirrored; --no-turn keeps their directions." if self.augmentation.turn else ""
+        info(f"The model goes from {self.spec}.{cropped}{turned}")
 
     def cautions(self) -> list[str]:
         short = sum(problem.code == "too-short" for problem in self.partition.findings)

@@ -9,12 +9,19 @@ from annotated_types import MinLen
 from numpy.typing import NDArray
 
 from reelwright.data.packs.recordings import Frames
+from reelwright.io.errors import ReelwrightError
 from reelwright.media.value_range import ValueRange
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Channels = Annotated[tuple[float, ...], MinLen(1)]
+
+KNEE = 0.25
+"""Beyond this many deviations from its median, a heavy-tailed channel is seen on a logarithmic scale."""
+
+_HEAVY_KURTOSIS = 10
+_VALUES_SAMPLED = 20_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,10 @@ class Units:
     deviation: Channels
     low: Channels
     high: Channels
+    heavy_tails: tuple[bool, ...] = ()
+    """The channels in which a few values dwarf the rest, as in rain. Their `mean` is the median."""
+    signed: tuple[bool, ...] = ()
+    """The channels that had a negative value. Where it is empty, `low` tells."""
 
     @classmethod
     def for_pictures(cls, channels: int, value_range: ValueRange = (0, 255)) -> Self:
@@ -36,28 +47,54 @@ class Units:
         return cls(*((float(value),) * channels for value in (black, white - black, black, white)))
 
     @classmethod
-    def measure(cls, pieces: Iterable[Frames], value_range: ValueRange | None) -> Self:
-        """Measure each channel. Sums are taken about the first value, so that a large offset costs no precision."""
-        count = 0
-        origin = None
+    def measure(cls, name: str, pieces: Iterable[Frames], value_range: ValueRange | None, compress_tails: bool) -> Self:
+        """Measure each channel but for its gaps. Sums are taken about a value, so that an offset costs no precision."""
+        rng = np.random.default_rng(0)
+        origin: Any = np.nan
         parts = []
+        sample = None
+        sampled = _VALUES_SAMPLED if compress_tails else 0
+        seen = 0
         for piece in pieces:
             values = np.ascontiguousarray(piece.reshape(-1, piece.shape[-1]).T, np.float64)
-            origin = values[:, 0] if origin is None else origin
-            offsets = values - origin[:, None]
-            count = count + values.shape[1]
-            parts.append([offsets.sum(1), np.square(offsets).sum(1), values.min(1), values.max(1)])
-        sums, squares, lows, highs = np.array(parts).swapaxes(0, 1)
+            known = ~np.isnan(values)
+            origin = np.where(np.isnan(origin), values[np.arange(len(values)), known.argmax(1)], origin)
+            offsets = np.where(known, values - origin[:, None], 0)
+            extremes = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+            parts.append([known.sum(1), offsets.sum(1), np.square(offsets).sum(1), *extremes])
+            # Each piece takes its share of the sample's places.
+            seen += values.shape[1]
+            sample = np.empty((len(values), sampled)) if sample is None else sample
+            places = rng.choice(sampled, rng.binomial(sampled, values.shape[1] / seen), replace=False)
+            sample[:, places] = values[:, rng.integers(values.shape[1], size=len(places))]
+        counts, sums, squares, lows, highs = np.array(parts).swapaxes(0, 1)
+        count = counts.sum(0)
+        if sample is None or not count.all():
+            raise ReelwrightError(
+                f"{name}: channel {count.argmin()} has no value in the frames to train on. Leave it out, or check --missing."
+            )
         mean = sums.sum(0) / count
-        low = lows.min(0)
-        high = highs.max(0)
         deviation = np.sqrt(np.maximum(squares.sum(0) / count - mean**2, 0))
+        low = np.fmin.reduce(lows)
+        high = np.fmax.reduce(highs)
+        signed = low < 0
         if value_range:
             low, high = (np.full_like(low, end) for end in value_range)
         # A constant channel has no scale of its own.
         deviation = np.where(deviation > 0, deviation, 1)
         high = np.where(high > low, high, low + np.maximum(1, np.abs(low)))
-        return cls(*(tuple(column.tolist()) for column in (origin + mean, deviation, low, high)))
+        mean += origin
+        known_values = [row[~np.isnan(row)] for row in sample]
+        heavy = np.array([_has_heavy_tails(row) for row in known_values])
+        for channel in np.flatnonzero(heavy):
+            mean[channel] = np.median(known_values[channel])
+        return cls(*(tuple(column.tolist()) for column in (mean, deviation, low, high, heavy, signed)))
+
+    @property
+    def floors(self) -> NDArray[np.float32]:
+        """What a network sees for 0 in each channel that was never negative, and minus infinity in the others."""
+        zeros = (0 - np.array(self.mean)) / np.array(self.deviation)
+        return np.where(self.signed or np.less(self.low, 0), -np.inf, zeros).astype(np.float32)
 
     def normalise(self, frames: Frames) -> "Tensor":
         """Convert the data's (..., H, W, C) to a network's float32 (..., C, H, W)."""
@@ -71,7 +108,9 @@ class Units:
 
     def denormalise(self, frames: "Tensor") -> NDArray[np.float64]:
         """Convert a network's (..., C, H, W) to (..., H, W, C) in the data's units."""
-        return frames.movedim(-3, -1).cpu().numpy() * np.array(self.deviation) + np.array(self.mean)
+        values = frames.movedim(-3, -1).cpu().numpy()
+        # Rounding must not take the floor below 0.
+        return np.where(values == self.floors, 0, values * np.array(self.deviation) + np.array(self.mean))
 
     def to_unit_range(self, frames: "Tensor") -> "Tensor":
         """Rescale a network's (..., C, H, W), so that `low` is 0 and `high` is 1."""
@@ -81,6 +120,12 @@ class Units:
         if (gain == 1).all() and not offset.any():
             return frames
         return frames * frames.new_tensor(gain)[:, None, None] + frames.new_tensor(offset)[:, None, None]
+
+
+def _has_heavy_tails(values: NDArray[np.float64]) -> bool:
+    if not len(values) or not (deviation := values.std()):
+        return False
+    return bool(np.mean(((values - values.mean()) / deviation) ** 4) > _HEAVY_KURTOSIS)
 
 
 def as_type(values: NDArray[np.float64], dtype: np.dtype[Any]) -> Frames:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from reelwright.engine.train_step import Piece
 from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.models.convlstm import ConvLSTM, ConvLSTMState
+from reelwright.tasks.forecast.models.pyramids import fill_gaps
 
 
 class UnrolledForecaster(nn.Module):
@@ -42,6 +43,6 @@ class UnrolledForecaster(nn.Module):
 
     def forward(self, first: Tensor, past: Tensor, future: Tensor, probability: Tensor | None = None) -> Tensor:
         carried = ConvLSTMState() if first else self._carried
-        frames = self.network.next_segment(carried, past, future, probability)
+        frames = self.network.next_segment(carried, fill_gaps(past), fill_gaps(future), probability)
         self._carried = carried.detached()
         return frames

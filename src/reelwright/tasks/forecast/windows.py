@@ -27,10 +27,12 @@ from reelwright.tasks.forecast.config import WindowAugmentConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.units import Units
 
+MAX_UNCROPPED_PIXELS = 96 * 96
+
 _DEFAULT_CROP = 64
-_MAX_UNCROPPED_PIXELS = 96 * 96
 _DEFAULT_MOTION = 25.0
 _CROPS_TRIED = 100
+_MAX_GAP_SHARE = 0.9
 _MAX_PRELOADED_BYTES = 2 * 2**30
 _CROPS_PER_DECODED_WINDOW = 4
 _SEQUENCES_PER_SEED = 2**40
@@ -53,13 +55,14 @@ class WindowAugmentation:
     reverse: bool = False
     jitter: float = 0
     seed: int = 0
+    turn: bool = False
 
     @classmethod
     def of(cls, config: WindowAugmentConfig, seed: int, spec: WindowSpec, items: Sequence[Recording]) -> Self:
         sizes = {spec.scaled_size(item.size): item for item in items}
         least = min(height for height, _ in sizes), min(width for _, width in sizes)
         crop = (min(least[0], _DEFAULT_CROP), min(least[1], _DEFAULT_CROP))
-        crop = least if math.prod(least) <= _MAX_UNCROPPED_PIXELS else crop
+        crop = least if math.prod(least) <= MAX_UNCROPPED_PIXELS else crop
         crop = least if config.crop == 0 else config.crop or crop
         for (height, width), item in sizes.items():
             if height < crop[0] or width < crop[1]:
@@ -73,7 +76,10 @@ class WindowAugmentation:
         if motion is None:
             motion = _DEFAULT_MOTION if spec.pictures else 0.0
         cropped = None if set(sizes) == {crop} else crop
-        return cls(cropped, motion, bool(config.flip), bool(config.reverse), config.jitter or 0.0, seed)
+        # Several channels may be the parts of a vector, which turning would have to exchange.
+        is_scalar_field = not spec.pictures and spec.channels == 1 and spec.has_motion
+        turn = is_scalar_field if config.turn is None else config.turn
+        return cls(cropped, motion, bool(config.flip), bool(config.reverse), config.jitter or 0.0, seed, turn)
 
 
 class Windows:
@@ -89,7 +95,8 @@ class Windows:
         self.spec = spec
         self.augmentation = augmentation
         self._non_byte_units = non_byte_units or spec.units
-        self._starts = np.array([spec.starts(*frame_range) for frame_range in ranges], np.int64)
+        self._first_frames = [spec.starts(*frame_range) for frame_range in ranges]
+        self._starts = np.array(list(map(len, self._first_frames)), np.int64)
         self._ends = np.cumsum(self._starts)
         self._preloaded: dict[int, Frames] = {}
         self._decoded_bytes = sum(
@@ -120,9 +127,9 @@ class Windows:
     def scoring_windows(self, exhaustive: bool = False) -> list[Window]:
         """Return every window, or those whose futures lie side by side."""
         windows = []
-        for index, ((item, first, _), count) in enumerate(zip(self.ranges, self._starts, strict=True)):
+        for index, ((item, _, _), starts) in enumerate(zip(self.ranges, self._first_frames, strict=True)):
             spacing = 1 if exhaustive else max(1, round(self.spec.horizon * self.spec.step(item)))
-            windows += [Window(index, start) for start in range(first, first + count, spacing)]
+            windows += [Window(index, start) for start in starts[::spacing]]
         return windows
 
     def training_windows(self, batch_size: int, exhaustive: bool, first_batch: int) -> Iterator[list[Window]]:
@@ -182,10 +189,11 @@ class Windows:
 
     def _window_at(self, number: int, sample_index: int) -> Window:
         at = int(np.searchsorted(self._ends, number, "right"))
-        return Window(at, self.ranges[at].first + number - int(self._ends[at] - self._starts[at]), sample_index)
+        return Window(at, self._first_frames[at][number - int(self._ends[at])], sample_index)
 
     def frame_size(self, window: Window) -> tuple[int, int]:
-        return self.spec.scaled_size(self.ranges[window.range_index].recording.size)
+        crop = None if window.sample_index is None else self.augmentation.crop
+        return crop or self.spec.scaled_size(self.ranges[window.range_index].recording.size)
 
     def batch(self, windows: Sequence[Window]) -> Tensor:
         """Return the windows as the network sees them: (B, context + horizon, C, H, W)."""
@@ -219,6 +227,10 @@ class Windows:
         backwards, mirrored, contrast, brightness = rng.uniform(-1, 1, 4).tolist()
         frames = frames[::-1] if augmentation.reverse and backwards > 0 else frames
         frames = self._random_crop(frames, augmentation.crop, units, rng) if augmentation.crop else frames
+        if augmentation.turn:
+            down, across, transposed = rng.choice([1, -1], 3).tolist()
+            frames = frames[:, ::down, ::across]
+            frames = frames.swapaxes(1, 2) if transposed < 0 and frames.shape[1] == frames.shape[2] else frames
         values = units.normalise(frames[:, :, ::-1] if augmentation.flip and mirrored > 0 else frames)
         if augmentation.jitter:
             pixels = values.numpy()
@@ -228,7 +240,7 @@ class Windows:
         return values
 
     def _random_crop(self, frames: Frames, size: tuple[int, int], units: Units, rng: np.random.Generator) -> Frames:
-        """Return the first random crop whose past moves enough, or else the one that moves most.
+        """Return the first random crop that is not all gaps and moves enough, or else the one that moves most.
 
         As in TensorLight, motion is the sum of squared changes on a scale of -1 to 1, for each past frame.
         """
@@ -237,10 +249,13 @@ class Windows:
         corners = rng.integers([frames.shape[1] - size[0] + 1, frames.shape[2] - size[1] + 1], size=(_CROPS_TRIED, 2))
         for top, left in corners.tolist():
             crop = frames[:, top : top + size[0], left : left + size[1]]
+            if crop.dtype.kind == "f" and np.isnan(crop[context - 1]).mean() > _MAX_GAP_SHARE:
+                best = best if best[0] >= 0 else (-1.0, crop)
+                continue
             if not self.augmentation.motion or context < 2:
                 return crop
             changes = np.subtract(crop[1:context], crop[: context - 1], dtype=np.result_type(crop, np.float32))
-            changes = changes.reshape(-1, crop.shape[3])
+            changes = (np.nan_to_num(changes) if crop.dtype.kind == "f" else changes).reshape(-1, crop.shape[3])
             motion = 4 * float((changes.T @ changes).diagonal() @ np.power(units.deviation, -2.0)) / context
             if motion >= self.augmentation.motion:
                 return crop

@@ -1,8 +1,11 @@
 """Defines the base class of the forecasting networks."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -22,6 +25,12 @@ class Shape:
     """Whether the loss needs outputs between 0 and 1."""
     cropped: bool = False
     """Whether it learns from crops, whose edges mean nothing."""
+    heavy_tails: Sequence[bool] = ()
+    """For each channel of a field, whether a few values dwarf the rest, as in rain. Empty if none has them."""
+    scarce: bool = False
+    """Whether there is so little to learn from that a large network would only memorise it."""
+    small_frames: bool = True
+    """Whether it learns from whole frames that are small enough to hold only a few things."""
 
 
 class Forecaster(nn.Module):
@@ -32,6 +41,8 @@ class Forecaster(nn.Module):
     stride: ClassVar[int] = 1
     min_width: ClassVar[int] = 1
     outputs_logits: ClassVar[bool] = False
+    takes_gaps: ClassVar[bool] = False
+    """Whether the past may hold NaN. Other networks get the gaps interpolated."""
     teacher_forcing: ClassVar[bool] = False
     """Whether `forward_frames` also takes the true future in training, and the probability of using each frame."""
 
@@ -68,3 +79,15 @@ def zero_init_output(layer: nn.Linear | nn.Conv2d) -> nn.Module:
         nn.init.zeros_(parameter)
     layer.skip_muon = True  # type: ignore[assignment]
     return layer
+
+
+def full_precision(like: Tensor) -> AbstractContextManager[Any]:
+    # An export has neither gradients nor autocast, and is much slower through these contexts.
+    return nullcontext() if torch.compiler.is_exporting() else torch.autocast(like.device.type, enabled=False)
+
+
+@contextmanager
+def unlearnt(like: Tensor) -> Iterator[None]:
+    """Computes in full precision, and without gradients."""
+    with nullcontext() if torch.compiler.is_exporting() else torch.no_grad(), full_precision(like):
+        yield

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from reelwright.io.errors import UsageError
+from reelwright.tasks.forecast.input_spec import MIN_SIDE_WITH_MOTION
 from reelwright.tasks.forecast.models.base import Forecaster, Shape
 from reelwright.tasks.forecast.models.convlstm import ConvLSTM
 from reelwright.tasks.forecast.models.drift import Drift
+from reelwright.tasks.forecast.models.layered import Layered
 from reelwright.tasks.forecast.models.simvp import SimVP
 from reelwright.tasks.forecast.models.small import Series, SmallConv
-
-_MIN_SIDE_WITH_MOTION = 8
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Entry:
 
 
 FORECASTERS = {
+    "layered": Entry(Layered, 6e-3, "muon", batch_size=12),
     "drift": Entry(Drift, 6e-3, "muon", batch_size=12),
     "series": Entry(Series, 2e-3, batch_size=64),
     "conv-baseline": Entry(SmallConv, 3e-3, loss="bce"),
@@ -33,7 +34,7 @@ FORECASTERS = {
 
 
 def default_forecaster(size: tuple[int, int]) -> str:
-    return "drift" if min(size) >= _MIN_SIDE_WITH_MOTION else "series"
+    return "layered" if min(size) >= MIN_SIDE_WITH_MOTION else "series"
 
 
 def find_forecaster(name: str) -> Entry:

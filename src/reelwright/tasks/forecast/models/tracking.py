@@ -214,3 +214,13 @@ def _refine_steps(steps: Tensor, halved: Tensor, neighbours: MotionNeighbours) -
         displacement = torch.stack(_solve_2x2(*system), 2)
     steps = torch.cat([displacement[:, :1], displacement[:, 1:] - displacement[:, :-1]], 1)
     return steps.clamp(-4 * _SEARCH_RADIUS, 4 * _SEARCH_RADIUS), mismatch
+
+
+def median(frames: Tensor) -> Tensor:
+    """Takes the median over time. Half a bubble sort is faster than PyTorch's own, and exports."""
+    values = list(frames.split(1, 1))
+    middle = (len(values) - 1) // 2
+    for settled in range(middle + 1):
+        for at in range(len(values) - 1, settled, -1):
+            values[at - 1], values[at] = values[at - 1].minimum(values[at]), values[at - 1].maximum(values[at])
+    return values[middle]

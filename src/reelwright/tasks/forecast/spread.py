@@ -1,0 +1,23 @@
+"""Holds how far the truth lay from a run's forecasts. A run stores this, and its ensembles and ranges follow from it."""
+
+from dataclasses import dataclass
+
+from reelwright.config.base import no_other_keys
+
+NORMAL_SCORES = tuple(score / 2 for score in range(-5, 6))
+"""The quantiles that are fitted, as deviations of a normal distribution: from 0.6% to 99.4%."""
+
+
+@no_other_keys
+@dataclass(frozen=True)
+class Spread:
+    steps: list[int]
+    """The steps ahead that were fitted, counted from 1."""
+    weights: list[list[list[float]]]
+    """For each of those and each quantile, the weight of each predictor in the truth's distance from the forecast."""
+    errors: list[float]
+    """Each channel's root mean squared error, as the network sees it."""
+    memory: float
+    """The correlation of a place's errors from one step to the next."""
+    radius: float
+    """The width of the Gaussian blur, in cells, that makes noise as smooth as the errors are."""
