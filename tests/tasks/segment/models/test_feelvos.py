@@ -17,6 +17,7 @@ from reelwright.tasks.segment.models.catalogue import rebuilt_segmenter
 from reelwright.tasks.segment.models.feelvos import History, one_hot
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.models.fragments import reassign_fragments
+from reelwright.tasks.segment.models.presence import Presence
 from reelwright.tasks.segment.models.zoom import View, Zoom
 
 
@@ -228,3 +229,33 @@ def test_a_tracker_takes_frames_of_any_shape(size):
     mask[0, 0] = True
     frames = np.random.default_rng(0).integers(0, 256, (3, *size, 3), np.uint8)
     assert [tracker.step(f, {9: Prompt(mask)} if not n else {}).shape for n, f in enumerate(frames)] == [size] * 3
+
+
+def test_an_object_that_is_away_comes_back_only_as_a_piece_with_its_size_and_colours():
+    frame = np.full((200, 300, 3), 90, np.uint8)
+    first, elsewhere, grey, speck = np.zeros((4, 200, 300), bool)
+    first[10:40, 10:40] = elsewhere[150:170, 250:280] = grey[100:130, 100:130] = speck[190:192, 10:12] = True
+    frame[first | elsewhere | speck] = (250, 30, 30)
+    presence = Presence(frame, first)
+    changed = np.roll(first, 35, 1)  # it is grey, and follows on
+    assert (presence.confirmed(frame, changed) == changed).all()
+    assert not presence.confirmed(frame, grey | speck).any()
+    assert (presence.confirmed(frame, grey | speck | elsewhere) == elsewhere).all()
+
+
+def test_a_tracker_neither_shows_nor_feeds_back_what_it_mistakes_for_an_object_that_is_away():
+    frame, mask = np.full((96, 96, 3), 90, np.uint8), np.zeros((96, 96), bool)
+    mask[:16, :16] = True
+    network, fed_back = small_feelvos(short_side=96), []
+
+    def far_corner(_, history):
+        fed_back.append(float(history.probabilities[1].sum()))
+        logits = torch.tensor([0.0, -9])[:, None, None].repeat(1, 12, 12)
+        logits[1, 9:, 9:] = 9
+        return logits
+
+    network.logits = far_corner
+    tracker = network.tracker()
+    tracker.step(np.where(mask[..., None], np.uint8([250, 30, 30]), frame), {3: Prompt(mask)})
+    assert not any(tracker.step(frame, {}).any() for _ in range(3))
+    assert fed_back[0] > 0 == fed_back[2]

@@ -13,6 +13,7 @@ from reelwright.tasks.segment.models.base import Prompts, Tracker
 from reelwright.tasks.segment.models.feelvos import Appearance, Feelvos, FrameFeatures, History, one_hot, resize_maps
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.models.fragments import reassign_fragments
+from reelwright.tasks.segment.models.presence import Presence
 from reelwright.tasks.segment.models.sam2 import prompting_network
 from reelwright.tasks.segment.models.sam2_prompts import MaskPrompter
 from reelwright.tasks.segment.models.zoom import View, Zoom, bounding_box
@@ -43,6 +44,7 @@ class FeelvosTracker(Tracker):
         self._device = network.mean.device
         self._memories = {0: _ObjectMemory()}
         self._prompter = MaskPrompter(lambda: prompting_network(self._device))
+        self._presences: dict[int, Presence] = {}
         self._count = 0
         self._zoom: Zoom | None = None
         self._previous: tuple[Pixels, _Crop, Tensor] | None = None
@@ -53,7 +55,7 @@ class FeelvosTracker(Tracker):
         design = self._network.design
         self._zoom = self._zoom or Zoom(frame.shape[:2], design.short_side, self._network.zooms)
         ids = np.zeros(frame.shape[:2], np.uint8)
-        crop = None
+        crop = doubtful = None
         if design.classes:
             crop = self._encode_view(frame, self._zoom.full_frame)
             ids = self._draw_ids(crop.encoded["classes"].float(), crop.view, [0, *design.classes], ids)
@@ -63,14 +65,21 @@ class FeelvosTracker(Tracker):
             self._previous = None  # with many objects, it is too large to hold beside the next
             ids = self._draw_ids(probabilities, crop.view, list(self._memories), ids)
             probabilities = resize_maps(probabilities, crop.view.size, self._network.aligns_corners)
+            doubtful = self._drop_doubtful(frame, ids, crop.view, probabilities)
         masks = dict(self._prompter.apply(frame, prompts, ids))
         if design.classes or (crop is None and not ids.any()):
             return ids
         if masks or crop is None:
             crop, probabilities = self._add_true_masks(frame, ids, [id_ for id_, mask in masks.items() if mask.any()])
+            doubtful = None
+            for id_, mask in masks.items():
+                if mask.any():
+                    self._presences[id_] = Presence(frame, mask)
+                elif id_ in self._presences:
+                    self._presences[id_].hide()
         else:
             self._zoom.update(self._boxes(ids))
-        self._remember(crop, probabilities)
+        self._remember(crop, probabilities, doubtful)
         self._previous = frame.copy(), crop, probabilities
         return ids
 
@@ -106,6 +115,21 @@ class FeelvosTracker(Tracker):
             best = torch.maximum(best, score)
         return ids
 
+    def _drop_doubtful(self, frame: Pixels, ids: NDArray[np.uint8], view: View, probabilities: Tensor) -> Tensor:
+        """Gives what is not confirmed to the background, in `ids` and `probabilities`. Returns where, in the view."""
+        doubtful = torch.zeros(view.size, dtype=torch.bool, device=self._device)
+        for id_, probability in zip(list(self._memories)[1:], probabilities[1:], strict=True):
+            mask = ids == id_
+            confirmed = self._presences[id_].confirmed(frame, mask)
+            dropped = mask & ~confirmed
+            if dropped.any() or not confirmed.any():
+                ids[dropped] = 0
+                doubtful |= torch.from_numpy(view.crop_labels(dropped.view(np.uint8)) > 0).to(self._device)
+                moved = probability * torch.from_numpy(view.crop_labels(confirmed.view(np.uint8)) == 0).to(self._device)
+                probabilities[0] += moved
+                probability -= moved
+        return doubtful
+
     def _boxes(self, ids: NDArray[np.uint8]) -> list[tuple[int, int, int, int] | None]:
         return [bounding_box(ids == id_) for id_ in self._memories if id_]
 
@@ -131,9 +155,12 @@ class FeelvosTracker(Tracker):
                     (memory.first if id_ in fresh else memory.corrections).append(appearance)
         return crop, one_hot(labels, len(self._memories))
 
-    def _remember(self, crop: _Crop, probabilities: Tensor) -> None:
+    def _remember(self, crop: _Crop, probabilities: Tensor, doubtful: Tensor | None) -> None:
         self._count += 1
-        found = self._network.appearances(crop.encoded, probabilities.max(0).indices, len(probabilities), given=False)
+        labels = probabilities.max(0).indices
+        if doubtful is not None:  # it may be the first of an object that comes back, and so is not learnt as background
+            labels.masked_fill_(doubtful, -1)
+        found = self._network.appearances(crop.encoded, labels, len(probabilities), given=False)
         for memory, appearance in zip(self._memories.values(), found, strict=True):
             if memory.last and self._network.zooms and self._count % _KEPT_EVERY == 0:
                 memory.kept.append(memory.last)
