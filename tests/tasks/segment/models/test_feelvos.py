@@ -247,6 +247,7 @@ def test_a_tracker_neither_shows_nor_feeds_back_what_it_mistakes_for_an_object_t
     frame, mask = np.full((96, 96, 3), 90, np.uint8), np.zeros((96, 96), bool)
     mask[:16, :16] = True
     network, fed_back = small_feelvos(short_side=96), []
+    network.zooms = False
 
     def far_corner(_, history):
         fed_back.append(float(history.probabilities[1].sum()))
