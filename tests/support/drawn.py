@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 BITS = 8
 
@@ -110,3 +111,10 @@ def waves(steps, seed=0):
     """float64 (T, 3): tides in very different units, one of them on a level that float32 could not resolve."""
     time = np.arange(steps)[:, None] + 100 * seed
     return np.sin(time / [3.0, 5.0, 7.0]) * [1e-3, 50.0, 2.0] + [0.0, -20.0, 1e9]
+
+
+def showers(steps, size=(32, 40), velocity=(1, 2), seed=0):
+    """Rain as (T, H, W) that drifts by whole cells, and slowly changes. It is mostly 0, with a long tail."""
+    noise = gaussian_filter(np.random.default_rng(seed).normal(size=(steps, *size)), (3, 2, 2), mode="wrap")
+    moved = np.stack([np.roll(frame, np.multiply(step, velocity), (0, 1)) for step, frame in enumerate(noise)])
+    return (3 * (moved / noise.std() - 0.5).clip(0) ** 1.5).astype(np.float32)

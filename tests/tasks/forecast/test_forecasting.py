@@ -175,7 +175,7 @@ def test_the_report_holds_its_pictures_and_the_baseline(model):
     pictures = {kind: base64.b64decode(data) for kind, data in re.findall(r'data:image/(gif|png);base64,([^"]+)', page)}
     assert Image.open(io.BytesIO(pictures["gif"])).n_frames == 4 + 3
     assert Image.open(io.BytesIO(pictures["png"])).width > 6 * 96
-    assert f"repeating: {model.metrics['repeat_last']['frame_sse']:.4g}" in page
+    assert f"repeat last: {model.metrics['repeat_last']['frame_sse']:.4g}" in page
 
 
 @pytest.mark.slow

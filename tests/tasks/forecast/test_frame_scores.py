@@ -7,30 +7,18 @@ import numpy as np
 import pytest
 import torch
 from configs import train_config
+from forecast_scores import scored
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 from skimage import metrics as reference
 
-from reelwright.config.data import PackSettings
 from reelwright.io.errors import UsageError
-from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.loss import ForecastLoss, teacher_forcing_probability
-from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.similarity import ms_ssim
 from reelwright.tasks.forecast.units import Units
 
 GAUSSIAN = {"gaussian_weights": True, "sigma": 1.5, "use_sample_covariance": False}
-
-
-def scored(frames, predicted, units, pictures):
-    """Both are (N, T, H, W, C), in the data's units."""
-    steps = {"context": frames.shape[1] - predicted.shape[1], "horizon": predicted.shape[1]}
-    sizes = {"stride": None, "fps": None, "size": None, "usual_size": frames.shape[2:4]}
-    spec = WindowSpec(**steps, **sizes, pictures=pictures, units=units, pack=PackSettings())
-    errors = VideoErrors.zeros(len(frames), spec)
-    errors.add(range(len(frames)), units.normalise(frames), units.normalise(predicted), spec)
-    return errors.metrics(spec)
 
 
 def textures(shape, seed=0):
@@ -64,7 +52,7 @@ def test_pictures_score_as_in_scikit_image_at_each_step(channels):
 def test_fields_score_in_their_own_units_and_ranges():
     frames = textures((2, 3, 16, 16, 2)) * [40, 0.01] + [250, 0]
     predicted = frames[:, 2:] + [2, 0.001]
-    units = Units.measure(frames, None)
+    units = Units.measure("fields", frames, None, False)
     found = scored(frames, predicted, units, False)
     assert found["per_channel_mse"] == pytest.approx([4, 1e-6], rel=1e-4)
     assert found["mae"] == pytest.approx((2 + 0.001) / 2, rel=1e-4)
@@ -121,7 +109,7 @@ def test_ms_ssim_is_the_weighted_product_over_scales(side, scales):
     assert ms_ssim(*(torch.from_numpy(x)[None, None] for x in (first, second))).item() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["mse", "mae", "bce", "ssim", "ms-ssim", "gdl"])
+@pytest.mark.parametrize("name", ["mse", "log-mse", "mae", "bce", "ssim", "ms-ssim", "gdl"])
 def test_each_loss_leads_to_the_truth_also_from_a_noisy_negative(name):
     truth = torch.from_numpy(textures((1, 1, 24, 24, 1))).float().movedim(-1, 2)
     logits = (torch.logit(1 - truth, 0.01) + torch.randn(24, 24, generator=torch.manual_seed(0))).requires_grad_()

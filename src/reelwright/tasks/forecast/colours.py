@@ -19,7 +19,6 @@ GAP_COLOUR = (170, 170, 170)
 _LINE = 16
 _STRIP = 14
 _MIN_BAR_HEIGHT = 96
-_MIN_VIDEO_SIDE = 192
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,7 @@ class _Scale:
         values = list(MaxNLocator(max(2, height // (2 * _LINE))).tick_values(self.low, self.high))
         if self.knee:
             powers = np.arange(np.floor(np.log10(self.knee)), np.log10(self.high - self.low) + 1)
-            values = [
-                0.0,
-                *(sign * digit * 10**power for digit in (1, 3) for power in powers for sign in (1, -1)),
-            ] + values
+            values = [0.0, *(digit * 10**power for digit in (1, -1, 3, -3) for power in powers), *values]
         digits = 3 + int(np.log10(max(1, abs(self.low) / (self.high - self.low))))
         rows: dict[int, str] = {}
         for value in (value for value in values if self.low <= value <= self.high):
@@ -117,11 +113,9 @@ class Colouring:
         return canvas.image
 
     def with_bars(self, pixels: Pixels) -> Pixels:
-        """Put the colour bars beside a field's frames. Small frames are enlarged, so that the bars can be read."""
+        """Put the colour bars beside a field's frames."""
         if self.colormap is None:
             return pixels
-        zoom = -(-_MIN_VIDEO_SIDE // max(pixels.shape[1:3]))
-        pixels = pixels.repeat(zoom, 1).repeat(zoom, 2)
         bars = np.asarray(self.bars(pixels.shape[1]))
         pixels = np.pad(pixels, ((0, 0), (0, len(bars) - pixels.shape[1]), (0, 0), (0, 0)), constant_values=255)
         return np.concatenate([pixels, np.broadcast_to(bars, (len(pixels), *bars.shape))], 2)

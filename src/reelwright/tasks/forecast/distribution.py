@@ -7,13 +7,12 @@ from statistics import NormalDist
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from reelwright.tasks.forecast.inference import Rollout
 from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.models.pyramids import blurs, fill_gaps, smooth
-from reelwright.tasks.forecast.spread import NORMAL_SCORES, Spread
+from reelwright.tasks.forecast.spread import NORMAL_SCORES, RADII, Spread
 
 _FRAMES_COMPARED = 4
 
@@ -63,13 +62,11 @@ class Distribution:
         rngs = [np.random.default_rng(zlib.crc32(one.nan_to_num().cpu().numpy().tobytes())) for one in self._past]
         channels, *size = self._past.shape[2:]
         shape = (count, 1 if self.spec.pictures else channels, *size)
-        impulse = np.zeros(size, np.float32)
-        impulse[0, 0] = 1
-        gain = float(np.linalg.norm(gaussian_filter(impulse, self._spread.radius, mode="wrap")))
+        amplitudes = _amplitudes(self._spread.variances, size)
         scores = torch.zeros(())
         for step in range(self._predicted.shape[1]):
-            white = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
-            fresh = torch.from_numpy(gaussian_filter(white, self._spread.radius, mode="wrap", axes=(3, 4)) / gain)
+            white = torch.from_numpy(np.stack([rng.standard_normal(shape, np.float32) for rng in rngs]))
+            fresh = torch.fft.ifft2(torch.fft.fft2(white) * amplitudes).real
             kept = self._spread.memory if step else 0
             scores = kept * scores + math.sqrt(1 - kept**2) * fresh
             yield self._at(step, scores.to(self._past.device))
@@ -89,3 +86,10 @@ class Distribution:
         weights = np.apply_along_axis(lambda fitted: np.interp(step, steps, fitted), 0, self._spread.weights)
         # Beyond the horizon of training, the spread grows as a random walk's does.
         return self._past.new_tensor(weights * math.sqrt(max(1, step / steps[-1])))
+
+
+def _amplitudes(variances: Sequence[float], size: Sequence[int]) -> Tensor:
+    """Return the filter that turns white noise into a mix of blurred noises, with a variance of 1."""
+    frequencies = torch.fft.fftfreq(size[0])[:, None] ** 2 + torch.fft.fftfreq(size[1]) ** 2
+    powers = torch.stack([(-((2 * math.pi * radius) ** 2) * frequencies).exp() for radius in RADII], -1)
+    return (powers / powers.mean((0, 1)) @ torch.tensor(variances)).sqrt()

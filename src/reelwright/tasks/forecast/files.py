@@ -23,7 +23,7 @@ from reelwright.media.conversion import Pixels
 from reelwright.media.writing import gif_frame_milliseconds, write_mp4
 from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.gridded import write_netcdf, write_zarr
-from reelwright.tasks.forecast.pixels import encode_gif, tile_clips
+from reelwright.tasks.forecast.pixels import encode_gif, tile_clips, with_caption
 from reelwright.tasks.inputs import deduplicate_names, sanitise_name
 
 _FORMATS = ("mp4", "gif", "png", "npy", "nc", "zarr")
@@ -31,6 +31,7 @@ _PICTURE_FORMATS = {"mp4", "gif", "png"}
 _DEFAULT_FPS = 5.0
 _MAX_GRID_CELLS = 16
 _BAR_HEIGHT = 256
+_MIN_SIDE_WITH_TEXT = 192
 
 Stack = NDArray[Any] | None
 """The members or the quantiles, where a file holds them in place of the forecast."""
@@ -58,7 +59,8 @@ class ForecastFrames:
     members: NDArray[Any] | None = None
     """(members, N, T, H, W, C)."""
     quantiles: NDArray[Any] | None = None
-    """(quantiles, N, T, H, W, C)."""
+    """(shares, N, T, H, W, C)."""
+    shares: Sequence[float] = ()
     stored_as: StoredAs | None = None
     dataset: Any = None
     """The forecast as a Dataset of xarray, if the input came through it."""
@@ -92,14 +94,21 @@ class ForecastFrames:
             return frames if frames.shape[3] == 3 else frames.repeat(3, 3)
         return self.colouring.pixels(frames)
 
-    def grid(self, forecasts: NDArray[Any]) -> Pixels:
+    def grid(self, forecasts: NDArray[Any], captions: Sequence[str] = ()) -> Pixels:
         """Return forecasts (N, T, H, W, C) as a grid with a line between them, and a field's colour bars."""
         cells = list(map(self.pixels, forecasts[:_MAX_GRID_CELLS]))
+        is_field = self.colouring.colormap is not None
+        if is_field or captions:  # large enough for text beside them
+            zoom = math.ceil(_MIN_SIDE_WITH_TEXT / (max(cells[0].shape[1:3]) * math.sqrt(len(cells))))
+            cells = [cell.repeat(zoom, 1).repeat(zoom, 2) for cell in cells]
+        if captions:
+            cells = list(map(with_caption, cells, captions))
         if cells[1:]:
-            line = 255 if self.colouring.colormap else 128
-            cells = [np.pad(cell, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=line) for cell in cells]
-        across = math.ceil(math.sqrt(len(cells)))
-        return self.colouring.with_bars(tile_clips(cells, across, 255 if self.colouring.colormap else 0))
+            cells = [
+                np.pad(cell, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=255 if is_field else 128)
+                for cell in cells
+            ]
+        return self.colouring.with_bars(tile_clips(cells, math.ceil(math.sqrt(len(cells))), 255 if is_field else 0))
 
 
 @dataclass(frozen=True)
@@ -184,7 +193,10 @@ def _write_netcdf(future: ForecastFrames, stack: Stack, target: OutputFile) -> N
 
 def _video(future: ForecastFrames, stack: Stack) -> Pixels:
     """Return the forecasts of a batch side by side, or the members or quantiles of its first."""
-    return future.grid(future.frames if stack is None else stack[:, 0])
+    if stack is None:
+        return future.grid(future.frames)
+    captions = [f"{100 * share:g}%" for share in future.shares] if stack is future.quantiles else []
+    return future.grid(stack[:, 0], captions)
 
 
 def _write_video(future: ForecastFrames, stack: Stack, target: OutputFile) -> None:
@@ -193,8 +205,9 @@ def _write_video(future: ForecastFrames, stack: Stack, target: OutputFile) -> No
 
 def _write_gif(future: ForecastFrames, stack: Stack, target: OutputFile) -> None:
     images = list(map(Image.fromarray, _video(future, stack)))
+    pause = gif_frame_milliseconds(future.fps or _DEFAULT_FPS)
     with target.writing() as partial:
-        partial.write_bytes(encode_gif(images, gif_frame_milliseconds(future.fps or _DEFAULT_FPS)))
+        partial.write_bytes(encode_gif(images, pause, bool(future.colouring.colormap)))
 
 
 _WRITERS = {"npy": _write_npy, "mp4": _write_video, "gif": _write_gif, "nc": _write_netcdf}

@@ -20,7 +20,7 @@ _ROUNDING = 1e-6
 
 
 class Rollout(nn.Module):
-    """Feeds a network its own frames until there are as many as the horizon. The past may have gaps, and these have none."""
+    """Feeds a network its own frames up to the horizon. The past may have gaps, and these frames have none."""
 
     def __init__(self, network: nn.Module, spec: WindowSpec) -> None:
         super().__init__()

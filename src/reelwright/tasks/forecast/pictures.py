@@ -79,7 +79,7 @@ def animation(examples: Sequence[Example], colouring: Colouring) -> bytes:
             top += size[1] + _LINE + _GAP
         frames.append(_with_bars(canvas.image, colouring))
     pauses = [_FRAME_MILLISECONDS] * (len(frames) - 1) + [5 * _FRAME_MILLISECONDS]
-    return encode_gif(frames, pauses)
+    return encode_gif(frames, pauses, bool(colouring.colormap))
 
 
 def timeline(examples: Sequence[Example], colouring: Colouring) -> bytes:

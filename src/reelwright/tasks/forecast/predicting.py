@@ -189,7 +189,7 @@ class _Forecaster:
         items = _recordings(job.name, job.source, self.config, self.model.spec)
         report_axes(job.name, items if job.is_first else [], self.config.axes)
         future = _future(self.model, job.name, items, self.config)
-        future = _shaped_as_input(future, items, job.source, self.model.spec, self.config)
+        future = _shaped_as_input(future, items, job.source, self.model.spec)
         files = self.destination.write(job.name, future) if self.destination else ()
         if self.keep:
             yield Forecast(job.name, files=files, dataset=future.dataset, **_returned_arrays(future, items[0]))
@@ -305,6 +305,7 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
         colouring=Colouring.of(spec, units),
         members=members if len(members) else None,
         quantiles=quantiles if len(quantiles) else None,
+        shares=config.quantiles or (),
     )
 
 
@@ -321,9 +322,7 @@ def _forecast_layers(model: ForecastModel, name: str, past: Tensor, config: Fore
     return torch.cat(layers, 1)
 
 
-def _shaped_as_input(
-    future: ForecastFrames, items: list[Recording], source: Any, spec: WindowSpec, config: ForecastPredictConfig
-) -> ForecastFrames:
+def _shaped_as_input(future: ForecastFrames, items: list[Recording], source: Any, spec: WindowSpec) -> ForecastFrames:
     """Add what the input has beside its values: coordinates, or a dtype and a mark for gaps."""
     first = items[0]
     if not isinstance(first, ArrayRecording):
@@ -333,7 +332,7 @@ def _shaped_as_input(
         datasets = []
         for row, item in enumerate(items):
             stacks = {name: stack[:, row] for name, stack in future.stacks().items()}
-            quantiles = dict(zip(config.quantiles or (), stacks.get("quantiles", ()), strict=True))
+            quantiles = dict(zip(future.shares, stacks.get("quantiles", ()), strict=True))
             datasets.append(forecast_dataset(item, future.frames[row], step, stacks.get("members"), quantiles))
         dataset = join_members(items, [one for one in datasets if one is not None])
         return replace(

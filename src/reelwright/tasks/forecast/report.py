@@ -90,5 +90,5 @@ def _plot_by_step(scores: Mapping[str, Any]) -> bytes:
         is_error = row.name in ("frame_sse", "mse", "mae", "crps")
         axes.set(title=row.title, xlabel="steps ahead", ylim=(0 if is_error else None, None))
         style_axes(axes)
-    figure.axes[0].legend(frameon=False)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3, frameon=False)
     return as_svg(figure)

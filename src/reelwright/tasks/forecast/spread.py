@@ -1,4 +1,4 @@
-"""Holds how far the truth lay from a run's forecasts. A run stores this, and its ensembles and ranges follow from it."""
+"""Holds how far the truth lay from a run's forecasts. The run stores this, for its ensembles and ranges."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,8 @@ from reelwright.config.base import no_other_keys
 
 NORMAL_SCORES = tuple(score / 2 for score in range(-5, 6))
 """The quantiles that are fitted, as deviations of a normal distribution: from 0.6% to 99.4%."""
+RADII = (0, 1, 2, 4, 8, 16)
+"""The widths of Gaussian blurs, in cells."""
 
 
 @no_other_keys
@@ -19,5 +21,5 @@ class Spread:
     """Each channel's root mean squared error, as the network sees it."""
     memory: float
     """The correlation of a place's errors from one step to the next."""
-    radius: float
-    """The width of the Gaussian blur, in cells, that makes noise as smooth as the errors are."""
+    variances: list[float]
+    """The share of each of `RADII` in noise that is as smooth as the errors are."""

@@ -5,6 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 import torch
+from scipy.optimize import nnls
 from torch import Tensor
 
 from reelwright.runtime import distributed
@@ -12,7 +13,7 @@ from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.forecast.distribution import Predictors
 from reelwright.tasks.forecast.inference import Rollout
 from reelwright.tasks.forecast.scoring import forecast_batches
-from reelwright.tasks.forecast.spread import NORMAL_SCORES, Spread
+from reelwright.tasks.forecast.spread import NORMAL_SCORES, RADII, Spread
 from reelwright.tasks.forecast.windows import Windows
 
 _MAX_VALUES = 2**22
@@ -24,7 +25,7 @@ _ITERATIONS = 30
 _UNCENSORED_ITERATIONS = 5
 _CENSORED_PULL = 1e-3
 _RIDGE = 1e-6
-_LAG = 2
+_LAGS = (0, 1, 2, 4, 8, 16, 32)
 _MAX_CORRELATION = 0.98
 _TINY = 1e-8
 
@@ -51,9 +52,15 @@ def _fit(rollout: Rollout, windows: Windows, training_steps: int, hardware: Hard
     targets = torch.stack([errors, *limits], -1)
     weights = [_regress(predictors.of(predicted[:, step - 1]), targets[:, step - 1], points) for step in steps]
     tamed = torch.asinh(errors / usual[:, None, None])
-    nearby = _correlation(tamed[..., _LAG:], tamed[..., :-_LAG])
-    radius = _LAG / (2 * math.sqrt(-math.log(nearby))) if nearby else 0.0
-    return Spread(steps, weights, usual.tolist(), _correlation(tamed[:, 1:], tamed[:, :-1]), radius)
+    return Spread(steps, weights, usual.tolist(), _correlation(tamed[:, 1:], tamed[:, :-1]), _variances(tamed))
+
+
+def _variances(errors: Tensor) -> list[float]:
+    """Return the mix of blurred noises whose correlation falls with distance as that of the errors does."""
+    lags = np.array([lag for lag in _LAGS if lag < errors.shape[-1]])
+    found = [_correlation(errors[..., lag:], errors[..., :-lag]) if lag else 1 for lag in lags]
+    variances = nnls(np.exp(-np.square(lags[:, None] / (2 * np.array(RADII) + _TINY))), found)[0]
+    return list((variances / variances.sum()).round(4).tolist())
 
 
 def _regress(predictors: Tensor, targets: Tensor, points: int) -> list[list[float]]:

@@ -71,7 +71,7 @@ class Units:
         count = counts.sum(0)
         if sample is None or not count.all():
             raise ReelwrightError(
-                f"{name}: channel {count.argmin()} has no value in the frames to train on. Leave it out, or check --missing."
+                f"{name}: channel {count.argmin()} has no value to train on. Leave it out, or check --missing."
             )
         mean = sums.sum(0) / count
         deviation = np.sqrt(np.maximum(squares.sum(0) / count - mean**2, 0))

@@ -23,11 +23,13 @@ from reelwright.tasks.forecast.models.base import Shape
 from reelwright.tasks.forecast.models.catalogue import FORECASTERS
 from reelwright.tasks.forecast.models.convlstm import ConvLSTMCell
 from reelwright.tasks.forecast.models.drift import Drift
+from reelwright.tasks.forecast.models.layered import Layered
 from reelwright.tasks.forecast.models.simvp import SimVP
 from reelwright.tasks.forecast.models.splatting import patchify, splat, upsample_2x
 from reelwright.tasks.forecast.models.tracking import track_cells
 
 LEARNING = {
+    "layered": {"steps": 60},
     "drift": {"steps": 40},
     "conv-baseline": {"steps": 1200},
     "convlstm": {"steps": 300},
@@ -49,13 +51,17 @@ def test_every_weight_gets_a_finite_gradient_at_any_size(name, context, size):
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
 
 
-@pytest.mark.parametrize(("gain", "shift"), [(1, 0), (1e4, 0), (1, 1e3)])
-def test_a_storm_after_calm_weather_gives_a_forecast_of_its_own_size(gain, shift):
+@pytest.mark.parametrize(
+    ("kind", "heavy_tails", "gain", "shift"),
+    [(kind, (), *change) for kind in (Drift, Layered) for change in ((1, 0), (1e4, 0), (1, 1e3))]
+    + [(Layered, (True,), 1e4, 0)],
+)
+def test_a_storm_after_calm_weather_gives_a_forecast_of_its_own_size(kind, heavy_tails, gain, shift):
     torch.manual_seed(0)
-    network = Drift(Shape(4, 2, pictures=False))
+    network = kind(Shape(4, 2, pictures=False, heavy_tails=heavy_tails))
     for parameter in network.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    for _ in range(40):  # the statistics of calm weather
+    for _ in range(40 if kind is Drift else 10):  # the statistics of calm weather
         network(1e-3 * torch.randn(2, 4, 1, 16, 32))
     storm = gain * torch.randn(2, 4, 1, 16, 32)
     assert (network.eval()(storm + shift) - shift).abs().max() < 4 * (storm.abs().max() + 4)
@@ -132,7 +138,7 @@ def test_each_learns_motion_and_exports(name, tmp_path, monkeypatch):
     videos = gliding(400, frames=6, size=(18, 22))
     model = rw.train(videos, tmp_path / "run", model=name, context=3, horizon=3, **LEARNING[name])
     assert model.metrics["skill"] > 0.5
-    horizon = 3 if name == "drift" else 4  # 4 takes a second pass, which doubles a large graph's export
+    horizon = 3 if name in ("layered", "drift") else 4  # 4 takes a second pass, which doubles a large graph's export
     session = onnxruntime.InferenceSession(model.export(tmp_path / "m.onnx", horizon=horizon))
     expected = rw.load(model.run, precision="fp32").predict(videos[:5, :3], horizon=horizon).frames
     assert np.abs(session.run(None, {"frames": videos[:5, :3]})[0].astype(int) - expected).mean() < 0.05
@@ -181,7 +187,7 @@ def test_moving_mnist_and_its_time_first_test_file(real_data, tmp_path):
     source = f"moving-mnist:{real_data / 'mnist'}"
     model = rw.train(source, tmp_path / "run", steps=150)
     assert model.metrics["repeat_last"]["frame_sse"] == pytest.approx(285.9, rel=0.03)  # from another generator
-    assert model.metrics["frame_sse"] < 115
+    assert model.metrics["frame_sse"] < 90
     tests = rw.open_dataset(source)[-30:]
     np.save(tmp_path / "mnist_test_seq.npy", np.stack([e.video.frames(range(20))[..., 0] for e in tests], 1))
     from_file = model.evaluate(tmp_path / "mnist_test_seq.npy")

@@ -35,7 +35,7 @@ def warp(maps: Tensor, offsets: Tensor, outside: str = "border") -> Tensor:
 
 
 def departures(flow: Tensor, steps: int) -> Tensor:
-    """Returns the offsets (B, steps, 2, H, W) from each pixel to where its content was one step before, two, and so on."""
+    """Returns the offsets (B, steps, 2, H, W) from each pixel to where its content was 1, 2, ... steps before."""
     offsets = [-flow]
     for _ in range(steps - 1):
         offsets.append(offsets[-1] - warp(flow, offsets[-1]))

@@ -1,4 +1,4 @@
-"""Takes the last frame apart by scale, with the growth at each, and carries a new mix of them along the optical flow."""
+"""Takes the last frame and its growth apart by scale, and carries a new mix of the parts along the optical flow."""
 
 from typing import NamedTuple
 

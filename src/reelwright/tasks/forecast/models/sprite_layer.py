@@ -22,7 +22,7 @@ class SpriteLayer(nn.Module):
         self.cover = nn.Parameter(torch.zeros(()))
 
     def forward(self, foreground: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the sprites' future (B, horizon, C, H, W), and how much they explain of the last frame (B, 1, H, W)."""
+        """Returns the sprites' future (B, horizon, C, H, W), and what they explain of the last frame (B, 1, H, W)."""
         height, width = foreground.shape[3:]
         with unlearnt(foreground):
             looks, tracks, evidence = _describe(foreground)
