@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from commands import Command, free_port, on_linux
-from drawn import bar, bars, gliding, waves, write_video
+from drawn import bar, bars, gliding, showers, waves, write_video
 from masked_videos import SIZE, save, save_masks, squares
 from runs import Crash, crash, log_of, loss_that, record_of
 from safetensors.torch import load_file
@@ -41,7 +41,7 @@ CLASSIFIERS = {
     "torchvision-s3d": {"frames": 13},
     "videomae": {"frames": 6},
 }
-FORECASTERS = ("drift", "series", "conv-baseline", "convlstm", "simvp")
+FORECASTERS = ("layered", "drift", "series", "conv-baseline", "convlstm", "simvp")
 SEGMENTERS = ("feelvos", "feelvos-paper", "sam2.1-tiny")
 
 
@@ -260,7 +260,7 @@ def recordings(tmp_path_factory):
 @pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "tuned"])
 def test_events_are_found_as_on_the_cpu(frozen, precision, recordings, tmp_path):
     options = {"encoders": "motion,dinov2-small", "freeze_backbone": frozen, "causal": frozen, "folds": 2}
-    model = train(recordings, tmp_path / "run", task="events", steps=100, precision=precision, **options)
+    model = train(recordings, tmp_path / "run", task="events", steps=100, workers=None, precision=precision, **options)
     assert model.metrics["f1_at_50"] > 0.7
     assert devices_of(model) == {GPU}
     video = recordings.with_name("recording1.mp4")
@@ -276,6 +276,20 @@ def test_measurements_are_forecast_in_fp32(tmp_path):
     model = train(tmp_path / "tides.npy", tmp_path / "run", **WINDOWS)
     gpu, cpu = (one.predict(waves(20, seed=1)).frames for one in (model, on_both(model)[1]))
     assert (np.abs(gpu - cpu) / waves(400).std(0)).max() < 1e-3
+
+
+@pytest.mark.parametrize("steps", [100, 1400], ids=["scarce", "plenty"])
+def test_rain_with_gaps_is_forecast_and_scored_as_on_the_cpu(steps, tmp_path):
+    rain = showers(steps)
+    rain[:, :6, :10] = np.nan
+    options = {"members": 4, "quantiles": (0.1, 0.9), "thresholds": 1}
+    model = train(rain, tmp_path / "run", steps=40, **options, **WINDOWS)
+    gpu, cpu = (one.predict(rain[:4]) for one in on_both(model))
+    for name in ("frames", "members", "quantiles"):
+        assert getattr(gpu, name) == pytest.approx(getattr(cpu, name), abs=0.02, nan_ok=True)
+    gpu, cpu = (one.evaluate(rain).metrics for one in on_both(model))
+    for name in ("mse", "crps", "coverage", "csi", "ssim", "skill_over_flow"):
+        assert gpu[name] == pytest.approx(cpu[name], abs=0.005)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
@@ -298,7 +312,7 @@ def test_a_budget_in_minutes_is_planned(task, labelled, unlabelled, annotated, t
 
 @pytest.mark.parametrize(
     ("name", "stateful"),
-    [("motion-resnet18", False), ("lstm-resnet18", True), ("drift", False), ("convlstm", True)],
+    [("motion-resnet18", False), ("lstm-resnet18", True), ("layered", False), ("convlstm", True)],
     ids=str,
 )
 def test_a_model_exports_and_stays_on_the_gpu(name, stateful, labelled, unlabelled, video, tmp_path):

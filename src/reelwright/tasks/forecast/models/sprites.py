@@ -56,7 +56,7 @@ def _best_track(moving: Tensor, seeds: int) -> Tensor:
     parts = moving.square().sum((2, 3)).chunk(seeds, 1)
     times = torch.stack([part.argmax(1) + number * parts[0].shape[1] for number, part in enumerate(parts)], 1)
     frames = moving.gather(1, times[..., None, None].expand(-1, -1, *size))
-    centre = _peak(torch.fft.irfft2(torch.fft.rfft2(frames) * _gaussian(frames, _BLOB_SIGMA), size))
+    centre = _peak(_blur(frames, _BLOB_SIGMA))
     x, y = (torch.arange(side, device=moving.device) - centre[..., axis, None] for axis, side in enumerate(size[::-1]))
     distance = ((x * x)[..., None, :] + (y * y)[..., None]) / _BLOB_RADIUS**2
     shifts = _match(moving, frames * (-distance.square()).clamp(min=-30).exp())
@@ -71,8 +71,10 @@ def _best_track(moving: Tensor, seeds: int) -> Tensor:
 
 def _match(moving: Tensor, looks: Tensor) -> Tensor:
     """Returns where each of `looks` (B, K, H, W) lies in each frame, as (B, K, T, 2) from its place in the last."""
-    mirrored = torch.fft.rfft2(looks.flip(2, 3)) * (1 - _EDGE_SHARE * _gaussian(looks, _EDGE_SIGMA))
-    places = _peak(torch.fft.irfft2(torch.fft.rfft2(moving)[:, None] * mirrored[:, :, None], moving.shape[2:]))
+    mirrored = (looks - _EDGE_SHARE * _blur(looks, _EDGE_SIGMA)).flip(2, 3)
+    # ONNX cannot reshape complex numbers.
+    spectra = torch.fft.rfft2(moving[:, None]) * torch.fft.rfft2(mirrored[:, :, None])
+    places = _peak(torch.fft.irfft2(spectra, moving.shape[2:]))
     return places - places[:, :, -1:]
 
 
@@ -96,9 +98,9 @@ def _steps(shifts: Tensor, like: Tensor) -> Tensor:
     return (shifts[:, :, 1:] - shifts[:, :, :-1] + sides // 2) % sides - sides // 2
 
 
-def _gaussian(like: Tensor, sigma: float) -> Tensor:
-    """Returns the spectrum of a Gaussian blur, as `rfft2` lays it out."""
-    height, width = like.shape[-2:]
-    y = ((torch.arange(height, device=like.device) + height // 2) % height - height // 2) / height
-    x = torch.arange(width // 2 + 1, device=like.device) / width
-    return (-2 * (math.pi * sigma) ** 2 * (y[:, None] ** 2 + x**2)).clamp(min=-30).exp()
+def _blur(maps: Tensor, sigma: float) -> Tensor:
+    def gaussian(side: int) -> Tensor:
+        places = torch.arange(side, device=maps.device)
+        return (-((places - places[:, None]) / sigma).square() / 2).clamp(min=-30).exp() / (sigma * math.sqrt(math.tau))
+
+    return gaussian(maps.shape[-2]) @ maps @ gaussian(maps.shape[-1])
