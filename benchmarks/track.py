@@ -77,7 +77,7 @@ if __name__ == "__main__":
     parser.add_argument("davis", type=Path)
     parser.add_argument("--model", default="track", help="a name or a run folder")
     parser.add_argument("--split", default="val")
-    parser.add_argument("--sam-frames", type=int, default=10, help="of each video: 0 for none, or at least 8")
+    parser.add_argument("--sam-frames", type=int, default=9, help="of each video: 0 for none, or at least 8")
     parser.add_argument("--pairs", type=int, help="how many of the objects that return")
     options = parser.parse_args()
     reuse_freed_memory()

@@ -18,7 +18,7 @@ _FLOAT, _INT, _INTS = 1, 2, 7
 
 
 class Graph:
-    """Collects nodes that go from one float tensor, `INPUT`, to others. The numbers of fields are onnx.proto's."""
+    """Collects nodes that go from float tensors, by default `INPUT`, to others. Fields are numbered as in onnx.proto."""
 
     def __init__(self) -> None:
         self._fields: list[bytes] = []
@@ -45,9 +45,10 @@ class Graph:
         self._fields.append(_field(5, head + _field(9, values.tobytes())))
         return name
 
-    def model(self, outputs: Sequence[str]) -> bytes:
+    def model(self, outputs: Sequence[str], inputs: Sequence[str] = (INPUT,)) -> bytes:
         floats = _field(2, _field(1, _field(1, _ELEMENT_TYPES["float32"])))
-        ends = [_field(11, _field(1, INPUT) + floats), *(_field(12, _field(1, name) + floats) for name in outputs)]
+        ends = [_field(11, _field(1, name) + floats) for name in inputs]
+        ends += [_field(12, _field(1, name) + floats) for name in outputs]
         opsets = [_field(8, _field(1, domain) + _field(2, version)) for domain, version in _OPSETS.items()]
         graph = b"".join([*self._fields, _field(2, "backbone"), *ends])
         return b"".join([_field(1, _IR_VERSION), *opsets, _field(7, graph)])

@@ -84,6 +84,7 @@ def _open_session(model: bytes, threads: int) -> Any:
     runtime = onnx_runtime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # PyTorch needs the cores between runs
+    # Spinning gains nothing on idle cores, and costs half as much again beside another busy program.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return runtime.InferenceSession(model, options, ["CPUExecutionProvider"])

@@ -15,9 +15,8 @@ from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.segment.models.base import Prompt
 from reelwright.tasks.segment.models.follower import Follower, side_for
-from reelwright.tasks.segment.models.sam2_encoder import ImageEncoder
-from reelwright.tasks.segment.models.sam2_int8 import Int8ImageEncoder
-from reelwright.tasks.segment.models.sam2_steps import Candidates, Prediction, resize_plane
+from reelwright.tasks.segment.models.sam2_int8 import FastSteps
+from reelwright.tasks.segment.models.sam2_steps import Candidates, Prediction, Sam2Steps, resize_plane
 
 pytest.importorskip("transformers")
 
@@ -104,16 +103,21 @@ def test_an_object_that_is_away_does_not_take_its_tracked_twin():
 
 def test_only_thin_parts_get_the_larger_side():
     spokes = cv2.line(disk((200, 120)).astype(np.uint8), (60, 20), (340, 220), 1, 1) > 0
-    assert (side_for(disk((200, 120))), side_for(spokes)) == (256, 384)
+    assert (side_for(disk((200, 120))), side_for(spokes)) == (256, 320)
 
 
-@pytest.mark.parametrize("side", [128, 256])  # the first is smaller than a window, and the second pads them
-def test_the_encoder_in_integers_agrees_with_the_one_in_floats(side):
-    network = small_sam2(256).network
+@pytest.mark.parametrize("side", [64, 384])  # smaller than a window; with padded windows and two bands of queries
+def test_the_steps_in_integers_agree_with_those_in_floats(side):
+    network = small_sam2(384).network
     frame = torch.from_numpy(SCENE).permute(2, 0, 1)
-    expected = ImageEncoder(network, side)(frame)
-    with Hardware("cpu", "fp32", 0, int8=True).autocast():
-        found = Int8ImageEncoder(network, side)(frame)
+    floats = Sam2Steps(network, True, side)
+    features = floats.encode(frame)
+    given = floats.use_given_mask(features, torch.from_numpy(disk((60, 60))))
+    past = [(1, floats.encode_memory(features, given, 0, True))], [(1, given.pointer)]
+    with torch.no_grad(), Hardware("cpu", "fp32", 0, int8=True).autocast():
+        integers = FastSteps(network, side)
+        expected = *features, floats.attend(features.coarse, *past)
+        found = *integers.encode(frame), integers.attend(features.coarse, *past)
     assert all(0 < (one - other).norm() / other.norm() < 0.08 for one, other in zip(found, expected, strict=True))
 
 

@@ -213,17 +213,18 @@ class LightFeelvos(Feelvos):
         shared = torch.cat([texture, self.resize_like(warp_error, texture)])
         features, change = head.middle(evidence, shared, features, head.fine)
 
+        del evidence, warped_4, colour_4, motion, shallow, like_now, like_before  # each has a map for every object
         logits = resize_maps(logits + 2 * change, colours.shape[1:])
         with torch.no_grad():
             estimate = logits.softmax(0)
-            like_now = _similarity(4 * cues.distance_to_local_mean(colours, colours, estimate, 4).sqrt())
+            like_now = _similarity(cues.distance_to_local_mean(colours, colours, estimate, 4).sqrt_().mul_(4))
         shared = torch.cat([encoded["edges"], warp_error])
         _, change = head.fine([estimate, warped, colour, like_now], shared, features, None)
-        return logits + 2 * change
+        return logits.add(change, alpha=2)
 
 
 def _similarity(distance: Tensor) -> Tensor:
-    return 1 / (1 + distance)
+    return (1 + distance).reciprocal_()
 
 
 def _mean(tensors: Sequence[Tensor]) -> Tensor:

@@ -62,7 +62,6 @@ class FeelvosTracker(Tracker):
         elif self._previous is not None:
             crop = self._encode_view(frame, self._zoom.view)
             probabilities = self._predict(crop, *self._previous)
-            self._previous = None  # with many objects, it is too large to hold beside the next
             ids = self._draw_ids(probabilities, crop.view, list(self._memories), ids)
             probabilities = resize_maps(probabilities, crop.view.size, self._network.aligns_corners)
             doubtful = self._drop_doubtful(frame, ids, crop.view, probabilities)
@@ -80,6 +79,8 @@ class FeelvosTracker(Tracker):
         else:
             self._zoom.update(self._boxes(ids))
         self._remember(crop, probabilities, doubtful)
+        if self._network.zooms:  # its head reads them at half size, and 254 objects' would be 400 MB at full size
+            probabilities = resize_maps(probabilities, [side // 2 for side in crop.view.size])
         self._previous = frame.copy(), crop, probabilities
         return ids
 
@@ -90,7 +91,11 @@ class FeelvosTracker(Tracker):
 
     def _predict(self, crop: _Crop, frame_before: Pixels, before: _Crop, probabilities: Tensor) -> Tensor:
         if before.view != crop.view:
-            objects = crop.view.warp_from(probabilities[1:].cpu().numpy(), before.view)
+            stride = before.view.size[0] // probabilities.shape[1]
+            old, new = (
+                View(one.box, (one.size[0] // stride, one.size[1] // stride)) for one in (before.view, crop.view)
+            )
+            objects = new.warp_from(probabilities[1:].cpu().numpy(), old)
             probabilities = torch.from_numpy(np.concatenate([1 - objects.sum(0, keepdims=True), objects]))
             probabilities = probabilities.to(self._device)
             before = self._encode_view(frame_before, crop.view)

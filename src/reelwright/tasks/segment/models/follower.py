@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
+from reelwright.tasks.segment.models.sam2_int8 import FastSteps
 from reelwright.tasks.segment.models.sam2_memory import MemoryBank
-from reelwright.tasks.segment.models.sam2_steps import Prediction, Sam2Steps
+from reelwright.tasks.segment.models.sam2_steps import Prediction
 from reelwright.tasks.segment.models.search import Pair, Search, colour_likeness, colour_shares
 from reelwright.tasks.segment.models.zoom import Box, View, bounding_box, box_area, centre_and_extent, window_around
 
 _SIDE = 256
-_THIN_SIDE = 384
-"""A window is scaled to one of these. The second costs twice as much, and helps only where there are thin parts."""
+_THIN_SIDE = 320
+"""A window is scaled to one of these. The second costs half as much again, and helps only where there are thin parts."""
 _THIN = 0.9
 _MARGIN = 0.3
 _SHRINK = 0.9
@@ -29,12 +30,12 @@ _MEMORY_FRAMES = 2
 _POINTER_FRAMES = 15
 _MASK_LOGIT = 6.0
 
-_AGREES = 0.9
-_AGREEMENT_STEP = 0.04
+_AGREES = 0.92
+_AGREEMENT_STEP = 0.03
 """The flow alone gets one frame more for each step that its IoU with SAM is above `_AGREES`, or one less if below."""
-_MOST_FLOW_FRAMES = 4
+_MOST_FLOW_FRAMES = 3
 _MISMATCH = 24
-_MOST_MISMATCHED = 0.3
+_MOST_MISMATCHED = 0.2
 """SAM is asked early once this share of the object differs by `_MISMATCH` levels from what the flow brought there."""
 
 _CONTINUES = 0.2
@@ -111,8 +112,8 @@ def side_for(mask: NDArray[np.bool_]) -> int:
 class Follower:
     """Call `correct` with the first mask, and then `step` or `correct` or both on each frame."""
 
-    def __init__(self, steps: Sam2Steps, size: tuple[int, ...]) -> None:
-        self._steps = steps
+    def __init__(self, steps: FastSteps, size: tuple[int, ...]) -> None:
+        self.steps = steps
         self._size = size
         self._bank = MemoryBank(_MEMORY_FRAMES, _POINTER_FRAMES)
         self._clock = 0
@@ -137,7 +138,7 @@ class Follower:
         self._velocity = np.zeros(2)
         view = self._view(self._centre, self._extent)
         features = self._encode(frame, view)
-        prediction = self._steps.use_given_mask(features, torch.from_numpy(mask[view.region].copy()))
+        prediction = self.steps.use_given_mask(features, torch.from_numpy(mask[view.region].copy()))
         self._remember(features, prediction, prompted=True)
         share = cv2.resize(mask[view.region].astype(np.float32), view.size, interpolation=cv2.INTER_AREA)
         self._last = Sighting(view, view.crop_frame(frame), _MASK_LOGIT * (2 * np.asarray(share, np.float32) - 1))
@@ -244,13 +245,13 @@ class Follower:
 
     def _view(self, centre: Pair, extent: Pair) -> View:
         """Returns a window at the size for the flow, which is half of SAM's."""
-        return View(window_around(centre, extent, _MARGIN, self._size), (self._steps.side // 2,) * 2)
+        return View(window_around(centre, extent, _MARGIN, self._size), (self.steps.side // 2,) * 2)
 
     def _encode(self, frame: Pixels, view: View) -> FeaturePyramid:
-        return self._steps.encode(torch.from_numpy(frame[view.region].copy()).permute(2, 0, 1))
+        return self.steps.encode(torch.from_numpy(frame[view.region].copy()).permute(2, 0, 1))
 
     def _ask(self, frame: Pixels, centre: Pair, extent: Pair, benefit: float = 0) -> _Answer:
-        steps = self._steps
+        steps = self.steps
         view = self._view(centre, extent)
         features = self._encode(frame, view)
         candidates = steps.decode(steps.condition_on_memory(features, self._bank, self._clock))
@@ -260,7 +261,7 @@ class Follower:
         return _Answer(sighting, features, prediction, float(candidates.object_score))
 
     def _remember(self, features: FeaturePyramid, prediction: Prediction, prompted: bool) -> None:
-        memory = self._steps.encode_memory(features, prediction, self._clock, prompted)
+        memory = self.steps.encode_memory(features, prediction, self._clock, prompted)
         self._bank = self._bank.copy()  # the one before may be `_when_whole`
         self._bank.add(self._clock, memory, prediction.pointer, prompted)
         self._clock += 1

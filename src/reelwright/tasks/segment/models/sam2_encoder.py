@@ -92,11 +92,11 @@ class ImageEncoder:
             cells = network.config.image_size // 4
             tile = self._trunk.pos_embed_window
             pos_embed = functional.interpolate(self._trunk.pos_embed, (cells, cells), mode="bicubic")
-            pos_embed = pos_embed + tile.tile(cells // tile.shape[-2], cells // tile.shape[-1])
             # A smaller picture gets the middle of the positions. Squeezing them all in costs it 0.02 of J&F.
             start = (cells - side // 4) // (2 * tile.shape[-1]) * tile.shape[-1]
             middle = slice(start, start + side // 4)
-            self._pos_embed = pos_embed[..., middle, middle].permute(0, 2, 3, 1).contiguous()
+            pos_embed = pos_embed[..., middle, middle] + tile.tile([side // 4 // length for length in tile.shape[-2:]])
+            self._pos_embed = pos_embed.permute(0, 2, 3, 1).contiguous()
             self._fine = _fuse_convs(self._neck[3], network.mask_decoder.conv_s0)
             self._middle = _fuse_convs(self._neck[2], network.mask_decoder.conv_s1)
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.base import Prompt, Prompts
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
-from reelwright.tasks.segment.models.sam2_int8 import fast_steps
-from reelwright.tasks.segment.models.sam2_steps import Sam2Steps, resize_plane
+from reelwright.tasks.segment.models.sam2_int8 import FastSteps
+from reelwright.tasks.segment.models.sam2_steps import resize_plane
 from reelwright.tasks.segment.models.zoom import Box, bounding_box, box_margin, window_around
 
 _FULL_SIDE = 1024
@@ -40,7 +40,7 @@ class MaskPrompter:
     """Calls `load` for SAM's network at the first box or click, so that masks alone cost nothing."""
 
     def __init__(self, load: Callable[[], Any]) -> None:
-        self._steps = cache(lambda side: fast_steps(load(), side))
+        self._steps = cache(lambda side: FastSteps(load(), side))
 
     def apply(self, frame: Pixels, prompts: Prompts, ids: NDArray[np.uint8]) -> list[tuple[int, NDArray[np.bool_]]]:
         """Redraws each prompted object in the tracker's `ids` for this frame, and lists the masks by id."""
@@ -116,12 +116,12 @@ def _trial_clicks(logits: NDArray[np.float32], box: tuple[float, ...]) -> Iterat
             )
 
 
-def _encode(steps: Sam2Steps, picture: Pixels) -> FeaturePyramid:
+def _encode(steps: FastSteps, picture: Pixels) -> FeaturePyramid:
     return steps.condition_on_memory(steps.encode(torch.from_numpy(picture.copy()).permute(2, 0, 1)), None, 0)
 
 
 def _decode(
-    steps: Sam2Steps,
+    steps: FastSteps,
     features: FeaturePyramid,
     prompt: Prompt,
     size: tuple[int, ...],
@@ -131,7 +131,8 @@ def _decode(
     if amended is not None:
         share = resize_plane(torch.from_numpy(amended).to(steps.device), (steps.side // 4,) * 2, antialias=True)
         before = _MASK_LOGIT * (2 * share[None, None] - 1)
-    candidates = steps.decode(features, steps.prompt_points(prompt, *size), before)
+    with steps.small_operations():
+        candidates = steps.decode(features, steps.prompt_points(prompt, *size), before)
     expected_iou, best = candidates.iou_scores.max(0)
     return _Mask(resize_plane(candidates.logits[best], size).cpu().numpy(), float(expected_iou))
 

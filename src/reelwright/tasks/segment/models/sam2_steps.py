@@ -44,16 +44,17 @@ def resize_plane(plane: Tensor, size: tuple[int, ...], antialias: bool = False) 
 class Sam2Steps:
     """Runs SAM 2's steps. It caches what all frames share, so make a new one when the weights change or move."""
 
-    def __init__(
-        self, network: Any, exact: bool, side: int | None = None, encoder: type[ImageEncoder] = ImageEncoder
-    ) -> None:
+    encoder_type = ImageEncoder
+    attention_type = MemoryAttention
+
+    def __init__(self, network: Any, exact: bool, side: int | None = None) -> None:
         """`side` is what frames are scaled to, as a multiple of 32. By default it is the network's own."""
         self._network = network
         self._exact = exact
         self.side = side = side or network.config.image_size
         self.device = network.no_object_pointer.device
-        self.encode = encoder(network, side)
-        self.attend = MemoryAttention(network, side)
+        self.encode = self.encoder_type(network, side)
+        self.attend = self.attention_type(network, side)
         with torch.autocast(self.device.type, enabled=False):
             centres = (torch.arange(side // 16, device=self.device) + 0.5) / (side // 16)
             places = torch.stack(torch.meshgrid(centres, centres, indexing="xy"), -1)
