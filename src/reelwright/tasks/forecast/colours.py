@@ -48,7 +48,7 @@ class _Scale:
         digits = 3 + int(np.log10(max(1, abs(self.low) / (self.high - self.low))))
         rows: dict[int, str] = {}
         for value in (value for value in values if self.low <= value <= self.high):
-            row = round((height - 1) * (1 - float(self.shares(np.float64(value)))))
+            row = round((height - 1) * (1 - float(self.shares(np.array(value)))))
             if all(abs(row - other) >= _LINE for other in rows):
                 rows[row] = f"{value + 0.0:.{digits + 2}g}"
         return rows

@@ -1,6 +1,6 @@
 """Splits a forecaster's data, and chooses how it is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from reelwright.config.data import PackSettings
@@ -64,17 +64,14 @@ def _assign(data: Recordings, val: Recordings | None, noun: str, folds: int | No
 
 
 def measure_units(
-    name: str,
-    spec: WindowSpec,
-    train: Sequence[FrameRange],
-    value_range: tuple[float, float] | None,
-    loss: Mapping[str, float],
+    name: str, spec: WindowSpec, train: Sequence[FrameRange], config: ForecastTrainConfig, compress_tails: bool
 ) -> WindowSpec:
     """Return the spec with the units of these frames alone, so that validation data chooses nothing."""
     if spec.pictures:
         return spec
-    units = spec.measure(name, train, value_range)
-    if "bce" in loss:
+    pieces = (piece for item, first, stop in train for piece in item.chunks(first, stop))
+    units = Units.measure(name, pieces, config.value_range, compress_tails)
+    if "bce" in (config.loss or {}):
         if min(units.low) < 0 or max(units.high) > 1:
             raise ReelwrightError(
                 f"{name}: its values run from {min(units.low):.4g} to {max(units.high):.4g}, and bce needs 0 to 1. "

@@ -20,7 +20,7 @@ from reelwright.config.types import Frames as FrameCount
 from reelwright.config.types import Size, Stride
 from reelwright.data.checks.recordings import MAX_FPS_RATIO, MAX_STEP_RATIO
 from reelwright.data.loader.sampling import Sampling
-from reelwright.data.packs.recordings import FrameRange, Frames, GeneratedRecording, Indices, Recording
+from reelwright.data.packs.recordings import Frames, GeneratedRecording, Indices, Recording
 from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, refuse_bad_videos, video_error
 from reelwright.io.progress import format_count, info
 from reelwright.tasks.forecast.config import WindowAugmentConfig, WindowConfig
@@ -93,10 +93,6 @@ class WindowSpec:
             horizon=config.horizon or min(default_steps, config.context or default_steps),
             usual_size=chosen.most_common_size(items),
         )
-
-    def measure(self, name: str, ranges: Iterable[FrameRange], value_range: tuple[float, float] | None) -> Units:
-        pieces = (piece for item, first, stop in ranges for piece in item.chunks(first, stop))
-        return Units.measure(name, pieces, value_range, compress_tails=self.has_motion)
 
     def __post_init__(self) -> None:
         self.require_input_size(self.size or (1, 1))

@@ -297,14 +297,15 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
             pasts.append(units.normalise(spec.conform(frames)))
         for given, futures in zip(givens, _forecast_layers(model, name, torch.stack(pasts), config), strict=True):
             results.append([restore_frames(future, units, given, first.size) for future in futures])
-    frames, members, quantiles = np.split(np.array(results).swapaxes(0, 1), [1, 1 + (config.members or 0)])
+    stacked = np.array(results).swapaxes(0, 1)
+    ensemble_end = 1 + (config.members or 0)
     return ForecastFrames(
-        frames=frames[0],
+        frames=stacked[0],
         axes=first.footage.axes if isinstance(first, ArrayRecording) else None,
         fps=first.fps / spec.step(first) if first.fps else spec.fps,
         colouring=Colouring.of(spec, units),
-        members=members if len(members) else None,
-        quantiles=quantiles if len(quantiles) else None,
+        members=stacked[1:ensemble_end] if config.members else None,
+        quantiles=stacked[ensemble_end:] if config.quantiles else None,
         shares=config.quantiles or (),
     )
 

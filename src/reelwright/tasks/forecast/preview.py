@@ -12,6 +12,7 @@ from reelwright.tasks.base import LESS_TO_DRAW, Preview
 from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.config import ForecastPreviewConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, require_usable
+from reelwright.tasks.forecast.units import Units
 from reelwright.tasks.forecast.windows import WindowAugmentation, Windows
 
 _BAR_HEIGHT = 150
@@ -27,7 +28,8 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
         raise UsageError(f"{data.name}: is a series, and has no pictures to draw. A run's report plots it.")
     require_frames_fit(len(items) * spec.steps, spec.usual_size, LESS_TO_DRAW)
     if not spec.pictures:
-        spec = replace(spec, units=spec.measure(data.name, map(FrameRange.whole, items), config.value_range))
+        pieces = (piece for item in items for piece in item.chunks())
+        spec = replace(spec, units=Units.measure(data.name, pieces, config.value_range, spec.has_motion))
     colouring = Colouring.of(spec)
     augmentation = WindowAugmentation.of(config, config.seed, spec, items)
     shown = []

@@ -49,12 +49,12 @@ def score_rows(scores: Scores) -> list[Row]:
 
     def row(title: str, is_main: bool, *keys: str) -> Row:
         having = [side for side in sides if keys[0] in side]
-        overall = [functools.reduce(operator.getitem, keys, side) for side in having]
+        overall: list[Any] = [functools.reduce(operator.getitem, keys, side) for side in having]
         per_step = [functools.reduce(operator.getitem, keys, side["per_step"]) for side in having]
         return Row(keys[0], title, is_main, overall, per_step)
 
-    main = ("mse", "crps", "coverage") if "csi" in scores or "crps" in scores else ("frame_sse", "psnr")
-    main += ("mae" if scores["ssim"] is None or "csi" in scores else "ssim",)
+    main = ["mse", "crps", "coverage"] if "csi" in scores or "crps" in scores else ["frame_sse", "psnr"]
+    main.append("mae" if scores["ssim"] is None or "csi" in scores else "ssim")
     rows = [row(title, name in main, name) for name, title in _TITLES.items() if scores.get(name) is not None]
     if scores.get("coverage") == scores.get("coverage_above_zero"):
         rows = [one for one in rows if one.name != "coverage_above_zero"]

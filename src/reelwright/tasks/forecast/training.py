@@ -41,7 +41,7 @@ from reelwright.tasks.forecast.similarity import MIN_SIDE
 from reelwright.tasks.forecast.spread import Spread
 from reelwright.tasks.forecast.spread_fitting import fit_spread
 from reelwright.tasks.forecast.unrolling import UnrolledForecaster
-from reelwright.tasks.forecast.windows import MAX_UNCROPPED_PIXELS, Window, Windows
+from reelwright.tasks.forecast.windows import MAX_UNCROPPED_PIXELS, SCARCE_FRAMES, Window, Windows
 
 _DEFAULT_MINUTES = 10
 _MIN_STEPS = 1000
@@ -49,7 +49,6 @@ _MAX_EPOCHS = 100
 _PIXELS_SCORED = 1000 * 20 * 64 * 64
 _WINDOWS_SCORED = (32, 20_000)
 _MONITORED_DIVISOR = 8
-_SCARCE_FRAMES = 1000
 _LAYER_FIELDS = ("heavy_tails", "scarce", "small_frames")
 _DEFAULT_SCHEDULED_SAMPLING = 0.5
 
@@ -66,13 +65,20 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         val = None if inputs.val is None else open_recordings(inputs.val, pack, config.skip_bad)
         self.start_clock()
         self.partition, self.spec, self.augmentation = prepare(inputs, data, val, pack)
+        initial = InitialWeights.at(config.weights)
+        earlier = inputs.unfinished or (initial.record if initial else None)
+        # Weights that exist decide which layers there are, and how they see the values.
+        built = Shape(**earlier.architecture or {}) if earlier and earlier.task == "forecast" else None
+        compress_tails = any(built.heavy_tails) if built else self.spec.has_motion
         self.specs = {
-            fit: measure_units(data.name, self.spec, fold.train, config.value_range, config.loss or {})
+            fit: measure_units(data.name, self.spec, fold.train, config, compress_tails)
             for fit, fold in self.partition.fits.items()
         }
         precision = choose_precision(config.precision, self.spec.pictures)
         self.hardware = Hardware.detect(config.device, precision, config.workers)
-        entry = self._build_network()
+        entry = self._build_network(earlier.model if earlier else None, built)
+        if initial:
+            self._load_weights(initial)
         self.rollout = Rollout(self.network, self.specs[FINAL])
         self.unrolled = UnrolledForecaster(self.network, config.unroll) if config.unroll else None
         self.optimisation = Optimisation.of(config, entry.lr, entry.optimizer)
@@ -85,13 +91,10 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         if config.scheduled_sampling is not None and not self._teacher_forcing:
             raise UsageError("--scheduled-sampling is for a model that feeds itself: give --model convlstm.")
 
-    def _build_network(self) -> Entry:
+    def _build_network(self, earlier: str | None, built: Shape | None) -> Entry:
         config = self.config
         spec = self.spec
         size = self.augmentation.crop or spec.usual_size
-        initial = InitialWeights.at(config.weights)
-        source = self.inputs.unfinished or (initial.record if initial else None)
-        earlier = source.model if source else None
         self.name = config.model or earlier or default_forecaster(size) if self.inputs.module is None else None
         entry = find_forecaster(self.name) if self.name else Entry(Forecaster)
         heavy_tails = self.specs[FINAL].units.heavy_tails
@@ -114,17 +117,14 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
             uses_bce,
             cropped,
             heavy_tails,
-            scarce=any(heavy_tails) and frames < _SCARCE_FRAMES,
+            scarce=any(heavy_tails) and frames < SCARCE_FRAMES,
             small_frames=not cropped and math.prod(size) <= MAX_UNCROPPED_PIXELS,
         )
-        if source:  # its weights decide which layers there are
-            stored = source.architecture or {}
-            self.shape = replace(self.shape, **{name: stored[name] for name in _LAYER_FIELDS if name in stored})
+        if built:
+            self.shape = replace(self.shape, **{name: getattr(built, name) for name in _LAYER_FIELDS})
         torch.manual_seed(config.seed)
         self.network = entry.build(self.shape) if self.inputs.module is None else self.inputs.module
         self._require_shape()
-        if initial:
-            self._load_weights(initial)
         return entry
 
     def _require_shape(self) -> None:

@@ -44,7 +44,8 @@ class Units:
     def for_pictures(cls, channels: int, value_range: ValueRange = (0, 255)) -> Self:
         """Return the units that map black to 0 and white to 1."""
         black, white = value_range
-        return cls(*((float(value),) * channels for value in (black, white - black, black, white)))
+        mean, deviation, high = ((float(value),) * channels for value in (black, white - black, white))
+        return cls(mean, deviation, mean, high)
 
     @classmethod
     def measure(cls, name: str, pieces: Iterable[Frames], value_range: ValueRange | None, compress_tails: bool) -> Self:

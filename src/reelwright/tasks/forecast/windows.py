@@ -28,6 +28,7 @@ from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.units import Units
 
 MAX_UNCROPPED_PIXELS = 96 * 96
+SCARCE_FRAMES = 1000
 
 _DEFAULT_CROP = 64
 _DEFAULT_MOTION = 25.0
@@ -78,7 +79,11 @@ class WindowAugmentation:
         cropped = None if set(sizes) == {crop} else crop
         # Several channels may be the parts of a vector, which turning would have to exchange.
         is_scalar_field = not spec.pictures and spec.channels == 1 and spec.has_motion
-        turn = is_scalar_field if config.turn is None else config.turn
+        turn = (
+            is_scalar_field and sum(item.length for item in items) < SCARCE_FRAMES
+            if config.turn is None
+            else config.turn
+        )
         return cls(cropped, motion, bool(config.flip), bool(config.reverse), config.jitter or 0.0, seed, turn)
 
 
