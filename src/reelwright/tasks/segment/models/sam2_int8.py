@@ -52,7 +52,7 @@ def _attention(graph: Graph, block: Any, normed: str, side: int) -> str:
     qkv = block.attn.qkv
     width = qkv.out_features // 3
     heads = block.attn.num_attention_heads
-    window = min(block.window_size or side, side)
+    window = block.window_size or side
     parts = []
     for start in (2 * width, width, 0):  # the queries come last, as they may change the side
         tokens = _linear(graph, qkv, normed, slice(start, start + width))
