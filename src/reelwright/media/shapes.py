@@ -41,7 +41,8 @@ class Polygon:
         numbers = _coordinates(self.points)
         if len(numbers) % 2:
             raise ValueError(f"its polygon has {len(numbers)} numbers, which are not pairs of x and y")
-        if len(numbers) < 6:
+        # Shares of the frame's sides, as YOLO has them, would otherwise give one pixel in the corner.
+        if len(numbers) < 6 or (numbers.min() >= 0 and numbers.max() <= 1 and (numbers % 1).any()):
             return _NOTHING
         columns, rows = _crossings(np.trunc(_SUBPIXELS * numbers.reshape(-1, 2) + 0.5), size)
         if not len(columns):

@@ -4,10 +4,11 @@ import json
 import pickle
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
-from colour_segmenter import ByColour, squares
+from colour_segmenter import ByColour, save_mask, squares
 from drawn import numbers_of, picture, write_video
 from masked_videos import save, shown_numbers, write
 from pycocotools import mask as reference
@@ -121,6 +122,13 @@ def test_numbered_pictures_are_a_video_only_if_each_continues_the_last(tmp_path)
         assert len(rw.open_dataset(path)) == count
 
 
+def test_a_video_with_a_cut_is_still_a_video(tmp_path):
+    names = [f"{number:04}.png" for number in range(12)]
+    for name, place in zip(names, [0, 1, 2, 3, 11, 10, 9, 8, 7, 6, 5, 4], strict=True):
+        save(tmp_path / name, np.where(abs(np.indices(SIZE)[1] - 20 - 5 * place) < 15, 255, 0).astype(np.uint8))
+    assert len(rw.open_dataset(coco(tmp_path / "a.json", names, moving(12)))) == 1
+
+
 def test_roboflows_folders_are_splits_and_its_copies_of_a_frame_are_no_video(tmp_path):
     for split, numbers in [("train", [0, 0, 3]), ("valid", [10, 2])]:
         names = [f"pen_mp4-{number}_jpg.rf.{place}f3a.jpg" for place, number in enumerate(numbers)]
@@ -150,6 +158,67 @@ def test_frames_belong_to_the_video_that_is_named_or_that_lies_beside(tmp_path):
     path = coco(tmp_path / "a.json", "ab", moving(2), lambda n: {"video_id": 1, "frame_id": 5 - n}, videos=videos)
     (example,) = rw.open_dataset(path)
     assert (example.id, shown(example)) == ("yard", {4: 1, 5: 0})
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        lambda n: {"file_name": "yard.mp4", "frame_id": n + 2},
+        lambda n: {"video": "yard.mp4", "frame": n + 2},
+        lambda n: {"video_id": "yard", "frame_idx": n + 2},
+    ],
+)
+def test_an_image_may_name_its_own_video(tmp_path, keys):
+    for name in ("pen.mp4", "yard.mp4"):
+        write_video(tmp_path / name, 4)
+    (example,) = rw.open_dataset(coco(tmp_path / "a.json", ["", ""], moving(2), keys))
+    assert (example.id, shown(example)) == ("yard", {2: 0, 3: 1})
+
+
+def test_frames_with_no_number_are_their_files_and_never_their_masks(tmp_path):
+    write_video(tmp_path / "pen.mp4", 8)
+    videos = [{"id": 1, "file_name": "pen.mp4"}]
+    with pytest.raises(rw.ReelwrightError, match="Give each a frame_id"):
+        rw.open_dataset(coco(tmp_path / "a.json", "ab", moving(2), videos=videos))
+    names = ["1.png", "2.png"]
+    path = coco(tmp_path / "a.json", names, moving(2), videos=videos)
+    for name in names:
+        save_mask(tmp_path / "truth" / name, np.ones(SIZE, np.uint8))
+    assert len(rw.open_dataset(path)[0].video) == 8
+    pictures(tmp_path, names, 4)
+    (example,) = rw.open_dataset(path)
+    assert numbers_of(example.video.frames(example.mask_frames)) == [4, 5]
+    write_video(tmp_path / "yard.mp4", 8)
+    videos.append({"id": 2, "file_name": "yard.mp4"})
+    coco(path, names * 2, moving(4), lambda n: {"video_id": 1 + n // 2}, videos=videos)
+    assert [len(one.video) for one in rw.open_dataset(path)] == [8, 8]  # the files may be the frames of either
+
+
+def test_opencvs_contours_are_polygons_and_shares_of_the_frame_are_not(tmp_path):
+    contours = [[[[20, 0]], [[28, 0]], [[28, 8]], [[20, 8]]]]
+    shapes = [shape(0, contours), shape(0, square(0.1, 0.1, 0.8))]
+    (example,) = rw.open_dataset(coco(tmp_path / "a.json", pictures(tmp_path, ["a.png"]), shapes))
+    assert (np.count_nonzero(example.masks), shown(example)) == (64, {0: 20})
+    assert [problem.code for problem in example.footage.masks().warnings] == ["empty-shapes"]
+
+
+def test_youtube_vis_may_name_a_video_file_and_no_frames(tmp_path):
+    write_video(tmp_path / "pen.mp4", 3)
+    tracks = [{"video_id": 1, "segmentations": [square(2), square(3), square(5)]}]
+    path = write(tmp_path / "a.json", json.dumps({"videos": [{"id": 1, "name": "pen.mp4"}], "annotations": tracks}))
+    assert shown(rw.open_dataset(path)[0]) == {0: 2, 1: 3, 2: 5}
+
+
+def test_what_predict_writes_is_read_with_its_input_and_not_its_overlay(tmp_path, monkeypatch):
+    monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: ByColour())
+    monkeypatch.chdir(tmp_path)
+    write_video(tmp_path / "films" / "pen.mp4", 2)
+    for given in ("films", *pictures(tmp_path, ["photo.png"])):
+        rw.load("sam2.1-tiny").predict(given, click=(5, 5), out=f"of_{given[:5]}", coco=True)
+    assert [one.footage.name for name in ("of_films", "of_photo") for one in rw.open_dataset(name)] == [
+        str(Path("films/pen.mp4")),
+        "photo.png",
+    ]
 
 
 def test_frames_of_another_size_are_another_video(tmp_path):

@@ -157,6 +157,30 @@ def test_the_jobs_of_one_video_are_joined_unless_they_overlap(folder):
         rw.open_dataset(folder)
 
 
+@pytest.mark.parametrize("meta", ["", "<source>a.mp4</source>", "<task><name>a</name></task>"])
+def test_a_scripts_xml_needs_no_size_and_no_labels_or_ids(folder, meta):
+    tracks = [f"<track>{polygon(1, y, frame=3)}{polygon(2, y, frame=4)}</track>" for y in (0, 20)]
+    (example,) = rw.open_dataset(cvat(folder, meta, *tracks))
+    assert (lefts(example), example.masks[:, [4, 24], 4].tolist()) == ({3: 1, 4: 2}, [[1, 2], [1, 2]])
+
+
+def test_frames_that_a_script_named_belong_to_the_tasks_video_or_to_their_files(folder):
+    write_video(folder / "b.mp4", 2)
+    names = [f"frame_{number:04}.png" for number in (1, 2)]
+    path = cvat(folder, task(size=2), *(image(name, polygon(n, label="cat")) for n, name in enumerate(names)))
+    assert [(one.id, lefts(one)) for one in rw.open_dataset(path)] == [("a", {1: 0, 2: 1})]
+    for number, name in enumerate(names):
+        save(folder / name, picture(number))
+    assert [(len(one.video), lefts(one)) for one in rw.open_dataset(path)] == [(2, {0: 0, 1: 1})]
+
+
+def test_the_tracks_of_a_task_of_images_find_them_in_any_folder(tmp_path):
+    for number in range(2):
+        save(tmp_path / "shots" / f"{number}.png", picture(number))
+    path = cvat(tmp_path / "export", task(video="", size=2), moving(0, range(3)))
+    assert [lefts(one) for one in rw.open_dataset(path, root=tmp_path / "shots")] == [{0: 0, 1: 1}]
+
+
 def test_other_footage_than_was_annotated_is_refused(folder):
     path = cvat(folder, task(size=50), moving(0, range(10, 15)))
     with pytest.raises(rw.ReelwrightError, match=r"has 12 frames, counted from 0, and .* annotates frame 12"):

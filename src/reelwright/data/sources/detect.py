@@ -158,7 +158,9 @@ def _open_folder(folder: Path, settings: DataConfig, labelled: bool) -> ExampleT
     if records := _find_records(folder, files, videos, labelled):
         return read_record_files(str(folder), records, settings, require_all_shards=True)
     mask_folders = find_mask_folders(videos, files, settings)
-    if not mask_folders and (labelled or not videos):
+    # An overlay lies beside the masks that `predict` wrote, and its COCO file names the footage itself.
+    overlays = find_outputs(folder, list(mask_folders), even_alone=True)
+    if mask_folders.keys() <= overlays and (labelled or not videos):
         own = [path for path in files if path not in outputs]
         if (drawn := open_shape_folder(folder, own, settings)) is not None:
             return drawn

@@ -12,7 +12,7 @@ from typing import Any
 from reelwright.data.sources.annotated.export_frames import Clip, Frame, ShapeExport
 from reelwright.data.sources.exports.intervals import schema_errors
 from reelwright.data.sources.exports.video_finder import as_path
-from reelwright.data.sources.names import as_name, is_video_name
+from reelwright.data.sources.names import as_name, is_image_name, is_video_name
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, info
 from reelwright.media.shape_masks import Instance
@@ -23,6 +23,8 @@ Entry = Mapping[str, Any]
 _HAS_SHAPES = re.compile(r'"segmentations?"\s*:\s*(\{|\[\s*(null\s*,\s*)*[\[{0-9-])')
 _TRACK_KEYS = ("track_id", "instance_id", "object_id")
 _VIDEO_KEYS = ("file_name", "path", "name")
+_FRAME_KEYS = ("frame_id", "frame_index", "frame_idx", "frame_number", "frame")
+_OWN_VIDEO_KEYS = ("video", "video_name", "video_file", "video_path")
 
 
 def recognises(text: str) -> bool:
@@ -46,9 +48,14 @@ def read(path: Path, text: str) -> ShapeExport:
         by_video = defaultdict(list)
         only = next(iter(videos)) if len(videos) == 1 else ""
         for id_, frame in frames.items():
-            by_video[as_name(images[id_].get("video_id")) or only].append(frame)
+            video = as_name(images[id_].get("video_id")) or only
+            named = _own_video(images[id_])
+            if video not in videos and (video or named):
+                # With no entry in `videos`, an id that is a word is the video's name.
+                videos[video or named] = {"id": video, "name": named or ("" if video.isdecimal() else video)}
+            by_video[video or named].append(frame)
         loose = by_video.pop("", [])
-        clips = [_clip(videos.get(id_, {"id": id_}), listed) for id_, listed in by_video.items()]
+        clips = [_clip(videos[id_], listed) for id_, listed in by_video.items()]
     return ShapeExport(path, "COCO", clips, {"": loose})
 
 
@@ -72,11 +79,19 @@ def _by_id(path: Path, noun: str, entries: list[Entry]) -> dict[str, Entry]:
     return found
 
 
+def _own_video(image: Entry) -> str:
+    """Return the video that an image names itself, as in scripts that write no list of `videos`."""
+    names = [as_name(image[key]) for key in _OWN_VIDEO_KEYS if isinstance(image.get(key), str)]
+    return next(filter(is_video_name, [*names, as_name(image.get("file_name"))]), names[0] if names else "")
+
+
 def _clip(video: Entry, frames: list[Frame]) -> Clip:
     names = [name for key in _VIDEO_KEYS if (name := as_name(video.get(key)))]
     named = next(filter(is_video_name, names), names[0] if names else "")
     for frame in frames:
         frame.size = frame.size or stated_size(video.get("height"), video.get("width"))
+    if is_image_name(named) and len(frames) == 1:
+        return Clip(frames[0].name, frames, named, still=True)
     folder = posixpath.dirname(as_path(frames[0].name)) if frames else ""
     return Clip(named or folder or f"video {video['id']}", frames, named)
 
@@ -112,17 +127,19 @@ def _read_images(
 
 
 def _frame(image: Entry, reviewed: bool) -> Frame:
-    number = next((int(image[key]) for key in ("frame_id", "frame_index") if image.get(key) is not None), None)
+    number = next((int(as_name(image[key])) for key in _FRAME_KEYS if as_name(image.get(key)).isdecimal()), None)
     size = stated_size(image.get("height"), image.get("width"))
-    return Frame(as_name(image.get("file_name")), size, number, reviewed=reviewed, tracked=number is not None)
+    name = as_name(image.get("file_name"))
+    return Frame("" if is_video_name(name) else name, size, number, reviewed=reviewed, tracked=number is not None)
 
 
 def _read_tracks(document: Entry, videos: Mapping[str, Entry], labels: Mapping[str, str]) -> list[Clip]:
     """Read YouTube-VIS, in which an annotation is one object, with a mask or null for each frame."""
-    clips = {
-        id_: _clip(video, [Frame(as_name(name), None, reviewed=True) for name in video["file_names"]])
-        for id_, video in videos.items()
-    }
+    lengths = {as_name(one["video_id"]): len(one["segmentations"]) for one in document["annotations"]}
+    clips = {}
+    for id_, video in videos.items():
+        named = [Frame(as_name(name), None, reviewed=True) for name in video.get("file_names") or ()]
+        clips[id_] = _clip(video, named or [Frame("", None, n, reviewed=True) for n in range(lengths.get(id_, 0))])
     for place, one in enumerate(document["annotations"]):
         where = f"annotation {one.get('id', place)}"
         frames = clips[as_name(one["video_id"])].frames
@@ -153,6 +170,13 @@ def _instance(annotation: Entry, segmentation: Any, labels: Mapping[str, str], w
     return Instance(_parts(segmentation), labels.get(category) or category, where, track, keyframe=keyframe)
 
 
+def _is_point(part: Any) -> bool:
+    """A point is [x, y], or [[x, y]] as in OpenCV's contours."""
+    while isinstance(part, list) and len(part) == 1:
+        part = part[0]
+    return isinstance(part, list) and len(part) == 2 and not isinstance(part[0], list | dict)
+
+
 def _parts(segmentation: Any) -> tuple[Shape, ...]:
     if not segmentation:
         return ()
@@ -160,6 +184,6 @@ def _parts(segmentation: Any) -> tuple[Shape, ...]:
         return (ColumnRuns(segmentation.get("counts"), segmentation.get("size")),)
     if not isinstance(segmentation, list) or not any(isinstance(part, list | dict) for part in segmentation):
         return (Polygon(segmentation),)
-    if all(isinstance(part, list) and len(part) == 2 for part in segmentation):  # one polygon, as pairs
+    if all(map(_is_point, segmentation)):
         return (Polygon(segmentation),)
     return tuple(shape for part in segmentation for shape in _parts(part))

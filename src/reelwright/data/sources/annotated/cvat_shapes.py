@@ -8,16 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from reelwright.data.sources.annotated.export_frames import Clip, Frame, ShapeExport
-from reelwright.data.sources.exports.cvat import FRAME_NAME, Task, is_outside, read_tasks
+from reelwright.data.sources.annotated.export_series import is_cvats_name, series_of
+from reelwright.data.sources.exports.cvat import Task, is_outside, read_tasks
 from reelwright.data.sources.exports.intervals import schema_errors
 from reelwright.data.sources.exports.xml_files import Element, parse_xml
-from reelwright.data.sources.names import as_name
+from reelwright.data.sources.names import as_name, is_video_name
 from reelwright.io.errors import Problem, ReelwrightError
 from reelwright.io.progress import format_count
 from reelwright.media.shape_masks import Instance
 from reelwright.media.shapes import Ellipse, Polygon, RowRuns, Shape, stated_size
 
 _SHAPES = ("polygon", "mask", "ellipse")
+_UNKNOWN_SIZE = 10**9
+"""Scripts leave out a task's size, or all of `meta`. Any frame may then have a shape."""
 
 
 def has_shapes(text: str, ellipses: bool) -> bool:
@@ -28,29 +31,37 @@ def has_shapes(text: str, ellipses: bool) -> bool:
 def read(path: Path, text: str) -> ShapeExport:
     document = parse_xml(path, text, "annotations", "CVAT")
     loose = defaultdict(list)
+    has_tracks = document.find("track") is not None
     with schema_errors(path):
-        tasks = {task.id: _TaskFrames(path, task) for task in read_tasks(document)}
-        for element in document:
+        described = list(read_tasks(document, _UNKNOWN_SIZE))
+        source = as_name(document.findtext("meta/source"))
+        assumed = Task("", source, "", 0, _UNKNOWN_SIZE, 1, 0, None, of_images=not (has_tracks or source))
+        tasks = {task.id: _TaskFrames(path, task) for task in described or [assumed]}
+        for place, element in enumerate(document):
             if element.tag not in ("track", "image"):
                 continue
-            frames = tasks[element.attrib["task_id"]] if len(tasks) > 1 else next(iter(tasks.values()), None)
+            frames = tasks[element.attrib["task_id"]] if len(tasks) > 1 else next(iter(tasks.values()))
             if element.tag == "track":
-                if frames is None:
-                    raise ReelwrightError(f"{path}: describes no task. Export it from CVAT as CVAT for video 1.1.")
-                frames.add_track(element)
+                frames.add_track(element, element.get("id", f"number {place}"))
                 continue
-            name = element.attrib["name"]
+            name = element.get("name") or f"frame_{int(element.attrib['id']):06}"
             size = stated_size(element.get("height"), element.get("width"))
             instances = _instances(((shape, shape) for shape in element if not is_outside(shape)), name)
-            if frames and not frames.task.of_images and (numbered := FRAME_NAME.fullmatch(name)):
-                frame = frames.at(int(numbered[1]))
+            task = frames.task
+            _, number = series_of(name)
+            if not task.of_images and number is not None and is_cvats_name(name):
+                frame = frames.at(number)
                 frame.size = size
                 frame.instances += instances
+            elif not task.of_images and is_video_name(task.video):
+                is_certain = element.get("id") == str(number)
+                frames.renamed.append(Frame(name, size, number if is_certain else None, instances))
             else:
                 tracked = any(one.track for one in instances)
-                subset = element.get("subset", frames.task.subset if frames else "")
+                subset = element.get("subset", task.subset)
                 loose[subset].append(Frame(name, size, None, instances, tracked=tracked))
-        return ShapeExport(path, "CVAT's XML", [frames.clip() for frames in tasks.values() if frames.listed], loose)
+        clips = [frames.clip() for frames in tasks.values() if frames.listed or frames.renamed]
+        return ShapeExport(path, "CVAT's XML", clips, loose)
 
 
 class _TaskFrames:
@@ -59,7 +70,9 @@ class _TaskFrames:
     def __init__(self, path: Path, task: Task) -> None:
         self.task = task
         self.listed: dict[int, Frame] = {}
-        self._where = f"{path}, task {task.id}"
+        self.renamed: list[Frame] = []
+        """These are frames of its video that a script has named, and not CVAT."""
+        self._where = f"{path}, task {task.id}" if task.id else str(path)
         self._shown = range(task.offset + task.start, task.offset + task.stop, task.step)
         self._lone: dict[int, list[tuple[Element, Element]]] = defaultdict(list)
         self._unwritten: set[int] = set()
@@ -73,7 +86,7 @@ class _TaskFrames:
             self.listed[number] = Frame(f"frame_{number:06}", self.task.size, number - self.task.offset)
         return self.listed[number]
 
-    def add_track(self, track: Element) -> None:
+    def add_track(self, track: Element, id_: str) -> None:
         step = self.task.step
         shapes = sorted(((int(one.attrib["frame"]), one) for one in track if one.tag in _SHAPES), key=lambda p: p[0])
         visible = [(number, shape) for number, shape in shapes if not is_outside(shape)]
@@ -83,9 +96,9 @@ class _TaskFrames:
             self._lone[visible[0][0]].append((track, visible[0][1]))
             return
         for number, shape in visible:
-            instance = _instance(track, shape, f"track {track.attrib['id']} at frame {number}")
+            instance = _instance(track, shape, f"track {id_} at frame {number}")
             keyframe = shape.get("keyframe") != "0"
-            self.at(number).instances.append(replace(instance, track=track.attrib["id"], keyframe=keyframe))
+            self.at(number).instances.append(replace(instance, track=id_, keyframe=keyframe))
         for (number, shape), (following, after) in itertools.pairwise(shapes):
             if not is_outside(shape):
                 self._unwritten.update(range(number + step, min(following, self._shown.stop), step))
@@ -100,7 +113,8 @@ class _TaskFrames:
             self.listed[number].instances += _instances(shapes, f"frame {number}")
         task = self.task
         frames = [frame for number, frame in sorted(self.listed.items()) if number not in self._unwritten]
-        clip = Clip(task.video or f"task {task.id}", frames, task.video, task.subset, self._shown)
+        numbers = self._shown if self.listed and len(self._shown) < _UNKNOWN_SIZE else None
+        clip = Clip(task.video or f"task {task.id}", frames + self.renamed, task.video, task.subset, numbers)
         if self._unwritten:
             count = format_count(len(self._unwritten), "frame")
             cause = f"its tracks have no shape in {count} between keyframes, which count as not annotated"
@@ -114,7 +128,7 @@ def _instances(shapes: Iterable[tuple[Element, Element]], where: str) -> list[In
     groups = defaultdict(list)
     for place, (owner, shape) in enumerate(shapes):
         if shape.tag in _SHAPES:
-            one = _instance(owner, shape, f"the {shape.tag} of {owner.attrib['label']!r} at {where}")
+            one = _instance(owner, shape, f"the {shape.tag} of {owner.get('label', '')!r} at {where}")
             groups[one.label, one.track, owner.get("group_id", "0").lstrip("0") or place].append(one)
     return list(map(_joined, groups.values()))
 
@@ -125,7 +139,7 @@ def _joined(group: Sequence[Instance]) -> Instance:
 
 def _instance(owner: Element, shape: Element, where: str) -> Instance:
     track = as_name(shape.get("track_id") or shape.findtext("attribute[@name='track_id']")) or None
-    return Instance((_shape(shape),), as_name(owner.attrib["label"]), where, track, int(shape.get("z_order", 0)))
+    return Instance((_shape(shape),), as_name(owner.get("label")), where, track, int(shape.get("z_order", 0)))
 
 
 def _shape(element: Element) -> Shape:

@@ -50,7 +50,8 @@ class Drawn(Annotated):
         first = int(by_name and min(instances) > 0 and max(instances) == length)
         if outside := [frame for frame in instances if not 0 <= frame - first < length]:
             cause = f"has {format_count(length, 'frame')}, counted from 0, and {export} annotates frame {outside[0]:,}"
-            raise video_error(self.name, "missing-frames", cause, "Give the very footage that was annotated.")
+            from_1 = ", or count its frames from 0" if min(instances) > 0 and max(instances) == length else ""
+            raise video_error(self.name, "missing-frames", cause, f"Give the very footage that was annotated{from_1}.")
         masks = ShapeMasks(self.name, export, {frame - first: found for frame, found in instances.items()}, size)
         if by_name:
             cause = f"the numbers in the image names of {export} are taken for its frames, counted from {first}"

@@ -5,13 +5,14 @@ import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from reelwright.config.data import DataConfig
 from reelwright.data.sources.annotated.drawn_source import Drawing, Drawn
 from reelwright.data.sources.annotated.export_frames import Clip, Frame, ShapeExport, annotated_frames
-from reelwright.data.sources.annotated.export_series import find_clips, is_from_roboflow, series_of
+from reelwright.data.sources.annotated.export_series import find_clips, is_cvats_name, is_from_roboflow, series_of
 from reelwright.data.sources.annotated.image_finder import ImageFinder
 from reelwright.data.sources.dataset import Example
 from reelwright.data.sources.earlier_outputs import find_outputs
@@ -24,6 +25,7 @@ from reelwright.data.sources.paths import resolve, video_file
 from reelwright.data.sources.remote_mirror import fetch_placeholder
 from reelwright.io.errors import Problem, VideoError, video_error
 from reelwright.io.redaction import redact_url
+from reelwright.media.images import open_image, translate_errors
 from reelwright.media.video_source import OriginalSource
 
 _REMEDY = "Export it with its images, or give --root the folder that holds the footage."
@@ -41,7 +43,8 @@ class ExportFootage:
         self._root = list_root(path, settings, self._home)
         self._videos = VideoFinder(self._root, settings)
         listed = [*(clip.frames for clip in export.clips), *export.loose.values()]
-        self._images = ImageFinder(self._root, path, [frame.name for frames in listed for frame in frames])
+        self._name_counts = Counter(frame.name for frames in listed for frame in frames)
+        self._images = ImageFinder(self._root, path, list(self._name_counts))
         outputs = find_outputs(path.parent, [path], even_alone=True)
         self._own_outputs = set(map(os.path.abspath, outputs)) if path in outputs else set()
         self._listings: dict[str, list[tuple[str, int | None, str]]] = {}
@@ -51,8 +54,15 @@ class ExportFootage:
 
     def _image(self, subset: str, frame: Frame) -> str | None:
         path = self._images.find(frame.name, subset)
-        # The masks that `predict` writes beside its export are named like their frames.
-        return fetch_placeholder(path) if path and os.path.abspath(path) not in self._own_outputs else None
+        # The masks that `predict` writes beside its export are named like their frames, as are those of other tools.
+        if not path or os.path.abspath(path) in self._own_outputs:
+            return None
+        path = fetch_placeholder(path)
+        return None if path.lower().endswith(".png") and self._has_videos and _is_indexed(path) else path
+
+    @functools.cached_property
+    def _has_videos(self) -> bool:
+        return any(map(is_video_name, self._videos.files))
 
     def examples(self) -> list[Example]:
         found = []
@@ -71,16 +81,21 @@ class ExportFootage:
         annotated = annotated_frames(self._path, clip)
         source: OriginalSource
         video = self._named_video(clip.video)
-        paths = {} if video else self._image_paths(clip)
-        by_name = False
+        # The numbers in the names of extracted frames need not be the video's, so such frames come first.
+        by_name = any(frame.number is None and not is_cvats_name(frame.name) for frame in annotated)
+        paths = {} if video and not by_name else self._image_paths(clip)
+        if video and any(frame.name not in paths or self._name_counts[frame.name] > 1 for frame in annotated):
+            paths = {}
         if paths:
             source, numbers = self._from_images(clip, annotated, paths)
             name = Path(source.name).stem if clip.still else _stem(clip.name) or Path(os.path.abspath(self._home)).name
         else:
             video = video or self._video_beside(clip)
             source = video_file(video, self._settings)
-            by_name = any(frame.number is None and not _is_cvats(frame) for frame in annotated)
             numbers = [series_of(frame.name)[1] if frame.number is None else frame.number for frame in annotated]
+            if None in numbers:
+                cause = f"{self._path} does not say which of its frames each image is"
+                raise video_error(source.name, "mask-names", cause, "Give each a frame_id, counted from 0.")
             name = _stem(video)
         pairs = [(number, frame) for number, frame in zip(numbers, annotated, strict=True) if number is not None]
         if twice := [number for number, count in Counter(number for number, _ in pairs).items() if count > 1]:
@@ -88,7 +103,7 @@ class ExportFootage:
             raise video_error(source.name, "mask-names", cause, "Keep one entry a frame, with all its objects.")
         if pairs:
             sizes = frozenset(frame.size for _, frame in pairs if frame.size)
-            drawing = Drawing({number: frame.instances for number, frame in pairs}, sizes, by_name)
+            drawing = Drawing({number: frame.instances for number, frame in pairs}, sizes, by_name and not paths)
             source = Drawn(source, self._path, drawing=drawing)
         return Example(name, (), clip.group, split_in_name(clip.subset), source)
 
@@ -117,8 +132,10 @@ class ExportFootage:
             if alone and len(videos := self._unwritten_videos()) == 1:
                 return videos[0]
         first = redact_url(clip.frames[0].name) if clip.frames else ""
-        wanted = redact_url(clip.video) or first
-        lacking = f"neither it nor its frames, such as {first}, are" if clip.video else "it is not"
+        if not (wanted := redact_url(clip.video) or first):
+            remedy = "Give each image a file_name, or else a frame_id, and name the export like its video."
+            raise video_error(str(self._path), "mask-names", "does not say which footage it is for", remedy)
+        lacking = f"neither it nor its frames, such as {first}, are" if clip.video and first else "it is not"
         raise video_error(wanted, "missing", f"{self._path} names it, and {lacking} found below {self._root}", _REMEDY)
 
     def _unwritten_videos(self) -> list[str]:
@@ -137,6 +154,8 @@ class ExportFootage:
         # CVAT for video gives only the numbers of a task's images, which it sorts by name.
         if not paths and clip.numbers and not is_video_name(clip.video) and len(self._clips) == 1:
             files = sorted(name for name in self._images.files if name.startswith("images/"))
+            if not (files or self._has_videos):
+                files = sorted(self._images.files)
             if len(files) == len(clip.numbers):
                 places = {frame.name: ((frame.number or 0) - clip.numbers.start) for frame in clip.frames}
                 return {name: os.path.join(self._root, files[n // clip.numbers.step]) for name, n in places.items()}
@@ -186,9 +205,11 @@ class ExportFootage:
         return self._listings[folder]
 
 
-def _is_cvats(frame: Frame) -> bool:
-    found = FRAME_NAME.fullmatch(frame.name)
-    return bool(found and len(found[1]) == 6 and found[2] in (None, ".PNG", ".png"))
+def _is_indexed(path: str) -> bool:
+    """Tell whether a picture has a palette or only two values, as masks do and a video's frames do not."""
+    with suppress(VideoError), translate_errors(path, "it"), open_image(path) as image:
+        return image.mode in ("P", "1")
+    return False
 
 
 def _stem(written: str) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.sources.annotated.export_frames import Clip, Frame
+from reelwright.data.sources.exports.cvat import FRAME_NAME
 from reelwright.data.sources.exports.video_finder import UPLOAD_PREFIX, as_path
 from reelwright.data.sources.names import VIDEO_SUFFIXES, is_image_name
 from reelwright.io.errors import VideoError
@@ -22,7 +23,9 @@ _NUMBERED = [re.compile(p, re.IGNORECASE) for p in (r"(.*frame[-_ ]?)([0-9]{1,18
 _OF_A_VIDEO = re.compile(rf"frame[-_ ]?#|(^|/)frames/|[._]({'|'.join(s[1:] for s in VIDEO_SUFFIXES)})[-_/]#", re.I)
 _MIN_COMPARED = 8
 _MAX_COMPARED = 16
-_NEARER = 0.9
+_NEARER = 0.85
+_MIN_SHARE_NEARER = 0.75
+"""Not all are, as footage has pauses, cuts and motions that repeat."""
 _THUMBNAIL = (48, 48)
 
 
@@ -35,6 +38,12 @@ def series_of(name: str) -> tuple[str, int | None]:
         stem = UPLOAD_PREFIX.sub("", stem)
     found = next(filter(None, (pattern.fullmatch(stem) for pattern in _NUMBERED)), None)
     return posixpath.join(folder, f"{found[1]}#{found[3]}" if found else stem), int(found[2]) if found else None
+
+
+def is_cvats_name(name: str) -> bool:
+    """Tell whether CVAT named this frame, and so counted it from 0."""
+    found = FRAME_NAME.fullmatch(name)
+    return bool(found and found[1] == f"{int(found[1]):06}" and found[2] in (None, ".PNG", ".png"))
 
 
 def is_from_roboflow(frame: Frame) -> bool:
@@ -69,7 +78,7 @@ def find_clips(frames: Sequence[Frame], subset: str, locate: Callable[[Frame], s
 
 
 def _is_footage(frames: Sequence[Frame], locate: Callable[[Frame], str | None]) -> bool:
-    """Tell whether each picture is more like the next than like a distant one, which numbered photos are not."""
+    """Tell whether most pictures are more like the next than like a distant one, which numbered photos are not."""
     if len(frames) < _MIN_COMPARED:
         return False
 
@@ -80,11 +89,12 @@ def _is_footage(frames: Sequence[Frame], locate: Callable[[Frame], str | None]) 
             image.draft(None, _THUMBNAIL)  # which decodes a JPEG at an eighth of its size
             return np.asarray(image.convert("F").resize(_THUMBNAIL))
 
-    def continues(place: int) -> bool:
+    def differences(place: int) -> tuple[float, float]:
         here, near, far = map(thumbnail, (place, place + 1, (place + len(frames) // 2) % len(frames)))
-        return bool(abs(here - near).mean() < _NEARER * abs(here - far).mean())
+        return float(abs(here - near).mean()), float(abs(here - far).mean())
 
     with suppress(VideoError):  # reported when it is packed
         places = np.linspace(0, len(frames) - 2, min(len(frames) - 1, _MAX_COMPARED)).round().astype(int)
-        return all(map(continues, places.tolist()))
+        near, far = np.transpose([differences(place) for place in places.tolist()])
+        return bool((near < far).mean() >= _MIN_SHARE_NEARER and near.sum() < _NEARER * far.sum())
     return False

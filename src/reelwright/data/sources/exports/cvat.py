@@ -100,7 +100,7 @@ def _tasks(document: Element, file: ExportFile) -> Iterator[Task]:
     return (replace(task, video=task.video or _video_of_job(file)) for task in tasks)
 
 
-def read_tasks(document: Element) -> Iterator[Task]:
+def read_tasks(document: Element, unstated_size: int | None = None) -> Iterator[Task]:
     """Yield the tasks of a project, or the one task or job. A job names no video."""
     elements = [*document.iterfind("meta//task"), *document.iterfind("meta/job")]
     offset = 0
@@ -111,7 +111,7 @@ def read_tasks(document: Element) -> Iterator[Task]:
         start = int(element.findtext("start_frame") or 0)
         filtered = re.search(r"step\s*=\s*([1-9]\d*)", element.findtext("frame_filter") or "")
         step = int(filtered[1]) if filtered else 1
-        stop = start + step * int(element.findtext("size") or "")
+        stop = start + step * int(element.findtext("size") or unstated_size or "")
         named = as_name(element.findtext("source") or document.findtext("meta/source") or element.findtext("name"))
         sides = (
             element.findtext(f"original_size/{side}") or document.findtext(f"meta/original_size/{side}")

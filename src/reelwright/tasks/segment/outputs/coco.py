@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reelwright.data.sources.annotated.video_source import base_source
-from reelwright.data.sources.frames import FrameFolder, Still
+from reelwright.data.sources.frames import FrameFolder
+from reelwright.data.sources.names import is_image_name
 from reelwright.io.files import WriteTarget, atomic_path
 from reelwright.tasks.segment.files import mask_name
 from reelwright.tasks.segment.outputs.regions import Region
@@ -71,9 +72,11 @@ def _video(part: Part) -> dict[str, Any]:
 def _file_names(part: Part) -> Iterator[str]:
     """Yield the name of each frame's file, or the one that it would have among a video's extracted frames."""
     source = base_source(part.footage)
+    if is_image_name(source.name) and len(part.video) == 1:
+        yield os.path.basename(source.name)
+        return
     files = source.files()[0] if isinstance(source, FrameFolder) else []
-    files = [os.path.basename(source.name)] if isinstance(source, Still) else files
-    by_stem = {os.path.splitext(name)[0]: name for name in files}
+    by_stem = {os.path.splitext(name)[0]: name for name in map(os.path.basename, files)}
     for number in part.frames:
         stem = mask_name(part.frame_names, number)
         yield by_stem.get(stem, f"{stem}.jpg")
