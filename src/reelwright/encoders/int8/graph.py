@@ -18,7 +18,7 @@ _FLOAT, _INT, _INTS = 1, 2, 7
 
 
 class Graph:
-    """Collects nodes that go from float tensors, by default `INPUT`, to others. Fields are numbered as in onnx.proto."""
+    """Collects nodes that go from float tensors, by default `INPUT`, to others. Field numbers are onnx.proto's."""
 
     def __init__(self) -> None:
         self._fields: list[bytes] = []

@@ -15,6 +15,7 @@ from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.runtime.hardware import Hardware
 from reelwright.tasks.segment.models.base import Prompt
 from reelwright.tasks.segment.models.follower import Follower, side_for
+from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
 from reelwright.tasks.segment.models.sam2_int8 import FastSteps
 from reelwright.tasks.segment.models.sam2_steps import Candidates, Prediction, Sam2Steps, resize_plane
 
@@ -34,10 +35,11 @@ class FindsRed:
 
     def encode(self, picture):
         self.looks += 1
-        return resize_plane(picture[0], (32, 32), antialias=True) / 10 - 17
+        red = resize_plane(picture[0], (32, 32), antialias=True)[None, None]
+        return FeaturePyramid(red, red, red)
 
-    def condition_on_memory(self, logits, *_):
-        return logits
+    def condition_on_memory(self, features, *_):
+        return features.fine[0, 0] / 10 - 17
 
     def decode(self, logits):
         return Candidates(logits[None], None, None, torch.tensor(8.0 if logits.max() > 0 else -8.0))
@@ -132,7 +134,7 @@ def test_track_takes_every_prompt_on_frames_of_any_shape(size, precision):
         3: {9: Prompt(clicks=((0, 0, True),)), 200: Prompt(box=(0, 0, 1, 1))},
         5: {9: Prompt(~mask & mask)},
     }
-    with Hardware("cpu", precision, 0).autocast():
+    with Hardware("cpu", precision, 0, int8=precision == "bf16").autocast():
         found = [tracker.step(frame, prompts.get(number, {})) for number, frame in enumerate(frames)]
     assert not found[0].any()
     assert (found[1] == 9 * mask).all()

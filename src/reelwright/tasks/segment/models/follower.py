@@ -9,20 +9,23 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from reelwright.media.conversion import Pixels
 from reelwright.tasks.segment.models.flow import backward_flow
 from reelwright.tasks.segment.models.sam2_encoder import FeaturePyramid
 from reelwright.tasks.segment.models.sam2_int8 import FastSteps
 from reelwright.tasks.segment.models.sam2_memory import MemoryBank
-from reelwright.tasks.segment.models.sam2_steps import Prediction
+from reelwright.tasks.segment.models.sam2_steps import Prediction, resize_plane
 from reelwright.tasks.segment.models.search import Pair, Search, colour_likeness, colour_shares
 from reelwright.tasks.segment.models.zoom import Box, View, bounding_box, box_area, centre_and_extent, window_around
 
 _SIDE = 256
 _THIN_SIDE = 320
-"""A window is scaled to one of these. The second costs half as much again, and helps only where there are thin parts."""
+"""A window is scaled to one of these. The second costs half as much again, and helps only with thin parts."""
 _THIN = 0.9
+"""A mask has thin parts if its IoU with a copy at the resolution of the logits is lower."""
 _MARGIN = 0.3
 _SHRINK = 0.9
 """An object that is partly hidden looks small for a while, so its window closes in by at most this much a step."""
@@ -43,11 +46,16 @@ _CONTINUES = 0.2
 _SURE = 4.0
 """SAM's logit that an object is visible is mostly from 4 to 8 if it is, and up to 3 for something like it."""
 _SURE_SHARE = 0.7
-"""For an object that never scores well, this share of its usual logit is enough."""
+"""This share of an object's usual logit is needed in a new place, and is enough for one that never scores well."""
 _SAME_COLOURS = 0.7
+_USUAL_LIKENESS = 0.8
 _COLOUR_WEIGHT = 15.0
-_USUAL_COLOURS = 0.8
-"""Colours that agree better than this make up for a lower logit, as when an object comes back turned round."""
+_FEATURE_WEIGHT = 10.0
+"""In a new place, colours and features that agree better than usual add to the logit, and worse ones take from it."""
+_GROWTH = 2.0
+_GROWTH_WEIGHT = 2.0
+"""So does a box whose area has grown by more than `_GROWTH`. A smaller one may be only partly in view."""
+_LOOK_ALIKE_PAUSE = 15
 _SEARCH_WIDENING = 1.4
 _BENEFIT_OF_DOUBT = 2.0
 """A search adds this to the logit, as what it finds is looked at again."""
@@ -97,7 +105,14 @@ class _Answer(NamedTuple):
 
 
 def _iou(one: NDArray[np.bool_], other: NDArray[np.bool_]) -> float:
-    return np.count_nonzero(one & other) / max(1, np.count_nonzero(one | other))
+    return int(np.count_nonzero(one & other)) / max(1, int(np.count_nonzero(one | other)))
+
+
+def _mean_feature(features: FeaturePyramid, sighting: Sighting) -> Tensor:
+    """Returns the direction (C,) of the encoder's features within the mask."""
+    cells = normalize(features.coarse[0].float(), dim=0)
+    share = resize_plane(torch.from_numpy(sighting.logits > 0), cells.shape[1:], antialias=True)
+    return normalize((cells * share.to(cells.device)).sum((1, 2)), dim=0).cpu()
 
 
 def side_for(mask: NDArray[np.bool_]) -> int:
@@ -122,8 +137,10 @@ class Follower:
         self._search: Search | None = None
         self._centre, self._velocity, self._extent, self._whole_extent = np.zeros((4, 2))
         self._colours = np.zeros(0)
+        self._feature = torch.zeros(0)
+        """The `_mean_feature` when it was last in full view."""
         self._when_whole = self._bank, self._clock, self._colours
-        self._usual_score = _SURE / _SURE_SHARE
+        self._usual_score = 2 * _SURE
         self._flow_frames = self._flow_frames_left = 0
         self._mismatched = 0.0
 
@@ -136,6 +153,7 @@ class Follower:
         self._centre, self._extent = centre_and_extent(box)
         self._whole_extent = self._extent
         self._velocity = np.zeros(2)
+        self._bank = replace(self._bank, recent={}, pointers={})  # they may be of what is being corrected
         view = self._view(self._centre, self._extent)
         features = self._encode(frame, view)
         prediction = self.steps.use_given_mask(features, torch.from_numpy(mask[view.region].copy()))
@@ -143,6 +161,7 @@ class Follower:
         share = cv2.resize(mask[view.region].astype(np.float32), view.size, interpolation=cv2.INTER_AREA)
         self._last = Sighting(view, view.crop_frame(frame), _MASK_LOGIT * (2 * np.asarray(share, np.float32) - 1))
         self._colours = colour_shares(frame[mask])
+        self._feature = _mean_feature(features, self._last)
         self._when_whole = self._bank, self._clock, self._colours
 
     def step(self, frame: Pixels, taken: NDArray[np.bool_]) -> Sighting | None:
@@ -163,7 +182,7 @@ class Follower:
         carried = self._carry(frame, last)
         centre, extent = centre_and_extent(carried.box) if carried.box else (self._centre, self._extent)
         trusted = self._flow_frames_left and self._mismatched < _MOST_MISMATCHED
-        if trusted and carried.box and not carried.is_cut_off(self._size):
+        if trusted and self._is_in_full_view(carried) and not carried.is_cut_off(self._size):
             self._flow_frames_left -= 1
             return carried
         extent = np.maximum(extent, self._extent)
@@ -212,9 +231,14 @@ class Follower:
         centre, extent = centre_and_extent(answer.sighting.box)
         answer = self._ask(frame, centre, np.maximum(extent, self._whole_extent))
         if not self._recognises(answer, taken):
+            if answer.sighting.box:
+                self._search.rule_out(answer.sighting.box, _LOOK_ALIKE_PAUSE)
             return None
         self._accept(answer, 0)
         return answer.sighting
+
+    def _is_in_full_view(self, sighting: Sighting) -> bool:
+        return bool(sighting.box and box_area(sighting.box) > _WHOLE * self._whole_extent.prod())
 
     def _is_sure(self, score: float) -> bool:
         return score > min(_SURE, _SURE_SHARE * self._usual_score)
@@ -225,22 +249,30 @@ class Follower:
     def _recognises(self, answer: _Answer, taken: NDArray[np.bool_]) -> bool:
         """Tells whether something in a new place is this object, and not a look-alike or another tracked one."""
         sighting = answer.sighting
-        if not (
-            sighting.box and self._is_sure(answer.score + _COLOUR_WEIGHT * (self._likeness(answer) - _USUAL_COLOURS))
-        ):
+        if not sighting.box or taken[sighting.view.region][sighting.full_size_logits() > 0].mean() > 0.5:
             return False
-        return bool(taken[sighting.view.region][sighting.full_size_logits() > 0].mean() < 0.5)
+        features = float(_mean_feature(answer.features, sighting) @ self._feature)
+        growth = box_area(sighting.box) / self._whole_extent.prod()
+        evidence = (
+            answer.score
+            + _COLOUR_WEIGHT * (self._likeness(answer) - _USUAL_LIKENESS)
+            + _FEATURE_WEIGHT * (features - _USUAL_LIKENESS)
+            - _GROWTH_WEIGHT * math.log(max(1, growth / _GROWTH))
+        )
+        return evidence > _SURE_SHARE * self._usual_score
 
     def _accept(self, answer: _Answer, agreement: float) -> None:
         more = math.ceil((agreement - _AGREES) / _AGREEMENT_STEP)
         self._flow_frames = min(max(0, self._flow_frames + more), _MOST_FLOW_FRAMES)
         self._flow_frames_left = self._flow_frames
         self._mismatched = 0
-        self._usual_score += 0.05 * (answer.score - self._usual_score)
+        if self._is_in_full_view(answer.sighting):
+            self._usual_score += 0.2 * (answer.score - self._usual_score)
         if self._is_sure(answer.score):  # or one doubtful frame would teach it to follow something else
             self._remember(answer.features, answer.prediction, prompted=False)
             self._colours = 0.8 * self._colours + 0.2 * answer.sighting.colours
-            if answer.sighting.box and box_area(answer.sighting.box) > _WHOLE * self._whole_extent.prod():
+            if self._is_in_full_view(answer.sighting):
+                self._feature = _mean_feature(answer.features, answer.sighting)
                 self._when_whole = self._bank, self._clock, self._colours
 
     def _view(self, centre: Pair, extent: Pair) -> View:

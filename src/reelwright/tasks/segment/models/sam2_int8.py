@@ -53,7 +53,7 @@ def _attention(graph: Graph, block: Any, normed: str, side: int) -> str:
     width = qkv.out_features // 3
     heads = block.attn.num_attention_heads
     window = block.window_size or side
-    parts = []
+    parts = list[str]()
     for start in (2 * width, width, 0):  # the queries come last, as they may change the side
         tokens = _linear(graph, qkv, normed, slice(start, start + width))
         if block.query_stride and not start:

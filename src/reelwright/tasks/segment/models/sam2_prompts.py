@@ -102,7 +102,7 @@ class MaskPrompter:
 def _trial_clicks(logits: NDArray[np.float32], box: tuple[float, ...]) -> Iterator[tuple[float, float, bool]]:
     """Yields clicks that lie far apart, and deep within the parts of the box that could be the object."""
     inside = cv2.rectangle(np.zeros(logits.shape, np.uint8), tuple(map(round, box)), 1, cv2.FILLED)
-    depth = cv2.distanceTransform(inside & (logits > _POSSIBLE), cv2.DIST_L2, 3)
+    depth = cv2.distanceTransform(np.where(logits > _POSSIBLE, inside, 0), cv2.DIST_L2, 3)
     for _ in range(_TRIAL_CLICKS):
         _, deepest, _, (x, y) = cv2.minMaxLoc(depth)
         if deepest:

@@ -53,7 +53,7 @@ class Search:
         self._centre = centre * self._scale
         self._extent = np.ceil(extent * self._scale).astype(int)
         self._seen = self._now = self._shrink(frame)
-        self._ages = np.full(self._size[::-1], _STALE_AFTER, np.uint8)
+        self._ages = np.full(self._size[::-1], _STALE_AFTER, np.int16)
         self.frames = 0
         """How long the object has been away."""
 
@@ -77,7 +77,8 @@ class Search:
         row, column = np.unravel_index((worth * (1 + 2 / (1 + distance))).argmax(), worth.shape)
         return (np.array([column, row]) + 0.5) / self._scale
 
-    def rule_out(self, box: Box) -> None:
+    def rule_out(self, box: Box, pause: int = 0) -> None:
+        """Notes that the object is not in the box. The place begins to age only after `pause` frames."""
         left, top, right, bottom = np.round(np.multiply(box, np.tile(self._scale, 2))).astype(int)
         self._seen[top:bottom, left:right] = self._now[top:bottom, left:right]
-        self._ages[top:bottom, left:right] = 0
+        self._ages[top:bottom, left:right] = np.minimum(self._ages[top:bottom, left:right], -pause)

@@ -38,7 +38,7 @@ class WindowTracker(Tracker):
         highest = np.zeros(ids.shape, np.float32)
         for id_, follower in self._followers.items():
             assert self._ids is not None
-            if id_ in prompts and prompts[id_].mask is not None:
+            if id_ in prompts and (prompts[id_].mask is not None or prompts[id_].box):  # only clicks amend
                 continue
             with follower.steps.small_operations():
                 sighting = follower.step(frame, (self._ids != id_) & (self._ids != 0))
