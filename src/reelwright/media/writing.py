@@ -23,8 +23,8 @@ from reelwright.media.sound import Sound
 
 _MIN_FPS = 0.01
 """Slower footage, such as hourly radar, is played at this rate."""
-_MIN_VARIABLE_FPS = 1
-"""Slower footage is played at its mean rate, since its gaps may be longer than a file can hold."""
+_MAX_GAP_SECONDS = 6 * 3600
+"""A file cannot hold a frame for much longer, so footage with such a gap is played at its mean rate."""
 _STEADY_SECONDS = 0.0015
 """Containers that count milliseconds move the frames of a steady video by less than this."""
 _FINE_TICK = Fraction(1, 90_000)
@@ -89,6 +89,8 @@ def edited_video_writer(
     with _output(target, "mov" if alpha else "mp4") as container, ExitStack() as stack:
         stream = _add_prores(container, rate, size) if alpha else _add_h264(container, rate, "veryfast")
         stream.height, stream.width = size if alpha else _even(*shown_size)
+        if tick == _FINE_TICK:  # reordered frames of uneven lengths would make the file state too short a duration
+            stream.codec_context.max_b_frames = 0
         if alpha:
             stream.codec_context.sample_aspect_ratio = Fraction(shown_size[1] * size[0], shown_size[0] * size[1])
         stream.time_base = stream.codec_context.time_base = tick
@@ -131,7 +133,8 @@ def _frame_times(seconds: NDArray[np.float64], fps: float) -> tuple[Fraction, ND
     """Return a tick in seconds, and these times in ticks. A steady video stays exactly steady."""
     rate = _rate(fps)
     steady = np.arange(len(seconds))
-    if fps < _MIN_VARIABLE_FPS or np.abs(seconds - steady / float(rate)).max() < _STEADY_SECONDS:
+    is_too_slow = fps < _MIN_FPS or np.diff(seconds).max() > _MAX_GAP_SECONDS
+    if is_too_slow or np.abs(seconds - steady / float(rate)).max() < _STEADY_SECONDS:
         return 1 / rate, steady
     ticks = np.round(seconds / float(_FINE_TICK)).astype(np.int64)
     return _FINE_TICK, np.maximum.accumulate(ticks - steady) + steady  # no two frames may share a tick

@@ -2,9 +2,11 @@
 
 import subprocess
 
+import av
 import numpy as np
 import pytest
 from colour_segmenter import ByColour, squares
+from drawn import write_video
 
 import reelwright as rw
 
@@ -94,6 +96,16 @@ def test_damaged_sound_is_named_once_and_the_rest_stays_in_step(run, capsys):
     found = rw.load("sam2.1-tiny").predict("a.mp4", click=(5, 5), out="out", cutout=True)
     assert capsys.readouterr().err.count("sound is damaged") == 1
     assert moments(run, found.cutout) == pytest.approx((MOMENT, MOMENT, 5), abs=0.008)
+
+
+@pytest.mark.parametrize("stamps", [[0, 1, 2, 3, 4, 5, 6, 50, 100], [0, 1, 2, 100, 2000, 2001]])
+def test_footage_that_pauses_keeps_its_times_and_states_its_whole_length(tmp_path, stamps):
+    write_video(tmp_path / "trap.mkv", stamps=stamps, draw=lambda n, size: np.full((*size, 3), 100 + n, np.uint8))
+    found = rw.load("sam2.1-tiny").predict("trap.mkv", click=(5, 5), out="out", cutout=True)
+    for path in (found.overlay, found.cutout):
+        with av.open(str(path)) as container:
+            assert [frame.time * 25 for frame in container.decode(video=0)] == pytest.approx(stamps)
+            assert container.duration / av.time_base > stamps[-1] / 25
 
 
 def test_the_cutout_of_wide_pixels_keeps_the_masks_grid_and_states_their_shape(run):
