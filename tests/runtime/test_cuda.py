@@ -28,7 +28,7 @@ FEELVOS = {"backbone": "test_resnet", "size": 48, "frames": 3}
 CLASSIFIERS = {
     "motion-resnet18": {},
     "movinet-a0": {"size": 48},
-    "movinet-a0-stream": {"size": 48},
+    "movinet-a0-stream": {"size": 48, "steps": 40},  # before its norms settle, bf16 moves it by 0.1 on a CPU too
     "r2plus1d-10": {},
     "r3d-10": {},
     "ir-csn-26": {"size": 48},
@@ -150,7 +150,8 @@ def test_a_forecaster_trains_and_answers_as_on_the_cpu(name, precision, unlabell
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", SEGMENTERS)
 def test_a_segmenter_trains_and_answers_as_on_the_cpu(name, precision, annotated, tmp_path, monkeypatch):
-    model = train_segmenter(name, annotated, tmp_path, precision=precision)
+    # Until it has learnt, the objects are nearly tied everywhere, and rounding decides.
+    model = train_segmenter(name, annotated, tmp_path, precision=precision, steps=40 if name == "feelvos" else 8)
     assert devices_of(model) == {GPU}
     assert 0 <= model.evaluate(annotated).metrics["jf"] <= 1
 

@@ -65,10 +65,11 @@ def test_lasting_gaps_stay_and_an_outage_is_bridged(model):
 
 @pytest.mark.parametrize("size", [None, 16])
 def test_any_module_gets_no_gaps_and_gives_nothing_negative_unless_the_data_does(size, tmp_path):
-    own = rw.train(radar(40, 0) + 0.123, tmp_path, model=Shifted(), steps=1, size=size, **WINDOWS)
+    own = rw.train(radar(40, 0) + (0.123 if size else -1e-4), tmp_path, model=Shifted(), steps=1, size=size, **WINDOWS)
     past = radar(3, 1)
     assert np.array_equal(own.predict(past).frames, 0 * past[:2], equal_nan=True)
     assert np.nanmax(own.predict(past - 1).frames) < 0
+    assert np.nanmin(own.predict(past - 1e-4).frames) == 0  # as packing into integers leaves a 0
 
 
 def test_ranges_and_ensembles_hold_the_truth_as_often_as_they_say(model):
@@ -95,6 +96,8 @@ def test_eval_scores_the_members_and_quantiles_that_predict_gives(model, tmp_pat
     assert np.array_equal(np.load(tmp_path / "out" / "rain.members.npy"), found.members, equal_nan=True)
     assert np.load(tmp_path / "out" / "rain.quantiles.npy").shape == (2, 2, 32, 40)
     assert len(rw.open_video(tmp_path / "out" / "rain.members.mp4")) == 2
+    model.predict(tmp_path / "rain.npy", out=tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out").glob("rain*")) == ["rain.mp4", "rain.npy"]
 
 
 @pytest.mark.slow
@@ -135,6 +138,39 @@ def test_no_window_spans_a_hole_in_the_times(tmp_path):
     assert run.metrics["repeat_last"]["per_step"]["mse"] == pytest.approx([1, 4], rel=1e-4)
     with pytest.raises(rw.ReelwrightError, match=r"time step of 120 s.*one of 60 s"):
         run.predict(recording(3)[:7:2])
+
+
+def test_one_recording_is_split_where_both_sides_hold_a_window(tmp_path):
+    def recording(*absent):
+        minutes = np.delete(np.arange(40), absent)
+        return xr.DataArray(np.sin(minutes), {"time": np.datetime64("2024-01-01") + minutes.astype("m8[m]")}, name="x")
+
+    assert rw.train(recording(31, 36), tmp_path / "late", steps=1, **WINDOWS).metrics["windows"] == 1
+    with pytest.raises(rw.ReelwrightError, match="5 with no hole in their times"):
+        rw.train(recording(*range(4, 33, 5)), tmp_path / "early", steps=1, **WINDOWS)
+
+
+def test_what_cannot_be_scored_or_read_is_refused_before_the_work(model, tmp_path):
+    rain = radar(40, 5)
+    rain[30:] = np.nan
+    for work in (lambda: rw.train(rain, tmp_path, steps=1, **WINDOWS), lambda: model.evaluate(rain[27:])):
+        with pytest.raises(rw.ReelwrightError, match="to be scored of it is missing"):
+            work()
+    with pytest.raises(rw.ReelwrightError, match="by 255"):
+        rw.train(showers(40).astype(np.uint8), tmp_path, thresholds=20, **WINDOWS)
+    filled = np.nan_to_num(rain[0], nan=-9999)
+    with pytest.raises(rw.ReelwrightError, match="missing=-9999"):
+        model.stream().step(filled)
+    assert np.array_equal(model.stream(missing=-9999).step(filled).frames[0] == -9999, np.isnan(rain[0]))
+
+
+def test_variables_in_another_order_are_refused_and_only_scarce_rain_is_turned(model, tmp_path):
+    dims = ("time", "y", "x")
+    both = xr.Dataset({"a": (dims, radar(30, 0)), "b": (dims, radar(30, 1))}, {"time": np.arange(30)})
+    run = rw.train(both, tmp_path, variable="a,b", steps=1, **WINDOWS)
+    assert (model.record.variation["turn"], run.record.variation["turn"]) == (True, False)
+    with pytest.raises(rw.ReelwrightError, match="model's order"):
+        run.predict(both, variable="b,a")
 
 
 def test_the_scores_of_a_fold_from_the_first_format_are_read(model):

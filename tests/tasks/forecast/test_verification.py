@@ -73,11 +73,14 @@ def test_a_gap_does_not_flatter_ssim():
 
 
 @pytest.mark.parametrize("velocity", [(1, 2), (-7, 5)])
-def test_the_flow_baseline_is_nearly_exact_for_a_steady_drift(velocity):
+@pytest.mark.parametrize("outage", [False, True])
+def test_the_flow_baseline_is_nearly_exact_for_a_steady_drift(velocity, outage):
     first = showers(1, (128, 128))[0]
     first[:45] = first[-45:] = first[:, :45] = first[:, -45:] = 0
     frames = np.stack([np.roll(first, np.multiply(step - 3, velocity), (0, 1)) for step in range(7)])[None, ..., None]
     frames[:, :, :6] = np.nan
+    if outage:
+        frames[:, 3] = np.nan
     found = scored(frames, 0 * frames[:, 4:], Units.measure("rain", frames, None, True), False)
     assert found["optical_flow"]["mse"] < 0.02 * found["repeat_last"]["mse"]
 

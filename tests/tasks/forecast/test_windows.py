@@ -8,14 +8,14 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from configs import forecast_data
+from configs import forecast_data, train_config
 from drawn import gliding, numbers_of, waves, write_video
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import reelwright as rw
-from reelwright.data.packs.recordings import FrameRange
+from reelwright.data.packs.recordings import ArrayRecording, FrameRange
 from reelwright.data.sources import mnist
 from reelwright.data.splits.recordings import split_by_time
 from reelwright.media.writing import write_mp4
@@ -61,15 +61,17 @@ def test_a_batch_depends_on_its_number_alone(exhaustive):
     assert next(windows.training_windows(4, exhaustive, 8)) == from_the_start[8] != from_the_start[7]
 
 
-@given(st.integers(1, 400), st.integers(2, 20), st.sampled_from([None, 2, 3, 5]))
-def test_a_split_by_time_keeps_a_gap(length, window, folds):
-    item = type("Item", (), {"length": length, "name": "x"})
+@given(st.integers(1, 400), st.integers(2, 20), st.sampled_from([None, 2, 3, 5]), st.sets(st.integers(1, 399)))
+def test_a_split_by_time_keeps_a_gap(length, window, folds, holes):
+    holes = tuple(sorted(holes))
+    item = ArrayRecording(name="x", length=length, size=(1, 1), channels=1, holes=holes, footage=None)
     division = None
     with suppress(rw.ReelwrightError):
         division = split_by_time(item, window, window // 2, folds)
-    assert division or length < 10 * window
+    assert division or length < 10 * window or holes
     for train, (val,) in division.folds if division else ():
-        assert val.stop - val.first >= window
+        for _, first, stop in (*train, val):
+            assert any(all(not at < hole < at + window for hole in holes) for at in range(first, stop - window + 1))
         assert all(s.stop + window // 2 <= val.first for s in train)
         assert folds or (train[0].first, val.stop) == (0, length)
 
@@ -90,7 +92,7 @@ def test_units_come_from_the_training_times_alone():
     series[400:] += 1000
     data = forecast_data(series, context=4, horizon=4)
     ((_, first, stop),), _ = data.folds[0]
-    units = measure_units("", data.spec, data.folds[0].train, None, {}).units
+    units = measure_units("", data.spec, data.folds[0].train, train_config(task="forecast"), False).units
     assert (first, stop) == (0, 390)
     assert units.mean == pytest.approx(series[:390].mean(0), rel=1e-12)
     assert units.deviation == pytest.approx(series[:390].std(0), rel=1e-6)

@@ -1,6 +1,7 @@
 """Opens recordings that are read exactly, in their own units: frames from a lossless pack, and arrays in place."""
 
 import hashlib
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -72,6 +73,15 @@ class Recording(ABC):
     @abstractmethod
     def read(self, indices: Indices) -> Frames:
         """Read the frames at these indices, which must not decrease. Missing values are NaN."""
+
+    def runs(self, first: int = 0, stop: int | None = None) -> list[range]:
+        """Cut the frames from `first` up to `stop` at the holes in their times."""
+        stop = self.length if stop is None else stop
+        edges = [first, *(hole for hole in self.holes if first < hole < stop), stop]
+        return list(itertools.starmap(range, itertools.pairwise(edges)))
+
+    def longest_run(self, first: int = 0, stop: int | None = None) -> int:
+        return max(map(len, self.runs(first, stop)))
 
     def chunks(self, first: int = 0, stop: int | None = None) -> Iterator[Frames]:
         """Yield the frames from `first` up to `stop`, a few at a time."""

@@ -139,14 +139,17 @@ def split_by_time(item: Recording, window: int, horizon: int, folds: int | None)
     if folds:
         cuts = np.linspace(0, length, folds + 2).astype(int).tolist()[1:]
     else:
-        cuts = [length - max(window, length // HOLD_OUT_PARTS), length]
+        last_start = max((run.stop - window for run in item.runs() if len(run) >= window), default=0)
+        cuts = [min(last_start, length - length // HOLD_OUT_PARTS), length]
     sides = []
     for first, stop in itertools.pairwise(cuts):
         sides.append(Fold([FrameRange(item, 0, first - gap)], [FrameRange(item, first, stop)]))
-        if min(stop - first, first - gap) < window:
+        if min(item.longest_run(first, stop), item.longest_run(0, first - gap)) < window:
+            unbroken = " with no hole in their times," if item.holes else ""
             raise ReelwrightError(
-                f"{item.name}: its {length:,} frames are too few to split by time, as each side needs {window:,} and "
-                f"the gap {gap:,}. Lower --context{', --folds' if folds else ''} or --horizon, or add videos."
+                f"{item.name}: its {length:,} frames are too few to split by time, as each side needs {window:,}"
+                f"{unbroken} and the gap {gap:,}. Lower --context{', --folds' if folds else ''} or --horizon, or add "
+                "videos."
             )
     return Split(sides, f"by time, with a gap of {gap:,} frames", one_recording=True)
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from reelwright.tasks.forecast.input_spec import MIN_SIDE_WITH_MOTION, WindowSpec
-from reelwright.tasks.forecast.models.advection import FLOW_FRAMES, departures, estimate_flow, warp
+from reelwright.tasks.forecast.models.advection import FLOW_FRAMES, bridge_outages, departures, estimate_flow, warp
 from reelwright.tasks.forecast.models.pyramids import fill_gaps
 from reelwright.tasks.forecast.models.ranges import compress
 
@@ -20,5 +20,7 @@ def baseline_forecasts(past: Tensor, spec: WindowSpec) -> tuple[Tensor, Tensor]:
     seen = filled[:, -FLOW_FRAMES:]
     if any(heavy := spec.units.heavy_tails):
         seen = torch.where(seen.new_tensor(heavy)[:, None, None] > 0, compress(seen), seen)
-    flow = estimate_flow(seen.mean(2), (~past.isnan()).float().amax(2))
-    return last, torch.stack([warp(last[:, 0], back) for back in departures(flow, spec.horizon).unbind(1)], 1)
+    known = (~past.isnan()).float()
+    offsets = departures(estimate_flow(seen.mean(2), known.amax(2)), max(spec.horizon, FLOW_FRAMES - 1))
+    start = last[:, 0] if known.all() else bridge_outages(filled, known, offsets)
+    return last, torch.stack([warp(start, offsets[:, step]) for step in range(spec.horizon)], 1)

@@ -70,7 +70,7 @@ class WindowAugmentConfig(Config):
     flip: bool | None = None
     """Mirror half of the training windows."""
     turn: bool | None = None
-    """Turn and mirror training windows. By default, for a field of one channel with under 1,000 frames."""
+    """Turn and mirror training windows. By default only for a few storms, or data like them."""
     reverse: Literal["clips"] | None = None
     """Play half of the training windows backwards."""
     jitter: Fraction | None = None

@@ -20,7 +20,8 @@ from reelwright.tasks.forecast.input_spec import require_usable
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.model import ForecastModel
 from reelwright.tasks.forecast.scorer import FrameScorer
-from reelwright.tasks.forecast.scoring import compute_errors
+from reelwright.tasks.forecast.scoring import compute_errors, require_values
+from reelwright.tasks.forecast.verification import require_thresholds_fit
 from reelwright.tasks.forecast.windows import Windows
 
 _VIDEOS_SAMPLED = 64
@@ -34,6 +35,7 @@ def evaluate(
     config = model.with_trained_options(config)
     if not config.thresholds:
         config.refuse_unused(NEEDS_THRESHOLDS)
+    require_thresholds_fit(spec, config)
     name = selection.source.name
     recordings = distributed.run_rank0_first(lambda: open_recordings(selection.data, spec.pack, config.skip_bad))
     items, unusable = require_usable(recordings.items, spec, config.skip_bad, "Lower --horizon.")
@@ -53,6 +55,7 @@ def evaluate(
         windows = Windows(ranges, spec, non_byte_units=model.infer_units(name, samples, config.value_range))
         if not (chosen := windows.scoring_windows(config.windows == "all")):
             raise ReelwrightError(f"{name}: what is to be scored of it is too short for {spec}. Lower --horizon.")
+        require_values(name, [(windows, chosen)], "Give other data, or check --missing.")
         with model.explaining_failures():
             return compute_errors(model.rollout, windows, chosen, model.hardware, config, model.record.spread)
 

@@ -28,6 +28,8 @@ from reelwright.tasks.inputs import deduplicate_names, sanitise_name
 
 _FORMATS = ("mp4", "gif", "png", "npy", "nc", "zarr")
 _PICTURE_FORMATS = {"mp4", "gif", "png"}
+_STACKS = ("members", "quantiles")
+_STACK_FORMATS = ("npy", "mp4", "gif")
 _DEFAULT_FPS = 5.0
 _MAX_GRID_CELLS = 16
 _BAR_HEIGHT = 256
@@ -82,8 +84,7 @@ class ForecastFrames:
 
     def stacks(self) -> dict[str, NDArray[Any]]:
         """Return the members and the quantiles by name, as far as there are any."""
-        named = {"members": self.members, "quantiles": self.quantiles}
-        return {name: stack for name, stack in named.items() if stack is not None}
+        return {name: stack for name in _STACKS if (stack := getattr(self, name)) is not None}
 
     def stack_as_input(self, stack: NDArray[Any], may_mask: bool = True) -> NDArray[Any]:
         layers = [replace(self, frames=frames).as_input(may_mask) for frames in stack]
@@ -159,7 +160,7 @@ class Destination:
             stem.with_name(f"{stem.name}.{name}.{kind}"): functools.partial(_WRITERS[kind], future, stack)
             for name, stack in future.stacks().items()
             for kind in targets
-            if kind in ("npy", "mp4", "gif")
+            if kind in _STACK_FORMATS
         }
         if "png" in targets and future.colouring.colormap:
             beside[stem.with_name(f"{stem.name}.colours.png")] = functools.partial(_write_bars, future)
@@ -170,6 +171,9 @@ class Destination:
             if "png" in targets:
                 folder = self.outputs.folder(stem, stem.parent, _png_names(future), "**/*.png")
                 _write_pngs(locks.enter_context(folder.locked()), future)
+            # What an earlier forecast had beside it would pass for part of this one.
+            earlier = (stem.with_name(f"{stem.name}.{one}.{kind}") for one in _STACKS for kind in _STACK_FORMATS)
+            self.outputs.remove_earlier((path for path in earlier if path not in beside), stem.parent)
             for path, write in (writers | beside).items():
                 write(files[path])
         return *targets.values(), *beside

@@ -12,11 +12,10 @@ from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.input_spec import WindowSpec, convert_channels, resize
 from reelwright.tasks.forecast.models.base import Forecaster
 from reelwright.tasks.forecast.models.pyramids import fill_gaps
-from reelwright.tasks.forecast.units import Units, as_type
+from reelwright.tasks.forecast.units import ZERO_TOLERANCE, Units, as_type
 
 VALUES_PER_BATCH = 2**21
 _MAX_WINDOWS_PER_BATCH = 1024
-_ROUNDING = 1e-6
 
 
 class Rollout(nn.Module):
@@ -44,11 +43,11 @@ class Rollout(nn.Module):
         return (torch.cat(parts, 1) if len(parts) > 1 else parts[0])[:, : self._horizon]
 
     def bounded(self, frames: Tensor, past: Tensor) -> Tensor:
-        """Clip frames (B, N, C, H, W) to black and white, or to 0 in channels that have never been negative."""
-        if self._pictures:
+        """Clip frames (B, N, C, H, W) to their range: 0 to 1, or from 0 in channels that were never negative."""
+        if self._pictures or (isinstance(self.network, Forecaster) and self.network.shape.probabilities):
             return frames.clamp(0, 1)
         floors = frames.new_tensor(self._floors)[:, None, None]
-        is_signed = (past < floors - _ROUNDING * floors.abs()).float().amax((1, 3, 4), keepdim=True) > 0
+        is_signed = (past < floors - ZERO_TOLERANCE).float().amax((1, 3, 4), keepdim=True) > 0
         return torch.where(is_signed, frames, frames.maximum(floors))
 
 

@@ -80,10 +80,7 @@ class WindowSpec:
             channel_names=first.channel_names,
             unit_names=first.unit_names,
         )
-        lengths = (max(map(len, _unbroken(item, 0, item.length))) for item in items)
-        steps = int(
-            statistics.median_low(1 + (n - 1) / chosen.step(item) for n, item in zip(lengths, items, strict=True))
-        )
+        steps = int(statistics.median_low(1 + (item.longest_run() - 1) / chosen.step(item) for item in items))
         fixed = config.context or config.horizon
         available = _DEFAULT_STEPS if isinstance(first, GeneratedRecording) else steps - fixed if fixed else steps // 2
         default_steps = max(1, min(_DEFAULT_STEPS, available))
@@ -143,7 +140,7 @@ class WindowSpec:
 
     def starts(self, item: Recording, first: int, stop: int) -> Sequence[int]:
         """Return the frames from `first` on that can begin a window which ends before `stop`, and spans no hole."""
-        runs = [run[: self._count_starts(item, run)] for run in _unbroken(item, first, stop)]
+        runs = [run[: self._count_starts(item, run)] for run in item.runs(first, stop)]
         return list(itertools.chain(*runs)) if runs[1:] else runs[0]
 
     def _count_starts(self, item: Recording, run: range) -> int:
@@ -169,6 +166,9 @@ class WindowSpec:
             wanted = "pictures" if self.pictures else f"measurements in {format_count(self.channels, 'channel')}"
             remedy = "Give data like that of training, in the same units, or check --axes."
             raise video_error(item.name, "wrong-kind", f"holds {_kind(item)}, and the model takes {wanted}", remedy)
+        if item.channel_names != self.channel_names and sorted(item.channel_names) == sorted(self.channel_names):
+            cause = f"has {', '.join(item.channel_names)}, and the model takes {', '.join(self.channel_names)}"
+            raise video_error(item.name, "mixed-variables", cause, "Give --variable in the model's order.")
         if self.step_seconds and item.step_seconds:
             step = item.step_seconds * self.step(item)
             if max(step, self.step_seconds) > MAX_STEP_RATIO * min(step, self.step_seconds):
@@ -195,12 +195,6 @@ class WindowSpec:
     def conform(self, frames: Frames) -> Frames:
         """Return the frames at the model's size and with its channels, in their own units."""
         return convert_channels(resize(frames, self.scaled_size(frames.shape[1:3])), self.channels)
-
-
-def _unbroken(item: Recording, first: int, stop: int) -> list[range]:
-    """Cut these frames at the holes in their times."""
-    edges = [first, *(hole for hole in item.holes if first < hole < stop), stop]
-    return list(itertools.starmap(range, itertools.pairwise(edges)))
 
 
 def _usual_step(items: Sequence[Recording], stride: int | None) -> float | None:
@@ -298,7 +292,7 @@ def filter_usable(
             kept.append(item)
         else:
             needed = spec.frames_for(item, spec.steps)
-            length = format_count(max(map(len, _unbroken(item, 0, item.length))), "frame")
+            length = format_count(item.longest_run(), "frame")
             between = " between the holes in its times" if item.holes else ""
             cause = f"is not used: it has {length}{between}, and a window takes {needed:,}"
             problems.append(Problem(item.name, "too-short", cause, short_remedy, "warning"))

@@ -1,7 +1,7 @@
 """Defines a trained forecaster."""
 
 from collections.abc import Iterable
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from torch import Tensor, nn
 
@@ -71,19 +71,21 @@ class ForecastModel(TrainedModel[ForecastRecord]):
     def __repr__(self) -> str:
         return f"<ForecastModel {self.name!r}: {self.spec}>"
 
-    def stream(self, fps: float | None = None, *, horizon: int | None = None) -> ForecastStream:
+    def stream(self, fps: float | None = None, *, horizon: int | None = None, missing: Any = None) -> ForecastStream:
         """Return a stream, whose `step` takes a frame (H, W, C) and gives the frames that follow it.
 
         Args:
             fps: The frames a second that you feed. With None, every one is used as it comes.
             horizon: The number of frames that each step gives. By default as in training.
+            missing: The fill values that mark gaps, as for `--missing`. By default as in training.
 
         Example:
             ```python
             future = model.stream().step(frame).frames  # (horizon, H, W, C)
             ```
         """
-        return ForecastStream(self.configured(WindowConfig.of({"horizon": horizon})), fps)
+        model = self.configured(WindowConfig.of({"horizon": horizon}))
+        return ForecastStream(model, fps, DataConfig.of({"missing": missing}).missing)
 
     def configured(self, config: WindowConfig) -> Self:
         if isinstance(config, DataConfig) and not self.spec.pictures:

@@ -13,7 +13,7 @@ from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.config import ForecastPreviewConfig
 from reelwright.tasks.forecast.input_spec import WindowSpec, pack_settings, require_usable
 from reelwright.tasks.forecast.units import Units
-from reelwright.tasks.forecast.windows import WindowAugmentation, Windows
+from reelwright.tasks.forecast.windows import WindowAugmentation, Windows, is_scarce
 
 _BAR_HEIGHT = 150
 
@@ -32,6 +32,8 @@ def preview(data: Dataset, config: ForecastPreviewConfig, augment: bool) -> Prev
         spec = replace(spec, units=Units.measure(data.name, pieces, config.value_range, spec.has_motion))
     colouring = Colouring.of(spec)
     augmentation = WindowAugmentation.of(config, config.seed, spec, items)
+    if is_scarce(spec.units, list(map(FrameRange.whole, items))):
+        augmentation = augmentation.for_scarce_data(config, spec)
     shown = []
     for number, item in enumerate(items):
         windows = Windows([FrameRange.whole(item)], spec, augmentation)

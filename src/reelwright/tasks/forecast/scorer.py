@@ -8,7 +8,6 @@ from torch import Tensor
 
 from reelwright.data.packs.recordings import FrameRange
 from reelwright.engine.evaluator import Metrics, Scorer
-from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count
 from reelwright.runtime.video_scores import VideoScore
 from reelwright.tasks.forecast.baselines import BASELINES
@@ -29,10 +28,6 @@ class FrameScorer(Scorer[FrameRange, VideoErrors]):
     def metrics(self, results: Mapping[FrameRange, VideoErrors]) -> Metrics:
         errors = VideoErrors(*map(np.stack, zip(*results.values(), strict=True)))
         return errors.metrics(self.spec, self.config) if errors.windows.any() else {}
-
-    def require_scores(self, metrics: Metrics) -> None:
-        if not metrics:
-            raise ReelwrightError("No window has a value both in its past and in its future. Check --missing.")
 
     def is_scored(self, result: VideoErrors) -> bool:
         return bool(result.windows)

@@ -1,7 +1,7 @@
 """Runs a forecaster on whole windows, and sums its errors."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -41,6 +41,16 @@ def forecast_batches(
             with torch.no_grad(), hardware.autocast():
                 predicted = network(frames[:, : spec.context])
             yield job, frames if spec.pictures else without_unseen(frames, frames[:, : spec.context]), predicted
+
+
+def require_values(name: str, sets: Iterable[tuple[Windows, Sequence[Window]]], remedy: str) -> None:
+    """Refuse to score if no window has a place that is known both in its past and in its future."""
+    for windows, chosen in sets:
+        context = windows.spec.context
+        for frames in (windows.batch([window]) for window in chosen):
+            if without_unseen(frames[:, context:], frames[:, :context]).isfinite().any():
+                return
+    raise ReelwrightError(f"{name}: all that is to be scored of it is missing. {remedy}")
 
 
 def compute_errors(

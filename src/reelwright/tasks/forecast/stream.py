@@ -15,7 +15,8 @@ from reelwright.config.base import require_valid
 from reelwright.config.types import Fps
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, refuse_infinity, require_finite
-from reelwright.data.sources.arrays.gaps import fill_values, with_fill, with_gaps
+from reelwright.data.sources.arrays.fill_values import Tally
+from reelwright.data.sources.arrays.gaps import Missing, fill_values, with_fill, with_gaps
 from reelwright.data.sources.arrays.objects import as_array
 from reelwright.io.errors import UsageError
 from reelwright.io.progress import format_count
@@ -51,8 +52,9 @@ class ForecastStream:
         ```
     """
 
-    def __init__(self, model: ForecastModel, fps: float | None) -> None:
+    def __init__(self, model: ForecastModel, fps: float | None, missing: Missing = None) -> None:
         require_valid(Fps, fps=fps)
+        self._missing = missing or model.record.data_config.missing
         self._model = model
         self._fps = fps
         self._value_range = model.record.black_and_white
@@ -76,9 +78,11 @@ class ForecastStream:
         """
         spec = self._model.spec
         stored = as_array(frame, gaps=not spec.pictures)
-        missing = self._model.record.data_config.missing
+        missing = self._missing
         given = with_gaps(stored, missing)
         frames = self._as_frames(given)
+        if not spec.pictures and "none" not in (missing or ()):
+            _refuse_fill_values(frames)
         units = self._model.infer_units(STREAM_NAME, [frames], self._value_range)
         if copies := self._picker.copies(self._count / (self._fps or 1)):
             spec.require_input_size(spec.scaled_size(frames.shape[1:3]))
@@ -116,3 +120,13 @@ class ForecastStream:
             Geometry(frames.shape[2], frames.shape[1], 1, 0, False).within(STREAM_NAME, region)
             frames = frames[:, region[1] : region[1] + region[3], region[0] : region[0] + region[2]]
         return frames
+
+
+def _refuse_fill_values(frames: Frames) -> None:
+    tally = Tally()
+    tally.add(frames)
+    if value := next((suspect.value for suspect in tally.suspects() if suspect.sure), None):
+        raise UsageError(
+            f"The frame holds {value:g}, which looks like a fill value. Call stream(missing={value!r}) if it marks "
+            'gaps, or stream(missing="none") if it is real data.'
+        )

@@ -34,14 +34,16 @@ from reelwright.tasks.forecast.loss import ForecastLoss, teacher_forcing_probabi
 from reelwright.tasks.forecast.metrics import VideoErrors
 from reelwright.tasks.forecast.models.base import Forecaster, Shape
 from reelwright.tasks.forecast.models.catalogue import Entry, default_forecaster, find_forecaster
+from reelwright.tasks.forecast.models.layered import Layered
 from reelwright.tasks.forecast.record import ForecastRecord
 from reelwright.tasks.forecast.scorer import FrameScorer
-from reelwright.tasks.forecast.scoring import compute_errors, forecast_batches
+from reelwright.tasks.forecast.scoring import compute_errors, forecast_batches, require_values
 from reelwright.tasks.forecast.similarity import MIN_SIDE
 from reelwright.tasks.forecast.spread import Spread
 from reelwright.tasks.forecast.spread_fitting import fit_spread
 from reelwright.tasks.forecast.unrolling import UnrolledForecaster
-from reelwright.tasks.forecast.windows import MAX_UNCROPPED_PIXELS, SCARCE_FRAMES, Window, Windows
+from reelwright.tasks.forecast.verification import require_thresholds_fit
+from reelwright.tasks.forecast.windows import MAX_UNCROPPED_PIXELS, Window, Windows, is_scarce
 
 _DEFAULT_MINUTES = 10
 _MIN_STEPS = 1000
@@ -90,6 +92,10 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         self._spreads: dict[str, Spread] = {}
         if config.scheduled_sampling is not None and not self._teacher_forcing:
             raise UsageError("--scheduled-sampling is for a model that feeds itself: give --model convlstm.")
+        require_thresholds_fit(self.spec, config)
+        if not self.spec.pictures:
+            held_out = (self._validation(fit)[:2] for fit in self.partition.fits)
+            require_values((val or data).name, held_out, "Cut the gaps off its end, or give other data with --val.")
 
     def _build_network(self, earlier: str | None, built: Shape | None) -> Entry:
         config = self.config
@@ -108,7 +114,6 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         spec.require_input_size(size, math.ceil((config.batch_size or 1) / distributed.world_size()))
         cropped = self.augmentation.crop is not None
         uses_bce = "bce" in self.loss_weights
-        frames = sum(stop - first for _, first, stop in self.partition.fits[FINAL].train)
         self.shape = Shape(
             spec.context,
             spec.horizon,
@@ -117,11 +122,13 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
             uses_bce,
             cropped,
             heavy_tails,
-            scarce=any(heavy_tails) and frames < SCARCE_FRAMES,
+            scarce=is_scarce(self.specs[FINAL].units, self.partition.fits[FINAL].train),
             small_frames=not cropped and math.prod(size) <= MAX_UNCROPPED_PIXELS,
         )
         if built:
             self.shape = replace(self.shape, **{name: getattr(built, name) for name in _LAYER_FIELDS})
+        if self.shape.scarce and entry.build is Layered:
+            self.augmentation = self.augmentation.for_scarce_data(config, spec)
         torch.manual_seed(config.seed)
         self.network = entry.build(self.shape) if self.inputs.module is None else self.inputs.module
         self._require_shape()

@@ -19,6 +19,8 @@ Channels = Annotated[tuple[float, ...], MinLen(1)]
 
 KNEE = 0.25
 """Beyond this many deviations from its median, a heavy-tailed channel is seen on a logarithmic scale."""
+ZERO_TOLERANCE = 0.01
+"""So many deviations below 0 still count as 0, since packing into integers shifts it."""
 
 _HEAVY_KURTOSIS = 10
 _VALUES_SAMPLED = 20_000
@@ -78,7 +80,7 @@ class Units:
         deviation = np.sqrt(np.maximum(squares.sum(0) / count - mean**2, 0))
         low = np.fmin.reduce(lows)
         high = np.fmax.reduce(highs)
-        signed = low < 0
+        signed = low < -ZERO_TOLERANCE * deviation
         if value_range:
             low, high = (np.full_like(low, end) for end in value_range)
         # A constant channel has no scale of its own.

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from reelwright.io.errors import UsageError
 from reelwright.tasks.forecast.config import ForecastScoreConfig, UncertaintyConfig
 from reelwright.tasks.forecast.distribution import Distribution
 from reelwright.tasks.forecast.input_spec import WindowSpec
@@ -23,6 +24,11 @@ _QUANTILES_FOR_CRPS = 20
 
 def fss_scales(config: ForecastScoreConfig) -> Sequence[int]:
     return config.fss_scales or _DEFAULT_SCALES
+
+
+def require_thresholds_fit(spec: WindowSpec, config: ForecastScoreConfig) -> None:
+    if spec.pictures and not all(0 <= threshold <= 1 for threshold in config.thresholds or ()):
+        raise UsageError("Pictures and bytes are scored from 0 to 1, so divide --thresholds by 255.")
 
 
 def score_thresholds(

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -28,8 +28,8 @@ from reelwright.tasks.forecast.input_spec import WindowSpec
 from reelwright.tasks.forecast.units import Units
 
 MAX_UNCROPPED_PIXELS = 96 * 96
-SCARCE_FRAMES = 1000
 
+_SCARCE_FRAMES = 1000
 _DEFAULT_CROP = 64
 _DEFAULT_MOTION = 25.0
 _CROPS_TRIED = 100
@@ -77,14 +77,18 @@ class WindowAugmentation:
         if motion is None:
             motion = _DEFAULT_MOTION if spec.pictures else 0.0
         cropped = None if set(sizes) == {crop} else crop
-        # Several channels may be the parts of a vector, which turning would have to exchange.
-        is_scalar_field = not spec.pictures and spec.channels == 1 and spec.has_motion
-        turn = (
-            is_scalar_field and sum(item.length for item in items) < SCARCE_FRAMES
-            if config.turn is None
-            else config.turn
+        return cls(
+            cropped, motion, bool(config.flip), bool(config.reverse), config.jitter or 0.0, seed, bool(config.turn)
         )
-        return cls(cropped, motion, bool(config.flip), bool(config.reverse), config.jitter or 0.0, seed, turn)
+
+    def for_scarce_data(self, config: WindowAugmentConfig, spec: WindowSpec) -> Self:
+        """Turn by default, unless the past cannot show a direction, or the channels may be the parts of a vector."""
+        return replace(self, turn=spec.context > 1 and spec.channels == 1) if config.turn is None else self
+
+
+def is_scarce(units: Units, ranges: Sequence[FrameRange]) -> bool:
+    """Tell whether these frames hold so few storms that a large network would only memorise them."""
+    return any(units.heavy_tails) and sum(stop - first for _, first, stop in ranges) < _SCARCE_FRAMES
 
 
 class Windows:

@@ -42,6 +42,16 @@ def departures(flow: Tensor, steps: int) -> Tensor:
     return torch.stack(offsets, 1)
 
 
+def bridge_outages(past: Tensor, known: Tensor, offsets: Tensor) -> Tensor:
+    """Returns the last of frames (B, T, C, H, W). Its gaps take what earlier ones saw, moved by their `departures`."""
+    frame, weights = past[:, -1], known[:, -1]
+    for age in range(1, min(FLOW_FRAMES, past.shape[1])):
+        moved, was_known = warp(torch.cat([past[:, -1 - age], known[:, -1 - age]], 1), offsets[:, age - 1]).chunk(2, 1)
+        frame = torch.lerp(frame, moved, (1 - weights) * was_known)
+        weights = weights.maximum(was_known)
+    return frame
+
+
 def estimate_flow(grey: Tensor, known: Tensor) -> Tensor:
     """Returns the pixels moved in a step, (B, 2, H, W), through `grey` (B, T, H, W). `known` is 0 in its gaps."""
     whole = torch.cat([grey[:, -FLOW_FRAMES:], known[:, -FLOW_FRAMES:]], 1)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reelwright.tasks.forecast.models.advection import FLOW_FRAMES, departures, estimate_flow, warp
+from reelwright.tasks.forecast.models.advection import FLOW_FRAMES, bridge_outages, departures, estimate_flow, warp
 from reelwright.tasks.forecast.models.base import Shape, zero_init_output
 from reelwright.tasks.forecast.models.pyramids import blurs, enlarge
 from reelwright.tasks.forecast.models.ranges import compress, expand, heavy_channels
@@ -36,18 +36,9 @@ def decompose(past: Tensor, known: Tensor, shape: Shape) -> Cascade:
     flow = functional.avg_pool2d(estimate_flow(past.mean(2), known.amax(2)), CELL)
     earlier = min(FLOW_FRAMES, past.shape[1]) - 1
     offsets = CELL * departures(flow / CELL, max(shape.horizon, earlier))
-    frames, weights = past[:, -1], known[:, -1]
-    aligned = []
-    for age in sorted({1, earlier}):
-        back = enlarge(offsets[:, age - 1], CELL, past)
-        if shape.pictures:
-            aligned.append(warp(past[:, -1 - age], back))
-        else:  # what an outage hides has moved on since it was last seen
-            moved, was_known = warp(torch.cat([past[:, -1 - age], known[:, -1 - age]], 1), back).chunk(2, 1)
-            frames = torch.lerp(frames, moved, (1 - weights) * was_known)
-            weights = weights.maximum(was_known)
-            aligned.append(moved)
-    changes = [(frames - aligned[0]) * known[:, -1], (frames - aligned[-1]) * known[:, -1]]
+    back = enlarge(offsets[:, :earlier].flatten(1, 2), CELL, past).unflatten(1, (earlier, 2))
+    frames = past[:, -1] if shape.pictures else bridge_outages(past, known, back)
+    changes = [(frames - warp(past[:, -1 - age], back[:, age - 1])) * known[:, -1] for age in (1, earlier)]
     blurred = blurs(frames, _SCALES)
     parts = [frames, *(wide - narrow for narrow, wide in zip([frames, *blurred], blurred, strict=False))]
     parts += [growth for change in changes for growth in blurs(change, _GROWTH_SCALES)]
