@@ -172,6 +172,7 @@ def test_a_segmenter_trains_and_answers_as_on_the_cpu(name, precision, annotated
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_track_answers_as_on_the_cpu(precision, monkeypatch):
     monkeypatch.setattr("reelwright.tasks.segment.model.published_segmenter", lambda name: small_track())
+    monkeypatch.setattr("reelwright.tasks.segment.models.follower._CONTINUES", -1)  # random masks never do
     frames, mask = moving_squares(9), squares(0, (1, 2))
     gpu, cpu = rw.load("track", device=GPU, precision=precision), rw.load("track", device="cpu", precision="fp32")
     assert devices_of(gpu) == {GPU}
