@@ -173,7 +173,7 @@ class _Tracking:
             elif framed.footage.has_masks:
                 schedule = PromptSchedule.from_truth(require_masks(framed.footage, video), viewport, part.frames)
             else:
-                raise _no_prompt(self._model, job.name, self._single)
+                raise _no_prompt(job.name, self._single)
             destination = None
             if job.out:
                 self._inputs.add(schedule.files)
@@ -202,8 +202,8 @@ def _require_prompts_for_each(prompts: UserPrompts, examples: list[Example]) -> 
         info("With no --mask, each object is tracked from its first mask in the data.")
 
 
-def _no_prompt(model: SegmentModel, name: str, single: bool) -> UsageError | VideoError:
-    remedy = "Give --mask first.png" + (", --box or --click." if model.module.takes_points else ".")
+def _no_prompt(name: str, single: bool) -> UsageError | VideoError:
+    remedy = "Give --mask first.png, --box or --click."
     if single:
         return UsageError(f"{name}: nothing says which objects to track. {remedy}")
     return video_error(name, "no-masks", "has no mask to start from", remedy)
