@@ -93,6 +93,14 @@ def test_a_forecast_run_of_each_version_predicts_what_it_did(version):
     assert model.predict(np.array([0, 0.3, 0.6])).frames == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("version", range(2, run_folder.FORMAT_VERSION + 1))
+def test_a_run_on_rain_of_each_version_gives_the_forecast_and_the_range_that_it_did(version):
+    then = np.load(FORMATS / f"rain-run-v{version}.expected.npz")
+    found = rw.load(FORMATS / f"rain-run-v{version}").predict(then["past"])
+    for name in ("frames", "quantiles"):
+        assert getattr(found, name) == pytest.approx(then[name], abs=1e-3, nan_ok=True)
+
+
 @pytest.mark.parametrize("version", range(1, run_folder.FORMAT_VERSION + 1))
 def test_a_segment_run_of_each_version_predicts_what_it_did(version):
     then = np.load(FORMATS / f"segment-run-v{version}.expected.npz")
