@@ -297,7 +297,7 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
             pasts.append(units.normalise(spec.conform(frames)))
         for given, futures in zip(givens, _forecast_layers(model, name, torch.stack(pasts), config), strict=True):
             results.append([restore_frames(future, units, given, first.size) for future in futures])
-    stacked = np.array(results).swapaxes(0, 1)
+    stacked: Frames = np.array(results).swapaxes(0, 1)
     ensemble_end = 1 + (config.members or 0)
     return ForecastFrames(
         frames=stacked[0],

@@ -40,7 +40,7 @@ def read(path: Path, text: str) -> ShapeExport:
     document = _parse(path, text)
     with schema_errors(path):
         labels = {as_name(one["id"]): as_name(one.get("name")) for one in document.get("categories") or ()}
-        videos = _by_id(path, "video", document.get("videos") or ())
+        videos = _by_id(path, "video", document.get("videos") or [])
         if any("segmentations" in one for one in document["annotations"]):
             return ShapeExport(path, "YouTube-VIS", _read_tracks(document, videos, labels), {})
         images = _by_id(path, "image", document["images"])

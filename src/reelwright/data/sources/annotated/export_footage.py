@@ -150,7 +150,7 @@ class ExportFootage:
             folder = named if os.path.isdir(named) else os.path.dirname(named)
             if inside := {one.name: path for one in clip.frames if os.path.isfile(path := resolve(folder, one.name))}:
                 return inside
-        paths = {frame.name: path for frame in clip.frames if (path := self._image(clip.subset, frame))}
+        paths = {frame.name: found for frame in clip.frames if (found := self._image(clip.subset, frame))}
         # CVAT for video gives only the numbers of a task's images, which it sorts by name.
         if not paths and clip.numbers and not is_video_name(clip.video) and len(self._clips) == 1:
             files = sorted(name for name in self._images.files if name.startswith("images/"))

@@ -39,7 +39,7 @@ class ImageFinder:
 
     @functools.cached_property
     def _index(self) -> dict[_Parts, list[str]]:
-        index = defaultdict(list)
+        index: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
         for path in self.files:
             *folders, name = _parts(path)
             for key in (name, os.path.splitext(name)[0]):  # CVAT leaves out the extension
