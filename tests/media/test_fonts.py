@@ -69,7 +69,7 @@ def test_with_no_such_font_it_is_spelled_out_and_the_remedy_is_said_once(system_
 def test_a_plot_keeps_its_titles_as_text():
     steps = np.zeros((3, 1, 1, 1), np.float32)
     example = pictures.Example(name="雨<b>.npy", past=steps, truth=steps, predicted=steps)
-    svg = ElementTree.fromstring(pictures.lines([example], np.array([[0.0], [1.0]])))
+    svg = ElementTree.fromstring(pictures.lines([example]))
     assert "雨<b>.npy" in svg.itertext()
 
 

@@ -95,8 +95,8 @@ def test_folders_and_lists_imply_the_task_and_check_compares_their_files(tmp_pat
         found = [(problem.path.rstrip("/").rpartition("/")[2], problem.code) for problem in report.problems]
         assert found == [
             ("d.nc", "unreadable"),
-            ("b.zarr", "time-hole"),
             ("c.nc", "mixed-steps"),
+            ("b.zarr", "time-hole"),
             ("c.nc", "mixed-units"),
         ]
 

@@ -12,8 +12,6 @@ from reelwright.io.errors import Problem
 from reelwright.io.progress import format_count
 
 MAX_FPS_RATIO = 1.25
-MAX_STEP_RATIO = 1.12
-"""Months differ by up to 31 to 28."""
 
 
 def survey_recordings(data: Recordings, val: Recordings | None) -> Survey | None:
@@ -53,20 +51,13 @@ def array_copies(items: Sequence[Recording]) -> Iterator[Problem]:
 
 
 def field_findings(items: Sequence[Recording]) -> Iterator[Problem]:
-    """Warn of holes in the times, and of recordings whose time step, units or variables are not the usual ones."""
+    """Warn of holes in the times, and of recordings whose units or variables are not the usual ones."""
     for item in items:
         if isinstance(item, ArrayRecording) and item.grid:
             yield from item.grid.warnings
         if item.holes:
             message = f"has {format_count(len(item.holes), 'hole')} in its times, first before step {item.holes[0]:,}"
             yield Problem(item.name, "time-hole", message, "Nothing: no window spans a hole.", "warning")
-    if timed := sorted((item for item in items if item.step_seconds), key=lambda item: item.step_seconds or 0):
-        usual = timed[(len(timed) - 1) // 2]
-        for item in timed:
-            steps = (item.step_seconds or 0, usual.step_seconds or 0)
-            if max(steps) > MAX_STEP_RATIO * min(steps):
-                message = f"has a time step of {steps[0]:,.6g} s, and {usual.name} has one of {steps[1]:,.6g} s"
-                yield Problem(item.name, "mixed-steps", message, "Resample them to one time step.", "warning")
     yield from _unusual("units", [(item.name, item.unit_names) for item in items])
     yield from _unusual("variables", [(item.name, item.channel_names) for item in items])
 

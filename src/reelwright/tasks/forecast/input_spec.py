@@ -18,7 +18,7 @@ from reelwright.config.data import DataConfig, PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.config.types import Frames as FrameCount
 from reelwright.config.types import Size, Stride
-from reelwright.data.checks.recordings import MAX_FPS_RATIO, MAX_STEP_RATIO
+from reelwright.data.checks.recordings import MAX_FPS_RATIO
 from reelwright.data.loader.sampling import Sampling
 from reelwright.data.packs.recordings import Frames, GeneratedRecording, Indices, Recording
 from reelwright.io.errors import Problem, ReelwrightError, UsageError, VideoError, refuse_bad_videos, video_error
@@ -31,6 +31,7 @@ MIN_SIDE_WITH_MOTION = 8
 _SHORT_REMEDY = "Lower --context or --horizon."
 _DEFAULT_STEPS = 10
 _MAX_SUBSAMPLING = 6
+_MAX_STEP_RATIO = 1.12  # months differ by up to 31 to 28
 _VIDEOS_SAMPLED = 64
 _GREY_TOLERANCE = 2
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -171,7 +172,7 @@ class WindowSpec:
             raise video_error(item.name, "mixed-variables", cause, "Give --variable in the model's order.")
         if self.step_seconds and item.step_seconds:
             step = item.step_seconds * self.step(item)
-            if max(step, self.step_seconds) > MAX_STEP_RATIO * min(step, self.step_seconds):
+            if max(step, self.step_seconds) > _MAX_STEP_RATIO * min(step, self.step_seconds):
                 cause = f"has a time step of {step:,.6g} s, and the model takes one of {self.step_seconds:,.6g} s"
                 raise video_error(
                     item.name, "mixed-steps", cause, "Give a --stride that makes them equal, or resample it."

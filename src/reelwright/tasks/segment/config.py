@@ -47,7 +47,7 @@ _Cues = Annotated[
 _Rates = Annotated[
     tuple[Annotated[int, Interval(ge=0, le=128)], ...], *comma_separated("it as rate,rate with rates of 0 to 128")
 ]
-_Seconds = Annotated[float, Interval(ge=0), Expected("a time in seconds, such as 90 or 12.5")]
+_Seconds = Annotated[float, Interval(ge=0, le=10**9), Expected("a time in seconds, such as 90 or 12.5")]
 _Cells = Annotated[int, Interval(ge=1, le=64)]
 
 
