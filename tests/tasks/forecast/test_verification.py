@@ -106,3 +106,4 @@ def test_statistics_leave_out_gaps_and_tell_heavy_tails():
     assert units.mean[1] == pytest.approx(np.nanmean(frames[..., 1]))
     assert units.deviation == pytest.approx(np.nanstd(frames, (0, 1, 2)))
     assert units.high == pytest.approx(np.nanmax(frames, (0, 1, 2)))
+    assert Units.measure("mask", [(rain > 6)[..., None]], None, True).heavy_tails == (False,)

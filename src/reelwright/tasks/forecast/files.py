@@ -150,7 +150,9 @@ class Destination:
         if future.dataset is None and {"nc", "zarr"} & set(targets):
             raise video_error(name, "wrong-kind", "has no coordinates for NetCDF or Zarr", "Give --format npy.")
         if future.stacks() and set(targets) == {"png"}:
-            raise UsageError("PNGs hold neither members nor quantiles. Add npy, mp4 or gif to --format.")
+            raise UsageError(
+                "PNGs hold neither members nor quantiles. Add npy, mp4 or gif to --format, or give --members 0."
+            )
         if len(future.frames) > _MAX_GRID_CELLS and {"mp4", "gif"} & set(targets):
             info(f"{name}: its video shows the first {_MAX_GRID_CELLS} of {len(future.frames):,} forecasts.")
         writers = {

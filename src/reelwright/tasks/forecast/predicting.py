@@ -15,7 +15,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_frames_fit
 from reelwright.data.checks.findings import print_findings
 from reelwright.data.input_files import given_paths
@@ -24,28 +23,17 @@ from reelwright.data.opening import Data, are_gridded_paths, each_source, open_d
 from reelwright.data.packs.recordings import (
     ArrayRecording,
     Frames,
-    Indices,
     Recording,
-    array_recording,
-    fill_findings,
-    read_in_place,
-    refuse_infinity,
     report_axes,
 )
-from reelwright.data.sources.arrays.axes import infer_axes
-from reelwright.data.sources.arrays.fill_values import Tally
 from reelwright.data.sources.arrays.gaps import fill_values, with_gaps
 from reelwright.data.sources.arrays.gridded.examples import grid_of, is_gridded_object
-from reelwright.data.sources.arrays.objects import as_array, is_numeric_array
-from reelwright.data.sources.arrays.stores import InHdf5, InMemory, open_stores
-from reelwright.data.sources.arrays.video_source import ArraySource
+from reelwright.data.sources.arrays.objects import is_numeric_array
+from reelwright.data.sources.arrays.stores import InHdf5
 from reelwright.data.sources.dataset import Dataset, Example
-from reelwright.io.errors import VideoError, video_error
 from reelwright.io.files import PathLike
 from reelwright.io.outputs import Outputs
-from reelwright.io.progress import format_count
 from reelwright.io.urls import as_path
-from reelwright.media.video import Video
 from reelwright.media.video_source import VideoFile
 from reelwright.tasks.forecast.colours import Colouring
 from reelwright.tasks.forecast.config import ForecastPredictConfig
@@ -54,6 +42,7 @@ from reelwright.tasks.forecast.files import Destination, ForecastFrames, StoredA
 from reelwright.tasks.forecast.gridded import forecast_dataset, join_members, native_format
 from reelwright.tasks.forecast.inference import restore_frames, scoring_batch_size
 from reelwright.tasks.forecast.input_spec import WindowSpec
+from reelwright.tasks.forecast.past import check_input, open_input, read_past
 from reelwright.tasks.inputs import Inputs, distinct_videos, is_the_video
 from reelwright.tasks.parallel.jobs import VideoJob, WrittenFiles, gather_results
 from reelwright.tasks.parallel.video_map import Command, VideoMap
@@ -104,23 +93,6 @@ class Forecast:
 
     def cells(self) -> list[str]:
         return [self.path, *map(str, self.files)]
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class _DecodedRecording(Recording):
-    """Decodes a video's frames as a pack would hold them. Its `size` is the video's own."""
-
-    video: Video
-    pack: PackSettings
-
-    def times(self) -> NDArray[np.float64]:
-        return self.video.timestamps
-
-    def read(self, indices: Indices) -> Frames:
-        rising, places = np.unique(indices, return_inverse=True)
-        with self.video as video:
-            frames = [frame.to_ndarray(format="rgb24") for frame in video.planar(rising.tolist(), self.pack)]
-        return np.stack(frames)[places]
 
 
 def is_array_input(source: Any, axes: str | None) -> bool:
@@ -186,7 +158,7 @@ class _Forecaster:
     model: ForecastModel
 
     def __call__(self, job: _ForecastJob, stop: threading.Event) -> Iterator[Forecast | WrittenFiles]:
-        items = _recordings(job.name, job.source, self.config, self.model.spec)
+        items = open_input(job.name, job.source, self.config, self.model.spec)
         report_axes(job.name, items if job.is_first else [], self.config.axes)
         future = _future(self.model, job.name, items, self.config)
         future = _shaped_as_input(future, items, job.source, self.model.spec)
@@ -211,68 +183,6 @@ def _named_inputs(source: Any) -> Iterable[tuple[str, Any]]:
     return named.items()
 
 
-def _array_recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:
-    """Return a recording for each video of an array, or of a .npy file."""
-    in_memory = is_numeric_array(source)
-    store = InMemory(as_array(source, gaps=True)) if in_memory else next(iter(open_stores(Path(name)).values()))
-    is_series = spec.usual_size == (1, 1) and len(store.shape) == 3 and not config.axes
-    axes = "NTF" if is_series else infer_axes(name, store, config, None)
-    rows = range(store.shape[axes.index("N")] if "N" in axes else 1)[: config.limit]
-    if not rows:
-        raise video_error(name, "unreadable", f"is empty, with the shape {store.shape}")
-    videos = (
-        ArraySource(f"{name}#{row}" if "N" in axes else name, store, axes, row, config.source_fps) for row in rows
-    )
-    return [array_recording(video, None, spec.pack.region, config.missing) for video in videos]
-
-
-def _recordings(name: str, source: Any, config: ForecastPredictConfig, spec: WindowSpec) -> list[Recording]:
-    if isinstance(source, list):
-        return [item for example in source for item in _recordings(name, example, config, spec)]
-    if not isinstance(source, Example):
-        return _array_recordings(name, source, config, spec)
-    pack = spec.pack
-    if item := read_in_place(source, pack.region, config.missing):
-        return [item]
-    video = source.video
-    print_findings(video.warnings)
-    size = pack.region[:1:-1] if pack.region else video.shown_size
-    fps = video.fps if video.timed else None
-    return [_DecodedRecording(name=name, length=len(video), size=size, channels=3, fps=fps, video=video, pack=pack)]
-
-
-def _past(item: Recording, spec: WindowSpec) -> Frames:
-    spec.require_compatible(item)
-    needed = spec.frames_for(item, spec.context)
-    if item.length < needed:
-        cause = f"has {format_count(item.length, 'frame')}, and the model takes the last {needed:,}"
-        raise video_error(item.name, "too-short", cause, "Give a longer one. For an array, check --axes.")
-    indices = spec.indices(item, item.length - 1, range(1 - spec.context, 1)).clip(0)
-    if item.holes and item.holes[-1] > indices[0]:
-        cause = (
-            f"has only {format_count(item.length - item.holes[-1], 'step')} after the last hole in its times, and the "
-            f"model takes the last {needed:,}"
-        )
-        raise video_error(item.name, "time-hole", cause, "Add the steps that are absent, or end it before the hole.")
-    frames = item.read(indices)
-    refuse_infinity(item.name, frames, int(indices[0]))
-    if frames.dtype.kind == "f" and np.isnan(frames).all():
-        cause = f"has no value in its last {format_count(needed, 'step')}"
-        raise video_error(item.name, "all-missing", cause, "End it earlier, or check --missing.")
-    return frames
-
-
-def _check_input(item: Recording, pasts: Iterable[Frames]) -> None:
-    """Refuse an unmistakable fill value that nothing declares, and warn of whatever else is doubtful."""
-    tally = Tally()
-    for past in pasts:
-        tally.add(past)
-    findings = list(fill_findings([replace(item, tally=tally)]))
-    if findings and findings[0].severity == "error":
-        raise VideoError(findings[0])
-    print_findings([*findings, *(item.grid.warnings if isinstance(item, ArrayRecording) and item.grid else ())])
-
-
 def _future(model: ForecastModel, name: str, items: list[Recording], config: ForecastPredictConfig) -> ForecastFrames:
     """Forecast the recordings of one input, which are alike in all but their values."""
     spec = model.spec
@@ -284,15 +194,15 @@ def _future(model: ForecastModel, name: str, items: list[Recording], config: For
     require_frames_fit(layers * len(items) * spec.horizon, first.size, flags, pixel_bytes)
     print_findings(list(spec.mismatches(first)))
     if isinstance(first, ArrayRecording) and not first.is_picture:
-        _check_input(first, (_past(item, spec) for item in items[:_VIDEOS_SAMPLED]))
-    samples = (_past(item, spec) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
+        check_input(first, (read_past(item, spec) for item in items[:_VIDEOS_SAMPLED]))
+    samples = (read_past(item, spec) for item in items[:_VIDEOS_SAMPLED] if item.dtype != np.uint8)
     units = model.infer_units(name, samples, config.value_range)
     results = []
     for batch in batched(items, scoring_batch_size(spec.steps, spec.channels, spec.scaled_size(first.size))):
         givens = []
         pasts = []
         for item in batch:
-            frames = _past(item, spec)
+            frames = read_past(item, spec)
             givens.append(frames if frames.dtype.kind == "f" else frames[-1:].copy())  # only floats have gaps
             pasts.append(units.normalise(spec.conform(frames)))
         for given, futures in zip(givens, _forecast_layers(model, name, torch.stack(pasts), config), strict=True):

@@ -23,6 +23,7 @@ ZERO_TOLERANCE = 0.01
 """So many deviations below 0 still count as 0, since packing into integers shifts it."""
 
 _HEAVY_KURTOSIS = 10
+_HEAVY_PEAK = 4
 _VALUES_SAMPLED = 20_000
 
 
@@ -126,9 +127,12 @@ class Units:
 
 
 def _has_heavy_tails(values: NDArray[np.float64]) -> bool:
+    """Rare values of one size, as in a mask or a drawing, have a high kurtosis too, and are no tail."""
     if not len(values) or not (deviation := values.std()):
         return False
-    return bool(np.mean(((values - values.mean()) / deviation) ** 4) > _HEAVY_KURTOSIS)
+    distances = np.abs(values - np.median(values))
+    kurtosis = np.mean(((values - values.mean()) / deviation) ** 4)
+    return bool(kurtosis > _HEAVY_KURTOSIS and distances.max() > _HEAVY_PEAK * np.median(distances[distances > 0]))
 
 
 def as_type(values: NDArray[np.float64], dtype: np.dtype[Any]) -> Frames:
