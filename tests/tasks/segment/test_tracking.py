@@ -295,7 +295,7 @@ def test_sam2_tracks_a_box_after_adapting(monkeypatch):
     monkeypatch.setattr(_MODEL + "published_segmenter", lambda name: small_sam2())
     model = rw.load(SAM)
     before = {name: value.clone() for name, value in model.module.state_dict().items()}
-    found = model.predict(FRAMES[:4], mask=IDS[0], box={3: (8, 16, 10, 10)}, finetune_steps=1)
+    found = model.predict(FRAMES[:4], mask=IDS[0], box={3: (8, 16, 10, 10)}, finetune_steps=1, backwards=False)
     assert (found.objects, found.masks.shape) == ((1, 2), (4, 48, 64))
     assert (found.masks[0] == IDS[0]).all()
     assert all(value.equal(before[name]) for name, value in model.module.state_dict().items())
