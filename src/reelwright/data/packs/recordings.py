@@ -16,8 +16,7 @@ from reelwright.data.packs.reader import Pack, PackedSource, holds_features
 from reelwright.data.packs.surveys import cached_survey
 from reelwright.data.packs.writer import require_usable
 from reelwright.data.sources.arrays.fill_values import Tally
-from reelwright.data.sources.arrays.gaps import Missing, fill_values
-from reelwright.data.sources.arrays.gaps import with_gaps as with_gaps
+from reelwright.data.sources.arrays.gaps import Missing, fill_values, with_gaps
 from reelwright.data.sources.arrays.gridded.store import GridStore
 from reelwright.data.sources.arrays.stores import InHdf5, InMemory
 from reelwright.data.sources.arrays.video_source import ArrayFile, ArraySource

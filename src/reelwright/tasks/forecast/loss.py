@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from reelwright.engine.train_step import Loss
 from reelwright.io.errors import UsageError
+from reelwright.tasks.forecast.models.ranges import heavy_channels
 from reelwright.tasks.forecast.similarity import gradients, ms_ssim, ssim
 from reelwright.tasks.forecast.units import KNEE, Units
 
@@ -67,7 +68,7 @@ class ForecastLoss:
         if name == "log-mse":
             errors = (torch.asinh(predicted / KNEE) - torch.asinh(truth / KNEE)).square()
             heavy = self.units.heavy_tails
-            return (errors * errors.new_tensor(heavy)[:, None, None] if any(heavy) else errors).mean()
+            return (errors * heavy_channels(heavy, errors) if any(heavy) else errors).mean()
         if name in _ON_RANGE:
             return _ON_RANGE[name](self.units.to_unit_range(predicted), self.units.to_unit_range(truth))
         return _ON_VALUES[name](predicted, truth)

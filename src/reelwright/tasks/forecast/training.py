@@ -81,7 +81,7 @@ class ForecastJob(TrainingJob[ForecastTrainConfig, FrameRange, VideoErrors]):
         entry = self._build_network(earlier.model if earlier else None, built)
         if initial:
             self._load_weights(initial)
-        self.rollout = Rollout(self.network, self.specs[FINAL])
+        self.rollout = self._rollout(FINAL)
         self.unrolled = UnrolledForecaster(self.network, config.unroll) if config.unroll else None
         self.optimisation = Optimisation.of(config, entry.lr, entry.optimizer)
         self.batch_size = config.batch_size or entry.batch_size

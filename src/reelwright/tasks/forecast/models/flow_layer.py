@@ -44,7 +44,9 @@ def decompose(past: Tensor, known: Tensor, shape: Shape) -> Cascade:
     parts += [growth for change in changes for growth in blurs(change, _GROWTH_SCALES)]
     if any(shape.heavy_tails):  # a blur of logarithms loses mass
         kept = blurs(expand(frames), _MASS_SCALES)
-        parts += [(compress(a) - b) * heavy_channels(shape, past) for a, b in zip(kept, blurred, strict=False)]
+        parts += [
+            (compress(a) - b) * heavy_channels(shape.heavy_tails, past) for a, b in zip(kept, blurred, strict=False)
+        ]
     stacked = torch.stack(parts, 1)
     grey = stacked.mean(2)
     others = [one.mean(1, keepdim=True) for one in (changes[0].abs(), changes[1].abs(), known[:, -1], blurred[3])]

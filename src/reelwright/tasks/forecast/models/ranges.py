@@ -1,6 +1,6 @@
 """Brings frames of any kind between -1 and 1 for a network, and its forecast back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -26,9 +26,9 @@ def expand(values: Tensor) -> Tensor:
     return torch.sinh(values * _LOG_SPAN) * KNEE
 
 
-def heavy_channels(shape: Shape, like: Tensor) -> Tensor:
+def heavy_channels(heavy_tails: Sequence[bool], like: Tensor) -> Tensor:
     """Returns booleans (C, 1, 1)."""
-    return like.new_tensor(list(shape.heavy_tails))[:, None, None] > 0
+    return like.new_tensor(list(heavy_tails))[:, None, None] > 0
 
 
 def forecast_in_range(forecast: Callable[[Tensor], Tensor], past: Tensor, shape: Shape) -> Tensor:
@@ -41,7 +41,7 @@ def forecast_in_range(forecast: Callable[[Tensor], Tensor], past: Tensor, shape:
     scale = (past - level).abs().amax((1, 3, 4), keepdim=True).clamp(min=_TYPICAL_STDS)
     if not any(shape.heavy_tails):
         return forecast((past - level) / scale).clamp(-_MAX_GROWTH, _MAX_GROWTH) * scale + level
-    heavy = heavy_channels(shape, past)
+    heavy = heavy_channels(shape.heavy_tails, past)
     seen = torch.where(heavy, compress(past), (past - level) / scale)
     most = torch.where(heavy, seen.abs().amax((1, 3, 4), keepdim=True) + _MAX_LOG_GROWTH, _MAX_GROWTH)
     frames = forecast(seen).minimum(most).maximum(-most)
