@@ -9,7 +9,7 @@ from typing import Any, Literal
 from reelwright.config.base import Config
 from reelwright.config.types import Repeatable, alternatives, describe
 from reelwright.io.errors import UsageError
-from reelwright.tasks import TASKS, all_tasks, get_task
+from reelwright.tasks import all_tasks, get_task
 
 _SEVERAL = "Depending on the task"
 
@@ -52,10 +52,10 @@ def list_options(command: str, task: str | None = None) -> list[Option]:
     for one in tasks:
         for name in one.configs[command].options():
             variants[name][one.name] = _describe(one.configs[command], name)
-    choose = f"{', '.join(TASKS)}. By default the data's."
-    options = [
-        Option("task", (Literal[tuple(TASKS)],), choose, Config.title, common=command in ("train", "check", "show"))
-    ]
+    names = tuple(one.name for one in all_tasks() if command != "review" or command in one.configs)
+    choose = f"{', '.join(names)}. By default the data's."
+    common = command in ("train", "check", "show", "review")
+    options = [Option("task", (Literal[names],), choose, Config.title, common=common)]
     return options + [_merge(by_task, len(tasks)) for by_task in variants.values()]
 
 

@@ -40,7 +40,8 @@ def early_config(command: str, names: set[str], stated: Task | None, parse: Call
     """
     if stated:
         return parse(stated)
-    unknown = {task.name: len(names - task.configs[command].options().keys()) for task in all_tasks()}
+    tasks = [task for task in all_tasks() if command in task.configs]
+    unknown = {task.name: len(names - task.configs[command].options().keys()) for task in tasks}
     errors = {}
     for name in sorted(unknown, key=unknown.__getitem__):
         try:

@@ -1,6 +1,7 @@
 """Defines the commands. Each imports the API only when it runs, so that --help is instant."""
 
 import inspect
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,8 @@ More = Annotated[Path, Parameter(help="Further data, to be joined to it.")]
 Run = Annotated[str, Parameter(help="A run folder, or the name of a pretrained model.")]
 Checkpoint = Annotated[int | None, Parameter(help="Use the weights of this step, which --keep-checkpoints kept.")]
 Ray = Annotated[str | None, Parameter(help="Decode on the Ray cluster at this address: HOST:PORT, or auto.")]
+Port = Annotated[int, Parameter(help="The page's port on 127.0.0.1. By default any that is free.", show_default=False)]
+Browser = Annotated[bool, Parameter(help="Open the page in your browser.")]
 OnDevice = Annotated[Device, Parameter(help="By default CUDA, then MPS, then the CPU.")]
 InPrecision = Annotated[
     Precision, Parameter(help="By default bf16 if the hardware has it, and int8 for encoders on a CPU.")
@@ -86,6 +89,28 @@ def train(
     result = run_training([data, *more], out, config=config, **options)
     if is_rank0():
         printing.result(result, json)
+
+
+def review(
+    data: Annotated[Path, Parameter(help="A folder, video, label list or annotation tool's export.")],
+    /,
+    *,
+    out: Path,
+    model: str | None = None,
+    port: Port = 0,
+    browser: Browser = True,
+    json: Annotated[Switch, Parameter(help="Print the page's address as one line of JSON.")] = False,
+    **options: Any,
+) -> None:
+    """Label clips, recordings or objects on a local page, with a model that learns as you go.
+
+    Args:
+        out: The .csv of labels, which train reads. If it is there, the work goes on from it.
+        model: A run folder or a pretrained model's name, whose predictions are offered. track masks objects.
+    """
+    from reelwright.review.serving import serve
+
+    serve(data, out, model, port, browser, options, partial(printing.address, json=json))
 
 
 def evaluate(
@@ -263,27 +288,42 @@ def demo(
     minutes: float | None = None,
     pretrained: bool = True,
     overwrite: Switch = False,
+    review: Switch = False,
+    port: Port = 0,
+    browser: Browser = True,
     json: Json = False,
 ) -> None:
     """Train the default model on drawn videos of moving shapes, and show what it learnt.
 
     Args:
         data: Your own videos, in place of the drawn ones.
-        out: The run folder. By default a new one in runs/.
+        out: The run folder, or with --review the list of labels. By default a new one in runs/.
         task: events finds what they do in long recordings. forecast learns their next frames, and downloads
             nothing. segment tracks drawn objects from one mask.
         minutes: The most time for training.
         pretrained: Start from downloaded image weights.
         overwrite: Replace the run that --out holds.
+        review: In place of training, open the page on which you label the videos yourself.
     """
-    from reelwright.api.demo import demo
+    from reelwright.api.demo import demo, demo_to_review
 
-    printing.result(demo(data, out, task=task, minutes=minutes, pretrained=pretrained, overwrite=overwrite), json)
+    if review:
+        from reelwright.review.serving import serve
+
+        if minutes or overwrite:
+            raise UsageError("With --review nothing is trained yet, so leave out --minutes and --overwrite.")
+        data, out, options = demo_to_review(data, out, task, pretrained)
+        return serve(data, out, None, port, browser, options, partial(printing.address, json=json))
+    if port or not browser:
+        raise UsageError("Only --review has a page, so leave out --port and --no-browser.")
+    options = {"task": task, "minutes": minutes, "pretrained": pretrained, "overwrite": overwrite}
+    return printing.result(demo(data, out, **options), json)
 
 
 COMMANDS: dict[str, Any] = {
     "check": check,
     "show": show,
+    "review": review,
     "train": train,
     "eval": evaluate,
     "compare": compare,

@@ -1,5 +1,6 @@
 """Prints results on stdout, for people or as one JSON object."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -99,3 +100,9 @@ def bench(result: Mapping[str, Any], as_json: bool) -> None:
     return print_line(
         f"Luma PSNR against the area-scaled originals: mean {psnr['mean']:.1f} dB, lowest {psnr['lowest']:.1f}."
     )
+
+
+def address(url: str, json: bool) -> None:
+    """Print at once, since the command goes on running."""
+    print_json({"url": url}) if json else print_line(url)
+    sys.stdout.flush()

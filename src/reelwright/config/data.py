@@ -80,6 +80,8 @@ class DataNeeds:
     """Arrays keep their own units, and may have any number of channels."""
     events: bool = False
     """A list's rows are events in whole recordings: a lone column of times holds points, and no gap is cut out."""
+    whole_rows: bool = False
+    """A list keeps its unreviewed rows, and the columns that have no role, so that it can be written again."""
 
 
 class DataConfig(Config):

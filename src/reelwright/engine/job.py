@@ -48,6 +48,8 @@ class TrainingInputs(Generic[ConfigT]):
     mix: Mix
     unfinished: RunRecord | None = None
     """The run that this command resumes."""
+    input_spec: Any = None
+    """The input of features that are in the cache already. The run keeps to it, and computes no others."""
 
 
 @dataclass(frozen=True)

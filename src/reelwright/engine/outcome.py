@@ -9,6 +9,7 @@ from torch import Tensor
 
 from reelwright.data.checks.findings import group_findings
 from reelwright.data.checks.groups import groups_from_columns
+from reelwright.data.sources.lists.reviewed import MODEL_ASSISTED
 from reelwright.engine.evaluator import Evaluation, Evaluator
 from reelwright.engine.job import Outcome, TrainingJob
 from reelwright.engine.partition import FINAL
@@ -109,6 +110,8 @@ def leakage_warnings(findings: list[Problem]) -> list[str]:
 def _cautions(job: Job, record: RunRecord, evaluation: Evaluation) -> list[str]:
     split = job.partition.split
     cautions = [*evaluation.cautions, *leakage_warnings(job.partition.findings)]
+    assisted = (problem for problem in job.partition.findings if problem.code == MODEL_ASSISTED)
+    cautions += [f"{problem.message.capitalize()}. {problem.remedy}" for problem in assisted]
     if warning := split.warning(evaluation.noun):
         cautions.append(f"{warning} --val DATA makes the split yours." if split.left_out else warning)
     cautions += job.cautions()

@@ -26,3 +26,6 @@ DECODER_SILENCE_SECONDS = 120.0
 
 STREAM_SILENCE_SECONDS = 20.0
 """A stream that sends nothing for this long has ended."""
+
+MAX_REVIEWED_VIDEOS = 50_000
+"""The features of this many clips, which `review` holds in memory, take 2 GB."""

@@ -36,6 +36,7 @@ def discard_stream(stream: TextIO) -> None:
 _console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _replacements: list[tuple[str, str]] = []
 _redirections: list[Callable[[float], None]] = []
+_observers: list[Callable[[str, float], None]] = []
 
 
 def escape_control_characters(text: str) -> str:
@@ -98,6 +99,16 @@ def redirect_progress(advance: Callable[[float], None]) -> Iterator[None]:
         _redirections.remove(advance)
 
 
+@contextmanager
+def observe_progress(observer: Callable[[str, float], None]) -> Iterator[None]:
+    """Tell the title and the share of every bar that advances meanwhile. An observer that raises stops the work."""
+    _observers.append(observer)
+    try:
+        yield
+    finally:
+        _observers.remove(observer)
+
+
 class ProgressBar:
     """A progress bar with the time left. Where stderr is a log, it prints a line now and then."""
 
@@ -139,6 +150,8 @@ class ProgressBar:
             self._outer(amount / self._total)
         if self._outer or amount < 0:
             return
+        for observer in _observers[:]:
+            observer(self._title, self._done / self._total)
         now = time.monotonic()
         left = (now - self._started) * max(0, self._total - self._done) / max(self._done - self._initial, 1e-9)
         detail = f"{format_duration(left)} left" + (f", {detail}" if detail else "")

@@ -27,6 +27,7 @@ from reelwright.media.open_reader import OpenReader
 from reelwright.media.packet_index import PacketIndex
 from reelwright.media.parallel_decoding import Numbers, packets_needed, whole_frames
 from reelwright.media.scan_index import ScanIndex, ScannedDecoder, index_by_scan
+from reelwright.media.sound import Sound
 from reelwright.media.stacks import is_stack, open_stack
 from reelwright.media.value_range import ValueRange
 from reelwright.media.video import OriginalVideo, Video
@@ -117,6 +118,9 @@ class FileVideo(OriginalVideo, OpenReader[IndexedDecoder | ScannedDecoder]):
         if not (location.inside or location.copy):
             self._location = replace(location, name=os.path.abspath(location.name))
         self._reset_cursor()
+
+    def sound(self, start: float) -> Sound | None:
+        return Sound.of(self._location, start, self.timing.clock == "jumping")
 
     def close(self) -> None:
         self._reset_cursor()

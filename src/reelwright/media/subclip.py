@@ -11,6 +11,7 @@ from reelwright.config.data import Deinterlace, PackSettings, Region
 from reelwright.io.errors import Problem, video_error
 from reelwright.media.conversion import Pixels
 from reelwright.media.masks import Masks, slice_masks
+from reelwright.media.sound import Sound
 from reelwright.media.timing import Timing
 from reelwright.media.video import OriginalVideo, Video
 from reelwright.media.video_source import Arrays, OriginalSource, VideoSource
@@ -119,6 +120,9 @@ class _SubclipVideo(Video):
 
     def planar(self, indices: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
         return self.whole.planar([self.numbers[number] for number in indices], settings)
+
+    def sound(self, start: float) -> Sound | None:
+        return self.whole.sound(float(self.whole.timestamps[self.numbers.start]) + start)
 
     def close(self) -> None:
         if len(self) == len(self.whole):  # otherwise the next clip goes on with its decoder

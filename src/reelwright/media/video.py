@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from av.video.frame import VideoFrame
@@ -15,6 +15,9 @@ from reelwright.io.limits import MAX_READ_BYTES
 from reelwright.io.progress import format_bytes
 from reelwright.media.conversion import Converter, Geometry, Pixels
 from reelwright.media.timing import Timing
+
+if TYPE_CHECKING:
+    from reelwright.media.sound import Sound
 
 
 class Video(ABC):
@@ -86,6 +89,10 @@ class Video(ABC):
     @abstractmethod
     def planar(self, indices: Sequence[int], settings: PackSettings) -> Iterator[VideoFrame]:
         """Yield frames, by increasing indices, as a pack would hold them, so prediction matches training."""
+
+    def sound(self, start: float) -> "Sound | None":
+        """Return the sound from this many seconds on. Only a video file has any."""
+        return None
 
     def close(self) -> None:  # noqa: B027 (most kinds of video hold nothing open)
         """Release the decoder. A later read opens it again."""

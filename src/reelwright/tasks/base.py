@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
     from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
+    from reelwright.tasks.assistant import Assistant
     from reelwright.tasks.trained_model import TrainedModel
 
 SHARED_CONFIGS: dict[str, type[Config]] = {
@@ -119,6 +120,10 @@ class Task(Protocol):
     def draw_demo(self, data: Path, unseen: Path) -> list[str | Path]:
         """Draw the demo's videos and a few others, and return the arguments that make `predict` take the others."""
         return [unseen]
+
+    def assistant_class(self) -> type[Assistant]:
+        """Return the model's part in `review`. Only a task that has a config for that command is asked."""
+        raise UsageError(f"The task {self.name} has no labels to review.")
 
     def require_model(self, name: str) -> None:
         """Raise, with no download, if the task has no model of this name."""

@@ -137,6 +137,10 @@ class Dataset(Sequence[Example]):
     def column(self, name: str) -> list[Any]:
         """Returns one field of every example."""
 
+    def other_cells(self) -> list[Mapping[str, str]]:
+        """Returns each row's cells beside its path, labels and times. Only a list read for `whole_rows` has any."""
+        return [{}] * len(self)
+
     def categorical(self, name: str) -> Categorical:
         """Returns a column of text, or the labels as tuples, in the form for working on very many rows."""
         column = self.column(name)
@@ -286,6 +290,9 @@ class ExampleTable(Dataset):
 
     def column(self, name: str) -> list[Any]:
         return list(map(self._columns[name].__getitem__, self._rows))
+
+    def other_cells(self) -> list[Mapping[str, str]]:
+        return self.column("cells") if "cells" in self._columns else super().other_cells()
 
     def with_column(self, name: str, values: list[Any]) -> Self:
         column = list(self._columns[name])

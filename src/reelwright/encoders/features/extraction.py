@@ -53,7 +53,9 @@ class FeatureExtractor:
     def is_cached(self, digest: str, name: str) -> bool:
         return self._key(digest, name) in self.cache
 
-    def features(self, clips: ContentClips, keys: Sequence[ClipKey], reduce: Callable[[Outputs], Tensor]) -> Tensor:
+    def features(
+        self, clips: ContentClips, keys: Sequence[ClipKey], reduce: Callable[[Outputs], Tensor], announce: bool = True
+    ) -> Tensor:
         """Return a row for each clip, which `reduce` makes from a batch of one. Each process does its share."""
         own = distributed.shard(keys)
         digests = [clips.digest(key) for key in own]
@@ -66,7 +68,7 @@ class FeatureExtractor:
             else:
                 rows[place] = reduce(found)
         cached = round(distributed.all_reduce_sum([len(rows)])[0])
-        if cached:
+        if cached and announce:
             info(f"The cache has the features of {cached:,} of {len(keys):,} clips.")
         if missing:
             batches = batched(list(missing), self._batch_size)

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from reelwright.config.base import Config, Rule, Rules
 from reelwright.config.clips import AugmentConfig, ClipConfig
 from reelwright.config.commands import EvalConfig, ExportConfig, PredictConfig, PreviewConfig
+from reelwright.config.review import EncoderOptions, ReviewConfig
 from reelwright.config.training import OptimConfig, TrainConfig
 from reelwright.config.types import Fps, Fraction, Frames, LearningRate, Location, Names, Share
 from reelwright.io.errors import UsageError
@@ -200,3 +201,7 @@ class ClassifyExportConfig(ZeroShotOptions, ExportConfig):
 
     forget: bool | None = None
     """With --stateful, a causal model answers for about the last clip. --no-forget: for all that it has seen."""
+
+
+class ClassifyReviewConfig(EncoderOptions, ReviewConfig):
+    pass

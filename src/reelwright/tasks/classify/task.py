@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
     from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
+    from reelwright.tasks.assistant import Assistant
     from reelwright.tasks.classify.model import ClassifierModel
     from reelwright.tasks.classify.training import ClassifierJob
 
@@ -36,6 +37,7 @@ class ClassifyTask(Task):
         "eval": configs.ClassifyEvalConfig,
         "features": configs.FeaturesConfig,
         "export": configs.ClassifyExportConfig,
+        "review": configs.ClassifyReviewConfig,
     }
     demo = Demo("moving-shapes", "that move down, left, right or up")
 
@@ -95,6 +97,11 @@ class ClassifyTask(Task):
         draw_moving_shapes(data, videos_a_class=30, size=96)
         draw_moving_shapes(unseen, videos_a_class=1, size=96, seed=1)
         return [unseen]
+
+    def assistant_class(self) -> type[Assistant]:
+        from reelwright.tasks.classify.assistant import ClipAssistant
+
+        return ClipAssistant
 
     def require_model(self, name: str) -> None:
         from reelwright.tasks.classify.models.catalogue import check_model_name

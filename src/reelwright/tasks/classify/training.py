@@ -18,7 +18,7 @@ from reelwright.config.data import PackSettings
 from reelwright.config.input_size import require_input_fits
 from reelwright.data.checks.groups import IndexArray
 from reelwright.data.loader.clips import ClipKey
-from reelwright.data.loader.preprocessing import Preprocessing, Sequences, untimed_note
+from reelwright.data.loader.preprocessing import InputSpec, Preprocessing, Sequences, untimed_note
 from reelwright.engine import budget
 from reelwright.engine.job import Outcome, TrainingInputs, TrainingJob
 from reelwright.engine.partition import FINAL
@@ -68,7 +68,8 @@ class ClassifierJob(TrainingJob[ClassifyTrainConfig, int, VideoResult]):
         self.partition = self.dataset.partition
         self.data = self.dataset.data
         # Cached features must outlast a change of the split, and no label decides a clip's shape.
-        self.spec = choice.input_spec(self.data.pack if choice.solved else self.data.pack.select(self._final_rows))
+        shaping = self.data.pack if choice.solved else self.data.pack.select(self._final_rows)
+        self.spec: InputSpec = inputs.input_spec or choice.input_spec(shaping)
         if isinstance(self.spec, Preprocessing) and config.batch_size:
             frames = min(self.spec.sampling.frames, config.unroll or self.spec.sampling.frames)
             share = math.ceil(config.batch_size / distributed.world_size())

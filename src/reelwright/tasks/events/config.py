@@ -6,13 +6,15 @@ from annotated_types import Interval
 
 from reelwright.config.base import Config, Rule, Rules
 from reelwright.config.commands import EvalConfig, PredictConfig
+from reelwright.config.review import EncoderOptions, ReviewConfig
 from reelwright.config.training import TrainConfig
-from reelwright.config.types import Location, Names, Share, comma_separated
+from reelwright.config.types import Count, Location, Names, Share, comma_separated
 
 MODEL = "asformer"
 _DEFAULT_DELAY = 2.0
 
 _Seconds = Annotated[float, Interval(ge=1e-3, le=10**9)]
+_Step = Annotated[float, Interval(ge=0.01, le=60)]
 _Formats = Annotated[
     tuple[Literal["elan", "srt", "vtt", "boris"], ...], *comma_separated("some of elan,srt,vtt,boris", lambda *_: True)
 ]
@@ -43,7 +45,7 @@ class FinderOptions(Config):
 
     encoders: Names | None = None
     """The frozen encoders, such as motion,dinov2-small. By default those that the budget allows."""
-    step: Annotated[float, Interval(ge=0.01, le=60)] | None = None
+    step: _Step | None = None
     """About the seconds from one answer to the next. By default 0.25, or what brief or long events call for."""
     freeze_backbone: bool = True
     """With --no-freeze-backbone, the encoders' last layers learn too. That needs a GPU."""
@@ -83,3 +85,12 @@ class EventsPredictConfig(EventOutputOptions, ThresholdOptions, PredictConfig):
     @property
     def other_outputs(self) -> bool:
         return bool(self.draw or self.cut)
+
+
+class EventsReviewConfig(EncoderOptions, ReviewConfig):
+    title = "The model that helps"
+
+    step: _Step | None = None
+    """About the seconds from one answer to the next. By default that of --model, or 0.25."""
+    steps: Count | None = None
+    """Optimiser steps for each fit of Learn. Fewer answer sooner. By default as many as train makes."""

@@ -56,7 +56,7 @@ def prepare(inputs: TrainingInputs[EventsTrainConfig]) -> EventData:
             "Give a list of path,start,end,label, or an annotation tool's export."
         )
     framing = source.settings if isinstance(source, Pack) else PackSettings().framed_as(source.opened_with)
-    spec = StepSpec.choose(pool, classes, framing, config.step, config.wanted_delay or math.inf)
+    spec = inputs.input_spec or StepSpec.choose(pool, classes, framing, config.step, config.wanted_delay or math.inf)
     for item in (*pool, *held):
         spec.require_fit(item.recording)
     split = None

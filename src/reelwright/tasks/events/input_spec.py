@@ -77,9 +77,18 @@ class StepSpec:
         if step is None:
             step = _USUAL_STEP * min(_MAX_COARSENING, _power_of_two(longest_step / _USUAL_STEP))
             step = _USUAL_STEP / 2 if min(shortest, delay / 2) < _BRIEF_SECONDS else step
-        fps = _even_rate(STEP_FRAMES / min(step, _USUAL_STEP), median_low(item.recording.fps or 1 for item in items))
+        recordings = [item.recording for item in items]
+        return cls.for_videos([one.size for one in recordings], [one.fps or 1 for one in recordings], pack, step)
+
+    @classmethod
+    def for_videos(
+        cls, sizes: Sequence[tuple[int, int]], rates: Sequence[float], pack: PackSettings, step: float | None
+    ) -> Self:
+        """Come near `step`, or the usual one, for videos of these heights and widths and frame rates."""
+        step = step or _USUAL_STEP
+        fps = _even_rate(STEP_FRAMES / min(step, _USUAL_STEP), median_low(rates))
         frames = STEP_FRAMES * max(1, round(step * fps / STEP_FRAMES))
-        return cls(fps=fps, frames=frames, size=_frame_size([item.recording for item in items]), pack=pack)
+        return cls(fps=fps, frames=frames, size=_frame_size(sizes), pack=pack)
 
     def require_fit(self, recording: Recording) -> None:
         """Raise if a recording is of another kind than this."""
@@ -118,7 +127,7 @@ def _even_rate(wanted: float, rate: float) -> float:
     return max(rate, 0.1) * min(STEP_FRAMES, round(wanted / max(rate, 0.1)))
 
 
-def _frame_size(recordings: Sequence[Recording]) -> tuple[int, int]:
-    height, width = (median(recording.size[axis] for recording in recordings) for axis in range(2))
+def _frame_size(sizes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    height, width = (median(size[axis] for size in sizes) for axis in range(2))
     scale = min(1.0, math.sqrt(_PIXELS / height / width))
     return max(_MIN_SIDE, round(height * scale / 8) * 8), max(_MIN_SIDE, round(width * scale / 8) * 8)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from reelwright.io.files import WriteTarget
     from reelwright.runtime.selection import Selection
     from reelwright.runtime.video_scores import HeadlineMetric
+    from reelwright.tasks.assistant import Assistant
     from reelwright.tasks.events.model import EventsModel
     from reelwright.tasks.events.training import EventsJob
 
@@ -33,6 +34,7 @@ class EventsTask(Task):
         "train": configs.EventsTrainConfig,
         "predict": configs.EventsPredictConfig,
         "eval": configs.EventsEvalConfig,
+        "review": configs.EventsReviewConfig,
     }
     needs = DataNeeds(masks="ignored", events=True)
     demo = Demo("recordings-of-shapes", "that walk, spin and shake, in rain and lightning,", "events.csv", minutes=2)
@@ -88,6 +90,11 @@ class EventsTask(Task):
         draw_event_recordings(data, recordings=6, seconds=24)
         draw_event_recordings(unseen, recordings=1, seconds=30, seed=1)
         return [unseen / "recording1.mp4", "--out", "found"]
+
+    def assistant_class(self) -> type[Assistant]:
+        from reelwright.tasks.events.assistant import EventAssistant
+
+        return EventAssistant
 
     def require_model(self, name: str) -> None:
         if name != configs.MODEL:

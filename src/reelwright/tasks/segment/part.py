@@ -8,11 +8,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from reelwright.data.sources.annotated.video_source import base_source
 from reelwright.io.errors import video_error
 from reelwright.io.progress import info
 from reelwright.media.conversion import Pixels
-from reelwright.media.file_video import FileVideo
 from reelwright.media.sound import Sound
 from reelwright.media.subclip import Span
 from reelwright.media.video import Video
@@ -75,13 +73,7 @@ class Part:
 
     def sound(self) -> Sound | None:
         """Return the sound from the part's first frame on. Only a video file has any."""
-        # A row of a list may itself be cut from a recording.
-        whole = getattr(self.video, "whole", self.video)
-        first = getattr(self.video, "numbers", range(len(whole)))[self.frames.start]
-        if not isinstance(whole, FileVideo):
-            return None
-        location = base_source(self.footage).location
-        return Sound.of(location, float(whole.timestamps[first]), whole.timing.clock == "jumping")
+        return self.video.sound(float(self.video.timestamps[self.frames.start]))
 
 
 def _first_from(video: Video, seconds: float) -> int:

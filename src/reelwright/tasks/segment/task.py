@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reelwright.config.data import DataNeeds, PackSettings
+from reelwright.config.review import ReviewConfig
 from reelwright.config.types import SizeLike
 from reelwright.io.errors import ReelwrightError
 from reelwright.tasks.base import SHARED_CONFIGS, Demo, Preview, Task
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from reelwright.runtime.hardware import Hardware
     from reelwright.runtime.selection import Selection
     from reelwright.runtime.video_scores import HeadlineMetric, ScoredVideo
+    from reelwright.tasks.assistant import Assistant
     from reelwright.tasks.segment.model import SegmentModel
     from reelwright.tasks.segment.training import SegmentJob
     from reelwright.tasks.trained_model import TrainedModel
@@ -33,6 +35,7 @@ class SegmentTask(Task):
         "show": configs.SegmentPreviewConfig,
         "predict": configs.SegmentPredictConfig,
         "eval": configs.SegmentEvalConfig,
+        "review": ReviewConfig,
     }
     needs = DataNeeds(masks="required")
     demo = Demo("shapes-with-masks", "with their masks")
@@ -97,6 +100,11 @@ class SegmentTask(Task):
         draw_annotated_shapes(unseen, videos=1, seed=1)
         video = min(unseen.glob("*.mp4"))
         return [video, "--mask", video.with_suffix("") / "00000.png", "--out", "masks"]
+
+    def assistant_class(self) -> type[Assistant]:
+        from reelwright.tasks.segment.assistant import ObjectAssistant
+
+        return ObjectAssistant
 
     def require_model(self, name: str) -> None:
         from reelwright.tasks.segment.models.catalogue import find_segmenter

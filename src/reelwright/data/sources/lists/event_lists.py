@@ -23,8 +23,11 @@ def is_events_file(sheet: Sheet) -> bool:
 
 def unescape_cells(sheet: Sheet) -> Sheet:
     """Take off the apostrophes that keep a spreadsheet from running a name as a formula."""
-    columns = [[cell[1:] if escape_formula(cell[1:]) == cell else cell for cell in column] for column in sheet.columns]
-    return replace(sheet, columns=columns)
+    header, *columns = (
+        [cell[1:] if cell[:1] == "'" and escape_formula(cell[1:]) == cell else cell for cell in cells]
+        for cells in (sheet.header or [], *sheet.columns)
+    )
+    return replace(sheet, header=header, columns=columns)
 
 
 def point_roles(header: list[str], explicit: Roles) -> Roles:

@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from reelwright.config.data import DataConfig
+from reelwright.data.sources.annotated.mask_folders import attach_masks
 from reelwright.data.sources.dataset import ExampleTable
 from reelwright.data.sources.exports.video_finder import VideoFinder
 from reelwright.data.sources.frames import FrameFolder
 from reelwright.data.sources.interval_lists import IntervalList, is_unreviewed
+from reelwright.data.sources.lists import reviewed
 from reelwright.data.sources.lists.cells import NA_VALUES, parse_labels
 from reelwright.data.sources.lists.event_lists import is_events_file, points_or_states, unescape_cells, unit_options
 from reelwright.data.sources.lists.headings import strip_unit
 from reelwright.data.sources.lists.kinetics import match_downloads
+from reelwright.data.sources.lists.other_columns import other_cells
 from reelwright.data.sources.lists.path_columns import add_extensions
 from reelwright.data.sources.lists.readings import Roles
 from reelwright.data.sources.lists.roles import assign_roles
@@ -52,10 +55,14 @@ def read_label_list(path: Path, settings: DataConfig) -> ExampleTable:
 
 def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> ExampleTable:
     separator = settings.label_separator
-    if is_events_file(sheet):
+    reviewed_for = reviewed.reviewed_task(sheet)
+    if reviewed_for or is_events_file(sheet):
         sheet = unescape_cells(sheet)
-        separator = separator or "none"
-    sheet, roles = assign_roles(sheet, settings, root)
+        separator = separator or (None if reviewed_for else "none")
+    if reviewed_for and not settings.columns:
+        roles = reviewed.reviewed_roles(sheet)
+    else:
+        sheet, roles = assign_roles(sheet, settings, root)
     written = sheet.columns[roles.get("path", roles.get("youtube_id", []))[0]]
     if not all(written):
         raise ReelwrightError(f"{sheet.where(written.index(''))}: the path is empty. Fill it in, or remove the row.")
@@ -63,13 +70,18 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
     if "path" in roles and "start" in map(strip_unit, roles):
         paths = _find_moved(sheet.name, paths, VideoFinder(root, settings))
     locate = _locator(root, settings)
-    labels = _row_labels(sheet, roles, separator)
+    if reviewed_for and not separator:
+        labels = list(map(functools.cache(reviewed.cell_labels), _cells(sheet, roles, "label")))
+    else:
+        labels = _row_labels(sheet, roles, separator)
     spans = parse_spans(sheet, roles, paths, locate)
     groups = _cells(sheet, roles, "group")
     if "path" not in roles:
         paths, spans = match_downloads(sheet.name, root, written, spans, labels)
         groups = [group or youtube_id for group, youtube_id in zip(groups, written, strict=True)]
     columns: Columns = {"path": paths, "labels": labels, "group": groups, "split": _row_splits(sheet, roles)}
+    if settings.needs.whole_rows:
+        columns["cells"] = other_cells(sheet, roles)
     table = examples_from_columns(sheet.name, columns, spans, settings, root)
     if spans:
         ambiguity = points_or_states(sheet, roles, settings, zip(paths, spans, labels, strict=True))
@@ -78,6 +90,22 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
         table.benchmark = "Kinetics"
     if "frames" in roles and "offset" not in roles:
         table.warnings = _stale_count_warnings(list(map(locate, paths)), sheet.columns[roles["frames"][0]])
+    if reviewed_for and not settings.needs.whole_rows:
+        table = _as_reviewed(table, sheet, reviewed_for, root, list(map(locate, paths)))
+    return table
+
+
+def _as_reviewed(table: ExampleTable, sheet: Sheet, task: str, root: str, videos: list[OriginalSource]) -> ExampleTable:
+    """Add what only the list of `review` tells: its task, its masks, and how a model helped."""
+    if task == "segment":
+        cells = zip(videos, reviewed.cells_of(sheet, reviewed.MASKS), strict=True)
+        folders = {Path(video.name): Path(resolve(root, cell)) for video, cell in cells if cell}
+        if not folders:
+            raise ReelwrightError(f"{sheet.name}: no video has masks yet. Track objects in `review`, and save them.")
+        table = attach_masks(table, folders).filter(lambda example: example.footage.has_masks)
+    describe_list(table, is_export=task == "events")
+    origins, pickers = (reviewed.cells_of(sheet, name) for name in (reviewed.ORIGIN_HEADINGS[task], reviewed.PICKED_BY))
+    table.warnings = reviewed.assistance_warnings(sheet.name, origins, pickers)
     return table
 
 
@@ -105,7 +133,8 @@ def examples_from_columns(
     columns = columns | {"id": ids, "group": groups}
     if not spans:
         paths = columns["path"]
-        table = _examples_among(ExampleTable(name, columns, lambda row: locate(paths[row])), keeps_unlabelled)
+        whole = ExampleTable(name, columns, lambda row: locate(paths[row]))
+        table = _examples_among(whole, settings, keeps_unlabelled)
         return table.using("root", "columns", "label_separator")
     clip_spans = [
         clip_span(span, functools.partial(locate, path)) for path, span in zip(columns["path"], spans, strict=True)
@@ -118,7 +147,7 @@ def examples_from_columns(
     if background and any(spans) and not settings.needs.events:
         columns = _add_background(name, columns, locate, background[0])
     clips = _cut(name, columns, columns["span"], locate) if points or background else rows
-    table = _examples_among(clips, keeps_unlabelled)
+    table = _examples_among(clips, settings, keeps_unlabelled)
     table.interval_lists = (IntervalList(rows, table.without_lists(), background=background),)
     table.using("root", "columns", "label_separator")
     return table.using("background") if any(spans) else table
@@ -135,11 +164,11 @@ def _cut(name: str, columns: Columns, spans: list[Span | None], locate: Locator)
     return ExampleTable(name, columns | {"id": ids}, make_source)
 
 
-def _examples_among(table: ExampleTable, keeps_unlabelled: bool) -> ExampleTable:
+def _examples_among(table: ExampleTable, settings: DataConfig, keeps_unlabelled: bool) -> ExampleTable:
     """Leave out the rows that only say that nobody reviewed some time, or that nothing happened in it."""
     labels = table.column("labels")
     hidden = {row for row in set(labels) if any(map(is_unreviewed, row)) or not (row or keeps_unlabelled)}
-    if not hidden:
+    if not hidden or settings.needs.whole_rows:
         return copy.copy(table)
     return table.select([index for index, row in enumerate(labels) if row not in hidden])
 

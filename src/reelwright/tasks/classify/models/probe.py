@@ -18,12 +18,12 @@ from reelwright.tasks.classify.models.base import Classifier, Defaults, Entry
 NAME = "probe"
 MOST_VIDEOS = 50_000
 """It is the default up to this many. Their features and one fit take 8 GB."""
-_FLOW = ("kinematics", "correlations")
+FLOW = ("kinematics", "correlations")
 TIERS = (
-    (*_FLOW, "resnet18"),
-    (*_FLOW, "differences@subject", "resnet18"),
-    (*_FLOW, "differences@subject", "dinov2-small", "dinov2-small@spot"),
-    (*_FLOW, "differences@subject", "differences", "dinov2-small", "dinov2-small@spot", "dinov2-small@subject"),
+    (*FLOW, "resnet18"),
+    (*FLOW, "differences@subject", "resnet18"),
+    (*FLOW, "differences@subject", "dinov2-small", "dinov2-small@spot"),
+    (*FLOW, "differences@subject", "differences", "dinov2-small", "dinov2-small@spot", "dinov2-small@subject"),
 )
 """The default sets of encoders, from the cheapest on. A run takes the last that its budget allows."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -68,9 +67,12 @@ class ProbeJob(ClassifierJob):
 
     def plan(self, measure: Callable[[float], budget.Speed], spent: Callable[[], float]) -> Plan:
         config = self.config
+        steps = dict.fromkeys(self.partition.fits, 0)
+        if self.inputs.input_spec:
+            return Plan(steps, steps, 1, True, solved=True)
         keys = self._fixed_keys(self.data)
         count = len(keys) + (0 if self.dataset.held is self.data else len(self._fixed_keys(self.dataset.held)))
-        setting = f"{self.spec.sampling.frames} {self.spec.size} {self.hardware}"
+        setting = planning.setting(self.spec, self.hardware)
         timed = distributed.run_on_rank0(
             lambda: planning.timings(self._extractor, self._clips_of(self.data), keys, setting, spent)
         )
@@ -84,11 +86,11 @@ class ProbeJob(ClassifierJob):
             choice = choose(tiers, minutes=math.inf)
             minutes = None
         else:
-            richest = choose(tiers[-1:], minutes=0, timed=replace(timed, cached=frozenset())).seconds
-            minutes = config.minutes or budget.lengthened_minutes(len(self.data.pack), richest)
+            minutes = config.minutes or planning.usual_minutes(
+                tiers, timed, count, len(self.data.pack), len(fits), augmented
+            )
             choice = choose(tiers, minutes=minutes)
         self.network.keep(choice.encoders)
-        steps = dict.fromkeys(fits, 0)
         return Plan(steps, steps, 1, True, choice.views, minutes, round(choice.seconds, 1), solved=True)
 
     def record_fields(self) -> dict[str, Any]:

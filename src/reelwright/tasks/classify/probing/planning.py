@@ -3,15 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
 
 from reelwright.data.loader.clips import ClipKey, ContentClips
+from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.encoders.features.extraction import FeatureExtractor
+from reelwright.engine import budget
 from reelwright.media.video_source import hash_parts
 from reelwright.runtime import distributed
+from reelwright.runtime.hardware import Hardware
 
 _SHARE_PLANNED = 0.85
 _FINISHING_SECONDS = 5.0
@@ -46,6 +49,11 @@ class Choice:
     """The whole run's expected time."""
 
 
+def setting(spec: Preprocessing, hardware: Hardware) -> str:
+    """Name all that the encoders' timings depend on, beside the encoders."""
+    return f"{spec.sampling.frames} {spec.size} {hardware}"
+
+
 def timings(
     extractor: FeatureExtractor, clips: ContentClips, keys: Sequence[ClipKey], setting: str, spent: Callable[[], float]
 ) -> Timings:
@@ -66,6 +74,14 @@ def timings(
     seconds = {name: float(value) for name, value in stored.items()}
     overhead = seconds.pop(_OVERHEAD)
     return Timings(seconds, overhead, frozenset(name for name, share in shares.items() if share >= _NEARLY_ALL))
+
+
+def usual_minutes(
+    tiers: Sequence[Sequence[str]], timed: Timings, clips: int, videos: int, fits: int, augmented: bool
+) -> float:
+    """Return the budget of a run that was given none. It does not depend on what the cache has."""
+    richest = choose(tiers[-1:], replace(timed, cached=frozenset()), clips, videos, fits, 0, augmented)
+    return budget.lengthened_minutes(videos, richest.seconds)
 
 
 def choose(

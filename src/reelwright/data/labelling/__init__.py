@@ -1,0 +1,1 @@
+"""Holds the rows of a list that is being labelled, and reads and writes them."""

@@ -1,0 +1,82 @@
+// Offers the stretches that are worth reviewing next, and the labels that are probably wrong.
+
+import { get } from "../api.js";
+import { button, h, panel, refiller } from "../dom.js";
+import { baseName, clock, count } from "../format.js";
+import { isUnreviewed } from "./intervals.js";
+
+const SHOWN = 5;
+
+/** @param {import("../store.js").Store} store @param {(place: Place, isSuggested: boolean) => unknown} visit */
+export function suggestionsPanel(store, visit) {
+  const content = h("div", { class: "stack" });
+  const refill = refiller(content);
+  const element = panel("What to do next", content);
+  /** @type {EventAdvice} */ let advice = { unsure: [], disputes: [], findings: [] };
+  /** @type {Set<string>} */ const visited = new Set();
+  const isNew = (/** @type {Place} */ place) => !visited.has(JSON.stringify(place));
+
+  /** @param {Place} place */
+  function isUnseen({ item, start, end }) {
+    const shared = (/** @type {Row} */ row) => Math.max(0, Math.min(end, row.end ?? end) - Math.max(start, row.start));
+    return (
+      store
+        .rows(item)
+        .filter(isUnreviewed)
+        .reduce((sum, row) => sum + shared(row), 0) >=
+      (end - start) / 2
+    );
+  }
+
+  /** @param {Place | undefined} place @param {boolean} isSuggested */
+  function go(place, isSuggested) {
+    if (!place) return store.tell("The model has nothing more to offer there. It says more after Learn.", false);
+    visited.add(JSON.stringify(place));
+    visit(place, isSuggested);
+    render();
+  }
+
+  const unsure = () => advice.unsure.filter(isNew).find(isUnseen);
+  const disputes = () => advice.disputes.filter(isNew);
+
+  /** @param {Dispute} dispute */
+  function entry(dispute) {
+    const claim =
+      dispute.given === null ? `${dispute.label} may be missing` : `${dispute.given} may be ${dispute.label}`;
+    const where = `${baseName(store.items[dispute.item].name)} at ${clock(dispute.start, 0)}`;
+    return h(
+      "button",
+      { type: "button", class: "entry", onclick: () => go(dispute, false) },
+      h("span", { class: "name" }, claim),
+      h("span", { class: "name note" }, where),
+    );
+  }
+
+  function render() {
+    const open = disputes();
+    element.hidden = !unsure() && !open.length && !advice.findings.length;
+    refill([Boolean(unsure()), open, advice.findings], () => [
+      unsure() && button("Review where the model is least sure", () => go(unsure(), true), "W"),
+      open.length > 0 &&
+        button(`Check ${count(open.length, "label")} that may be wrong`, () => go(disputes()[0], false), "D"),
+      ...open.slice(0, SHOWN).map(entry),
+      ...advice.findings
+        .slice(0, SHOWN)
+        .map(({ item, text }) => h("p", { class: "caution" }, `${store.items[item].name}: ${text}`)),
+    ]);
+  }
+
+  async function fetchAdvice() {
+    advice = { ...advice, ...(await get("advice")) };
+    render();
+  }
+
+  store.on("rows", render);
+  render();
+  /** @type {Shortcut[]} */
+  const shortcuts = [
+    { keys: ["w"], title: "Go to where the model is least sure", run: () => go(unsure(), true) },
+    { keys: ["d"], title: "Go to the next label that is probably wrong", run: () => go(disputes()[0], false) },
+  ];
+  return { element, shortcuts, fetchAdvice };
+}

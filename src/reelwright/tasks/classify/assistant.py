@@ -1,0 +1,256 @@
+"""Helps to label clips: it predicts, ranks what to label next, doubts labels, and learns."""
+
+import csv
+import time
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from reelwright.data.checks.findings import video_findings
+from reelwright.data.checks.labels import label_findings
+from reelwright.data.checks.survey import Survey
+from reelwright.data.labelling.rows import Rows
+from reelwright.data.loader.mixing import Mix
+from reelwright.data.packs.layout import to_valid_utf8
+from reelwright.data.sources.dataset import Example, ExampleTable
+from reelwright.data.sources.lists.reviewed import BY_MODEL, assistance_warnings
+from reelwright.data.sources.names import as_split
+from reelwright.engine.job import TrainingInputs
+from reelwright.io.errors import Problem, ReelwrightError
+from reelwright.io.progress import format_count, redirect_progress
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.run_record import RunRecord
+from reelwright.tasks import get_task
+from reelwright.tasks.assistant import Assistant, Json
+from reelwright.tasks.classify.comparing import headline_metric
+from reelwright.tasks.classify.models.probe import FLOW
+from reelwright.tasks.classify.pooling import Probabilities
+from reelwright.tasks.classify.predictions import Prediction
+from reelwright.tasks.classify.probing.next_labels import rank_next
+from reelwright.tasks.classify.probing.pool import ClipPool, Fit
+from reelwright.tasks.classify.probing.pool_setup import build_pool, is_plain_probe
+
+_FOLDS = (5, 4, 3, 2)
+_SUGGESTED = 200
+_STEP_SECONDS = 2.0
+_MAX_STEP_CLIPS = 512
+_SECONDS_BETWEEN_ADVICE = 10.0
+_FEWEST_FAIR = 10
+
+
+class ClipAssistant(Assistant):
+    """The pool has no row for a clip that cannot be read. Everything here is by the pool's rows, but for the advice."""
+
+    _pool: ClipPool
+
+    def prepare(self) -> None:
+        assignment = self.assignment
+        self._advice: Json = {}
+        self._fit: Fit | None = None
+        self._predictions: dict[int, Prediction] = {}
+        self._other_model: Any = self.load(assignment.model) if assignment.model else None
+        like = self._other_model if self._other_model and is_plain_probe(self._other_model) else None
+        like = None if self.config.changed("encoders", "pretrained") else like
+        examples = [
+            Example(item.name, (), item.cells.get("group"), as_split(item.cells.get("split"), item.name), item.footage)
+            for item in assignment.items
+        ]
+        data = ExampleTable.of(assignment.name, examples)
+        data.opened_with = self.config.for_data()
+        self.announce("Checking the videos")
+        encoders = self.config.encoders or (None if self.config.pretrained else FLOW)
+        self._pool = build_pool(data, self._training_config(encoders=encoders), like)
+        self._places = {to_valid_utf8(item.footage.name): place for place, item in enumerate(assignment.items)}
+        self._items = [self._places[name] for name in self._pool.pack.column("source")]
+        self._labels = self._labels_in(assignment.rows)
+        self._video_findings = video_findings(Survey(self._pool.pack))
+        self._check_labels()
+        if self._other_model and self._other_model.run:
+            self.classes = self._other_model.classes
+        if like:
+            self._fit = Fit(like.module.head.cpu(), like.classes, like.multi_label)
+            self._other_model = None
+        self._publish()
+
+    def _training_config(self, **options: Any) -> Any:
+        return get_task("classify").config("train", self.config.training_options() | options)
+
+    def _labels_in(self, rows: Sequence[Rows]) -> dict[int, tuple[str, ...]]:
+        reviewed = {row: [one for one in rows[item] if one.is_reviewed] for row, item in enumerate(self._items)}
+        return {
+            row: tuple(dict.fromkeys(name for one in found for name in one.labels))
+            for row, found in reviewed.items()
+            if found
+        }
+
+    def _learnt_labels(self) -> dict[int, tuple[str, ...]]:
+        splits = self._pool.pack.column("split")
+        return {row: names for row, names in self._labels.items() if splits[row] not in ("val", "test")}
+
+    def _check_labels(self) -> None:
+        self._label_findings: list[Problem] = []
+        if self._labels:
+            pack = self._pool.labelled(self._labels)
+            self._label_findings = [*video_findings(Survey(pack)), *label_findings(pack, None)]
+
+    def background(self) -> Generator[None, None, None]:
+        """Compute the features, of labelled clips first. The others come in random order, as any part may be used."""
+        pool = self._pool
+        shuffled = np.random.default_rng(0).permutation(len(pool.pack)).tolist()
+        rows = [row for row in dict.fromkeys([*self._labels, *shuffled]) if not self._is_done(row)]
+        count = 2
+        published = time.monotonic()
+        while rows:
+            self.announce("Computing features", self.ready_share)
+            before = time.monotonic()
+            with redirect_progress(lambda _: None):
+                self._work_on(rows[:count])
+            rows = rows[count:]
+            self.ready_share = len(pool.features) / len(pool.pack)
+            count = min(2 * count, _MAX_STEP_CLIPS) if time.monotonic() - before < _STEP_SECONDS else max(2, count // 2)
+            if not rows or time.monotonic() > published + _SECONDS_BETWEEN_ADVICE:
+                self._publish()
+                published = time.monotonic()
+            yield
+
+    def _is_done(self, row: int) -> bool:
+        return row in self._pool.features and (row in self._predictions or not (self._fit or self._other_model))
+
+    def _work_on(self, rows: list[int]) -> None:
+        self._pool.extract(rows)
+        if self._fit:
+            self._keep(rows, self._pool.probabilities(self._fit, rows))
+        elif self._other_model:
+            items = [self.assignment.items[self._items[row]] for row in rows]
+            data = ExampleTable.of(self.assignment.name, (Example(i.name, (), None, None, i.footage) for i in items))
+            found = {one.path: one for one in self._other_model.predict_all(data).results}
+            pairs = zip(rows, items, strict=True)
+            self._predictions |= {row: found[item.footage.name] for row, item in pairs if item.footage.name in found}
+
+    def _keep(self, rows: Iterable[int], probabilities: Probabilities) -> None:
+        assert self._fit
+        _, classes, multi_label = self._fit
+        pairs = zip(rows, probabilities, strict=True)
+        self._predictions |= {row: Prediction.of("", found, classes, multi_label) for row, found in pairs}
+
+    def learn(self, rows: Sequence[Rows]) -> None:
+        """Predict at once from a fit in memory, and then write the run, which gives the score."""
+        pool = self._pool
+        self._labels = self._labels_in(rows)
+        learnt = self._learnt_labels()
+        if len(set(learnt.values())) < 2:
+            raise ReelwrightError("A classifier needs two classes. Label a clip of another class, and learn again.")
+        self.announce("Computing the features of labelled clips")
+        pool.extract(list(self._labels))
+        self.ready_share = len(pool.features) / len(pool.pack)
+        self.announce("Learning")
+        self._fit = pool.fit(learnt)
+        self._other_model = None
+        self._predictions = {}
+        others = [row for row in pool.features if row not in learnt]
+        self._keep(others, pool.probabilities(self._fit, others))
+        self._keep(learnt, pool.left_out_probabilities(self._fit, learnt))
+        self._publish()
+        self.announce("Scoring, and writing the run")
+        self._check_labels()
+        self._publish()
+        self.score = self._score(self._write_run(rows), rows)
+
+    def _write_run(self, rows: Sequence[Rows]) -> RunRecord:
+        pack = self._pool.labelled(self._labels)
+        pack.name = str(self.assignment.out)
+        firsts = [rows[self._items[row]][0] for row in self._labels]
+        pack.warnings = assistance_warnings(pack.name, [r.origin for r in firsts], [r.picked_by for r in firsts])
+        options = {"encoders": tuple(self._pool.network.encoders.encoders), "multi_label": () in self._labels.values()}
+        failure = None
+        for folds in (None,) if "val" in pack.column("split") else _FOLDS:
+            config = self._training_config(**options, folds=folds)
+            try:
+                job = get_task("classify").training(
+                    TrainingInputs(config, pack, None, None, None, Mix(), input_spec=self._pool.spec)
+                )
+            except ReelwrightError as error:  # few labels allow only few folds
+                failure = error
+            else:
+                return self.train(job)
+        raise ReelwrightError(
+            f"The predictions are new, but there is no score and no run yet. Label more clips. {failure}"
+        )
+
+    def _score(self, record: RunRecord, rows: Sequence[Rows]) -> Json:
+        metrics = record.metrics
+        headline = headline_metric(record.model_dump())
+        scored = format_count(record.videos, "labelled clip")
+        basis = [f"It rests on {scored}, each scored by a fit that did not learn it. They were split {record.split}."]
+        with RunFolder(self.assignment.run).predictions.open(encoding="utf-8", newline="") as file:
+            places = ((self._places.get(one["path"].removeprefix("'")), one) for one in csv.DictReader(file))
+            fair = [one["correct"] == "1" for at, one in places if at is not None and rows[at][0].picked_by != BY_MODEL]
+        if _FEWEST_FAIR <= len(fair) < record.videos:
+            basis.append(f"On the {len(fair):,} that no model picked, the accuracy is {np.mean(fair):.2f}.")
+        return {
+            "title": headline.title,
+            "value": metrics.get(headline.key),
+            "baseline": metrics.get(headline.baseline),
+            "baseline_title": "guessing" if headline.key == "map" else "always the commonest class",
+            "interval": None if headline.key == "map" else metrics.get("accuracy_interval"),
+            "basis": [*basis, *record.cautions],
+            "time": time.time(),
+        }
+
+    def _publish(self) -> None:
+        shown = self.assignment.shown
+        predictions: list[Any] = [None] * len(self.assignment.items)
+        for row, found in self._predictions.items():
+            predictions[self._items[row]] = [found.labels, round(found.probabilities[found.label], 3)]
+        doubted = [row for row, names in self._labels.items() if self._disputes(row, names)]
+        doubted.sort(key=lambda row: -max(self._predictions[row].probabilities.values()))
+        findings = dict.fromkeys([*self._video_findings, *self._label_findings])
+        self._advice = {
+            "predictions": predictions[:shown],
+            "next": self._shown(self._next()),
+            "doubted": self._shown(doubted),
+            "findings": [
+                {"item": self._places[one.path], "code": one.code, "text": f"{one.message}. {one.remedy}"}
+                for one in findings
+                if self._places.get(one.path, shown) < shown
+            ],
+        }
+        self.version += 1
+
+    def _disputes(self, row: int, names: tuple[str, ...]) -> bool:
+        """A model says nothing against a class that it does not know."""
+        found = self._predictions.get(row)
+        return found is not None and set(found.labels) != set(names) and set(names) <= found.probabilities.keys()
+
+    def _next(self) -> list[int]:
+        pool = self._pool
+        splits = pool.pack.column("split")
+        known = [row for row in self._learnt_labels() if row in pool.features]
+        # A model must not pick what it will be scored on.
+        free = [row for row in pool.features if row not in self._labels and splits[row] not in ("val", "test")]
+        if not free:
+            return []
+        probabilities = None
+        with suppress(KeyError):  # there is no model yet
+            probabilities = np.array([list(self._predictions[row].probabilities.values()) for row in free])
+        multi_label = bool(self._fit and self._fit.multi_label)
+        ranked = rank_next(pool.embeddings(known + free), len(known), probabilities, multi_label, _SUGGESTED)
+        return [free[place] for place in ranked]
+
+    def _shown(self, rows: Iterable[int]) -> list[int]:
+        return [item for item in map(self._items.__getitem__, rows) if item < self.assignment.shown]
+
+    def advice(self, item: int | None) -> Json:
+        return self._advice if self.version else {}
+
+    def similar(self, items: Sequence[int]) -> list[int]:
+        rows = list(self._pool.features) if self.version else []
+        examples = [place for place, row in enumerate(rows) if self._items[row] in items]
+        if not examples:
+            raise ReelwrightError("This clip has no features yet. Try again in a moment.")
+        vectors = self._pool.embeddings(rows)
+        likeness = vectors @ vectors[examples].mean(0)
+        likeness[examples] = np.inf
+        return self._shown(rows[place] for place in likeness.argsort(descending=True).tolist())

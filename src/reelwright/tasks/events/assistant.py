@@ -1,0 +1,202 @@
+"""Helps to label recordings: it computes their features, proposes events, and learns."""
+
+import math
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+import numpy as np
+
+from reelwright.config.data import DataNeeds, PackSettings
+from reelwright.data.labelling.rows import Rows
+from reelwright.data.loader.mixing import Mix
+from reelwright.data.opening import open_data
+from reelwright.data.sources.annotated.video_source import base_source
+from reelwright.encoders.features import catalogue
+from reelwright.encoders.features.catalogue import EncoderSet
+from reelwright.engine.job import TrainingInputs
+from reelwright.io import cache_entries
+from reelwright.io.errors import ReelwrightError, VideoError
+from reelwright.io.progress import format_count, format_duration
+from reelwright.runtime.hardware import Hardware
+from reelwright.runtime.run_folder import RunFolder
+from reelwright.runtime.run_record import RunRecord
+from reelwright.tasks import get_task
+from reelwright.tasks.assistant import Assistant, Json
+from reelwright.tasks.events import proposals, wording
+from reelwright.tasks.events.extractor import StepExtractor
+from reelwright.tasks.events.features import CachedExtractor, VideoFeatures
+from reelwright.tasks.events.inference import StepDecoder, StepScorer
+from reelwright.tasks.events.input_spec import StepSpec
+from reelwright.tasks.events.network import TIERS
+from reelwright.tasks.events.proposals import Answers
+
+_SAMPLED_RECORDINGS = 15
+_SUGGESTED = 50
+
+
+class EventAssistant(Assistant):
+    _model: Any = None
+
+    def prepare(self) -> None:
+        assignment = self.assignment
+        self._rows = assignment.rows
+        self._answers: dict[int, Answers] = {}
+        self._shares: dict[int, float] = {}
+        self._faults: dict[int, str] = {}
+        self._disputes: list[Json] = []
+        self._keys: dict[tuple[int, StepSpec], str] = {}
+        self._hardware = Hardware.detect(self.config.device, self.config.precision)
+        model = self.load(assignment.model) if assignment.model else None
+        if model and not model.module.encoders:
+            raise ReelwrightError(f"{assignment.model}: takes features, and not videos. Give another --model.")
+        names = self.config.encoders or (None if self.config.pretrained else TIERS[0])
+        self._encoders = tuple(names or (model.module.encoders.encoders if model else TIERS[-1]))
+        self._spec = model.spec if model and not self.config.changed("step", "region") else self._choose_spec()
+        if model:
+            self._adopt(model)
+        else:
+            architecture = catalogue.describe(self._encoders)
+            encoders = EncoderSet(architecture).eval()
+            encoders.load_state_dict(catalogue.download(architecture).tensors, strict=False)
+            self._use(encoders, self._spec)
+
+    def _choose_spec(self) -> StepSpec:
+        """Decide from the videos alone, so that no label ever makes the features useless."""
+        items = self.assignment.items
+        sizes = []
+        rates = []
+        for item in items[:: math.ceil(len(items) / _SAMPLED_RECORDINGS)]:
+            with suppress(VideoError), item.footage.open() as video:  # its features name the fault
+                sizes.append(video.shown_size)
+                rates.append(video.fps)
+        if not sizes:
+            raise ReelwrightError(f"{self.assignment.name}: its videos cannot be read. Run `reelwright check` on it.")
+        return StepSpec.for_videos(sizes, rates, PackSettings().framed_as(self.config), self.config.step)
+
+    def _use(self, encoders: EncoderSet, spec: StepSpec) -> None:
+        extractor = StepExtractor(encoders.requires_grad_(False), self._hardware)
+        self._cached = CachedExtractor(extractor, spec, self.assignment.name)
+
+    def _adopt(self, model: Any) -> None:
+        self._use(model.module.encoders, model.spec)
+        self._model = model
+        self._answers = {}
+        self.classes = model.classes
+        self.version += 1
+
+    def background(self) -> Generator[None, None, None]:
+        shown = self.assignment.shown
+        labelled = [item for item in range(shown) if any(row.is_reviewed for row in self._rows[item])]
+        for item in dict.fromkeys([self.focused, *labelled, *range(shown)]):
+            if item in self._faults or (item in self._answers and self._answers[item].finished):
+                continue
+            try:
+                yield from self._work_on(item)
+            except VideoError as error:
+                self._faults[item] = f"{error.problem.message}. {error.problem.remedy}"
+                self._advance(item, 1)
+            self.version += 1
+        cache_entries.trim()
+
+    def _work_on(self, item: int) -> Generator[None, None, None]:
+        footage = self.assignment.items[item].footage
+        cached = self._cached
+        spec = cached.spec
+        self._advance(item, 0)
+        with footage.open() as video:
+            seconds = float(video.timestamps[-1]) + 1 / video.fps
+        framing = spec.pack.framed_as(self.config)
+        if (item, spec) not in self._keys:
+            self._keys[item, spec] = cached.video_key(footage, framing)
+        features = VideoFeatures(cached, footage, framing, self._keys[item, spec])
+        answers = Answers(spec.seconds)
+        model = self._model
+        scorer = model and StepScorer(model.module.head, model.hardware)
+        decoder = model and StepDecoder("", model.record.decoding, spec.seconds)
+        with closing(features.pieces()) as pieces:
+            for piece in pieces:
+                if model:
+                    found = scorer.add(piece)
+                    self._extend(item, answers, found, decoder.add(found))
+                self._advance(item, features.seconds / seconds)
+                yield
+        if model:
+            found = scorer.finish()
+            self._extend(item, answers, found, decoder.finish(found, seconds))
+        answers.finished = True
+        self._answers[item] = answers
+        self._advance(item, 1)
+        features.raise_fault()
+
+    def _extend(self, item: int, answers: Answers, members: Any, events: Sequence[Any]) -> None:
+        mean = members.mean(0)
+        answers.probabilities = np.concatenate([answers.probabilities.reshape(-1, mean.shape[1]), mean])
+        answers.events = [*answers.events, *events]
+        if len(answers.probabilities) >= len(self._answers.get(item, Answers(0)).probabilities):
+            self._answers[item] = answers
+            self.version += 1
+
+    def _advance(self, item: int, share: float) -> None:
+        self._shares[item] = max(self._shares.get(item, 0), min(1, share))
+        self.ready_share = sum(self._shares.values()) / self.assignment.shown
+        doing = "Finding events in" if self._model else "Computing the features of"
+        self.announce(f"{doing} {self.assignment.items[item].name}", self._shares[item])
+
+    def learn(self, rows: Sequence[Rows]) -> None:
+        """Train on the list as it is on disk."""
+        self._rows = rows
+        self.announce("Reading the labels")
+        task = get_task("events")
+        options = {"encoders": self._encoders, "steps": self.config.steps, "skip_bad": True}
+        config = task.config("train", self.config.training_options() | options)
+        data = open_data(self.assignment.out, config.replace(needs=DataNeeds(masks="ignored", events=True)))
+        record = self.train(task.training(TrainingInputs(config, data, None, None, None, Mix(), None, self._spec)))
+        self.score = _score(record)
+        folder = self.assignment.out.parent
+        items = self.assignment.items[: self.assignment.shown]
+        named = {str(folder / item.path): (place, rows[place]) for place, item in enumerate(items)}
+        named |= {base_source(item.footage).name: (place, rows[place]) for place, item in enumerate(items)}
+        self._disputes = proposals.disputes(RunFolder(self.assignment.run).predictions, named)
+        self._adopt(self.load(self.assignment.run))
+
+    def advice(self, item: int | None) -> Json:
+        if not self.version:
+            return {}
+        answers = dict(self._answers) if self._model else {}
+        if item is not None:
+            return answers[item].to_dict(self._model.classes) if item in answers else {}
+        stretches = [
+            (stretch, place)
+            for place, found in answers.items()
+            for stretch in proposals.unsure_stretches(found, self._rows[place])
+        ]
+        unsure = sorted(stretches, reverse=True)[:_SUGGESTED]
+        return {
+            "unsure": [{"item": place, "start": one.start, "end": one.end} for one, place in unsure],
+            "disputes": self._disputes,
+            "findings": [{"item": place, "code": "unreadable", "text": text} for place, text in self._faults.items()],
+        }
+
+
+def _score(record: RunRecord) -> Json:
+    metrics = record.metrics
+    if not metrics:
+        raise ReelwrightError("No held-out time could be scored. Review more time, and learn again.")
+    name = "f1_at_50" if wording.has_intervals(metrics) else "spotting_f1"
+    row = wording.score_rows(metrics, detailed=False)[name]
+    events = format_count(metrics["true_events"], "event")
+    basis = (
+        f"It rests on {events} in {format_duration(metrics['seconds'])} of reviewed time, each scored by a fit that "
+        f"did not learn it. They were split {record.split}."
+    )
+    return {
+        "title": row.title,
+        "value": metrics[name],
+        "baseline": metrics["baseline"].get(name),
+        "baseline_title": row.answer,
+        "interval": None,
+        "basis": [basis, wording.counts_text(metrics), *record.cautions],
+        "time": time.time(),
+    }
