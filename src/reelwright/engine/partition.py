@@ -83,9 +83,13 @@ class Partition(Generic[Item]):
 
     @functools.cached_property
     def seen(self) -> SeenFootage:
-        val = self.split.folds[0].val if len(self.split.folds) == 1 else []
+        val = self.split.folds[0].val if len(self.split.folds) == 1 and self.leaks.items else []
         trained = _known(self.fingerprints.train, self.fits[FINAL].train)
         return SeenFootage.of(trained, [self.held[item] for item in val], self.inherited)
+
+    def without_folds(self) -> "Partition[Item]":
+        """Keep only the fit that gives the model. Nothing is then scored."""
+        return replace(self, fits={FINAL: Fold(self.fits[FINAL].train, [])}, leaks=replace(self.leaks, items=[]))
 
     def counted(self, items: Iterable[Item]) -> list[Item]:
         return self.leaks.counted_of(items)

@@ -64,11 +64,11 @@ def _frames(session: Session, given: Arguments) -> Response:
 
 
 def _segment(session: Session, given: Arguments) -> None:
-    session.assistant.call("submit", "segment", {"item": given.item, "prompts": session.prompts(given.item)})
+    session.assistant.call("submit", "segment", {"item": given.item, "row": session.store.rows(given.item)[0]})
 
 
 def _track(session: Session, given: Arguments) -> None:
-    arguments = {"item": given.item, "prompts": session.prompts(given.item), "first": given.first, "stop": given.stop}
+    arguments = {"item": given.item, "row": session.store.rows(given.item)[0], "first": given.first, "stop": given.stop}
     session.assistant.call("submit", "track", arguments)
 
 
@@ -103,9 +103,6 @@ _HANDLERS: dict[str, Handler] = {
     "GET /api/videos/{item}/advice": lambda session, given: session.assistant.call("advice", given.item),
     "POST /api/videos/{item}/focus": lambda session, given: session.assistant.call("focus", given.item),
     "GET /api/videos/{item}/masks": lambda session, given: session.masks(given.item).describe(),
-    "GET /api/videos/{item}/anchors": lambda session, given: {
-        "anchors": session.masks(given.item).anchors(given.first)
-    },
     "POST /api/videos/{item}/segment": _segment,
     "POST /api/videos/{item}/track": _track,
     "POST /api/videos/{item}/save": lambda session, given: session.save_masks(given.item),

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Any, Self
 
-from reelwright.api.reviewing import ACCEPTED, COLOURS, PROMPTS, AssistantProcess, ObjectMasks, Previews, Review, Rows
+from reelwright.api.reviewing import ACCEPTED, COLOURS, AssistantProcess, ObjectMasks, Previews, Review, Rows
 from reelwright.io.errors import UsageError
 from reelwright.io.locks import acquire_lock
 from reelwright.review.store import Edit, LabelStore
@@ -69,12 +69,10 @@ class Session:
             }
 
     def learn(self) -> None:
+        """Learn from the labels as they are now. Learning from earlier ones ends."""
         self.store.flush()
-        if "learn" not in self.assistant.status["jobs"][1:]:
-            self.assistant.call("submit", "learn", {"rows": self.store.all_rows()[: self.assistant.count]})
-
-    def prompts(self, item: int) -> list[str]:
-        return self.store.rows(item)[0].cells.get(PROMPTS, "").split()
+        self.assistant.call("stop")
+        self.assistant.call("submit", "learn", {"rows": self.store.all_rows()[: self.assistant.count]})
 
     def masks(self, item: int) -> ObjectMasks:
         if self.review.task != "segment":

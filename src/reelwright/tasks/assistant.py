@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import threading
 import traceback
@@ -61,14 +62,18 @@ class Assistant:
         """The share of the footage that has its features."""
         self.version = 0
         """It rises whenever the advice changes."""
+        self.stage = ""
+        """What the present job is at. It stands before the titles of progress bars."""
         self.focused = 0
         """The item that the user looks at."""
-        self._jobs: queue.SimpleQueue[tuple[str, Json] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[int, str, Json] | None] = queue.SimpleQueue()
         self._waiting: list[str] = []
         self._activity: Json | None = {"title": "Loading the model", "share": None}
         self._error: str | None = None
-        self._stopping = False
-        self._in_job = False
+        self._submitted = 0
+        self._stopped = 0
+        """Jobs are numbered from 1, and those up to this one were stopped."""
+        self._running = math.inf
         self._prepared = False
 
     def prepare(self) -> None:
@@ -103,21 +108,23 @@ class Assistant:
         """Have the method of this name called, once the earlier jobs are done."""
         if not callable(getattr(self, job, None)):
             raise UsageError(f"The task {self.assignment.task} has nothing to {job}.")
+        self._submitted += 1
         self._waiting.append(job)
-        self._jobs.put((job, arguments))
+        self._jobs.put((self._submitted, job, arguments))
 
     def focus(self, item: int) -> None:
         self.focused = item
         self._jobs.put(None)  # which starts the background work anew
 
     def stop(self) -> None:
-        self._stopping = self._in_job
+        """End the job that is running, and those that wait."""
+        self._stopped = self._submitted
 
     def announce(self, title: str, share: float | None = None) -> None:
         """Say what is going on. This is also where a job that was stopped ends."""
-        if self._stopping:
+        if self._running <= self._stopped:
             raise StoppedError
-        self._activity = {"title": title, "share": share}
+        self._activity = {"title": f"{self.stage} · {title}" if self.stage else title, "share": share}
 
     def _work(self) -> None:
         with observe_progress(self.announce):
@@ -129,13 +136,15 @@ class Assistant:
                 if job := self._jobs.get():
                     self._run(*job)
 
-    def _run(self, job: str, arguments: Json) -> None:
+    def _run(self, number: int, job: str, arguments: Json) -> None:
         self._error = None
-        self._in_job = True
+        self._running = number
         with self._reporting():
+            self.announce("Starting")
             self._prepare_once()
             getattr(self, job)(**arguments)
-        self._in_job = self._stopping = False
+        self.stage = ""
+        self._running = math.inf
         self._waiting.remove(job)
 
     def _work_in_background(self) -> None:
@@ -162,10 +171,10 @@ class Assistant:
             self._error = f"{type(error).__name__}: {error}"
             info(traceback.format_exc())
 
-    def train(self, job: TrainingJob[Any, Any, Any]) -> RunRecord:
-        """Write the run folder as `train` does. The last model stays until the new one is whole."""
+    def train(self, job: TrainingJob[Any, Any, Any], run: Path) -> RunRecord:
+        """Write a run folder as `train` does. The last model stays until the new one is whole."""
         from reelwright.engine.trainer import Trainer
 
-        folder = RunFolder(self.assignment.run)
+        folder = RunFolder(run)
         with folder.training(lambda _: [], overwrite=True):
             return Trainer(self.assignment.task, job, folder).run().record

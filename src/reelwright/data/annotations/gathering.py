@@ -41,6 +41,11 @@ class ListedRecording:
     splits: set[str] = field(default_factory=set)
 
     @property
+    def is_unreviewed(self) -> bool:
+        """Tell whether a row says that nobody looked at any of it."""
+        return any(row.unreviewed and row.span is None for row in self.rows)
+
+    @property
     def split(self) -> str | None:
         """Return the most held-out of its rows' splits, so that nothing which is scored is trained on."""
         return max(self.splits, key=SPLIT_RANKS.__getitem__, default=None)

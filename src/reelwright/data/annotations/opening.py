@@ -24,13 +24,23 @@ def is_annotation_export(data: Dataset) -> bool:
 
 
 def open_annotated(
-    data: Dataset, skip_bad: bool, ray: str | None = None, explain: bool = True, framing: PackSettings | None = None
+    data: Dataset,
+    skip_bad: bool,
+    ray: str | None = None,
+    explain: bool = True,
+    framing: PackSettings | None = None,
+    check_unreviewed: bool = True,
 ) -> AnnotatedRecordings:
     """Return each whole recording with its events, and report all the faults together.
 
     Videos come first, in the order of their pack, and then features. With `explain`, it says what is background.
+    Without `check_unreviewed`, a recording that nobody has looked at is not even opened.
     """
     listed = gather_recordings(data)
+    unseen = [] if check_unreviewed else [one for one in listed if one.is_unreviewed]
+    listed = [one for one in listed if check_unreviewed or not one.is_unreviewed]
+    if not listed:
+        raise _nothing_reviewed(data.name)
     wholes = _whole_recordings(data, listed)
     opened = open_recordings(wholes, framing or PackSettings(), True, ray, exact=False)
     by_name = {to_valid_utf8(one.source.name): (one, whole.footage) for one, whole in zip(listed, wholes, strict=True)}
@@ -42,7 +52,7 @@ def open_annotated(
     errors = list(dict.fromkeys(problem for problem in problems if problem.severity == "error"))
     require_usable(data, len(clocks), errors, skip_bad)
     placed = [place_rows(one.rows, clock, by_name[to_valid_utf8(one.source.name)][1]) for one, clock in clocks.items()]
-    items, pack = _with_own_pack(_reviewed(data.name, placed), opened.pack)
+    items, pack = _with_own_pack(_reviewed(data.name, placed, [one.source.name for one in unseen]), opened.pack)
     if explain:
         info(
             f"{data.name}: time with no label counts as background. "
@@ -66,14 +76,17 @@ def _whole_recordings(data: Dataset, listed: Sequence[ListedRecording]) -> Datas
     return table
 
 
-def _reviewed(name: str, items: Sequence[AnnotatedRecording]) -> list[AnnotatedRecording]:
+def _reviewed(name: str, items: Sequence[AnnotatedRecording], unseen: Sequence[str]) -> list[AnnotatedRecording]:
     kept = [item for item in items if item.reviewed((0, item.seconds))]
     if not kept:
-        raise ReelwrightError(f"{name}: all of its time is unreviewed. Label some of it, or mend the rows left out.")
-    if others := [item for item in items if not item.reviewed((0, item.seconds))]:
-        count = format_count(len(others), "recording")
-        info(f"{name}: leaves out {count} with no reviewed time, such as {others[0].recording.name}.")
+        raise _nothing_reviewed(name)
+    if others := [*unseen, *(item.recording.name for item in items if not item.reviewed((0, item.seconds)))]:
+        info(f"{name}: leaves out {format_count(len(others), 'recording')} with no reviewed time, such as {others[0]}.")
     return kept
+
+
+def _nothing_reviewed(name: str) -> ReelwrightError:
+    return ReelwrightError(f"{name}: all of its time is unreviewed. Label some of it, or mend the rows left out.")
 
 
 def _with_own_pack(items: list[AnnotatedRecording], pack: Pack | None) -> tuple[list[AnnotatedRecording], Pack | None]:

@@ -66,7 +66,7 @@ type VideoInfo = { frames: number; seconds: number; size: [width: number, height
 type MaskInfo = {
   saved: [number, number][];
   tracked: [number, number][];
-  tracked_prompts: string | null;
+  draft: "none" | "current" | "outdated";
   unmasked: boolean;
 };
 

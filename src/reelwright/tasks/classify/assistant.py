@@ -3,7 +3,6 @@
 import csv
 import time
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -28,12 +27,12 @@ from reelwright.tasks.classify.comparing import headline_metric
 from reelwright.tasks.classify.models.probe import FLOW
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.predictions import Prediction
-from reelwright.tasks.classify.probing.next_labels import rank_next
+from reelwright.tasks.classify.probing.next_labels import doubts, rank_next
 from reelwright.tasks.classify.probing.pool import ClipPool, Fit
 from reelwright.tasks.classify.probing.pool_setup import build_pool, is_plain_probe
 
 _FOLDS = (5, 4, 3, 2)
-_SUGGESTED = 200
+_SUGGESTED = 100
 _STEP_SECONDS = 2.0
 _MAX_STEP_CLIPS = 512
 _SECONDS_BETWEEN_ADVICE = 10.0
@@ -174,7 +173,7 @@ class ClipAssistant(Assistant):
             except ReelwrightError as error:  # few labels allow only few folds
                 failure = error
             else:
-                return self.train(job)
+                return self.train(job, self.assignment.run)
         raise ReelwrightError(
             f"The predictions are new, but there is no score and no run yet. Label more clips. {failure}"
         )
@@ -232,12 +231,11 @@ class ClipAssistant(Assistant):
         free = [row for row in pool.features if row not in self._labels and splits[row] not in ("val", "test")]
         if not free:
             return []
-        probabilities = None
-        with suppress(KeyError):  # there is no model yet
+        doubt = None
+        if self._predictions.keys() >= set(free):
             probabilities = np.array([list(self._predictions[row].probabilities.values()) for row in free])
-        multi_label = bool(self._fit and self._fit.multi_label)
-        ranked = rank_next(pool.embeddings(known + free), len(known), probabilities, multi_label, _SUGGESTED)
-        return [free[place] for place in ranked]
+            doubt = doubts(probabilities, (self._fit or self._other_model).multi_label)
+        return rank_next(pool, known, free, doubt, _SUGGESTED)
 
     def _shown(self, rows: Iterable[int]) -> list[int]:
         return [item for item in map(self._items.__getitem__, rows) if item < self.assignment.shown]

@@ -1,21 +1,25 @@
 """Helps to label recordings: it computes their features, proposes events, and learns."""
 
 import math
+import shutil
 import time
+from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
 
-from reelwright.config.data import DataNeeds, PackSettings
+from reelwright.config.data import PackSettings
+from reelwright.data.annotations.opening import open_annotated
 from reelwright.data.labelling.rows import Rows
 from reelwright.data.loader.mixing import Mix
 from reelwright.data.opening import open_data
 from reelwright.data.sources.annotated.video_source import base_source
+from reelwright.data.sources.dataset import Dataset
 from reelwright.encoders.features import catalogue
 from reelwright.encoders.features.catalogue import EncoderSet
-from reelwright.engine.job import TrainingInputs
+from reelwright.engine.job import TrainingInputs, TrainingJob
 from reelwright.io import cache_entries
 from reelwright.io.errors import ReelwrightError, VideoError
 from reelwright.io.progress import format_count, format_duration
@@ -32,12 +36,14 @@ from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.events.network import TIERS
 from reelwright.tasks.events.proposals import Answers
 
+DRAFT_STEPS = 60
 _SAMPLED_RECORDINGS = 15
 _SUGGESTED = 50
 
 
 class EventAssistant(Assistant):
     _model: Any = None
+    _checked = False
 
     def prepare(self) -> None:
         assignment = self.assignment
@@ -86,19 +92,29 @@ class EventAssistant(Assistant):
         self.classes = model.classes
         self.version += 1
 
+    def _order(self) -> list[int]:
+        shown = range(self.assignment.shown)
+        labelled = [item for item in shown if any(row.is_reviewed for row in self._rows[item])]
+        return list(dict.fromkeys([self.focused, *labelled, *shown]))
+
     def background(self) -> Generator[None, None, None]:
-        shown = self.assignment.shown
-        labelled = [item for item in range(shown) if any(row.is_reviewed for row in self._rows[item])]
-        for item in dict.fromkeys([self.focused, *labelled, *range(shown)]):
-            if item in self._faults or (item in self._answers and self._answers[item].finished):
-                continue
-            try:
-                yield from self._work_on(item)
-            except VideoError as error:
-                self._faults[item] = f"{error.problem.message}. {error.problem.remedy}"
-                self._advance(item, 1)
-            self.version += 1
+        for item in self._order():
+            yield from self._attempt(item)
         cache_entries.trim()
+        if not self._checked:  # or the first Learn would wait for it
+            self._checked = True
+            with suppress(ReelwrightError):  # Learn names it
+                open_annotated(open_data(self.assignment.out, self._training_config(None)), True, explain=False)
+
+    def _attempt(self, item: int) -> Generator[None, None, None]:
+        if item in self._faults or (item in self._answers and self._answers[item].finished):
+            return
+        try:
+            yield from self._work_on(item)
+        except VideoError as error:
+            self._faults[item] = f"{error.problem.message}. {error.problem.remedy}"
+            self._advance(item, 1)
+        self.version += 1
 
     def _work_on(self, item: int) -> Generator[None, None, None]:
         footage = self.assignment.items[item].footage
@@ -145,14 +161,17 @@ class EventAssistant(Assistant):
         self.announce(f"{doing} {self.assignment.items[item].name}", self._shares[item])
 
     def learn(self, rows: Sequence[Rows]) -> None:
-        """Train on the list as it is on disk."""
+        """Propose events from a brief fit first, since the run with its folds takes minutes."""
         self._rows = rows
         self.announce("Reading the labels")
-        task = get_task("events")
-        options = {"encoders": self._encoders, "steps": self.config.steps, "skip_bad": True}
-        config = task.config("train", self.config.training_options() | options)
-        data = open_data(self.assignment.out, config.replace(needs=DataNeeds(masks="ignored", events=True)))
-        record = self.train(task.training(TrainingInputs(config, data, None, None, None, Mix(), None, self._spec)))
+        data = open_data(self.assignment.out, self._training_config(None))
+        if (self.config.steps or math.inf) > DRAFT_STEPS:
+            self.stage = "A first fit"
+            self._adopt(self.draft(data))
+            for item in [item for item in self._order() if self._shares.get(item) == 1]:
+                deque(self._attempt(item), maxlen=0)
+        self.stage = "The run and its score"
+        record = self.train(self._job(data, self.config.steps), self.assignment.run)
         self.score = _score(record)
         folder = self.assignment.out.parent
         items = self.assignment.items[: self.assignment.shown]
@@ -160,6 +179,25 @@ class EventAssistant(Assistant):
         named |= {base_source(item.footage).name: (place, rows[place]) for place, item in enumerate(items)}
         self._disputes = proposals.disputes(RunFolder(self.assignment.run).predictions, named)
         self._adopt(self.load(self.assignment.run))
+
+    def draft(self, data: Dataset) -> Any:
+        """Return a model from a few steps on all the data. It has no score, and is not kept."""
+        job = self._job(data, DRAFT_STEPS)
+        job.partition = job.partition.without_folds()
+        run = self.assignment.run.with_name("first-fit")
+        try:
+            self.train(job, run)
+            return self.load(run)
+        finally:
+            shutil.rmtree(run, ignore_errors=True)
+
+    def _training_config(self, steps: int | None) -> Any:
+        options = {"encoders": self._encoders, "steps": steps, "skip_bad": True}
+        return get_task("events").config("train", self.config.training_options() | options)
+
+    def _job(self, data: Dataset, steps: int | None) -> TrainingJob[Any, Any, Any]:
+        inputs = TrainingInputs(self._training_config(steps), data, None, None, None, Mix(), input_spec=self._spec)
+        return get_task("events").training(inputs)
 
     def advice(self, item: int | None) -> Json:
         if not self.version:
@@ -197,6 +235,6 @@ def _score(record: RunRecord) -> Json:
         "baseline": metrics["baseline"].get(name),
         "baseline_title": row.answer,
         "interval": None,
-        "basis": [basis, wording.counts_text(metrics), *record.cautions],
+        "basis": [f"{basis} {wording.counts_text(metrics)}", *record.cautions],
         "time": time.time(),
     }

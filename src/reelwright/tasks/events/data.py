@@ -37,7 +37,7 @@ def prepare(inputs: TrainingInputs[EventsTrainConfig]) -> EventData:
     """Without validation data the run cross-validates, since labelled recordings are too few to leave any unlearnt."""
     config = inputs.config
     source = inputs.data
-    data = open_annotated(source, config.skip_bad)
+    data = open_annotated(source, config.skip_bad, check_unreviewed=False)
     given = None if inputs.val is None else open_annotated(inputs.val, config.skip_bad, explain=False)
     survey = survey_annotated(data, given)
     findings = annotated_findings(data, given, survey)

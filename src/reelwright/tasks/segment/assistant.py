@@ -1,77 +1,122 @@
 """Helps to mask objects: it turns boxes and clicks into a frame's mask, and tracks those masks."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from reelwright.data.labelling.drafts import Draft
+from reelwright.data.labelling.drafts import DESCRIPTION, VOID, Draft, read_ids, redrawn
+from reelwright.data.labelling.rows import Row
 from reelwright.data.sources.annotated.video_source import base_source
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import explain_write_errors
-from reelwright.media.mask_files import open_mask_files, write_mask
+from reelwright.io.files import explain_write_errors, write_json
+from reelwright.media.mask_files import write_mask
+from reelwright.media.video import Video
 from reelwright.tasks.assistant import Assistant
-from reelwright.tasks.segment.prompts import Point, UserPrompts
+from reelwright.tasks.segment.files import mask_name
+from reelwright.tasks.segment.model import SegmentModel
+from reelwright.tasks.segment.models.base import Prompt
+from reelwright.tasks.segment.models.sam2 import Sam2, prompting_network
+from reelwright.tasks.segment.models.sam2_prompts import MaskPrompter
+from reelwright.tasks.segment.outputs.regions import find_regions
+from reelwright.tasks.segment.outputs.tracks import tracks_writer
+from reelwright.tasks.segment.prompts import UserPrompts
 
-DEFAULT_MODEL = "track"
+_DEFAULT_MODEL = "track"
+_REMEMBERED_PICTURES = 8
 
 
 class ObjectAssistant(Assistant):
     def prepare(self) -> None:
-        self._model: Any = self.load(self.assignment.model or DEFAULT_MODEL)
-        self.ready_share = 1
+        self._model: SegmentModel = self.load(self.assignment.model or _DEFAULT_MODEL)
+        module = self._model.module
+        device = torch.device(self._model.hardware.device)
+        network = module.network if isinstance(module, Sam2) else prompting_network(device)
+        self._prompter = MaskPrompter(lambda: network, remembered=_REMEMBERED_PICTURES)
 
-    def segment(self, item: int, prompts: Sequence[str]) -> None:
+    def _open(self, item: int) -> Video:
+        return base_source(self.assignment.items[item].footage).open(self.config.deinterlacing)
+
+    def _draft(self, item: int, row: Row, video: Video) -> Draft:
+        assignment = self.assignment
+        return Draft(assignment.run.parent, assignment.out, assignment.items[item], row, len(video))
+
+    def segment(self, item: int, row: Row) -> None:
         """Make the mask of each frame that has prompts, unless it is there."""
-        self._keyframes(item, prompts)
-
-    def _keyframes(self, item: int, prompts: Sequence[str]) -> dict[int, NDArray[np.uint8]]:
-        chosen = self.assignment.items[item]
-        draft = Draft(self.assignment.run.parent, chosen)
-        masks = {}
-        for frame, texts in Draft.by_frame(prompts).items():
-            if not (file := draft.keyframe(texts)).exists():
+        with self._open(item) as video:
+            draft = self._draft(item, row, video)
+            for frame in [frame for frame in draft.prompts if not draft.keyframe(frame).exists()]:
                 self.announce(f"Masking frame {frame:,}")
-                with base_source(chosen.footage).open(self.config.deinterlacing) as video:
-                    (picture,) = video.frames([frame])
-                write_mask(file, self._mask(picture, texts), None)
+                write_mask(draft.keyframe(frame), self._mask(video, frame, draft), None)
                 self.version += 1
-            masks[frame] = open_mask_files({frame: file}, "object").read(frame).astype(np.uint8)
-        return masks
 
-    def _mask(self, picture: NDArray[np.uint8], texts: Sequence[str]) -> NDArray[np.uint8]:
-        boxes = [text for text in texts if text.count(",") == 3]
-        points: Sequence[Point] = UserPrompts.of(None, boxes, [text for text in texts if text not in boxes]).points
-        given: dict[str, Any] = {"box": defaultdict(list), "click": defaultdict(list)}
-        for point in points:
-            given[point.kind][point.object].append(point.values)
-        return self._model.stream().step(picture, **{kind: values for kind, values in given.items() if values})
+    def _mask(self, video: Video, frame: int, draft: Draft) -> NDArray[np.uint8]:
+        """Return only the prompted objects. Clicks amend the mask that the frame has, and a box starts anew."""
+        earlier = draft.ids(frame)
+        ids = np.zeros(video.size, np.uint8) if earlier is None else earlier
+        prompts = _parse(draft.prompts[frame])
+        with self._model.inference(), torch.inference_mode():
+            self._prompter.apply(video.frames([frame])[0], prompts, ids)
+        return np.where(np.isin(ids, list(prompts)), ids, 0).astype(np.uint8)
 
-    def track(self, item: int, prompts: Sequence[str], first: int, stop: int) -> None:
+    def track(self, item: int, row: Row, first: int, stop: int) -> None:
         """Track the masks that the user has seen through these frames. The last draft stays until this one is whole."""
+        self.segment(item, row)
         chosen = self.assignment.items[item]
-        masks = {at: ids for at, ids in self._keyframes(item, prompts).items() if first <= at < stop and ids.any()}
-        if not masks:
-            raise ReelwrightError("There is no mask to track. Click on an object, or drag a box around it.")
-        draft = Draft(self.assignment.run.parent, chosen)
-        self.announce("Tracking")
-        with chosen.footage.open() as video:
-            start = float(video.timestamps[first]) or None
-            end = float(video.timestamps[stop]) if stop < len(video) else None
-        shutil.rmtree(draft.unfinished, ignore_errors=True)
-        data = ExampleTable.of(chosen.name, [Example(chosen.name, (), None, None, chosen.footage)])
-        found = self._model.predict_all(data, out=draft.unfinished, mask=masks, start=start, end=end, overlay=False)
-        found.raise_for_problems()
-        (result,) = found.results
-        with explain_write_errors(draft.tracked):
-            for file in (result.tracks, result.paths):
-                file.rename(result.output / file.name.removeprefix(f"{result.output.name}."))
-            (result.output / draft.prompts.name).write_text(" ".join(prompts), encoding="utf-8")
-            shutil.rmtree(draft.tracked, ignore_errors=True)
-            result.output.rename(draft.tracked)
+        with self._open(item) as video:
+            draft = self._draft(item, row, video)
+            keyframes = {frame: read_ids(draft.keyframe(frame)) for frame in draft.prompts if first <= frame < stop}
+            if not (masks := {frame: ids for frame, ids in keyframes.items() if ids.any()}):
+                raise ReelwrightError(
+                    "These frames have no mask to track. Click on an object, or drag a box around it."
+                )
+            self.announce("Tracking")
+            shutil.rmtree(draft.unfinished, ignore_errors=True)
+            start = video.timestamps.item(first) or None
+            end = video.timestamps.item(stop) if stop < len(video) else None
+            data = ExampleTable.of(chosen.name, [Example(chosen.name, (), None, None, chosen.footage)])
+            found = self._model.predict_all(data, out=draft.unfinished, mask=masks, overlay=False, start=start, end=end)
+            found.raise_for_problems()
+            (result,) = found.results
+            folder = result.output
+            _complete(draft, folder, result.objects, video)
+        before = draft.description or {"objects": [], "ranges": []}
+        tracked = {"objects": [*before["objects"], *result.objects], "ranges": [*before["ranges"], (first, stop)]}
+        write_json(folder / DESCRIPTION, {"source": draft.source} | tracked)
+        with explain_write_errors(draft.folder):
+            shutil.rmtree(draft.folder, ignore_errors=True)
+            folder.rename(draft.folder)
         shutil.rmtree(draft.unfinished, ignore_errors=True)
         self.version += 1
+
+
+def _parse(texts: Sequence[str]) -> dict[int, Prompt]:
+    boxes = [text for text in texts if text.count(",") == 3]
+    prompts: dict[int, Prompt] = {}
+    for point in UserPrompts.of(None, boxes, [text for text in texts if text not in boxes]).points:
+        assert point.object
+        prompt = prompts.get(point.object, Prompt())
+        if point.kind == "box":
+            x, y, width, height = point.values
+            prompts[point.object] = replace(prompt, box=(x, y, width, height))
+        else:
+            x, y, on = point.values
+            prompts[point.object] = replace(prompt, clicks=(*prompt.clicks, (x, y, bool(on))))
+    return prompts
+
+
+def _complete(draft: Draft, folder: Path, objects: Sequence[int], video: Video) -> None:
+    """Add what the last draft or the saved masks have of other frames and objects, and write the tracks of all."""
+    tracked = draft.files_in(folder)
+    with tracks_writer(folder / "tracks.csv", video) as add_rows:
+        for frame in sorted(tracked.keys() | draft.files.keys()):
+            ids = read_ids(tracked.get(frame) or draft.files[frame])
+            if frame in draft.files:
+                ids = redrawn(read_ids(draft.files[frame]), ids, objects) if frame in tracked else ids
+                write_mask(folder / f"{mask_name(draft.frame_names, frame)}.png", ids, None)
+            add_rows(frame, find_regions(np.where(ids == VOID, 0, ids).astype(np.uint8)))

@@ -30,8 +30,7 @@ export class Tracker {
   }
 
   get draft() {
-    const tracked = this.masks?.tracked_prompts ?? null;
-    return tracked === null ? "none" : tracked === this.row?.cells.prompts ? "current" : "outdated";
+    return this.masks?.draft ?? "none";
   }
 
   /** The frames that would be tracked. */
@@ -66,19 +65,12 @@ export class Tracker {
 
   /** A box starts the object's mask on this frame anew. A click corrects the mask that is there.
    * @param {number[]} values @param {boolean} isOff */
-  async add(values, isOff) {
-    const { object, player } = this;
-    const { frame, item } = player;
-    const isHere = (/** @type {import("./prompts.js").Prompt} */ one) => one.frame === frame && one.object === object;
-    const added = [{ frame, object, values, isOff }];
-    if (values.length === 4) return this.#set("Box", [...this.prompts.filter((one) => !isHere(one)), ...added]);
-    if (!this.prompts.some(isHere)) {
-      const anchor = (await get(`videos/${item}/anchors?first=${frame}`)).anchors[object];
-      if (item !== player.item) return;
-      if (anchor) added.unshift({ frame, object, values: anchor, isOff: false });
-      else if (isOff) return this.store.tell("Click on the object first, and then beside it.", false);
-    }
-    this.#set("Click", [...this.prompts, ...added]);
+  add(values, isOff) {
+    const { object } = this;
+    const { frame } = this.player;
+    const isBox = values.length === 4;
+    const kept = this.prompts.filter((one) => !isBox || one.frame !== frame || one.object !== object);
+    this.#set(isBox ? "Box" : "Click", [...kept, { frame, object, values, isOff }]);
   }
 
   clearFrame() {

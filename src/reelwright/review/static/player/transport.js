@@ -12,7 +12,11 @@ export function transport(player, ...more) {
   const time = h("output", { class: "time", "aria-live": "off", "aria-label": "Time" });
   const frame = h("output", { class: "note frame", "aria-live": "off", "aria-label": "Frame" });
   const options = RATES.map((rate) => h("option", { value: rate }, `${rate}×`));
-  const speed = h("select", { "aria-label": "Speed", onchange: (event) => setRate(Number(event.target.value)) }, ...options);
+  const speed = h(
+    "select",
+    { "aria-label": "Speed", onchange: (event) => setRate(Number(event.target.value)) },
+    ...options,
+  );
   const mute = button("Mute", toggleSound, "M");
 
   /** @param {number} rate */

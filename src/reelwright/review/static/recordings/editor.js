@@ -212,12 +212,14 @@ function identity({ start, end, labels }) {
 }
 
 /**
- * @template {{start: number}} T
+ * @template {{start: number, end: number | null}} T
  * @param {T[]} sorted @param {T | null} current @param {number} seconds @param {1 | -1} direction
  * @returns {T | undefined}
  */
 function neighbour(sorted, current, seconds, direction) {
   const place = current ? sorted.indexOf(current) : -1;
   if (place >= 0) return sorted[place + direction];
-  return direction > 0 ? sorted.find(({ start }) => start >= seconds) : sorted.findLast(({ start }) => start < seconds);
+  return direction > 0
+    ? sorted.find(({ start, end }) => start >= seconds || (end ?? Infinity) > seconds)
+    : sorted.findLast(({ start }) => start < seconds);
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import cv2
@@ -39,8 +39,13 @@ class _Mask(NamedTuple):
 class MaskPrompter:
     """Calls `load` for SAM's network at the first box or click, so that masks alone cost nothing."""
 
-    def __init__(self, load: Callable[[], Any]) -> None:
+    def __init__(self, load: Callable[[], Any], remembered: int = 0) -> None:
+        """It keeps the features of `remembered` pictures, so that a further click on one costs only the decoder."""
         self._steps = cache(lambda side: FastSteps(load(), side))
+        self._encode_pixels = lru_cache(remembered)(_encode)
+
+    def _encode(self, steps: FastSteps, picture: Pixels) -> FeaturePyramid:
+        return self._encode_pixels(steps, picture.tobytes(), picture.shape)
 
     def apply(self, frame: Pixels, prompts: Prompts, ids: NDArray[np.uint8]) -> list[tuple[int, NDArray[np.bool_]]]:
         """Redraws each prompted object in the tracker's `ids` for this frame, and lists the masks by id."""
@@ -72,7 +77,7 @@ class MaskPrompter:
                 amended = tracked if _amends(prompt, tracked) else None
                 if amended is not None or any(on for _, _, on in prompt.clicks):
                     steps = self._steps(_FULL_SIDE)
-                    whole = whole or _encode(steps, frame)
+                    whole = whole or self._encode(steps, frame)
                     logits = _decode(steps, whole, prompt, ids.shape, amended).logits
                     yield id_, (0, 0, ids.shape[1], ids.shape[0]), logits
 
@@ -86,7 +91,7 @@ class MaskPrompter:
             clicks = tuple((across - left, down - top, on) for across, down, on in prompt.clicks)
             local = Prompt(box=(x - left, y - top, width, height), clicks=clicks)
             part = frame[top:bottom, left:right]
-            features = _encode(steps, part)
+            features = self._encode(steps, part)
             mask = _decode(steps, features, local, part.shape[:2])
             if np.count_nonzero(mask.logits > 1) > _STABLE * np.count_nonzero(mask.logits > -1):
                 return window, mask.logits
@@ -116,8 +121,9 @@ def _trial_clicks(logits: NDArray[np.float32], box: tuple[float, ...]) -> Iterat
             )
 
 
-def _encode(steps: FastSteps, picture: Pixels) -> FeaturePyramid:
-    return steps.condition_on_memory(steps.encode(torch.from_numpy(picture.copy()).permute(2, 0, 1)), None, 0)
+def _encode(steps: FastSteps, pixels: bytes, shape: tuple[int, ...]) -> FeaturePyramid:
+    picture = torch.frombuffer(bytearray(pixels), dtype=torch.uint8).view(shape)
+    return steps.condition_on_memory(steps.encode(picture.permute(2, 0, 1)), None, 0)
 
 
 def _decode(
