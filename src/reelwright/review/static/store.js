@@ -74,6 +74,12 @@ export class Store {
     return true;
   }
 
+  /** Lets an edit be undone that the server has made by itself. @param {Batch} batch */
+  remember(batch) {
+    this.redoable = [];
+    this.undoable.push(batch);
+  }
+
   /** Undoes the last batch of `from`, and returns what that changes. @param {"undoable" | "redoable"} from */
   reverse(from) {
     const batch = this.#takesEdits() ? this[from].pop() : undefined;

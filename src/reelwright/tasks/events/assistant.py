@@ -36,7 +36,7 @@ from reelwright.tasks.events.input_spec import StepSpec
 from reelwright.tasks.events.network import TIERS
 from reelwright.tasks.events.proposals import Answers
 
-DRAFT_STEPS = 60
+_FIRST_STEPS = 60
 _SAMPLED_RECORDINGS = 15
 _SUGGESTED = 50
 
@@ -104,7 +104,7 @@ class EventAssistant(Assistant):
         if not self._checked:  # or the first Learn would wait for it
             self._checked = True
             with suppress(ReelwrightError):  # Learn names it
-                open_annotated(open_data(self.assignment.out, self._training_config(None)), True, explain=False)
+                open_annotated(self._labelled(), True, explain=False)
 
     def _attempt(self, item: int) -> Generator[None, None, None]:
         if item in self._faults or (item in self._answers and self._answers[item].finished):
@@ -164,12 +164,10 @@ class EventAssistant(Assistant):
         """Propose events from a brief fit first, since the run with its folds takes minutes."""
         self._rows = rows
         self.announce("Reading the labels")
-        data = open_data(self.assignment.out, self._training_config(None))
-        if (self.config.steps or math.inf) > DRAFT_STEPS:
+        data = self._labelled()
+        if (self.config.steps or math.inf) > _FIRST_STEPS:
             self.stage = "A first fit"
-            self._adopt(self.draft(data))
-            for item in [item for item in self._order() if self._shares.get(item) == 1]:
-                deque(self._attempt(item), maxlen=0)
+            self.fit_briefly(data, rows)
         self.stage = "The run and its score"
         record = self.train(self._job(data, self.config.steps), self.assignment.run)
         self.score = _score(record)
@@ -180,16 +178,23 @@ class EventAssistant(Assistant):
         self._disputes = proposals.disputes(RunFolder(self.assignment.run).predictions, named)
         self._adopt(self.load(self.assignment.run))
 
-    def draft(self, data: Dataset) -> Any:
-        """Return a model from a few steps on all the data. It has no score, and is not kept."""
-        job = self._job(data, DRAFT_STEPS)
+    def fit_briefly(self, data: Dataset, rows: Sequence[Rows]) -> Any:
+        """Go on with a model from a few steps on all the data, and return it. It has no score, and is not kept."""
+        self._rows = rows
+        job = self._job(data, _FIRST_STEPS)
         job.partition = job.partition.without_folds()
         run = self.assignment.run.with_name("first-fit")
         try:
             self.train(job, run)
-            return self.load(run)
+            self._adopt(self.load(run))
         finally:
             shutil.rmtree(run, ignore_errors=True)
+        for item in [item for item in self._order() if self._shares.get(item) == 1]:
+            deque(self._attempt(item), maxlen=0)
+        return self._model
+
+    def _labelled(self) -> Dataset:
+        return open_data(self.assignment.out, self._training_config(None))
 
     def _training_config(self, steps: int | None) -> Any:
         options = {"encoders": self._encoders, "steps": steps, "skip_bad": True}

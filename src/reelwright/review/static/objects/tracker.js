@@ -104,8 +104,13 @@ export class Tracker {
     return this.prompts.length && !this.store.state.assistant.jobs.includes("track") && this.#ask("track", this.frames);
   }
 
-  save() {
-    return this.draft === "current" && this.#ask("save");
+  async save() {
+    if (this.draft !== "current") return;
+    const { item } = this.player;
+    const before = this.store.rows(item);
+    await this.#ask("save");
+    this.store.remember({ title: "Save masks", edits: [{ item, before, after: this.store.rows(item) }] });
+    await this.update();
   }
 
   /** @param {string} job @param {object} [body] */
@@ -114,6 +119,5 @@ export class Tracker {
     await this.store.settled();
     await post(`videos/${item}/${job}`, body);
     await this.store.settled();
-    if (job === "save") await this.update();
   }
 }
