@@ -3,11 +3,13 @@ BIN := .venv/bin
 # pip compiles no editable package, and where Python may not write bytecode, each process would do it again.
 COMPILE := $(BIN)/python -m compileall -q src
 
+NPX := npx --yes --prefer-offline --package typescript@5.9.3 --package prettier@3.6.2 --
+
 # Taken as typed and handed over in the environment, so that neither make nor the shell reads anything into the path.
 unexport DATA
 export GIVEN_DATA := $(value DATA)
 
-.PHONY: demo bench test test-slow test-lowest lint docs generated
+.PHONY: demo bench test test-slow test-lowest lint lint-page docs generated
 
 demo: .venv/.product
 	$(BIN)/reelwright demo $${GIVEN_DATA:+-- "$$GIVEN_DATA"}
@@ -28,11 +30,20 @@ test-lowest: | $(BIN)/pip
 	$(BIN)/uv pip install --python .venv/lowest --resolution lowest-direct --compile-bytecode --editable ".[all,dev]"
 	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -m "not slow" -n 2 --dist loadfile
 
-lint: docs
+lint: docs lint-page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The review page runs as it is written. Only checking it needs Node.
+lint-page:
+ifeq ($(shell command -v npx),)
+	@echo "Skipped the review page's types and format, which need Node's npx."
+else
+	$(NPX) prettier --log-level warn --check src/reelwright/review/static
+	$(NPX) tsc --project tsconfig.json
+endif
 
 docs: .venv/.tools
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

@@ -21,6 +21,7 @@ nav:
       - Segment objects: tutorial-segment.md
   - How to:
       - Bring your data: data.md
+      - Label and correct on a page: review.md
       - Use an annotation tool's export: annotations.md
       - Train a classifier: training.md
       - Use the default classifier: probe.md

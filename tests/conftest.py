@@ -147,3 +147,11 @@ def served(tmp_path):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield folder, f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from reviewing import chromium
+
+    with chromium() as running:
+        yield running

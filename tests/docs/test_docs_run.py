@@ -36,6 +36,8 @@ NOT_RUN = {
     r"^(torchrun|srun) ": "needs a cluster",
     r"^ray start | --ray ": "needs a Ray cluster",
     r" s3://": "needs object storage",
+    r"^reelwright (review |demo .*--review)": "serves until it is interrupted; tests/review runs it",
+    r"^ssh ": "needs another machine",
     r" rtsp://| camera:0 ": "needs a camera",
 }
 """Where one of these is a reelwright command, test_docs.py still parses it."""

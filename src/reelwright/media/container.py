@@ -10,6 +10,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import av
@@ -123,7 +124,7 @@ def open_stream(location: Location, hardware: HWAccel | None = None) -> tuple[In
     file_status(location.path)
     try:
         container = av.open(
-            io.BytesIO(location.read(location.size())) if location.inside else "file:" + os.path.abspath(location.path),
+            io.BytesIO(location.read(location.size())) if location.inside else f"file:{Path(location.path).absolute()}",
             "r",
             metadata_errors="replace",
             container_options={"protocol_whitelist": "file", "pattern_type": "none"},

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from av.video.frame import VideoFrame
@@ -116,7 +117,7 @@ class FileVideo(OriginalVideo, OpenReader[IndexedDecoder | ScannedDecoder]):
         self._version = location.version()
         self._location = location
         if not (location.inside or location.copy):
-            self._location = replace(location, name=os.path.abspath(location.name))
+            self._location = replace(location, name=str(Path(location.name).absolute()))  # abspath misreads link/..
         self._reset_cursor()
 
     def sound(self, start: float) -> Sound | None:

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class _PageReader(OpenReader[Image.Image]):
 
     def __init__(self, location: Location) -> None:
         self._name = location.name
-        self._path = os.path.abspath(location.path)
+        self._path = str(Path(location.path).absolute())
         self._reset_cursor()
         self.seconds: NDArray[np.float64] | None = None
         with translate_errors(self._name, "it"):

@@ -44,6 +44,8 @@ class LabelStore:
         self.shown = len(self.items)
         self._rows: list[Rows] = list(review.listing.rows)
         self._headings = list(review.listing.headings)
+        self._order: list[int] = []
+        """The items in the order in which the file had them. Any others follow."""
         self._revisions = [0] * self.shown
         self.revision = 0
         self._known_masks = {""}
@@ -89,6 +91,7 @@ class LabelStore:
         rows: list[Rows] = [()] * len(self.items)
         for item, own in zip(listing.items, listing.rows, strict=True):
             if (place := places.get(item.key)) is None:
+                places[item.key] = len(self.items)
                 self.items.append(item)
                 self._rows.append(())
                 rows.append(own)
@@ -96,6 +99,7 @@ class LabelStore:
                 self.items[place] = replace(self.items[place], cells=item.cells)
                 rows[place] = own
         self._headings = listing.headings
+        self._order = [places[item.key] for item in listing.items]
         changed = {place: own for place, own in enumerate(rows) if own != self._rows[place]}
         self._set(changed)
         return len(changed)
@@ -109,7 +113,9 @@ class LabelStore:
                 self._revisions[item] = self.revision
 
     def _serialised(self, rows: list[Rows]) -> bytes:
-        return reviewing.list_bytes(Listing(self.items, rows, self._headings), self._review.task)
+        order = dict.fromkeys([*self._order, *range(len(rows))])
+        listing = Listing([self.items[place] for place in order], [rows[place] for place in order], self._headings)
+        return reviewing.list_bytes(listing, self._review.task)
 
     def _commit(self, changes: Mapping[int, Rows]) -> None:
         used = (name for rows in changes.values() for row in rows for name in row.cells)

@@ -57,7 +57,7 @@ def list_bytes(listing: Listing, task: str) -> bytes:
 
 
 def _own_columns(pairs: list[tuple[Item, Row]], task: str) -> Iterator[tuple[str, list[str]]]:
-    yield "path", [f"./{item.path}" if item.path.startswith(("#", "`", " ")) else item.path for item, _ in pairs]
+    yield "path", [f"./{item.path}" if item.path.startswith(("#", "`", "'", " ")) else item.path for item, _ in pairs]
     units = {item.span.in_frames for item, _ in pairs if item.span}
     if len(units) > 1:
         raise ReelwrightError("Some clips are cut by seconds and others by frames. Give each kind its own --out.")

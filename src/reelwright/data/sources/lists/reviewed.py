@@ -48,7 +48,8 @@ def reviewed_roles(sheet: Sheet) -> Roles:
 def label_cell(labels: Sequence[str]) -> str:
     """Join labels by semicolons. Where that would be read as other labels, the cell is a JSON list."""
     cell = ";".join(labels)
-    return cell if cell_labels(cell) == tuple(labels) else json.dumps(labels, ensure_ascii=False)
+    is_plain = cell_labels(cell) == tuple(labels) and not cell.startswith("'")  # which may pass for an escape
+    return cell if is_plain else json.dumps(labels, ensure_ascii=False)
 
 
 def cell_labels(cell: str) -> tuple[str, ...]:
