@@ -5,7 +5,7 @@
     python benchmarks/review/page.py hour RECORDING SCRATCH
 
 `relearn` sets a corrected label's way to new predictions against a first `train`. `grid` scrolls through 10,000 links
-to the list's clips while the model works. `hour` loops a recording to an hour with FFmpeg, and opens, seeks and plays it.
+to the list's clips while the model works. `hour` loops a recording to an hour with FFmpeg, and seeks and plays it.
 """
 
 import argparse
@@ -54,9 +54,7 @@ def relearn(data, scratch, browser):
             predicted = time.monotonic() - started
             page.get_by_role("button", name="Stop").wait_for(state="hidden", timeout=0)
             scored = time.monotonic() - started
-            print(
-                f"New predictions after {predicted:.1f} s ({predicted / first:.3f} of it); the run after {scored:.1f} s."
-            )
+            print(f"Predictions after {predicted:.1f} s ({predicted / first:.3f} of it), the run after {scored:.1f} s.")
 
 
 def grid(data, scratch, browser):

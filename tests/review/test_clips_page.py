@@ -82,7 +82,7 @@ def test_the_loop_from_no_labels_to_a_run(browser, server, out):
         expect(page.locator(".score dd").first).to_have_text(first_score)
 
         page.get_by_role("button", name="Show all").click()
-        page.get_by_label("Order").select_option("As listed")
+        page.get_by_label("Order", exact=True).select_option("As listed")
         press(page, "Escape", "4", "l")
         expect(page.locator(".score dd").last).to_have_text(first_score)
         expect(page.locator(".cautions")).to_contain_text("accepted predictions")
@@ -92,9 +92,9 @@ def test_the_loop_from_no_labels_to_a_run(browser, server, out):
             page.get_by_role("link", name="Open the report").click()
         expect(report.value.locator("body")).to_contain_text("Confusion matrix")
 
-        page.get_by_label("Name").fill("left003")
+        page.get_by_label("Name", exact=True).fill("left003")
         press(page, "Enter", "m")
-        expect(page.get_by_label("Order")).to_have_value("similar")
+        expect(page.get_by_label("Order", exact=True)).to_have_value("similar")
         assert [true_class(name) for name in shown_names(page)[:4]] == ["left"] * 4
     assert rw.open_dataset(out).classes == tuple(classes)
 
@@ -102,7 +102,7 @@ def test_the_loop_from_no_labels_to_a_run(browser, server, out):
 def test_many_at_once_undo_reload_a_second_tab_and_a_kill(browser, server, out):
     with tab(browser, server) as page, tab(browser, server, color_scheme="dark") as other:
         for one in (page, other):
-            one.get_by_label("Order").select_option("As listed")
+            one.get_by_label("Order", exact=True).select_option("As listed")
             one.locator(".grid").focus()
         expect(other.locator("html")).to_have_attribute("data-theme", "dark")
         make_class(page, "a")
@@ -153,7 +153,7 @@ def test_a_given_model_predicts_and_findings_filter(browser, clips, out, trained
             page.get_by_label("Findings").select_option("duplicate")
             assert shown_names(page) == ["up999.mp4"]
             page.get_by_role("button", name="Show all").click()
-            page.get_by_label("Prediction").select_option("left")
+            page.get_by_label("Prediction", exact=True).select_option("left")
             page.get_by_label("Least confidence").fill("50")
             found = trained.predict(clips, skip_bad=True)
             sure = {one.path.rpartition("/")[2] for one in found if one.probabilities["left"] >= 0.5}

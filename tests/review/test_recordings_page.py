@@ -144,8 +144,8 @@ def test_no_edit_makes_background_of_time_that_nobody_reviewed(browser, server):
 def test_learning_proposes_events_that_count_only_once_accepted(browser, tmp_path):
     truth = table(draw_event_recordings(tmp_path, recordings=4, seconds=20, size=48))
     hidden = [row for row in truth if row["path"] == "recording4.mp4"]
-    lines = [f"{row['path']},{row['start']},{row['end']},{row['label']}" for row in truth if row not in hidden]
-    data = write_lines(tmp_path / "in.csv", "path,start,end,label", "recording4.mp4,,,unreviewed", *lines)
+    lines = [",".join([*row.values(), "val" if "3" in row["path"] else ""]) for row in truth if row not in hidden]
+    data = write_lines(tmp_path / "in.csv", "path,label,start,end,split", "recording4.mp4,unreviewed", *lines)
     out = tmp_path / "labels.csv"
 
     def answers():
@@ -177,5 +177,5 @@ def test_learning_proposes_events_that_count_only_once_accepted(browser, tmp_pat
 
     assert sum(map(is_true, accepted)) >= 2
     model = rw.load(tmp_path / "labels.review" / "run")
-    assert (model.task.name, model.metrics["recordings"]) == ("events", 3)
+    assert (model.task.name, model.metrics["recordings"]) == ("events", 1)
     assert model.metrics["f1_at_25"] > model.metrics["baseline"]["f1_at_25"]

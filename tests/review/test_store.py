@@ -68,7 +68,7 @@ def test_what_a_spreadsheet_saved_meanwhile_is_kept(data, out):
     out.write_text(theirs, newline="")
     store.apply([edit])
     assert labels(out) == {"b.mp4": "bird", "c.mp4": "fox", "z.mp4": "cat"}
-    assert [row["Rating"] for row in table(out)] == ["", "5", "1"]
+    assert [row["Rating"] for row in table(out)] == ["5", "", "1"]
     assert {copy.read_bytes() for copy in out.parent.glob("labels.review/earlier/*")} == {ours, theirs.encode()}
     assert "changed 3 items" in store.notice["text"]
     assert not opened(data, out).rows(0)[0].is_reviewed, "the row that was removed must not come back"

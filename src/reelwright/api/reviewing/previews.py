@@ -28,6 +28,9 @@ _STRIP_SIZE = (144, 256)
 _OPEN_VIDEOS = 4
 _QUALITY = 85
 _STRIP_QUALITY = 70
+_SMALL_PIXELS = 432 * 288
+"""The page enlarges a picture of up to this size, and with it every flaw."""
+_SMALL_QUALITY = 95
 
 
 class _Slot:
@@ -137,4 +140,8 @@ def _letterboxed(picture: Pixels) -> Pixels:
 
 def _jpeg(picture: Pixels, quality: int) -> bytes:
     bgr = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality]
+    if picture.shape[0] * picture.shape[1] <= _SMALL_PIXELS:
+        options = [cv2.IMWRITE_JPEG_QUALITY, _SMALL_QUALITY]
+        options += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    return cv2.imencode(".jpg", bgr, options)[1].tobytes()

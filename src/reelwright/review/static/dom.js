@@ -57,5 +57,6 @@ export function panel(title, ...children) {
 
 /** @param {string} title @param {HTMLElement} control */
 export function field(title, control) {
+  control.ariaLabel = title; // or a list's name would hold all its options
   return h("label", { class: "field" }, h("span", {}, title), control);
 }

@@ -59,7 +59,7 @@ type ClipAdvice = {
 };
 type Place = Span & { item: number };
 type Dispute = Place & { label: string; given: string | null };
-type EventAdvice = { unsure: Place[]; disputes: Dispute[]; findings: Finding[] };
+type EventAdvice = { random: Place[]; unsure: Place[]; disputes: Dispute[]; findings: Finding[] };
 type Proposal = Span & { label: string; confidence: number };
 type Answers = { events: Proposal[]; step: number; classes: string[]; likeliest: number[]; percent: number[] };
 type VideoInfo = { frames: number; seconds: number; size: [width: number, height: number]; sound: boolean };

@@ -1,6 +1,7 @@
 """Helps to label recordings: it computes their features, proposes events, and learns."""
 
 import math
+import random
 import shutil
 import time
 from collections import deque
@@ -94,8 +95,10 @@ class EventAssistant(Assistant):
 
     def _order(self) -> list[int]:
         shown = range(self.assignment.shown)
-        labelled = [item for item in shown if any(row.is_reviewed for row in self._rows[item])]
-        return list(dict.fromkeys([self.focused, *labelled, *shown]))
+        return list(dict.fromkeys([self.focused, *filter(self._has_labels, shown), *shown]))
+
+    def _has_labels(self, item: int) -> bool:
+        return any(row.is_reviewed for row in self._rows[item])
 
     def background(self) -> Generator[None, None, None]:
         for item in self._order():
@@ -189,8 +192,9 @@ class EventAssistant(Assistant):
             self._adopt(self.load(run))
         finally:
             shutil.rmtree(run, ignore_errors=True)
-        for item in [item for item in self._order() if self._shares.get(item) == 1]:
-            deque(self._attempt(item), maxlen=0)
+        for item in self._order():  # the run waits only for features that the user waits for too
+            if item == self.focused or self._shares.get(item) == 1 or self._has_labels(item):
+                deque(self._attempt(item), maxlen=0)
         return self._model
 
     def _labelled(self) -> Dataset:
@@ -211,13 +215,14 @@ class EventAssistant(Assistant):
         if item is not None:
             return answers[item].to_dict(self._model.classes) if item in answers else {}
         stretches = [
-            (stretch, place)
+            (one.doubt, {"item": place, "start": one.start, "end": one.end})
             for place, found in answers.items()
-            for stretch in proposals.unsure_stretches(found, self._rows[place])
+            for one in proposals.unreviewed_stretches(found, self._rows[place])
         ]
-        unsure = sorted(stretches, reverse=True)[:_SUGGESTED]
+        unsure = [stretch for _, stretch in sorted(stretches, key=lambda pair: -pair[0])]
         return {
-            "unsure": [{"item": place, "start": one.start, "end": one.end} for one, place in unsure],
+            "unsure": unsure[:_SUGGESTED],
+            "random": random.sample(unsure, min(len(unsure), _SUGGESTED)),
             "disputes": self._disputes,
             "findings": [{"item": place, "code": "unreadable", "text": text} for place, text in self._faults.items()],
         }

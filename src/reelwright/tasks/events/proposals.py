@@ -47,7 +47,7 @@ class Answers:
         }
 
 
-def unsure_stretches(answers: Answers, rows: Sequence[Row]) -> Iterator[Stretch]:
+def unreviewed_stretches(answers: Answers, rows: Sequence[Row]) -> Iterator[Stretch]:
     """Yield the stretches that are mostly unreviewed, each with the model's mean doubt in that part of it."""
     probabilities = answers.probabilities
     times = np.arange(len(probabilities)) * answers.step_seconds

@@ -7,7 +7,7 @@ export class Editor {
   /** @type {Proposal | null} */ proposal = null;
   /** @type {Map<string, number>} The events that were begun and not yet ended, with their starts. */ running =
     new Map();
-  /** @type {Place | null} The stretch that the model suggested last. */ suggested = null;
+  /** @type {(Place & {pickedBy: string}) | null} The stretch that was offered last. */ suggested = null;
   /** Rows are new objects after every save, so the selected one is known by its content. */ #selected = "";
 
   /**
@@ -68,7 +68,7 @@ export class Editor {
       suggested?.item === this.player.item && span.start < suggested.end && span.end >= suggested.start;
     return this.#commit(
       `Mark ${name}`,
-      intervals.replace(null, intervals.newRow(span, name, "person", wasSuggested ? "model" : "person")),
+      intervals.replace(null, intervals.newRow(span, name, "person", wasSuggested ? suggested.pickedBy : "person")),
     );
   }
 

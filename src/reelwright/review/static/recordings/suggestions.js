@@ -7,12 +7,12 @@ import { isUnreviewed } from "./intervals.js";
 
 const SHOWN = 5;
 
-/** @param {import("../store.js").Store} store @param {(place: Place, isSuggested: boolean) => unknown} visit */
+/** @param {import("../store.js").Store} store @param {(place: Place, pickedBy: string) => unknown} visit */
 export function suggestionsPanel(store, visit) {
   const content = h("div", { class: "stack" });
   const refill = refiller(content);
   const element = panel("What to do next", content);
-  /** @type {EventAdvice} */ let advice = { unsure: [], disputes: [], findings: [] };
+  /** @type {EventAdvice} */ let advice = { random: [], unsure: [], disputes: [], findings: [] };
   /** @type {Set<string>} */ const visited = new Set();
   const isNew = (/** @type {Place} */ place) => !visited.has(JSON.stringify(place));
 
@@ -28,14 +28,15 @@ export function suggestionsPanel(store, visit) {
     );
   }
 
-  /** @param {Place | undefined} place @param {boolean} isSuggested */
-  function go(place, isSuggested) {
+  /** @param {Place | undefined} place @param {string} pickedBy It is empty for a label to check. */
+  function go(place, pickedBy) {
     if (!place) return store.tell("The model has nothing more to offer there. It says more after Learn.", false);
     visited.add(JSON.stringify(place));
-    visit(place, isSuggested);
+    visit(place, pickedBy);
     render();
   }
 
+  const random = () => advice.random.filter(isNew).find(isUnseen);
   const unsure = () => advice.unsure.filter(isNew).find(isUnseen);
   const disputes = () => advice.disputes.filter(isNew);
 
@@ -46,7 +47,7 @@ export function suggestionsPanel(store, visit) {
     const where = `${baseName(store.items[dispute.item].name)} at ${clock(dispute.start, 0)}`;
     return h(
       "button",
-      { type: "button", class: "entry", onclick: () => go(dispute, false) },
+      { type: "button", class: "entry", onclick: () => go(dispute, "") },
       h("span", { class: "name" }, claim),
       h("span", { class: "name note" }, where),
     );
@@ -54,11 +55,13 @@ export function suggestionsPanel(store, visit) {
 
   function render() {
     const open = disputes();
-    element.hidden = !unsure() && !open.length && !advice.findings.length;
-    refill([Boolean(unsure()), open, advice.findings], () => [
-      unsure() && button("Review where the model is least sure", () => go(unsure(), true), "W"),
+    element.hidden = !random() && !unsure() && !open.length && !advice.findings.length;
+    refill([Boolean(random()), Boolean(unsure()), open, advice.findings], () => [
+      // It comes first, as it taught as much as the model's choice did, and gives a fair score.
+      random() && button("Review a random stretch", () => go(random(), "random"), "W"),
+      unsure() && button("Review the least sure stretch", () => go(unsure(), "model"), "E"),
       open.length > 0 &&
-        button(`Check ${count(open.length, "label")} that may be wrong`, () => go(disputes()[0], false), "D"),
+        button(`Check ${count(open.length, "label")} that may be wrong`, () => go(disputes()[0], ""), "D"),
       ...open.slice(0, SHOWN).map(entry),
       ...advice.findings
         .slice(0, SHOWN)
@@ -75,8 +78,9 @@ export function suggestionsPanel(store, visit) {
   render();
   /** @type {Shortcut[]} */
   const shortcuts = [
-    { keys: ["w"], title: "Go to where the model is least sure", run: () => go(unsure(), true) },
-    { keys: ["d"], title: "Go to the next label that is probably wrong", run: () => go(disputes()[0], false) },
+    { keys: ["w"], title: "Go to a random stretch that is unreviewed", run: () => go(random(), "random") },
+    { keys: ["e"], title: "Go to where the model is least sure", run: () => go(unsure(), "model") },
+    { keys: ["d"], title: "Go to the next label that is probably wrong", run: () => go(disputes()[0], "") },
   ];
   return { element, shortcuts, fetchAdvice };
 }

@@ -72,16 +72,16 @@ export function recordingsView(store) {
     render();
   }
 
-  /** @param {Place} place @param {boolean} isSuggested */
-  async function visit(place, isSuggested) {
+  /** @param {Place} place @param {string} pickedBy */
+  async function visit(place, pickedBy) {
     if (place.item !== player.item) await videos.open(place.item);
     if (!player.info || place.item !== player.item) return;
     const middle = (place.start + place.end) / 2;
     const event = editor.intervals.events.find(
       (row) => row.start <= middle && middle <= editor.intervals.span(row).end,
     );
-    if (isSuggested) editor.suggested = place;
-    if (event && !isSuggested) editor.select({ event });
+    if (pickedBy) editor.suggested = { ...place, pickedBy };
+    if (event && !pickedBy) editor.select({ event });
     else timeline.select({ start: place.start, end: Math.min(place.end, player.info.seconds) });
     editor.watch(place);
   }
