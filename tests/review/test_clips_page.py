@@ -92,6 +92,7 @@ def test_the_loop_from_no_labels_to_a_run(browser, server, out):
             page.get_by_role("link", name="Open the report").click()
         expect(report.value.locator("body")).to_contain_text("Confusion matrix")
 
+        page.get_by_role("button", name="Show all").click()
         page.get_by_label("Name", exact=True).fill("left003")
         press(page, "Enter", "m")
         expect(page.get_by_label("Order", exact=True)).to_have_value("similar")

@@ -31,6 +31,8 @@ _JOBS_AHEAD = 8
 _reply_pipe: IO[bytes] | None = None
 _reply_lock = threading.Lock()
 _last_heartbeat = 0.0
+_is_in_background = False
+_NICENESS = 15
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,17 @@ def heartbeat() -> None:
     if _reply_pipe is not None and time.monotonic() - _last_heartbeat > 0.2:
         _last_heartbeat = time.monotonic()
         _reply("heartbeat", None)
+
+
+def run_in_background() -> None:
+    """Let this helper process, and those that it starts, give way to every other program."""
+    global _is_in_background
+    _is_in_background = True
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
+    # Linux shares the cores among sessions first, and weighs a process only within its own.
+    with suppress(OSError), open("/proc/self/autogroup", "w", encoding="ascii") as session:
+        session.write(str(_NICENESS))
 
 
 def map_in_processes(
@@ -101,7 +114,9 @@ class HelperProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **environment},
-            start_new_session=True,  # Ctrl-C is for the parent, which then stops its helpers
+            # Either way Ctrl-C is for the parent, which then stops its helpers.
+            start_new_session=not _is_in_background,
+            process_group=0 if _is_in_background and os.name == "posix" else None,
         )
         self._calls = cast(IO[bytes], self._process.stdin)
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()

@@ -61,6 +61,17 @@ def replace_in_messages(name: str, shown: str) -> Iterator[None]:
         _replacements.remove((name, shown))
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Print no message and no bar meanwhile, for a step that is repeated many times."""
+    was_quiet = _console.quiet
+    _console.quiet = True
+    try:
+        yield
+    finally:
+        _console.quiet = was_quiet
+
+
 def warn(message: str) -> None:
     info(f"Warning: {message}", style="yellow")
 

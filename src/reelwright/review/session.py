@@ -65,7 +65,7 @@ class Session:
                 "scores": store.notes.scores[-2:],
                 "fault": store.fault,
                 "notice": store.notice["text"] if store.notice and store.notice["revision"] > revision >= 0 else None,
-                "assistant": {name: status[name] for name in ("activity", "jobs", "error", "ready", "version")},
+                "assistant": {name: status[name] for name in ("activity", "jobs", "error", "version")},
             }
 
     def learn(self) -> None:

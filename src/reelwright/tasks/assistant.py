@@ -58,8 +58,6 @@ class Assistant:
         )
         self.score: Json | None = None
         self.classes: Sequence[str] = ()
-        self.ready_share = 0.0
-        """The share of the footage that has its features."""
         self.version = 0
         """It rises whenever the advice changes."""
         self.stage = ""
@@ -87,7 +85,8 @@ class Assistant:
         """Return what the model says of all the items, or in detail of one."""
         return {}
 
-    def similar(self, items: Sequence[int]) -> list[int]:
+    def similar(self, items: Sequence[int]) -> list[int] | None:
+        """Rank the items by their likeness to these. Return None while their features are being computed."""
         raise UsageError("Only clips can be ranked by their likeness.")
 
     def status(self) -> Json:
@@ -95,7 +94,6 @@ class Assistant:
             "activity": self._activity,
             "jobs": list(self._waiting),
             "error": self._error,
-            "ready": self.ready_share,
             "version": self.version,
             "score": self.score,
             "classes": list(self.classes),

@@ -1,6 +1,5 @@
 """Runs a task's assistant in a process of its own, so that no model can slow the page down or take it along."""
 
-import os
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,17 +9,15 @@ from reelwright.api.reviewing.opening import Review
 from reelwright.data.labelling.rows import Item, Rows
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.machine import take_over_process
-from reelwright.io.processes import HelperProcess, ProcessFailure
+from reelwright.io.processes import HelperProcess, ProcessFailure, run_in_background
 from reelwright.tasks import get_task
 from reelwright.tasks.assistant import Assignment, Assistant, Json
 
-_NICENESS = 10
 _POLL_SECONDS = 0.15
 _STARTING: Json = {
     "activity": {"title": "Loading the model", "share": None},
     "jobs": [],
     "error": None,
-    "ready": 0,
     "version": 0,
     "score": None,
     "classes": [],
@@ -101,8 +98,7 @@ class AssistantProcess:
 
 def _start(assignment: Assignment) -> None:
     global _assistant
-    if hasattr(os, "nice"):
-        os.nice(_NICENESS)
+    run_in_background()
     take_over_process()
     _assistant = get_task(assignment.task).assistant_class()(assignment, _load)
     _assistant.start()

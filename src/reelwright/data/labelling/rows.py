@@ -83,3 +83,9 @@ def classes_in(task: str, rows: Iterable[Rows]) -> list[str]:
     """Return the classes that these rows use, in natural order."""
     names = {name for own in rows for row in own for name in row.labels}
     return sorted(names - {UNREVIEWED, BACKGROUND if task == "events" else UNREVIEWED}, key=natural_sort_key)
+
+
+def reviewed_labels(rows: Rows) -> tuple[str, ...] | None:
+    """Return a clip's labels, or None if nobody has given it any."""
+    reviewed = [row for row in rows if row.is_reviewed]
+    return tuple(dict.fromkeys(name for row in reviewed for name in row.labels)) if reviewed else None

@@ -28,7 +28,6 @@ type AssistantStatus = {
   activity: { title: string; share: number | null } | null;
   jobs: string[];
   error: string | null;
-  ready: number;
   version: number;
 };
 type State = {

@@ -7,29 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.data.checks.findings import video_findings
-from reelwright.data.checks.labels import label_findings
-from reelwright.data.checks.survey import Survey
-from reelwright.data.labelling.rows import Rows
+from reelwright.data.labelling.rows import Rows, reviewed_labels
 from reelwright.data.loader.mixing import Mix
-from reelwright.data.packs.layout import to_valid_utf8
 from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.data.sources.lists.reviewed import BY_MODEL, assistance_warnings
-from reelwright.data.sources.names import as_split
 from reelwright.engine.job import TrainingInputs
-from reelwright.io.errors import Problem, ReelwrightError
-from reelwright.io.progress import format_count, redirect_progress
+from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import format_count, muted, redirect_progress
 from reelwright.runtime.run_folder import RunFolder
 from reelwright.runtime.run_record import RunRecord
 from reelwright.tasks import get_task
 from reelwright.tasks.assistant import Assistant, Json
 from reelwright.tasks.classify.comparing import headline_metric
+from reelwright.tasks.classify.intake import ClipFindings, Intake
 from reelwright.tasks.classify.models.probe import FLOW
 from reelwright.tasks.classify.pooling import Probabilities
 from reelwright.tasks.classify.predictions import Prediction
 from reelwright.tasks.classify.probing.next_labels import doubts, rank_next
 from reelwright.tasks.classify.probing.pool import ClipPool, Fit
-from reelwright.tasks.classify.probing.pool_setup import build_pool, is_plain_probe
+from reelwright.tasks.classify.probing.pool_setup import can_follow
 
 _FOLDS = (5, 4, 3, 2)
 _SUGGESTED = 100
@@ -37,6 +33,7 @@ _STEP_SECONDS = 2.0
 _MAX_STEP_CLIPS = 512
 _SECONDS_BETWEEN_ADVICE = 10.0
 _FEWEST_FAIR = 10
+_MOST_WANTED = 10
 
 
 class ClipAssistant(Assistant):
@@ -50,22 +47,14 @@ class ClipAssistant(Assistant):
         self._fit: Fit | None = None
         self._predictions: dict[int, Prediction] = {}
         self._other_model: Any = self.load(assignment.model) if assignment.model else None
-        like = self._other_model if self._other_model and is_plain_probe(self._other_model) else None
-        like = None if self.config.changed("encoders", "pretrained") else like
-        examples = [
-            Example(item.name, (), item.cells.get("group"), as_split(item.cells.get("split"), item.name), item.footage)
-            for item in assignment.items
-        ]
-        data = ExampleTable.of(assignment.name, examples)
-        data.opened_with = self.config.for_data()
-        self.announce("Checking the videos")
         encoders = self.config.encoders or (None if self.config.pretrained else FLOW)
-        self._pool = build_pool(data, self._training_config(encoders=encoders), like)
-        self._places = {to_valid_utf8(item.footage.name): place for place, item in enumerate(assignment.items)}
-        self._items = [self._places[name] for name in self._pool.pack.column("source")]
-        self._labels = self._labels_in(assignment.rows)
-        self._video_findings = video_findings(Survey(self._pool.pack))
-        self._check_labels()
+        like = self._other_model if self._other_model and can_follow(self._other_model, encoders, self.config) else None
+        self._rows = assignment.rows
+        self._wanted: Sequence[int] = ()
+        self._findings = ClipFindings()
+        self.announce("Checking the videos")
+        self._intake = Intake(assignment, self._training_config(encoders=encoders), like)
+        self._pool = self._intake.pool
         if self._other_model and self._other_model.run:
             self.classes = self._other_model.classes
         if like:
@@ -76,42 +65,46 @@ class ClipAssistant(Assistant):
     def _training_config(self, **options: Any) -> Any:
         return get_task("classify").config("train", self.config.training_options() | options)
 
-    def _labels_in(self, rows: Sequence[Rows]) -> dict[int, tuple[str, ...]]:
-        reviewed = {row: [one for one in rows[item] if one.is_reviewed] for row, item in enumerate(self._items)}
-        return {
-            row: tuple(dict.fromkeys(name for one in found for name in one.labels))
-            for row, found in reviewed.items()
-            if found
-        }
+    @property
+    def _items(self) -> list[int]:
+        return self._intake.items
+
+    @property
+    def _labels(self) -> dict[int, tuple[str, ...]]:
+        """The labels as they were at the start, or at the last Learn."""
+        reviewed = (reviewed_labels(self._rows[item]) for item in self._items)
+        return {row: labels for row, labels in enumerate(reviewed) if labels is not None}
 
     def _learnt_labels(self) -> dict[int, tuple[str, ...]]:
         splits = self._pool.pack.column("split")
         return {row: names for row, names in self._labels.items() if splits[row] not in ("val", "test")}
 
-    def _check_labels(self) -> None:
-        self._label_findings: list[Problem] = []
-        if self._labels:
-            pack = self._pool.labelled(self._labels)
-            self._label_findings = [*video_findings(Survey(pack)), *label_findings(pack, None)]
-
     def background(self) -> Generator[None, None, None]:
-        """Compute the features, of labelled clips first. The others come in random order, as any part may be used."""
-        pool = self._pool
-        shuffled = np.random.default_rng(0).permutation(len(pool.pack)).tolist()
-        rows = [row for row in dict.fromkeys([*self._labels, *shuffled]) if not self._is_done(row)]
+        """Compute the features: of the clips that are asked for, then of labelled ones, then of any at random."""
+        self._intake.add(self._wanted)
+        yield from self._compute([row for row, item in enumerate(self._items) if item in self._wanted])
+        while True:
+            yield from self._compute(list(dict.fromkeys([*self._labels, *range(len(self._items))])))
+            if self._findings.check_videos(self._pool.pack, is_whole=not self._intake.waiting):
+                self._findings.check_labels(self._pool, self._labels)
+                self._publish()
+            if not self._intake.waiting:
+                return
+            with redirect_progress(lambda _: None), muted():
+                self._intake.add_more()
+
+    def _compute(self, rows: Sequence[int]) -> Generator[None, None, None]:
+        rows = [row for row in rows if not self._is_done(row)]
         count = 2
-        published = time.monotonic()
         while rows:
-            self.announce("Computing features", self.ready_share)
+            self.announce("Computing features", self._intake.ready_share)
             before = time.monotonic()
             with redirect_progress(lambda _: None):
                 self._work_on(rows[:count])
             rows = rows[count:]
-            self.ready_share = len(pool.features) / len(pool.pack)
             count = min(2 * count, _MAX_STEP_CLIPS) if time.monotonic() - before < _STEP_SECONDS else max(2, count // 2)
-            if not rows or time.monotonic() > published + _SECONDS_BETWEEN_ADVICE:
+            if time.monotonic() > self._published + _SECONDS_BETWEEN_ADVICE or not (rows or self._intake.waiting):
                 self._publish()
-                published = time.monotonic()
             yield
 
     def _is_done(self, row: int) -> bool:
@@ -137,13 +130,13 @@ class ClipAssistant(Assistant):
     def learn(self, rows: Sequence[Rows]) -> None:
         """Predict at once from a fit in memory, and then write the run, which gives the score."""
         pool = self._pool
-        self._labels = self._labels_in(rows)
+        self._rows = rows
+        self._intake.add([item for item, own in enumerate(rows) if reviewed_labels(own) is not None])
         learnt = self._learnt_labels()
         if len(set(learnt.values())) < 2:
             raise ReelwrightError("A classifier needs two classes. Label a clip of another class, and learn again.")
         self.announce("Computing the features of labelled clips")
         pool.extract(list(self._labels))
-        self.ready_share = len(pool.features) / len(pool.pack)
         self.announce("Learning")
         self._fit = pool.fit(learnt)
         self._other_model = None
@@ -153,7 +146,7 @@ class ClipAssistant(Assistant):
         self._keep(learnt, pool.left_out_probabilities(self._fit, learnt))
         self._publish()
         self.announce("Scoring, and writing the run")
-        self._check_labels()
+        self._findings.check_labels(pool, self._labels)
         self._publish()
         self.score = self._score(self._write_run(rows), rows)
 
@@ -184,7 +177,7 @@ class ClipAssistant(Assistant):
         scored = format_count(record.videos, "labelled clip")
         basis = [f"It rests on {scored}, each scored by a fit that did not learn it. They were split {record.split}."]
         with RunFolder(self.assignment.run).predictions.open(encoding="utf-8", newline="") as file:
-            places = ((self._places.get(one["path"].removeprefix("'")), one) for one in csv.DictReader(file))
+            places = ((self._intake.places.get(one["path"].removeprefix("'")), one) for one in csv.DictReader(file))
             fair = [one["correct"] == "1" for at, one in places if at is not None and rows[at][0].picked_by != BY_MODEL]
         if _FEWEST_FAIR <= len(fair) < record.videos:
             basis.append(f"On the {len(fair):,} that no model picked, the accuracy is {np.mean(fair):.2f}.")
@@ -205,17 +198,13 @@ class ClipAssistant(Assistant):
             predictions[self._items[row]] = [found.labels, round(found.probabilities[found.label], 3)]
         doubted = [row for row, names in self._labels.items() if self._disputes(row, names)]
         doubted.sort(key=lambda row: -max(self._predictions[row].probabilities.values()))
-        findings = dict.fromkeys([*self._video_findings, *self._label_findings])
         self._advice = {
             "predictions": predictions[:shown],
             "next": self._shown(self._next()),
             "doubted": self._shown(doubted),
-            "findings": [
-                {"item": self._places[one.path], "code": one.code, "text": f"{one.message}. {one.remedy}"}
-                for one in findings
-                if self._places.get(one.path, shown) < shown
-            ],
+            "findings": self._findings.of_items(self._intake.places, shown),
         }
+        self._published = time.monotonic()
         self.version += 1
 
     def _disputes(self, row: int, names: tuple[str, ...]) -> bool:
@@ -228,7 +217,8 @@ class ClipAssistant(Assistant):
         splits = pool.pack.column("split")
         known = [row for row in self._learnt_labels() if row in pool.features]
         # A model must not pick what it will be scored on.
-        free = [row for row in pool.features if row not in self._labels and splits[row] not in ("val", "test")]
+        labels = self._labels
+        free = [row for row in pool.features if row not in labels and splits[row] not in ("val", "test")]
         if not free:
             return []
         doubt = None
@@ -243,11 +233,20 @@ class ClipAssistant(Assistant):
     def advice(self, item: int | None) -> Json:
         return self._advice if self.version else {}
 
-    def similar(self, items: Sequence[int]) -> list[int]:
-        rows = list(self._pool.features) if self.version else []
+    def similar(self, items: Sequence[int]) -> list[int] | None:
+        if not self.version:
+            if self._error:
+                raise ReelwrightError(self._error)
+            return None
+        rows = list(self._pool.features)
         examples = [place for place, row in enumerate(rows) if self._items[row] in items]
         if not examples:
-            raise ReelwrightError("This clip has no features yet. Try again in a moment.")
+            if self._intake.has_failed(items):
+                raise ReelwrightError("This clip cannot be read, so nothing is known to be like it.")
+            if self._wanted != items[:_MOST_WANTED]:
+                self._wanted = items[:_MOST_WANTED]
+                self.focus(items[0])
+            return None
         vectors = self._pool.embeddings(rows)
         likeness = vectors @ vectors[examples].mean(0)
         likeness[examples] = np.inf

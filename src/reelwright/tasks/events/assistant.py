@@ -60,7 +60,8 @@ class EventAssistant(Assistant):
             raise ReelwrightError(f"{assignment.model}: takes features, and not videos. Give another --model.")
         names = self.config.encoders or (None if self.config.pretrained else TIERS[0])
         self._encoders = tuple(names or (model.module.encoders.encoders if model else TIERS[-1]))
-        self._spec = model.spec if model and not self.config.changed("step", "region") else self._choose_spec()
+        follows = model and not self.config.step and model.framing.framed_as(self.config) == model.framing
+        self._spec = model.spec if follows else self._choose_spec()
         if model:
             self._adopt(model)
         else:
@@ -159,9 +160,10 @@ class EventAssistant(Assistant):
 
     def _advance(self, item: int, share: float) -> None:
         self._shares[item] = max(self._shares.get(item, 0), min(1, share))
-        self.ready_share = sum(self._shares.values()) / self.assignment.shown
         doing = "Finding events in" if self._model else "Computing the features of"
-        self.announce(f"{doing} {self.assignment.items[item].name}", self._shares[item])
+        shown = self.assignment.shown
+        done = f" ({sum(share == 1 for share in self._shares.values()):,} of {shown:,} done)" if shown > 1 else ""
+        self.announce(f"{doing} {self.assignment.items[item].name}{done}", self._shares[item])
 
     def learn(self, rows: Sequence[Rows]) -> None:
         """Propose events from a brief fit first, since the run with its folds takes minutes."""

@@ -52,7 +52,7 @@ export function clipsView(store) {
     const doubted = clips.advice.doubted.filter((item) => clips.isDisputed(item)).length;
     offersPanel.hidden = !next && !doubted;
     refillOffers([next, doubted], () => [
-      next && button("Label what teaches the model most", () => filters.show("next"), "W"),
+      next && button("Label what teaches the most", () => filters.show("next"), "W"),
       doubted > 0 && button(`Check ${count(doubted, "label")} that may be wrong`, () => filters.show("doubted"), "D"),
     ]);
   }
@@ -93,8 +93,21 @@ export function clipsView(store) {
       grid.advance();
   }
 
+  /** It waits for features that are missing, for as long as the same clips are chosen. */
   async function similar() {
-    if (grid.chosen.length) filters.show("similar", (await post("similar", { items: grid.chosen })).items);
+    const items = grid.chosen;
+    let waited = false;
+    while (items.length && String(items) === String(grid.chosen)) {
+      const found = (await post("similar", { items })).items;
+      if (found) {
+        if (String(items) === String(grid.chosen)) filters.show("similar", found);
+        break;
+      }
+      store.tell("The features of this clip are being computed. Stay on it to see those that are like it.", false);
+      waited = true;
+      await new Promise((resume) => setTimeout(resume, 500));
+    }
+    if (waited) store.tell(null);
   }
 
   /** @type {[string, string, () => number][]} */

@@ -39,16 +39,27 @@ class Fit(NamedTuple):
 
 class ClipPool:
     def __init__(self, pack: Pack, spec: Preprocessing, network: Probe, hardware: Hardware) -> None:
-        self.pack = pack
         self.spec = spec
         self.network = network
-        self.clips = ContentClips(pack, spec.sampling, spec.size, spec.views, Augmentation(), 0, len(pack))
+        self.grow(pack)
         network.encoders.eval().requires_grad_(False).to(hardware.device)
         self.hardware = hardware
-        self.groups = groups_for_scoring(Survey(pack, quick=True))
         self.features: dict[int, Tensor] = {}
         """Each finished row's pooled features, as (views, F)."""
         self._extractor: FeatureExtractor | None = None
+
+    def grow(self, pack: Pack) -> None:
+        """Take a pack that begins with the rows of the last one."""
+        spec = self.spec
+        self.pack = pack
+        self.clips = ContentClips(pack, spec.sampling, spec.size, spec.views, Augmentation(), 0, len(pack))
+        self._groups: IndexArray | None = None
+
+    @property
+    def groups(self) -> IndexArray:
+        if self._groups is None:
+            self._groups = groups_for_scoring(Survey(self.pack, quick=True))
+        return self._groups
 
     def keys(self, rows: Sequence[int]) -> list[ClipKey]:
         return few_view_keys(self.spec, self.pack, rows)

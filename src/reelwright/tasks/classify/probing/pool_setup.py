@@ -1,13 +1,15 @@
 """Builds the pool of clips for `review`, with the clip and the encoders that `train` would take."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
-from reelwright.config.data import PackSettings
+from reelwright.config.data import DataConfig, PackSettings
 from reelwright.data.loader.mixing import Mix
 from reelwright.data.loader.preprocessing import Preprocessing
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.sources.dataset import Dataset
+from reelwright.encoders.features.catalogue import describe
 from reelwright.encoders.features.extraction import FeatureExtractor
 from reelwright.engine.job import TrainingInputs
 from reelwright.runtime.hardware import Hardware
@@ -22,14 +24,22 @@ _FITS = 6
 """Five folds, and the fit on all the data."""
 
 
-def is_plain_probe(model: Any) -> bool:
-    """Tell whether a model's encoders are as they were published, so that its features serve a new fit too."""
+def can_follow(model: Any, encoders: Sequence[str] | None, config: DataConfig) -> bool:
+    """Tell whether a model's features serve a new fit too: it is a probe on published weights, and as asked for."""
     record = model.record
-    return bool(record.plan.solved and isinstance(model.module, probe.Probe) and not record.settings.get("weights"))
+    if not (record.plan.solved and isinstance(model.module, probe.Probe)) or record.settings.get("weights"):
+        return False
+    has_encoders = not encoders or describe(encoders)["encoders"] == list(model.module.encoders.encoders)
+    return bool(has_encoders and model.framing.framed_as(config) == model.framing)
 
 
-def build_pool(data: Dataset, config: ClassifyTrainConfig, like: ClassifierModel | None = None) -> ClipPool:
-    """Pack the clips, and leave out the bad ones. No features are computed yet. `like` is a plain probe to follow."""
+def build_pool(
+    data: Dataset, config: ClassifyTrainConfig, like: ClassifierModel | None = None, more: int = 0
+) -> ClipPool:
+    """Pack the clips, and leave out the bad ones. No features are computed yet.
+
+    `like` is a probe to follow. The encoders are chosen for `more` clips that are still to come.
+    """
     hardware = Hardware.detect(config.device, config.precision)
     if like:
         spec = like.clip_spec("`review`")
@@ -47,6 +57,6 @@ def build_pool(data: Dataset, config: ClassifyTrainConfig, like: ClassifierModel
         extractor = FeatureExtractor(network.encoders, hardware, pack.name)
         setting = planning.setting(input_spec, hardware)
         timed = planning.timings(extractor, pool.clips, keys, setting, lambda: time.monotonic() - started)
-        work = probe.TIERS, timed, len(keys), len(pack), _FITS
+        work = probe.TIERS, timed, len(keys) + more, len(pack) + more, _FITS
         network.keep(planning.choose(*work, planning.usual_minutes(*work, augmented=False), augmented=False).encoders)
     return pool
