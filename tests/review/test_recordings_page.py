@@ -96,6 +96,20 @@ def test_intervals_are_edited_and_only_reviewed_time_is_background(browser, serv
     assert list(recording.events) == [("walk", 1, 2), ("run", 6.5, 7.5), ("walk", 7.5, 8.5)]
 
 
+def test_a_models_table_is_proposed_and_a_key_acts_only_on_what_is_in_view(browser, home, tmp_path):
+    rows = [f"{home / 'day.ts'},{label},{start},{start + 1},0.9" for label, start in (("a", 1), ("b", 3), ("a", 5))]
+    data = write_lines(tmp_path / "events.csv", "path,label,start,end,confidence", *rows)
+    out = tmp_path / "labels.csv"
+    with Server("review", data, "--out", out, "--no-pretrained") as server, tab(browser, server) as page:
+        assert {row["label"] for row in table(out)} == {"unreviewed"}
+        shown_frame(page, 0)
+        press(page, ".", "a", "Space", "End", "Shift+ArrowLeft", "1", "ArrowRight", "1")
+        saved(page)
+    (recording,) = annotated(out).items
+    assert list(recording.events) == [("a", 1, 2), ("a", 8.9, 9.1)]
+    assert recording.reviewed((0, 10)) == [(1, 2), (8.9, 9.1)]
+
+
 RANDOM_EDITS = """async () => {
   const { Intervals, isEvent } = await import(new URL("recordings/intervals.js", document.baseURI));
   let seed = 1;
@@ -159,7 +173,8 @@ def test_learning_proposes_events_that_count_only_once_accepted(browser, tmp_pat
         expect(page.locator(".score")).to_contain_text("F1 at 0.50")
         server.wait_until_idle()
         press(page, "w")
-        expect(page.get_by_role("button", name="Unreviewed")).to_be_visible()
+        expect(page.get_by_text("Mark every event in this stretch")).to_be_visible()
+        press(page, "1")
         assert answers() == []
         page.reload()
         page.get_by_role("button", name="Go through").click()

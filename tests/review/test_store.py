@@ -139,6 +139,21 @@ def test_classes_keep_their_keys_and_one_spelling(data, out):
             store.change_class(old, new)
 
 
+def test_a_class_is_renamed_in_the_rows_of_other_data_too(data, out, tmp_path):
+    opened(data, out)
+    store = opened(write_lines(tmp_path / "more.csv", "path,label", "d.mp4,dog", "e.mp4,cat"), out)
+    store.change_class("dog", "hound")
+    assert list(labels(out).values()) == ["cat", "unreviewed", "hound", "hound", "cat"]
+    assert (store.notes.classes, store.notes.renamed) == (["cat", "hound"], {"dog": "hound"})
+
+
+def test_a_clip_with_long_decimals_keeps_its_label(out, tmp_path):
+    data = write_lines(tmp_path / "in.csv", "path,start,end,label", "a.mp4,3.336670003,4.004004004,cat")
+    store = opened(data, out, task="classify")
+    store.apply([relabelled(store, 0, "dog")])
+    assert [rows[0].labels for rows in opened(data, out).all_rows()] == [("dog",)]
+
+
 def test_an_edit_cannot_point_at_other_files(data, out):
     store = opened(data, out)
     with pytest.raises(UsageError, match="cannot name others"):

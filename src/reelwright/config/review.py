@@ -6,7 +6,7 @@ from reelwright.config.base import Config, Rule, Rules
 from reelwright.config.data import DataConfig, DataNeeds
 from reelwright.config.types import Device, Names, Precision
 
-_OF_VIDEOS = ("region", "deinterlace", "source_fps", "value_range", "axes")
+_OF_VIDEOS = ("region", "deinterlace", "source_fps", "value_range", "axes", "mask_255")
 
 
 class AssistantOptions(Config):

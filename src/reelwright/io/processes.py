@@ -32,7 +32,7 @@ _reply_pipe: IO[bytes] | None = None
 _reply_lock = threading.Lock()
 _last_heartbeat = 0.0
 _is_in_background = False
-_NICENESS = 15
+_NICENESS = 5
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def heartbeat() -> None:
 
 
 def run_in_background() -> None:
-    """Let this helper process, and those that it starts, give way to every other program."""
+    """Let this helper process, and those that it starts, give way to other programs."""
     global _is_in_background
     _is_in_background = True
     if hasattr(os, "nice"):

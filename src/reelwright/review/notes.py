@@ -16,6 +16,8 @@ class Notes(BaseModel):
     """In the order of their keys. Some may have no label yet."""
     imported: list[str] = []
     """The items that the list has had. If one has no row now, somebody removed it, and it does not come back."""
+    renamed: dict[str, str] = {}
+    """What each earlier name is now, for the predictions of a model that still uses it."""
     scores: list[dict[str, Any]] = []
 
 

@@ -1,6 +1,7 @@
 """Joins the parts of one sitting: the labels, the videos and the model."""
 
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, Self
 
 from reelwright.api.reviewing import ACCEPTED, COLOURS, AssistantProcess, ObjectMasks, Previews, Review, Rows
@@ -40,7 +41,7 @@ class Session:
                 "task": review.task,
                 "data": review.name,
                 "out": str(review.out),
-                "run": str(review.run),
+                "run": str(review.run.relative_to(Path.cwd()) if review.run.is_relative_to(Path.cwd()) else review.run),
                 "colours": COLOURS,
                 "items": [{"name": item.name, "shared": list(item.cells)} for item in items],
                 "state": self.state(-1),
@@ -62,6 +63,7 @@ class Session:
                 "revision": store.revision,
                 "rows": {item: [row.model_dump() for row in rows] for item, rows in changed},
                 "classes": store.notes.classes,
+                "renamed": store.notes.renamed,
                 "scores": store.notes.scores[-2:],
                 "fault": store.fault,
                 "notice": store.notice["text"] if store.notice and store.notice["revision"] > revision >= 0 else None,

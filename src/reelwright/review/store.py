@@ -1,7 +1,8 @@
 """Holds the labels. The list on disk is the truth: an edit counts once it is there, and others' edits are taken in."""
 
+import re
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -151,20 +152,27 @@ class LabelStore:
 
     def apply(self, edits: Sequence[Edit], new_masks: str = "") -> None:
         """Write all of the edits or none. One that is there already counts as done, so that a page may repeat it."""
+
+        def changes() -> dict[int, Rows]:
+            if stale := [edit.item for edit in edits if self.rows(edit.item) not in (edit.before, edit.after)]:
+                name = self.items[stale[0]].name
+                raise ConflictError(f"{name} was changed elsewhere meanwhile, so your edit was not made.")
+            return {edit.item: edit.after for edit in edits}
+
         with self.lock:
             for edit in edits:
                 self._validate(edit, new_masks)
-            while True:
-                self.follow_file()
-                if self.fault:
-                    raise ReelwrightError(f"{self.fault} Nothing is saved until it can be read again.")
-                if stale := [edit.item for edit in edits if self.rows(edit.item) not in (edit.before, edit.after)]:
-                    name = self.items[stale[0]].name
-                    raise ConflictError(f"{name} was changed elsewhere meanwhile, so your edit was not made.")
-                with suppress(ChangedElsewhereError):
-                    self._commit({edit.item: edit.after for edit in edits})
-                    break
+            self._write(changes)
             self.add_classes(reviewing.classes_in(self._review.task, [edit.after for edit in edits]))
+
+    def _write(self, changes: Callable[[], Mapping[int, Rows]]) -> None:
+        """Work the changes out from the list as it is on disk, and again if another program saves it meanwhile."""
+        while True:
+            self.follow_file()
+            if self.fault:
+                raise ReelwrightError(f"{self.fault} Nothing is saved until it can be read again.")
+            with suppress(ChangedElsewhereError):
+                return self._commit(changes())
 
     def _validate(self, edit: Edit, new_masks: str) -> None:
         if not 0 <= edit.item < self.shown or not edit.after:
@@ -196,14 +204,33 @@ class LabelStore:
     def change_class(self, old: str | None, typed: str | None) -> str | None:
         """Add a class, give one another name in its place, or remove one. Return the name as it is spelt."""
         with self.lock:
-            others = [name for name in self.notes.classes if name != old]
+            classes = self.notes.classes
+            others = [name for name in classes if name != old]
             new = None if typed is None else reviewing.class_name(typed, self._review.task, others)
             if new is None and old in reviewing.classes_in(self._review.task, self._rows[: self.shown]):
                 raise UsageError(f"{old!r} is still in use. Give its labels another class first.")
-            renamed = [new if name == old and new not in others else name for name in self.notes.classes]
-            kept = [name for name in (*renamed, new) if name is not None and (name != old or name == new)]
-            self._update_notes(classes=list(dict.fromkeys(kept)))
+            renamed = {was: new if now == old and new else now for was, now in self.notes.renamed.items() if was != new}
+            if old and new and old != new:
+                self._rename(old, new)
+                renamed[old] = new
+            placed = [new if name == old and new not in others else name for name in classes]
+            kept = [name for name in (*placed, new) if name is not None and (name != old or name == new)]
+            self._update_notes(classes=list(dict.fromkeys(kept)), renamed=renamed)
             return new
+
+    def _rename(self, old: str, new: str) -> None:
+        """Rename it in the rows of other data too. A merge cannot be undone, so the list is copied first."""
+
+        def renamed(row: Row) -> Row:
+            labels = tuple(dict.fromkeys(new if name == old else name for name in row.labels))
+            origin = re.sub(rf"(?<=: ){re.escape(old)}$", lambda _: new, row.origin)
+            return row.model_copy(update={"labels": labels, "origin": origin})
+
+        def changes() -> dict[int, Rows]:
+            self._file.keep_copy()
+            return {item: now for item, rows in enumerate(self._rows) if (now := tuple(map(renamed, rows))) != rows}
+
+        self._write(changes)
 
     def add_score(self, score: dict[str, Any]) -> None:
         with self.lock:

@@ -1,15 +1,18 @@
 """The list of `review` holds what it was given, and `train` reads it as it is."""
 
+import numpy as np
 import pytest
 from annotated_data import annotated, timelines, write_lines
 from drawn import write_video
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from reviewing import table
 
 import reelwright as rw
 from reelwright.api.resolving import task_for
 from reelwright.api.reviewing import Listing, Row, class_name, list_bytes, open_review, read_list
+from reelwright.data.labelling.drafts import Draft
 from reelwright.io.errors import UsageError
 
 
@@ -127,3 +130,21 @@ def test_check_says_how_a_model_helped(tmp_path, noise_recordings):
     picked, accepted = rw.open_dataset(data, root=noise_recordings).warnings
     assert "a model picked 2 of" in picked.message
     assert "1 accepted prediction" in accepted.message
+
+
+def test_neither_a_folders_name_nor_a_prediction_becomes_an_event_or_a_label(tmp_path):
+    write_video(tmp_path / "videos" / "2024" / "a.mp4", frames=3)
+    rewritten(tmp_path / "videos", tmp_path / "events.csv", task="events")
+    data = write_lines(tmp_path / "found.csv", "path,label,confidence,p(cat),p(dog)", "a.mp4,cat,0.9,0.9,0.1")
+    rewritten(data, tmp_path / "clips.csv")
+    rows = [*table(tmp_path / "events.csv"), *table(tmp_path / "clips.csv")]
+    assert [(row["label"], row["label_original"]) for row in rows] == [("unreviewed", "2024"), ("unreviewed", "cat")]
+
+
+def test_given_masks_of_255_are_an_object_with_a_free_number(tmp_path):
+    write_video(tmp_path / "a.mp4", frames=2)
+    (tmp_path / "a").mkdir()
+    Image.fromarray(np.pad(np.full((8, 8), 255, np.uint8), ((0, 56), (0, 88)))).save(tmp_path / "a" / "00000.png")
+    review = open_review(tmp_path / "a.mp4", tmp_path / "labels.csv", None, {})
+    draft = Draft(review.folder, review.out, review.listing.items[0], review.listing.rows[0][0], 2, None)
+    assert (review.task, draft.saved_objects, draft.ids(0).sum(), draft.ids(1)) == ("segment", [1], 64, None)

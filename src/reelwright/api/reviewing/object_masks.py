@@ -26,12 +26,13 @@ class ObjectMasks:
     def __init__(self, review: Review, item: int, row: Row, frames: int) -> None:
         self._review = review
         self._item = review.listing.items[item]
-        self._draft = Draft(review.folder, review.out, self._item, row, frames)
+        self._draft = Draft(review.folder, review.out, self._item, row, frames, review.config.mask_255)
 
     def describe(self) -> dict[str, Any]:
         draft = self._draft
         tracked = draft.description
         return {
+            "objects": draft.saved_objects,
             "saved": _runs(draft.saved),
             "tracked": _runs(sorted({frame for part in tracked["ranges"] for frame in range(*part)}))
             if tracked

@@ -1,5 +1,6 @@
 """Finds a video's masks: those that are saved, and those that a model has made and nobody has accepted yet."""
 
+import functools
 import json
 import re
 from collections import defaultdict
@@ -9,10 +10,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
+from reelwright.config.data import Mask255
 from reelwright.data.labelling.rows import Item, Row
 from reelwright.data.sources.annotated.video_source import base_source
 from reelwright.media.mask_files import list_mask_files, match_masks_to_frames, open_mask_files
+from reelwright.media.masks import Masks
 from reelwright.media.video_source import hash_parts
 
 PROMPTS = "prompts"
@@ -24,7 +28,8 @@ VOID = 255
 class Draft:
     """Reads the folders once, so it holds for one state of one video."""
 
-    def __init__(self, home: Path, out: Path, item: Item, row: Row, frames: int) -> None:
+    def __init__(self, home: Path, out: Path, item: Item, row: Row, frames: int, mask_255: Mask255 | None) -> None:
+        self._mask_255 = mask_255
         self._home = home / "drafts" / hash_parts(item.key)[:16]
         self.folder = self._home / "tracked"
         """It has the saved masks too, so that accepting it loses none."""
@@ -58,16 +63,42 @@ class Draft:
     def objects_at(self, frame: int) -> list[int]:
         return [int(re.split("[:=]", prompt)[1]) for prompt in self.prompts.get(frame, ())]
 
-    def ids(self, frame: int) -> NDArray[np.uint8] | None:
+    @property
+    def saved_objects(self) -> list[int]:
+        return list(self._saved_masks[1].values()) if self.saved else []
+
+    @property
+    def _saved_masks(self) -> tuple[Masks, dict[int, int]]:
+        return _open_saved(tuple(self.saved.items()), self._mask_255)
+
+    def read(self, frame: int) -> NDArray[np.uint8]:
         """Return a frame's objects as the draft or the saved masks have them."""
+        if self.description:
+            return read_ids(self.files[frame])
+        masks, numbers = self._saved_masks
+        ids = masks.read(frame)
+        return np.where(ids == VOID, numbers.get(VOID, VOID), ids).astype(np.uint8)
+
+    def ids(self, frame: int) -> NDArray[np.uint8] | None:
+        """Return them with void as background, or None for a frame that has no mask."""
         if frame not in self.files:
             return None
-        ids = read_ids(self.files[frame])
+        ids = self.read(frame)
         return np.where(ids == VOID, 0, ids).astype(np.uint8)
 
 
+@functools.lru_cache(maxsize=2)
+def _open_saved(files: Sequence[tuple[int, Path]], mask_255: Mask255 | None) -> tuple[Masks, dict[int, int]]:
+    """Return the masks, and a number for each of their objects. An object 255 gets a free one, as that is void here."""
+    masks = open_mask_files(dict(files), mask_255)
+    free = min(set(range(1, VOID + 1)) - set(masks.first_seen), default=VOID)
+    return masks, {number: free if number == VOID else number for number in sorted(masks.first_seen)}
+
+
 def read_ids(file: Path) -> NDArray[np.uint8]:
-    return open_mask_files({0: file}).read(0).astype(np.uint8)
+    """Read a mask that we wrote."""
+    with Image.open(file) as image:
+        return np.array(image, np.uint8)
 
 
 def redrawn(old: NDArray[np.uint8], new: NDArray[np.uint8], objects: Sequence[int]) -> NDArray[np.uint8]:

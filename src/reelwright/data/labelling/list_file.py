@@ -4,6 +4,7 @@ import csv
 import io
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from reelwright.config.data import DataConfig
@@ -16,6 +17,7 @@ from reelwright.data.sources.lists.reviewed import MASKS, ORIGIN_HEADINGS, PICKE
 from reelwright.data.sources.lists.sheet import read_sheet
 from reelwright.io.errors import ReelwrightError, UsageError
 from reelwright.io.files import escape_formula
+from reelwright.io.text_files import decode_text
 
 
 def stored_task(path: Path) -> str | None:
@@ -25,6 +27,8 @@ def stored_task(path: Path) -> str | None:
 
 def read_list(path: Path, task: str, settings: DataConfig) -> Listing:
     """Read the file as `train` would, however another program has saved it."""
+    with suppress(OSError):  # the sheet's reader names that. Its own remedy here would be --encoding, which is DATA's.
+        decode_text(path.read_bytes(), path, remedy='Save it as "CSV UTF-8".')
     sheet = read_sheet(path, settings, str(path.parent))
     written_for = reviewed_task(sheet)
     if written_for not in (None, task):

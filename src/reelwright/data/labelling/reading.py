@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +20,12 @@ from reelwright.data.sources.interval_lists import UNREVIEWED, IntervalList, is_
 from reelwright.data.sources.lists.reviewed import MASKS, ORIGIN_HEADINGS, PICKED_BY
 from reelwright.data.sources.spelling import spelling_key
 from reelwright.io.errors import ReelwrightError
+from reelwright.io.progress import info
 from reelwright.media.subclip import Span, Subclip, apply_framing
 from reelwright.media.video_source import VideoFile, VideoSource
 
 _UNNAMED = "event"
+_SET_ASIDE = "label_original"
 _Entry = tuple[Example, Span | None, Row]
 """A row with its example, and the span that makes the example a clip."""
 
@@ -65,6 +67,7 @@ class _Reader:
         source = base_source(example.footage)
         _require_own_file(self._data.name, source)
         settings = self._data.opened_with
+        span = span and replace(span, start=round(span.start, 6), end=round(span.end, 6))  # as the list has it
         footage = apply_framing(Subclip(source, span) if span else source, settings.kept_region, settings.deinterlacing)
         return Item(self._path(source.name), span, example.id if span else recording_id(example.id), footage)
 
@@ -96,12 +99,18 @@ class _Reader:
             filled = {name: cell for name, cell in cells.items() if cell}
             yield example, Row(labels=labels, origin=origin, picked_by=picked_by, masks=masks, cells=filled)
 
+    def _set_aside(self, row: Row) -> Row:
+        """Keep in a column what only looks like a label."""
+        if not row.labels or not row.is_reviewed:
+            return row.model_copy(update={"labels": (UNREVIEWED,), "origin": ""})
+        self.headings[_SET_ASIDE] = None
+        return Row(cells=row.cells | {_SET_ASIDE: ";".join(row.labels)})
+
     def clips(self) -> Iterator[_Entry]:
-        """An empty label is one that is still to be given. In multi-label data it means no class, as in training."""
-        multi_label = any(labels[1:] for labels in self._data.column("labels"))
+        """An empty label is one that is still to be given, and so is one in the table that `predict` writes."""
         for example, row in self._rows(self._data):
-            labels = row.labels if row.labels or multi_label else (UNREVIEWED,)
-            yield example, _span(example), row.model_copy(update={"labels": labels})
+            is_predicted = row.origin == GIVEN and any(f"p({name})" in row.cells for name in row.labels)
+            yield example, _span(example), row if row.labels and not is_predicted else self._set_aside(row)
 
     def videos(self) -> Iterator[_Entry]:
         seen = set()
@@ -112,10 +121,14 @@ class _Reader:
                 yield example, None, row.model_copy(update={"labels": labels})
 
     def recordings(self) -> Iterator[_Entry]:
+        if not self._data.interval_lists and os.path.isdir(self._data.name):  # a folder's name is no event
+            yield from ((example, None, self._set_aside(row)) for example, row in self._rows(self._data))
+            return
         for listed in interval_lists_of(self._data):
             if listed.ambiguity:
                 raise ReelwrightError(listed.ambiguity)
-            yield from self._intervals(listed)
+            entries = self._intervals(listed)
+            yield from _as_proposals(self._data.name, entries) if listed.is_predicted else entries
 
     def _intervals(self, listed: IntervalList) -> Iterator[_Entry]:
         table = listed.selected_rows(self._data)
@@ -145,6 +158,22 @@ class _Reader:
             beyond = np.maximum(np.array(times) - (len(edges) - 1), 0) * step
             times = (np.interp(np.ceil(times), np.arange(len(edges)), edges) + beyond).tolist()
         return {"start": round(float(times[0]), 6), "end": None if times[1] == np.inf else round(float(times[1]), 6)}
+
+
+def _as_proposals(name: str, entries: Iterable[_Entry]) -> Iterator[_Entry]:
+    """Leave the recordings unreviewed, with a row that is no label for each event that a model found."""
+    info(f"{name}: has the columns that `predict` writes, so its events are proposals until you accept them.")
+    seen = set()
+    for example, _, row in entries:
+        if (video := base_source(example.footage).name) not in seen:
+            seen.add(video)
+            yield example, None, Row()
+        if row.is_reviewed and row.labels != (BACKGROUND,):
+            yield (
+                example,
+                None,
+                row.model_copy(update={"labels": (UNREVIEWED,), "origin": f"predicted: {row.labels[0]}"}),
+            )
 
 
 def _span(example: Example) -> Span | None:

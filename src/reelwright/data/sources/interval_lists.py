@@ -34,6 +34,8 @@ class IntervalList:
     clips: "Dataset"
     """A data set that lacks some of these examples is a selection."""
     is_export: bool = False
+    is_predicted: bool = False
+    """Whether it has just the columns that `predict` writes."""
     per_frame: bool = False
     """Whether every frame has a label, so that the rows end where the labelling does."""
     background: tuple[str, ...] = ()

@@ -5,6 +5,7 @@ import { Refusal, post } from "./api.js";
 export const UNREVIEWED = "unreviewed";
 const IDLE_MS = 1000;
 const BUSY_MS = 200;
+const NOTICE_MS = 4000;
 const TIMEOUT_MS = 20000;
 
 /** @typedef {"rows" | "classes" | "status" | "advice"} Topic */
@@ -14,7 +15,7 @@ export class Store {
   /** @type {Batch[]} */ undoable = [];
   /** @type {Batch[]} */ redoable = [];
   /** @type {"up" | "gone" | "replaced"} */ connection = "up";
-  /** @type {{text: string, isError: boolean} | null} It stays until the user dismisses it. */ message = null;
+  /** @type {{text: string, isError: boolean} | null} */ message = null;
   /** @type {Row[][]} What the server has. */ #saved = [];
   /** @type {Map<number, Row[]>} */ #pending = new Map();
   #events = new EventTarget();
@@ -54,9 +55,11 @@ export class Store {
     return place < 0 ? "#9aa3b2" : this.session.colours[place % this.session.colours.length];
   }
 
-  /** @param {string | null} text */
-  tell(text, isError = true) {
-    this.message = text ? { text, isError } : null;
+  /** An error or a lasting notice stays until it is dismissed.
+   * @param {string | null} text @param {boolean} [isError] @param {boolean} [lasts] */
+  tell(text, isError = true, lasts = isError) {
+    const message = (this.message = text ? { text, isError } : null);
+    if (message && !lasts) setTimeout(() => this.message === message && this.tell(null), NOTICE_MS);
     this.#emit("status");
   }
 
@@ -74,6 +77,18 @@ export class Store {
     return true;
   }
 
+  /** After a class has got another name, the earlier edits no longer fit the rows. */
+  forgetHistory() {
+    this.undoable = [];
+    this.redoable = [];
+  }
+
+  /** Returns the present name of a class that a model predicts. @param {string} label */
+  presentName(label) {
+    const { classes, renamed } = this.state;
+    return !classes.includes(label) && Object.hasOwn(renamed, label) ? renamed[label] : label;
+  }
+
   /** Lets an edit be undone that the server has made by itself. @param {Batch} batch */
   remember(batch) {
     this.redoable = [];
@@ -86,6 +101,8 @@ export class Store {
     if (!batch) return undefined;
     const edits = batch.edits.map(({ item, before, after }) => ({ item, before: after, after: before }));
     this.#send({ title: batch.title, edits }, from === "undoable" ? this.redoable : this.undoable);
+    const where = edits.length === 1 ? ` in ${this.items[edits[0].item].name}` : "";
+    this.tell(`${from === "undoable" ? "Undone" : "Redone"}${where}: ${batch.title}.`, false);
     return batch;
   }
 
@@ -174,6 +191,6 @@ export class Store {
     if (JSON.stringify(state.classes) !== JSON.stringify(before.classes)) this.#emit("classes");
     if (changed.length || savedSome) this.#showPending();
     if (state.assistant.version !== before.assistant.version) this.#emit("advice");
-    if (state.notice) this.tell(state.notice, false);
+    if (state.notice) this.tell(state.notice, false, true);
   }
 }

@@ -34,6 +34,7 @@ type State = {
   revision: number;
   rows: Record<string, Row[]>;
   classes: string[];
+  renamed: Record<string, string>;
   scores: Score[];
   fault: string | null;
   notice: string | null;
@@ -63,6 +64,8 @@ type Proposal = Span & { label: string; confidence: number };
 type Answers = { events: Proposal[]; step: number; classes: string[]; likeliest: number[]; percent: number[] };
 type VideoInfo = { frames: number; seconds: number; size: [width: number, height: number]; sound: boolean };
 type MaskInfo = {
+  /** Those of the saved masks. */
+  objects: number[];
   saved: [number, number][];
   tracked: [number, number][];
   draft: "none" | "current" | "outdated";

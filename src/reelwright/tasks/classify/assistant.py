@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from reelwright.data.labelling.rows import Rows, reviewed_labels
+from reelwright.data.labelling.rows import Row, Rows, reviewed_labels
 from reelwright.data.loader.mixing import Mix
 from reelwright.data.sources.dataset import Example, ExampleTable
-from reelwright.data.sources.lists.reviewed import BY_MODEL, assistance_warnings
+from reelwright.data.sources.lists.reviewed import ACCEPTED, BY_MODEL, assistance_warnings
 from reelwright.engine.job import TrainingInputs
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.progress import format_count, muted, redirect_progress
@@ -50,6 +50,8 @@ class ClipAssistant(Assistant):
         encoders = self.config.encoders or (None if self.config.pretrained else FLOW)
         like = self._other_model if self._other_model and can_follow(self._other_model, encoders, self.config) else None
         self._rows = assignment.rows
+        # The last run has learnt these very labels, so only a new fit that leaves each out can doubt them.
+        self._resumes = assignment.model == str(assignment.run)
         self._wanted: Sequence[int] = ()
         self._findings = ClipFindings()
         self.announce("Checking the videos")
@@ -85,6 +87,8 @@ class ClipAssistant(Assistant):
         yield from self._compute([row for row, item in enumerate(self._items) if item in self._wanted])
         while True:
             yield from self._compute(list(dict.fromkeys([*self._labels, *range(len(self._items))])))
+            if self._resumes and not self._intake.awaits_labelled() and self._can_fit():
+                self._refit()
             if self._findings.check_videos(self._pool.pack, is_whole=not self._intake.waiting):
                 self._findings.check_labels(self._pool, self._labels)
                 self._publish()
@@ -132,43 +136,53 @@ class ClipAssistant(Assistant):
         pool = self._pool
         self._rows = rows
         self._intake.add([item for item, own in enumerate(rows) if reviewed_labels(own) is not None])
-        learnt = self._learnt_labels()
-        if len(set(learnt.values())) < 2:
+        self._intake.regroup(rows)
+        if not self._can_fit():
             raise ReelwrightError("A classifier needs two classes. Label a clip of another class, and learn again.")
         self.announce("Computing the features of labelled clips")
         pool.extract(list(self._labels))
         self.announce("Learning")
+        self._refit()
+        self.announce("Scoring, and writing the run")
+        self._findings.check_labels(pool, self._labels)
+        self._publish()
+        self.score = self._score(self._write_run(rows), rows)
+
+    def _can_fit(self) -> bool:
+        return len(set(self._learnt_labels().values())) > 1
+
+    def _refit(self) -> None:
+        pool = self._pool
+        learnt = self._learnt_labels()
         self._fit = pool.fit(learnt)
         self._other_model = None
+        self._resumes = False
         self._predictions = {}
         others = [row for row in pool.features if row not in learnt]
         self._keep(others, pool.probabilities(self._fit, others))
         self._keep(learnt, pool.left_out_probabilities(self._fit, learnt))
         self._publish()
-        self.announce("Scoring, and writing the run")
-        self._findings.check_labels(pool, self._labels)
-        self._publish()
-        self.score = self._score(self._write_run(rows), rows)
 
     def _write_run(self, rows: Sequence[Rows]) -> RunRecord:
         pack = self._pool.labelled(self._labels)
         pack.name = str(self.assignment.out)
         firsts = [rows[self._items[row]][0] for row in self._labels]
         pack.warnings = assistance_warnings(pack.name, [r.origin for r in firsts], [r.picked_by for r in firsts])
-        options = {"encoders": tuple(self._pool.network.encoders.encoders), "multi_label": () in self._labels.values()}
-        failure = None
+        encoders = tuple(self._pool.network.encoders.encoders)
         for folds in (None,) if "val" in pack.column("split") else _FOLDS:
-            config = self._training_config(**options, folds=folds)
+            config = self._training_config(encoders=encoders, folds=folds)
             try:
                 job = get_task("classify").training(
                     TrainingInputs(config, pack, None, None, None, Mix(), input_spec=self._pool.spec)
                 )
-            except ReelwrightError as error:  # few labels allow only few folds
-                failure = error
+            except ReelwrightError:
+                if folds is None:
+                    raise
             else:
                 return self.train(job, self.assignment.run)
         raise ReelwrightError(
-            f"The predictions are new, but there is no score and no run yet. Label more clips. {failure}"
+            "The predictions are new, but the labelled clips are too few to hold any out, so the score and the run "
+            "are not. Label more clips of each class."
         )
 
     def _score(self, record: RunRecord, rows: Sequence[Rows]) -> Json:
@@ -178,9 +192,9 @@ class ClipAssistant(Assistant):
         basis = [f"It rests on {scored}, each scored by a fit that did not learn it. They were split {record.split}."]
         with RunFolder(self.assignment.run).predictions.open(encoding="utf-8", newline="") as file:
             places = ((self._intake.places.get(one["path"].removeprefix("'")), one) for one in csv.DictReader(file))
-            fair = [one["correct"] == "1" for at, one in places if at is not None and rows[at][0].picked_by != BY_MODEL]
+            fair = [one["correct"] == "1" for at, one in places if at is not None and _is_unaided(rows[at][0])]
         if _FEWEST_FAIR <= len(fair) < record.videos:
-            basis.append(f"On the {len(fair):,} that no model picked, the accuracy is {np.mean(fair):.2f}.")
+            basis.append(f"On the {len(fair):,} that a model neither picked nor labelled, it is {np.mean(fair):.2f}.")
         return {
             "title": headline.title,
             "value": metrics.get(headline.key),
@@ -251,3 +265,7 @@ class ClipAssistant(Assistant):
         likeness = vectors @ vectors[examples].mean(0)
         likeness[examples] = np.inf
         return self._shown(rows[place] for place in likeness.argsort(descending=True).tolist())
+
+
+def _is_unaided(row: Row) -> bool:
+    return row.picked_by != BY_MODEL and row.origin != ACCEPTED

@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from reelwright.config.data import DataConfig
 from reelwright.data.checks.findings import pack_findings, video_findings
 from reelwright.data.checks.labels import label_findings
 from reelwright.data.checks.survey import Survey
-from reelwright.data.labelling.rows import reviewed_labels
+from reelwright.data.labelling.rows import Rows, reviewed_labels
+from reelwright.data.opening import normalise_names
 from reelwright.data.packs.cache import cached_pack
 from reelwright.data.packs.layout import to_valid_utf8
 from reelwright.data.packs.reader import Pack
 from reelwright.data.sources.dataset import Dataset, Example, ExampleTable
-from reelwright.data.sources.names import as_split
+from reelwright.data.sources.lists.cells import NA_VALUES
+from reelwright.data.sources.names import as_name, as_split, ucf_group
 from reelwright.io.errors import Problem, ReelwrightError
+from reelwright.io.progress import muted
 from reelwright.tasks.assistant import Assignment
 from reelwright.tasks.classify.config import ClassifyTrainConfig
 from reelwright.tasks.classify.model import ClassifierModel
@@ -39,9 +43,11 @@ class Intake:
         self._taken = dict.fromkeys(sorted(shuffled[:_FIRST_PART]))
         self.waiting = shuffled[_FIRST_PART:]
         self._part = _LATER_PART
+        self._rows = assignment.rows
         self.pool = build_pool(self._dataset(list(self._taken)), config, like, more=len(self.waiting))
         self.items = self._items_of(self.pool.pack)
         """The item of each of the pool's rows. A clip that cannot be read has no row."""
+        self._publish(self.pool.pack)
 
     @property
     def ready_share(self) -> float:
@@ -49,6 +55,29 @@ class Intake:
 
     def has_failed(self, items: Sequence[int]) -> bool:
         return all(item in self._taken for item in items) and set(items).isdisjoint(self.items)
+
+    def awaits_labelled(self) -> bool:
+        return any(reviewed_labels(self._rows[item]) is not None for item in self.waiting)
+
+    def regroup(self, rows: Sequence[Rows]) -> None:
+        """Take the groups and splits that the list has now."""
+        self._rows = rows
+        self._publish(self.pool.pack)
+
+    def _publish(self, pack: Pack) -> None:
+        """Give the pool this pack, with the groups and splits that `train` would read from the list."""
+        groups = []
+        splits = []
+        for place in self.items:
+            item = self._assignment.items[place]
+            cells = self._rows[place][0].cells
+            named = "" if cells.get("group") in NA_VALUES else as_name(cells.get("group"))
+            groups.append(named or (item.path if item.span else ucf_group(item.path)))
+            splits.append(as_split(cells.get("split"), item.name))
+        with muted():
+            named_pack = normalise_names(pack.with_column("group", groups).with_column("split", splits), DataConfig())
+        assert isinstance(named_pack, Pack)
+        self.pool.grow(named_pack)
 
     def add_more(self) -> None:
         before = time.monotonic()
@@ -65,7 +94,7 @@ class Intake:
         if found[: len(self.items)] != self.items:
             raise ReelwrightError(f"{pack.skipped[-1]} It could be read before, so start `review` again.")
         self.items = found
-        self.pool.grow(pack)
+        self._publish(pack)
         self._taken |= dict.fromkeys(new)
         self.waiting = [item for item in self.waiting if item not in self._taken]
 
@@ -75,10 +104,7 @@ class Intake:
     def _dataset(self, places: Sequence[int]) -> Dataset:
         assignment = self._assignment
         items = map(assignment.items.__getitem__, places)
-        examples = (
-            Example(one.name, (), one.cells.get("group"), as_split(one.cells.get("split"), one.name), one.footage)
-            for one in items
-        )
+        examples = (Example(item.name, (), None, None, item.footage) for item in items)
         data = ExampleTable.of(assignment.name, examples)
         data.opened_with = assignment.config.for_data()
         return data

@@ -55,7 +55,7 @@ class EventAssistant(Assistant):
         self._disputes: list[Json] = []
         self._keys: dict[tuple[int, StepSpec], str] = {}
         self._hardware = Hardware.detect(self.config.device, self.config.precision)
-        model = self.load(assignment.model) if assignment.model else None
+        model: Any = self.load(assignment.model) if assignment.model else None
         if model and not model.module.encoders:
             raise ReelwrightError(f"{assignment.model}: takes features, and not videos. Give another --model.")
         names = self.config.encoders or (None if self.config.pretrained else TIERS[0])

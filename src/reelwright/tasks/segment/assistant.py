@@ -16,6 +16,7 @@ from reelwright.data.sources.dataset import Example, ExampleTable
 from reelwright.io.errors import ReelwrightError
 from reelwright.io.files import explain_write_errors, write_json
 from reelwright.media.mask_files import write_mask
+from reelwright.media.subclip import apply_framing
 from reelwright.media.video import Video
 from reelwright.tasks.assistant import Assistant
 from reelwright.tasks.segment.files import mask_name
@@ -44,7 +45,9 @@ class ObjectAssistant(Assistant):
 
     def _draft(self, item: int, row: Row, video: Video) -> Draft:
         assignment = self.assignment
-        return Draft(assignment.run.parent, assignment.out, assignment.items[item], row, len(video))
+        return Draft(
+            assignment.run.parent, assignment.out, assignment.items[item], row, len(video), self.config.mask_255
+        )
 
     def segment(self, item: int, row: Row) -> None:
         """Make the mask of each frame that has prompts, unless it is there."""
@@ -79,7 +82,11 @@ class ObjectAssistant(Assistant):
             shutil.rmtree(draft.unfinished, ignore_errors=True)
             start = video.timestamps.item(first) or None
             end = video.timestamps.item(stop) if stop < len(video) else None
-            data = ExampleTable.of(chosen.name, [Example(chosen.name, (), None, None, chosen.footage)])
+            source = base_source(chosen.footage)
+            # A part is given in seconds, so frames with no rate get the one that their times stand in for.
+            source = source if video.timed else replace(source, fps=video.fps)
+            footage = apply_framing(source, self.config.kept_region, self.config.deinterlacing)
+            data = ExampleTable.of(chosen.name, [Example(chosen.name, (), None, None, footage)])
             found = self._model.predict_all(data, out=draft.unfinished, mask=masks, overlay=False, start=start, end=end)
             found.raise_for_problems()
             (result,) = found.results
@@ -115,8 +122,8 @@ def _complete(draft: Draft, folder: Path, objects: Sequence[int], video: Video) 
     tracked = draft.files_in(folder)
     with tracks_writer(folder / "tracks.csv", video) as add_rows:
         for frame in sorted(tracked.keys() | draft.files.keys()):
-            ids = read_ids(tracked.get(frame) or draft.files[frame])
+            ids = read_ids(tracked[frame]) if frame in tracked else draft.read(frame)
             if frame in draft.files:
-                ids = redrawn(read_ids(draft.files[frame]), ids, objects) if frame in tracked else ids
+                ids = redrawn(draft.read(frame), ids, objects) if frame in tracked else ids
                 write_mask(folder / f"{mask_name(draft.frame_names, frame)}.png", ids, None)
             add_rows(frame, find_regions(np.where(ids == VOID, 0, ids).astype(np.uint8)))

@@ -85,7 +85,8 @@ def examples_from_sheet(sheet: Sheet, settings: DataConfig, root: str) -> Exampl
     table = examples_from_columns(sheet.name, columns, spans, settings, root)
     if spans:
         ambiguity = points_or_states(sheet, roles, settings, zip(paths, spans, labels, strict=True))
-        describe_list(table, unit_options=unit_options(sheet, roles, settings), ambiguity=ambiguity)
+        options = unit_options(sheet, roles, settings)
+        describe_list(table, unit_options=options, ambiguity=ambiguity, is_predicted=is_events_file(sheet))
     if "path" not in roles and "split" in roles:
         table.benchmark = "Kinetics"
     if "frames" in roles and "offset" not in roles:

@@ -8,10 +8,9 @@ export function chips(clips, item) {
   const { store } = clips;
   const labels = clips.labels(item);
   const prediction = clips.prediction(item);
-  const given = labels && (labels.length ? labels : ["no class"]);
   const predicted = prediction && (prediction.labels.join(", ") || "no class");
   return [
-    ...(given ?? []).map((name) => h("span", { class: "chip", title: name, "--colour": store.colour(name) }, name)),
+    ...(labels ?? []).map((name) => h("span", { class: "chip", title: name, "--colour": store.colour(name) }, name)),
     prediction &&
       (!labels || clips.isDisputed(item)) &&
       h(

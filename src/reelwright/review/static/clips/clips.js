@@ -22,7 +22,7 @@ export class Clips {
     this.#findings = Map.groupBy(this.advice.findings, ({ item }) => item);
   }
 
-  /** Returns null for a clip that nobody has labelled. An empty list means that it is of no class. @param {number} item */
+  /** Returns null for a clip that nobody has labelled. @param {number} item */
   labels(item) {
     const rows = this.store.rows(item).filter((row) => !row.labels.includes(UNREVIEWED));
     return rows.length ? [...new Set(rows.flatMap((row) => row.labels))] : null;
@@ -31,7 +31,9 @@ export class Clips {
   /** @param {number} item */
   prediction(item) {
     const found = this.advice.predictions[item];
-    return found ? { labels: found[0], confidence: found[1] } : null;
+    return found
+      ? { labels: [...new Set(found[0].map((name) => this.store.presentName(name)))], confidence: found[1] }
+      : null;
   }
 
   /** @param {number} item */
@@ -51,15 +53,15 @@ export class Clips {
    * A clip keeps the record of who first picked it, since correcting its label makes it no fairer a sample.
    * @param {string} title @param {number[]} items
    * @param {(item: number) => string[] | null} labelsOf
-   * @param {string} origin @param {(item: number) => string} pickerOf
+   * @param {string} origin @param {string} picker
    */
-  set(title, items, labelsOf, origin, pickerOf) {
+  set(title, items, labelsOf, origin, picker) {
     /** @param {number} item @returns {[number, Row[]]} */
     const change = (item) => {
       const labels = labelsOf(item);
       const rows = this.store.rows(item);
       if (!labels) return [item, rows.map((row) => ({ ...row, labels: [UNREVIEWED], origin: "", picked_by: "" }))];
-      const picked_by = this.labels(item) ? rows[0].picked_by : pickerOf(item);
+      const picked_by = this.labels(item) ? rows[0].picked_by : picker;
       return [item, rows.map((row) => ({ ...row, labels, origin, picked_by }))];
     };
     return this.store.edit(`${title} (${count(items.length, "clip")})`, items.map(change));

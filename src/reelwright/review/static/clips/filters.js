@@ -47,7 +47,7 @@ export class Filters {
     ...Object.entries(ORDERS).map(([value, title]) => h("option", { value, hidden: value === "similar" }, title)),
   );
   /** @type {number[]} */ #similar = [];
-  /** @type {(item: number) => string} Says who picked a clip of the present view. */ picker = () => "person";
+  /** Who picked the clips of the present view. */ picker = "person";
 
   /** @param {import("./clips.js").Clips} clips @param {() => void} onChange */
   constructor(clips, onChange) {
@@ -104,7 +104,7 @@ export class Filters {
     ]);
     offer(this.#prediction, [
       ["disputed", "Differs from the label"],
-      ...named(advice.predictions.flatMap((one) => one?.[0] ?? [])),
+      ...named(store.items.flatMap((_, item) => this.clips.prediction(item)?.labels ?? [])),
     ]);
     offer(this.#finding, [
       ["some", `Has a finding (${new Set(advice.findings.map(({ item }) => item)).size})`],
@@ -125,12 +125,11 @@ export class Filters {
 
   /** Returns the clips to show, in their order. */
   apply() {
-    const suggested = new Set(this.clips.advice.next);
     const order = this.#order;
-    const byModel = this.#filtersByModel || !["random", "listed", "next"].includes(order);
+    // What is left over after the model's choice is no fair sample either.
+    const followsAdvice = order === "next" ? this.clips.advice.next.length > 0 : !["random", "listed"].includes(order);
     const byPerson = order === "listed" || Boolean(this.#name.value || this.#finding.value);
-    this.picker = (item) =>
-      byModel || (order === "next" && suggested.has(item)) ? "model" : byPerson ? "person" : "random";
+    this.picker = followsAdvice || this.#filtersByModel ? "model" : byPerson ? "person" : "random";
     return this.#ordered().filter(this.#test());
   }
 

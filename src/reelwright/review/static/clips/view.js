@@ -60,8 +60,11 @@ export function clipsView(store) {
   async function takeAdvice() {
     await clips.fetchAdvice();
     filters.offerChoices();
-    if (filters.followsModel && mayReorder) reorder();
-    else if (filters.followsModel) stale.hidden = false;
+    if (filters.followsModel && mayReorder && !grid.selection.size) {
+      // The user may be watching the clip at the cursor, and the next key is meant for it.
+      grid.show([...new Set([...grid.chosen, ...filters.apply()])]);
+      stale.hidden = true;
+    } else if (filters.followsModel) stale.hidden = false;
     grid.refresh();
     render();
   }
@@ -87,7 +90,9 @@ export function clipsView(store) {
     if (!chosen.some((item) => clips.prediction(item)))
       return store.tell("There is no prediction to accept yet. Press Learn first.", false);
     const open = chosen.filter(
-      (item) => clips.prediction(item) && (!clips.labels(item) || (chosen.length === 1 && clips.isDisputed(item))),
+      (item) =>
+        clips.prediction(item)?.labels.length &&
+        (!clips.labels(item) || (chosen.length === 1 && clips.isDisputed(item))),
     );
     if (clips.set("Accept", open, (item) => clips.prediction(item)?.labels ?? null, "accepted", filters.picker))
       grid.advance();

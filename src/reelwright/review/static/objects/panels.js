@@ -14,7 +14,11 @@ export function objectsPanel(tracker) {
     const parts = [
       h("span", { class: "swatch" }, String(object)),
       h("span", { class: "name" }, `Object ${object}`),
-      h("span", { class: "count" }, count(frames, "frame")),
+      h(
+        "span",
+        { class: "count" },
+        !frames && tracker.masks?.objects.includes(object) ? "saved" : count(frames, "frame"),
+      ),
     ];
     const chooser = h(
       "button",
@@ -28,8 +32,8 @@ export function objectsPanel(tracker) {
     const { prompts } = tracker;
     const framesOf = (/** @type {number} */ object) =>
       new Set(prompts.filter((one) => one.object === object).map(({ frame }) => frame)).size;
-    const objects = [...new Set([tracker.object, ...prompts.map(({ object }) => object)])].sort((a, b) => a - b);
-    refill([tracker.object, prompts], () => objects.map((object) => entry(object, framesOf(object))));
+    const objects = [...new Set([tracker.object, ...tracker.objects])].sort((a, b) => a - b);
+    refill([tracker.object, objects, prompts], () => objects.map((object) => entry(object, framesOf(object))));
   }
 
   return {

@@ -54,8 +54,13 @@ export class Tracker {
     this.onChange();
   }
 
+  /** The objects that have prompts or saved masks. */
+  get objects() {
+    return [...new Set([...(this.masks?.objects ?? []), ...this.prompts.map(({ object }) => object)])];
+  }
+
   addObject() {
-    this.choose(Math.min(MOST_OBJECTS, Math.max(0, ...this.prompts.map(({ object }) => object)) + 1));
+    this.choose(Math.min(MOST_OBJECTS, Math.max(0, ...this.objects) + 1));
   }
 
   /** @param {string} title @param {import("./prompts.js").Prompt[]} prompts */
@@ -93,7 +98,9 @@ export class Tracker {
     const wanted = `${item} ${this.row.cells.prompts}`;
     /** @type {MaskInfo} */ const masks = await get(`videos/${item}/masks`);
     if (item !== this.player.item) return;
+    const isFirst = !this.masks;
     this.masks = masks;
+    if (isFirst && masks.objects.length && !this.prompts.length) this.addObject(); // so that a box replaces none
     this.onChange();
     if (!masks.unmasked) return this.player.refresh();
     if (this.#asked !== wanted) await this.#ask("segment");

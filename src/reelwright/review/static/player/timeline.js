@@ -10,6 +10,7 @@ const FIRST_VIEW_SECONDS = 120;
 
 export class Timeline {
   /** @type {Span | null} */ range = null;
+  /** @type {Span | null} It is drawn like the range, while there is none. */ offered = null;
   view = { start: 0, end: 1 };
   element = h("canvas", {
     class: "timeline",
@@ -246,7 +247,7 @@ export class Timeline {
       const x = (/** @type {number} */ seconds) => GUTTER + ((seconds - start) / (end - start)) * (width - GUTTER);
       new Painter(context, { width, height, seconds: this.#seconds, view: this.view, x }).draw(
         this.#lanes,
-        this.range,
+        this.range ?? this.offered,
         this.player.seconds,
       );
     });

@@ -8,6 +8,7 @@ export class Editor {
   /** @type {Map<string, number>} The events that were begun and not yet ended, with their starts. */ running =
     new Map();
   /** @type {(Place & {pickedBy: string}) | null} The stretch that was offered last. */ suggested = null;
+  /** @type {Map<string, Proposal>} */ #proposals = new Map();
   /** Rows are new objects after every save, so the selected one is known by its content. */ #selected = "";
 
   /**
@@ -35,9 +36,31 @@ export class Editor {
     return this.#selected ? (this.intervals.events.find((row) => identity(row) === this.#selected) ?? null) : null;
   }
 
+  /** The model's events, or those that came with the data while it has none. Equal ones stay the same object. */
+  get proposals() {
+    return (this.answers?.events ?? this.intervals.imported).map((found) => {
+      const proposal = { ...found, label: this.store.presentName(found.label) };
+      const key = JSON.stringify(proposal);
+      if (!this.#proposals.has(key)) this.#proposals.set(key, proposal);
+      return this.#proposals.get(key) ?? proposal;
+    });
+  }
+
   get openProposals() {
     const { intervals } = this;
-    return this.answers?.events.filter((one) => intervals.isOpen(one)) ?? [];
+    return this.proposals.filter((one) => intervals.isOpen(one));
+  }
+
+  /** The offered stretch, while its recording is open. */
+  get stretch() {
+    return this.suggested?.item === this.player.item ? this.suggested : null;
+  }
+
+  /** A key acts on what is selected only while that is in the picture. @param {Span} span */
+  #isInView({ start, end }) {
+    const { player } = this;
+    const margin = start === end ? 1 : 0;
+    return player.frameAt(start - margin) <= player.frame && player.seconds <= end + margin;
   }
 
   /** @param {{event?: Row, proposal?: Proposal}} [what] */
@@ -50,6 +73,7 @@ export class Editor {
 
   cancel() {
     this.running.clear();
+    this.suggested = null;
     this.timeline.select(null);
   }
 
@@ -83,9 +107,13 @@ export class Editor {
       };
       if (this.#mark(span, name)) running.delete(name);
     } else if (this.timeline.range) this.#mark(this.timeline.range, name);
-    else if (this.proposal) this.accept(name);
-    else if (event) this.#change(`Relabel as ${name}`, event, { labels: [name] });
-    else if (player.info) running.set(name, player.seconds);
+    else if (this.proposal && this.#isInView(this.proposal)) this.accept(name);
+    else if (event && this.#isInView(this.intervals.span(event)))
+      this.#change(`Relabel as ${name}`, event, { labels: [name] });
+    else if (player.info) {
+      running.set(name, player.seconds);
+      this.select();
+    }
     this.onChange();
   }
 
@@ -135,16 +163,19 @@ export class Editor {
 
   /** @param {boolean} isReviewed */
   setReviewed(isReviewed) {
-    const { range } = this.timeline;
+    const { intervals, stretch } = this;
+    const range = this.timeline.range ?? stretch;
     if (!range)
       return this.store.tell(
         "Select some time first: drag on the timeline, press I and O, or Ctrl+A for all of it.",
         false,
       );
-    const { intervals } = this;
+    const reviewed =
+      range === stretch && stretch.pickedBy === "model" ? intervals.reviewPicked(range) : intervals.review(range);
+    if (range === stretch) this.suggested = null;
     this.#commit(
       isReviewed ? "Mark as reviewed" : "Mark as unreviewed",
-      isReviewed ? intervals.review(range) : intervals.unreview(range),
+      isReviewed ? reviewed : intervals.unreview(range),
     );
   }
 
@@ -161,11 +192,12 @@ export class Editor {
     this.#answer((proposal, intervals) => this.#commit(`Reject ${proposal.label}`, intervals.reject(proposal)));
   }
 
-  /** With no proposal selected it only goes to one, since nobody should answer for what they have not seen.
+  /** With no proposal in the picture it only goes to one, since nobody should answer for what they have not seen.
    * @param {(proposal: Proposal, intervals: Intervals) => boolean} edit */
   #answer(edit) {
     const { proposal } = this;
     if (!proposal) return this.stepProposal(1);
+    if (!this.#isInView(proposal)) return this.watch(proposal);
     if (edit(proposal, this.intervals))
       this.#visitProposal(this.openProposals.find(({ start }) => start >= proposal.start));
   }
@@ -176,7 +208,7 @@ export class Editor {
     if (found) this.#visitProposal(found);
     else
       this.store.tell(
-        this.answers
+        this.proposals.length
           ? "No open proposal lies that way in this recording."
           : "There are no proposals yet. Press Learn first.",
         false,
@@ -199,7 +231,9 @@ export class Editor {
   }
 
   /** Plays a span, or else what is selected. @param {Span | null} [span] */
-  watch(span = this.timeline.range ?? this.proposal ?? (this.event && this.intervals.span(this.event))) {
+  watch(
+    span = this.timeline.range ?? this.proposal ?? (this.event && this.intervals.span(this.event)) ?? this.stretch,
+  ) {
     if (!span) return;
     this.timeline.reveal(span);
     this.player.play(span.start < span.end ? span : { start: Math.max(0, span.start - 1), end: span.end + 1 });

@@ -4,6 +4,7 @@ import { UNREVIEWED } from "../store.js";
 
 const BACKGROUND = "background";
 const REJECTED = "rejected: ";
+const PREDICTED = "predicted: ";
 const TOUCH = 1e-5;
 /** A point counts only in reviewed time, so marking one reviews this much to either side. */
 const POINT_MARGIN = 0.5;
@@ -50,6 +51,27 @@ export class Intervals {
 
   get unreviewed() {
     return this.rows.filter(isUnreviewed).map((row) => this.span(row));
+  }
+
+  /** The events that came with the data as a model's output. Their rows are unreviewed. @returns {Proposal[]} */
+  get imported() {
+    const rows = this.rows.filter((row) => row.origin.startsWith(PREDICTED));
+    return rows.map((row) => ({
+      ...this.span(row),
+      label: row.origin.slice(PREDICTED.length),
+      confidence: Number(row.cells.confidence) || 0,
+    }));
+  }
+
+  /** Training passes over an event that lies wholly in unreviewed time, as one may that was typed into the list. @param {Row} row */
+  isLearnt(row) {
+    const { start, end } = this.span(row);
+    return !this.unreviewed.some((gap) => gap.start <= start && start < gap.end && end <= gap.end);
+  }
+
+  /** Reviews a stretch that the model picked, and records that. @param {Span} span */
+  reviewPicked(span) {
+    return this.replace(null, this.newRow(span, BACKGROUND, "person", "model"));
   }
 
   get reviewedSeconds() {
@@ -109,7 +131,7 @@ export class Intervals {
       span,
       this.events.map((row) => this.#seen(this.span(row))),
     )) {
-      const joined = rows.filter((row) => isUnreviewed(row) && overlap(this.span(row), piece) > -TOUCH);
+      const joined = rows.filter((row) => isUnreviewed(row) && !row.origin && overlap(this.span(row), piece) > -TOUCH);
       const spans = [piece, ...joined.map((row) => this.span(row))];
       piece = { start: Math.min(...spans.map(({ start }) => start)), end: Math.max(...spans.map(({ end }) => end)) };
       rows = [
@@ -130,7 +152,8 @@ export class Intervals {
     let result = this.#with([...this.rows.filter((row) => row !== old), ...rows]);
     for (const span of seen) result = result.review(span);
     for (const freed of old ? without(this.#seen(this.span(old)), seen) : []) {
-      if (result.unreviewed.some((span) => overlap(span, freed) > -TOUCH)) result = result.unreview(freed);
+      const isAll = freed.start <= 0 && freed.end >= this.seconds;
+      if (isAll || result.unreviewed.some((span) => overlap(span, freed) > -TOUCH)) result = result.unreview(freed);
     }
     return result;
   }

@@ -8,9 +8,9 @@ export function recordingLanes(editor) {
   /** @type {Bar[]} */
   const labels = intervals.events.map((event) => ({
     ...intervals.span(event),
-    text: event.labels[0],
+    text: intervals.isLearnt(event) ? event.labels[0] : `${event.labels[0]}, not learnt until reviewed`,
     colour: store.colour(event.labels[0]),
-    look: "solid",
+    look: intervals.isLearnt(event) ? "solid" : "outline",
     selected: event === selected,
     pick: () => editor.select({ event }),
     move: (to) => editor.move(event, to),
@@ -21,7 +21,7 @@ export function recordingLanes(editor) {
   }
   const open = new Set(editor.openProposals);
   /** @type {Bar[]} */
-  const proposals = (answers?.events ?? []).map((proposal) => ({
+  const proposals = editor.proposals.map((proposal) => ({
     start: proposal.start,
     end: proposal.end,
     text: open.has(proposal) ? `${proposal.label}? ${percent(proposal.confidence)}` : proposal.label,
@@ -30,7 +30,7 @@ export function recordingLanes(editor) {
     selected: proposal === editor.proposal,
     pick: open.has(proposal) ? () => editor.select({ proposal }) : undefined,
   }));
-  const colours = answers?.classes.map((name) => store.colour(name)) ?? [];
+  const colours = answers?.classes.map((name) => store.colour(store.presentName(name))) ?? [];
   const curve = answers
     ? {
         step: answers.step,

@@ -75,6 +75,17 @@ export function selectionPanel(editor) {
         note("A class's key relabels it. Drag it, or press [ and ], to move its edges."),
       ];
     }
+    if (editor.stretch) {
+      const buttons = [
+        button("Reviewed", () => editor.setReviewed(true), "R"),
+        button("Replay", () => editor.watch(), "Enter"),
+      ];
+      return [
+        times(editor.stretch),
+        note("Mark every event in this stretch, and then mark it as reviewed."),
+        actions(...buttons),
+      ];
+    }
     return [
       note("Press a class's key where an event begins, and again where it ends. Or drag on the timeline first."),
       open > 0 && button(`Go through ${count(open, "proposal")}`, () => editor.stepProposal(1), "."),
@@ -83,8 +94,17 @@ export function selectionPanel(editor) {
 
   function render() {
     const open = editor.openProposals.length;
-    refill([editor.event, editor.proposal, editor.timeline.range, [...editor.running], open, store.state.classes], () =>
-      describe(open),
+    refill(
+      [
+        editor.event,
+        editor.proposal,
+        editor.timeline.range,
+        editor.stretch,
+        [...editor.running],
+        open,
+        store.state.classes,
+      ],
+      () => describe(open),
     );
   }
 

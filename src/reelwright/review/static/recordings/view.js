@@ -40,6 +40,7 @@ export function recordingsView(store) {
   }
 
   function render() {
+    timeline.offered = editor.stretch;
     timeline.setLanes(recordingLanes(editor));
     selection.render();
     const { intervals } = editor;
@@ -51,6 +52,8 @@ export function recordingsView(store) {
   /** @param {number} item */
   async function open(item) {
     const opening = player.open(item);
+    if (editor.running.size)
+      store.tell(`The ${[...editor.running.keys()].join(" and ")} that you began had no end, and was dropped.`, false);
     editor.answers = null;
     editor.cancel();
     if (!(await opening)) return;
@@ -67,8 +70,6 @@ export function recordingsView(store) {
     /** @type {Answers | {}} */ const found = await get(`videos/${item}/advice`);
     if (item !== player.item || JSON.stringify(found) === JSON.stringify(editor.answers)) return;
     editor.answers = "events" in found ? found : null;
-    const selected = JSON.stringify(editor.proposal);
-    editor.proposal = editor.answers?.events.find((one) => JSON.stringify(one) === selected) ?? editor.proposal;
     render();
   }
 
@@ -80,9 +81,11 @@ export function recordingsView(store) {
     const event = editor.intervals.events.find(
       (row) => row.start <= middle && middle <= editor.intervals.span(row).end,
     );
-    if (pickedBy) editor.suggested = { ...place, pickedBy };
-    if (event && !pickedBy) editor.select({ event });
-    else timeline.select({ start: place.start, end: Math.min(place.end, player.info.seconds) });
+    const span = { start: place.start, end: Math.min(place.end, player.info.seconds) };
+    editor.cancel();
+    if (pickedBy) editor.suggested = { ...place, ...span, pickedBy };
+    if (pickedBy || event) editor.select(pickedBy ? {} : { event });
+    else timeline.select(span);
     editor.watch(place);
   }
 

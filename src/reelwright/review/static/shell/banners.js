@@ -21,6 +21,7 @@ export function banners(store) {
         ),
     ]);
   });
+  addEventListener("keydown", (event) => event.key === "Escape" && store.tell(null));
   return element;
 }
 

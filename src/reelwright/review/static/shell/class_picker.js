@@ -42,6 +42,7 @@ export function askForClass(store, { title, old, search }) {
     /** @param {string | null} name */
     async function choose(name) {
       try {
+        if (old !== undefined) await store.settled(); // edits that are on their way still have the old name
         const known = old === undefined && name !== null && store.state.classes.includes(name);
         const answer = known ? { name } : await post("classes", { old, new: name });
         if (!known && old === undefined) await store.settled();

@@ -12,15 +12,8 @@ export function classesPanel(store, use) {
   /** @param {string} old */
   async function rename(old) {
     const name = await askForClass(store, { title: "Rename the class", old });
-    if (name === null) return;
-    const renamed = (/** @type {Row} */ row) => ({
-      ...row,
-      labels: [...new Set(row.labels.map((one) => (one === old ? name : one)))],
-    });
-    store.edit(
-      `Rename ${old}`,
-      store.items.map((_, item) => [item, store.rows(item).map(renamed)]),
-    );
+    if (name !== null && name !== old) store.forgetHistory();
+    await store.settled();
   }
 
   /** @param {string} name @param {number} place @param {number} uses */
