@@ -18,6 +18,7 @@ from reelwright.tasks import all_tasks
 ARGUMENTS = {
     "check": ["absent"],
     "show": ["absent", "--out", "sheet.png"],
+    "review": ["absent", "--out", "labels.csv", "--no-browser"],
     "train": ["absent", "--out", "run"],
     "eval": ["absent", "absent"],
     "predict": ["absent", "absent"],

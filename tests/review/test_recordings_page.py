@@ -103,7 +103,9 @@ def test_a_models_table_is_proposed_and_a_key_acts_only_on_what_is_in_view(brows
     with Server("review", data, "--out", out, "--no-pretrained") as server, tab(browser, server) as page:
         assert {row["label"] for row in table(out)} == {"unreviewed"}
         shown_frame(page, 0)
-        press(page, ".", "a", "Space", "End", "Shift+ArrowLeft", "1", "ArrowRight", "1")
+        press(page, ".", "a")
+        saved(page)  # The accepted class gets its key when it is saved.
+        press(page, "Space", "End", "Shift+ArrowLeft", "1", "ArrowRight", "1")
         saved(page)
     (recording,) = annotated(out).items
     assert list(recording.events) == [("a", 1, 2), ("a", 8.9, 9.1)]

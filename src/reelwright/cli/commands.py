@@ -315,7 +315,8 @@ def demo(
         data, out, options = demo_to_review(data, out, task, pretrained)
         return serve(data, out, None, port, browser, options, partial(printing.address, json=json))
     if port or not browser:
-        raise UsageError("Only --review has a page, so leave out --port and --no-browser.")
+        given = f"--port is {port}" if port else "--no-browser is given"
+        raise UsageError(f"{given}, but only --review has a page. Add --review, or leave the flag out.")
     options = {"task": task, "minutes": minutes, "pretrained": pretrained, "overwrite": overwrite}
     return printing.result(demo(data, out, **options), json)
 
