@@ -1,6 +1,5 @@
 """Trains on drawn videos, so that a first run needs no data."""
 
-import itertools
 import random
 import shutil
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from reelwright.io import cache_entries
 from reelwright.io.errors import UsageError
-from reelwright.io.files import atomic_path
+from reelwright.io.files import atomic_path, unused_path
 from reelwright.io.machine import cache_folder
 from reelwright.io.progress import format_command, info
 from reelwright.tasks import all_tasks, get_task
@@ -27,7 +26,7 @@ def demo(data: Path | None, out: Path | None, **options: Any) -> "TrainResult":
         data, arguments = _draw(task)
         options["minutes"] = options.get("minutes") or (task.demo and task.demo.minutes)
     if out is None:
-        out = _unused("runs/demo" if task is default else f"runs/demo-{task.name}")
+        out = unused_path(Path("runs"), "demo" if task is default else f"demo-{task.name}")
     from reelwright.api.training import run_training  # after the first message, as torch takes seconds to import
 
     result = run_training(data, out, **options)
@@ -49,7 +48,7 @@ def demo_to_review(
         drawn = _draw(task)[0]
         data = _without_labels(drawn if drawn.is_dir() else drawn.parent)
         options["task"] = task.name
-    return data, out or _unused(f"runs/demo-{task.name}-labels", ".csv"), options
+    return data, out or unused_path(Path("runs"), f"demo-{task.name}-labels", ".csv"), options
 
 
 def _without_labels(drawn: Path) -> Path:
@@ -63,11 +62,6 @@ def _without_labels(drawn: Path) -> Path:
             with atomic_path(copy) as partial:
                 shutil.copyfile(video, partial)
     return folder
-
-
-def _unused(stem: str, suffix: str = "") -> Path:
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path(name + suffix)).exists())
 
 
 def _draw(task: Task) -> tuple[Path, list[str | Path]]:

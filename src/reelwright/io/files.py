@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import itertools
 import json
 import os
 import re
@@ -93,6 +94,12 @@ def make_folder(folder: Path) -> None:
     require_local(folder)
     with explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
+
+
+def unused_path(folder: Path, stem: str, suffix: str = "") -> Path:
+    """Return the first of stem, stem-2, stem-3 and so on that the folder does not have."""
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for name in names if not (path := folder / f"{name}{suffix}").exists())
 
 
 def write_text(target: Path, text: str) -> None:

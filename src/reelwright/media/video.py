@@ -43,6 +43,11 @@ class Video(ABC):
     def __len__(self) -> int:
         return len(self.timestamps)
 
+    @property
+    def end_seconds(self) -> float:
+        """The time at which the last frame ends, if it lasts as long as the mean one."""
+        return float(self.timestamps[-1]) + 1 / self.fps
+
     def __repr__(self) -> str:
         return f"<Video {self.name!r}: {len(self)} frames, {self.size[1]}x{self.size[0]}, {self.fps:.4g} fps>"
 

@@ -14,7 +14,7 @@ from reelwright.api.reviewing.opening import Review
 from reelwright.data.labelling.drafts import Draft, read_ids, redrawn
 from reelwright.data.labelling.rows import Row
 from reelwright.io.errors import ReelwrightError
-from reelwright.io.files import atomic_path
+from reelwright.io.files import atomic_path, unused_path
 from reelwright.media.conversion import Pixels
 from reelwright.media.drawing.overlays import OBJECT_COLOURS, overlay
 
@@ -56,9 +56,7 @@ class ObjectMasks:
         """Copy the draft into a new folder, and return that as the list names it. No saved folder is ever changed."""
         if not self._draft.is_current:
             raise ReelwrightError("There is no draft of the present clicks to save. Track the objects first.")
-        stem = Path(self._item.path).stem
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        folder = next(path for path in map(self._review.masks.joinpath, names) if not path.exists())
+        folder = unused_path(self._review.masks, Path(self._item.path).stem)
         for file in [*self._draft.files.values(), self._draft.folder / "tracks.csv"]:
             with atomic_path(folder / file.name) as partial:
                 shutil.copyfile(file, partial)

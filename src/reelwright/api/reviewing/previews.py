@@ -74,7 +74,7 @@ class Previews:
                 raise video_error(video.name, "bad-times", cause, "Give --source-fps.")
             return {
                 "frames": len(video),
-                "seconds": round(float(video.timestamps[-1]) + 1 / video.fps, 6),
+                "seconds": round(video.end_seconds, 6),
                 "size": video.size[::-1],
                 "sound": video.sound(0) is not None,
             }

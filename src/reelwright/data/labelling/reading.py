@@ -184,7 +184,7 @@ def _frame_edges(source: VideoSource) -> NDArray[np.float64]:
     with source.open() as video:
         if not video.timed:
             raise ReelwrightError(f"{video.name}: has no frame rate, so its events have no times. Give --source-fps.")
-        return np.append(video.timestamps, video.timestamps[-1] + 1 / video.fps)
+        return np.append(video.timestamps, video.end_seconds)
 
 
 def _require_own_file(name: str, source: VideoSource) -> None:

@@ -126,7 +126,7 @@ class EventAssistant(Assistant):
         spec = cached.spec
         self._advance(item, 0)
         with footage.open() as video:
-            seconds = float(video.timestamps[-1]) + 1 / video.fps
+            seconds = video.end_seconds
         framing = spec.pack.framed_as(self.config)
         if (item, spec) not in self._keys:
             self._keys[item, spec] = cached.video_key(footage, framing)
